@@ -1,0 +1,41 @@
+"""The errors that operations raise. Each names the thing, the cause and the remedy."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class OperationError(Exception):
+    """An operation was refused or could not be done."""
+
+
+class NotFound(OperationError, LookupError):
+    """There is no such DAG, run, task or other named thing."""
+
+
+class Conflict(OperationError):
+    """The request is sound but the present state does not allow it."""
+
+
+class InvalidInput(OperationError, ValueError):
+    """An argument or a setting is wrong."""
+
+
+class NotRunning(OperationError):
+    """The runtime is not started, has stopped, or was ended by a fatal error."""
+
+
+class RunFailed(OperationError):
+    """A run whose result was asked for did not succeed."""
+
+    def __init__(self, message: str, task_id: str | None = None, error: str | None = None) -> None:
+        super().__init__(message)
+        self.task_id = task_id
+        self.error = error
+
+
+def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
+    """The remedy for a name that is not among the known ones."""
+    similar = difflib.get_close_matches(name, list(known), n=1)
+    return f"Did you mean {similar[0]!r}?" if similar else otherwise

@@ -1,0 +1,81 @@
+"""The executor interface: what runs a workload, and what the engine offers it in return."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct
+
+from runtime.sdk.workloads import NotStarted, Outcome, StopReason, Workload
+
+if TYPE_CHECKING:
+    from runtime.clock import Clock
+    from runtime.loading.library import Library
+    from runtime.sdk.protocol import Channel
+    from runtime.settings import Settings
+    from runtime.triggers.host import Host
+
+
+class Capabilities(Struct, frozen=True, kw_only=True):
+    immediate: bool = False
+    """Work begins at once and always gets an outcome. Otherwise a task is `queued` until it tells
+    `Began` or is claimed, and is sent again if that takes longer than `start_timeout`."""
+
+    durable: bool = False
+    """Work outlives the runtime, so the next leader calls `adopt` instead of starting it again."""
+
+    callbacks: bool = True
+    """It can run callbacks. Otherwise they go to the executor that is the default for them."""
+
+
+class ExecutorHost(Protocol):
+    settings: Settings
+    clock: Clock
+    library: Library
+    triggers: Host
+
+    def channel(self, workload: Workload) -> Channel:
+        """The workload's direct line to the runtime, for its code or to relay its messages."""
+
+    def stop_reason(self, workload: Workload) -> StopReason:
+        """Why `execute` was cancelled."""
+
+    async def claim(self, workload: Workload) -> bool:
+        """Commit that the workload has begun. True for the first caller, while it is wanted."""
+
+    async def record(self, workload: Workload, outcome: Outcome) -> None:
+        """Commit the outcome before `execute` returns, so that a worker can be told it is safe."""
+
+
+class Executor(ABC):
+    """Runs workloads. The engine calls `execute` in a task of its own for each one."""
+
+    capabilities = Capabilities()
+    host: ExecutorHost
+
+    def __init__(self, parallelism: int = 32) -> None:
+        self.parallelism = parallelism
+        """How many tasks and callbacks it is given at once."""
+        self.max_checks = parallelism
+        """How many sensor checks it is given at once, beside those."""
+
+    async def start(self, host: ExecutorHost) -> None:
+        """Called when this process becomes the leader."""
+        self.host = host
+
+    async def stop(self) -> None:  # noqa: B027
+        """Called when it ceases to be, after every `execute` was cancelled."""
+
+    @abstractmethod
+    async def execute(self, workload: Workload) -> Outcome:
+        """Run the workload to its end.
+
+        To stop it, the engine cancels this call. End the work, then let the cancellation rise:
+        until then the slot stays taken and the task's next attempt does not start. A durable
+        executor leaves the work running if the reason is `"shutdown"`.
+        """
+
+    async def adopt(self, workload: Workload, began: bool) -> Outcome:
+        """As `execute`, for work that an earlier leader gave to a durable executor."""
+        return NotStarted("the executor does not adopt work")

@@ -1,0 +1,33 @@
+"""What loading reports to the engine."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from runtime.sdk.spec import DagSpec
+from runtime.sdk.workloads import Source
+
+
+class FoundDag(Struct):
+    spec: DagSpec
+    source: Source
+    text: str | None = None  # The defining file as it was read, where there is one.
+    parse_seconds: float | None = None
+
+
+class LoadError(Struct, omit_defaults=True):
+    file: str
+    message: str
+    line: int | None = None
+
+
+class Found(Struct):
+    """News from one origin: a folder, a file, or the DAG objects of one program."""
+
+    origin: str
+    dags: list[FoundDag] = []  # Those that were just loaded.
+    errors: list[LoadError] = []  # All that stand now, at most one a file.
+    files: list[str] | None = None
+    """All of the origin's files that may hold DAGs. A stored DAG of this origin is retired if its
+    file is not among them, or is in `loaded` without it. None retires nothing."""
+    loaded: list[str] = []  # The files that were just imported without an error.

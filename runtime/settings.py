@@ -1,0 +1,121 @@
+"""Every setting, and how arguments, the environment and `runtime.toml` combine into them."""
+
+from __future__ import annotations
+
+import difflib
+import logging
+import os
+import tomllib
+import zoneinfo
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from runtime.errors import InvalidInput, suggestion
+
+MIB = 1024 * 1024
+PREFIX = "RUNTIME_"
+
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0)]
+
+log = logging.getLogger("runtime")
+
+
+class Team(Struct, frozen=True, forbid_unknown_fields=True):
+    """Projects that share executors of their own."""
+
+    projects: tuple[str, ...] = ()
+    executors: dict[str, dict[str, Any]] = {}
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """Spans are in seconds and sizes in bytes."""
+
+    db: str = "sqlite:///.runtime/state.db"
+    db_schema: str | None = None
+    secret_key: str | None = None
+    secrets_backend: str | None = None
+    default_timezone: str = "UTC"
+    airflow: Literal[2, 3] | None = None
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    base_url: str | None = None
+
+    loop_slots: Count = 256
+    thread_slots: Count = 32
+    process_slots: Count = 32
+    executors: dict[str, dict[str, Any]] = {}
+    teams: dict[str, Team] = {}
+    pools: dict[str, Count] = {}
+
+    shutdown_grace: Annotated[float, Meta(ge=0)] = 30.0
+    kill_grace: Seconds = 3.0
+    start_timeout: Seconds = 600.0
+    callback_timeout: Seconds = 600.0
+    lease_duration: Seconds = 12.0
+    blocked_loop_warning: Seconds = 1.0
+    import_timeout: Seconds = 30.0
+    rescan_interval: Seconds = 600.0
+    retention_days: Annotated[float, Meta(gt=0)] | None = None
+
+    object_storage: str | None = None
+    object_storage_options: dict[str, Any] = {}
+    object_threshold: Count = MIB
+    openlineage_url: str | None = None
+
+    max_xcom_size: Count = 64 * MIB
+    max_object_size: Count = 1024 * MIB
+    max_conf_size: Count = MIB
+    max_log_size: Count = 16 * MIB
+    max_map_length: Count = 1_000_000
+    max_tasks: Count = 100_000
+
+    @classmethod
+    def load(cls, given: Mapping[str, Any], file: Path | None = None) -> Settings:
+        """Combine `given`, then the environment, then the file. None means not given."""
+        chosen = {name: value for name, value in given.items() if value is not None}
+        values = (_from_file(file) if file else {}) | _from_environment() | chosen
+        for name in (values.keys() | given.keys()) - set(cls.__struct_fields__):
+            remedy = suggestion(name, cls.__struct_fields__, "See the reference for the names.")
+            raise InvalidInput(f"There is no setting {name!r}. {remedy}")
+        try:
+            settings = msgspec.convert(values, cls, strict=False)
+            zoneinfo.ZoneInfo(settings.default_timezone)
+        except msgspec.ValidationError as error:
+            raise InvalidInput(f"A setting has a wrong value: {error}.") from None
+        except (zoneinfo.ZoneInfoNotFoundError, ValueError):
+            raise InvalidInput(
+                f"The default_timezone {values['default_timezone']!r} is not a known time zone. "
+                "Use a name such as 'Europe/Berlin'."
+            ) from None
+        return settings
+
+
+def _from_file(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise InvalidInput(f"{file} is not valid TOML in UTF-8: {error}.") from None
+
+
+def _from_environment() -> dict[str, Any]:
+    fields = {PREFIX + field.name.upper(): field for field in msgspec.structs.fields(Settings)}
+    values: dict[str, Any] = {}
+    for name, text in os.environ.items():
+        if field := fields.get(name):
+            is_table = field.default_factory is dict
+            try:
+                values[field.name] = msgspec.json.decode(text) if is_table else text
+            except msgspec.DecodeError as error:
+                raise InvalidInput(f"{name} must hold a JSON object: {error}.") from None
+        elif name.startswith(PREFIX):
+            for similar in difflib.get_close_matches(name, fields, n=1, cutoff=0.9):
+                log.warning("%s is not a setting and has no effect. Is it %s?", name, similar)
+    return values

@@ -1,0 +1,27 @@
+"""The defaults in force while a DAG is being built. The loader sets others for Airflow files."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Defaults(Struct, frozen=True, kw_only=True):
+    airflow: Literal[2, 3] | None = None
+    timezone: str = "UTC"  # What a naive date means.
+    data_intervals: bool = True  # A cron or timedelta run covers the span that just ended.
+    catchup: bool = False
+    paused_upon_creation: bool = False
+    sensor_mode: Literal["poke", "reschedule"] = "reschedule"
+    restart_if_interrupted: bool = True
+    max_active_runs: int | None = None
+    max_active_tasks: int | None = None
+    dates_in_dag_timezone: bool = True  # Otherwise `ds` and its kin are in UTC.
+    refuse_unused_default_args: bool = True  # Otherwise they only cause a warning.
+
+
+NATIVE = Defaults()
+
+current_defaults: ContextVar[Defaults] = ContextVar("current_defaults", default=NATIVE)

@@ -1,0 +1,211 @@
+"""How running task code reaches the runtime: requests that get an answer, and notices that do not.
+
+The same messages travel by direct call, over a socket to the process pool, and over HTTP. A
+request with no `dag_id` or `run_id` is about the caller's own DAG or run.
+"""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from msgspec import Struct
+
+from runtime.sdk.workloads import AssetUpdate, RunInfo, XCom
+from runtime.triggers.host import ConnectionData, RunStatus
+
+T = TypeVar("T")
+
+
+class Request(Struct, Generic[T], tag=True, gc=False):
+    """A question whose answer is a `T`. `answer` is that type again, for decoding."""
+
+    answer: ClassVar[Any]
+
+
+class GetXCom(Request[bytes | None]):
+    answer = bytes | None
+    task_id: str
+    key: str
+    map_index: int = -1
+    dag_id: str | None = None
+    run_id: str | None = None
+    include_prior_dates: bool = False  # Take the latest value up to that run's logical date.
+
+
+class GetItem(Request[bytes]):
+    """One item of a task's value or, if the task is mapped, the nth value that it pushed."""
+
+    answer = bytes
+    task_id: str
+    key: str
+    position: int
+
+
+class ListXComs(Request[list[int]]):
+    """The map indexes that pushed the key, ascending: `[-1]` if the task is not mapped."""
+
+    answer = list[int]
+    task_id: str
+    key: str
+    dag_id: str | None = None
+    run_id: str | None = None
+
+
+class GetXComs(Request[list[tuple[int, bytes]]]):
+    """A page of a mapped task's values, with their map indexes, from `first_index` on."""
+
+    answer = list[tuple[int, bytes]]
+    task_id: str
+    key: str
+    first_index: int
+    limit: int
+    dag_id: str | None = None
+    run_id: str | None = None
+
+
+class GetVariable(Request[str | None]):
+    answer = str | None
+    key: str
+
+
+class SetVariable(Request[None]):
+    """Store a variable or, with no value, delete it."""
+
+    answer = None
+    key: str
+    value: str | None
+    description: str | None = None
+
+
+class GetConnection(Request[ConnectionData | None]):
+    answer = ConnectionData | None
+    conn_id: str
+
+
+class PastRun(Struct):
+    run: RunInfo
+    state: str
+    ended_at: float | None
+
+
+class GetPreviousRun(Request[PastRun | None]):
+    answer = PastRun | None
+    state: str | None = None
+
+
+class GetRuns(Request[list[RunStatus]]):
+    """As `runtime.triggers.host.Host.runs`."""
+
+    answer = list[RunStatus]
+    dag_id: str
+    since: float | None = None
+    until: float | None = None
+    run_id: str | None = None
+    task_ids: tuple[str, ...] = ()
+
+
+class AssetEventData(Struct):
+    uri: str
+    extra: bytes
+    at: float
+    dag_id: str | None = None
+    run_id: str | None = None
+    task_id: str | None = None
+    map_index: int = -1
+
+
+class GetAssetEvents(Request[list[AssetEventData]]):
+    """An asset's events, oldest first; with no URI, those that started the caller's run."""
+
+    answer = list[AssetEventData]
+    uri: str | None = None
+
+
+class StartRun(Request[bool]):
+    """Trigger a run. The answer is False if the id was taken by a run that was left alone."""
+
+    answer = bool
+    dag_id: str
+    run_id: str
+    conf: bytes
+    logical_date: float | None = None
+    reset: bool = False  # Clear a run that already has this id.
+
+
+AnyRequest = (
+    GetXCom
+    | GetItem
+    | ListXComs
+    | GetXComs
+    | GetVariable
+    | SetVariable
+    | GetConnection
+    | GetPreviousRun
+    | GetRuns
+    | GetAssetEvents
+    | StartRun
+)
+
+
+class Began(Struct, tag=True):
+    """The workload's own code is about to run."""
+
+
+class Push(Struct, tag=True):
+    """An XCom pushed while the task runs. Values over `PUSH_LIMIT` go with the outcome instead."""
+
+    xcom: XCom
+
+
+class Log(Struct, tag=True):
+    text: str  # Whole lines, each with its newline.
+
+
+class Rendered(Struct, tag=True):
+    fields: dict[str, str]  # Readable text for each field that a template changed.
+
+
+class Secret(Struct, tag=True):
+    """Mask this text from now on."""
+
+    value: str
+
+
+class AssetChanged(Struct, tag=True):
+    """An asset's watcher yielded an event."""
+
+    update: AssetUpdate
+
+
+Notice = Began | Push | Log | Rendered | Secret | AssetChanged
+
+PUSH_LIMIT = 64 * 1024
+
+
+class RequestFailed(Exception):
+    """The runtime could not answer a request; the message says why."""
+
+
+class Channel(Protocol):
+    """One workload's line to the runtime. Notices arrive in order, and before the outcome."""
+
+    xcom_limit: int
+    """The most bytes that one encoded XCom may have."""
+
+    async def ask(self, request: Request[T]) -> T: ...
+
+    def ask_blocking(self, request: Request[T]) -> T:
+        """Safe on any thread, the event loop's included."""
+
+    def tell(self, notice: Notice) -> None:
+        """Safe on any thread; does not wait."""
+
+    def now(self) -> float:
+        """Seconds since the epoch on the runtime's clock."""
+
+    async def sleep_until(self, moment: float) -> None: ...
+
+
+current_channel: ContextVar[Channel] = ContextVar("current_channel")
+"""Set while a workload runs, and while a DAG file is imported."""

@@ -1,0 +1,211 @@
+"""The plain data that a DAG compiles to. The engine schedules from this, never from user code.
+
+Specs are stored as MessagePack, so a field may be added with a default but never renamed.
+Moments are seconds since the epoch and spans are seconds.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+RETURN_KEY = "return_value"
+
+CallbackKind = Literal["success", "failure", "retry", "skipped", "deadline"]
+
+
+class Spec(Struct, frozen=True, omit_defaults=True):
+    """Base of all compiled forms."""
+
+
+class FixedLength(Spec, frozen=True, tag="fixed"):
+    length: int
+
+
+class XComLength(Spec, frozen=True, tag="xcom"):
+    """The length of a task's value or, if it is mapped, how many instances pushed the key."""
+
+    task_id: str
+    key: str = RETURN_KEY
+
+
+class CombinedLength(Spec, frozen=True, tag="combined"):
+    """Cross product, concatenation, `zip`, and `zip` with a fill value."""
+
+    how: Literal["product", "sum", "min", "max"]
+    parts: tuple[Length, ...]
+
+
+Length = FixedLength | XComLength | CombinedLength
+
+
+class SensorSpec(Spec, frozen=True):
+    timeout: float
+    soft_fail: bool = False
+    holds_slot: bool = False  # mode="poke"
+
+
+class LinkSpec(Spec, frozen=True):
+    """A task's declared tie to another DAG. With no task and no group it means the whole DAG."""
+
+    kind: Literal["sensor", "dependent", "trigger", "marker"]
+    dag_id: str
+    task_id: str | None = None
+    group_id: str | None = None
+    project: str | None = None
+    detail: dict[str, Any] = {}  # How logical dates correspond; belongs to the operator.
+
+
+class SqlSpec(Spec, frozen=True):
+    """A statement that a task runs, as written, for table lineage."""
+
+    text: str
+    conn_id: str | None = None
+
+
+class TaskSpec(Spec, frozen=True):
+    task_id: str
+    operator: str
+    upstream: tuple[str, ...] = ()
+    trigger_rule: str = "all_success"
+    code: str = ""  # A digest of the task's function or class, the same in every process.
+    is_async: bool = False
+    is_empty: bool = False  # Succeeds without being sent to an executor.
+
+    retries: int = 0
+    retry_delay: float = 300.0
+    retry_backoff: float = 1.0  # Each delay is this multiple of the one before.
+    max_retry_delay: float | None = None
+    execution_timeout: float | None = None
+    restart_if_interrupted: bool = True
+    sensor: SensorSpec | None = None
+
+    executor: str | None = None
+    executor_config: dict[str, Any] = {}
+    queue: str | None = None
+    pool: str | None = None
+    pool_slots: int = 1
+    priority_weight: int = 1
+    weight_rule: Literal["downstream", "upstream", "absolute"] = "downstream"
+    max_active_tis_per_dag: int | None = None
+    max_active_tis_per_dagrun: int | None = None
+
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    start_date: float | None = None  # Skipped in runs with a logical date outside these two.
+    end_date: float | None = None
+
+    is_setup: bool = False
+    is_teardown: bool = False
+    on_failure_fail_dagrun: bool = False
+    setups: tuple[str, ...] = ()  # Setups whose scope holds this task, direct upstreams aside.
+
+    expand: Length | None = None  # In a mapped group, the group's length.
+    mapped_group: str | None = None  # Edges inside one mapped group join equal indexes.
+
+    callbacks: dict[CallbackKind, bool] = {}  # True where all callbacks of the kind are async.
+    inlets: tuple[str, ...] = ()  # Asset URIs.
+    outlets: tuple[str, ...] = ()
+    links: tuple[LinkSpec, ...] = ()
+    sql: tuple[SqlSpec, ...] = ()
+
+    owner: str | None = None
+    display_name: str | None = None
+    doc: str | None = None
+
+
+class GroupSpec(Spec, frozen=True):
+    """A task group; the root's id is empty. `children` are ids in topological order."""
+
+    group_id: str
+    children: tuple[str, ...] = ()
+    upstream: tuple[str, ...] = ()  # Tasks and groups wired to the group itself.
+    downstream: tuple[str, ...] = ()
+    display_name: str | None = None
+    tooltip: str | None = None
+    is_mapped: bool = False
+
+
+class TriggerSpec(Spec, frozen=True):
+    """What `BaseTrigger.serialize` gave, with the arguments in the value codec."""
+
+    classpath: str
+    kwargs: bytes
+
+
+class AssetCondition(Spec, frozen=True):
+    """All or any of some asset URIs and nested conditions."""
+
+    how: Literal["all", "any"]
+    parts: tuple[str | AssetCondition, ...]
+
+
+class AssetSpec(Spec, frozen=True):
+    uri: str
+    name: str | None = None
+    group: str | None = None
+    extra: dict[str, Any] = {}
+    watchers: tuple[TriggerSpec, ...] = ()
+
+
+class ScheduleSpec(Spec, frozen=True):
+    """When a DAG runs. `timetable` is None if no run is ever due by the clock."""
+
+    timetable: dict[str, Any] | None = None  # Belongs to `runtime.sdk.timetables`.
+    is_custom: bool = False  # The timetable is user code, so the leader needs the DAG object.
+    is_continuous: bool = False
+    summary: str = ""
+    timezone: str = "UTC"
+    start_date: float | None = None
+    end_date: float | None = None
+    catchup: bool = False
+    skip_ticks_later_than: float | None = None
+    assets: AssetCondition | None = None
+
+
+class ParamSpec(Spec, frozen=True):
+    schema: dict[str, Any] = {}
+    default: bytes | None = None  # In the value codec; None if the trigger must supply a value.
+    description: str | None = None
+
+
+class DeadlineSpec(Spec, frozen=True):
+    """A callback is due if the run is unfinished `after` seconds past the reference."""
+
+    reference: Literal["logical_date", "queued_at", "epoch"]
+    after: float
+    is_async: bool = False
+
+
+class ResultSpec(Spec, frozen=True):
+    task_id: str
+    key: str = RETURN_KEY
+
+
+class DagSpec(Spec, frozen=True):
+    dag_id: str
+    tasks: tuple[TaskSpec, ...] = ()  # Each comes after all of its upstreams.
+    groups: tuple[GroupSpec, ...] = ()  # The root comes first.
+    labels: tuple[tuple[str, str, str], ...] = ()  # Upstream id, downstream id, text.
+    project: str = "default"
+    schedule: ScheduleSpec = ScheduleSpec()
+    params: dict[str, ParamSpec] = {}
+    assets: tuple[AssetSpec, ...] = ()  # Every asset that the DAG names.
+    result: ResultSpec | None = None
+
+    max_active_runs: int | None = None  # None: no limit on manual runs, 16 scheduled ones.
+    max_active_tasks: int | None = None
+    max_consecutive_failed_dag_runs: int | None = None
+    dagrun_timeout: float | None = None
+    fail_fast: bool = False
+    paused_upon_creation: bool = False
+    executor: str | None = None
+    callbacks: dict[CallbackKind, bool] = {}
+    deadlines: tuple[DeadlineSpec, ...] = ()
+
+    owner: str | None = None
+    display_name: str | None = None
+    description: str | None = None
+    doc: str | None = None
+    tags: tuple[str, ...] = ()

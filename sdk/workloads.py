@@ -1,0 +1,179 @@
+"""What the engine sends to an executor, and the outcomes that come back.
+
+Every `bytes` field holds a value in the codec of `runtime.sdk.codec`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from runtime.sdk.spec import CallbackKind, TriggerSpec
+
+StopReason = Literal["timeout", "user", "shutdown"]
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    """Where a DAG's code is. Two equal sources are the same code."""
+
+    path: str  # The file that defines the DAG; empty if there is none.
+    root: str = ""  # The folder that is importable beside it.
+    revision: str = ""  # Changes with the file and with everything it read at import.
+    airflow: Literal[2, 3] | None = None
+    timezone: str = "UTC"
+    module: str | None = None  # Set for a DAG object handed to `Runtime`: its module's name.
+    text: str | None = None  # Set to run this stored source in place of the file on disk.
+
+
+class RunInfo(Struct, frozen=True, array_like=True, gc=False):
+    key: int
+    dag_id: str
+    run_id: str
+    kind: str  # manual, scheduled, backfill or asset_triggered
+    logical_date: float | None
+    interval_start: float | None
+    interval_end: float | None
+    run_after: float
+    started_at: float | None
+    conf: bytes
+
+
+class Error(Struct, frozen=True, omit_defaults=True):
+    """An exception, or a failure that the runtime itself observed."""
+
+    type: str  # The exception's module and qualified name, or a word such as "Timeout".
+    message: str
+    traceback: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.type.rpartition('.')[2]}: {self.message}"
+
+
+class XCom(Struct, array_like=True, gc=False):
+    key: str
+    value: bytes
+    length: int | None = None  # Set if a task could be mapped over the value.
+
+
+class AssetUpdate(Struct, array_like=True):
+    uri: str
+    extra: bytes
+
+
+class Resume(Struct, omit_defaults=True):
+    """How a deferred task goes on."""
+
+    method: str
+    kwargs: bytes | None = None
+    event: bytes | None = None
+
+
+class ExecuteTask(Struct, tag="task", array_like=True, gc=False):
+    id: int  # Unique to this dispatch. Every write names it, so a stale one changes nothing.
+    run: RunInfo
+    source: Source
+    task_id: str
+    map_index: int
+    try_number: int
+    max_tries: int
+    started_at: float  # When this try began.
+    first_started_at: float  # When the first try since the last clear began.
+    clears: int = 0
+    checks: int = 0  # How many times this try was rescheduled.
+    lengths: dict[str, dict[str, int]] | None = None  # What it is mapped over, by task and key.
+    mapped_keys: tuple[str, ...] = ()  # Keys of this task that others are mapped over.
+    resume: Resume | None = None
+    announce: bool = False  # Tell `Began` before any of the task's code runs.
+    queue: str | None = None
+    executor_config: dict[str, Any] | None = None
+
+
+class ExecuteCallback(Struct, tag="callback"):
+    id: int
+    run: RunInfo
+    source: Source
+    kind: CallbackKind
+    task_id: str | None  # None for a callback of the DAG.
+    map_index: int  # For a deadline, its position among the DAG's deadlines.
+    try_number: int
+    max_tries: int
+    state: str
+    started_at: float | None
+    ended_at: float | None
+    error: Error | None = None
+    failed_task_id: str | None = None  # For a DAG's callback, the task that failed the run.
+    announce: bool = False
+    queue: str | None = None
+    executor_config: dict[str, Any] | None = None
+
+
+class RunTrigger(Struct, tag="trigger"):
+    """Run a trigger for a deferred task or, with `asset`, for as long as the asset is watched."""
+
+    id: int
+    source: Source
+    trigger: TriggerSpec
+    dag_id: str
+    run: RunInfo | None = None
+    task_id: str | None = None
+    map_index: int = -1
+    try_number: int = 0
+    asset: str | None = None
+
+
+Workload = ExecuteTask | ExecuteCallback | RunTrigger
+
+
+class Succeeded(Struct, tag="succeeded", array_like=True, gc=False):
+    xcoms: tuple[XCom, ...] = ()
+    skip: tuple[str, ...] = ()  # Tasks that a branch or a short circuit turned down.
+    assets: tuple[AssetUpdate, ...] = ()
+    label: str | None = None  # The rendered `map_index_template`.
+
+
+class Skipped(Struct, tag="skipped"):
+    reason: str = ""
+    xcoms: tuple[XCom, ...] = ()
+    label: str | None = None
+
+
+class Failed(Struct, tag="failed"):
+    error: Error
+    retry: bool = True
+    xcoms: tuple[XCom, ...] = ()
+    label: str | None = None
+
+
+class Rescheduled(Struct, tag="rescheduled", gc=False):
+    """Run the task again at `wake_at`, in the same try and from the start."""
+
+    wake_at: float
+
+
+class Deferred(Struct, tag="deferred"):
+    """Wait for a trigger or, with `wake_at`, only until then, with the event already known.
+
+    With no `resume.method` the task succeeds as soon as the wait is over.
+    """
+
+    trigger: TriggerSpec
+    resume: Resume
+    timeout: float | None = None
+    wake_at: float | None = None
+    xcoms: tuple[XCom, ...] = ()
+
+
+class Fired(Struct, tag="fired"):
+    """A trigger yielded its event."""
+
+    event: bytes
+
+
+class NotStarted(Struct, tag="not_started"):
+    """The executor could not begin the work. It is sent again a few times, at no cost in tries."""
+
+    reason: str
+
+
+Outcome = Succeeded | Skipped | Failed | Rescheduled | Deferred | Fired | NotStarted

@@ -1,0 +1,17 @@
+"""What can go wrong with a store, in the same terms for both databases."""
+
+
+class StoreError(Exception):
+    """The database cannot be used as asked. Trying again will not help."""
+
+
+class StoreUnavailable(StoreError):
+    """The database is away, locked or full. Trying again may help."""
+
+
+class BatchRefused(StoreError):
+    """The database will never accept these rows. Nothing was written."""
+
+
+class LeaseLost(StoreError):
+    """Another process has become the leader. Nothing was written."""

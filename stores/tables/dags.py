@@ -1,0 +1,74 @@
+"""Tables of what is deployed: DAGs, their versions, files that failed to load, and pools."""
+
+from __future__ import annotations
+
+from runtime.stores.table import Index, Row, Table
+
+
+class DagRow(Row):
+    dag_id: str
+    version: int
+    origin: str  # The folder, file or program that it came from. Only that origin retires it.
+    file: str
+    project: str
+    schedule: str
+    tags: str  # Each between newlines, so that one can be found with LIKE.
+    owner: str | None
+    description: str | None
+    created_at: float
+    paused: bool = False
+    retired: bool = False
+    parse_seconds: float | None = None
+    # The last tick that got a run, and the next one due.
+    last_run_after: float | None = None
+    last_start: float | None = None
+    last_end: float | None = None
+    next_run_after: float | None = None
+    next_logical_date: float | None = None
+    failures_in_a_row: int = 0
+    error: str | None = None  # Why it cannot be scheduled.
+
+
+class VersionRow(Row):
+    dag_id: str
+    version: int  # Counts from 1 for each DAG.
+    digest: str
+    created_at: float
+    spec: bytes  # A `DagSpec`.
+    source: bytes  # A `Source`, without its text.
+    text_digest: str | None
+
+
+class SourceRow(Row):
+    """The text of a DAG file, kept once however many versions share it."""
+
+    digest: str
+    text: bytes
+
+
+class LoadErrorRow(Row):
+    origin: str
+    file: str
+    line: int | None
+    message: str
+    at: float
+
+
+class PoolRow(Row):
+    name: str
+    slots: int
+    include_deferred: bool = False
+    rate: float | None = None  # At most this many starts in any `per` seconds.
+    per: float = 1.0
+    description: str | None = None
+
+
+DAG = Table("dag", DagRow, ("dag_id",))
+VERSION = Table(
+    "dag_version", VersionRow, ("dag_id", "version"), (Index("version_text", ("text_digest",)),)
+)
+SOURCE = Table("dag_source", SourceRow, ("digest",))
+LOAD_ERROR = Table("load_error", LoadErrorRow, ("origin", "file"))
+POOL = Table("pool", PoolRow, ("name",))
+
+TABLES = (DAG, VERSION, SOURCE, LOAD_ERROR, POOL)

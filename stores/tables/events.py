@@ -1,0 +1,59 @@
+"""Tables of what starts or wakes work: backfills, asset events and signals."""
+
+from __future__ import annotations
+
+from runtime.stores.table import Index, Row, Table
+
+
+class BackfillRow(Row):
+    id: int
+    dag_id: str
+    first_date: float
+    last_date: float
+    reverse: bool
+    redo: str  # none, failed or all
+    max_active_runs: int
+    created_at: float
+    cancelled: bool = False
+
+
+class AssetEventRow(Row):
+    id: int
+    uri: str
+    extra: bytes
+    at: float
+    dag_id: str | None = None
+    run_id: str | None = None
+    task_id: str | None = None
+    map_index: int = -1
+
+
+class AssetUseRow(Row):
+    """An event that a DAG is scheduled on: pending until a run consumes it."""
+
+    dag_id: str
+    event: int
+    uri: str
+    run: int | None = None
+
+
+class SignalRow(Row):
+    name: str
+    dag_id: str  # This and `run_id` are empty if it was sent to every run.
+    run_id: str
+    payload: bytes
+    sent_at: float
+    actor: str
+
+
+BACKFILL = Table("backfill", BackfillRow, ("id",))
+ASSET_EVENT = Table("asset_event", AssetEventRow, ("id",), (Index("event_uri", ("uri", "id")),))
+ASSET_USE = Table(
+    "asset_use",
+    AssetUseRow,
+    ("dag_id", "event"),
+    (Index("use_run", ("run",)), Index("use_event", ("event",))),
+)
+SIGNAL = Table("signal", SignalRow, ("name", "dag_id", "run_id"))
+
+TABLES = (BACKFILL, ASSET_EVENT, ASSET_USE, SIGNAL)

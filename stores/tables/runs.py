@@ -1,0 +1,153 @@
+"""Tables of runs and of all that belongs to one. Those name their run in the column `run`."""
+
+from __future__ import annotations
+
+from msgspec import Struct
+
+from runtime.sdk.workloads import Deferred, Error
+from runtime.stores.table import Index, Row, Table
+
+LIVE = "ended_at IS NULL"
+
+
+class RunRow(Row):
+    id: int  # Rises with the time of creation.
+    dag_id: str
+    run_id: str
+    version: int
+    kind: str  # manual, scheduled, backfill or asset_triggered
+    state: str  # queued, running, success, failed or cancelled
+    conf: bytes
+    created_at: float
+    run_after: float
+    logical_date: float | None = None
+    interval_start: float | None = None
+    interval_end: float | None = None
+    started_at: float | None = None
+    ended_at: float | None = None
+    backfill: int | None = None
+    detail: bytes | None = None  # A `RunDetail`.
+
+
+class RunDetail(Struct, omit_defaults=True):
+    """What few runs have, and no query filters on."""
+
+    verdict: str | None = None  # The state that a halted run ends in once its teardowns are done.
+    error: str | None = None
+    failed_task_id: str | None = None
+    missed_deadlines: tuple[int, ...] = ()
+    dated: bool = False  # Its trigger chose the logical date.
+
+
+class TaskRow(Row):
+    """A task instance and its latest attempt. One that nothing has happened to has no row."""
+
+    run: int
+    task_id: str
+    map_index: int
+    state: str
+    try_number: int
+    started_at: float | None
+    ended_at: float | None
+    detail: bytes | None  # A `TaskDetail`.
+
+
+class TaskDetail(Struct, omit_defaults=True):
+    """What few task instances have, and no query filters on."""
+
+    free_tries: int = 0  # Tries that do not count against `retries`: interrupted or cleared.
+    clears: int = 0
+    crashes: int = 0
+    first_started_at: float | None = None
+    error: Error | None = None
+    note: str | None = None  # Why it is in its state, where that was not its own doing.
+    wake_at: float | None = None  # When a retry or the next check is due.
+    checks: int = 0
+    deferred: Deferred | None = None
+    deferred_at: float | None = None
+    resuming: bool = False  # The wait is over, and the same try goes on.
+    dispatch: int | None = None  # The workload's id, if a durable executor has it.
+    unstarted: int = 0  # How often in a row an executor failed to begin it.
+    lengths: dict[str, int] | None = None  # Of keys that others map over; -1 if it has none.
+    skip: tuple[str, ...] = ()
+    label: str | None = None
+
+
+class AttemptRow(Row):
+    """An attempt that a later one, or a clear, has replaced."""
+
+    run: int
+    task_id: str
+    map_index: int
+    try_number: int
+    state: str
+    started_at: float | None
+    ended_at: float | None
+    error: bytes | None  # An `Error`.
+
+
+class ExpansionRow(Row):
+    run: int
+    task_id: str
+    length: int
+
+
+class XComRow(Row):
+    run: int
+    task_id: str
+    map_index: int
+    key: str
+    value: bytes
+
+
+class RenderedRow(Row):
+    run: int
+    task_id: str
+    map_index: int
+    fields: bytes  # A MessagePack map of field names to text.
+
+
+class LogRow(Row):
+    run: int
+    task_id: str  # Empty for the callbacks of the DAG.
+    map_index: int
+    try_number: int
+    position: int  # Rises; a reader that follows the log goes on from the last one it saw.
+    text: bytes  # UTF-8.
+
+
+class CallbackRow(Row):
+    """A callback that is owed. The row goes once it has run."""
+
+    id: int
+    run: int
+    call: bytes  # An `ExecuteCallback`.
+    starts: int = 0
+
+
+INSTANCE = ("run", "task_id", "map_index")
+
+RUN = Table(
+    "dag_run",
+    RunRow,
+    ("id",),
+    (
+        Index("run_name", ("dag_id", "run_id"), unique=True),
+        Index("run_of_dag", ("dag_id", "id")),
+        Index("run_date", ("dag_id", "logical_date")),
+        Index("run_tick", ("dag_id", "logical_date"), "kind IN ('scheduled', 'backfill')", True),
+        Index("run_live", ("id",), LIVE),
+        Index("run_unsuccessful", ("state", "id"), "state IN ('failed', 'cancelled')"),
+        Index("run_backfill", ("backfill",), "backfill IS NOT NULL"),
+    ),
+)
+TASK = Table("task_instance", TaskRow, INSTANCE)
+ATTEMPT = Table("attempt", AttemptRow, (*INSTANCE, "try_number"))
+EXPANSION = Table("expansion", ExpansionRow, ("run", "task_id"))
+XCOM = Table("xcom", XComRow, (*INSTANCE, "key"))
+RENDERED = Table("rendered", RenderedRow, INSTANCE)
+LOG = Table("task_log", LogRow, (*INSTANCE, "try_number", "position"))
+CALLBACK = Table("callback", CallbackRow, ("id",))
+
+OF_A_RUN = (TASK, ATTEMPT, EXPANSION, XCOM, RENDERED, LOG)
+TABLES = (RUN, *OF_A_RUN, CALLBACK)
