@@ -1,0 +1,90 @@
+"""Answers `import airflow...` from the table of names, so that an installed Airflow never starts.
+
+Provider packages other than the standard one are real code, found on `sys.path` as usual.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+from runtime.airflow.names import MODULES, UNSUPPORTED
+from runtime.errors import suggestion
+
+_PROVIDERS = "airflow.providers"
+_KNOWN = {name.rsplit(".", up)[0] for name in MODULES for up in range(name.count(".") + 1)}
+
+
+class UnknownName(AttributeError):
+    """A name of Airflow's that we do not have."""
+
+
+class _Module(ModuleType):
+    """Imports what stands behind a name only when the name is used."""
+
+    def __getattr__(self, name: str) -> Any:
+        qualified = f"{self.__name__}.{name}"
+        names = MODULES.get(self.__name__, {})
+        if name == "__all__":
+            return list(names)
+        if name in names:
+            module, _, attribute = names[name].partition(":")
+            value = importlib.import_module(module)
+            value = getattr(value, attribute or name) if attribute != "*" else value
+        elif qualified in _KNOWN:
+            value = importlib.import_module(qualified)
+        else:
+            raise UnknownName(_explain(qualified))
+        setattr(self, name, value)
+        return value
+
+
+def _explain(qualified: str) -> str:
+    module, _, name = qualified.rpartition(".")
+    below = [known.rpartition(".")[2] for known in _KNOWN if known.rpartition(".")[0] == module]
+    remedy = UNSUPPORTED.get(qualified) or suggestion(name, [*MODULES.get(module, ()), *below], "")
+    return f"{qualified} is not among the Airflow names that runtime provides. {remedy}".strip()
+
+
+class _Finder:
+    @classmethod
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] != "airflow":
+            return None
+        if name in _KNOWN:
+            spec = ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
+            if name == _PROVIDERS:
+                spec.submodule_search_locations = _provider_folders()
+            return spec
+        if name.startswith(_PROVIDERS + ".") and name.split(".")[2] != "standard":
+            return PathFinder.find_spec(name, path, target)
+        return None
+
+    @staticmethod
+    def create_module(spec: ModuleSpec) -> ModuleType:
+        return _Module(spec.name)
+
+    @staticmethod
+    def exec_module(module: ModuleType) -> None:
+        """There is nothing to run."""
+
+
+def _provider_folders() -> list[str]:
+    folders = (os.path.join(entry, "airflow", "providers") for entry in sys.path)
+    return [folder for folder in folders if os.path.isdir(folder)]
+
+
+def install() -> None:
+    """From now on `airflow` means our classes in this process."""
+    if _Finder in sys.meta_path:
+        return
+    for name in [name for name in sys.modules.copy() if name.partition(".")[0] == "airflow"]:
+        del sys.modules[name]
+    sys.meta_path.insert(0, _Finder)

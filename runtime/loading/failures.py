@@ -1,0 +1,44 @@
+"""Describes a failed import by the line of the user's code that caused it."""
+
+from __future__ import annotations
+
+import os
+import traceback
+from collections.abc import Sequence
+
+from runtime.loading.found import LoadError
+
+
+class LoadFailed(Exception):
+    """This process could not get a DAG's code; the message says why."""
+
+
+def describe_failure(error: BaseException, path: str, root: str) -> LoadError:
+    frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    message = f"{type(error).__name__}: {error}"
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        frames.append((error.filename, error.lineno))
+        message = f"{type(error).__name__}: {error.msg}"
+    elif isinstance(error, SystemExit):
+        message = (
+            f"The file called sys.exit({error.code!r}) while it was imported. "
+            'Move that under `if __name__ == "__main__":`.'
+        )
+    return locate(message, frames, path, root)
+
+
+def locate(message: str, frames: Sequence[tuple[str, int]], path: str, root: str) -> LoadError:
+    """Blame the file's innermost frame, and name a helper module if the fault lies deeper."""
+    ours = [(file, line) for file, line in frames if file == path or is_inside(file, root)]
+    if ours and ours[-1][0] != path:
+        message += f" (in {ours[-1][0]}, line {ours[-1][1]})"
+    lines = [line for file, line in ours if file == path]
+    printable = message.encode(errors="backslashreplace").decode()
+    return LoadError(path, printable, lines[-1] if lines else None)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Whether the path is the folder's own, which an environment kept inside it is not."""
+    if not folder or not path.startswith(os.path.join(folder, "")):
+        return False
+    return "site-packages" not in path[len(folder) :].split(os.sep)

@@ -1,0 +1,73 @@
+"""DAG objects that a program builds itself: describing one, and finding it again in a worker."""
+
+from __future__ import annotations
+
+import importlib
+import linecache
+from collections.abc import Iterator
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from runtime.loading import modules
+from runtime.loading.digests import digest
+from runtime.loading.failures import LoadFailed
+from runtime.loading.found import FoundDag
+from runtime.loading.scope import defaults_of
+from runtime.sdk.spec import DagSpec
+from runtime.sdk.workloads import Source
+
+if TYPE_CHECKING:
+    from runtime.sdk.dag import DAG
+
+_registered: list[DAG] = []  # By modules that this process imported, which run only once.
+
+
+def describe(dag: DAG, timezone: str) -> FoundDag:
+    source = Source(dag.fileloc or "", timezone=timezone, module=dag.module or "__main__")
+    with defaults_of(source):
+        spec = dag.compile()
+    text = "".join(linecache.getlines(source.path)) or None
+    return FoundDag(spec, replace(source, revision=_revision(spec)), text)
+
+
+def _revision(spec: DagSpec) -> str:
+    """Tells apart two DAGs that one function built from different arguments."""
+    tasks = [(task.task_id, task.code, task.upstream) for task in spec.tasks]
+    params = {name: param.default for name, param in spec.params.items()}
+    return digest(ascii((spec.dag_id, tasks, params)).encode())
+
+
+def rebuild(source: Source, dag_id: str) -> DAG:
+    """Get the DAG from its module, in a process that it was not handed to."""
+    from runtime.sdk.dag import collect
+
+    name = source.module
+    if not name or name == "__main__":
+        raise LoadFailed(
+            f"DAG {dag_id!r} is defined in the main script, which cannot be imported without "
+            "running the program again. Move the DAG into a module of its own."
+        )
+    if source.text is None:
+        with collect() as registered:
+            module = importlib.import_module(name)
+        _registered.extend(registered)
+        registered = _registered
+    else:
+        record = modules.run_file(name, source.path, source.text)
+        module, registered = record.module, record.dags
+    for dag in _candidates(module, registered, source):
+        if dag.dag_id == dag_id:
+            return dag
+    raise LoadFailed(
+        f"Importing the module {name!r} does not give DAG {dag_id!r}. To run its tasks in another "
+        "process, build the DAG at the top level of that module."
+    )
+
+
+def _candidates(module: ModuleType, registered: list[DAG], source: Source) -> Iterator[DAG]:
+    from runtime.sdk.dag import DAG
+
+    yield from (value for value in list(vars(module).values()) if issubclass(type(value), DAG))
+    yield from reversed(registered)
