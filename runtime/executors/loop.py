@@ -1,0 +1,68 @@
+"""Runs async tasks, async callbacks and triggers on the runtime's own event loop."""
+
+from __future__ import annotations
+
+import asyncio
+
+from runtime.executors.base import Capabilities, Executor, ExecutorHost
+from runtime.executors.logs import capture_logging, fail, finish_prints
+from runtime.executors.runner import Attempt, describe
+from runtime.executors.triggers import TriggerRunner
+from runtime.loading.library import LoadFailed
+from runtime.sdk.workloads import Error, ExecuteTask, Outcome, RunTrigger, Workload
+
+
+class LoopExecutor(Executor):
+    """Awaits the work in the engine's own task for it, so cancellation reaches it directly."""
+
+    capabilities = Capabilities(immediate=True)
+
+    def __init__(self, parallelism: int = 256, max_checks: int = 1024) -> None:
+        super().__init__(parallelism)
+        self.max_checks = max_checks
+
+    async def start(self, host: ExecutorHost) -> None:
+        await super().start(host)
+        self._triggers = TriggerRunner(host)
+        capture_logging()
+
+    async def execute(self, workload: Workload) -> Outcome:
+        if isinstance(workload, RunTrigger):
+            return await self._triggers.execute(workload)
+        host = self.host
+        channel = host.channel(workload)
+        source, dag_id = workload.source, workload.run.dag_id
+        if (dag := host.library.get(source, dag_id)) is None:
+            try:
+                dag = await host.library.load(source, dag_id, channel)
+            except LoadFailed as error:
+                return fail(channel, describe(error))
+        if isinstance(workload, ExecuteTask):
+            task = dag.task_dict.get(workload.task_id)
+            if task is not None and not task.is_async:
+                return fail(channel, _not_async(workload), retry=False)
+
+        attempt = Attempt(workload, dag, channel)
+        try:
+            # Only the host knows whether it cancelled: the task's code can raise a cancellation
+            # of its own, or swallow the host's.
+            try:
+                outcome = await attempt.run()
+            except asyncio.CancelledError as error:
+                if host.stop_reason(workload) is None:
+                    return fail(channel, describe(error))
+            else:
+                if host.stop_reason(workload) is None:
+                    return outcome
+            await attempt.akill()
+            raise asyncio.CancelledError
+        finally:
+            finish_prints(channel)
+
+
+def _not_async(workload: ExecuteTask) -> Error:
+    return Error(
+        "WrongExecutor",
+        f"Task {workload.task_id!r} in DAG {workload.run.dag_id!r} is not async, so it would block "
+        "the event loop. Write it with `async def`, or give it executor='thread' or 'process'.",
+    )
