@@ -1,0 +1,78 @@
+"""Names classes for storage, and finds them again among those already loaded. Imports nothing."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from runtime.sdk.codec.form import CodecError
+
+_KEPT_PER_NAME = 32
+
+# Classes that their module does not hold under their name, such as those defined in a function,
+# the latest last. They are kept alive, since a stored value may be all that is left of one.
+_unlisted: dict[str, tuple[type, ...]] = {}
+
+
+def name_of(cls: type) -> str:
+    name = f"{cls.__module__}:{cls.__qualname__}"
+    if _listed(name) is not cls:
+        _remember(name, cls)
+    return name
+
+
+def find(name: str, kind: str, fits: Callable[[type], bool]) -> Any:
+    """The class with that name, if it is loaded and is the kind of class that was stored."""
+    is_taken = False
+    for cls in _candidates(name):
+        if isinstance(cls, type) and fits(cls):
+            return cls
+        is_taken = is_taken or cls is not None
+    dotted = name.replace(":", ".")
+    if is_taken:
+        raise CodecError(
+            f"The stored value is {kind} {dotted}, but that name now means something else. "
+            "Restore the class, or clear the task that stored the value."
+        )
+    raise CodecError(
+        f"The stored value is {kind} {dotted}, and no such class is loaded here. "
+        "Import or define it at the top of the DAG file."
+    )
+
+
+def _remember(name: str, cls: type) -> None:
+    known = _unlisted.get(name, ())
+    if not known or known[-1] is not cls:
+        _unlisted[name] = (*(other for other in known if other is not cls), cls)[-_KEPT_PER_NAME:]
+
+
+def _listed(name: str) -> object:
+    module, _, path = name.partition(":")
+    found: object = sys.modules.get(module)
+    for step in path.split("."):
+        # Not getattr, since a module's `__getattr__` may import.
+        found = getattr(found, "__dict__", {}).get(step)
+    return found
+
+
+def _candidates(name: str) -> Iterator[object]:
+    yield _listed(name)
+    yield from reversed(_unlisted.get(name, ()))
+    # Another process stored it, and this one ran the same function that defines the class.
+    module, _, path = name.partition(":")
+    for cls in reversed(_every_class()):
+        if cls.__qualname__ == path and getattr(cls, "__module__", None) == module:
+            _remember(name, cls)
+            yield cls
+
+
+def _every_class() -> list[type]:
+    classes: list[type] = [object]
+    seen: set[int] = set()
+    for cls in classes:
+        for child in type.__subclasses__(cls):
+            if id(child) not in seen:
+                seen.add(id(child))
+                classes.append(child)
+    return classes

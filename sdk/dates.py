@@ -1,0 +1,67 @@
+"""Converts between users' dates and spans and the seconds that the runtime works in."""
+
+from __future__ import annotations
+
+import math
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pendulum
+
+
+def to_moment(value: datetime | date | str, timezone: str) -> float:
+    """Seconds since the epoch. A value with no zone of its own is read in `timezone`."""
+    if isinstance(value, str):
+        try:
+            value = datetime.fromisoformat(value.strip().upper())
+        except ValueError:
+            raise ValueError(
+                f"{value!r} is not a date. Write it as 2025-01-31 or 2025-01-31T06:30:00+01:00."
+            ) from None
+    elif not isinstance(value, date):
+        raise TypeError(f"{value!r} is not a date. Give a datetime, a date or ISO 8601 text.")
+    if not isinstance(value, datetime):
+        value = datetime(value.year, value.month, value.day)
+    if value.utcoffset() is None:
+        from zoneinfo import ZoneInfo
+
+        value = datetime.combine(value, value.time(), ZoneInfo(timezone))
+    return value.timestamp()
+
+
+def to_seconds(span: timedelta | float) -> float:
+    if isinstance(span, timedelta):
+        return span.total_seconds()
+    if isinstance(span, bool) or not isinstance(span, int | float):
+        raise TypeError(f"{span!r} is not a span of time. Give a timedelta or a number of seconds.")
+    if math.isnan(span):
+        raise ValueError("NaN is not a span of time. Give a timedelta or a number of seconds.")
+    return float(span)
+
+
+def to_pendulum(moment: float, timezone: str = "UTC") -> pendulum.DateTime:
+    import pendulum
+
+    zone = pendulum.timezone(timezone)
+    at = datetime.fromtimestamp(moment, zone)
+    clock = (at.hour, at.minute, at.second, at.microsecond)
+    return pendulum.DateTime(at.year, at.month, at.day, *clock, tzinfo=zone, fold=at.fold)
+
+
+def zone_name(value: datetime) -> str | None:
+    """The IANA name of the date's zone; None if it is naive or has only an offset."""
+    if value.tzinfo is None:
+        return None
+    if key := zone_key(value.tzinfo):
+        return key
+    # A zone that gives an offset without being told a date has a fixed one.
+    return "UTC" if value.tzinfo.utcoffset(None) == UTC.utcoffset(None) else None
+
+
+def zone_key(zone: tzinfo) -> str | None:
+    """The IANA name that zoneinfo, pendulum, pytz or dateutil loaded the zone by."""
+    if key := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(key)
+    _, found, name = str(getattr(zone, "_filename", "")).rpartition("zoneinfo/")
+    return name if found else None
