@@ -56,6 +56,9 @@ class BaseTrigger(ABC):
     shareable: ClassVar[bool] = False
     """Triggers of this class with equal arguments may be served by one call of `run`."""
 
+    needs_dag_code: ClassVar[bool] = False
+    """Its arguments name code in the DAG's file, which is therefore imported before it runs."""
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         _classes[classpath_of(cls)] = cls

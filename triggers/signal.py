@@ -1,0 +1,34 @@
+"""Triggers that wait for a named signal. Signals are stored, so one may arrive first."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+
+from runtime.triggers.base import BaseTrigger, TriggerEvent
+from runtime.triggers.host import current_host
+
+
+class SignalTrigger(BaseTrigger):
+    """Fires with the payload of the signal `name`, sent to that run or to all."""
+
+    def __init__(self, name: str, dag_id: str, run_id: str) -> None:
+        self.name = name
+        self.dag_id = dag_id
+        self.run_id = run_id
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        yield TriggerEvent(await current_host.get().signal(self.name, self.dag_id, self.run_id))
+
+
+class ApprovalTrigger(SignalTrigger):
+    """A signal that a person sends. The question is stored with the wait, so it can be shown."""
+
+    def __init__(self, name: str, dag_id: str, run_id: str, subject: str, body: str = "") -> None:
+        super().__init__(name, dag_id, run_id)
+        self.subject = subject
+        self.body = body
+
+
+def approval_signal(task_id: str, map_index: int = -1) -> str:
+    """The name of the signal that answers an approval task."""
+    return f"approval:{task_id}" if map_index < 0 else f"approval:{task_id}:{map_index}"
