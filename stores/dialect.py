@@ -1,0 +1,92 @@
+"""The SQL that follows from a table's declaration, and where the two databases spell it apart."""
+
+from __future__ import annotations
+
+import functools
+import typing
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from runtime.stores.table import Batch, Index, Table, Values
+
+
+class Column(NamedTuple):
+    name: str
+    kind: type
+    nullable: bool
+
+
+@functools.cache
+def columns_of(table: Table[Any]) -> tuple[Column, ...]:
+    hints = typing.get_type_hints(table.row)
+    options = {name: typing.get_args(hints[name]) or (hints[name],) for name in table.columns}
+    return tuple(Column(name, kinds[0], type(None) in kinds) for name, kinds in options.items())
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(quoted, names))
+
+
+def marks(count: int) -> str:
+    """Placeholders for `IN (...)` or `VALUES (...)`."""
+    return ", ".join("?" * count)
+
+
+def on_conflict(table: Table[Any]) -> str:
+    """The clause that makes an inserted row replace the one with its key, and no other."""
+    rest = [quoted(name) for name in table.columns if name not in table.key]
+    changes = ", ".join(f"{name} = excluded.{name}" for name in rest)
+    return f"ON CONFLICT ({listed(table.key)}) DO " + (
+        f"UPDATE SET {changes}" if rest else "NOTHING"
+    )
+
+
+class Deletion(NamedTuple):
+    """The form of a DELETE: the columns that equal given values, and those that are NULL."""
+
+    table: Table[Any]
+    equal: tuple[str, ...]
+    null: tuple[str, ...]
+
+
+def deletions(batch: Batch) -> Iterator[tuple[Deletion, list[Values]]]:
+    """A batch's deletions by form, since `=` never matches None."""
+    for (table, names), rows in batch.deletes.items():
+        if not any(None in row for row in rows):
+            yield Deletion(table, names, ()), rows
+            continue
+        by_null: dict[tuple[str, ...], list[Values]] = {}
+        for row in rows:
+            null = tuple(name for name, value in zip(names, row, strict=True) if value is None)
+            by_null.setdefault(null, []).append(tuple(value for value in row if value is not None))
+        for null, values in by_null.items():
+            yield Deletion(table, tuple(name for name in names if name not in null), null), values
+
+
+class Dialect:
+    types: Mapping[type, str]
+    now: str  # The database's clock, in seconds since 1970.
+    up_since: str  # When the database last became reachable.
+
+    def column(self, column: Column) -> str:
+        constraint = "" if column.nullable else " NOT NULL"
+        return f"{quoted(column.name)} {self.types[column.kind]}{constraint}"
+
+    def storage(self, table: Table[Any]) -> str:
+        return ""
+
+    def create_table(self, table: Table[Any]) -> list[str]:
+        columns = ", ".join(map(self.column, columns_of(table)))
+        body = f"({columns}, PRIMARY KEY ({listed(table.key)})){self.storage(table)}"
+        indexes = [self.create_index(table, index) for index in table.indexes]
+        return [f"CREATE TABLE {quoted(table.name)} {body}", *indexes]
+
+    def create_index(self, table: Table[Any], index: Index) -> str:
+        kind = "UNIQUE INDEX" if index.unique else "INDEX"
+        target = f"{quoted(table.name)} ({listed(index.columns)})"
+        where = f" WHERE {index.where}" if index.where else ""
+        return f"CREATE {kind} {quoted(index.name)} ON {target}{where}"

@@ -1,0 +1,49 @@
+"""Wakes any number of readers when the database may have changed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+SLOW_POLL = 5.0
+
+
+def in_background(work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+    """A task that outlives its caller, and so must not keep the caller's context."""
+    return asyncio.create_task(work, name=name, context=contextvars.Context())
+
+
+class Hints:
+    """One watcher, started by the first reader. Hints that come while a reader is busy merge."""
+
+    def __init__(self, watch: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self._watch = watch
+        self._watcher: asyncio.Task[None] | None = None
+        self._readers: set[asyncio.Event] = set()
+        self._closed = False
+
+    def ring(self) -> None:
+        for reader in self._readers:
+            reader.set()
+
+    async def follow(self) -> AsyncIterator[None]:
+        if self._watcher is None and not self._closed:
+            self._watcher = in_background(self._watch(), "runtime database hints")
+        rung = asyncio.Event()
+        self._readers.add(rung)
+        try:
+            while not self._closed:
+                yield
+                await rung.wait()
+                rung.clear()
+        finally:
+            self._readers.discard(rung)
+
+    async def close(self) -> None:
+        self._closed = True
+        self.ring()
+        if self._watcher:
+            self._watcher.cancel()
+            await asyncio.wait([self._watcher])

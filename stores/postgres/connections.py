@@ -1,0 +1,195 @@
+"""Connections to PostgreSQL, direct or through a pooler: opening, lending, and their errors."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from runtime.stores.dialect import quoted
+from runtime.stores.errors import BatchRefused, StoreError, StoreUnavailable
+
+T = TypeVar("T")
+
+if TYPE_CHECKING:
+    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
+else:
+    Connection = asyncpg.Connection
+
+CONNECT_TIMEOUT = 5.0
+IDLE_IN_TRANSACTION = 5.0
+
+# SQLSTATE classes and codes.
+_PASSING = ("08", "25006", "25P03", "40", "53", "55", "57", "58")
+_BAD_VALUE = ("21", "22", "23", "54")
+_BROKEN = (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+
+_BAD_URL = (
+    "The PostgreSQL URL cannot be read. Use postgresql://user:password@host:port/name, and "
+    "percent-encode any @ / ? # or brackets in the user, the password or an option."
+)
+
+
+class Silent(StoreUnavailable):
+    """No answer came in time: the statement is slow, or the network has dropped it."""
+
+
+def _literal(text: str) -> str:
+    return "E'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _discard(opening: asyncio.Future[Connection]) -> None:
+    if not opening.cancelled() and opening.exception() is None:
+        opening.result().terminate()
+
+
+class Server:
+    """Where the database is, and what we have learnt about the way to it."""
+
+    def __init__(self, url: str, schema: str | None) -> None:
+        try:
+            parts = urlsplit(url)
+        except ValueError:
+            raise StoreError(_BAD_URL) from None
+        # Otherwise a piece of the password would pass for a host or a name, and be shown.
+        if "#" in url or url.count("@") > min(parts.netloc.count("@"), 1):
+            raise StoreError(_BAD_URL)
+        self.name = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self.schema = schema
+        self.is_pooled = False
+        self._url = url
+
+    async def open(self, settings: Mapping[str, str] = {}) -> Connection:
+        """Connect. A pooler's sessions are shared, so only a direct one gets any settings."""
+        # Cancelled in its handshake, asyncpg leaves an error for the host's loop to report.
+        opening = asyncio.ensure_future(self._open(settings))
+        try:
+            return await asyncio.shield(opening)
+        except asyncio.CancelledError:
+            opening.add_done_callback(_discard)
+            raise
+
+    async def _open(self, settings: Mapping[str, str]) -> Connection:
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                connection = await self._dial()
+                if self.is_pooled or await self._configure(connection, settings):
+                    return connection
+                self.is_pooled = True
+                return await self._dial()
+        except TimeoutError:
+            raise StoreUnavailable(f"{self.name} does not answer. Is it reachable?") from None
+        except (ValueError, OverflowError, IndexError):
+            raise StoreError(_BAD_URL) from None
+        except (asyncpg.PostgresError, *_BROKEN) as error:
+            raise self.translated(error) from None
+
+    async def _dial(self) -> Connection:
+        return await asyncpg.connect(
+            self._url,
+            statement_cache_size=0 if self.is_pooled else 256,
+            max_cached_statement_lifetime=0,
+            max_cacheable_statement_size=0,
+        )
+
+    async def _configure(self, connection: Connection, settings: Mapping[str, str]) -> bool:
+        """Apply settings if the session is our own, else close it. A pooler makes up its pid."""
+        chosen = {"jit": "off", "idle_session_timeout": "0", **settings}
+        if connection.get_server_version().major < 14:
+            del chosen["idle_session_timeout"]
+        if self.schema is not None:
+            chosen["search_path"] = quoted(self.schema)
+        calls = ", ".join(f"set_config('{k}', {_literal(v)}, false)" for k, v in chosen.items())
+        is_direct = False
+        try:
+            pid = connection.get_server_pid()
+            status = await connection.execute(f"SELECT {calls} WHERE pg_backend_pid() = {pid}")
+            is_direct = status == "SELECT 1"
+        finally:
+            if not is_direct:
+                connection.terminate()
+        return is_direct
+
+    @contextlib.asynccontextmanager
+    async def transaction(
+        self, connection: Connection, idle: float = IDLE_IN_TRANSACTION
+    ) -> AsyncIterator[None]:
+        """A transaction that the server ends if we freeze. If it fails, `run` hangs up."""
+        begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {int(idle * 1000)}"
+        if self.schema is not None:
+            begin += f"; SET LOCAL search_path = {quoted(self.schema)}"
+        await connection.execute(begin)
+        yield
+        await connection.execute("COMMIT")
+
+    async def run(
+        self, connection: Connection, work: Callable[[Connection], Awaitable[T]], timeout: float
+    ) -> T:
+        """Do work within a time. The connection is closed unless it is surely fit for more."""
+        is_fit = False
+        try:
+            async with asyncio.timeout(timeout):
+                result = await work(connection)
+            is_fit = True
+            return result
+        except TimeoutError:
+            raise Silent(f"{self.name} gave no answer within {timeout:.3g} s.") from None
+        except (asyncpg.PostgresError, *_BROKEN) as error:
+            ours = self.translated(error)
+            is_fit = isinstance(ours, BatchRefused) and not connection.is_in_transaction()
+            raise ours from error
+        finally:
+            if not is_fit:
+                connection.terminate()
+
+    def translated(self, error: Exception) -> StoreError:
+        state = getattr(error, "sqlstate", None) or ""
+        cause = str(error).partition("\n")[0].rstrip(".")  # Further lines quote the row.
+        if state.startswith(_BAD_VALUE):
+            return BatchRefused(f"{self.name} does not accept a value: {cause}.")
+        if state.startswith(_PASSING) or isinstance(error, _BROKEN):
+            return StoreUnavailable(f"{self.name} cannot be used now: {cause}.")
+        return StoreError(f"{self.name} cannot be used: {cause}.")
+
+
+class Pool:
+    """A few connections, opened when first needed."""
+
+    def __init__(self, server: Server, size: int) -> None:
+        self._server = server
+        self._idle: list[Connection] = []
+        self._places = asyncio.Semaphore(size)
+        self._closed = False
+
+    async def run(self, work: Callable[[Connection], Awaitable[T]], timeout: float) -> T:
+        async with self._places:
+            connection = await self._take()
+            try:
+                return await self._server.run(connection, work, timeout)
+            except StoreUnavailable:
+                self.drop_idle()  # What broke one has most likely broken them all.
+                raise
+            finally:
+                self._idle.append(connection)
+                if self._closed:
+                    self.drop_idle()
+
+    async def _take(self) -> Connection:
+        if self._closed:
+            raise StoreError(f"{self._server.name} was closed. Connect again.")
+        while self._idle:
+            if not (connection := self._idle.pop()).is_closed():
+                return connection
+        return await self._server.open()
+
+    def drop_idle(self) -> None:
+        while self._idle:
+            self._idle.pop().terminate()
+
+    def close(self) -> None:
+        self._closed = True
+        self.drop_idle()

@@ -1,0 +1,114 @@
+"""SQLite connections that run a whole function in one hop to their thread, and their errors."""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import aiosqlite
+
+from runtime.stores.errors import BatchRefused, StoreError, StoreUnavailable
+from runtime.stores.sqlite.locks import writer_pid
+
+T = TypeVar("T")
+
+BUSY_TIMEOUT = 5.0
+
+_PASSING = {
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_LOCKED,
+    sqlite3.SQLITE_NOMEM,
+    sqlite3.SQLITE_PROTOCOL,
+}
+_BAD_VALUE = (sqlite3.IntegrityError, sqlite3.DataError, OverflowError, UnicodeError, TypeError)
+
+
+def open_file(path: Path) -> sqlite3.Connection:
+    """Never makes the file, so a database that was removed does not come back empty."""
+    return sqlite3.connect(
+        f"{path.as_uri()}?mode=rw",
+        uri=True,
+        timeout=BUSY_TIMEOUT,
+        isolation_level=None,
+        cached_statements=512,
+    )
+
+
+def code_of(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def translated(error: Exception, path: Path) -> StoreError:
+    code = code_of(error)
+    if code == sqlite3.SQLITE_BUSY:
+        pid = writer_pid(path)
+        return StoreUnavailable(
+            f"{path} is locked by {f'process {pid}' if pid else 'another process'}, which has not "
+            "finished its write. If that process is frozen, resume it or end it."
+        )
+    if code in _PASSING:
+        return StoreUnavailable(f"{path} cannot be used now: {error}. Check the disk's free space.")
+    if code == sqlite3.SQLITE_NOTADB:
+        return StoreError(f"{path} is not a SQLite database. Check the URL.")
+    if isinstance(error, _BAD_VALUE):
+        return BatchRefused(f"{path} does not accept a value: {error}.")
+    return StoreError(f"{path} cannot be used: {error}.")
+
+
+class Connection:
+    """Work runs to its end even if its caller is cancelled, so no transaction is left half done."""
+
+    def __init__(self, path: Path, setup: str) -> None:
+        self.waiting = 0
+        self._path = path
+        self._setup = setup
+        self._raw: sqlite3.Connection | None = None
+        self._closed = False
+        # aiosqlite has no public way to run a function, or to keep its thread from blocking the
+        # interpreter's exit. Its version is pinned for these private names.
+        self._driver = aiosqlite.Connection(self._open, 0)
+        self._driver._thread.daemon = True
+        self._driver._thread.name = "runtime-sqlite"
+        self._driver._thread.start()
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        if self._closed:
+            raise StoreError(f"{self._path} was closed. Connect again.")
+
+        # A closure, since aiosqlite logs what it runs and this way shows no values.
+        def job() -> T:
+            try:
+                return work(self._raw or self._open())
+            except (sqlite3.Error, *_BAD_VALUE) as error:
+                raise translated(error, self._path) from error
+
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._driver._tx.put_nowait((done, job))
+        self.waiting += 1
+        try:
+            return await done
+        finally:
+            self.waiting -= 1
+
+    def close(self) -> asyncio.Future[object]:
+        """Close after the work that is queued, whether or not the result is awaited."""
+        self._closed = True
+        self._driver._tx.put_nowait((None, lambda: self._raw and self._raw.close()))
+        stopped = self._driver.stop()
+        assert stopped is not None
+        return stopped
+
+    def _open(self) -> sqlite3.Connection:
+        raw = open_file(self._path)
+        try:
+            raw.executescript(self._setup)
+        except sqlite3.Error:
+            raw.close()
+            raise
+        self._raw = raw
+        return raw

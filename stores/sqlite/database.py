@@ -1,0 +1,241 @@
+"""The store in one SQLite file: one writer, a few readers, and a thread that watches for change."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import secrets
+import sqlite3
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from runtime.stores import migrations
+from runtime.stores.database import Database, Seat, Statement
+from runtime.stores.dialect import columns_of
+from runtime.stores.errors import StoreError, StoreUnavailable
+from runtime.stores.hints import SLOW_POLL
+from runtime.stores.sqlite import connections
+from runtime.stores.sqlite.connections import Connection, code_of, open_file
+from runtime.stores.sqlite.locks import LifeLock, is_abandoned
+from runtime.stores.sqlite.rows import SQLiteDialect, write_batch
+from runtime.stores.table import Batch, Table, Values
+from runtime.stores.tables.system import FORMAT
+
+T = TypeVar("T")
+
+MOST_READERS = 4
+WATCH_INTERVAL = 0.025
+
+_READER = "PRAGMA case_sensitive_like = ON; PRAGMA query_only = ON;"
+_WRITER = """
+    PRAGMA case_sensitive_like = ON;
+    PRAGMA synchronous = FULL;
+    PRAGMA temp_store = MEMORY;
+    PRAGMA journal_size_limit = 67108864;
+"""
+
+
+class SQLite(Database):
+    dialect = SQLiteDialect()
+
+    def __init__(self, location: str, schema: str | None) -> None:
+        super().__init__()
+        _check(location, schema)
+        self.path = Path(os.path.realpath(os.path.expanduser(location)))
+        self.name = str(self.path)
+        self.key_file = Path(f"{self.path}.key")
+        self.writer = Connection(self.path, _WRITER)
+        self.seats: set[SQLiteSeat] = set()
+        self._readers = [Connection(self.path, _READER)]
+        self._closed = False
+
+    async def prepare(self, create: bool) -> None:
+        if os.path.isdir(self.path):
+            raise StoreError(f"{self.path} is a folder. Name a file, such as {self.path}/state.db.")
+        if create:
+            create_private(self.path)
+        elif not os.path.exists(self.path):
+            raise migrations.missing(self.name)
+
+        def make_current(raw: sqlite3.Connection) -> None:
+            for statement in self._plan(raw, create):
+                raw.execute(statement)
+
+        def prepare(raw: sqlite3.Connection) -> None:
+            is_behind = bool(self._plan(raw, create))  # Refuses a file before changing it.
+            _use_wal(raw)
+            if is_behind:
+                _in_transaction(raw, make_current)
+
+        await self.writer.run(prepare)
+
+    def _plan(self, raw: sqlite3.Connection, create: bool) -> list[str]:
+        tables = [
+            name for (name,) in raw.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+        ]
+        if FORMAT.name in tables:
+            [(found,)] = raw.execute(migrations.READ_FORMAT)
+            self.found_format = found
+            return migrations.upgrade(self.dialect, self.name, found)
+        if tables:
+            raise migrations.foreign(self.name, tables, "Give runtime a file of its own.")
+        if not create:
+            raise migrations.missing(self.name)
+        return migrations.creation(self.dialect)
+
+    async def fetch(self, sql: str, *args: Any) -> list[Values]:
+        return await self._reader().run(lambda raw: raw.execute(sql, args).fetchall())
+
+    def _reader(self) -> Connection:
+        for reader in self._readers:
+            if not reader.waiting:
+                return reader
+        if len(self._readers) < MOST_READERS and not self._closed:
+            self._readers.append(Connection(self.path, _READER))
+        return min(self._readers, key=lambda reader: reader.waiting)
+
+    def _typed(self, table: Table[Any], rows: list[Values]) -> Sequence[Sequence[Any]]:
+        flags = [at for at, column in enumerate(columns_of(table)) if column.kind is bool]
+        if not flags:
+            return rows
+        typed = list(map(list, rows))
+        for row in typed:
+            for at in flags:
+                row[at] = None if row[at] is None else bool(row[at])
+        return typed
+
+    async def write(self, batch: Batch) -> None:
+        await self.writer.run(lambda raw: _in_transaction(raw, lambda raw: write_batch(raw, batch)))
+
+    async def transact(self, statements: Sequence[Statement]) -> list[int]:
+        def run_all(raw: sqlite3.Connection) -> list[int]:
+            return [max(raw.execute(sql, args).rowcount, 0) for sql, args in statements]
+
+        return await self.writer.run(lambda raw: _in_transaction(raw, run_all))
+
+    def seat(self, duration: float, renew: Callable[[], Awaitable[None]]) -> Seat:
+        return SQLiteSeat(self)
+
+    def lock_file(self, sign: str) -> Path:
+        return Path(f"{self.path}-leader-{sign}")
+
+    async def has_vanished(self, sign: str) -> bool:
+        return is_abandoned(self.lock_file(sign))
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        stopping = [connection.close() for connection in (*self._readers, self.writer)]
+        for seat in list(self.seats):
+            await seat.close()
+        await super().close()
+        await asyncio.wait(stopping)
+
+    async def _watch(self) -> None:
+        loop, stop = asyncio.get_running_loop(), threading.Event()
+
+        def watch() -> None:
+            with contextlib.suppress(RuntimeError):  # The loop was closed with us left open.
+                _poll(self.path, stop, lambda: loop.call_soon_threadsafe(self._hints.ring))
+
+        # A thread wakes for a fraction of what a turn of the loop costs.
+        threading.Thread(target=watch, name="runtime-sqlite-watch", daemon=True).start()
+        try:
+            while True:
+                await asyncio.sleep(SLOW_POLL)
+                self._hints.ring()
+        finally:
+            stop.set()
+
+
+class SQLiteSeat(Seat):
+    def __init__(self, db: SQLite) -> None:
+        token = secrets.token_hex(8)
+        self.sign = f"'{token}'"
+        self._db = db
+        try:
+            self._lock = LifeLock(db.lock_file(token))
+        except OSError as error:
+            raise StoreUnavailable(f"No lock can be made beside {db.name}: {error}.") from error
+        db.seats.add(self)
+
+    async def apply(self, change: str, args: Sequence[Any], batch: Batch) -> bool:
+        def fenced(raw: sqlite3.Connection) -> bool:
+            write_batch(raw, batch)
+            # Last, so that the lease counts from the end of even a long transaction.
+            if raw.execute(f"UPDATE lease {change}", args).rowcount:
+                return True
+            raw.rollback()
+            return False
+
+        return await self._db.writer.run(lambda raw: _in_transaction(raw, fenced))
+
+    async def close(self) -> None:
+        self._db.seats.discard(self)
+        self._lock.release()
+
+
+def create_private(path: Path) -> bool:
+    """Make an empty file that only its owner can read, unless it exists."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists():
+            return False
+        # An existing database is never opened here: closing it would drop SQLite's locks.
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    except OSError as error:
+        if os.path.isfile(path):
+            return False
+        raise StoreError(f"{path} cannot be made: {error}. Choose another place.") from error
+    return True
+
+
+def _check(location: str, schema: str | None) -> None:
+    if location in ("", ":memory:"):
+        raise StoreError(
+            f"sqlite:///{location} names no file, and runs must outlive the process. "
+            "Use a file such as sqlite:///state.db, in a temporary folder if need be."
+        )
+    if "?" in location:
+        raise StoreError("A SQLite URL takes no options. Remove the '?' and what follows it.")
+    if schema is not None:
+        raise StoreError("db_schema is for PostgreSQL. On SQLite, use a separate file.")
+
+
+def _in_transaction(raw: sqlite3.Connection, work: Callable[[sqlite3.Connection], T]) -> T:
+    raw.execute("BEGIN IMMEDIATE")
+    with raw:
+        return work(raw)
+
+
+def _use_wal(raw: sqlite3.Connection) -> None:
+    """Changing the journal mode ignores the busy timeout, so concurrent starts wait here."""
+    deadline = time.monotonic() + connections.BUSY_TIMEOUT
+    while True:
+        try:
+            raw.execute("PRAGMA journal_mode = WAL").fetchall()
+            return
+        except sqlite3.OperationalError as error:
+            if code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.005)
+
+
+def _poll(path: Path, stop: threading.Event, changed: Callable[[], object]) -> None:
+    while not stop.is_set():
+        try:
+            with contextlib.closing(open_file(path)) as raw:
+                seen = None
+                while not stop.is_set():
+                    version = raw.execute("PRAGMA data_version").fetchall()
+                    if version != seen:
+                        seen = version
+                        changed()
+                    time.sleep(WATCH_INTERVAL)
+        except sqlite3.Error:
+            stop.wait(1)  # Those who read and write report what is wrong.

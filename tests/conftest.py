@@ -1,0 +1,46 @@
+"""Fixtures for every test: a fresh database of each kind, and faults around commits."""
+
+import pytest
+
+from tests.support.faults import Faults
+from tests.support.postgres import PgBouncer, PostgresServer
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    """Shared by the session. A test that stops it must start it again."""
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def sqlite_db(tmp_path):
+    return f"sqlite:///{tmp_path}/state.db"
+
+
+@pytest.fixture
+def postgres_db(postgres_server):
+    with postgres_server.database() as name:
+        yield postgres_server.url(name)
+
+
+@pytest.fixture
+def pgbouncer_db(postgres_server):
+    with postgres_server.database() as name, PgBouncer(postgres_server) as bouncer:
+        yield bouncer.url(name)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def db(request):
+    """The URL of an empty database, once for each store."""
+    return request.getfixturevalue(f"{request.param}_db")
+
+
+@pytest.fixture
+def faults(monkeypatch):
+    return Faults(monkeypatch)
