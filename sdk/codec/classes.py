@@ -83,7 +83,8 @@ def _has_tuple_fields(cls: Any, fields: tuple[str, ...]) -> bool:
     return _is_namedtuple(cls) and cls._fields == fields
 
 
-def _defaults(cls: Any) -> dict[str, Callable[[], Any] | None]:
+@lru_cache(maxsize=1024)
+def _fields(cls: Any) -> dict[str, Callable[[], Any] | None]:
     """Each field of a record or a Struct, with what makes its default."""
     if _is_struct(cls):
         # Not `msgspec.structs.fields`, which evaluates annotations that may name local classes.
@@ -97,9 +98,6 @@ def _dataclass_default(field: dataclasses.Field[Any]) -> Callable[[], Any] | Non
     if field.default_factory is not dataclasses.MISSING:
         return field.default_factory
     return None if field.default is dataclasses.MISSING else lambda: field.default
-
-
-_fields = lru_cache(maxsize=1024)(_defaults)
 
 
 def _record_parts(record: Any) -> Parts:
@@ -131,9 +129,10 @@ def _build_record(parts: Parts) -> Any:
 def _build_struct(parts: Parts) -> Any:
     values = dict(pair_up(parts[1:]))
     cls = find(parts[0], "the Struct", _is_struct)
-    if not (hasattr(cls, "__post_init__") and _can_take(cls, values)):
+    if not hasattr(cls, "__post_init__") and not cls.__struct_config__.dict:
         return cls(**values)
-    struct = cls.__new__(cls)
+    # A Struct cannot be made without `__post_init__`, so what that changes is put back.
+    struct = cls(**{name: values[name] for name in cls.__struct_fields__ if name in values})
     for name, value in values.items():
         if name in cls.__struct_fields__:
             msgspec.structs.force_setattr(struct, name, value)
