@@ -1,0 +1,185 @@
+"""The processes for one version of one DAG file, and when to have more or fewer of them."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from runtime.executors.pool import wire
+from runtime.executors.pool.handle import Process
+from runtime.sdk.protocol import Channel
+from runtime.sdk.workloads import Error, NotStarted, Source
+
+EAGER = 2
+"""Up to this many workers are forked as soon as there is work for them."""
+
+PATIENCE = 0.02
+"""Seconds that work waits for a busy worker before more are forked. A burst of short tasks is
+over sooner with a few warm workers than with a new one each."""
+
+Refusal = Error | NotStarted
+
+
+class Waiter(NamedTuple):
+    worker: asyncio.Future[Process | Refusal]
+    since: float
+    dag_id: str
+    channel: Channel
+
+
+class Family:
+    """Workers are reused, except those of an Airflow file, which run one task each."""
+
+    def __init__(self, source: Source, root: Callable[[], Process], import_timeout: float) -> None:
+        self.last_used = time.monotonic()
+        self.idle: list[Process] = []  # The one that has been idle longest comes first.
+        self._source = source
+        self._root = root
+        self._import_timeout = import_timeout
+        self._loop = asyncio.get_running_loop()
+        self._template: Process | None = None
+        self._has_loaded = False
+        self._busy = 0
+        self._waiters: deque[Waiter] = deque()
+        self._starting: set[asyncio.Task[Process | Refusal]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._busy or self._waiters)
+
+    async def take(self, dag_id: str, channel: Channel) -> Process | Refusal:
+        """A worker that has the DAG, to be given back. `channel` answers the import's requests."""
+        while self.idle:
+            if (worker := self.idle.pop()).is_usable:
+                self._busy += 1
+                self._fork_ahead(dag_id, channel)
+                return worker
+        waiter = Waiter(self._loop.create_future(), time.monotonic(), dag_id, channel)
+        self._waiters.append(waiter)
+        self._grow()
+        try:
+            return await asyncio.shield(waiter.worker)
+        except asyncio.CancelledError:
+            if not waiter.worker.done():
+                self._waiters.remove(waiter)
+            elif isinstance(unused := waiter.worker.result(), Process):
+                self.give_back(unused)
+            raise
+
+    def give_back(self, worker: Process) -> None:
+        self._busy -= 1
+        self.last_used = time.monotonic()
+        if worker.is_usable and not self._source.airflow:
+            self._offer(worker)
+        else:
+            worker.kill()
+            self._grow()
+
+    def close(self) -> None:
+        """End the idle workers and the template."""
+        self._refuse(len(self._waiters), NotStarted("the process pool is closing"))
+        for task in self._starting:
+            task.cancel()
+        while self.idle:
+            self.idle.pop().kill()
+        if self._template:
+            self._template.kill()
+
+    def _offer(self, worker: Process) -> None:
+        if self._waiters:
+            self._busy += 1
+            self._waiters.popleft().worker.set_result(worker)
+        else:
+            worker.idle_since = time.monotonic()
+            self.idle.append(worker)
+
+    def _refuse(self, count: int, refusal: Refusal) -> None:
+        for _ in range(min(count, len(self._waiters))):
+            self._waiters.popleft().worker.set_result(refusal)
+
+    def _grow(self) -> None:
+        if not self._waiters:
+            return
+        first = self._waiters[0]
+        if self._source.airflow and self._template:
+            count = len(self._waiters) + 1 - len(self._starting)
+        elif self._starting or self._is_worth_waiting(first):
+            return
+        else:
+            count = min(len(self._waiters), max(self._busy, 1))  # At most double.
+        for _ in range(count):
+            self._start(first.dag_id, first.channel)
+
+    def _is_worth_waiting(self, first: Waiter) -> bool:
+        remaining = first.since + PATIENCE - time.monotonic()
+        if self._busy < EAGER or remaining <= 0:
+            return False
+        self._timer = self._timer or self._loop.call_later(remaining, self._look_again)
+        return True
+
+    def _look_again(self) -> None:
+        self._timer = None
+        self._grow()
+
+    def _fork_ahead(self, dag_id: str, channel: Channel) -> None:
+        if self._source.airflow and self._template and not self.idle and not self._starting:
+            self._start(dag_id, channel)
+
+    def _start(self, dag_id: str, channel: Channel) -> None:
+        task = self._loop.create_task(self._new_worker(dag_id, channel))
+        self._starting.add(task)
+        task.add_done_callback(self._started)
+
+    def _started(self, task: asyncio.Task[Process | Refusal]) -> None:
+        self._starting.discard(task)
+        if task.cancelled():
+            return
+        if isinstance(result := task.result(), Process):
+            self._has_loaded = True
+            self._offer(result)
+        else:
+            # Code that has loaded before deserves another go for the rest.
+            self._refuse(1 if self._has_loaded else len(self._waiters), result)
+        self._grow()
+
+    async def _new_worker(self, dag_id: str, channel: Channel) -> Process | Refusal:
+        if self._template and not self._template.is_usable:
+            self._template = None
+        try:
+            process = (self._template or self._root()).fork()
+        except OSError as error:
+            return NotStarted(f"no process could be started: {error}")
+        loaded = await self._load(process, dag_id, channel)
+        if not isinstance(loaded, wire.Loaded):
+            return loaded
+        if loaded.can_fork and not self._template:
+            self._template = process
+            return await self._new_worker(dag_id, channel)
+        return process
+
+    async def _load(self, process: Process, dag_id: str, channel: Channel) -> wire.Loaded | Refusal:
+        process.channel = channel
+        reply = None
+        try:
+            async with asyncio.timeout(self._import_timeout):
+                reply = await process.order(wire.Load(self._source, dag_id))
+        except TimeoutError:
+            return Error(
+                "LoadFailed",
+                f"Importing {self._source.path} in a worker took more than "
+                f"{self._import_timeout:g} s. Move slow work into a task, or raise import_timeout.",
+            )
+        finally:
+            process.release_channel()
+            if not isinstance(reply, wire.Loaded) or reply.error:
+                process.kill()
+        if isinstance(reply, wire.Loaded):
+            return reply.error or reply
+        if process.pid is None or process.missed_order:
+            return NotStarted(f"the worker process {process.fate}")
+        message = f"The process that imported {self._source.path} {process.fate}."
+        return Error("LoadFailed", f"{message}\n{process.last_output}".rstrip())

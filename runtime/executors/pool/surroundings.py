@@ -1,0 +1,96 @@
+"""The state of a pool process that user code can change: what is put back, and what cannot be."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import io
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+
+from runtime.executors.logs import LineFormat
+
+
+def capture_output() -> int:
+    """Make logging and crashes write where standard error does. Returns a private copy of it."""
+    output = os.dup(2)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    handler = logging.StreamHandler(
+        open(output, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
+    )
+    handler.setFormatter(LineFormat())
+    logging.basicConfig(handlers=[handler], level=logging.INFO)
+    faulthandler.enable(output, all_threads=False)
+    return output
+
+
+def redirect_output(output: int) -> None:
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+
+
+def unshareable() -> tuple[object, ...]:
+    """Changes when an import leaves something that forks would share or lose.
+
+    Two workers on one inherited database connection would read each other's answers, threads do
+    not survive a fork, and NumPy would give every worker the same random numbers.
+    """
+    has_proc = os.path.isdir("/proc/self/task")
+    threads = len(os.listdir("/proc/self/task")) if has_proc else threading.active_count()
+    return len(os.listdir("/dev/fd")), threads, has_children(), "numpy.random" in sys.modules
+
+
+def has_children() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
+
+
+class Surroundings:
+    """A snapshot that is cheap to go back to after every task."""
+
+    def __init__(self, output: int) -> None:
+        self._output = output
+        # `os.environ` decodes every item to compare it, which takes longer than a small task.
+        self._live_environment: dict[bytes, bytes] = vars(os.environ)["_data"]
+        self._environment = self._live_environment.copy()
+        self._directory = os.getcwd()
+        self._umask = os.umask(0)
+        os.umask(self._umask)
+        self._path = sys.path.copy()
+        self._streams = sys.stdout, sys.stderr
+        self._threads = threading.active_count()
+        self._on_sigterm = signal.getsignal(signal.SIGTERM)
+
+    def restore(self) -> bool:
+        """Undo what a task changed. False if it left something that cannot be undone."""
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):  # The task may have closed or replaced it.
+                stream.flush()
+        sys.stdout, sys.stderr = self._streams
+        sys.path[:] = self._path
+        os.umask(self._umask)
+        signal.alarm(0)
+        if self._live_environment != self._environment:
+            os.environb.clear()
+            os.environb.update(self._environment)
+            time.tzset()
+        try:
+            redirect_output(self._output)
+            os.chdir(self._directory)
+        except OSError:
+            return False
+        return not (
+            threading.active_count() > self._threads
+            or has_children()
+            or signal.getsignal(signal.SIGTERM) != self._on_sigterm
+            or any(stream.closed for stream in self._streams)
+        )

@@ -1,0 +1,149 @@
+"""The program of every pool process: it follows the runtime's orders until it is killed."""
+
+from __future__ import annotations
+
+import contextvars
+import importlib
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from typing import NoReturn
+
+from runtime.executors.logs import fail
+from runtime.executors.pool import wire
+from runtime.executors.pool.line import Line, WorkerChannel
+from runtime.executors.pool.surroundings import (
+    Surroundings,
+    capture_output,
+    redirect_output,
+    unshareable,
+)
+from runtime.executors.pool.template import Template, adopt_orphans
+from runtime.executors.runner import Attempt, describe
+from runtime.loading.library import Library, LoadFailed
+from runtime.sdk.protocol import current_channel
+from runtime.sdk.workloads import Error, Outcome
+
+AIRFLOW_TASKS_USE = ("jinja2", "pendulum", "runtime.sdk.templating")
+"""Imported by the template, since a worker that runs one task would import them every time."""
+
+
+def main(fd: int, kill_grace: float) -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host may have been ignoring it.
+    output = capture_output()
+    library = Library()
+    parent = os.getppid()
+    try:
+        while True:
+            adopt_orphans()
+            line = Line(fd)
+            Worker(line, output, library).serve()
+            fd, pipe = Template(line, kill_grace, parent).serve()
+            parent = line.pid
+            os.dup2(pipe, output, inheritable=False)
+            os.close(pipe)
+            redirect_output(output)
+    except BaseException:
+        traceback.print_exc()
+    os._exit(1)  # A normal exit would wait for threads, and run the DAG file's `atexit` hooks.
+
+
+class Worker:
+    """User code has the main thread. Another listens, so that a busy task can still be stopped."""
+
+    def __init__(self, line: Line, output: int, library: Library) -> None:
+        self._line = line
+        self._output = output
+        self._library = library
+        self._jobs: queue.SimpleQueue[wire.Load | wire.Run | None] = queue.SimpleQueue()
+        self._channel: WorkerChannel | None = None
+        self._attempt: Attempt | None = None
+
+    def serve(self) -> None:
+        """Returns, with no thread left, if the process is asked to fork."""
+        listener = threading.Thread(target=self._listen, name="runtime-listener", daemon=True)
+        listener.start()
+        threading.setprofile(self._join_task)
+        while job := self._jobs.get():
+            if isinstance(job, wire.Load):
+                self._line.send(self._load(job))
+            else:
+                self._run(job)
+        threading.setprofile(None)
+        listener.join()
+
+    def _listen(self) -> None:
+        line = self._line
+        try:
+            while line.orders or line.read():
+                if not line.orders:
+                    continue
+                if isinstance(line.orders[0], wire.Fork):
+                    return self._jobs.put(None)
+                match order := line.orders.popleft():
+                    case wire.Run() | wire.Load():
+                        self._jobs.put(order)
+                    case wire.Answer():
+                        line.answered(order)
+                    case wire.Kill():
+                        threading.Thread(target=self._kill, daemon=True).start()
+        except Exception:
+            traceback.print_exc()
+        os.killpg(line.pid, signal.SIGKILL)  # Without the runtime, nobody wants the work.
+
+    def _kill(self) -> None:
+        if attempt := self._attempt:
+            attempt.kill()
+        self._line.send(wire.Killed())
+
+    def _join_task(self, *_: object) -> None:
+        """Runs first in each new thread, which inherits no context but belongs to the task."""
+        sys.setprofile(None)
+        if self._channel:
+            current_channel.set(self._channel)
+
+    def _load(self, order: wire.Load) -> wire.Loaded:
+        if self._library.get(order.source, order.dag_id) is None:
+            before = unshareable()
+            self._channel = channel = WorkerChannel(self._line, self._output, 0, True)
+            try:
+                self._library.load_blocking(order.source, order.dag_id, channel)
+            except LoadFailed as error:
+                return wire.Loaded(describe(error))
+            channel.is_open = False
+            if order.source.airflow:
+                for name in AIRFLOW_TASKS_USE:
+                    importlib.import_module(name)
+            can_fork = unshareable() == before
+        else:
+            can_fork = False
+        self._surroundings = Surroundings(self._output)
+        return wire.Loaded(can_fork=can_fork)
+
+    def _run(self, order: wire.Run) -> None:
+        channel = WorkerChannel(self._line, self._output, order.xcom_limit, order.wall_clock)
+        self._channel = channel
+        outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
+        if os.getpid() != self._line.pid:
+            os._exit(0)  # The task forked, and its child returned too.
+        is_clean = self._surroundings.restore()
+        # `on_kill` may be the reason that the task ended, and must be able to finish.
+        channel.is_open = not is_clean
+        self._attempt = None
+        try:
+            self._line.send(wire.Done(outcome, is_clean))
+        except (TypeError, ValueError, OverflowError) as error:
+            unsendable = Error("BadOutcome", f"The task's outcome cannot be sent: {error!a}.")
+            self._line.send(wire.Done(fail(channel, unsendable), is_clean))
+
+    def _attempt_to_run(self, order: wire.Run, channel: WorkerChannel) -> Outcome:
+        workload = order.workload
+        try:
+            dag = self._library.load_blocking(workload.source, workload.run.dag_id, channel)
+            self._attempt = Attempt(workload, dag, channel)
+            return self._attempt.run_blocking()
+        except BaseException as error:
+            return fail(channel, describe(error))
