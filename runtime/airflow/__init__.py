@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import os
-from typing import Literal
 
 from msgspec.structs import replace
 
 from runtime.airflow.finder import install
+from runtime.airflow.versions import Version
 from runtime.sdk.defaults import Defaults
 
 __all__ = ["Version", "defaults_for", "install", "plugins_folder"]
-
-Version = Literal[2, 3]
 
 _AIRFLOW_2 = Defaults(
     airflow=2,

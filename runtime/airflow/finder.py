@@ -20,10 +20,6 @@ _PROVIDERS = "airflow.providers"
 _KNOWN = {name.rsplit(".", up)[0] for name in MODULES for up in range(name.count(".") + 1)}
 
 
-class UnknownName(AttributeError):
-    """A name of Airflow's that we do not have."""
-
-
 class _Module(ModuleType):
     """Imports what stands behind a name only when the name is used."""
 
@@ -35,11 +31,11 @@ class _Module(ModuleType):
         if name in names:
             module, _, attribute = names[name].partition(":")
             value = importlib.import_module(module)
-            value = getattr(value, attribute or name) if attribute != "*" else value
+            value = getattr(value, attribute) if attribute != "*" else value
         elif qualified in _KNOWN:
             value = importlib.import_module(qualified)
         else:
-            raise UnknownName(_explain(qualified))
+            raise AttributeError(_explain(qualified))
         setattr(self, name, value)
         return value
 
@@ -65,7 +61,8 @@ class _Finder:
             return spec
         if name.startswith(_PROVIDERS + ".") and name.split(".")[2] != "standard":
             return PathFinder.find_spec(name, path, target)
-        return None
+        # `from airflow.x import name` comes here too. With no `name=`, Python keeps our message.
+        raise ModuleNotFoundError(_explain(name))
 
     @staticmethod
     def create_module(spec: ModuleSpec) -> ModuleType:

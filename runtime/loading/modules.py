@@ -16,6 +16,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -47,8 +48,11 @@ class Imported:
         """Errs towards yes: Python does not report the import of a module that it already has."""
         if other in self.children or self.module.__name__.startswith(other.module.__name__ + "."):
             return True
-        word = other.module.__name__.rpartition(".")[2]
-        return word in self.text and bool(re.search(rf"\b{re.escape(word)}\b", self.text))
+        return other.module.__name__.rpartition(".")[2] in self._words
+
+    @cached_property
+    def _words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"\w+", self.text))
 
 
 _lock = threading.RLock()
@@ -157,6 +161,11 @@ def _make_room(folders: Sequence[str]) -> None:
                 del sys.modules[taken]
 
 
+def host_path() -> list[str]:
+    """`sys.path` without the folders that we added."""
+    return [entry for entry in sys.path if not _folders.get(entry)]
+
+
 def release_folder(folder: str) -> None:
     """Undo `use_folders`, and forget what was imported from the folder."""
     with _lock:
@@ -182,8 +191,7 @@ def module_name(path: str, root: str) -> tuple[str, bool]:
 def _is_free(parts: list[str], path: str, root: str) -> bool:
     if parts[0] in _RESERVED or _find_after_path(parts[0]):
         return False
-    elsewhere = [entry for entry in sys.path if not _folders.get(entry)]
-    outside = PathFinder.find_spec(parts[0], elsewhere)
+    outside = PathFinder.find_spec(parts[0], host_path())
     if outside and outside.origin and not is_inside(os.path.abspath(outside.origin), root):
         return False
     place = root

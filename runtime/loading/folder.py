@@ -1,0 +1,259 @@
+"""A folder of DAG files, or one file: imports what has changed, and reports what it found."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+from collections import OrderedDict
+from collections.abc import AsyncGenerator, Callable, Coroutine, Mapping
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from runtime.errors import NotFound
+from runtime.loading import modules
+from runtime.loading.found import Found
+from runtime.loading.imports import Import
+from runtime.loading.ledger import Ledger
+from runtime.loading.parsers import Parsers
+from runtime.loading.sweep import Snapshot, Sweeper
+from runtime.loading.watcher import Watcher
+from runtime.sdk.protocol import Channel
+from runtime.settings import Settings
+
+_PAUSE = 0.05  # Between two looks or two reports, so that a burst is taken in batches.
+_UNPROMPTED_LOOK = 15.0  # Network file systems send no events.
+_RETRY = 5.0
+
+log = logging.getLogger("runtime")
+
+
+class Folder:
+    """`channel_for(is_airflow)` answers reads of variables and connections at import.
+
+    `known` gives the file of each DAG id that is live already, and so wins over a duplicate.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        settings: Settings,
+        channel_for: Callable[[bool], Channel],
+        known: Mapping[str, str] | None = None,
+    ) -> None:
+        self.origin = os.path.abspath(path)
+        self.loaded = asyncio.Event()
+        """Set once the consumer of `watch` has taken every file's first result."""
+        self._settings = settings
+        self._channel_for = channel_for
+        self._known = known or {}
+        self._watched: _Loader | None = None
+
+    async def scan(self) -> Found:
+        """Import everything once."""
+        if not os.path.exists(self.origin):
+            raise NotFound(f"There is no DAG file or folder at {self.origin}.")
+        async with contextlib.aclosing(self._loader()) as loader:
+            await loader.look()
+            while loader.waiting():
+                await loader.news()
+            return loader.report()
+
+    async def watch(self) -> AsyncGenerator[Found, None]:
+        """The first results as they come, then changes, until it is closed."""
+        async with contextlib.aclosing(self._loader()) as loader:
+            self._watched = loader
+            await loader.look()
+            loader.follow()
+            unreported, last = loader.waiting(), None
+            while True:
+                await loader.news()
+                found = loader.report()
+                unreported &= loader.waiting()
+                if found.loaded or found.dags or last != (found.files, found.errors):
+                    last = found.files, found.errors
+                    yield found
+                if not unreported:
+                    self.loaded.set()
+                await asyncio.sleep(_PAUSE)
+
+    def variable_changed(self, key: str) -> None:
+        """Import again the files that read the variable. Call this on the loop."""
+        if self._watched:
+            self._watched.variable_changed(key)
+
+    def _loader(self) -> _Loader:
+        ledger = Ledger(self.origin, self._known)
+        return _Loader(self.origin, self._settings, self._channel_for, ledger)
+
+
+class _Loader:
+    """The work behind one `scan` or `watch`."""
+
+    _snapshot: Snapshot
+
+    def __init__(
+        self, path: str, settings: Settings, channel_for: Callable[[bool], Channel], ledger: Ledger
+    ) -> None:
+        self._settings = settings
+        self._channel_for = channel_for
+        self._ledger = ledger
+        self._parsers = Parsers()
+        self._sweeper = Sweeper(path, settings, self._parsers)
+        self._watcher: Watcher | None = None
+        self._imports: dict[str, Import] = {}  # The latest of each file, maybe still under way.
+        self._queue: OrderedDict[str, None] = OrderedDict()
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._has_work = asyncio.Event()
+        self._has_news = asyncio.Event()
+        self._may_have_changed = asyncio.Event()
+        self._fault: BaseException | None = None
+        self._announced: object = ()
+        self._spawn(self._dispatch())
+
+    def waiting(self) -> set[str]:
+        return self._queue.keys() | self._running.keys()
+
+    async def news(self) -> None:
+        await self._has_news.wait()
+        self._has_news.clear()
+        if self._fault:
+            raise self._fault
+
+    def report(self) -> Found:
+        found = self._ledger.report(self._snapshot.plans, self.waiting())
+        if unreadable := self._snapshot.listing.errors:
+            found.errors += unreadable
+            found.files = None  # What cannot be seen may well be there.
+        return found
+
+    async def look(self) -> None:
+        """Queue each file that is new or whose inputs have changed."""
+        inputs = {file for latest in self._imports.values() for file in latest.files}
+        self._snapshot = snapshot = await self._sweeper.sweep(inputs)
+        if self._watcher:
+            self._watcher.follow(snapshot)
+        for path in (self._imports.keys() | self._queue.keys()) - snapshot.plans.keys():
+            self._abandon(path)
+            self._imports.pop(path, None)
+        for path in reversed(snapshot.plans):
+            latest = self._imports.get(path)
+            if latest.is_outdated(snapshot) if latest else path not in self._queue:
+                self._hurry(path)
+        if any(plan.is_airflow for plan in snapshot.plans.values()):
+            self._announce_version()
+        self._has_news.set()
+
+    def follow(self) -> None:
+        loop = asyncio.get_running_loop()
+        notify = self._may_have_changed.set
+        self._watcher = Watcher(self._snapshot, lambda: loop.call_soon_threadsafe(notify))
+        self._spawn(self._keep_looking())
+        self._spawn(self._keep_rescanning())
+
+    def variable_changed(self, key: str) -> None:
+        for path, latest in self._imports.items():
+            if latest.depends_on_variable(key):
+                self._hurry(path)
+
+    async def aclose(self) -> None:
+        self._imports.clear()
+        for task in self._tasks:
+            task.cancel()
+        with anyio.CancelScope(shield=True):
+            stopping = [asyncio.to_thread(self._watcher.close)] if self._watcher else []
+            try:
+                await asyncio.gather(*self._tasks, *stopping, return_exceptions=True)
+            finally:
+                await self._parsers.close()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._task_ended)
+        return task
+
+    def _task_ended(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and task.exception():
+            self._fault = task.exception()
+            self._has_news.set()
+
+    def _abandon(self, path: str) -> None:
+        self._queue.pop(path, None)
+        if task := self._running.pop(path, None):
+            task.cancel()
+
+    def _hurry(self, path: str) -> None:
+        self._abandon(path)
+        self._queue[path] = None
+        self._queue.move_to_end(path, last=False)
+        self._has_work.set()
+
+    async def _keep_looking(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_UNPROMPTED_LOOK):
+                    await self._may_have_changed.wait()
+            self._may_have_changed.clear()
+            await self.look()
+            await asyncio.sleep(_PAUSE)
+
+    async def _keep_rescanning(self) -> None:
+        """For inputs that no event tells of, such as the time or a query."""
+        while True:
+            await asyncio.sleep(self._settings.rescan_interval)
+            self._queue.update((path, None) for path in self._imports if path not in self._running)
+            self._has_work.set()
+
+    async def _dispatch(self) -> None:
+        while True:
+            await self._has_work.wait()
+            await self._parsers.room()
+            if not self._queue:
+                self._has_work.clear()
+                continue
+            path, _ = self._queue.popitem(last=False)
+            before = self._imports.get(path)
+            latest = Import(path, self._snapshot, self._settings, self._channel_for)
+            self._imports[path] = latest
+            self._running[path] = self._spawn(self._import(latest, before))
+            await asyncio.sleep(0)  # Let it take its place before room is counted again.
+
+    async def _import(self, latest: Import, before: Import | None) -> None:
+        path = latest.source.path
+        result = await latest.run(self._parsers)
+        digests = self._snapshot.digests
+        if before and result.error:
+            # It may not have got far enough to read what must be mended.
+            latest.files = {f: digests[f] for f in before.files if f in digests} | latest.files
+        elif before and before.source.revision != latest.source.revision:
+            # This process may hold helper modules that read what has just changed.
+            await asyncio.to_thread(modules.forget, latest.files.keys() - {path})
+        del self._running[path]
+        self._ledger.record(path, result)
+        self._has_news.set()
+        if latest.source.airflow:
+            self._announce_version()
+        if any(digests.get(file) != seen for file, seen in latest.files.items()):
+            self._may_have_changed.set()
+        if latest.may_pass_next_time and self._watcher:
+            await asyncio.sleep(_RETRY)
+            if self._imports.get(path) is latest:
+                self._hurry(path)
+
+    def _announce_version(self) -> None:
+        version, reason = self._snapshot.verdict
+        if self._settings.airflow or self._announced == version:
+            return
+        self._announced, root = version, self._snapshot.root
+        if version:
+            log.info("Loading the Airflow files in %s as Airflow %d: %s.", root, version, reason)
+        else:
+            log.warning(
+                "Pass --airflow 2 or 3 to schedule the Airflow files in %s: %s.", root, reason
+            )

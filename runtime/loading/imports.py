@@ -1,0 +1,128 @@
+"""One import of one file in a parser, and a record of everything that its result rests on."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.airflow.versions import refusal
+from runtime.loading.digests import digest, revision_of
+from runtime.loading.failures import locate
+from runtime.loading.found import FoundDag, LoadError
+from runtime.loading.ledger import Result
+from runtime.loading.messages import Answer, Parse, Parsed
+from runtime.loading.parsers import ParserLost, Parsers
+from runtime.loading.sweep import Snapshot
+from runtime.sdk.protocol import Channel, GetConnection, GetVariable, Secret, SetVariable
+from runtime.sdk.workloads import Source
+from runtime.settings import Settings
+
+
+class Import:
+    def __init__(
+        self,
+        path: str,
+        snapshot: Snapshot,
+        settings: Settings,
+        channel_for: Callable[[bool], Channel],
+    ) -> None:
+        self.plan = snapshot.plans[path]
+        self.files = {file: snapshot.digests[file] for file in (path, *self.plan.helpers)}
+        """The digest of each file and folder that the result rests on."""
+        self.values: dict[tuple[str, str], str] = {}
+        """The same for variables and connections, by kind and name."""
+        self.may_pass_next_time = False
+        """It met a fault of ours, such as the database being away."""
+        self.source = Source(path, snapshot.root, timezone=settings.default_timezone)
+        self._written: set[str] = set()
+        self._settings = settings
+        self._channel_for = channel_for
+
+    def is_outdated(self, snapshot: Snapshot) -> bool:
+        now = snapshot.digests
+        changed = any(now.get(file, then) != then for file, then in self.files.items())
+        return changed or snapshot.plans[self.source.path] != self.plan
+
+    def depends_on_variable(self, key: str) -> bool:
+        return ("variable", key) in self.values and key not in self._written
+
+    async def run(self, parsers: Parsers) -> Result:
+        path, root = self.source.path, self.source.root
+        try:
+            parsed = await self._parse(parsers, bool(self.plan.is_airflow))
+            if parsed.is_airflow:
+                parsed = await self._parse(parsers, True)
+        except ParserLost as lost:
+            return Result(error=locate(str(lost), lost.frames, path, root))
+        except OSError as error:
+            self.may_pass_next_time = True
+            return Result(error=LoadError(path, f"The file could not be parsed: {error}."))
+        self.files |= parsed.reads
+        return Result(error=parsed.error) if parsed.error else self._result(parsed)
+
+    async def _parse(self, parsers: Parsers, as_airflow: bool) -> Parsed:
+        self.source = replace(self.source, airflow=self.plan.version if as_airflow else None)
+        job = Parse(
+            self.source,
+            timeout=self._settings.import_timeout,
+            max_tasks=self._settings.max_tasks,
+            now=self._channel_for(as_airflow).now(),
+            may_be_airflow=self.plan.is_airflow is None,
+            only_through=None if as_airflow else self.plan.only_through,
+        )
+        parsed = await parsers.run(job, self._relay)
+        assert isinstance(parsed, Parsed)
+        return parsed
+
+    async def _relay(self, message: Any) -> Answer | None:
+        channel = self._channel_for(self.source.airflow is not None)
+        key = None
+        match message:
+            case Secret():
+                channel.tell(message)
+                return None
+            case SetVariable():
+                self._written.add(message.key)
+            case GetVariable():
+                key = "variable", message.key
+            case GetConnection():
+                key = "connection", message.conn_id
+            case _:
+                return Answer(failure="Only a running task can ask about runs and XComs.")
+        if key:
+            self.values[key] = ""  # Noted first, so that a change during the read is not missed.
+        try:
+            value = msgspec.msgpack.encode(await channel.ask(message))
+        except Exception as error:
+            self.may_pass_next_time = True
+            return Answer(failure=str(error))
+        if key:
+            self.values[key] = digest(value)
+        return Answer(msgspec.Raw(value))
+
+    def _result(self, parsed: Parsed) -> Result:
+        self.source = replace(self.source, revision=self._revision(parsed))
+        result = Result()
+        undecided = self.plan.undecided if self.source.airflow else None
+        for dag in parsed.dags:
+            dag_id = dag.spec.dag_id
+            if dag.made_in:
+                result.borrowed[dag_id] = dag.made_in
+            if undecided and dag.spec.schedule.timetable is not None:
+                result.refused[dag_id] = refusal(dag_id, undecided)
+            result.dags[dag_id] = FoundDag(dag.spec, self.source, parsed.text, parsed.seconds)
+        return result
+
+    def _revision(self, parsed: Parsed) -> str:
+        path, root = self.source.path, self.source.root
+        inputs = {os.path.relpath(f, root): seen for f, seen in self.files.items() if f != path}
+        inputs |= {f"{kind}:{name}": seen for (kind, name), seen in self.values.items()}
+        # Tasks can come from inputs that we cannot see, such as a query. Workers must get them too.
+        for dag in parsed.dags:
+            task_ids = sorted(task.task_id for task in dag.spec.tasks)
+            inputs[f"dag:{dag.spec.dag_id}"] = " ".join(task_ids)
+        return revision_of(parsed.text, inputs)

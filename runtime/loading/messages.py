@@ -1,0 +1,79 @@
+"""What the runtime and a parser process say to each other: length-prefixed MessagePack."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from runtime.airflow import Version
+from runtime.loading.found import LoadError
+from runtime.sdk.protocol import AnyRequest, Secret
+from runtime.sdk.spec import DagSpec
+from runtime.sdk.workloads import Source
+
+HEADER = struct.Struct("!I")
+
+
+class Survey(Struct, tag=True):
+    """Read these files without running them."""
+
+    paths: list[str]
+    timeout: float
+
+
+class Facts(Struct, omit_defaults=True):
+    """What a file's text says about it."""
+
+    imports: list[str] = []  # Anywhere in the file. A relative one keeps its dots.
+    signs: dict[Version, str] = {}
+    must_run: bool = False  # Its imports do not settle whether it holds a DAG.
+
+
+class Surveyed(Struct, tag=True):
+    facts: list[Facts | None]  # None for a file that cannot be read or has a syntax error.
+
+
+class Parse(Struct, tag=True):
+    """Import a file and compile its DAGs."""
+
+    source: Source
+    timeout: float
+    max_tasks: int
+    now: float
+    may_be_airflow: bool = False  # If it turns out to import `airflow`, stop and say so.
+    only_through: tuple[str, ...] | None = None  # Run it only if one of these may make DAGs.
+
+
+class ParsedDag(Struct):
+    spec: DagSpec
+    made_in: str | None = None  # Another file of the folder, if the DAG was imported from there.
+
+
+class Parsed(Struct, tag=True):
+    dags: list[ParsedDag] = []
+    text: str = ""
+    error: LoadError | None = None
+    reads: dict[str, str] = {}  # The digest of each file and folder that the import looked at.
+    seconds: float = 0.0
+    is_airflow: bool = False  # The answer to `may_be_airflow`.
+
+
+class Started(Struct, tag=True):
+    pid: int
+
+
+class Answer(Struct):
+    value: msgspec.Raw = msgspec.Raw(b"\xc0")
+    failure: str | None = None
+
+
+Job = Survey | Parse
+FromParser = Started | Surveyed | Parsed | AnyRequest | Secret
+
+
+def frame(message: Any) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return HEADER.pack(len(body)) + body

@@ -1,0 +1,173 @@
+"""One job in a fresh process: import a DAG file and compile it, or survey some files."""
+
+from __future__ import annotations
+
+import asyncio
+import faulthandler
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+
+import msgspec
+
+from runtime.loading import modules, survey
+from runtime.loading.failures import describe_failure
+from runtime.loading.messages import (
+    HEADER,
+    Answer,
+    Job,
+    Parse,
+    Parsed,
+    ParsedDag,
+    Started,
+    Survey,
+    Surveyed,
+    frame,
+)
+from runtime.loading.reads import Reads
+from runtime.loading.scope import importing
+from runtime.sdk.masking import mask
+from runtime.sdk.protocol import Notice, Request, RequestFailed, Secret
+
+if TYPE_CHECKING:
+    from runtime.sdk.dag import DAG
+
+T = TypeVar("T")
+
+JOBS = msgspec.msgpack.Decoder(Job)
+
+
+class Line:
+    """The socket to the runtime, which is also the file's channel for variables and connections."""
+
+    xcom_limit = 0
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+        self._input = connection.makefile("rb")
+        self._lock = threading.RLock()
+        self.clock_offset = 0.0
+
+    def send(self, message: Any) -> None:
+        with self._lock:
+            self._socket.sendall(frame(message))
+
+    def receive(self) -> bytes:
+        (size,) = HEADER.unpack(self._input.read(HEADER.size))
+        return self._input.read(size)
+
+    def finish(self, result: Parsed | Surveyed) -> NoReturn:
+        self.send(result)
+        os._exit(0)  # Threads and exit handlers that the file left behind must not hold us.
+
+    def ask_blocking(self, request: Request[T]) -> T:
+        with self._lock:
+            self.send(request)
+            answer = msgspec.msgpack.decode(self.receive(), type=Answer)
+        if answer.failure is not None:
+            raise RequestFailed(answer.failure)
+        value: T = msgspec.msgpack.decode(answer.value, type=request.answer)
+        return value
+
+    async def ask(self, request: Request[T]) -> T:
+        return self.ask_blocking(request)
+
+    def tell(self, notice: Notice) -> None:
+        if isinstance(notice, Secret):  # The others are about an attempt, and there is none.
+            self.send(notice)
+
+    def now(self) -> float:
+        return time.time() + self.clock_offset
+
+    async def sleep_until(self, moment: float) -> None:
+        await asyncio.sleep(moment - self.now())
+
+
+def serve(connection: socket.socket, last_words: int) -> NoReturn:
+    """After a crash or a timeout, the stack is written to the descriptor `last_words`."""
+    line = Line(connection)
+    line.send(Started(os.getpid()))
+    job = JOBS.decode(line.receive())
+    faulthandler.enable(last_words)
+    faulthandler.dump_traceback_later(job.timeout, file=last_words, exit=True)
+    if isinstance(job, Survey):
+        line.finish(Surveyed([survey.facts_of(path) for path in job.paths]))
+    line.clock_offset = job.now - time.time()
+    line.finish(_parse(job, line))
+
+
+def _parse(job: Parse, line: Line) -> Parsed:
+    source = job.source
+    if job.only_through is not None and not any(map(survey.may_make_dags, job.only_through)):
+        return Parsed()
+    if not source.airflow:
+        sys.meta_path.insert(0, _AirflowGuard(job, line))
+    reads, began = Reads(source.root), time.perf_counter()
+    result = Parsed()
+    try:
+        with importing(source, line):
+            record = modules.import_file(source.path, source.root)
+            result.dags = _compile(record, job.max_tasks)
+        result.text = record.text
+        frame(result)  # A value that cannot be sent is the file's error, not a crash.
+    except BaseException as error:
+        result = Parsed(error=describe_failure(error, source.path, source.root))
+    if result.error:
+        result.error.message = mask(result.error.message)
+    result.seconds = time.perf_counter() - began
+    result.reads = reads.finish()
+    return result
+
+
+def _compile(record: modules.Imported, max_tasks: int) -> list[ParsedDag]:
+    from runtime.sdk.exceptions import DagDefinitionError
+
+    helpers = [other for other in modules.imported() if other is not record]
+    dags: dict[str, DAG] = {}
+    for dag in (dag for holder in (record, *helpers) for dag in holder.dags):
+        if dags.setdefault(dag.dag_id, dag) is not dag and dag in record.dags:
+            raise DagDefinitionError(
+                f"The file makes two DAGs with the id {dag.dag_id!r}. Give each its own."
+            )
+        if len(dag.task_dict) > max_tasks:
+            raise DagDefinitionError(
+                f"DAG {dag.dag_id!r} has {len(dag.task_dict):,} tasks, and max_tasks is "
+                f"{max_tasks:,}. Map a task with expand(), split the DAG, or raise the setting."
+            )
+    return [ParsedDag(dag.compile(), _maker(dag, helpers)) for dag in dags.values()]
+
+
+def _maker(dag: DAG, helpers: list[modules.Imported]) -> str | None:
+    """The first imported file to end with the DAG as it is now."""
+    size = len(dag.task_dict)
+    return next((helper.path for helper in helpers if helper.sizes.get(id(dag)) == size), None)
+
+
+class _AirflowGuard:
+    """Notices an import of `airflow` that the text of the folder did not show."""
+
+    def __init__(self, job: Parse, line: Line) -> None:
+        self._job = job
+        self._line = line
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == "airflow" else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if self._job.may_be_airflow:
+            self._line.finish(Parsed(is_airflow=True))
+        raise ModuleNotFoundError(
+            "A package imports airflow, but this file is written for runtime.sdk. "
+            "Add `import airflow` to load it as an Airflow file, with Airflow's defaults."
+        )

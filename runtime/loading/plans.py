@@ -1,0 +1,132 @@
+"""Decides from the files' imports which of them to run, and as which kind of file."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from runtime import airflow
+from runtime.airflow import Version
+from runtime.airflow.versions import Verdict, decide
+from runtime.loading.messages import Facts
+from runtime.loading.tree import Listing
+
+
+class Plan(NamedTuple):
+    """How to import one file. It is imported again when its plan changes."""
+
+    helpers: frozenset[str]  # The files that it imports, even if only inside a task.
+    is_airflow: bool | None  # None: only running it can tell.
+    version: Version  # Should it be an Airflow file.
+    undecided: Verdict | None  # Set if `version` is good only for DAGs with no time schedule.
+    only_through: tuple[str, ...] | None  # As in `Parse`.
+
+
+class _Node(NamedTuple):
+    files: frozenset[str]  # What its imports lead to in the folder.
+    foreign: frozenset[str]  # Its other imports, the standard library's aside.
+
+
+class Graph:
+    """The imports between a folder's files, as far as their facts are known."""
+
+    def __init__(self, root: str, files: Iterable[str], facts: Mapping[str, Facts]) -> None:
+        self._bases = (root, airflow.plugins_folder(root))
+        self._facts = facts
+        self._resolved: dict[tuple[str, str], list[str] | None] = {}
+        self.nodes: dict[str, _Node] = {}
+        pending = list(files)
+        for path in pending:
+            if path not in self.nodes:
+                self.nodes[path] = self._node(path)
+                pending += self.nodes[path].files
+
+    def facts(self, path: str) -> Facts:
+        return self._facts.get(path) or Facts()
+
+    def _node(self, path: str) -> _Node:
+        folder = os.path.dirname(path)
+        files: set[str] = set()
+        foreign: set[str] = set()
+        if self._bases[0] != folder and os.path.basename(path) != "__init__.py":
+            package = os.path.relpath(folder, self._bases[0]).replace(os.sep, ".")
+            files.update(self._resolve(self._bases[0], package) or ())
+        for name in self.facts(path).imports:
+            bare = name.lstrip(".")
+            top = bare.partition(".")[0]
+            if level := len(name) - len(bare):
+                base = os.path.normpath(folder + "/.." * (level - 1))
+                files.update(self._resolve(base, bare) or self._resolve(base, "__init__") or ())
+            elif top in ("airflow", "runtime"):
+                foreign.add(name)
+            elif top not in sys.stdlib_module_names:
+                # Its own folder counts too, since files often put that on `sys.path`.
+                found = (self._resolve(base, name) for base in (*self._bases, folder))
+                if hit := next(filter(None, found), None):
+                    files.update(hit)
+                else:
+                    foreign.add(name)
+        return _Node(frozenset(files), frozenset(foreign))
+
+    def _resolve(self, base: str, name: str) -> list[str] | None:
+        """The files that importing the dotted name from `base` would run."""
+        if (base, name) not in self._resolved:
+            files, place = [], base
+            for part in name.split("."):
+                place = os.path.join(place, part)
+                files += [f for f in (f"{place}/__init__.py", f"{place}.py") if os.path.isfile(f)]
+                if not part or not os.path.isdir(place):
+                    break
+            self._resolved[base, name] = files or None
+        return self._resolved[base, name]
+
+    def reach(self, path: str) -> list[str]:
+        """The file, then its helpers."""
+        reached, seen = [path], {path}
+        for file in reached:
+            reached += sorted(self.nodes[file].files - seen)
+            seen |= self.nodes[file].files
+        return reached
+
+
+def make_plans(
+    graph: Graph, listing: Listing, setting: Version | None
+) -> tuple[dict[str, Plan], Verdict]:
+    reaches = {path: graph.reach(path) for path in listing.files}
+    imports = {
+        path: {name for file in reach for name in graph.nodes[file].foreign}
+        for path, reach in reaches.items()
+    }
+    airflow_files = {path for path in imports if _has(imports[path], "airflow")}
+    signs: dict[Version, str] = {}
+    for path in sorted(airflow_files):
+        for file in reaches[path]:
+            for version, name in graph.facts(file).signs.items():
+                if version in listing.files[path]:
+                    signs.setdefault(version, f"{os.path.basename(file)} uses {name}")
+    verdict = decide(setting, signs)
+    helpers = {file for node in graph.nodes.values() for file in node.files}
+    plans = {}
+    for path, reach in reaches.items():
+        is_airflow = path in airflow_files or (
+            False if _has(imports[path], "runtime.sdk") else None
+        )
+        packages = None
+        if is_airflow is None and not any(graph.facts(file).must_run for file in reach):
+            packages = tuple(sorted(n for n in imports[path] if not _has([n], "runtime")))
+            if not packages or path in helpers:
+                continue
+        if verdict.version in listing.files[path]:
+            shown = {version for file in reach for version in graph.facts(file).signs}
+            version = verdict.version or (2 if shown == {2} else 3)
+            undecided = None if verdict.version else verdict
+            if is_airflow is False:
+                version, undecided = 3, None  # So that a change of verdict leaves its plan alone.
+            plans[path] = Plan(frozenset(reach[1:]), is_airflow, version, undecided, packages)
+    return plans, verdict
+
+
+def _has(names: Iterable[str], package: str) -> bool:
+    return any(name == package or name.startswith(f"{package}.") for name in names)

@@ -1,0 +1,72 @@
+"""Records which files and folders an import looks at, through Python's audit events."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from typing import Any
+
+import runtime
+from runtime.loading.digests import MISSING, content_of
+from runtime.loading.failures import is_inside
+
+_SYSTEM = ("/proc", "/sys", "/dev", "/usr/lib", "/usr/share")
+_WRITING = os.O_WRONLY | os.O_RDWR
+
+
+class Reads:
+    """An audit hook cannot be removed, so this is for a process that is about to be thrown away."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._digests: dict[str, str] = {}
+        self._written: set[str] = set()
+        self._busy = threading.local()
+        package = os.path.dirname(runtime.__file__)
+        ours = [os.path.realpath(f"{package}/{part}") for part in ("sdk", "triggers")]
+        library = os.path.dirname(os.__file__)
+        self._fixed = tuple(f"{folder}/" for folder in (*_SYSTEM, library, package, *ours))
+        sys.addaudithook(self._hear)
+
+    def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event not in ("open", "os.listdir", "os.scandir") or getattr(self._busy, "on", False):
+            return
+        if isinstance(arguments[0], int):
+            return
+        self._busy.on = True
+        try:
+            path = os.path.abspath(os.fsdecode(arguments[0] or "."))
+            if event == "open" and arguments[2] & _WRITING:
+                self._written.update((path, os.path.dirname(path)))
+            elif not self._is_fixed(path):
+                caller = sys._getframe(1).f_globals.get("__name__", "")
+                self._note(path, event == "open", "importlib" in caller)
+        except (OSError, TypeError, ValueError):
+            pass  # The call itself will refuse such a path, in its own words.
+        finally:
+            self._busy.on = False
+
+    def _is_fixed(self, path: str) -> bool:
+        if is_inside(path, self._root):
+            return False
+        return path.startswith(self._fixed) or "/site-packages" in path or "/dist-packages" in path
+
+    def _note(self, path: str, is_open: bool, by_importlib: bool) -> None:
+        if path.endswith(".pyc"):
+            folder, name = os.path.split(path)
+            path = os.path.join(os.path.dirname(folder), name.partition(".")[0] + ".py")
+        # Python lists every folder that it imports from, which makes no file in it an input.
+        if (is_open and os.path.isdir(path)) or (by_importlib and not is_open):
+            return
+        if path not in self._digests and path.isprintable():
+            self._digests[path] = content_of(path)
+
+    def finish(self) -> dict[str, str]:
+        """Leaves out what the import itself wrote or removed, or it would set itself off again."""
+        self._busy.on = True
+        return {
+            path: digest
+            for path, digest in self._digests.copy().items()
+            if path not in self._written and (digest == MISSING or os.path.exists(path))
+        }

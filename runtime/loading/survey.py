@@ -1,0 +1,77 @@
+"""What can be known of a file without running it. This runs in a parser process."""
+
+from __future__ import annotations
+
+import ast
+import importlib.util
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from runtime.airflow.versions import signs_in
+from runtime.loading.messages import Facts
+from runtime.loading.modules import read_source
+
+_RUNS_OTHER_CODE = re.compile(r"runtime\.sdk|\b(exec|__import__|import_module|run_path)\(")
+_IMPORTS_AN_SDK = re.compile(
+    rb"^\s*((from|import)\s+(airflow|runtime\.sdk)|from\s+runtime\s+import\s+sdk)\b", re.MULTILINE
+)
+
+
+def facts_of(path: str) -> Facts | None:
+    try:
+        text = read_source(path)
+        tree = ast.parse(text)
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+    lowered = text.lower()
+    # Airflow runs any file with both words, and its users write them in a comment to that end.
+    is_marked = "airflow" in lowered and "dag" in lowered
+    return Facts(
+        imports=sorted(set(_imports(tree))),
+        signs=signs_in(tree),
+        must_run=is_marked or bool(_RUNS_OTHER_CODE.search(text)),
+    )
+
+
+def _imports(tree: ast.Module) -> Iterator[str]:
+    pending: list[ast.AST] = [tree]
+    for node in pending:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            prefix = "." * node.level + (f"{node.module}." if node.module else "")
+            yield from (prefix + alias.name for alias in node.names)
+        else:
+            pending += (c for c in ast.iter_child_nodes(node) if not isinstance(c, ast.expr))
+
+
+def may_make_dags(name: str) -> bool:
+    """Whether the installed package behind an import uses our SDK or Airflow's, or is missing."""
+    top, *rest = name.split(".")
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return True
+    if spec is None:
+        return True
+    if spec.submodule_search_locations is None:
+        return _imports_an_sdk(Path(spec.origin or ""))
+    for folder in spec.submodule_search_locations:
+        # A namespace, such as `google`, is shared by many unrelated packages.
+        below = [] if spec.origin else rest
+        for part in below:
+            if os.path.isfile(f"{folder}/__init__.py") or not os.path.isdir(f"{folder}/{part}"):
+                break
+            folder = f"{folder}/{part}"
+        if any(map(_imports_an_sdk, Path(folder).rglob("*.py"))):
+            return True
+    return False
+
+
+def _imports_an_sdk(file: Path) -> bool:
+    if file.suffix != ".py" or not file.is_file():
+        return False
+    data = file.read_bytes()
+    return (b"airflow" in data or b"runtime" in data) and bool(_IMPORTS_AN_SDK.search(data))

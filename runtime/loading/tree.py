@@ -1,0 +1,92 @@
+"""Looks at the disk: which Python files a folder has, and what is in the files that matter."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import dataclass, field
+
+from runtime.loading import ignore
+from runtime.loading.digests import Stamp, content_of, stamp_of
+from runtime.loading.found import LoadError
+from runtime.loading.ignore import READINGS, IgnoreFile, Reading
+
+_SKIPPED = frozenset({"__pycache__", "node_modules", "site-packages"})
+_ENVIRONMENT_SIGNS = frozenset({"pyvenv.cfg", "conda-meta"})
+_SETTLED_NS = 2_000_000_000  # File times can be this coarse, so a younger stamp proves nothing.
+
+
+@dataclass
+class Listing:
+    files: dict[str, frozenset[Reading]] = field(default_factory=dict)  # And who sees each.
+    folders: set[str] = field(default_factory=set)
+    links: set[str] = field(default_factory=set)  # Files whose content is kept somewhere else.
+    errors: list[LoadError] = field(default_factory=list)
+
+
+def list_file(path: str) -> Listing:
+    files = {path: READINGS} if os.path.exists(path) else {}
+    links = {path} if os.path.islink(path) else set()
+    return Listing(files, set(filter(os.path.isdir, [os.path.dirname(path)])), links)
+
+
+def list_folder(root: str) -> Listing:
+    listing = Listing()
+    seen: set[str] = set()
+    pending: list[tuple[str, list[IgnoreFile], frozenset[Reading]]] = [(root, [], READINGS)]
+    for folder, ignores, readings in pending:
+        if (real := os.path.realpath(folder)) in seen:
+            continue
+        seen.add(real)
+        try:
+            with os.scandir(folder) as found:
+                entries = {entry.name: entry for entry in found}
+            if folder != root and not _ENVIRONMENT_SIGNS.isdisjoint(entries):
+                continue
+            listing.folders.add(folder)
+            own = [entries[name].path for name in ignore.NAMES if name in entries]
+            ignores = ignores + [IgnoreFile(path, root) for path in own]
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except (OSError, ValueError) as error:
+            message = f"The folder or its ignore file cannot be read: {error}."
+            listing.errors.append(LoadError(folder, message))
+            continue
+        for name, entry in sorted(entries.items()):
+            is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+            if _is_skipped(name) or not (is_folder or name.lower().endswith(".py")):
+                continue
+            relative = entry.path[len(root) :].lstrip("/") + "/" * is_folder
+            if not (kept := ignore.readings_that_keep(relative, ignores, readings)):
+                continue
+            if is_folder:
+                pending.append((entry.path, ignores, kept))
+            elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
+                listing.files[entry.path] = kept
+            if entry.is_symlink():
+                listing.links.add(entry.path)
+    return listing
+
+
+def _is_skipped(name: str) -> bool:
+    return name.startswith(".") or name in _SKIPPED
+
+
+class Contents:
+    """Digests of files, which are read again only when their stamps change."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, tuple[Stamp, str]] = {}
+
+    def look(self, paths: set[str]) -> tuple[dict[str, Stamp | None], dict[str, str]]:
+        stamps = {path: stamp_of(path) for path in paths}
+        settled = time.time_ns() - _SETTLED_NS
+        digests: dict[str, str] = {}
+        known: dict[str, tuple[Stamp, str]] = {}
+        for path, stamp in stamps.items():
+            before = self._known.get(path)
+            digests[path] = before[1] if before and before[0] == stamp else content_of(path)
+            if stamp and stamp[0] < settled:
+                known[path] = stamp, digests[path]
+        self._known = known
+        return stamps, digests
