@@ -1,0 +1,204 @@
+"""What a DAG file imports. Each name is loaded on first use, so a file pays only for its own."""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from runtime.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, AssetWatcher, Metadata
+    from runtime.sdk.codec import register_type
+    from runtime.sdk.connection import Connection
+    from runtime.sdk.context import Context, get_current_context
+    from runtime.sdk.dag import DAG, dag
+    from runtime.sdk.deadlines import AsyncCallback, DeadlineAlert, DeadlineReference, SyncCallback
+    from runtime.sdk.decorators.assets import asset
+    from runtime.sdk.decorators.base import Task, task_decorator_factory
+    from runtime.sdk.decorators.groups import task_group
+    from runtime.sdk.decorators.tasks import result, setup, task, teardown
+    from runtime.sdk.exceptions import (
+        AirflowException,
+        AirflowFailException,
+        AirflowSkipException,
+        DagDefinitionError,
+    )
+    from runtime.sdk.groups import TaskGroup
+    from runtime.sdk.hook import BaseHook
+    from runtime.sdk.instance import DagRun, TaskInstance
+    from runtime.sdk.masking import mask_secret
+    from runtime.sdk.notifier import BaseNotifier
+    from runtime.sdk.operator import BaseAsyncOperator, BaseOperator
+    from runtime.sdk.operators.approval import ApprovalOperator
+    from runtime.sdk.operators.bash import BashOperator
+    from runtime.sdk.operators.branch import BaseBranchOperator, BranchMixIn, SkipMixin
+    from runtime.sdk.operators.empty import EmptyOperator
+    from runtime.sdk.operators.latest_only import LatestOnlyOperator
+    from runtime.sdk.operators.python import (
+        BranchPythonOperator,
+        PythonOperator,
+        ShortCircuitOperator,
+    )
+    from runtime.sdk.params import Param, ParamsDict
+    from runtime.sdk.sensor import BaseSensorOperator, PokeReturnValue
+    from runtime.sdk.states import DagRunState, TaskInstanceState, TriggerRule, WeightRule
+    from runtime.sdk.templating import literal
+    from runtime.sdk.timetables import (
+        AssetOrTimeSchedule,
+        AssetTriggeredTimetable,
+        ContinuousTimetable,
+        CronDataIntervalTimetable,
+        CronTriggerTimetable,
+        DagRunInfo,
+        DataInterval,
+        DeltaDataIntervalTimetable,
+        DeltaTriggerTimetable,
+        EventsTimetable,
+        MultipleCronTriggerTimetable,
+        NullTimetable,
+        OnceTimetable,
+        TimeRestriction,
+        Timetable,
+    )
+    from runtime.sdk.variable import Variable
+    from runtime.sdk.wiring import Label, chain, chain_linear, cross_downstream
+    from runtime.sdk.xcom_arg import XComArg
+
+__all__ = [
+    "DAG",
+    "AirflowException",
+    "AirflowFailException",
+    "AirflowSkipException",
+    "ApprovalOperator",
+    "Asset",
+    "AssetAlias",
+    "AssetAll",
+    "AssetAny",
+    "AssetOrTimeSchedule",
+    "AssetTriggeredTimetable",
+    "AssetWatcher",
+    "AsyncCallback",
+    "BaseAsyncOperator",
+    "BaseBranchOperator",
+    "BaseHook",
+    "BaseNotifier",
+    "BaseOperator",
+    "BaseSensorOperator",
+    "BashOperator",
+    "BranchMixIn",
+    "BranchPythonOperator",
+    "Connection",
+    "Context",
+    "ContinuousTimetable",
+    "CronDataIntervalTimetable",
+    "CronTriggerTimetable",
+    "DagDefinitionError",
+    "DagRun",
+    "DagRunInfo",
+    "DagRunState",
+    "DataInterval",
+    "DeadlineAlert",
+    "DeadlineReference",
+    "DeltaDataIntervalTimetable",
+    "DeltaTriggerTimetable",
+    "EmptyOperator",
+    "EventsTimetable",
+    "Label",
+    "LatestOnlyOperator",
+    "Metadata",
+    "MultipleCronTriggerTimetable",
+    "NullTimetable",
+    "OnceTimetable",
+    "Param",
+    "ParamsDict",
+    "PokeReturnValue",
+    "PythonOperator",
+    "ShortCircuitOperator",
+    "SkipMixin",
+    "SyncCallback",
+    "Task",
+    "TaskGroup",
+    "TaskInstance",
+    "TaskInstanceState",
+    "TimeRestriction",
+    "Timetable",
+    "TriggerRule",
+    "Variable",
+    "WeightRule",
+    "XComArg",
+    "asset",
+    "chain",
+    "chain_linear",
+    "cross_downstream",
+    "dag",
+    "get_current_context",
+    "literal",
+    "mask_secret",
+    "register_type",
+    "result",
+    "setup",
+    "task",
+    "task_decorator_factory",
+    "task_group",
+    "teardown",
+]
+
+_HOMES = {
+    "runtime.sdk.assets": "Asset AssetAlias AssetAll AssetAny AssetWatcher Metadata",
+    "runtime.sdk.codec": "register_type",
+    "runtime.sdk.connection": "Connection",
+    "runtime.sdk.context": "Context get_current_context",
+    "runtime.sdk.dag": "DAG dag",
+    "runtime.sdk.deadlines": "AsyncCallback DeadlineAlert DeadlineReference SyncCallback",
+    "runtime.sdk.decorators.assets": "asset",
+    "runtime.sdk.decorators.base": "Task task_decorator_factory",
+    "runtime.sdk.decorators.groups": "task_group",
+    "runtime.sdk.decorators.tasks": "result setup task teardown",
+    "runtime.sdk.exceptions": (
+        "AirflowException AirflowFailException AirflowSkipException DagDefinitionError"
+    ),
+    "runtime.sdk.groups": "TaskGroup",
+    "runtime.sdk.hook": "BaseHook",
+    "runtime.sdk.instance": "DagRun TaskInstance",
+    "runtime.sdk.masking": "mask_secret",
+    "runtime.sdk.notifier": "BaseNotifier",
+    "runtime.sdk.operator": "BaseAsyncOperator BaseOperator",
+    "runtime.sdk.operators.approval": "ApprovalOperator",
+    "runtime.sdk.operators.bash": "BashOperator",
+    "runtime.sdk.operators.branch": "BaseBranchOperator BranchMixIn SkipMixin",
+    "runtime.sdk.operators.empty": "EmptyOperator",
+    "runtime.sdk.operators.latest_only": "LatestOnlyOperator",
+    "runtime.sdk.operators.python": "BranchPythonOperator PythonOperator ShortCircuitOperator",
+    "runtime.sdk.params": "Param ParamsDict",
+    "runtime.sdk.sensor": "BaseSensorOperator PokeReturnValue",
+    "runtime.sdk.states": "DagRunState TaskInstanceState TriggerRule WeightRule",
+    "runtime.sdk.templating": "literal",
+    "runtime.sdk.timetables": (
+        "AssetOrTimeSchedule AssetTriggeredTimetable ContinuousTimetable "
+        "CronDataIntervalTimetable CronTriggerTimetable DagRunInfo DataInterval "
+        "DeltaDataIntervalTimetable DeltaTriggerTimetable EventsTimetable "
+        "MultipleCronTriggerTimetable NullTimetable OnceTimetable TimeRestriction Timetable"
+    ),
+    "runtime.sdk.variable": "Variable",
+    "runtime.sdk.wiring": "Label chain chain_linear cross_downstream",
+    "runtime.sdk.xcom_arg": "XComArg",
+}
+
+
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                value = vars(self)[name] = getattr(importlib.import_module(home), name)
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}", name=name, obj=self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module `runtime.sdk.dag` must not hide the decorator of the same name.
+        if not (name in __all__ and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return __all__
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,0 +1,312 @@
+"""The task runner: one try of a task, or one callback, under every executor.
+
+It is written once, as coroutines. Off the loop nothing in them ever suspends: requests block, and
+each coroutine of the author's runs on a loop of its own.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any
+
+from runtime.executors.runner_errors import describe, rebuild
+from runtime.sdk import codec
+from runtime.sdk.asset_events import OutletEvents
+from runtime.sdk.assets import trigger_spec
+from runtime.sdk.awaiting import drive, is_pending, run_to_end
+from runtime.sdk.callbacks import callbacks_of
+from runtime.sdk.context import Context, current_context
+from runtime.sdk.dag import DAG
+from runtime.sdk.dates import to_moment, to_seconds
+from runtime.sdk.exceptions import (
+    AirflowFailException,
+    AirflowRescheduleException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    AirflowTaskTerminated,
+    DownstreamTasksSkipped,
+    TaskDeferred,
+    UnmappableXComTypePushed,
+)
+from runtime.sdk.mapped_operator import MappedOperator
+from runtime.sdk.masking import mask
+from runtime.sdk.operator import BaseOperator, as_list
+from runtime.sdk.preparing import Plan
+from runtime.sdk.protocol import Began, Channel, Log, current_channel
+from runtime.sdk.session import Session
+from runtime.sdk.spec import RETURN_KEY
+from runtime.sdk.workloads import (
+    Deferred,
+    Error,
+    ExecuteCallback,
+    ExecuteTask,
+    Failed,
+    Outcome,
+    Rescheduled,
+    Resume,
+    Skipped,
+    Succeeded,
+    XCom,
+)
+
+__all__ = ["Attempt", "describe"]
+
+LABEL_LIMIT = 250
+
+_NOT_RETRIED = (AirflowFailException, AirflowSensorTimeout, AirflowTaskTerminated)
+
+
+class Attempt:
+    """Run it once, by `run` on a loop or by `run_blocking` where none is running."""
+
+    _is_blocking = False
+    _running: BaseOperator | None = None
+
+    def __init__(self, workload: ExecuteTask | ExecuteCallback, dag: DAG, channel: Channel) -> None:
+        self._session = Session(workload, dag, channel)
+
+    def run_blocking(self) -> Outcome:
+        self._is_blocking = True
+        self._session = self._session.blocking()
+        return drive(self.run())
+
+    async def run(self) -> Outcome:
+        """Whatever the author's code raises becomes an outcome. Only cancellation rises."""
+        session = self._session
+        workload, context = session.workload, Context(session)
+        current_channel.set(session.channel)
+        current_context.set(context)
+        if workload.announce:
+            session.channel.tell(Began())
+        if isinstance(workload, ExecuteCallback):
+            return await self._call_back(workload, context)
+        try:
+            try:
+                return await self._execute(workload, context)
+            except AirflowRescheduleException as request:
+                at = request.reschedule_date
+                is_moment = isinstance(at, float | int)
+                return Rescheduled(at if is_moment else to_moment(at, session.dag.timezone_name))  # type: ignore[arg-type]
+            except TaskDeferred as request:
+                return self._deferred(request)
+            except DownstreamTasksSkipped as request:
+                session.skip += tuple(request.tasks)
+                return self._succeeded(workload, context, None)
+        except AirflowSkipException as skip:
+            reason = describe(skip).message
+            session.channel.tell(Log(f"Skipped: {reason}\n" if reason else "Skipped.\n"))
+            return Skipped(reason, self._unsent(), self._label_if_possible(context))
+        except BaseException as error:
+            retry = not isinstance(error, _NOT_RETRIED)
+            return Failed(
+                self._report(error), retry, self._unsent(), self._label_if_possible(context)
+            )
+
+    def kill(self) -> None:
+        """Call the operator's `on_kill`, once. Safe from any thread and in a signal handler."""
+        try:
+            if is_pending(pending := self._on_kill()):
+                # This thread may be interrupted inside a loop of its own, so take another.
+                from concurrent.futures import ThreadPoolExecutor
+
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(run_to_end, pending).result()
+        except BaseException as error:
+            self._session.channel.tell(Log(f"on_kill failed:\n{describe(error).traceback}"))
+
+    async def akill(self) -> None:
+        try:
+            if is_pending(pending := self._on_kill()):
+                await pending
+        except (Exception, SystemExit) as error:
+            self._session.channel.tell(Log(f"on_kill failed:\n{describe(error).traceback}"))
+
+    def _on_kill(self) -> Any:
+        task = vars(self).pop("_running", None)  # One step, so two threads cannot both get it.
+        return task and task.on_kill()
+
+    async def _execute(self, workload: ExecuteTask, context: Context) -> Succeeded:
+        session = self._session
+        session.task = declared = session.dag.get_task(workload.task_id)
+        if isinstance(declared, MappedOperator):
+            task, fetched = await declared.unmap(session)
+            plan = Plan(task, fetched)
+        else:
+            if declared.run_plan is None:
+                declared.run_plan = Plan(declared)
+            task, plan = declared.fresh_copy(), declared.run_plan
+        session.task = task
+        await plan.fill(task, context)
+        self._running = task
+        if plan.has_hooks:
+            await self._before(task, context)
+        if workload.resume is None:
+            result = task.execute(context)
+        else:
+            result = _resume(task, workload.resume, context)
+        if is_pending(result):
+            result = run_to_end(result) if self._is_blocking else await result
+        if isinstance(result, (GeneratorType, AsyncGeneratorType)):
+            result = await self._drain(result, context["outlet_events"])
+        if plan.has_hooks:
+            for hook in (*as_list(task.post_execute_hook), task.post_execute):
+                await self._finish(hook(context, result))
+        return self._succeeded(workload, context, result)
+
+    async def _finish(self, result: Any) -> Any:
+        """The result of a call of the author's, which may have been async."""
+        if not is_pending(result):
+            return result
+        return run_to_end(result) if self._is_blocking else await result
+
+    async def _before(self, task: BaseOperator, context: Context) -> None:
+        for hook in (*as_list(task.pre_execute_hook), task.pre_execute):
+            await self._finish(hook(context))
+        await self._call_each(as_list(task.on_execute_callback), context)
+
+    async def _drain(self, generator: Any, events: OutletEvents) -> Any:
+        """Take the `Metadata` that a task yields, and give what it returns."""
+
+        async def drain_async() -> None:
+            async for metadata in generator:
+                events.record(metadata)
+
+        if isinstance(generator, AsyncGeneratorType):
+            return await self._finish(drain_async())
+        try:
+            while True:
+                events.record(next(generator))
+        except StopIteration as end:
+            return end.value
+
+    def _succeeded(self, workload: ExecuteTask, context: Context, result: Any) -> Succeeded:
+        session = self._session
+        task = session.task
+        assert task is not None
+        if result is not None and task.do_xcom_push:
+            if task.multiple_outputs:
+                _keep_each(session, result)
+            session.keep(RETURN_KEY, result)
+        if workload.mapped_keys and workload.map_index < 0:
+            _check_mappable(session, workload.mapped_keys)
+        events = context.computed("outlet_events")
+        assets = (events or OutletEvents()).updates(task.outlets) if task.outlets or events else ()
+        label = _label(task, context) if task.map_index_template else None
+        return Succeeded(tuple(session.unsent.values()), session.skip, assets, label)
+
+    def _deferred(self, request: TaskDeferred) -> Deferred:
+        trigger = request.trigger
+        trigger.anchor(self._session.channel.now())
+        wake_at, event = trigger.due() or (None, None)
+        resume = Resume(
+            "" if getattr(trigger, "end_from_trigger", False) else request.method_name or "",
+            codec.encode(request.kwargs) if request.kwargs else None,
+            None if wake_at is None else codec.encode(event),
+        )
+        timeout = None if request.timeout is None else to_seconds(request.timeout)
+        return Deferred(trigger_spec(trigger), resume, timeout, wake_at, self._unsent())
+
+    def _unsent(self) -> tuple[XCom, ...]:
+        return tuple(self._session.unsent.values())
+
+    def _label_if_possible(self, context: Context) -> str | None:
+        """A task that ended early may not have set what its label needs."""
+        task = self._session.task
+        try:
+            return _label(task, context) if task and task.map_index_template else None
+        except Exception:
+            return None
+
+    def _report(self, error: BaseException) -> Error:
+        """Log an error of the author's. If it is our caller's cancellation, raise it again."""
+        if isinstance(error, GeneratorExit) or (
+            isinstance(error, asyncio.CancelledError)
+            and not self._is_blocking
+            and (task := asyncio.current_task()) is not None
+            and task.cancelling()
+        ):
+            raise error
+        described = describe(error)
+        self._session.channel.tell(Log(described.traceback))
+        return described
+
+    async def _call_back(self, workload: ExecuteCallback, context: Context) -> Outcome:
+        session, dag = self._session, self._session.dag
+        try:
+            task_id = workload.task_id or workload.failed_task_id
+            session.task = dag.get_task(task_id).fresh_copy() if task_id else None
+            if workload.kind == "deadline":
+                context["deadline"] = alert = dag.deadline[workload.map_index]
+                callbacks: list[Any] = [alert.callback]
+            else:
+                owner = session.task if session.task and workload.task_id else dag
+                callbacks = callbacks_of(owner, workload.kind)
+        except LookupError as error:
+            return Failed(self._report(error), retry=False)
+        context["exception"] = workload.error and rebuild(workload.error)
+        if workload.task_id is None:
+            context["reason"] = _reason(workload)
+        failure = await self._call_each(callbacks, context)
+        return Failed(failure, False, self._unsent()) if failure else Succeeded(self._unsent())
+
+    async def _call_each(self, callbacks: list[Any], context: Context) -> Error | None:
+        """One that fails is logged, and stops neither the others nor the task."""
+        failure = None
+        for callback in callbacks:
+            try:
+                await self._finish(callback(context))
+            except BaseException as error:
+                failure = self._report(error)
+        return failure
+
+
+def _reason(workload: ExecuteCallback) -> str:
+    if workload.kind != "failure":
+        return workload.kind
+    return "task_failure" if workload.failed_task_id else "timed_out"
+
+
+def _resume(task: BaseOperator, resume: Resume, context: Context) -> Any:
+    if not resume.method:
+        return None
+    arguments = codec.decode(resume.kwargs) if resume.kwargs else {}
+    arguments["event"] = codec.decode(resume.event) if resume.event else None
+    return task.resume_execution(resume.method, arguments, context)
+
+
+def _keep_each(session: Session, result: object) -> None:
+    if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
+        raise TypeError(
+            "With multiple_outputs, which a dict return annotation turns on, a task must return a "
+            f"dict with text keys. Return one, or set multiple_outputs=False. Got: {result!r:.80}"
+        )
+    for key, value in result.items():
+        session.keep(key, value)
+
+
+def _check_mappable(session: Session, keys: tuple[str, ...]) -> None:
+    workload = session.workload
+    assert isinstance(workload, ExecuteTask)
+    for key in keys:
+        xcom = session.pushed.get(key)
+        if xcom is None and workload.resume is not None and key != RETURN_KEY:
+            continue  # It may have been pushed before the task deferred.
+        if xcom is None or xcom.length is None:
+            given = "nothing" if xcom is None else type(codec.decode(xcom.value)).__name__
+            session.unsent.clear()
+            raise UnmappableXComTypePushed(
+                f"Other tasks are mapped over {key!r} of task {workload.task_id!r}, so it must be "
+                f"a list, a tuple or a dict, but the task gave {given}."
+            )
+
+
+def _label(task: BaseOperator, context: Context) -> str | None:
+    if context.session.workload.map_index < 0:
+        return None
+    arguments = getattr(task, "op_kwargs", None)
+    names = context.copy()
+    names.update(arguments if isinstance(arguments, dict) else {})
+    label = task.render_template(task.map_index_template, names)
+    return mask(str(label))[:LABEL_LIMIT]

@@ -1,0 +1,74 @@
+"""Exceptions as plain data, and back again for callbacks."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from typing import Any
+
+from runtime.sdk.masking import mask
+from runtime.sdk.workloads import Error
+
+MESSAGE_LIMIT = 16 * 1024
+TRACEBACK_LIMIT = 64 * 1024
+
+
+def describe(error: BaseException) -> Error:
+    """With secrets masked, and without our own frames above the author's."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals):
+        frames = frames.tb_next
+    try:
+        message = str(error)
+    except Exception:
+        message = "(the exception cannot be printed)"
+    kind = type(error)
+    return Error(
+        f"{kind.__module__}.{kind.__qualname__}",
+        _storable(message, MESSAGE_LIMIT),
+        _storable("".join(traceback.format_exception(kind, error, frames)), TRACEBACK_LIMIT),
+    )
+
+
+def _is_ours(names: dict[str, Any]) -> bool:
+    return str(names.get("__name__")).startswith(("runtime.", "asyncio."))
+
+
+def _storable(text: str, limit: int) -> str:
+    """Masked before it is cut, and with nothing that UTF-8 or a database refuses."""
+    text = mask(text).replace("\0", "\\0").encode(errors="backslashreplace").decode()
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}{os.linesep}[...]{os.linesep}{text[-limit // 2 :]}"
+
+
+def rebuild(error: Error) -> BaseException:
+    """An exception of the recorded class, if that is loaded, whose text is the recorded one."""
+    known = _loaded_class(error.type)
+    for kind in (known, _lookalike(error, known), _lookalike(error, Exception)):
+        try:
+            exception = kind.__new__(kind)
+            exception.args = (error.message,)
+            if str(exception) == error.message and kind is not _Unknown:
+                break
+        except Exception:
+            continue  # The class cannot do without its own arguments.
+    if error.traceback:
+        exception.add_note(error.traceback)
+    return exception
+
+
+class _Unknown(Exception):
+    """The base of a stand-in for a class that this process has not loaded."""
+
+
+def _lookalike(error: Error, base: type[BaseException]) -> type[BaseException]:
+    module, _, name = error.type.rpartition(".")
+    return type(name, (base,), {"__module__": module, "__str__": lambda _: error.message})
+
+
+def _loaded_class(path: str) -> type[BaseException]:
+    module, _, name = path.rpartition(".")
+    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    return found if isinstance(found, type) and issubclass(found, BaseException) else _Unknown

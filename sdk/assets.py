@@ -1,0 +1,137 @@
+"""Assets: named data that tasks update, and the conditions on them that start DAGs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from runtime.sdk import codec
+from runtime.sdk.exceptions import ArgumentError
+from runtime.sdk.spec import AssetCondition, AssetSpec, TriggerSpec
+
+if TYPE_CHECKING:
+    from runtime.triggers.base import BaseTrigger
+
+URI_LIMIT = 1500
+
+
+def trigger_spec(trigger: BaseTrigger) -> TriggerSpec:
+    classpath, arguments = trigger.serialize()
+    return TriggerSpec(classpath, codec.encode(arguments))
+
+
+class BaseAsset:
+    """An asset, or assets joined by `&` and `|`. Any of them can be a DAG's `schedule`."""
+
+    def condition(self) -> AssetCondition:
+        raise NotImplementedError
+
+    def assets(self) -> list[Asset]:
+        raise NotImplementedError
+
+    def __and__(self, other: BaseAsset) -> AssetAll:
+        return AssetAll(self, other)
+
+    def __or__(self, other: BaseAsset) -> AssetAny:
+        return AssetAny(self, other)
+
+
+@dataclass(frozen=True)
+class AssetWatcher:
+    """Updates an asset each time the trigger yields an event."""
+
+    name: str
+    trigger: BaseTrigger
+
+
+class Asset(BaseAsset):
+    """Identified by its URI, which is its name unless both are given."""
+
+    def __init__(
+        self,
+        name: str | None = None,
+        uri: str | None = None,
+        *,
+        group: str = "asset",
+        extra: Mapping[str, Any] | None = None,
+        watchers: Iterable[AssetWatcher] = (),
+    ) -> None:
+        self.name = _checked(name if name is not None else uri)
+        self.uri = _checked(uri if uri is not None else name)
+        self.group = group
+        self.extra = dict(extra or {})
+        self.watchers = list(watchers)
+
+    def __repr__(self) -> str:
+        uri = "" if self.uri == self.name else f", uri={self.uri!r}"
+        return f"{type(self).__name__}({self.name!r}{uri})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Asset) and other.uri == self.uri
+
+    def __hash__(self) -> int:
+        return hash(self.uri)
+
+    def condition(self) -> AssetCondition:
+        return AssetCondition("all", (self.uri,))
+
+    def assets(self) -> list[Asset]:
+        return [self]
+
+    def spec(self) -> AssetSpec:
+        watchers = tuple(trigger_spec(watcher.trigger) for watcher in self.watchers)
+        return AssetSpec(
+            self.uri, self.name, self.group, codec.readable(codec.encode(self.extra)), watchers
+        )
+
+
+def _checked(text: object) -> str:
+    if isinstance(text, str) and text.strip() and text.isprintable() and len(text) <= URI_LIMIT:
+        return text
+    raise ArgumentError(
+        f"An asset needs a name or a URI of 1 to {URI_LIMIT} printable characters, not {text!r}."
+    )
+
+
+class AssetAlias(Asset):
+    """An outlet that stands for assets chosen at run time, by `outlet_events[alias].add(asset)`.
+    It is updated only when one is added."""
+
+    def __init__(self, name: str, *, group: str = "asset") -> None:
+        super().__init__(name, f"alias:{name}", group=group)
+
+
+class _Combination(BaseAsset):
+    how: Literal["all", "any"]
+
+    def __init__(self, *parts: BaseAsset) -> None:
+        if not parts or not all(isinstance(part, BaseAsset) for part in parts):
+            raise ArgumentError(f"Only assets can be joined by & and |, not {parts!r}.")
+        self.parts: list[BaseAsset] = []
+        for part in parts:
+            self.parts += part.parts if isinstance(part, type(self)) else [part]
+
+    def condition(self) -> AssetCondition:
+        parts = (part.uri if isinstance(part, Asset) else part.condition() for part in self.parts)
+        return AssetCondition(self.how, tuple(parts))
+
+    def assets(self) -> list[Asset]:
+        return [asset for part in self.parts for asset in part.assets()]
+
+
+class AssetAll(_Combination):
+    how = "all"
+
+
+class AssetAny(_Combination):
+    how = "any"
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """Yielded by a task, to attach `extra` to the event of one of its outlets."""
+
+    asset: Asset
+    extra: Mapping[str, Any] | None = None
+    alias: AssetAlias | None = None

@@ -1,0 +1,1 @@
+"""The decorators that turn functions into tasks, groups and assets."""

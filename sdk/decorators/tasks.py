@@ -1,0 +1,153 @@
+"""`@task` with its variants, and the decorators that go on top of it."""
+
+from __future__ import annotations
+
+import copy
+import pkgutil
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
+
+from runtime.sdk.awaiting import is_pending
+from runtime.sdk.checks import suggest
+from runtime.sdk.context import Context
+from runtime.sdk.decorators.base import Task, task_decorator_factory
+from runtime.sdk.exceptions import AirflowSkipException, ArgumentError
+from runtime.sdk.operator import BaseOperator, as_list
+from runtime.sdk.operators.python import (
+    BranchPythonOperator,
+    FunctionSensor,
+    PythonOperator,
+    ShortCircuitOperator,
+)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T", bound=Task[..., Any])
+
+
+class Decorator(Protocol):
+    """Works bare or with the operator's arguments, on `def` or `async def`."""
+
+    @overload
+    def __call__(self, function: Task[P, R], /) -> Task[P, R]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(  # type: ignore[overload-overlap]
+        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Any
+    ) -> Task[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /, **options: Any) -> Task[P, R]: ...
+    @overload
+    def __call__(self, **options: Any) -> Decorator: ...
+
+
+class TaskDecorators(Decorator, Protocol):
+    python: Decorator
+    branch: Decorator
+    short_circuit: Decorator
+    sensor: Decorator
+    bash: Decorator
+    virtualenv: Decorator
+    external_python: Decorator
+
+    def run_if(
+        self, condition: Callable[[Context], object], skip_message: str | None = None
+    ) -> Callable[[T], T]: ...
+
+    def skip_if(
+        self, condition: Callable[[Context], object], skip_message: str | None = None
+    ) -> Callable[[T], T]: ...
+
+
+def _decorator_for(operator_class: type[BaseOperator]) -> Callable[..., Any]:
+    def decorate(python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
+        return task_decorator_factory(
+            python_callable, decorated_operator_class=operator_class, **options
+        )
+
+    return decorate
+
+
+VARIANTS: dict[str, Callable[..., Any] | str] = {
+    "python": _decorator_for(PythonOperator),
+    "branch": _decorator_for(BranchPythonOperator),
+    "short_circuit": _decorator_for(ShortCircuitOperator),
+    "sensor": _decorator_for(FunctionSensor),
+    "bash": "runtime.sdk.operators.bash:bash_task",
+    "virtualenv": "runtime.sdk.operators.virtualenv:virtualenv_task",
+    "external_python": "runtime.sdk.operators.virtualenv:external_python_task",
+}
+"""What `task.NAME` gives: a decorator, or the path to import it from on first use."""
+
+
+class _Tasks:
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        return self.python(*args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in VARIANTS:
+            raise AttributeError(f"There is no @task.{name}.{suggest(name, VARIANTS)}")
+        variant = VARIANTS[name]
+        return pkgutil.resolve_name(variant) if isinstance(variant, str) else variant
+
+    def run_if(self, condition: Callable[[Context], Any], skip_message: str | None = None) -> Any:
+        """Skip the task unless `condition(context)` is true."""
+        return _guard(condition, skip_message, runs_if=True)
+
+    def skip_if(self, condition: Callable[[Context], Any], skip_message: str | None = None) -> Any:
+        """Skip the task if `condition(context)` is true."""
+        return _guard(condition, skip_message, runs_if=False)
+
+
+_tasks: Any = _Tasks()
+task: TaskDecorators = _tasks
+
+
+def _guard(condition: Callable[[Context], Any], message: str | None, runs_if: bool) -> Any:
+    def judge(answer: Any) -> None:
+        holds, reason = answer if isinstance(answer, tuple) else (answer, None)
+        if bool(holds) is not runs_if:
+            raise AirflowSkipException(reason or message or "The task's condition said to skip.")
+
+    async def judge_later(answer: Any) -> None:
+        judge(await answer)
+
+    def check(context: Context) -> Any:
+        answer = condition(context)
+        return judge_later(answer) if is_pending(answer) else judge(answer)
+
+    def decorate(decorated: object) -> Task[..., Any]:
+        if not isinstance(decorated, Task):
+            raise ArgumentError("run_if and skip_if go above @task, not below it.")
+        return decorated.override(
+            pre_execute=[*as_list(decorated.kwargs.get("pre_execute")), check]
+        )
+
+    return decorate
+
+
+def _marked(function: Any, **marks: bool) -> Any:
+    decorated = copy.copy(function) if isinstance(function, Task) else task(function)
+    vars(decorated).update(marks)
+    return decorated
+
+
+def _setup(function: Any) -> Any:
+    return _marked(function, is_setup=True)
+
+
+def _teardown(function: Any = None, *, on_failure_fail_dagrun: bool = False) -> Any:
+    if function is None:
+        return lambda later: _teardown(later, on_failure_fail_dagrun=on_failure_fail_dagrun)
+    return _marked(function, is_teardown=True, on_failure_fail_dagrun=on_failure_fail_dagrun)
+
+
+def _result(function: Any) -> Any:
+    return _marked(function, returns_dag_result=True)
+
+
+setup: Decorator = _setup  # type: ignore[assignment]
+"""A task that prepares something for the tasks between it and its teardown."""
+teardown: Decorator = _teardown  # type: ignore[assignment]
+"""A task that runs once the work above it has ended, if its setup succeeded."""
+result: Decorator = _result  # type: ignore[assignment]
+"""The task whose return value is the DAG's result."""

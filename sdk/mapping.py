@@ -1,0 +1,204 @@
+"""What a task or group is mapped over, and how one instance finds its own arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, Any
+
+from runtime.sdk.exceptions import ArgumentError
+from runtime.sdk.preparing import prepare_value
+from runtime.sdk.recipe import Recipe, Reference, tasks_read_by
+from runtime.sdk.spec import RETURN_KEY, CombinedLength, FixedLength, Length
+from runtime.sdk.xcom_arg import NOT_GIVEN, XComArg
+
+if TYPE_CHECKING:
+    from runtime.sdk.operator import BaseOperator
+    from runtime.sdk.session import Session
+
+
+class Literal:
+    """Items written in the DAG file, behind the methods that an `XComArg` has for mapping."""
+
+    def __init__(self, items: Sequence[Any] | Mapping[Any, Any]) -> None:
+        self.items = list(items.items() if isinstance(items, Mapping) else items)
+
+    def length(self) -> Length:
+        return FixedLength(len(self.items))
+
+    def count(self, session: Session) -> int:
+        return len(self.items)
+
+    async def item(self, session: Session, position: int) -> Any:
+        if position >= len(self.items):
+            raise IndexError(
+                f"This run has an index {position}, but the list that the task is mapped over "
+                f"has been cut to {len(self.items)} items since the run began."
+            )
+        return self.items[position]
+
+
+def _source(what: str, value: object) -> XComArg | Literal:
+    if isinstance(value, XComArg):
+        return value
+    if isinstance(value, Sequence | Mapping) and not isinstance(value, str | bytes):
+        return Literal(value)
+    remedy = " Make it a list." if isinstance(value, Sized | Iterator) else ""
+    remedy = " Pass it through partial()." if isinstance(value, str) else remedy
+    raise ArgumentError(
+        f"{what} must be a list, a dict or a task's output, not {type(value).__name__}.{remedy}"
+    )
+
+
+class Expansion:
+    """The input of `expand` or `expand_kwargs`."""
+
+    names: Sequence[str] | None = None
+    """The arguments that it gives; None if only its items say."""
+
+    def __init__(self, sources: Sequence[XComArg | Literal]) -> None:
+        self.sources = sources
+        self.tasks = [
+            task
+            for source in sources
+            for task in tasks_read_by(source.items if isinstance(source, Literal) else source)
+        ]
+
+    def length(self) -> Length:
+        lengths = tuple(source.length() for source in self.sources)
+        return lengths[0] if len(lengths) == 1 else CombinedLength("product", lengths)
+
+    async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
+        """This instance's arguments, and which of them are as the author wrote them."""
+        raise NotImplementedError
+
+    async def argument(self, session: Session, name: str) -> tuple[Any, bool]:
+        """One of those arguments, or `NOT_GIVEN`, and whether it is as the author wrote it."""
+        arguments, written = await self.arguments(session)
+        return arguments.get(name, NOT_GIVEN), name in written
+
+
+class Product(Expansion):
+    """Every combination of the arguments' items. The last argument varies fastest."""
+
+    names: Sequence[str]
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        if not arguments:
+            raise ArgumentError("expand() needs at least one argument to map over.")
+        self.names = list(arguments)
+        super().__init__([_source(f"{k} in expand()", v) for k, v in arguments.items()])
+
+    async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
+        found = {name: await self.argument(session, name) for name in self.names}
+        return {k: v for k, (v, _) in found.items()}, {k for k in found if found[k][1]}
+
+    async def argument(self, session: Session, name: str) -> tuple[Any, bool]:
+        place, position = self.names.index(name), session.workload.map_index
+        source = self.sources[place]
+        for faster in self.sources[place + 1 :]:
+            position //= faster.count(session)
+        if place:
+            position %= source.count(session)
+        return await source.item(session, position), type(source) is Literal
+
+
+class Rows(Expansion):
+    """One dict of arguments for each instance."""
+
+    def __init__(self, rows: object) -> None:
+        source = _source("The argument of expand_kwargs()", rows)
+        for row in source.items if isinstance(source, Literal) else ():
+            if not isinstance(row, Mapping | XComArg):
+                raise ArgumentError(f"expand_kwargs() takes a list of dicts, but one is {row!r}.")
+        super().__init__([source])
+
+    async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
+        row = await self.sources[0].item(session, session.workload.map_index)
+        is_written = isinstance(self.sources[0], Literal) and not isinstance(row, XComArg)
+        if isinstance(row, XComArg):
+            row = await row.fetch(session)
+        if not isinstance(row, Mapping) or not all(isinstance(name, str) for name in row):
+            raise TypeError(
+                "expand_kwargs() takes a list of dicts with text keys, but item "
+                f"{session.workload.map_index} is another {type(row).__name__}."
+            )
+        return dict(row), set(row) if is_written else set()
+
+
+class _Mapped(Reference):
+    def __init__(self, expansion: Expansion) -> None:
+        self.expansion = expansion
+
+    def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
+        return ((task, RETURN_KEY) for task in self.expansion.tasks)
+
+
+class MappedArgument(_Mapped):
+    """The item that one instance of a mapped task or group gets for one argument."""
+
+    default = NOT_GIVEN
+
+    def __init__(self, expansion: Expansion, name: str, *, renders: bool) -> None:
+        super().__init__(expansion)
+        self.name = name
+        self.renders = renders
+
+    def __repr__(self) -> str:
+        return f"<mapped argument {self.name}>"
+
+    def _refuse(self, *_: object) -> Any:
+        raise ArgumentError(
+            f"{self.name!r} has a different value for each index, and none until the DAG runs. "
+            "Pass it to a task, and use it there."
+        )
+
+    __bool__ = __iter__ = __getitem__ = __format__ = _refuse
+
+    async def fetch(self, session: Session) -> Any:
+        value, is_written = await self.expansion.argument(session, self.name)
+        if value is NOT_GIVEN:
+            value, is_written = self.default, True
+        if value is NOT_GIVEN:
+            index = session.workload.map_index
+            raise TypeError(f"Item {index} of expand_kwargs() has no {self.name!r}.")
+        return await prepare_value(value, session, renders=self.renders) if is_written else value
+
+
+class MappedKeywords(_Mapped):
+    """All keyword arguments of a function under `expand_kwargs`."""
+
+    def __init__(
+        self, expansion: Expansion, fixed: dict[str, Any], inherited: dict[str, Any], strict: bool
+    ) -> None:
+        """`fixed` are from `partial`, and `inherited` from `default_args`."""
+        super().__init__(expansion)
+        self.fixed = fixed
+        self.inherited = inherited
+        self.strict = strict
+
+    def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
+        yield from super().iter_references()
+        for reference in Recipe(self.fixed).references:
+            yield from reference.iter_references()
+
+    async def fetch(self, session: Session) -> Any:
+        arguments, written = await self.expansion.arguments(session)
+        if self.strict:
+            refuse_repeats(self.fixed, arguments)
+        literal = {k: v for k, v in (self.inherited | self.fixed).items() if k not in arguments}
+        literal |= {name: arguments[name] for name in written}
+        return arguments | await prepare_value(literal, session)  # type: ignore[no-any-return]
+
+
+def refuse_repeats(fixed: Mapping[str, Any], mapped: Mapping[str, Any]) -> None:
+    if repeated := ", ".join(repr(name) for name in mapped if name in fixed):
+        raise ArgumentError(f"{repeated} is already fixed by partial(). Give it only once.")
+
+
+def expand_task(task: BaseOperator, expansion: Expansion) -> None:
+    """Make a task that has just been built run once for each item."""
+    for source in expansion.tasks:
+        source.precede(task, None)
+    if task.task_group is not None:
+        task.task_group.refuse_nested_mapping(f"Task {task.task_id!r}")
+    task.expansion = expansion

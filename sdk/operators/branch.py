@@ -1,0 +1,80 @@
+"""Operators that choose which of the tasks below them run."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Iterable
+from typing import Any
+
+from runtime.sdk.awaiting import is_async_callable, is_pending, run_to_end
+from runtime.sdk.checks import suggest
+from runtime.sdk.context import Context
+from runtime.sdk.exceptions import AirflowException, DownstreamTasksSkipped
+from runtime.sdk.instance import TaskInstance
+from runtime.sdk.operator import BaseOperator
+
+
+class SkipMixin:
+    """Gives an operator the means to skip other tasks."""
+
+    def skip(self, ti: TaskInstance, tasks: Iterable[BaseOperator]) -> None:
+        """Skip the tasks. As in Airflow 3, this ends an unmapped task with no return value."""
+        task_ids = [task.task_id for task in tasks]
+        if task_ids and ti.map_index < 0 and ti.task.defaults.airflow != 2:
+            raise DownstreamTasksSkipped(tasks=task_ids)
+        ti.session.skip += tuple(task_ids)
+
+    def skip_all_except(self, ti: TaskInstance, branch_task_ids: object) -> None:
+        """Skip each direct downstream that is neither chosen nor below a chosen task."""
+        followed = ti.task.dag.reachable(_chosen(ti.task, branch_task_ids))
+        self.skip(ti, [task for task in ti.task.downstream_list if task.task_id not in followed])
+
+
+class BranchMixIn(SkipMixin):
+    def do_branch(self, context: Context, branches_to_execute: Any) -> Any:
+        self.skip_all_except(context["ti"], branches_to_execute)
+        return branches_to_execute
+
+
+def _chosen(task: BaseOperator, choice: object) -> list[str]:
+    """The tasks that a branch's answer names. A group stands for its roots."""
+    if choice is None:
+        return []
+    dag, chosen = task.dag, []
+    for name in (
+        choice if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
+    ):
+        if not isinstance(name, str):
+            raise AirflowException(
+                f"A branch must return an id, a list of ids or None, not {name!r}."
+            )
+        if name in dag.task_group_dict:
+            chosen += [root.task_id for root in dag.task_group_dict[name].roots]
+        elif name in dag.task_dict:
+            chosen.append(name)
+        else:
+            below = sorted(task.downstream_task_ids)
+            remedy = suggest(name, below, f" The tasks below it are {below}.")
+            raise AirflowException(f"The branch chose {name!r}, which is not in the DAG.{remedy}")
+    return chosen
+
+
+class BaseBranchOperator(BaseOperator, BranchMixIn):
+    """Subclass it and write `choose_branch`, as `def` or `async def`."""
+
+    @property
+    def is_async(self) -> bool:
+        is_ours = type(self).execute is BaseBranchOperator.execute
+        return is_async_callable(self.choose_branch if is_ours else self.execute)
+
+    def choose_branch(self, context: Context) -> Any:
+        """Return the id of a task or group to follow, a list of them, or None."""
+        raise NotImplementedError(f"{self.task_type} must define choose_branch(self, context).")
+
+    def execute(self, context: Context) -> Any:
+        choice = self.choose_branch(context)
+        if is_pending(choice) and self.is_async:
+            return self._branch_later(choice, context)
+        return self.do_branch(context, run_to_end(choice) if is_pending(choice) else choice)
+
+    async def _branch_later(self, choice: Awaitable[Any], context: Context) -> Any:
+        return self.do_branch(context, await choice)

@@ -1,0 +1,117 @@
+"""Operators that call a Python function, which may be `def` or `async def`."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from runtime.sdk.awaiting import is_async_callable, is_pending, run_to_end
+from runtime.sdk.calling import context_keywords
+from runtime.sdk.context import Context
+from runtime.sdk.exceptions import ArgumentError
+from runtime.sdk.operator import BaseOperator
+from runtime.sdk.operators.branch import BranchMixIn, SkipMixin
+from runtime.sdk.sensor import BaseSensorOperator
+
+
+class CallsFunction(BaseOperator):
+    """The arguments of every operator that wraps a function."""
+
+    template_fields: Collection[str] = ("templates_dict", "op_args", "op_kwargs")
+
+    def __init__(
+        self,
+        *,
+        python_callable: Callable[..., Any],
+        op_args: Sequence[Any] | None = None,
+        op_kwargs: Mapping[str, Any] | None = None,
+        templates_dict: Mapping[str, Any] | None = None,
+        templates_exts: Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not callable(python_callable):
+            raise ArgumentError(
+                f"python_callable must be a function, not {python_callable!r}. "
+                "Pass it without calling it."
+            )
+        super().__init__(**kwargs)
+        self.python_callable = python_callable
+        self.op_args: Any = op_args or ()
+        self.op_kwargs: Any = op_kwargs or {}
+        self.templates_dict = templates_dict
+        if templates_exts:
+            self.template_ext = tuple(templates_exts)
+
+    def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        return context_keywords(self.python_callable, self.op_args, self.op_kwargs, context)
+
+    def call(self, context: Mapping[str, Any]) -> Any:
+        """Call the function. If it is async, the result is still to be awaited."""
+        return self.python_callable(*self.op_args, **self.determine_kwargs(context))
+
+
+class PythonOperator(CallsFunction):
+    """Calls `python_callable`. A parameter named after a key of the context gets its value."""
+
+    def __init__(self, *, show_return_value_in_logs: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.show_return_value_in_logs = show_return_value_in_logs
+
+    @property
+    def is_async(self) -> bool:
+        # A plain `execute` of a subclass expects ours to block, so it must be off the loop.
+        is_ours = type(self).execute is PythonOperator.execute
+        return is_async_callable(self.python_callable if is_ours else self.execute)
+
+    def execute(self, context: Context) -> Any:
+        result = self.call(context)
+        if not is_pending(result):
+            return self.conclude(result, context)
+        if self.is_async:
+            return self._conclude_later(result, context)
+        return self.conclude(run_to_end(result), context)
+
+    async def _conclude_later(self, result: Awaitable[Any], context: Context) -> Any:
+        return self.conclude(await result, context)
+
+    def conclude(self, result: Any, context: Context) -> Any:
+        """Act on what the function returned, and give the task's result."""
+        if self.show_return_value_in_logs:
+            self.log.info("The function returned %r", result)
+        return result
+
+
+class BranchPythonOperator(PythonOperator, BranchMixIn):
+    """Follows the tasks or groups whose ids the function returns, and skips the others."""
+
+    def conclude(self, result: Any, context: Context) -> Any:
+        return self.do_branch(context, super().conclude(result, context))
+
+
+class ShortCircuitOperator(PythonOperator, SkipMixin):
+    """If the function returns something false, skips everything below it but teardowns.
+
+    With `ignore_downstream_trigger_rules=False` it skips only its direct downstreams.
+    """
+
+    def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
+
+    def conclude(self, result: Any, context: Context) -> Any:
+        if not super().conclude(result, context):
+            everything = self.ignore_downstream_trigger_rules
+            below = self.get_flat_relatives() if everything else self.downstream_list
+            self.skip(context["ti"], [task for task in below if not task.is_teardown])
+        return result
+
+
+class FunctionSensor(CallsFunction, BaseSensorOperator):
+    """What `@task.sensor` makes: each check is a call of the function."""
+
+    @property
+    def pokes_async(self) -> bool:
+        return is_async_callable(self.python_callable)
+
+    def poke(self, context: Context) -> Any:
+        return self.call(context)

@@ -1,0 +1,114 @@
+"""Makes an operator ready for one try: fresh arguments, XComs fetched, templates rendered."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from runtime.sdk.checks import suggest
+from runtime.sdk.constructor import accepted_arguments
+from runtime.sdk.context import Context
+from runtime.sdk.exceptions import DagDefinitionError
+from runtime.sdk.masking import mask, mask_value
+from runtime.sdk.operator import BaseOperator
+from runtime.sdk.protocol import Rendered
+from runtime.sdk.recipe import SCALARS, Known, Recipe
+from runtime.sdk.session import Session
+from runtime.sdk.templating import needs_rendering
+
+RENDERED_LIMIT = 4096
+
+# Attributes that all tries share: the task's settings, its place in the graph, and its code.
+_SHARED = (accepted_arguments(BaseOperator).keys() - {"inlets", "outlets"}) | {
+    "_logger_name",
+    "_unmapped_from",
+    "defaults",
+    "downstream_task_ids",
+    "expansion",
+    "location",
+    "own_default_args",
+    "own_params",
+    "post_execute_hook",
+    "pre_execute_hook",
+    "python_callable",
+    "run_plan",
+    "upstream_task_ids",
+}
+
+
+class Plan:
+    """What every try of one operator needs, so that a try pays only for what the task uses."""
+
+    def __init__(self, task: BaseOperator, fetched: Mapping[str, Any] | None = None) -> None:
+        """`fetched` are arguments that came from other tasks, and so are never rendered."""
+        kind, state, fetched = type(task), vars(task), fetched or {}
+        known = {id(value) for value in fetched.values() if value}
+        self.fields: list[tuple[str, Recipe]] = []
+        self.templates: dict[str, Any] = {}
+        """Each field that holds a template, with None in the place of its references."""
+        for field in task.template_fields:
+            value = _field(task, field)
+            if value is None:
+                continue
+            recipe = Recipe(Known(value) if field in fetched else value, known)
+            if not recipe.is_constant:
+                self.fields.append((field, recipe))
+            if needs_rendering(bare := _without_references(recipe), task.template_ext):
+                self.templates[field] = bare
+        others = state.keys() - _SHARED - set(task.template_fields)
+        recipes = [(n, Recipe(state[n])) for n in others if type(state[n]) not in SCALARS]
+        self.copies = [(name, r.make, r.references) for name, r in recipes if not r.is_constant]
+        self.renders = bool(self.templates) or (
+            kind.render_template_fields is not BaseOperator.render_template_fields
+        )
+        self.has_hooks = bool(
+            task.pre_execute_hook
+            or task.post_execute_hook
+            or task.on_execute_callback
+            or kind.pre_execute is not BaseOperator.pre_execute
+            or kind.post_execute is not BaseOperator.post_execute
+        )
+
+    async def fill(self, task: BaseOperator, context: Context) -> None:
+        """Turn a shallow copy of the operator into the one that this try runs."""
+        session, state = context.session, task.__dict__
+        for name, make, references in self.copies:
+            state[name] = make(references)
+        for field, recipe in self.fields:
+            values = []
+            for reference in recipe.references:
+                values.append(await reference.fetch(session))
+            setattr(task, field, (recipe.make_shielded if self.renders else recipe.make)(values))
+        if self.renders:
+            task.render_template_fields(context)
+            shown = {field: _readable(getattr(task, field)) for field in self.templates}
+            session.channel.tell(Rendered(shown))
+
+
+async def prepare_value(value: Any, session: Session, *, renders: bool = True) -> Any:
+    """As `Plan.fill`, for one value that an author wrote."""
+    if type(value) in SCALARS and type(value) is not str:
+        return value
+    recipe, task = Recipe(value), session.task
+    values = [await reference.fetch(session) for reference in recipe.references]
+    if renders and task and needs_rendering(_without_references(recipe), task.template_ext):
+        return task.render_template(recipe.make_shielded(values), Context(session))
+    return recipe.make(values)
+
+
+def _field(task: BaseOperator, field: str) -> Any:
+    if not hasattr(task, field):
+        remedy = suggest(field, vars(task), f" Set self.{field} in __init__.")
+        message = f"{task.task_type} lists {field!r} in template_fields, but has no such attribute."
+        raise DagDefinitionError(message + remedy, task.location)
+    return getattr(task, field)
+
+
+def _without_references(recipe: Recipe) -> Any:
+    return recipe.make([None] * len(recipe.references))
+
+
+def _readable(value: Any) -> str:
+    # Masked before it is cut, or half a secret could survive.
+    text = mask(value if isinstance(value, str) else repr(mask_value(value)))
+    return text if len(text) <= RENDERED_LIMIT else text[:RENDERED_LIMIT] + "…"

@@ -1,0 +1,88 @@
+"""The state of one workload while it runs: its line to the runtime, and what it has pushed."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from runtime.sdk import codec
+from runtime.sdk.awaiting import run_to_end
+from runtime.sdk.lazy_xcoms import LazySequence
+from runtime.sdk.protocol import PUSH_LIMIT, Channel, Push, Request
+from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, XCom
+
+if TYPE_CHECKING:
+    from runtime.sdk.dag import DAG
+    from runtime.sdk.operator import BaseOperator
+
+T = TypeVar("T")
+
+KEY_LIMIT = 512
+
+_MAPPABLE = (list, tuple, dict)
+
+
+class Session:
+    """Code is written once, against `await session.ask(...)`. Off the loop that call blocks."""
+
+    task: BaseOperator | None = None
+    """This try's copy of the operator; None in a callback of the DAG."""
+    skip: tuple[str, ...] = ()
+    """The tasks that a branch has turned down."""
+    holds_pushes = False
+    """Set for a sensor's check, whose XComs count only if it is the last."""
+
+    def __init__(self, workload: ExecuteTask | ExecuteCallback, dag: DAG, channel: Channel) -> None:
+        self.workload = workload
+        self.dag = dag
+        self.channel = channel
+        self.ask: Callable[[Request[Any]], Awaitable[Any]] = channel.ask
+        self.pushed: dict[str, XCom] = {}
+        self.unsent: dict[str, XCom] = {}
+
+    def blocking(self) -> Session:
+        """A view of the same state, whose coroutines need no event loop."""
+        view, ask_blocking = copy.copy(self), self.channel.ask_blocking
+
+        async def ask(request: Request[T]) -> T:
+            return ask_blocking(request)
+
+        view.ask = ask
+        return view
+
+    def sleep_until_blocking(self, moment: float) -> None:
+        run_to_end(self.channel.sleep_until(moment))
+
+    def length_of(self, task_id: str, key: str) -> int:
+        lengths = getattr(self.workload, "lengths", None) or {}
+        if key not in lengths.get(task_id, ()):
+            raise LookupError(
+                f"This run was not expanded over task {task_id!r}: the DAG's code has changed "
+                "since it began. Start a new run."
+            )
+        length: int = lengths[task_id][key]
+        return length
+
+    def push(self, key: str, value: Any) -> None:
+        """Send a small value at once. Any other goes with the outcome."""
+        xcom = self.keep(key, value)
+        if len(xcom.value) <= PUSH_LIMIT and not self.holds_pushes:
+            self.channel.tell(Push(self.unsent.pop(key)))
+
+    def keep(self, key: str, value: Any) -> XCom:
+        """Encode a value now, to go with the outcome."""
+        if not isinstance(key, str) or not 0 < len(key) <= KEY_LIMIT or not key.isprintable():
+            raise ValueError(
+                f"An XCom's key must be 1 to {KEY_LIMIT} printable characters, not {key!r}."
+            )
+        data = codec.encode(value)
+        if len(data) > self.channel.xcom_limit:
+            raise ValueError(
+                f"XCom {key!r} takes {len(data):,} bytes, and the limit is "
+                f"{self.channel.xcom_limit:,}. Store the data elsewhere and pass its address."
+            )
+        is_mappable = isinstance(value, _MAPPABLE) or LazySequence in type(value).__mro__
+        xcom = XCom(str(key), data, len(value) if is_mappable else None)
+        self.pushed[key] = self.unsent[key] = xcom
+        return xcom
