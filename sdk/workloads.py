@@ -89,7 +89,7 @@ class ExecuteTask(Struct, tag="task", array_like=True, gc=False):
     executor_config: dict[str, Any] | None = None
 
 
-class ExecuteCallback(Struct, tag="callback"):
+class ExecuteCallback(Struct, tag="callback", array_like=True):
     id: int
     run: RunInfo
     source: Source
@@ -108,7 +108,7 @@ class ExecuteCallback(Struct, tag="callback"):
     executor_config: dict[str, Any] | None = None
 
 
-class RunTrigger(Struct, tag="trigger"):
+class RunTrigger(Struct, tag="trigger", array_like=True):
     """Run a trigger for a deferred task or, with `asset`, for as long as the asset is watched."""
 
     id: int
@@ -132,26 +132,26 @@ class Succeeded(Struct, tag="succeeded", array_like=True, gc=False):
     label: str | None = None  # The rendered `map_index_template`.
 
 
-class Skipped(Struct, tag="skipped"):
+class Skipped(Struct, tag="skipped", array_like=True):
     reason: str = ""
     xcoms: tuple[XCom, ...] = ()
     label: str | None = None
 
 
-class Failed(Struct, tag="failed"):
+class Failed(Struct, tag="failed", array_like=True):
     error: Error
     retry: bool = True
     xcoms: tuple[XCom, ...] = ()
     label: str | None = None
 
 
-class Rescheduled(Struct, tag="rescheduled", gc=False):
+class Rescheduled(Struct, tag="rescheduled", array_like=True, gc=False):
     """Run the task again at `wake_at`, in the same try and from the start."""
 
     wake_at: float
 
 
-class Deferred(Struct, tag="deferred"):
+class Deferred(Struct, tag="deferred", array_like=True):
     """Wait for a trigger or, with `wake_at`, only until then, with the event already known.
 
     With no `resume.method` the task succeeds as soon as the wait is over.
@@ -164,13 +164,13 @@ class Deferred(Struct, tag="deferred"):
     xcoms: tuple[XCom, ...] = ()
 
 
-class Fired(Struct, tag="fired"):
+class Fired(Struct, tag="fired", array_like=True):
     """A trigger yielded its event."""
 
     event: bytes
 
 
-class NotStarted(Struct, tag="not_started"):
+class NotStarted(Struct, tag="not_started", array_like=True):
     """The executor could not begin the work. It is sent again a few times, at no cost in tries."""
 
     reason: str
