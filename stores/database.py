@@ -15,6 +15,7 @@ from runtime.stores.hints import Hints
 from runtime.stores.table import Batch, R, Table, Values
 
 Statement = tuple[str, Sequence[Any]]
+Page = tuple[Table[Any], Sequence[Sequence[Any]]]
 
 
 async def connect(url: str, schema: str | None = None, *, create: bool = True) -> Database:

@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from runtime.stores import migrations
-from runtime.stores.database import Database, Seat, Statement
+from runtime.stores.database import Database, Page, Seat, Statement
 from runtime.stores.dialect import quoted
 from runtime.stores.errors import StoreError, StoreUnavailable
 from runtime.stores.hints import SLOW_POLL, in_background
 from runtime.stores.postgres import statement
 from runtime.stores.postgres.connections import Connection, Pool, Server, Silent
 from runtime.stores.postgres.statement import CHANNEL, PostgresDialect, numbered, pieces, write_of
-from runtime.stores.table import Batch, Values
+from runtime.stores.table import Batch, Table, Values
 from runtime.stores.tables import TABLES
 from runtime.stores.tables.system import FORMAT
 
 # A connection that the network drops in silence shows only by giving no answer.
 QUICK_ANSWER = 4.0
 SLOW_ANSWER = 60.0
-MIGRATION_TIME = 6 * 3600.0
+BULK_TIME = 24 * 3600.0
 SLOWEST_BYTES_A_SECOND = 5e6
 
 POOLED_POLL = 0.2  # A pooler in transaction mode delivers no notifications.
@@ -63,7 +64,7 @@ class Postgres(Database):
                     await connection.execute("; ".join(statements))
 
         if await self._readers.run(lambda c: self._plan(c, create), SLOW_ANSWER):
-            await self._readers.run(migrate, MIGRATION_TIME)
+            await self._readers.run(migrate, BULK_TIME)
 
     async def _plan(self, connection: Connection, create: bool) -> list[str]:
         self.schema = self.schema or await connection.fetchval("SELECT current_schema()")
@@ -130,6 +131,32 @@ class Postgres(Database):
             return [int(count) if count.isdigit() else 0 for count in counts]
 
         return await self._writers.run(run_all, SLOW_ANSWER)
+
+    async def load(
+        self, tables: Sequence[Table[Any]], pages: AsyncIterator[Page]
+    ) -> dict[str, int]:
+        """Fill empty tables in one transaction, and return the rows of each."""
+        names = ", ".join(quoted(table.name) for table in tables)
+
+        async def fill(connection: Connection) -> dict[str, int]:
+            counts = Counter[str]()
+            async with self.server.transaction(connection, SLOW_ANSWER):
+                await connection.execute(f"LOCK lease, {names} IN EXCLUSIVE MODE")
+                for table in tables:
+                    if await connection.fetch(f"SELECT FROM {table.name} LIMIT 1"):
+                        raise StoreError(
+                            f"{self.name} is not empty: {table.name} has rows. "
+                            "Use a new database or schema."
+                        )
+                async for table, rows in pages:
+                    await connection.copy_records_to_table(
+                        table.name, records=rows, columns=table.columns, schema_name=self.schema
+                    )
+                    counts[table.name] += len(rows)
+                await connection.execute(f"ANALYZE {names}")
+            return dict(counts)
+
+        return await self._writers.run(fill, BULK_TIME)
 
     def seat(self, duration: float, renew: Callable[[], Awaitable[None]]) -> Seat:
         return PostgresSeat(self, duration, renew)

@@ -98,10 +98,14 @@ class Connection:
     def close(self) -> asyncio.Future[object]:
         """Close after the work that is queued, whether or not the result is awaited."""
         self._closed = True
-        self._driver._tx.put_nowait((None, lambda: self._raw and self._raw.close()))
+        self._driver._tx.put_nowait((None, self._close))
         stopped = self._driver.stop()
         assert stopped is not None
         return stopped
+
+    def _close(self) -> None:
+        if self._raw:
+            self._raw.close()
 
     def _open(self) -> sqlite3.Connection:
         raw = open_file(self._path)

@@ -7,16 +7,18 @@ import contextlib
 import os
 import secrets
 import sqlite3
+import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from runtime.stores import migrations
-from runtime.stores.database import Database, Seat, Statement
-from runtime.stores.dialect import columns_of
+from runtime.stores.database import Database, Page, Seat, Statement
+from runtime.stores.dialect import columns_of, listed
 from runtime.stores.errors import StoreError, StoreUnavailable
+from runtime.stores.files import create_private
 from runtime.stores.hints import SLOW_POLL
 from runtime.stores.sqlite import connections
 from runtime.stores.sqlite.connections import Connection, code_of, open_file
@@ -29,6 +31,7 @@ T = TypeVar("T")
 
 MOST_READERS = 4
 WATCH_INTERVAL = 0.025
+DUMP_PAGE_BYTES = 8 * 1024 * 1024
 
 _READER = "PRAGMA case_sensitive_like = ON; PRAGMA query_only = ON;"
 _WRITER = """
@@ -117,6 +120,25 @@ class SQLite(Database):
 
         return await self.writer.run(lambda raw: _in_transaction(raw, run_all))
 
+    async def save_as(self, path: Path) -> None:
+        """Write a compact copy into an empty file."""
+        with contextlib.closing(Connection(self.path, "")) as connection:
+            await connection.run(lambda raw: raw.execute("VACUUM INTO ?", [str(path)]).fetchall())
+
+    async def dump(self, tables: Sequence[Table[Any]]) -> AsyncGenerator[Page]:
+        """All rows as they are at one moment, in pages of a bounded size."""
+
+        def pages(raw: sqlite3.Connection) -> Iterator[Page]:
+            for table in tables:
+                cursor = raw.execute(f"SELECT {listed(table.columns)} FROM {table.name}")
+                while rows := _next_rows(cursor):
+                    yield table, self._typed(table, rows)
+
+        with contextlib.closing(Connection(self.path, "BEGIN")) as connection:
+            reading = await connection.run(pages)
+            while page := await connection.run(lambda _: next(reading, None)):
+                yield page
+
     def seat(self, duration: float, renew: Callable[[], Awaitable[None]]) -> Seat:
         return SQLiteSeat(self)
 
@@ -180,21 +202,6 @@ class SQLiteSeat(Seat):
         self._lock.release()
 
 
-def create_private(path: Path) -> bool:
-    """Make an empty file that only its owner can read, unless it exists."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists():
-            return False
-        # An existing database is never opened here: closing it would drop SQLite's locks.
-        os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-    except OSError as error:
-        if os.path.isfile(path):
-            return False
-        raise StoreError(f"{path} cannot be made: {error}. Choose another place.") from error
-    return True
-
-
 def _check(location: str, schema: str | None) -> None:
     if location in ("", ":memory:"):
         raise StoreError(
@@ -211,6 +218,16 @@ def _in_transaction(raw: sqlite3.Connection, work: Callable[[sqlite3.Connection]
     raw.execute("BEGIN IMMEDIATE")
     with raw:
         return work(raw)
+
+
+def _next_rows(cursor: sqlite3.Cursor) -> list[Values]:
+    rows, size = [], 0
+    for row in cursor:
+        rows.append(row)
+        size += sum(map(sys.getsizeof, row))
+        if size > DUMP_PAGE_BYTES:
+            break
+    return rows
 
 
 def _use_wal(raw: sqlite3.Connection) -> None:

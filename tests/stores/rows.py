@@ -1,7 +1,22 @@
 """Short ways to make rows and batches."""
 
+from runtime.stores.dialect import columns_of
 from runtime.stores.table import Batch
+from runtime.stores.tables import TABLES, system
 from runtime.stores.tables.runs import XCOM, RunRow, TaskRow, XComRow
+
+SAMPLES = {int: -(2**63), float: 0.1 + 0.2, str: "é'\"?$1 😀", bytes: b"\0\xff", bool: True}
+
+
+def sample_rows(nulls):
+    """A row for each table, with or without None wherever it may stand."""
+    return {
+        table: table.row(
+            *(None if c.nullable and nulls else SAMPLES[c.kind] for c in columns_of(table))
+        )
+        for table in TABLES
+        if table not in system.TABLES
+    }
 
 
 def batch_of(*puts, notify=False):

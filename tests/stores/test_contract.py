@@ -4,27 +4,17 @@ import asyncio
 
 import pytest
 
-from runtime.stores.dialect import columns_of
 from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.table import Batch
-from runtime.stores.tables import TABLES, system
 from runtime.stores.tables.dags import POOL, PoolRow
 from runtime.stores.tables.events import ASSET_USE, AssetUseRow
 from runtime.stores.tables.runs import RUN, TASK, XCOM
-from tests.stores.rows import batch_of, run_row, task_row, xcom, xcoms
-
-SAMPLES = {int: -(2**63), float: 0.1 + 0.2, str: "é'\"?$1 😀", bytes: b"\0\xff", bool: True}
+from tests.stores.rows import batch_of, run_row, sample_rows, task_row, xcom, xcoms
 
 
 async def test_rows_of_every_table_come_back_with_their_types(store):
-    tables = [table for table in TABLES if table not in system.TABLES]
     for nulls in (False, True):
-        rows = {
-            table: table.row(
-                *(None if c.nullable and nulls else SAMPLES[c.kind] for c in columns_of(table))
-            )
-            for table in tables
-        }
+        rows = sample_rows(nulls)
         await store.write(batch_of(*rows.items()))
         for table, row in rows.items():
             assert repr(await store.select(table)) == repr([row])

@@ -1,0 +1,231 @@
+"""Deletes old history in small transactions, sparing all that a scheduler or a run still needs."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from typing import Any
+
+from runtime.stores.care.holds import TAKE_TURN, is_held
+from runtime.stores.care.needed import needed_runs
+from runtime.stores.database import Database, Statement
+from runtime.stores.dialect import listed, marks
+from runtime.stores.errors import StoreError
+from runtime.stores.table import Table, Values
+from runtime.stores.tables import TABLES
+from runtime.stores.tables.commands import AUDIT, COMMAND
+from runtime.stores.tables.dags import SOURCE, VERSION
+from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
+from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN, XCOM
+
+PAGE = 200  # Runs, or other rows, chosen at a time.
+ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
+REPLY_LIFE = 3600.0  # A command's sender may not have read a younger reply.
+
+_OF_RUNS = [table for table in TABLES if "run" in table.columns and table is not CALLBACK]
+_DISPENSABLE = (XCOM, LOG, RENDERED, ATTEMPT)  # A run makes sense without these.
+
+CLEANABLE = tuple(
+    table.name
+    for table in (RUN, *_DISPENSABLE, VERSION, BACKFILL, ASSET_EVENT, SIGNAL, AUDIT, COMMAND)
+)
+
+
+async def clean(
+    db: Database, before: float, tables: Iterable[str] | None = None, dry_run: bool = False
+) -> dict[str, int]:
+    """Delete what ended before a moment. Returns the rows of each table that lost any.
+
+    `tables` chooses among `CLEANABLE`. With `dag_run` goes all that belongs to the runs.
+    """
+    chosen = set(CLEANABLE if tables is None else tables)
+    if unknown := sorted(chosen.difference(CLEANABLE)):
+        raise StoreError(
+            f"The table {unknown[0]!r} cannot be cleaned by itself. Choose among "
+            f"{', '.join(CLEANABLE)}. Task instances go with dag_run."
+        )
+    if math.isnan(before):
+        raise StoreError("The moment to clean before is not a number. Give a date.")
+    return await _Cleaning(db, before, chosen, await needed_runs(db), dry_run).run()
+
+
+async def delete_dag_history(db: Database, dag_id: str) -> dict[str, int]:
+    """Delete a DAG's finished runs and, if its row in `dag` is gone, all else that it left."""
+    chosen = {table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, ASSET_USE)}
+    return await _Cleaning(db, math.inf, chosen, set(), False, dag_id).run()
+
+
+class _Cleaning:
+    def __init__(
+        self,
+        db: Database,
+        before: float,
+        chosen: Collection[str],
+        needed: set[int],
+        dry_run: bool,
+        dag_id: str | None = None,
+    ) -> None:
+        self._db = db
+        self._before = max(-1e18, min(float(before), 1e18))  # SQL has no literal for infinity.
+        self._chosen = chosen
+        self._needed = needed
+        self._dry_run = dry_run
+        self._scope, self._scope_args = ("TRUE", []) if dag_id is None else ("dag_id = ?", [dag_id])
+        self._counts = Counter[str]()
+        self._is_old = (
+            f"ended_at IS NOT NULL AND ended_at < {self._before} "
+            "AND NOT EXISTS (SELECT 1 FROM callback WHERE callback.run = dag_run.id)"
+        )
+        # Which rows of dag_run outlast the cleaning: once it is really done, all that are there.
+        self._stays = "TRUE"
+        if dry_run and RUN.name in chosen:
+            self._stays = f"(NOT ({self._is_old}) OR dag_run.id IN ({_numbers([*needed, -1])}))"
+
+    async def run(self) -> dict[str, int]:
+        await self._clean_runs()
+        if VERSION.name in self._chosen:
+            await self._clean_versions()
+        for table, condition in self._conditions().items():
+            if table.name in self._chosen:
+                await self._clean_table(table, f"{self._scope} AND {condition}")
+        return dict(+self._counts)
+
+    def _conditions(self) -> dict[Table[Any], str]:
+        before = self._before
+        run = f"SELECT 1 FROM dag_run WHERE {self._stays} AND"
+        return {
+            BACKFILL: f"created_at < {before} AND NOT EXISTS ({run} backfill = backfill.id)",
+            ASSET_USE: "run IS NULL AND dag_id NOT IN (SELECT dag_id FROM dag)",
+            ASSET_EVENT: f"at < {before} AND NOT EXISTS (SELECT 1 FROM asset_use u "
+            f"WHERE u.event = asset_event.id AND (u.run IS NULL OR EXISTS ({run} id = u.run)))",
+            SIGNAL: f"sent_at < {before} "
+            f"AND NOT EXISTS ({run} dag_id = signal.dag_id AND run_id = signal.run_id) "
+            f"AND (run_id <> '' OR NOT EXISTS ({run} ended_at IS NULL AND created_at < {before}))",
+            AUDIT: f"at < {before}",
+            COMMAND: f"reply IS NOT NULL AND at < {min(before, time.time() - REPLY_LIFE)}",
+        }
+
+    async def _clean_runs(self) -> None:
+        whole = RUN.name in self._chosen
+        tables = _OF_RUNS if whole else [t for t in _DISPENSABLE if t.name in self._chosen]
+        if not tables:
+            return
+        if whole and not self._dry_run:
+            await self._finish_doomed()  # Those of a cleaning that was cut short.
+        async for page in self._pages(RUN, f"{self._scope} AND {self._is_old}"):
+            runs = [run for (run,) in page if run not in self._needed]
+            if not runs:
+                continue
+            still_old = f"SELECT id FROM dag_run WHERE id IN ({_numbers(runs)}) AND {self._is_old}"
+            if self._dry_run:
+                self._counts[RUN.name] += len(runs) if whole else 0
+                for table in tables:
+                    count = f"SELECT count(*) FROM {table.name} WHERE run IN ({_numbers(runs)})"
+                    self._counts[table.name] += (await self._db.fetch(count))[0][0]
+            elif whole:
+                await self._doom(still_old)
+                await self._finish_doomed()
+            else:
+                await self._delete_of_runs(tables, still_old)
+
+    async def _doom(self, runs: str) -> None:
+        """Make runs vanish at once, however large. Their rows can then go a few at a time."""
+        held = is_held(self._db)
+        while True:
+            if not await self._db.fetch(f"SELECT 1 WHERE {held}"):
+                *_, doomed, gone = await self._commit(
+                    TAKE_TURN,
+                    # Locked first, so that the next two statements see these rows alike.
+                    (f"UPDATE dag_run SET version = version WHERE id IN ({runs})", ()),
+                    (f"INSERT INTO doomed_run {runs} AND NOT {held}", ()),
+                    ("DELETE FROM dag_run WHERE id IN (SELECT id FROM doomed_run)", ()),
+                )
+                self._counts[RUN.name] += gone
+                if doomed or not await self._db.fetch(runs):
+                    return
+            await asyncio.sleep(0.05)
+
+    async def _finish_doomed(self) -> None:
+        while page := await self._db.fetch(f"SELECT id FROM doomed_run LIMIT {PAGE}"):
+            runs = _numbers(run for (run,) in page)
+            await self._delete_of_runs(_OF_RUNS, runs)
+            await self._commit((f"DELETE FROM doomed_run WHERE id IN ({runs})", ()))
+
+    async def _delete_of_runs(self, tables: Sequence[Table[Any]], runs: str) -> None:
+        while tables:
+            counts = await self._commit(*((_delete_some(table, runs), ()) for table in tables))
+            deleted = dict(zip(tables, counts, strict=True))
+            self._counts.update({table.name: count for table, count in deleted.items()})
+            tables = [table for table in tables if deleted[table] == ROWS_AT_ONCE]
+
+    async def _clean_versions(self) -> None:
+        """A version that is not current gains no runs, so a reading tells which are unused."""
+        is_old = (
+            f"{self._scope} AND created_at < {self._before} AND NOT EXISTS (SELECT 1 FROM dag "
+            "WHERE dag.dag_id = dag_version.dag_id AND dag.version = dag_version.version)"
+        )
+        unused = await self._db.fetch(
+            f"SELECT dag_id, version FROM dag_version WHERE {is_old} "
+            f"EXCEPT SELECT dag_id, version FROM dag_run WHERE {self._scope} AND {self._stays}",
+            *self._scope_args * 2,
+        )
+        await self._delete_keys(VERSION, unused, is_old, self._scope_args)
+        going = set(unused)
+        versions = await self._db.fetch("SELECT dag_id, version, text_digest FROM dag_version")
+        used = {row[2:] for row in versions if row[:2] not in going}
+        texts = [
+            key for key in await self._db.fetch("SELECT digest FROM dag_source") if key not in used
+        ]
+        is_unused = "NOT EXISTS (SELECT 1 FROM dag_version WHERE text_digest = dag_source.digest)"
+        await self._delete_keys(SOURCE, texts, is_unused, [])
+
+    async def _clean_table(self, table: Table[Any], condition: str) -> None:
+        async for page in self._pages(table, condition):
+            await self._delete_keys(table, page, condition, self._scope_args)
+
+    async def _delete_keys(
+        self, table: Table[Any], keys: list[Values], condition: str, args: list[str]
+    ) -> None:
+        """Delete rows if the condition still holds once they are locked."""
+        if self._dry_run:
+            self._counts[table.name] += len(keys)
+            return
+        first = listed(table.key[:1])
+        for start in range(0, len(keys), PAGE):
+            page = keys[start : start + PAGE]
+            these = " OR ".join([f"({listed(table.key)}) = ({marks(len(table.key))})"] * len(page))
+            values = [value for key in page for value in key]
+            _, count = await self._commit(
+                (f"UPDATE {table.name} SET {first} = {first} WHERE {these}", values),
+                (f"DELETE FROM {table.name} WHERE ({these}) AND {condition}", values + args),
+            )
+            self._counts[table.name] += count
+
+    async def _pages(self, table: Table[Any], condition: str) -> AsyncIterator[list[Values]]:
+        key, after, last = listed(table.key), "", list[Any]()
+        while page := await self._db.fetch(
+            f"SELECT {key} FROM {table.name} WHERE {condition} {after} ORDER BY {key} LIMIT {PAGE}",
+            *self._scope_args,
+            *last,
+        ):
+            yield page
+            after, last = f"AND ({key}) > ({marks(len(table.key))})", list(page[-1])
+
+    async def _commit(self, *statements: Statement) -> list[int]:
+        began = time.monotonic()
+        counts = await self._db.transact(statements)
+        await asyncio.sleep(time.monotonic() - began)  # The scheduler gets at least half the time.
+        return counts
+
+
+def _delete_some(table: Table[Any], runs: str) -> str:
+    key = listed(table.key)
+    some = f"SELECT {key} FROM {table.name} WHERE run IN ({runs}) LIMIT {ROWS_AT_ONCE}"
+    return f"DELETE FROM {table.name} WHERE ({key}) IN ({some})"
+
+
+def _numbers(values: Iterable[int]) -> str:
+    return ", ".join(map(str, values))

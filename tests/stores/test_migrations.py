@@ -1,0 +1,145 @@
+"""Formats: a migrated database is the same as a fresh one, and a newer one is refused.
+
+`formats/N.KIND.sql` is what the release with format N made. When a release changes a table, add a
+migration, and write the new format's files with `python -m tests.stores.test_migrations`.
+"""
+
+import asyncio
+import contextlib
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from runtime.stores import migrations
+from runtime.stores.care import migrate
+from runtime.stores.dialect import Column
+from runtime.stores.errors import LeaseLost, StoreError
+from runtime.stores.lease import Lease
+from runtime.stores.postgres.statement import PostgresDialect
+from runtime.stores.sqlite.rows import SQLiteDialect
+from runtime.stores.table import Index, Row, Table
+from tests.stores.rows import batch_of, xcom, xcoms
+from tests.support.postgres import execute
+
+FORMATS = Path(__file__).with_name("formats")
+DIALECTS = {"sqlite": SQLiteDialect(), "postgresql": PostgresDialect()}
+
+SHAPES = {
+    "sqlite": [
+        'SELECT m.name, c.name, c.type, c."notnull", c.pk FROM sqlite_master m, '
+        "pragma_table_info(m.name) c",
+        "SELECT name, sql FROM sqlite_master WHERE type = 'index'",
+    ],
+    "postgresql": [
+        "SELECT table_name, column_name, data_type, is_nullable, collation_name "
+        "FROM information_schema.columns WHERE table_schema = current_schema()",
+        "SELECT indexname, replace(indexdef, schemaname || '.', '') FROM pg_indexes "
+        "WHERE schemaname = current_schema()",
+    ],
+}
+
+
+class OldRow(Row):
+    id: int
+
+
+class NewRow(OldRow):
+    note: str | None
+
+
+OLD = Table("example", OldRow, ("id",))
+NEW = Table("example", NewRow, ("id",), (Index("example_note", ("note",)),))
+
+
+def add_note(dialect):
+    return [
+        f"ALTER TABLE example ADD COLUMN {dialect.column(Column('note', str, True))}",
+        dialect.create_index(NEW, NEW.indexes[0]),
+    ]
+
+
+def script_of(kind):
+    return "".join(f"{statement};\n" for statement in migrations.creation(DIALECTS[kind]))
+
+
+def run_script(url, script):
+    if url.startswith("sqlite"):
+        with contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as raw:
+            raw.executescript(script)
+    else:
+        execute(url, *script.splitlines())
+
+
+@pytest.fixture
+def assert_like_fresh(db, opened):
+    kind = db.partition(":")[0]
+
+    async def compare(store):
+        fresh = await (opened(f"{db}.fresh") if kind == "sqlite" else opened(db, "fresh"))
+        for query in SHAPES[kind]:
+            assert set(await store.fetch(query)) == set(await fresh.fetch(query)) != set()
+
+    return compare
+
+
+@pytest.fixture
+def release(monkeypatch):
+    """Pretend to be a release with one more table and more migrations."""
+    tables, steps = migrations.TABLES, migrations.MIGRATIONS
+
+    def become(table, *more):
+        monkeypatch.setattr(migrations, "TABLES", (*tables, table))
+        monkeypatch.setattr(migrations, "MIGRATIONS", [*steps, *more])
+
+    return become
+
+
+@pytest.mark.parametrize("number", range(1, migrations.current_format() + 1))
+async def test_every_format_opens_as_the_current_one(db, opened, assert_like_fresh, number):
+    kind = db.partition(":")[0]
+    released = FORMATS / f"{number}.{kind}.sql"
+    is_unreleased = number == migrations.current_format() and not released.exists()
+    run_script(db, script_of(kind) if is_unreleased else released.read_text())
+    assert await migrate(db) == (number, migrations.current_format())
+    await assert_like_fresh(await opened(db))
+
+
+async def test_a_migration_runs_once_and_keeps_the_rows(db, opened, release, assert_like_fresh):
+    release(OLD)
+    assert await migrate(db) == (None, migrations.current_format())
+    await (await opened(db)).write(batch_of((OLD, OldRow(7))))
+    release(NEW, add_note)
+    store, *_ = await asyncio.gather(*(opened(db) for _ in range(4)))
+    assert await store.select(NEW) == [NewRow(7, None)]
+    await assert_like_fresh(store)
+
+
+async def test_an_older_release_stops_leading_and_is_refused(place, opened, release):
+    release(OLD)
+    store = await opened(*place)
+    lease = await Lease.acquire(store, "older", 600)
+    release(NEW, add_note)
+    await migrate(*place)
+    release(OLD)
+    with pytest.raises(LeaseLost):
+        await lease.commit(batch_of(xcom("a")))
+    for attempt in (lambda: Lease.acquire(store, "older", 600), lambda: opened(*place)):
+        with pytest.raises(StoreError, match="Upgrade runtime"):
+            await attempt()
+
+
+async def test_a_migration_that_fails_changes_nothing(place, opened, release):
+    release(OLD)
+    await (await opened(*place)).write(batch_of(xcom("a")))
+    release(NEW, add_note, lambda _: ["DELETE FROM xcom", "DROP TABLE nowhere"])
+    with pytest.raises(StoreError, match="nowhere"):
+        await migrate(*place)
+    release(NEW, add_note)
+    assert await xcoms(await opened(*place)) == {"a": b"v"}
+
+
+if __name__ == "__main__":
+    FORMATS.mkdir(exist_ok=True)
+    for name in DIALECTS:
+        (FORMATS / f"{migrations.current_format()}.{name}.sql").write_text(script_of(name))

@@ -1,0 +1,116 @@
+"""What is particular to SQLite: its file, and its one writer."""
+
+import asyncio
+import contextlib
+import logging
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from runtime.stores.database import connect
+from runtime.stores.errors import StoreError, StoreUnavailable
+from runtime.stores.lease import Lease
+from runtime.stores.sqlite import connections
+from tests.stores.rows import batch_of, xcom, xcoms
+
+
+async def test_the_file_is_private_durable_and_leaves_no_litter(tmp_path, monkeypatch, opened):
+    monkeypatch.chdir(tmp_path)
+    store = await opened("sqlite:///new folder/100% #1.db")
+    await (await Lease.acquire(store, "leader", 600)).commit(batch_of(xcom("a")))
+    folder = tmp_path / "new folder"
+    for suffix in ("", "-wal"):
+        assert (folder / f"100% #1.db{suffix}").stat().st_mode & 0o777 == 0o600
+    modes = await store.writer.run(
+        lambda raw: raw.execute("SELECT * FROM pragma_journal_mode, pragma_synchronous").fetchall()
+    )
+    assert modes == [("wal", 2)]
+    await store.close()
+    assert [file.name for file in folder.iterdir()] == ["100% #1.db"]
+
+
+@pytest.mark.parametrize(
+    ("url", "schema", "message"),
+    [
+        ("sqlite:///:memory:", None, ":memory: names no file"),
+        ("sqlite:///", None, "names no file"),
+        ("sqlite://state.db", None, "unknown form"),
+        ("state.db", None, "unknown form"),
+        ("sqlite:///state.db?mode=ro", None, "takes no options"),
+        ("sqlite:///state.db", "ours", "db_schema is for PostgreSQL"),
+        ("sqlite:///.", None, "is a folder"),
+    ],
+)
+async def test_a_bad_url_is_refused_and_makes_nothing(tmp_path, monkeypatch, url, schema, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(StoreError, match=message):
+        await connect(url, schema)
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_missing_file_is_not_made_unless_asked(tmp_path):
+    with pytest.raises(StoreError, match="There is no runtime database"):
+        await connect(f"sqlite:///{tmp_path}/typo/state.db", create=False)
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_foreign_file_is_left_as_it_is(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as raw:
+        raw.execute("CREATE TABLE orders (id)")
+    (tmp_path / "notes.txt").write_text("Not a database at all.\n" * 20)
+    for name, message in [("shop.db", r"tables \(orders\)"), ("notes.txt", "not a SQLite")]:
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(StoreError, match=message):
+            await connect(f"sqlite:///{tmp_path / name}")
+        assert (tmp_path / name).read_bytes() == before
+
+
+STUCK_WRITER = """
+import sqlite3, sys
+raw = sqlite3.connect(sys.argv[1])
+raw.execute("BEGIN IMMEDIATE")
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+async def test_a_frozen_writer_is_named_and_holds_up_no_reader(sqlite_db, opened, monkeypatch):
+    monkeypatch.setattr(connections, "BUSY_TIMEOUT", 0.2)
+    hasty = await opened(sqlite_db)
+    monkeypatch.setattr(connections, "BUSY_TIMEOUT", 60)
+    patient = await opened(sqlite_db)
+    command = [sys.executable, "-c", STUCK_WRITER, hasty.name]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        child.stdout.readline()
+        writing = asyncio.create_task(patient.write(batch_of(xcom("a"))))
+        culprit = f"process {child.pid}," if sys.platform == "linux" else "another process"
+        with pytest.raises(StoreUnavailable, match=culprit):
+            await hasty.write(batch_of(xcom("b")))
+        assert await xcoms(patient) == {}
+        assert not writing.done()
+    await writing
+    assert await xcoms(hasty) == {"a": b"v"}
+
+
+async def test_a_batch_that_found_no_room_commits_once_there_is(sqlite_db, opened):
+    store = await opened(sqlite_db)
+    lease = await Lease.acquire(store, "leader", 600)
+    batch = batch_of(xcom("small"), xcom("large", bytes(100_000)))
+    await store.transact([("PRAGMA max_page_count = 1", ())])
+    with pytest.raises(StoreUnavailable, match="full"):
+        await lease.commit(batch)
+    assert await xcoms(store) == {}
+    await store.transact([("PRAGMA max_page_count = 1000000", ())])
+    await lease.commit(batch)
+    assert set(await xcoms(store)) == {"small", "large"}
+
+
+async def test_a_host_that_logs_everything_sees_no_values(sqlite_db, opened, caplog):
+    store = await opened(sqlite_db)
+    with caplog.at_level(logging.DEBUG):
+        await store.write(batch_of(xcom("a", b"hunter2")))
+        assert await xcoms(store) == {"a": b"hunter2"}
+        await store.close()
+    assert "hunter2" not in caplog.text
