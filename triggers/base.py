@@ -12,6 +12,10 @@ from typing import Any, ClassVar
 _classes: dict[str, type[BaseTrigger]] = {}
 
 
+def classpath_of(cls: type) -> str:
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
 class TriggerEvent:
     """What a trigger yields. The deferred task resumes with `payload` as its `event`."""
 
@@ -99,10 +103,6 @@ class BaseTrigger(ABC):
 
 class BaseEventTrigger(BaseTrigger):
     """A trigger that can watch an asset, because it yields each outside event only once."""
-
-
-def classpath_of(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def defined_trigger(classpath: str) -> type[BaseTrigger] | None:
