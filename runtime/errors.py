@@ -35,6 +35,15 @@ class RunFailed(OperationError):
         self.error = error
 
 
+def unknown_dag(dag_id: str, known: Iterable[str], hint: str = "") -> NotFound:
+    remedy = suggestion(dag_id, known, "See `runtime dags list`.")
+    return NotFound(f"There is no DAG {dag_id!r}. {hint or remedy}")
+
+
+def unknown_run(dag_id: str, run_id: str) -> NotFound:
+    return NotFound(f"DAG {dag_id!r} has no run {run_id!r}. See `runtime runs list {dag_id}`.")
+
+
 def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
     """The remedy for a name that is not among the known ones."""
     similar = difflib.get_close_matches(name, list(known), n=1)

@@ -76,10 +76,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     max_tasks: Count = 100_000
 
     @classmethod
-    def load(cls, given: Mapping[str, Any], file: Path | None = None) -> Settings:
-        """Combine `given`, then the environment, then the file. None means not given."""
+    def load(
+        cls, given: Mapping[str, Any], file: Path | None = None, base: Settings | None = None
+    ) -> Settings:
+        """Take `given`, then `base` or else the environment and the file. None is not given."""
         chosen = {name: value for name, value in given.items() if value is not None}
-        values = (_from_file(file) if file else {}) | _from_environment() | chosen
+        if base:
+            values = msgspec.structs.asdict(base) | chosen
+        else:
+            values = (_from_file(file) if file else {}) | _from_environment() | chosen
         for name in (values.keys() | given.keys()) - set(cls.__struct_fields__):
             remedy = suggestion(name, cls.__struct_fields__, "See the reference for the names.")
             raise InvalidInput(f"There is no setting {name!r}. {remedy}")

@@ -193,6 +193,9 @@ class Channel(Protocol):
     xcom_limit: int
     """The most bytes that one encoded XCom may have."""
 
+    base_url: str
+    """Where the pages are, for links; empty if that is not known."""
+
     async def ask(self, request: Request[T]) -> T: ...
 
     def ask_blocking(self, request: Request[T]) -> T:

@@ -209,3 +209,12 @@ class DagSpec(Spec, frozen=True):
     description: str | None = None
     doc: str | None = None
     tags: tuple[str, ...] = ()
+
+    def members(self, name: str) -> list[str]:
+        """The ids of the tasks in a group, at any depth, or of the one task with that id."""
+        groups = {group.group_id: group.children for group in self.groups}
+        inside, pending = set(), [name]
+        while pending:
+            inside.add(pending[-1])
+            pending += groups.pop(pending.pop(), ())
+        return [task.task_id for task in self.tasks if task.task_id in inside]

@@ -38,8 +38,8 @@ class ExecutorHost(Protocol):
     def channel(self, workload: Workload) -> Channel:
         """The workload's direct line to the runtime, for its code or to relay its messages."""
 
-    def stop_reason(self, workload: Workload) -> StopReason:
-        """Why `execute` was cancelled."""
+    def stop_reason(self, workload: Workload) -> StopReason | None:
+        """Why the engine cancelled `execute`, or None if it has not."""
 
     async def claim(self, workload: Workload) -> bool:
         """Commit that the workload has begun. True for the first caller, while it is wanted."""

@@ -27,6 +27,10 @@ class DagRow(Row):
     next_logical_date: float | None = None
     failures_in_a_row: int = 0
     error: str | None = None  # Why it cannot be scheduled.
+    digest: str = ""  # Of its newest version.
+    start_date: float | None = None  # A start that moves with the clock stays where it first was.
+    start_seen_at: float = 0.0
+    assets: str = ""  # The URIs that it is scheduled on, one a line.
 
 
 class VersionRow(Row):
@@ -58,7 +62,7 @@ class PoolRow(Row):
     name: str
     slots: int
     include_deferred: bool = False
-    rate: float | None = None  # At most this many starts in any `per` seconds.
+    rate: int | None = None  # At most this many starts in any `per` seconds.
     per: float = 1.0
     description: str | None = None
 

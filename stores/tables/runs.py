@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
-from runtime.sdk.workloads import Deferred, Error
+from runtime.sdk.workloads import Deferred, Error, RunInfo
 from runtime.stores.table import Index, Row, Table
 
 LIVE = "ended_at IS NULL"
@@ -28,6 +28,23 @@ class RunRow(Row):
     backfill: int | None = None
     detail: bytes | None = None  # A `RunDetail`.
 
+    def info(self) -> RunInfo:
+        return RunInfo(
+            self.id,
+            self.dag_id,
+            self.run_id,
+            self.kind,
+            self.logical_date,
+            self.interval_start,
+            self.interval_end,
+            self.run_after,
+            self.started_at,
+            self.conf,
+        )
+
+    def notes(self) -> RunDetail:
+        return msgpack.decode(self.detail, type=RunDetail) if self.detail else RunDetail()
+
 
 class RunDetail(Struct, omit_defaults=True):
     """What few runs have, and no query filters on."""
@@ -36,7 +53,6 @@ class RunDetail(Struct, omit_defaults=True):
     error: str | None = None
     failed_task_id: str | None = None
     missed_deadlines: tuple[int, ...] = ()
-    dated: bool = False  # Its trigger chose the logical date.
 
 
 class TaskRow(Row):
@@ -51,11 +67,15 @@ class TaskRow(Row):
     ended_at: float | None
     detail: bytes | None  # A `TaskDetail`.
 
+    def notes(self) -> TaskDetail:
+        return msgpack.decode(self.detail, type=TaskDetail) if self.detail else TaskDetail()
+
 
 class TaskDetail(Struct, omit_defaults=True):
     """What few task instances have, and no query filters on."""
 
     free_tries: int = 0  # Tries that do not count against `retries`: interrupted or cleared.
+    archived: bool = False  # The latest attempt is in the history already.
     clears: int = 0
     crashes: int = 0
     first_started_at: float | None = None

@@ -1,0 +1,63 @@
+"""The operations on a database, for a process that schedules nothing."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio
+
+from runtime.clock import Clock
+from runtime.errors import Conflict
+from runtime.operations import Operations
+from runtime.operations.session import Session, local_actor
+from runtime.settings import Settings
+from runtime.stores.database import connect
+
+if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+    from runtime.web import Auth
+
+
+class Client(Operations):
+    """Use it with `async with`. Keyword arguments are settings.
+
+    Changes go to the leader through the database. With no leader they are applied all the same,
+    and the work that they ask for waits for one.
+    """
+
+    def __init__(
+        self,
+        db: str | None = None,
+        *,
+        clock: Clock | None = None,
+        settings: Settings | None = None,
+        **overrides: Any,
+    ) -> None:
+        self.settings = Settings.load({"db": db} | overrides, base=settings)
+        self.clock = clock or Clock()
+        self._actor = local_actor()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.stop()
+
+    def asgi(self, *, auth: Auth) -> ASGIApp:
+        """The REST API and the pages, to mount in a host app. `auth` says who may use them."""
+        from runtime.web import create_app
+
+        return create_app(self, auth=auth)
+
+    async def start(self) -> None:
+        if self._session and not self._session.closed:
+            raise Conflict(f"This {type(self).__name__} is started already. Stop it first.")
+        db = await connect(self.settings.db, self.settings.db_schema)
+        self._session = Session(db, self.settings, self.clock)
+
+    async def stop(self) -> None:
+        if self._session and not self._session.closed:
+            with anyio.CancelScope(shield=True):
+                await self._session.close()

@@ -1,0 +1,4 @@
+"""The synchronous core. Events go in with the time; rows to write and work to start come out.
+
+Nothing in this package does I/O or reads a clock. Start reading at `core.py`.
+"""

@@ -1,0 +1,119 @@
+"""Decides which ready work starts. Blocked work waits at the limit that blocks it, so it never
+hides work that could run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from itertools import count
+from math import inf
+from typing import Any, Protocol
+
+CALLBACK_RANK = -(2.0**60)
+
+
+class Limit:
+    """So many units of something: an executor's slots, a pool, a DAG's tasks."""
+
+    __slots__ = ("capacity", "keeps_waiting", "name", "parked", "used", "window")
+
+    def __init__(self, name: str, capacity: float, keeps_waiting: bool = False) -> None:
+        self.name = name
+        self.capacity = capacity
+        self.used = 0
+        self.keeps_waiting = keeps_waiting  # A deferred or rescheduled task still counts.
+        self.window: float | None = None  # A rate: each unit comes back this long after its start.
+        self.parked: dict[int, list[Entry]] = {}  # A heap for each number of units wanted.
+
+
+Needs = tuple[tuple[Limit, int], ...]
+
+
+class Work(Protocol):
+    ticket: int
+    """Names the entry that stands for this work; zero withdraws it."""
+
+
+class Starter(Protocol):
+    def needs(self, work: Any) -> Needs: ...
+
+    def start(self, work: Any, needs: Needs) -> None:
+        """Begin the work, or its next part, and zero its ticket once none is left."""
+
+
+Entry = tuple[float, int, Work, Starter, Limit | None]
+"""Rank, ticket, the work, who starts it, and the limit that it was last parked at."""
+
+
+def blocker(needs: Needs) -> tuple[Limit, int] | None:
+    for need in needs:
+        if need[0].used + need[1] > need[0].capacity:
+            return need
+    return None
+
+
+class Admission:
+    def __init__(self, on_rate_used: Callable[[Limit], None]) -> None:
+        self.worst_rank = inf  # Nothing that ranks after this is started.
+        self._ready: list[Entry] = []
+        self._freed: dict[Limit, None] = {}
+        self._tickets = count(1)
+        self._on_rate_used = on_rate_used
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._freed or (self._ready and self._ready[0][0] <= self.worst_rank))
+
+    def offer(self, work: Work, starter: Starter, rank: float) -> None:
+        """Queue work. Lower ranks go first, and older work among equals."""
+        work.ticket = ticket = next(self._tickets)
+        heappush(self._ready, (rank, ticket, work, starter, None))
+
+    def take(self, needs: Needs) -> None:
+        for limit, units in needs:
+            limit.used += units
+            if limit.window:
+                self._on_rate_used(limit)
+
+    def release(self, needs: Needs) -> None:
+        for limit, units in needs:
+            if not limit.window:
+                limit.used -= units
+                if limit.parked:
+                    self._freed[limit] = None
+
+    def reconsider(self, limit: Limit) -> None:
+        """Note that a limit may have more room."""
+        self._freed[limit] = None
+
+    def admit(self, budget: int) -> None:
+        for limit in self._freed:
+            self._wake(limit)
+        self._freed.clear()
+        ready = self._ready
+        while budget and ready and ready[0][0] <= self.worst_rank:
+            rank, ticket, work, starter, woken_by = heappop(ready)
+            needs = starter.needs(work) if work.ticket == ticket else ()
+            while work.ticket == ticket:
+                if not budget:
+                    heappush(ready, (rank, ticket, work, starter, None))
+                    break
+                if blocked := blocker(needs):
+                    limit, units = blocked
+                    entry = (rank, ticket, work, starter, limit)
+                    heappush(limit.parked.setdefault(units, []), entry)
+                    break
+                budget -= 1
+                starter.start(work, needs)
+            if woken_by:
+                self._wake(woken_by)
+
+    def _wake(self, limit: Limit) -> None:
+        """Let the best work that fits compete again. It wakes the next when its turn is over."""
+        room = limit.capacity - limit.used
+        fitting = [(queue[0][:2], units) for units, queue in limit.parked.items() if units <= room]
+        if fitting:
+            units = min(fitting)[1]
+            heappush(self._ready, heappop(limit.parked[units]))
+            if not limit.parked[units]:
+                del limit.parked[units]

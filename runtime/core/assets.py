@@ -1,0 +1,117 @@
+"""Records asset events, starts the runs that are scheduled on them, and keeps watchers running."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from runtime.core.model import Dag, Dispatch, Instance
+from runtime.core.placement import LOOP
+from runtime.core.schedules import EMPTY_CONF, run_name
+from runtime.sdk.spec import AssetCondition, TriggerSpec
+from runtime.sdk.workloads import AssetUpdate, Outcome, RunTrigger
+from runtime.states import QUEUED
+from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, AssetEventRow, AssetUseRow
+from runtime.stores.tables.runs import RunRow
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+RESTART_WATCHER_AFTER = 5.0
+
+Watch = tuple[str, TriggerSpec]
+
+
+def uris(condition: AssetCondition | None) -> Iterator[str]:
+    for part in condition.parts if condition else ():
+        yield from (part,) if isinstance(part, str) else uris(part)
+
+
+def _holds(condition: AssetCondition, updated: dict[str, list[int]]) -> bool:
+    parts = (p in updated if isinstance(p, str) else _holds(p, updated) for p in condition.parts)
+    return all(parts) if condition.how == "all" else any(parts)
+
+
+class Assets:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._consumers: dict[str, dict[str, Dag]] = {}
+        self._wanted: dict[Watch, dict[str, Dag]] = {}  # However many want it, one watcher runs.
+        self._watches: dict[str, set[Watch]] = {}
+        self._watchers: dict[Watch, Dispatch] = {}
+
+    def subscribe(self, dag: Dag, assets: str) -> None:
+        """Set the URIs, one a line, whose events are kept for the DAG."""
+        for uri in dag.row.assets.splitlines():
+            self._consumers.get(uri, {}).pop(dag.row.dag_id, None)
+        dag.row.assets = assets
+        for uri in assets.splitlines():
+            self._consumers.setdefault(uri, {})[dag.row.dag_id] = dag
+
+    def refresh(self, dag: Dag) -> None:
+        """Follow a change in a DAG's code, or in whether it is active."""
+        row, wanted = dag.row, set[Watch]()
+        if (
+            row.assets
+            and dag.plan
+            and self._core.schedules_runs
+            and not (row.paused or row.retired)
+        ):
+            watched = (a for a in dag.plan.spec.assets if a.uri in row.assets.splitlines())
+            wanted = {(asset.uri, trigger) for asset in watched for trigger in asset.watchers}
+        for watch in self._watches.pop(row.dag_id, set()) - wanted:
+            del self._wanted[watch][row.dag_id]
+            if not self._wanted[watch] and watch in self._watchers:
+                self._core.dispatches.stop(self._watchers.pop(watch), "shutdown")
+        for watch in wanted:
+            self._watches.setdefault(row.dag_id, set()).add(watch)
+            self._wanted.setdefault(watch, {})[row.dag_id] = dag
+            self._watch(watch)
+        if dag.asset_events:
+            self.consume(dag)
+
+    def emit(self, update: AssetUpdate, by: Instance | None = None) -> AssetEventRow:
+        core = self._core
+        event = AssetEventRow(core.new_id(), update.uri, update.extra, core.now)
+        if by:
+            event.dag_id, event.run_id = by.node.run.row.dag_id, by.node.run.row.run_id
+            event.task_id, event.map_index = by.node.step.task_id, by.index
+        core.changes.put(ASSET_EVENT, event)
+        for dag in self._consumers.get(update.uri, {}).values():
+            if not dag.row.retired:
+                dag.asset_events.setdefault(update.uri, []).append(event.id)
+                core.changes.put(ASSET_USE, AssetUseRow(dag.row.dag_id, event.id, update.uri))
+                core.timers.add(core.now, self.consume, dag)  # After the tick's other events.
+        return event
+
+    def consume(self, dag: Dag) -> None:
+        """Start a run with all pending events, if the DAG's condition holds and it has room."""
+        core, row = self._core, dag.row
+        condition = dag.source and dag.plan and dag.plan.spec.schedule.assets
+        if not (condition and core.schedules.has_room(dag) and _holds(condition, dag.asset_events)):
+            return
+        key, kind = core.new_id(), "asset_triggered"
+        name = run_name(kind, key / 1e6)
+        run = RunRow(
+            key, row.dag_id, name, row.version, kind, QUEUED, EMPTY_CONF, core.now, core.now
+        )
+        if dag.source and dag.source.airflow != 3:  # Airflow 3 gives these runs no dates.
+            run.logical_date = run.interval_start = run.interval_end = core.now
+        core.runs.create(dag, run)
+        for uri, events in dag.asset_events.items():
+            for event in events:
+                core.changes.put(ASSET_USE, AssetUseRow(row.dag_id, event, uri, key))
+        dag.asset_events = {}
+
+    def _watch(self, watch: Watch) -> None:
+        dag = next(iter(self._wanted[watch].values()), None)
+        if watch in self._watchers or dag is None or dag.source is None:
+            return
+        dispatches, (uri, trigger) = self._core.dispatches, watch
+        workload = RunTrigger(next(dispatches.ids), dag.source, trigger, dag.row.dag_id, asset=uri)
+        self._watchers[watch] = Dispatch(workload, LOOP, (), watch, self._watcher_ended)
+        dispatches.start(self._watchers[watch])
+
+    def _watcher_ended(self, watch: Watch, outcome: Outcome, at: float) -> None:
+        del self._watchers[watch]
+        self._core.timers.add(at + RESTART_WATCHER_AFTER, self._watch, watch)

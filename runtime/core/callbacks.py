@@ -1,0 +1,149 @@
+"""Callbacks are owed in the same commit as their cause, and stay owed until they have run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
+
+from runtime.core.admission import CALLBACK_RANK, Needs
+from runtime.core.attempts import MAX_RESTARTS
+from runtime.core.model import Dag, Dispatch, Instance, Run
+from runtime.core.placement import Slots
+from runtime.core.plan import Plan
+from runtime.sdk.spec import CallbackKind
+from runtime.sdk.workloads import Error, ExecuteCallback, NotStarted, Outcome, Source, XCom
+from runtime.states import FAILED, SKIPPED, SUCCESS
+from runtime.stores.tables.runs import CALLBACK, CallbackRow
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+KINDS: dict[str, CallbackKind] = {SUCCESS: "success", FAILED: "failure", SKIPPED: "skipped"}
+
+
+class Owed(Struct, eq=False):
+    row: CallbackRow
+    call: ExecuteCallback
+    dag: Dag
+    plan: Plan
+    ticket: int = 0
+
+
+class Callbacks:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.owed: dict[int, Owed] = {}
+
+    def for_ended_task(self, instance: Instance) -> None:
+        if kind := KINDS.get(instance.state):
+            self.for_task(instance, kind)
+
+    def for_task(self, instance: Instance, kind: CallbackKind) -> None:
+        run, spec = instance.node.run, instance.node.step.spec
+        if kind in spec.callbacks:
+            detail = instance.notes()
+            call = replace(
+                _call(run, kind),
+                task_id=spec.task_id,
+                map_index=instance.index,
+                try_number=instance.try_number,
+                max_tries=spec.retries + detail.free_tries,
+                state=instance.state,
+                started_at=instance.started_at,
+                ended_at=instance.ended_at,
+                error=detail.error,
+                queue=spec.queue,
+                executor_config=spec.executor_config or None,
+            )
+            self._owe(run, call)
+
+    def for_run(self, run: Run) -> None:
+        kind = KINDS.get(run.row.state)
+        if kind and kind in run.plan.spec.callbacks:
+            call, detail = _call(run, kind), run.notes()
+            call.failed_task_id = detail.failed_task_id
+            call.error = Error("RunFailed", detail.error) if detail.error else None
+            self._owe(run, call)
+
+    def for_deadline(self, run: Run, position: int) -> None:
+        self._owe(run, replace(_call(run, "deadline"), map_index=position))
+
+    def push(self, call: ExecuteCallback, xcom: XCom) -> None:
+        """Store an XCom for the attempt that a callback is about, unless another has begun."""
+        run = self._core.runs.live.get(call.run.key)
+        node = run and call.task_id and run.nodes.get(run.plan.steps[call.task_id])
+        later = node.instances.get(call.map_index) if node else None
+        if call.task_id and (later is None or later.try_number == call.try_number):
+            key = call.run.key, call.task_id, call.map_index
+            self._core.changes.xcoms.setdefault(key, {})[xcom.key] = xcom.value
+
+    def restore(self, row: CallbackRow, dag: Dag, plan: Plan) -> None:
+        self._offer(Owed(row, msgpack.decode(row.call, type=ExecuteCallback), dag, plan))
+
+    def needs(self, owed: Owed) -> Needs:
+        return ((owed.dag.code, 1), (self._place(owed)[0].tasks, 1))
+
+    def start(self, owed: Owed, needs: Needs) -> None:
+        core, owed.ticket = self._core, 0
+        if owed.row.starts > MAX_RESTARTS:  # It may be what keeps bringing the runtime down.
+            self._done(owed)
+            return
+        owed.row.starts += 1
+        core.changes.put(CALLBACK, owed.row)
+        executor, source = self._place(owed)
+        workload = replace(owed.call, id=next(core.dispatches.ids), source=source)
+        dispatch = Dispatch(workload, executor.name, needs, owed, self._conclude)
+        core.dispatches.start(dispatch)
+        moment = core.now + core.settings.callback_timeout
+        dispatch.timer = core.timers.add(moment, self._time_out, dispatch)
+
+    def _owe(self, run: Run, call: ExecuteCallback) -> None:
+        row = CallbackRow(self._core.new_id(), run.key, msgpack.encode(call))
+        self._core.changes.put(CALLBACK, row)
+        if run.is_ours:
+            self._offer(Owed(row, call, run.dag, run.plan))
+
+    def _offer(self, owed: Owed) -> None:
+        self.owed[owed.row.id] = owed
+        self._core.admission.offer(owed, self, CALLBACK_RANK)
+
+    def _place(self, owed: Owed) -> tuple[Slots, Source]:
+        call, dag, plan, source = owed.call, owed.dag, owed.plan, owed.plan.source
+        if dag.plan and dag.source and (call.task_id is None or call.task_id in dag.plan.steps):
+            plan, source = dag.plan, dag.source
+        spec, task = plan.spec, plan.steps[call.task_id].spec if call.task_id else None
+        if call.kind == "deadline":
+            is_async = all(deadline.is_async for deadline in spec.deadlines)
+        else:
+            is_async = (task or spec).callbacks.get(call.kind, False)
+        placer = self._core.placer
+        executor = placer.executor(
+            spec, source, (task and task.executor) or spec.executor, is_async
+        )
+        if not executor.callbacks or executor.immediate:
+            executor = placer.built_in(spec, source, is_async)
+        return executor, source
+
+    def _conclude(self, owed: Owed, outcome: Outcome, at: float) -> None:
+        if isinstance(outcome, NotStarted):
+            self._core.timers.add(at + owed.row.starts, self._offer, owed)
+        else:
+            self._done(owed)
+
+    def _time_out(self, dispatch: Dispatch) -> None:
+        self._core.dispatches.stop(dispatch, "timeout")
+        self._done(dispatch.owner)
+
+    def _done(self, owed: Owed) -> None:
+        del self.owed[owed.row.id]
+        self._core.changes.batch.delete(CALLBACK, id=owed.row.id)
+
+
+def _call(run: Run, kind: CallbackKind) -> ExecuteCallback:
+    """A callback of the run itself. Its id and source are filled in at each start."""
+    row = run.row
+    return ExecuteCallback(
+        0, run.info, Source(""), kind, None, -1, 0, 0, row.state, row.started_at, row.ended_at
+    )

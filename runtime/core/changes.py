@@ -1,0 +1,70 @@
+"""What one tick produced: rows to commit, and what to do once they are committed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import msgpack
+from msgspec.structs import astuple
+
+from runtime.core.model import Dag, Dispatch, Instance, InstanceKey, Node, Run
+from runtime.stores.table import Batch, R, Table, Values
+from runtime.stores.tables.dags import DAG
+from runtime.stores.tables.runs import RUN, TASK, XCOM
+
+encode = msgpack.Encoder().encode
+
+
+class Changes:
+    """Objects are written as they stand at the end of the tick, each once."""
+
+    __slots__ = ("batch", "dags", "instances", "past", "rows", "runs", "starts", "stops", "xcoms")
+
+    def __init__(self) -> None:
+        self.batch = Batch()  # For deletions.
+        self.instances: dict[InstanceKey, Instance] = {}
+        self.runs: dict[int, Run] = {}
+        self.dags: dict[str, Dag] = {}
+        self.xcoms: dict[InstanceKey, dict[str, bytes]] = {}
+        self.rows: dict[tuple[Table[Any], Values], Values] = {}
+        self.starts: list[Dispatch] = []
+        self.stops: list[Dispatch] = []
+        self.past: list[Node] = []  # Tasks that now wait only for the previous run.
+
+    def put(self, table: Table[R], row: R) -> None:
+        self.rows[table, tuple([getattr(row, name) for name in table.key])] = astuple(row)
+
+    def drop(self, table: Table[Any], key: InstanceKey) -> None:
+        """Delete a task instance's rows from a table."""
+        if table is XCOM:
+            self.xcoms.pop(key, None)
+        self.batch.delete(table, run=key[0], task_id=key[1], map_index=key[2])
+
+    def seal(self) -> Batch:
+        """Gather all that is to be written."""
+        batch = Batch()
+        batch.deletes, batch.notify = self.batch.deletes, self.batch.notify
+        if self.instances:
+            batch.puts[TASK] = [
+                (*key, i.state, i.try_number, i.started_at, i.ended_at, _encoded(i.detail))
+                for key, i in self.instances.items()
+            ]
+        if self.xcoms:
+            batch.puts[XCOM] = [
+                (*instance, key, value)
+                for instance, values in self.xcoms.items()
+                for key, value in values.items()
+            ]
+        for run in self.runs.values():
+            run.row.detail = _encoded(run.detail)
+            batch.put(RUN, run.row)
+            batch.notify = batch.notify or run.row.ended_at is not None
+        for dag in self.dags.values():
+            batch.put(DAG, dag.row)
+        for (table, _), values in self.rows.items():
+            batch.puts.setdefault(table, []).append(values)
+        return batch
+
+
+def _encoded(detail: object) -> bytes | None:
+    return None if detail is None else encode(detail)

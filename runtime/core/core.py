@@ -1,0 +1,85 @@
+"""Holds the parts of the core together, and the order in which a tick runs them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from runtime.core.admission import Admission, Limit
+from runtime.core.assets import Assets
+from runtime.core.attempts import Attempts
+from runtime.core.callbacks import Callbacks
+from runtime.core.changes import Changes
+from runtime.core.dispatches import Dispatches
+from runtime.core.flow import Flow
+from runtime.core.model import Dag
+from runtime.core.placement import Placer, Slots
+from runtime.core.plan import Plan
+from runtime.core.runs import Runs
+from runtime.core.schedules import Schedules
+from runtime.core.timers import Timers
+from runtime.core.waits import Waits
+from runtime.sdk.workloads import Source
+from runtime.settings import Settings
+
+BUDGET = 512
+"""The most of each kind of work in one tick, so that the host's loop is never held for long."""
+
+
+class Core:
+    """To use it: set `now`, report events to its parts, call `advance`, then `take_changes`."""
+
+    def __init__(self, settings: Settings, executors: Mapping[str, Slots], term: int) -> None:
+        self.settings = settings
+        self.now = 0.0
+        self.schedules_runs = True  # Whether timetables and assets may start runs.
+        self.dags: dict[str, Dag] = {}
+        self.changes = Changes()
+        self.timers = Timers()
+        self.admission = Admission(self._rate_used)
+        self.placer = Placer(self, executors)
+        self.dispatches = Dispatches(self, term)
+        self.flow = Flow(self)
+        self.attempts = Attempts(self)
+        self.waits = Waits(self)
+        self.runs = Runs(self)
+        self.callbacks = Callbacks(self)
+        self.schedules = Schedules(self)
+        self.assets = Assets(self)
+        self.last_id = 0
+
+    def advance(self) -> None:
+        """Fire what is due, follow its consequences, and start what the limits allow."""
+        self.timers.fire(self.now, BUDGET)
+        self.runs.begin_queued(BUDGET)
+        self.flow.drain(2 * BUDGET)
+        self.runs.yield_to_earlier()
+        self.admission.admit(BUDGET)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether `advance` stopped short, or has been given more to do."""
+        return self.flow.has_work or self.admission.has_work or self.runs.has_work
+
+    def take_changes(self) -> Changes:
+        changes, self.changes = self.changes, Changes()
+        return changes
+
+    def new_id(self) -> int:
+        """A key for a new row. Keys follow the clock, so a deleted one is not used again."""
+        self.last_id = max(self.last_id + 1, int(self.now * 1e6))
+        return self.last_id
+
+    def install(self, dag: Dag, plan: Plan, source: Source) -> None:
+        """Make this the code that the DAG's attempts use from now on."""
+        dag.plan, dag.source = plan, source
+        self.placer.refresh(dag)
+        self.runs.refresh(dag)
+        self.schedules.arm(dag)
+        self.assets.refresh(dag)
+
+    def _rate_used(self, limit: Limit) -> None:
+        self.timers.add(self.now + (limit.window or 0), self._rate_returned, limit)
+
+    def _rate_returned(self, limit: Limit) -> None:
+        limit.used -= 1
+        self.admission.reconsider(limit)

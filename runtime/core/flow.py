@@ -1,0 +1,260 @@
+"""Carries outcomes down the graph, and decides for each task whether it runs."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from runtime.core.model import Instance, Node, Run
+from runtime.core.plan import length_of
+from runtime.core.rules import BAD, BITS, OK, RUN, SCOPE, SETUP, SKIP, TURNED_DOWN, judge
+from runtime.sdk.workloads import Error
+from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS, UPSTREAM_FAILED
+from runtime.stores.tables.runs import EXPANSION, TASK, ExpansionRow
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+
+class Flow:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._agenda: deque[Node] = deque()
+        self._settling: deque[tuple[Instance, str]] = deque()
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._agenda or self._settling)
+
+    def review(self, run: Run) -> None:
+        """Look at every task of the run that may be able to go on."""
+        for step in run.plan.steps.values() if run.detail else run.plan.roots:
+            run.node(step)
+        self._agenda.extend(run.nodes.values())
+
+    def past_met(self, node: Node) -> None:
+        node.past_met = True
+        self._core.runs.unblock(node)
+        self._agenda.append(node)
+
+    def drain(self, budget: int) -> None:
+        """Queues stand in for recursion, so a cascade may be any length and span ticks."""
+        agenda, settling = self._agenda, self._settling
+        while budget > 0 and (agenda or settling):
+            budget -= 1
+            if settling:
+                instance, state = settling.popleft()
+                if _is_current(instance.node):
+                    self._settle(instance, state)
+                continue
+            node = agenda.popleft()
+            if not node.run.is_active or not _is_current(node):
+                continue
+            if node.verdict is None:
+                self._consider(node)
+            elif node.verdict != RUN and node.taken is not None and (index := node.take_index()):
+                self._settle(index, node.verdict)
+                agenda.appendleft(node)
+
+    def finish(self, instance: Instance, state: str, at: float) -> None:
+        """Give an instance its final state."""
+        instance.state, instance.ended_at = state, at
+        self._core.changes.instances[instance.key] = instance
+        del instance.node.instances[instance.index]
+        self.count(instance)
+
+    def count(self, instance: Instance) -> None:
+        """Let the tasks below know of a finished instance."""
+        node, bit = instance.node, BITS[instance.state]
+        run, step = node.run, node.step
+        if instance.detail:
+            self._apply_detail(instance)
+        if step.spec.is_setup:
+            bit |= bit << SETUP
+        node.open -= 1
+        for child in step.lane:
+            self._tell_lane(node, run.node(child), instance.index, bit)
+        if node.open and node.outcomes & bit:
+            return
+        node.outcomes |= bit
+        for child in step.downstream:
+            below = run.node(child)
+            below.waiting -= not node.open
+            if not below.waiting or not below.seen & bit:
+                self._agenda.append(below)
+            below.seen |= bit
+        if not node.open:
+            self._complete(node)
+
+    def expand(self, node: Node, length: int) -> None:
+        node.taken, node.open = bytearray(length), length
+        self._drop_leftovers(node, range(length))
+
+    def _apply_detail(self, instance: Instance) -> None:
+        node, detail = instance.node, instance.notes()
+        for task_id in detail.skip:
+            if step := node.run.plan.steps.get(task_id):
+                self._turn_down(node, node.run.node(step), instance.index)
+        if detail.lengths and instance.index < 0:
+            node.lengths = detail.lengths
+        elif detail.lengths:
+            node.lengths = lengths = node.lengths or {}
+            for key in detail.lengths:
+                lengths[key] = lengths.get(key, 0) + 1
+
+    def _turn_down(self, branch: Node, target: Node, index: int) -> None:
+        group = branch.step.spec.mapped_group
+        if group and group == target.step.spec.mapped_group and index >= 0:
+            self._hear(branch, target, index, TURNED_DOWN, 0)
+        else:
+            target.seen |= TURNED_DOWN
+            self._agenda.append(target)
+
+    def _tell_lane(self, node: Node, below: Node, index: int, bit: int) -> None:
+        if node.taken is None:  # It ended before it could expand, which holds for every index.
+            below.seen |= bit
+            below.lane_waiting -= 1
+            self._agenda.append(below)
+            return
+        self._hear(node, below, index, bit, 1)
+        if not node.open and below.taken:  # A partial clear can leave the one below longer.
+            for beyond in range(len(node.taken), len(below.taken)):
+                self._hear(node, below, beyond, SKIP, 1)
+
+    def _hear(self, node: Node, below: Node, index: int, bit: int, ended: int) -> None:
+        if below.verdict is not None:
+            return
+        if below.taken is None:
+            self._record_expansion(below, len(node.taken or b""))
+        if below.taken and index < len(below.taken) and not below.taken[index]:
+            instance = below.instance(index)
+            instance.seen |= bit
+            instance.heard += ended
+            if below.run.is_active:
+                self._consider_index(instance)
+
+    def _complete(self, node: Node) -> None:
+        run, step = node.run, node.step
+        for child in step.scope:
+            run.node(child).seen |= (node.outcomes & (OK | SKIP | BAD)) << SCOPE
+        for child in step.scope + step.feeds:
+            below = run.node(child)
+            below.gates -= 1
+            self._agenda.append(below)
+        run.open -= 1
+        if step.is_leaf and node.outcomes & BAD:
+            run.failed = True
+        if not run.open and run.is_active:
+            self._core.runs.end(run)
+
+    def _verdict(self, node: Node, seen: int, done: bool) -> str | None:
+        run, spec = node.run, node.step.spec
+        if run.detail and run.detail.verdict and not spec.is_teardown:
+            return CANCELLED if run.detail.verdict == CANCELLED else SKIPPED
+        verdict = judge(spec.trigger_rule, seen, done)
+        if verdict != RUN:
+            return verdict
+        if node.gates:
+            return None
+        date = run.row.logical_date
+        if date is not None:
+            if not (spec.start_date or date) <= date <= (spec.end_date or date):
+                return SKIPPED
+            if (spec.depends_on_past or spec.wait_for_downstream) and not node.past_met:
+                self._core.runs.block(node)
+                return None
+        return SUCCESS if spec.is_empty else RUN
+
+    def _consider(self, node: Node) -> None:
+        verdict = self._verdict(node, node.seen, not node.waiting and not node.lane_waiting)
+        if verdict is None:
+            if node.step.lane_upstreams or node.taken is not None:
+                for instance in list(node.instances.values()):
+                    self._consider_index(instance)
+            return
+        if node.step.spec.expand and node.taken is None:
+            verdict = self._try_to_expand(node, verdict)
+        node.verdict = verdict
+        if node.taken is None:
+            self._drop_leftovers(node, range(-1, 0))
+            self._decide(node.instance(-1), verdict)
+        elif verdict == RUN:
+            self._core.attempts.offer_indexes(node)
+        else:
+            self._agenda.appendleft(node)
+
+    def _consider_index(self, instance: Instance) -> None:
+        node = instance.node
+        if not node.taken or instance.index < 0 or node.taken[instance.index]:
+            return
+        done = not node.waiting and instance.heard >= node.lane_waiting
+        if verdict := self._verdict(node, node.seen | instance.seen, done):
+            node.taken[instance.index] = 1
+            self._decide(instance, verdict)
+
+    def _decide(self, instance: Instance, verdict: str) -> None:
+        if verdict == RUN:
+            self._core.attempts.offer(instance)
+        else:
+            self._settling.append((instance, verdict))
+
+    def _settle(self, instance: Instance, state: str) -> None:
+        """End an instance without running it."""
+        if state == SUCCESS:
+            instance.try_number += 1
+            instance.started_at = self._core.now
+        elif state == FAILED:
+            self._core.runs.task_failed(instance)
+        self.finish(instance, state, self._core.now)
+
+    def _try_to_expand(self, node: Node, verdict: str) -> str:
+        """Expand a mapped task if its length can be known, and return the verdict that stands."""
+        step, run = node.step, node.run
+        assert step.spec.expand
+        if step.sources and verdict not in (RUN, SUCCESS):
+            return verdict
+        known = source_lengths(node)
+        for source in step.sources:
+            if known[source.task_id].get(source.key, -1) < 0:
+                feeder = run.node(run.plan.steps[source.task_id])
+                note = f"{source.task_id!r} left no list or dict under {source.key!r} to map over"
+                node.instance(-1).notes().note = note
+                return SKIPPED if feeder.outcomes & (OK | BAD) == 0 else UPSTREAM_FAILED
+        length, limit = length_of(step.spec.expand, known), self._core.settings.max_map_length
+        if length > limit:
+            node.instance(-1).notes().error = Error(
+                "MapTooLong",
+                f"Task {step.task_id!r} would be mapped {length:,} times, over the limit of "
+                f"{limit:,}. Map over batches, or raise the max_map_length setting.",
+            )
+            return FAILED
+        if length:
+            self._record_expansion(node, length)
+        return verdict if length or verdict not in (RUN, SUCCESS) else SKIPPED
+
+    def _record_expansion(self, node: Node, length: int) -> None:
+        self.expand(node, length)
+        self._core.changes.put(EXPANSION, ExpansionRow(node.run.key, node.step.task_id, length))
+
+    def _drop_leftovers(self, node: Node, indexes: range) -> None:
+        """Remove instances that a clear left behind and the new length has no place for."""
+        for index, instance in list(node.instances.items()) if node.instances else ():
+            if index not in indexes and instance.state == NONE:
+                del node.instances[index]
+                self._core.changes.instances.pop(instance.key, None)
+                self._core.changes.drop(TASK, instance.key)
+
+
+def source_lengths(node: Node) -> dict[str, dict[str, int]]:
+    """The lengths of what a task is mapped over, by task and key."""
+    known: dict[str, dict[str, int]] = {}
+    for source in node.step.sources:
+        feeder = node.run.node(node.run.plan.steps[source.task_id])
+        none_pushed = {source.key: 0} if feeder.taken is not None else {}
+        known[source.task_id] = none_pushed | known.get(source.task_id, {}) | (feeder.lengths or {})
+    return known
+
+
+def _is_current(node: Node) -> bool:
+    """Whether the node still belongs to its run: a clear rebuilds them all."""
+    return node.run.nodes.get(node.step) is node

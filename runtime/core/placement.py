@@ -1,0 +1,168 @@
+"""Works out where a task runs, with which code, and under which limits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from math import inf
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from runtime.core.admission import Limit, Needs
+from runtime.core.model import Dag, Node
+from runtime.core.plan import Plan
+from runtime.errors import InvalidInput, suggestion
+from runtime.executors.base import Capabilities
+from runtime.sdk.spec import DagSpec, TaskSpec
+from runtime.sdk.workloads import Source
+from runtime.stores.tables.dags import PoolRow
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+LOOP, THREAD, PROCESS = "loop", "thread", "process"
+DEFAULT_POOL = "default_pool"
+
+
+class Slots:
+    """An executor, as the core sees it. A team's own is named `team/name`."""
+
+    def __init__(self, name: str, parallelism: int, max_checks: int, can: Capabilities) -> None:
+        self.name = name
+        self.tasks = Limit(f"a slot of the executor {name!r}", parallelism)
+        self.checks = Limit(f"a turn among the sensor checks of {name!r}", max_checks)
+        self.immediate, self.durable, self.callbacks = can.immediate, can.durable, can.callbacks
+
+
+class Pool:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.slots = Limit("", 0)
+        self.rate = Limit(f"the rate limit of the pool {name!r}", inf)
+        self.configure(None)
+
+    def configure(self, row: PoolRow | None) -> None:
+        missing = row is None and self.name != DEFAULT_POOL
+        self.slots.name = f"the pool {self.name!r}" + (", which does not exist" if missing else "")
+        self.slots.capacity = 0 if missing else row.slots if row and row.slots >= 0 else inf
+        self.slots.keeps_waiting = bool(row and row.include_deferred)
+        self.rate.capacity = row.rate if row and row.rate else inf
+        self.is_limited = missing or row is not None
+        if row and row.rate:
+            self.rate.window = row.per
+
+
+class Placement(Struct):
+    executor: Slots
+    source: Source
+    needs: Needs
+
+
+class Placer:
+    def __init__(self, core: Core, executors: Mapping[str, Slots]) -> None:
+        self._core = core
+        self.executors = executors
+        self.pools: dict[str, Pool] = {}
+        self.elsewhere: Needs = ((Limit("a scheduler: none is running this run", 0), 1),)
+        self.suspects = Limit("its turn: tasks that saw two crashes restart one at a time", 1)
+        self._teams = {p: name for name, t in core.settings.teams.items() for p in t.projects}
+
+    def place(self, node: Node) -> Placement:
+        run = node.run
+        placement = run.dag.placements.get(node.step)
+        if placement is None:
+            placement = self._place(run.dag, run.plan, node.step.spec)
+            run.dag.placements[node.step] = placement
+        return placement
+
+    def needs(self, node: Node) -> Needs:
+        run, spec = node.run, node.step.spec
+        if not run.is_ours:
+            return self.elsewhere
+        needs = self.place(node).needs
+        if spec.max_active_tis_per_dagrun is None:
+            return needs
+        run.limits = limits = run.limits or {}
+        if spec.task_id not in limits:
+            name = "the task's max_active_tis_per_dagrun"
+            limits[spec.task_id] = Limit(name, spec.max_active_tis_per_dagrun, True)
+        return ((limits[spec.task_id], 1), *needs)
+
+    def refresh(self, dag: Dag) -> None:
+        """Take up the limits of a DAG's newest version."""
+        assert dag.plan
+        dag.placements.clear()
+        dag.code.capacity = inf
+        dag.tasks.capacity = dag.plan.spec.max_active_tasks or inf
+        for task_id, limit in dag.task_limits.items():
+            if step := dag.plan.steps.get(task_id):
+                limit.capacity = step.spec.max_active_tis_per_dag or inf
+        for limit in (dag.code, dag.tasks, *dag.task_limits.values()):
+            if limit.parked:
+                self._core.admission.reconsider(limit)
+
+    def set_pool(self, name: str, row: PoolRow | None) -> None:
+        pool = self._pool(name)
+        pool.configure(row)
+        self._core.admission.reconsider(pool.slots)
+        self._core.admission.reconsider(pool.rate)
+        for dag in self._core.dags.values():
+            dag.placements.clear()
+
+    def check(self, spec: DagSpec) -> None:
+        """Refuse a DAG that names an executor which it cannot have."""
+        for name in {spec.executor, *(task.executor for task in spec.tasks)}:
+            if name is not None and not self._named(spec, name):
+                team = self._teams.get(spec.project)
+                split = (known.rpartition("/") for known in self.executors)
+                own = sorted({short for owner, _, short in split if owner in ("", team)})
+                remedy = suggestion(name, own, "Add it to the `executors` setting.")
+                raise InvalidInput(
+                    f"DAG {spec.dag_id!r} asks for the executor {name!r}, but its project "
+                    f"{spec.project!r} has only {', '.join(own)}. {remedy}"
+                )
+
+    def executor(self, spec: DagSpec, source: Source, name: str | None, is_async: bool) -> Slots:
+        if name and (named := self._named(spec, name)):
+            return named
+        on_loop = is_async and not source.airflow
+        if not on_loop and (default := self._named(spec, "default")):
+            return default
+        return self.built_in(spec, source, is_async)
+
+    def built_in(self, spec: DagSpec, source: Source, is_async: bool) -> Slots:
+        on_loop = is_async and not source.airflow
+        name = LOOP if on_loop else PROCESS if source.module is None else THREAD
+        return self._named(spec, name) or self.executors[name]
+
+    def _named(self, spec: DagSpec, name: str) -> Slots | None:
+        if "/" in name:
+            return None
+        team = self._teams.get(spec.project)
+        return self.executors.get(f"{team}/{name}" if team else "") or self.executors.get(name)
+
+    def _pool(self, name: str) -> Pool:
+        if name not in self.pools:
+            self.pools[name] = Pool(name)
+        return self.pools[name]
+
+    def _place(self, dag: Dag, plan: Plan, task: TaskSpec) -> Placement:
+        """Limits come from the run's own version; code, and so the executor, from the newest."""
+        spec, source, code = plan.spec, plan.source, task
+        if dag.plan and dag.source and (newest := dag.plan.steps.get(task.task_id)):
+            spec, source, code = dag.plan.spec, dag.source, newest.spec
+        executor = self.executor(spec, source, code.executor or spec.executor, code.is_async)
+        needs = [] if dag.source else [(dag.code, 1)]
+        if task.max_active_tis_per_dag is not None:
+            limit = Limit("the task's max_active_tis_per_dag", task.max_active_tis_per_dag, True)
+            needs.append((dag.task_limits.setdefault(task.task_id, limit), 1))
+        if spec.max_active_tasks:
+            needs.append((dag.tasks, 1))
+        pool = self._pool(task.pool or DEFAULT_POOL)
+        if pool.is_limited:
+            needs.append((pool.slots, task.pool_slots))
+            if pool.rate.window:
+                needs.append((pool.rate, 1))
+        is_check = task.sensor is not None and not task.sensor.holds_slot
+        needs.append((executor.checks if is_check else executor.tasks, 1))
+        return Placement(executor, source, tuple(needs))

@@ -1,0 +1,186 @@
+"""One version of a DAG, indexed so that an event costs only the edges that leave its task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import prod
+
+from runtime.sdk.spec import CombinedLength, DagSpec, FixedLength, Length, TaskSpec, XComLength
+from runtime.sdk.workloads import Source
+
+COMBINE: dict[str, Callable[[list[int]], int]] = {
+    "product": prod,
+    "sum": sum,
+    "min": min,
+    "max": max,
+}
+
+
+class Step:
+    """A task's place in the graph."""
+
+    __slots__ = (
+        "downstream",
+        "feeds",
+        "gates",
+        "is_leaf",
+        "lane",
+        "lane_upstreams",
+        "mapped_keys",
+        "priority",
+        "scope",
+        "sources",
+        "spec",
+        "task_id",
+        "upstreams",
+    )
+
+    def __init__(self, spec: TaskSpec) -> None:
+        self.spec = spec
+        self.task_id = spec.task_id
+        self.downstream: list[Step] = []  # Those that wait for all of its instances.
+        self.lane: list[Step] = []  # Those in its mapped group, which wait index by index.
+        self.scope: list[Step] = []  # If it is a setup, those it guards without an edge.
+        self.feeds: list[Step] = []  # Those mapped over it, and teardowns that wait for it.
+        self.sources = tuple(_sources(spec.expand)) if spec.expand else ()
+        self.mapped_keys: tuple[str, ...] = ()
+        self.upstreams = self.lane_upstreams = self.gates = 0
+        self.priority = spec.priority_weight
+        self.is_leaf = False
+
+    @property
+    def children(self) -> list[Step]:
+        return self.downstream + self.lane
+
+
+class Plan:
+    def __init__(self, spec: DagSpec, version: int, source: Source) -> None:
+        """`source` holds the stored text, for tasks that newer code no longer has."""
+        self.spec = spec
+        self.version = version
+        self.source = source
+        self.steps = {task.task_id: Step(task) for task in spec.tasks}
+        for step in self.steps.values():
+            self._wire(step)
+        self.roots = [
+            step
+            for step in self.steps.values()
+            if not step.spec.upstream or step.spec.trigger_rule == "always"
+        ]
+        for step in self.steps.values():
+            step.is_leaf = _decides_run(step) and not any(map(_decides_run, step.children))
+            if step.spec.is_teardown:
+                self._hold_back(step)
+        self._weigh()
+
+    def parents(self, step: Step) -> list[Step]:
+        return [self.steps[task_id] for task_id in step.spec.upstream]
+
+    def _wire(self, step: Step) -> None:
+        spec = step.spec
+        for parent in self.parents(step):
+            if spec.mapped_group and spec.mapped_group == parent.spec.mapped_group:
+                parent.lane.append(step)
+                step.lane_upstreams += 1
+            else:
+                parent.downstream.append(step)
+                step.upstreams += 1
+        for task_id in spec.setups if spec.trigger_rule != "always" else ():
+            setup = self.steps[task_id]
+            if not spec.mapped_group or spec.mapped_group != setup.spec.mapped_group:
+                setup.scope.append(step)
+                step.gates += 1
+        for source in step.sources:
+            feeder = self.steps[source.task_id]
+            feeder.feeds.append(step)
+            step.gates += 1
+            if source.key not in feeder.mapped_keys:
+                feeder.mapped_keys += (source.key,)
+
+    def _hold_back(self, teardown: Step) -> None:
+        """A teardown waits for all between its setups and itself, not only its parents."""
+        direct = self.parents(teardown)
+        below = closure((s for s in direct if s.spec.is_setup), lambda step: step.children)
+        between = closure(
+            below.intersection(direct), lambda step: below.intersection(self.parents(step))
+        )
+        group = teardown.spec.mapped_group
+        for step in between.difference(direct):
+            if not group or group != step.spec.mapped_group:
+                step.feeds.append(teardown)
+                teardown.gates += 1
+
+    def _weigh(self) -> None:
+        steps = list(self.steps.values())
+        rules = {step.spec.weight_rule for step in steps}
+        if "downstream" in rules:
+            _add_weights(steps[::-1], lambda step: step.children, "downstream")
+        if "upstream" in rules:
+            _add_weights(steps, self.parents, "upstream")
+
+
+def length_of(length: Length, known: dict[str, dict[str, int]]) -> int:
+    match length:
+        case FixedLength():
+            return length.length
+        case XComLength():
+            return known[length.task_id][length.key]
+        case CombinedLength():
+            return COMBINE[length.how]([length_of(part, known) for part in length.parts])
+
+
+def closure(start: Iterable[Step], relatives: Callable[[Step], Iterable[Step]]) -> set[Step]:
+    """The given steps and all that `relatives` leads to."""
+    found = set(start)
+    pending = list(found)
+    while pending:
+        fresh = set(relatives(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
+
+
+def _sources(length: Length) -> Iterator[XComLength]:
+    if isinstance(length, XComLength):
+        yield length
+    elif isinstance(length, CombinedLength):
+        for part in length.parts:
+            yield from _sources(part)
+
+
+def _decides_run(step: Step) -> bool:
+    return not step.spec.is_teardown or step.spec.on_failure_fail_dagrun
+
+
+def _add_weights(steps: Sequence[Step], relatives: Callable[[Step], list[Step]], rule: str) -> None:
+    """Give each step with that rule the weights of all it reaches, each counted once.
+
+    Steps come after their relatives. What a step reaches is a set of bits, dropped after its last
+    use. It is counted only where paths may meet, and built only if something above needs it.
+    """
+    related = {step: relatives(step) for step in steps}
+    tracked = closure((s for s in steps if len(related[s]) > 1), related.__getitem__)
+    uses = dict.fromkeys(tracked, 0)
+    for step in tracked:
+        for other in related[step]:
+            uses[other] += 1
+    totals: dict[Step, int] = {}
+    reached: dict[Step, int] = {}
+    by_weight: dict[int, int] = {}
+    for position, step in enumerate(steps):
+        others, weight, bits = related[step], step.spec.priority_weight, 0
+        if step in tracked:
+            for other in others:
+                uses[other] -= 1
+                bits |= reached[other] if uses[other] else reached.pop(other)
+            if uses[step]:
+                reached[step] = bits | 1 << position
+            if weight != 1:
+                by_weight[weight] = by_weight.get(weight, 0) | 1 << position
+        if len(others) > 1:
+            extra = sum((w - 1) * (bits & having).bit_count() for w, having in by_weight.items())
+            totals[step] = weight + bits.bit_count() + extra
+        else:
+            totals[step] = weight + (totals[others[0]] if others else 0)
+        if step.spec.weight_rule == rule:
+            step.priority = totals[step]

@@ -1,0 +1,186 @@
+"""Rebuilds a run's state from its rows: after a restart, and around a clear or a mark.
+
+Everything else about a run is derived, so an edit changes instances and then counts them again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from runtime.core.model import Instance, Run
+from runtime.core.plan import Step
+from runtime.core.rules import RUN
+from runtime.sdk.workloads import Error
+from runtime.states import (
+    CANCELLED,
+    FAILED,
+    FINISHED,
+    NONE,
+    QUEUED,
+    RUNNING,
+    SCHEDULED,
+    UP_FOR_RETRY,
+    WAITING,
+)
+from runtime.stores.tables.runs import (
+    EXPANSION,
+    RENDERED,
+    XCOM,
+    ExpansionRow,
+    RunDetail,
+    TaskDetail,
+    TaskRow,
+)
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+
+class Rebuild:
+    """Make one from committed rows, edit it if need be, then call `finish`."""
+
+    def __init__(
+        self, core: Core, run: Run, rows: Iterable[TaskRow], expansions: Iterable[ExpansionRow]
+    ) -> None:
+        self._core, self._run = core, run
+        self.lengths = {run.plan.steps[row.task_id]: row.length for row in expansions}
+        self.instances: dict[Step, dict[int, Instance]] = {}
+        self._stored: list[Instance] = []  # Those that nothing in memory is looking after yet.
+        live = {instance.key: instance for instance in run.live_instances()}
+        for node in run.nodes.values():
+            node.ticket = 0
+        core.runs.blocked.pop(run, None)
+        run.nodes, run.open, run.failed = {}, len(run.plan.steps), False
+        for row in rows:
+            self._load(row, live)
+        for unstarted in live.values():
+            core.attempts.detach(unstarted, "user")
+
+    def instance(self, step: Step, index: int) -> Instance:
+        of_step = self.instances.setdefault(step, {})
+        if index not in of_step:
+            run = self._run
+            of_step[index] = Instance(run.node(step), index, (run.key, step.task_id, index))
+        return of_step[index]
+
+    def clear(self, instance: Instance) -> None:
+        """Make an instance as if it had never run, but for its history."""
+        core, clears = self._core, instance.notes().clears
+        self._close_attempt(instance)
+        instance.state, instance.started_at, instance.ended_at = NONE, None, None
+        instance.detail = TaskDetail(free_tries=instance.try_number, clears=clears + 1)
+        instance.seen = instance.heard = 0
+        core.changes.instances[instance.key] = instance
+        core.changes.drop(XCOM, instance.key)
+        core.changes.drop(RENDERED, instance.key)
+
+    def unexpand(self, step: Step) -> None:
+        """Let a mapped task find its length again."""
+        if self.lengths.pop(step, None) is not None:
+            self._core.changes.batch.delete(EXPANSION, run=self._run.key, task_id=step.task_id)
+
+    def mark(self, instance: Instance, state: str, actor: str) -> None:
+        core, old = self._core, instance.notes()
+        was_live = instance.state not in FINISHED and instance.started_at is not None
+        self._close_attempt(instance)
+        note = f"Marked {state} by {actor}."
+        instance.detail = TaskDetail(
+            archived=True, clears=old.clears, lengths=old.lengths, skip=old.skip, note=note
+        )
+        instance.detail.error = Error("Marked", note) if state == FAILED else None
+        instance.state, instance.ended_at = state, core.now
+        core.changes.instances[instance.key] = instance
+        if was_live:
+            core.callbacks.for_ended_task(instance)
+
+    def reopen(self) -> None:
+        """Forget what was concluded about the run from the instances as they were."""
+        run = self._run
+        run.detail = RunDetail(missed_deadlines=run.notes().missed_deadlines)
+        for instance in self._all():
+            if instance.state == FAILED:
+                run.detail.failed_task_id = instance.node.step.task_id
+                run.detail.error = str(instance.notes().error)
+                break
+        self._core.changes.runs[run.key] = run
+
+    def finish(self) -> None:
+        core, run = self._core, self._run
+        for step, length in self.lengths.items():
+            core.flow.expand(run.node(step), length)
+        instances = self._all()
+        for instance in instances:
+            self._attach(instance)
+        for instance in instances:
+            if instance.state in FINISHED:
+                core.flow.count(instance)
+        for instance in self._stored:
+            if instance.state not in FINISHED and instance.state != NONE:
+                self._resume(instance)
+        if run.row.ended_at is not None:
+            return
+        if not run.open:
+            core.runs.end(run)
+        elif run.is_active:
+            core.flow.review(run)
+
+    def _all(self) -> list[Instance]:
+        return [instance for of_step in self.instances.values() for instance in of_step.values()]
+
+    def _load(self, row: TaskRow, live: dict[tuple[int, str, int], Instance]) -> None:
+        run = self._run
+        step, key = run.plan.steps[row.task_id], (run.key, row.task_id, row.map_index)
+        if row.state != NONE and key in live:
+            instance = live.pop(key)
+            instance.node = run.node(step)
+        else:
+            detail = row.notes() if row.detail else None
+            times = row.started_at, row.ended_at
+            instance = Instance(
+                run.node(step), row.map_index, key, row.state, row.try_number, *times, detail
+            )
+            if row.state not in FINISHED:
+                self._stored.append(instance)
+        self.instances.setdefault(step, {})[row.map_index] = instance
+
+    def _close_attempt(self, instance: Instance) -> None:
+        self._core.attempts.detach(instance, "user")
+        state = instance.state if instance.state in FINISHED else CANCELLED
+        if instance.started_at is not None and not instance.notes().archived:
+            self._core.attempts.archive(instance, state, instance.ended_at or self._core.now)
+
+    def _attach(self, instance: Instance) -> None:
+        node = instance.node
+        if instance.state not in FINISHED:
+            node.instances[instance.index] = instance
+        if instance.state == NONE:
+            return
+        if node.taken is None:
+            node.verdict = RUN
+        else:
+            node.taken[instance.index] = 1
+
+    def _resume(self, instance: Instance) -> None:
+        core, detail, node = self._core, instance.notes(), instance.node
+        if instance.state in WAITING:
+            core.waits.wait(instance, core.placer.needs(node))
+        elif instance.state == UP_FOR_RETRY:
+            instance.timer = core.timers.add(detail.wake_at or 0, core.attempts.offer, instance)
+        elif instance.state == SCHEDULED:
+            core.attempts.offer(instance)
+        elif instance.state in (QUEUED, RUNNING) and detail.dispatch is not None:
+            self._adopt(instance, detail.dispatch)
+        else:
+            core.attempts.interrupt(instance, crashed=True)
+
+    def _adopt(self, instance: Instance, workload_id: int) -> None:
+        core, node = self._core, instance.node
+        if not node.run.is_ours:
+            return
+        placement = core.placer.place(node)
+        needs = tuple(need for need in core.placer.needs(node) if not need[0].window)
+        dispatch = core.attempts.dispatch(instance, placement, needs, workload_id)
+        dispatch.adopted = True
+        if instance.state == RUNNING:
+            core.attempts.began(dispatch)

@@ -1,0 +1,224 @@
+"""The life of a run: queued, begun, perhaps halted, and ended."""
+
+from __future__ import annotations
+
+from heapq import heappop, heappush
+from math import inf
+from typing import TYPE_CHECKING
+
+from runtime.core.model import Dag, Instance, Node, Run, RunGate
+from runtime.core.plan import Plan
+from runtime.core.rules import RUN
+from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SCHEDULED, SKIPPED, SUCCESS
+from runtime.stores.tables.runs import RunRow
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+AUTOMATIC = ("scheduled", "asset_triggered")
+
+
+class Runs:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self.live: dict[int, Run] = {}
+        self.backfills: dict[int, RunGate] = {}
+        self.blocked: dict[Run, set[Node]] = {}  # With the tasks that wait for the previous run.
+        self._gates: dict[RunGate, None] = {}  # Those that may be able to let a run in.
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._gates)
+
+    def create(self, dag: Dag, row: RunRow, *, is_ours: bool = True) -> Run:
+        assert dag.plan
+        run = self.add(dag, row, dag.plan, is_ours=is_ours)
+        self._core.changes.runs[run.key] = run
+        return run
+
+    def add(self, dag: Dag, row: RunRow, plan: Plan, *, is_ours: bool = True) -> Run:
+        """Take a queued or running run into memory."""
+        gate = self.backfills.get(row.backfill or 0, dag.gate)
+        run = self.live[row.id] = dag.runs[row.id] = Run(row, dag, plan, gate)
+        run.is_ours = is_ours
+        run.detail = row.notes() if row.detail else None
+        dag.automatic_runs += row.kind in AUTOMATIC
+        if row.state == RUNNING:
+            gate.active += 1
+        else:
+            self._enqueue(run)
+        self._set_timers(run)
+        return run
+
+    def refresh(self, dag: Dag) -> None:
+        """Take up a DAG's newest limit, and let in the runs that waited for its code."""
+        assert dag.plan
+        spec = dag.plan.spec
+        dag.gate.capacity = 1 if spec.schedule.is_continuous else spec.max_active_runs or inf
+        self._gates.update({run.gate: None for run in dag.runs.values()})
+
+    def begin_queued(self, budget: int) -> None:
+        while budget and self._gates:
+            gate = next(iter(self._gates))
+            run = gate.queue[0][2] if gate.queue and gate.active < gate.capacity else None
+            if run is None or (run.row.state == QUEUED and run.dag.source is None):
+                del self._gates[gate]
+                continue
+            heappop(gate.queue)
+            if run.row.state == QUEUED and self.live.get(run.key) is run:
+                budget -= 1
+                self.begin(run)
+
+    def begin(self, run: Run) -> None:
+        core, row = self._core, run.row
+        if row.started_at is None and not run.nodes and run.dag.plan:
+            run.plan, run.open = run.dag.plan, len(run.dag.plan.steps)
+            row.version = run.plan.version
+        row.state, row.started_at = RUNNING, core.now
+        run.info = row.info()
+        run.gate.active += 1
+        run.gate.queued -= run.is_ours
+        core.changes.runs[run.key] = run
+        self._set_timers(run)
+        if run.open:
+            core.flow.review(run)
+        else:
+            self.end(run)
+
+    def task_failed(self, instance: Instance) -> None:
+        run, error = instance.node.run, instance.detail and instance.detail.error
+        detail = run.notes()
+        if detail.failed_task_id is None:
+            detail.failed_task_id = instance.node.step.task_id
+            detail.error = detail.error or (str(error) if error else None)
+            self._core.changes.runs[run.key] = run
+        if (
+            run.plan.spec.fail_fast
+            and not detail.verdict
+            and not instance.node.step.spec.is_teardown
+        ):
+            self.halt(run, FAILED, f"fail_fast: {detail.failed_task_id!r} failed", instance)
+
+    def halt(self, run: Run, verdict: str, reason: str, spare: Instance | None = None) -> None:
+        """Stop all of a run's tasks. Teardowns still run, unless it was halted before."""
+        core, detail = self._core, run.notes()
+        again, detail.verdict = detail.verdict is not None, verdict
+        detail.error = detail.error if spare else reason
+        core.changes.runs[run.key] = run
+        if not run.is_active and not run.nodes:
+            self.end(run)
+            return
+        if not run.is_active:
+            self.begin(run)
+        unstarted = CANCELLED if verdict == CANCELLED else SKIPPED
+        for node in run.nodes.values():
+            if node.verdict == RUN and (again or not node.step.spec.is_teardown):
+                node.verdict, node.ticket = unstarted, 0
+        for instance in list(run.live_instances()):
+            if instance is not spare and (again or not instance.node.step.spec.is_teardown):
+                core.attempts.detach(instance, "user")
+                instance.notes().note = reason
+                if instance.state == SCHEDULED and instance.started_at is None:
+                    core.flow.finish(instance, unstarted, core.now)
+                else:
+                    core.attempts.end(instance, verdict, core.now)
+        self._unblock_all(run)
+        core.flow.review(run)
+
+    def end(self, run: Run) -> None:
+        core, row, dag = self._core, run.row, run.dag
+        verdict = run.detail and run.detail.verdict
+        self.forget(run)
+        row.state, row.ended_at = verdict or (FAILED if run.failed else SUCCESS), core.now
+        if row.state == SUCCESS and run.detail:
+            run.detail.error = run.detail.failed_task_id = None
+        core.changes.runs[run.key] = run
+        if run.plan.spec.callbacks:
+            core.callbacks.for_run(run)
+        core.schedules.run_ended(dag, row.state)
+
+    def forget(self, run: Run) -> None:
+        """Drop a run from memory, and free its place."""
+        del self.live[run.key], run.dag.runs[run.key]
+        run.dag.automatic_runs -= run.row.kind in AUTOMATIC
+        if run.is_active:
+            run.gate.active -= 1
+        elif run.is_ours:
+            run.gate.queued -= 1
+        if run.gate.queue:
+            self._gates[run.gate] = None
+        for timer in run.timers:
+            self._core.timers.cancel(timer)
+        self.blocked.pop(run, None)
+        run.nodes = {}
+
+    def block(self, node: Node) -> None:
+        waiting = self.blocked.setdefault(node.run, set())
+        if node not in waiting:
+            waiting.add(node)
+            self._core.changes.past.append(node)
+
+    def unblock(self, node: Node) -> None:
+        if waiting := self.blocked.get(node.run):
+            waiting.discard(node)
+            if not waiting:
+                del self.blocked[node.run]
+
+    def yield_to_earlier(self) -> None:
+        """Send back to the queue each run that only waits for an earlier one that it keeps out."""
+        for run in self.blocked:
+            gate = run.gate
+            while gate.queue and gate.queue[0][2].row.state != QUEUED:
+                heappop(gate.queue)
+            kept_out = gate.active >= gate.capacity and gate.queue
+            if run.is_active and kept_out and gate.queue[0][0] < _order(run) and _is_idle(run):
+                run.row.state = QUEUED
+                gate.active -= 1
+                self._core.changes.runs[run.key] = run
+                self._enqueue(run)
+                self._set_timers(run)
+
+    def _unblock_all(self, run: Run) -> None:
+        for node in list(self.blocked.get(run, ())):
+            self._core.flow.past_met(node)
+
+    def _enqueue(self, run: Run) -> None:
+        if run.is_ours:
+            run.gate.queued += 1
+            heappush(run.gate.queue, (_order(run), self._core.new_id(), run))
+            self._gates[run.gate] = None
+
+    def _set_timers(self, run: Run) -> None:
+        spec, row, timers = run.plan.spec, run.row, self._core.timers
+        if not (spec.deadlines or spec.dagrun_timeout):
+            return
+        for timer in run.timers:
+            timers.cancel(timer)
+        run.timers = ()
+        references = {"logical_date": row.logical_date, "queued_at": row.created_at, "epoch": 0.0}
+        missed = run.detail.missed_deadlines if run.detail else ()
+        for position, deadline in enumerate(spec.deadlines):
+            if (reference := references[deadline.reference]) is not None and position not in missed:
+                run.timers += (timers.add(reference + deadline.after, self._miss, (run, position)),)
+        if spec.dagrun_timeout and run.is_active and row.started_at is not None:
+            run.timers += (timers.add(row.started_at + spec.dagrun_timeout, self._time_out, run),)
+
+    def _miss(self, deadline: tuple[Run, int]) -> None:
+        run, position = deadline
+        run.notes().missed_deadlines += (position,)
+        self._core.changes.runs[run.key] = run
+        self._core.callbacks.for_deadline(run, position)
+
+    def _time_out(self, run: Run) -> None:
+        if not run.notes().verdict:
+            seconds = run.plan.spec.dagrun_timeout
+            self.halt(run, FAILED, f"The run took longer than its dagrun_timeout of {seconds:g} s.")
+
+
+def _order(run: Run) -> float:
+    date = run.row.logical_date
+    return run.gate.direction * (run.row.run_after if date is None else date)
+
+
+def _is_idle(run: Run) -> bool:
+    return not any(node.ticket for node in run.nodes.values()) and not any(run.live_instances())

@@ -1,0 +1,116 @@
+"""Creates the runs that timetables call for. Each DAG has one timer, for its next tick."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from runtime.core.model import Dag
+from runtime.sdk import codec
+from runtime.states import FAILED, QUEUED, SUCCESS
+from runtime.stores.tables.runs import RunRow
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+    from runtime.sdk.timetables.schedule import Tick
+
+AUTOMATIC_RUNS = 16
+"""How many runs a schedule keeps under way if the DAG sets no limit."""
+
+RETRY_TIMETABLE_AFTER = 60.0
+EMPTY_CONF = codec.encode({})
+
+
+def run_name(kind: str, moment: float) -> str:
+    return f"{kind}__{datetime.fromtimestamp(moment, UTC).isoformat()}"
+
+
+def run_for_tick(core: Core, dag: Dag, kind: str, tick: Tick, conf: bytes = EMPTY_CONF) -> RunRow:
+    row, name = dag.row, run_name(kind, tick.start if kind == "backfill" else tick.run_after)
+    times = core.now, tick.run_after, tick.start, tick.start, tick.end
+    return RunRow(core.new_id(), row.dag_id, name, row.version, kind, QUEUED, conf, *times)
+
+
+class Schedules:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def has_room(self, dag: Dag) -> bool:
+        """Whether the DAG may get another run without anyone asking."""
+        row, gate = dag.row, dag.gate
+        if not self._core.schedules_runs or row.paused or row.retired or dag.plan is None:
+            return False
+        most = dag.plan.spec.max_active_runs or AUTOMATIC_RUNS
+        return dag.automatic_runs < most and gate.active + gate.queued < gate.capacity
+
+    def arm(self, dag: Dag) -> None:
+        """Work out the DAG's next tick, and wait for it."""
+        core, row = self._core, dag.row
+        core.timers.cancel(dag.timer)
+        dag.timer = None
+        tick = self._next(dag)
+        upcoming = (tick.run_after, tick.start) if tick else (None, None)
+        if upcoming != (row.next_run_after, row.next_logical_date):
+            row.next_run_after, row.next_logical_date = upcoming
+            core.changes.dags[row.dag_id] = dag
+        if tick and not row.paused:
+            dag.timer = core.timers.add(tick.run_after, self._due, dag)
+
+    def set_paused(self, dag: Dag, paused: bool) -> None:
+        dag.row.paused, dag.row.failures_in_a_row = paused, 0
+        self._core.changes.dags[dag.row.dag_id] = dag
+        if dag.source:
+            self.arm(dag)
+            self._core.assets.refresh(dag)
+
+    def run_ended(self, dag: Dag, state: str) -> None:
+        most = dag.plan and dag.plan.spec.max_consecutive_failed_dag_runs
+        if most and state in (SUCCESS, FAILED):
+            dag.row.failures_in_a_row = dag.row.failures_in_a_row + 1 if state == FAILED else 0
+            self._core.changes.dags[dag.row.dag_id] = dag
+            if dag.row.failures_in_a_row >= most:
+                self.set_paused(dag, True)
+        if dag.schedule and dag.timer is None:
+            self.arm(dag)
+        if dag.asset_events:
+            self._core.assets.consume(dag)
+
+    def _due(self, dag: Dag) -> None:
+        core, row = self._core, dag.row
+        dag.timer = None
+        if not self.has_room(dag):
+            return  # The end of a run arms it again.
+        tick = self._next(dag)  # If we are late, and do not catch up, this is a later one.
+        if tick and tick.run_after <= core.now:
+            is_new = row.last_start is None or tick.start > row.last_start
+            if is_new and tick.start not in dag.backfilled:
+                core.runs.create(dag, run_for_tick(core, dag, "scheduled", tick))
+            dag.backfilled.discard(tick.start)
+            # A changed timetable may look further back; logical dates still only ever rise.
+            row.last_start = tick.start if is_new else row.last_start
+            row.last_run_after, row.last_end = tick.run_after, tick.end
+            core.changes.dags[row.dag_id] = dag
+        self.arm(dag)
+
+    def _next(self, dag: Dag) -> Tick | None:
+        core, row = self._core, dag.row
+        if dag.schedule is None or row.retired:
+            return None
+        from runtime.sdk.timetables.schedule import Tick
+
+        last = None
+        if row.last_run_after is not None:
+            last = Tick(row.last_run_after, row.last_start or 0.0, row.last_end or 0.0)
+        try:
+            tick, error = dag.schedule.next(last, core.now), None
+            if tick and last and tick.run_after <= last.run_after:
+                tick = dag.schedule.next(tick, core.now)  # An edited timetable may repeat one.
+            if tick and last and tick.run_after <= last.run_after:
+                raise ValueError("it gave a run that is not later than the last one")
+        except (Exception, SystemExit) as failure:  # A custom timetable is the user's code.
+            tick, error = None, f"The timetable failed: {type(failure).__name__}: {failure}"
+            dag.timer = core.timers.add(core.now + RETRY_TIMETABLE_AFTER, self.arm, dag)
+        if error != row.error:
+            row.error = error
+            core.changes.dags[row.dag_id] = dag
+        return tick

@@ -1,0 +1,53 @@
+"""The one heap of things that are due later: schedules, retries, timeouts and sensor checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from heapq import heapify, heappop, heappush
+from itertools import count
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+Timer = list[Any]
+"""Moment, serial number, action and argument. The action is None once it is spent."""
+
+
+class Timers:
+    def __init__(self) -> None:
+        self._heap: list[Timer] = []
+        self._serial = count()
+        self._cancelled = 0
+
+    def add(self, moment: float, action: Callable[[T], object], argument: T) -> Timer:
+        timer = [moment, next(self._serial), action, argument]
+        heappush(self._heap, timer)
+        return timer
+
+    def cancel(self, timer: Timer | None) -> None:
+        if timer is None or timer[2] is None:
+            return
+        timer[2] = timer[3] = None
+        self._cancelled += 1
+        if self._cancelled > 64 + len(self._heap) // 2:
+            self._heap[:] = [timer for timer in self._heap if timer[2]]
+            heapify(self._heap)
+            self._cancelled = 0
+
+    def next_due(self) -> float | None:
+        heap = self._heap
+        while heap and heap[0][2] is None:
+            heappop(heap)
+            self._cancelled -= 1
+        return heap[0][0] if heap else None
+
+    def fire(self, now: float, budget: int) -> None:
+        heap = self._heap
+        while budget and heap and heap[0][0] <= now:
+            timer = heappop(heap)
+            action, timer[2] = timer[2], None
+            if action is None:
+                self._cancelled -= 1
+            else:
+                budget -= 1
+                action(timer[3])

@@ -1,0 +1,151 @@
+"""Tasks that wait without a slot, for a next check or for a trigger, and their deadlines."""
+
+from __future__ import annotations
+
+from math import inf
+from typing import TYPE_CHECKING
+
+from runtime.core.admission import Needs
+from runtime.core.model import Dispatch, Instance
+from runtime.core.placement import LOOP
+from runtime.core.timers import Timer
+from runtime.sdk.workloads import Deferred, Error, Failed, Fired, Outcome, RunTrigger, Succeeded
+from runtime.states import DEFERRED, SCHEDULED, UP_FOR_RESCHEDULE
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+LAST_CHECK = 5.0
+"""How long a check that is under way may go on past its sensor's deadline."""
+
+
+class Waits:
+    def __init__(self, core: Core) -> None:
+        self._core = core
+
+    def reschedule(self, instance: Instance, wake_at: float, ended: Dispatch | None) -> None:
+        detail = instance.notes()
+        detail.wake_at, detail.resuming, detail.unstarted = wake_at, False, 0
+        detail.checks += 1
+        if instance.state != UP_FOR_RESCHEDULE:
+            instance.state, detail.dispatch = UP_FOR_RESCHEDULE, None
+            self._core.changes.instances[instance.key] = instance
+        self.wait(instance, ended.needs if ended else ())
+
+    def defer(self, instance: Instance, deferred: Deferred, ended: Dispatch | None) -> None:
+        detail = instance.notes()
+        deferred.xcoms = ()
+        detail.deferred, detail.deferred_at = deferred, self._core.now
+        detail.wake_at, detail.resuming, detail.dispatch = deferred.wake_at, False, None
+        instance.state = DEFERRED
+        self._core.changes.instances[instance.key] = instance
+        self.wait(instance, ended.needs if ended else ())
+
+    def wait(self, instance: Instance, needs: Needs) -> None:
+        """Begin the wait that the instance's detail describes. It keeps some of `needs`."""
+        core, wake_at = self._core, instance.notes().wake_at
+        if len(needs) > 1:
+            instance.held = tuple(need for need in needs if need[0].keeps_waiting)
+            core.admission.take(instance.held)
+        if wake_at is None:
+            core.admission.offer(instance, self, 0)
+        elif instance.state == UP_FOR_RESCHEDULE:
+            if wake_at <= _attempt_deadline(instance):
+                instance.timer = core.timers.add(wake_at, core.attempts.offer, instance)
+                return
+        elif wake_at <= min(_attempt_deadline(instance), _wait_deadline(instance)):
+            instance.timer = core.timers.add(wake_at, self._go_on, instance)
+            return
+        instance.timer = self.bound(instance, working=False)
+
+    def bound(self, instance: Instance, *, working: bool) -> Timer | None:
+        """Set a timer for the earliest deadline that applies, if there is one."""
+        core = self._core
+        attempt, wait = _attempt_deadline(instance), _wait_deadline(instance)
+        if working:
+            wait = max(wait, core.now) + LAST_CHECK
+        if attempt < wait:
+            return core.timers.add(attempt, self._attempt_timed_out, instance)
+        return core.timers.add(wait, self._wait_timed_out, instance) if wait < inf else None
+
+    def needs(self, instance: Instance) -> Needs:
+        run = instance.node.run
+        return ((run.dag.code, 1),) if run.is_ours else self._core.placer.elsewhere
+
+    def start(self, instance: Instance, needs: Needs) -> None:
+        """Run a deferred task's trigger."""
+        core, node, deferred = self._core, instance.node, instance.notes().deferred
+        assert deferred
+        workload = RunTrigger(
+            next(core.dispatches.ids),
+            core.placer.place(node).source,
+            deferred.trigger,
+            node.run.info.dag_id,
+            node.run.info,
+            node.step.task_id,
+            instance.index,
+            instance.try_number,
+        )
+        instance.ticket = 0
+        instance.dispatch = Dispatch(workload, LOOP, (), instance, self._trigger_ended)
+        core.dispatches.start(instance.dispatch)
+
+    def _trigger_ended(self, instance: Instance, outcome: Outcome, at: float) -> None:
+        deferred = instance.notes().deferred
+        instance.dispatch = None
+        if isinstance(outcome, Fired) and deferred:
+            deferred.resume.event = outcome.event
+            self._core.timers.cancel(instance.timer)
+            self._go_on(instance)
+            return
+        self._core.attempts.detach(instance, "user")
+        if isinstance(outcome, Failed):
+            self._core.attempts.fail(instance, outcome.error, at, retry=outcome.retry)
+        else:
+            self._core.attempts.conclude(instance, outcome, at)
+
+    def _go_on(self, instance: Instance) -> None:
+        core, detail = self._core, instance.notes()
+        if detail.deferred and not detail.deferred.resume.method:
+            core.attempts.detach(instance, "user")
+            core.attempts.succeed(instance, Succeeded(), core.now)
+            return
+        instance.state, detail.resuming, detail.wake_at = SCHEDULED, True, None
+        core.changes.instances[instance.key] = instance
+        core.attempts.offer(instance)
+
+    def _attempt_timed_out(self, instance: Instance) -> None:
+        seconds = instance.node.step.spec.execution_timeout
+        message = f"The task did not finish within its execution_timeout of {seconds:g} s."
+        self._core.attempts.detach(instance, "timeout")
+        self._core.attempts.fail(instance, Error("AirflowTaskTimeout", message), self._core.now)
+
+    def _wait_timed_out(self, instance: Instance) -> None:
+        attempts, now, sensor = self._core.attempts, self._core.now, instance.node.step.spec.sensor
+        attempts.detach(instance, "timeout")
+        if sensor is None:
+            message = "The trigger did not fire within the timeout given to defer()."
+            attempts.fail(instance, Error("TaskDeferralTimeout", message), now)
+            return
+        message = f"The sensor's condition did not hold within its timeout of {sensor.timeout:g} s."
+        if sensor.soft_fail:
+            attempts.skip(instance, message, now)
+        else:
+            attempts.fail(instance, Error("AirflowSensorTimeout", message), now, retry=False)
+
+
+def _attempt_deadline(instance: Instance) -> float:
+    seconds = instance.node.step.spec.execution_timeout
+    return inf if seconds is None else (instance.started_at or 0) + seconds
+
+
+def _wait_deadline(instance: Instance) -> float:
+    sensor, detail, deadline = instance.node.step.spec.sensor, instance.detail, inf
+    if sensor:
+        deadline = (
+            (detail and detail.first_started_at) or instance.started_at or 0
+        ) + sensor.timeout
+    if instance.state == DEFERRED and detail and detail.deferred:
+        seconds = detail.deferred.timeout
+        deadline = min(deadline, inf if seconds is None else (detail.deferred_at or 0) + seconds)
+    return deadline

@@ -1,0 +1,92 @@
+"""Says in a sentence what a task or a run is waiting for."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from runtime.core.admission import blocker
+from runtime.core.model import Instance, Node, Run
+from runtime.core.plan import Step
+from runtime.core.rules import RUN
+from runtime.states import DEFERRED, NONE, QUEUED, RUNNING, UP_FOR_RESCHEDULE, UP_FOR_RETRY
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+NAMED = 3
+
+
+def why_run(core: Core, run: Run) -> str:
+    if not run.is_ours:
+        return "It waits for a scheduler: none is running it. Start one with `runtime serve`."
+    if run.dag.source is None:
+        return f"It waits for {run.dag.code.name}. Deploy the DAG to the leading process."
+    if not run.is_active:
+        owner = "backfill" if run.row.backfill else "DAG"
+        return f"It waits for its turn: the {owner}'s max_active_runs is {run.gate.capacity:g}."
+    blocked = core.runs.blocked.get(run, ())
+    front = [n for n in run.nodes.values() if n.open and (n.verdict or n.instances or n in blocked)]
+    reasons = [f"{n.step.task_id}: {why_task(core, run, n.step, None)}" for n in front[:NAMED]]
+    return " ".join(reasons) + (f" ({len(front) - NAMED} more.)" if len(front) > NAMED else "")
+
+
+def why_task(core: Core, run: Run, step: Step, index: int | None) -> str:
+    """With no index, speak for the first instance that is unfinished."""
+    if not run.is_active or not run.is_ours:
+        return f"Its run is not under way. {why_run(core, run)}"
+    node = run.node(step)
+    live = (each for each in node.instances.values() if each.state != NONE)
+    instance = next((each for each in live if index in (None, each.index)), None)
+    if instance:
+        return _why_instance(core, instance)
+    if not node.open or (node.taken and index is not None and any(node.taken[index : index + 1])):
+        return "It has finished."
+    if node in core.runs.blocked.get(run, ()):
+        return "It waits for the previous run to succeed at this task (depends_on_past)."
+    return _why_not_started(core, node) if node.verdict == RUN else _why_not_ready(node)
+
+
+def _why_instance(core: Core, instance: Instance) -> str:
+    detail = instance.notes()
+    if instance.state == RUNNING:
+        return "It is running."
+    if instance.state == QUEUED and instance.dispatch:
+        return f"It waits for a worker of the executor {instance.dispatch.executor!r}."
+    if instance.key in core.dispatches.lingering:
+        return "It waits for its previous attempt to end."
+    if instance.state == DEFERRED and detail.deferred:
+        if detail.wake_at:
+            return f"It waits until {_moment(detail.wake_at)}."
+        return f"It waits for the trigger {detail.deferred.trigger.classpath.rpartition('.')[2]}."
+    if instance.state == UP_FOR_RETRY and not instance.ticket:
+        return f"It waits to retry at {_moment(detail.wake_at)}, after {detail.error}"
+    if instance.state == UP_FOR_RESCHEDULE and not instance.ticket:
+        return (
+            f"It waits for its sensor's condition; the next check is at {_moment(detail.wake_at)}."
+        )
+    return _why_not_started(core, instance)
+
+
+def _why_not_started(core: Core, work: Instance | Node) -> str:
+    blocked = blocker(core.attempts.needs(work))
+    if blocked is None:
+        return "It is about to start."
+    limit, units = blocked
+    usage = (
+        f" ({limit.used} of {limit.capacity:g} in use, {units} needed)" if limit.capacity else ""
+    )
+    return f"It waits for {limit.name}{usage}."
+
+
+def _why_not_ready(node: Node) -> str:
+    run, spec = node.run, node.step.spec
+    needed = dict.fromkeys([*spec.upstream, *spec.setups, *(s.task_id for s in node.step.sources)])
+    pending = [task_id for task_id in needed if run.node(run.plan.steps[task_id]).open]
+    more = f" and {len(pending) - NAMED} more" if len(pending) > NAMED else ""
+    names = ", ".join(map(repr, pending[:NAMED]))
+    return f"It waits for {names}{more} upstream, under the rule {spec.trigger_rule}."
+
+
+def _moment(moment: float | None) -> str:
+    return datetime.fromtimestamp(moment or 0, UTC).isoformat(timespec="seconds")

@@ -1,0 +1,100 @@
+"""`Runtime`: a client that also loads DAGs, and leads whenever no other process does."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from runtime.client import Client
+from runtime.clock import Clock
+from runtime.engine.dispatcher import create_executors
+from runtime.engine.engine import Mode
+from runtime.engine.resources import Resources
+from runtime.engine.supervisor import Supervisor
+from runtime.errors import NotRunning
+from runtime.loading.deployment import Deployment
+from runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from runtime.sdk import DAG
+
+    Deployable = DAG | str | os.PathLike[str]
+
+
+class Runtime(Client):
+    """Runs DAGs on the caller's event loop. Use it with `async with`.
+
+    `dags` are DAG objects, or paths of files and folders. Other keyword arguments are settings.
+    """
+
+    _mode: Mode = "lead"
+    _patience = 2.0  # How long `start` waits for DAG files. Slower ones go live as they load.
+
+    def __init__(
+        self,
+        db: str | None = None,
+        dags: Deployable | Iterable[Deployable] = (),
+        *,
+        clock: Clock | None = None,
+        settings: Settings | None = None,
+        **overrides: Any,
+    ) -> None:
+        super().__init__(db, clock=clock, settings=settings, **overrides)
+        is_one = isinstance(dags, str | os.PathLike) or not isinstance(dags, Iterable)
+        self._dags: list[Any] = [dags] if is_one else list(dags)  # type: ignore[arg-type]
+        self._supervisor: Supervisor | None = None
+        self._stopping: asyncio.Task[None] | None = None
+
+    @property
+    def is_leader(self) -> bool:
+        return self._session is not None and self._session.engine is not None
+
+    @property
+    def supervisor(self) -> Supervisor:
+        if self._supervisor is None:
+            raise NotRunning("This Runtime is not started. Use `async with`, or await start().")
+        return self._supervisor
+
+    async def start(self) -> None:
+        create_executors(self.settings)  # A follower, too, should hear of a wrong setting now.
+        await super().start()
+        self._stopping = None
+        try:
+            await self.session.vault.check()
+            resources = Resources(self.session)
+            self._supervisor = Supervisor(resources, Deployment(resources, self._dags), self._mode)
+            self.clock.attach(self._supervisor)
+            await self._supervisor.start(self._patience)
+        except BaseException:
+            await self.stop()
+            raise
+
+    async def loaded(self) -> None:
+        """Wait until every DAG file has been loaded once, or has failed to."""
+        await self.supervisor.deployment.loaded()
+
+    async def stop(self) -> None:
+        """Let running tasks finish for `shutdown_grace`, then hand over to the next leader."""
+        self._stopping = self._stopping or asyncio.create_task(self._stop())
+        with anyio.CancelScope(shield=True):
+            await asyncio.shield(self._stopping)
+
+    async def _stop(self) -> None:
+        supervisor, self._supervisor = self._supervisor, None
+        try:
+            if supervisor:
+                self.clock.detach(supervisor)
+                await supervisor.stop()
+        finally:
+            await super().stop()
+
+
+class SoloRuntime(Runtime):
+    """Runs only what it triggers itself, and refuses a database that has a leader."""
+
+    _mode: Mode = "solo"
+    _patience = float("inf")

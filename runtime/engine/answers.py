@@ -1,0 +1,178 @@
+"""Answers the requests of running task code, from the store."""
+
+from __future__ import annotations
+
+import asyncio
+import pkgutil
+from collections.abc import Awaitable, Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from runtime.commands import Clear, Selection
+from runtime.errors import Conflict, OperationError
+from runtime.sdk import codec, masking, protocol, secrets
+from runtime.sdk.protocol import AssetEventData, PastRun, Request, RequestFailed
+from runtime.sdk.workloads import RunInfo
+from runtime.stores.errors import StoreError
+from runtime.stores.queries import runs, xcoms
+from runtime.stores.queries.reader import PatientReader, patiently
+from runtime.stores.tables.events import ASSET_EVENT
+from runtime.stores.vault import Vault
+from runtime.triggers.host import ConnectionData, RunStatus
+
+if TYPE_CHECKING:
+    from runtime.operations.session import Session
+    from runtime.operations.values import Values
+    from runtime.stores.database import Database
+
+T = TypeVar("T")
+
+OUTSIDE_A_RUN = protocol.GetVariable, protocol.SetVariable, protocol.GetConnection, protocol.GetRuns
+
+
+class Answers:
+    """Each event loop that answers has its own, with its own connections."""
+
+    def __init__(self, db: Database, values: Values, session: Session) -> None:
+        self._db = PatientReader(db)
+        self._values = values
+        self._session = session
+        self._vault = Vault(db, session.settings.secret_key)
+        self._handlers: dict[type, Callable[[Any, Any, bool], Awaitable[Any]]] = {
+            protocol.GetXCom: self._xcom,
+            protocol.GetItem: self._item,
+            protocol.ListXComs: self._indexes,
+            protocol.GetXComs: self._page,
+            protocol.GetVariable: self._variable,
+            protocol.SetVariable: self._set_variable,
+            protocol.GetConnection: self._connection,
+            protocol.GetPreviousRun: self._previous_run,
+            protocol.GetRuns: self._runs,
+            protocol.GetAssetEvents: self._asset_events,
+            protocol.StartRun: self._start_run,
+        }
+
+    async def answer(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
+        """`run` is the caller's, and `airflow` says whether its code is an Airflow file."""
+        if run is None and not isinstance(request, OUTSIDE_A_RUN):
+            raise RequestFailed("XComs and runs can be read only while a task is running.")
+        try:
+            answer: T = await self._handlers[type(request)](request, run, airflow)
+        except (StoreError, OperationError) as error:
+            raise RequestFailed(str(error)) from error
+        return answer
+
+    @cached_property
+    def _backend(self) -> secrets.SecretsBackend | None:
+        path = self._session.settings.secrets_backend
+        return pkgutil.resolve_name(path)() if path else None
+
+    async def _key(self, run: RunInfo, dag_id: str | None, run_id: str | None) -> int | None:
+        name = dag_id or run.dag_id, run_id or run.run_id
+        if name == (run.dag_id, run.run_id):
+            return run.key
+        row = await runs.find_run(self._db, *name)
+        return row.id if row else None
+
+    async def _xcom(self, ask: protocol.GetXCom, run: RunInfo, _: bool) -> bytes | None:
+        is_own = ask.dag_id is None and ask.run_id is None
+        key = run.key if is_own else await self._key(run, ask.dag_id, ask.run_id)
+        address = ask.task_id, ask.map_index, ask.key
+        value = await self._values.get(key, *address) if key else None
+        if value is not None or not ask.include_prior_dates:
+            return value
+        until = run.run_after if run.logical_date is None else run.logical_date
+        if key and key != run.key:
+            (other,) = await runs.runs_by_key(self._db, [key])
+            until = other.logical_date or other.run_after
+        stored = await xcoms.latest_value(self._db, ask.dag_id or run.dag_id, until, *address)
+        return stored and await self._values.resolve(stored)
+
+    async def _item(self, ask: protocol.GetItem, run: RunInfo, _: bool) -> bytes:
+        return await self._values.item(run.key, ask.task_id, ask.key, ask.position)
+
+    async def _indexes(self, ask: protocol.ListXComs, run: RunInfo, _: bool) -> list[int]:
+        key = await self._key(run, ask.dag_id, ask.run_id)
+        return await xcoms.indexes(self._db, key, ask.task_id, ask.key) if key else []
+
+    async def _page(self, ask: protocol.GetXComs, run: RunInfo, _: bool) -> list[tuple[int, bytes]]:
+        key = await self._key(run, ask.dag_id, ask.run_id)
+        address = ask.task_id, ask.key, ask.first_index, ask.limit
+        return await self._values.page(key, *address) if key else []
+
+    async def _variable(self, ask: protocol.GetVariable, _: object, airflow: bool) -> str | None:
+        value = None
+        if self._backend:
+            value = await _from_backend(self._backend.get_variable, ask.key)
+        if value is None:
+            value = secrets.from_environment_variable(ask.key, airflow)
+        if value is None:
+            value = await patiently(self._vault.get_variable, ask.key)
+        if value is not None:
+            masking.add_variable(ask.key, value)
+        return value
+
+    async def _set_variable(self, ask: protocol.SetVariable, *_: object) -> None:
+        if ask.value is None:
+            await patiently(self._vault.delete_variable, ask.key)
+        else:
+            masking.add_variable(ask.key, ask.value)
+            await patiently(self._vault.set_variable, ask.key, ask.value, ask.description)
+
+    async def _connection(
+        self, ask: protocol.GetConnection, _: object, airflow: bool
+    ) -> ConnectionData | None:
+        found: ConnectionData | None = (
+            (self._backend and await _from_backend(self._backend.get_connection, ask.conn_id))
+            or secrets.from_environment_connection(ask.conn_id, airflow)
+            or await patiently(self._vault.get_connection, ask.conn_id)
+        )
+        if found:
+            masking.add_connection(found)
+        return found
+
+    async def _previous_run(
+        self, ask: protocol.GetPreviousRun, run: RunInfo, _: bool
+    ) -> PastRun | None:
+        date = run.run_after if run.logical_date is None else run.logical_date
+        row = await runs.previous_run(self._db, run.dag_id, date, state=ask.state)
+        return PastRun(row.info(), row.state, row.ended_at) if row else None
+
+    async def _runs(self, ask: protocol.GetRuns, *_: object) -> list[RunStatus]:
+        rows = await runs.runs_between(self._db, ask.dag_id, ask.since, ask.until, ask.run_id)
+        return await runs.statuses(self._db, rows, ask.task_ids)
+
+    async def _asset_events(
+        self, ask: protocol.GetAssetEvents, run: RunInfo, _: bool
+    ) -> list[AssetEventData]:
+        consumed = "id IN (SELECT event FROM asset_use WHERE run = ?)"
+        where, argument = (consumed, run.key) if ask.uri is None else ("uri = ?", ask.uri)
+        return [
+            AssetEventData(e.uri, e.extra, e.at, e.dag_id, e.run_id, e.task_id, e.map_index)
+            for e in await self._db.select(ASSET_EVENT, f"WHERE {where} ORDER BY id", argument)
+        ]
+
+    async def _start_run(self, ask: protocol.StartRun, run: RunInfo, _: bool) -> bool:
+        session, actor = self._session, f"{run.dag_id} {run.run_id}"
+        if await runs.find_run(self._db, ask.dag_id, ask.run_id):
+            if ask.reset:
+                await session.submit(Clear([Selection(ask.dag_id, ask.run_id)], actor=actor))
+            return ask.reset
+        try:
+            conf = codec.decode(ask.conf)
+            await session.trigger(ask.dag_id, conf, ask.run_id, ask.logical_date, actor)
+        except Conflict:
+            if not await runs.find_run(self._db, ask.dag_id, ask.run_id):
+                raise
+            return False
+        return True
+
+
+async def _from_backend(read: Callable[[str], Any], name: str) -> Any:
+    """A backend's methods may be async or may block."""
+    try:
+        if asyncio.iscoroutinefunction(read):
+            return await read(name)
+        return await asyncio.to_thread(read, name)
+    except Exception as error:
+        raise RequestFailed(f"The secrets backend failed on {name!r}: {error!r}") from error

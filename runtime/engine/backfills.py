@@ -1,0 +1,98 @@
+"""A backfill is its runs, all queued at once behind a limit of their own."""
+
+from __future__ import annotations
+
+import asyncio
+from itertools import islice
+from typing import TYPE_CHECKING, Literal
+
+from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, StartBackfill
+from runtime.core.model import Dag, RunGate
+from runtime.core.schedules import run_for_tick
+from runtime.engine.controls import cancel_runs
+from runtime.engine.edits import clear_whole
+from runtime.errors import InvalidInput, NotFound
+from runtime.states import SUCCESS
+from runtime.stores.queries.runs import runs_between
+from runtime.stores.tables.events import BACKFILL, BackfillRow
+from runtime.stores.tables.runs import LIVE, RUN, RunRow
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+    from runtime.sdk.timetables.schedule import Tick
+
+MAX_RUNS = 100_000
+
+
+async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
+    core, dag = engine.core, engine.catalog.deployed(command.dag_id)
+    ticks = await _ticks(engine, dag, command)
+    await engine.flush()
+    rows = await runs_between(engine.db, command.dag_id, command.since, command.until)
+    existing = {row.logical_date: row for row in rows}  # The latest run of each date.
+    dates = [BackfillDate(t.start, _action(existing.get(t.start), command.redo)) for t in ticks]
+    if command.dry_run:
+        return BackfillPlan(None, dates)
+    key, options = core.new_id(), (command.reverse, command.redo, command.max_active_runs)
+    backfill = BackfillRow(key, command.dag_id, command.since, command.until, *options, core.now)
+    core.changes.put(BACKFILL, backfill)
+    core.runs.backfills[key] = RunGate(command.max_active_runs, command.reverse)
+    redone = [existing[date.logical_date] for date in dates if date.action == "redo"]
+    for row in redone:
+        row.backfill = key
+    await clear_whole(engine, redone)
+    for tick, date in zip(ticks, dates, strict=True):
+        if date.action == "create":
+            row = run_for_tick(core, dag, "backfill", tick, command.conf)
+            row.backfill = key
+            core.runs.create(dag, row, is_ours=engine.mode == "lead")
+            if dag.row.last_start is None or tick.start > dag.row.last_start:
+                dag.backfilled.add(tick.start)
+    engine.desk.audit(command, "backfill", command.dag_id, detail=f"{key}: {len(dates)} date(s)")
+    return BackfillPlan(key, dates)
+
+
+async def cancel(engine: Engine, command: CancelBackfill) -> None:
+    await engine.flush()
+    backfill = await engine.db.one(BACKFILL, "WHERE id = ?", command.id)
+    if backfill is None:
+        raise NotFound(f"There is no backfill {command.id}. See `runtime backfill list`.")
+    backfill.cancelled = True
+    engine.core.changes.put(BACKFILL, backfill)
+    rows = await engine.db.select(RUN, f"WHERE backfill = ? AND {LIVE}", command.id)
+    await cancel_runs(engine, rows, f"Its backfill was cancelled by {command.actor}.")
+    engine.desk.audit(command, "cancel backfill", backfill.dag_id, detail=str(backfill.id))
+
+
+def _action(run: RunRow | None, redo: str) -> Literal["create", "redo", "skip"]:
+    if run is None:
+        return "create"
+    wanted = redo == "all" or (redo == "failed" and run.state != SUCCESS)
+    never_ran = run.started_at is None  # It was cancelled while it was queued.
+    return "redo" if run.ended_at is not None and (wanted or never_ran) else "skip"
+
+
+async def _ticks(engine: Engine, dag: Dag, command: StartBackfill) -> list[Tick]:
+    spec, name = (await engine.catalog.newest(dag)).spec, f"DAG {command.dag_id!r}"
+    if command.reverse and any(t.depends_on_past or t.wait_for_downstream for t in spec.tasks):
+        raise InvalidInput(f"{name} has tasks that depend on the past. Backfill it forwards.")
+    schedule = engine.catalog.schedule(dag)
+    if schedule is None or spec.schedule.is_continuous:
+        raise InvalidInput(
+            f"{name} has no timetable here that gives dates to fill. Trigger runs with a logical "
+            "date instead or, if its timetable is custom code, start its scheduler first."
+        )
+    dates = schedule.between(command.since, min(command.until, engine.core.now))
+    try:
+        ticks = await asyncio.to_thread(list, islice(dates, MAX_RUNS + 1))
+    except (Exception, SystemExit) as error:
+        raise InvalidInput(f"The timetable of {name} failed: {error!r}") from error
+    if len(ticks) > MAX_RUNS:
+        raise InvalidInput(f"That span has over {MAX_RUNS:,} runs of {name}. Fill it in parts.")
+    complete = [tick for tick in ticks if tick.run_after <= engine.core.now]
+    if not complete:
+        raise InvalidInput(
+            f"{name} ({spec.schedule.summary}) has no logical date in that span whose run is due. "
+            "Widen the span."
+        )
+    return complete[::-1] if command.reverse else complete

@@ -1,0 +1,240 @@
+"""Stores the DAGs that were loaded as versions, and gives the core their plans and code."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from msgspec import msgpack
+from msgspec.structs import astuple, replace
+
+from runtime.core.assets import uris
+from runtime.core.model import Dag
+from runtime.core.plan import Plan
+from runtime.engine.versions import digest, steady_start, version_digest
+from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
+from runtime.loading.found import Found, FoundDag, LoadError
+from runtime.sdk.spec import DagSpec
+from runtime.sdk.workloads import Source
+from runtime.stores.queries.dags import find_version, source_text, spec_of
+from runtime.stores.tables.dags import (
+    LOAD_ERROR,
+    SOURCE,
+    VERSION,
+    DagRow,
+    LoadErrorRow,
+    SourceRow,
+    VersionRow,
+)
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+    from runtime.sdk.timetables.schedule import Schedule, Tick
+
+log = logging.getLogger("runtime")
+
+
+class Catalog:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._plans: WeakValueDictionary[tuple[str, int], Plan] = WeakValueDictionary()
+        self._origins: set[str] = set()  # Those that this process loads.
+        self._refused: dict[str, dict[str, LoadError]] = {}  # By origin and file.
+        self._errors: dict[str, dict[str, LoadError]] = {}
+
+    def stored(self, dag_id: str) -> Dag:
+        dags = self._engine.core.dags
+        if dag_id not in dags:
+            raise unknown_dag(dag_id, dags)
+        return dags[dag_id]
+
+    def deployed(self, dag_id: str) -> Dag:
+        dag = self.stored(dag_id)
+        if dag.row.retired:
+            raise Conflict(
+                f"DAG {dag_id!r} is retired, as {dag.row.file} no longer defines it. "
+                "Restore it there to run it again."
+            )
+        return dag
+
+    async def newest(self, dag: Dag) -> Plan:
+        dag.plan = dag.plan or await self.plan(dag, dag.row.version)
+        return dag.plan
+
+    async def plan(self, dag: Dag, version: int) -> Plan:
+        dag_id, db = dag.row.dag_id, self._engine.db
+        if plan := self._plans.get((dag_id, version)):
+            return plan
+        row = await find_version(db, dag_id, version)
+        if row is None:
+            raise NotFound(f"Version {version} of DAG {dag_id!r} is no longer stored.")
+        source = _with_text(msgpack.decode(row.source, type=Source), await source_text(db, row))
+        plan = self._plans[dag_id, version] = Plan(spec_of(row), version, source)
+        return plan
+
+    def schedule(self, dag: Dag) -> Schedule | None:
+        """The DAG's timetable, unless it has none or it is custom code that is not here."""
+        if dag.schedule or dag.plan is None:
+            return dag.schedule
+        return self._build_schedule(dag, dag.plan.spec, dag.source)
+
+    def manual_tick(self, dag: Dag, date: float) -> Tick | tuple[float, float, float]:
+        try:
+            schedule = self.schedule(dag)
+            return schedule.manual(date) if schedule else (date, date, date)
+        except (Exception, SystemExit) as error:
+            raise InvalidInput(
+                f"The timetable of DAG {dag.row.dag_id!r} gives no interval for that logical "
+                f"date: {type(error).__name__}: {error}"
+            ) from error
+
+    async def deploy(self, found: Found, *, is_here: bool) -> list[LoadError]:
+        """Store what was found. From another process, take only DAGs whose code we lack."""
+        refused, texts = [], dict[int, str]()
+        for each in found.dags:
+            dag = self._engine.core.dags.get(each.spec.dag_id)
+            try:
+                if is_here or dag is None or dag.source is None:
+                    self._store(found.origin, each, texts, is_here)
+            except OperationError as refusal:
+                refused.append(LoadError(each.source.path, str(refusal)))
+        if is_here:
+            self._origins.add(found.origin)
+            await self._store_errors(found, refused)
+            await self._retire_missing(found)
+        return refused
+
+    async def use_stored_code(self, dag: Dag) -> None:
+        """Let a DAG of ours whose file is gone or broken go on with the source that was kept."""
+        row = dag.row
+        is_broken = row.file in self._errors.get(row.origin, ())
+        if row.origin in self._origins and (row.retired or is_broken):
+            plan = await self.newest(dag)
+            if plan.source.text is not None and dag.source is not plan.source:
+                dag.schedule = self.schedule(dag)
+                self._engine.core.install(dag, plan, plan.source)
+
+    def forget(self, dag_id: str) -> None:
+        for key in [key for key in self._plans if key[0] == dag_id]:
+            del self._plans[key]
+
+    def _store(self, origin: str, found: FoundDag, texts: dict[int, str], is_here: bool) -> None:
+        core, spec, source = self._engine.core, found.spec, found.source
+        dag = core.dags.get(spec.dag_id)
+        if is_here:
+            self._check(origin, found, dag)
+        if dag is None:
+            row = DagRow(spec.dag_id, 0, "", "", "", "", "", None, None, core.now)
+            row.paused = spec.paused_upon_creation
+            dag = core.dags[spec.dag_id] = Dag(row)
+        row, before = dag.row, astuple(dag.row)
+        if found.text is not None and id(found.text) not in texts:  # A file's DAGs share one.
+            texts[id(found.text)] = digest(found.text.encode())
+        text_digest = texts.get(id(found.text))
+        spec = self._version(row, found, text_digest)
+        row.origin, row.file, row.retired = origin, source.path, False
+        row.parse_seconds = found.parse_seconds
+        _describe(row, spec)
+        core.assets.subscribe(dag, "\n".join(sorted(set(uris(spec.schedule.assets)))))
+        if astuple(row) != before:
+            core.changes.dags[row.dag_id] = dag
+        plan = self._plans.get((row.dag_id, row.version))
+        if plan is None or plan.spec != spec:
+            plan = Plan(spec, row.version, _with_text(source, found.text))
+        dag.plan = self._plans[row.dag_id, row.version] = plan
+        if is_here:
+            dag.schedule = self._safe_schedule(dag, spec, source)
+            core.install(dag, plan, source)
+
+    def _check(self, origin: str, found: FoundDag, dag: Dag | None) -> None:
+        self._engine.core.placer.check(found.spec)
+        if dag and dag.source and not dag.row.retired and dag.row.origin != origin:
+            raise Conflict(
+                f"The DAG id {dag.row.dag_id!r} is used by both {dag.row.file} and "
+                f"{found.source.path}. Rename one of them."
+            )
+
+    def _version(self, row: DagRow, found: FoundDag, text_digest: str | None) -> DagSpec:
+        """Store a new version if the DAG has changed, and return the spec to go by."""
+        core, spec = self._engine.core, found.spec
+        new_digest = version_digest(spec, text_digest)
+        if new_digest == row.digest:
+            spec = steady_start(spec, row, core.now)
+        else:
+            row.version, row.digest = row.version + 1, new_digest
+            encoded = msgpack.encode(spec), msgpack.encode(replace(found.source, text=None))
+            version = VersionRow(
+                row.dag_id, row.version, new_digest, core.now, *encoded, text_digest
+            )
+            core.changes.put(VERSION, version)
+            if text_digest and (SOURCE, (text_digest,)) not in core.changes.rows:
+                core.changes.put(SOURCE, SourceRow(text_digest, (found.text or "").encode()))
+        if row.start_date != spec.schedule.start_date:
+            row.start_date, row.start_seen_at = spec.schedule.start_date, core.now
+        return spec
+
+    def _safe_schedule(self, dag: Dag, spec: DagSpec, source: Source) -> Schedule | None:
+        try:
+            return self._build_schedule(dag, spec, source)
+        except (Exception, SystemExit):
+            log.exception("DAG %r gets no scheduled runs: its timetable failed.", spec.dag_id)
+            return None
+
+    def _build_schedule(self, dag: Dag, spec: DagSpec, source: Source | None) -> Schedule | None:
+        if spec.schedule.timetable is None:
+            return None
+        from runtime.sdk.timetables.schedule import Schedule
+
+        if not spec.schedule.is_custom:
+            return Schedule(spec.schedule, dag.row.created_at)
+        code = source and self._engine.resources.library.get(source, spec.dag_id)
+        return Schedule(spec.schedule, dag.row.created_at, code.timetable) if code else None
+
+    async def _store_errors(self, found: Found, refused: list[LoadError]) -> None:
+        core, origin = self._engine.core, found.origin
+        kept = self._refused.get(origin, {}).items()
+        exists = set(found.files if found.files is not None else (file for file, _ in kept))
+        standing = {f: error for f, error in kept if f in exists and f not in found.loaded}
+        self._refused[origin] = standing | {error.file: error for error in refused}
+        errors = self._refused[origin] | {error.file: error for error in found.errors}
+        known = self._errors.get(origin)
+        if errors == known:
+            return
+        await self._engine.flush()
+        self._errors[origin] = errors
+        core.changes.batch.delete(LOAD_ERROR, origin=origin)
+        for file, error in errors.items():
+            message = error.message.replace("\0", "")
+            core.changes.put(LOAD_ERROR, LoadErrorRow(origin, file, error.line, message, core.now))
+            if (known or {}).get(file) != error:
+                log.error("%s%s: %s", file, f":{error.line}" if error.line else "", message)
+
+    async def _retire_missing(self, found: Found) -> None:
+        core, errors = self._engine.core, self._errors[found.origin]
+        if found.files is None and not errors:
+            return
+        files, loaded = set(found.files or ()), set(found.loaded) - errors.keys()
+        defined = {each.spec.dag_id for each in found.dags}
+        owing = {owed.dag for owed in core.callbacks.owed.values()}
+        for dag in [dag for dag in core.dags.values() if dag.row.origin == found.origin]:
+            row = dag.row
+            is_gone = row.file not in files or (row.file in loaded and row.dag_id not in defined)
+            if is_gone and found.files is not None and not row.retired and core.schedules_runs:
+                row.retired, dag.source = True, None
+                core.changes.dags[row.dag_id] = dag
+                core.schedules.arm(dag)
+                core.assets.refresh(dag)
+            if row.dag_id not in defined and (dag.runs or dag in owing or not row.retired):
+                await self.use_stored_code(dag)
+
+
+def _with_text(source: Source, text: str | None) -> Source:
+    """A program's own module is never run again from a stored copy."""
+    return replace(source, text=text) if source.module is None else source
+
+
+def _describe(row: DagRow, spec: DagSpec) -> None:
+    row.project, row.owner, row.description = spec.project, spec.owner, spec.description
+    row.schedule = spec.schedule.summary
+    row.tags = "".join(f"\n{tag}" for tag in spec.tags) + "\n"

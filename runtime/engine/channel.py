@@ -1,0 +1,132 @@
+"""The direct transport of the task protocol, and what the leader does with each notice."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec import msgpack
+
+from runtime.core.model import Dispatch
+from runtime.engine.outcomes import storable
+from runtime.sdk import masking
+from runtime.sdk.protocol import AssetChanged, Began, Log, Notice, Push, Rendered, Request, Secret
+from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, Workload
+from runtime.stores.tables.runs import RENDERED, RenderedRow
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+    from runtime.engine.resources import Resources
+
+T = TypeVar("T")
+
+
+class DirectChannel:
+    __slots__ = ("_engine", "_workload", "base_url", "xcom_limit")
+
+    def __init__(self, engine: Engine, workload: Workload) -> None:
+        self._engine = engine
+        self._workload = workload
+        self.xcom_limit = engine.xcom_limit
+        self.base_url = engine.resources.base_url
+
+    async def ask(self, request: Request[T]) -> T:
+        resources, run = self._engine.resources, self._workload.run
+        if run and (known := resources.values.recall(request, run.key)) is not None:
+            return known
+        return await resources.side.ask(request, run, bool(self._workload.source.airflow))
+
+    def ask_blocking(self, request: Request[T]) -> T:
+        side, workload = self._engine.resources.side, self._workload
+        return side.ask_blocking(request, workload.run, bool(workload.source.airflow))
+
+    def tell(self, notice: Notice) -> None:
+        self._engine.dispatcher.notices.receive(self._workload, notice)
+
+    def now(self) -> float:
+        return self._engine.clock.now()
+
+    async def sleep_until(self, moment: float) -> None:
+        sleepers = self._engine.dispatcher.notices.sleepers
+        sleepers[self._workload.id] = moment
+        try:
+            await self._engine.clock.sleep_until(moment)
+        finally:
+            sleepers.pop(self._workload.id, None)
+
+
+class ImportChannel:
+    """For a DAG file that is being imported: it has variables and connections, but no run."""
+
+    xcom_limit = 0
+    base_url = ""
+
+    def __init__(self, resources: Resources, airflow: bool) -> None:
+        self._resources = resources
+        self._airflow = airflow
+
+    async def ask(self, request: Request[T]) -> T:
+        return await self._resources.side.ask(request, None, self._airflow)
+
+    def ask_blocking(self, request: Request[T]) -> T:
+        return self._resources.side.ask_blocking(request, None, self._airflow)
+
+    def tell(self, notice: Notice) -> None:
+        if isinstance(notice, Secret):
+            masking.add_secret(notice.value)
+
+    def now(self) -> float:
+        return self._resources.clock.now()
+
+    async def sleep_until(self, moment: float) -> None:
+        await self._resources.clock.sleep_until(moment)
+
+
+class Notices:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
+        self.sleepers: dict[int, float] = {}  # Workloads that wait only for the clock, until when.
+
+    def receive(self, workload: Workload, notice: Notice) -> None:
+        engine = self._engine
+        if isinstance(notice, Secret):
+            masking.add_secret(notice.value)
+        elif threading.get_ident() != self._thread:
+            if not self._loop.is_closed():  # A thread that we gave up on may outlive the loop.
+                self._loop.call_soon_threadsafe(self.receive, workload, notice)
+        elif isinstance(notice, Log):
+            engine.logs.write(workload, notice.text)
+        elif isinstance(notice, Began):
+            if dispatch := self._wanted(workload):
+                dispatch.announced = True
+                engine.post(self.began, workload)
+        else:
+            engine.post(self._apply, workload, notice)
+
+    def began(self, workload: Workload) -> None:
+        dispatch = self._wanted(workload)
+        if dispatch and not dispatch.began and isinstance(workload, ExecuteTask):
+            self._engine.core.attempts.began(dispatch)
+
+    def _wanted(self, workload: Workload) -> Dispatch | None:
+        dispatch = self._engine.core.dispatches.active.get(workload.id)
+        return dispatch if dispatch and not dispatch.stopped else None
+
+    def _apply(self, workload: Workload, notice: Push | Rendered | AssetChanged) -> None:
+        core, dispatch = self._engine.core, self._wanted(workload)
+        if dispatch is None:
+            return
+        if isinstance(notice, AssetChanged):
+            core.assets.emit(notice.update)
+        elif isinstance(workload, ExecuteCallback) and isinstance(notice, Push):
+            core.callbacks.push(workload, notice.xcom)
+        elif isinstance(workload, ExecuteTask) and isinstance(notice, Push):
+            core.attempts.push(dispatch.owner, (notice.xcom,))
+        elif isinstance(workload, ExecuteTask) and not workload.checks:
+            assert isinstance(notice, Rendered)
+            fields = {name: storable(text) for name, text in notice.fields.items()}
+            key = workload.run.key, workload.task_id, workload.map_index
+            core.changes.put(RENDERED, RenderedRow(*key, msgpack.encode(fields)))

@@ -1,0 +1,116 @@
+"""The short commands: cancel, pause, delete, pools, signals, asset events and explanations."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from runtime.commands import (
+    Cancel,
+    DeleteDag,
+    EmitAssetEvent,
+    Explain,
+    SendSignal,
+    SetPaused,
+    SetPool,
+)
+from runtime.core.why import why_run, why_task
+from runtime.engine.recovery import load_runs
+from runtime.errors import Conflict, NotFound, suggestion, unknown_run
+from runtime.sdk.workloads import AssetUpdate
+from runtime.states import CANCELLED
+from runtime.stores.queries.reader import patiently
+from runtime.stores.queries.runs import find_run, runs_by_key
+from runtime.stores.tables.dags import DAG, POOL
+from runtime.stores.tables.events import SIGNAL, AssetEventRow, SignalRow
+from runtime.stores.tables.runs import LIVE, RUN, RunRow
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+
+async def cancel(engine: Engine, command: Cancel) -> None:
+    await engine.flush()
+    row = await find_run(engine.db, command.dag_id, command.run_id)
+    if row is None:
+        raise unknown_run(command.dag_id, command.run_id)
+    if row.ended_at is None:
+        await cancel_runs(engine, [row], f"Cancelled by {command.actor}.")
+        engine.desk.audit(command, "cancel", row.dag_id, row.run_id)
+
+
+async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
+    runs = engine.core.runs
+    await load_runs(engine, [row for row in rows if row.id not in runs.live])
+    for row in rows:
+        if run := runs.live.get(row.id):
+            runs.halt(run, CANCELLED, reason)
+
+
+async def set_paused(engine: Engine, command: SetPaused) -> None:
+    engine.core.schedules.set_paused(engine.catalog.stored(command.dag_id), command.paused)
+    engine.desk.audit(command, "pause" if command.paused else "unpause", command.dag_id)
+
+
+async def delete_dag(engine: Engine, command: DeleteDag) -> None:
+    """Remove the DAG and its history. One that is still deployed comes back when next loaded."""
+    from runtime.stores.care import delete_dag_history
+
+    core, dag = engine.core, engine.catalog.stored(command.dag_id)
+    await engine.flush()
+    if live := await engine.db.one(RUN, f"WHERE {LIVE} AND dag_id = ? LIMIT 1", command.dag_id):
+        raise Conflict(
+            f"DAG {command.dag_id!r} has a run under way, {live.run_id!r}. "
+            "Pause the DAG, then cancel its runs or wait for them."
+        )
+    dag.row.retired = True
+    core.schedules.arm(dag)
+    core.assets.refresh(dag)
+    core.assets.subscribe(dag, "")
+    await engine.flush()
+    await patiently(delete_dag_history, engine.resources.db, command.dag_id)
+    del core.dags[command.dag_id]
+    engine.catalog.forget(command.dag_id)
+    core.changes.batch.delete(DAG, dag_id=command.dag_id)
+    engine.desk.audit(command, "delete", command.dag_id)
+    await engine.flush()
+
+
+async def set_pool(engine: Engine, command: SetPool) -> None:
+    await engine.flush()
+    changes = engine.core.changes
+    if command.pool:
+        changes.put(POOL, command.pool)
+    else:
+        names = [pool.name for pool in await engine.db.select(POOL)]
+        if command.name not in names:
+            remedy = suggestion(command.name, names, "See `runtime pools list`.")
+            raise NotFound(f"There is no pool {command.name!r}. {remedy}")
+        changes.batch.delete(POOL, name=command.name)
+    engine.core.placer.set_pool(command.name, command.pool)
+    engine.desk.audit(command, "set pool" if command.pool else "delete pool", detail=command.name)
+
+
+async def send_signal(engine: Engine, command: SendSignal) -> None:
+    address = command.name, command.dag_id, command.run_id
+    signal = SignalRow(*address, command.payload, engine.core.now, command.actor)
+    engine.core.changes.put(SIGNAL, signal)
+    engine.after_commit(partial(engine.subscriptions.deliver, signal))
+    about = command.dag_id or None, command.run_id or None
+    engine.desk.audit(command, "signal", *about, detail=command.name)
+
+
+async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEventRow:
+    engine.desk.audit(command, "asset event", detail=command.uri)
+    return engine.core.assets.emit(AssetUpdate(command.uri, command.extra))
+
+
+async def explain(engine: Engine, command: Explain) -> str | None:
+    core = engine.core
+    run = core.runs.live.get(command.run)
+    if run is None:
+        rows = await runs_by_key(engine.db, [command.run]) if engine.mode != "lead" else []
+        is_live = rows and rows[0].ended_at is None
+        return "It waits for a scheduler: none is running it." if is_live else None
+    step = run.plan.steps.get(command.task_id or "")
+    return why_task(core, run, step, command.map_index) if step else why_run(core, run)

@@ -1,0 +1,153 @@
+"""The tick: take every waiting event, apply it, commit in one transaction, and only then act."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from runtime.core.changes import Changes
+from runtime.core.core import BUDGET, Core
+from runtime.engine.catalog import Catalog
+from runtime.engine.desk import Desk
+from runtime.engine.dispatcher import Dispatcher
+from runtime.engine.logs import Logs
+from runtime.engine.recovery import recover
+from runtime.engine.salvage import salvage
+from runtime.engine.subscriptions import Subscriptions
+from runtime.stores.errors import BatchRefused
+from runtime.stores.queries.reader import PatientReader, patiently
+from runtime.stores.table import Batch
+
+if TYPE_CHECKING:
+    from runtime.clock import Alarm
+    from runtime.engine.resources import Resources
+    from runtime.stores.lease import Lease
+
+Mode = Literal["lead", "solo", "caretake"]
+"""A solo engine runs only what its own process triggers. A caretaker runs nothing: it applies
+commands while there is no leader."""
+
+Observer = Callable[[Changes], None]
+
+
+class Engine:
+    def __init__(self, resources: Resources, lease: Lease, mode: Mode) -> None:
+        self.resources = resources
+        self.settings, self.clock = resources.settings, resources.clock
+        self.db = PatientReader(resources.db)
+        self.mode = mode
+        has_objects = self.settings.object_storage is not None
+        self.xcom_limit = (
+            self.settings.max_object_size if has_objects else self.settings.max_xcom_size
+        )
+        self.lease = lease
+        self.dispatcher = Dispatcher(self)
+        self.core = Core(self.settings, self.dispatcher.slots(), lease.term)
+        self.core.schedules_runs = mode == "lead"
+        self.catalog = Catalog(self)
+        self.desk = Desk(self)
+        self.logs = Logs(self)
+        self.subscriptions = Subscriptions(self)
+        self.observers: list[Observer] = [self.subscriptions.publish, *resources.observers]
+        self.commit_seconds = 0.0  # How long the latest commit took.
+        self.resting = asyncio.Event()
+        self._events: deque[tuple[Any, ...]] = deque()
+        self._after: list[Callable[[], object]] = []
+        self._woken = False
+        self._sleeper: asyncio.Future[None] | None = None
+        self._alarm: tuple[float, Alarm] | None = None
+
+    def post(self, *event: Any) -> None:
+        """Have the next tick call a function of the core, with the arguments that follow it."""
+        self._events.append(event)
+        self.wake()
+
+    def after_commit(self, action: Callable[[], object]) -> None:
+        self._after.append(action)
+
+    async def settled(self) -> None:
+        """Wait until all that was posted so far is committed."""
+        done = asyncio.Event()
+        self.post(self.after_commit, done.set)
+        await done.wait()
+
+    def wake(self) -> None:
+        if not self._woken:
+            self._woken = True
+            self.resting.clear()
+            if self._sleeper and not self._sleeper.done():
+                self._sleeper.set_result(None)
+
+    async def prepare(self) -> None:
+        self.core.now = self.clock.now()
+        if self.mode != "caretake":
+            await patiently(self.resources.session.vault.check)
+            await self.dispatcher.start()
+        await recover(self)
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await self.tick()
+                await self._rest()
+        finally:
+            if self._alarm:
+                self._alarm[1].cancel()
+
+    async def tick(self) -> None:
+        core, events = self.core, self._events
+        self._woken = False
+        core.now = self.clock.now()
+        for _ in range(min(len(events), 2 * BUDGET)):
+            action, *arguments = events.popleft()
+            action(*arguments)
+        if self.desk.waiting:
+            await self.desk.serve()
+        core.advance()
+        await self.flush()
+
+    async def flush(self) -> None:
+        """Commit all changes so far, then act on them."""
+        self.logs.flush()
+        changes, after = self.core.take_changes(), self._after
+        self._after = []
+        if batch := changes.seal():
+            try:
+                await self.commit(batch)
+            except BatchRefused as refusal:
+                changes = await salvage(self, changes, refusal)
+            self.resources.values.note(changes)
+            for observer in self.observers:
+                observer(changes)
+        self.dispatcher.act(changes)
+        self.subscriptions.watch_past(changes.past)
+        for action in after:
+            action()
+
+    async def commit(self, batch: Batch) -> None:
+        began = time.monotonic()
+        await patiently(self.lease.commit, batch)
+        self.commit_seconds = time.monotonic() - began
+        if self.commit_seconds > self.settings.lease_duration / 2:
+            await patiently(self.lease.renew)  # We may have been frozen, and replaced since.
+
+    async def _rest(self) -> None:
+        due = self.core.timers.next_due()
+        is_due = due is not None and due <= self.clock.now()
+        if self._woken or is_due or self._events or self.desk.waiting or self.core.has_work:
+            await asyncio.sleep(0)  # New tasks get their first step, and the host gets its turn.
+            return
+        if due is not None and (self._alarm is None or due < self._alarm[0]):
+            if self._alarm:
+                self._alarm[1].cancel()
+            self._alarm = due, self.clock.alarm(due, self._ring)
+        self._sleeper = asyncio.get_running_loop().create_future()
+        self.resting.set()
+        await self._sleeper
+
+    def _ring(self) -> None:
+        self._alarm = None
+        self.wake()

@@ -1,0 +1,61 @@
+"""Gathers what attempts log, and stores it masked and capped with each tick."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+from runtime.core.model import Instance
+from runtime.sdk.masking import mask
+from runtime.sdk.workloads import Workload
+from runtime.stores.tables.runs import LOG, LogRow
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+Place = tuple[int, str, int, int]
+"""Run, task id, map index and try."""
+
+STOPPED = {"timeout": "it ran out of time", "user": "on request", "shutdown": "the runtime stopped"}
+
+log = logging.getLogger("runtime")
+
+
+class Logs:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._pending: dict[Place, list[bytes]] = {}
+        self._sizes: dict[int, dict[Place, int]] = {}  # By run, for as long as it is live.
+
+    def write(self, workload: Workload, text: str) -> None:
+        if workload.run is None:
+            log.info("Watcher of %s: %s", getattr(workload, "asset", ""), mask(text).rstrip())
+            return
+        index = workload.map_index if workload.task_id else -1
+        place = workload.run.key, workload.task_id or "", index, workload.try_number
+        sizes, limit = self._sizes.setdefault(place[0], {}), self._engine.settings.max_log_size
+        room = limit - sizes.get(place, 0)
+        if room < 0:
+            return
+        data = mask(text).encode(errors="replace")
+        sizes[place] = limit - room + len(data)
+        if len(data) > room:
+            cut = f"\n[The log was cut here, at {limit:,} bytes: the max_log_size setting.]\n"
+            data = (data[:room].decode(errors="ignore") + cut).encode()
+        self._pending.setdefault(place, []).append(data)
+        self._engine.wake()
+
+    def flush(self) -> None:
+        core = self._engine.core
+        for stopped in core.changes.stops:
+            if isinstance(stopped.owner, Instance) and stopped.stopped:
+                self.write(stopped.workload, f"Stopped: {STOPPED[stopped.stopped]}.\n")
+        if not self._pending:
+            return
+        for place, parts in self._pending.items():
+            core.changes.put(LOG, LogRow(*place, core.new_id(), b"".join(parts)))
+        self._pending.clear()
+        if len(self._sizes) > 2 * (len(core.runs.live) + len(core.callbacks.owed)) + 64:
+            self._sizes = {
+                run: sizes for run, sizes in self._sizes.items() if run in core.runs.live
+            }

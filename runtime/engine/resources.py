@@ -1,0 +1,43 @@
+"""What a process has whether or not it leads, and lends to its engine while it does."""
+
+from __future__ import annotations
+
+import contextvars
+import logging
+from collections.abc import Callable
+from copy import copy
+from typing import TYPE_CHECKING
+
+from runtime.engine.answers import Answers
+from runtime.engine.side import SideLoop
+from runtime.loading.library import Library
+
+if TYPE_CHECKING:
+    from runtime.core.changes import Changes
+    from runtime.operations.session import Session
+
+
+class Resources:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.settings, self.clock, self.db = session.settings, session.clock, session.db
+        self.base_url = (self.settings.base_url or "").rstrip("/")
+        self.values = session.values
+        self.library = Library(self.settings.import_timeout)
+        self.answers = Answers(self.db, session.values, session)
+        self.side = SideLoop(session, self.answers)
+        self.context = contextvars.copy_context()  # What attempts start from.
+        self._warned = ""
+        self.observers: list[Callable[[Changes], None]] = [self._committed]
+        """Called on the loop after each commit of this process. They must be quick."""
+
+    def warn_once(self, message: str) -> None:
+        """Log a warning, unless it is the same as the last."""
+        if message != self._warned:
+            self._warned = message
+            logging.getLogger("runtime").warning(message)
+
+    def _committed(self, changes: Changes) -> None:
+        for run in changes.runs.values():
+            if run.row.ended_at is not None:
+                self.session.endings.announce(copy(run.row))

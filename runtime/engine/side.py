@@ -1,0 +1,90 @@
+"""Answers blocking requests on a second event loop, so that they never wait for the first.
+
+A task on the loop that calls `Variable.get` holds the loop until it has the answer. The second loop
+has its own thread and its own connections, and is started only if that ever happens.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from runtime.engine.answers import Answers
+from runtime.sdk.protocol import Request, RequestFailed, StartRun
+from runtime.sdk.workloads import RunInfo
+from runtime.stores.database import Database, connect
+from runtime.stores.queries.reader import patiently
+
+if TYPE_CHECKING:
+    from runtime.operations.session import Session
+
+T = TypeVar("T")
+
+
+class SideLoop:
+    def __init__(self, session: Session, main_answers: Answers) -> None:
+        self._session = session
+        self._main = asyncio.get_running_loop()
+        self._main_thread = threading.get_ident()
+        self._main_answers = main_answers
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._opening: asyncio.Task[tuple[Database, Answers]] | None = None
+        self._closed = False
+
+    def ask_blocking(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
+        if run and (known := self._session.values.recall(request, run.key)) is not None:
+            return known
+        return self._submit(request, run, airflow).result()
+
+    async def ask(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
+        if threading.get_ident() == self._main_thread:
+            return await self._main_answers.answer(request, run, airflow)
+        return await asyncio.wrap_future(self._submit(request, run, airflow))
+
+    async def close(self) -> None:
+        with self._lock:
+            self._closed, loop = True, self._loop
+        if loop:
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._wind_up(), loop))
+            loop.call_soon_threadsafe(loop.stop)
+
+    def _submit(self, request: Request[T], run: RunInfo | None, airflow: bool) -> Future[T]:
+        if issubclass(type(request), StartRun):  # Only the engine can answer this one.
+            if threading.get_ident() == self._main_thread:
+                raise RequestFailed("A task on the event loop must await the start of a run.")
+            answer = self._main_answers.answer(request, run, airflow)
+            return asyncio.run_coroutine_threadsafe(answer, self._main)
+        with self._lock:
+            if self._closed:
+                raise RequestFailed("The runtime has stopped.")
+            if self._loop is None:
+                self._loop = asyncio.SelectorEventLoop()
+                threading.Thread(target=_serve, args=(self._loop,), daemon=True).start()
+            return asyncio.run_coroutine_threadsafe(self._answer(request, run, airflow), self._loop)
+
+    async def _answer(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
+        self._opening = self._opening or asyncio.create_task(self._open())
+        _, answers = await asyncio.shield(self._opening)
+        return await answers.answer(request, run, airflow)
+
+    async def _open(self) -> tuple[Database, Answers]:
+        session = self._session
+        db = await patiently(connect, session.settings.db, session.settings.db_schema)
+        return db, Answers(db, session.values.through(db), session)
+
+    async def _wind_up(self) -> None:
+        others: set[asyncio.Task[Any]] = asyncio.all_tasks() - {asyncio.current_task()}
+        opening = self._opening
+        if opening and opening.done() and not opening.exception():
+            await opening.result()[0].close()
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
+    loop.run_forever()
+    loop.close()

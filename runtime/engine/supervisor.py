@@ -1,0 +1,138 @@
+"""Owns a runtime's services, in one task of its own, and leads whenever the lease is free."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from typing import TYPE_CHECKING
+
+import anyio
+
+from runtime.engine import term
+from runtime.engine.engine import Engine, Mode
+from runtime.errors import Conflict, NotRunning
+from runtime.executors.watchdog import Watchdog
+from runtime.stores.errors import LeaseLost, StoreUnavailable
+from runtime.stores.lease import Lease, leader
+
+if TYPE_CHECKING:
+    from runtime.engine.resources import Resources
+    from runtime.loading.deployment import Deployment
+
+STANDBY_POLL = 0.25
+RETENTION_INTERVAL = 3600.0
+UNCLAIMED_REPLY = 3600.0
+
+log = logging.getLogger("runtime")
+
+
+class Supervisor:
+    def __init__(self, resources: Resources, deployment: Deployment, mode: Mode) -> None:
+        self.resources, self.deployment = resources, deployment
+        self.session = resources.session
+        self.watchdog = Watchdog(resources.settings)
+        self.ended = asyncio.Event()  # Set after a stop, and after a fatal error.
+        self._mode = mode
+        self._stop = asyncio.Event()
+        self._ready = asyncio.Event()
+        self._error: BaseException | None = None
+        self._task: asyncio.Task[None] | None = None
+
+    async def start(self, patience: float) -> None:
+        self.session.can_lead = True
+        self.session.await_dag = self.deployment.await_dag
+        self._task = asyncio.create_task(self._run(), name="runtime")
+        await self._ready.wait()
+        if self._error is None:
+            with anyio.move_on_after(patience):
+                await self.deployment.loaded()
+        if self._error:
+            raise self._error
+
+    async def stop(self) -> None:
+        self._stop.set()
+        if self._task:
+            await self._task
+        await self.resources.side.close()
+        self.resources.library.close()
+
+    async def _run(self) -> None:
+        """A fatal error makes operations raise. It never reaches the host's tasks."""
+        self.watchdog.start()
+        try:
+            async with anyio.create_task_group() as services:
+                services.start_soon(self.deployment.follow)
+                await self._lead_or_stand_by()
+                services.cancel_scope.cancel()
+        except Exception as error:
+            self._error = cause = term.first_error(error)
+            if self._ready.is_set():
+                log.critical("The runtime has stopped on an error.", exc_info=cause)
+            failure = NotRunning(f"The runtime has stopped on an error: {cause!r}")
+            failure.__cause__ = cause
+            self.session.fail(failure)
+        finally:
+            self.watchdog.stop()
+            self._ready.set()
+            self.ended.set()
+
+    async def _lead_or_stand_by(self) -> None:
+        while not self._stop.is_set():
+            if lease := await self._acquire():
+                await self._lead(lease)
+                continue
+            if self._mode == "solo":
+                await self._refuse_beside_leader()
+            else:
+                self._ready.set()
+            with anyio.move_on_after(STANDBY_POLL):
+                await self._stop.wait()
+
+    async def _acquire(self) -> Lease | None:
+        settings = self.resources.settings
+        try:
+            return await Lease.acquire(self.session.db, "runtime", settings.lease_duration)
+        except StoreUnavailable as error:
+            self.resources.warn_once(f"Waiting for the database: {error}")
+            return None
+
+    async def _refuse_beside_leader(self) -> None:
+        holder = await leader(self.session.db)
+        if holder and holder.holder == "runtime":
+            raise Conflict(
+                f"{self.session.db.name} has a leader: process {holder.pid} on {holder.host}. "
+                "Use `runtime dags trigger` to run it there, or choose another database."
+            )
+
+    async def _lead(self, lease: Lease) -> None:
+        engine = Engine(self.resources, lease, self._mode)
+        try:
+            await term.serve(engine, self._stop, self._take_up)
+        except LeaseLost:
+            if self._mode == "solo":
+                raise
+            log.warning("Another process has taken over. This one has stopped its tasks.")
+        finally:
+            self.session.endings.look()
+
+    async def _take_up(self, engine: Engine) -> None:
+        """What a leader does beside its ticks."""
+        await self.deployment.install(engine)
+        self.session.endings.look()
+        self._ready.set()
+        while self._mode == "lead":
+            await asyncio.sleep(1.0)
+            with contextlib.suppress(StoreUnavailable):
+                await self._tidy()
+            await engine.clock.sleep_until(engine.clock.now() + RETENTION_INTERVAL)
+
+    async def _tidy(self) -> None:
+        db, days = self.session.db, self.session.settings.retention_days
+        abandoned = "DELETE FROM command WHERE reply IS NOT NULL AND at < ?"
+        await db.transact([(abandoned, [time.time() - UNCLAIMED_REPLY])])
+        if days is not None:
+            from runtime.stores.care import clean
+
+            await clean(db, self.session.clock.now() - days * 24 * 3600)

@@ -1,0 +1,70 @@
+"""What the leader gives running triggers."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from runtime.sdk import codec
+from runtime.sdk.protocol import GetConnection, GetRuns, current_channel
+from runtime.triggers.host import ConnectionData, RunStatus
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+
+class TriggerHost:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def now(self) -> float:
+        return self._engine.clock.now()
+
+    async def sleep_until(self, moment: float) -> None:
+        await self._engine.clock.sleep_until(moment)
+
+    async def connection(self, conn_id: str) -> ConnectionData:
+        connection = await current_channel.get().ask(GetConnection(conn_id))
+        if connection is None:
+            raise LookupError(
+                f"There is no connection {conn_id!r}. Add it with `runtime connections add`."
+            )
+        return connection
+
+    async def signal(self, name: str, dag_id: str, run_id: str) -> Any:
+        return codec.decode(await self._engine.subscriptions.signal(name, dag_id, run_id))
+
+    def changes(self, dag_id: str) -> AsyncIterator[None]:
+        return self._engine.subscriptions.changes(dag_id)
+
+    async def runs(
+        self,
+        dag_id: str,
+        *,
+        since: float | None = None,
+        until: float | None = None,
+        run_id: str | None = None,
+        task_ids: Sequence[str] = (),
+    ) -> list[RunStatus]:
+        request = GetRuns(dag_id, since, until, run_id, tuple(task_ids))
+        return await self._engine.resources.answers.answer(request, None, False)
+
+    async def expected_runs(self, dag_id: str, since: float, until: float) -> list[float] | None:
+        catalog, dag = self._engine.catalog, self._engine.core.dags.get(dag_id)
+        if dag is None:
+            return None
+        dates = (await catalog.newest(dag)).spec.schedule
+        schedule = catalog.schedule(dag)
+        if schedule is None or dates.is_continuous:
+            return None
+        span = max(since, dates.start_date or since), min(until, dates.end_date or until)
+        return [tick.start for tick in await asyncio.to_thread(list, schedule.between(*span))]
+
+    async def task_ids(self, dag_id: str, group_id: str | None = None) -> list[str] | None:
+        dag = self._engine.core.dags.get(dag_id)
+        if dag is None:
+            return None
+        spec = (await self._engine.catalog.newest(dag)).spec
+        is_known = not group_id or any(group.group_id == group_id for group in spec.groups)
+        return spec.members(group_id or "") if is_known else None

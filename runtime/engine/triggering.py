@@ -1,0 +1,62 @@
+"""Creates the runs that people and programs ask for. Asking again for the same one is safe."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from runtime.commands import Trigger
+from runtime.errors import Conflict
+from runtime.sdk import codec
+from runtime.states import QUEUED
+from runtime.stores.queries.runs import runs_by_name
+from runtime.stores.tables.runs import RunRow
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+Known = dict[tuple[str, str], RunRow]
+
+
+async def existing_runs(engine: Engine, triggers: list[Trigger]) -> Known:
+    wanted = defaultdict(list)
+    for command in triggers:
+        if not command.id_is_new:
+            wanted[command.dag_id].append(command.run_id)
+    if not wanted:
+        return {}
+    rows = [r for dag_id, ids in wanted.items() for r in await runs_by_name(engine.db, dag_id, ids)]
+    rows += [run.row for run in engine.core.changes.runs.values()]
+    return {(row.dag_id, row.run_id): row for row in rows}
+
+
+async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool) -> RunRow:
+    core, name = engine.core, (command.dag_id, command.run_id)
+    if name in known:
+        _require_same(known[name], command)
+        return known[name]
+    dag = engine.catalog.deployed(command.dag_id)
+    plan = dag.plan or await engine.catalog.newest(dag)
+    date = start = end = command.logical_date
+    if date is not None and plan.spec.schedule.timetable is not None:
+        _, start, end = engine.catalog.manual_tick(dag, date)
+    now = core.now
+    row = RunRow(core.new_id(), *name, plan.version, "manual", QUEUED, command.conf, now, now)
+    row.logical_date, row.interval_start, row.interval_end = date, start, end
+    core.runs.create(dag, row, is_ours=is_ours and engine.mode != "caretake")
+    engine.desk.audit(command, "trigger", *name)
+    known[name] = row
+    return row
+
+
+def _require_same(row: RunRow, command: Trigger) -> None:
+    if command.date_is_given and row.logical_date != command.logical_date:
+        differs = "logical date"
+    elif row.conf != command.conf and codec.readable(row.conf) != codec.readable(command.conf):
+        differs = "conf"
+    else:
+        return
+    raise Conflict(
+        f"DAG {row.dag_id!r} already has a run {row.run_id!r}, with another {differs}. "
+        "Choose a new run id, or repeat the same inputs to get that run."
+    )

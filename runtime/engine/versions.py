@@ -1,0 +1,41 @@
+"""Decides when a DAG is a new version, and which of its dates merely move with the clock."""
+
+from __future__ import annotations
+
+from hashlib import blake2b
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from runtime.sdk.spec import DagSpec
+from runtime.stores.tables.dags import DagRow
+
+DAY = 24 * 3600.0
+
+
+def digest(data: bytes) -> str:
+    return blake2b(data, digest_size=16).hexdigest()
+
+
+def version_digest(spec: DagSpec, text_digest: str | None) -> str:
+    """Start and end dates are left out, as many files compute them from the time of import."""
+    tasks = tuple(
+        replace(task, start_date=None, end_date=None) if task.start_date or task.end_date else task
+        for task in spec.tasks
+    )
+    schedule = replace(spec.schedule, start_date=None, end_date=None)
+    timeless = replace(spec, tasks=tasks, schedule=schedule)
+    return digest(msgpack.encode((timeless, text_digest), order="deterministic"))
+
+
+def steady_start(spec: DagSpec, row: DagRow, now: float) -> DagSpec:
+    """Keep the first start date of an unchanged DAG, if it has only moved as the clock has.
+
+    Otherwise `start_date=now() - 1 day` would keep running away from its own first interval.
+    """
+    start = spec.schedule.start_date
+    if start is None or row.start_date is None:
+        return spec
+    if not 0 < start - row.start_date <= now - row.start_seen_at + DAY:
+        return spec
+    return replace(spec, schedule=replace(spec.schedule, start_date=row.start_date))

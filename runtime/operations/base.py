@@ -1,0 +1,100 @@
+"""What all operations share: the session, who is asking, and the checks on their arguments."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Sequence
+from datetime import date, datetime
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from runtime.commands import Command
+from runtime.errors import InvalidInput, NotRunning, suggestion
+from runtime.operations.views import Page
+from runtime.sdk.dates import to_moment
+
+if TYPE_CHECKING:
+    from runtime.operations.session import Session
+
+T = TypeVar("T")
+V = TypeVar("V")
+
+When = datetime | date | str
+"""A moment. One with no time zone is read in the `default_timezone` setting."""
+
+PAGE = 100
+LONGEST_PAGE = 10_000
+LONGEST_NAME = 250
+
+
+class Base:
+    _session: Session | None = None
+    _actor = ""
+
+    @property
+    def session(self) -> Session:
+        session = self._session
+        if session is None or session.closed:
+            name = type(self).__name__
+            raise NotRunning(f"This {name} is not started. Use `async with`, or await start().")
+        if session.failure:
+            raise session.failure
+        return session
+
+    def acting_as(self, actor: str) -> Self:
+        """The same operations, recorded in the audit trail under another name."""
+        other = copy.copy(self)
+        other._actor = require_name("actor", actor)
+        return other
+
+    async def _submit(self, command: Command[T]) -> T:
+        command.actor = self._actor
+        return await self.session.submit(command)
+
+    def _moment(self, name: str, value: When | None) -> float | None:
+        return None if value is None else self._given_moment(name, value)
+
+    def _given_moment(self, name: str, value: When) -> float:
+        try:
+            return to_moment(value, self.session.settings.default_timezone)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InvalidInput(f"{name}: {error}") from None
+
+
+def require_name(kind: str, name: object) -> str:
+    if isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= LONGEST_NAME:
+        return name
+    raise InvalidInput(
+        f"The {kind} {name!r:.80} is not usable. Give 1 to {LONGEST_NAME} bytes of printable text."
+    )
+
+
+def require_choice(kind: str, value: str | None, choices: Collection[str]) -> None:
+    if value is not None and value not in choices:
+        remedy = suggestion(value.lower(), choices, f"Use one of {', '.join(sorted(choices))}.")
+        raise InvalidInput(f"There is no {kind} {value!r}. {remedy}")
+
+
+def require_count(name: str, value: int, least: int = 1, most: int = 2**31 - 1) -> int:
+    if type(value) is not int or not least <= value <= most:
+        raise InvalidInput(f"{name} is {value!r}. Give a whole number from {least} to {most:,}.")
+    return value
+
+
+def one_more(limit: int) -> int:
+    """How many rows to read for a page: the extra one shows whether another page follows."""
+    return require_count("limit", limit, most=LONGEST_PAGE) + 1
+
+
+def number_after(after: str | None) -> int | None:
+    if after is None:
+        return None
+    if not (after.isascii() and after.isdigit() and len(after) < 20 and int(after) < 2**63):
+        raise InvalidInput(f"{after!r:.80} is not a page marker. Pass a page's `next` unchanged.")
+    return int(after)
+
+
+def page_of(
+    rows: Sequence[T], limit: int, view: Callable[[T], V], marker: Callable[[T], Any]
+) -> Page[V]:
+    following = str(marker(rows[limit - 1])) if len(rows) > limit else None
+    return Page([view(row) for row in rows[:limit]], following)

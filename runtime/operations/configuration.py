@@ -1,0 +1,107 @@
+"""Operations on pools, variables and connections."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import inf
+
+from runtime.commands import SetPool
+from runtime.errors import InvalidInput, NotFound
+from runtime.operations.base import require_count, require_name
+from runtime.operations.upkeep import UpkeepOperations
+from runtime.operations.views import PoolView
+from runtime.stores.tables.dags import POOL, PoolRow
+from runtime.stores.vault import VariableData, Vault
+from runtime.triggers.host import ConnectionData
+
+
+class ConfigurationOperations(UpkeepOperations):
+    """Variables and connections come back unmasked: a face that shows them must mask them."""
+
+    async def set_pool(
+        self,
+        name: str,
+        slots: int,
+        *,
+        include_deferred: bool = False,
+        rate: int | None = None,
+        per: float = 1.0,
+        description: str | None = None,
+    ) -> None:
+        """Create or change a pool. -1 slots is no limit; `rate` bounds starts in `per` seconds."""
+        require_count("slots", slots, least=-1)
+        if rate is not None:
+            require_count("rate", rate)
+        if not 0 < per < inf:
+            raise InvalidInput(f"per is {per!r}. Give a number of seconds above zero.")
+        if description is not None and not description.replace("\n", "").isprintable():
+            raise InvalidInput("The pool's description has control characters. Remove them.")
+        row = PoolRow(require_name("pool", name), slots, include_deferred, rate, per, description)
+        await self._submit(SetPool(name, row))
+
+    async def delete_pool(self, name: str) -> None:
+        await self._submit(SetPool(require_name("pool", name), None))
+
+    async def list_pools(self) -> list[PoolView]:
+        return [
+            PoolView(row.name, row.slots, row.include_deferred, row.rate, row.per, row.description)
+            for row in await self.session.db.select(POOL, "ORDER BY name")
+        ]
+
+    async def get_variable(self, key: str) -> str:
+        value = await self._vault.get_variable(require_name("variable", key))
+        if value is None:
+            raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
+        return value
+
+    async def set_variable(self, key: str, value: str, description: str | None = None) -> None:
+        await self.store_secrets(variables=[VariableData(key, value, description)])
+
+    async def delete_variable(self, key: str) -> None:
+        if not await self._vault.delete_variable(require_name("variable", key)):
+            raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
+        await self._audit("delete variable", key)
+
+    async def list_variables(self) -> list[VariableData]:
+        return await self._vault.list_variables()
+
+    async def get_connection(self, conn_id: str) -> ConnectionData:
+        connection = await self._vault.get_connection(require_name("connection", conn_id))
+        if connection is None:
+            raise NotFound(f"There is no connection {conn_id!r}. See `runtime connections list`.")
+        return connection
+
+    async def set_connection(self, conn_id: str, uri_or_json: str) -> None:
+        from runtime.sdk.secrets import parse_connection
+
+        try:
+            connection = parse_connection(conn_id, uri_or_json)
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
+        await self.store_secrets(connections=[connection])
+
+    async def delete_connection(self, conn_id: str) -> None:
+        if not await self._vault.delete_connection(require_name("connection", conn_id)):
+            raise NotFound(f"There is no connection {conn_id!r}. See `runtime connections list`.")
+        await self._audit("delete connection", conn_id)
+
+    async def list_connections(self) -> list[ConnectionData]:
+        return await self._vault.list_connections()
+
+    async def store_secrets(
+        self, *, variables: Sequence[VariableData] = (), connections: Sequence[ConnectionData] = ()
+    ) -> None:
+        """Store many variables and connections, all or none."""
+        keys = [require_name("variable", variable.key) for variable in variables]
+        ids = [require_name("connection", connection.conn_id) for connection in connections]
+        for variable in variables:
+            if not isinstance(variable.value, str):
+                raise InvalidInput(f"The variable {variable.key!r} is not text. Store it as JSON.")
+        await self._vault.set_many(variables=variables, connections=connections)
+        for action, names in ("set variable", keys), ("set connection", ids):
+            if names:
+                await self._audit(action, ", ".join(names))
+
+    @property
+    def _vault(self) -> Vault:
+        return self.session.vault

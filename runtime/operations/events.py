@@ -1,0 +1,71 @@
+"""Operations on what wakes or starts work from outside: signals, approvals and asset events."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from runtime.commands import EmitAssetEvent, SendSignal
+from runtime.errors import InvalidInput
+from runtime.operations.base import PAGE, Base, number_after, one_more, page_of, require_name
+from runtime.operations.instances import marker, unmark
+from runtime.operations.views import AssetEventView, Page, SignalView, shown, when
+from runtime.stores.queries.reader import Where
+from runtime.stores.tables.events import ASSET_EVENT, SIGNAL, AssetEventRow, SignalRow
+
+
+class EventOperations(Base):
+    async def signal(
+        self,
+        name: str,
+        payload: Any = None,
+        *,
+        dag_id: str | None = None,
+        run_id: str | None = None,
+    ) -> None:
+        """Send a signal to one run or, with no run named, to all. It is kept until awaited."""
+        command = SendSignal(require_name("signal", name), self.session.encode("payload", payload))
+        if (dag_id is None) != (run_id is None):
+            raise InvalidInput("To send a signal to one run, give both its DAG id and its run id.")
+        if dag_id is not None:
+            await self.session.dag(dag_id)
+            command.dag_id, command.run_id = dag_id, require_name("run id", run_id)
+        await self._submit(command)
+
+    async def list_signals(
+        self, name: str | None = None, *, limit: int = PAGE, after: str | None = None
+    ) -> Page[SignalView]:
+        where = Where().add("name = ?", name)
+        if after is not None:
+            where.add("(name, dag_id, run_id) > (?, ?, ?)", *unmark(after, (str, str, str)))
+        clause = f"{where} ORDER BY name, dag_id, run_id LIMIT ?"
+        rows = await self.session.db.select(SIGNAL, clause, *where.args, one_more(limit))
+        return page_of(rows, limit, _signal, lambda row: marker(row.name, row.dag_id, row.run_id))
+
+    async def emit_asset_event(
+        self, uri: str, extra: Mapping[str, Any] | None = None
+    ) -> AssetEventView:
+        """Record that an asset has changed, which starts the DAGs that are scheduled on it."""
+        if not (isinstance(uri, str) and uri.isprintable() and 0 < len(uri.encode()) <= 1500):
+            raise InvalidInput(f"The asset URI {uri!r:.80} is not 1 to 1,500 bytes of plain text.")
+        encoded = self.session.encode("extra data", dict(extra or {}))
+        return _event(await self._submit(EmitAssetEvent(uri, encoded)))
+
+    async def list_asset_events(
+        self, uri: str | None = None, *, limit: int = PAGE, after: str | None = None
+    ) -> Page[AssetEventView]:
+        """Newest first."""
+        where = Where().add("uri = ?", uri).add("id < ?", number_after(after))
+        clause = f"{where} ORDER BY id DESC LIMIT ?"
+        rows = await self.session.db.select(ASSET_EVENT, clause, *where.args, one_more(limit))
+        return page_of(rows, limit, _event, lambda row: row.id)
+
+
+def _signal(row: SignalRow) -> SignalView:
+    address = row.name, row.dag_id or None, row.run_id or None
+    return SignalView(*address, shown(row.payload), when(row.sent_at), row.actor)
+
+
+def _event(row: AssetEventRow) -> AssetEventView:
+    by = row.dag_id, row.run_id, row.task_id
+    return AssetEventView(row.uri, shown(row.extra), when(row.at), *by)

@@ -1,0 +1,264 @@
+"""The handle on one run: wait for it, and read its tasks, values and logs."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec import msgpack
+
+from runtime.commands import Explain
+from runtime.errors import NotFound, RunFailed, suggestion, unknown_run
+from runtime.operations import instances
+from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of, require_choice
+from runtime.operations.views import (
+    AttemptView,
+    LogChunk,
+    Page,
+    RunView,
+    TaskView,
+    XComView,
+    shown,
+    when,
+)
+from runtime.sdk import codec
+from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
+from runtime.states import SUCCESS, TASK_STATES
+from runtime.stores.queries.reader import Where
+from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.tables.runs import RENDERED, XCOM, RunRow
+
+if TYPE_CHECKING:
+    from runtime.operations.runs import RunOperations
+
+FOLLOW_INTERVAL = 0.1
+
+
+class Run:
+    """Its attributes are as they were when it was made, last waited for, or refreshed."""
+
+    __slots__ = ("_operations", "_row")
+
+    def __init__(self, operations: RunOperations, row: RunRow) -> None:
+        self._operations = operations
+        self._row = row
+
+    def __repr__(self) -> str:
+        return f"<Run {self.dag_id} {self.run_id} {self.state}>"
+
+    @property
+    def dag_id(self) -> str:
+        return self._row.dag_id
+
+    @property
+    def run_id(self) -> str:
+        return self._row.run_id
+
+    @property
+    def state(self) -> str:
+        return self._row.state
+
+    @property
+    def conf(self) -> dict[str, Any]:
+        conf: dict[str, Any] = codec.decode(self._row.conf)
+        return conf
+
+    @property
+    def logical_date(self) -> datetime | None:
+        return when(self._row.logical_date)
+
+    @property
+    def details(self) -> RunView:
+        return RunView.of(self._row)
+
+    async def refresh(self) -> Self:
+        rows = await runs_by_key(self._operations.session.db, [self._row.id])
+        if not rows:
+            raise unknown_run(self.dag_id, self.run_id)
+        self._row = rows[0]
+        return self
+
+    async def wait(self, timeout: float | None = None) -> Self:
+        """Wait for any final state. A timeout raises `TimeoutError` and leaves the run alone."""
+        ending = self._operations.session.endings.wait(self._row.id)
+        if timeout is None:
+            self._row = await ending
+            return self
+        try:
+            async with asyncio.timeout(timeout):
+                self._row = await ending
+        except TimeoutError:
+            if (await self.refresh())._row.ended_at is None:
+                message = (
+                    f"Run {self.run_id!r} of {self.dag_id!r} is {self.state} after {timeout} s."
+                )
+                raise TimeoutError(message) from None
+        return self
+
+    async def result(self, timeout: float | None = None) -> Any:
+        """Wait, then give the DAG's declared result, or None. Raises `RunFailed`."""
+        await self.wait(timeout)
+        if self.state != SUCCESS:
+            notes = self._row.notes()
+            where = f" at task {notes.failed_task_id!r}" if notes.failed_task_id else ""
+            how = "failed" if self.state == "failed" else "was cancelled"
+            message = f"Run {self.run_id!r} of {self.dag_id!r} {how}{where}. {notes.error or ''}"
+            raise RunFailed(message.rstrip(), notes.failed_task_id, notes.error)
+        result = (await self.spec()).result
+        return await self.xcom(result.task_id, result.key) if result else None
+
+    async def cancel(self) -> None:
+        await self._operations.cancel(self.dag_id, self.run_id)
+        await self.refresh()
+
+    async def spec(self) -> DagSpec:
+        """The version of the DAG that this run has."""
+        if self._row.started_at is None:  # It takes the newest as it starts.
+            await self.refresh()
+        return await self._operations.session.spec(self.dag_id, self._row.version)
+
+    async def xcom(self, task_id: str, key: str = RETURN_KEY, map_index: int | None = None) -> Any:
+        """A task's value, or None. For a mapped task with no index given, the list of them."""
+        values, run = self._operations.session.values, self._row.id
+        value = await values.get(run, task_id, -1 if map_index is None else map_index, key)
+        if value is not None:
+            return codec.decode(value)
+        if (await self._task(task_id)).expand is None or map_index is not None:
+            return None
+        found: list[Any] = []
+        first = 0
+        while page := await values.page(run, task_id, key, first, 2000):
+            found += [codec.decode(data) for _, data in page]
+            first = page[-1][0] + 1
+        return found
+
+    async def list_xcoms(
+        self,
+        task_id: str | None = None,
+        map_index: int | None = None,
+        *,
+        masked: bool = True,
+        limit: int = PAGE,
+        after: str | None = None,
+    ) -> Page[XComView]:
+        """Values in a form that is safe to show: no class is looked up."""
+        session = self._operations.session
+        where = Where().add("run = ?", self._row.id).add("task_id = ?", task_id)
+        where.add("map_index = ?", map_index)
+        if after is not None:
+            where.add(
+                "(task_id, map_index, key) > (?, ?, ?)", *instances.unmark(after, (str, int, str))
+            )
+        clause = f"{where} ORDER BY task_id, map_index, key LIMIT ?"
+        rows = await session.db.select(XCOM, clause, *where.args, one_more(limit))
+        for row in rows[:limit]:
+            row.value = await session.values.resolve(row.value)
+        show = shown if masked else codec.readable
+        return page_of(
+            rows,
+            limit,
+            lambda row: XComView(row.task_id, row.map_index, row.key, show(row.value)),
+            lambda row: instances.marker(row.task_id, row.map_index, row.key),
+        )
+
+    async def tasks(self) -> list[TaskView]:
+        """Every task instance, each after its upstreams."""
+        page = await self.list_tasks(limit=LONGEST_PAGE)
+        found = page.items
+        while page.next:
+            page = await self.list_tasks(limit=LONGEST_PAGE, after=page.next)
+            found += page.items
+        order = {task.task_id: place for place, task in enumerate((await self.spec()).tasks)}
+        return sorted(found, key=lambda task: order[task.task_id])
+
+    async def list_tasks(
+        self,
+        task_id: str | None = None,
+        *,
+        state: str | None = None,
+        limit: int = PAGE,
+        after: str | None = None,
+    ) -> Page[TaskView]:
+        """Task instances by task id and map index, with those that have not started."""
+        require_choice("task state", state, TASK_STATES)
+        tasks = [await self._task(task_id)] if task_id is not None else (await self.spec()).tasks
+        db, ids = self._operations.session.db, sorted(task.task_id for task in tasks)
+        found = await instances.listing(db, self._row.id, ids, state, one_more(limit), after)
+        return page_of(
+            found, limit, lambda t: t, lambda t: instances.marker(t.task_id, t.map_index)
+        )
+
+    async def task(self, task_id: str, map_index: int = -1) -> TaskView:
+        await self._task(task_id)
+        return await instances.one(self._operations.session.db, self._row.id, task_id, map_index)
+
+    async def attempts(self, task_id: str, map_index: int = -1) -> list[AttemptView]:
+        """Every attempt of a task instance, oldest first, also from before a clear."""
+        await self._task(task_id)
+        return await instances.attempts(
+            self._operations.session.db, self._row.id, task_id, map_index
+        )
+
+    async def rendered(self, task_id: str, map_index: int = -1) -> dict[str, str]:
+        """The task's templated fields as its latest attempt saw them."""
+        await self._task(task_id)
+        key = self._row.id, task_id, map_index
+        row = await self._operations.session.db.one(RENDERED, instances.OF_INSTANCE, *key)
+        return msgpack.decode(row.fields, type=dict[str, str]) if row else {}
+
+    async def log(
+        self, task_id: str | None, map_index: int = -1, try_number: int | None = None
+    ) -> str:
+        """An attempt's log so far; by default the latest. With no task, the DAG's callbacks'."""
+        chunk = await self.read_log(task_id, map_index, try_number)
+        parts = [chunk.text]
+        while chunk.text:
+            chunk = await self.read_log(task_id, map_index, chunk.try_number, chunk.position)
+            parts.append(chunk.text)
+        return "".join(parts)
+
+    async def read_log(
+        self,
+        task_id: str | None,
+        map_index: int = -1,
+        try_number: int | None = None,
+        after: int = 0,
+    ) -> LogChunk:
+        """The next part of a log."""
+        latest = await self.task(task_id, map_index) if task_id is not None else None
+        db, key = self._operations.session.db, (self._row.id, task_id or "", map_index)
+        return await instances.log_chunk(db, key, latest, try_number, after)
+
+    async def follow_log(
+        self, task_id: str, map_index: int = -1, try_number: int | None = None
+    ) -> AsyncIterator[str]:
+        """An attempt's log as it is written, until the attempt ends."""
+        position = 0
+        while True:
+            chunk = await self.read_log(task_id, map_index, try_number, position)
+            position, try_number = chunk.position, chunk.try_number
+            if chunk.text:
+                yield chunk.text
+            elif chunk.is_complete or (await self.refresh())._row.ended_at is not None:
+                if rest := (await self.read_log(task_id, map_index, try_number, position)).text:
+                    yield rest
+                return
+            else:
+                await asyncio.sleep(FOLLOW_INTERVAL)
+
+    async def why(self, task_id: str | None = None, map_index: int | None = None) -> str:
+        """Say what the run, or one of its tasks, is waiting for."""
+        if task_id is not None:
+            await self._task(task_id)
+        answer = await self._operations.session.submit(Explain(self._row.id, task_id, map_index))
+        return answer or f"It waits for nothing: the run's state is {(await self.refresh()).state}."
+
+    async def _task(self, task_id: str) -> TaskSpec:
+        tasks = (await self.spec()).tasks
+        for task in tasks:
+            if task.task_id == task_id:
+                return task
+        remedy = suggestion(task_id, (t.task_id for t in tasks), "See `runtime tasks list`.")
+        raise NotFound(f"DAG {self.dag_id!r} has no task {task_id!r} in this run. {remedy}")

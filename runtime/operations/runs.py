@@ -1,0 +1,166 @@
+"""Operations on runs: trigger, find, list, cancel, clear and mark."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import EllipsisType
+from typing import Any, Literal
+
+from runtime.commands import Cancel, Clear, Mark, Selection, Touched
+from runtime.errors import InvalidInput, unknown_run
+from runtime.operations.base import (
+    PAGE,
+    Base,
+    When,
+    number_after,
+    one_more,
+    page_of,
+    require_choice,
+    require_count,
+    require_name,
+)
+from runtime.operations.run import Run
+from runtime.operations.views import Page, RunView
+from runtime.states import CANCELLED, FAILED, QUEUED, RUN_STATES, RUNNING, SUCCESS
+from runtime.stores.queries.reader import Where
+from runtime.stores.queries.runs import find_run
+from runtime.stores.tables.runs import LIVE, RUN
+
+KINDS = ("manual", "scheduled", "backfill", "asset_triggered")
+
+# Saying these again lets the database use the partial indexes.
+INDEXED = dict.fromkeys((QUEUED, RUNNING), LIVE) | dict.fromkeys(
+    (FAILED, CANCELLED), "state IN ('failed', 'cancelled')"
+)
+
+
+class RunOperations(Base):
+    async def trigger(
+        self,
+        dag_id: str,
+        *,
+        conf: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+        logical_date: When | EllipsisType | None = ...,
+    ) -> Run:
+        """Start a run, and return once it is committed.
+
+        The same `run_id` with the same inputs returns the existing run. The logical date is the
+        present unless one is given; None makes a run that has none.
+        """
+        session, is_given = self.session, logical_date is not ...
+        if isinstance(logical_date, EllipsisType):
+            date: float | None = round(session.clock.now(), 6)
+        else:
+            date = self._moment("logical_date", logical_date)
+        row = await session.trigger(dag_id, conf, run_id, date, self._actor, date_is_given=is_given)
+        return Run(self, row)
+
+    async def get_run(self, dag_id: str, run_id: str) -> Run:
+        name = require_name("DAG id", dag_id), require_name("run id", run_id)
+        row = await find_run(self.session.db, *name)
+        if row is None:
+            await self.session.dag(dag_id)
+            raise unknown_run(dag_id, run_id)
+        return Run(self, row)
+
+    async def list_runs(
+        self,
+        dag_id: str | None = None,
+        *,
+        state: str | None = None,
+        kind: str | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        backfill_id: int | None = None,
+        limit: int = PAGE,
+        after: str | None = None,
+    ) -> Page[RunView]:
+        """Newest first. `since` and `until` bound the logical date, and are included."""
+        require_choice("run state", state, RUN_STATES)
+        require_choice("kind of run", kind, KINDS)
+        where = Where().add("dag_id = ?", dag_id).add("state = ?", state).add("kind = ?", kind)
+        where.add("logical_date >= ?", self._moment("since", since))
+        where.add("logical_date <= ?", self._moment("until", until))
+        where.add("backfill = ?", backfill_id).add("id < ?", number_after(after))
+        if state in INDEXED:
+            where.add(INDEXED[state])
+        clause = f"{where} ORDER BY id DESC LIMIT ?"
+        rows = await self.session.db.select(RUN, clause, *where.args, one_more(limit))
+        if dag_id is not None and not rows:
+            await self.session.dag(dag_id)
+        return page_of(rows, limit, RunView.of, lambda row: row.id)
+
+    async def cancel(self, dag_id: str, run_id: str) -> None:
+        """Stop a run's tasks. Its teardowns still run; cancel again to stop those under way."""
+        await self._submit(Cancel(require_name("DAG id", dag_id), require_name("run id", run_id)))
+
+    async def clear(
+        self,
+        dag_id: str,
+        run_id: str | None = None,
+        task_ids: str | Sequence[str] | None = None,
+        *,
+        map_index: int | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        upstream: bool = False,
+        downstream: bool = False,
+        only_failed: bool = False,
+        dry_run: bool = False,
+    ) -> list[Touched]:
+        """Run tasks again, in one run or in those of a span of logical dates.
+
+        `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
+        first. Return the instances that are cleared or, on a dry run, would be.
+        """
+        if run_id is None and since is None and until is None:
+            raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
+        selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
+        selection.since, selection.until = (
+            self._moment("since", since),
+            self._moment("until", until),
+        )
+        selection.only_failed = only_failed
+        await self.session.dag(dag_id)
+        return await self._submit(Clear([selection], dry_run))
+
+    async def mark(
+        self,
+        dag_id: str,
+        run_id: str,
+        task_ids: str | Sequence[str] | None,
+        state: Literal["success", "failed"],
+        *,
+        map_index: int | None = None,
+        upstream: bool = False,
+        downstream: bool = False,
+        dry_run: bool = False,
+    ) -> list[Touched]:
+        """Set the state of tasks by hand. A success lets the tasks that it had blocked run."""
+        require_choice("state to mark", state, (SUCCESS, FAILED))
+        run_id = require_name("run id", run_id)
+        selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
+        await self.session.dag(dag_id)
+        return await self._submit(Mark(selection, state, dry_run))
+
+
+def _select(
+    dag_id: str,
+    run_id: str | None,
+    task_ids: str | Sequence[str] | None,
+    map_index: int | None,
+    upstream: bool,
+    downstream: bool,
+) -> Selection:
+    selection = Selection(dag_id, upstream=upstream, downstream=downstream)
+    if run_id is not None:
+        selection.run_id = require_name("run id", run_id)
+    if task_ids is not None:
+        names = [task_ids] if isinstance(task_ids, str) else task_ids
+        selection.task_ids = tuple(require_name("task id", name) for name in names)
+    if map_index is not None:
+        if task_ids is None:
+            raise InvalidInput("A map index needs the task that it belongs to. Name the task.")
+        selection.map_index = require_count("map_index", map_index, least=-1)
+    return selection

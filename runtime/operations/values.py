@@ -1,0 +1,151 @@
+"""Reads XCom values, remembering the small recent ones and those that are being mapped over."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from runtime.sdk import codec
+from runtime.sdk.protocol import GetItem, GetXCom, Request, RequestFailed
+from runtime.settings import Settings
+from runtime.states import SUCCESS
+from runtime.stores.queries import xcoms
+from runtime.stores.queries.reader import PatientReader, Reader
+from runtime.stores.tables.runs import INSTANCE, XCOM
+
+if TYPE_CHECKING:
+    from runtime.core.changes import Changes
+
+T = TypeVar("T")
+
+RECENT_COUNT, RECENT_SIZE = 4096, 8192
+PAGE, PAGES_KEPT = 256, 8
+
+Shelf = dict[Any, Any]
+"""What was read of one task for mapping. By key: its items, or for a mapped task its indexes and
+pages. A change to the task drops the shelf, so a read that was under way lands on the old one."""
+
+
+class Values:
+    def __init__(self, db: Reader, settings: Settings) -> None:
+        self._db = PatientReader(db)
+        self._settings = settings
+        self._recent: OrderedDict[tuple[int, str, int], dict[str, bytes]] = OrderedDict()
+        self._shelves: dict[int, dict[str, Shelf]] = {}
+        self._reading: dict[tuple[int, Any], asyncio.Task[Any]] = {}
+
+    def through(self, db: Reader) -> Values:
+        """The same memory, read through another loop's connection."""
+        other = Values(db, self._settings)
+        other._recent, other._shelves = self._recent, self._shelves
+        return other
+
+    def note(self, changes: Changes) -> None:
+        """Keep up with what the leader has just committed."""
+        recent, shelves = self._recent, self._shelves
+        for key in (*changes.batch.deletes.get((XCOM, INSTANCE), ()), *changes.xcoms):
+            if key in recent:
+                del recent[key]
+            if key[0] in shelves:
+                shelves[key[0]].pop(key[1], None)
+        for key, values in changes.xcoms.items():
+            instance = changes.instances.get(key)
+            is_read_alone = instance and (key[2] < 0 or instance.node.step.lane)
+            if instance and is_read_alone and instance.state == SUCCESS:
+                recent[key] = {k: v for k, v in values.items() if len(v) <= RECENT_SIZE}
+        while len(recent) > RECENT_COUNT:
+            recent.popitem(last=False)
+        for run in changes.runs.values():
+            if run.row.ended_at is not None:
+                shelves.pop(run.key, None)
+
+    def clear(self) -> None:
+        self._recent.clear()
+        self._shelves.clear()
+
+    def recall(self, request: Request[T], run: int) -> T | None:
+        """The answer to a request, if it takes no reading."""
+        known: Any = None
+        if type(request) is GetItem:
+            items = self._shelves.get(run, {}).get(request.task_id, {}).get(request.key)
+            if items and request.position < len(items):
+                known = items[request.position]
+        elif type(request) is GetXCom and request.dag_id is None and request.run_id is None:
+            known = self._recent.get((run, request.task_id, request.map_index), {}).get(request.key)
+        answer: T | None = known
+        return answer
+
+    async def get(self, run: int, task_id: str, index: int, key: str) -> bytes | None:
+        known = self._recent.get((run, task_id, index), {}).get(key)
+        stored = known or await xcoms.value(self._db, run, task_id, index, key)
+        return stored and await self.resolve(stored)
+
+    async def page(
+        self, run: int, task_id: str, key: str, first: int, limit: int
+    ) -> list[tuple[int, bytes]]:
+        return await xcoms.page(self._db, run, task_id, key, first, limit)
+
+    async def resolve(self, stored: bytes) -> bytes:
+        """The encoded value that a stored one stands for."""
+        return stored
+
+    async def item(self, run: int, task_id: str, key: str, position: int) -> bytes:
+        shelf = self._shelves.setdefault(run, {}).setdefault(task_id, {})
+        items = await self._once(shelf, key, partial(self._split, run, task_id, key))
+        if items is None:
+            return await self._nth_value(shelf, run, task_id, key, position)
+        if position >= len(items):
+            raise _gone(task_id, position)
+        return items[position]
+
+    async def _split(self, run: int, task_id: str, key: str) -> list[bytes] | None:
+        whole = await self.get(run, task_id, -1, key)
+        try:
+            return None if whole is None else codec.split(whole)
+        except codec.CodecError as error:
+            raise RequestFailed(
+                f"The value of {task_id!r} cannot be mapped over: {error}"
+            ) from None
+
+    async def _nth_value(self, shelf: Shelf, run: int, task: str, key: str, position: int) -> bytes:
+        indexes = await self._once(shelf, (key,), partial(xcoms.indexes, self._db, run, task, key))
+        if position >= len(indexes):
+            raise _gone(task, position)
+        number, offset = divmod(position, PAGE)
+        read = partial(xcoms.page, self._db, run, task, key, indexes[number * PAGE], PAGE)
+        shelf.pop((key, number - PAGES_KEPT), None)
+        page = await self._once(shelf, (key, number), read)
+        if offset < len(page):
+            return await self.resolve(page[offset][1])
+        value = await self.get(run, task, indexes[position], key)  # Too large for its page.
+        if value is None:
+            raise _gone(task, position)
+        return value
+
+    async def _once(self, shelf: Shelf, name: Any, read: Callable[[], Awaitable[T]]) -> T:
+        """Read something onto the shelf once, however many instances ask for it together."""
+        if name in shelf:
+            known: T = shelf[name]
+            return known
+
+        async def fill() -> T:
+            try:
+                shelf[name] = found = await read()
+                return found
+            finally:
+                del self._reading[id(shelf), name]
+
+        if (id(shelf), name) not in self._reading:
+            self._reading[id(shelf), name] = asyncio.create_task(fill())
+        reading: asyncio.Task[T] = self._reading[id(shelf), name]
+        return await asyncio.shield(reading)
+
+
+def _gone(task_id: str, position: int) -> RequestFailed:
+    return RequestFailed(
+        f"Task {task_id!r} no longer has an item {position}: it was cleared after this task was "
+        "mapped over it. Clear this task too."
+    )

@@ -1,0 +1,234 @@
+"""What operations return: plain, typed records with aware datetimes in UTC."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any, Generic, TypeVar, overload
+
+from msgspec import Struct
+
+from runtime.sdk import codec
+from runtime.sdk.masking import mask_value
+from runtime.stores.tables.dags import DagRow
+from runtime.stores.tables.runs import RunRow, TaskRow
+
+T = TypeVar("T")
+
+
+@overload
+def when(moment: float) -> datetime: ...
+@overload
+def when(moment: float | None) -> datetime | None: ...
+def when(moment: float | None) -> datetime | None:
+    return None if moment is None else datetime.fromtimestamp(moment, UTC)
+
+
+def shown(data: bytes) -> Any:
+    """A stored value as JSON can hold it, with its secrets masked."""
+    return mask_value(codec.readable(data))
+
+
+class Page(Struct, Generic[T]):
+    """Part of a listing. Pass `next` as `after` for the following part; it is None at the end."""
+
+    items: list[T]
+    next: str | None = None
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, position: int) -> T:
+        return self.items[position]
+
+
+class DagView(Struct):
+    dag_id: str
+    project: str
+    version: int
+    file: str
+    schedule: str
+    paused: bool
+    retired: bool
+    tags: list[str]
+    owner: str | None
+    description: str | None
+    next_run_after: datetime | None
+    next_logical_date: datetime | None
+    parse_seconds: float | None
+    error: str | None
+
+    @classmethod
+    def of(cls, row: DagRow) -> DagView:
+        return cls(
+            row.dag_id,
+            row.project,
+            row.version,
+            row.file,
+            row.schedule,
+            row.paused,
+            row.retired,
+            [tag for tag in row.tags.split("\n") if tag],
+            row.owner,
+            row.description,
+            when(row.next_run_after),
+            when(row.next_logical_date),
+            row.parse_seconds,
+            row.error,
+        )
+
+
+class VersionView(Struct):
+    version: int
+    created_at: datetime
+    digest: str
+
+
+class LoadErrorView(Struct):
+    file: str
+    line: int | None
+    message: str
+    at: datetime
+
+
+class RunView(Struct):
+    dag_id: str
+    run_id: str
+    state: str
+    kind: str
+    version: int
+    logical_date: datetime | None
+    data_interval_start: datetime | None
+    data_interval_end: datetime | None
+    run_after: datetime
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+    conf: Any
+    backfill_id: int | None
+    failed_task_id: str | None
+    error: str | None
+
+    @classmethod
+    def of(cls, row: RunRow) -> RunView:
+        notes = row.notes()
+        return cls(
+            row.dag_id,
+            row.run_id,
+            row.state,
+            row.kind,
+            row.version,
+            when(row.logical_date),
+            when(row.interval_start),
+            when(row.interval_end),
+            when(row.run_after),
+            when(row.created_at),
+            when(row.started_at),
+            when(row.ended_at),
+            shown(row.conf),
+            row.backfill,
+            notes.failed_task_id,
+            notes.error,
+        )
+
+
+class TaskView(Struct):
+    task_id: str
+    map_index: int
+    state: str
+    try_number: int = 0
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    rendered_map_index: str | None = None
+    error: str | None = None
+    traceback: str | None = None
+    note: str | None = None
+
+    @classmethod
+    def of(cls, row: TaskRow) -> TaskView:
+        times = when(row.started_at), when(row.ended_at)
+        view = cls(row.task_id, row.map_index, row.state, row.try_number, *times)
+        if row.detail:
+            notes = row.notes()
+            view.rendered_map_index, view.note = notes.label, notes.note
+            if notes.error:
+                view.error, view.traceback = str(notes.error), notes.error.traceback or None
+        return view
+
+
+class AttemptView(Struct):
+    try_number: int
+    state: str
+    started_at: datetime | None
+    ended_at: datetime | None
+    error: str | None
+
+
+class XComView(Struct):
+    """A value as JSON can hold it, with a readable stand-in for what it cannot."""
+
+    task_id: str
+    map_index: int
+    key: str
+    value: Any
+
+
+class LogChunk(Struct):
+    """Pass `position` as `after` to read on. `is_complete` once the attempt has ended."""
+
+    text: str
+    try_number: int
+    position: int
+    is_complete: bool
+
+
+class BackfillView(Struct):
+    id: int
+    dag_id: str
+    since: datetime
+    until: datetime
+    reverse: bool
+    redo: str
+    max_active_runs: int
+    created_at: datetime
+    state: str  # running, cancelled, failed or success
+    runs: dict[str, int]  # How many are in each state.
+
+
+class PoolView(Struct):
+    name: str
+    slots: int
+    include_deferred: bool
+    rate: int | None
+    per: float
+    description: str | None
+
+
+class SignalView(Struct):
+    name: str
+    dag_id: str | None
+    run_id: str | None
+    payload: Any
+    sent_at: datetime
+    actor: str
+
+
+class AssetEventView(Struct):
+    uri: str
+    extra: Any
+    at: datetime
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+
+
+class AuditView(Struct):
+    at: datetime
+    actor: str
+    action: str
+    dag_id: str | None
+    run_id: str | None
+    detail: str | None

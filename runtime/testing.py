@@ -1,0 +1,157 @@
+"""Run your own DAGs in tests: the real engine, a throwaway store, and a clock that you move."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+import tempfile
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from datetime import timedelta
+from heapq import heappop, heappush
+from itertools import count
+from typing import TYPE_CHECKING, Any
+
+from runtime.clock import Clock
+from runtime.embedded import Runtime
+from runtime.errors import InvalidInput, suggestion
+from runtime.operations.base import When
+from runtime.sdk.dates import to_moment, to_seconds
+from runtime.sdk.workloads import RunTrigger
+
+if TYPE_CHECKING:
+    from runtime.embedded import Deployable
+    from runtime.engine.engine import Engine
+    from runtime.engine.supervisor import Supervisor
+
+QUIET_TURNS = 6
+"""How many turns of the loop must pass with nothing to do: news takes a few to reach the engine."""
+
+
+class _Alarm:
+    def __init__(self, ring: Callable[[], object]) -> None:
+        self.ring: Callable[[], object] | None = ring
+
+    def cancel(self) -> None:
+        self.ring = None
+
+
+class VirtualClock(Clock):
+    """Stands still until it is advanced.
+
+    Advancing waits for running tasks, but for at most `patience` real seconds each, so that a task
+    which never ends can still be timed out.
+    """
+
+    def __init__(self, start: When = "2030-01-01T00:00:00Z", patience: float = 10.0) -> None:
+        self.patience = patience
+        self._now = to_moment(start, "UTC")
+        self._alarms: list[tuple[float, int, _Alarm]] = []
+        self._serial = count()
+        self._runtimes: list[Supervisor] = []
+        self._first_seen: dict[int, float] = {}
+
+    def now(self) -> float:
+        return self._now
+
+    def alarm(self, moment: float, ring: Callable[[], object]) -> _Alarm:
+        alarm = _Alarm(ring)
+        heappush(self._alarms, (moment, next(self._serial), alarm))
+        return alarm
+
+    def attach(self, runtime: Supervisor) -> None:
+        self._runtimes.append(runtime)
+
+    def detach(self, runtime: Supervisor) -> None:
+        self._runtimes.remove(runtime)
+
+    async def advance(self, span: timedelta | float = 0) -> None:
+        """Move on, stopping at each moment when something is due until it is done."""
+        await self._run_until(self._now + to_seconds(span))
+
+    async def advance_to(self, moment: When) -> None:
+        await self._run_until(to_moment(moment, "UTC"))
+
+    async def _run_until(self, end: float) -> None:
+        if end < self._now:
+            raise InvalidInput("The clock cannot go back. Make a new one with an earlier start.")
+        await self._settle()
+        while self._alarms and self._alarms[0][0] <= end:
+            moment, _, alarm = heappop(self._alarms)
+            if alarm.ring:
+                self._now = max(self._now, moment)
+                alarm.ring()
+                await self._settle()
+        self._now = end
+
+    async def _settle(self) -> None:
+        quiet = 0
+        while quiet < QUIET_TURNS:
+            await asyncio.sleep(0)
+            quiet += 1
+            for engine in [each.session.engine for each in self._runtimes]:
+                if engine and not engine.resting.is_set():
+                    quiet = 0
+                    with contextlib.suppress(TimeoutError):
+                        async with asyncio.timeout(0.1):
+                            await engine.resting.wait()
+                elif engine and self._is_working(engine):
+                    quiet = 0
+                    await self._briefly(engine)
+
+    def _is_working(self, engine: Engine) -> bool:
+        sleepers, now = engine.dispatcher.notices.sleepers, time.monotonic()
+        working = [
+            key
+            for key, dispatch in engine.core.dispatches.active.items()
+            if not isinstance(dispatch.workload, RunTrigger) and sleepers.get(key, 0) <= self._now
+        ]
+        self._first_seen = {key: self._first_seen.get(key, now) for key in working}
+        is_awaited = any(now - since < self.patience for since in self._first_seen.values())
+        return is_awaited or engine.subscriptions.looking > 0
+
+    async def _briefly(self, engine: Engine) -> None:
+        """Let quick tasks end without a real sleep; give slow ones the processor."""
+        for _ in range(QUIET_TURNS):
+            await asyncio.sleep(0)
+            if not engine.resting.is_set():
+                return
+        await asyncio.sleep(0.001)
+
+
+@contextlib.asynccontextmanager
+async def sandbox(
+    *dags: Deployable,
+    clock: VirtualClock | None = None,
+    replace: Mapping[str, Callable[..., Any]] | None = None,
+    **settings: Any,
+) -> AsyncIterator[Runtime]:
+    """A started runtime on a store that is deleted afterwards.
+
+    `replace` gives tasks of DAG objects another body while it lasts, by task id or by
+    `dag_id.task_id`. A function task's stand-in gets its arguments; any other gets the context.
+    """
+    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # No disk to wait for.
+    with tempfile.TemporaryDirectory(dir=memory) as folder, contextlib.ExitStack() as undo:
+        for name, body in (replace or {}).items():
+            for task in _tasks_named(name, dags):
+                undo.enter_context(task.replaced_by(body))
+        url = f"sqlite:///{folder}/state.db"
+        settings.setdefault("shutdown_grace", 0)
+        async with Runtime(url, dags, clock=clock, **settings) as runtime:
+            await runtime.loaded()
+            yield runtime
+
+
+def _tasks_named(name: str, dags: Iterable[Deployable]) -> list[Any]:
+    known: dict[str, list[Any]] = {}
+    for dag in dags:
+        if not isinstance(dag, str | os.PathLike):
+            for task_id, task in dag.task_dict.items():
+                known.setdefault(task_id, []).append(task)
+                known.setdefault(f"{dag.dag_id}.{task_id}", []).append(task)
+    if name not in known:
+        remedy = suggestion(name, known, "Import its DAG and pass the object, not a path.")
+        raise InvalidInput(f"There is no task {name!r} to replace. {remedy}")
+    return known[name]

@@ -1,0 +1,1 @@
+"""Reads of what is stored, written once for both databases."""

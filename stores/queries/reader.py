@@ -1,0 +1,83 @@
+"""What a query needs of a database, and help with building one."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from runtime.stores.errors import StoreUnavailable
+from runtime.stores.table import R, Table
+
+T = TypeVar("T")
+
+log = logging.getLogger("runtime")
+
+
+class Reader(Protocol):
+    async def fetch(self, sql: str, *args: Any) -> list[tuple[Any, ...]]: ...
+
+    async def select(self, table: Table[R], clause: str = "", *args: Any) -> list[R]: ...
+
+    async def one(self, table: Table[R], clause: str, *args: Any) -> R | None: ...
+
+
+async def patiently(attempt: Callable[..., Awaitable[T]], *args: Any) -> T:
+    """Try until the database is back."""
+    pause = 0.0
+    while True:
+        try:
+            return await attempt(*args)
+        except StoreUnavailable as error:
+            if not pause:
+                log.warning("Waiting for the database: %s", error)
+            pause = min(2 * pause or 0.02, 1.0)
+            await asyncio.sleep(pause)
+
+
+class PatientReader:
+    """Reads that wait out a database that is away."""
+
+    def __init__(self, db: Reader) -> None:
+        self._db = db
+
+    async def fetch(self, sql: str, *args: Any) -> list[tuple[Any, ...]]:
+        return await patiently(self._db.fetch, sql, *args)
+
+    async def select(self, table: Table[R], clause: str = "", *args: Any) -> list[R]:
+        return await patiently(self._db.select, table, clause, *args)
+
+    async def one(self, table: Table[R], clause: str, *args: Any) -> R | None:
+        return await patiently(self._db.one, table, clause, *args)
+
+
+class Where:
+    """Conditions joined by AND."""
+
+    def __init__(self) -> None:
+        self._conditions: list[str] = []
+        self.args: list[Any] = []
+
+    def add(self, condition: str, *args: Any) -> Where:
+        """Add a condition, unless one of its arguments is None."""
+        if all(arg is not None for arg in args):
+            self._conditions.append(condition)
+            self.args += args
+        return self
+
+    def contains(self, column: str, text: str | None) -> Where:
+        if text is None:
+            return self
+        escaped = text.lower().replace("!", "!!").replace("%", "!%").replace("_", "!_")
+        return self.add(f"lower({column}) LIKE ? ESCAPE '!'", f"%{escaped}%")
+
+    def __str__(self) -> str:
+        return "WHERE " + " AND ".join(self._conditions) if self._conditions else ""
+
+
+def in_lists(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
+    """Split values into lists for IN, each with its placeholders."""
+    for start in range(0, len(values), 500):
+        part = values[start : start + 500]
+        yield f"({', '.join('?' * len(part))})", part

@@ -1,0 +1,77 @@
+"""Reads of runs and their task instances."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.tables.runs import EXPANSION, RUN, TASK, ExpansionRow, RunRow, TaskRow
+from runtime.triggers.host import RunStatus
+
+
+async def find_run(db: Reader, dag_id: str, run_id: str) -> RunRow | None:
+    return await db.one(RUN, "WHERE dag_id = ? AND run_id = ?", dag_id, run_id)
+
+
+async def runs_by_key(db: Reader, keys: Sequence[int]) -> list[RunRow]:
+    return [
+        row
+        for marks, part in in_lists(keys)
+        for row in await db.select(RUN, f"WHERE id IN {marks}", *part)
+    ]
+
+
+async def runs_by_name(db: Reader, dag_id: str, run_ids: Sequence[str]) -> list[RunRow]:
+    return [
+        row
+        for marks, part in in_lists(run_ids)
+        for row in await db.select(RUN, f"WHERE dag_id = ? AND run_id IN {marks}", dag_id, *part)
+    ]
+
+
+async def runs_between(
+    db: Reader, dag_id: str, since: float | None, until: float | None, run_id: str | None = None
+) -> list[RunRow]:
+    """A DAG's runs by logical date, both ends included, in order of creation."""
+    where = Where().add("dag_id = ?", dag_id).add("run_id = ?", run_id)
+    where.add("logical_date >= ?", since).add("logical_date <= ?", until)
+    return sorted(await db.select(RUN, str(where), *where.args), key=lambda row: row.id)
+
+
+async def previous_run(
+    db: Reader, dag_id: str, before: float, *, state: str | None = None, manual: bool = True
+) -> RunRow | None:
+    where = Where().add("dag_id = ?", dag_id).add("logical_date < ?", before)
+    where.add("state = ?", state).add("kind <> ?", None if manual else "manual")
+    return await db.one(RUN, f"{where} ORDER BY logical_date DESC LIMIT 1", *where.args)
+
+
+async def contents(
+    db: Reader, keys: Sequence[int]
+) -> dict[int, tuple[list[TaskRow], list[ExpansionRow]]]:
+    """The task rows and expansions of each run."""
+    found: dict[int, tuple[list[TaskRow], list[ExpansionRow]]] = {key: ([], []) for key in keys}
+    for marks, part in in_lists(keys):
+        for task in await db.select(TASK, f"WHERE run IN {marks}", *part):
+            found[task.run][0].append(task)
+        for expansion in await db.select(EXPANSION, f"WHERE run IN {marks}", *part):
+            found[expansion.run][1].append(expansion)
+    return found
+
+
+async def statuses(db: Reader, runs: Sequence[RunRow], task_ids: Sequence[str]) -> list[RunStatus]:
+    found = {run.id: RunStatus(run.run_id, run.logical_date, run.state, {}) for run in runs}
+    counts: dict[tuple[int, str], int] = defaultdict(int)
+    for run_marks, keys in in_lists(list(found)):
+        for task_marks, ids in in_lists(task_ids):
+            where = f"WHERE run IN {run_marks} AND task_id IN {task_marks}"
+            columns = "run, task_id, state"
+            query = f"SELECT {columns}, count(*) FROM task_instance {where} GROUP BY {columns}"
+            for key, task_id, state, count in await db.fetch(query, *keys, *ids):
+                found[key].tasks.setdefault(task_id, []).append(state)
+                counts[key, task_id] += count
+            for row in await db.select(EXPANSION, where, *keys, *ids):
+                if counts[row.run, row.task_id] < row.length:
+                    found[row.run].tasks.setdefault(row.task_id, []).append("none")
+    return list(found.values())
