@@ -22,7 +22,7 @@ class DateTimeTrigger(BaseTrigger):
         self.end_from_trigger = end_from_trigger
 
     def due(self) -> tuple[float, Any] | None:
-        if self.end_from_trigger or type(self).run is not DateTimeTrigger.run:
+        if type(self).run is not DateTimeTrigger.run:
             return None
         return self.moment.timestamp(), self.moment
 

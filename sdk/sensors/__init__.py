@@ -1,0 +1,1 @@
+"""The built-in sensors. Import them from `runtime.sdk`."""
