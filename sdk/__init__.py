@@ -60,7 +60,7 @@ if TYPE_CHECKING:
         Timetable,
     )
     from runtime.sdk.variable import Variable
-    from runtime.sdk.wiring import Label, chain, chain_linear, cross_downstream
+    from runtime.sdk.wiring import EdgeModifier, Label, chain, chain_linear, cross_downstream
     from runtime.sdk.xcom_arg import XComArg
 
 __all__ = [
@@ -100,6 +100,7 @@ __all__ = [
     "DeadlineReference",
     "DeltaDataIntervalTimetable",
     "DeltaTriggerTimetable",
+    "EdgeModifier",
     "EmptyOperator",
     "EventsTimetable",
     "Label",
@@ -179,7 +180,7 @@ _HOMES = {
         "MultipleCronTriggerTimetable NullTimetable OnceTimetable TimeRestriction Timetable"
     ),
     "runtime.sdk.variable": "Variable",
-    "runtime.sdk.wiring": "Label chain chain_linear cross_downstream",
+    "runtime.sdk.wiring": "EdgeModifier Label chain chain_linear cross_downstream",
     "runtime.sdk.xcom_arg": "XComArg",
 }
 

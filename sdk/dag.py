@@ -360,6 +360,8 @@ def _offset_zone(start: datetime) -> str:
 class DagParam(Reference):
     """A param's value in the run, which is what a `@dag` function gets for each argument."""
 
+    is_from_trigger = True
+
     def __init__(self, name: str) -> None:
         self.name = name
 

@@ -53,7 +53,7 @@ class TaskGroup(Wirable):
         self.label = group_display_name or name
         self.group_display_name = group_display_name
         self.prefix_group_id = prefix_group_id
-        self.default_args = {**parent.default_args, **(default_args or {})}
+        self.default_args: dict[str, Any] = {**parent.default_args, **(default_args or {})}
         self.tooltip = tooltip
         self.doc_md = doc_md
         self.dag.claim_id(self.group_id)
@@ -172,18 +172,9 @@ class TaskGroup(Wirable):
     def get_leaves(self) -> list[BaseOperator]:
         return self.leaves
 
-    def _exits(self) -> list[BaseOperator]:
-        """Its leaves. An empty group passes on what is wired to it, or else its parent's."""
-        group: TaskGroup | None = self
-        while group is not None:
-            wired = (self.dag.task_dict[task_id] for task_id in group.upstream_task_ids)
-            if tasks := group.leaves or list(wired):
-                return tasks
-            group = group.parent_group
-        return []
-
     def precede(self, other: TaskNode | TaskGroup, label: str | None) -> None:
-        exits = self._exits()
+        # An empty group passes on what has been wired to it.
+        exits = self.leaves or [self.dag.task_dict[name] for name in self.upstream_task_ids]
         if isinstance(other, TaskGroup):
             other.upstream_group_ids.add(self.group_id)
             self.downstream_group_ids.add(other.group_id)

@@ -127,7 +127,7 @@ class TaskInstance:
     def log_url(self) -> str:
         """The page of this try, below the runtime's `base_url`."""
         dag, run, task = (quote(part, safe="") for part in (self.dag_id, self.run_id, self.task_id))
-        base = getattr(self.session.channel, "base_url", "").rstrip("/")
+        base = self.session.channel.base_url.rstrip("/")
         query = f"map_index={self.map_index}&try_number={self.try_number}"
         return f"{base}/dags/{dag}/runs/{run}/tasks/{task}?{query}"
 
@@ -181,7 +181,9 @@ class TaskInstance:
 
 def previous_run(session: Session, state: str | None) -> DagRun | None:
     past = session.channel.ask_blocking(GetPreviousRun(state and str(state)))
-    return past and session.dag.dag_run_class(session, past.run, past.state, past.ended_at)
+    if past is None:
+        return None
+    return session.dag.dag_run_class(session, past.run, past.state, past.ended_at)
 
 
 class _Pull:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
+from runtime.sdk import scope
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.preparing import prepare_value
 from runtime.sdk.recipe import Recipe, Reference, tasks_read_by
@@ -42,6 +43,8 @@ def _source(what: str, value: object) -> XComArg | Literal:
         return value
     if isinstance(value, Sequence | Mapping) and not isinstance(value, str | bytes):
         return Literal(value)
+    if isinstance(value, MappedArgument) and (group := scope.group_for()):
+        group.refuse_nested_mapping(f"The argument {value.name!r}")
     remedy = " Make it a list." if isinstance(value, Sized | Iterator) else ""
     remedy = " Pass it through partial()." if isinstance(value, str) else remedy
     raise ArgumentError(
@@ -187,7 +190,7 @@ class MappedKeywords(_Mapped):
             refuse_repeats(self.fixed, arguments)
         literal = {k: v for k, v in (self.inherited | self.fixed).items() if k not in arguments}
         literal |= {name: arguments[name] for name in written}
-        return arguments | await prepare_value(literal, session)  # type: ignore[no-any-return]
+        return arguments | await prepare_value(literal, session)
 
 
 def refuse_repeats(fixed: Mapping[str, Any], mapped: Mapping[str, Any]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self
 
@@ -234,6 +235,12 @@ class BaseOperator(TaskNode):
     def log(self) -> logging.Logger:
         name = vars(self).get("_logger_name") or self.task_type
         return logging.getLogger(f"runtime.task.{name}")
+
+    def replaced_by(self, body: Callable[..., Any]) -> AbstractContextManager[None]:
+        """For tests: `body` takes the place of the task's function, or of `execute` or `poke`."""
+        from runtime.sdk.replacing import replaced
+
+        return replaced(self, body)
 
     def wire_references(self) -> None:
         """Make each task whose output is in a template field an upstream of this one."""

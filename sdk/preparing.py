@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runtime.sdk.checks import suggest
@@ -12,14 +12,14 @@ from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.masking import mask, mask_value
 from runtime.sdk.operator import BaseOperator
 from runtime.sdk.protocol import Rendered
-from runtime.sdk.recipe import SCALARS, Known, Recipe
+from runtime.sdk.recipe import SCALARS, Known, Maker, Recipe, Reference
 from runtime.sdk.session import Session
-from runtime.sdk.templating import needs_rendering
+from runtime.sdk.templating import needs_rendering, refuse_trigger_text
 
 RENDERED_LIMIT = 4096
 
 # Attributes that all tries share: the task's settings, its place in the graph, and its code.
-_SHARED = (accepted_arguments(BaseOperator).keys() - {"inlets", "outlets"}) | {
+_SHARED = accepted_arguments(BaseOperator).keys() | {
     "_logger_name",
     "_unmapped_from",
     "defaults",
@@ -39,6 +39,8 @@ _SHARED = (accepted_arguments(BaseOperator).keys() - {"inlets", "outlets"}) | {
 class Plan:
     """What every try of one operator needs, so that a try pays only for what the task uses."""
 
+    __slots__ = ("copies", "fields", "has_hooks", "renders", "templates")
+
     def __init__(self, task: BaseOperator, fetched: Mapping[str, Any] | None = None) -> None:
         """`fetched` are arguments that came from other tasks, and so are never rendered."""
         kind, state, fetched = type(task), vars(task), fetched or {}
@@ -48,16 +50,19 @@ class Plan:
         """Each field that holds a template, with None in the place of its references."""
         for field in task.template_fields:
             value = _field(task, field)
-            if value is None:
+            if value is None or (type(value) is tuple and not value):
                 continue
             recipe = Recipe(Known(value) if field in fetched else value, known)
             if not recipe.is_constant:
                 self.fields.append((field, recipe))
-            if needs_rendering(bare := _without_references(recipe), task.template_ext):
+            if _has_templates(task, bare := _without_references(recipe)):
                 self.templates[field] = bare
-        others = state.keys() - _SHARED - set(task.template_fields)
-        recipes = [(n, Recipe(state[n])) for n in others if type(state[n]) not in SCALARS]
-        self.copies = [(name, r.make, r.references) for name, r in recipes if not r.is_constant]
+        self.copies: list[tuple[str, Maker, Sequence[Reference]]] = []
+        for name in state.keys() - _SHARED:
+            if type(state[name]) not in SCALARS and name not in task.template_fields:
+                recipe = Recipe(state[name])
+                if not recipe.is_constant:
+                    self.copies.append((name, recipe.make, recipe.references))
         self.renders = bool(self.templates) or (
             kind.render_template_fields is not BaseOperator.render_template_fields
         )
@@ -72,12 +77,15 @@ class Plan:
     async def fill(self, task: BaseOperator, context: Context) -> None:
         """Turn a shallow copy of the operator into the one that this try runs."""
         session, state = context.session, task.__dict__
+        task.inlets, task.outlets = task.inlets.copy(), task.outlets.copy()
         for name, make, references in self.copies:
             state[name] = make(references)
         for field, recipe in self.fields:
             values = []
             for reference in recipe.references:
                 values.append(await reference.fetch(session))
+                if reference.is_from_trigger and (language := task.field_language(field)):
+                    refuse_trigger_text(values[-1], context, language)
             setattr(task, field, (recipe.make_shielded if self.renders else recipe.make)(values))
         if self.renders:
             task.render_template_fields(context)
@@ -91,7 +99,7 @@ async def prepare_value(value: Any, session: Session, *, renders: bool = True) -
         return value
     recipe, task = Recipe(value), session.task
     values = [await reference.fetch(session) for reference in recipe.references]
-    if renders and task and needs_rendering(_without_references(recipe), task.template_ext):
+    if renders and task and _has_templates(task, _without_references(recipe)):
         return task.render_template(recipe.make_shielded(values), Context(session))
     return recipe.make(values)
 
@@ -102,6 +110,11 @@ def _field(task: BaseOperator, field: str) -> Any:
         message = f"{task.task_type} lists {field!r} in template_fields, but has no such attribute."
         raise DagDefinitionError(message + remedy, task.location)
     return getattr(task, field)
+
+
+def _has_templates(task: BaseOperator, value: Any) -> bool:
+    dag = task.dag.rendering(task.render_template_as_native_obj)
+    return needs_rendering(value, task.template_ext, dag)
 
 
 def _without_references(recipe: Recipe) -> Any:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -33,6 +34,7 @@ class Reference:
     """Stands in an argument for a value that exists only when the task runs."""
 
     is_resolvable = True
+    is_from_trigger = False
 
     def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
         """The tasks and keys that it reads."""
@@ -61,13 +63,16 @@ class Known(Reference):
 class Recipe:
     """`make(values)` gives the copy, where `values` answer `references` in order."""
 
+    __slots__ = ("_hidden", "_known", "_path", "is_constant", "make", "references")
+
     def __init__(self, value: Any, known: Container[int] = ()) -> None:
         """Objects whose `id` is in `known` become `Known` references."""
         self.references: list[Reference] = []
         self._known = known
-        self._hidden: set[int] = set()  # Positions of references where no template looks.
+        self._hidden: tuple[int, ...] = ()  # Positions of references where no template looks.
         self._path: set[int] = set()
         maker = self._maker(value)
+        del self._path, self._known  # A DAG keeps a recipe or two for each of its tasks.
         self.is_constant = maker is None
         self.make: Maker = maker or (lambda _: value)
 
@@ -104,8 +109,7 @@ class Recipe:
         parts = self._parts(enumerate(value))
         if not parts and not isinstance(value, set):
             return None
-        items, build = _refill(list(value), parts), getattr(value, "_make", type(value))
-        return lambda values: build(items(values))
+        return partial(_rebuilt, getattr(value, "_make", type(value)), _refill(list(value), parts))
 
     def _record_maker(self, value: Any) -> Maker | None:
         names = _record_fields(value)
@@ -115,7 +119,7 @@ class Recipe:
         parts = self._parts((name, getattr(value, name, None)) for name in rendered)
         first_hidden = len(self.references)
         parts += self._parts((n, getattr(value, n, None)) for n in names if n not in rendered)
-        self._hidden.update(range(first_hidden, len(self.references)))
+        self._hidden += tuple(range(first_hidden, len(self.references)))
 
         def make(values: Sequence[Any]) -> Any:
             record = copy.copy(value)
@@ -127,15 +131,18 @@ class Recipe:
 
 
 def _refill(value: Any, parts: list[tuple[Any, Maker]]) -> Maker:
-    duplicate = value.copy if type(value) in (list, dict) else lambda: copy.copy(value)
+    return partial(_refilled, value, tuple(parts))
 
-    def make(values: Sequence[Any]) -> Any:
-        fresh = duplicate()
-        for key, maker in parts:
-            fresh[key] = maker(values)
-        return fresh
 
-    return make
+def _refilled(value: Any, parts: Iterable[tuple[Any, Maker]], values: Sequence[Any]) -> Any:
+    fresh = value.copy() if type(value) is dict or type(value) is list else copy.copy(value)
+    for key, maker in parts:
+        fresh[key] = maker(values)
+    return fresh
+
+
+def _rebuilt(build: Callable[[Any], Any], items: Maker, values: Sequence[Any]) -> Any:
+    return build(items(values))
 
 
 def _record_fields(value: Any) -> Iterable[str]:

@@ -64,6 +64,9 @@ class Label(Wirable):
         connect(other, self._after, self.label)
 
 
+EdgeModifier = Label
+
+
 def connect(upstream: Wirables, downstream: Wirables, label: str | None = None) -> None:
     """Put each of `upstream` before each of `downstream`."""
     seconds = nodes_of(downstream)

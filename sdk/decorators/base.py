@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, Self, TypeVar, get_origin
 
@@ -119,7 +118,7 @@ class Task(Decorated, Generic[P, R_co]):
     def _add(
         self, args: Sequence[Any], kwargs: dict[str, Any], expansion: Expansion | None = None
     ) -> BaseOperator:
-        options = {"task_id": self.name} | self.kwargs
+        options: dict[str, Any] = {"task_id": self.name, **self.kwargs}
         group = scope.group_for(options.get("dag"), options.get("task_group"))
         if group is not None:
             options["task_id"] = group.unused_name(options["task_id"])
@@ -130,12 +129,10 @@ class Task(Decorated, Generic[P, R_co]):
             )
         defaults = defaults_for(group, options.get("default_args"))
         if options.get("multiple_outputs") is None:
-            inferred = self._returns_mapping and expansion is None
-            options["multiple_outputs"] = defaults.get("multiple_outputs", inferred)
+            options["multiple_outputs"] = defaults.get("multiple_outputs", self._returns_mapping)
         kwargs = self._complete(args, kwargs, defaults, group, expansion)
-        task = self.operator_class(
-            **options, python_callable=self.function, op_args=args, op_kwargs=kwargs
-        )
+        options.update(python_callable=self.function, op_args=args, op_kwargs=kwargs)
+        task = self.operator_class(**options)
         task.is_decorated = True
         task.custom_operator_name = task.custom_operator_name or _NAMES.get(task.task_type)
         task.doc_md = task.doc_md or (None if task.doc else self.function.__doc__)
@@ -204,8 +201,7 @@ def _returns_mapping(function: Callable[..., Any]) -> bool:
     """Whether the return annotation is a kind of dict whose keys can be text."""
     annotation = getattr(function, "__annotations__", {}).get("return")
     if isinstance(annotation, str):
-        module = sys.modules.get(function.__module__)
-        names = getattr(inspect.unwrap(function), "__globals__", vars(module) if module else {})
+        names = getattr(inspect.unwrap(function), "__globals__", {})
         try:
             annotation = eval(annotation, names)
         except Exception:

@@ -53,8 +53,9 @@ class GroupFactory(Decorated, Generic[P, R]):
     ) -> Any:
         check_names(f"@task_group on {self.name}()", self.kwargs, _OPTIONS)
         doc = inspect.cleandoc(self.function.__doc__ or "")
-        options: dict[str, Any] = {"group_id": self.name, "tooltip": doc}
-        with TaskGroup(**{"add_suffix_on_collision": True} | options | self.kwargs) as group:
+        options: dict[str, Any] = {"group_id": self.name, "tooltip": doc, **self.kwargs}
+        options.setdefault("add_suffix_on_collision", True)
+        with TaskGroup(**options) as group:
             if expansion is not None:
                 group.map_over(expansion)
             returned = self.function(*args, **kwargs)
@@ -70,7 +71,7 @@ class _GroupDecorator:
         self._options = options
 
     @overload
-    def __call__(self, function: Callable[P, None], /) -> GroupFactory[P, TaskGroup]: ...  # type: ignore[overload-overlap]
+    def __call__(self, function: Callable[P, None], /) -> GroupFactory[P, TaskGroup]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> GroupFactory[P, R]: ...
     @overload

@@ -29,9 +29,9 @@ class Decorator(Protocol):
     """Works bare or with the operator's arguments, on `def` or `async def`."""
 
     @overload
-    def __call__(self, function: Task[P, R], /) -> Task[P, R]: ...  # type: ignore[overload-overlap]
+    def __call__(self, function: Task[P, R], /) -> Task[P, R]: ...
     @overload
-    def __call__(  # type: ignore[overload-overlap]
+    def __call__(
         self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Any
     ) -> Task[P, R]: ...
     @overload

@@ -1,0 +1,139 @@
+"""Runs every recorded Airflow DAG on both stores, and compares each task instance."""
+
+import asyncio
+import json
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from runtime import Runtime
+
+FOLDER = Path(__file__).parent / "dags"
+CASES = {file.stem: json.loads(file.read_text()) for file in sorted(FOLDER.glob("*.json"))}
+
+
+def task(case, task_id, map_index=-1):
+    place = (task_id, map_index)
+    return next(t for t in case["tasks"] if (t["task_id"], t["map_index"]) == place)
+
+
+def post_execute_gets_the_result(case):
+    trail = task(case, "succeeds")["xcom"]["trail"]
+    trail[trail.index("post_execute method(None)")] = "post_execute method(result)"
+
+
+def fail_fast_fails_the_run(case):
+    case["state"] = "failed"
+
+
+def each_index_skips_its_other_side(case):
+    for name, index in [("lane.even", 0), ("lane.odd", 1)]:
+        task(case, name, index).update(state="skipped", try_number=0, xcom={})
+    task(case, "lane.join", 0)["xcom"]["return_value"] = ["#1", None]
+    task(case, "lane.join", 1)["xcom"]["return_value"] = [None, "#2"]
+
+
+def the_default_is_always_used(case):
+    pulled = task(case, "pull")["xcom"]["return_value"]
+    pulled.update(list_with_gap_default=["D", "B"], missing_key_default="D")
+
+
+def values_come_back_unchanged(case):
+    described = task(case, "describe")["xcom"]["return_value"]
+    described[3], described[6] = ["Decimal", "Decimal('1.10')"], ["dict", "{1: 'int key'}"]
+
+
+CORRECTIONS = {
+    "callback_task_order": post_execute_gets_the_result,
+    "fail_fast_pending": fail_fast_fails_the_run,
+    "map_group_branching": each_index_skips_its_other_side,
+    "xcom_pull_forms": the_default_is_always_used,
+    "xcom_types_round_trip": values_come_back_unchanged,
+}
+for name, case in CASES.items():
+    if "suspect" in case:
+        CORRECTIONS[name](case)
+
+REASONS = {
+    "invalid_cycle": "a >> b >> c >> a",
+    "invalid_duplicate_id": "already has a task or group 'twice'",
+    "invalid_fail_fast_rule": "fail_fast forbids",
+    "invalid_nested_mapping": "nested mapping is not supported",
+    "params_rejected_conf": "11 is greater than the maximum of 10",
+}
+
+
+async def observe(runtime, case):
+    """What happens here, in the form of a recording."""
+    for error in await runtime.list_load_errors():
+        if Path(error.file).stem == case["dag_id"]:
+            return {"state": "import_error", "error": error.message}
+    date = case["logical_date"] and datetime.fromisoformat(case["logical_date"])
+    try:
+        run = await runtime.trigger(
+            case["dag_id"], conf=case["conf"], run_id="conformance", logical_date=date
+        )
+    except ValueError as error:
+        return {"state": "rejected", "error": str(error)}
+    await run.wait(timeout=150)
+    return run
+
+
+async def recording_of(run):
+    xcoms = (await run.list_xcoms(masked=False, limit=1000)).items
+    tasks = {}
+    for view in await run.tasks():
+        place = (view.task_id, view.map_index)
+        tasks[place] = {
+            "state": view.state,
+            "try_number": view.try_number,
+            "xcom": {x.key: x.value for x in xcoms if (x.task_id, x.map_index) == place},
+            "rendered_map_index": view.rendered_map_index,
+            "error": view.error,
+        }
+    return {"state": run.state, "tasks": tasks}
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+def observed(request, tmp_path_factory):
+    """One runtime for each store runs all cases at once."""
+
+    async def run_all(db):
+        async with Runtime(db, dags=[FOLDER], airflow=3) as runtime:
+            await runtime.loaded()
+            runs = await asyncio.gather(*(observe(runtime, case) for case in CASES.values()))
+            return {
+                name: run if isinstance(run, dict) else await recording_of(run)
+                for name, run in zip(CASES, runs, strict=True)
+            }
+
+    with pytest.MonkeyPatch.context() as patch:
+        for case in CASES.values():
+            for name, value in case["env"].items():
+                patch.setenv(name, value)
+        if request.param == "sqlite":
+            return asyncio.run(run_all(f"sqlite:///{tmp_path_factory.mktemp('cases')}/state.db"))
+        server = request.getfixturevalue("postgres_server")
+        with server.database() as database:
+            return asyncio.run(run_all(server.url(database)))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_run_ends_as_recorded(observed, name):
+    case, seen = CASES[name], observed[name]
+    assert seen["state"] == case["state"], seen
+    if "error" in case:
+        assert REASONS[name] in seen["error"]
+        return
+    assert sorted(seen["tasks"]) == [(t["task_id"], t["map_index"]) for t in case["tasks"]]
+    for expected in case["tasks"]:
+        actual = seen["tasks"][expected["task_id"], expected["map_index"]]
+        opaque = expected.get("opaque_xcom", [])
+        assert set(opaque) <= actual["xcom"].keys()
+        plain = {key: value for key, value in actual["xcom"].items() if key not in opaque}
+        for field in ("state", "try_number", "xcom", "rendered_map_index"):
+            # As JSON text, so that true differs from 1.
+            value = json.dumps(plain if field == "xcom" else actual[field], sort_keys=True)
+            wanted = json.dumps(expected.get(field), sort_keys=True)
+            assert value == wanted, (expected["task_id"], field, actual["error"])
