@@ -7,8 +7,6 @@ import contextvars
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
-SLOW_POLL = 5.0
-
 
 def in_background(work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
     """A task that outlives its caller, and so must not keep the caller's context."""

@@ -42,18 +42,14 @@ async def _looks_back(db: Database, dag_id: str, version: int) -> bool:
 
 
 async def _predecessors(db: Database, dag_id: str) -> list[tuple[int | None]]:
-    """The run before each live one, and before the next: by logical date, and by creation."""
+    """The run before each live one and before the next, with and without manual runs."""
     found = []
-    for order, kinds in [
-        ("id", ""),
-        ("logical_date", ""),
-        ("logical_date", "AND kind IN ('scheduled', 'backfill')"),
-    ]:
-        runs = f"SELECT id FROM dag_run WHERE dag_id = ? AND {order} IS NOT NULL {kinds}"
-        last = f"ORDER BY {order} DESC, id DESC LIMIT 1"
+    for kinds in ("", "AND kind <> 'manual'"):
+        runs = f"SELECT id FROM dag_run WHERE dag_id = ? AND logical_date IS NOT NULL {kinds}"
+        last = "ORDER BY logical_date DESC, id DESC LIMIT 1"
         found += await db.fetch(f"{runs} {last}", dag_id)
         found += await db.fetch(
-            f"SELECT ({runs} AND {order} < live.{order} {last}) "
+            f"SELECT ({runs} AND logical_date < live.logical_date {last}) "
             "FROM dag_run live WHERE live.dag_id = ? AND live.ended_at IS NULL",
             dag_id,
             dag_id,

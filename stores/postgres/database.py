@@ -12,7 +12,7 @@ from runtime.stores import migrations
 from runtime.stores.database import Database, Page, Seat, Statement
 from runtime.stores.dialect import quoted
 from runtime.stores.errors import StoreError, StoreUnavailable
-from runtime.stores.hints import SLOW_POLL, in_background
+from runtime.stores.hints import in_background
 from runtime.stores.postgres import statement
 from runtime.stores.postgres.connections import Connection, Pool, Server, Silent
 from runtime.stores.postgres.statement import CHANNEL, PostgresDialect, numbered, pieces, write_of
@@ -26,6 +26,7 @@ SLOW_ANSWER = 60.0
 BULK_TIME = 24 * 3600.0
 SLOWEST_BYTES_A_SECOND = 5e6
 
+SLOW_POLL = 5.0
 POOLED_POLL = 0.2  # A pooler in transaction mode delivers no notifications.
 RECONNECT_PAUSE = 0.15
 

@@ -28,17 +28,6 @@ _PASSING = {
 _BAD_VALUE = (sqlite3.IntegrityError, sqlite3.DataError, OverflowError, UnicodeError, TypeError)
 
 
-def open_file(path: Path) -> sqlite3.Connection:
-    """Never makes the file, so a database that was removed does not come back empty."""
-    return sqlite3.connect(
-        f"{path.as_uri()}?mode=rw",
-        uri=True,
-        timeout=BUSY_TIMEOUT,
-        isolation_level=None,
-        cached_statements=512,
-    )
-
-
 def code_of(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
@@ -108,7 +97,13 @@ class Connection:
             self._raw.close()
 
     def _open(self) -> sqlite3.Connection:
-        raw = open_file(self._path)
+        raw = sqlite3.connect(
+            f"{self._path.as_uri()}?mode=rw",  # A file that was removed must not come back empty.
+            uri=True,
+            timeout=BUSY_TIMEOUT,
+            isolation_level=None,
+            cached_statements=512,
+        )
         try:
             raw.executescript(self._setup)
         except sqlite3.Error:

@@ -6,9 +6,9 @@ import asyncio
 import contextlib
 import os
 import secrets
+import socket
 import sqlite3
 import sys
-import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
@@ -19,18 +19,17 @@ from runtime.stores.database import Database, Page, Seat, Statement
 from runtime.stores.dialect import columns_of, listed
 from runtime.stores.errors import StoreError, StoreUnavailable
 from runtime.stores.files import create_private
-from runtime.stores.hints import SLOW_POLL
 from runtime.stores.sqlite import connections
-from runtime.stores.sqlite.connections import Connection, code_of, open_file
+from runtime.stores.sqlite.connections import Connection, code_of
 from runtime.stores.sqlite.locks import LifeLock, is_abandoned
 from runtime.stores.sqlite.rows import SQLiteDialect, write_batch
+from runtime.stores.sqlite.watch import poll
 from runtime.stores.table import Batch, Table, Values
 from runtime.stores.tables.system import FORMAT
 
 T = TypeVar("T")
 
 MOST_READERS = 4
-WATCH_INTERVAL = 0.025
 DUMP_PAGE_BYTES = 8 * 1024 * 1024
 
 _READER = "PRAGMA case_sensitive_like = ON; PRAGMA query_only = ON;"
@@ -159,20 +158,22 @@ class SQLite(Database):
         await asyncio.wait(stopping)
 
     async def _watch(self) -> None:
-        loop, stop = asyncio.get_running_loop(), threading.Event()
+        loop = asyncio.get_running_loop()
+        connection, (stop, stopper) = Connection(self.path, _READER), socket.socketpair()
 
-        def watch() -> None:
-            with contextlib.suppress(RuntimeError):  # The loop was closed with us left open.
-                _poll(self.path, stop, lambda: loop.call_soon_threadsafe(self._hints.ring))
+        def watch(raw: sqlite3.Connection) -> None:
+            poll(raw, self.path, stop, lambda: loop.call_soon_threadsafe(self._hints.ring))
 
-        # A thread wakes for a fraction of what a turn of the loop costs.
-        threading.Thread(target=watch, name="runtime-sqlite-watch", daemon=True).start()
         try:
             while True:
-                await asyncio.sleep(SLOW_POLL)
+                with contextlib.suppress(StoreError):  # Those who read and write report it.
+                    await connection.run(watch)
+                await asyncio.sleep(1)
                 self._hints.ring()
         finally:
-            stop.set()
+            with stop, stopper:
+                stopper.send(b".")
+                await connection.close()
 
 
 class SQLiteSeat(Seat):
@@ -241,18 +242,3 @@ def _use_wal(raw: sqlite3.Connection) -> None:
             if code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
             time.sleep(0.005)
-
-
-def _poll(path: Path, stop: threading.Event, changed: Callable[[], object]) -> None:
-    while not stop.is_set():
-        try:
-            with contextlib.closing(open_file(path)) as raw:
-                seen = None
-                while not stop.is_set():
-                    version = raw.execute("PRAGMA data_version").fetchall()
-                    if version != seen:
-                        seen = version
-                        changed()
-                    time.sleep(WATCH_INTERVAL)
-        except sqlite3.Error:
-            stop.wait(1)  # Those who read and write report what is wrong.

@@ -124,8 +124,7 @@ async def test_many_callers_at_once(store):
 
 
 async def test_every_reader_of_hints_hears_of_each_write(store, other, monkeypatch):
-    for kind in ("sqlite", "postgres"):
-        monkeypatch.setattr(f"runtime.stores.{kind}.database.SLOW_POLL", 3600)
+    monkeypatch.setattr("runtime.stores.postgres.database.SLOW_POLL", 3600)
     seen = [asyncio.Queue(), asyncio.Queue()]
 
     async def follow(queue):

@@ -12,7 +12,7 @@ import pytest
 from runtime.stores.database import connect
 from runtime.stores.errors import StoreError, StoreUnavailable
 from runtime.stores.lease import Lease
-from runtime.stores.sqlite import connections
+from runtime.stores.sqlite import connections, watch
 from tests.stores.rows import batch_of, xcom, xcoms
 
 
@@ -105,6 +105,25 @@ async def test_a_batch_that_found_no_room_commits_once_there_is(sqlite_db, opene
     await store.transact([("PRAGMA max_page_count = 1000000", ())])
     await lease.commit(batch)
     assert set(await xcoms(store)) == {"small", "large"}
+
+
+async def test_a_resting_watcher_wakes_for_a_write_and_for_closing(sqlite_db, opened, monkeypatch):
+    monkeypatch.setattr(watch, "POLLS_AT_FIRST", 1)
+    monkeypatch.setattr(watch, "POLLS_AFTER_A_WRITE", 1000)
+    monkeypatch.setattr(watch, "RESTING_INTERVAL", 3600)
+    store, other = await opened(sqlite_db), await opened(sqlite_db)
+    hints, resting = store.hints(), other.hints()
+    async with asyncio.timeout(30):
+        for _ in range(2):
+            await anext(hints)
+        await asyncio.sleep(10 * watch.INTERVAL)
+        await other.write(batch_of(xcom("a")))
+        await anext(hints)
+        for _ in range(2):
+            await anext(resting)
+        await asyncio.sleep(10 * watch.INTERVAL)
+        await asyncio.gather(store.close(), other.close())
+        assert [hint async for hint in resting] == []
 
 
 async def test_a_host_that_logs_everything_sees_no_values(sqlite_db, opened, caplog):
