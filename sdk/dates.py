@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from datetime import UTC, date, datetime, timedelta, tzinfo
+from datetime import timezone as fixed_zone
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -47,6 +48,15 @@ def to_pendulum(moment: float, timezone: str = "UTC") -> pendulum.DateTime:
     at = datetime.fromtimestamp(moment, zone)
     clock = (at.hour, at.minute, at.second, at.microsecond)
     return pendulum.DateTime(at.year, at.month, at.day, *clock, tzinfo=zone, fold=at.fold)
+
+
+def to_standard(value: datetime) -> datetime:
+    """The same moment with none of pendulum's classes, in the same zone if that has a name."""
+    from zoneinfo import ZoneInfo
+
+    name, offset = zone_name(value), value.utcoffset()
+    zone = ZoneInfo(name) if name else None if offset is None else fixed_zone(offset)
+    return datetime.combine(datetime.date(value), datetime.time(value), zone)
 
 
 def zone_name(value: datetime) -> str | None:

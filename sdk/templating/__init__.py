@@ -50,13 +50,18 @@ def render(
 
         return render_template(text, is_file(text, template_ext), context, dag, language)
 
-    def resolve(reference: Any) -> Any:
-        resolved = reference.resolve(context)
-        if language and not isinstance(reference, Known):
-            refuse_trigger_text(resolved, context, language)
-        return resolved
+    return _rebuild(value, render_text, lambda reference: reference.resolve(context), set())
 
-    return _rebuild(value, render_text, resolve, set())
+
+def unsafe_in_shell(value: Any, context: Mapping[str, Any], *, dag: Any) -> list[str]:
+    """What the templates in the value give, for those that a shell field would refuse."""
+    found: list[str] = []
+    for text in _strings(value, set()):
+        try:
+            render(text, context, dag=dag, language="shell")
+        except UnsafeTemplateError:
+            found += _strings(render(text, context, dag=dag), set())
+    return found
 
 
 def refuse_trigger_text(value: Any, context: Mapping[str, Any], language: Language) -> None:

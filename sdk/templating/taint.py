@@ -205,21 +205,26 @@ class Guard:
                 self._conf_entry(key, item) if key in self._conf else (key, item)
                 for key, item in value.items()
             )
-        return self.admit(value)
+        if name == "templates_dict":
+            return self._admit_field(name, value)
+        return self.admit(value, in_part=name == "task_instance_key_str")
 
     def admit_attribute(self, owner: Any, name: Any, value: Any) -> Any:
         """What was read from an object. Any run's conf and id count, not only this one's."""
         if name == "conf" and isinstance(value, Mapping):
             return self._once(value, None, self._taint_conf)
-        if isinstance(name, str) and name.endswith("run_id"):
-            return self.taint(value, _RUN_ID)
+        if isinstance(name, str) and (name == "conf" or name.endswith("run_id")):
+            return self.taint(value, "The conf" if name == "conf" else _RUN_ID)
+        if owner is self._run_objects[0] and name in getattr(owner, "template_fields", ()):
+            return self._admit_field(name, value)
         return self.admit(value, any(owner is known for known in self._run_objects))
 
-    def admit(self, value: Any, in_part: bool = False) -> Any:
-        """Mark the trigger's own strings in a value from Python, or those that hold them in part.
+    def _admit_field(self, name: str, value: Any) -> Any:
+        """Another field of the task may be rendered already, from any of the trigger's text."""
+        return self.taint(value, f"Text in the task's {name}") if self._unsafe else value
 
-        The run's own objects need the latter: a task's other fields may be rendered already.
-        """
+    def admit(self, value: Any, in_part: bool = False) -> Any:
+        """Mark the trigger's own strings in a value from Python, or also those that hold one."""
         if not self._unsafe:
             return value
         return self._once(value, in_part, lambda v: _map(v, lambda x: self._admit(x, in_part)))

@@ -1,0 +1,157 @@
+"""`BashOperator` and `@task.bash`: a shell command as a task."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import tempfile
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from runtime.sdk import templating
+from runtime.sdk.awaiting import is_pending, run_to_end
+from runtime.sdk.child_process import Ended, RunsPrograms, inherited_environment
+from runtime.sdk.context import Context
+from runtime.sdk.decorators.base import task_decorator_factory
+from runtime.sdk.exceptions import AirflowException
+from runtime.sdk.masking import mask
+from runtime.sdk.operator import BaseOperator
+from runtime.sdk.operators.python import CallsFunction
+from runtime.sdk.protocol import Rendered, current_channel
+
+_SCRIPT_ENDINGS = (".sh", ".bash")
+
+
+class RunsBash(RunsPrograms, BaseOperator):
+    """The arguments that the operator and the sensor share."""
+
+    template_fields: Collection[str] = ("bash_command", "env", "cwd")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"bash_command": "bash", "env": "json"}
+
+    def __init__(
+        self,
+        *,
+        bash_command: str,
+        env: Mapping[str, Any] | None = None,
+        append_env: bool = False,
+        output_encoding: str = "utf-8",
+        cwd: str | os.PathLike[str] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.bash_command = bash_command
+        self.env = env
+        self.append_env = append_env
+        self.output_encoding = output_encoding
+        self.cwd = cwd
+
+    def get_env(self, context: Context) -> dict[str, Any]:
+        inherited = inherited_environment() if self.env is None or self.append_env else {}
+        about_run = _airflow_names(context) if self.defaults.airflow else {}
+        return {**inherited, **(self.env or {}), **about_run}
+
+    def run_command(self, context: Context) -> Ended:
+        if not isinstance(self.bash_command, str):
+            kind = type(self.bash_command).__name__
+            raise TypeError(f"bash_command must be a string, not {kind}.")
+        if self.cwd is not None and not os.path.isdir(self.cwd):
+            raise AirflowException(f"The cwd {str(self.cwd)!r} is not a folder. Create it first.")
+        bash = shutil.which("bash")
+        if bash is None:
+            raise AirflowException("There is no bash on the PATH. Install it where the task runs.")
+        with tempfile.TemporaryDirectory(prefix="runtime-", ignore_cleanup_errors=True) as folder:
+            # In a file, a command may be of any length, and `ps` does not show its secrets.
+            script, empty = Path(folder, "command.sh"), Path(folder, "work")
+            script.write_bytes(self.bash_command.encode("utf-8", "surrogateescape"))
+            empty.mkdir()
+            environment, cwd = self.get_env(context), self.cwd or empty
+            return self.run_program([bash, str(script)], environment, cwd, self.output_encoding)
+
+
+class BashOperator(RunsBash):
+    """Runs a command, or the script that it names. The last line of output is the task's XCom."""
+
+    template_ext: Sequence[str] = _SCRIPT_ENDINGS
+
+    def __init__(
+        self,
+        *,
+        skip_on_exit_code: int | Container[int] | None = 99,
+        output_processor: Callable[[str], Any] = str,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.skip_on_exit_code = skip_on_exit_code
+        self.output_processor = output_processor
+
+    def execute(self, context: Context) -> Any:
+        ended = self.run_command(context)
+        ended.check("The command", self.skip_on_exit_code)
+        return self.output_processor(ended.last_line)
+
+
+class _BashFunction(CallsFunction, BashOperator):
+    """What `@task.bash` makes: renders and runs the command that the function returns."""
+
+    custom_operator_name = "@task.bash"
+    template_fields: Collection[str] = (*CallsFunction.template_fields, "env", "cwd")
+    template_ext: Sequence[str] = ()
+
+    _unsafe_arguments: Sequence[str] = ()
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(bash_command="", **kwargs)
+
+    def render_template_fields(self, context: Mapping[str, Any], jinja_env: object = None) -> None:
+        arguments = [self.op_args, self.op_kwargs]
+        self._unsafe_arguments = templating.unsafe_in_shell(arguments, context, dag=self.dag)
+        super().render_template_fields(context)
+
+    def execute(self, context: Context) -> Any:
+        command = self.call(context)
+        command = run_to_end(command) if is_pending(command) else command
+        if not isinstance(command, str) or not command.strip():
+            raise TypeError(f"A @task.bash function must return a command, not {command!r:.80}.")
+        if any(text in command.replace(shlex.quote(text), "") for text in self._unsafe_arguments):
+            raise templating.UnsafeTemplateError(
+                "An argument holds text that came with the trigger and is not a plain token, and "
+                "the function put it into the command as it is. Wrap it in shlex.quote(), or pass "
+                'it with env={"NAME": "{{ ... }}"} and write "$NAME".'
+            )
+        self.bash_command = self._render_command(command, context)
+        if channel := current_channel.get(None):
+            channel.tell(Rendered({"bash_command": mask(self.bash_command)[:4096]}))
+        return super().execute(context)
+
+    def _render_command(self, command: str, context: Context) -> Any:
+        if not templating.needs_rendering(command, _SCRIPT_ENDINGS, self.dag):
+            return command
+        from runtime.sdk.templating.returned import may_render
+
+        if not may_render(command, self.python_callable, context, self.dag):
+            return command
+        return templating.render(
+            command, context, dag=self.dag, template_ext=_SCRIPT_ENDINGS, language="shell"
+        )
+
+
+def bash_task(python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
+    return task_decorator_factory(
+        python_callable, decorated_operator_class=_BashFunction, **options
+    )
+
+
+def _airflow_names(context: Context) -> dict[str, Any]:
+    ti, moment = context["ti"], context.get("logical_date")
+    names = {
+        "DAG_ID": ti.dag_id,
+        "TASK_ID": ti.task_id,
+        "DAG_RUN_ID": ti.run_id,
+        "TRY_NUMBER": ti.try_number,
+        "DAG_OWNER": ti.task.owner,
+    }
+    if moment is not None:
+        names["LOGICAL_DATE"] = names["EXECUTION_DATE"] = moment.isoformat()
+    return {f"AIRFLOW_CTX_{name}": value for name, value in names.items()}
