@@ -153,7 +153,7 @@ class _Router(io.RawIOBase):
             write_all(self.fileno(), data)
             return len(data)
         # Taken out while in use, so that two threads of one task cannot feed it at once.
-        _, lines = _unfinished.pop(id(channel), None) or (channel, Lines())
+        _, lines = _unfinished.pop(id(channel), (channel, Lines()))
         if text := lines.feed(bytes(data)):
             channel.tell(Log(text))
         if lines.waiting and _unfinished.setdefault(id(channel), (channel, lines))[1] is not lines:

@@ -7,9 +7,11 @@ import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from runtime.errors import InvalidInput, suggestion
 from runtime.executors.base import Executor
-from runtime.settings import Settings
+from runtime.settings import Count, Seconds, Settings
 
 ENTRY_POINT_GROUP = "runtime.executors"
 
@@ -21,6 +23,12 @@ BUILT_IN = {
     "kubernetes": "runtime.executors.kubernetes:KubernetesExecutor",
 }
 EXTRAS = ("celery", "kubernetes")
+NUMBERS = {
+    "parallelism": Count,
+    "max_checks": Count,
+    "max_templates": Count,
+    "idle_timeout": Seconds,
+}
 
 
 def create_executor(name: str, options: Mapping[str, Any], settings: Settings) -> Executor:
@@ -82,9 +90,10 @@ def _check_options(name: str, kind: type[Executor], arguments: dict[str, Any]) -
             f"The executor {name!r} has wrong options: {error}. "
             f"It takes: {', '.join(signature.parameters) or 'none'}."
         ) from None
-    for option in ("parallelism", "max_checks"):
-        count = arguments.get(option, 1)
-        if type(count) is not int or count < 1:
+    for option, expected in NUMBERS.items():
+        try:
+            msgspec.convert(arguments.get(option, 1), expected)
+        except msgspec.ValidationError as error:
             raise InvalidInput(
-                f"The executor {name!r} has {option}={count!r}. Give a whole number from 1 up."
-            )
+                f"The executor {name!r} has {option}={arguments[option]!r}. {error}."
+            ) from None

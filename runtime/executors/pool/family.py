@@ -138,7 +138,9 @@ class Family:
         self._starting.discard(task)
         if task.cancelled():
             return
-        if isinstance(result := task.result(), Process):
+        error = task.exception()
+        result = NotStarted(f"no process could be started: {error!r}") if error else task.result()
+        if isinstance(result, Process):
             self._has_loaded = True
             self._offer(result)
         else:
@@ -149,10 +151,7 @@ class Family:
     async def _new_worker(self, dag_id: str, channel: Channel) -> Process | Refusal:
         if self._template and not self._template.is_usable:
             self._template = None
-        try:
-            process = (self._template or self._root()).fork()
-        except OSError as error:
-            return NotStarted(f"no process could be started: {error}")
+        process = (self._template or self._root()).fork()
         loaded = await self._load(process, dag_id, channel)
         if not isinstance(loaded, wire.Loaded):
             return loaded

@@ -13,6 +13,7 @@ from typing import Any
 from runtime.executors.pool import wire
 from runtime.executors.pool.link import Link, close_all
 from runtime.executors.pool.template import signal_group
+from runtime.loading.modules import host_path
 from runtime.sdk.protocol import Channel, Log, RequestFailed
 from runtime.settings import PREFIX
 
@@ -168,10 +169,10 @@ class Root(Process):
     def __init__(self, kill_grace: float) -> None:
         super().__init__()
         line, output = self._link.far_ends
-        paths = [path for path in sys.path if isinstance(path, str)]
+        paths = map(os.path.abspath, host_path())
         try:
             self._popen = subprocess.Popen(
-                [sys.executable, "-u", "-c", BOOT, str(line), str(kill_grace), *paths],
+                [sys.executable, "-uP", "-c", BOOT, str(line), str(kill_grace), *paths],
                 env={k: v for k, v in os.environ.items() if not k.startswith(PREFIX)},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -218,7 +219,8 @@ async def _relay(request: Any, channel: Channel | None) -> object:
         case wire.Now():
             return channel.now()
         case wire.SleepUntil(moment):
-            return await channel.sleep_until(moment)
+            await channel.sleep_until(moment)
+            return None
     return await channel.ask(request)
 
 

@@ -58,7 +58,7 @@ class Template:
         except (EOFError, ConnectionError):
             self._end_everything()
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, on_child)
+        signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
         for fd in (woken, wake, self._line.socket.detach(), *self._line.fds):
             os.close(fd)
         return ends
