@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from runtime.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, AssetWatcher, Metadata
-    from runtime.sdk.codec import register_type
+    from runtime.sdk.codec import CodecError, register_type
     from runtime.sdk.connection import Connection
     from runtime.sdk.context import Context, get_current_context
     from runtime.sdk.dag import DAG, dag
@@ -38,8 +38,33 @@ if TYPE_CHECKING:
         PythonOperator,
         ShortCircuitOperator,
     )
-    from runtime.sdk.params import Param, ParamsDict
+    from runtime.sdk.operators.sql import SQLOperator
+    from runtime.sdk.operators.virtualenv import (
+        BranchExternalPythonOperator,
+        BranchPythonVirtualenvOperator,
+        ExternalPythonOperator,
+        PythonVirtualenvOperator,
+    )
+    from runtime.sdk.params import Param, ParamsDict, ParamValidationError
+    from runtime.sdk.secrets import SecretsBackend
     from runtime.sdk.sensor import BaseSensorOperator, PokeReturnValue
+    from runtime.sdk.sensors.bash import BashSensor
+    from runtime.sdk.sensors.file import FileSensor
+    from runtime.sdk.sensors.http import HttpSensor
+    from runtime.sdk.sensors.python import PythonSensor
+    from runtime.sdk.sensors.signal import SignalSensor
+    from runtime.sdk.sensors.sql import PostgresNotifySensor, SqlSensor
+    from runtime.sdk.sensors.temporal import (
+        DateTimeSensor,
+        DateTimeSensorAsync,
+        DayOfWeekSensor,
+        TimeDeltaSensor,
+        TimeDeltaSensorAsync,
+        TimeSensor,
+        TimeSensorAsync,
+        WaitSensor,
+        WeekDay,
+    )
     from runtime.sdk.states import DagRunState, TaskInstanceState, TriggerRule, WeightRule
     from runtime.sdk.templating import literal
     from runtime.sdk.timetables import (
@@ -84,8 +109,12 @@ __all__ = [
     "BaseOperator",
     "BaseSensorOperator",
     "BashOperator",
+    "BashSensor",
+    "BranchExternalPythonOperator",
     "BranchMixIn",
     "BranchPythonOperator",
+    "BranchPythonVirtualenvOperator",
+    "CodecError",
     "Connection",
     "Context",
     "ContinuousTimetable",
@@ -96,6 +125,9 @@ __all__ = [
     "DagRunInfo",
     "DagRunState",
     "DataInterval",
+    "DateTimeSensor",
+    "DateTimeSensorAsync",
+    "DayOfWeekSensor",
     "DeadlineAlert",
     "DeadlineReference",
     "DeltaDataIntervalTimetable",
@@ -103,6 +135,9 @@ __all__ = [
     "EdgeModifier",
     "EmptyOperator",
     "EventsTimetable",
+    "ExternalPythonOperator",
+    "FileSensor",
+    "HttpSensor",
     "Label",
     "LatestOnlyOperator",
     "Metadata",
@@ -110,20 +145,34 @@ __all__ = [
     "NullTimetable",
     "OnceTimetable",
     "Param",
+    "ParamValidationError",
     "ParamsDict",
     "PokeReturnValue",
+    "PostgresNotifySensor",
     "PythonOperator",
+    "PythonSensor",
+    "PythonVirtualenvOperator",
+    "SQLOperator",
+    "SecretsBackend",
     "ShortCircuitOperator",
+    "SignalSensor",
     "SkipMixin",
+    "SqlSensor",
     "SyncCallback",
     "Task",
     "TaskGroup",
     "TaskInstance",
     "TaskInstanceState",
+    "TimeDeltaSensor",
+    "TimeDeltaSensorAsync",
     "TimeRestriction",
+    "TimeSensor",
+    "TimeSensorAsync",
     "Timetable",
     "TriggerRule",
     "Variable",
+    "WaitSensor",
+    "WeekDay",
     "WeightRule",
     "XComArg",
     "asset",
@@ -145,7 +194,7 @@ __all__ = [
 
 _HOMES = {
     "runtime.sdk.assets": "Asset AssetAlias AssetAll AssetAny AssetWatcher Metadata",
-    "runtime.sdk.codec": "register_type",
+    "runtime.sdk.codec": "CodecError register_type",
     "runtime.sdk.connection": "Connection",
     "runtime.sdk.context": "Context get_current_context",
     "runtime.sdk.dag": "DAG dag",
@@ -169,8 +218,24 @@ _HOMES = {
     "runtime.sdk.operators.empty": "EmptyOperator",
     "runtime.sdk.operators.latest_only": "LatestOnlyOperator",
     "runtime.sdk.operators.python": "BranchPythonOperator PythonOperator ShortCircuitOperator",
-    "runtime.sdk.params": "Param ParamsDict",
+    "runtime.sdk.operators.sql": "SQLOperator",
+    "runtime.sdk.operators.virtualenv": (
+        "BranchExternalPythonOperator BranchPythonVirtualenvOperator ExternalPythonOperator "
+        "PythonVirtualenvOperator"
+    ),
+    "runtime.sdk.params": "Param ParamValidationError ParamsDict",
+    "runtime.sdk.secrets": "SecretsBackend",
     "runtime.sdk.sensor": "BaseSensorOperator PokeReturnValue",
+    "runtime.sdk.sensors.bash": "BashSensor",
+    "runtime.sdk.sensors.file": "FileSensor",
+    "runtime.sdk.sensors.http": "HttpSensor",
+    "runtime.sdk.sensors.python": "PythonSensor",
+    "runtime.sdk.sensors.signal": "SignalSensor",
+    "runtime.sdk.sensors.sql": "PostgresNotifySensor SqlSensor",
+    "runtime.sdk.sensors.temporal": (
+        "DateTimeSensor DateTimeSensorAsync DayOfWeekSensor TimeDeltaSensor "
+        "TimeDeltaSensorAsync TimeSensor TimeSensorAsync WaitSensor WeekDay"
+    ),
     "runtime.sdk.states": "DagRunState TaskInstanceState TriggerRule WeightRule",
     "runtime.sdk.templating": "literal",
     "runtime.sdk.timetables": (

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -27,29 +27,31 @@ _REMOVED: Any = object()
 class Context(MutableMapping[str, Any]):
     """Holds the keys in the DAG's `context_keys`, and whatever a task adds."""
 
-    __slots__ = ("_values", "session")
+    __slots__ = ("_values", "arguments", "session")
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self._values: dict[str, Any] = {}
+        self.arguments: Mapping[str, Any] = {}
+        """The keywords of the task's function, once it is called. They hide no other key."""
 
     def __getitem__(self, name: str) -> Any:
+        key = self.session.dag.context_keys.get(name)
         if name not in self:
-            is_known = name in self.session.dag.context_keys
-            if is_known and self.session.workload.run.logical_date is None:
-                error = KeyError(name)
+            error = KeyError(name)
+            if key is not None and self.session.workload.run.logical_date is None:
                 error.add_note("This run has no logical date. Trigger it with one.")
-                raise error
-            raise KeyError(name)
+            raise error
         if name not in self._values:
-            self._values[name] = self.session.dag.context_keys[name].compute(self)
+            is_computed = key is not None and key.exists(self.session)
+            self._values[name] = key.compute(self) if key and is_computed else self.arguments[name]
         return self._values[name]
 
     def __contains__(self, name: object) -> bool:
         if name in self._values:
             return self._values[name] is not _REMOVED
         key = self.session.dag.context_keys.get(name) if isinstance(name, str) else None
-        return key is not None and key.exists(self.session)
+        return (key is not None and key.exists(self.session)) or name in self.arguments
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._values[name] = value
@@ -60,7 +62,8 @@ class Context(MutableMapping[str, Any]):
         self._values[name] = _REMOVED
 
     def __iter__(self) -> Iterator[str]:
-        return filter(self.__contains__, {**self.session.dag.context_keys, **self._values})
+        names = {**self.session.dag.context_keys, **self.arguments, **self._values}
+        return filter(self.__contains__, names)
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -70,7 +73,7 @@ class Context(MutableMapping[str, Any]):
 
     def copy(self) -> Context:
         duplicate = Context(self.session)
-        duplicate._values = self._values.copy()
+        duplicate._values, duplicate.arguments = self._values.copy(), self.arguments
         return duplicate
 
     __copy__ = copy

@@ -89,7 +89,7 @@ class Plan:
             setattr(task, field, (recipe.make_shielded if self.renders else recipe.make)(values))
         if self.renders:
             task.render_template_fields(context)
-            shown = {field: _readable(getattr(task, field)) for field in self.templates}
+            shown = {field: readable_field(getattr(task, field)) for field in self.templates}
             session.channel.tell(Rendered(shown))
 
 
@@ -121,7 +121,7 @@ def _without_references(recipe: Recipe) -> Any:
     return recipe.make([None] * len(recipe.references))
 
 
-def _readable(value: Any) -> str:
+def readable_field(value: Any) -> str:
     # Masked before it is cut, or half a secret could survive.
     text = mask(value if isinstance(value, str) else repr(mask_value(value)))
     return text if len(text) <= RENDERED_LIMIT else text[:RENDERED_LIMIT] + "…"

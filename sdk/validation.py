@@ -15,6 +15,7 @@ from runtime.sdk.exceptions import ArgumentError, DagDefinitionError, FailFastDa
 from runtime.sdk.location import Location
 from runtime.sdk.mapped_operator import MappedOperator
 from runtime.sdk.operator import BaseOperator
+from runtime.sdk.operators.branch import SkipMixin
 from runtime.sdk.states import TriggerRule
 
 _FAIL_FAST_RULES = (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS)
@@ -45,6 +46,7 @@ def check_task(task: BaseOperator) -> None:
                 f"The inlet or outlet {item!r} is not an Asset.", task.defaults, task.location
             )
     _check_rule(task)
+    _check_mapped_branch(task)
     if task.run_plan and task.run_plan.templates and task.defaults.airflow is None:
         dag = task.dag.rendering(task.render_template_as_native_obj)
         for value in task.run_plan.templates.values():
@@ -83,6 +85,20 @@ def _check_rule(task: BaseOperator) -> None:
         )
 
 
+def _check_mapped_branch(task: BaseOperator) -> None:
+    is_mapped_alone = task.is_mapped and not (task.task_group and task.task_group.mapped_group)
+    if is_mapped_alone and task.downstream_task_ids and issubclass(_class_of(task), SkipMixin):
+        message = (
+            f"Task {task.task_id!r} is mapped, so it cannot skip the tasks below it. "
+            "Put them together in a @task_group, and expand that."
+        )
+        no_effect(message, task.defaults, task.location)
+
+
+def _class_of(task: BaseOperator) -> type[BaseOperator]:
+    return task.operator_class if isinstance(task, MappedOperator) else type(task)
+
+
 def _check_default_args(dag: DAG) -> None:
     """A key that no task takes is a mistake."""
     taken = set(accepted_arguments(BaseOperator))
@@ -90,8 +106,7 @@ def _check_default_args(dag: DAG) -> None:
     if not strangers:
         return
     for task in dag.tasks:
-        kind = task.operator_class if isinstance(task, MappedOperator) else type(task)
-        taken.update(accepted_arguments(kind))
+        taken.update(accepted_arguments(_class_of(task)))
         if task.is_decorated:
             taken.update(parameters_of(vars(task)["python_callable"]).keywords)
     for key, where in dict(reversed(strangers)).items():

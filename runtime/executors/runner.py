@@ -306,7 +306,6 @@ def _label(task: BaseOperator, context: Context) -> str | None:
     if context.session.workload.map_index < 0:
         return None
     arguments = getattr(task, "op_kwargs", None)
-    names = context.copy()
-    names.update(arguments if isinstance(arguments, dict) else {})
-    label = task.render_template(task.map_index_template, names)
+    context.arguments = arguments if isinstance(arguments, dict) else {}
+    label = task.render_template(task.map_index_template, context)
     return mask(str(label))[:LABEL_LIMIT]

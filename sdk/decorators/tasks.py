@@ -48,6 +48,8 @@ class TaskDecorators(Decorator, Protocol):
     bash: Decorator
     virtualenv: Decorator
     external_python: Decorator
+    branch_virtualenv: Decorator
+    branch_external_python: Decorator
 
     def run_if(
         self, condition: Callable[[Context], object], skip_message: str | None = None
@@ -75,6 +77,8 @@ VARIANTS: dict[str, Callable[..., Any] | str] = {
     "bash": "runtime.sdk.operators.bash:bash_task",
     "virtualenv": "runtime.sdk.operators.virtualenv:virtualenv_task",
     "external_python": "runtime.sdk.operators.virtualenv:external_python_task",
+    "branch_virtualenv": "runtime.sdk.operators.virtualenv:branch_virtualenv_task",
+    "branch_external_python": "runtime.sdk.operators.virtualenv:branch_external_python_task",
 }
 """What `task.NAME` gives: a decorator, or the path to import it from on first use."""
 

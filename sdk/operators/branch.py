@@ -17,8 +17,10 @@ class SkipMixin:
     """Gives an operator the means to skip other tasks."""
 
     def skip(self, ti: TaskInstance, tasks: Iterable[BaseOperator]) -> None:
-        """Skip the tasks. As in Airflow 3, this ends an unmapped task with no return value."""
-        task_ids = [task.task_id for task in tasks]
+        """Skip the tasks. As in Airflow 3, this ends an unmapped task with no return value.
+        One index of a mapped group decides only for the tasks of that group."""
+        lane = ti.task.expansion
+        task_ids = [task.task_id for task in tasks if lane is None or task.expansion is lane]
         if task_ids and ti.map_index < 0 and ti.task.defaults.airflow != 2:
             raise DownstreamTasksSkipped(tasks=task_ids)
         ti.session.skip += tuple(task_ids)

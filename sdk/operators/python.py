@@ -64,6 +64,8 @@ class PythonOperator(CallsFunction):
         return is_async_callable(self.python_callable if is_ours else self.execute)
 
     def execute(self, context: Context) -> Any:
+        if type(context) is Context:  # A unit test may pass a dict.
+            context.arguments = self.op_kwargs
         result = self.call(context)
         if not is_pending(result):
             return self.conclude(result, context)

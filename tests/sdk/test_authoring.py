@@ -119,6 +119,9 @@ MISTAKES = {
         task_id="a", colour="red", default_args={"colur": "blue"}
     ),
     "Did you mean 'ds_nodash'": lambda: echo("{{ ds_nodahs }}"),
+    "is mapped, so it cannot skip": lambda: (
+        task.branch(echo.function).expand(value=[1]) >> empty("a")
+    ),
     "must be a function or a list": lambda: empty("a", on_failure_callback="page me"),
 }
 
