@@ -1,0 +1,153 @@
+"""`runtime check`: loads DAG files beside no scheduler, and changes nothing."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from cyclopts import Parameter
+
+from runtime.cli import REFUSED, hosting, output
+from runtime.cli.options import Airflow, Json, connected, load_settings
+from runtime.cli.report import Checker, print_report
+from runtime.errors import InvalidInput
+from runtime.operations.base import require_count
+from runtime.sdk import masking, protocol, secrets
+from runtime.sdk.dates import to_moment
+from runtime.settings import Settings
+from runtime.stores.errors import StoreError
+from runtime.stores.vault import Vault
+
+T = TypeVar("T")
+
+
+def check(
+    path: Path = Path("dags"),
+    /,
+    *,
+    airflow: Airflow = None,
+    now: Annotated[str | None, Parameter(metavar="ISO")] = None,
+    runs: int = 3,
+    db: Annotated[str | None, Parameter(metavar="URL")] = None,
+    as_json: Json = False,
+) -> int:
+    """Load DAG files and run nothing. Show each DAG, its first runs, and each error.
+
+    Exits 2 if there are errors.
+
+    For example:
+      runtime check
+      runtime check dags/orders.py --now 2025-03-30 --runs 5
+
+    Parameters
+    ----------
+    path
+        A folder of DAG files, or one file.
+    now
+        Show the runs as if the DAGs were deployed at this time.
+    runs
+        How many runs of each DAG to show.
+    db
+        Let files read this database's variables and connections as they are imported.
+    """
+    settings = load_settings(db=db, airflow=airflow)
+    require_count("--runs", runs, least=0, most=100_000)
+    try:
+        moment = time.time() if now is None else to_moment(now, settings.default_timezone)
+    except (ValueError, OverflowError) as error:
+        raise InvalidInput(f"--now: {error}") from None
+    return hosting.host(_check(path, settings, db, moment, runs, as_json))
+
+
+async def _check(
+    path: Path, settings: Settings, db: str | None, now: float, runs: int, as_json: bool
+) -> int:
+    try:
+        backend = secrets.SecretsBackend()
+        if settings.secrets_backend:
+            backend = secrets.load_backend(settings.secrets_backend)
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
+    async with contextlib.nullcontext() if db is None else connected(db) as client:
+        vault = client.session.vault if client else None
+        channel_for = partial(_ReadOnlyChannel, asyncio.get_running_loop(), backend, vault)
+        checker = Checker(settings, channel_for)
+        report = await checker.report(await checker.load(path), now, runs)
+    (output.print_json if as_json else print_report)(report)
+    return REFUSED if report.errors else 0
+
+
+class _ReadOnlyChannel:
+    """Gives a file that is being imported its variables and connections, and keeps nothing."""
+
+    xcom_limit = 0
+    base_url = ""
+
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        backend: secrets.SecretsBackend,
+        vault: Vault | None,
+        airflow: bool,
+    ) -> None:
+        self._loop, self._backend, self._vault, self._airflow = loop, backend, vault, airflow
+        self._set: dict[str, str | None] = {}
+
+    async def ask(self, request: protocol.Request[T]) -> T:
+        return await asyncio.wrap_future(
+            asyncio.run_coroutine_threadsafe(self._answer(request), self._loop)
+        )
+
+    def ask_blocking(self, request: protocol.Request[T]) -> T:
+        answer: T = asyncio.run_coroutine_threadsafe(self._answer(request), self._loop).result()
+        return answer
+
+    def tell(self, notice: protocol.Notice) -> None:
+        if isinstance(notice, protocol.Secret):
+            masking.add_secret(notice.value)
+
+    def now(self) -> float:
+        return time.time()
+
+    async def sleep_until(self, moment: float) -> None:
+        await asyncio.sleep(moment - time.time())
+
+    async def _answer(self, request: protocol.Request[Any]) -> Any:
+        try:
+            match request:
+                case protocol.GetVariable(key):
+                    masking.add_variable(key, value := await self._variable(key))
+                    return value
+                case protocol.SetVariable(key, value):
+                    self._set[key] = value
+                    return None
+                case protocol.GetConnection(conn_id):
+                    return await self._connection(conn_id)
+                case protocol.GetRuns():
+                    return []
+        except (StoreError, ValueError) as error:
+            raise protocol.RequestFailed(str(error)) from error
+        raise protocol.RequestFailed("XComs and runs can be read only while a task is running.")
+
+    async def _variable(self, key: str) -> str | None:
+        value = await self._backend.aget_variable(key)
+        if value is None:
+            value = secrets.from_environment_variable(key, self._airflow)
+        if value is None and key not in self._set and self._vault:
+            return await self._vault.get_variable(key)
+        return self._set.get(key) if value is None else value
+
+    async def _connection(self, conn_id: str) -> Any:
+        kept = await self._backend.aget_connection(conn_id)
+        found = (
+            kept.to_data() if kept else secrets.from_environment_connection(conn_id, self._airflow)
+        )
+        if found is None and self._vault:
+            found = await self._vault.get_connection(conn_id)
+        if found:
+            masking.add_connection(found)
+        return found

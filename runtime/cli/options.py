@@ -1,0 +1,62 @@
+"""The options that commands share, and the settings and open database that they stand for."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
+
+from runtime.client import Client
+from runtime.errors import InvalidInput
+from runtime.settings import Settings
+from runtime.stores.database import connect
+
+SETTINGS_FILE = Path("runtime.toml")
+
+Db = Annotated[
+    str | None,
+    Parameter(
+        metavar="URL",
+        help="The database. By default RUNTIME_DB, runtime.toml's db, or ./.runtime/state.db.",
+    ),
+]
+Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value and nothing else.")]
+Yes = Annotated[bool, Parameter(alias="-y", help="Do not ask first.")]
+DryRun = Annotated[bool, Parameter(help="Show what would change, and change nothing.")]
+Airflow = Annotated[
+    Literal[2, 3] | None, Parameter(help="Load Airflow files as this version would.")
+]
+Conf = Annotated[
+    str | None,
+    Parameter(metavar="JSON", help="The run's conf: a JSON object, or @FILE that holds one."),
+]
+RunId = Annotated[
+    str | None, Parameter(help="The run's id. The same id and inputs give the same run again.")
+]
+LogicalDate = Annotated[
+    str | None, Parameter(metavar="ISO|none", help="The run's logical date; by default now.")
+]
+Since = Annotated[str | None, Parameter(metavar="ISO", help="The earliest logical date.")]
+Until = Annotated[str | None, Parameter(metavar="ISO", help="The latest logical date.")]
+MapIndex = Annotated[int | None, Parameter(help="Which instance of a mapped task.")]
+
+
+def load_settings(**flags: Any) -> Settings:
+    """Flags, then the environment, then `runtime.toml`."""
+    try:
+        return Settings.load(flags, SETTINGS_FILE)
+    except OSError as error:
+        raise InvalidInput(f"{SETTINGS_FILE} cannot be read: {error.strerror}.") from None
+
+
+@asynccontextmanager
+async def connected(db: str | None, *, create: bool = False) -> AsyncIterator[Client]:
+    """The operations on the database. Unless `create` is set, a mistyped URL makes no store."""
+    settings = load_settings(db=db)
+    if not create:
+        await (await connect(settings.db, settings.db_schema, create=False)).close()
+    async with Client(settings=settings) as client:
+        yield client

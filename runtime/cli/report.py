@@ -1,0 +1,111 @@
+"""What `runtime check` finds out about DAG files, and how that reads. It runs no task."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from datetime import datetime
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+from msgspec import Struct
+
+from runtime.cli import output, tables
+from runtime.loading.folder import Folder
+from runtime.loading.found import Found, FoundDag, LoadError
+from runtime.loading.library import Library
+from runtime.operations.views import when
+from runtime.sdk.masking import mask
+from runtime.sdk.protocol import Channel
+from runtime.sdk.timetables.schedule import Schedule, Tick
+from runtime.settings import Settings
+
+
+class NextRun(Struct):
+    run_after: datetime
+    start: datetime
+    end: datetime
+    logical_date: datetime
+
+
+class DagReport(Struct):
+    dag_id: str
+    file: str
+    tasks: int
+    schedule: str
+    timezone: str
+    next_runs: list[NextRun]
+
+
+class Report(Struct):
+    dags: list[DagReport]
+    errors: list[LoadError]
+
+
+class Checker:
+    """`channel_for(is_airflow)` answers what files read while they are imported."""
+
+    def __init__(self, settings: Settings, channel_for: Callable[[bool], Channel]) -> None:
+        self._settings, self._channel_for = settings, channel_for
+        self._library = Library(settings.import_timeout)
+
+    async def load(self, path: Path) -> Found:
+        return await Folder(path, self._settings, self._channel_for).scan()
+
+    async def report(self, found: Found, now: float, runs: int) -> Report:
+        report = Report([], list(found.errors))
+        with contextlib.closing(self._library):
+            for each in sorted(found.dags, key=lambda each: each.spec.dag_id):
+                spec, file = each.spec, each.source.path
+                about = len(spec.tasks), spec.schedule.summary, spec.schedule.timezone
+                report.dags.append(dag := DagReport(spec.dag_id, file, *about, []))
+                try:
+                    await self._foresee(each, now, runs, dag.next_runs)
+                except (Exception, SystemExit) as error:  # A custom timetable is the user's code.
+                    cause = f"{type(error).__name__}: {error}"
+                    message = f"The timetable of DAG {spec.dag_id!r} failed: {cause}"
+                    report.errors.append(LoadError(file, message))
+        for error_found in report.errors:
+            error_found.message = mask(error_found.message)
+        report.errors.sort(key=lambda error: error.file)
+        return report
+
+    async def _foresee(self, found: FoundDag, now: float, count: int, runs: list[NextRun]) -> None:
+        """The first runs of the DAG, if it were deployed and active at `now`."""
+        spec, source, timetable = found.spec, found.source, None
+        if spec.schedule.timetable is None:
+            return
+        if spec.schedule.is_custom:
+            channel = self._channel_for(bool(source.airflow))
+            timetable = (await self._library.load(source, spec.dag_id, channel)).timetable
+        schedule = Schedule(spec.schedule, now, timetable)
+        tick: Tick | None = None
+        while len(runs) < count and (tick := schedule.next(tick, now)):
+            start = when(tick.start)
+            runs.append(NextRun(when(tick.run_after), start, when(tick.end), start))
+            await asyncio.sleep(0)  # Lets Ctrl-C in.
+
+
+def print_report(report: Report) -> None:
+    for dag in report.dags:
+        output.say(f"{dag.dag_id}  {_relative(dag.file)}")
+        schedule = f"{dag.schedule} ({dag.timezone})" if dag.next_runs else dag.schedule
+        output.say(f"  {output.counted(dag.tasks, 'task')}, schedule: {schedule or 'none'}")
+        for run in dag.next_runs:
+            at, date = (_local(each, dag.timezone) for each in (run.run_after, run.logical_date))
+            output.say(f"  runs at {at} for logical date {date}")
+        output.say()
+    for error in report.errors:
+        output.say(f"{tables.located(error)}\n")
+    dags, errors = len(report.dags), len(report.errors)
+    output.say(f"{output.counted(dags, 'DAG')}, {output.counted(errors, 'error')}.")
+
+
+def _local(moment: datetime, timezone: str) -> str:
+    return moment.astimezone(ZoneInfo(timezone)).isoformat(" ", "seconds")
+
+
+def _relative(file: str) -> str:
+    path, here = Path(file), Path.cwd()
+    return str(path.relative_to(here)) if path.is_relative_to(here) else file

@@ -1,0 +1,80 @@
+"""`runtime serve`: the scheduler, the API and the pages, until a signal stops them."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from pathlib import Path
+
+from runtime.cli import hosting, output
+from runtime.cli.options import Airflow, Db, load_settings
+from runtime.embedded import Runtime
+from runtime.errors import NotFound
+from runtime.settings import Settings
+from runtime.web.server import serving
+
+DEFAULT_FOLDER = Path("dags")
+
+log = logging.getLogger("runtime")
+
+
+class _Service(Runtime):
+    _patience = 0.0  # HTTP answers at once, and DAGs go live as their files load.
+
+
+def serve(
+    dags: Path = DEFAULT_FOLDER,
+    /,
+    *,
+    db: Db = None,
+    host: str | None = None,
+    port: int | None = None,
+    airflow: Airflow = None,
+) -> int:
+    """Schedule and run a folder of DAGs, and serve the API and the pages.
+
+    Ctrl-C or SIGTERM lets running tasks finish, then exits. A second one does not wait.
+
+    For example:
+      runtime serve
+      runtime serve pipelines/ --db postgresql://app@db/runtime --port 9000
+
+    Parameters
+    ----------
+    dags
+        A folder of DAG files, or one file. Edits go live as they are saved.
+    host
+        The address to listen on; by default 127.0.0.1.
+    port
+        The port to listen on; by default 8080. With 0, any free one.
+    """
+    settings = load_settings(db=db, host=host, port=port, airflow=airflow)
+    if not dags.exists():
+        if dags != DEFAULT_FOLDER:
+            raise NotFound(f"There is no DAG file or folder at {dags.absolute()}.")
+        output.note(f"There is no folder ./{dags} yet. `runtime init` makes one with an example.")
+    return hosting.host(_serve(dags, settings), is_service=True)
+
+
+async def _serve(dags: Path, settings: Settings) -> int:
+    rt, stop = _Service(dags=dags, settings=settings), asyncio.Event()
+
+    def on_signal() -> None:
+        if stop.is_set():
+            rt.hurry()
+        else:
+            log.info("Stopping when running tasks have finished. Signal again to stop them now.")
+        stop.set()
+
+    hosting.on_stop_signals(on_signal)
+    try:
+        await hosting.first_of(rt.start(), stop.wait())
+        if not stop.is_set():
+            async with serving(rt) as link:
+                role = "Scheduling" if rt.is_leader else "Standing by to schedule"
+                output.say(f"{role} {dags.absolute()} on {rt.session.db.name}")
+                output.say(f"Sign in: {link}")
+                await hosting.first_of(stop.wait(), rt.supervisor.ended.wait())
+    finally:
+        await rt.stop()
+    return 0 if stop.is_set() else 1
