@@ -23,7 +23,7 @@ class Client(Operations):
     """Use it with `async with`. Keyword arguments are settings.
 
     Changes go to the leader through the database. With no leader they are applied all the same,
-    and the work that they ask for waits for one.
+    and the work that they ask for waits for one. Without `create`, the store must exist.
     """
 
     def __init__(
@@ -32,10 +32,12 @@ class Client(Operations):
         *,
         clock: Clock | None = None,
         settings: Settings | None = None,
+        create: bool = True,
         **overrides: Any,
     ) -> None:
         self.settings = Settings.load({"db": db} | overrides, base=settings)
         self.clock = clock or Clock()
+        self._create = create
         self._actor = local_actor()
 
     async def __aenter__(self) -> Self:
@@ -54,7 +56,7 @@ class Client(Operations):
     async def start(self) -> None:
         if self._session and not self._session.closed:
             raise Conflict(f"This {type(self).__name__} is started already. Stop it first.")
-        db = await connect(self.settings.db, self.settings.db_schema)
+        db = await connect(self.settings.db, self.settings.db_schema, create=self._create)
         self._session = Session(db, self.settings, self.clock)
 
     async def stop(self) -> None:

@@ -79,7 +79,10 @@ class SetPaused(Command[None]):
 
 
 class DeleteDag(Command[None]):
+    """Sent twice. In between the sender deletes the history, which could hold up many ticks."""
+
     dag_id: str
+    is_emptied: bool = False
 
 
 class Deploy(Command[list[LoadError]]):

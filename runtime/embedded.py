@@ -83,13 +83,19 @@ class Runtime(Client):
         with anyio.CancelScope(shield=True):
             await asyncio.shield(self._stopping)
 
+    def hurry(self) -> None:
+        """Cut short the grace period of a stop: running tasks are interrupted at once."""
+        if self._supervisor:
+            self._supervisor.resources.hurry.set()
+
     async def _stop(self) -> None:
-        supervisor, self._supervisor = self._supervisor, None
+        supervisor = self._supervisor
         try:
             if supervisor:
                 self.clock.detach(supervisor)
                 await supervisor.stop()
         finally:
+            self._supervisor = None
             await super().stop()
 
 

@@ -183,4 +183,5 @@ class Dispatch(Struct, eq=False):
     stopped: StopReason | None = None
     announced: bool = False  # A worker has said that it begins; `began` follows with the tick.
     began: bool = False
+    rendered: dict[str, str] | None = None
     adopted: bool = False

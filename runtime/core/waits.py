@@ -127,7 +127,9 @@ class Waits:
             message = "The trigger did not fire within the timeout given to defer()."
             attempts.fail(instance, Error("TaskDeferralTimeout", message), now)
             return
-        message = f"The sensor's condition did not hold within its timeout of {sensor.timeout:g} s."
+        deferred = instance.notes().deferred
+        seconds = min(sensor.timeout, (deferred and deferred.timeout) or inf)
+        message = f"The sensor's condition did not hold within its timeout of {seconds:g} s."
         if sensor.soft_fail:
             attempts.skip(instance, message, now)
         else:

@@ -128,5 +128,6 @@ class Notices:
         elif isinstance(workload, ExecuteTask) and not workload.checks:
             assert isinstance(notice, Rendered)
             fields = {name: storable(text) for name, text in notice.fields.items()}
+            dispatch.rendered = fields = (dispatch.rendered or {}) | fields
             key = workload.run.key, workload.task_id, workload.map_index
             core.changes.put(RENDERED, RenderedRow(*key, msgpack.encode(fields)))

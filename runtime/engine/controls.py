@@ -67,13 +67,15 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
     core.schedules.arm(dag)
     core.assets.refresh(dag)
     core.assets.subscribe(dag, "")
+    core.changes.dags[command.dag_id] = dag
     await engine.flush()
-    await patiently(delete_dag_history, engine.resources.db, command.dag_id)
-    del core.dags[command.dag_id]
-    engine.catalog.forget(command.dag_id)
-    core.changes.batch.delete(DAG, dag_id=command.dag_id)
-    engine.desk.audit(command, "delete", command.dag_id)
-    await engine.flush()
+    if command.is_emptied:
+        del core.dags[command.dag_id]
+        engine.catalog.forget(command.dag_id)
+        core.changes.batch.delete(DAG, dag_id=command.dag_id)
+        engine.desk.audit(command, "delete", command.dag_id)
+        await engine.flush()
+        await patiently(delete_dag_history, engine.resources.db, command.dag_id)
 
 
 async def set_pool(engine: Engine, command: SetPool) -> None:

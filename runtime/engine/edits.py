@@ -12,7 +12,7 @@ from runtime.core.plan import Plan, Step, closure
 from runtime.core.restore import Rebuild
 from runtime.engine.recovery import add_run
 from runtime.errors import NotFound, suggestion, unknown_run
-from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
+from runtime.states import CANCELLED, NONE, QUEUED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.tables.runs import ExpansionRow, RunRow, TaskRow
 
@@ -43,6 +43,12 @@ class Clearing(Struct):
     targets: dict[Target, None] = {}
     whole: set[Step] = set()  # Mapped tasks that find their length again.
 
+    @property
+    def has_effect(self) -> bool:
+        """A run that was cancelled before it began has no rows, but can be queued again."""
+        row = self.stored.row
+        return bool(self.targets) or (row.state == CANCELLED and not self.stored.tasks)
+
 
 async def clear(engine: Engine, command: Clear) -> list[Touched]:
     await engine.flush()
@@ -50,7 +56,7 @@ async def clear(engine: Engine, command: Clear) -> list[Touched]:
     for selection in command.selections:
         for stored in await _select_runs(engine, selection):
             _choose(clearings.setdefault(stored.row.id, Clearing(stored)), selection)
-    chosen = [clearing for clearing in clearings.values() if clearing.targets]
+    chosen = [clearing for clearing in clearings.values() if clearing.has_effect]
     if not command.dry_run:
         for clearing in chosen:
             await apply_clearing(engine, clearing)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextvars
 import logging
 from collections.abc import Callable
@@ -27,6 +28,7 @@ class Resources:
         self.answers = Answers(self.db, session.values, session)
         self.side = SideLoop(session, self.answers)
         self.context = contextvars.copy_context()  # What attempts start from.
+        self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
         self._warned = ""
         self.observers: list[Callable[[Changes], None]] = [self._committed]
         """Called on the loop after each commit of this process. They must be quick."""

@@ -95,15 +95,20 @@ async def _drain(engine: Engine) -> None:
     core = engine.core
     core.schedules_runs, core.admission.worst_rank = False, CALLBACK_RANK
     with anyio.move_on_after(engine.settings.shutdown_grace):
-        await engine.settled()
-        while any(_is_worth_waiting_for(engine, each) for each in core.dispatches.active.values()):
-            await asyncio.sleep(0.01)
-            await engine.settled()
+        await _unless(engine.resources.hurry, _let_finish(engine))
     with anyio.move_on_after(HANDOVER) as last_commit:
         engine.post(_interrupt, engine)
         await engine.settled()
     if last_commit.cancelled_caught:
         log.warning("Stopping without the database. The next leader recovers what was running.")
+
+
+async def _let_finish(engine: Engine) -> None:
+    active = engine.core.dispatches.active
+    await engine.settled()
+    while any(_is_worth_waiting_for(engine, each) for each in active.values()):
+        await asyncio.sleep(0.01)
+        await engine.settled()
 
 
 def _is_worth_waiting_for(engine: Engine, dispatch: Dispatch) -> bool:

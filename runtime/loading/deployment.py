@@ -39,6 +39,7 @@ class Deployment:
         self._reports: dict[str, Found] = {}  # The latest of each origin, without its DAGs.
         self._dags: dict[str, dict[str, FoundDag]] = {}
         self._known: dict[str, str] = {}  # The origin of each DAG that was handed on.
+        self._stored: set[str] = set()
         objects = [each for each in given if not isinstance(each, str | os.PathLike)]
         self._keep(Found(PROGRAM, self._compile(objects)))
         self._known = dict.fromkeys(self._dags[PROGRAM], PROGRAM)
@@ -79,10 +80,13 @@ class Deployment:
         await self._until(dag_id)
         origin = self._known.get(dag_id)
         found = origin and self._dags[origin].get(dag_id)
-        if origin and found and not await find_dag(self._session.db, dag_id):
+        if not origin or not found or self._session.engine or dag_id in self._stored:
+            return
+        if not await find_dag(self._session.db, dag_id):
             await self._session.submit(
                 Deploy(replace(self._reports[origin], dags=[found], loaded=[]))
             )
+        self._stored.add(dag_id)
 
     async def _until(self, dag_id: str | None) -> None:
         if self._loading and dag_id not in self._known:

@@ -74,5 +74,9 @@ class DagOperations(Base):
 
     async def delete_dag(self, dag_id: str) -> None:
         """Delete a DAG with all its history. Refused while it has a run under way."""
+        from runtime.stores.care import delete_dag_history
+
         await self.session.dag(dag_id)
         await self._submit(DeleteDag(dag_id))
+        await delete_dag_history(self.session.db, dag_id)
+        await self._submit(DeleteDag(dag_id, is_emptied=True))

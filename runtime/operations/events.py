@@ -6,12 +6,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from runtime.commands import EmitAssetEvent, SendSignal
-from runtime.errors import InvalidInput
-from runtime.operations.base import PAGE, Base, number_after, one_more, page_of, require_name
-from runtime.operations.instances import marker, unmark
+from runtime.errors import Conflict, InvalidInput, unknown_run
+from runtime.operations.base import (
+    PAGE,
+    Base,
+    number_after,
+    one_more,
+    page_of,
+    require_count,
+    require_name,
+)
+from runtime.operations.instances import OF_INSTANCE, marker, unmark
 from runtime.operations.views import AssetEventView, Page, SignalView, shown, when
+from runtime.sdk import codec
+from runtime.states import DEFERRED
 from runtime.stores.queries.reader import Where
+from runtime.stores.queries.runs import find_run
 from runtime.stores.tables.events import ASSET_EVENT, SIGNAL, AssetEventRow, SignalRow
+from runtime.stores.tables.runs import TASK
+
+APPROVAL_TRIGGER = "runtime.triggers.signal.ApprovalTrigger"
 
 
 class EventOperations(Base):
@@ -31,6 +45,34 @@ class EventOperations(Base):
             await self.session.dag(dag_id)
             command.dag_id, command.run_id = dag_id, require_name("run id", run_id)
         await self._submit(command)
+
+    async def decide(
+        self,
+        dag_id: str,
+        run_id: str,
+        task_id: str,
+        approved: bool,
+        *,
+        map_index: int = -1,
+        comment: str = "",
+    ) -> None:
+        """Approve or reject a task that is waiting for an approval."""
+        db, name = self.session.db, require_name("task id", task_id)
+        run = await find_run(db, require_name("DAG id", dag_id), require_name("run id", run_id))
+        if run is None:
+            raise unknown_run(dag_id, run_id)
+        row = await db.one(
+            TASK, OF_INSTANCE, run.id, name, require_count("map_index", map_index, -1)
+        )
+        waiting = row.notes().deferred if row and row.state == DEFERRED else None
+        if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
+            raise Conflict(
+                f"Task {task_id!r} of run {run_id!r} is not waiting for an approval. "
+                "See `runtime tasks why`."
+            )
+        payload = {"approved": approved, "by": self._actor, "comment": comment}
+        signal = codec.readable(waiting.trigger.kwargs)["name"]
+        await self.signal(signal, payload, dag_id=dag_id, run_id=run_id)
 
     async def list_signals(
         self, name: str | None = None, *, limit: int = PAGE, after: str | None = None

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRAS := $(VENV)/.extras
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/.base
+	$(BIN)/python examples/demo/demo.py
+
+test: $(EXTRAS)
+	PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 $(ARGS)
+
+lint: $(EXTRAS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(EXTRAS)
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/compare.py $(ARGS)
+
+$(VENV)/.base: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(EXTRAS): $(VENV)/.base
+	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
+	touch $@

@@ -1,0 +1,75 @@
+"""The core with a dictionary for a store and the test for an executor."""
+
+from msgspec import msgpack
+
+from runtime.core.core import Core
+from runtime.core.model import Dag
+from runtime.core.placement import Slots
+from runtime.core.plan import Plan
+from runtime.core.restore import Rebuild
+from runtime.executors.base import Capabilities
+from runtime.sdk.spec import DagSpec
+from runtime.sdk.workloads import Source
+from runtime.settings import Settings
+from runtime.stores.tables.dags import DagRow
+from runtime.stores.tables.runs import EXPANSION, RUN, TASK, RunRow
+
+SOURCE = Source("", module="test")
+
+
+class Simulation:
+    def __init__(self, spec, slots):
+        self.spec = msgpack.decode(msgpack.encode(spec), type=DagSpec)
+        self.slots = slots
+        self.tables = {}
+        self.term = 0
+        self.now = 1000.0
+        self.restart()
+
+    def restart(self):
+        """Lose all that is not committed, and recover."""
+        self.term += 1
+        self.running = []
+        slots = Slots("loop", self.slots, self.slots, Capabilities(immediate=True))
+        self.core = core = Core(Settings(), {"loop": slots}, self.term)
+        core.now = self.now
+        self.dag = core.dags["d"] = Dag(DagRow("d", 1, "", "", "", "", "", None, None, 0.0))
+        plan = Plan(self.spec, 1, SOURCE)
+        for row in self.rows(RUN):
+            if row.ended_at is None:
+                self.rebuild(core.runs.add(self.dag, row, plan)).finish()
+        core.install(self.dag, plan, SOURCE)
+
+    def rebuild(self, run):
+        tasks = [row for row in self.rows(TASK) if row.run == run.key]
+        return Rebuild(self.core, run, tasks, [e for e in self.rows(EXPANSION) if e.run == run.key])
+
+    def trigger(self, key):
+        self.core.runs.create(
+            self.dag, RunRow(key, "d", str(key), 1, "manual", "queued", b"", 0, 0)
+        )
+
+    def tick(self):
+        self.core.now = self.now = self.now + 1
+        self.core.advance()
+        changes = self.core.take_changes()
+        batch = changes.seal()
+        for (table, columns), keys in batch.deletes.items():
+            places = [table.columns.index(column) for column in columns]
+            stored = self.tables.get(table, {})
+            for key in [k for k, row in stored.items() if tuple(row[p] for p in places) in keys]:
+                del stored[key]
+        for table, rows in batch.puts.items():
+            places = [table.columns.index(column) for column in table.key]
+            keyed = {tuple(row[place] for place in places): row for row in rows}
+            assert len(keyed) == len(rows), "a batch puts one key twice"
+            self.tables.setdefault(table, {}).update(keyed)
+        self.running += changes.starts
+        return changes.starts
+
+    def end(self, dispatch, outcome):
+        self.running.remove(dispatch)
+        self.core.dispatches.ended(dispatch, outcome, self.now)
+
+    def rows(self, table):
+        return [table.row(*values) for values in self.tables.get(table, {}).values()]
