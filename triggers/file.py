@@ -37,17 +37,19 @@ class FileTrigger(PollingTrigger):
         return TriggerEvent(True)
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
+        yield await self._next_event()
+
+    async def _next_event(self) -> TriggerEvent:
         watch = FileWatch()
         try:
             while True:
                 watch.changed.clear()
                 if event := await self.check():
-                    break
+                    return event
                 watch.move_to(await asyncio.to_thread(self._places))
                 await self._wait(watch.changed)
         finally:
             watch.move_to(frozenset())
-        yield event
 
     def _places(self) -> frozenset[Place]:
         return frozenset(islice(_places(self.filepath, self.recursive), MOST_PLACES))
@@ -56,8 +58,12 @@ class FileTrigger(PollingTrigger):
         if changed.is_set():
             return
         host = current_host.get()
-        poll = asyncio.ensure_future(host.sleep_until(host.now() + self.poke_interval))
-        poll.add_done_callback(lambda task: task.cancelled() or changed.set())
+
+        async def wake_at(moment: float) -> None:
+            await host.sleep_until(moment)
+            changed.set()
+
+        poll = asyncio.create_task(wake_at(host.now() + self.poke_interval))
         try:
             await changed.wait()
         finally:
@@ -71,6 +77,10 @@ class FileDeleteTrigger(FileTrigger, BaseEventTrigger):
 
     def __init__(self, filepath: str, poke_interval: float = 5.0) -> None:
         super().__init__(filepath, poke_interval=poke_interval)
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        while True:
+            yield await self._next_event()
 
     async def check(self) -> TriggerEvent | None:
         if await asyncio.to_thread(os.path.isfile, self.filepath):

@@ -10,10 +10,10 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from glob import has_magic
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
     from watchfiles._rust_notify import RustNotify
@@ -79,6 +79,8 @@ class _Watcher:
         self._folders: dict[str, _Folder] = {}
         self._outdated = threading.Event()  # The thread should read `_folders` again.
         self._stopped = False
+        self._notifier: RustNotify | None = None  # This and `_watched` belong to the thread.
+        self._watched: set[tuple[str, _Folder]] = set()
         threading.Thread(target=self._watch, name="runtime-file-events").start()
 
     def add(self, place: Place, wait: asyncio.Event) -> None:
@@ -118,40 +120,44 @@ class _Watcher:
 
     def _watch(self) -> None:
         """The thread. A notifier's folders are fixed, so it is replaced when they change."""
-        notifier: RustNotify | None = None
-        watched: set[tuple[str, _Folder]] = set()
         renew_after = 0.0
-        try:
-            while not self._stopped and threading.main_thread().is_alive():
-                if self._outdated.is_set() and (began := time.monotonic()) >= renew_after:
-                    self._outdated.clear()
-                    wanted = set(self._folders.copy().items())
-                    previous, notifier = notifier, _open_notifier([path for path, _ in wanted])
-                    if previous is not None:
-                        with previous:  # It overlaps the new one, so no event falls between them.
-                            self._relay(previous)
-                    self._loop.call_soon_threadsafe(
-                        self._now_watching, [path for path, _ in wanted - watched]
-                    )
-                    watched = wanted
-                    renew_after = (
-                        began + (time.monotonic() - began) * 3
-                    )  # Costly with many folders.
-                self._relay(notifier)
-        except RuntimeError:
-            if not self._loop.is_closed():
-                raise
-        finally:
-            if notifier is not None:
-                notifier.close()
+        while not self._stopped and threading.main_thread().is_alive():
+            if self._outdated.is_set() and (began := time.monotonic()) >= renew_after:
+                self._renew()
+                renew_after = began + (time.monotonic() - began) * 3  # Costly with many folders.
+            self._relay(self._notifier)
+        if self._notifier is not None:
+            self._notifier.close()
+
+    def _renew(self) -> None:
+        self._outdated.clear()
+        wanted = set(self._folders.copy().items())
+        previous, self._notifier = self._notifier, _open_notifier([path for path, _ in wanted])
+        if previous is not None:
+            with previous:  # It overlaps the new one, so no event falls between them.
+                self._relay(previous)
+        self._on_loop(self._now_watching, [path for path, _ in wanted - self._watched])
+        self._watched = wanted
 
     def _relay(self, notifier: RustNotify | None) -> None:
         if notifier is None:
             time.sleep(_STEP_MS / 1000)
             return
-        changes = notifier.watch(_STEP_MS, _STEP_MS, _STEP_MS, None)
+        try:
+            changes = notifier.watch(_STEP_MS, _STEP_MS, _STEP_MS, None)
+        except (OSError, RuntimeError):
+            # A name that is not UTF-8 breaks a notifier for good, and its events are lost.
+            self._watched = set()
+            self._outdated.set()
+            return
         if not isinstance(changes, str):
-            self._loop.call_soon_threadsafe(self._deliver, changes)
+            self._on_loop(self._deliver, changes)
+
+    def _on_loop(self, call: Callable[[Any], None], argument: object) -> None:
+        try:
+            self._loop.call_soon_threadsafe(call, argument)
+        except RuntimeError:  # The loop is closed.
+            self._stopped = True
 
 
 def _open_notifier(paths: list[str]) -> RustNotify | None:
@@ -159,9 +165,8 @@ def _open_notifier(paths: list[str]) -> RustNotify | None:
     from watchfiles._rust_notify import RustNotify
 
     try:
-        return RustNotify(
-            [path for path in paths if os.path.isdir(path)], False, False, 0, False, True
-        )
+        # The last flag skips a folder that is forbidden or gone, instead of failing for all.
+        return RustNotify(paths, False, False, 0, False, True)
     except (OSError, RuntimeError) as error:
         log.warning("File events are not available, so waits for files only poll: %s", error)
         return None

@@ -1,4 +1,4 @@
-"""Runs triggers on the loop: builds each from its stored form, and turns its end into an outcome."""
+"""Runs triggers on the loop: builds each from its stored form, and reports how it ended."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class TriggerRunner:
         key = (type(trigger), workload.trigger.kwargs)
         watcher = self._shared.get(key)
         if watcher is None or watcher.is_decided:
-            watcher = self._shared[key] = _SharedWatcher(channel.xcom_limit)
+            watcher = self._shared[key] = _SharedWatcher(channel)
             with self._running_on(watcher):
                 watcher.start(trigger)
         answer = watcher.join(channel)
@@ -135,8 +135,8 @@ class TriggerRunner:
 class _SharedWatcher:
     """One run of a shareable trigger. It is also that run's channel, and speaks for all waiters."""
 
-    def __init__(self, xcom_limit: int) -> None:
-        self.xcom_limit = xcom_limit
+    def __init__(self, first: Channel) -> None:
+        self.xcom_limit, self.base_url = first.xcom_limit, first.base_url
         self._waiters: dict[asyncio.Future[Outcome], Channel] = {}
         self._is_stopped = self._is_killed = self.is_decided = False
 
@@ -267,7 +267,7 @@ def _encode(value: object, channel: Channel) -> bytes:
     data = codec.encode(value)
     if len(data) > channel.xcom_limit:
         raise ValueError(
-            f"The trigger's event is {len(data):,} bytes, over the limit of {channel.xcom_limit:,}. "
+            f"The trigger's event is {len(data):,} bytes; the limit is {channel.xcom_limit:,}. "
             "Yield a reference to the data instead."
         )
     return data

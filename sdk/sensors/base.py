@@ -87,7 +87,7 @@ class EventSensor(BaseSensorOperator):
         super().__init__(mode=mode or "reschedule", **kwargs)
         if self.silent_fail or self.exponential_backoff:
             raise ArgumentError(
-                f"{type(self).__name__} makes no checks. Remove silent_fail and exponential_backoff."
+                f"{type(self).__name__} makes no checks. Remove silent_fail or exponential_backoff."
             )
 
     def trigger(self, context: Context) -> BaseTrigger:

@@ -25,6 +25,7 @@ class SqlSensor(DeferrableSensor):
     template_fields: Collection[str] = ("sql", "parameters")
     template_ext: Sequence[str] = (".sql", ".hql")
     template_fields_renderers: ClassVar[dict[str, str]] = {"sql": "sql"}
+    has_standard_sql = True
     prefers_trigger = False
 
     def __init__(
@@ -81,6 +82,7 @@ class PostgresNotifySensor(EventSensor):
     template_fields: Collection[str] = ("channel", "payload", "sql", "parameters")
     template_ext: Sequence[str] = (".sql",)
     template_fields_renderers: ClassVar[dict[str, str]] = {"sql": "sql"}
+    has_standard_sql = True
 
     def __init__(
         self,

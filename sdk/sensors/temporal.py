@@ -46,7 +46,8 @@ class MomentSensor(DeferrableSensor):
         if (moment := self.moment(context)) is None:
             return None
         at = datetime.fromtimestamp(moment, UTC)
-        return DateTimeTrigger(at, end_from_trigger=self.end_from_trigger)
+        # Only a task that resumes records events for its outlets.
+        return DateTimeTrigger(at, end_from_trigger=self.end_from_trigger and not self.outlets)
 
 
 class DateTimeSensor(MomentSensor):

@@ -1,0 +1,143 @@
+"""Timetables on the real engine: which runs come to exist as the virtual clock moves."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from runtime.sdk import (
+    DAG,
+    Asset,
+    AssetOrTimeSchedule,
+    CronTriggerTimetable,
+    DagRunInfo,
+    EmptyOperator,
+    EventsTimetable,
+    LatestOnlyOperator,
+    Timetable,
+    WaitSensor,
+)
+from runtime.testing import VirtualClock, sandbox
+from tests.triggers.waiting import ended, running, states
+
+DAY = timedelta(days=1)
+
+
+def scheduled(schedule, **options):
+    with DAG("ticks", schedule=schedule, **options) as dag:
+        EmptyOperator(task_id="go")
+    return dag
+
+
+async def due(rt, form="%m-%d %H:%M", zone=UTC):
+    moments = sorted(run.run_after for run in await rt.list_runs("ticks", limit=1000))
+    return [moment.astimezone(zone).strftime(form) for moment in moments]
+
+
+async def test_t1_the_spring_clock_change_loses_and_doubles_no_run(db):
+    zone, clock = ZoneInfo("America/Los_Angeles"), VirtualClock("2023-03-12T00:00:00-08:00")
+    dag = scheduled("20 */4 * * *", start_date=datetime(2023, 3, 1, tzinfo=zone))
+    async with running(db, clock, dag) as rt:
+        await clock.advance(timedelta(hours=23))
+        hours = ["11 20", "12 00", "12 04", "12 08", "12 12", "12 16", "12 20"]
+        assert await due(rt, "%d %H:%M", zone) == [f"{hour}:20" for hour in hours]
+
+
+@pytest.mark.parametrize(("limit", "late"), [(None, ["01-20"]), (timedelta(hours=1), [])])
+async def test_t2_unpausing_runs_at_most_the_latest_missed_tick(db, limit, late):
+    clock = VirtualClock("2030-01-01")
+    async with running(db, clock, scheduled("@weekly", skip_ticks_later_than=limit)) as rt:
+        await clock.advance_to("2030-01-07")
+        await rt.pause("ticks")
+        await clock.advance_to("2030-01-22")
+        await rt.unpause("ticks")
+        await clock.advance_to("2030-01-27")
+        assert await due(rt, "%m-%d") == ["01-06", *late, "01-27"]
+
+
+@pytest.mark.parametrize("catchup", [False, True])
+@pytest.mark.parametrize("schedule", ["0 */6 * * *", "@daily", DAY])
+async def test_t21_a_moving_start_date_loses_and_repeats_no_run(tmp_path, schedule, catchup):
+    """Each restart builds the DAG anew; the runs must be those of one that was built once."""
+
+    async def runs_after(name, spans):
+        clock = VirtualClock("2030-01-01T01:00")
+        for span in spans:
+            start = datetime.fromtimestamp(clock.now(), UTC) - DAY
+            dag = scheduled(schedule, start_date=start, catchup=catchup)
+            async with running(f"sqlite:///{tmp_path}/{name}.db", clock, dag) as rt:
+                await clock.advance(span)
+                found = await due(rt), len(await rt.list_versions("ticks"))
+            await clock.advance(3600)  # Down for an hour, now and then across a tick.
+        return found
+
+    runs, versions = await runs_after("moving", [timedelta(hours=10.5)] * 8)
+    assert (runs, versions) == await runs_after("steady", [timedelta(hours=91)])
+    assert len(runs) >= 3
+
+
+@pytest.mark.parametrize(("catchup", "days"), [(False, "02 05"), (True, "02 03 04 05")])
+async def test_catchup_says_what_becomes_of_ticks_missed_while_down(db, catchup, days):
+    clock, dag = VirtualClock("2030-01-01T12:00"), scheduled("@daily", catchup=catchup)
+    async with running(db, clock, dag):
+        await clock.advance(DAY)
+    await clock.advance(3 * DAY)
+    async with running(db, clock, dag) as rt:
+        await clock.advance()
+        assert await due(rt, "%d") == days.split()
+
+
+class EveryNoon(Timetable):
+    def next_dagrun_info(self, *, last_automated_data_interval, restriction):
+        noon = self.now().at(12)
+        return DagRunInfo.exact(noon if noon > self.now() else noon.add(days=1))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ("@once", ["01-01 06:00"]),
+        (timedelta(hours=24), ["01-02 00:00", "01-03 00:00"]),
+        (EventsTimetable([datetime(2029, 1, 1), datetime(2030, 1, 2, 9)]), ["01-02 09:00"]),
+        (EveryNoon(), ["01-01 12:00", "01-02 12:00"]),
+    ],
+)
+async def test_each_kind_of_schedule_makes_its_runs(schedule, expected):
+    clock = VirtualClock("2030-01-01T06:00")
+    async with sandbox(scheduled(schedule), clock=clock) as rt:
+        await clock.advance(2 * DAY)
+        assert await due(rt) == expected
+
+
+async def test_a_continuous_dag_starts_a_run_when_the_last_has_ended():
+    with DAG("ticks", schedule="@continuous") as dag:
+        WaitSensor(task_id="work", time_to_wait=10)
+    clock = VirtualClock()
+    async with sandbox(dag, clock=clock) as rt:
+        await clock.advance(timedelta(minutes=35))
+        assert await due(rt, "%M") == ["00", "10", "20", "30"]
+
+
+async def test_asset_or_time_runs_for_both():
+    timetable = CronTriggerTimetable("0 9 * * *")
+    dag = scheduled(AssetOrTimeSchedule(timetable=timetable, assets=[Asset("orders")]))
+    clock = VirtualClock()
+    async with sandbox(dag, clock=clock) as rt:
+        await rt.emit_asset_event("orders")
+        await clock.advance(DAY)
+        assert await due(rt, "%H") == ["00", "09"]
+
+
+@pytest.mark.parametrize("schedule", ["@daily", CronTriggerTimetable("@daily")])
+async def test_latest_only_lets_the_newest_and_manual_runs_go_on(schedule):
+    with DAG("ticks", schedule=schedule, start_date=datetime(2029, 12, 28), catchup=True) as dag:
+        LatestOnlyOperator(task_id="latest") >> EmptyOperator(task_id="publish")
+    clock = VirtualClock("2030-01-01T00:00")
+    async with sandbox(dag, clock=clock) as rt:
+        await clock.advance()
+        views = sorted(await rt.list_runs("ticks"), key=lambda view: view.run_after)
+        *older, newest = [await states(await rt.get_run("ticks", view.run_id)) for view in views]
+        assert {tasks["publish"] for tasks in older} == {"skipped"}
+        assert newest["publish"] == "success"
+        manual = await rt.trigger("ticks", logical_date="2029-12-28T05:00")
+        assert (await ended(manual))["publish"] == "success"
