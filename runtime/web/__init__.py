@@ -1,0 +1,18 @@
+"""The REST API, the pages and the metrics, as one ASGI application."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from runtime.web.access import Auth, User
+from runtime.web.app import App
+
+if TYPE_CHECKING:
+    from runtime.client import Client
+
+__all__ = ["App", "Auth", "User", "create_app"]
+
+
+def create_app(operations: Client, *, auth: Auth) -> App:
+    """`auth` is "tokens", or a function from a request to `(role, name)` or None."""
+    return App(operations, auth)

@@ -1,0 +1,145 @@
+"""Finds out who is asking, and refuses requests that another site has made a browser send."""
+
+from __future__ import annotations
+
+import inspect
+import ipaddress
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from runtime.client import Client
+from runtime.errors import InvalidInput
+from runtime.operations.tokens import ROLES, SESSION_LIFE, Role, find_token
+from runtime.stores.tables.tokens import TokenRow
+from runtime.web.responses import Refusal
+from runtime.web.routing import API
+from runtime.web.sharing import Shared
+
+SAFE_METHODS = ("GET", "HEAD")
+PRIVATE_NAMES = (".localhost", ".local", ".internal", ".svc")  # No public DNS answers for these.
+
+
+class User(NamedTuple):
+    role: str
+    name: str
+
+
+Identity = tuple[str, str] | None
+Auth = Literal["tokens"] | Callable[[Request], Identity | Awaitable[Identity]]
+
+
+class Access:
+    def __init__(self, operations: Client, auth: Auth) -> None:
+        if auth != "tokens" and not callable(auth):
+            raise InvalidInput(
+                f'auth is {auth!r:.80}. Give "tokens", or a function that takes the request and '
+                "returns (role, name), or None to refuse it."
+            )
+        self._operations = operations
+        self._identify = auth if callable(auth) else None
+        self._base = urlsplit(operations.settings.base_url or "")
+        self._lookups: Shared[TokenRow | None] = Shared()
+
+    @property
+    def uses_tokens(self) -> bool:
+        return self._identify is None
+
+    async def admit(self, request: Request, role: Role | None) -> User | None:
+        """The user, who has at least this role. With no role, nobody is asked for."""
+        if request.method not in SAFE_METHODS and self._is_from_another_site(request):
+            raise Refusal(403, "A page of another site cannot change anything here.")
+        if role is None:
+            return None
+        user = await self._user(request)
+        if user is None:
+            raise self.stranger()
+        if user.role not in ROLES[ROLES.index(role) :]:
+            raise Refusal(403, f"This needs the role {role}, and {user.name!r} has {user.role}.")
+        return user
+
+    def stranger(self) -> Refusal:
+        if not self.uses_tokens:
+            return Refusal(401, "Sign in to the application that this is part of.")
+        message = (
+            "The token is missing, used up, expired or revoked. Make one with `runtime tokens "
+            "create`, or a sign-in link with `runtime tokens link`."
+        )
+        return Refusal(401, message, {"www-authenticate": "Bearer"})
+
+    def keep_session(self, request: Request, response: Response, secret: str | None) -> None:
+        """Have the browser remember a session or, with no secret, forget it."""
+        response.set_cookie(
+            _cookie_name(request),
+            secret or "",
+            max_age=SESSION_LIFE if secret else 0,
+            path=quote(request.scope.get("root_path", "").rstrip("/")) + API,
+            secure="https" in (request.scope["scheme"], self._base.scheme),
+            httponly=True,
+            samesite="strict",
+        )
+
+    async def _user(self, request: Request) -> User | None:
+        if self._identify:
+            self._require_own_host(request)
+            answer = self._identify(request)
+            return _as_user(await answer if inspect.isawaitable(answer) else answer)
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        secret = bearer.strip() if scheme.lower() == "bearer" else session_of(request)
+        if not secret:
+            return None
+        db = self._operations.session.db
+        token = await self._lookups.read(secret, lambda: find_token(db, secret))
+        return User(token.role, token.name) if token else None
+
+    def _is_from_another_site(self, request: Request) -> bool:
+        """Browsers set these headers themselves. A request with neither is not from a page."""
+        if site := request.headers.get("sec-fetch-site"):
+            return site not in ("same-origin", "none")
+        origin = request.headers.get("origin")
+        ours = request.headers.get("host"), self._base.netloc or None
+        return origin is not None and origin.partition("://")[2] not in ours
+
+    def _require_own_host(self, request: Request) -> None:
+        """A site can point its name at our address, and a function may trust the address alone.
+
+        Tokens need no such check, as a browser keeps cookies by name. Nor does TLS.
+        """
+        host = request.headers.get("host", "").lower().partition(":")[0]
+        is_public_name = "." in host and not host.endswith(PRIVATE_NAMES) and not _is_address(host)
+        if is_public_name and host != self._base.hostname and request.scope["scheme"] != "https":
+            remedy = "If it is, put the application's address in the base_url setting."
+            raise Refusal(403, f"{host!r:.80} is not known as a name of this server. {remedy}")
+
+
+def session_of(request: Request) -> str | None:
+    return request.cookies.get(_cookie_name(request))
+
+
+def _cookie_name(request: Request) -> str:
+    """Browsers share cookies between ports, and two servers must not sign each other out."""
+    port = request.headers.get("host", "").rpartition(":")[2]
+    return f"runtime_session_{port}" if port.isascii() and port.isdigit() else "runtime_session"
+
+
+def _is_address(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+def _as_user(answer: Any) -> User | None:
+    match answer:
+        case None:
+            return None
+        case (str(role), str(name)) if role in ROLES:
+            return User(role, name)
+    raise TypeError(
+        f"The auth function returned {answer!r:.80}. It must return None or (role, name), "
+        f"with one of the roles {', '.join(ROLES)}."
+    )

@@ -1,0 +1,69 @@
+"""The ASGI application: finds the route, checks the role, calls the handler and answers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from runtime.client import Client
+from runtime.operations.run import Run
+from runtime.web.access import Access, Auth, User
+from runtime.web.api import ROUTES
+from runtime.web.pages import page
+from runtime.web.parameters import RUN_NAME
+from runtime.web.responses import GUARDS, as_error, as_json
+from runtime.web.routing import Call, Route, Router, segments_of
+
+BODY_MARGIN = 64 * 1024
+
+
+class App:
+    """It needs no lifespan, which a mounted app never gets: the host starts the runtime."""
+
+    def __init__(self, operations: Client, auth: Auth) -> None:
+        self.operations = operations
+        self.access = Access(operations, auth)
+        self._router = Router()
+        self._router.add(ROUTES)
+        # JSON can take twice the room of the stored form, which the setting bounds.
+        self._body_limit = 2 * operations.settings.max_conf_size + BODY_MARGIN
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            await send({"type": "websocket.close"})
+        if scope["type"] != "http":
+            return
+        response = await self._respond(Request(scope, receive))
+        response.headers.setdefault("cache-control", "no-store")
+        response.raw_headers += GUARDS
+        await response(scope, receive, send)
+
+    async def _respond(self, request: Request) -> Response:
+        user = None
+        try:
+            segments = segments_of(request.scope)
+            if not segments or segments[0] not in self._router.below:
+                return await page(request.scope, segments)
+            route, path = self._router.find(request.method, segments)
+            user = await self.access.admit(request, route.role)
+            arguments = await route.signature.read(request, path, self._body_limit)
+            result = await self._call(route, request, user, arguments)
+            if route.signature.result is type(None):
+                return Response(status_code=204)
+            return result if isinstance(result, Response) else as_json(result)
+        except Exception as error:
+            return as_error(error, is_trusted=user is not None)
+
+    async def _call(
+        self, route: Route, request: Request, user: User | None, arguments: dict[str, Any]
+    ) -> Any:
+        operations = self.operations.acting_as(user.name) if user else self.operations
+        subject: object = operations
+        if route.signature.subject is Call:
+            subject = Call(self, request, user, operations)
+        elif route.signature.subject is Run:
+            subject = await operations.get_run(*(arguments.pop(name) for name in RUN_NAME))
+        return await route.handler(subject, **arguments)

@@ -1,0 +1,90 @@
+"""What /health reports. Anyone may read it, so it names no host, database, DAG or error."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from runtime.errors import NotRunning
+from runtime.sdk.workloads import ExecuteTask
+from runtime.stores.errors import StoreError
+from runtime.web.responses import as_json
+from runtime.web.routing import Call
+
+if TYPE_CHECKING:
+    from runtime.client import Client
+    from runtime.engine.engine import Engine
+
+STORE_PATIENCE = 3.0
+OVERDUE = 60.0
+
+
+class ExecutorHealth(Struct):
+    slots: int
+    used: int
+    overdue: int = 0  # Tasks that it was given over a minute ago and has not begun.
+
+
+class Health(Struct):
+    """`executors` is empty unless this process leads."""
+
+    status: Literal["ok", "degraded", "down"]
+    store: Literal["ok", "unavailable", "closed"]
+    leader: Literal["here", "elsewhere", "none", "unknown"]
+    executors: dict[str, ExecutorHealth]
+    loop_lag: float
+
+
+async def health(call: Call) -> Annotated[Response, Health]:
+    """Whether work can go on. The status code is 503 if it cannot."""
+    operations = call.app.operations
+    report = Health("down", "ok", "unknown", {}, await loop_lag(operations))
+    try:
+        async with asyncio.timeout(STORE_PATIENCE):
+            holder = await operations.leader()
+        engine = operations.session.engine
+    except NotRunning:
+        report.store = "closed"
+    except (StoreError, TimeoutError):
+        report.store = "unavailable"
+    else:
+        report.leader = "none"
+        if holder and holder.holder == "runtime":
+            report.leader = "here" if engine else "elsewhere"
+            report.executors = _executors(engine) if engine else {}
+            is_late = report.loop_lag > operations.settings.blocked_loop_warning
+            is_stuck = any(each.overdue for each in report.executors.values())
+            report.status = "degraded" if is_late or is_stuck else "ok"
+    return as_json(report, 503 if report.status == "down" else 200)
+
+
+async def loop_lag(operations: Client) -> float:
+    """How long ready work waits for the loop now, or the watchdog's latest timer did."""
+    began = time.perf_counter()
+    await asyncio.sleep(0)
+    lag = time.perf_counter() - began
+    try:
+        supervisor = getattr(operations, "supervisor", None)
+    except NotRunning:
+        return lag
+    return max(lag, supervisor.watchdog.lag) if supervisor else lag
+
+
+def _executors(engine: Engine) -> dict[str, ExecutorHealth]:
+    executors = engine.core.placer.executors
+    found = {
+        name: ExecutorHealth(int(each.tasks.capacity), each.tasks.used)
+        for name, each in executors.items()
+    }
+    slow = {name for name, each in executors.items() if not each.immediate}
+    # An executor's timer runs from when it was given the work, until the work begins.
+    due_by = engine.clock.now() + engine.settings.start_timeout - OVERDUE
+    for dispatch in engine.core.dispatches.active.values():
+        if dispatch.executor in slow and not dispatch.began and dispatch.timer:
+            is_task = isinstance(dispatch.workload, ExecuteTask) and not dispatch.stopped
+            found[dispatch.executor].overdue += is_task and dispatch.timer[0] < due_by
+    return found

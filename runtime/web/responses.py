@@ -1,0 +1,88 @@
+"""The form of every answer: JSON, errors, and the headers that confine a browser."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+
+from runtime.errors import Conflict, InvalidInput, NotFound, NotRunning, OperationError
+from runtime.sdk.masking import mask
+from runtime.stores.errors import BatchRefused, StoreError
+
+POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "font-src 'self'; connect-src 'self'; base-uri 'self'; form-action 'self'; "
+    "frame-ancestors 'none'"
+)
+GUARDS = [
+    (b"content-security-policy", POLICY.encode()),
+    (b"x-content-type-options", b"nosniff"),
+    (b"referrer-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+]
+
+CODES = {
+    400: "invalid_input",
+    401: "unauthenticated",
+    403: "forbidden",
+    404: "not_found",
+    405: "method_not_allowed",
+    409: "conflict",
+    413: "too_large",
+    500: "internal",
+    503: "unavailable",
+}
+
+# The first that fits decides.
+STATUSES: tuple[tuple[type[Exception], int], ...] = (
+    (InvalidInput, 400),
+    (NotFound, 404),
+    (Conflict, 409),
+    (NotRunning, 503),
+    (OperationError, 409),
+    (BatchRefused, 400),
+    (StoreError, 503),
+    (ClientDisconnect, 400),
+)
+
+log = logging.getLogger("runtime")
+encode = msgspec.json.Encoder().encode
+
+
+class Refusal(HTTPException):
+    """An error that exists only in HTTP."""
+
+
+class Problem(Struct):
+    code: str
+    message: str
+
+
+class ErrorBody(Struct):
+    error: Problem
+
+
+def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(encode(value), status, headers, "application/json")
+
+
+def as_error(error: Exception, *, is_trusted: bool) -> Response:
+    """What is wrong with the server itself is told only to one who is signed in."""
+    headers, message = None, str(error)
+    if isinstance(error, HTTPException):  # Ours, or one from the host's `auth` function.
+        status, headers, message = error.status_code, error.headers, str(error.detail)
+    else:
+        status = next((status for kind, status in STATUSES if isinstance(error, kind)), 500)
+    if status == 500:
+        log.error("A request failed.", exc_info=error)
+        message = "The request failed on an error in the server. Its log has the cause."
+    elif status == 503 and not is_trusted:
+        message = "The runtime or its database is unavailable. See /health."
+    return as_json(ErrorBody(Problem(CODES.get(status, "error"), mask(message))), status, headers)

@@ -1,0 +1,114 @@
+"""A route is a method, a path, a role and an async function. All else is read from that function.
+
+Its first parameter is the `Call`, the `Operations`, or the `Run` that the path names; so a method
+of `Operations` or `Run` can be routed to as it is. Its other parameters come from the path if that
+names them, otherwise from the JSON body of a POST or PUT, otherwise from the query. Its docstring
+and annotations make the OpenAPI description.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote_to_bytes
+
+from starlette.requests import Request
+from starlette.types import Scope
+
+from runtime.errors import InvalidInput, NotFound
+from runtime.operations import Operations
+from runtime.operations.tokens import Role
+from runtime.web.parameters import Signature
+from runtime.web.responses import Refusal
+
+if TYPE_CHECKING:
+    from runtime.web.access import User
+    from runtime.web.app import App
+
+API = "/api/v1"
+
+VIEWER: Role = "viewer"
+OPERATOR: Role = "operator"
+ADMIN: Role = "admin"
+ANYONE = None
+
+# Browsers resolve "." and ".." however they are escaped, so these ids are written "~." and "~..".
+GUARDED_DOTS = re.compile(r"~+\.\.?")
+
+
+@dataclass(slots=True)
+class Call:
+    app: App
+    request: Request
+    user: User | None
+    operations: Operations  # Acting as the user.
+
+
+@dataclass
+class Route:
+    method: str
+    path: str  # Under `API`, as in "/dags/{dag_id}".
+    role: Role | None  # The least that may call it.
+    handler: Callable[..., Awaitable[Any]]
+    media_type: str = "application/json"  # Any other is for a handler that returns a `Response`.
+    prefix: str = API
+
+    @property
+    def address(self) -> str:
+        return self.prefix + self.path
+
+    @cached_property
+    def names(self) -> list[str]:
+        return re.findall(r"{(\w+)}", self.path)
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.handler, self.names, has_body=self.method in ("POST", "PUT"))
+
+
+@dataclass
+class Router:
+    """A tree of path segments. They are matched before `%2F` can be taken for a separator."""
+
+    routes: dict[str, Route] = field(default_factory=dict)
+    below: dict[str | None, Router] = field(default_factory=dict)  # None matches any segment.
+
+    def add(self, routes: Iterable[Route]) -> None:
+        for route in routes:
+            node = self
+            for part in route.address.split("/")[1:]:
+                node = node.below.setdefault(None if part[0] == "{" else part, Router())
+            if node.routes.setdefault(route.method, route) is not route:
+                raise ValueError(f"{route.method} {route.address} is routed twice.")
+
+    def find(self, method: str, segments: list[str]) -> tuple[Route, dict[str, str]]:
+        node, values = self, []
+        for segment in segments:
+            if segment not in node.below:
+                values.append(segment[1:] if GUARDED_DOTS.fullmatch(segment) else segment)
+            node = node.below.get(segment) or node.below.get(None, NOWHERE)
+        if not node.routes:
+            raise NotFound(f"There is nothing at this address. See {API}/openapi.json.")
+        route = node.routes.get("GET" if method == "HEAD" else method)
+        if route is None:
+            allowed = ", ".join(node.routes)
+            raise Refusal(405, f"This address takes {allowed}, not {method}.", {"allow": allowed})
+        return route, dict(zip(route.names, values, strict=True))
+
+
+NOWHERE = Router()
+
+
+def segments_of(scope: Scope) -> list[str]:
+    """The decoded parts of the path, after the prefix that the application is mounted under."""
+    prefix = scope.get("root_path", "").rstrip("/")
+    skipped = 1 + (prefix.count("/") if f"{scope['path']}/".startswith(f"{prefix}/") else 0)
+    if not (raw := scope.get("raw_path")):
+        return list(scope["path"].split("/")[skipped:])
+    try:
+        return [unquote_to_bytes(part).decode() for part in raw.split(b"/")[skipped:]]
+    except UnicodeDecodeError:
+        raise InvalidInput("The path is not UTF-8. Percent-encode each id as UTF-8.") from None

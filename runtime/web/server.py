@@ -1,0 +1,113 @@
+"""Serves a runtime's API and pages on its own loop, for `runtime serve`."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import AsyncIterator, Iterator
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from runtime.errors import OperationError
+from runtime.operations.tokens import TokenOperations
+from runtime.web.app import App
+
+if TYPE_CHECKING:
+    from runtime.embedded import Runtime
+
+EXECUTION = "/execution"
+BACKLOG = 2048
+LAST_REQUESTS = 2  # Seconds that requests under way get at a stop.
+
+
+class Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals belong to whoever started the runtime."""
+        yield
+
+
+@contextlib.asynccontextmanager
+async def serving(rt: Runtime) -> AsyncIterator[str]:
+    """Serve a started runtime at its `host` and `port` settings, and yield a sign-in link."""
+    with _listen(rt.settings.host, rt.settings.port) as listener:
+        resources = rt.supervisor.resources
+        resources.base_url = resources.base_url or _address(rt.settings.host, listener)
+        link = await TokenOperations.create_sign_in_link(rt, resources.base_url)
+        app = App(rt, "tokens")
+        async with running(_Site(rt, app), listener):
+            yield link
+
+
+@contextlib.asynccontextmanager
+async def running(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
+    """Run an application on a socket that is listening already."""
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        lifespan="off",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=LAST_REQUESTS,
+    )
+    server = Server(config)
+    task = asyncio.create_task(server.serve([listener]), name="runtime web server")
+    try:
+        while not server.started and not task.done():
+            await asyncio.sleep(0)
+        if task.done():
+            task.result()
+        yield
+    finally:
+        server.should_exit = True
+        await asyncio.shield(task)
+
+
+class _Site:
+    """Workers have an API of their own, with a token for each attempt in place of a user's."""
+
+    def __init__(self, rt: Runtime, app: App) -> None:
+        self._rt, self._app = rt, app
+        self._prefix = unquote(urlsplit(rt.settings.base_url or "").path).rstrip("/")
+        self._execution: ASGIApp | None = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A proxy may pass the prefix of `base_url` on, or strip it.
+        for mount in (self._prefix + EXECUTION, EXECUTION):
+            if scope["path"].startswith(f"{mount}/"):
+                await self._execution_app()({**scope, "root_path": mount}, receive, send)
+                return
+        scope["root_path"] = self._prefix
+        await self._app(scope, receive, send)
+
+    def _execution_app(self) -> ASGIApp:
+        if self._execution is None:
+            from runtime.executors.remote.api import create_app
+
+            self._execution = create_app(self._rt)
+        return self._execution
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except (OSError, TypeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise OperationError(
+            f"Cannot listen on {host} port {port}: {cause}. Choose another --host or --port."
+        ) from None
+    # Connections inherit this. Without it, a body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _address(host: str, listener: socket.socket) -> str:
+    name = "127.0.0.1" if host in ("", "0.0.0.0") else "::1" if host == "::" else host
+    return f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"
