@@ -78,8 +78,9 @@ class ProcessExecutor(Executor):
     async def _run(
         self, worker: Process, workload: ExecuteTask | ExecuteCallback, channel: Channel
     ) -> Outcome:
+        terms = wire.Terms(channel.xcom_limit, channel.base_url, self._wall_clock)
         try:
-            done = await worker.order(wire.Run(workload, channel.xcom_limit, self._wall_clock))
+            done = await worker.order(wire.Run(workload, terms))
         except asyncio.CancelledError:
             await self._interrupt(worker)
             raise

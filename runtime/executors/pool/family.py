@@ -178,7 +178,7 @@ class Family:
                 process.kill()
         if isinstance(reply, wire.Loaded):
             return reply.error or reply
-        if process.pid is None or process.missed_order:
+        if process.pid is None or process.is_orphan or process.missed_order:
             return NotStarted(f"the worker process {process.fate}")
         message = f"The process that imported {self._source.path} {process.fate}."
         return Error("LoadFailed", f"{message}\n{process.last_output}".rstrip())

@@ -14,8 +14,8 @@ from runtime.executors.pool import wire
 from runtime.executors.pool.link import Link, close_all
 from runtime.executors.pool.template import signal_group
 from runtime.loading.modules import host_path
+from runtime.sdk.child_process import inherited_environment
 from runtime.sdk.protocol import Channel, Log, RequestFailed
-from runtime.settings import PREFIX
 
 BOOT = (
     "import sys; fd, grace, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
@@ -39,6 +39,8 @@ class Process:
         """Whether its output goes to the channel, or to `last_output`."""
         self.last_output = ""
         self.idle_since = 0.0
+        self.is_orphan = False
+        self._is_template = False
         self._link = Link(self)
         self._reply: asyncio.Future[wire.Reply | None] | None = None
         self._has_asked = False
@@ -61,6 +63,7 @@ class Process:
         """A child of this process. It can be given orders at once."""
         child, token = Process(), next(self._tokens)
         self._children[token] = child
+        self._is_template = True
         self._link.send(wire.Fork(token), child._link.far_ends)
         return child
 
@@ -157,10 +160,13 @@ class Process:
             self._overdue.cancel()
         if self._reply and not self._reply.done():
             self._reply.set_result(None)
+        for_children = self.fate if self.is_orphan else f"was ended when its template {self.fate}"
         while self._children:  # Nobody is left to report their end.
             _, child = self._children.popitem()
-            child.kill()
-            child._end(f"was killed because its template process {self.fate}")
+            if not child._is_template:  # A template ends by itself, after all that it adopted.
+                child.kill()
+            child.is_orphan = True
+            child._end(for_children)
 
 
 class Root(Process):
@@ -173,7 +179,7 @@ class Root(Process):
         try:
             self._popen = subprocess.Popen(
                 [sys.executable, "-uP", "-c", BOOT, str(line), str(kill_grace), *paths],
-                env={k: v for k, v in os.environ.items() if not k.startswith(PREFIX)},
+                env=inherited_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,

@@ -71,12 +71,13 @@ class Line:
 class WorkerChannel:
     """Log text shares the pipe of the task's prints, which keeps the two in order."""
 
-    def __init__(self, line: Line, output: int, xcom_limit: int, wall_clock: bool) -> None:
-        self.xcom_limit = xcom_limit
+    def __init__(self, line: Line, output: int, terms: wire.Terms) -> None:
+        self.xcom_limit = terms.xcom_limit
+        self.base_url = terms.base_url
         self.is_open = True
         self._line = line
         self._output = output
-        self._wall_clock = wall_clock
+        self._wall_clock = terms.wall_clock
 
     async def ask(self, request: Request[T]) -> T:
         return _typed(request, await asyncio.wrap_future(self._own_line().ask(request)))

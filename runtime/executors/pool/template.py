@@ -13,7 +13,6 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from runtime.executors.pool import wire
@@ -52,6 +51,8 @@ class Template:
         os.set_blocking(wake, False)
         on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        # The listening thread has been joined, but the system may still count it.
+        warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning, __name__)
         gc.freeze()  # Or each child's first collection would copy every page.
         try:
             ends = self._fork_on_demand(woken)
@@ -86,8 +87,7 @@ class Template:
     def _fork(self, token: int) -> tuple[int, int] | None:
         ends = self._line.fds.popleft(), self._line.fds.popleft()
         try:
-            with warnings.catch_warnings(action="ignore"):  # Our joined thread may still count.
-                pid = os.fork()
+            pid = os.fork()
         except OSError:
             self._line.send(wire.Exited(token, None))
         else:
@@ -132,7 +132,8 @@ class Template:
         groups = set()
         with contextlib.suppress(OSError):
             pid = self._line.pid
-            children = Path(f"/proc/{pid}/task/{pid}/children").read_bytes().split()
+            with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as listing:
+                children = listing.read().split()
             for orphan in set(map(int, children)).difference(self._tokens):
                 groups.add(os.getpgid(orphan))
         return groups - {self._line.pid}

@@ -25,6 +25,14 @@ class Message(Struct, tag=True, array_like=True, gc=False):
     pass
 
 
+class Terms(Struct, array_like=True):
+    """What a worker's channel knows without asking."""
+
+    xcom_limit: int = 0
+    base_url: str = ""
+    wall_clock: bool = True  # Otherwise it asks for the time.
+
+
 class Load(Message):
     """Import the DAG. The reply is `Loaded`."""
 
@@ -36,8 +44,7 @@ class Run(Message):
     """The reply is `Done`."""
 
     workload: ExecuteTask | ExecuteCallback
-    xcom_limit: int
-    wall_clock: bool  # Otherwise the worker asks for the time.
+    terms: Terms
 
 
 class Kill(Message):

@@ -24,15 +24,24 @@ from runtime.executors.pool.surroundings import (
 from runtime.executors.pool.template import Template, adopt_orphans
 from runtime.executors.runner import Attempt, describe
 from runtime.loading.library import Library, LoadFailed
+from runtime.sdk.child_process import share_process_group
 from runtime.sdk.protocol import current_channel
 from runtime.sdk.workloads import Error, Outcome
 
-AIRFLOW_TASKS_USE = ("jinja2", "pendulum", "runtime.sdk.templating")
+AIRFLOW_TASKS_USE = (
+    "_strptime",
+    "jinja2.ext",
+    "pendulum",
+    "runtime.sdk.templating.lookups",
+    "runtime.sdk.templating.macros",
+    "runtime.sdk.templating.rendering",
+)
 """Imported by the template, since a worker that runs one task would import them every time."""
 
 
 def main(fd: int, kill_grace: float) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host may have been ignoring it.
+    share_process_group()
     output = capture_output()
     library = Library()
     parent = os.getppid()
@@ -108,7 +117,7 @@ class Worker:
     def _load(self, order: wire.Load) -> wire.Loaded:
         if self._library.get(order.source, order.dag_id) is None:
             before = unshareable()
-            self._channel = channel = WorkerChannel(self._line, self._output, 0, True)
+            self._channel = channel = WorkerChannel(self._line, self._output, wire.Terms())
             try:
                 self._library.load_blocking(order.source, order.dag_id, channel)
             except LoadFailed as error:
@@ -124,7 +133,7 @@ class Worker:
         return wire.Loaded(can_fork=can_fork)
 
     def _run(self, order: wire.Run) -> None:
-        channel = WorkerChannel(self._line, self._output, order.xcom_limit, order.wall_clock)
+        channel = WorkerChannel(self._line, self._output, order.terms)
         self._channel = channel
         outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
         if os.getpid() != self._line.pid:

@@ -84,6 +84,7 @@ async def test_an_import_that_fails_in_the_pool_fails_the_task(sqlite_db, tmp_pa
     switch = tmp_path / "switch"
     top = f"if os.access({str(switch)!r}, os.F_OK):\n    {fault}"
     async with Runtime(sqlite_db, dags=[write_dag(tmp_path / "dags", "flaky", top=top)]) as rt:
+        await rt.loaded()
         switch.touch()
         run = await finished(rt, "flaky")
         with pytest.raises(RunFailed, match=message):

@@ -108,7 +108,7 @@ async def test_a_dead_template_fails_its_tasks_and_is_replaced(rt, tmp_path):
     worker, template = pids_in(await logged(run, "it", "pid"))
     os.kill(template, signal.SIGKILL)
     await run.wait(timeout=60)
-    assert "was killed" in await error_of(run)
+    assert "its template was killed by SIGKILL" in await error_of(run)
     await eventually(lambda: not is_alive(worker))
     assert (await value_of(rt, "describes_itself"))["parent"] != template
 

@@ -97,7 +97,7 @@ def fails_unprintably():
     raise ValueError("half a pair: \ud800")
 
 
-@alone(execution_timeout=0.3)
+@alone(execution_timeout=1.5)
 def will_not_stop():
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     child = subprocess.Popen(["sleep", "120"])
