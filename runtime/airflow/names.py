@@ -16,10 +16,12 @@ def _sdk(names: str = "", **renamed: str) -> dict[str, str]:
     return _from("sdk", names, **renamed)
 
 
-_ASSETS = _sdk("Asset AssetAll AssetAny AssetWatcher")
+_ASSETS = _sdk("Asset AssetAlias AssetAll AssetAny AssetWatcher")
+_BRANCH = _sdk("BaseBranchOperator BranchMixIn")
 _WIRING = _sdk("chain chain_linear cross_downstream")
 _DECORATORS = _sdk("dag setup task task_group teardown")
 _DEADLINES = _sdk("DeadlineAlert DeadlineReference")
+_MAPPED = _from("sdk.mapped_operator", "MappedOperator OperatorPartial")
 _PARAMS = _sdk("Param ParamsDict")
 _SENSOR = _sdk("BaseSensorOperator PokeReturnValue")
 _EXCEPTIONS = _from("sdk.params", "ParamValidationError") | _from(
@@ -48,10 +50,13 @@ _TIMETABLES = {
 }
 
 _SDK = {
-    "bases.branch": _sdk("BaseBranchOperator"),
+    "bases.branch": _BRANCH,
+    "bases.decorator": _sdk("Task task_decorator_factory"),
     "bases.hook": _sdk("BaseHook"),
-    "bases.operator": _sdk("BaseOperator") | _WIRING,
+    "bases.notifier": _sdk("BaseNotifier"),
+    "bases.operator": _sdk("BaseAsyncOperator BaseOperator") | _WIRING | _MAPPED,
     "bases.sensor": _SENSOR,
+    "bases.skipmixin": _sdk("SkipMixin"),
     "definitions.asset": _ASSETS,
     "definitions.asset.decorators": _sdk("asset"),
     "definitions.asset.metadata": _sdk("Metadata"),
@@ -60,42 +65,54 @@ _SDK = {
     "definitions.context": _sdk("Context get_current_context"),
     "definitions.dag": _sdk("DAG dag"),
     "definitions.deadline": _DEADLINES,
-    "definitions.decorators": _DECORATORS,
-    "definitions.edges": _sdk("EdgeModifier Label"),
+    "definitions.decorators": _DECORATORS | _sdk("result"),
+    "definitions.edges": _sdk("Label", EdgeModifier="Label"),
+    "definitions.mappedoperator": _MAPPED,
     "definitions.param": _PARAMS,
     "definitions.taskgroup": _sdk("TaskGroup"),
     "definitions.template": _sdk("literal"),
     "definitions.variable": _sdk("Variable"),
     "definitions.xcom_arg": _sdk("XComArg"),
+    "execution_time.macros": _from(
+        "sdk.templating.macros", "datetime_diff_for_humans ds_add ds_format ds_format_locale"
+    ),
+    "log": _sdk("mask_secret"),
+    "types": _sdk("TaskInstance"),
     **{f"definitions.timetables.{name}": names for name, names in _TIMETABLES.items()},
 }
 
 _STANDARD = {
     "exceptions": _from("sdk.exceptions", "AirflowException"),
     "operators.bash": _sdk("BashOperator"),
-    "operators.branch": _sdk("BaseBranchOperator"),
+    "operators.branch": _BRANCH,
     "operators.empty": _sdk("EmptyOperator"),
     "operators.latest_only": _sdk("LatestOnlyOperator"),
     "operators.python": _sdk(
-        """BranchPythonOperator ExternalPythonOperator PythonOperator PythonVirtualenvOperator
-        ShortCircuitOperator get_current_context"""
+        "BranchPythonOperator PythonOperator ShortCircuitOperator get_current_context"
+    )
+    | _from("sdk.operators.virtualenv", "ExternalPythonOperator PythonVirtualenvOperator"),
+    "sensors.bash": _from("sdk.sensors.bash", "BashSensor"),
+    "sensors.date_time": _from("sdk.sensors.temporal", "DateTimeSensor DateTimeSensorAsync"),
+    "sensors.filesystem": _from("sdk.sensors.file", "FileSensor"),
+    "sensors.python": _from("sdk.sensors.python", "PythonSensor"),
+    "sensors.time": _from("sdk.sensors.temporal", "TimeSensor TimeSensorAsync"),
+    "sensors.time_delta": _from(
+        "sdk.sensors.temporal", "TimeDeltaSensor TimeDeltaSensorAsync WaitSensor"
     ),
-    "sensors.bash": _sdk("BashSensor"),
-    "sensors.date_time": _sdk("DateTimeSensor DateTimeSensorAsync"),
-    "sensors.filesystem": _sdk("FileSensor"),
-    "sensors.python": _sdk("PythonSensor"),
-    "sensors.time": _sdk("TimeSensor"),
-    "sensors.time_delta": _sdk("TimeDeltaSensor"),
+    "sensors.weekday": _from("sdk.sensors.temporal", "DayOfWeekSensor"),
     "triggers.file": _from("triggers.file", "FileDeleteTrigger FileTrigger"),
     "triggers.temporal": _from("triggers.temporal", "DateTimeTrigger TimeDeltaTrigger"),
+    "utils.skipmixin": _sdk("SkipMixin"),
+    "utils.weekday": _from("sdk.sensors.temporal", "WeekDay"),
 }
 
 MODULES: dict[str, dict[str, str]] = {
-    "airflow": _sdk("DAG XComArg") | _from("sdk.exceptions", "AirflowException"),
+    "airflow": _sdk("Asset DAG XComArg") | _from("sdk.exceptions", "AirflowException"),
     "airflow.decorators": _DECORATORS,
     "airflow.exceptions": _EXCEPTIONS,
     "airflow.sdk": {name: ours for names in _SDK.values() for name, ours in names.items()}
-    | _sdk("DagRunState TaskInstance TaskInstanceState TriggerRule WeightRule"),
+    | _sdk("DagRunState TaskInstanceState TriggerRule WeightRule")
+    | _from("sdk.templating.macros", macros="*"),
     "airflow.sdk.exceptions": _EXCEPTIONS,
     **{f"airflow.sdk.{name}": names for name, names in _SDK.items()},
     **{f"airflow.providers.standard.{name}": names for name, names in _STANDARD.items()},

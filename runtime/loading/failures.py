@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from runtime.loading.found import LoadError
+from runtime.sdk.exceptions import DagDefinitionError
 
 
 class LoadFailed(Exception):
@@ -19,6 +20,9 @@ def describe_failure(error: BaseException, path: str, root: str) -> LoadError:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         frames.append((error.filename, error.lineno))
         message = f"{type(error).__name__}: {error.msg}"
+    elif isinstance(error, DagDefinitionError):
+        message = error.message
+        frames += [(error.file, error.line)] if error.file and error.line else []
     elif isinstance(error, SystemExit):
         message = (
             f"The file called sys.exit({error.code!r}) while it was imported. "

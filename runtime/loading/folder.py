@@ -125,7 +125,7 @@ class _Loader:
             raise self._fault
 
     def report(self) -> Found:
-        found = self._ledger.report(self._snapshot.plans, self.waiting())
+        found = self._ledger.report(self.waiting())
         if unreadable := self._snapshot.listing.errors:
             found.errors += unreadable
             found.files = None  # What cannot be seen may well be there.
@@ -135,6 +135,7 @@ class _Loader:
         """Queue each file that is new or whose inputs have changed."""
         inputs = {file for latest in self._imports.values() for file in latest.files}
         self._snapshot = snapshot = await self._sweeper.sweep(inputs)
+        self._ledger.note_files(snapshot.plans.keys())
         if self._watcher:
             self._watcher.follow(snapshot)
         for path in (self._imports.keys() | self._queue.keys()) - snapshot.plans.keys():

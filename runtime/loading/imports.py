@@ -38,6 +38,7 @@ class Import:
         self.may_pass_next_time = False
         """It met a fault of ours, such as the database being away."""
         self.source = Source(path, snapshot.root, timezone=settings.default_timezone)
+        self._is_alone = snapshot.is_file
         self._written: set[str] = set()
         self._settings = settings
         self._channel_for = channel_for
@@ -108,7 +109,8 @@ class Import:
         self.source = replace(self.source, revision=self._revision(parsed))
         result = Result()
         undecided = self.plan.undecided if self.source.airflow else None
-        for dag in parsed.dags:
+        own = [dag for dag in parsed.dags if not dag.made_in]
+        for dag in own if own and self._is_alone else parsed.dags:
             dag_id = dag.spec.dag_id
             if dag.made_in:
                 result.borrowed[dag_id] = dag.made_in

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from runtime.loading.found import Found, FoundDag, LoadError
@@ -24,16 +24,30 @@ class Ledger:
     def __init__(self, origin: str, owners: Mapping[str, str]) -> None:
         self._origin = origin
         self._owners = dict(owners)
+        self._files = set(owners.values())
+        self._gone: set[str] = set()
+        self._successors: set[str] = set()  # Files that came as those went.
         self._fresh: dict[str, Result] = {}
         self._contested: dict[str, Result] = {}  # They want an id that another file has.
         self._errors: dict[str, LoadError] = {}
+
+    def note_files(self, files: Set[str]) -> None:
+        """A file that went as another came may have been renamed, so its DAGs are kept a moment."""
+        if gone := self._files - files:
+            self._gone |= gone
+            self._successors |= files - self._files
+        self._files = set(files)
 
     def record(self, path: str, result: Result) -> None:
         self._contested.pop(path, None)
         self._fresh[path] = result
 
-    def report(self, files: Collection[str], waiting: Container[str]) -> Found:
-        """The news, given the files that there are and those of them that await an import."""
+    def report(self, waiting: Set[str]) -> Found:
+        """The news, given the files that await an import."""
+        files = self._files
+        self._successors &= waiting
+        if not self._successors:
+            self._gone.clear()
         fresh = {path: self._fresh[path] for path in sorted(self._fresh) if path in files}
         self._fresh = {}
         for result in fresh.values():
@@ -45,7 +59,7 @@ class Ledger:
             if path in files
             and (path not in fresh or fresh[path].error or dag_id in fresh[path].dags)
         }
-        found = Found(self._origin, files=sorted(files))
+        found = Found(self._origin, files=sorted(files | self._gone))
         contested, self._contested = self._contested, {}
         for path, result in (contested | fresh).items():
             if path in files:
@@ -54,7 +68,7 @@ class Ledger:
         return found
 
     def _settle(
-        self, path: str, result: Result, found: Found, waiting: Container[str], is_fresh: bool
+        self, path: str, result: Result, found: Found, waiting: Set[str], is_fresh: bool
     ) -> None:
         if result.error:
             self._errors[path] = result.error
@@ -83,7 +97,7 @@ class Ledger:
             found.loaded += [] if result.refused else [path]
 
 
-def _drop_borrowed(result: Result, files: Collection[str]) -> None:
+def _drop_borrowed(result: Result, files: Set[str]) -> None:
     """A DAG that was imported from another DAG file is that file's."""
     for dag_id, maker in result.borrowed.items():
         if maker in files:

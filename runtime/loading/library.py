@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from msgspec.structs import replace
 
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 __all__ = ["Library", "LoadFailed"]
 
 _TEXTS_KEPT = 4  # Stored versions of one file that stay loaded.
+_libraries: WeakSet[Library] = WeakSet()  # Several runtimes in one process may share a folder.
 
 
 @dataclass
@@ -43,9 +45,11 @@ class Library:
         self._objects: dict[str, DAG] = {}
         self._entries: dict[Source, _Entry] = {}
         self._by_path: dict[str, list[Source]] = {}  # Oldest first.
+        self._newest: dict[str, Source] = {}  # The last that was asked for from the disk.
         self._pending: dict[Source, Future[_Entry]] = {}
         self._folders: set[str] = set()
         self._lock = threading.Lock()
+        _libraries.add(self)
 
     def add(self, dag: DAG, timezone: str) -> FoundDag:
         """Keep a DAG that the program built itself."""
@@ -97,8 +101,9 @@ class Library:
 
     def close(self) -> None:
         """Take the DAG folders off `sys.path` and their modules out of `sys.modules`."""
-        while self._folders:
-            modules.release_folder(self._folders.pop())
+        folders, self._folders = self._folders, set()
+        for folder in folders.difference(*(other._folders for other in list(_libraries))):
+            modules.release_folder(folder)
 
     def _claim(self, source: Source) -> tuple[Future[_Entry], bool]:
         with self._lock:
@@ -130,6 +135,7 @@ class Library:
         modules.forget_edited()
         root = root_of(source)
         if source.text is None:
+            self._newest[source.path] = source
             self._forget_other_revision(source)
             is_stuck = any(s.path == source.path and s != source for s in self._pending.copy())
             record = modules.import_file(source.path, root, afresh=is_stuck)
@@ -147,7 +153,8 @@ class Library:
     def _forget_other_revision(self, source: Source) -> None:
         for other in tuple(self._by_path.get(source.path, ())):
             entry = self._entries.get(other)
-            if other != source and entry and entry.record and entry.record.is_current:
+            is_other = other.text is None and other != source
+            if is_other and entry and entry.record and entry.record.is_current:
                 modules.forget(record.path for record in modules.with_helpers(entry.record))
 
     def _keep(self, source: Source, entry: _Entry) -> _Entry:
@@ -155,7 +162,8 @@ class Library:
             self._entries[source] = entry
             if source.module is None:
                 known = [s for s in self._by_path.get(source.path, ()) if s != source] + [source]
-                kept = [s for s in known if s.text is None][-1:]
+                on_disk = [s for s in known if s.text is None]
+                kept = [s for s in on_disk if s == self._newest[s.path]] or on_disk[-1:]
                 kept += [s for s in known if s.text is not None][-_TEXTS_KEPT:]
                 self._by_path[source.path] = kept
                 for dropped in set(known).difference(kept):

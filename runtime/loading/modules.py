@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING
 
 from runtime.loading.digests import Stamp, digest, stamp_of
 from runtime.loading.failures import is_inside
+from runtime.sdk.defaults import Defaults, current_defaults
 from runtime.sdk.protocol import current_channel
 
 if TYPE_CHECKING:
@@ -35,10 +36,13 @@ _RESERVED = sys.stdlib_module_names | {"__main__", "airflow", "runtime"}
 class Imported:
     """One execution of a file."""
 
+    name: str
     module: ModuleType
     path: str
     stamp: Stamp | None
     text: str
+    is_stored: bool  # The text is an old version's, not the disk's.
+    defaults: Defaults = field(default_factory=current_defaults.get)
     dags: list[DAG] = field(default_factory=list)  # Those that it registered or holds as globals.
     sizes: dict[int, int] = field(default_factory=dict)  # By a DAG's id(), its tasks at the end.
     children: list[Imported] = field(default_factory=list)  # What it was the first to import.
@@ -46,9 +50,13 @@ class Imported:
 
     def uses(self, other: Imported) -> bool:
         """Errs towards yes: Python does not report the import of a module that it already has."""
-        if other in self.children or self.module.__name__.startswith(other.module.__name__ + "."):
+        if other in self.children or self.name.startswith(other.name + "."):
             return True
-        return other.module.__name__.rpartition(".")[2] in self._words
+        return other.leaf in self._words
+
+    @property
+    def leaf(self) -> str:
+        return self.name.rpartition(".")[2]
 
     @cached_property
     def _words(self) -> frozenset[str]:
@@ -57,7 +65,9 @@ class Imported:
 
 _lock = threading.RLock()
 _folders: dict[str, bool] = {}  # True if we put it on `sys.path`, False if the host had.
+_in_front = ""  # The folder that was used last.
 _imported: dict[str, Imported] = {}
+_namespaces: set[str] = set()  # Folders with no `__init__.py` that were imported as packages.
 _importer: ContextVar[Imported | None] = ContextVar("importer", default=None)
 
 
@@ -69,9 +79,9 @@ class _Loader(SourceFileLoader):
         self._text = text
 
     def exec_module(self, module: ModuleType) -> None:
-        stamp = stamp_of(self.path) if self._text is None else None
+        stamp, is_stored = stamp_of(self.path), self._text is not None
         text = read_source(self.path) if self._text is None else self._text
-        self.record = record = Imported(module, self.path, stamp, text)
+        self.record = record = Imported(self.name, module, self.path, stamp, text, is_stored)
         if importer := _importer.get():
             importer.children.append(record)
         token = _importer.set(record)
@@ -117,6 +127,8 @@ class _Finder:
         is_for_dag = any(added) or (added and current_channel.get(None) is not None)
         if is_for_dag and type(spec.loader) is SourceFileLoader:
             spec.loader = _Loader(name, places[0])
+        elif is_for_dag and spec.origin is None:
+            _namespaces.add(name)
         return spec
 
 
@@ -132,6 +144,7 @@ def _find_after_path(name: str) -> ModuleSpec | None:
 
 def use_folders(folders: Sequence[str]) -> None:
     """Make these importable, ahead of any others that were used before."""
+    global _in_front
     with _lock:
         if _Finder not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
@@ -141,24 +154,29 @@ def use_folders(folders: Sequence[str]) -> None:
         others = [folder for folder in _folders if folder not in folders]
         ours = [folder for folder in (*folders, *others) if _folders[folder]]
         sys.path[:] = [entry for entry in sys.path if entry not in ours] + ours
-        importlib.invalidate_caches()
-        if others:
+        # Python's listing of a folder may predate the file that is about to be imported.
+        for entry in sys.path_importer_cache.copy():
+            if entry.startswith(tuple(folders)):
+                sys.path_importer_cache.pop(entry, None)
+        if others and folders[0] != _in_front:
             _make_room(folders)
+        _in_front = folders[0]
 
 
 def _make_room(folders: Sequence[str]) -> None:
     """Give up the module names that another folder took and that these folders also have."""
-    for name in [name for name in sys.modules.copy() if "." not in name]:
-        spec = getattr(sys.modules.get(name), "__spec__", None)
-        if spec is None or not (name in _imported or spec.origin is None):
-            continue
-        place = next(iter(_places(spec)), "")
-        if os.path.dirname(place) in folders or any(is_inside(place, f) for f in folders):
-            continue
-        if any(is_inside(place, f) for f in _folders) and PathFinder.find_spec(name, folders):
-            for taken in [key for key in sys.modules.copy() if key.partition(".")[0] == name]:
-                _imported.pop(taken, None)
-                del sys.modules[taken]
+    for name, record in list(_imported.items()):
+        is_here = any(is_inside(record.path, folder) for folder in folders)
+        if not is_here and PathFinder.find_spec(name.partition(".")[0], folders):
+            _unregister(record)
+    _drop_empty_namespaces()
+
+
+def _drop_empty_namespaces() -> None:
+    for name in sorted(_namespaces, reverse=True):
+        if not any(other.startswith(f"{name}.") for other in sys.modules.copy()):
+            _namespaces.discard(name)
+            _remove(name, sys.modules.get(name))
 
 
 def host_path() -> list[str]:
@@ -170,6 +188,7 @@ def release_folder(folder: str) -> None:
     """Undo `use_folders`, and forget what was imported from the folder."""
     with _lock:
         _forget(record for record in _imported.values() if is_inside(record.path, folder))
+        _drop_empty_namespaces()
         if _folders.pop(folder, False) and folder in sys.path:
             sys.path.remove(folder)
 
@@ -210,10 +229,16 @@ def _hides_folder(plain: str, package: str) -> bool:
 
 
 def import_file(path: str, root: str, *, afresh: bool = False) -> Imported:
-    """Import a DAG file once. With `afresh`, do not wait for an import of it that is under way."""
+    """Import a DAG file once. `afresh` runs it directly, even if an import of it is stuck."""
     name, is_importable = module_name(path, root)
+    with _lock:
+        for other in list(_imported.values()):
+            if other.is_stored and (other.path == path or other.leaf in read_source(path)):
+                _unregister(other)
+            elif other.path == path and other.defaults != current_defaults.get():
+                _forget([other])  # A file of the other kind imported it.
     if is_importable and not afresh:
-        if name not in sys.modules or isinstance(sys.modules[name].__loader__, _Loader):
+        if name not in sys.modules or _is_ours(name):
             importlib.import_module(name)
         if (record := _imported.get(name)) and record.path == path:
             return record
@@ -226,8 +251,7 @@ def run_file(name: str, path: str, text: str | None = None) -> Imported:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = importlib.util.module_from_spec(spec)
-    holder = sys.modules.get(name)
-    if holder is None or (text is None and isinstance(holder.__loader__, _Loader)):
+    if name not in sys.modules or (text is None and _is_ours(name)):
         sys.modules[name] = module
     try:
         loader.exec_module(module)
@@ -236,6 +260,11 @@ def run_file(name: str, path: str, text: str | None = None) -> Imported:
             del sys.modules[name]
         raise
     return loader.record
+
+
+def _is_ours(name: str) -> bool:
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    return spec is not None and isinstance(spec.loader, _Loader)
 
 
 def imported() -> list[Imported]:
@@ -267,15 +296,21 @@ def forget_edited() -> None:
 def _forget(records: Iterable[Imported]) -> None:
     queue = list(records)
     for record in queue:
-        name = record.module.__name__
-        if not record.is_current:
-            continue
-        record.is_current = False
-        _imported.pop(name, None)
-        if sys.modules.get(name) is record.module:
-            del sys.modules[name]
+        if record.is_current:
+            record.is_current = False
+            _unregister(record)
+            queue += [user for user in _imported.values() if user.uses(record)]
+
+
+def _unregister(record: Imported) -> None:
+    _imported.pop(record.name, None)
+    _remove(record.name, record.module)
+
+
+def _remove(name: str, module: ModuleType | None) -> None:
+    if module is not None and sys.modules.get(name) is module:
+        del sys.modules[name]
         package, _, attribute = name.rpartition(".")
         # Otherwise `from package import module` would go on finding the old one.
-        if package in sys.modules and vars(sys.modules[package]).get(attribute) is record.module:
+        if package in sys.modules and vars(sys.modules[package]).get(attribute) is module:
             delattr(sys.modules[package], attribute)
-        queue += [user for user in _imported.values() if user.uses(record)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import linecache
 from collections.abc import Iterator
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -25,8 +25,9 @@ _registered: list[DAG] = []  # By modules that this process imported, which run 
 
 
 def describe(dag: DAG, timezone: str) -> FoundDag:
-    source = Source(dag.fileloc or "", timezone=timezone, module=dag.module or "__main__")
+    source = Source(dag.fileloc, timezone=timezone, module=dag.module)
     with defaults_of(source):
+        dag.use_default_timezone(timezone)
         spec = dag.compile()
     text = "".join(linecache.getlines(source.path)) or None
     return FoundDag(spec, replace(source, revision=_revision(spec)), text)
@@ -57,17 +58,32 @@ def rebuild(source: Source, dag_id: str) -> DAG:
     else:
         record = modules.run_file(name, source.path, source.text)
         module, registered = record.module, record.dags
-    for dag in _candidates(module, registered, source):
-        if dag.dag_id == dag_id:
+    for dag in _candidates(module, registered):
+        if (
+            dag.dag_id == dag_id
+            and describe(dag, source.timezone).source.revision == source.revision
+        ):
             return dag
     raise LoadFailed(
-        f"Importing the module {name!r} does not give DAG {dag_id!r}. To run its tasks in another "
-        "process, build the DAG at the top level of that module."
+        f"Importing the module {name!r} does not give DAG {dag_id!r} as this program built it. "
+        "To run its tasks in another process, build the DAG at the top level of that module, "
+        "and restart the program after editing it."
     )
 
 
-def _candidates(module: ModuleType, registered: list[DAG], source: Source) -> Iterator[DAG]:
+def _candidates(module: ModuleType, registered: list[DAG]) -> Iterator[DAG]:
+    """The module's DAGs, then what its `@dag` functions build when given no arguments."""
     from runtime.sdk.dag import DAG
 
-    yield from (value for value in list(vars(module).values()) if issubclass(type(value), DAG))
+    values = list(vars(module).values())
+    yield from (value for value in values if issubclass(type(value), DAG))
     yield from reversed(registered)
+    for value in values:
+        is_ours = (
+            type(value) is FunctionType and value.__globals__.get("__name__") == DAG.__module__
+        )
+        if is_ours and hasattr(value, "__wrapped__"):
+            try:
+                yield value()
+            except Exception:
+                continue  # It needs arguments, or is some other DAG's and broken.

@@ -32,6 +32,7 @@ from runtime.loading.messages import (
 )
 from runtime.loading.reads import Reads
 from runtime.loading.scope import importing
+from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Notice, Request, RequestFailed, Secret
 
@@ -47,6 +48,7 @@ class Line:
     """The socket to the runtime, which is also the file's channel for variables and connections."""
 
     xcom_limit = 0
+    base_url = ""
 
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
@@ -112,7 +114,9 @@ def _parse(job: Parse, line: Line) -> Parsed:
     result = Parsed()
     try:
         with importing(source, line):
-            record = modules.import_file(source.path, source.root)
+            # With no package to import first, this saves listing a folder of thousands of files.
+            is_top = os.path.dirname(source.path) == source.root
+            record = modules.import_file(source.path, source.root, afresh=is_top)
             result.dags = _compile(record, job.max_tasks)
         result.text = record.text
         frame(result)  # A value that cannot be sent is the file's error, not a crash.
@@ -126,19 +130,19 @@ def _parse(job: Parse, line: Line) -> Parsed:
 
 
 def _compile(record: modules.Imported, max_tasks: int) -> list[ParsedDag]:
-    from runtime.sdk.exceptions import DagDefinitionError
-
     helpers = [other for other in modules.imported() if other is not record]
     dags: dict[str, DAG] = {}
     for dag in (dag for holder in (record, *helpers) for dag in holder.dags):
         if dags.setdefault(dag.dag_id, dag) is not dag and dag in record.dags:
             raise DagDefinitionError(
-                f"The file makes two DAGs with the id {dag.dag_id!r}. Give each its own."
+                f"The file makes two DAGs with the id {dag.dag_id!r}. Give each its own.",
+                dag.location,
             )
         if len(dag.task_dict) > max_tasks:
             raise DagDefinitionError(
                 f"DAG {dag.dag_id!r} has {len(dag.task_dict):,} tasks, and max_tasks is "
-                f"{max_tasks:,}. Map a task with expand(), split the DAG, or raise the setting."
+                f"{max_tasks:,}. Map a task with expand(), split the DAG, or raise the setting.",
+                dag.location,
             )
     return [ParsedDag(dag.compile(), _maker(dag, helpers)) for dag in dags.values()]
 

@@ -6,7 +6,9 @@ ends, its exit code is written to the leash; when the runtime drops the leash, t
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import functools
 import gc
 import importlib
 import os
@@ -16,11 +18,13 @@ import selectors
 import signal
 import socket
 import sys
+from datetime import datetime
 from typing import NoReturn
 
 import runtime.sdk
-import runtime.sdk.dag
 from runtime.loading import parser
+from runtime.loading.messages import frame
+from runtime.sdk import DAG, task
 
 # One edit is live sooner without the libraries that it may not need; a whole folder, with them.
 _WARM_AFTER = 4
@@ -69,7 +73,7 @@ class _Template:
 
     def _fork(self, line: socket.socket, leash: socket.socket) -> None:
         self._forks += 1
-        if self._forks == _WARM_AFTER:
+        if self._forks >= _WARM_AFTER and self._leashes:
             _warm()
         gc.freeze()  # Or a collection in the parser would copy all of our pages.
         pid = os.fork()
@@ -114,11 +118,27 @@ def _kill(pid: int) -> None:
         os.killpg(pid, signal.SIGKILL)
 
 
+@functools.cache
 def _warm() -> None:
     ours = [module.name for module in pkgutil.walk_packages(runtime.sdk.__path__, "runtime.sdk.")]
     for name in (*ours, *_LIBRARIES):
         with contextlib.suppress(Exception):  # A file that needs it will be told what is wrong.
             importlib.import_module(name)
+    with contextlib.suppress(Exception):
+        _rehearse()
+
+
+def _rehearse() -> None:
+    """Build a DAG, so that what the libraries set up on first use is not set up in every fork."""
+
+    def step(value: str) -> str:
+        return value
+
+    ast.parse("")
+    for _ in range(10):  # Python speeds up code that it has run a few times.
+        with DAG("rehearsal", schedule="0 3 * * *", start_date=datetime(2000, 1, 1)) as dag:
+            task(step)(task(step)("{{ ds }}"))
+        frame(dag.compile())
 
 
 def main() -> NoReturn:
