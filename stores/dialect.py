@@ -36,13 +36,12 @@ def marks(count: int) -> str:
     return ", ".join("?" * count)
 
 
-def on_conflict(table: Table[Any]) -> str:
+def on_conflict(table: Table[Any], leaving: Iterable[str] = ()) -> str:
     """The clause that makes an inserted row replace the one with its key, and no other."""
-    rest = [quoted(name) for name in table.columns if name not in table.key]
+    kept = {*table.key, *leaving}
+    rest = [quoted(name) for name in table.columns if name not in kept] or [quoted(table.key[0])]
     changes = ", ".join(f"{name} = excluded.{name}" for name in rest)
-    return f"ON CONFLICT ({listed(table.key)}) DO " + (
-        f"UPDATE SET {changes}" if rest else "NOTHING"
-    )
+    return f"ON CONFLICT ({listed(table.key)}) DO UPDATE SET {changes}"
 
 
 class Deletion(NamedTuple):

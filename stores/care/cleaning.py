@@ -103,7 +103,7 @@ class _Cleaning:
             f"WHERE u.event = asset_event.id AND (u.run IS NULL OR EXISTS ({run} id = u.run)))",
             SIGNAL: f"sent_at < {before} "
             f"AND NOT EXISTS ({run} dag_id = signal.dag_id AND run_id = signal.run_id) "
-            f"AND (run_id <> '' OR NOT EXISTS ({run} ended_at IS NULL AND created_at < {before}))",
+            f"AND (run_id <> '' OR NOT EXISTS ({run} ended_at IS NULL))",
             AUDIT: f"at < {before}",
             COMMAND: f"reply IS NOT NULL AND at < {min(before, time.time() - REPLY_LIFE)}",
         }

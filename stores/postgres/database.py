@@ -219,20 +219,22 @@ class PostgresSeat(Seat):
         self._db = db
         self._renew = renew
         # Short enough to replace a silent connection before the lease runs out.
-        self._least_patience = self._patience = min(QUICK_ANSWER, duration / 3)
+        self._least_patience = self._patience = min(QUICK_ANSWER, max(duration / 3, 1.0))
         self._connection: Connection | None = None
         self._returning: asyncio.Task[None] | None = None
         db.seats.add(self)
 
     async def apply(self, change: str, args: Sequence[Any], batch: Batch) -> bool:
-        work, timeout = self._db.writing(batch, self._patience, change, args)
+        patience = self._patience if batch else self._least_patience
+        work, timeout = self._db.writing(batch, patience, change, args)
         connection = self._connection
         if connection is None or connection.is_closed():
             connection = await self._connect()
         try:
             applied = await self._db.server.run(connection, work, timeout)
         except Silent:
-            self._patience *= 2  # So that a server that is only slow gets to finish.
+            if batch:
+                self._patience *= 2  # So that a server that is only slow gets to finish.
             self._db.drop_idle()
             raise
         if batch:

@@ -41,7 +41,9 @@ def translated(error: Exception, path: Path) -> StoreError:
             "finished its write. If that process is frozen, resume it or end it."
         )
     if code in _PASSING:
-        return StoreUnavailable(f"{path} cannot be used now: {error}. Check the disk's free space.")
+        return StoreUnavailable(
+            f"{path} cannot be used now: {error}. Check its permissions and the disk's free space."
+        )
     if code == sqlite3.SQLITE_NOTADB:
         return StoreError(f"{path} is not a SQLite database. Check the URL.")
     if isinstance(error, _BAD_VALUE):
@@ -91,6 +93,9 @@ class Connection:
         stopped = self._driver.stop()
         assert stopped is not None
         return stopped
+
+    async def aclose(self) -> None:
+        await self.close()
 
     def _close(self) -> None:
         if self._raw:

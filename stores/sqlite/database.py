@@ -121,7 +121,7 @@ class SQLite(Database):
 
     async def save_as(self, path: Path) -> None:
         """Write a compact copy into an empty file."""
-        with contextlib.closing(Connection(self.path, "")) as connection:
+        async with contextlib.aclosing(Connection(self.path, "")) as connection:
             await connection.run(lambda raw: raw.execute("VACUUM INTO ?", [str(path)]).fetchall())
 
     async def dump(self, tables: Sequence[Table[Any]]) -> AsyncGenerator[Page]:
@@ -133,7 +133,7 @@ class SQLite(Database):
                 while rows := _next_rows(cursor):
                     yield table, self._typed(table, rows)
 
-        with contextlib.closing(Connection(self.path, "BEGIN")) as connection:
+        async with contextlib.aclosing(Connection(self.path, "BEGIN")) as connection:
             reading = await connection.run(pages)
             while page := await connection.run(lambda _: next(reading, None)):
                 yield page

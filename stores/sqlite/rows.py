@@ -49,7 +49,9 @@ def write_batch(connection: sqlite3.Connection, batch: Batch) -> None:
         done = 0
         while left := len(rows) - done:
             count = left if left <= 8 else min(MOST_ROWS, 1 << left.bit_length() - 1)
-            connection.execute(_insert(table, count), _bindings(table, rows[done : done + count]))
+            values = _bindings(table, rows[done : done + count])
+            if connection.execute(_insert(table, count, True), values).rowcount < count:
+                connection.execute(_insert(table, count, False), values)
             done += count
 
 
@@ -81,10 +83,18 @@ def _slow_columns(table: Table[Any]) -> list[tuple[int, bool]]:
 
 
 @functools.cache
-def _insert(table: Table[Any], count: int) -> str:
+def _insert(table: Table[Any], count: int, sparing_indexes: bool) -> str:
+    """SQLite rewrites the index of each column that is set, even to the value that it had.
+
+    Indexed columns seldom change, so one form leaves them alone and skips rows in which they do.
+    """
+    indexed = {name for index in table.indexes if not index.where for name in index.columns}
+    spared = sorted(indexed.difference(table.key)) if sparing_indexes else []
+    unchanged = " AND ".join(f"{name} IS excluded.{name}" for name in map(quoted, spared))
     rows = ", ".join([f"({marks(len(table.columns))})"] * count)
     target = f"{quoted(table.name)} ({listed(table.columns)})"
-    return f"INSERT INTO {target} VALUES {rows} {on_conflict(table)}"
+    conflict = on_conflict(table, spared) + (f" WHERE {unchanged}" if spared else "")
+    return f"INSERT INTO {target} VALUES {rows} {conflict}"
 
 
 @functools.cache

@@ -27,6 +27,13 @@ async def test_any_number_of_rows_is_put_and_replaced(store):
         assert await store.select(TASK, "ORDER BY map_index") == rows
 
 
+async def test_a_row_is_replaced_whether_or_not_its_indexed_columns_change(store):
+    await store.write(batch_of(*((RUN, run_row(id)) for id in (1, 2))))
+    rows = [run_row(1, state="failed"), run_row(2, "other", logical_date=5.0), run_row(3)]
+    await store.write(batch_of(*((RUN, row) for row in rows)))
+    assert await store.select(RUN, "ORDER BY id") == rows
+
+
 async def test_empty_and_large_values_are_kept(store):
     values = {"empty": b"", "large": bytes(range(256)) * 20_000}
     await store.write(batch_of(*(xcom(key, value) for key, value in values.items())))
