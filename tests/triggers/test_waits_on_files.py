@@ -42,6 +42,7 @@ async def test_a_new_file_wakes_the_sensor(tmp_path, pattern, near_miss, match):
     dag = waiting_for(f"{tmp_path}/{pattern}", recursive=True)
     async with sandbox(dag, clock=VirtualClock()) as rt:
         run = await rt.trigger("files", run_id="one")
+        await reaches(run, "wait", "deferred")
         await eventually(watchers)
         create(tmp_path / near_miss)
         assert await states(run) == {"wait": "deferred"}

@@ -155,7 +155,10 @@ async def shop(postgres_db):
 
 
 async def listener(shop):
-    query = "SELECT pid FROM pg_stat_activity WHERE query LIKE 'LISTEN%' AND state = 'idle'"
+    query = (
+        "SELECT pid FROM pg_stat_activity "
+        "WHERE query LIKE 'LISTEN%' AND state = 'idle' AND datname = current_database()"
+    )
     await eventually(lambda: shop.fetchval(query))
     return await shop.fetchval(query)
 
