@@ -109,7 +109,7 @@ def _plan(task: BaseOperator) -> None:
     for _, recipe in task.run_plan.fields:
         for reference in recipe.references:
             for source, _ in reference.iter_references():
-                source.precede(task, None)
+                source.precede(task)
 
 
 def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> TaskSpec:

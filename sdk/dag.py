@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Self, overload
 from runtime.sdk import ordering, scope
 from runtime.sdk.calling import parameters_of
 from runtime.sdk.checks import check_id, check_names, no_effect, suggest
+from runtime.sdk.context import Context
 from runtime.sdk.context_keys import KEYS, NATIVE_KEYS
 from runtime.sdk.dates import zone_name
 from runtime.sdk.defaults import current_defaults
@@ -27,7 +28,7 @@ from runtime.sdk.instance import DagRun, TaskInstance
 from runtime.sdk.location import author_frame
 from runtime.sdk.operator import BaseOperator, Callbacks, as_list, as_span
 from runtime.sdk.params import Param, ParamsDict
-from runtime.sdk.recipe import Reference
+from runtime.sdk.recipe import Placeholder
 from runtime.sdk.scope import collect
 from runtime.sdk.timetables import resolve
 from runtime.sdk.xcom_arg import PlainXComArg
@@ -150,10 +151,14 @@ class DAG:
         self.use_default_timezone(defaults.timezone)
 
     def _check_others(self, others: Mapping[str, Any]) -> None:
-        known = [*parameters_of(DAG.__init__).keywords, *_WITHOUT_EFFECT]
+        known = [*parameters_of(DAG.__init__).keywords, *_WITHOUT_EFFECT, "allowed_run_types"]
+        if others.get("allowed_run_types") is not None:
+            raise ArgumentError(
+                f"DAG {self.dag_id!r} sets allowed_run_types, which is not supported."
+            )
         if "schedule_interval" in others or "timetable" in others:
             raise ArgumentError("DAG takes its schedule or timetable as `schedule`.")
-        check_names(f"DAG {self.dag_id!r}", [k for k, v in others.items() if v is not None], known)
+        check_names(f"DAG {self.dag_id!r}", others, known)
         for name, value in others.items():
             if value:
                 no_effect(f"DAG {self.dag_id!r} sets {name}, which has no effect.", self.defaults)
@@ -357,7 +362,7 @@ def _offset_zone(start: datetime) -> str:
     return f"Etc/GMT{-hours:+d}" if hours else "UTC"
 
 
-class DagParam(Reference):
+class DagParam(Placeholder):
     """A param's value in the run, which is what a `@dag` function gets for each argument."""
 
     is_from_trigger = True
@@ -365,16 +370,11 @@ class DagParam(Reference):
     def __init__(self, name: str) -> None:
         self.name = name
 
-    def __repr__(self) -> str:
-        return f"<param {self.name}, known only when the DAG runs>"
-
     def __str__(self) -> str:
         """A template, so that an f-string gives the value when the task runs."""
         return "{{ params[" + repr(self.name) + "] }}"
 
     async def fetch(self, session: Session) -> Any:
-        from runtime.sdk.context import Context
-
         return Context(session)["params"][self.name]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from runtime.sdk import ordering, scope
@@ -10,7 +10,7 @@ from runtime.sdk.checks import check_id, no_effect, suggest
 from runtime.sdk.exceptions import DagDefinitionError, TaskNotFound
 from runtime.sdk.location import locate
 from runtime.sdk.node import TaskNode
-from runtime.sdk.wiring import Wirable, connect
+from runtime.sdk.wiring import Wirable
 
 if TYPE_CHECKING:
     from runtime.sdk.dag import DAG
@@ -172,26 +172,26 @@ class TaskGroup(Wirable):
     def get_leaves(self) -> list[BaseOperator]:
         return self.leaves
 
-    def precede(self, other: TaskNode | TaskGroup, label: str | None) -> None:
-        # An empty group passes on what has been wired to it.
-        exits = self.leaves or [self.dag.task_dict[name] for name in self.upstream_task_ids]
-        if isinstance(other, TaskGroup):
-            other.upstream_group_ids.add(self.group_id)
-            self.downstream_group_ids.add(other.group_id)
-            other.upstream_task_ids.update(task.task_id for task in exits)
-        else:
-            other.dag = self.dag
-            self.downstream_task_ids.add(other.task_id)
-        connect(exits, other.roots)
-        if label is not None:
-            self.dag.labels[self.group_id, other.node_id] = label
+    def exits(self) -> list[BaseOperator]:
+        """Its leaves. An empty group passes on what has been wired to it."""
+        return self.leaves or [self.dag.task_dict[name] for name in self.upstream_task_ids]
 
-    def follow(self, task: TaskNode, label: str | None) -> None:
-        task.dag = self.dag
-        self.upstream_task_ids.add(task.task_id)
-        connect(task, self.roots)
-        if label is not None:
-            self.dag.labels[task.task_id, self.group_id] = label
+    def note_upstream(self, other: BaseOperator | TaskGroup, exits: Sequence[TaskNode]) -> None:
+        if self._is_group(other):
+            self.upstream_group_ids.add(other.node_id)
+        self.upstream_task_ids.update(task.task_id for task in exits)
+
+    def note_downstream(self, other: BaseOperator | TaskGroup) -> None:
+        ids = self.downstream_group_ids if self._is_group(other) else self.downstream_task_ids
+        ids.add(other.node_id)
+
+    def _is_group(self, other: BaseOperator | TaskGroup) -> bool:
+        """Also makes sure that it is in this DAG, which an empty group's edges do not."""
+        if not isinstance(other, TaskGroup):
+            self.dag.add_task(other)
+        elif other.dag is not self.dag:
+            raise DagDefinitionError(f"{other!r} and {self!r} are in different DAGs.")
+        return isinstance(other, TaskGroup)
 
     def topological_sort(self) -> list[BaseOperator | TaskGroup]:
         """The direct children, each after those that it depends on."""

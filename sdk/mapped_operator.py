@@ -25,7 +25,7 @@ _PLACE = (
     "task_id",
     "task_group",
     "expansion",
-    "defaults",
+    "location",
     "upstream_task_ids",
     "downstream_task_ids",
     "is_setup",
@@ -76,7 +76,7 @@ class MappedOperator(BaseOperator):
         self._default_args = defaults_for(self.task_group, self.own_default_args)
         expand_task(self, expansion)
         for task in tasks_read_by(self.partial_kwargs):
-            task.precede(self, None)
+            task.precede(self)
 
     @property
     def task_type(self) -> str:
@@ -114,7 +114,7 @@ class MappedOperator(BaseOperator):
 
     async def unmap(self, session: Session) -> tuple[BaseOperator, dict[str, Any]]:
         """This index's operator, and those of its arguments that came from other tasks."""
-        assert self.expansion is not None
+        assert self.expansion is not None and self.task_group is not None
         mapped, written = await self.expansion.arguments(session)
         _refuse_unmappable(mapped)
         if self._strict:
@@ -125,10 +125,9 @@ class MappedOperator(BaseOperator):
             # References in template fields are left for rendering, which knows to skip them.
             if name not in self.operator_class.template_fields and Recipe(value).references:
                 fetched[name] = await prepare_value(value, session, renders=False)
-        arguments |= fetched
-        arguments |= {"dag": None, "task_group": self.task_group}
+        arguments = {k: v for k, v in arguments.items() if k not in ("dag", "task_group")} | fetched
         operator = object.__new__(self.operator_class)
-        vars(operator)["_unmapped_from"] = self
-        self.operator_class.__init__(operator, **arguments)
-        vars(operator).update({name: getattr(self, name) for name in _PLACE})
+        vars(operator)["_unmapped_from"] = {name: getattr(self, name) for name in _PLACE}
+        with self.task_group:
+            self.operator_class.__init__(operator, **arguments)
         return operator, fetched

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any
 
 from runtime.sdk import scope
+from runtime.sdk.checks import no_effect
+from runtime.sdk.defaults import current_defaults
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.preparing import prepare_value
-from runtime.sdk.recipe import Recipe, Reference, tasks_read_by
+from runtime.sdk.recipe import Placeholder, Recipe, Reference
 from runtime.sdk.spec import RETURN_KEY, CombinedLength, FixedLength, Length
 from runtime.sdk.xcom_arg import NOT_GIVEN, XComArg
 
@@ -60,11 +62,9 @@ class Expansion:
 
     def __init__(self, sources: Sequence[XComArg | Literal]) -> None:
         self.sources = sources
-        self.tasks = [
-            task
-            for source in sources
-            for task in tasks_read_by(source.items if isinstance(source, Literal) else source)
-        ]
+        references = Recipe([s.items if isinstance(s, Literal) else s for s in sources]).references
+        self.tasks = [task for part in references for task, _ in part.iter_references()]
+        self.has_trigger_text = any(part.is_from_trigger for part in references)
 
     def length(self) -> Length:
         lengths = tuple(source.length() for source in self.sources)
@@ -136,7 +136,7 @@ class _Mapped(Reference):
         return ((task, RETURN_KEY) for task in self.expansion.tasks)
 
 
-class MappedArgument(_Mapped):
+class MappedArgument(_Mapped, Placeholder):
     """The item that one instance of a mapped task or group gets for one argument."""
 
     default = NOT_GIVEN
@@ -145,17 +145,11 @@ class MappedArgument(_Mapped):
         super().__init__(expansion)
         self.name = name
         self.renders = renders
+        self.is_from_trigger = expansion.has_trigger_text
 
-    def __repr__(self) -> str:
-        return f"<mapped argument {self.name}>"
-
-    def _refuse(self, *_: object) -> Any:
-        raise ArgumentError(
-            f"{self.name!r} has a different value for each index, and none until the DAG runs. "
-            "Pass it to a task, and use it there."
-        )
-
-    __bool__ = __iter__ = __getitem__ = __format__ = _refuse
+    def __format__(self, spec: str) -> str:
+        no_effect(self._too_early(), current_defaults.get())
+        return repr(self)
 
     async def fetch(self, session: Session) -> Any:
         value, is_written = await self.expansion.argument(session, self.name)
@@ -201,7 +195,7 @@ def refuse_repeats(fixed: Mapping[str, Any], mapped: Mapping[str, Any]) -> None:
 def expand_task(task: BaseOperator, expansion: Expansion) -> None:
     """Make a task that has just been built run once for each item."""
     for source in expansion.tasks:
-        source.precede(task, None)
+        source.precede(task)
     if task.task_group is not None:
         task.task_group.refuse_nested_mapping(f"Task {task.task_id!r}")
     task.expansion = expansion

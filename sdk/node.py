@@ -68,18 +68,17 @@ class TaskNode(Wirable):
 
     leaves = roots
 
-    def precede(self, other: TaskNode | TaskGroup, label: str | None) -> None:
-        if not isinstance(other, TaskNode):
-            other.follow(self, label)
-            return
+    def exits(self) -> Sequence[TaskNode]:
+        return [self]
+
+    def precede(self, other: TaskNode) -> None:
+        """Make one edge. A task that is in no DAG yet joins the other's."""
         if self.task_group is None:
             self.dag = other.dag
         elif other.task_group is not self.task_group:
             other.dag = self.dag
         self.downstream_task_ids.add(other.task_id)
         other.upstream_task_ids.add(self.task_id)
-        if label is not None:
-            self.dag.labels[self.task_id, other.task_id] = label
 
     def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
         return self.upstream_task_ids if upstream else self.downstream_task_ids

@@ -186,7 +186,9 @@ class BaseOperator(TaskNode):
                 ignore_first_depends_on_past=ignore_first_depends_on_past,
                 allow_nested_operators=not allow_nested_operators,
             )
-        if group is not None and not hasattr(self, "_unmapped_from"):
+        if place := vars(self).get("_unmapped_from"):
+            vars(self).update(place)  # One index of a mapped task, which is in the DAG already.
+        elif group is not None:
             group.dag.add_task(self, group)
 
     def _refuse(self, **given: object) -> None:
@@ -248,7 +250,7 @@ class BaseOperator(TaskNode):
             return
         for field in self.template_fields:
             for task in tasks_read_by(getattr(self, field, None)):
-                task.precede(self, None)
+                task.precede(self)
 
     # What the compiler asks of an operator.
 

@@ -89,8 +89,9 @@ class Plan:
             setattr(task, field, (recipe.make_shielded if self.renders else recipe.make)(values))
         if self.renders:
             task.render_template_fields(context)
-            shown = {field: readable_field(getattr(task, field)) for field in self.templates}
-            session.channel.tell(Rendered(shown))
+            if not context["task_reschedule_count"]:  # A sensor's later checks write nothing.
+                shown = {field: readable_field(getattr(task, field)) for field in self.templates}
+                session.channel.tell(Rendered(shown))
 
 
 async def prepare_value(value: Any, session: Session, *, renders: bool = True) -> Any:

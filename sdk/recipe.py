@@ -7,16 +7,21 @@ object, such as a client or a lock, is shared.
 from __future__ import annotations
 
 import copy
+import sys
 from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Struct
 
 from runtime.sdk.awaiting import drive
+from runtime.sdk.checks import no_effect
+from runtime.sdk.defaults import current_defaults
+from runtime.sdk.exceptions import ArgumentError
+from runtime.sdk.location import author_frame
 from runtime.sdk.node import TaskNode
 
 if TYPE_CHECKING:
@@ -45,6 +50,31 @@ class Reference:
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
         return drive(self.fetch(context["ti"].session.blocking()))
+
+
+class Placeholder(Reference):
+    """What a `@dag` or mapped `@task_group` function gets for an argument."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<{self.name}, known only when the DAG runs>"
+
+    def __bool__(self) -> bool:
+        if sys._getframe(1) is author_frame():  # An operator may ask whether it was given.
+            no_effect(self._too_early(), current_defaults.get())
+        return True
+
+    def __iter__(self) -> NoReturn:
+        raise ArgumentError(self._too_early())
+
+    def __getitem__(self, key: object) -> NoReturn:
+        raise ArgumentError(self._too_early())
+
+    def _too_early(self) -> str:
+        return (
+            f"{self.name!r} has no value until the DAG runs. Pass it to a task, and use it there."
+        )
 
 
 class Known(Reference):

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
+
+if TYPE_CHECKING:
+    from runtime.sdk.node import TaskNode
 
 
 class Wirable:
@@ -16,9 +19,20 @@ class Wirable:
         """The tasks, groups or labels that this stands for."""
         return (self,)
 
-    def precede(self, other: Any, label: str | None) -> None:
-        """Make the edges to one task or group."""
-        raise NotImplementedError
+    @property
+    def roots(self) -> Sequence[TaskNode]:
+        """The tasks that an edge to this ends at."""
+        return ()
+
+    def exits(self) -> Sequence[TaskNode]:
+        """The tasks that an edge from this starts at."""
+        return ()
+
+    def note_upstream(self, other: Any, exits: Sequence[TaskNode]) -> None:
+        """Lets a group remember the edges that were written to it, and not to its tasks."""
+
+    def note_downstream(self, other: Any) -> None:
+        """The same for edges from it."""
 
     def set_downstream(self, other: Wirables, edge_modifier: Label | None = None) -> None:
         connect(self, other, edge_modifier.label if edge_modifier else None)
@@ -55,7 +69,7 @@ class Label(Wirable):
         self._before: list[Wirable] = []
         self._after: list[Wirable] = []
 
-    def precede(self, other: Wirable, label: str | None) -> None:
+    def precede(self, other: Wirable) -> None:
         self._after.append(other)
         connect(self._before, other, self.label)
 
@@ -69,13 +83,24 @@ EdgeModifier = Label
 
 def connect(upstream: Wirables, downstream: Wirables, label: str | None = None) -> None:
     """Put each of `upstream` before each of `downstream`."""
-    seconds = nodes_of(downstream)
+    # Finding a group's ends costs its size, so it is done once for all of its partners.
+    seconds: list[tuple[Any, Sequence[TaskNode]]] = [(n, n.roots) for n in nodes_of(downstream)]
+    first: Any
     for first in nodes_of(upstream):
-        for second in seconds:
+        exits = first.exits()
+        for second, roots in seconds:
             if isinstance(second, Label):
                 second.follow(first)
+            elif isinstance(first, Label):
+                first.precede(second)
             else:
-                first.precede(second, label)
+                for leaf in exits:
+                    for root in roots:
+                        leaf.precede(root)
+                first.note_downstream(second)
+                second.note_upstream(first, exits)
+                if label is not None:
+                    first.dag.labels[first.node_id, second.node_id] = label
 
 
 def nodes_of(value: Wirables) -> Sequence[Wirable]:

@@ -35,6 +35,7 @@ from runtime.sdk.masking import mask
 from runtime.sdk.operator import BaseOperator, as_list
 from runtime.sdk.preparing import Plan
 from runtime.sdk.protocol import Began, Channel, Log, current_channel
+from runtime.sdk.sensor import BaseSensorOperator
 from runtime.sdk.session import Session
 from runtime.sdk.spec import RETURN_KEY
 from runtime.sdk.workloads import (
@@ -162,6 +163,7 @@ class Attempt:
         return run_to_end(result) if self._is_blocking else await result
 
     async def _before(self, task: BaseOperator, context: Context) -> None:
+        self._session.holds_pushes = isinstance(task, BaseSensorOperator) and task.reschedule
         for hook in (*as_list(task.pre_execute_hook), task.pre_execute):
             await self._finish(hook(context))
         await self._call_each(as_list(task.on_execute_callback), context)

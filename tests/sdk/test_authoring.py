@@ -122,6 +122,9 @@ MISTAKES = {
     "is mapped, so it cannot skip": lambda: (
         task.branch(echo.function).expand(value=[1]) >> empty("a")
     ),
+    "'flag' has no value until": lambda: dag("other")(lambda flag=False: 1 if flag else 2)(),
+    "'x' has no value until": lambda: task_group("g")(lambda x: echo(f"{x}")).expand(x=[1]),
+    "Did you mean 'schedule'": lambda: DAG("other", schedul=None),
     "must be a function or a list": lambda: empty("a", on_failure_callback="page me"),
 }
 
