@@ -10,7 +10,7 @@ from runtime.states import QUEUED
 from runtime.stores.queries.runs import contents, runs_by_key
 from runtime.stores.tables.dags import DAG, POOL, PoolRow
 from runtime.stores.tables.events import ASSET_USE, BACKFILL
-from runtime.stores.tables.runs import CALLBACK, LIVE, RUN, RunRow
+from runtime.stores.tables.runs import CALLBACK, LIVE, OF_A_TICK, RUN, RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -41,13 +41,7 @@ async def recover(engine: Engine) -> None:
     for use in await db.select(ASSET_USE, "WHERE run IS NULL"):
         if use.dag_id in core.dags:
             core.dags[use.dag_id].asset_events.setdefault(use.uri, []).append(use.event)
-    ahead = (
-        "SELECT r.dag_id, r.logical_date FROM dag d JOIN dag_run r ON r.dag_id = d.dag_id "
-        "AND r.logical_date > coalesce(d.last_start, -1e18) "
-        "WHERE r.kind IN ('scheduled', 'backfill')"
-    )
-    for dag_id, logical_date in await db.fetch(ahead):
-        core.dags[dag_id].backfilled.add(logical_date)
+    await _recover_backfilled(engine)
 
 
 async def load_runs(engine: Engine, rows: list[RunRow]) -> None:
@@ -86,3 +80,16 @@ async def _recover_callbacks(engine: Engine) -> None:
             engine.core.callbacks.restore(row, dag, await engine.catalog.plan(dag, run.version))
         else:
             engine.core.changes.batch.delete(CALLBACK, id=row.id)
+
+
+async def _recover_backfilled(engine: Engine) -> None:
+    """Find the dates that backfills took ahead of their schedules."""
+    last = "coalesce(last_start, -1e18)"
+    latest = f"SELECT max(logical_date) FROM dag_run r WHERE r.dag_id = d.dag_id AND {OF_A_TICK}"
+    dates = (
+        f"SELECT logical_date FROM dag_run WHERE dag_id = ? AND logical_date > ? AND {OF_A_TICK}"
+    )
+    for row in await engine.db.fetch(f"SELECT dag_id, {last} FROM dag d WHERE {last} < ({latest})"):
+        engine.core.dags[row[0]].backfilled = {
+            date for (date,) in await engine.db.fetch(dates, *row)
+        }

@@ -24,14 +24,11 @@ from runtime.operations.views import Page, RunView
 from runtime.states import CANCELLED, FAILED, QUEUED, RUN_STATES, RUNNING, SUCCESS
 from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import find_run
-from runtime.stores.tables.runs import LIVE, RUN
+from runtime.stores.tables.runs import LIVE, RUN, UNSUCCESSFUL
 
 KINDS = ("manual", "scheduled", "backfill", "asset_triggered")
 
-# Saying these again lets the database use the partial indexes.
-INDEXED = dict.fromkeys((QUEUED, RUNNING), LIVE) | dict.fromkeys(
-    (FAILED, CANCELLED), "state IN ('failed', 'cancelled')"
-)
+INDEXED = {QUEUED: LIVE, RUNNING: LIVE, FAILED: UNSUCCESSFUL, CANCELLED: UNSUCCESSFUL}
 
 
 class RunOperations(Base):

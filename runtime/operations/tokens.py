@@ -79,6 +79,12 @@ class TokenOperations(UpkeepOperations):
         await self._audit("revoke token", name)
 
 
+def local_address(host: str, port: int) -> str:
+    """Where a browser on the same machine finds a server that listens there."""
+    name = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{name}]:{port}" if ":" in name else f"http://{name}:{port}"
+
+
 async def find_token(db: Database, secret: str) -> TokenRow | None:
     return await db.one(TOKEN, f"WHERE digest = ? AND {UNEXPIRED}", _digest(secret), time.time())
 

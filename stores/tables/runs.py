@@ -7,7 +7,10 @@ from msgspec import Struct, msgpack
 from runtime.sdk.workloads import Deferred, Error, RunInfo
 from runtime.stores.table import Index, Row, Table
 
+# A query uses a partial index only if it repeats the index's condition.
 LIVE = "ended_at IS NULL"
+UNSUCCESSFUL = "state IN ('failed', 'cancelled')"
+OF_A_TICK = "kind IN ('scheduled', 'backfill')"
 
 
 class RunRow(Row):
@@ -155,9 +158,14 @@ RUN = Table(
         Index("run_name", ("dag_id", "run_id"), unique=True),
         Index("run_of_dag", ("dag_id", "id")),
         Index("run_date", ("dag_id", "logical_date")),
-        Index("run_tick", ("dag_id", "logical_date"), "kind IN ('scheduled', 'backfill')", True),
+        Index("run_tick", ("dag_id", "logical_date"), OF_A_TICK, True),
         Index("run_live", ("id",), LIVE),
-        Index("run_unsuccessful", ("state", "id"), "state IN ('failed', 'cancelled')"),
+        Index("run_unsuccessful", ("state", "id"), UNSUCCESSFUL),
+        Index("run_live_of_dag", ("dag_id", "id"), LIVE),
+        Index("run_unsuccessful_of_dag", ("dag_id", "state", "id"), UNSUCCESSFUL),
+        Index("run_kind", ("kind", "id")),
+        Index("run_kind_of_dag", ("dag_id", "kind", "id")),
+        Index("run_any_date", ("logical_date",)),
         Index("run_backfill", ("backfill",), "backfill IS NOT NULL"),
     ),
 )

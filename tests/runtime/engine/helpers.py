@@ -7,11 +7,11 @@ from tests.support import eventually
 async def states(run):
     """The state of each task, or the list of them if it is mapped."""
     found = {}
-    for task in await run.tasks():
-        if task.map_index < 0:
-            found[task.task_id] = task.state
+    for each in await run.tasks():
+        if each.map_index < 0:
+            found[each.task_id] = each.state
         else:
-            found.setdefault(task.task_id, []).append(task.state)
+            found.setdefault(each.task_id, []).append(each.state)
     return found
 
 

@@ -1,0 +1,214 @@
+"""Operations that give a page all that it shows in one answer."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from runtime.operations import summaries
+from runtime.operations.base import PAGE, number_after, page_of, require_count
+from runtime.operations.configuration import ConfigurationOperations
+from runtime.operations.dags import DagOperations
+from runtime.operations.outline import Graph, params_schema
+from runtime.operations.runs import RunOperations
+from runtime.operations.summaries import Grid, RunBrief, RunSummary
+from runtime.operations.usage import PoolUsage, pool_usage
+from runtime.operations.views import DagView, LoadErrorView, Page, when
+from runtime.operations.waiting import WaitingOperations, WaitView
+from runtime.stores.queries import overview as queries
+from runtime.stores.queries.reader import Where
+from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.tables.dags import DAG
+from runtime.stores.tables.runs import RUN
+
+SHOWN = 20
+DAY = 24 * 3600
+RUNS_COUNTED = 20_000
+
+
+class Failure(RunBrief):
+    """A DAG's latest failed run. `is_recovered` if a later run has succeeded."""
+
+    task_id: str | None
+    map_index: int
+    error: str | None
+    failures: int  # How many of the newest 1,000 failed runs are this DAG's.
+    is_recovered: bool
+
+
+class Counts(Struct):
+    dags: int
+    paused: int
+    queued: int
+    running: int
+    waiting: int  # Tasks. The two above are runs.
+
+
+class Hour(Struct):
+    start: datetime
+    runs: dict[str, int]
+
+
+class Activity(Struct):
+    """The runs created since a moment, by state: a day's, or the newest 20,000."""
+
+    since: datetime
+    runs: dict[str, int]
+    hours: list[Hour]
+
+
+class Overview(Struct):
+    """Each list but `load_errors` has at most 20 items."""
+
+    now: datetime
+    counts: Counts
+    activity: Activity
+    failures: list[Failure]
+    load_errors: list[LoadErrorView]
+    unschedulable: list[DagView]
+    approvals: list[WaitView]
+    live: list[RunBrief]
+    upcoming: list[DagView]
+
+
+class DagCard(DagView):
+    runs: list[RunBrief]  # Newest first.
+
+
+class DagBoard(Struct):
+    """A page of DAGs, and how many DAGs there are in all, with each tag and in each project."""
+
+    items: list[DagCard]
+    next: str | None
+    total: int
+    tags: dict[str, int]
+    projects: dict[str, int]
+
+
+class AssetView(Struct):
+    uri: str
+    updated_at: datetime | None = None
+    consumers: list[str] = []  # The DAGs that are scheduled on it.
+
+
+class OverviewOperations(DagOperations, RunOperations, WaitingOperations, ConfigurationOperations):
+    async def overview(self) -> Overview:
+        """What needs attention, what is running and what comes next."""
+        db, now = self.session.db, self.session.clock.now()
+        active = "WHERE NOT retired AND"
+        broken = await db.select(DAG, f"{active} error IS NOT NULL ORDER BY 1 LIMIT ?", SHOWN)
+        due = f"{active} NOT paused AND next_run_after IS NOT NULL ORDER BY next_run_after LIMIT ?"
+        return Overview(
+            when(now),
+            await self._counts(),
+            await self._activity(now - DAY),
+            await self._failures(),
+            await self.list_load_errors(),
+            [DagView.of(row) for row in broken],
+            (await self.list_waiting(only_approvals=True, limit=SHOWN)).items,
+            [RunBrief.of(row) for row in await queries.live_runs(db, SHOWN)],
+            [DagView.of(row) for row in await db.select(DAG, due, SHOWN)],
+        )
+
+    async def dag_board(
+        self,
+        *,
+        search: str | None = None,
+        tag: str | None = None,
+        project: str | None = None,
+        paused: bool | None = None,
+        retired: bool = False,
+        runs: int = 10,
+        limit: int = PAGE,
+        after: str | None = None,
+    ) -> DagBoard:
+        """DAGs in order of id, each with its newest runs."""
+        db, count = self.session.db, require_count("runs", runs, most=50)
+        filters: dict[str, Any] = {"search": search, "tag": tag, "project": project}
+        size = require_count("limit", limit, most=1000)
+        page = await self.list_dags(
+            **filters, paused=paused, retired=retired, limit=size, after=after
+        )
+        cards = {dag.dag_id: DagCard(*astuple(dag), []) for dag in page}
+        for row in await queries.latest_runs(db, list(cards), count):
+            cards[row[0]].runs.append(RunBrief(*row[:4], *map(when, row[4:])))
+        dags = await db.fetch("SELECT tags, project FROM dag WHERE retired = ?", retired)
+        tags = Counter(sorted(tag for text, _ in dags for tag in text.split("\n") if tag))
+        projects = Counter(sorted(project for _, project in dags))
+        return DagBoard(list(cards.values()), page.next, len(dags), dict(tags), dict(projects))
+
+    async def grid(self, dag_id: str, *, limit: int = 25, after: str | None = None) -> Grid:
+        """A DAG's newest runs by its tasks, which are in topological order within their groups."""
+        where = Where().add("dag_id = ?", dag_id).add("id < ?", number_after(after))
+        size = require_count("limit", limit, most=200)
+        await self.session.dag(dag_id)
+        clause = f"{where} ORDER BY id DESC LIMIT ?"
+        rows = await self.session.db.select(RUN, clause, *where.args, size + 1)
+        page = page_of(rows, size, lambda row: row, lambda row: row.id)
+        return await summaries.grid(self.session, dag_id, page.items, page.next)
+
+    async def run_summary(self, dag_id: str, run_id: str) -> RunSummary:
+        """A run with the state and times of each task, for a graph or a Gantt chart."""
+        return await summaries.summary(self.session, (await self.get_run(dag_id, run_id))._row)
+
+    async def graph(self, dag_id: str, version: int | None = None) -> Graph:
+        """A DAG's tasks, edges, groups and documentation; by default of its newest version."""
+        return Graph.of(await self.session.spec(dag_id, version))
+
+    async def params_schema(self, dag_id: str) -> dict[str, Any]:
+        """What a run's conf may hold, as JSON Schema. A secret default is left out."""
+        return params_schema(await self.session.spec(dag_id))
+
+    async def pool_usage(self) -> list[PoolUsage]:
+        """Each pool, with its slots in use and the tasks that wait for one."""
+        return await pool_usage(self.session, await self.list_pools())
+
+    async def list_assets(self, *, limit: int = PAGE, after: str | None = None) -> Page[AssetView]:
+        """The assets that have had an event or that a DAG is scheduled on, by URI."""
+        db, size = self.session.db, require_count("limit", limit, most=1000)
+        assets: dict[str, AssetView] = {}
+        latest = "SELECT max(id) FROM asset_event GROUP BY uri"
+        for uri, at in await db.fetch(f"SELECT uri, at FROM asset_event WHERE id IN ({latest})"):
+            assets[uri] = AssetView(uri, when(at))
+        scheduled = "SELECT dag_id, assets FROM dag WHERE assets <> '' AND NOT retired ORDER BY 1"
+        for dag_id, uris in await db.fetch(scheduled):
+            for uri in uris.split("\n"):
+                assets.setdefault(uri, AssetView(uri)).consumers.append(dag_id)
+        uris = sorted(uri for uri in assets if uri > (after or ""))
+        return page_of(uris, size, assets.__getitem__, str)
+
+    async def _counts(self) -> Counts:
+        db = self.session.db
+        dags = dict(await db.fetch("SELECT paused, count(*) FROM dag WHERE NOT retired GROUP BY 1"))
+        live = "SELECT state, count(*) FROM dag_run WHERE ended_at IS NULL GROUP BY 1"
+        runs = dict(await db.fetch(live))
+        states = runs.get("queued", 0), runs.get("running", 0)
+        waiting = await queries.count_waiting(db)
+        return Counts(sum(dags.values()), dags.get(True, 0), *states, waiting)
+
+    async def _activity(self, since: float) -> Activity:
+        rows = await queries.activity(self.session.db, since, RUNS_COUNTED)
+        hours: dict[int, dict[str, int]] = defaultdict(dict)
+        totals: Counter[str] = Counter()
+        for hour, state, count, _ in rows:
+            hours[hour][state] = count
+            totals[state] += count
+        if totals.total() == RUNS_COUNTED:
+            since = min(row[3] for row in rows)
+        by_hour = [Hour(when(hour * 3600), runs) for hour, runs in hours.items()]
+        return Activity(when(since), dict(totals), by_hour)
+
+    async def _failures(self) -> list[Failure]:
+        db, found = self.session.db, []
+        latest = await queries.latest_failures(db, SHOWN)
+        runs = {row.id: row for row in await runs_by_key(db, [row[0] for row in latest])}
+        for key, count, is_recovered in (row for row in latest if row[0] in runs):
+            run, notes = runs[key], runs[key].notes()
+            index = await queries.first_failed_index(db, run, notes.failed_task_id or "")
+            cause = notes.failed_task_id, index, notes.error
+            found.append(Failure(*astuple(RunBrief.of(run)), *cause, count, bool(is_recovered)))
+        return found

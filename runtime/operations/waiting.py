@@ -1,0 +1,71 @@
+"""Operations on tasks that wait without a slot: sensors, triggers and approvals."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from runtime.operations.base import PAGE, Base, one_more, page_of
+from runtime.operations.instances import marker, unmark
+from runtime.operations.views import Page, when
+from runtime.sdk import codec
+from runtime.sdk.masking import mask
+from runtime.stores.queries.overview import waiting_tasks
+from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.tables.runs import RunRow, TaskRow
+
+APPROVAL = "runtime.triggers.signal.ApprovalTrigger"
+SIGNALS = (APPROVAL, "runtime.triggers.signal.SignalTrigger")
+
+
+class WaitView(Struct):
+    """A sensor between checks has no `trigger`. An approval has a `subject`."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    state: str
+    since: datetime | None
+    trigger: str | None = None
+    wake_at: datetime | None = None
+    signal: str | None = None
+    subject: str | None = None
+    body: str | None = None
+
+    @classmethod
+    def of(cls, run: RunRow, task: TaskRow) -> WaitView:
+        notes = task.notes()
+        name = run.dag_id, run.run_id, task.task_id, task.map_index
+        view = cls(*name, task.state, when(notes.deferred_at or task.started_at))
+        if notes.deferred:
+            view.trigger, view.wake_at = notes.deferred.trigger.classpath, when(notes.wake_at)
+        if notes.deferred and view.trigger in SIGNALS:
+            arguments = codec.readable(notes.deferred.trigger.kwargs)
+            view.signal = arguments["name"]
+            if view.trigger == APPROVAL:
+                view.subject, view.body = mask(arguments["subject"]), mask(arguments["body"])
+        return view
+
+
+class WaitingOperations(Base):
+    async def list_waiting(
+        self,
+        dag_id: str | None = None,
+        *,
+        only_approvals: bool = False,
+        limit: int = PAGE,
+        after: str | None = None,
+    ) -> Page[WaitView]:
+        """Sensors between checks, deferred tasks and approvals. Older runs come first."""
+        db, start = self.session.db, () if after is None else unmark(after, (int, str, int))
+        holding = APPROVAL.encode() if only_approvals else None
+        tasks = await waiting_tasks(db, dag_id, holding, start, one_more(limit))
+        runs = {row.id: row for row in await runs_by_key(db, list({task.run for task in tasks}))}
+        return page_of(
+            tasks,
+            limit,
+            lambda task: WaitView.of(runs[task.run], task),
+            lambda task: marker(task.run, task.task_id, task.map_index),
+        )

@@ -1,0 +1,137 @@
+"""Reads that sum up many runs or tasks. Each is bounded by what it shows, not by history."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from runtime.stores.database import Database
+from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.tables.runs import RUN, TASK, RunRow, TaskRow
+
+Rows = list[tuple[Any, ...]]
+
+LIVE_RUNS = "SELECT id FROM dag_run WHERE ended_at IS NULL"
+IS_WAITING = "state IN ('deferred', 'up_for_reschedule')"
+FAILURES_READ = 1000
+UNION_PARTS = 100
+MICROSECONDS = 10**6  # A run's id is the moment of its creation in these.
+
+
+async def latest_runs(db: Reader, dag_ids: Sequence[str], count: int) -> Rows:
+    """DAG id, run id, state, kind, logical date, start and end of each DAG's newest runs."""
+    columns = "dag_id, run_id, state, kind, logical_date, started_at, ended_at"
+    # As a range, so that PostgreSQL never walks the primary key in search of a quiet DAG.
+    part = (
+        f"SELECT * FROM (SELECT {columns}, id FROM dag_run WHERE dag_id >= ? AND dag_id <= ? "
+        f"ORDER BY dag_id DESC, id DESC LIMIT {count:d}) AS latest"
+    )
+    rows: Rows = []
+    for first in range(0, len(dag_ids), UNION_PARTS):
+        ids = dag_ids[first : first + UNION_PARTS]
+        bounds = [bound for dag_id in ids for bound in (dag_id, dag_id)]
+        rows += await db.fetch(" UNION ALL ".join([part] * len(ids)), *bounds)
+    return [row[:-1] for row in sorted(rows, key=lambda row: -row[-1])]
+
+
+async def activity(db: Reader, since: float, most: int) -> Rows:
+    """Hour, state, count and first moment of the newest runs that were created since a moment."""
+    return await db.fetch(
+        f"SELECT id / {3600 * MICROSECONDS}, state, count(*), min(id) / {MICROSECONDS} FROM "
+        "(SELECT id, state FROM dag_run WHERE id >= ? ORDER BY id DESC LIMIT ?) AS recent "
+        "GROUP BY 1, 2 ORDER BY 1",
+        *(int(since * MICROSECONDS), most),
+    )
+
+
+async def latest_failures(db: Reader, limit: int) -> Rows:
+    """For each DAG among the newest failed runs: its latest, their count, and a later success."""
+    return await db.fetch(
+        "SELECT latest, failures, EXISTS (SELECT 1 FROM dag_run later WHERE "
+        "later.dag_id = failed.dag_id AND later.id > latest AND later.state = 'success') "
+        "FROM (SELECT dag_id, max(id) AS latest, count(*) AS failures FROM "
+        "(SELECT dag_id, id FROM dag_run WHERE state IN ('failed', 'cancelled') "
+        "AND state = 'failed' ORDER BY id DESC LIMIT ?) AS newest GROUP BY dag_id) AS failed "
+        "ORDER BY 3, latest DESC LIMIT ?",
+        *(FAILURES_READ, limit),
+    )
+
+
+async def first_failed_index(db: Reader, run: RunRow, task_id: str) -> int:
+    rows = await db.fetch(
+        "SELECT map_index FROM task_instance WHERE run = ? AND task_id = ? AND state = 'failed' "
+        "ORDER BY map_index LIMIT 1",
+        *(run.id, task_id),
+    )
+    return int(rows[0][0]) if rows else -1
+
+
+async def task_counts(db: Reader, run: int) -> Rows:
+    """Task id, state, count, first start, last end and highest try, for each state of each task."""
+    return await db.fetch(
+        "SELECT task_id, state, count(*), min(started_at), max(ended_at), max(try_number) "
+        "FROM task_instance WHERE run = ? GROUP BY task_id, state",
+        run,
+    )
+
+
+async def plain_states(db: Reader, runs: Sequence[int]) -> Rows:
+    """Run, task id, state and try of every task, for runs in which none is expanded."""
+    query = "SELECT run, task_id, state, try_number FROM task_instance WHERE run IN"
+    return [
+        row for marks, keys in in_lists(runs) for row in await db.fetch(f"{query} {marks}", *keys)
+    ]
+
+
+async def waiting_tasks(
+    db: Database, dag_id: str | None, holding: bytes | None, after: Sequence[Any], limit: int
+) -> list[TaskRow]:
+    """Tasks that wait without a slot; with `holding`, those whose detail has these bytes."""
+    runs = Where().add("ended_at IS NULL").add("dag_id = ?", dag_id)
+    where = Where().add(f"run IN (SELECT id FROM dag_run {runs})", *runs.args).add(IS_WAITING)
+    is_sqlite = db.dialect.types[bytes].upper() == "BLOB"
+    where.add("instr(detail, ?) > 0" if is_sqlite else "position(? IN detail) > 0", holding)
+    if after:
+        where.add("(run, task_id, map_index) > (?, ?, ?)", *after)
+    clause = f"{where} ORDER BY run, task_id, map_index LIMIT ?"
+    return await db.select(TASK, clause, *where.args, limit)
+
+
+async def count_waiting(db: Reader) -> int:
+    query = f"SELECT count(*) FROM task_instance WHERE run IN ({LIVE_RUNS}) AND {IS_WAITING}"
+    return int((await db.fetch(query))[0][0])
+
+
+async def live_runs(db: Reader, limit: int) -> list[RunRow]:
+    return await db.select(RUN, "WHERE ended_at IS NULL ORDER BY id DESC LIMIT ?", limit)
+
+
+async def busy_tasks(db: Reader) -> Rows:
+    """DAG id, version, task id, state and count of the tasks that may hold a pool's slots."""
+    return await db.fetch(
+        "SELECT r.dag_id, r.version, t.task_id, t.state, count(*) FROM dag_run r "
+        "JOIN task_instance t ON t.run = r.id WHERE r.ended_at IS NULL "
+        "AND t.state IN ('queued', 'running', 'deferred', 'up_for_reschedule') GROUP BY 1, 2, 3, 4"
+    )
+
+
+async def run_progress(db: Reader, after: int) -> Rows:
+    """Id, DAG id, run id and state of live and of newer runs, and figures that follow each task."""
+    figures = "count(t.run), count(t.ended_at), sum(t.try_number), sum(length(t.state))"
+    return await db.fetch(
+        f"SELECT r.id, r.dag_id, r.run_id, r.state, {figures} FROM dag_run r "
+        "LEFT JOIN task_instance t ON t.run = r.id "
+        f"WHERE r.id IN ({LIVE_RUNS} UNION SELECT id FROM dag_run WHERE id > ?) "
+        "GROUP BY 1, 2, 3, 4",
+        after,
+    )
+
+
+async def milestones(db: Reader) -> tuple[Any, ...]:
+    """The newest run's id, then figures that change with any command or deployment."""
+    [row] = await db.fetch(
+        "SELECT (SELECT coalesce(max(id), 0) FROM dag_run), (SELECT max(id) FROM audit), "
+        "(SELECT sum(version) FROM dag WHERE NOT retired), (SELECT count(*) FROM load_error), "
+        "(SELECT max(at) FROM load_error)"
+    )
+    return row
