@@ -99,6 +99,12 @@ class Connection:
             fields["conn_type"] = _type_name(fields["conn_type"])
         return cls(**{**fields, "conn_id": conn_id or fields.get("conn_id") or ""})
 
+    @classmethod
+    def parse(cls, conn_id: str, text: str) -> Self:
+        """From either form, as the environment and secrets backends hold them."""
+        text = text.strip()
+        return cls.from_json(text, conn_id) if text.startswith("{") else cls(conn_id, uri=text)
+
     def to_data(self) -> ConnectionData:
         return ConnectionData(**{name: getattr(self, name) for name in _FIELDS})
 

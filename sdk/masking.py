@@ -62,11 +62,14 @@ def add_variable(key: str, value: str | None) -> None:
             add_secret(json.loads(value), key)
 
 
-def mask(text: str) -> str:
-    if not _spellings:
+def mask(text: str, beside: Any = None) -> str:
+    """Hide known secrets and, for this call only, the secrets in data such as a run's conf."""
+    if not _spellings and not beside:
         return text
-    # A copy, since another thread may add a secret meanwhile.
-    present = [secret for secret in tuple(_spellings) if secret in text]
+    known = list(_spellings)  # A copy, since another thread may add a secret meanwhile.
+    if beside:
+        known += [each for secret in _secrets_in(beside, "") for each in _spell(secret)]
+    present = [secret for secret in known if secret in text]
     if not present:
         return text
     # By position, so that two secrets that overlap leave nothing of each other showing.
@@ -122,19 +125,23 @@ def _secrets_in(value: Any, name: object, is_secret: bool = False) -> Iterator[s
 
 
 def _add(secret: str) -> None:
-    if secret in _added or secret.strip().lower() in _NOT_SECRETS:
-        return
-    # Logs are masked line by line, and programs print values escaped in several ways.
+    if secret not in _added:
+        _spellings.update(_spell(secret))
+        _added.add(secret)
+
+
+def _spell(secret: str) -> set[str]:
+    """Logs are masked line by line, and programs print values escaped in several ways."""
+    if secret.strip().lower() in _NOT_SECRETS:
+        return set()
     lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORT]
     raw = secret.encode("utf-8", "surrogatepass")
-    _spellings.update(
-        lines,
+    return set(lines).union(
         (secret, secret.strip(), repr(secret)[1:-1], repr(secret + '"')[1:-2], repr(raw)[2:-1]),
         (json.dumps(secret)[1:-1], json.dumps(secret, ensure_ascii=False)[1:-1]),
         (quote(raw), quote(raw, safe=""), quote_plus(raw)),
         (secret.replace("'", "'\\''"), secret.replace("'", "'\"'\"'"), secret.replace("'", "''")),
     )
-    _added.add(secret)
 
 
 def _spans(secret: str, text: str) -> Iterator[tuple[int, int]]:

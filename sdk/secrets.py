@@ -2,40 +2,47 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
-from collections.abc import Awaitable
+import pkgutil
 
-from runtime.sdk.awaiting import run_to_end
 from runtime.sdk.connection import Connection
 from runtime.triggers.host import ConnectionData
 
 
 class SecretsBackend:
-    """Looks in an outside vault. A method may be async, or may block: it then runs in a thread.
+    """Looks in an outside vault. Override the blocking methods, which are called in a thread, or
+    their async forms. Return None for a name that is not there, and raise if the vault is away."""
 
-    Return None for a name that is not there, and raise if the vault cannot be reached.
-    """
-
-    def get_variable(self, key: str) -> str | Awaitable[str | None] | None:
+    def get_variable(self, key: str) -> str | None:
         return None
 
-    def get_conn_value(self, conn_id: str) -> str | Awaitable[str | None] | None:
+    def get_conn_value(self, conn_id: str) -> str | None:
         """The connection as a URI or as JSON."""
         return None
 
-    def get_connection(
-        self, conn_id: str
-    ) -> ConnectionData | Awaitable[ConnectionData | None] | None:
+    def get_connection(self, conn_id: str) -> Connection | None:
         text = self.get_conn_value(conn_id)
-        text = run_to_end(text) if isinstance(text, Awaitable) else text
-        return parse_connection(conn_id, text) if text else None
+        return Connection.parse(conn_id, text) if text else None
+
+    async def aget_variable(self, key: str) -> str | None:
+        return await asyncio.to_thread(self.get_variable, key)
+
+    async def aget_connection(self, conn_id: str) -> Connection | None:
+        return await asyncio.to_thread(self.get_connection, conn_id)
 
 
-def parse_connection(conn_id: str, uri_or_json: str) -> ConnectionData:
-    """Raise `ValueError`, whose message shows none of the text, if it is neither."""
-    text = uri_or_json.strip()
-    read = Connection.from_json if text.startswith("{") else Connection.from_uri
-    return read(text, conn_id).to_data()
+def load_backend(path: str) -> SecretsBackend:
+    """An instance of the class that the `secrets_backend` setting names."""
+    try:
+        cls = pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(
+            f"The secrets_backend {path!r} cannot be imported: {error}. Write it as module.Class."
+        ) from error
+    if not (isinstance(cls, type) and issubclass(cls, SecretsBackend)):
+        raise ValueError(f"The secrets_backend {path!r} must be a subclass of SecretsBackend.")
+    return cls()
 
 
 def from_environment_variable(key: str, airflow: bool) -> str | None:
@@ -44,7 +51,7 @@ def from_environment_variable(key: str, airflow: bool) -> str | None:
 
 def from_environment_connection(conn_id: str, airflow: bool) -> ConnectionData | None:
     text = _from_environment(f"CONN_{conn_id.upper()}", airflow)
-    return parse_connection(conn_id, text) if text else None
+    return Connection.parse(conn_id, text).to_data() if text else None
 
 
 def outside_a_task(what: str, environment_name: str) -> RuntimeError:
