@@ -16,10 +16,10 @@ from runtime.sdk.child_process import Ended, RunsPrograms, inherited_environment
 from runtime.sdk.context import Context
 from runtime.sdk.decorators.base import task_decorator_factory
 from runtime.sdk.exceptions import AirflowException
-from runtime.sdk.masking import mask
 from runtime.sdk.operator import BaseOperator
 from runtime.sdk.operators.python import CallsFunction
-from runtime.sdk.protocol import Rendered, current_channel
+from runtime.sdk.preparing import readable_field
+from runtime.sdk.protocol import Rendered
 
 _SCRIPT_ENDINGS = (".sh", ".bash")
 
@@ -104,26 +104,35 @@ class _BashFunction(CallsFunction, BashOperator):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(bash_command="", **kwargs)
 
-    def render_template_fields(self, context: Mapping[str, Any], jinja_env: object = None) -> None:
-        arguments = [self.op_args, self.op_kwargs]
-        self._unsafe_arguments = templating.unsafe_in_shell(arguments, context, dag=self.dag)
-        super().render_template_fields(context)
+    def render_template(
+        self, content: Any, context: Mapping[str, Any], jinja_env: object = None, **options: Any
+    ) -> Any:
+        if content is not self.env and content is not self.cwd:
+            found = templating.unsafe_in_shell(content, context, dag=self.dag)
+            self._unsafe_arguments = (*self._unsafe_arguments, *found)
+        return super().render_template(content, context, **options)
 
     def execute(self, context: Context) -> Any:
         command = self.call(context)
         command = run_to_end(command) if is_pending(command) else command
         if not isinstance(command, str) or not command.strip():
             raise TypeError(f"A @task.bash function must return a command, not {command!r:.80}.")
-        if any(text in command.replace(shlex.quote(text), "") for text in self._unsafe_arguments):
-            raise templating.UnsafeTemplateError(
-                "An argument holds text that came with the trigger and is not a plain token, and "
-                "the function put it into the command as it is. Wrap it in shlex.quote(), or pass "
-                'it with env={"NAME": "{{ ... }}"} and write "$NAME".'
-            )
+        self._refuse_pasted_arguments(command, context)
         self.bash_command = self._render_command(command, context)
-        if channel := current_channel.get(None):
-            channel.tell(Rendered({"bash_command": mask(self.bash_command)[:4096]}))
+        context["ti"].session.channel.tell(
+            Rendered({"bash_command": readable_field(self.bash_command)})
+        )
         return super().execute(context)
+
+    def _refuse_pasted_arguments(self, command: str, context: Context) -> None:
+        passed_on = templating.trigger_text_in([self.op_args, self.op_kwargs], context, "shell")
+        for text in (*self._unsafe_arguments, *passed_on):
+            if text in command.replace(shlex.quote(text), ""):
+                raise templating.UnsafeTemplateError(
+                    "An argument holds text that came with the trigger and is not a plain token, "
+                    "and the function put it into the command as it is. Wrap it in shlex.quote(), "
+                    'or pass it with env={"NAME": "{{ ... }}"} and write "$NAME".'
+                )
 
     def _render_command(self, command: str, context: Context) -> Any:
         if not templating.needs_rendering(command, _SCRIPT_ENDINGS, self.dag):

@@ -64,13 +64,20 @@ def unsafe_in_shell(value: Any, context: Mapping[str, Any], *, dag: Any) -> list
     return found
 
 
-def refuse_trigger_text(value: Any, context: Mapping[str, Any], language: Language) -> None:
-    """Refuse a whole command or statement that is, word for word, text from the trigger."""
+def trigger_text_in(value: Any, context: Mapping[str, Any], language: Language) -> dict[str, str]:
+    """The strings in the value that are the trigger's and not plain tokens, with their origins."""
     from runtime.sdk.templating.taint import Guard
 
     guard = Guard(context, language)
-    for text in _strings(value, set()):
-        guard.refuse_if_from_trigger(text)
+    return {text: origin for text in _strings(value, set()) if (origin := guard.origin_of(text))}
+
+
+def refuse_trigger_text(value: Any, context: Mapping[str, Any], language: Language) -> None:
+    """Refuse a whole command or statement that is, word for word, text from the trigger."""
+    from runtime.sdk.templating.taint import refusal
+
+    for origin in trigger_text_in(value, context, language).values():
+        raise refusal(origin, language)
 
 
 def check(

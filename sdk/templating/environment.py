@@ -47,9 +47,7 @@ _FILTERS = {
     "ds_nodash": _date_filter(lambda value: value.strftime("%Y%m%d")),
     "ts": _date_filter(lambda value: value.isoformat()),
     "ts_nodash": _date_filter(lambda value: value.strftime("%Y%m%dT%H%M%S")),
-    "ts_nodash_with_tz": _date_filter(
-        lambda value: value.isoformat().replace("-", "").replace(":", "")
-    ),
+    "ts_nodash_with_tz": _date_filter(lambda value: value.strftime("%Y%m%dT%H%M%S%z")),
     "quote": shell_words,
 }
 

@@ -106,6 +106,10 @@ class _Dict(_Shaped, dict[Any, Any]):
     pass
 
 
+class _Tuple(_Shaped, tuple[Any, ...]):
+    pass
+
+
 class _List(_Shaped, list[Any]):
     def __getitem__(self, key: Any) -> Any:
         part = super().__getitem__(key)
@@ -156,6 +160,15 @@ def trigger_texts(context: Mapping[str, Any]) -> dict[str, str]:
     return texts
 
 
+def refusal(origin: str, language: Language) -> UnsafeTemplateError:
+    return UnsafeTemplateError(
+        f"{origin} came with the trigger and is not a plain token, so it could be run as "
+        f"{'SQL' if language == 'sql' else 'shell code'}. {_SAFE_WAYS[language]}, "
+        "or write {{ ... | quote }} outside any quotes. "
+        "To run it on purpose, write {{ ... | safe }}."
+    )
+
+
 def _conf_origin(key: Any) -> str:
     return f"The value of {str(key)[:60]!r} in the conf"
 
@@ -176,16 +189,11 @@ class Guard:
         self._seen: dict[tuple[int, bool], tuple[Any, Any]] = {}
 
     def refuse(self, origin: str) -> NoReturn:
-        raise UnsafeTemplateError(
-            f"{origin} came with the trigger and is not a plain token, so it could be run as "
-            f"{'SQL' if self.language == 'sql' else 'shell code'}. {_SAFE_WAYS[self.language]}, "
-            "or write {{ ... | quote }} outside any quotes. "
-            "To run it on purpose, write {{ ... | safe }}."
-        )
+        raise refusal(origin, self.language)
 
-    def refuse_if_from_trigger(self, text: str) -> None:
-        if text in self._unsafe:
-            self.refuse(self._unsafe[text])
+    def origin_of(self, text: str) -> str | None:
+        """Where it is from, if it is word for word the trigger's and not a plain token."""
+        return self._unsafe.get(text)
 
     def taint(self, value: Any, origin: str) -> Any:
         """Mark all that could be syntax in a value that is, or was computed from, trigger text."""
@@ -195,7 +203,8 @@ class Guard:
             pairs = ((self.taint(k, origin), self.taint(v, origin)) for k, v in value.items())
             return _shaped(_Dict(pairs), origin)
         if isinstance(value, (*_SEQUENCES, *_VIEWS, Iterator)) and not hasattr(value, "_fields"):
-            return _shaped(_List(self.taint(item, origin) for item in value), origin)
+            kind = _Tuple if isinstance(value, tuple) else _List
+            return _shaped(kind(self.taint(item, origin) for item in value), origin)
         return value if isinstance(value, (*_HARMLESS, Tainted)) else Tainted(value, origin)
 
     def admit_name(self, name: str, value: Any) -> Any:
@@ -231,7 +240,7 @@ class Guard:
 
     def _admit(self, value: Any, in_part: bool) -> Any:
         if isinstance(value, str):
-            origin = self._unsafe.get(value)
+            origin = self.origin_of(value)
             if origin is None and in_part:
                 origin = next((o for text, o in self._unsafe.items() if text in value), None)
             return value if origin is None else self.taint(value, origin)

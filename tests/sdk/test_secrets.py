@@ -1,0 +1,193 @@
+"""Variables, connections and masking."""
+
+import json
+import shlex
+from urllib.parse import quote
+
+import pytest
+
+from runtime import Runtime
+from runtime.sdk import DAG, BaseHook, Connection, Variable, masking, task
+from runtime.sdk.masking import add_secret, add_variable, looks_secret, mask, mask_value
+from runtime.sdk.secrets import (
+    SecretsBackend,
+    from_environment_connection,
+    from_environment_variable,
+)
+from runtime.testing import sandbox
+
+
+@pytest.fixture(autouse=True)
+def no_known_secrets(monkeypatch):
+    monkeypatch.setattr(masking, "_added", set())
+    monkeypatch.setattr(masking, "_spellings", set())
+
+
+@pytest.mark.parametrize("spell", [str, repr, json.dumps, quote, shlex.quote, str.encode])
+def test_a_secret_is_hidden_however_it_was_escaped(spell):
+    add_secret("left'\"\\ é/right")
+    masked = mask(f"a {spell('left' + chr(39) + chr(34) + chr(92) + ' é/right')} z")
+    assert "***" in masked and "left" not in masked and "right" not in masked
+
+
+def test_overlapping_short_and_multi_line_secrets():
+    add_secret(["abcdef", "defghi", "pw", "first line\nsecond line", "", "true"])
+    assert mask("abcdefghi pw upward true") == "*** *** upward true"
+    assert mask("> second line\n") == "> ***\n"
+
+
+def test_a_confs_secrets_are_hidden_for_one_call_and_not_kept():
+    conf = {"day": "monday", "auth": {"token": "only-this-run"}}
+    assert mask("monday only-this-run", conf) == "monday ***"
+    assert mask("only-this-run") == "only-this-run"
+
+
+def test_names_decide_what_is_secret():
+    assert all(map(looks_secret, ["DB_PASSWORD", "apiKey", "x-api-key", "accessToken"]))
+    assert not any(map(looks_secret, ["region", "key", "author", 3]))
+    add_variable("region", "north-one")
+    add_variable("settings", '{"db": {"password": "inner-one", "host": "host-one"}}')
+    add_variable("url", "postgres://me:in%40url@host/db")
+    assert mask("north-one inner-one host-one in@url") == "north-one *** host-one ***"
+
+
+def test_structured_values_are_masked_by_name_and_by_content():
+    add_secret("known-one")
+    value = {"token": {"a": 1}, "list": ["a known-one", "x://me:hidden@host", 2], "use_token": True}
+    assert mask_value(value) == {
+        "token": "***",
+        "list": ["a ***", "x://me:***@host", 2],
+        "use_token": True,
+    }
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"conn_type": "postgres", "host": "Db.Example", "port": 5432, "schema": "a/b"},
+        {"conn_type": "google_cloud", "login": "a@b", "password": "p:/?#@ %", "extra": {"a": "&"}},
+        {"conn_type": "http", "host": "https://example.com", "login": "me", "port": 8443},
+        {"conn_type": "sqlite", "host": "/var/data.db", "extra": {"nested": {"n": 1}}},
+        {"conn_type": "redis", "host": "::1", "port": 1},
+    ],
+)
+def test_a_connection_survives_its_uri_and_json_forms(fields):
+    connection = Connection("c", **fields)
+    for text in (connection.get_uri(), connection.as_json()):
+        copy = Connection.parse("c", text + "\r\n")
+        assert {k: v for k, v in copy.to_dict().items() if v} == {"conn_id": "c", **fields}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "hush",
+        "postgres://me:hush/hush@host/db",
+        "postgres://me:12#hush@host/db",
+        "postgres://me:[hush@host/db",
+        '{"password": "hush", ',
+        '{"pasword": "hush"}',
+        '{"password": ["hush"]}',
+    ],
+)
+def test_a_malformed_connection_is_refused_without_showing_it(text):
+    with pytest.raises(ValueError, match="'c'") as raised:
+        Connection.parse("c", text)
+    assert "hush" not in str(raised.value)
+
+
+def test_airflows_environment_names_count_only_for_airflow_files(monkeypatch):
+    monkeypatch.setenv("AIRFLOW_VAR_A", "theirs")
+    monkeypatch.setenv("AIRFLOW_CONN_C", "postgresql://host")
+    assert from_environment_variable("a", airflow=False) is None
+    assert from_environment_variable("a", airflow=True) == "theirs"
+    assert from_environment_connection("c", airflow=False) is None
+    assert from_environment_connection("c", airflow=True).conn_type == "postgres"
+    monkeypatch.setenv("RUNTIME_VAR_A", "")
+    assert from_environment_variable("a", airflow=True) == ""
+
+
+def test_outside_a_task_a_default_never_stands_in_for_the_store(monkeypatch):
+    with pytest.raises(RuntimeError, match="outside a task"):
+        Variable.get("region", "default")
+    monkeypatch.setenv("RUNTIME_VAR_REGION", "north")
+    assert Variable.get("region") == "north"
+
+
+class Vault(SecretsBackend):
+    async def aget_variable(self, key):
+        return {"first": "backend"}.get(key)
+
+    def get_conn_value(self, conn_id):
+        return {"vaulted": "http://vault-host"}.get(conn_id)
+
+
+async def test_tasks_read_the_backend_then_the_environment_then_the_store(monkeypatch):
+    monkeypatch.setenv("RUNTIME_VAR_FIRST", "environment")
+    monkeypatch.setenv("RUNTIME_VAR_SECOND", "environment")
+
+    @task
+    async def on_loop():
+        await Variable.aset("json", {"n": [1]}, serialize_json=True)
+        await Variable.adelete("gone")
+        host = (await BaseHook.aget_connection("vaulted")).host
+        return [await Variable.aget("first"), Variable.get("second"), Variable.get("third"), host]
+
+    @task
+    def in_thread(text):
+        with pytest.raises(KeyError, match="There is no variable 'gone'"):
+            Variable.get("gone")
+        return [Variable.get("json", deserialize_json=True), Variable.get("gone", None), text]
+
+    with DAG("d") as dag:
+        on_loop() >> in_thread("{{ var.json.json.n[0] }} {{ conn.get('no', conn.vaulted).host }}")
+    async with sandbox(dag, secrets_backend=f"{__name__}:Vault") as rt:
+        for key in ("first", "second", "third", "gone"):
+            await rt.set_variable(key, "store")
+        run = await rt.trigger("d")
+        await run.result()
+        assert await run.xcom("on_loop") == ["backend", "environment", "store", "vault-host"]
+        assert await run.xcom("in_thread") == [{"n": [1]}, None, "1 vault-host"]
+
+
+LEAKY = """
+import logging, os
+from runtime.sdk import DAG, BashOperator, mask_secret, task
+
+@task
+def leak(password):
+    print("printed", password)
+    logging.getLogger("mine").warning("logged %s", password)
+    mask_secret("made" + "-up-here")
+    print("made" + "-up-here")
+    return password, os.getpid()
+
+@task
+def fail(password):
+    raise ValueError(f"refused {password}")
+
+with DAG("d"):
+    leak("{{ conn.db.password }}")
+    fail("{{ var.value.api_token }}")
+    BashOperator(task_id="shell", bash_command="echo said {{ conn.db.password | quote }}; env")
+"""
+
+
+async def test_t24_secrets_used_in_another_process_are_masked(sqlite_db, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUNTIME_VAR_API_TOKEN", "hush-token")
+    (tmp_path / "leaky.py").write_text(LEAKY)
+    async with Runtime(sqlite_db, [tmp_path / "leaky.py"]) as rt:
+        await rt.loaded()
+        await rt.set_connection("db", "postgres://me:hush%27word@host/db")
+        run = await (await rt.trigger("d")).wait()
+        tasks = await run.tasks()
+        shown = {
+            t.task_id: f"{await run.log(t.task_id)}{await run.rendered(t.task_id)}" for t in tasks
+        }
+        assert "printed ***" in shown["leak"] and "logged ***" in shown["leak"]
+        assert "said ***" in shown["shell"] and "RUNTIME_" not in shown["shell"]
+        assert "echo said '***'" in (await run.rendered("shell"))["bash_command"]
+        assert "refused ***" in shown["fail"]
+        everything = f"{shown} {tasks} {await run.list_xcoms()}"
+        assert "hush" not in everything and "made-up-here" not in everything
+        assert (await run.xcom("leak"))[0] == "hush'word"
