@@ -111,7 +111,9 @@ def _places(pattern: str, recursive: bool) -> Iterator[Place]:
     depth = next((i for i, part in enumerate(parts) if glob.has_magic(part)), len(parts) - 1) or 1
     while depth > 1 and not os.path.isdir(os.path.join(*parts[:depth])):
         depth -= 1
-    for end in range(depth, len(parts)):
+    if depth < len(parts):  # Even if it has just gone: the watcher will say so.
+        yield os.path.realpath(os.path.join(*parts[:depth])), parts[depth]
+    for end in range(depth + 1, len(parts)):
         for folder in glob.iglob(os.path.join(*parts[:end], ""), recursive=recursive):
             yield os.path.realpath(folder), parts[end]
             if parts[end - 1] == "**":

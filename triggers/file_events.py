@@ -79,8 +79,8 @@ class _Watcher:
         self._folders: dict[str, _Folder] = {}
         self._outdated = threading.Event()  # The thread should read `_folders` again.
         self._stopped = False
-        self._notifier: RustNotify | None = None  # This and `_watched` belong to the thread.
-        self._watched: set[tuple[str, _Folder]] = set()
+        self._notifier: RustNotify | None = None  # It belongs to the thread.
+        self._watched: set[str] = set()  # The folders that it is known to cover.
         threading.Thread(target=self._watch, name="runtime-file-events").start()
 
     def add(self, place: Place, wait: asyncio.Event) -> None:
@@ -109,14 +109,19 @@ class _Watcher:
             parent, name = os.path.split(path)
             if folder := self._folders.get(parent):
                 folder.wake(name)
-            if kind == _DELETED and (folder := self._folders.get(path)):
-                folder.wake_all()
-                self._outdated.set()  # One made in its place is not watched yet.
-
-    def _now_watching(self, paths: Iterable[str]) -> None:
-        for path in paths:
+            if kind != _DELETED:
+                continue
+            self._watched.discard(path)  # A folder made in its place is not watched yet.
             if folder := self._folders.get(path):
                 folder.wake_all()
+                self._outdated.set()
+
+    def _now_watching(self, paths: set[str]) -> None:
+        """Wake the waits whose folder has just become watched, or has turned out to be gone."""
+        for path in paths ^ self._watched:
+            if folder := self._folders.get(path):
+                folder.wake_all()
+        self._watched = paths
 
     def _watch(self) -> None:
         """The thread. A notifier's folders are fixed, so it is replaced when they change."""
@@ -131,13 +136,19 @@ class _Watcher:
 
     def _renew(self) -> None:
         self._outdated.clear()
-        wanted = set(self._folders.copy().items())
-        previous, self._notifier = self._notifier, _open_notifier([path for path, _ in wanted])
+        wanted = set(self._folders.copy())
+        present = {path for path in wanted if os.path.isdir(path)}
+        if present != wanted:
+            self._on_loop(self._deliver, [(_DELETED, path) for path in wanted - present])
+        try:
+            previous, self._notifier = self._notifier, _open_notifier(present)
+        except FileNotFoundError:  # One has gone just now.
+            self._outdated.set()
+            return
         if previous is not None:
             with previous:  # It overlaps the new one, so no event falls between them.
                 self._relay(previous)
-        self._on_loop(self._now_watching, [path for path, _ in wanted - self._watched])
-        self._watched = wanted
+        self._on_loop(self._now_watching, present)
 
     def _relay(self, notifier: RustNotify | None) -> None:
         if notifier is None:
@@ -147,7 +158,7 @@ class _Watcher:
             changes = notifier.watch(_STEP_MS, _STEP_MS, _STEP_MS, None)
         except (OSError, RuntimeError):
             # A name that is not UTF-8 breaks a notifier for good, and its events are lost.
-            self._watched = set()
+            self._on_loop(self._now_watching, set())
             self._outdated.set()
             return
         if not isinstance(changes, str):
@@ -160,13 +171,15 @@ class _Watcher:
             self._stopped = True
 
 
-def _open_notifier(paths: list[str]) -> RustNotify | None:
+def _open_notifier(paths: set[str]) -> RustNotify | None:
     # `watchfiles.awatch` does not say when it has begun to watch, which a wait needs to know.
     from watchfiles._rust_notify import RustNotify
 
+    readable = [path for path in paths if os.access(path, os.R_OK) or not os.path.isdir(path)]
     try:
-        # The last flag skips a folder that is forbidden or gone, instead of failing for all.
-        return RustNotify(paths, False, False, 0, False, True)
+        return RustNotify(readable, False, False, 0, False, False)
+    except FileNotFoundError:
+        raise
     except (OSError, RuntimeError) as error:
         log.warning("File events are not available, so waits for files only poll: %s", error)
         return None
