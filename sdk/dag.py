@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Self, overload
 from runtime.sdk import ordering, scope
 from runtime.sdk.calling import parameters_of
 from runtime.sdk.checks import check_id, check_names, no_effect, suggest
-from runtime.sdk.context import Context
 from runtime.sdk.context_keys import KEYS, NATIVE_KEYS
+from runtime.sdk.dag_param import DagParam
 from runtime.sdk.dates import zone_name
 from runtime.sdk.defaults import current_defaults
 from runtime.sdk.exceptions import (
@@ -28,7 +28,6 @@ from runtime.sdk.instance import DagRun, TaskInstance
 from runtime.sdk.location import author_frame
 from runtime.sdk.operator import BaseOperator, Callbacks, as_list, as_span
 from runtime.sdk.params import Param, ParamsDict
-from runtime.sdk.recipe import Placeholder
 from runtime.sdk.scope import collect
 from runtime.sdk.timetables import resolve
 from runtime.sdk.xcom_arg import PlainXComArg
@@ -36,7 +35,6 @@ from runtime.sdk.xcom_arg import PlainXComArg
 if TYPE_CHECKING:
     from runtime.sdk.context import Key
     from runtime.sdk.deadlines import DeadlineAlert
-    from runtime.sdk.session import Session
     from runtime.sdk.spec import DagSpec
     from runtime.sdk.timetables.schedule import Schedule
 
@@ -360,22 +358,6 @@ def _offset_zone(start: datetime) -> str:
             'Give it one, such as tzinfo=ZoneInfo("Asia/Kolkata").'
         )
     return f"Etc/GMT{-hours:+d}" if hours else "UTC"
-
-
-class DagParam(Placeholder):
-    """A param's value in the run, which is what a `@dag` function gets for each argument."""
-
-    is_from_trigger = True
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __str__(self) -> str:
-        """A template, so that an f-string gives the value when the task runs."""
-        return "{{ params[" + repr(self.name) + "] }}"
-
-    async def fetch(self, session: Session) -> Any:
-        return Context(session)["params"][self.name]
 
 
 @overload
