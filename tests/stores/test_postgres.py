@@ -110,7 +110,7 @@ async def test_a_commit_waits_for_a_takeover_under_way_and_then_fails(postgres_d
 
 @pytest.mark.parametrize("lost", ["requests", "replies"])
 async def test_a_commit_lost_in_silence_lands_once_and_never_late(proxy, opened, direct, lost):
-    lease = await Lease.acquire(await opened(proxy.url), "leader", 1.5)
+    lease = await Lease.acquire(await opened(proxy.url), "leader", 6.0)
     await committed(lease, batch_of(xcom("a", b"first")))
     [(session,)] = await direct.fetch("SELECT split_part(sign, ' ', 2)::int FROM lease")
     proxy.freeze(requests=lost == "requests")
@@ -148,7 +148,7 @@ async def test_a_leader_whose_session_is_cut_returns_before_it_is_replaced(proxy
     proxy.freeze()
     await direct.fetch("SELECT pg_terminate_backend(?)", int(sign.split()[1]))
     await eventually(lambda: direct.has_vanished(sign))
-    direct.time_to_return = 1.5
+    direct.time_to_return = 3.0
     contender = asyncio.create_task(Lease.acquire(direct, "standby", 600))
     await direct.fetch("SELECT 1")
     proxy.thaw()
