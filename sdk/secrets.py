@@ -21,15 +21,16 @@ class SecretsBackend:
         """The connection as a URI or as JSON."""
         return None
 
-    def get_connection(self, conn_id: str) -> Connection | None:
+    def get_connection(self, conn_id: str) -> ConnectionData | None:
         text = self.get_conn_value(conn_id)
-        return Connection.parse(conn_id, text) if text else None
+        return parse_connection(conn_id, text) if text else None
 
     async def aget_variable(self, key: str) -> str | None:
         return await asyncio.to_thread(self.get_variable, key)
 
     async def aget_connection(self, conn_id: str) -> Connection | None:
-        return await asyncio.to_thread(self.get_connection, conn_id)
+        data = await asyncio.to_thread(self.get_connection, conn_id)
+        return Connection.from_data(data) if data else None
 
 
 def load_backend(path: str) -> SecretsBackend:
@@ -45,13 +46,18 @@ def load_backend(path: str) -> SecretsBackend:
     return cls()
 
 
+def parse_connection(conn_id: str, uri_or_json: str) -> ConnectionData:
+    """Raise `ValueError`, whose message shows none of the text, if it is neither."""
+    return Connection.parse(conn_id, uri_or_json).to_data()
+
+
 def from_environment_variable(key: str, airflow: bool) -> str | None:
     return _from_environment(f"VAR_{key.upper()}", airflow)
 
 
 def from_environment_connection(conn_id: str, airflow: bool) -> ConnectionData | None:
     text = _from_environment(f"CONN_{conn_id.upper()}", airflow)
-    return Connection.parse(conn_id, text).to_data() if text else None
+    return parse_connection(conn_id, text) if text else None
 
 
 def outside_a_task(what: str, environment_name: str) -> RuntimeError:

@@ -71,7 +71,8 @@ def _every_class() -> list[type]:
     classes: list[type] = [object]
     seen: set[int] = set()
     for cls in classes:
-        for child in type.__subclasses__(cls):
+        children: list[type] = type.__subclasses__(cls)
+        for child in children:
             if id(child) not in seen:
                 seen.add(id(child))
                 classes.append(child)

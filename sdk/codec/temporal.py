@@ -95,12 +95,12 @@ def _relativedelta_parts(span: Any) -> Parts:
 
 
 def _build_relativedelta(parts: Parts) -> Any:
-    from dateutil.relativedelta import relativedelta, weekdays
+    from dateutil.relativedelta import relativedelta, weekday
 
     given = dict(pair_up(parts))
     if "weekday" in given:
         day, nth = given["weekday"]
-        given["weekday"] = weekdays[day](nth)
+        given["weekday"] = weekday(day, nth)
     return relativedelta(**given)
 
 

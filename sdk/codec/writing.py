@@ -56,7 +56,7 @@ class _Writer:
         self._open: list[Any] = []
 
     def prepare(self, value: Any) -> Any:
-        kind = type(value)
+        kind: type = type(value)
         if kind in self._unchecked or (kind in _SCALARS and _is_packable(value)):
             return value
         if kind is list:

@@ -105,7 +105,7 @@ class _ForeignPython(RunsPrograms, PythonOperator):
             self._write_call(folder, serializer, self.determine_kwargs(context))
             # A copy, or the modules beside the script would hide the function's imports.
             script = shutil.copy(_SCRIPT, folder)
-            command = [self.interpreter(folder), "-u", script, name]
+            command = [self.interpreter(folder), "-u", str(script), name]
             ended = self.run_program(command, self._environment())
             ended.check("The function's Python", self.skip_on_exit_code)
             if not (folder / "result").exists():  # It called sys.exit(0).

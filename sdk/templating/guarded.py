@@ -39,7 +39,7 @@ def _anonymous(result: Any) -> Any:
     return result
 
 
-def _passing_taint(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def _passing_taint(name: str, function: Any) -> Callable[..., Any]:
     position = 1 if hasattr(function, "jinja_pass_arg") else 0
 
     @functools.wraps(function)
@@ -111,7 +111,7 @@ class GuardedEnvironment(SandboxedEnvironment):
             return guard.taint(value, owner.origin)
         return guard.admit_attribute(real, name, value)
 
-    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, obj: Any, /, *args: Any, **kwargs: Any) -> Any:
         own = {name: kwargs.pop(name) for name in _JINJA_KEYWORDS if name in kwargs}
         call = functools.partial(super().call, context, **own)
         is_holder = any(obj is kind for kind in _HOLDERS)
