@@ -66,8 +66,10 @@ class Listing(Generic[T]):
                 opening = ",\n "
         if paging.as_json:
             output.say("[]" if opening == "[" else "]")
+        elif rows:
+            self.print_rows(rows)
         else:
-            self.print(rows)
+            output.note(self.empty)
         if following:
             output.note(f"There are more. Add --all, or --after {shlex.quote(following)}")
 
@@ -81,9 +83,7 @@ class Listing(Generic[T]):
 
         await self.show(fetch, paging)
 
-    def print(self, items: Sequence[T]) -> None:
-        if not items:
-            return output.note(self.empty)
+    def print_rows(self, items: list[T]) -> None:
         cells = self.columns.values()
         output.print_table(list(self.columns), ([of(item) for of in cells] for item in items))
 

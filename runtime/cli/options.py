@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -12,7 +10,6 @@ from cyclopts import Parameter
 from runtime.client import Client
 from runtime.errors import InvalidInput
 from runtime.settings import Settings
-from runtime.stores.database import connect
 
 SETTINGS_FILE = Path("runtime.toml")
 
@@ -52,11 +49,6 @@ def load_settings(**flags: Any) -> Settings:
         raise InvalidInput(f"{SETTINGS_FILE} cannot be read: {error.strerror}.") from None
 
 
-@asynccontextmanager
-async def connected(db: str | None, *, create: bool = False) -> AsyncIterator[Client]:
-    """The operations on the database. Unless `create` is set, a mistyped URL makes no store."""
-    settings = load_settings(db=db)
-    if not create:
-        await (await connect(settings.db, settings.db_schema, create=False)).close()
-    async with Client(settings=settings) as client:
-        yield client
+def connected(db: str | None, *, create: bool = False) -> Client:
+    """For `async with`. Unless `create` is set, a mistyped URL makes no store."""
+    return Client(settings=load_settings(db=db), create=create)

@@ -96,7 +96,7 @@ def cell(value: Any, longest: int | None = None) -> str:
             text = f"{value.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z"
         case timedelta():
             text = _duration(value.total_seconds())
-        case list():
+        case list() | tuple():
             text = ", ".join(map(str, value))
         case dict():
             text = json.dumps(value, ensure_ascii=False)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +29,19 @@ def read_text(name: str | Path) -> str:
 
 def parse_json(what: str, text: str) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text, object_pairs_hook=partial(unique_keys, what))
+    except InvalidInput:
+        raise
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{what} is not valid JSON: {error}.") from None
+
+
+def unique_keys(what: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    entries: dict[str, Any] = {}
+    for key, value in pairs:
+        if entries.setdefault(key, value) != value:
+            raise InvalidInput(f"{what} gives {key!r} two values. Remove one.")
+    return entries
 
 
 def json_argument(flag: str, text: str) -> Any:

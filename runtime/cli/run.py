@@ -47,8 +47,8 @@ def run(
 ) -> int:
     """Run one DAG to its end, whatever its schedule and even if it is paused.
 
-    Exits 0 on success, 1 if the run failed or was cancelled, and 2 if it was not loaded or was
-    refused. Ctrl-C cancels the run.
+    Exits 0 on success, 1 on failure, and 2 if it was not loaded or was refused.
+    Ctrl-C cancels the run.
 
     For example:
       runtime run dags/orders.py

@@ -14,6 +14,10 @@ from runtime.settings import Settings
 from runtime.web.server import serving
 
 DEFAULT_FOLDER = Path("dags")
+MORE_ACCESS = (
+    "That link works once, for an hour. `runtime tokens link` makes another, and\n"
+    "`runtime tokens create NAME --role ROLE` makes a token for the API."
+)
 
 log = logging.getLogger("runtime")
 
@@ -33,7 +37,8 @@ def serve(
 ) -> int:
     """Schedule and run a folder of DAGs, and serve the API and the pages.
 
-    Ctrl-C or SIGTERM lets running tasks finish, then exits. A second one does not wait.
+    Ctrl-C or SIGTERM lets running tasks finish, then exits.
+    A second one does not wait for them.
 
     For example:
       runtime serve
@@ -74,6 +79,7 @@ async def _serve(dags: Path, settings: Settings) -> int:
                 role = "Scheduling" if rt.is_leader else "Standing by to schedule"
                 output.say(f"{role} {dags.absolute()} on {rt.session.db.name}")
                 output.say(f"Sign in: {link}")
+                output.say(MORE_ACCESS)
                 await hosting.first_of(stop.wait(), rt.supervisor.ended.wait())
     finally:
         await rt.stop()

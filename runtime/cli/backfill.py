@@ -1,0 +1,174 @@
+"""`runtime backfill`: run a DAG for a span of past dates, and watch it go."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections import Counter
+from functools import partial
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+
+from runtime.cli import output
+from runtime.cli.listing import FIRST_PAGE, Listing, Paging
+from runtime.cli.options import Conf, Db, DryRun, Json, connected
+from runtime.cli.reading import object_argument
+from runtime.cli.runs import note_if_unattended
+from runtime.client import Client
+from runtime.commands import BackfillPlan
+from runtime.operations.views import BackfillView, when
+from runtime.states import QUEUED, RUNNING, SUCCESS
+
+BAR = 30
+LOOK_INTERVAL = 0.25
+
+app = App(
+    name="backfill",
+    help="""Run a DAG for a span of past dates.
+
+For example:
+  runtime backfill create orders 2025-01-01 2025-01-31 --dry-run
+  runtime backfill create orders 2025-01-01 2025-01-31 --redo failed
+  runtime backfill list
+""",
+)
+
+BACKFILLS = Listing[BackfillView](
+    {
+        "id": lambda backfill: backfill.id,
+        "dag": lambda backfill: backfill.dag_id,
+        "state": lambda backfill: backfill.state,
+        "since": lambda backfill: backfill.since,
+        "until": lambda backfill: backfill.until,
+        "runs": lambda backfill: output.tally(backfill.runs),
+    },
+    "No backfills.",
+)
+
+
+@app.command
+async def create(
+    dag_id: str,
+    /,
+    since: Annotated[str, Parameter(alias="--from-date")],
+    until: Annotated[str, Parameter(alias="--to-date")],
+    *,
+    max_active_runs: int = 16,
+    reverse: bool = False,
+    redo: Literal["none", "failed", "all"] = "none",
+    conf: Conf = None,
+    dry_run: DryRun = False,
+    wait: Annotated[bool | None, Parameter(negative="--no-wait")] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> int:
+    """Run a DAG for each of its logical dates in a span, both ends included.
+
+    Parameters
+    ----------
+    since
+        The first logical date.
+    until
+        The last logical date. A date with no time means its midnight.
+    max_active_runs
+        How many of its runs may be under way at once.
+    reverse
+        Begin with the latest date.
+    redo
+        Which of the dates that have a finished run to run again.
+    wait
+        Show progress to the end, and exit 1 unless all succeed. The default if a scheduler runs.
+    """
+    values = object_argument("--conf", conf)
+    async with connected(db) as client:
+        start = partial(client.backfill, dag_id, since, until, max_active_runs=max_active_runs)
+        plan = await start(reverse=reverse, redo=redo, conf=values, dry_run=dry_run)
+        if plan.id is None:
+            _print_plan(plan, as_json)
+            return 0
+        (output.note if as_json else output.say)(f"Backfill {plan.id}: {_summary(plan)}.")
+        is_unattended = await note_if_unattended(client)
+        return await _report(client, plan.id, not is_unattended if wait is None else wait, as_json)
+
+
+@app.command(name="list")
+async def list_backfills(
+    dag_id: str | None = None, /, *, db: Db = None, paging: Paging = FIRST_PAGE
+) -> None:
+    """List backfills, newest first."""
+    async with connected(db) as client:
+        await BACKFILLS.show(partial(client.list_backfills, dag_id), paging)
+
+
+@app.command
+async def show(
+    backfill_id: int, /, *, wait: bool = False, db: Db = None, as_json: Json = False
+) -> int:
+    """Show how far a backfill has come.
+
+    Parameters
+    ----------
+    wait
+        Show progress to the end, and exit 1 unless all its runs succeed.
+    """
+    async with connected(db) as client:
+        return await _report(client, backfill_id, wait, as_json)
+
+
+@app.command
+async def cancel(backfill_id: int, /, *, db: Db = None) -> None:
+    """Cancel a backfill's unfinished runs."""
+    async with connected(db) as client:
+        await client.cancel_backfill(backfill_id)
+    output.say(f"Cancelled backfill {backfill_id}.")
+
+
+def _summary(plan: BackfillPlan) -> str:
+    actions = Counter(f"to {date.action}" for date in plan.dates)
+    return output.tally(actions) or "the schedule has no logical date in that span"
+
+
+def _print_plan(plan: BackfillPlan, as_json: bool) -> None:
+    dates = [{"logical_date": when(d.logical_date), "action": d.action} for d in plan.dates]
+    if as_json:
+        return output.print_json({"id": None, "dates": dates})
+    if dates:
+        output.print_table(["logical date", "action"], [list(date.values()) for date in dates])
+    output.say(f"Nothing was started: {_summary(plan)}.")
+
+
+async def _report(client: Client, backfill_id: int, wait: bool, as_json: bool) -> int:
+    backfill = await (_follow(client, backfill_id) if wait else client.get_backfill(backfill_id))
+    if as_json:
+        output.print_json(backfill)
+    else:
+        output.print_fields({name: of(backfill) for name, of in BACKFILLS.columns.items()})
+    return 1 if wait and backfill.state != SUCCESS else 0
+
+
+async def _follow(client: Client, backfill_id: int) -> BackfillView:
+    """A terminal gets one line that is drawn again; anything else, a line for each change."""
+    is_terminal, drawn = sys.stderr.isatty(), ""
+    try:
+        while True:
+            backfill = await client.get_backfill(backfill_id)
+            if (bar := _bar(backfill.runs)) != drawn:
+                output.write(sys.stderr, f"\r{bar}\x1b[K" if is_terminal else f"{bar}\n")
+                drawn = bar
+            if backfill.state != RUNNING:
+                return backfill
+            await asyncio.sleep(LOOK_INTERVAL)
+    except asyncio.CancelledError:
+        output.note(f"\nThe backfill goes on. To stop it: runtime backfill cancel {backfill_id}")
+        raise
+    finally:
+        if is_terminal and drawn:
+            output.note("")
+
+
+def _bar(runs: dict[str, int]) -> str:
+    total = sum(runs.values())
+    done = total - runs.get(QUEUED, 0) - runs.get(RUNNING, 0)
+    filled = BAR * done // total if total else BAR
+    return f"[{'#' * filled:-<{BAR}}] {done:,}/{total:,}  {output.tally(runs)}"

@@ -1,0 +1,198 @@
+"""`runtime dags`: list, show, trigger, pause and delete DAGs."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from cyclopts import App
+from msgspec.structs import asdict
+
+from runtime.cli import output, tables
+from runtime.cli.listing import FIRST_PAGE, Listing, Paging
+from runtime.cli.options import Conf, Db, Json, LogicalDate, RunId, Yes, connected
+from runtime.cli.reading import confirm, trigger_arguments
+from runtime.cli.runs import await_ending, note_if_unattended
+from runtime.errors import NotFound
+from runtime.operations.views import DagView, LoadErrorView
+
+app = App(
+    name="dags",
+    help="""List, trigger, pause and delete DAGs.
+
+For example:
+  runtime dags list --tag sales
+  runtime dags trigger orders --conf '{"day": "mon"}' --wait
+  runtime dags pause orders
+""",
+)
+
+
+def _state(dag: DagView) -> str:
+    return "retired" if dag.retired else "paused" if dag.paused else "active"
+
+
+DAGS = Listing[DagView](
+    {
+        "dag": lambda dag: dag.dag_id,
+        "project": lambda dag: dag.project,
+        "state": _state,
+        "schedule": lambda dag: output.shortened(dag.schedule, 40),
+        "next run": lambda dag: None if dag.paused else dag.next_run_after,
+        "tags": lambda dag: dag.tags,
+    },
+    "No DAGs. They are stored when `runtime serve` loads them.",
+)
+
+
+@app.command(name="list")
+async def list_dags(
+    *,
+    search: str | None = None,
+    tag: str | None = None,
+    project: str | None = None,
+    paused: bool = False,
+    retired: bool = False,
+    db: Db = None,
+    paging: Paging = FIRST_PAGE,
+) -> None:
+    """List the DAGs.
+
+    Parameters
+    ----------
+    search
+        Only those with this text in their id.
+    tag
+        Only those with this tag.
+    project
+        Only those of this project.
+    paused
+        Only those that are paused.
+    retired
+        Those whose file is gone, instead of the others.
+    """
+    async with connected(db) as client:
+        fetch = partial(client.list_dags, search=search, tag=tag, project=project)
+        await DAGS.show(partial(fetch, paused=paused or None, retired=retired), paging)
+        if errors := await client.list_load_errors():
+            files = output.counted(len(errors), "file")
+            output.note(f"{files} failed to load. See `runtime dags errors`.")
+
+
+@app.command
+async def show(
+    dag_id: str, /, *, source: bool = False, db: Db = None, as_json: Json = False
+) -> None:
+    """Show a DAG and its tasks.
+
+    Parameters
+    ----------
+    source
+        Show the stored text of its file instead.
+    """
+    async with connected(db) as client:
+        dag, spec = await client.get_dag(dag_id), await client.get_spec(dag_id)
+        text = await client.get_source(dag_id) if source else None
+    if source:
+        if text is None:
+            raise NotFound(f"DAG {dag_id!r} was not defined in a file, so it has no source.")
+        return output.print_json(text) if as_json else output.say(text.removesuffix("\n"))
+    names = "task_id", "operator", "trigger_rule", "retries", "pool", "upstream"
+    tasks = [{name: getattr(task, name) for name in names} for task in spec.tasks]
+    if as_json:
+        return output.print_json(asdict(dag) | {"params": list(spec.params), "tasks": tasks})
+    output.print_fields(
+        {
+            "dag": dag.dag_id,
+            "description": dag.description,
+            "state": _state(dag),
+            "project": dag.project,
+            "owner": dag.owner,
+            "tags": dag.tags,
+            "file": dag.file,
+            "version": dag.version,
+            "schedule": dag.schedule,
+            "time zone": spec.schedule.timezone,
+            "next run": dag.next_run_after,
+            "params": list(spec.params),
+            "error": dag.error,
+        }
+    )
+    output.say()
+    headings = ["task", "operator", "rule", "retries", "pool", "after"]
+    output.print_table(headings, [list(task.values()) for task in tasks])
+
+
+@app.command
+async def trigger(
+    dag_id: str,
+    /,
+    *,
+    conf: Conf = None,
+    run_id: RunId = None,
+    logical_date: LogicalDate = None,
+    wait: bool = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> int:
+    """Start a run, and print its id.
+
+    For example:
+      runtime dags trigger orders --conf @monday.json --run-id mon
+
+    Parameters
+    ----------
+    wait
+        Wait for its end, and exit 1 unless it succeeds.
+    """
+    arguments = trigger_arguments(conf, run_id, logical_date)
+    async with connected(db) as client:
+        run = await client.trigger(dag_id, **arguments)
+        if not as_json:
+            output.say(run.run_id)
+        await note_if_unattended(client)
+        if wait:
+            return await await_ending(run, None, as_json)
+    if as_json:
+        output.print_json(run.details)
+    return 0
+
+
+@app.command
+async def pause(dag_id: str, /, *, db: Db = None) -> None:
+    """Stop new scheduled runs. Runs under way finish, and manual triggers still run."""
+    async with connected(db) as client:
+        await client.pause(dag_id)
+    output.say(f"Paused {dag_id}.")
+
+
+@app.command
+async def unpause(dag_id: str, /, *, db: Db = None) -> None:
+    """Let a DAG's schedule start runs."""
+    async with connected(db) as client:
+        await client.unpause(dag_id)
+    output.say(f"Unpaused {dag_id}.")
+
+
+@app.command
+async def delete(dag_id: str, /, *, yes: Yes = False, db: Db = None) -> None:
+    """Delete a DAG with all of its history. It comes back if its file is loaded again."""
+    async with connected(db) as client:
+        await client.get_dag(dag_id)
+        confirm(f"Delete DAG {dag_id} with all of its runs and logs?", yes)
+        await client.delete_dag(dag_id)
+    output.say(f"Deleted {dag_id}.")
+
+
+class _Errors(Listing[LoadErrorView]):
+    def print_rows(self, items: list[LoadErrorView]) -> None:
+        """A message is no use cut to a cell."""
+        output.say("\n\n".join(map(tables.located, items)))
+
+
+@app.command
+async def errors(*, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
+    """List the files that failed to load, and why."""
+    async with connected(db) as client:
+        await _Errors({}, "No file failed to load.").show_list(
+            await client.list_load_errors(), paging
+        )

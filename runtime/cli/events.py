@@ -1,0 +1,120 @@
+"""`runtime signals` and `runtime assets`: tell the runtime of what happened outside it."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from typing import Annotated
+
+from cyclopts import App, Parameter
+
+from runtime.cli import output
+from runtime.cli.listing import FIRST_PAGE, Listing, Paging
+from runtime.cli.options import Db, Json, connected
+from runtime.cli.reading import json_argument, object_argument
+from runtime.operations.views import AssetEventView, SignalView
+
+signals = App(
+    name="signals",
+    help="""Send and list named signals.
+
+For example:
+  runtime signals send export_ready '{"rows": 120}'
+  runtime signals send paid --dag-id orders --run-id mon
+""",
+)
+assets = App(
+    name="assets",
+    help="""Record and list changes to assets.
+
+For example:
+  runtime assets emit s3://lake/orders --extra '{"rows": 120}'
+  runtime assets events s3://lake/orders
+""",
+)
+
+SIGNALS = Listing[SignalView](
+    {
+        "name": lambda signal: signal.name,
+        "dag": lambda signal: signal.dag_id,
+        "run": lambda signal: signal.run_id,
+        "sent": lambda signal: signal.sent_at,
+        "by": lambda signal: signal.actor,
+        "payload": lambda signal: json.dumps(signal.payload, ensure_ascii=False),
+    },
+    "No signals.",
+)
+ASSET_EVENTS = Listing[AssetEventView](
+    {
+        "asset": lambda event: event.uri,
+        "at": lambda event: event.at,
+        "dag": lambda event: event.dag_id,
+        "run": lambda event: event.run_id,
+        "task": lambda event: event.task_id,
+        "extra": lambda event: event.extra or None,
+    },
+    "No asset events.",
+)
+
+
+@signals.command
+async def send(
+    name: str,
+    /,
+    payload: Annotated[str | None, Parameter(metavar="JSON")] = None,
+    *,
+    dag_id: str | None = None,
+    run_id: str | None = None,
+    db: Db = None,
+) -> None:
+    """Send a signal. It is kept, so it may arrive before a task waits for it.
+
+    Parameters
+    ----------
+    payload
+        What the waiting task gets: any JSON value, or @FILE that holds one.
+    dag_id
+        With --run-id, send it to that run alone.
+    """
+    value = None if payload is None else json_argument("The payload", payload)
+    async with connected(db) as client:
+        await client.signal(name, value, dag_id=dag_id, run_id=run_id)
+    output.say(f"Sent {name}.")
+
+
+@signals.command(name="list")
+async def list_signals(
+    name: str | None = None, /, *, db: Db = None, paging: Paging = FIRST_PAGE
+) -> None:
+    """List the signals that were sent, or those with one name."""
+    async with connected(db) as client:
+        await SIGNALS.show(partial(client.list_signals, name), paging)
+
+
+@assets.command
+async def emit(
+    uri: str,
+    /,
+    *,
+    extra: Annotated[str | None, Parameter(metavar="JSON")] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Record that an asset has changed, which starts the DAGs that are scheduled on it.
+
+    Parameters
+    ----------
+    extra
+        Data for those runs: a JSON object, or @FILE that holds one.
+    """
+    data = object_argument("--extra", extra)
+    async with connected(db) as client:
+        event = await client.emit_asset_event(uri, data)
+    return output.print_json(event) if as_json else output.say(f"Recorded a change to {uri}.")
+
+
+@assets.command
+async def events(uri: str | None = None, /, *, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
+    """List changes to assets, or to one, newest first."""
+    async with connected(db) as client:
+        await ASSET_EVENTS.show(partial(client.list_asset_events, uri), paging)

@@ -1,0 +1,211 @@
+"""`runtime runs`: list, show, wait for, cancel and clear runs."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Annotated, Literal
+
+from cyclopts import App, Parameter
+from msgspec.structs import asdict
+
+from runtime.cli import output, tables
+from runtime.cli.listing import FIRST_PAGE, Listing, Paging
+from runtime.cli.options import Db, DryRun, Json, Since, Until, Yes, connected
+from runtime.cli.reading import confirm
+from runtime.client import Client
+from runtime.commands import Touched
+from runtime.errors import InvalidInput, NotFound, OperationError
+from runtime.operations.base import PAGE
+from runtime.operations.run import Run
+from runtime.operations.views import RunView
+from runtime.states import SUCCESS
+
+LATEST = "latest"
+
+WhichRun = Annotated[str, Parameter(help="The run's id, or `latest`.")]
+WhichRuns = Annotated[
+    str | None, Parameter(help="The run's id, or `latest`. Or give --since and --until.")
+]
+OnlyFailed = Annotated[bool, Parameter(help="Only tasks that failed, or that a failure blocked.")]
+
+app = App(
+    name="runs",
+    help="""List, wait for, cancel and clear runs.
+
+For example:
+  runtime runs list orders --state failed
+  runtime runs show orders latest
+  runtime runs clear orders --since 2025-01-01 --only-failed --dry-run
+""",
+)
+
+RUNS = Listing[RunView](
+    {
+        "dag": lambda run: run.dag_id,
+        "run": lambda run: run.run_id,
+        "state": lambda run: run.state,
+        "logical date": lambda run: run.logical_date,
+        "started": lambda run: run.started_at,
+        "took": lambda run: output.elapsed(run.started_at, run.ended_at),
+    },
+    "No runs.",
+)
+
+
+@app.command(name="list")
+async def list_runs(
+    dag_id: str | None = None,
+    /,
+    *,
+    state: Literal["queued", "running", "success", "failed", "cancelled"] | None = None,
+    kind: Literal["manual", "scheduled", "backfill", "asset_triggered"] | None = None,
+    since: Since = None,
+    until: Until = None,
+    backfill: int | None = None,
+    db: Db = None,
+    paging: Paging = FIRST_PAGE,
+) -> None:
+    """List runs, newest first.
+
+    Parameters
+    ----------
+    dag_id
+        Only this DAG's.
+    backfill
+        Only those of the backfill with this id.
+    """
+    async with connected(db) as client:
+        fetch = partial(client.list_runs, dag_id, state=state, kind=kind, backfill_id=backfill)
+        await RUNS.show(partial(fetch, since=since, until=until), paging)
+
+
+@app.command
+async def show(
+    dag_id: str, run_id: WhichRun = LATEST, /, *, db: Db = None, as_json: Json = False
+) -> None:
+    """Show a run and its tasks."""
+    async with connected(db) as client:
+        run = await find_run(client, dag_id, run_id)
+        view, tasks = run.details, await run.tasks()
+    if as_json:
+        return output.print_json(asdict(view) | {"tasks": tasks})
+    fields = {heading: of(view) for heading, of in RUNS.columns.items()}
+    fields |= {"kind": view.kind, "version": view.version, "conf": view.conf}
+    output.print_fields(fields | {"failed at": view.failed_task_id, "error": view.error})
+    output.say()
+    tables.print_run_tasks(tasks)
+
+
+@app.command
+async def wait(
+    dag_id: str,
+    run_id: WhichRun = LATEST,
+    /,
+    *,
+    timeout: Annotated[float | None, Parameter(metavar="SECONDS")] = None,
+    db: Db = None,
+    as_json: Json = False,
+) -> int:
+    """Wait for a run to end. Exits 0 if it succeeds, and 1 if it fails or is cancelled.
+
+    Parameters
+    ----------
+    timeout
+        Give up after this long, and exit 2. The run goes on.
+    """
+    if timeout is not None and not 0 <= timeout < float("inf"):
+        raise InvalidInput(f"--timeout is {timeout}. Give a number of seconds, from zero up.")
+    async with connected(db) as client:
+        run = await find_run(client, dag_id, run_id)
+        if run.details.ended_at is None:
+            await note_if_unattended(client)
+        return await await_ending(run, timeout, as_json)
+
+
+@app.command
+async def cancel(dag_id: str, run_id: WhichRun, /, *, db: Db = None) -> None:
+    """Stop a run's tasks. Its teardowns still run; cancel again to stop those."""
+    async with connected(db) as client:
+        run = await find_run(client, dag_id, run_id)
+        await run.cancel()
+    output.say(f"{'Cancelled' if run.details.ended_at else 'Cancelling'} {run.run_id}.")
+
+
+@app.command
+async def clear(
+    dag_id: str,
+    run_id: WhichRuns = None,
+    /,
+    *,
+    since: Since = None,
+    until: Until = None,
+    only_failed: OnlyFailed = False,
+    dry_run: DryRun = False,
+    yes: Yes = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Run a run's tasks again. For a span of dates it asks first."""
+    async with connected(db) as client:
+        name = run_id and (await find_run(client, dag_id, run_id)).run_id
+        change = partial(client.clear, dag_id, name, since=since, until=until)
+        asks = run_id is None and not yes
+        await clear_tasks(client, partial(change, only_failed=only_failed), asks, dry_run, as_json)
+
+
+async def find_run(client: Client, dag_id: str, run_id: str) -> Run:
+    """`latest` means the newest run, unless a run has that very id."""
+    try:
+        return await client.get_run(dag_id, run_id)
+    except NotFound:
+        if run_id != LATEST:
+            raise
+    for newest in await client.list_runs(dag_id, limit=1):
+        return await client.get_run(dag_id, newest.run_id)
+    raise NotFound(f"DAG {dag_id!r} has no runs yet. Start one with `runtime dags trigger`.")
+
+
+async def await_ending(run: Run, timeout: float | None, as_json: bool) -> int:
+    try:
+        await run.wait(timeout)
+    except TimeoutError as error:
+        raise OperationError(f"{error} It goes on.") from None
+    if as_json:
+        output.print_json(run.details)
+    else:
+        output.say(tables.ending(run.details))
+    return 0 if run.state == SUCCESS else 1
+
+
+async def note_if_unattended(client: Client) -> bool:
+    """Say so, and return True, if nothing would run the work that was just asked for."""
+    is_unattended = await client.leader() is None
+    if is_unattended:
+        output.note("No scheduler is running on this database. The work waits for `runtime serve`.")
+    return is_unattended
+
+
+async def clear_tasks(
+    client: Client,
+    change: Callable[..., Awaitable[list[Touched]]],
+    asks: bool,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    if asks and not dry_run and (planned := await change(dry_run=True)):
+        runs = output.counted(len({each.run_id for each in planned}), "run")
+        confirm(f"Clear {output.counted(len(planned), 'task instance')} in {runs}?", yes=False)
+    touched = await change(dry_run=dry_run)
+    print_touched(touched, "Would clear" if dry_run else "Cleared", as_json, dry_run)
+    if touched and not dry_run:
+        await note_if_unattended(client)
+
+
+def print_touched(touched: list[Touched], verb: str, as_json: bool, in_full: bool) -> None:
+    if as_json:
+        return output.print_json(touched)
+    if shown := touched if in_full else touched[:PAGE]:
+        rows = ([t.run_id, tables.label(t.task_id, t.map_index), t.state] for t in shown)
+        output.print_table(["run", "task", "was"], rows)
+    output.say(f"{verb} {output.counted(len(touched), 'task instance')}.")

@@ -1,0 +1,142 @@
+"""`runtime variables`: set, read, import and export variables."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from typing import Annotated, Any
+
+from cyclopts import App, Parameter
+from msgspec.structs import asdict, replace
+
+from runtime.cli import exchange, output
+from runtime.cli.listing import FIRST_PAGE, Listing, Paging
+from runtime.cli.options import Db, Json, connected
+from runtime.cli.reading import STDIN, read_text
+from runtime.sdk.masking import mask_value
+from runtime.stores.vault import VariableData
+
+app = App(
+    name="variables",
+    help="""Set, read, import and export variables.
+
+For example:
+  runtime variables set region eu-west-1
+  runtime variables set api_key - < key.txt
+  runtime variables import airflow-variables.json
+""",
+)
+
+VARIABLES = Listing[dict[str, Any]](
+    {
+        "key": lambda variable: variable["key"],
+        "description": lambda variable: output.shortened(variable["description"] or "", 40),
+        "value": lambda variable: variable["value"],
+    },
+    "No variables.",
+)
+
+
+@app.command(name="list")
+async def list_variables(*, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
+    """List the stored variables, with secrets masked."""
+    async with connected(db) as client:
+        variables = await client.list_variables()
+    rows = [asdict(each) | {"value": masked_text(each.value, each.key)} for each in variables]
+    await VARIABLES.show_list(rows, paging)
+
+
+@app.command
+async def get(key: str, /, *, db: Db = None, as_json: Json = False) -> None:
+    """Print a variable's value as it is stored, even if it is secret."""
+    async with connected(db) as client:
+        value = await client.get_variable(key)
+    if as_json:
+        output.print_json({"key": key, "value": value})
+    elif output.stdout().isatty():
+        output.say(value)
+    else:
+        output.write(output.stdout(), f"{value}\n")
+
+
+@app.command(name="set")
+async def set_variable(
+    key: str,
+    value: Annotated[str, Parameter(allow_leading_hyphen=True)],
+    /,
+    *,
+    description: str | None = None,
+    db: Db = None,
+) -> None:
+    """Store a variable, encrypted.
+
+    Parameters
+    ----------
+    value
+        Its text. With -, standard input is read, which keeps it out of the shell's history.
+    description
+        What it is for. By default it keeps the one that it has.
+    """
+    text = read_text(STDIN).removesuffix("\n") if value == STDIN else value
+    async with connected(db, create=True) as client:
+        if description is None:
+            description = {v.key: v.description for v in await client.list_variables()}.get(key)
+        await client.set_variable(key, text, description or None)
+    output.say(f"Set {key}.")
+
+
+@app.command
+async def delete(key: str, /, *, db: Db = None) -> None:
+    """Delete a variable."""
+    async with connected(db) as client:
+        await client.delete_variable(key)
+    output.say(f"Deleted {key}.")
+
+
+@app.command(name="import")
+async def import_variables(
+    file: exchange.Source,
+    /,
+    *,
+    form: exchange.Format = None,
+    existing: exchange.Existing = "refuse",
+    db: Db = None,
+) -> None:
+    """Store all the variables of a file, or none. Airflow's exports are read as they are."""
+    entries = exchange.read_entries(file, form, "VAR")
+    async with connected(db, create=True) as client:
+        stored = {each.key: each for each in await client.list_variables()}
+        given = {key: _variable(key, entry, stored.get(key)) for key, entry in entries.items()}
+        variables = exchange.to_store(given, stored, existing)
+        await client.store_secrets(variables=variables)
+    output.say(f"Imported {output.counted(len(variables), 'variable')}.")
+
+
+@app.command
+async def export(
+    file: exchange.Target = STDIN, /, *, overwrite: exchange.Overwrite = False, db: Db = None
+) -> None:
+    """Write all variables as JSON, unmasked."""
+    async with connected(db) as client:
+        entries = {
+            v.key: {"value": v.value, "description": v.description} if v.description else v.value
+            for v in await client.list_variables()
+        }
+    exchange.write_entries(file, entries, "variable", overwrite)
+
+
+def masked_text(text: str, name: str | None = None) -> str:
+    """Text without its secrets, also those inside it if it is JSON."""
+    with contextlib.suppress(ValueError, RecursionError):
+        if (masked := mask_value(data := json.loads(text), name)) != data:
+            return exchange.as_text(masked)
+    return str(mask_value(text, name))
+
+
+def _variable(key: str, entry: Any, stored: VariableData | None) -> VariableData:
+    variable = stored or VariableData(key, "")
+    if isinstance(entry, dict) and entry.keys() - {"description"} == {"value"}:
+        if description := entry.get("description"):
+            variable = replace(variable, description=exchange.as_text(description))
+        entry = entry["value"]
+    return replace(variable, value=exchange.as_text(entry))
