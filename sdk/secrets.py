@@ -5,32 +5,44 @@ from __future__ import annotations
 import asyncio
 import os
 import pkgutil
+from collections.abc import Awaitable, Callable
+from typing import Any, final
 
+from runtime.sdk.awaiting import is_async_callable
 from runtime.sdk.connection import Connection
 from runtime.triggers.host import ConnectionData
 
 
 class SecretsBackend:
-    """Looks in an outside vault. Override the blocking methods, which are called in a thread, or
-    their async forms. Return None for a name that is not there, and raise if the vault is away."""
+    """Looks in an outside vault. Override the `get_` methods, as `def` or `async def`.
 
-    def get_variable(self, key: str) -> str | None:
+    Return None for a name that is not there, and raise if the vault cannot be reached.
+    """
+
+    def get_variable(self, key: str) -> str | Awaitable[str | None] | None:
         return None
 
-    def get_conn_value(self, conn_id: str) -> str | None:
+    def get_conn_value(self, conn_id: str) -> str | Awaitable[str | None] | None:
         """The connection as a URI or as JSON."""
         return None
 
-    def get_connection(self, conn_id: str) -> ConnectionData | None:
-        text = self.get_conn_value(conn_id)
+    async def get_connection(self, conn_id: str) -> ConnectionData | None:
+        text = await _off_the_loop(self.get_conn_value, conn_id)
         return parse_connection(conn_id, text) if text else None
 
+    @final
     async def aget_variable(self, key: str) -> str | None:
-        return await asyncio.to_thread(self.get_variable, key)
+        text: str | None = await _off_the_loop(self.get_variable, key)
+        return text
 
+    @final
     async def aget_connection(self, conn_id: str) -> Connection | None:
-        data = await asyncio.to_thread(self.get_connection, conn_id)
-        return Connection.from_data(data) if data else None
+        found = await _off_the_loop(self.get_connection, conn_id)
+        return Connection.from_data(found) if isinstance(found, ConnectionData) else found or None
+
+
+async def _off_the_loop(read: Callable[[str], Any], name: str) -> Any:
+    return await (read(name) if is_async_callable(read) else asyncio.to_thread(read, name))
 
 
 def load_backend(path: str) -> SecretsBackend:

@@ -127,7 +127,7 @@ class _BashFunction(CallsFunction, BashOperator):
     def _refuse_pasted_arguments(self, command: str, context: Context) -> None:
         passed_on = templating.trigger_text_in([self.op_args, self.op_kwargs], context, "shell")
         for text in (*self._unsafe_arguments, *passed_on):
-            if text in command.replace(shlex.quote(text), ""):
+            if text and text in command.replace(shlex.quote(text), ""):
                 raise templating.UnsafeTemplateError(
                     "An argument holds text that came with the trigger and is not a plain token, "
                     "and the function put it into the command as it is. Wrap it in shlex.quote(), "

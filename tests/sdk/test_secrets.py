@@ -115,7 +115,7 @@ def test_outside_a_task_a_default_never_stands_in_for_the_store(monkeypatch):
 
 
 class Vault(SecretsBackend):
-    async def aget_variable(self, key):
+    async def get_variable(self, key):
         return {"first": "backend"}.get(key)
 
     def get_conn_value(self, conn_id):
