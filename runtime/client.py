@@ -16,6 +16,7 @@ from runtime.stores.database import connect
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
+    from runtime.engine.engine import Observer
     from runtime.web import Auth
 
 
@@ -37,6 +38,8 @@ class Client(Operations):
     ) -> None:
         self.settings = Settings.load({"db": db} | overrides, base=settings)
         self.clock = clock or Clock()
+        self.observers: list[Observer] = []
+        """Called on the loop after each commit that this process makes. They must be quick."""
         self._create = create
         self._actor = local_actor()
 

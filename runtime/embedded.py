@@ -65,7 +65,7 @@ class Runtime(Client):
         self._stopping = None
         try:
             await self.session.vault.check()
-            resources = Resources(self.session)
+            resources = Resources(self.session, self.observers)
             self._supervisor = Supervisor(resources, Deployment(resources, self._dags), self._mode)
             self.clock.attach(self._supervisor)
             await self._supervisor.start(self._patience)

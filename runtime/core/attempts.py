@@ -96,9 +96,9 @@ class Attempts:
             work.ticket = 0
         if instance is None:
             return
-        if instance.key in core.dispatches.lingering:
+        if instance.key in core.dispatches.holds:
             instance.state = SCHEDULED if instance.state == NONE else instance.state
-            core.dispatches.lingering[instance.key] = instance
+            core.dispatches.holds[instance.key].successor = instance
             return
         if instance.held:
             core.admission.release(instance.held)
@@ -235,8 +235,8 @@ class Attempts:
         core = self._core
         if instance.dispatch:
             core.dispatches.stop(instance.dispatch, reason)
-        if core.dispatches.lingering.get(instance.key):
-            core.dispatches.lingering[instance.key] = None
+        if hold := core.dispatches.holds.get(instance.key):
+            hold.successor = None
         core.timers.cancel(instance.timer)
         core.admission.release(instance.held)
         instance.dispatch, instance.timer, instance.held, instance.ticket = None, None, (), 0

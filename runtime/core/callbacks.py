@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runtime.core.admission import CALLBACK_RANK, Needs
 from runtime.core.attempts import MAX_RESTARTS
-from runtime.core.model import Dag, Dispatch, Instance, Run
+from runtime.core.model import Dag, Dispatch, Instance, InstanceKey, Run
 from runtime.core.placement import Slots
 from runtime.core.plan import Plan
 from runtime.sdk.spec import CallbackKind
@@ -71,16 +71,11 @@ class Callbacks:
         self._owe(run, replace(_call(run, "deadline"), map_index=position))
 
     def push(self, call: ExecuteCallback, xcom: XCom) -> None:
-        """Store an XCom for the attempt that a callback is about, unless another has begun."""
-        run = self._core.runs.live.get(call.run.key)
-        node = run and call.task_id and run.nodes.get(run.plan.steps[call.task_id])
-        later = node.instances.get(call.map_index) if node else None
-        if call.task_id and (later is None or later.try_number == call.try_number):
-            key = call.run.key, call.task_id, call.map_index
+        if key := _instance_of(call):
             self._core.changes.xcoms.setdefault(key, {})[xcom.key] = xcom.value
 
     def restore(self, row: CallbackRow, dag: Dag, plan: Plan) -> None:
-        self._offer(Owed(row, msgpack.decode(row.call, type=ExecuteCallback), dag, plan))
+        self._keep(Owed(row, msgpack.decode(row.call, type=ExecuteCallback), dag, plan))
 
     def needs(self, owed: Owed) -> Needs:
         return ((owed.dag.code, 1), (self._place(owed)[0].tasks, 1))
@@ -103,10 +98,15 @@ class Callbacks:
         row = CallbackRow(self._core.new_id(), run.key, msgpack.encode(call))
         self._core.changes.put(CALLBACK, row)
         if run.is_ours:
-            self._offer(Owed(row, call, run.dag, run.plan))
+            self._keep(Owed(row, call, run.dag, run.plan))
+
+    def _keep(self, owed: Owed) -> None:
+        self.owed[owed.row.id] = owed
+        if key := _instance_of(owed.call):
+            self._core.dispatches.hold(key)
+        self._offer(owed)
 
     def _offer(self, owed: Owed) -> None:
-        self.owed[owed.row.id] = owed
         self._core.admission.offer(owed, self, CALLBACK_RANK)
 
     def _place(self, owed: Owed) -> tuple[Slots, Source]:
@@ -138,7 +138,13 @@ class Callbacks:
 
     def _done(self, owed: Owed) -> None:
         del self.owed[owed.row.id]
+        if key := _instance_of(owed.call):
+            self._core.dispatches.lift(key)
         self._core.changes.batch.delete(CALLBACK, id=owed.row.id)
+
+
+def _instance_of(call: ExecuteCallback) -> InstanceKey | None:
+    return (call.run.key, call.task_id, call.map_index) if call.task_id else None
 
 
 def _call(run: Run, kind: CallbackKind) -> ExecuteCallback:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from itertools import count
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from runtime.core.model import Dispatch, Instance, InstanceKey
 from runtime.sdk.workloads import ExecuteTask, NotStarted, Outcome, StopReason
 
@@ -12,13 +14,30 @@ if TYPE_CHECKING:
     from runtime.core.core import Core
 
 
+class Hold(Struct):
+    """Keeps an instance's next attempt back until its stopped attempt and its callbacks end."""
+
+    reasons: int = 0
+    successor: Instance | None = None
+
+
 class Dispatches:
     def __init__(self, core: Core, term: int) -> None:
         self._core = core
         self.active: dict[int, Dispatch] = {}
         self.ids = count(term << 36)  # No two leaders share an id.
-        self.lingering: dict[InstanceKey, Instance | None] = {}
-        """Instances whose stopped attempt has not ended yet, with the one that waits for that."""
+        self.holds: dict[InstanceKey, Hold] = {}
+
+    def hold(self, key: InstanceKey) -> None:
+        self.holds.setdefault(key, Hold()).reasons += 1
+
+    def lift(self, key: InstanceKey) -> None:
+        hold = self.holds[key]
+        hold.reasons -= 1
+        if not hold.reasons:
+            del self.holds[key]
+            if hold.successor:
+                self._core.attempts.offer(hold.successor)
 
     def start(self, dispatch: Dispatch) -> None:
         self._core.admission.take(dispatch.needs)
@@ -38,7 +57,7 @@ class Dispatches:
         self._core.timers.cancel(dispatch.timer)
         self._core.changes.stops.append(dispatch)
         if isinstance(dispatch.workload, ExecuteTask):
-            self.lingering[dispatch.owner.key] = None
+            self.hold(dispatch.owner.key)
 
     def ended(self, dispatch: Dispatch, outcome: Outcome | None, at: float) -> None:
         """The executor is done with the workload. It has no outcome only if it was stopped."""
@@ -47,10 +66,8 @@ class Dispatches:
         core = self._core
         core.admission.release(dispatch.needs)
         if dispatch.stopped or outcome is None:
-            if isinstance(dispatch.workload, ExecuteTask):
-                successor = self.lingering.pop(dispatch.owner.key, None)
-                if successor:
-                    core.attempts.offer(successor)
+            if dispatch.stopped and isinstance(dispatch.workload, ExecuteTask):
+                self.lift(dispatch.owner.key)
             return
         if dispatch.timer:
             moment, _, expire, argument = dispatch.timer

@@ -53,8 +53,8 @@ def _why_instance(core: Core, instance: Instance) -> str:
         return "It is running."
     if instance.state == QUEUED and instance.dispatch:
         return f"It waits for a worker of the executor {instance.dispatch.executor!r}."
-    if instance.key in core.dispatches.lingering:
-        return "It waits for its previous attempt to end."
+    if instance.key in core.dispatches.holds:
+        return "It waits for its previous attempt, and that one's callbacks, to end."
     if instance.state == DEFERRED and detail.deferred:
         if detail.wake_at:
             return f"It waits until {_moment(detail.wake_at)}."

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
-import pkgutil
 from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -66,7 +63,7 @@ class Answers:
     @cached_property
     def _backend(self) -> secrets.SecretsBackend | None:
         path = self._session.settings.secrets_backend
-        return pkgutil.resolve_name(path)() if path else None
+        return secrets.load_backend(path) if path else None
 
     async def _key(self, run: RunInfo, dag_id: str | None, run_id: str | None) -> int | None:
         name = dag_id or run.dag_id, run_id or run.run_id
@@ -104,7 +101,7 @@ class Answers:
     async def _variable(self, ask: protocol.GetVariable, _: object, airflow: bool) -> str | None:
         value = None
         if self._backend:
-            value = await _from_backend(self._backend.get_variable, ask.key)
+            value = await _from_backend(self._backend.aget_variable(ask.key), ask.key)
         if value is None:
             value = secrets.from_environment_variable(ask.key, airflow)
         if value is None:
@@ -124,11 +121,9 @@ class Answers:
         self, ask: protocol.GetConnection, _: object, airflow: bool
     ) -> ConnectionData | None:
         name, backend = ask.conn_id, self._backend
-        found: ConnectionData | None = (
-            (backend and await _from_backend(backend.get_connection, name))
-            or secrets.from_environment_connection(name, airflow)
-            or await patiently(self._vault.get_connection, name)
-        )
+        outside = await _from_backend(backend.aget_connection(name), name) if backend else None
+        found = outside.to_data() if outside else secrets.from_environment_connection(name, airflow)
+        found = found or await patiently(self._vault.get_connection, name)
         if found:
             masking.add_connection(found)
         return found
@@ -170,11 +165,8 @@ class Answers:
         return True
 
 
-async def _from_backend(read: Callable[[str], Any], name: str) -> Any:
-    """A backend's methods may be async or may block."""
+async def _from_backend(reading: Awaitable[T], name: str) -> T:
     try:
-        if inspect.iscoroutinefunction(read):
-            return await read(name)
-        return await asyncio.to_thread(read, name)
+        return await reading
     except Exception as error:
         raise RequestFailed(f"The secrets backend failed on {name!r}: {error!r}") from error

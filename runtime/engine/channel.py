@@ -127,7 +127,7 @@ class Notices:
             core.attempts.push(dispatch.owner, (notice.xcom,))
         elif isinstance(workload, ExecuteTask) and not workload.checks:
             assert isinstance(notice, Rendered)
-            fields = {name: storable(text) for name, text in notice.fields.items()}
+            fields = {name: storable(text, workload) for name, text in notice.fields.items()}
             dispatch.rendered = fields = (dispatch.rendered or {}) | fields
             key = workload.run.key, workload.task_id, workload.map_index
             core.changes.put(RENDERED, RenderedRow(*key, msgpack.encode(fields)))

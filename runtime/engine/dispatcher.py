@@ -113,7 +113,7 @@ class Dispatcher:
 
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         if dispatch := self._engine.core.dispatches.active.get(workload.id):
-            self._report(dispatch, vetted(outcome))
+            self._report(dispatch, vetted(outcome, workload))
         await self._engine.settled()
 
     async def _execute(self, dispatch: Dispatch) -> None:
@@ -121,15 +121,15 @@ class Dispatcher:
         outcome: Outcome | None = None
         try:
             if dispatch.adopted:
-                outcome = vetted(await executor.adopt(workload, dispatch.began))
+                outcome = vetted(await executor.adopt(workload, dispatch.began), workload)
             else:
-                outcome = vetted(await executor.execute(workload))
+                outcome = vetted(await executor.execute(workload), workload)
         except asyncio.CancelledError:
             if workload.id not in self._reasons:
                 outcome = Failed(Error("CancelledError", "Something else cancelled the attempt."))
         except (Exception, SystemExit) as error:
             log.exception("The executor %r failed.", dispatch.executor)
-            outcome = vetted(self._blame(dispatch, error))
+            outcome = vetted(self._blame(dispatch, error), workload)
         del self.tasks[workload.id]
         self._reasons.pop(workload.id, None)
         self._report(dispatch, outcome)

@@ -51,7 +51,6 @@ class Engine:
         self.desk = Desk(self)
         self.logs = Logs(self)
         self.subscriptions = Subscriptions(self)
-        self.observers: list[Observer] = [self.subscriptions.publish, *resources.observers]
         self.commit_seconds = 0.0  # How long the latest commit took.
         self.resting = asyncio.Event()
         self._events: deque[tuple[Any, ...]] = deque()
@@ -119,9 +118,8 @@ class Engine:
                 await self.commit(batch)
             except BatchRefused as refusal:
                 changes = await salvage(self, changes, refusal)
-            self.resources.values.note(changes)
-            for observer in self.observers:
-                observer(changes)
+            self.resources.committed(changes)
+            self.subscriptions.publish(changes)
         self.dispatcher.act(changes)
         self.subscriptions.watch_past(changes.past)
         for action in after:

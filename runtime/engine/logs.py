@@ -6,6 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from runtime.core.model import Instance
+from runtime.engine.outcomes import storable
 from runtime.sdk.masking import mask
 from runtime.sdk.workloads import Workload
 from runtime.stores.tables.runs import LOG, LogRow
@@ -37,7 +38,7 @@ class Logs:
         room = limit - sizes.get(place, 0)
         if room < 0:
             return
-        data = mask(text).encode(errors="replace")
+        data = storable(text, workload).encode()
         sizes[place] = limit - room + len(data)
         if len(data) > room:
             cut = f"\n[The log was cut here, at {limit:,} bytes: the max_log_size setting.]\n"

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+from typing import Any
+
 from msgspec import msgpack
 
+from runtime.sdk import codec
 from runtime.sdk.masking import mask
-from runtime.sdk.workloads import Error, Failed, Outcome, Rescheduled, Skipped, Succeeded
+from runtime.sdk.workloads import Error, Failed, Outcome, Rescheduled, Skipped, Succeeded, Workload
 
 LONGEST_ERROR = 64 * 1024
 
 
-def storable(text: str) -> str:
-    """Text with its secrets masked, and without what a database refuses."""
-    return mask(text).replace("\0", "\ufffd").encode(errors="replace").decode()
+@lru_cache(maxsize=32)
+def _conf(encoded: bytes) -> Any:
+    return codec.readable(encoded) or None
 
 
-def vetted(outcome: Outcome) -> Outcome:
+def storable(text: str, workload: Workload) -> str:
+    """A workload's text with its secrets masked, and without what a database refuses."""
+    conf = _conf(workload.run.conf) if workload.run else None
+    return mask(text, conf).replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+def vetted(outcome: Outcome, workload: Workload) -> Outcome:
     if type(outcome) is Rescheduled:
         return outcome
     if type(outcome) is Succeeded and not (outcome.skip or outcome.assets or outcome.label):
         return outcome
     if isinstance(outcome, Failed):
         error = outcome.error
-        message, traceback = storable(error.message), storable(error.traceback)
+        message, traceback = storable(error.message, workload), storable(error.traceback, workload)
         outcome.error = Error(error.type, message[:LONGEST_ERROR], traceback[-LONGEST_ERROR:])
     if isinstance(outcome, Skipped):
-        outcome.reason = storable(outcome.reason)[:LONGEST_ERROR]
+        outcome.reason = storable(outcome.reason, workload)[:LONGEST_ERROR]
     if isinstance(outcome, Succeeded | Skipped | Failed) and outcome.label:
-        outcome.label = storable(outcome.label)
+        outcome.label = storable(outcome.label, workload)
     try:
         if not isinstance(outcome, Outcome):
             raise TypeError(f"{outcome!r:.100} is not an outcome")

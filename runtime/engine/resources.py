@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable
 from copy import copy
 from typing import TYPE_CHECKING
 
@@ -15,11 +14,12 @@ from runtime.loading.library import Library
 
 if TYPE_CHECKING:
     from runtime.core.changes import Changes
+    from runtime.engine.engine import Observer
     from runtime.operations.session import Session
 
 
 class Resources:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, observers: list[Observer]) -> None:
         self.session = session
         self.settings, self.clock, self.db = session.settings, session.clock, session.db
         self.base_url = (self.settings.base_url or "").rstrip("/")
@@ -30,8 +30,7 @@ class Resources:
         self.context = contextvars.copy_context()  # What attempts start from.
         self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
         self._warned = ""
-        self.observers: list[Callable[[Changes], None]] = [self._committed]
-        """Called on the loop after each commit of this process. They must be quick."""
+        self.observers = observers
 
     def warn_once(self, message: str) -> None:
         """Log a warning, unless it is the same as the last."""
@@ -39,7 +38,13 @@ class Resources:
             self._warned = message
             logging.getLogger("runtime").warning(message)
 
-    def _committed(self, changes: Changes) -> None:
+    def committed(self, changes: Changes) -> None:
+        self.values.note(changes)
+        for observer in tuple(self.observers):
+            try:
+                observer(changes)
+            except Exception:
+                logging.getLogger("runtime").exception("An observer failed.")
         for run in changes.runs.values():
             if run.row.ended_at is not None:
                 self.session.endings.announce(copy(run.row))

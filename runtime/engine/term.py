@@ -61,7 +61,7 @@ async def serve(
 
 async def caretake(session: Session, lease: Lease) -> None:
     """Apply the commands that are waiting, and let go again."""
-    engine = Engine(Resources(session), lease, "caretake")
+    engine = Engine(Resources(session, []), lease, "caretake")
     try:
         await engine.prepare()
         await engine.desk.collect()

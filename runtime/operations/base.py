@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Collection, Sequence
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from runtime.commands import Command
@@ -24,6 +24,7 @@ When = datetime | date | str
 PAGE = 100
 LONGEST_PAGE = 10_000
 LONGEST_NAME = 250
+EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9001))
 
 
 class Base:
@@ -55,9 +56,12 @@ class Base:
 
     def _given_moment(self, name: str, value: When) -> float:
         try:
-            return to_moment(value, self.session.settings.default_timezone)
+            moment = to_moment(value, self.session.settings.default_timezone)
         except (ValueError, TypeError, OverflowError) as error:
             raise InvalidInput(f"{name}: {error}") from None
+        if not EARLIEST <= moment <= LATEST:
+            raise InvalidInput(f"{name} is {value}. Give a date in the years 1000 to 9000.")
+        return moment
 
 
 def require_name(kind: str, name: object) -> str:

@@ -72,10 +72,10 @@ class ConfigurationOperations(UpkeepOperations):
         return connection
 
     async def set_connection(self, conn_id: str, uri_or_json: str) -> None:
-        from runtime.sdk.secrets import parse_connection
+        from runtime.sdk.connection import Connection
 
         try:
-            connection = parse_connection(conn_id, uri_or_json)
+            connection = Connection.parse(conn_id, uri_or_json).to_data()
         except ValueError as error:
             raise InvalidInput(str(error)) from None
         await self.store_secrets(connections=[connection])

@@ -1,0 +1,45 @@
+"""What the benchmarks of runtime alone share: a store, readings, and a process for each case."""
+
+import asyncio
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent / "peers"))
+import common
+
+
+@contextlib.asynccontextmanager
+async def database(store):
+    """The URL of an empty store, with the working directory beside it."""
+    lab = common.Lab()
+    try:
+        yield await lab.postgres() if store == "postgres" else f"sqlite:///{lab.dir}/state.db"
+    finally:
+        lab.close()
+
+
+def memory_mb(field="VmRSS"):
+    """This process's resident memory; with "VmHWM", its peak."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1e3
+
+
+async def until(check, every=0.01):
+    while not (await value if asyncio.iscoroutine(value := check()) else value):
+        await asyncio.sleep(every)
+
+
+def report(figures):
+    print(json.dumps({name: float(f"{value:.4g}") for name, value in figures.items()}), flush=True)
+
+
+def in_own_process(script, *arguments):
+    """The figures of one case, measured where no earlier case has left anything behind."""
+    command = [sys.executable, os.fspath(script), "--child", *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
