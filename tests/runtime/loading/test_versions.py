@@ -203,5 +203,6 @@ async def test_an_airflow_file_imports_airflow_and_plugins_inside_a_task(sqlite_
     """
     write(tmp_path / "dags/team/json.py", text)
     async with Runtime(sqlite_db, tmp_path / "dags") as rt:
-        run = await (await rt.trigger("flow")).wait(timeout=60)
+        run = await rt.trigger("flow")
+        await run.result(timeout=60)
         assert await run.xcom("unpack") == [True, "runtime.sdk.exceptions"]
