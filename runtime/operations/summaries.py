@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -31,7 +31,7 @@ LARGE_RUN = 1000
 LARGE_RUNS_KEPT = 200
 
 # Counting a large expansion takes long, and the counts of a run that has ended stay as they are.
-_counted: WeakKeyDictionary[Session, OrderedDict[tuple[int, float], queries.Rows]]
+_counted: WeakKeyDictionary[Session, OrderedDict[Hashable, queries.Rows]]
 _counted = WeakKeyDictionary()
 
 
@@ -160,7 +160,9 @@ async def _summaries(
 async def _counts(session: Session, run: RunRow, size: int) -> queries.Rows:
     if run.ended_at is None or size < LARGE_RUN:
         return await queries.task_counts(session.db, run.id)
-    kept, key = _counted.setdefault(session, OrderedDict()), (run.id, run.ended_at)
+    # A virtual clock stands still, so there a run can be edited and end again at the same moment.
+    key = run.id, run.ended_at, await queries.last_edit(session.db, run.dag_id, run.ended_at + 1)
+    kept = _counted.setdefault(session, OrderedDict())
     kept[key] = rows = kept.pop(key, None) or await queries.task_counts(session.db, run.id)
     if len(kept) > LARGE_RUNS_KEPT:
         kept.popitem(last=False)

@@ -6,7 +6,8 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from runtime.operations.base import PAGE, Base, one_more, page_of
+from runtime.operations.base import PAGE, one_more, page_of
+from runtime.operations.events import APPROVAL_TRIGGER, EventOperations
 from runtime.operations.instances import marker, unmark
 from runtime.operations.views import Page, when
 from runtime.sdk import codec
@@ -15,8 +16,7 @@ from runtime.stores.queries.overview import waiting_tasks
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.runs import RunRow, TaskRow
 
-APPROVAL = "runtime.triggers.signal.ApprovalTrigger"
-SIGNALS = (APPROVAL, "runtime.triggers.signal.SignalTrigger")
+SIGNALS = (APPROVAL_TRIGGER, "runtime.triggers.signal.SignalTrigger")
 
 
 class WaitView(Struct):
@@ -44,12 +44,12 @@ class WaitView(Struct):
         if notes.deferred and view.trigger in SIGNALS:
             arguments = codec.readable(notes.deferred.trigger.kwargs)
             view.signal = arguments["name"]
-            if view.trigger == APPROVAL:
+            if view.trigger == APPROVAL_TRIGGER:
                 view.subject, view.body = mask(arguments["subject"]), mask(arguments["body"])
         return view
 
 
-class WaitingOperations(Base):
+class WaitingOperations(EventOperations):
     async def list_waiting(
         self,
         dag_id: str | None = None,
@@ -60,7 +60,7 @@ class WaitingOperations(Base):
     ) -> Page[WaitView]:
         """Sensors between checks, deferred tasks and approvals. Older runs come first."""
         db, start = self.session.db, () if after is None else unmark(after, (int, str, int))
-        holding = APPROVAL.encode() if only_approvals else None
+        holding = APPROVAL_TRIGGER.encode() if only_approvals else None
         tasks = await waiting_tasks(db, dag_id, holding, start, one_more(limit))
         runs = {row.id: row for row in await runs_by_key(db, list({task.run for task in tasks}))}
         return page_of(

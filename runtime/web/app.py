@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from typing import Any
 
 from starlette.requests import Request
@@ -12,10 +13,13 @@ from runtime.client import Client
 from runtime.operations.run import Run
 from runtime.web.access import Access, Auth, User
 from runtime.web.api import ROUTES
+from runtime.web.api.secrets import StoredSecrets
+from runtime.web.changes import Feed
+from runtime.web.metrics import Tally
 from runtime.web.pages import page
 from runtime.web.parameters import RUN_NAME
-from runtime.web.responses import GUARDS, as_error, as_json
-from runtime.web.routing import Call, Route, Router, segments_of
+from runtime.web.responses import GUARDS, as_error, as_json, hide_secrets
+from runtime.web.routing import API, Call, Route, Router, segments_of
 
 BODY_MARGIN = 64 * 1024
 
@@ -26,6 +30,9 @@ class App:
     def __init__(self, operations: Client, auth: Auth) -> None:
         self.operations = operations
         self.access = Access(operations, auth)
+        self.feed = Feed(operations)
+        self.tally = Tally.of(operations)
+        self._secrets = StoredSecrets(operations)
         self._router = Router()
         self._router.add(ROUTES)
         # JSON can take twice the room of the stored form, which the setting bounds.
@@ -50,20 +57,29 @@ class App:
             route, path = self._router.find(request.method, segments)
             user = await self.access.admit(request, route.role)
             arguments = await route.signature.read(request, path, self._body_limit)
-            result = await self._call(route, request, user, arguments)
-            if route.signature.result is type(None):
-                return Response(status_code=204)
-            return result if isinstance(result, Response) else as_json(result)
+            call = Call(self, request, user, self._acting_as(user))
+            return await (self._read if route.method == "GET" else _answer)(route, call, arguments)
         except Exception as error:
             return as_error(error, is_trusted=user is not None)
 
-    async def _call(
-        self, route: Route, request: Request, user: User | None, arguments: dict[str, Any]
-    ) -> Any:
-        operations = self.operations.acting_as(user.name) if user else self.operations
-        subject: object = operations
-        if route.signature.subject is Call:
-            subject = Call(self, request, user, operations)
-        elif route.signature.subject is Run:
-            subject = await operations.get_run(*(arguments.pop(name) for name in RUN_NAME))
-        return await route.handler(subject, **arguments)
+    def _acting_as(self, user: User | None) -> Client:
+        return self.operations.acting_as(user.name) if user else self.operations
+
+    async def _read(self, route: Route, call: Call, arguments: dict[str, Any]) -> Response:
+        began = time.process_time()
+        if route.prefix == API:
+            await self._secrets.learn()
+        response = await _answer(route, call, arguments)
+        self.feed.work += time.process_time() - began
+        return response
+
+
+async def _answer(route: Route, call: Call, arguments: dict[str, Any]) -> Response:
+    subject: object = call if route.signature.subject is Call else call.operations
+    if route.signature.subject is Run:
+        subject = await call.operations.get_run(*(arguments.pop(name) for name in RUN_NAME))
+    result = await route.handler(subject, **arguments)
+    if route.signature.result is type(None):
+        return Response(status_code=204)
+    hide_secrets(result)
+    return result if isinstance(result, Response) else as_json(result)

@@ -52,6 +52,8 @@ STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (ClientDisconnect, 400),
 )
 
+FREE_TEXT = frozenset({"error", "traceback", "message", "note", "reason", "text"})
+
 log = logging.getLogger("runtime")
 encode = msgspec.json.Encoder().encode
 
@@ -71,6 +73,20 @@ class ErrorBody(Struct):
 
 def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(encode(value), status, headers, "application/json")
+
+
+def hide_secrets(result: Any) -> None:
+    """Mask the free text in a result. Ids stay whole, even if a password is spelled like one."""
+    if isinstance(result, list) and result and isinstance(result[0], Struct):
+        for item in result:
+            hide_secrets(item)
+    elif isinstance(result, Struct):
+        for name in result.__struct_fields__:
+            value = getattr(result, name)
+            if name in FREE_TEXT and isinstance(value, str) and (masked := mask(value)) != value:
+                setattr(result, name, masked)
+            elif isinstance(value, list | Struct):
+                hide_secrets(value)
 
 
 def as_error(error: Exception, *, is_trusted: bool) -> Response:

@@ -13,7 +13,7 @@ import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runtime.errors import OperationError
-from runtime.operations.tokens import TokenOperations
+from runtime.operations.tokens import local_address
 from runtime.web.app import App
 
 if TYPE_CHECKING:
@@ -36,11 +36,15 @@ async def serving(rt: Runtime) -> AsyncIterator[str]:
     """Serve a started runtime at its `host` and `port` settings, and yield a sign-in link."""
     with _listen(rt.settings.host, rt.settings.port) as listener:
         resources = rt.supervisor.resources
-        resources.base_url = resources.base_url or _address(rt.settings.host, listener)
-        link = await TokenOperations.create_sign_in_link(rt, resources.base_url)
+        port = listener.getsockname()[1]
+        resources.base_url = resources.base_url or local_address(rt.settings.host, port)
+        link = await rt.create_sign_in_link(resources.base_url)
         app = App(rt, "tokens")
         async with running(_Site(rt, app), listener):
-            yield link
+            try:
+                yield link
+            finally:
+                app.feed.close()
 
 
 @contextlib.asynccontextmanager
@@ -106,8 +110,3 @@ def _listen(host: str, port: int) -> socket.socket:
     # Connections inherit this. Without it, a body waits 40 ms behind its headers.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
-
-
-def _address(host: str, listener: socket.socket) -> str:
-    name = "127.0.0.1" if host in ("", "0.0.0.0") else "::1" if host == "::" else host
-    return f"http://{f'[{name}]' if ':' in name else name}:{listener.getsockname()[1]}"

@@ -1,0 +1,69 @@
+"""Handlers for signing in and out, and for making tokens."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from runtime.errors import Conflict
+from runtime.operations import Operations
+from runtime.operations.tokens import Role, close_session, find_token, open_session
+from runtime.web.access import User, session_of
+from runtime.web.responses import as_json
+from runtime.web.routing import Call
+
+
+class Me(Struct):
+    name: str
+    role: str
+    uses_tokens: bool  # Otherwise the host application signs people in and out.
+    timezone: str  # In which a date without an offset is read.
+
+
+class NewToken(Struct):
+    name: str
+    role: str
+    token: str
+
+
+async def me(call: Call) -> Me:
+    """Who is asking."""
+    assert call.user
+    return _me(call, call.user)
+
+
+async def sign_in(call: Call, token: str) -> Annotated[Response, Me]:
+    """Exchange a token, or the secret of a sign-in link, for a session cookie."""
+    access, db = call.app.access, call.operations.session.db
+    if not access.uses_tokens:
+        raise Conflict("Tokens are not used here. Sign in to the application that this is part of.")
+    found = await find_token(db, token.strip())
+    secret = found and await open_session(db, found)
+    if not (found and secret):
+        raise access.stranger()
+    response = as_json(_me(call, User(found.role, found.name)))
+    access.keep_session(call.request, response, secret)
+    return response
+
+
+async def sign_out(call: Call) -> Annotated[Response, None]:
+    """End this browser's session."""
+    if secret := session_of(call.request):
+        await close_session(call.operations.session.db, secret)
+    response = Response(status_code=204)
+    call.app.access.keep_session(call.request, response, None)
+    return response
+
+
+async def create_token(
+    operations: Operations, name: str, role: Role, days: float | None = None
+) -> NewToken:
+    """Make a token. Its secret is in this answer and nowhere else."""
+    return NewToken(name, role, await operations.create_token(name, role, days=days))
+
+
+def _me(call: Call, user: User) -> Me:
+    timezone = call.app.operations.settings.default_timezone
+    return Me(user.name, user.role, call.app.access.uses_tokens, timezone)

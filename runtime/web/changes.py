@@ -1,0 +1,205 @@
+"""The stream of state changes. It names what has changed; a reader fetches what it shows.
+
+Changes are merged, and sent less often the more the readers' requests cost. With no reader,
+nothing is observed or read.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Annotated, Any
+
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+from starlette.responses import Response, StreamingResponse
+
+from runtime.errors import OperationError
+from runtime.states import QUEUED, RUNNING
+from runtime.stores.database import Database
+from runtime.stores.errors import StoreError
+from runtime.stores.hints import in_background
+from runtime.stores.queries.overview import milestones, run_progress
+from runtime.stores.queries.runs import runs_by_key
+from runtime.web.responses import encode
+from runtime.web.routing import VIEWER, Call
+
+if TYPE_CHECKING:
+    from runtime.client import Client
+    from runtime.core.changes import Changes
+
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
+PAUSE_PER_WORK = 20  # So that open pages take about a twentieth of the process's time.
+POLL = 1.0  # A follower gets no hint of a change to a task.
+HEARTBEAT = 15.0
+RUNS_NAMED = 200
+
+
+class RunChange(Struct):
+    dag_id: str
+    run_id: str
+    state: str
+
+
+class Change(Struct):
+    """The runs that changed or whose tasks did, and the DAGs that changed or whose runs did.
+
+    With `everything`, more has changed than is named. If nothing is named, the change was to
+    something else, such as a pool.
+    """
+
+    runs: list[RunChange]
+    dags: list[str]
+    everything: bool
+
+
+class Pending:
+    """What one reader has not been sent yet. It stays small however slow the reader is."""
+
+    def __init__(self) -> None:
+        self.runs: dict[tuple[str, str], str] = {}
+        self.dags: set[str] = set()
+        self.everything = False
+        self.has_news = asyncio.Event()
+
+    def merge(self, other: Pending) -> None:
+        self.runs |= other.runs
+        self.dags |= other.dags
+        self.everything |= other.everything or len(self.runs) > RUNS_NAMED
+        self.runs = dict(islice(self.runs.items(), RUNS_NAMED))
+        self.has_news.set()
+
+    def take(self) -> Change:
+        runs = [RunChange(*name, state) for name, state in self.runs.items()]
+        change = Change(runs, sorted(self.dags | {run.dag_id for run in runs}), self.everything)
+        self.clear()
+        return change
+
+    def clear(self) -> None:
+        self.runs, self.dags, self.everything = {}, set(), False
+        self.has_news.clear()
+
+
+class Feed:
+    def __init__(self, operations: Client) -> None:
+        self.work = 0.0
+        """Processor seconds that have gone into answering reads since the last event."""
+        self.is_closed = False
+        self._operations = operations
+        self._readers: set[Pending] = set()
+        self._seen = Pending()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    @contextlib.contextmanager
+    def reader(self) -> Iterator[Pending]:
+        pending = Pending()
+        if not self._readers:
+            self._seen, self.work = Pending(), 0.0
+            self._operations.observers.append(self._committed)
+            follower = Follower(self._operations, self._seen)
+            jobs = self._announce(), follower.follow(), follower.listen()
+            self._tasks = [in_background(job, "runtime changes") for job in jobs]
+        self._readers.add(pending)
+        try:
+            yield pending
+        finally:
+            self._readers.remove(pending)
+            if not self._readers:
+                self._operations.observers.remove(self._committed)
+                for task in self._tasks:
+                    task.cancel()
+
+    def close(self) -> None:
+        """End all streams, which would otherwise keep a server from stopping."""
+        self.is_closed = True
+        for reader in self._readers:
+            reader.has_news.set()
+
+    def _committed(self, changes: Changes) -> None:
+        seen = self._seen
+        seen.has_news.set()
+        seen.dags.update(changes.dags)
+        if len(seen.runs) <= RUNS_NAMED:
+            for run in {*changes.runs.values(), *(i.node.run for i in changes.instances.values())}:
+                seen.runs[run.row.dag_id, run.row.run_id] = run.row.state
+
+    async def _announce(self) -> None:
+        while await self._seen.has_news.wait():
+            for reader in self._readers:
+                reader.merge(self._seen)
+            self._seen.clear()
+            await asyncio.sleep(SHORTEST_PAUSE)  # Meanwhile the readers fetch.
+            owed, self.work = self.work * PAUSE_PER_WORK, 0.0
+            await asyncio.sleep(min(owed, LONGEST_PAUSE) - SHORTEST_PAUSE)
+
+
+class Follower:
+    """While another process leads, finds its changes by comparing readings of the store."""
+
+    def __init__(self, operations: Client, seen: Pending) -> None:
+        self._operations, self._seen = operations, seen
+        self._hinted = asyncio.Event()
+        self._milestones: tuple[Any, ...] = ()
+        self._runs: dict[int, tuple[Any, ...]] = {}
+
+    async def listen(self) -> None:
+        with contextlib.suppress(OperationError):
+            async for _ in self._operations.session.db.hints():
+                self._hinted.set()
+
+    async def follow(self) -> None:
+        while True:
+            began = time.monotonic()
+            self._hinted.clear()
+            with contextlib.suppress(StoreError, OperationError):
+                session = self._operations.session
+                if session.engine is None:
+                    await self._compare(session.db)
+                elif self._milestones:  # This process has taken over since the last reading.
+                    self._milestones = ()
+                    self._seen.everything = True
+                    self._seen.has_news.set()
+            owed = (time.monotonic() - began) * PAUSE_PER_WORK
+            await asyncio.sleep(min(max(owed, SHORTEST_PAUSE), LONGEST_PAUSE))
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._hinted.wait(), POLL)
+
+    async def _compare(self, db: Database) -> None:
+        seen, marks = self._seen, await milestones(db)
+        runs = {row[0]: row for row in await run_progress(db, (self._milestones or marks)[0])}
+        changed = [row[1:4] for key, row in runs.items() if row != self._runs.get(key)]
+        ended = await runs_by_key(db, list(self._runs.keys() - runs.keys()))
+        changed += [(row.dag_id, row.run_id, row.state) for row in ended]
+        seen.runs |= {(dag_id, run_id): state for dag_id, run_id, state in changed}
+        seen.everything |= marks[1:] != self._milestones[1:]
+        self._milestones = marks
+        self._runs = {key: row for key, row in runs.items() if row[3] in (QUEUED, RUNNING)}
+        if changed or seen.everything:
+            seen.has_news.set()
+
+
+async def stream(call: Call) -> Annotated[Response, Change]:
+    """Server-sent events, each with a JSON description of what has changed.
+
+    The first says `everything`: fetch after it, and nothing is missed.
+    """
+    headers = {"x-accel-buffering": "no"}  # Or nginx holds the events back.
+    events = _events(call) if call.request.method == "GET" else ()
+    return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+
+
+async def _events(call: Call) -> AsyncIterator[bytes]:
+    feed = call.app.feed
+    # A revoked token, or a runtime that has stopped, ends the stream.
+    with feed.reader() as pending, contextlib.suppress(HTTPException, OperationError, StoreError):
+        pending.everything = True
+        pending.has_news.set()
+        while not feed.is_closed:
+            is_news = pending.has_news.is_set()
+            yield b"data: %b\n\n" % encode(pending.take()) if is_news else b":\n\n"
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(pending.has_news.wait(), HEARTBEAT)
+            await call.app.access.admit(call.request, VIEWER)

@@ -1,0 +1,87 @@
+"""Counts what this process commits, in plain numbers, so that a task pays next to nothing."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from typing import TYPE_CHECKING
+
+from starlette.responses import Response
+
+from runtime.errors import NotRunning
+from runtime.states import FINISHED, UP_FOR_RETRY
+from runtime.web.routing import Call
+
+if TYPE_CHECKING:
+    from runtime.client import Client
+    from runtime.core.changes import Changes
+
+DURATIONS = (0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
+LATENCIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
+OUTCOMES = FINISHED | {UP_FOR_RETRY}
+
+
+class Histogram:
+    def __init__(self, bounds: tuple[float, ...]) -> None:
+        self.bounds = bounds
+        self.counts = [0] * (len(bounds) + 1)
+        self.total = 0.0
+
+    def add(self, seconds: float) -> None:
+        seconds = max(seconds, 0.0)  # The clock may have been set back.
+        self.counts[bisect_left(self.bounds, seconds)] += 1
+        self.total += seconds
+
+
+class Tally:
+    """An observer of commits."""
+
+    def __init__(self, operations: Client) -> None:
+        self._operations = operations
+        self.tasks: dict[tuple[str, str], int] = defaultdict(int)  # By DAG and state.
+        self.runs: dict[tuple[str, str], int] = defaultdict(int)
+        self.last_run_seconds: dict[str, float] = {}
+        self.task_seconds, self.run_seconds = Histogram(DURATIONS), Histogram(DURATIONS)
+        self.delay, self.commit_seconds = Histogram(LATENCIES), Histogram(LATENCIES)
+        self._newest = 0  # The id of the last scheduled run that was counted.
+
+    @classmethod
+    def of(cls, operations: Client) -> Tally:
+        """A runtime has one, however many apps it is mounted in."""
+        for observer in operations.observers:
+            if isinstance(observer, cls):
+                return observer
+        operations.observers.append(tally := cls(operations))
+        return tally
+
+    def __call__(self, changes: Changes) -> None:
+        tasks, add_duration = self.tasks, self.task_seconds.add
+        for instance in changes.instances.values():
+            if instance.state in OUTCOMES:
+                tasks[instance.node.run.row.dag_id, instance.state] += 1
+                if instance.started_at and instance.ended_at:
+                    add_duration(instance.ended_at - instance.started_at)
+        try:
+            engine = self._operations.session.engine
+        except NotRunning:  # The last commits of a runtime that is stopping on an error.
+            engine = None
+        if engine:
+            self.commit_seconds.add(engine.commit_seconds)
+        for run in changes.runs.values():
+            row = run.row
+            is_new = engine and row.created_at == engine.core.now and row.id > self._newest
+            if row.kind == "scheduled" and is_new:
+                self._newest = row.id
+                self.delay.add(row.created_at - row.run_after)
+            if row.ended_at is not None:
+                self.runs[row.dag_id, row.state] += 1
+                if row.started_at is not None:
+                    seconds = self.last_run_seconds[row.dag_id] = row.ended_at - row.started_at
+                    self.run_seconds.add(seconds)
+
+
+async def scrape(call: Call) -> Response:
+    """Metrics in Prometheus's text format."""
+    from runtime.web.exposition import MEDIA_TYPE, exposition
+
+    return Response(await exposition(call.app.operations, call.app.tally), media_type=MEDIA_TYPE)
