@@ -55,7 +55,9 @@ def to_standard(value: datetime) -> datetime:
     from zoneinfo import ZoneInfo
 
     name, offset = zone_name(value), value.utcoffset()
-    zone = ZoneInfo(name) if name else None if offset is None else fixed_zone(offset)
+    zone: tzinfo | None = None if offset is None else fixed_zone(offset)
+    if name not in (None, "UTC"):
+        zone = ZoneInfo(str(name))
     return datetime.combine(datetime.date(value), datetime.time(value), zone)
 
 

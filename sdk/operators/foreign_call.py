@@ -25,7 +25,7 @@ def call(folder: Path) -> None:
     try:
         args, kwargs = serializer.loads((folder / "arguments").read_bytes())
     except ModuleNotFoundError as error:
-        if error.name != "pendulum":
+        if error.name not in ("pendulum", "zoneinfo"):
             raise
         args, kwargs = serializer.loads((folder / "plain_arguments").read_bytes())
     names: dict[str, Any] = {"__name__": "task", "virtualenv_string_args": request["string_args"]}
