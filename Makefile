@@ -9,7 +9,7 @@ demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
 
 test: $(EXTRAS)
-	PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 $(ARGS)
+	PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 lint: $(EXTRAS)
 	$(BIN)/ruff check .

@@ -117,6 +117,14 @@ class Plan:
             _add_weights(steps[::-1], lambda step: step.children, "downstream")
         if "upstream" in rules:
             _add_weights(steps, self.parents, "upstream")
+        for step in steps:  # In a mapped group, finish the indexes begun before beginning more.
+            for child in step.lane:
+                is_no_lighter = child.spec.priority_weight >= step.spec.priority_weight
+                if (
+                    is_no_lighter
+                    and child.spec.weight_rule == step.spec.weight_rule == "downstream"
+                ):
+                    child.priority = max(child.priority, step.priority + 1)
 
 
 def length_of(length: Length, known: dict[str, dict[str, int]]) -> int:

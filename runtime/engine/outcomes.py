@@ -7,11 +7,23 @@ from typing import Any
 
 from msgspec import msgpack
 
+from runtime.loading.library import LoadFailed
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
-from runtime.sdk.workloads import Error, Failed, Outcome, Rescheduled, Skipped, Succeeded, Workload
+from runtime.sdk.workloads import (
+    Error,
+    ExecuteTask,
+    Failed,
+    NotStarted,
+    Outcome,
+    Rescheduled,
+    Skipped,
+    Succeeded,
+    Workload,
+)
 
 LONGEST_ERROR = 64 * 1024
+LOAD_FAILED = f"{LoadFailed.__module__}.{LoadFailed.__name__}"
 
 
 @lru_cache(maxsize=32)
@@ -34,6 +46,11 @@ def vetted(outcome: Outcome, workload: Workload) -> Outcome:
         error = outcome.error
         message, traceback = storable(error.message, workload), storable(error.traceback, workload)
         outcome.error = Error(error.type, message[:LONGEST_ERROR], traceback[-LONGEST_ERROR:])
+        source = workload.source
+        is_from_disk = source.text is None and source.module is None
+        if error.type == LOAD_FAILED and is_from_disk and isinstance(workload, ExecuteTask):
+            # The file may have broken just now. Once that is known, the stored text is sent.
+            return NotStarted(outcome.error.message)
     if isinstance(outcome, Skipped):
         outcome.reason = storable(outcome.reason, workload)[:LONGEST_ERROR]
     if isinstance(outcome, Succeeded | Skipped | Failed) and outcome.label:

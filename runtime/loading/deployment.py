@@ -46,10 +46,7 @@ class Deployment:
 
     async def install(self, engine: Engine) -> None:
         """Give a new leader all that is loaded."""
-        answers = {
-            origin: engine.desk.submit(Deploy(replace(report, dags=[*self._dags[origin].values()])))
-            for origin, report in self._reports.items()
-        }
+        answers = {each: engine.desk.submit(Deploy(self._whole(each))) for each in self._reports}
         await asyncio.gather(*answers.values())
         for refusal in answers[PROGRAM].result():
             raise InvalidInput(refusal.message)
@@ -92,6 +89,18 @@ class Deployment:
         if self._loading and dag_id not in self._known:
             async with self._news:
                 await self._news.wait_for(lambda: not self._loading or dag_id in self._known)
+
+    def _whole(self, origin: str) -> Found:
+        """All of an origin. A file that is broken now runs from the text that last loaded."""
+        report = self._reports[origin]
+        broken = {error.file for error in report.errors}
+        dags = [
+            replace(each, source=replace(each.source, text=each.text))
+            if each.source.path in broken
+            else each
+            for each in self._dags[origin].values()
+        ]
+        return replace(report, dags=dags)
 
     def _compile(self, objects: list[Any]) -> list[FoundDag]:
         settings, found = self._session.settings, dict[str, FoundDag]()

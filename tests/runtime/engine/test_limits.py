@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from runtime.sdk import DAG, BaseOperator, task
+from runtime.sdk import DAG, BaseOperator, task, task_group
 from runtime.triggers import TimeDeltaTrigger
 from tests.runtime.engine.helpers import Gate, reaches
 
@@ -171,3 +171,22 @@ async def test_a_hung_check_holds_up_no_other_and_times_out(start, clock):
         await reaches(run, "ready", "success", 1)
         await clock.advance(70)
         assert "timeout of 60 s" in (await run.task("ready", 0)).error
+
+
+async def test_a_mapped_group_finishes_the_indexes_it_has_begun_first(start):
+    order = []
+
+    @task
+    async def note(x, name):
+        order.append(f"{name}{x}")
+        return x
+
+    @task_group
+    def lane(x):
+        note(note(x, "a"), "b")
+
+    with DAG("d") as pipeline:
+        lane.expand(x=[1, 2, 3])
+    async with start(pipeline, loop_slots=1) as rt:
+        await (await rt.trigger("d")).result()
+    assert order == ["a1", "b1", "a2", "b2", "a3", "b3"]

@@ -1,12 +1,14 @@
 """Cancel, clear, mark, pause, delete and the listings, from the leader and from other processes."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 
 from runtime import Client, Conflict, InvalidInput, NotFound, RunFailed
 from runtime.sdk import DAG, EmptyOperator, TaskGroup, task
 from tests.runtime.engine.helpers import Gate, history, reaches, states
+from tests.support import eventually
 
 
 def line(broken):
@@ -240,3 +242,33 @@ async def test_listings_page_and_filter(start):
         assert len(await collect((await rt.get_run("line", "0")).list_xcoms)) == 2
         with pytest.raises(InvalidInput, match="page marker"):
             await rt.list_runs(after="x")
+
+
+async def test_retention_deletes_old_runs_as_time_passes(start, clock):
+    async def remaining():
+        await clock.advance(3600)
+        return [run.run_id for run in await rt.list_runs()]
+
+    async def only_the_new_one_is_left():
+        return await remaining() == ["new"]
+
+    async with start(line(set()), retention_days=30) as rt:
+        await (await rt.trigger("line", run_id="old")).wait()
+        await clock.advance(timedelta(days=29))
+        await (await rt.trigger("line", run_id="new")).wait()
+        assert await remaining() == ["new", "old"]
+        await clock.advance(timedelta(days=1))
+        await eventually(only_the_new_one_is_left, interval=0.1)
+
+
+async def test_a_secret_in_conf_is_masked_in_the_log_the_error_and_the_listing(start):
+    @task
+    async def leak(dag_run=None):
+        raise ValueError(dag_run.conf["api_key"])
+
+    with DAG("d") as pipeline:
+        leak()
+    async with start(pipeline) as rt:
+        run = await (await rt.trigger("d", conf={"api_key": "only-in-this-conf"})).wait()
+        shown = repr((await run.log("leak"), await run.tasks(), await rt.list_runs()))
+        assert "ValueError: ***" in shown and "only-in-this-conf" not in shown
