@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.spec import AssetCondition, AssetSpec, TriggerSpec
-
-if TYPE_CHECKING:
-    from runtime.triggers.base import BaseTrigger
+from runtime.triggers.base import BaseEventTrigger, BaseTrigger
 
 URI_LIMIT = 1500
 
@@ -42,7 +40,14 @@ class AssetWatcher:
     """Updates an asset each time the trigger yields an event."""
 
     name: str
-    trigger: BaseTrigger
+    trigger: BaseEventTrigger
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.trigger, BaseEventTrigger):
+            raise ArgumentError(
+                f"Watcher {self.name!r} needs a BaseEventTrigger. {type(self.trigger).__name__} "
+                "would update the asset again and again for as long as its condition holds."
+            )
 
 
 class Asset(BaseAsset):

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from runtime.sdk import scope
 from runtime.sdk.awaiting import is_async_callable
@@ -20,6 +20,7 @@ from runtime.sdk.params import ParamsDict
 from runtime.sdk.recipe import tasks_read_by
 from runtime.sdk.spec import RETURN_KEY, LinkSpec, SensorSpec, SqlSpec
 from runtime.sdk.states import TriggerRule, WeightRule
+from runtime.sdk.templating import Language, render
 from runtime.sdk.xcom_arg import PlainXComArg
 
 if TYPE_CHECKING:
@@ -33,13 +34,15 @@ if TYPE_CHECKING:
 Callback = Callable[["Context"], object]
 Callbacks = Callback | Sequence[Callback] | None
 
-_LANGUAGES: dict[str | None, Literal["shell", "sql"]] = {
+_LANGUAGES: dict[str | None, Language] = {
     "bash": "shell",
     "sql": "sql",
     "postgresql": "sql",
     "mysql": "sql",
     "tsql": "sql",
     "hql": "sql",
+    "path": "path",
+    "url": "url",
 }
 
 
@@ -274,7 +277,7 @@ class BaseOperator(TaskNode):
         conn_id = conn_id if isinstance(conn_id, str) else None
         return tuple(SqlSpec(text, conn_id) for text in texts if isinstance(text, str))
 
-    def field_language(self, field: str) -> Literal["shell", "sql"] | None:
+    def field_language(self, field: str) -> Language | None:
         return _LANGUAGES.get(self.template_fields_renderers.get(field))
 
     # What the runner calls.
@@ -318,11 +321,9 @@ class BaseOperator(TaskNode):
         context: Mapping[str, Any],
         jinja_env: object = None,
         *,
-        language: Literal["shell", "sql"] | None = None,
+        language: Language | None = None,
     ) -> Any:
         """Render a value with the DAG's settings. Airflow's operators pass `jinja_env` along."""
-        from runtime.sdk.templating import render
-
         dag = (self if self.has_dag() else context["task"]).dag
         dag = dag.rendering(self.render_template_as_native_obj)
         return render(content, context, dag=dag, template_ext=self.template_ext, language=language)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from runtime import Runtime
+from runtime import Client, Runtime
 
 FOLDER = Path(__file__).parent / "dags"
 CASES = {file.stem: json.loads(file.read_text()) for file in sorted(FOLDER.glob("*.json"))}
@@ -64,8 +64,8 @@ REASONS = {
 }
 
 
-async def observe(runtime, case):
-    """What happens here, in the form of a recording."""
+async def attempt(runtime, case):
+    """Run the case to its end or, if it is refused, say how, in the form of a recording."""
     for error in await runtime.list_load_errors():
         if Path(error.file).stem == case["dag_id"]:
             return {"state": "import_error", "error": error.message}
@@ -77,7 +77,7 @@ async def observe(runtime, case):
     except ValueError as error:
         return {"state": "rejected", "error": str(error)}
     await run.wait(timeout=150)
-    return run
+    return None
 
 
 async def recording_of(run):
@@ -102,10 +102,12 @@ def observed(request, tmp_path_factory):
     async def run_all(db):
         async with Runtime(db, dags=[FOLDER], airflow=3) as runtime:
             await runtime.loaded()
-            runs = await asyncio.gather(*(observe(runtime, case) for case in CASES.values()))
+            refusals = await asyncio.gather(*(attempt(runtime, case) for case in CASES.values()))
+        # Callbacks may push XComs after their run has ended. Stopping waits for them.
+        async with Client(db) as client:
             return {
-                name: run if isinstance(run, dict) else await recording_of(run)
-                for name, run in zip(CASES, runs, strict=True)
+                name: refusal or await recording_of(await client.get_run(name, "conformance"))
+                for name, refusal in zip(CASES, refusals, strict=True)
             }
 
     with pytest.MonkeyPatch.context() as patch:

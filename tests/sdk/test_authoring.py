@@ -45,6 +45,7 @@ from runtime.sdk.spec import (
     SqlSpec,
     XComLength,
 )
+from runtime.triggers.file import FileDeleteTrigger
 from runtime.triggers.temporal import TimeDeltaTrigger
 
 
@@ -125,6 +126,7 @@ MISTAKES = {
     "'flag' has no value until": lambda: dag("other")(lambda flag=False: 1 if flag else 2)(),
     "'x' has no value until": lambda: task_group("g")(lambda x: echo(f"{x}")).expand(x=[1]),
     "Did you mean 'schedule'": lambda: DAG("other", schedul=None),
+    "needs a BaseEventTrigger": lambda: AssetWatcher("w", TimeDeltaTrigger(timedelta(1))),
     "must be a function or a list": lambda: empty("a", on_failure_callback="page me"),
 }
 
@@ -315,7 +317,7 @@ def test_assets_and_deadlines_are_compiled():
     @asset(schedule=None)
     def raw(): ...
 
-    queue = Asset("queue", watchers=[AssetWatcher("tick", TimeDeltaTrigger(timedelta(1)))])
+    queue = Asset("queue", watchers=[AssetWatcher("drop", FileDeleteTrigger("inbox"))])
     deadline = DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, timedelta(hours=1), print)
     with DAG("uses", schedule=raw & (queue | Asset("b")), deadline=deadline) as built:
         empty("a", outlets=[Asset("report", "file:///report")])
