@@ -28,7 +28,7 @@ class SecretsBackend:
 
     async def get_connection(self, conn_id: str) -> ConnectionData | None:
         text = await _off_the_loop(self.get_conn_value, conn_id)
-        return parse_connection(conn_id, text) if text else None
+        return Connection.parse(conn_id, text).to_data() if text else None
 
     @final
     async def aget_variable(self, key: str) -> str | None:
@@ -58,18 +58,13 @@ def load_backend(path: str) -> SecretsBackend:
     return cls()
 
 
-def parse_connection(conn_id: str, uri_or_json: str) -> ConnectionData:
-    """Raise `ValueError`, whose message shows none of the text, if it is neither."""
-    return Connection.parse(conn_id, uri_or_json).to_data()
-
-
 def from_environment_variable(key: str, airflow: bool) -> str | None:
     return _from_environment(f"VAR_{key.upper()}", airflow)
 
 
 def from_environment_connection(conn_id: str, airflow: bool) -> ConnectionData | None:
     text = _from_environment(f"CONN_{conn_id.upper()}", airflow)
-    return parse_connection(conn_id, text) if text else None
+    return Connection.parse(conn_id, text).to_data() if text else None
 
 
 def outside_a_task(what: str, environment_name: str) -> RuntimeError:

@@ -28,7 +28,7 @@ class RunsBash(RunsPrograms, BaseOperator):
     """The arguments that the operator and the sensor share."""
 
     template_fields: Collection[str] = ("bash_command", "env", "cwd")
-    template_fields_renderers: ClassVar[dict[str, str]] = {"bash_command": "bash", "env": "json"}
+    template_fields_renderers: ClassVar[dict[str, str]] = {"bash_command": "bash", "cwd": "path"}
 
     def __init__(
         self,

@@ -21,7 +21,7 @@ from collections.abc import Callable, Collection, Container, Iterator, Mapping, 
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 from runtime.sdk.calling import context_keywords, parameters_of
@@ -139,6 +139,7 @@ class ExternalPythonOperator(_ForeignPython):
     """Calls the function in the interpreter at `python`."""
 
     template_fields: Collection[str] = (*PythonOperator.template_fields, "python")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"python": "path"}
 
     def __init__(self, *, python: str | os.PathLike[str], **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -158,6 +159,10 @@ class PythonVirtualenvOperator(_ForeignPython):
         *PythonOperator.template_fields,
         *("requirements", "index_urls", "index_urls_from_connection_ids", "venv_cache_path"),
     )
+    template_fields_renderers: ClassVar[dict[str, str]] = {
+        "venv_cache_path": "path",
+        "index_urls": "url",
+    }
 
     def __init__(
         self,
@@ -186,8 +191,9 @@ class PythonVirtualenvOperator(_ForeignPython):
         # Only here does `.txt` name a template: an argument may well be the name of a data file.
         requirements, self.requirements = self.requirements, None
         super().render_template_fields(context)
-        dag = self.dag.rendering(False)
-        self.requirements = render(requirements, context, dag=dag, template_ext=(".txt",))
+        self.requirements = render(
+            requirements, context, dag=self.dag, template_ext=(".txt",), language="path"
+        )
 
     def interpreter(self, folder: Path) -> str:
         version = self.python_version

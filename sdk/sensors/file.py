@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from typing import Any
+from typing import Any, ClassVar
 
 from runtime.sdk.connection import Connection
 from runtime.sdk.context import Context
@@ -22,6 +22,7 @@ class FileSensor(DeferrableSensor):
     """
 
     template_fields: Collection[str] = ("filepath", "fs_conn_id")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"filepath": "path"}
 
     def __init__(
         self,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from runtime.sdk.awaiting import is_async_callable
 from runtime.sdk.calling import context_keywords
@@ -22,6 +22,7 @@ class HttpSensor(DeferrableSensor):
     """
 
     template_fields: Collection[str] = ("endpoint", "request_params", "headers")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"endpoint": "url"}
     prefers_trigger = False
 
     def __init__(

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from runtime.sdk.exceptions import AirflowException
 from runtime.sdk.recipe import SCALARS, Known
 
-Language = Literal["shell", "sql"]
+Language = Literal["shell", "sql", "path", "url"]
 
 _OPENERS = {"variable_start_string": "{{", "block_start_string": "{%", "comment_start_string": "{#"}
 _LINE_PREFIXES = ("line_statement_prefix", "line_comment_prefix")
@@ -20,7 +20,7 @@ class TemplateError(AirflowException):
 
 
 class UnsafeTemplateError(TemplateError):
-    """Rendering would let text that came with a trigger become shell or SQL syntax."""
+    """Rendering would let text that came with a trigger become shell, SQL or path syntax."""
 
 
 def literal(value: Any) -> Any:
@@ -73,7 +73,7 @@ def trigger_text_in(value: Any, context: Mapping[str, Any], language: Language) 
 
 
 def refuse_trigger_text(value: Any, context: Mapping[str, Any], language: Language) -> None:
-    """Refuse a whole command or statement that is, word for word, text from the trigger."""
+    """Refuse a whole command, statement or path that is, word for word, text from the trigger."""
     from runtime.sdk.templating.taint import refusal
 
     for origin in trigger_text_in(value, context, language).values():

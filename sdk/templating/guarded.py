@@ -1,4 +1,4 @@
-"""The Jinja environment for shell and SQL fields. Every operation in it passes taint along."""
+"""The Jinja environment for shell, SQL and path fields. Every operation passes taint along."""
 
 from __future__ import annotations
 

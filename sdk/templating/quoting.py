@@ -21,7 +21,11 @@ from runtime.sdk.templating import Language, TemplateError, UnsafeTemplateError
 from runtime.sdk.templating.shell_syntax import shell_places
 from runtime.triggers.sql_text import BARE, sql_places
 
+# Not empty, not absolute, and with no step that is empty or only dots: no way out of a folder.
+_STAYS_INSIDE = r"(?!(.*/)?(\.|%2[eE])+(/|$)|/|$|.*//)"
 _PLAIN = {
+    "path": re.compile(_STAYS_INSIDE + r"[^*?\[\x00-\x1f]*"),
+    "url": re.compile(_STAYS_INSIDE + r"(?!.*%(2[fF]|5[cC]))[\w.~:+%/-]*"),
     # Neither an option nor a step out of a folder.
     "shell": re.compile(r"-\d+(\.\d+)?|(?!-|(.*/)?\.\.(/|$))[\w@%+=:,./-]*"),
     "sql": re.compile(r"(?!.*(--|::))[\w@+:./-]*"),
@@ -59,6 +63,8 @@ class Quotes:
         self._nonce = str(10**20 + secrets.randbelow(10**20))
 
     def defer(self, value: Any) -> str:
+        if self._language not in ("shell", "sql"):
+            raise TemplateError(f"quote is for commands and statements, not a {self._language}.")
         if isinstance(value, Undefined):
             value = str(value)
         elif isinstance(value, str):

@@ -1,4 +1,4 @@
-"""Tracks text that came with a trigger while a shell or SQL field is rendered.
+"""Tracks text that came with a trigger while a shell, SQL or path field is rendered.
 
 Such text, unless it is a plain token, is held in a `Tainted`. That is not a string, and refuses to
 become one, so no route through a template can print it. Whatever is computed from it is tainted
@@ -25,9 +25,24 @@ _SEQUENCES = (list, tuple, set, frozenset)
 _VIEWS = (KeysView, ValuesView, ItemsView)
 _RUN_ID = "The run id"
 _CONF_KEY = "A key of the conf"
-_SAFE_WAYS = {
-    "shell": 'Pass it with env={"NAME": "{{ ... }}"} and write "$NAME"',
-    "sql": 'Bind it with parameters={"name": "{{ ... }}"} and write :name',
+_OR_QUOTE = "or write {{ ... | quote }} outside any quotes"
+_RISKS_AND_REMEDIES = {
+    "shell": (
+        "be run as shell code",
+        'Pass it with env={"NAME": "{{ ... }}"} and write "$NAME", ' + _OR_QUOTE,
+    ),
+    "sql": (
+        "be run as SQL",
+        'Bind it with parameters={"name": "{{ ... }}"} and write :name, ' + _OR_QUOTE,
+    ),
+    "path": (
+        "lead to other files",
+        "Give a relative path that is not empty and has no . or .. step and no * ? or [",
+    ),
+    "url": (
+        "lead to another address",
+        "Pass it in request_params, or write {{ ... | urlencode }} for a relative path",
+    ),
 }
 
 current_guard: ContextVar[Guard] = ContextVar("current_guard")
@@ -161,11 +176,10 @@ def trigger_texts(context: Mapping[str, Any]) -> dict[str, str]:
 
 
 def refusal(origin: str, language: Language) -> UnsafeTemplateError:
+    risk, remedy = _RISKS_AND_REMEDIES[language]
     return UnsafeTemplateError(
-        f"{origin} came with the trigger and is not a plain token, so it could be run as "
-        f"{'SQL' if language == 'sql' else 'shell code'}. {_SAFE_WAYS[language]}, "
-        "or write {{ ... | quote }} outside any quotes. "
-        "To run it on purpose, write {{ ... | safe }}."
+        f"{origin} came with the trigger and is not a plain token, so it could {risk}. {remedy}. "
+        "To allow that on purpose, write {{ ... | safe }}."
     )
 
 
@@ -174,7 +188,7 @@ def _conf_origin(key: Any) -> str:
 
 
 class Guard:
-    """What one rendering of a shell or SQL field knows about its run's trigger."""
+    """What one rendering of a shell, SQL or path field knows about its run's trigger."""
 
     def __init__(self, context: Mapping[str, Any], language: Language) -> None:
         self.language = language

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import jinja2
 import pytest
 
-from runtime.sdk import DAG
+from runtime.sdk import DAG, BashOperator, FileSensor, HttpSensor
 from runtime.sdk.templating import TemplateError, UnsafeTemplateError, render
+from runtime.testing import sandbox
 
 # If any part of these runs, it makes the file `ran` or the table `ran`.
 SHELL_TEXTS = [
@@ -336,3 +337,33 @@ def test_a_backslash_is_refused_for_an_unknown_database():
     context = {"dag_run": Run(run_id="r", conf={"x": "\\'"})}
     with pytest.raises(UnsafeTemplateError, match="backslash"):
         render("{{ dag_run.conf.x | quote }}", context, dag=PLAIN_DAG, language="sql")
+
+
+@pytest.mark.parametrize("language", ["path", "url"])
+def test_trigger_text_cannot_lead_out_of_a_folder(language):
+    texts = ["..", "a/../../b", ".", "/etc", "", "*", "a?", "[a]", "a\n", "x://host", "%2e%2E/a"]
+    for text in texts + ["a#", "a&b=1", "me@host", "..%2Fa"] * (language == "url"):
+        with pytest.raises(UnsafeTemplateError, match="lead to"):
+            rendered("/data/{{ params.x | lower }}", text, language)
+        assert rendered("{{ params.x | safe }}", text, language) == text
+    assert rendered("/*/{{ params.x }}", "2024/a..b.csv", language) == "/*/2024/a..b.csv"
+    assert rendered("{{ params.x | urlencode }}", "a b?", language) == "a%20b%3F"
+    with pytest.raises(TemplateError, match=f"not a {language}"):
+        rendered("{{ params.x | quote }}", "a", language)
+
+
+async def test_the_path_fields_of_operators_are_guarded(tmp_path):
+    for folder in ("inbox/my files", "private"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "file").touch()
+    path = f"{tmp_path}/inbox/" + "{{ params.x }}"
+    with DAG("d") as dag:
+        FileSensor(task_id="file", filepath=path)
+        BashOperator(task_id="cwd", bash_command="ls", cwd=path)
+    with DAG("web") as web:
+        HttpSensor(task_id="url", http_conn_id="absent", endpoint="items/{{ params.x }}")
+    async with sandbox(dag, web) as rt:
+        await (await rt.trigger("d", conf={"x": "my files"})).result()
+        for dag_id in ("d", "web"):
+            run = await (await rt.trigger(dag_id, conf={"x": "../private"})).wait()
+            assert all("came with the trigger" in str(t.error) for t in await run.tasks())
