@@ -14,6 +14,7 @@ from runtime.engine.recovery import add_run
 from runtime.errors import NotFound, suggestion, unknown_run
 from runtime.states import CANCELLED, NONE, QUEUED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
 from runtime.stores.queries.runs import contents, runs_between
+from runtime.stores.tables.events import SIGNAL
 from runtime.stores.tables.runs import ExpansionRow, RunRow, TaskRow
 
 if TYPE_CHECKING:
@@ -80,6 +81,20 @@ async def apply_clearing(engine: Engine, clearing: Clearing) -> None:
         rebuild.unexpand(step)
     rebuild.reopen()
     rebuild.finish()
+    await _withdraw_decisions(engine, clearing)
+
+
+async def _withdraw_decisions(engine: Engine, clearing: Clearing) -> None:
+    """A cleared approval asks again: what was approved before may no longer be what will run."""
+    row = clearing.stored.row
+    of_run = "SELECT name FROM signal WHERE dag_id = ? AND run_id = ?"
+    sent = {name for (name,) in await engine.db.fetch(of_run, row.dag_id, row.run_id)}
+    for step, index in clearing.targets if sent else ():
+        name = f"approval:{step.task_id}" + (f":{index}" if index >= 0 else "")
+        if name in sent:
+            engine.core.changes.batch.delete(
+                SIGNAL, name=name, dag_id=row.dag_id, run_id=row.run_id
+            )
 
 
 async def mark(engine: Engine, command: Mark) -> list[Touched]:

@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec import msgpack
 
-from runtime.loading.library import LoadFailed
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
 from runtime.sdk.workloads import (
@@ -23,7 +22,6 @@ from runtime.sdk.workloads import (
 )
 
 LONGEST_ERROR = 64 * 1024
-LOAD_FAILED = f"{LoadFailed.__module__}.{LoadFailed.__name__}"
 
 
 @lru_cache(maxsize=32)
@@ -48,7 +46,7 @@ def vetted(outcome: Outcome, workload: Workload) -> Outcome:
         outcome.error = Error(error.type, message[:LONGEST_ERROR], traceback[-LONGEST_ERROR:])
         source = workload.source
         is_from_disk = source.text is None and source.module is None
-        if error.type == LOAD_FAILED and is_from_disk and isinstance(workload, ExecuteTask):
+        if error.type.endswith("LoadFailed") and is_from_disk and isinstance(workload, ExecuteTask):
             # The file may have broken just now. Once that is known, the stored text is sent.
             return NotStarted(outcome.error.message)
     if isinstance(outcome, Skipped):

@@ -54,6 +54,8 @@ ASSET_USE = Table(
     ("dag_id", "event"),
     (Index("use_run", ("run",)), Index("use_event", ("event",))),
 )
-SIGNAL = Table("signal", SignalRow, ("name", "dag_id", "run_id"))
+SIGNAL = Table(
+    "signal", SignalRow, ("name", "dag_id", "run_id"), (Index("signal_run", ("dag_id", "run_id")),)
+)
 
 TABLES = (BACKFILL, ASSET_EVENT, ASSET_USE, SIGNAL)

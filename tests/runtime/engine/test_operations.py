@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from runtime import Client, Conflict, InvalidInput, NotFound, RunFailed
-from runtime.sdk import DAG, EmptyOperator, TaskGroup, task
+from runtime.sdk import DAG, ApprovalOperator, EmptyOperator, TaskGroup, task
 from tests.runtime.engine.helpers import Gate, history, reaches, states
 from tests.support import eventually
 
@@ -272,3 +272,18 @@ async def test_a_secret_in_conf_is_masked_in_the_log_the_error_and_the_listing(s
         run = await (await rt.trigger("d", conf={"api_key": "only-in-this-conf"})).wait()
         shown = repr((await run.log("leak"), await run.tasks(), await rt.list_runs()))
         assert "ValueError: ***" in shown and "only-in-this-conf" not in shown
+
+
+async def test_a_cleared_approval_asks_again(start):
+    with DAG("d") as pipeline:
+        ApprovalOperator(task_id="review", subject="Ship?") >> EmptyOperator(task_id="ship")
+    async with start(pipeline) as rt:
+        run = await rt.trigger("d", run_id="r")
+        for approved, outcome in (False, "skipped"), (True, "success"):
+            await reaches(run, "review", "deferred")
+            await rt.acting_as("ada").decide("d", "r", "review", approved)
+            assert (await (await run.wait()).task("ship")).state == outcome
+            assert (await run.xcom("review"))["by"] == "ada"
+            with pytest.raises(Conflict, match="not waiting for an approval"):
+                await rt.decide("d", "r", "review", True)
+            await rt.clear("d", "r")
