@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from runtime.operations import summaries
 from runtime.operations.base import PAGE, number_after, page_of, require_count
@@ -133,7 +133,7 @@ class OverviewOperations(DagOperations, RunOperations, WaitingOperations, Config
         page = await self.list_dags(
             **filters, paused=paused, retired=retired, limit=size, after=after
         )
-        cards = {dag.dag_id: DagCard(*astuple(dag), []) for dag in page}
+        cards = {dag.dag_id: DagCard(**asdict(dag), runs=[]) for dag in page}
         for row in await queries.latest_runs(db, list(cards), count):
             cards[row[0]].runs.append(RunBrief(*row[:4], *map(when, row[4:])))
         dags = await db.fetch("SELECT tags, project FROM dag WHERE retired = ?", retired)
@@ -183,12 +183,14 @@ class OverviewOperations(DagOperations, RunOperations, WaitingOperations, Config
 
     async def _counts(self) -> Counts:
         db = self.session.db
-        dags = dict(await db.fetch("SELECT paused, count(*) FROM dag WHERE NOT retired GROUP BY 1"))
-        live = "SELECT state, count(*) FROM dag_run WHERE ended_at IS NULL GROUP BY 1"
-        runs = dict(await db.fetch(live))
-        states = runs.get("queued", 0), runs.get("running", 0)
-        waiting = await queries.count_waiting(db)
-        return Counts(sum(dags.values()), dags.get(True, 0), *states, waiting)
+        [row] = await db.fetch(
+            "SELECT (SELECT count(*) FROM dag WHERE NOT retired), "
+            "(SELECT count(*) FROM dag WHERE NOT retired AND paused), "
+            "count(*) FILTER (WHERE state = 'queued'), count(*) FILTER (WHERE state = 'running') "
+            "FROM dag_run WHERE ended_at IS NULL"
+        )
+        dags, paused, queued, running = row
+        return Counts(dags, paused, queued, running, await queries.count_waiting(db))
 
     async def _activity(self, since: float) -> Activity:
         rows = await queries.activity(self.session.db, since, RUNS_COUNTED)
@@ -209,6 +211,13 @@ class OverviewOperations(DagOperations, RunOperations, WaitingOperations, Config
         for key, count, is_recovered in (row for row in latest if row[0] in runs):
             run, notes = runs[key], runs[key].notes()
             index = await queries.first_failed_index(db, run, notes.failed_task_id or "")
-            cause = notes.failed_task_id, index, notes.error
-            found.append(Failure(*astuple(RunBrief.of(run)), *cause, count, bool(is_recovered)))
+            failure = Failure(
+                **asdict(RunBrief.of(run)),
+                task_id=notes.failed_task_id,
+                map_index=index,
+                error=notes.error,
+                failures=count,
+                is_recovered=bool(is_recovered),
+            )
+            found.append(failure)
         return found

@@ -93,7 +93,8 @@ class Grid(Struct):
 
 async def summary(session: Session, run: RunRow) -> RunSummary:
     spec = await session.spec(run.dag_id, run.version)
-    found = await _summaries(session, run, (await _lengths(session, [run]))[run.id])
+    lengths = (await _lengths(session, [run]))[run.id]
+    found = _summaries(await _counts(session, run, lengths), lengths)
     tasks = {t.task_id: found.get(t.task_id) or TaskSummary(t.task_id) for t in spec.tasks}
     clause = "WHERE run = ? AND map_index = -1 ORDER BY task_id, try_number"
     for past in await session.db.select(ATTEMPT, clause, run.id):
@@ -112,7 +113,9 @@ async def grid(session: Session, dag_id: str, runs: Sequence[RunRow], older: str
     plain = [run.id for run in runs if not lengths[run.id]]
     cells = await queries.plain_states(session.db, plain)
     for run in (run for run in runs if lengths[run.id]):
-        tasks = (await _summaries(session, run, lengths[run.id])).values()
+        mapped, counts = lengths[run.id], await _counts(session, run, lengths[run.id])
+        cells += [(run.id, row[0], row[1], row[5]) for row in counts if row[0] not in mapped]
+        tasks = _summaries([row for row in counts if row[0] in mapped], mapped).values()
         cells += [(run.id, task.task_id, task.state, task.try_number) for task in tasks]
         columns[run.id].counts = {t.task_id: t.counts for t in tasks if t.counts is not None}
     for key, task_id, state, try_number in cells:
@@ -148,17 +151,15 @@ async def _lengths(session: Session, runs: Sequence[RunRow]) -> dict[int, dict[s
     return lengths
 
 
-async def _summaries(
-    session: Session, run: RunRow, lengths: dict[str, int]
-) -> dict[str, TaskSummary]:
+def _summaries(counts: queries.Rows, lengths: dict[str, int]) -> dict[str, TaskSummary]:
     groups: dict[str, queries.Rows] = {task_id: [] for task_id in lengths}
-    for row in await _counts(session, run, sum(lengths.values())):
+    for row in counts:
         groups.setdefault(row[0], []).append(row)
     return {name: _merged(name, rows, lengths.get(name)) for name, rows in groups.items()}
 
 
-async def _counts(session: Session, run: RunRow, size: int) -> queries.Rows:
-    if run.ended_at is None or size < LARGE_RUN:
+async def _counts(session: Session, run: RunRow, lengths: dict[str, int]) -> queries.Rows:
+    if run.ended_at is None or sum(lengths.values()) < LARGE_RUN:
         return await queries.task_counts(session.db, run.id)
     # A virtual clock stands still, so there a run can be edited and end again at the same moment.
     key = run.id, run.ended_at, await queries.last_edit(session.db, run.dag_id, run.ended_at + 1)
@@ -176,6 +177,7 @@ def _merged(task_id: str, rows: Sequence[tuple[Any, ...]], length: int | None) -
     state = next((state for state in BY_INTEREST if state in counts), states.NONE)
     start = min((row[3] for row in rows if row[3] is not None), default=None)
     end = max((row[4] for row in rows if row[4] is not None), default=None)
-    has_ended = not length or counts.keys() <= states.FINISHED
-    tries, times = max((row[5] for row in rows), default=0), (start, end if has_ended else None)
-    return TaskSummary(task_id, state, tries, *map(when, times), counts if length else None)
+    if length and not counts.keys() <= states.FINISHED:
+        end = None
+    tries = max((row[5] for row in rows), default=0)
+    return TaskSummary(task_id, state, tries, when(start), when(end), counts if length else None)

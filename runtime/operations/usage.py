@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict
 
 from runtime.operations.views import PoolView
 from runtime.states import WAITING
@@ -25,14 +25,11 @@ class PoolUsage(PoolView):
 async def pool_usage(session: Session, pools: list[PoolView]) -> list[PoolUsage]:
     if engine := session.engine:
         live = engine.core.placer.pools
-        return [
-            PoolUsage(*astuple(pool), here.slots.used, queued(here.slots) + queued(here.rate))
-            if (here := live.get(pool.name))
-            else PoolUsage(*astuple(pool), 0, 0)
-            for pool in pools
-        ]
+        used = Counter({name: pool.slots.used for name, pool in live.items()})
+        waiting = Counter({name: queued(p.slots) + queued(p.rate) for name, p in live.items()})
+        return [PoolUsage(**asdict(p), used=used[p.name], queued=waiting[p.name]) for p in pools]
     used = await _stored_use(session, {pool.name for pool in pools if pool.include_deferred})
-    return [PoolUsage(*astuple(pool), used[pool.name], None) for pool in pools]
+    return [PoolUsage(**asdict(pool), used=used[pool.name], queued=None) for pool in pools]
 
 
 def queued(limit: Limit) -> int:

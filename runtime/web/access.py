@@ -110,7 +110,7 @@ class Access:
         """
         host = request.headers.get("host", "").lower().partition(":")[0]
         is_public_name = "." in host and not host.endswith(PRIVATE_NAMES) and not _is_address(host)
-        if is_public_name and host != self._base.hostname and request.scope["scheme"] != "https":
+        if is_public_name and host != self._base.hostname and not _is_over_tls(request):
             remedy = "If it is, put the application's address in the base_url setting."
             raise Refusal(403, f"{host!r:.80} is not known as a name of this server. {remedy}")
 
@@ -123,6 +123,13 @@ def _cookie_name(request: Request) -> str:
     """Browsers share cookies between ports, and two servers must not sign each other out."""
     port = request.headers.get("host", "").rpartition(":")[2]
     return f"runtime_session_{port}" if port.isascii() and port.isdigit() else "runtime_session"
+
+
+def _is_over_tls(request: Request) -> bool:
+    """A page can send X-Forwarded-Proto, but only a browser Sec-Fetch-Site, and only over TLS."""
+    headers = request.headers
+    is_direct = request.scope["scheme"] == "https" and "x-forwarded-proto" not in headers
+    return is_direct or "sec-fetch-site" in headers
 
 
 def _is_address(host: str) -> bool:

@@ -57,6 +57,8 @@ class App:
             route, path = self._router.find(request.method, segments)
             user = await self.access.admit(request, route.role)
             arguments = await route.signature.read(request, path, self._body_limit)
+            if user and route.prefix == API:
+                await self._secrets.learn()
             call = Call(self, request, user, self._acting_as(user))
             return await (self._read if route.method == "GET" else _answer)(route, call, arguments)
         except Exception as error:
@@ -66,9 +68,8 @@ class App:
         return self.operations.acting_as(user.name) if user else self.operations
 
     async def _read(self, route: Route, call: Call, arguments: dict[str, Any]) -> Response:
+        """The stream of changes paces itself by what reads cost."""
         began = time.process_time()
-        if route.prefix == API:
-            await self._secrets.learn()
         response = await _answer(route, call, arguments)
         self.feed.work += time.process_time() - began
         return response

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -36,11 +37,11 @@ class VariableView(Struct):
     @classmethod
     def of(cls, variable: VariableData) -> VariableView:
         shown = mask_value(variable.value, variable.key)
-        with suppress(msgspec.DecodeError, RecursionError):
-            parsed = msgspec.json.decode(shown)
-            if (masked := mask_value(parsed)) != parsed:
-                shown = msgspec.json.encode(masked).decode()
-        return cls(variable.key, shown, variable.description, shown != variable.value)
+        with suppress(ValueError, RecursionError):
+            parsed = json.loads(variable.value)
+            if shown != MASK and (masked := mask_value(parsed)) != parsed:
+                shown = json.dumps(masked)
+        return cls(variable.key, shown, mask_value(variable.description), shown != variable.value)
 
 
 class ConnectionView(Struct):

@@ -7,8 +7,8 @@ from collections import Counter
 from datetime import datetime
 from typing import Annotated, Any, Literal
 
-import msgspec
-from msgspec import UNSET, Meta, Struct, UnsetType, field
+from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import asdict
 
 from runtime.commands import Touched
 from runtime.operations import Operations
@@ -55,9 +55,9 @@ class Backfilled(Struct):
     dates: list[PlannedDate]
 
 
-class TaskDetails(TaskView):
-    attempts: list[AttemptView] = field(default_factory=list)
-    rendered: dict[str, str] = field(default_factory=dict)
+class TaskDetails(TaskView, kw_only=True):
+    attempts: list[AttemptView]
+    rendered: dict[str, str]
 
 
 class Reason(Struct):
@@ -189,9 +189,9 @@ async def backfill(
 
 async def get_task(run: Run, task_id: str, map_index: int = -1) -> TaskDetails:
     """A task instance, with its attempts and its templated fields as they were rendered."""
-    task = msgspec.structs.astuple(await run.task(task_id, map_index))
+    task = asdict(await run.task(task_id, map_index))
     rendered = mask_value(await run.rendered(task_id, map_index))
-    return TaskDetails(*task, await run.attempts(task_id, map_index), rendered)
+    return TaskDetails(**task, attempts=await run.attempts(task_id, map_index), rendered=rendered)
 
 
 async def read_log(

@@ -173,6 +173,8 @@ async def test_a_function_that_trusts_everyone_is_not_reached_by_a_foreign_name(
         async with hosted(app) as url, connect(url) as http:
             for name, code in ("rebound.example:80", 403), ("flows.example.com", 200):
                 assert (await http.get("/api/v1/me", headers={"host": name})).status_code == code
+            claimed = {"host": "rebound.example", "x-forwarded-proto": "https"}
+            assert (await http.get("/api/v1/me", headers=claimed)).status_code == 403
             assert (await http.get("/api/v1/me")).status_code == 200
 
 
