@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
+from cryptography.fernet import Fernet
 
 from runtime import Client, Runtime
 
@@ -111,6 +112,8 @@ def observed(request, tmp_path_factory):
             }
 
     with pytest.MonkeyPatch.context() as patch:
+        # One case stores a variable, for which PostgreSQL needs a key.
+        patch.setenv("RUNTIME_SECRET_KEY", Fernet.generate_key().decode())
         for case in CASES.values():
             for name, value in case["env"].items():
                 patch.setenv(name, value)
