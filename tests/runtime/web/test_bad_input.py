@@ -78,6 +78,7 @@ async def test_schemathesis_finds_no_server_error(db, tmp_path):
         await site.run("orders", "r")
         (tmp_path / "schemathesis.toml").write_text(
             "[parameters]\ndag_id = 'orders'\nrun_id = 'r'\ntask_id = 'total'\n"
+            "'path.name' = 'spare'\n"
         )
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{site.url}/api/v1/openapi.json"),
@@ -92,5 +93,6 @@ async def test_schemathesis_finds_no_server_error(db, tmp_path):
             stderr=asyncio.subprocess.STDOUT,
         )
         report = (await process.communicate())[0].decode()
+        assert (await site.get("/me"))["name"] == "ada"  # It has not revoked its own token.
     assert process.returncode == 0, report
     assert f"Tested: {len(ROUTES) - 3}" in report, report
