@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SEED ?= 1
 EXTRAS := $(VENV)/.extras
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint soak bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
@@ -16,6 +17,9 @@ lint: $(EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+soak: $(EXTRAS)
+	SOAK_SECONDS=1200 SOAK_SEED=$(SEED) $(BIN)/pytest -n 2 -rP tests/soak
 
 bench: $(EXTRAS)
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/compare.py $(ARGS)
