@@ -13,6 +13,7 @@ import sqlite3
 import sys
 import time
 from collections import defaultdict
+from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
 
@@ -79,8 +80,9 @@ class Soak:
             await self.order(http)
             if self.rng.random() < 0.2:
                 run_id = self.rng.choice(list(self.accepted)[-20:])
-                clear = self.client.clear
-                await patiently(lambda r=run_id: clear("orders", r, "double", downstream=True))
+                await patiently(
+                    partial(self.client.clear, "orders", run_id, "double", downstream=True)
+                )
             await asyncio.sleep(0.1)
 
     async def trouble(self, http, until):

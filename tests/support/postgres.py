@@ -16,7 +16,7 @@ from pathlib import Path
 from tests.support import free_port, require
 
 
-def _program(name):
+def program(name):
     return require(name, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
 
 
@@ -94,7 +94,7 @@ class PostgresServer(_Server):
     stop_signal = signal.SIGQUIT
 
     def __init__(self):
-        initdb, postgres = _program("initdb"), _program("postgres")
+        initdb, postgres = program("initdb"), program("postgres")
         super().__init__()
         self._numbers = itertools.count()
         data = self.folder / "data"

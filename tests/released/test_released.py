@@ -1,0 +1,61 @@
+"""What each released format stored opens whole in this version, and its unfinished work resumes."""
+
+import gzip
+import subprocess
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from runtime import Runtime
+from runtime.stores.migrations import current_format
+from runtime.testing import VirtualClock
+from tests.released.contents import SECRET_KEY, START, VALUES, dags
+from tests.runtime.engine.helpers import history, states
+from tests.support import eventually
+from tests.support.postgres import program
+
+
+@pytest.fixture(params=range(1, current_format() + 1))
+def restored(request, db):
+    kind = db.partition(":")[0]
+    data = gzip.decompress(Path(__file__).with_name(f"{request.param}.{kind}.gz").read_bytes())
+    if kind == "sqlite":
+        Path(db.removeprefix("sqlite:///")).write_bytes(data)
+    else:
+        command = [program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", db]
+        subprocess.run(command, input=data, check=True, capture_output=True)
+    return db
+
+
+async def test_a_released_store_opens_whole_and_resumes(restored):
+    clock = VirtualClock(START + timedelta(hours=2, seconds=2))
+    async with Runtime(restored, dags(is_resumed=True), clock=clock, secret_key=SECRET_KEY) as rt:
+        await eventually(lambda: rt.is_leader)
+        names = "finished", "live", "queued"
+        finished, live, queued = [await rt.get_run("everything", name) for name in names]
+        assert (finished.state, finished.conf, queued.state) == ("success", {"n": (1, 2)}, "queued")
+        stored = await finished.xcom("values")
+        assert [(type(v), repr(v)) for v in stored] == [(type(v), repr(v)) for v in VALUES]
+        assert (await rt.get_connection("shop")).password == "pass"
+        assert {entry.actor for entry in await rt.list_audit()} == {"fixture"}
+        assert "AssertionError" in await live.log("retrying", try_number=1)
+        waiting = await states(live)
+        assert [waiting[name] for name in ("retrying", "signalled", "timed")] == [
+            "up_for_retry",
+            "deferred",
+            "deferred",
+        ]
+
+        await rt.signal("go", "late")
+        await rt.emit_asset_event("s3://fixture/right")
+        await eventually(lambda: live.xcom("signalled"))
+        await clock.advance(timedelta(hours=2))
+        for run in live, queued:
+            await run.result()
+            assert await run.xcom("running") == [(0, "kg"), (1, "kg"), (2, "kg")]
+        assert await history(live, "running", 0) == ["success"]
+        assert await history(live, "running", 1) == ["interrupted", "success"]
+        assert await live.xcom("values", "reported")
+        assert [run.state for run in await rt.list_runs("hourly")] == ["success"] * 4
+        assert [run.state for run in await rt.list_runs("consumer")] == ["success"]

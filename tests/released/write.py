@@ -1,0 +1,56 @@
+"""Writes this format's fixtures: `python -m tests.released.write`. Released ones must stay."""
+
+import asyncio
+import gzip
+import subprocess
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+from runtime import Runtime
+from runtime.stores.care import backup
+from runtime.stores.migrations import current_format
+from runtime.testing import VirtualClock
+from tests.released.contents import SECRET_KEY, START, dags
+from tests.support.postgres import PostgresServer, program
+
+HERE = Path(__file__).parent
+
+
+async def fill(url, snapshot):
+    """Take the snapshot while work is running, as a crash would leave it."""
+    clock = VirtualClock(START, patience=0.5)
+    settings = {"secret_key": SECRET_KEY, "pools": {"two": 2}, "shutdown_grace": 0}
+    async with Runtime(url, dags(is_resumed=False), clock=clock, **settings) as rt:
+        rt = rt.acting_as("fixture")
+        await rt.set_variable("unit", "kg")
+        await rt.set_connection("shop", "postgresql://reader:pass@db.invalid/shop")
+        await clock.advance(timedelta(hours=2))
+        await rt.signal("go", "early", dag_id="everything", run_id="finished")
+        await (await rt.trigger("everything", run_id="finished", conf={"n": (1, 2)})).result()
+        await rt.trigger("everything", run_id="live", logical_date=START + timedelta(hours=3))
+        await rt.trigger("everything", run_id="queued", logical_date=START + timedelta(hours=4))
+        await clock.advance(1)
+        await snapshot(rt.session.db)
+
+
+def keep(kind, data):
+    (HERE / f"{current_format()}.{kind}.gz").write_bytes(gzip.compress(data, mtime=0))
+
+
+async def main(folder, server):
+    async def copy_file(db):
+        await backup(db, folder / "copy.db")
+        keep("sqlite", (folder / "copy.db").read_bytes())
+
+    async def dump(_):
+        command = [program("pg_dump"), "--no-owner", "--no-privileges", server.url()]
+        keep("postgresql", subprocess.run(command, capture_output=True, check=True).stdout)
+
+    await fill(f"sqlite:///{folder}/state.db", copy_file)
+    await fill(server.url(), dump)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch, PostgresServer() as postgres:
+        asyncio.run(main(Path(scratch), postgres))
