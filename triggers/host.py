@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -36,21 +36,8 @@ class RunStatus(Struct):
     tasks: dict[str, list[str]] = {}
 
 
-class Host(Protocol):
-    """Times are seconds since the epoch on the runtime's clock, which tests can replace."""
-
-    def now(self) -> float: ...
-
-    async def sleep_until(self, moment: float) -> None: ...
-
-    async def connection(self, conn_id: str) -> ConnectionData:
-        """Raise `LookupError` if there is no such connection."""
-
-    async def signal(self, name: str, dag_id: str, run_id: str) -> Any:
-        """Wait for the signal, sent to that run or to all, and return its payload."""
-
-    def changes(self, dag_id: str) -> AsyncIterator[None]:
-        """Yield at once, then after each commit that ends or changes a task or run of the DAG."""
+class OtherDags(Protocol):
+    """What is committed about any DAG."""
 
     async def runs(
         self,
@@ -68,6 +55,26 @@ class Host(Protocol):
 
     async def task_ids(self, dag_id: str, group_id: str | None = None) -> list[str] | None:
         """The tasks of a DAG or of one of its groups; None if there is no such DAG or group."""
+
+    async def project(self, dag_id: str) -> str | None:
+        """None if there is no such DAG."""
+
+
+class Host(OtherDags, Protocol):
+    """Times are seconds since the epoch on the runtime's clock, which tests can replace."""
+
+    def now(self) -> float: ...
+
+    async def sleep_until(self, moment: float) -> None: ...
+
+    async def connection(self, conn_id: str) -> ConnectionData:
+        """Raise `LookupError` if there is no such connection."""
+
+    async def signal(self, name: str, dag_id: str, run_id: str) -> Any:
+        """Wait for the signal, sent to that run or to all, and return its payload."""
+
+    def changes(self, dag_id: str) -> AsyncGenerator[None]:
+        """Yield at once, then after each commit that changes the DAG or one of its runs."""
 
 
 current_host: ContextVar[Host] = ContextVar("current_host")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from runtime.lineage.others import expected_dates, tasks_in
 from runtime.sdk import codec
 from runtime.sdk.protocol import GetConnection, GetRuns, current_channel
 from runtime.triggers.host import ConnectionData, RunStatus
@@ -35,7 +35,7 @@ class TriggerHost:
     async def signal(self, name: str, dag_id: str, run_id: str) -> Any:
         return codec.decode(await self._engine.subscriptions.signal(name, dag_id, run_id))
 
-    def changes(self, dag_id: str) -> AsyncIterator[None]:
+    def changes(self, dag_id: str) -> AsyncGenerator[None]:
         return self._engine.subscriptions.changes(dag_id)
 
     async def runs(
@@ -54,17 +54,15 @@ class TriggerHost:
         catalog, dag = self._engine.catalog, self._engine.core.dags.get(dag_id)
         if dag is None:
             return None
-        dates = (await catalog.newest(dag)).spec.schedule
-        schedule = catalog.schedule(dag)
-        if schedule is None or dates.is_continuous:
-            return None
-        span = max(since, dates.start_date or since), min(until, dates.end_date or until)
-        return [tick.start for tick in await asyncio.to_thread(list, schedule.between(*span))]
+        spec = (await catalog.newest(dag)).spec
+        return await expected_dates(spec, catalog.schedule(dag), since, until)
 
     async def task_ids(self, dag_id: str, group_id: str | None = None) -> list[str] | None:
         dag = self._engine.core.dags.get(dag_id)
         if dag is None:
             return None
-        spec = (await self._engine.catalog.newest(dag)).spec
-        is_known = not group_id or any(group.group_id == group_id for group in spec.groups)
-        return spec.members(group_id or "") if is_known else None
+        return tasks_in((await self._engine.catalog.newest(dag)).spec, group_id)
+
+    async def project(self, dag_id: str) -> str | None:
+        dag = self._engine.core.dags.get(dag_id)
+        return dag.row.project if dag else None

@@ -1,0 +1,1 @@
+"""What depends on what, across DAGs and through time."""

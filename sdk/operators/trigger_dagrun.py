@@ -1,0 +1,128 @@
+"""`TriggerDagRunOperator`: starts a run of another DAG, and may wait for it without a slot."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterable, Mapping
+from datetime import UTC, datetime
+from types import EllipsisType
+from typing import Any
+
+from runtime.sdk import codec, external
+from runtime.sdk.context import Context
+from runtime.sdk.dates import to_moment
+from runtime.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+from runtime.sdk.operator import BaseOperator
+from runtime.sdk.protocol import StartRun
+from runtime.sdk.spec import LinkSpec
+from runtime.triggers.external import Condition, Need
+
+Date = str | datetime | EllipsisType | None
+
+
+class TriggerDagRunOperator(BaseOperator):
+    """The new run's id is the XCom `trigger_run_id`.
+
+    Its logical date is the present unless one is given; None makes a run that has none.
+    """
+
+    template_fields: Collection[str] = ("trigger_dag_id", "trigger_run_id", "logical_date", "conf")
+
+    def __init__(
+        self,
+        *,
+        trigger_dag_id: str,
+        trigger_run_id: str | None = None,
+        conf: Mapping[str, Any] | str | None = None,
+        logical_date: Date = ...,
+        execution_date: Date = None,
+        reset_dag_run: bool = False,
+        wait_for_completion: bool = False,
+        allowed_states: Iterable[str] | None = None,
+        failed_states: Iterable[str] | None = None,
+        skip_when_already_exists: bool = False,
+        poke_interval: float = 60,
+        deferrable: bool = True,
+        fail_when_dag_is_paused: bool = False,
+        run_after: Date = None,
+        note: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if run_after or fail_when_dag_is_paused:
+            self._refuse(run_after=run_after, fail_when_dag_is_paused=fail_when_dag_is_paused)
+        if note:
+            self._disregard(note=note)
+        self.trigger_dag_id = trigger_dag_id
+        self.trigger_run_id = trigger_run_id
+        self.conf = conf
+        self.logical_date = execution_date or logical_date
+        self.reset_dag_run = reset_dag_run
+        self.wait_for_completion = wait_for_completion
+        self.skip_when_already_exists = skip_when_already_exists
+        # The wait is woken by the run's end, which is at least what these two ask for.
+        self.poke_interval, self.deferrable = poke_interval, deferrable
+        allowed = allowed_states or ["success"]
+        failed = ["failed"] if failed_states is None else failed_states
+        self.allowed_states = external.states_of("allowed_states", allowed, of_tasks=False)
+        self.failed_states = external.states_of("failed_states", failed, of_tasks=False)
+
+    def links(self) -> tuple[LinkSpec, ...]:
+        if not external.is_written_out(self.trigger_dag_id):
+            return ()
+        detail = {"waits": True} if self.wait_for_completion else {}
+        return (LinkSpec("trigger", self.trigger_dag_id, detail=detail),)
+
+    async def execute(self, context: Context) -> None:
+        session, dag_id = context.session, self.trigger_dag_id
+        date, (run_id, is_own) = self._date(context), self._run_id(context)
+        reset = self.reset_dag_run and not is_own
+        started = await session.ask(StartRun(dag_id, run_id, self._conf(), date, reset))
+        if not started and not is_own:
+            taken = f"DAG {dag_id!r} already has a run {run_id!r}."
+            if self.skip_when_already_exists:
+                raise AirflowSkipException(taken)
+            raise AirflowFailException(f"{taken} Use another id, or set reset_dag_run=True.")
+        session.push(external.RUN_ID_KEY, run_id)
+        self.log.info("Triggered run %s of DAG %s.", run_id, dag_id)
+        if self.wait_for_completion:
+            need = Need(
+                dag_id,
+                run_id=run_id,
+                allowed=self.allowed_states,
+                failed=self.failed_states,
+                must_exist=True,
+            )
+            external.wait_for(self, Condition("all", (need,)))
+
+    async def execute_complete(self, context: Context, event: Any = None) -> None:
+        if event["verdict"] != "met":
+            raise AirflowException(f"The triggered run did not succeed. {event['reason']}.")
+
+    def _run_id(self, context: Context) -> tuple[str, bool]:
+        """The id, and whether only this task instance can have used it."""
+        if self.trigger_run_id:
+            return str(self.trigger_run_id), False
+        expects_taken = self.reset_dag_run or self.skip_when_already_exists
+        if expects_taken and self.logical_date not in (None, ...):
+            date = datetime.fromtimestamp(self._date(context) or 0, UTC)
+            return f"manual__{date.isoformat()}", False
+        ti = context["ti"]
+        # After a failed wait, a retry needs a new run. An interrupted try does not count.
+        retry = ti.try_number - 1 - (ti.max_tries - self.retries)
+        suffix = f"_{retry}" if retry > 0 and self.wait_for_completion else ""
+        return f"triggered__{ti.idempotency_key}{suffix}", True
+
+    def _date(self, context: Context) -> float | None:
+        if isinstance(self.logical_date, EllipsisType):
+            return round(context.session.channel.now(), 6)
+        if self.logical_date is None:
+            return None
+        return to_moment(self.logical_date, self.dag.timezone_name)
+
+    def _conf(self) -> bytes:
+        try:
+            conf = json.loads(self.conf) if isinstance(self.conf, str) else self.conf or {}
+        except ValueError as error:
+            raise AirflowFailException(f"conf is text, but not JSON: {error}.") from None
+        return codec.encode(conf)
