@@ -5,31 +5,25 @@ from __future__ import annotations
 import smtplib
 import ssl
 from email.message import EmailMessage
-from email.utils import getaddresses
+from email.utils import formatdate, getaddresses, make_msgid
 
 from runtime.sdk.connection import Connection
 from runtime.sdk.context import Context
-from runtime.sdk.masking import mask
+from runtime.sdk.notifiers import Alert, NotificationFailed
 from runtime.sdk.operator import as_list
 
 CONN_ID = "smtp_default"
 
 
 def send_task_email(context: Context, kind: str) -> None:
-    """`kind` is "failure" or "retry"."""
-    ti = context["ti"]
-    what = "failed" if kind == "failure" else "failed and will be retried"
+    """`kind` is "failure" or "retry", and is put in a header that mail can be sorted by."""
+    alert = Alert.of(context)
     lists = [text.replace(";", ",") for text in as_list(context["task"].email)]
     message = EmailMessage()
     message["To"] = ", ".join(address for _, address in getaddresses(lists) if address)
-    message["Subject"] = f"Task {ti.dag_id}.{ti.task_id} {what}"
-    lines = [
-        f"Run: {ti.run_id}",
-        f"Try: {ti.try_number} of {ti.max_tries + 1}",
-        f"Error: {context.get('exception')}",
-        f"Log: {ti.log_url}",
-    ]
-    message.set_content(mask("\n".join(lines)))
+    message["Subject"] = alert.title
+    message["X-Runtime-Event"] = kind
+    message.set_content(alert.message)
     send(message)
 
 
@@ -41,7 +35,8 @@ def send(message: EmailMessage, conn_id: str = CONN_ID) -> None:
     sender = extra.get("from_email") or connection.login
     if not host or not sender:
         raise ValueError(f"Connection {conn_id!r} needs a host, and a login or `from_email`.")
-    message["From"] = sender
+    message["From"], message["Date"] = sender, formatdate(usegmt=True)
+    message["Message-ID"] = make_msgid(domain="runtime.invalid")  # Some servers insist on one.
     timeout, tls = float(extra.get("timeout", 30)), ssl.create_default_context()
     with (
         smtplib.SMTP_SSL(host, port, timeout=timeout, context=tls)
@@ -53,4 +48,5 @@ def send(message: EmailMessage, conn_id: str = CONN_ID) -> None:
             server.starttls(context=tls)
         if connection.login and connection.password:
             server.login(connection.login, connection.password)
-        server.send_message(message)
+        if refused := server.send_message(message):
+            raise NotificationFailed(f"{host} refused mail to {', '.join(refused)}.")

@@ -91,7 +91,7 @@ class Alert(Struct):
 
 
 class NotificationFailed(Exception):
-    """Its text holds no address, since an address is often the secret."""
+    """Its text holds no URL, since a URL is often the secret."""
 
 
 class WebhookNotifier(BaseNotifier):
