@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from runtime.core.changes import Changes
-from runtime.core.model import Dispatch
+from runtime.core.model import Dispatch, InstanceKey
 from runtime.core.placement import LOOP, PROCESS, THREAD, Slots
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.outcomes import vetted
@@ -25,18 +25,25 @@ from runtime.sdk.workloads import (
     Workload,
 )
 from runtime.settings import Settings
+from runtime.states import QUEUED
+from runtime.stores.queries.reader import patiently
+from runtime.stores.signing import signing_key
+from runtime.stores.tables.workers import CLAIM, ClaimRow
 from runtime.triggers.host import Host
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
+    from runtime.engine.offloading import Offloader
 
 log = logging.getLogger("runtime")
 
 
 def create_executors(settings: Settings) -> dict[str, Executor]:
-    return {
-        key: create_executor(name, options, settings) for key, name, options in _named(settings)
-    }
+    executors = {}
+    for key, name, options in _named(settings):
+        executors[key] = create_executor(name, options, settings)
+        executors[key].name = key
+    return executors
 
 
 def _named(settings: Settings) -> Iterator[tuple[str, str, dict[str, Any]]]:
@@ -60,10 +67,19 @@ class Dispatcher:
         self.executors = create_executors(
             Settings() if engine.mode == "caretake" else self.settings
         )
+        if engine.mode == "solo":
+            self._stand_in_for_remote()
+        self.term = engine.lease.term
         self.tasks: dict[int, asyncio.Task[None]] = {}
         self._started: list[Executor] = []
         self._reasons: dict[int, StopReason] = {}
         self._loop = asyncio.get_running_loop()
+        self._offloader: Offloader | None = None
+        self._is_recovering = engine.mode == "lead"
+
+    @property
+    def is_stopping(self) -> bool:
+        return not self._engine.core.schedules_runs
 
     def slots(self) -> dict[str, Slots]:
         return {
@@ -72,6 +88,10 @@ class Dispatcher:
         }
 
     async def start(self) -> None:
+        if self.settings.object_storage is not None:
+            from runtime.engine.offloading import Offloader
+
+            self._offloader = Offloader(self._engine)
         for executor in self.executors.values():
             await executor.start(self)
             self._started.append(executor)
@@ -84,6 +104,8 @@ class Dispatcher:
             await asyncio.wait(self.tasks.values(), timeout=self.settings.kill_grace + 2)
         while self._started:
             await self._started.pop().stop()
+        if self._offloader:
+            await self._offloader.stop()
 
     def act(self, changes: Changes) -> None:
         for dispatch in changes.stops:
@@ -95,6 +117,14 @@ class Dispatcher:
             else:
                 task = create_task(self._execute(dispatch), context=context.copy())
                 self.tasks[dispatch.workload.id] = task
+                if dispatch.stopped:
+                    self._cancel(dispatch.workload.id, dispatch.stopped)
+        if self._offloader:
+            self._offloader.note(changes)
+        if self._is_recovering:
+            self._is_recovering = False
+            for executor in self._started:
+                self._loop.call_soon(executor.recovered)  # After the first step of each `adopt`.
 
     def channel(self, workload: Workload) -> DirectChannel:
         return DirectChannel(self._engine, workload)
@@ -102,19 +132,50 @@ class Dispatcher:
     def stop_reason(self, workload: Workload) -> StopReason | None:
         return self._reasons.get(workload.id)
 
-    async def claim(self, workload: Workload) -> bool:
+    async def signing_key(self) -> bytes:
+        return await patiently(signing_key, self._engine.resources.db, self.settings.secret_key)
+
+    async def claim(self, workload: Workload, claimant: str = "") -> bool:
         dispatch = self._engine.core.dispatches.active.get(workload.id)
-        if dispatch is None or dispatch.stopped or dispatch.began or dispatch.announced:
+        if dispatch is None or dispatch.stopped:
             return False
+        if dispatch.began or dispatch.announced:
+            return bool(claimant) and await self._has_claimed(workload, claimant)
         dispatch.announced = True
-        self._engine.post(self.notices.began, workload)
+        self._engine.post(self._begin, dispatch, claimant)
         await self._engine.settled()
         return not dispatch.stopped
 
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         if dispatch := self._engine.core.dispatches.active.get(workload.id):
-            self._report(dispatch, vetted(outcome, workload))
+            outcome = vetted(outcome, workload)
+            if self._offloader and self._offloader.has_large(outcome):
+                await self._report_large(self._offloader, dispatch, outcome)
+            else:
+                self._report(dispatch, outcome)
         await self._engine.settled()
+
+    def _stand_in_for_remote(self) -> None:
+        for name, executor in self.executors.items():
+            if executor.capabilities.remote:
+                log.warning("No worker can reach a single run: local processes do %r's work.", name)
+                self.executors[name] = create_executor(PROCESS, {}, self.settings)
+
+    def _begin(self, dispatch: Dispatch, claimant: str) -> None:
+        workload = dispatch.workload
+        is_task = claimant and isinstance(workload, ExecuteTask) and not dispatch.stopped
+        if is_task and dispatch.owner.state == QUEUED:  # A sensor's later checks write nothing.
+            key: InstanceKey = dispatch.owner.key
+            self._engine.core.changes.put(CLAIM, ClaimRow(*key, workload.id, claimant))
+        self.notices.began(workload)
+
+    async def _has_claimed(self, workload: Workload, claimant: str) -> bool:
+        if not isinstance(workload, ExecuteTask):
+            return False
+        await self._engine.settled()
+        key = workload.run.key, workload.task_id, workload.map_index
+        row = await self._engine.db.one(CLAIM, "WHERE (run, task_id, map_index) = (?, ?, ?)", *key)
+        return row == ClaimRow(*key, workload.id, claimant)
 
     async def _execute(self, dispatch: Dispatch) -> None:
         executor, workload = self.executors[dispatch.executor], dispatch.workload
@@ -130,9 +191,33 @@ class Dispatcher:
         except (Exception, SystemExit) as error:
             log.exception("The executor %r failed.", dispatch.executor)
             outcome = vetted(self._blame(dispatch, error), workload)
-        del self.tasks[workload.id]
-        self._reasons.pop(workload.id, None)
-        self._report(dispatch, outcome)
+        try:
+            if outcome and self._offloader and self._offloader.has_large(outcome):
+                await self._report_large(self._offloader, dispatch, outcome)
+            else:
+                self._report(dispatch, outcome)
+        finally:
+            del self.tasks[workload.id]
+            self._reasons.pop(workload.id, None)
+
+    async def _report_large(self, objects: Offloader, dispatch: Dispatch, outcome: Outcome) -> None:
+        """Only a shutdown cuts the upload short, so that its objects are always settled."""
+        workload, at = dispatch.workload, self.clock.now()
+        if workload.id not in self._engine.core.dispatches.active:
+            return
+        moving = asyncio.create_task(objects.move(workload, outcome))
+        while not moving.done():
+            try:
+                await asyncio.wait([moving])
+            except asyncio.CancelledError:
+                if self._reasons.get(workload.id) in (None, "shutdown"):
+                    moving.cancel()
+                    raise
+        outcome, rows = moving.result()
+        self._engine.post(
+            self._engine.core.dispatches.ended, dispatch, vetted(outcome, workload), at
+        )
+        self._engine.post(objects.settle, rows)
 
     def _blame(self, dispatch: Dispatch, error: BaseException) -> Outcome:
         reason = f"{type(error).__name__}: {error}"

@@ -28,12 +28,24 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     callbacks: bool = True
     """It can run callbacks. Otherwise they go to the executor that is the default for them."""
 
+    remote: bool = False
+    """Its workers call the execution API. Where none is served, a process pool stands in."""
+
 
 class ExecutorHost(Protocol):
     settings: Settings
     clock: Clock
     library: Library
     triggers: Host
+    term: int
+    """Rises with each leader of the database."""
+
+    @property
+    def is_stopping(self) -> bool:
+        """The leader is draining, and workers may no longer be able to reach it."""
+
+    async def signing_key(self) -> bytes:
+        """A secret that all leaders of the database share."""
 
     def channel(self, workload: Workload) -> Channel:
         """The workload's direct line to the runtime, for its code or to relay its messages."""
@@ -41,8 +53,11 @@ class ExecutorHost(Protocol):
     def stop_reason(self, workload: Workload) -> StopReason | None:
         """Why the engine cancelled `execute`, or None if it has not."""
 
-    async def claim(self, workload: Workload) -> bool:
-        """Commit that the workload has begun. True for the first caller, while it is wanted."""
+    async def claim(self, workload: Workload, claimant: str = "") -> bool:
+        """Commit that the workload has begun. True for the first caller, while it is wanted.
+
+        A named `claimant` of a durable task gets True again, from the next leader too.
+        """
 
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         """Commit the outcome before `execute` returns, so that a worker can be told it is safe."""
@@ -53,6 +68,8 @@ class Executor(ABC):
 
     capabilities = Capabilities()
     host: ExecutorHost
+    name = ""
+    """Its key in the settings; `team/name` for a team's own."""
 
     def __init__(self, parallelism: int = 32) -> None:
         self.parallelism = parallelism
@@ -63,6 +80,9 @@ class Executor(ABC):
     async def start(self, host: ExecutorHost) -> None:
         """Called when this process becomes the leader."""
         self.host = host
+
+    def recovered(self) -> None:  # noqa: B027
+        """Called once `adopt` has been, for all that earlier leaders left and is still wanted."""
 
     async def stop(self) -> None:  # noqa: B027
         """Called when it ceases to be, after every `execute` was cancelled."""

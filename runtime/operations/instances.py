@@ -9,11 +9,13 @@ from typing import Any
 import msgspec
 
 from runtime.errors import InvalidInput, NotFound
+from runtime.operations.values import Values
 from runtime.operations.views import AttemptView, LogChunk, TaskView, when
 from runtime.sdk.workloads import Error
 from runtime.states import FINISHED, NONE, UP_FOR_RETRY
 from runtime.stores.queries.reader import Reader, Where
-from runtime.stores.tables.runs import ATTEMPT, EXPANSION, LOG, TASK
+from runtime.stores.tables.objects import MARK
+from runtime.stores.tables.runs import ATTEMPT, EXPANSION, LOG, TASK, LogRow
 
 OF_INSTANCE = "WHERE run = ? AND task_id = ? AND map_index = ?"
 LOG_ROWS = 200
@@ -92,7 +94,12 @@ async def attempts(db: Reader, run: int, task_id: str, index: int) -> list[Attem
 
 
 async def log_chunk(
-    db: Reader, key: tuple[int, str, int], latest: TaskView | None, number: int | None, after: int
+    db: Reader,
+    key: tuple[int, str, int],
+    latest: TaskView | None,
+    number: int | None,
+    after: int,
+    values: Values | None = None,
 ) -> LogChunk:
     """`latest` was read first, so if it has ended then all of its log is there to read."""
     if number is None:
@@ -102,6 +109,14 @@ async def log_chunk(
     has_ended = latest is None or number < latest.try_number or latest.state in FINISHED
     if latest and number == latest.try_number and latest.state in (NONE, UP_FOR_RETRY):
         has_ended = True
-    text = b"".join(row.text for row in rows).decode()
+    text = b"".join([await _text(row, after, values) for row in rows]).decode()
     position = rows[-1].position if rows else after
     return LogChunk(text, number, position, has_ended and len(rows) < LOG_ROWS)
+
+
+async def _text(row: LogRow, after: int, values: Values | None) -> bytes:
+    if row.text[:1] != MARK or values is None:
+        return row.text
+    from runtime.stores.objects.logs import text_after
+
+    return text_after(await values.resolve(row.text), after)

@@ -5,19 +5,23 @@ from __future__ import annotations
 import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.sdk import codec
 from runtime.sdk.protocol import GetItem, GetXCom, Request, RequestFailed
 from runtime.settings import Settings
 from runtime.states import SUCCESS
+from runtime.stores.errors import StoreError
 from runtime.stores.queries import xcoms
 from runtime.stores.queries.reader import PatientReader, Reader
+from runtime.stores.tables.objects import MARK
 from runtime.stores.tables.runs import INSTANCE, XCOM
 
 if TYPE_CHECKING:
     from runtime.core.changes import Changes
+    from runtime.stores.database import Database
+    from runtime.stores.objects import Objects
 
 T = TypeVar("T")
 
@@ -55,7 +59,9 @@ class Values:
             instance = changes.instances.get(key)
             is_read_alone = instance and (key[2] < 0 or instance.node.step.lane)
             if instance and is_read_alone and instance.state == SUCCESS:
-                recent[key] = {k: v for k, v in values.items() if len(v) <= RECENT_SIZE}
+                recent[key] = {
+                    k: v for k, v in values.items() if len(v) <= RECENT_SIZE and v[:1] != MARK
+                }
         while len(recent) > RECENT_COUNT:
             recent.popitem(last=False)
         for run in changes.runs.values():
@@ -86,11 +92,36 @@ class Values:
     async def page(
         self, run: int, task_id: str, key: str, first: int, limit: int
     ) -> list[tuple[int, bytes]]:
-        return await xcoms.page(self._db, run, task_id, key, first, limit)
+        found, size = [], 0
+        for index, stored in await xcoms.page(self._db, run, task_id, key, first, limit):
+            value = await self.resolve(stored) if stored[:1] == MARK else stored
+            found.append((index, value))
+            size += len(value)
+            if size > xcoms.PAGE_BYTES:
+                break
+        return found
+
+    @cached_property
+    def objects(self) -> Objects:
+        from runtime.stores.objects import Objects
+        from runtime.stores.objects.backends import open_backend
+
+        if self._settings.object_storage is None:
+            raise StoreError(
+                "This is kept in object storage. Give this process the scheduler's "
+                "object_storage and object_storage_options settings."
+            )
+        options = self._settings.object_storage_options
+        return Objects(open_backend(self._settings.object_storage, options))
+
+    async def sweep(self, db: Database) -> None:
+        """Delete the objects of history that was deleted."""
+        if self._settings.object_storage is not None:
+            await self.objects.sweep(db)
 
     async def resolve(self, stored: bytes) -> bytes:
-        """The encoded value that a stored one stands for."""
-        return stored
+        """What a stored value stands for: itself, unless it is a reference to an object."""
+        return await self.objects.read(stored) if stored[:1] == MARK else stored
 
     async def item(self, run: int, task_id: str, key: str, position: int) -> bytes:
         shelf = self._shelves.setdefault(run, {}).setdefault(task_id, {})

@@ -1,0 +1,38 @@
+"""The key that signs workers' tokens, which all leaders of a database share."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+
+from runtime.stores.database import Database
+from runtime.stores.keys import Key, keys_in_file, parse_keys
+from runtime.stores.table import Batch
+from runtime.stores.tables.workers import SIGNING_KEY, SigningKeyRow
+
+
+async def signing_key(db: Database, secret_key: str | None) -> bytes:
+    """For the leader. It is made on first use, and encrypted wherever secrets can be."""
+    keys = await _secret_keys(db, secret_key)
+    first = next(iter(keys.values()), None)
+    fingerprint = first.fingerprint if first else ""
+    row = await db.one(SIGNING_KEY, "")
+    found = _opened(row, keys) if row else None
+    if row and found and row.fingerprint == fingerprint:
+        return found
+    found, batch = found or os.urandom(32), Batch()
+    batch.put(SIGNING_KEY, SigningKeyRow(1, fingerprint, first.encrypt(found) if first else found))
+    await db.write(batch)
+    return found
+
+
+async def _secret_keys(db: Database, secret_key: str | None) -> dict[str, Key]:
+    if secret_key:
+        return parse_keys(secret_key, "The setting secret_key")
+    return await asyncio.to_thread(keys_in_file, db.key_file, create=True) if db.key_file else {}
+
+
+def _opened(row: SigningKeyRow, keys: dict[str, Key]) -> bytes | None:
+    if not row.fingerprint:
+        return row.secret
+    return keys[row.fingerprint].decrypt(row.secret) if row.fingerprint in keys else None

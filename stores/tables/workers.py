@@ -1,0 +1,27 @@
+"""Tables by which a new leader knows the remote workers of the one before."""
+
+from __future__ import annotations
+
+from runtime.stores.table import Row, Table
+
+
+class SigningKeyRow(Row):
+    id: int  # There is one row.
+    fingerprint: str  # Of the secret key that encrypts it; empty if the database has none.
+    secret: bytes
+
+
+class ClaimRow(Row):
+    """Who claimed a task instance's latest workload."""
+
+    run: int
+    task_id: str
+    map_index: int
+    workload: int
+    claimant: str
+
+
+SIGNING_KEY = Table("signing_key", SigningKeyRow, ("id",))
+CLAIM = Table("claim", ClaimRow, ("run", "task_id", "map_index"))
+
+TABLES = (SIGNING_KEY, CLAIM)
