@@ -9,15 +9,22 @@ import os
 import sys
 import threading
 import time
+from contextvars import ContextVar
 from typing import TextIO
 
+from runtime.executors import programs
+from runtime.executors.lines import Lines
+from runtime.sdk import codec
+from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Channel, Log, current_channel
-from runtime.sdk.workloads import Error, Failed
-
-LONGEST_LINE = 1024 * 1024
-"""Output with no newline is passed on once this many bytes of it are waiting."""
+from runtime.sdk.workloads import Error, Failed, Workload
 
 OWN_LOGGER = "runtime"
+
+current_workload: ContextVar[Workload] = ContextVar("current_workload")
+"""Set by executors that run code in this process, so that its run's secrets can be masked."""
+
+_NOT_EXTRA = frozenset(vars(logging.makeLogRecord({})))
 
 
 class LineFormat(logging.Formatter):
@@ -31,7 +38,8 @@ class LineFormat(logging.Formatter):
         self.converter = time.gmtime
 
 
-_format = LineFormat().format
+_formatter = LineFormat()
+_format = _formatter.format
 
 
 def note(channel: Channel, message: str) -> None:
@@ -46,48 +54,17 @@ def fail(channel: Channel, error: Error, *, retry: bool = True) -> Failed:
     return Failed(error, retry)
 
 
-class Lines:
-    """Cuts a stream of bytes at line ends, so that masking never sees half a secret."""
-
-    __slots__ = ("waiting",)
-
-    def __init__(self) -> None:
-        self.waiting = bytearray()
-
-    def feed(self, data: bytes) -> str:
-        """The lines that `data` completes."""
-        end = data.rfind(b"\n") + 1
-        if not end:
-            self.waiting += data
-            return self.finish() if len(self.waiting) >= LONGEST_LINE else ""
-        whole, self.waiting = self.waiting + data[:end], bytearray(data[end:])
-        return whole.decode(errors="replace")
-
-    def finish(self) -> str:
-        """The unfinished last line, if there is one."""
-        return self.feed(b"\n") if self.waiting else ""
-
-
-class _ChannelHandler(logging.Handler):
-    """Never attached to a logger, and takes no lock: channels are safe on any thread."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        try:
-            text = _format(record).encode(errors="backslashreplace").decode()
-            current_channel.get().tell(Log(text + "\n"))
-        except Exception:
-            self.handleError(record)
-
-
 @functools.cache
 def capture_logging() -> None:
-    """Copy records made by task code to its log, from INFO up. Other code sees no change.
+    """Copy task code's records, from INFO up, and its programs' output to its log.
+
+    Other code sees no change, and handlers see a task's records with its secrets masked.
 
     This wraps two methods of `Logger`. A handler on the root logger would turn the host's later
     `basicConfig` into a no-op, and lowering the root's level would change what the host prints.
     """
     is_enabled, call_handlers = logging.Logger.isEnabledFor, logging.Logger.callHandlers
-    handler = _ChannelHandler()
+    programs.capture()
 
     def is_enabled_or_in_task(self: logging.Logger, level: int) -> bool:
         return is_enabled(self, level) or (
@@ -95,14 +72,49 @@ def capture_logging() -> None:
         )
 
     def copy_and_call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
-        if not _is_in_task(self):
+        if (channel := current_channel.get(None)) is None:
             return call_handlers(self, record)
-        handler.emit(record)
+        _mask_record(record)
+        if self.name == OWN_LOGGER:
+            return call_handlers(self, record)
+        programs.catch_up(channel)
+        channel.tell(Log(_format(record).encode(errors="backslashreplace").decode() + "\n"))
         if is_enabled(self, record.levelno):
             (_call_own_handlers if _console else call_handlers)(self, record)
 
     logging.Logger.isEnabledFor = is_enabled_or_in_task  # type: ignore[method-assign]
     logging.Logger.callHandlers = copy_and_call_handlers  # type: ignore[method-assign]
+
+
+def _mask_record(record: logging.LogRecord) -> None:
+    """Replace each part that shows a secret by its masked text, and leave the others be."""
+    workload = current_workload.get(None)
+    conf = _readable(workload.run.conf) if workload and workload.run else None
+    try:
+        message = record.getMessage()
+    except Exception as error:  # A handler would report this with the arguments in clear.
+        message = f"{_shown(record.msg)} cannot be formatted with {_shown(record.args)}: {error!r}"
+        record.msg, record.args = message, None
+    if (masked := mask(message, conf)) != message:
+        record.msg, record.args = masked, None
+    if record.exc_info:
+        text = record.exc_text or _formatter.formatException(record.exc_info)
+        if (masked := mask(text, conf)) != text:
+            record.exc_info, record.exc_text = None, masked
+    for name in ("stack_info", *(vars(record).keys() - _NOT_EXTRA)):
+        text = _shown(value := getattr(record, name))
+        if value is not None and (masked := mask(text, conf)) != text:
+            setattr(record, name, masked)
+
+
+_readable = functools.lru_cache(maxsize=32)(codec.readable)
+
+
+def _shown(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return object.__repr__(value)
 
 
 def _is_in_task(logger: logging.Logger) -> bool:
@@ -152,6 +164,7 @@ class _Router(io.RawIOBase):
         if (channel := current_channel.get(None)) is None:
             write_all(self.fileno(), data)
             return len(data)
+        programs.catch_up(channel)
         # Taken out while in use, so that two threads of one task cannot feed it at once.
         _, lines = _unfinished.pop(id(channel), (channel, Lines()))
         if text := lines.feed(bytes(data)):
@@ -170,7 +183,7 @@ def capture_prints() -> None:
     """Send what loop and thread tasks print to their logs. Only for a process that we own.
 
     Afterwards only the main thread, outside any task, reaches the real standard output. What
-    cannot be told apart by task (subprocesses, C code, other threads) goes to standard error.
+    cannot be told apart by task (`os.system`, C code, other threads) goes to standard error.
     """
     if _console:
         return
@@ -185,7 +198,8 @@ def capture_prints() -> None:
 
 
 def finish_prints(channel: Channel) -> None:
-    """Pass on the last line that a task printed, if it had no newline."""
+    """Pass on what a task's programs have written, and a last print that had no newline."""
+    programs.catch_up(channel)
     if _unfinished and (entry := _unfinished.pop(id(channel), None)):
         channel.tell(Log(entry[1].finish()))
 

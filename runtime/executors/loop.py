@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
-from runtime.executors.logs import capture_logging, fail, finish_prints
+from runtime.executors.logs import capture_logging, current_workload, fail, finish_prints
 from runtime.executors.runner import Attempt, describe
 from runtime.executors.triggers import TriggerRunner
 from runtime.loading.library import LoadFailed
@@ -27,6 +27,7 @@ class LoopExecutor(Executor):
         capture_logging()
 
     async def execute(self, workload: Workload) -> Outcome:
+        current_workload.set(workload)
         if isinstance(workload, RunTrigger):
             return await self._triggers.execute(workload)
         host = self.host

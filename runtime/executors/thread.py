@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
-from runtime.executors.logs import capture_logging, fail, finish_prints, note
+from runtime.executors.logs import capture_logging, current_workload, fail, finish_prints, note
 from runtime.executors.runner import Attempt, describe
 from runtime.loading.library import LoadFailed
 from runtime.sdk.protocol import Channel, current_channel
@@ -38,6 +38,7 @@ class ThreadExecutor(Executor):
     async def execute(self, workload: Workload) -> Outcome:
         if isinstance(workload, RunTrigger):
             return NotStarted("triggers run only on the loop executor")
+        current_workload.set(workload)
         library, channel = self.host.library, self.host.channel(workload)
         source, dag_id = workload.source, workload.run.dag_id
         try:

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
-from runtime.executors.logs import Lines
+from runtime.executors.lines import Lines
 from runtime.executors.pool.wire import CHUNK, REPORTS, BrokenStream, Frames, Message, Report, frame
 
 CHUNKS_A_TURN = 16

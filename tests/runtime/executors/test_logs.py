@@ -6,10 +6,12 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from tests.runtime.executors.support import start_script
 
 PROGRAM = """
-import asyncio, json, logging, pathlib, subprocess, sys, threading
+import asyncio, json, logging, os, pathlib, subprocess, sys, threading
 from runtime import Runtime
 from runtime.executors.logs import capture_prints
 from runtime.sdk import DAG, task
@@ -35,6 +37,7 @@ with DAG("speaks") as dag:
     def in_thread():
         speak("thread")
         subprocess.run(["echo", "subprocess"])
+        os.system("echo system")
         stray = threading.Thread(target=print, args=["stray"])
         stray.start()
         stray.join()
@@ -71,7 +74,8 @@ async def run_program(folder: Path, owns_process):
 async def test_embedding_copies_records_and_leaves_the_hosts_output_alone(tmp_path):
     stdout, _, seen_by_host, logs = await run_program(tmp_path, owns_process=False)
     assert logs == [
-        f"INFO shop: {name} info\nWARNING shop: {name} warning\n" for name in ("loop", "thread")
+        "INFO shop: loop info\nWARNING shop: loop warning\n",
+        "INFO shop: thread info\nWARNING shop: thread warning\nsubprocess\n",
     ]
     assert seen_by_host == ["loop warning", "outside warning", "thread warning"]
     assert "stray" in stdout
@@ -82,7 +86,114 @@ async def test_in_our_own_process_no_task_reaches_standard_output(tmp_path):
     assert stdout == "the result\n"
     assert logs == [
         "INFO shop: loop info\nWARNING shop: loop warning\nloop print ends\n",
-        "INFO shop: thread info\nWARNING shop: thread warning\nthread print\n",
+        "INFO shop: thread info\nWARNING shop: thread warning\nsubprocess\nthread print\n",
     ]
     assert seen_by_host == ["outside warning"]
-    assert {"subprocess", "stray"} <= set(stderr.split())
+    assert {"system", "stray"} <= set(stderr.split())
+
+
+TELLS_SECRETS = """
+import asyncio, logging
+from runtime import Runtime
+from runtime.sdk import DAG, mask_secret, task
+
+class Everything(logging.Handler):
+    def emit(self, record):
+        print(self.format(record), vars(record))
+
+log = logging.getLogger("shop")
+logging.getLogger().addHandler(Everything())
+
+def speak(dag_run):
+    mask_secret("correct-horse")
+    for secret in ("correct-horse", dag_run.conf["api_token"]):
+        log.warning("argument %s", secret)
+        log.warning("extra", extra={"sent": {"with": secret}})
+        log.warning("misformatted %d", secret)
+        try:
+            raise ValueError(f"refused {secret}")
+        except ValueError:
+            log.exception("traceback")
+    log.warning("harmless %s", 7)
+
+with DAG("speaks") as dag:
+    @task
+    async def on_loop(dag_run=None):
+        speak(dag_run)
+
+    on_loop(), task(speak)()
+
+async def main():
+    async with Runtime("sqlite:///state.db", dags=[dag]) as rt:
+        run = await rt.trigger("speaks", conf={"api_token": "battery-staple"})
+        await run.result()
+        print(await run.log("on_loop"), await run.log("speak"))
+
+asyncio.run(main())
+"""
+
+
+async def test_the_hosts_handlers_see_no_secret_of_a_task(tmp_path):
+    program = await start_script(tmp_path, TELLS_SECRETS, stderr=asyncio.subprocess.STDOUT)
+    output = (await program.communicate())[0].decode()
+    assert program.returncode == 0, output
+    assert not re.search("correct-horse|battery-staple", output)
+    assert output.count("\nValueError: refused ***") == 8  # Two tasks and secrets, host and log.
+    assert output.count("'msg': 'harmless %s', 'args': (7,)") == 2
+
+
+STARTS_PROGRAMS = """
+import asyncio, json, logging, pathlib, subprocess, uvloop
+from runtime import Runtime
+from runtime.sdk import DAG, mask_secret, task
+
+def blocking(name):
+    mask_secret("correct-horse")
+    subprocess.run(f"echo {name} correct-horse; printf unfinished >&2", shell=True)
+    logging.getLogger("shop").info("between")
+    assert subprocess.check_output("echo kept; echo {} >&2".format(name), shell=True) == b"kept\\n"
+    subprocess.run(["echo", "dropped"], stdout=subprocess.DEVNULL)
+    subprocess.run(["seq", "50000"])  # More than a pipe holds.
+
+async def awaiting(name):
+    await (await asyncio.create_subprocess_exec("echo", name)).wait()
+    shell = await asyncio.create_subprocess_shell("echo kept; echo shell >&2", stdout=-1)
+    assert await shell.communicate() == (b"kept\\n", None)
+
+with DAG("starts") as dag:
+    @task
+    async def on_loop():
+        blocking("loop")
+        await awaiting("loop")
+
+    @task
+    def in_thread():
+        blocking("thread")
+        RUN(awaiting("thread"))
+
+    on_loop(), in_thread()
+
+async def main():
+    async with Runtime("sqlite:///state.db", dags=[dag], blocked_loop_warning=600) as rt:
+        run = await rt.trigger("starts")
+        subprocess.run(["echo", "host"])
+        await (await asyncio.create_subprocess_exec("echo", "async host")).wait()
+        await run.result()
+        logs = [await run.log(name) for name in ("on_loop", "in_thread")]
+    pathlib.Path("logs.json").write_text(json.dumps(logs))
+
+RUN(main())
+"""
+
+
+@pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
+async def test_a_tasks_programs_write_to_its_log_and_the_hosts_do_not(tmp_path, loop):
+    text = STARTS_PROGRAMS.replace("RUN", f"{loop}.run")
+    program = await start_script(tmp_path, text, stderr=asyncio.subprocess.STDOUT)
+    assert (await program.communicate())[0].decode() == "host\nasync host\n"
+    logs = json.loads((tmp_path / "logs.json").read_text())
+    numbers = [str(number + 1) for number in range(50000)]
+    for name, log in zip(("loop", "thread"), logs, strict=True):
+        lines = re.sub(r"(?m)^\S+Z ", "", log).splitlines()
+        assert lines[:3] == [f"{name} ***", "unfinished", "INFO shop: between"]
+        assert lines[3:] == [name, *numbers, name, "shell"]

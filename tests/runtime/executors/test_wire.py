@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from runtime.executors.logs import LONGEST_LINE, Lines
+from runtime.executors.lines import LONGEST_LINE, Lines
 from runtime.executors.pool import wire
 from runtime.executors.pool.link import Link, close_all
 from runtime.sdk.protocol import GetXCom, Push, Secret, SetVariable

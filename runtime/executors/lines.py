@@ -1,0 +1,26 @@
+"""Turns the bytes that a process writes into whole lines of text."""
+
+LONGEST_LINE = 1024 * 1024
+"""Output with no newline is passed on once this many bytes of it are waiting."""
+
+
+class Lines:
+    """Cuts a stream of bytes at line ends, so that masking never sees half a secret."""
+
+    __slots__ = ("waiting",)
+
+    def __init__(self) -> None:
+        self.waiting = bytearray()
+
+    def feed(self, data: bytes) -> str:
+        """The lines that `data` completes."""
+        end = data.rfind(b"\n") + 1
+        if not end:
+            self.waiting += data
+            return self.finish() if len(self.waiting) >= LONGEST_LINE else ""
+        whole, self.waiting = self.waiting + data[:end], bytearray(data[end:])
+        return whole.decode(errors="replace")
+
+    def finish(self) -> str:
+        """The unfinished last line, if there is one."""
+        return self.feed(b"\n") if self.waiting else ""
