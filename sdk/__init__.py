@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from runtime.sdk.instance import DagRun, TaskInstance
     from runtime.sdk.masking import mask_secret
     from runtime.sdk.notifier import BaseNotifier
+    from runtime.sdk.notifiers import AppriseNotifier, WebhookNotifier
     from runtime.sdk.operator import BaseAsyncOperator, BaseOperator
     from runtime.sdk.operators.approval import ApprovalOperator
     from runtime.sdk.operators.bash import BashOperator
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
         ShortCircuitOperator,
     )
     from runtime.sdk.operators.sql import SQLOperator
+    from runtime.sdk.operators.trigger_dagrun import TriggerDagRunOperator
     from runtime.sdk.operators.virtualenv import (
         BranchExternalPythonOperator,
         BranchPythonVirtualenvOperator,
@@ -49,6 +51,8 @@ if TYPE_CHECKING:
     from runtime.sdk.secrets import SecretsBackend
     from runtime.sdk.sensor import BaseSensorOperator, PokeReturnValue
     from runtime.sdk.sensors.bash import BashSensor
+    from runtime.sdk.sensors.dependent import DependentSensor, Upstream
+    from runtime.sdk.sensors.external_task import ExternalTaskMarker, ExternalTaskSensor
     from runtime.sdk.sensors.file import FileSensor
     from runtime.sdk.sensors.http import HttpSensor
     from runtime.sdk.sensors.python import PythonSensor
@@ -93,6 +97,7 @@ __all__ = [
     "AirflowException",
     "AirflowFailException",
     "AirflowSkipException",
+    "AppriseNotifier",
     "ApprovalOperator",
     "Asset",
     "AssetAlias",
@@ -132,10 +137,13 @@ __all__ = [
     "DeadlineReference",
     "DeltaDataIntervalTimetable",
     "DeltaTriggerTimetable",
+    "DependentSensor",
     "EdgeModifier",
     "EmptyOperator",
     "EventsTimetable",
     "ExternalPythonOperator",
+    "ExternalTaskMarker",
+    "ExternalTaskSensor",
     "FileSensor",
     "HttpSensor",
     "Label",
@@ -169,9 +177,12 @@ __all__ = [
     "TimeSensor",
     "TimeSensorAsync",
     "Timetable",
+    "TriggerDagRunOperator",
     "TriggerRule",
+    "Upstream",
     "Variable",
     "WaitSensor",
+    "WebhookNotifier",
     "WeekDay",
     "WeightRule",
     "XComArg",
@@ -211,6 +222,7 @@ _HOMES = {
     "runtime.sdk.instance": "DagRun TaskInstance",
     "runtime.sdk.masking": "mask_secret",
     "runtime.sdk.notifier": "BaseNotifier",
+    "runtime.sdk.notifiers": "AppriseNotifier WebhookNotifier",
     "runtime.sdk.operator": "BaseAsyncOperator BaseOperator",
     "runtime.sdk.operators.approval": "ApprovalOperator",
     "runtime.sdk.operators.bash": "BashOperator",
@@ -219,6 +231,7 @@ _HOMES = {
     "runtime.sdk.operators.latest_only": "LatestOnlyOperator",
     "runtime.sdk.operators.python": "BranchPythonOperator PythonOperator ShortCircuitOperator",
     "runtime.sdk.operators.sql": "SQLOperator",
+    "runtime.sdk.operators.trigger_dagrun": "TriggerDagRunOperator",
     "runtime.sdk.operators.virtualenv": (
         "BranchExternalPythonOperator BranchPythonVirtualenvOperator ExternalPythonOperator "
         "PythonVirtualenvOperator"
@@ -227,6 +240,8 @@ _HOMES = {
     "runtime.sdk.secrets": "SecretsBackend",
     "runtime.sdk.sensor": "BaseSensorOperator PokeReturnValue",
     "runtime.sdk.sensors.bash": "BashSensor",
+    "runtime.sdk.sensors.dependent": "DependentSensor Upstream",
+    "runtime.sdk.sensors.external_task": "ExternalTaskMarker ExternalTaskSensor",
     "runtime.sdk.sensors.file": "FileSensor",
     "runtime.sdk.sensors.http": "HttpSensor",
     "runtime.sdk.sensors.python": "PythonSensor",

@@ -113,7 +113,7 @@ def _plan(task: BaseOperator) -> None:
 
 
 def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> TaskSpec:
-    with _blamed_on(f"Task {task.task_id!r}", task.location):
+    with _blamed_on(f"Task {task.task_id!r}", task.defined_at):
         validation.check_task(task)
         dag, group = task.dag, cast(TaskGroup, task.task_group).mapped_group
         start, end = _moment(task.start_date, dag), _moment(task.end_date, dag)

@@ -323,7 +323,7 @@ class DAG:
         ids = [task.task_id for task in cycle]
         path = " >> ".join(ids if len(ids) <= 21 else [*ids[:10], "...", *ids[-10:]])
         message = f"DAG {self.dag_id!r} has a cycle: {path}. Remove one of these edges."
-        raise AirflowDagCycleException(message, cycle[0].location)
+        raise AirflowDagCycleException(message, cycle[0].defined_at)
 
     def ticks(self) -> Schedule:
         """The schedule as a whole, to find the dates before and after a run's."""

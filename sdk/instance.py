@@ -126,7 +126,7 @@ class TaskInstance:
     @property
     def log_url(self) -> str:
         """The page of this try, below the runtime's `base_url`."""
-        dag, run, task = (quote(part, safe="") for part in (self.dag_id, self.run_id, self.task_id))
+        dag, run, task = map(_path_segment, (self.dag_id, self.run_id, self.task_id))
         base = self.session.channel.base_url.rstrip("/")
         query = f"map_index={self.map_index}&try_number={self.try_number}"
         return f"{base}/dags/{dag}/runs/{run}/tasks/{task}?{query}"
@@ -177,6 +177,11 @@ class TaskInstance:
         from runtime.sdk.context import Context
 
         return Context(self.session)
+
+
+def _path_segment(name: str) -> str:
+    """A browser would resolve `.` and `..`, so the pages take them with a `~` before."""
+    return f"~{name}" if name.lstrip("~") in (".", "..") else quote(name, safe="")
 
 
 def previous_run(session: Session, state: str | None) -> DagRun | None:

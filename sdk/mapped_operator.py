@@ -25,7 +25,7 @@ _PLACE = (
     "task_id",
     "task_group",
     "expansion",
-    "location",
+    "defined_at",
     "upstream_task_ids",
     "downstream_task_ids",
     "is_setup",

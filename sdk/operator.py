@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from runtime.sdk import scope
@@ -128,8 +129,8 @@ class BaseOperator(TaskNode):
     ) -> None:
         check_id("task", task_id)
         group = scope.group_for(dag, task_group)
-        self.defaults: Defaults = group.dag.defaults if group else current_defaults.get()
-        self.location = locate()
+        self.dag_defaults: Defaults = group.dag.defaults if group else current_defaults.get()
+        self.defined_at = locate()
         self.task_id = task_id
         self.upstream_task_ids = set()
         self.downstream_task_ids = set()
@@ -171,7 +172,7 @@ class BaseOperator(TaskNode):
         self.render_template_as_native_obj = render_template_as_native_obj
         self.inlets = as_list(inlets)
         self.outlets = as_list(outlets)
-        self.owner = owner or ("airflow" if self.defaults.airflow else "")
+        self.owner = owner or ("airflow" if self.dag_defaults.airflow else "")
         self.task_display_name = task_display_name
         self.doc, self.doc_md, self.doc_rst = doc, doc_md, doc_rst
         self.doc_json, self.doc_yaml = doc_json, doc_yaml
@@ -200,7 +201,7 @@ class BaseOperator(TaskNode):
 
     def _disregard(self, **given: object) -> None:
         names = " and ".join(name for name, value in given.items() if value)
-        no_effect(f"Task {self.task_id!r} sets {names}, which has no effect.", self.defaults)
+        no_effect(f"Task {self.task_id!r} sets {names}, which has no effect.", self.dag_defaults)
 
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {vars(self).get('task_id')}>"
@@ -211,6 +212,11 @@ class BaseOperator(TaskNode):
         from runtime.sdk.mapped_operator import OperatorPartial
 
         return OperatorPartial(cls, kwargs)
+
+    @cached_property
+    def defaults(self) -> Defaults:
+        """`dag_defaults` for short, unless a subclass uses this name for something of its own."""
+        return self.dag_defaults
 
     @property
     def output(self) -> PlainXComArg[Any]:

@@ -22,10 +22,10 @@ RENDERED_LIMIT = 4096
 _SHARED = accepted_arguments(BaseOperator).keys() | {
     "_logger_name",
     "_unmapped_from",
-    "defaults",
+    "dag_defaults",
     "downstream_task_ids",
     "expansion",
-    "location",
+    "defined_at",
     "own_default_args",
     "own_params",
     "post_execute_hook",
@@ -109,7 +109,7 @@ def _field(task: BaseOperator, field: str) -> Any:
     if not hasattr(task, field):
         remedy = suggest(field, vars(task), f" Set self.{field} in __init__.")
         message = f"{task.task_type} lists {field!r} in template_fields, but has no such attribute."
-        raise DagDefinitionError(message + remedy, task.location)
+        raise DagDefinitionError(message + remedy, task.defined_at)
     return getattr(task, field)
 
 

@@ -64,7 +64,7 @@ class BaseSensorOperator(BaseOperator):
             raise ArgumentError("never_fail includes soft_fail. Give only one of them.")
         self.poke_interval = as_span("poke_interval", poke_interval).total_seconds()
         self.timeout = as_span("timeout", timeout).total_seconds()
-        self.mode = mode or self.defaults.sensor_mode
+        self.mode = mode or self.dag_defaults.sensor_mode
         self.soft_fail = soft_fail
         self.silent_fail = silent_fail
         self.never_fail = never_fail
@@ -89,7 +89,7 @@ class BaseSensorOperator(BaseOperator):
     def sensor_spec(self) -> SensorSpec:
         # A mapped sensor is asked with its arguments as written, and None for mapped ones.
         timeout = to_seconds(timedelta.max if self.timeout is None else self.timeout)
-        holds_slot = (self.mode or self.defaults.sensor_mode) == "poke"
+        holds_slot = (self.mode or self.dag_defaults.sensor_mode) == "poke"
         return SensorSpec(timeout, bool(self.soft_fail or self.never_fail), holds_slot)
 
     def poke(self, context: Context) -> Any:

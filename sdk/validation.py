@@ -43,11 +43,11 @@ def check_task(task: BaseOperator) -> None:
     for item in (*task.inlets, *task.outlets):
         if not isinstance(item, Asset):
             no_effect(
-                f"The inlet or outlet {item!r} is not an Asset.", task.defaults, task.location
+                f"The inlet or outlet {item!r} is not an Asset.", task.dag_defaults, task.defined_at
             )
     _check_rule(task)
     _check_mapped_branch(task)
-    if task.run_plan and task.run_plan.templates and task.defaults.airflow is None:
+    if task.run_plan and task.run_plan.templates and task.dag_defaults.airflow is None:
         dag = task.dag.rendering(task.render_template_as_native_obj)
         for value in task.run_plan.templates.values():
             templating.check(
@@ -92,7 +92,7 @@ def _check_mapped_branch(task: BaseOperator) -> None:
             f"Task {task.task_id!r} is mapped, so it cannot skip the tasks below it. "
             "Put them together in a @task_group, and expand that."
         )
-        no_effect(message, task.defaults, task.location)
+        no_effect(message, task.dag_defaults, task.defined_at)
 
 
 def _class_of(task: BaseOperator) -> type[BaseOperator]:
@@ -124,4 +124,4 @@ def _default_args(dag: DAG) -> Iterator[tuple[Iterable[Any], Location]]:
         yield group.default_args, group.location
     for task in dag.tasks:
         if task.own_default_args:
-            yield task.own_default_args, task.location
+            yield task.own_default_args, task.defined_at

@@ -430,3 +430,27 @@ def test_a_callback_sees_the_exception_and_a_failing_one_stops_no_other(bench, e
     )
     assert bench.finish(Attempt(workload, dag, bench)).error.type == "builtins.ZeroDivisionError"
     assert decode(bench.told[-1].xcom.value) == ["t is failed", str(error)]
+
+
+@pytest.mark.parametrize(("run_id", "segment"), [("a/b c", "a%2Fb%20c"), ("..", "~..")])
+def test_the_log_url_keeps_a_run_id_in_one_segment(bench, run_id, segment):
+    run = msgspec.structs.replace(RUN, run_id=run_id)
+    url = bench.value(alone(lambda ti: ti.log_url), "t", run=run)
+    assert url == f"http://host.invalid/dags/d/runs/{segment}/tasks/t?map_index=-1&try_number=1"
+
+
+def test_an_operator_may_have_its_own_location_and_defaults(bench):
+    class Job(BaseSensorOperator):
+        template_fields = ("location",)
+
+        def __init__(self, location, defaults, **kwargs):
+            super().__init__(**kwargs)
+            self.location, self.defaults = location, defaults
+
+        def poke(self, context):
+            return PokeReturnValue(True, [self.location, self.defaults])
+
+    with DAG("d") as dag:
+        Job.partial(task_id="t", location="{{ run_id }}").expand(defaults=["yes"])
+    dag.compile()
+    assert bench.value(dag, "t", 0) == ["r", "yes"]
