@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Iterable
+from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
 import anyio
@@ -47,6 +48,7 @@ class Runtime(Client):
         is_one = isinstance(dags, str | os.PathLike) or not isinstance(dags, Iterable)
         self._dags: list[Any] = [dags] if is_one else list(dags)  # type: ignore[arg-type]
         self._supervisor: Supervisor | None = None
+        self._closing = AsyncExitStack()
         self._stopping: asyncio.Task[None] | None = None
 
     @property
@@ -65,6 +67,7 @@ class Runtime(Client):
         self._stopping = None
         try:
             await self.session.vault.check()
+            self._send_openlineage()
             resources = Resources(self.session, self.observers)
             self._supervisor = Supervisor(resources, Deployment(resources, self._dags), self._mode)
             self.clock.attach(self._supervisor)
@@ -88,12 +91,22 @@ class Runtime(Client):
         if self._supervisor:
             self._supervisor.resources.hurry.set()
 
+    def _send_openlineage(self) -> None:
+        if self.settings.openlineage_url:
+            from runtime.lineage.openlineage import Emitter
+
+            emitter = Emitter(self.session)
+            self._closing.push_async_callback(emitter.close)
+            self.observers.append(emitter.observe)
+            self._closing.callback(self.observers.remove, emitter.observe)
+
     async def _stop(self) -> None:
         supervisor = self._supervisor
         try:
             if supervisor:
                 self.clock.detach(supervisor)
                 await supervisor.stop()
+            await self._closing.aclose()
         finally:
             self._supervisor = None
             await super().stop()

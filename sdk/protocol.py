@@ -131,6 +131,8 @@ class StartRun(Request[bool]):
     conf: bytes
     logical_date: float | None = None
     reset: bool = False  # Clear a run that already has this id.
+    own_since: float | None = None  # A run that was made since then is an earlier try's.
+    refuse_paused: bool = False
 
 
 AnyRequest = (

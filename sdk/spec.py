@@ -64,6 +64,12 @@ class SqlSpec(Spec, frozen=True):
     conn_id: str | None = None
 
 
+class SqlTables(Spec, frozen=True):
+    reads: tuple[str, ...] = ()
+    writes: tuple[str, ...] = ()
+    problem: str | None = None  # Why the statement could not be read.
+
+
 class TaskSpec(Spec, frozen=True):
     task_id: str
     operator: str

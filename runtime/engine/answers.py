@@ -151,7 +151,12 @@ class Answers:
 
     async def _start_run(self, ask: protocol.StartRun, run: RunInfo, _: bool) -> bool:
         session, actor = self._session, f"{run.dag_id} {run.run_id}"
-        if await runs.find_run(self._db, ask.dag_id, ask.run_id):
+        if ask.refuse_paused and (await session.dag(ask.dag_id)).paused:
+            remedy = "Unpause it, or unset fail_when_dag_is_paused."
+            raise RequestFailed(f"DAG {ask.dag_id!r} is paused. {remedy}")
+        if row := await runs.find_run(self._db, ask.dag_id, ask.run_id):
+            if ask.own_since is not None and row.created_at >= ask.own_since:
+                return True
             if ask.reset:
                 await session.submit(Clear([Selection(ask.dag_id, ask.run_id)], actor=actor))
             return ask.reset

@@ -21,6 +21,7 @@ KEYS = (
     "SELECT max(id) FROM asset_event",
     "SELECT max(id) FROM callback",
     "SELECT max(id) FROM backfill",
+    "SELECT max(step) FROM lineage_era",
 )
 
 

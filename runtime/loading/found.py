@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct
 
-from runtime.sdk.spec import DagSpec
+from runtime.sdk.spec import DagSpec, SqlTables
 from runtime.sdk.workloads import Source
 
 
@@ -13,6 +13,7 @@ class FoundDag(Struct):
     source: Source
     text: str | None = None  # The defining file as it was read, where there is one.
     parse_seconds: float | None = None
+    tables: dict[str, SqlTables] | None = None  # What each text of SQL reads and writes.
 
 
 class LoadError(Struct, omit_defaults=True):

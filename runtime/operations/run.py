@@ -229,7 +229,9 @@ class Run:
         """The next part of a log."""
         latest = await self.task(task_id, map_index) if task_id is not None else None
         db, key = self._operations.session.db, (self._row.id, task_id or "", map_index)
-        return await instances.log_chunk(db, key, latest, try_number, after)
+        return await instances.log_chunk(
+            db, key, latest, try_number, after, self._operations.session.values
+        )
 
     async def follow_log(
         self, task_id: str, map_index: int = -1, try_number: int | None = None

@@ -104,12 +104,14 @@ class RunOperations(Base):
         upstream: bool = False,
         downstream: bool = False,
         only_failed: bool = False,
+        cascade: bool = False,
         dry_run: bool = False,
     ) -> list[Touched]:
         """Run tasks again, in one run or in those of a span of logical dates.
 
         `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
-        first. Return the instances that are cleared or, on a dry run, would be.
+        first. With `cascade`, the tasks of other DAGs that waited for these are cleared too.
+        Return the instances that are cleared or, on a dry run, would be.
         """
         if run_id is None and since is None and until is None:
             raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
@@ -120,7 +122,11 @@ class RunOperations(Base):
         )
         selection.only_failed = only_failed
         await self.session.dag(dag_id)
-        return await self._submit(Clear([selection], dry_run))
+        if not cascade:
+            return await self._submit(Clear([selection], dry_run))
+        from runtime.lineage.cascade import with_downstream
+
+        return await self._submit(Clear(await with_downstream(self.session, selection), dry_run))
 
     async def mark(
         self,

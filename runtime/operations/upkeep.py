@@ -35,6 +35,7 @@ class UpkeepOperations(Base):
         moment = self._given_moment("before", before)
         counts = await clean(self.session.db, moment, tables, dry_run)
         if not dry_run:
+            await self.session.values.sweep(self.session.db)
             await self._audit("clean", f"before {when(moment).isoformat()}")
         return counts
 
