@@ -5,5 +5,5 @@ template, which imports the file and forks the workers. All three are the same p
 becomes a template when it is first asked to fork.
 
 In the runtime: `family`, `handle` and `link`. In the pool's processes: `worker`, `line`,
-`template` and `surroundings`. Between them: `wire`.
+`template`, `surroundings` and `warming`. Between them: `wire`.
 """

@@ -151,7 +151,9 @@ class Family:
     async def _new_worker(self, dag_id: str, channel: Channel) -> Process | Refusal:
         if self._template and not self._template.is_usable:
             self._template = None
-        process = (self._template or self._root()).fork()
+        process = (self._template or self._root()).fork(bool(self._source.airflow))
+        if self._template and self._source.airflow:
+            return process  # It has the file already, and its task can wait in the socket.
         loaded = await self._load(process, dag_id, channel)
         if not isinstance(loaded, wire.Loaded):
             return loaded

@@ -44,10 +44,12 @@ class Process:
         self._link = Link(self)
         self._reply: asyncio.Future[wire.Reply | None] | None = None
         self._has_asked = False
+        self._was_not_forked = False
         self._answering: set[asyncio.Task[None]] = set()
         self._children: dict[int, Process] = {}
         self._tokens = itertools.count()
         self._is_doomed = False
+        self._early_signal = 0  # One that was sent before we knew the pid.
         self._overdue: asyncio.TimerHandle | None = None
 
     @property
@@ -57,14 +59,14 @@ class Process:
     @property
     def missed_order(self) -> bool:
         """Whether it certainly died before it read the last order."""
-        return self._link.was_unread and not self._has_asked
+        return self._was_not_forked or (self._link.was_unread and not self._has_asked)
 
-    def fork(self) -> Process:
+    def fork(self, for_airflow: bool) -> Process:
         """A child of this process. It can be given orders at once."""
         child, token = Process(), next(self._tokens)
         self._children[token] = child
         self._is_template = True
-        self._link.send(wire.Fork(token), child._link.far_ends)
+        self._link.send(wire.Fork(token, for_airflow), child._link.far_ends)
         return child
 
     def order(self, order: wire.Load | wire.Run | wire.Kill) -> asyncio.Future[wire.Reply | None]:
@@ -115,10 +117,11 @@ class Process:
             case wire.Forked(token, pid):
                 if child := self._children.get(token):
                     child.pid = pid
-                    if child._is_doomed:
-                        child.kill()
+                    if child._early_signal:
+                        child._signal(child._early_signal)
             case wire.Exited(token, code):
                 if child := self._children.pop(token, None):
+                    child._was_not_forked = code is None
                     child._end(_describe_exit(code))
 
     def printed(self, text: str) -> None:
@@ -148,7 +151,9 @@ class Process:
             self._link.send(wire.Answer(ask.id, error=reason))
 
     def _signal(self, number: int) -> None:
-        if self.pid and not self.ended.done():
+        if self.pid is None:
+            self._early_signal = signal.SIGKILL if self._is_doomed else number
+        elif not self.ended.done():
             signal_group(self.pid, number)
 
     def _end(self, fate: str) -> None:

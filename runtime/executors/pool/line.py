@@ -37,6 +37,16 @@ class Line:
         self._ids = itertools.count()
         self._asked: dict[int, Future[Any]] = {}
 
+    def move_to(self, fd: int) -> None:
+        """In a new fork, take over its own socket. That copies fewer pages than a new `Line`."""
+        os.dup2(fd, self.socket.fileno(), inheritable=False)
+        os.close(fd)
+        while self.fds:
+            os.close(self.fds.pop())
+        self.pid = os.getpid()
+        self.orders.clear()
+        self._frames.clear()
+
     def read(self) -> bool:
         """Wait for more bytes, and add what they bring to `orders` and `fds`. False at the end."""
         try:

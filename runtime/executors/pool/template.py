@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]
 import contextlib
 import functools
 import gc
@@ -16,6 +17,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
 from runtime.executors.pool import wire
+from runtime.executors.pool.warming import warm_for_airflow
 
 if TYPE_CHECKING:
     from runtime.executors.pool.line import Line
@@ -49,19 +51,19 @@ class Template:
         """Fork on demand. Returns only in a child, with its socket and its output pipe."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
-        on_child = signal.signal(signal.SIGCHLD, lambda *_: None)
+        on_child = _signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        # The listening thread has been joined, but the system may still count it.
+        # The listening thread has returned, but the system may still count it.
         warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning, __name__)
-        gc.freeze()  # Or each child's first collection would copy every page.
         try:
             ends = self._fork_on_demand(woken)
         except (EOFError, ConnectionError):
             self._end_everything()
         signal.set_wakeup_fd(-1)
-        signal.signal(signal.SIGCHLD, on_child or signal.SIG_DFL)
-        for fd in (woken, wake, self._line.socket.detach(), *self._line.fds):
-            os.close(fd)
+        # The public function, to name its result, would have each fork copy fifty more pages.
+        _signal.signal(signal.SIGCHLD, on_child or _signal.SIG_DFL)
+        os.close(woken)
+        os.close(wake)
         return ends
 
     def _fork_on_demand(self, woken: int) -> tuple[int, int]:
@@ -72,7 +74,7 @@ class Template:
         while os.getppid() == self._parent:
             if line.orders:
                 order = line.orders.popleft()
-                if isinstance(order, wire.Fork) and (ends := self._fork(order.token)):
+                if isinstance(order, wire.Fork) and (ends := self._fork(order)):
                     return ends
                 continue
             for fd, _ in poll.poll(1000 * (STRAGGLER_CHECK if self._remains else PARENT_CHECK)):
@@ -84,17 +86,22 @@ class Template:
             self._bury()
         raise EOFError
 
-    def _fork(self, token: int) -> tuple[int, int] | None:
+    def _fork(self, order: wire.Fork) -> tuple[int, int] | None:
+        if order.for_airflow:
+            warm_for_airflow()
+        gc.freeze()  # Or the child's first collection would copy every page.
+        token = order.token
         ends = self._line.fds.popleft(), self._line.fds.popleft()
         try:
             pid = os.fork()
         except OSError:
             self._line.send(wire.Exited(token, None))
         else:
+            if pid == 0:
+                os.setpgid(0, 0)
+                return ends
             with contextlib.suppress(OSError):  # Both do it, so it holds whichever runs first.
                 os.setpgid(pid, pid)
-            if pid == 0:
-                return ends
             self._tokens[pid] = token
             self._line.send(wire.Forked(token, pid))
         for fd in ends:
@@ -118,10 +125,12 @@ class Template:
 
     def _bury(self) -> None:
         for remains in self._remains.copy():
+            # The number of a group that has ended may be given to another.
+            remains.groups = {group for group in remains.groups if signal_group(group, 0)}
             if time.monotonic() >= remains.deadline:
                 for group in remains.groups:
                     signal_group(group, signal.SIGKILL)
-            elif any(signal_group(group, 0) for group in remains.groups):
+            elif remains.groups:
                 continue
             self._remains.remove(remains)
             if remains.report:

@@ -55,6 +55,7 @@ class Fork(Message):
     """Travels with the child's socket and output pipe. The replies are `Forked`, then `Exited`."""
 
     token: int
+    for_airflow: bool = False
 
 
 class Answer(Message):
@@ -133,6 +134,9 @@ class Frames(Generic[M]):
     def __init__(self, decoder: msgspec.msgpack.Decoder[M]) -> None:
         self._decode = decoder.decode
         self._buffer = bytearray()
+
+    def clear(self) -> None:
+        self._buffer.clear()
 
     def feed(self, data: bytes) -> Iterator[M]:
         """The messages that `data` completes. Raises `BrokenStream`."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import contextvars
-import importlib
 import os
 import queue
 import signal
@@ -28,30 +28,21 @@ from runtime.sdk.child_process import share_process_group
 from runtime.sdk.protocol import current_channel
 from runtime.sdk.workloads import Error, Outcome
 
-AIRFLOW_TASKS_USE = (
-    "_strptime",
-    "jinja2.ext",
-    "pendulum",
-    "runtime.sdk.templating.lookups",
-    "runtime.sdk.templating.macros",
-    "runtime.sdk.templating.rendering",
-)
-"""Imported by the template, since a worker that runs one task would import them every time."""
-
 
 def main(fd: int, kill_grace: float) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host may have been ignoring it.
     share_process_group()
     output = capture_output()
-    library = Library()
+    line = Line(fd)
+    worker = Worker(line, output, Library())
     parent = os.getppid()
     try:
         while True:
             adopt_orphans()
-            line = Line(fd)
-            Worker(line, output, library).serve()
+            worker.serve()
             fd, pipe = Template(line, kill_grace, parent).serve()
             parent = line.pid
+            line.move_to(fd)
             os.dup2(pipe, output, inheritable=False)
             os.close(pipe)
             redirect_output(output)
@@ -72,9 +63,8 @@ class Worker:
         self._attempt: Attempt | None = None
 
     def serve(self) -> None:
-        """Returns, with no thread left, if the process is asked to fork."""
-        listener = threading.Thread(target=self._listen, name="runtime-listener", daemon=True)
-        listener.start()
+        """Returns, as the listener does, if the process is asked to fork."""
+        _thread.start_new_thread(self._listen, ())  # A `Thread` costs a fork sixty more pages.
         threading.setprofile(self._join_task)
         while job := self._jobs.get():
             if isinstance(job, wire.Load):
@@ -82,7 +72,6 @@ class Worker:
             else:
                 self._run(job)
         threading.setprofile(None)
-        listener.join()
 
     def _listen(self) -> None:
         line = self._line
@@ -123,9 +112,6 @@ class Worker:
             except LoadFailed as error:
                 return wire.Loaded(describe(error))
             channel.is_open = False
-            if order.source.airflow:
-                for name in AIRFLOW_TASKS_USE:
-                    importlib.import_module(name)
             can_fork = unshareable() == before
         else:
             can_fork = False
