@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
 from runtime.executors.pool import wire
-from runtime.executors.pool.warming import warm_for_airflow
+from runtime.executors.pool.warming import warm_root
 
 if TYPE_CHECKING:
     from runtime.executors.pool.line import Line
@@ -88,7 +88,7 @@ class Template:
 
     def _fork(self, order: wire.Fork) -> tuple[int, int] | None:
         if order.for_airflow:
-            warm_for_airflow()
+            warm_root()
         gc.freeze()  # Or the child's first collection would copy every page.
         token = order.token
         ends = self._line.fds.popleft(), self._line.fds.popleft()

@@ -1,27 +1,71 @@
-"""What the root does once, so that no template or worker of an Airflow file has to do it again."""
+"""Work that is done before a fork, since each task of an Airflow file would repeat it after."""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import importlib
+from typing import TYPE_CHECKING, Any, cast
+
+from runtime import airflow
+from runtime.executors.runner import Attempt
+from runtime.sdk import codec
+from runtime.sdk.defaults import current_defaults
+from runtime.sdk.params import compile_params
+from runtime.sdk.protocol import Channel, Notice
+from runtime.sdk.workloads import ExecuteTask, RunInfo, Source
+
+if TYPE_CHECKING:
+    from runtime.sdk.dag import DAG
 
 MODULES = (
     "_strptime",
-    "jinja2.ext",
-    "pendulum",
-    "runtime.airflow",
+    "encodings.unicode_escape",
     "runtime.sdk.compiler",
     "runtime.sdk.decorators.groups",
-    "runtime.sdk.decorators.tasks",
     "runtime.sdk.operators.bash",
     "runtime.sdk.operators.empty",
     "runtime.sdk.templating.lookups",
     "runtime.sdk.templating.macros",
-    "runtime.sdk.templating.rendering",
 )
+"""What files and tasks often use, beyond what the rehearsal imports."""
 
 
 @functools.cache
-def warm_for_airflow() -> None:
-    for name in MODULES:
-        importlib.import_module(name)
+def warm_root() -> None:
+    with contextlib.suppress(Exception):  # Only what needs a broken library should fail.
+        for name in MODULES:
+            importlib.import_module(name)
+        contextvars.Context().run(_rehearse)
+
+
+def warm_template(dag: DAG) -> None:
+    """Typed params need jsonschema, which takes as long to import as twenty tasks to run."""
+    with contextlib.suppress(Exception):  # A task that reads them will be told what is wrong.
+        compile_params(dag.params)
+
+
+def _rehearse() -> None:
+    """Run a small task, so that Jinja, pendulum and Python set up what they do on first use."""
+    from runtime.sdk import DAG, task
+
+    def step(text: str, ti: Any = None) -> str:
+        return text
+
+    current_defaults.set(airflow.defaults_for(3, "UTC"))
+    with DAG("rehearsal") as dag:
+        task(step)("{{ ds | replace('-', '') }}")
+    run = RunInfo(0, dag.dag_id, "", "manual", 0.0, 0.0, 0.0, 0.0, 0.0, codec.encode({}))
+    workload = ExecuteTask(0, run, Source("", airflow=3), "step", -1, 1, 0, 0.0, 0.0)
+    Attempt(workload, dag, cast(Channel, _Unheard())).run_blocking()
+
+
+class _Unheard:
+    """As much of a channel as the rehearsal uses."""
+
+    xcom_limit = 1024
+    ask = ask_blocking = None
+
+    def tell(self, notice: Notice) -> None:
+        pass

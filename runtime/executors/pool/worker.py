@@ -22,6 +22,7 @@ from runtime.executors.pool.surroundings import (
     unshareable,
 )
 from runtime.executors.pool.template import Template, adopt_orphans
+from runtime.executors.pool.warming import warm_template
 from runtime.executors.runner import Attempt, describe
 from runtime.loading.library import Library, LoadFailed
 from runtime.sdk.child_process import share_process_group
@@ -108,9 +109,11 @@ class Worker:
             before = unshareable()
             self._channel = channel = WorkerChannel(self._line, self._output, wire.Terms())
             try:
-                self._library.load_blocking(order.source, order.dag_id, channel)
+                dag = self._library.load_blocking(order.source, order.dag_id, channel)
             except LoadFailed as error:
                 return wire.Loaded(describe(error))
+            if order.source.airflow:
+                warm_template(dag)
             channel.is_open = False
             can_fork = unshareable() == before
         else:

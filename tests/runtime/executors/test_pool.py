@@ -117,6 +117,30 @@ async def test_each_task_of_an_airflow_file_has_a_fresh_fork(sqlite_db, tmp_path
         await eventually(lambda: not any(map(is_alive, workers)))
 
 
+async def test_a_fresh_fork_has_nothing_left_to_import(sqlite_db, tmp_path):
+    file = tmp_path / "dags" / "templated.py"
+    file.parent.mkdir()
+    file.write_text(
+        textwrap.dedent("""
+        import os, sys
+        from airflow.sdk import DAG, Param, task
+        HAD_JINJA = "jinja2" in sys.modules
+        IMPORTED = []
+        def note(event, arguments):
+            if event == "import":
+                IMPORTED.append((os.getpid(), arguments[0]))
+        sys.addaudithook(note)
+        with DAG("templated", params={"size": Param(1, type="integer")}):
+            @task
+            def it(text):
+                return text, HAD_JINJA, [name for pid, name in IMPORTED if pid == os.getpid()]
+            it("{{ params.size }} {{ macros.ds_add('2030-01-01', 1) }}")
+        """)
+    )
+    async with Runtime(sqlite_db, dags=[file], airflow=3) as rt:
+        assert await report(rt, "templated") == ("1 2030-01-02", True, [])
+
+
 async def test_a_worker_follows_the_injected_clock(sqlite_db):
     clock = VirtualClock()
     async with Runtime(sqlite_db, dags=[POOLED_DAGS], clock=clock) as rt:
