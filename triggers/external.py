@@ -45,6 +45,11 @@ class Condition(Struct, frozen=True, tag="condition"):
     how: Literal["all", "any"]
     parts: tuple[Need | Condition, ...]
 
+    @property
+    def has_choice(self) -> bool:
+        nested = (part.has_choice for part in self.parts if isinstance(part, Condition))
+        return self.how == "any" or any(nested)
+
     def needs(self) -> Iterator[Need]:
         for part in self.parts:
             yield from [part] if isinstance(part, Need) else part.needs()
@@ -109,10 +114,9 @@ async def _tasks_of(need: Need, dags: OtherDags) -> list[str] | str:
     if need.group_id:
         members = await dags.task_ids(need.dag_id, need.group_id)
         return members or f"it has no tasks in a group {need.group_id!r}"
-    if need.must_exist and need.task_ids:
-        if unknown := set(need.task_ids).difference(await dags.task_ids(need.dag_id) or ()):
-            return f"it has no task {min(unknown)!r}"
-    return list(need.task_ids)
+    known = await dags.task_ids(need.dag_id) if need.must_exist else need.task_ids
+    unknown = set(need.task_ids).difference(known or ())
+    return f"it has no task {min(unknown)!r}" if unknown else list(need.task_ids)
 
 
 async def _dates(

@@ -14,6 +14,8 @@ from runtime.core.model import Dag
 from runtime.core.plan import Plan
 from runtime.engine.versions import digest, steady_start, version_digest
 from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
+from runtime.lineage.ahead import has_sql, tables_in
+from runtime.lineage.recorder import Recorder
 from runtime.loading.found import Found, FoundDag, LoadError
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
@@ -38,6 +40,7 @@ log = logging.getLogger("runtime")
 class Catalog:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
+        self.lineage = Recorder(engine)
         self._plans: WeakValueDictionary[tuple[str, int], Plan] = WeakValueDictionary()
         self._origins: set[str] = set()  # Those that this process loads.
         self._refused: dict[str, dict[str, LoadError]] = {}  # By origin and file.
@@ -96,13 +99,15 @@ class Catalog:
             dag = self._engine.core.dags.get(each.spec.dag_id)
             try:
                 if is_here or dag is None or dag.source is None:
-                    self._store(found.origin, each, texts, is_here)
+                    await self._store(found.origin, each, texts, is_here)
             except OperationError as refusal:
                 refused.append(LoadError(each.source.path, str(refusal)))
+        await self.lineage.write()
         if is_here:
             self._origins.add(found.origin)
             await self._store_errors(found, refused)
             await self._retire_missing(found)
+            await self.lineage.write()
         return refused
 
     async def use_stored_code(self, dag: Dag) -> None:
@@ -119,7 +124,9 @@ class Catalog:
         for key in [key for key in self._plans if key[0] == dag_id]:
             del self._plans[key]
 
-    def _store(self, origin: str, found: FoundDag, texts: dict[int, str], is_here: bool) -> None:
+    async def _store(
+        self, origin: str, found: FoundDag, texts: dict[int, str], is_here: bool
+    ) -> None:
         core, spec, source = self._engine.core, found.spec, found.source
         dag = core.dags.get(spec.dag_id)
         if is_here:
@@ -132,10 +139,15 @@ class Catalog:
         if found.text is not None and id(found.text) not in texts:  # A file's DAGs share one.
             texts[id(found.text)] = digest(found.text.encode())
         text_digest = texts.get(id(found.text))
+        version, was_deployed = row.version, row.version > 0 and not row.retired
         spec = self._version(row, found, text_digest)
         row.origin, row.file, row.retired = origin, source.path, False
         row.parse_seconds = found.parse_seconds
         _describe(row, spec)
+        if row.version != version or not was_deployed:
+            # SQL was read beforehand, unless the DAG then seemed to be deployed as it is.
+            tables = found.tables or (await tables_in([spec]) if has_sql(spec) else {})
+            self.lineage.stored(row, spec, tables, was_deployed=was_deployed)
         core.assets.subscribe(dag, "\n".join(sorted(set(uris(spec.schedule.assets)))))
         if astuple(row) != before:
             core.changes.dags[row.dag_id] = dag
@@ -222,6 +234,7 @@ class Catalog:
             is_gone = row.file not in files or (row.file in loaded and row.dag_id not in defined)
             if is_gone and found.files is not None and not row.retired and core.schedules_runs:
                 row.retired, dag.source = True, None
+                self.lineage.gone(row)
                 core.changes.dags[row.dag_id] = dag
                 core.schedules.arm(dag)
                 core.assets.refresh(dag)

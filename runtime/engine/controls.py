@@ -63,6 +63,9 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
             f"DAG {command.dag_id!r} has a run under way, {live.run_id!r}. "
             "Pause the DAG, then cancel its runs or wait for them."
         )
+    if not dag.row.retired:
+        engine.catalog.lineage.gone(dag.row)
+        await engine.catalog.lineage.write()
     dag.row.retired = True
     core.schedules.arm(dag)
     core.assets.refresh(dag)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from runtime.commands import Deploy, Deposed
 from runtime.engine.channel import ImportChannel
 from runtime.errors import InvalidInput
+from runtime.lineage.ahead import read_ahead
 from runtime.loading.found import Found, FoundDag, LoadError
 from runtime.sdk.dag import DAG
 from runtime.stores.queries.dags import find_dag
@@ -46,6 +47,7 @@ class Deployment:
 
     async def install(self, engine: Engine) -> None:
         """Give a new leader all that is loaded."""
+        await read_ahead(self._session.db, self._whole(PROGRAM))
         answers = {each: engine.desk.submit(Deploy(self._whole(each))) for each in self._reports}
         await asyncio.gather(*answers.values())
         for refusal in answers[PROGRAM].result():
@@ -80,9 +82,9 @@ class Deployment:
         if not origin or not found or self._session.engine or dag_id in self._stored:
             return
         if not await find_dag(self._session.db, dag_id):
-            await self._session.submit(
-                Deploy(replace(self._reports[origin], dags=[found], loaded=[]))
-            )
+            alone = replace(self._reports[origin], dags=[found], loaded=[])
+            await read_ahead(self._session.db, alone)
+            await self._session.submit(Deploy(alone))
         self._stored.add(dag_id)
 
     async def _until(self, dag_id: str | None) -> None:
@@ -134,6 +136,7 @@ class Deployment:
         async with contextlib.aclosing(folder.watch()) as reports:
             async for report in reports:
                 found = await self._with_timetables(report)
+                await read_ahead(self._session.db, found)
                 self._keep(found)
                 if engine := self._session.engine:
                     with contextlib.suppress(Deposed):

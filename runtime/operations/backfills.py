@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from msgspec.structs import replace
+
 from runtime.commands import BackfillPlan, CancelBackfill, StartBackfill
 from runtime.errors import InvalidInput, NotFound
+from runtime.lineage.views import CascadedPlan
 from runtime.operations.base import (
     PAGE,
     Base,
@@ -34,11 +37,13 @@ class BackfillOperations(Base):
         reverse: bool = False,
         redo: Literal["none", "failed", "all"] = "none",
         conf: Mapping[str, Any] | None = None,
+        cascade: bool = False,
         dry_run: bool = False,
-    ) -> BackfillPlan:
+    ) -> CascadedPlan:
         """Run a DAG for each of its logical dates in a span, both ends included.
 
         `redo` says what becomes of dates that have a finished run. Those keep their own conf.
+        With `cascade`, the DAGs that wait for those runs get a backfill each, without `conf`.
         """
         require_choice("choice for redo", redo, ("none", "failed", "all"))
         require_count("max_active_runs", max_active_runs)
@@ -47,7 +52,20 @@ class BackfillOperations(Base):
             raise InvalidInput(f"The span ends ({until}) before it begins ({since}). Swap the two.")
         encoded = self.session.encode_conf(await self.session.spec(dag_id), conf)
         command = StartBackfill(dag_id, *span, encoded, max_active_runs, reverse, redo, dry_run)
-        return await self._submit(command)
+        plan = await self._submit(command)
+        if not cascade:
+            return CascadedPlan(plan.id, plan.dates)
+        from runtime.lineage.cascade import backfill_downstream
+
+        async def start(other: str, dates: tuple[float, float]) -> BackfillPlan:
+            empty = self.session.encode_conf(await self.session.spec(other), None)
+            since, until = dates
+            return await self._submit(
+                replace(command, dag_id=other, since=since, until=until, conf=empty)
+            )
+
+        downstream = await backfill_downstream(self.session, dag_id, plan, start)
+        return CascadedPlan(plan.id, plan.dates, downstream)
 
     async def get_backfill(self, backfill_id: int) -> BackfillView:
         row = await self.session.db.one(BACKFILL, "WHERE id = ?", backfill_id)

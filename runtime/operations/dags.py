@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from runtime.commands import DeleteDag, SetPaused
-from runtime.errors import NotFound
+from runtime.errors import Conflict, NotFound
 from runtime.operations.base import PAGE, Base, number_after, one_more, page_of
 from runtime.operations.views import DagView, LoadErrorView, Page, VersionView, when
 from runtime.sdk.spec import DagSpec
@@ -72,11 +72,23 @@ class DagOperations(Base):
         await self.session.dag(dag_id)
         await self._submit(SetPaused(dag_id, False))
 
-    async def delete_dag(self, dag_id: str) -> None:
-        """Delete a DAG with all its history. Refused while it has a run under way."""
+    async def delete_dag(self, dag_id: str, *, force: bool = False) -> None:
+        """Delete a DAG with its history, but for its lineage.
+
+        Refused while it has a run under way and, without `force`, while other DAGs depend on it.
+        """
+        from runtime.lineage.edges import name_of
+        from runtime.lineage.problems import listed
         from runtime.stores.care import delete_dag_history
+        from runtime.stores.queries.lineage import dependents
 
         await self.session.dag(dag_id)
+        if not force and (tasks := await dependents(self.session.db, dag_id)):
+            raise Conflict(
+                f"DAG {dag_id!r} is needed by {listed([*map(name_of, tasks)])}. Remove those "
+                "dependencies first, or delete it with force."
+            )
         await self._submit(DeleteDag(dag_id))
         await delete_dag_history(self.session.db, dag_id)
         await self._submit(DeleteDag(dag_id, is_emptied=True))
+        await self.session.values.sweep(self.session.db)

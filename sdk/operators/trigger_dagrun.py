@@ -15,6 +15,7 @@ from runtime.sdk.exceptions import AirflowException, AirflowFailException, Airfl
 from runtime.sdk.operator import BaseOperator
 from runtime.sdk.protocol import StartRun
 from runtime.sdk.spec import LinkSpec
+from runtime.sdk.workloads import ExecuteTask
 from runtime.triggers.external import Condition, Need
 
 Date = str | datetime | EllipsisType | None
@@ -49,8 +50,8 @@ class TriggerDagRunOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if run_after or fail_when_dag_is_paused:
-            self._refuse(run_after=run_after, fail_when_dag_is_paused=fail_when_dag_is_paused)
+        if run_after:
+            self._refuse(run_after=run_after)
         if note:
             self._disregard(note=note)
         self.trigger_dag_id = trigger_dag_id
@@ -60,6 +61,7 @@ class TriggerDagRunOperator(BaseOperator):
         self.reset_dag_run = reset_dag_run
         self.wait_for_completion = wait_for_completion
         self.skip_when_already_exists = skip_when_already_exists
+        self.fail_when_dag_is_paused = fail_when_dag_is_paused
         # The wait is woken by the run's end, which is at least what these two ask for.
         self.poke_interval, self.deferrable = poke_interval, deferrable
         allowed = allowed_states or ["success"]
@@ -77,8 +79,12 @@ class TriggerDagRunOperator(BaseOperator):
         session, dag_id = context.session, self.trigger_dag_id
         date, (run_id, is_own) = self._date(context), self._run_id(context)
         reset = self.reset_dag_run and not is_own
-        started = await session.ask(StartRun(dag_id, run_id, self._conf(), date, reset))
-        if not started and not is_own:
+        request = StartRun(dag_id, run_id, self._conf(), date, reset)
+        request.refuse_paused = self.fail_when_dag_is_paused
+        if context["ti"].try_number > 1 and not (reset and self._retry_after_wait(context)):
+            assert isinstance(session.workload, ExecuteTask)
+            request.own_since = session.workload.first_started_at
+        if not await session.ask(request) and not is_own:
             taken = f"DAG {dag_id!r} already has a run {run_id!r}."
             if self.skip_when_already_exists:
                 raise AirflowSkipException(taken)
@@ -107,11 +113,14 @@ class TriggerDagRunOperator(BaseOperator):
         if expects_taken and self.logical_date not in (None, ...):
             date = datetime.fromtimestamp(self._date(context) or 0, UTC)
             return f"manual__{date.isoformat()}", False
+        key, retry = context["ti"].idempotency_key, self._retry_after_wait(context)
+        return f"triggered__{key}_{retry}" if retry else f"triggered__{key}", True
+
+    def _retry_after_wait(self, context: Context) -> int:
+        """After a failed wait, the run has to be made anew. An interrupted try does not count."""
         ti = context["ti"]
-        # After a failed wait, a retry needs a new run. An interrupted try does not count.
-        retry = ti.try_number - 1 - (ti.max_tries - self.retries)
-        suffix = f"_{retry}" if retry > 0 and self.wait_for_completion else ""
-        return f"triggered__{ti.idempotency_key}{suffix}", True
+        retry: int = ti.try_number - 1 - (ti.max_tries - self.retries)
+        return retry if self.wait_for_completion else 0
 
     def _date(self, context: Context) -> float | None:
         if isinstance(self.logical_date, EllipsisType):

@@ -11,6 +11,7 @@ from runtime.sdk import external
 from runtime.sdk.context import Context
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.external import Tie
+from runtime.sdk.operator import as_list
 from runtime.sdk.sensors.external_task import ExternalWait
 from runtime.sdk.spec import LinkSpec
 from runtime.triggers.external import ABSENT, Condition, Need
@@ -119,7 +120,7 @@ class DependentSensor(ExternalWait):
         return resolve(self._whole())
 
     def _whole(self) -> Dependency:
-        return Dependency("all", self.on if isinstance(self.on, list | tuple) else [self.on])  # type: ignore[list-item]
+        return Dependency("all", as_list(self.on))
 
     def _tie(self, item: Upstream) -> Tie:
         failed = () if self.wait_on_failure else _FINAL  # Allowed states are looked at first.

@@ -54,7 +54,7 @@ class ExternalWait(BaseSensorOperator):
         condition, links = self.condition(context), self.links()
         as_written = context.session.dag.get_task(self.task_id).links()
         is_computed = any(link.detail["match"].get("is_computed") for link in links)
-        if is_computed or links != as_written:
+        if is_computed or links != as_written or condition.has_choice:
             external.record(context, condition)
         if condition.parts:
             external.wait_for(self, condition)

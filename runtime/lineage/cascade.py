@@ -1,0 +1,172 @@
+"""Extends a clear or a backfill to the DAGs that wait for it.
+
+Triggers and assets are not followed: the tasks that run again start new runs by themselves.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING
+
+from runtime.commands import BackfillPlan, Clear, Selection
+from runtime.errors import Conflict, OperationError
+from runtime.lineage.ordering import post_order
+from runtime.lineage.others import StoredDags
+from runtime.lineage.problems import tie_of
+from runtime.lineage.views import DownstreamBackfill
+from runtime.lineage.waits import date_of, recorded
+from runtime.stores.queries.lineage import waits_on
+from runtime.stores.queries.reader import Where
+from runtime.stores.queries.runs import runs_by_name
+from runtime.stores.tables.lineage import EdgeRow
+from runtime.stores.tables.runs import RUN, RunRow
+from runtime.triggers.external import Need
+
+if TYPE_CHECKING:
+    from runtime.operations.session import Session
+
+Span = tuple[float, float]
+
+HAS_BEGUN = (
+    "EXISTS (SELECT 1 FROM task_instance t WHERE t.run = dag_run.id AND t.task_id = ? "
+    "AND t.state <> 'none')"
+)
+
+
+async def with_downstream(session: Session, selection: Selection) -> list[Selection]:
+    """The selection, then each task that waited for something selected, with all below it."""
+    chosen, front, level = [selection], [selection], 0
+    seen, picked = set[tuple[str, str, str]](), set[tuple[str, str, str]]()
+    while front:
+        cleared: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        for each in await session.submit(Clear(front, dry_run=True)):
+            if (key := (each.dag_id, each.run_id, each.task_id)) not in seen:
+                seen.add(key)
+                cleared[each.dag_id][each.run_id].add(each.task_id)
+        front, level = [], level + 1
+        for dag_id, runs in cleared.items():
+            async for edge, run in _waiters(session, dag_id, runs):
+                if (key := (run.dag_id, run.run_id, edge.down_name)) not in picked:
+                    _require_depth(edge, level)
+                    picked.add(key)
+                    below = Selection(*key[:2], task_ids=key[2:], downstream=True)
+                    below.only_failed = selection.only_failed
+                    front.append(below)
+        chosen += front
+    return chosen
+
+
+async def _waiters(
+    session: Session, dag_id: str, cleared: dict[str, set[str]]
+) -> AsyncIterator[tuple[EdgeRow, RunRow]]:
+    """`cleared` holds the tasks of each run id."""
+    spec, runs = await session.spec(dag_id), await runs_by_name(session.db, dag_id, list(cleared))
+    for edge in await waits_on(session.db, dag_id):
+        members = set(spec.members(edge.up_name))
+        touched = [run for run in runs if not edge.up_name or members & cleared[run.run_id]]
+        find = _marked if edge.kind == "marker" else _waiting
+        for run in await find(session, edge, touched) if touched else ():
+            yield edge, run
+
+
+async def _waiting(session: Session, edge: EdgeRow, touched: list[RunRow]) -> list[RunRow]:
+    match = tie_of(edge.detail).match
+    dates = sorted(run.logical_date for run in touched if run.logical_date is not None)
+    if not dates:
+        return []
+    found = []
+    reach = None if match.is_computed else match.reach(dates[0], dates[-1])
+    for run in await _begun(session, edge, reach):
+        spans = [] if match.is_computed else [match.span(date_of(run))]
+        if needs := await _needs(session, run, edge.down_name):
+            spans = [need.span for need in needs if need.span and need.dag_id == edge.up_dag]
+        found += [run] if any(_holds(span, dates) for span in spans) else []
+    return found
+
+
+async def _marked(session: Session, edge: EdgeRow, touched: list[RunRow]) -> list[RunRow]:
+    is_computed, found = tie_of(edge.detail).match.is_computed, []
+    for run in touched:
+        needs = await _needs(session, run, edge.up_name) if is_computed else []
+        spans = [need.span for need in needs] if is_computed else [(date_of(run), date_of(run))]
+        for span in spans:
+            found += await _begun(session, edge, span)
+    return found
+
+
+async def _needs(session: Session, run: RunRow, task_id: str) -> list[Need]:
+    conditions = (await recorded(session, run.id, task_id)).values()
+    return [need for condition in conditions for need in condition.needs()]
+
+
+async def _begun(session: Session, edge: EdgeRow, span: Span | None) -> list[RunRow]:
+    """The downstream's runs in which the edge's task has begun."""
+    where = Where().add("dag_id = ?", edge.down_dag).add(HAS_BEGUN, edge.down_name)
+    if span:
+        dated = (
+            "logical_date BETWEEN ? AND ? OR (logical_date IS NULL AND run_after BETWEEN ? AND ?)"
+        )
+        where.add(f"({dated})", *span, *span)
+    return await session.db.select(RUN, f"{where} ORDER BY id", *where.args)
+
+
+def _holds(span: Span, dates: list[float]) -> bool:
+    """Whether any of the sorted dates is in the span."""
+    position = bisect_left(dates, span[0])
+    return position < len(dates) and dates[position] <= span[1]
+
+
+def _require_depth(edge: EdgeRow, level: int) -> None:
+    if level > (limit := tie_of(edge.detail).match.depth or level):
+        raise Conflict(
+            f"The clear reaches the marker {edge.dag_id}.{edge.task_id} after {level} DAGs, and "
+            f"its recursion_depth is {limit}. Raise that, or clear from further down."
+        )
+
+
+async def backfill_downstream(
+    session: Session,
+    dag_id: str,
+    plan: BackfillPlan,
+    start: Callable[[str, Span], Awaitable[BackfillPlan]],
+) -> list[DownstreamBackfill]:
+    """Backfill each DAG that waits for what the plan runs, after all that it waits for."""
+    above, below, pending = defaultdict(list), dict[str, list[str]](), [dag_id]
+    while pending:
+        if (name := pending.pop()) not in below:
+            edges = await waits_on(session.db, name)
+            below[name] = sorted({edge.down_dag for edge in edges}, reverse=True)
+            pending += below[name]
+            for edge in edges:
+                above[edge.down_dag].append(edge)
+    running, results = {dag_id: _to_run(plan)}, []
+    for name in reversed(list(post_order([dag_id], below, set()))[:-1]):
+        edges = [edge for edge in above[name] if running.get(edge.up_dag)]
+        try:
+            if dates := await _dates_waiting(session, name, edges, running):
+                plan = await start(name, (min(dates), max(dates)))
+                running[name] = _to_run(plan)
+                results.append(DownstreamBackfill(name, plan))
+        except OperationError as refusal:
+            results.append(DownstreamBackfill(name, None, str(refusal)))
+    return results
+
+
+def _to_run(plan: BackfillPlan) -> list[float]:
+    return sorted(date.logical_date for date in plan.dates if date.action != "skip")
+
+
+async def _dates_waiting(
+    session: Session, dag_id: str, edges: Iterable[EdgeRow], running: dict[str, list[float]]
+) -> list[float]:
+    found = []
+    for edge in edges:
+        match, dates = tie_of(edge.detail).match, running[edge.up_dag]
+        ticks = await StoredDags(session).expected_runs(dag_id, *match.reach(dates[0], dates[-1]))
+        if ticks is None or match.is_computed:
+            lack = "it has no timetable here" if ticks is None else "a task computes its dates"
+            raise Conflict(f"The dates of DAG {dag_id!r} are not known: {lack}. Run it yourself.")
+        found += [tick for tick in ticks if _holds(match.span(tick), dates)]
+    return found

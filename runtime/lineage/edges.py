@@ -1,0 +1,98 @@
+"""Derives a DAG's edges from its spec, and the rows that a new set of edges changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from hashlib import blake2b
+
+import msgspec
+from msgspec import Struct, msgpack
+from msgspec.structs import replace
+
+from runtime.core.assets import uris
+from runtime.sdk.spec import DagSpec, SqlTables, TaskSpec
+from runtime.stores.tables.lineage import EdgeRow, EraRow, Shape
+
+Node = tuple[str, str]
+"""A DAG id and a task id, or "" for the DAG itself; or "" and an asset's URI."""
+
+Tables = Mapping[str, SqlTables]
+"""What each text of SQL reads and writes."""
+
+
+class Edge(Struct, frozen=True, order=True, gc=False):
+    task_id: str
+    task_version: str
+    kind: str
+    down: Node
+    up: Node
+    detail: str = ""
+
+    @classmethod
+    def of(cls, row: EdgeRow) -> Edge:
+        ends = (row.down_dag, row.down_name), (row.up_dag, row.up_name)
+        return cls(row.task_id, row.task_version, row.kind, *ends, row.detail)
+
+
+def derive(spec: DagSpec, tables: Tables) -> tuple[Shape, set[Edge]]:
+    shape, whole = Shape.of(spec), (spec.dag_id, "")
+    edges = {Edge("", "", "schedule", whole, ("", uri)) for uri in uris(spec.schedule.assets)}
+    for task in spec.tasks:
+        if task.links or task.inlets or task.outlets or task.sql:
+            edges.update(_task_edges(spec.dag_id, task, tables))
+            if problems := [p for sql in task.sql if (p := tables[sql.text].problem)]:
+                shape.unread[task.task_id] = problems[0]
+    return shape, edges
+
+
+def assets_of(task: TaskSpec, tables: Tables) -> Iterator[tuple[str, str]]:
+    """The kind of edge and the URI of each asset and table."""
+    yield from (("inlet", uri) for uri in task.inlets)
+    yield from (("outlet", uri) for uri in task.outlets)
+    for sql in task.sql:
+        prefix, found = f"table://{sql.conn_id or 'unknown'}/", tables[sql.text]
+        yield from (("reads", prefix + name) for name in found.reads)
+        yield from (("writes", prefix + name) for name in found.writes)
+
+
+def changed_rows(
+    held: Iterable[EdgeRow],
+    era: EraRow,
+    edges: set[Edge],
+    project_of: Callable[[str], str | None],
+) -> list[EdgeRow]:
+    """The rows that a DAG's new era closes, and those that it opens."""
+    rows, new = [], set(edges)
+    for row in held:
+        if row.project == era.project and (edge := Edge.of(row)) in new:
+            new.remove(edge)
+        else:
+            rows.append(replace(row, until=era.at, closed=era.step))
+    for position, edge in enumerate(sorted(new)):
+        owner = era.dag_id, era.step, position, era.version, era.project
+        task, up_project = (edge.task_id, edge.task_version), project_of(edge.up[0])
+        rows.append(
+            EdgeRow(*owner, *task, edge.kind, *edge.down, *edge.up, edge.detail, up_project, era.at)
+        )
+    return rows
+
+
+def name_of(node: Node, separator: str = ".") -> str:
+    dag_id, name = node
+    if not dag_id:
+        return name if "://" in name else f"asset:{name}"
+    return f"{dag_id}{separator}{name}" if name else dag_id
+
+
+def _task_edges(dag_id: str, task: TaskSpec, tables: Tables) -> Iterator[Edge]:
+    content = task.operator, task.code, task.links, task.inlets, task.outlets, task.sql
+    version = blake2b(msgpack.encode(content, order="sorted"), digest_size=8).hexdigest()
+    own = dag_id, task.task_id
+    ties = [(kind, ("", uri), "") for kind, uri in assets_of(task, tables)]
+    for link in task.links:
+        detail = msgspec.json.encode(link.detail, order="sorted").decode()
+        ties.append((link.kind, (link.dag_id, link.task_id or link.group_id or ""), detail))
+    for kind, (place, name), detail in ties:
+        other = place.replace("\0", ""), name.replace("\0", "")  # PostgreSQL cannot store it.
+        ends = (other, own) if kind in ("outlet", "writes", "trigger", "marker") else (own, other)
+        yield Edge(task.task_id, version, kind, *ends, detail)

@@ -1,0 +1,149 @@
+"""Sends OpenLineage run events for runs and tasks. A slow or dead endpoint only loses events."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from collections import defaultdict
+from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
+
+from runtime.errors import InvalidInput
+from runtime.lineage.ahead import read_texts
+from runtime.lineage.run_events import Happening, encode
+from runtime.states import (
+    CANCELLED,
+    FAILED,
+    RUNNING,
+    SKIPPED,
+    SUCCESS,
+    UP_FOR_RETRY,
+    WAITING,
+)
+
+if TYPE_CHECKING:
+    import httpx
+
+    from runtime.core.changes import Changes
+    from runtime.core.model import Instance, Run
+    from runtime.operations.session import Session
+
+QUEUE = 10_000
+TIMEOUT = 10.0
+PAUSES = (0.0, 0.5, 2.0)
+"""Before each try to send an event."""
+GRACE = 2.0
+
+TYPES = {
+    **dict.fromkeys((RUNNING, *WAITING), "START"),
+    **dict.fromkeys((SUCCESS, SKIPPED), "COMPLETE"),
+    **dict.fromkeys((FAILED, UP_FOR_RETRY), "FAIL"),
+    CANCELLED: "ABORT",
+}
+
+log = logging.getLogger("runtime")
+
+
+class Emitter:
+    def __init__(self, session: Session) -> None:
+        self._url, self._auth = _endpoint(session.settings.openlineage_url or "")
+        self._clock = session.clock
+        self._queue: asyncio.Queue[Happening] = asyncio.Queue(QUEUE)
+        self._said: dict[int, dict[tuple[str, int], tuple[int, str]]] = defaultdict(dict)
+        self._has_warned = False
+        self._sender = asyncio.create_task(self._send_all())
+
+    def observe(self, changes: Changes) -> None:
+        for run in changes.runs.values():
+            if run.row.started_at is not None and ("", -1) not in self._said[run.key]:
+                self._note(run, None, "START")
+        for instance in changes.instances.values():
+            has_run = instance.started_at is not None or instance.state == SUCCESS
+            if has_run and instance.state in TYPES:
+                self._note(instance.node.run, instance, TYPES[instance.state])
+        for run in changes.runs.values():
+            if run.row.ended_at is not None:
+                if run.row.started_at is not None:
+                    self._note(run, None, TYPES[run.row.state])
+                self._said.pop(run.key, None)
+
+    async def close(self) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._queue.join(), GRACE)
+        self._sender.cancel()
+        await asyncio.wait([self._sender])
+        if left := self._queue.qsize():
+            log.warning("Stopping with %d OpenLineage events unsent.", left)
+
+    def _note(self, run: Run, instance: Instance | None, kind: str) -> None:
+        """A row can be written many times in one state, and only its first is an event."""
+        said, key = self._said[run.key], instance.key[1:] if instance else ("", -1)
+        number, before = instance.try_number if instance else 0, said.get(key)
+        if before == (number, kind):
+            return
+        if kind != "START" and (before is None or before[0] != number):
+            self._note(run, instance, "START")
+        said[key] = number, kind
+        if self._queue.full():
+            self._warn(f"over {QUEUE:,} are waiting")
+        else:
+            self._queue.put_nowait(Happening.of(kind, run, instance, self._clock.now()))
+
+    async def _send_all(self) -> None:
+        async with await asyncio.to_thread(_client, self._auth) as client:
+            while True:
+                happening = await self._queue.get()
+                try:
+                    sql = happening.task.sql if happening.task else ()
+                    body = encode(happening, await read_texts({each.text for each in sql}))
+                    await self._post(client, body)
+                except Exception as error:
+                    self._warn(type(error).__name__)
+                finally:
+                    self._queue.task_done()
+
+    async def _post(self, client: httpx.AsyncClient, body: bytes) -> None:
+        import httpx
+
+        for pause in PAUSES:
+            await asyncio.sleep(pause)
+            try:
+                status = (await client.post(self._url, content=body)).status_code
+            except httpx.TransportError as error:
+                problem = f"the endpoint gave {type(error).__name__}"
+                continue
+            if status < 300:
+                self._has_warned = self._has_warned and not self._queue.empty()
+                return
+            problem = f"the endpoint answered {status}"
+            if status < 500 and status != 429:
+                break
+        self._warn(problem)
+
+    def _warn(self, cause: str) -> None:
+        """Once, until the endpoint has caught up."""
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("OpenLineage events are being dropped: %s. Check openlineage_url.", cause)
+
+
+def _endpoint(url: str) -> tuple[str, tuple[str, str] | None]:
+    """The address without its password, which httpx would log."""
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable:
+        raise InvalidInput("openlineage_url is no HTTP address. Give one like http://host:5000.")
+    auth = (unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+    path = parts.path if parts.path.strip("/") else "/api/v1/lineage"
+    return parts._replace(netloc=parts.netloc.rpartition("@")[2], path=path).geturl(), auth
+
+
+def _client(auth: tuple[str, str] | None) -> httpx.AsyncClient:
+    import httpx
+
+    headers = {"content-type": "application/json"}
+    return httpx.AsyncClient(auth=auth, headers=headers, timeout=TIMEOUT)

@@ -1,0 +1,153 @@
+"""Finds dangling and circular dependencies, in what is loaded or in what it would replace."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import Self
+
+import msgspec
+
+from runtime.lineage.ahead import tables_in
+from runtime.lineage.edges import Edge, Node, derive, name_of
+from runtime.lineage.graph import Inside, sources
+from runtime.lineage.ordering import cycles
+from runtime.lineage.views import Difference, LineageEdge, Problem
+from runtime.loading.found import Found
+from runtime.sdk.external import Tie
+from runtime.sdk.spec import DagSpec
+from runtime.stores.queries import lineage as stored
+from runtime.stores.queries.reader import Reader
+from runtime.stores.tables.lineage import EDGE
+
+WAITS = ("sensor", "dependent")
+VERBS = {"trigger": "triggers", "marker": "marks", **dict.fromkeys(WAITS, "waits for")}
+NAMED = 8
+
+
+class World:
+    """A whole set of DAGs, in memory."""
+
+    def __init__(self) -> None:
+        self.dags: dict[str, Inside] = {}
+        self.edges: dict[str, set[Edge]] = defaultdict(set)
+
+    @classmethod
+    async def deployed(cls, db: Reader) -> Self:
+        world, (step, _) = cls(), await stored.latest(db)
+        world.dags = {era.dag_id: Inside.of(era) for era in await stored.eras_at(db, step)}
+        for row in await db.select(EDGE, f"WHERE {stored.HELD}", step, step):
+            world.edges[row.dag_id].add(Edge.of(row))
+        return world
+
+    async def changed(self, specs: Collection[DagSpec], removed: Collection[str] = ()) -> World:
+        world, tables = World(), await tables_in(specs)
+        for dag_id in self.dags.keys() - set(removed):
+            world.dags[dag_id], world.edges[dag_id] = self.dags[dag_id], self.edges[dag_id]
+        for spec in specs:
+            shape, world.edges[spec.dag_id] = derive(spec, tables)
+            world.dags[spec.dag_id] = Inside(spec.project, 0, shape)
+        return world
+
+    def all_edges(self) -> Iterator[Edge]:
+        return (edge for edges in self.edges.values() for edge in edges)
+
+    def broken(self) -> set[Problem]:
+        return {*self._dangling(), *self._circular()}
+
+    def unread(self) -> list[Problem]:
+        return sorted(
+            Problem("unread", dag_id, task, f"The SQL of {dag_id}.{task} was not read. {why}")
+            for dag_id, inside in self.dags.items()
+            for task, why in inside.shape.unread.items()
+        )
+
+    def produced(self) -> set[Node]:
+        return {edge.down for edge in self.all_edges() if not edge.down[0]}
+
+    def _dangling(self) -> Iterator[Problem]:
+        for edge in self.all_edges():
+            if edge.kind in VERBS:
+                own, other = (edge.down, edge.up) if edge.kind in WAITS else (edge.up, edge.down)
+                if lack := self._lack(edge, other):
+                    said = f"{name_of(own)} {VERBS[edge.kind]} {name_of(other)}, but {lack}."
+                    yield Problem("dangling", *own, said)
+
+    def _lack(self, edge: Edge, other: Node) -> str | None:
+        inside = self.dags.get(other[0])
+        if inside is None:
+            return f"there is no DAG {other[0]!r}"
+        if other[1] not in inside:
+            return f"that DAG has no task or group {other[1]!r}"
+        need = tie_of(edge.detail).need if edge.kind in WAITS else None
+        if need and need.project not in (None, inside.project):
+            return f"that is in project {inside.project!r}, not {need.project!r}"
+        return None
+
+    def _circular(self) -> Iterator[Problem]:
+        below: dict[Node, list[Node]] = defaultdict(list)
+        for edge in filter(_can_loop, self.all_edges()):
+            for up in sources(self.dags, edge.up):
+                below[up].append(edge.down)
+        for dag_id in {dag_id for dag_id, _ in below} & self.dags.keys():
+            for up, down in self.dags[dag_id].edges(dag_id, from_start=True):
+                below[up].append(down)
+        for members in cycles(below):
+            nodes = sorted(members, key=lambda node: (not node[0], node))
+            said = f"These depend on one another in a circle: {listed([*map(name_of, nodes)])}."
+            yield Problem("circular", *nodes[0], said)
+
+
+def tie_of(detail: str) -> Tie:
+    return msgspec.json.decode(detail, type=Tie)
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - NAMED:,} more" if len(names) > NAMED else ""
+    return ", ".join(names[:NAMED]) + more
+
+
+def _can_loop(edge: Edge) -> bool:
+    """A wait for earlier runs is no circle, and neither is a table that is read and written."""
+    if edge.kind in WAITS:
+        return tie_of(edge.detail).match.includes_own_date
+    return edge.kind in ("trigger", "outlet", "schedule")
+
+
+async def check(specs: Collection[DagSpec], db: Reader | None = None) -> list[Problem]:
+    """The problems of these DAGs, beside those that are deployed in a database if one is given."""
+    world = await (World() if db is None else await World.deployed(db)).changed(specs)
+    own = {spec.dag_id for spec in specs}
+    found = [*sorted(world.broken()), *world.unread()]
+    return [problem for problem in found if problem.dag_id in own or problem.kind == "circular"]
+
+
+async def difference(db: Reader, found: Found) -> Difference:
+    before, removed = await World.deployed(db), await _removed(db, found)
+    after = await before.changed([each.spec for each in found.dags], removed)
+    breaks = after.broken() - before.broken()
+    lost = before.produced() - after.produced()
+    for edge in after.all_edges():
+        if edge.up in lost:
+            said = f"{name_of(edge.down)} needs {name_of(edge.up)}, which nothing would produce."
+            breaks.add(Problem("unproduced", *edge.down, said))
+    old, new = (
+        {LineageEdge(name_of(edge.up), name_of(edge.down), edge.kind) for edge in world.all_edges()}
+        for world in (before, after)
+    )
+    loaded = {each.spec.dag_id for each in found.dags}
+    unread = [problem for problem in after.unread() if problem.dag_id in loaded]
+    return Difference(sorted(breaks), sorted(new - old), sorted(old - new), removed, unread)
+
+
+async def _removed(db: Reader, found: Found) -> list[str]:
+    """The deployed DAGs that this folder or file would retire, even if it is a copy elsewhere."""
+    files = dict[str, str](await db.fetch("SELECT dag_id, file FROM dag WHERE NOT retired"))
+    homes = {found.origin}
+    for each in found.dags:
+        tail = each.source.path.removeprefix(found.origin)
+        if (file := files.pop(each.spec.dag_id, "")) and file.endswith(tail):
+            homes.add(file.removesuffix(tail))
+    inside = tuple(home + os.sep for home in homes)
+    return sorted(key for key, file in files.items() if file in homes or file.startswith(inside))

@@ -1,0 +1,159 @@
+"""Answers what a target depends on and what depends on it, at any step."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from runtime.errors import NotFound, suggestion
+from runtime.lineage.edges import Node, name_of
+from runtime.lineage.graph import Graph
+from runtime.lineage.views import AffectedDag, Direction, Impact, Lineage, LineageEdge, LineageNode
+from runtime.operations.views import when
+from runtime.stores.queries import lineage as stored
+from runtime.stores.queries.reader import Reader, in_lists
+
+
+class Index:
+    """Keeps the present graph for as long as the store says that it is the present."""
+
+    def __init__(self, db: Reader) -> None:
+        self._db = db
+        self._stamp, self._graph = (0, 0), Graph(db, 0)
+
+    async def now(self) -> Graph:
+        stamp = await stored.latest(self._db)
+        if stamp != self._stamp:
+            self._stamp, self._graph = stamp, Graph(self._db, stamp[0])
+        return self._graph
+
+    async def at(self, moment: float) -> Graph:
+        return await self._at_step(await stored.step_at(self._db, moment))
+
+    async def at_version(self, target: str, version: int) -> Graph:
+        newest = (await self.now()).step
+        for dag_id, _ in readings(target):
+            if dag_id and (step := await stored.last_step_of(self._db, dag_id, version, newest)):
+                return await self._at_step(step)
+        raise NotFound(
+            f"{target!r} is in no DAG that has had a version {version}. Give another, or a time."
+        )
+
+    async def _at_step(self, step: int) -> Graph:
+        present = await self.now()
+        return present if step == present.step else Graph(self._db, step)
+
+
+def readings(target: str) -> Iterator[Node]:
+    """What a target may mean, the likeliest first. Ids hold dots, but never a colon."""
+    if "://" in target or target.startswith("asset:"):
+        yield "", target if "://" in target else target.removeprefix("asset:")
+    dag_id, colon, task_id = target.partition(":")
+    if colon:
+        yield dag_id, task_id
+    else:
+        yield target, ""
+        yield from ((target[:at], target[at + 1 :]) for at, c in enumerate(target) if c == ".")
+    yield "", target
+
+
+async def resolve(graph: Graph, target: str) -> list[Node]:
+    """The target, and after it the tasks that it stands for."""
+    meanings = [node for node in readings(target) if any(node)]
+    await graph.read_dags(dag_id for dag_id, _ in meanings)
+    for dag_id, name in meanings:
+        if (inside := graph.dags[dag_id]) and name in inside:
+            return list(dict.fromkeys((dag_id, each) for each in (name, *inside.members(name))))
+    for direction, steps in graph.steps.items():  # An asset, or something missing that is named.
+        await graph.read_steps(meanings, direction)
+        for node in meanings:
+            named = [node] if node in steps else []
+            if node[0] and not node[1]:
+                named = sorted(each for each in steps if each[0] == node[0])
+            if named:
+                return list(dict.fromkeys([node, *named]))
+    raise await _unknown(graph, target, meanings)
+
+
+async def lineage(graph: Graph, target: str, direction: Direction, depth: int | None) -> Lineage:
+    seeds = await resolve(graph, target)
+    reached, steps = await graph.walk(seeds, direction, depth), graph.steps[direction]
+    edges = {
+        (node, other, kind) if direction == "downstream" else (other, node, kind)
+        for node, level in reached.items()
+        if level != depth
+        for other, kind in steps.get(node, ())
+        if level or reached[other] or kind != "task"
+    }
+    joined = {node for edge in edges for node in edge[:2]} - {seeds[0]}
+    nodes = [seeds[0], *sorted(joined, key=lambda node: (reached[node], node))]
+    names = _names(nodes)
+    return Lineage(
+        direction,
+        [_view(graph, node, names[node], reached[node]) for node in nodes],
+        sorted(LineageEdge(names[up], names[down], kind) for up, down, kind in edges),
+    )
+
+
+async def impact(graph: Graph, target: str, depth: int | None) -> Impact:
+    seeds = await resolve(graph, target)
+    reached = await graph.walk(seeds, "downstream", depth)
+    places: dict[str, dict[str, int]] = defaultdict(dict)
+    for (dag_id, name), level in reached.items():
+        if level:
+            places[dag_id][name] = level
+    found = Impact(name_of(seeds[0]), {}, sorted(places.pop("", ())), {})
+    upcoming = await _upcoming(graph.db, list(places))
+    for dag_id, levels in sorted(places.items()):
+        if inside := graph.dags[dag_id]:
+            tasks = sorted(name for name in levels if name in inside.shape.upstream)
+            owners = sorted({owner for task in tasks or [""] if (owner := inside.owner(task))})
+            paused, due = upcoming.get(dag_id, (False, None))
+            dag = AffectedDag(dag_id, tasks, owners, min(levels.values()), paused, when(due))
+            found.projects.setdefault(inside.project, []).append(dag)
+    for dag_id in sorted({*places, seeds[0][0]}):
+        unread = inside.shape.unread if (inside := graph.dags[dag_id]) else {}
+        for task, why in unread.items():
+            if (dag_id, task) in reached:
+                found.unread_sql[name_of((dag_id, task))] = why
+    found.projects = dict(sorted(found.projects.items()))
+    return found
+
+
+async def _upcoming(db: Reader, dag_ids: list[str]) -> dict[str, tuple[bool, float | None]]:
+    query = "SELECT dag_id, paused, next_run_after FROM dag WHERE dag_id IN"
+    return {
+        dag_id: (bool(paused), None if paused else due)
+        for marks, part in in_lists(dag_ids)
+        for dag_id, paused, due in await db.fetch(f"{query} {marks}", *part)
+    }
+
+
+def _names(nodes: Collection[Node]) -> dict[Node, str]:
+    """With a colon after the DAG id, if dots would give two nodes one name."""
+    names = {node: name_of(node) for node in nodes}
+    return names if len(set(names.values())) == len(names) else {n: name_of(n, ":") for n in nodes}
+
+
+def _view(graph: Graph, node: Node, name: str, depth: int) -> LineageNode:
+    dag_id, task_id = node
+    if not dag_id:
+        return LineageNode(name, "asset", depth)
+    view = LineageNode(name, "task" if task_id else "dag", depth, dag_id, task_id or None)
+    inside = graph.dags[dag_id]
+    view.is_missing = inside is None or task_id not in inside
+    if inside:
+        view.project, view.version = inside.project, inside.version
+        view.owner, view.unread_sql = inside.owner(task_id), inside.shape.unread.get(task_id)
+    return view
+
+
+async def _unknown(graph: Graph, target: str, meanings: list[Node]) -> NotFound:
+    known = [dag_id for (dag_id,) in await graph.db.fetch("SELECT dag_id FROM dag")]
+    for dag_id, _ in meanings:
+        if inside := graph.dags[dag_id]:
+            known += [name_of((dag_id, task)) for task in inside.members("")]
+    if target in known:
+        return NotFound(f"DAG {target!r} was not deployed at that time. Try another --as-of.")
+    remedy = suggestion(target, known, "Give a DAG, dag.task or an asset's URI.")
+    return NotFound(f"There is no DAG, task or asset {target!r}. {remedy}")

@@ -1,0 +1,146 @@
+"""Derives the lineage rows again from the stored versions, a few DAGs to a transaction."""
+
+from __future__ import annotations
+
+import asyncio
+from bisect import bisect_right
+from collections import defaultdict
+from functools import partial
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from runtime.lineage.ahead import tables_in
+from runtime.lineage.edges import Edge, changed_rows, derive
+from runtime.lineage.views import Rebuilt
+from runtime.stores.database import Database
+from runtime.stores.queries import lineage as stored
+from runtime.stores.queries.dags import spec_of
+from runtime.stores.table import Batch
+from runtime.stores.tables.dags import DAG, VERSION, VersionRow
+from runtime.stores.tables.lineage import EDGE, ERA, REBUILD, EdgeRow, EraRow, RebuildRow, Shape
+
+DAGS_AT_ONCE = 50
+
+Versions = dict[tuple[int, str], VersionRow]
+"""By number and digest, since a DAG that is deleted and comes back counts from 1 again."""
+
+
+async def rebuild(db: Database, now: float) -> Rebuilt:
+    await _restore_eras(db, now)
+    history, total = _History(), Rebuilt()
+    dag_ids = sorted(key for (key,) in await db.fetch("SELECT DISTINCT dag_id FROM lineage_era"))
+    for start in range(0, len(dag_ids), DAGS_AT_ONCE):
+        part = dag_ids[start : start + DAGS_AT_ONCE]
+        while not await _rebuild_some(db, part, history, total, now):
+            pass  # One of them was deployed meanwhile.
+    return total
+
+
+class _History:
+    """The project that each DAG was in at each step."""
+
+    def __init__(self) -> None:
+        self._eras: dict[str, list[tuple[int, str | None]]] = defaultdict(list)
+        self._step = -1
+
+    async def catch_up(self, db: Database) -> set[str]:
+        """Return the DAGs that have changed since the last call."""
+        query = "SELECT dag_id, step, project, shape IS NULL FROM lineage_era WHERE step > ?"
+        rows = await db.fetch(f"{query} ORDER BY step", self._step)
+        for dag_id, self._step, project, is_gone in rows:
+            self._eras[dag_id].append((self._step, None if is_gone else project))
+        return {row[0] for row in rows}
+
+    def project(self, dag_id: str, step: int) -> str | None:
+        eras = self._eras.get(dag_id, [])
+        count = bisect_right(eras, step, key=lambda era: era[0])
+        return eras[count - 1][1] if count else None
+
+
+async def _rebuild_some(
+    db: Database, dag_ids: list[str], history: _History, total: Rebuilt, now: float
+) -> bool:
+    await history.catch_up(db)
+    these = f"WHERE dag_id IN ({', '.join('?' * len(dag_ids))})"
+    eras, versions, rows = defaultdict(list), defaultdict[str, Versions](dict), defaultdict(list)
+    for era in await db.select(ERA, f"{these} ORDER BY step", *dag_ids):
+        eras[era.dag_id].append(era)
+    for version in await db.select(VERSION, these, *dag_ids):
+        versions[version.dag_id][version.version, version.digest] = version
+    for row in await db.select(EDGE, f"{these} ORDER BY opened, position", *dag_ids):
+        rows[row.dag_id].append(row)
+    batch, counts = Batch(), Rebuilt(len(dag_ids))
+    for dag_id in dag_ids:
+        before = eras[dag_id], rows[dag_id]
+        after = await _replay(*before, versions[dag_id], history, counts)
+        if after != before:
+            counts.changed_dags += 1
+            batch.delete(EDGE, dag_id=dag_id)
+            for era in after[0]:
+                batch.put(ERA, era)
+            for row in after[1]:
+                batch.put(EDGE, row)
+        await asyncio.sleep(0)
+    if batch:
+        await _write(db, batch, now)
+    if not (await history.catch_up(db)).isdisjoint(dag_ids):
+        return False
+    for field in Rebuilt.__struct_fields__:
+        setattr(total, field, getattr(total, field) + getattr(counts, field))
+    return True
+
+
+async def _replay(
+    eras: list[EraRow], old: list[EdgeRow], versions: Versions, history: _History, counts: Rebuilt
+) -> tuple[list[EraRow], list[EdgeRow]]:
+    """One DAG's eras and rows, as storing its versions one after another would leave them."""
+    replayed, rows = [], dict[tuple[int, int], EdgeRow]()
+    for era in eras:
+        edges, version = set[Edge](), versions.get((era.version, era.digest))
+        if era.shape is not None and version:
+            spec = spec_of(version)
+            shape, edges = derive(spec, await tables_in([spec]))
+            era = replace(era, shape=msgpack.encode(shape))
+            counts.versions += 1
+        elif era.shape is not None:
+            edges = {Edge.of(r) for r in old if r.opened <= era.step < (r.closed or era.step + 1)}
+            counts.kept_versions += 1
+        held = [row for row in rows.values() if row.closed is None]
+        project_of = partial(history.project, step=era.step)
+        rows |= {(r.opened, r.position): r for r in changed_rows(held, era, edges, project_of)}
+        replayed.append(era)
+    counts.rows += len(rows)
+    return replayed, list(rows.values())
+
+
+async def _restore_eras(db: Database, now: float) -> None:
+    """Give an era to each stored version that has lost its own."""
+    lost = await db.fetch(
+        "SELECT dag_id, version, digest, created_at FROM dag_version v WHERE NOT EXISTS (SELECT 1 "
+        "FROM lineage_era e WHERE e.dag_id = v.dag_id AND e.version = v.version "
+        "AND e.digest = v.digest) ORDER BY dag_id, version"
+    )
+    batch, steps = Batch(), dict[str, int]()
+    for dag_id, number, digest, at in lost:
+        version = await db.one(VERSION, "WHERE dag_id = ? AND version = ?", dag_id, number)
+        dag = await db.one(DAG, "WHERE dag_id = ?", dag_id)
+        if version and dag:
+            spec = spec_of(version)
+            step = steps[dag_id] = max(int(at * 1e6), steps.get(dag_id, 0) + 1)
+            shape = msgpack.encode(Shape.of(spec))
+            batch.put(ERA, era := EraRow(dag_id, step, at, number, digest, spec.project, shape))
+            if dag.retired and dag.version == number:  # When it was retired is not known.
+                batch.put(ERA, replace(era, step=step + 1, shape=None))
+        if len(batch.puts.get(ERA, ())) >= 10 * DAGS_AT_ONCE:
+            await _write(db, batch, now)
+            batch = Batch()
+    if batch:
+        await _write(db, batch, now)
+
+
+async def _write(db: Database, batch: Batch, now: float) -> None:
+    _, rebuilds = await stored.latest(db)
+    batch.delete(REBUILD, id=rebuilds)
+    batch.put(REBUILD, RebuildRow(rebuilds + 1, now))
+    await db.write(batch)

@@ -1,0 +1,113 @@
+"""What the lineage operations return."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, field
+
+from runtime.commands import BackfillPlan
+
+Direction = Literal["upstream", "downstream"]
+
+
+class LineageNode(Struct, gc=False):
+    id: str  # `dag`, `dag.task` or a URI. It can be given as a target.
+    kind: Literal["dag", "task", "asset"]
+    depth: int
+    dag_id: str | None = None
+    task_id: str | None = None
+    project: str | None = None
+    version: int | None = None
+    owner: str | None = None
+    is_missing: bool = False  # Something names it, but it is not deployed.
+    unread_sql: str | None = None  # Why its tables, or some of them, are not shown.
+
+
+class LineageEdge(Struct, frozen=True, order=True, gc=False):
+    """Kinds: task, sensor, dependent, marker, trigger, schedule, inlet, outlet, reads, writes."""
+
+    upstream: str
+    downstream: str
+    kind: str
+
+
+class Lineage(Struct):
+    """The first node is the target. If that is a DAG or a group, its tasks have depth 0 too."""
+
+    direction: Direction
+    nodes: list[LineageNode]
+    edges: list[LineageEdge]
+
+
+class AffectedDag(Struct):
+    dag_id: str
+    tasks: list[str]
+    owners: list[str]
+    depth: int
+    paused: bool
+    next_run_after: datetime | None  # Today's, whatever time was asked about.
+
+
+class Impact(Struct):
+    target: str
+    projects: dict[str, list[AffectedDag]]
+    assets: list[str]
+    unread_sql: dict[str, str]  # Affected tasks that may write more tables than are known.
+
+
+class CauseStep(Struct):
+    """A task, a run, or a run that is missing. `because` holds positions among the steps."""
+
+    dag_id: str
+    state: str
+    project: str | None = None
+    task_id: str | None = None
+    map_index: int = -1
+    run_id: str | None = None
+    logical_date: datetime | None = None
+    error: str | None = None
+    traceback: str | None = None
+    note: str | None = None
+    because: list[int] = []
+
+
+class Cause(Struct):
+    """The first step is the target. `roots` are the steps that nothing else explains."""
+
+    steps: list[CauseStep]
+    roots: list[CauseStep]
+
+
+class Problem(Struct, frozen=True, order=True):
+    kind: Literal["dangling", "circular", "unproduced", "unread"]
+    dag_id: str
+    task_id: str
+    message: str
+
+
+class Difference(Struct):
+    breaks: list[Problem]  # Those that do not stand already.
+    added: list[LineageEdge]
+    removed: list[LineageEdge]
+    removed_dags: list[str]
+    unread: list[Problem]
+
+
+class Rebuilt(Struct):
+    dags: int = 0
+    versions: int = 0
+    rows: int = 0
+    changed_dags: int = 0
+    kept_versions: int = 0  # Cleaned or deleted since, so their rows were kept as they were.
+
+
+class DownstreamBackfill(Struct):
+    dag_id: str
+    plan: BackfillPlan | None
+    refusal: str | None = None  # Why there is no plan.
+
+
+class CascadedPlan(BackfillPlan):
+    downstream: list[DownstreamBackfill] = field(default_factory=list)

@@ -1,0 +1,99 @@
+"""Operations on lineage: what depends on what, and why something has failed or waits."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
+
+from runtime.errors import InvalidInput
+from runtime.lineage.views import Cause, Difference, Direction, Impact, Lineage, Rebuilt
+from runtime.loading.found import Found
+from runtime.operations.base import Base, When, require_count, require_name
+
+if TYPE_CHECKING:
+    from runtime.lineage.graph import Graph
+    from runtime.lineage.queries import Index
+    from runtime.operations.session import Session
+
+LONGEST_TARGET = 2000
+
+AsOf = When | int | None
+"""A moment, or a version of the target's DAG: the last moment at which that was its newest."""
+
+_indexes: WeakKeyDictionary[Session, Index] = WeakKeyDictionary()
+
+
+class LineageOperations(Base):
+    """A target is `dag`, `dag.task`, `dag.group` or an asset's URI."""
+
+    async def upstream(
+        self, target: str, *, depth: int | None = None, as_of: AsOf = None
+    ) -> Lineage:
+        """What the target depends on, up to `depth` edges away."""
+        return await self._lineage(target, "upstream", depth, as_of)
+
+    async def downstream(
+        self, target: str, *, depth: int | None = None, as_of: AsOf = None
+    ) -> Lineage:
+        """What depends on the target, up to `depth` edges away."""
+        return await self._lineage(target, "downstream", depth, as_of)
+
+    async def impact(self, target: str, *, depth: int | None = None, as_of: AsOf = None) -> Impact:
+        """All that depends on the target, by project, with owners and next runs."""
+        from runtime.lineage.queries import impact
+
+        return await impact(await self._lineage_graph(target, depth, as_of), target, depth)
+
+    async def cause(self, target: str, run_id: str | None = None) -> Cause:
+        """Follow a failed or waiting DAG or task to the first real failures, in any DAG.
+
+        By default the run is the oldest under way or, if there is none, the newest.
+        """
+        from runtime.lineage.cause import Inquiry
+        from runtime.lineage.queries import resolve
+
+        graph = await self._lineage_graph(target, None, None)
+        node, *_ = await resolve(graph, target)
+        if not node[0]:
+            raise InvalidInput(f"{target!r} is an asset, and has no runs. Give a DAG or a task.")
+        run_id = None if run_id is None else require_name("run id", run_id)
+        return await Inquiry(self.session, graph).cause(node, run_id)
+
+    async def lineage_diff(self, found: Found) -> Difference:
+        """What deploying these loaded DAGs would break."""
+        from runtime.lineage.problems import difference
+
+        return await difference(self.session.db, found)
+
+    async def rebuild_lineage(self) -> Rebuilt:
+        """Derive the lineage table again from the stored versions. It is safe to repeat."""
+        from runtime.lineage.rebuild import rebuild
+
+        return await rebuild(self.session.db, self.session.clock.now())
+
+    async def _lineage(
+        self, target: str, direction: Direction, depth: int | None, as_of: AsOf
+    ) -> Lineage:
+        from runtime.lineage.queries import lineage
+
+        graph = await self._lineage_graph(target, depth, as_of)
+        return await lineage(graph, target, direction, depth)
+
+    async def _lineage_graph(self, target: str, depth: int | None, as_of: AsOf) -> Graph:
+        from runtime.lineage.queries import Index
+
+        is_text = isinstance(target, str) and target.isprintable()
+        if not is_text or not 0 < len(target) <= LONGEST_TARGET:
+            raise InvalidInput(f"{target!r:.80} is no target. Give a DAG, dag.task or a URI.")
+        if depth is not None:
+            require_count("depth", depth)
+        if self.session not in _indexes:
+            _indexes[self.session] = Index(self.session.db)
+        index = _indexes[self.session]
+        if isinstance(as_of, str) and as_of.isdecimal() and len(as_of) < len("20250131"):
+            as_of = int(as_of)
+        if isinstance(as_of, int):
+            return await index.at_version(target, require_count("as_of", as_of))
+        return await (
+            index.now() if as_of is None else index.at(self._given_moment("as_of", as_of))
+        )

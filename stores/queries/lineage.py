@@ -1,0 +1,95 @@
+"""Reads of the lineage tables, as they stood at a step."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from runtime.stores.queries.reader import Reader, in_lists
+from runtime.stores.tables.lineage import EDGE, ERA, EdgeRow, EraRow
+
+End = Literal["up", "down"]
+
+HELD = "opened <= ? AND (closed IS NULL OR closed > ?)"
+OPEN = "closed IS NULL"
+_IN_FORCE = (
+    "shape IS NOT NULL AND step = "
+    "(SELECT max(step) FROM lineage_era e WHERE e.dag_id = lineage_era.dag_id AND e.step <= ?)"
+)
+
+
+async def latest(db: Reader) -> tuple[int, int]:
+    """The newest step and the newest rebuild. While both stay, so do all answers."""
+    query = "SELECT (SELECT max(step) FROM lineage_era), (SELECT max(id) FROM lineage_rebuild)"
+    ((step, rebuild),) = await db.fetch(query)
+    return step or 0, rebuild or 0
+
+
+async def step_at(db: Reader, moment: float) -> int:
+    query = "SELECT step FROM lineage_era WHERE at <= ? ORDER BY step DESC LIMIT 1"
+    return next((step for (step,) in await db.fetch(query, moment)), 0)
+
+
+async def last_step_of(db: Reader, dag_id: str, version: int, newest: int) -> int | None:
+    """The last step at which a DAG stood at that version."""
+    query = (
+        "SELECT step, (SELECT min(step) FROM lineage_era n WHERE n.dag_id = e.dag_id "
+        "AND n.step > e.step) FROM lineage_era e "
+        "WHERE dag_id = ? AND version = ? AND shape IS NOT NULL ORDER BY step DESC LIMIT 1"
+    )
+    for _, following in await db.fetch(query, dag_id, version):
+        return newest if following is None else int(following) - 1
+    return None
+
+
+async def eras_at(db: Reader, step: int, dag_ids: Sequence[str] | None = None) -> list[EraRow]:
+    """Of the DAGs that were deployed then."""
+    if dag_ids is None:
+        return await db.select(ERA, f"WHERE {_IN_FORCE}", step)
+    return [
+        row
+        for marks, part in in_lists(dag_ids)
+        for row in await db.select(ERA, f"WHERE dag_id IN {marks} AND {_IN_FORCE}", *part, step)
+    ]
+
+
+async def ends_at(
+    db: Reader, step: int, end: End, dag_ids: Sequence[str], assets: Sequence[str]
+) -> list[tuple[Any, ...]]:
+    """The upstream end, downstream end and kind of each edge with that end in these places."""
+    select = f"SELECT up_dag, up_name, down_dag, down_name, kind FROM lineage WHERE {HELD} AND"
+    places = (f"{end}_dag IN", dag_ids), (f"{end}_dag = '' AND {end}_name IN", assets)
+    return [
+        row
+        for condition, names in places
+        for marks, part in in_lists(names)
+        for row in await db.fetch(f"{select} {condition} {marks}", step, step, *part)
+    ]
+
+
+async def declared_by(db: Reader, dag_ids: Sequence[str], condition: str = OPEN) -> list[EdgeRow]:
+    return [
+        row
+        for marks, part in in_lists(dag_ids)
+        for row in await db.select(EDGE, f"WHERE dag_id IN {marks} AND {condition}", *part)
+    ]
+
+
+async def waits_on(db: Reader, dag_id: str) -> list[EdgeRow]:
+    """The edges to tasks that nothing starts again by itself when this DAG runs again."""
+    clause = f"WHERE up_dag = ? AND {OPEN} AND kind IN ('sensor', 'dependent', 'marker')"
+    return await db.select(EDGE, clause, dag_id)
+
+
+async def dependents(db: Reader, dag_id: str) -> list[tuple[str, str]]:
+    """The other DAGs, with their tasks, that wait for it, trigger it, or need its assets."""
+    others = f"SELECT dag_id, task_id FROM lineage WHERE {OPEN} AND dag_id <> ? AND"
+    outlets = f"FROM lineage o WHERE o.{OPEN} AND o.kind = 'outlet'"
+    query = (
+        f"{others} up_dag = ? UNION {others} down_dag = ? AND kind = 'trigger' "
+        f"UNION {others} kind = 'schedule' AND up_dag = '' "
+        f"AND up_name IN (SELECT o.down_name {outlets} AND o.dag_id = ?) AND NOT EXISTS "
+        f"(SELECT 1 {outlets} AND o.down_dag = '' AND o.down_name = lineage.up_name "
+        "AND o.dag_id <> ?)"
+    )
+    return sorted((row[0], row[1]) for row in await db.fetch(query, *[dag_id] * 7))
