@@ -95,8 +95,9 @@ def _mask_record(record: logging.LogRecord) -> None:
     except Exception as error:  # A handler would report this with the arguments in clear.
         message = f"{_shown(record.msg)} cannot be formatted with {_shown(record.args)}: {error!r}"
         record.msg, record.args = message, None
-    if (masked := mask(message, conf)) != message:
-        record.msg, record.args = masked, None
+    text = f"{message} {_shown(record.args)}"  # Some handlers send arguments that are not shown.
+    if mask(text, conf) != text:
+        record.msg, record.args = mask(message, conf), None
     if record.exc_info:
         text = record.exc_text or _formatter.formatException(record.exc_info)
         if (masked := mask(text, conf)) != text:

@@ -26,12 +26,14 @@ STREAMS = {"stdout": 5, "stderr": 6}  # With their places among the arguments of
 PIPE_SIZE = 64 * 1024  # What a pipe holds, so that one read empties it.
 
 _outputs: dict[int, list[_Output]] = {}  # By the channel's id, which the values pin.
-_registering = threading.Lock()
+_registering = threading.RLock()
 
 
 def capture() -> None:
     """Wrap `Popen`, on which asyncio and anyio build, and uvloop, which does not. Call it once."""
-    start, pid = subprocess.Popen.__init__, os.getpid()
+    start: Callable[..., None] = subprocess.Popen.__init__
+    wait, pid = subprocess.Popen.wait, os.getpid()
+    os.register_at_fork(after_in_child=_outputs.clear)  # Or a fork would read our pipes.
 
     @functools.wraps(start)
     def start_with_log(*arguments: Any, **options: Any) -> None:
@@ -39,7 +41,15 @@ def capture() -> None:
         with _piped([name for name in names if options.get(name) is None], pid) as streams:
             start(*arguments, **options | streams)
 
+    @functools.wraps(wait)
+    def wait_and_log(self: subprocess.Popen[Any], timeout: float | None = None) -> int:
+        code = wait(self, timeout)
+        if channel := current_channel.get(None):
+            catch_up(channel)  # Its last words belong before the traceback that they explain.
+        return code
+
     subprocess.Popen.__init__ = start_with_log  # type: ignore[method-assign]
+    subprocess.Popen.wait = wait_and_log  # type: ignore[method-assign]
     if uvloop := sys.modules.get("uvloop"):
         for name in ("subprocess_exec", "subprocess_shell"):
             setattr(uvloop.Loop, name, _with_log(getattr(uvloop.Loop, name), pid))

@@ -108,6 +108,7 @@ def speak(dag_run):
     mask_secret("correct-horse")
     for secret in ("correct-horse", dag_run.conf["api_token"]):
         log.warning("argument %s", secret)
+        log.warning("%(shown)s", {"shown": 1, "unshown": secret})
         log.warning("extra", extra={"sent": {"with": secret}})
         log.warning("misformatted %d", secret)
         try:
@@ -171,15 +172,19 @@ with DAG("starts") as dag:
         blocking("thread")
         RUN(awaiting("thread"))
 
-    on_loop(), in_thread()
+    @task
+    async def fails():
+        subprocess.run("echo the reason >&2; exit 3", shell=True, check=True)
+
+    on_loop(), in_thread(), fails()
 
 async def main():
     async with Runtime("sqlite:///state.db", dags=[dag], blocked_loop_warning=600) as rt:
         run = await rt.trigger("starts")
         subprocess.run(["echo", "host"])
         await (await asyncio.create_subprocess_exec("echo", "async host")).wait()
-        await run.result()
-        logs = [await run.log(name) for name in ("on_loop", "in_thread")]
+        await run.wait()
+        logs = [await run.log(name) for name in ("on_loop", "in_thread", "fails")]
     pathlib.Path("logs.json").write_text(json.dumps(logs))
 
 RUN(main())
@@ -192,6 +197,7 @@ async def test_a_tasks_programs_write_to_its_log_and_the_hosts_do_not(tmp_path, 
     program = await start_script(tmp_path, text, stderr=asyncio.subprocess.STDOUT)
     assert (await program.communicate())[0].decode() == "host\nasync host\n"
     logs = json.loads((tmp_path / "logs.json").read_text())
+    assert logs.pop().startswith("the reason\nTraceback")
     numbers = [str(number + 1) for number in range(50000)]
     for name, log in zip(("loop", "thread"), logs, strict=True):
         lines = re.sub(r"(?m)^\S+Z ", "", log).splitlines()
