@@ -1,0 +1,32 @@
+// Calls to the REST API.
+
+import { withQuery } from "./address.js";
+import { parse } from "./json.js";
+
+export class ApiError extends Error {
+  constructor(status, message, asksForToken = false) {
+    super(message);
+    Object.assign(this, { status, asksForToken });
+  }
+}
+
+async function call(method, address, body) {
+  const headers = body ? { "content-type": "application/json" } : {};
+  let response, text;
+  try {
+    response = await fetch(`api/v1/${address}`, { method, headers, body: JSON.stringify(body) });
+    text = await response.text();
+  } catch {
+    throw new ApiError(0, "The server cannot be reached.");
+  }
+  if (response.ok) return text ? parse(text) : null;
+  // A proxy in between may answer in a form of its own.
+  const isJson = response.headers.get("content-type")?.startsWith("application/json");
+  const message = (isJson && parse(text).error?.message) || `The server answered ${response.status}.`;
+  throw new ApiError(response.status, message, response.headers.has("www-authenticate"));
+}
+
+export const get = (address, query) => call("GET", withQuery(address, query));
+export const post = (address, body = {}) => call("POST", address, body);
+export const put = (address, body) => call("PUT", address, body);
+export const remove = (address) => call("DELETE", address);

@@ -1,0 +1,78 @@
+// Clear, mark and cancel, for a run or one of its tasks. Each first shows what it will touch.
+
+import { dagPath, filter, runPath } from "../core/address.js";
+import { post } from "../core/api.js";
+import { instanceName, plural } from "../core/format.js";
+import { badge, describeCounts } from "../parts/states.js";
+import { openForm } from "./dialog.js";
+import { checkbox, row, select } from "./fields.js";
+import { previewOf } from "./preview.js";
+
+const nameOf = (target) => (target.task_id ? instanceName(target) : "this run");
+const whereOf = (target) => `${target.dag_id} · ${target.run_id}`;
+
+function chosen({ task_id, map_index }) {
+  return task_id ? { task_ids: [task_id], map_index: map_index >= 0 ? map_index : null } : {};
+}
+
+const reach = (target, downstream) =>
+  target.task_id && [checkbox("downstream", "Downstream too", downstream), checkbox("upstream", "Upstream too")];
+
+async function effect(request, outcome) {
+  const { count, items } = await request;
+  const summary = count ? `${plural(count, "task instance")} will ${outcome}.` : "No task would change.";
+  return previewOf(summary, items, (task) => [instanceName(task), badge(task.state)], count);
+}
+
+export function clearForm(target) {
+  const send = (values) => post(dagPath(target, "clear"), { run_id: target.run_id, ...chosen(target), ...values });
+  // Of a whole run or a mapped task that has failed, what succeeded is usually worth keeping.
+  const onlyFailed = target.state === "failed" && (!target.task_id || Boolean(target.counts));
+  openForm({
+    title: `Clear ${nameOf(target)}`,
+    about: whereOf(target),
+    verb: "Clear",
+    fields: row(reach(target, true), checkbox("only_failed", "Only failed", onlyFailed)),
+    preview: (values) => effect(send({ ...values, dry_run: true }), "run again"),
+    async submit(values) {
+      const { count } = await send(values);
+      filter({ try_number: null });
+      return `Cleared ${plural(count, "task instance")}.`;
+    },
+  });
+}
+
+export function markForm(target) {
+  const send = (values) => post(runPath(target, "mark"), { ...chosen(target), ...values });
+  const value = target.state === "success" ? "failed" : "success";
+  openForm({
+    title: `Mark ${nameOf(target)}`,
+    about: whereOf(target),
+    verb: "Mark",
+    fields: [
+      select("state", "New state", [["success", "Success"], ["failed", "Failed"]], {
+        value,
+        hint: "A success lets the tasks that it had blocked run.",
+      }),
+      target.task_id && row(reach(target, false)),
+    ],
+    preview: (values) => effect(send({ ...values, dry_run: true }), `be marked ${values.state}`),
+    submit: async (values) => `Marked ${plural((await send(values)).count, "task instance")}.`,
+  });
+}
+
+export function cancelForm(run) {
+  openForm({
+    title: "Cancel this run",
+    about: whereOf(run),
+    verb: "Cancel the run",
+    isDangerous: true,
+    async preview() {
+      const tasks = await post(runPath(run, "cancel"), { dry_run: true });
+      const summary = `${plural(tasks.length, "unfinished task")} will be cancelled. Teardowns still run.`;
+      const describe = (task) => [task.task_id, task.counts ? describeCounts(task.counts) : badge(task.state)];
+      return { ...previewOf(summary, tasks, describe), isEmpty: false };
+    },
+    submit: () => post(runPath(run, "cancel")).then(() => "The run is cancelled."),
+  });
+}

@@ -1,0 +1,49 @@
+// The form that starts a run.
+
+import { dagPath, go, runPath } from "../core/address.js";
+import { get, post } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { fromInput } from "../core/format.js";
+import { parseObject, pretty } from "../core/json.js";
+import { notice } from "../parts/blocks.js";
+import { toast } from "../parts/toast.js";
+import { openForm } from "./dialog.js";
+import { input, momentInput, row, textArea } from "./fields.js";
+import { paramFields } from "./params.js";
+
+const MASK = "***";
+
+/** `earlier` is the conf of a run to start from. */
+export async function triggerForm(dag, earlier = {}) {
+  const schema = await get(dagPath(dag, "params")).catch((error) => toast(error.message));
+  if (!schema) return;
+  // The API masks secrets, and a mask must not be sent back as the value.
+  const masked = Object.keys(earlier).filter((key) => pretty(earlier[key]).includes(MASK));
+  const usable = Object.entries(earlier).filter(([key]) => !masked.includes(key));
+  const others = usable.filter(([key]) => !Object.hasOwn(schema.properties, key));
+  const params = paramFields(schema, Object.fromEntries(usable));
+  const conf = others.length ? pretty(Object.fromEntries(others)) : "";
+  openForm({
+    title: `Trigger ${dag.dag_id}`,
+    about: dag.paused ? "The DAG is paused, but a run that you trigger still runs." : dag.description,
+    verb: "Trigger",
+    fields: [
+      masked.length > 0 && notice("warning", `Secrets are not copied. Enter again: ${masked.join(", ")}.`),
+      params.fields,
+      h("details", { open: !params.fields.length || others.length > 0 },
+        h("summary", "Run options"),
+        row(
+          input("run_id", "Run id", { placeholder: "Made for you" }),
+          momentInput("logical_date", "Logical date", { hint: "If empty, the present." })),
+        textArea("conf", params.fields.length ? "More conf" : "Conf", { value: conf, placeholder: "A JSON object" })),
+    ],
+    async submit(values) {
+      const run = await post(dagPath(dag, "runs"), {
+        conf: { ...params.read(values), ...parseObject("The conf", values.conf) },
+        run_id: values.run_id || null,
+        logical_date: fromInput(values.logical_date) ?? undefined,
+      });
+      go(runPath(run));
+    },
+  });
+}

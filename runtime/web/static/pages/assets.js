@@ -1,0 +1,56 @@
+// Assets, the DAGs that are scheduled on them, and their events.
+
+import { withQuery } from "../core/address.js";
+import { post } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { parseObject } from "../core/json.js";
+import { openForm } from "../forms/dialog.js";
+import { textArea } from "../forms/fields.js";
+import { ago, at, clipped, code, dagLink, empty, heading, listing, runLink, taskLink } from "../parts/blocks.js";
+import { action } from "../parts/controls.js";
+import { lineageAddress } from "../parts/lineage-links.js";
+
+export async function assetsPage(view) {
+  if (view.query.uri) return eventsOf(view, view.query.uri);
+  const nothing = empty("No assets", ["Name one in a task's ", code("outlets"), " or in a DAG's ", code("schedule"), "."]);
+  return [
+    heading(view, "Assets", "Data that tasks update and DAGs are scheduled on"),
+    listing(await view.list("assets"), (asset) => asset.uri, {
+      Asset: ({ uri }) => h("a.name", { href: withQuery("assets", { uri }) }, uri),
+      Updated: (asset) => ago(asset.updated_at),
+      Starts: ({ consumers }) => (consumers.length ? h("div.line-up.wrap", consumers.map((dag_id) => dagLink({ dag_id }))) : null),
+      _Actions: ({ uri }) => h("div.actions", buttons(uri, "small")),
+    }, nothing),
+  ];
+}
+
+const buttons = (uri, kind) => [
+  h("a.button", { class: kind, href: lineageAddress({ uri }) }, "Lineage"),
+  action("Record an event", () => eventForm(uri), { kind }),
+];
+
+async function eventsOf(view, uri) {
+  return [
+    heading(view, uri, "Events of this asset, newest first", buttons(uri)),
+    listing(await view.list("asset-events", { uri }), (event) => event.at + event.run_id, {
+      At: (event) => at(event.at),
+      DAG: dagLink,
+      Task: taskLink,
+      Run: runLink,
+      Extra: (event) => clipped(JSON.stringify(event.extra)),
+    }, empty("No events", "No task has updated this asset yet.")),
+  ];
+}
+
+function eventForm(uri) {
+  openForm({
+    title: `Record an event of ${uri}`,
+    about: "This starts the DAGs that are scheduled on the asset.",
+    verb: "Record",
+    fields: textArea("extra", "Extra", { placeholder: "A JSON object" }),
+    async submit(values) {
+      await post("asset-events", { uri, extra: parseObject("The extra", values.extra) });
+      return "The event is recorded.";
+    },
+  });
+}

@@ -1,0 +1,112 @@
+// The graph of a DAG as it is defined, and of a run with its live states.
+
+import { dagPath, here, runPath } from "../core/address.js";
+import { h } from "../core/dom.js";
+import { number, plural, took } from "../core/format.js";
+import { boxStyle, Canvas, edgeLabel, edgeLayer } from "../graph/canvas.js";
+import { TaskGraph } from "../graph/tasks.js";
+import { spacer, toolbar } from "../parts/blocks.js";
+import { button, iconLink, includes, searchBox } from "../parts/controls.js";
+import { dagHeader, runHeader } from "../parts/headers.js";
+import { icon } from "../parts/icons.js";
+import { legend, mark, mostPressing, progress, stateName, total } from "../parts/states.js";
+import { graphOf, selection, taskFacts, withPanel } from "../parts/task-panel.js";
+
+export async function runGraphPage(view) {
+  const { run, tasks } = await view.get(runPath(view.ids, "summary"));
+  const chart = await graphCard(view, run, tasks);
+  return [runHeader(view, run, "Graph"), await withPanel(view, run, chart)];
+}
+
+export async function dagGraphPage(view) {
+  const dag = await view.get(dagPath(view.ids));
+  const of = { dag_id: dag.dag_id, version: view.query.version ?? dag.version };
+  const [graph, latest] = await Promise.all([graphOf(view, of), view.get(dagPath(dag, "runs"), { limit: 1 })]);
+  const spec = graph.tasks.find((task) => task.task_id === view.query.task);
+  const states = latest.items.map((run) => h("a.button", { href: runPath(run) }, "Show the latest run"));
+  const panel = spec && h("section.card.panel.narrow", { "aria-label": "Task" },
+    h("header", h("h2.clip.grow", spec.task_id), iconLink("close", "Close the panel", here(selection(null)))),
+    h("div.panel-body", taskFacts(spec, dag)));
+  return [dagHeader(view, dag, "Graph"), h("div.split", await graphCard(view, of, [], states), panel)];
+}
+
+async function graphCard(view, of, tasks, ...extras) {
+  const graph = await graphOf(view, of);
+  const model = view.keep(`graph ${of.version}`, () => new TaskGraph(graph));
+  const canvas = view.keep("canvas", () => new Canvas("Graph of tasks"));
+  const state = view.keep("graph state", () => ({ sought: "", found: null, toggled: null }));
+  const chosen = model.tasks.has(view.query.task) ? view.query.task : null;
+  if (chosen && chosen !== state.chosen) model.uncover(chosen);
+  state.chosen = chosen;
+  const change = (edit, toggled = null) => () => {
+    edit();
+    state.toggled = toggled;
+    view.redraw();
+  };
+
+  const { layout } = model;
+  const summaries = new Map(tasks.map((task) => [task.task_id, task]));
+  const node = (box) => {
+    const isDimmed = !box.members.some((id) => includes(id, state.sought));
+    const props = { key: box.id, style: boxStyle(box), class: isDimmed && "dimmed" };
+    if (box.task) return taskNode(box, props, summaries.get(box.id), box.id === chosen);
+    return groupNode(box, props, summaries, change(() => model.toggle(box.id), box.id));
+  };
+  layout.edges ??= edgeLayer(layout.lines);
+  const near = layout.lines.filter(({ from, to }) => from === chosen || to === chosen);
+  const labels = layout.lines.filter((line) => line.label).map(edgeLabel);
+  const pressing = ["failed", "running"].map((wanted) => tasks.find((task) => task.state === wanted));
+  const focus = state.toggled ?? chosen ?? (pressing.find(Boolean) ?? graph.tasks[0])?.task_id;
+  const content = [layout.edges, edgeLayer(near, "near"), layout.boxes.map(node), labels];
+
+  return h("div.card.chart",
+    toolbar(
+      finder(view, model, canvas, state),
+      model.groups.size > 1 && [
+        button("Expand all", change(() => model.setAll(true))),
+        button("Collapse all", change(() => model.setAll(false))),
+      ],
+      spacer(), extras, h("span.sub", plural(graph.tasks.length, "task"))),
+    canvas.show(layout, content, layout.byId.get(model.shownAs(focus))),
+    tasks.length > 0 && legend(new Set(tasks.map((task) => task.state))));
+}
+
+/** Typing goes to the first task that matches, and Enter to the next. */
+function finder(view, model, canvas, state) {
+  const seek = (sought, after) => {
+    const ids = sought ? [...model.tasks.keys()].filter((id) => includes(id, sought)) : [];
+    Object.assign(state, { sought, found: ids[(ids.indexOf(after) + 1) % ids.length] });
+    if (state.found) {
+      model.uncover((state.toggled = state.found));
+      canvas.reveal(model.layout.byId.get(state.found));
+    }
+    view.redraw();
+  };
+  return searchBox("Find a task", {
+    oninput: (event) => seek(event.target.value, null),
+    onkeydown: (event) => event.key === "Enter" && seek(state.sought, state.found),
+  });
+}
+
+function taskNode({ id, label, task }, props, summary, isChosen) {
+  const role = task.is_setup ? "Setup" : task.is_teardown && "Teardown";
+  const status = summary && (summary.counts ? `${number(total(summary.counts))} mapped` : stateName(summary.state));
+  const parts = summary ? [status, took(summary)] : [role, task.operator];
+  const link = { href: here(selection(id)), title: id, "data-state": summary?.state, "aria-current": isChosen };
+  return h("a.node", { ...props, ...link },
+    summary && mark(summary.state),
+    h("span.grow", h("span.name.clip", label), h("span.sub.clip", parts.filter(Boolean).join(" · "))),
+    summary?.counts && progress(summary.counts));
+}
+
+function groupNode({ id, label, members, children }, props, summaries, onclick) {
+  const toggle = { type: "button", onclick, title: id, "aria-expanded": Boolean(children) };
+  if (children) {
+    return h("div.cluster", props, h("button", toggle, icon("down"), h("span.clip", label)));
+  }
+  const state = mostPressing(members.map((member) => summaries.get(member)?.state));
+  return h("button.node.group", { ...props, ...toggle, "data-state": state },
+    state && mark(state),
+    h("span.grow", h("span.name.clip", label), h("span.sub.clip", plural(members.length, "task"))),
+    icon("right"));
+}

@@ -1,0 +1,114 @@
+// What needs attention, what is running and what comes next.
+
+import { dagPath, runPath, taskAddress } from "../core/address.js";
+import { h } from "../core/dom.js";
+import { clockTime, dateTime, instanceName, number, plural, took } from "../core/format.js";
+import { decisionButtons } from "../forms/approval.js";
+import { ago, card, dagLink, empty, heading, runKey, tag, taskKey } from "../parts/blocks.js";
+import { loadErrorItem, noDags } from "../parts/loading.js";
+import { describeCounts, legend, mark, shares, total } from "../parts/states.js";
+
+const HOUR = 3_600_000;
+const SHOWN = 8;
+
+export async function overviewPage(view) {
+  const data = await view.get("overview");
+  const { counts, activity, failures } = data;
+  const about = `${plural(counts.dags, "DAG")}${counts.paused ? `, ${number(counts.paused)} paused` : ""}`;
+  const recovered = failures.filter((failure) => failure.is_recovered);
+  const isWholeDay = Date.parse(data.now) - Date.parse(activity.since) > 23.9 * HOUR;
+  const span = isWholeDay ? "in 24 hours" : `since ${clockTime(activity.since)}`;
+  return [
+    heading(view, "Overview", about),
+    h("div.tiles",
+      tile("failed", "Failed", activity.runs.failed, `runs ${span}`, "runs?state=failed"),
+      tile("running", "Running", counts.running, `runs, ${number(counts.queued)} queued`, "runs?state=running"),
+      tile("deferred", "Waiting", counts.waiting, "sensors and approvals", "waiting"),
+      tile("success", "Succeeded", activity.runs.success, `runs ${span}`, "runs?state=success")),
+    h("div.columns",
+      h("div.stack",
+        attention(data),
+        recovered.length > 0 && card("Failed earlier, and succeeded since", null, h("ul.items", recovered.map(failureItem)))),
+      h("div.stack", activityCard(data), liveCard(data), upcomingCard(data))),
+  ];
+}
+
+function tile(state, label, count, unit, href) {
+  return h("a.card.tile", { href },
+    h("span.line-up", h("span.mark", { "data-state": state }), label),
+    h("span", h("strong", number(count ?? 0)), h("span.sub", unit)));
+}
+
+function attention({ counts, failures, load_errors, unschedulable, approvals }) {
+  const items = [
+    ...failures.filter((failure) => !failure.is_recovered).map(failureItem),
+    ...approvals.map(approvalItem),
+    ...load_errors.map(loadErrorItem),
+    ...unschedulable.map(unschedulableItem),
+  ];
+  const calm = counts.dags ? empty("All clear", "No DAG is failing, and nothing waits for a decision.") : noDags();
+  return card("Needs attention", items.length > 0 && tag(number(items.length)), items.length ? h("ul.items", items) : calm);
+}
+
+function failureItem(failure) {
+  const { task_id, dag_id, error, run_id } = failure;
+  const where = task_id && [h("span.faint", " / "), instanceName(failure)];
+  return h("li", { key: runKey(failure) },
+    h("a.item", { href: task_id ? taskAddress(failure) : runPath(failure) },
+      mark("failed"),
+      h("div.grow",
+        h("div.name.clip", dag_id, where),
+        error && h("div.error-text.clip", { title: error }, error),
+        h("div.sub.clip", ago(failure.ended_at), ` · ${run_id}`, failure.failures > 1 && ` · ${failure.failures} recent failures`)),
+      h("span.button", task_id ? "Open log" : "Open run")));
+}
+
+function approvalItem(wait) {
+  return h("li.item", { key: taskKey(wait) },
+    mark("deferred"),
+    h("div.grow",
+      h("a.name.clip", { href: taskAddress(wait) }, wait.subject),
+      h("div.sub.clip", ago(wait.since), ` · ${wait.dag_id} / ${instanceName(wait)} asks for approval`)),
+    decisionButtons(wait));
+}
+
+function unschedulableItem(dag) {
+  return h("li.item", { key: `schedule ${dag.dag_id}` },
+    mark("upstream_failed"),
+    h("div.grow", h("div", dagLink(dag), " cannot be scheduled"), h("div.error-text", dag.error)));
+}
+
+function activityCard({ now, activity }) {
+  const byHour = new Map(activity.hours.map((hour) => [Date.parse(hour.start), hour.runs]));
+  const last = Math.floor(Date.parse(now) / HOUR) * HOUR;
+  const hours = Array.from({ length: 25 }, (_, place) => last - (24 - place) * HOUR);
+  const most = Math.max(1, ...[...byHour.values()].map(total));
+  const column = (hour) => {
+    const runs = byHour.get(hour) ?? {};
+    const title = `${dateTime(hour).slice(0, 16)}: ${describeCounts(runs) || "no runs"}`;
+    return h("div", { title }, h("div", { style: { height: `${(100 * total(runs)) / most}%` } }, shares(runs)));
+  };
+  return card("Runs by hour", h("span.sub", plural(total(activity.runs), "run")),
+    h("div.hours", { role: "img", "aria-label": describeCounts(activity.runs) || "No runs" }, hours.map(column)),
+    h("div.hours-axis.sub", hours.filter((_, place) => place % 6 === 0).map((hour) => h("span", clockTime(hour)))),
+    legend(new Set(Object.keys(activity.runs))));
+}
+
+function briefList(items, line, nothing) {
+  return items.length ? h("ul.items.brief", items.slice(0, SHOWN).map(line)) : h("p.padded.sub", nothing);
+}
+
+function liveCard({ live }) {
+  const line = (run) => h("li", { key: runKey(run) },
+    h("a.item", { href: runPath(run) },
+      mark(run.state), h("span.name.clip", run.dag_id), h("span.sub.clip.grow", run.run_id), h("span.sub", took(run))));
+  const all = h("a", { href: "runs?state=running" }, "See all");
+  return card("Under way", live.length > SHOWN && all, briefList(live, line, "No run is under way."));
+}
+
+function upcomingCard({ upcoming }) {
+  const line = (dag) => h("li", { key: dag.dag_id },
+    h("a.item", { href: dagPath(dag) },
+      h("span.name.clip", dag.dag_id), h("span.sub.clip.grow", dag.schedule), h("span.sub", ago(dag.next_run_after))));
+  return card("Up next", null, briefList(upcoming, line, "No run is scheduled."));
+}

@@ -1,0 +1,60 @@
+// A run's task instances, its details, and the page of one of its tasks.
+
+import { runPath, taskPath } from "../core/address.js";
+import { h } from "../core/dom.js";
+import { took, words } from "../core/format.js";
+import { at, card, empty, facts, jsonBlock, listing, taskKey, taskLink, textBlock, toolbar } from "../parts/blocks.js";
+import { firstRows, includes, searchFilter, selectFilter } from "../parts/controls.js";
+import { runHeader } from "../parts/headers.js";
+import { TASK_COLUMNS } from "../parts/instances.js";
+import { mark, stateName, TASK_STATES } from "../parts/states.js";
+import { taskPanel } from "../parts/task-panel.js";
+
+export async function runTasksPage(view) {
+  const [run, page] = await Promise.all([
+    view.get(runPath(view.ids)),
+    view.list(runPath(view.ids, "tasks"), { state: view.query.state }),
+  ]);
+  const states = TASK_STATES.map((state) => [state, stateName(state)]);
+  const columns = { Task: (task) => taskLink({ ...view.ids, ...task }), ...TASK_COLUMNS };
+  return [
+    runHeader(view, run, "Tasks"),
+    toolbar(selectFilter("state", "State", [["", "Any state"], ...states])),
+    listing(page, taskKey, columns, empty("No tasks", "None is in this state.")),
+  ];
+}
+
+export async function taskPage(view) {
+  const { run, tasks } = await view.get(runPath(view.ids, "summary"));
+  const [rows, more] = firstRows(view, tasks.filter((task) => includes(task.task_id, view.query.search)));
+  const line = ({ task_id, ...task }) =>
+    h("a.item", { key: task_id, href: taskPath({ ...run, task_id }), "aria-current": task_id === view.ids.task_id },
+      mark(task.state), h("span.clip.grow", { title: task_id }, task_id), h("span.sub", took(task)));
+  const list = h("nav.card.task-list", { "aria-label": "Tasks of this run" },
+    toolbar(searchFilter("search", "Filter tasks")),
+    h("div.scroll.brief", rows.map(line), more));
+  return [runHeader(view, run, "Tasks"), h("div.split", list, await taskPanel(view, run, view.ids.task_id))];
+}
+
+export async function runDetailsPage(view) {
+  const [run, log] = await Promise.all([view.get(runPath(view.ids)), view.get(runPath(view.ids, "log"))]);
+  const details = facts({
+    "Run id": run.run_id,
+    Kind: words(run.kind),
+    "Logical date": at(run.logical_date),
+    "Data interval": run.data_interval_start && [at(run.data_interval_start), " to ", at(run.data_interval_end)],
+    "Due at": at(run.run_after),
+    Created: at(run.created_at),
+    Started: at(run.started_at),
+    Ended: at(run.ended_at),
+    Backfill: run.backfill_id,
+  });
+  return [
+    runHeader(view, run, "Details"),
+    h("div.columns",
+      h("div.stack",
+        card("Conf", null, h("div.padded", jsonBlock(run.conf))),
+        log.text && card("Log of the DAG's callbacks", null, h("div.padded", textBlock(log.text)))),
+      card("Details", null, h("div.padded", details))),
+  ];
+}

@@ -1,0 +1,75 @@
+// The pieces that pages are built from: headings, cards, tables, facts and links.
+
+import { dagPath, runPath, taskAddress } from "../core/address.js";
+import { h } from "../core/dom.js";
+import { dateTime, instanceName, number, relative, zoneName } from "../core/format.js";
+import { pretty } from "../core/json.js";
+import { pager } from "./controls.js";
+
+const LONGEST_VALUE = 100_000;
+
+export function heading(view, title, about, ...actions) {
+  view.title = title;
+  return h("header.heading",
+    h("div.grow", h("h1", title), h("p.sub", about)),
+    h("div.actions", actions));
+}
+
+export const toolbar = (...controls) => h("div.toolbar", controls);
+export const spacer = () => h("span.grow");
+
+export const card = (title, aside, ...content) =>
+  h("section.card", { "aria-label": title }, h("header", h("h2", title), aside), content);
+
+export const empty = (title, advice, ...actions) =>
+  h("div.empty", h("h3", title), h("p", advice), actions);
+
+export const notice = (kind, ...content) => h("div.notice", { class: kind }, content);
+export const tag = (text, kind) => h("span.tag", { class: kind }, text);
+export const dash = () => h("span.faint", "–");
+export const code = (text) => h("code", text);
+export const clipped = (text) => text && h("span.clip.wide", { title: text }, text);
+
+/** `columns` maps each heading to a function of the row. Those that start with "_" are unseen. */
+export function table(rows, key, columns) {
+  const entries = Object.entries(columns);
+  const head = ([name]) =>
+    h("th", { scope: "col" }, name.startsWith("_") ? h("span.unseen", name.slice(1)) : name);
+  const cell = (row, [name, show]) => h("td", { class: name === "_Actions" && "end" }, show(row) ?? dash());
+  const line = (row, place) => h("tr", { key: key(row, place) }, entries.map((entry) => cell(row, entry)));
+  return h("div.scroll", h("table.table", h("thead", h("tr", entries.map(head))), h("tbody", rows.map(line))));
+}
+
+/** One page of a listing as a table, or `nothing` if it has no items. */
+export const listing = (page, key, columns, nothing) =>
+  h("div.card", page.items.length ? table(page.items, key, columns) : nothing, pager(page));
+
+/** Names and values. Those without a value are left out. */
+export function facts(pairs, kind = "listed") {
+  const given = Object.entries(pairs).filter(([, value]) => value || value === 0);
+  const fact = ([name, value]) => h("div", { key: name }, h("dt", name), h("dd", value));
+  return h("dl.facts", { class: kind }, given.map(fact));
+}
+
+function time(moment, text) {
+  return h("time", { datetime: moment, title: `${dateTime(moment)} ${zoneName()}` }, text);
+}
+
+export const at = (moment) => moment && time(moment, dateTime(moment));
+export const ago = (moment) => moment && time(moment, relative(moment));
+
+export function textBlock(text) {
+  const cut = text.length - LONGEST_VALUE;
+  const rest = cut > 0 && h("span.faint", `\n… and ${number(cut)} more characters`);
+  return h("pre.value", text.slice(0, LONGEST_VALUE), rest);
+}
+
+export const jsonBlock = (value) => textBlock(pretty(value));
+
+export const dagLink = (of) => of.dag_id && h("a.name", { href: dagPath(of) }, of.dag_id);
+export const taskLink = (of) => of.task_id && h("a.name", { href: taskAddress(of) }, instanceName(of));
+export const runLink = (of) =>
+  of.run_id && h("a.id.clip", { href: runPath(of), title: of.run_id }, of.run_id);
+
+export const runKey = (run) => JSON.stringify([run.dag_id, run.run_id]);
+export const taskKey = (task) => JSON.stringify([task.dag_id, task.run_id, task.task_id, task.map_index]);

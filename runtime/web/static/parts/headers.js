@@ -1,0 +1,85 @@
+// The tops of the pages of one DAG and of one run: name, facts, actions and tabs.
+
+import { dagPath, runPath, taskPath } from "../core/address.js";
+import { h } from "../core/dom.js";
+import { took, words } from "../core/format.js";
+import { backfillForm } from "../forms/backfill.js";
+import { pauseForm } from "../forms/pause.js";
+import { cancelForm, clearForm, markForm } from "../forms/repair.js";
+import { triggerForm } from "../forms/trigger.js";
+import { ago, at, facts, notice, tag } from "./blocks.js";
+import { action, tabs } from "./controls.js";
+import { icon } from "./icons.js";
+import { lineageAddress } from "./lineage-links.js";
+import { badge, isFinished } from "./states.js";
+
+function crumbs(...links) {
+  const crumb = ([label, href]) => [h("a.clip", { href }, label), icon("right")];
+  return h("nav.crumbs", { "aria-label": "Breadcrumbs" }, links.map(crumb));
+}
+
+function top(trail, title, marks, actions, details) {
+  return h("header.subject",
+    h("div.heading",
+      h("div.title.grow", trail, h("h1.clip", { title }, title), marks),
+      h("div.actions", actions)),
+    facts(details, "inline"));
+}
+
+export const dagFlags = (dag) => [dag.paused && tag("Paused", "warning"), dag.retired && tag("Retired", "warning")];
+
+export function dagHeader(view, dag, current) {
+  view.title = `${dag.dag_id} · ${current}`;
+  const actions = !dag.retired && [
+    action(dag.paused ? "Unpause" : "Pause", () => pauseForm(dag), { symbol: dag.paused ? "play" : "pause" }),
+    action("Backfill", () => backfillForm(dag), { symbol: "backfills" }),
+    action("Trigger", () => triggerForm(dag), { kind: "primary", symbol: "play" }),
+  ];
+  const pages = ["Graph", "Runs", "Backfills", "Source", "Details", "Audit"];
+  const links = Object.fromEntries(pages.map((name) => [name, dagPath(dag, name.toLowerCase())]));
+  return [
+    top(crumbs(["DAGs", "dags"]), dag.dag_id, [dagFlags(dag), dag.tags.map((name) => tag(name))], actions, {
+      Schedule: dag.schedule,
+      "Next run": !dag.paused && ago(dag.next_run_after),
+      Owner: dag.owner,
+      Project: dag.project,
+      Version: dag.version,
+    }),
+    dag.error && notice("error", dag.error),
+    tabs("DAG", { Grid: dagPath(dag), ...links, Lineage: lineageAddress(dag) }, current),
+  ];
+}
+
+export function runHeader(view, run, current) {
+  view.title = `${view.ids.task_id ?? run.run_id} · ${run.dag_id}`;
+  const actions = [
+    !isFinished(run.state) && action("Cancel run", () => cancelForm(run)),
+    action("Mark run…", () => markForm(run)),
+    action("Clear run", () => clearForm(run), { symbol: "again" }),
+    action("Trigger again", () => triggerForm(run, run.conf), { symbol: "play" }),
+  ];
+  const pages = ["Gantt", "Tasks", "Details"].map((name) => [name, runPath(run, name.toLowerCase())]);
+  return [
+    top(crumbs(["DAGs", "dags"], [run.dag_id, dagPath(run)]), run.run_id, badge(run.state), actions, {
+      Kind: words(run.kind),
+      "Logical date": at(run.logical_date),
+      Started: at(run.started_at),
+      Duration: took(run),
+      Version: run.version,
+    }),
+    runProblem(view, run),
+    tabs("Run", { Graph: runPath(run), ...Object.fromEntries(pages) }, current),
+  ];
+}
+
+function runProblem(view, run) {
+  if (run.state === "queued") {
+    const why = view.peek(runPath(run, "why"));
+    return why && notice("info", h("strong", "Why it waits: "), why.reason);
+  }
+  // A task's panel tells of its own error.
+  if (run.state !== "failed" || view.ids.task_id || view.query.task) return null;
+  const task_id = run.failed_task_id;
+  const where = task_id && [h("a.name", { href: taskPath({ ...run, task_id }) }, task_id), " failed. "];
+  return (where || run.error) && notice("error", where, h("span.error-text", run.error));
+}

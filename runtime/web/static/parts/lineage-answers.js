@@ -1,0 +1,48 @@
+// The two questions beside the lineage graph: what a change affects, and why something failed.
+
+import { dagPath, runPath, taskAddress } from "../core/address.js";
+import { h } from "../core/dom.js";
+import { instanceName, plural, words } from "../core/format.js";
+import { ago, at, dagLink, empty, notice, tag } from "./blocks.js";
+import { lineageAddress } from "./lineage-links.js";
+import { mark, stateName, TASK_STATES } from "./states.js";
+
+const section = (title, items) => items.length > 0 && [h("h3.section", title), h("ul.items", items)];
+
+export function impactOf({ projects, assets, unread_sql }) {
+  const dags = Object.values(projects).flat();
+  if (!dags.length && !assets.length) return empty("Nothing depends on it", "No task or asset is downstream.");
+  const asset = (uri) => h("li", h("a.item.name", { href: lineageAddress({ uri }) }, uri));
+  return [
+    h("p.padded", `A change affects ${plural(dags.length, "DAG")} and ${plural(assets.length, "asset")}.`),
+    Object.entries(projects).map(([project, affected]) => section(`Project ${project}`, affected.map(affectedItem))),
+    section("Assets", assets.map(asset)),
+    Object.entries(unread_sql).map(([task, why]) =>
+      h("div.padded", notice("warning", `${task} may write more tables: ${why}`))),
+  ];
+}
+
+function affectedItem(dag) {
+  return h("li.item",
+    h("div.grow", dagLink(dag), h("div.sub", dag.tasks.join(", "))),
+    h("div.sub.end",
+      h("div", dag.owners.join(", ")),
+      dag.paused ? tag("Paused", "warning") : dag.next_run_after && ["Runs ", ago(dag.next_run_after)]));
+}
+
+export const causeOf = ({ steps, roots }) => [
+  section("Where it starts", roots.map(stepItem)),
+  steps.length > 1 && section("Followed from the target", steps.map((step) => stepItem({ ...step, error: null, note: null }))),
+];
+
+function stepItem(step) {
+  const isKnown = TASK_STATES.includes(step.state);
+  const href = !step.run_id ? dagPath(step) : step.task_id ? taskAddress(step) : runPath(step);
+  return h("li", h("a.item", { href },
+    mark(isKnown ? step.state : "none"),
+    h("div.grow",
+      h("div.name", step.dag_id, step.task_id && ` / ${instanceName(step)}`),
+      step.error && h("div.error-text", step.error),
+      step.note && h("div", step.note),
+      h("div.sub", isKnown ? stateName(step.state) : words(step.state), step.logical_date && [" · ", at(step.logical_date)]))));
+}

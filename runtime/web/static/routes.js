@@ -1,0 +1,48 @@
+// Each page's address, the section of the menu that it belongs to, and its function.
+
+import { assetsPage } from "./pages/assets.js";
+import { auditPage, dagAuditPage } from "./pages/audit.js";
+import { backfillsPage, dagBackfillsPage } from "./pages/backfills.js";
+import { connectionsPage } from "./pages/connections.js";
+import { dagDetailsPage } from "./pages/dag-details.js";
+import { dagsPage } from "./pages/dags.js";
+import { ganttPage } from "./pages/gantt.js";
+import { dagGraphPage, runGraphPage } from "./pages/graph.js";
+import { gridPage } from "./pages/grid.js";
+import { lineagePage } from "./pages/lineage.js";
+import { overviewPage } from "./pages/overview.js";
+import { poolsPage } from "./pages/pools.js";
+import { runDetailsPage, runTasksPage, taskPage } from "./pages/run.js";
+import { dagRunsPage, runsPage } from "./pages/runs.js";
+import { sourcePage } from "./pages/source.js";
+import { variablesPage } from "./pages/variables.js";
+import { waitingPage } from "./pages/waiting.js";
+
+const DAG = "dags/:dag_id";
+const RUN = `${DAG}/runs/:run_id`;
+
+export const ROUTES = [
+  ["", "./", overviewPage],
+  ["dags", "dags", dagsPage],
+  [DAG, "dags", gridPage],
+  [`${DAG}/graph`, "dags", dagGraphPage],
+  [`${DAG}/runs`, "dags", dagRunsPage],
+  [`${DAG}/backfills`, "dags", dagBackfillsPage],
+  [`${DAG}/source`, "dags", sourcePage],
+  [`${DAG}/details`, "dags", dagDetailsPage],
+  [`${DAG}/audit`, "dags", dagAuditPage],
+  [RUN, "dags", runGraphPage],
+  [`${RUN}/gantt`, "dags", ganttPage],
+  [`${RUN}/details`, "dags", runDetailsPage],
+  [`${RUN}/tasks`, "dags", runTasksPage],
+  [`${RUN}/tasks/:task_id`, "dags", taskPage],
+  ["runs", "runs", runsPage],
+  ["waiting", "waiting", waitingPage],
+  ["backfills", "backfills", backfillsPage],
+  ["assets", "assets", assetsPage],
+  ["lineage", "lineage", lineagePage],
+  ["pools", "pools", poolsPage],
+  ["variables", "variables", variablesPage],
+  ["connections", "connections", connectionsPage],
+  ["audit", "audit", auditPage],
+];
