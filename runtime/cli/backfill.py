@@ -12,7 +12,7 @@ from cyclopts import App, Parameter
 
 from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Conf, Db, DryRun, Json, connected
+from runtime.cli.options import BackfillId, Conf, Db, DryRun, Json, connected
 from runtime.cli.reading import object_argument
 from runtime.cli.runs import note_if_unattended
 from runtime.client import Client
@@ -103,7 +103,7 @@ async def list_backfills(
 
 @app.command
 async def show(
-    backfill_id: int, /, *, wait: bool = False, db: Db = None, as_json: Json = False
+    backfill_id: BackfillId, /, *, wait: bool = False, db: Db = None, as_json: Json = False
 ) -> int:
     """Show how far a backfill has come.
 
@@ -117,7 +117,7 @@ async def show(
 
 
 @app.command
-async def cancel(backfill_id: int, /, *, db: Db = None) -> None:
+async def cancel(backfill_id: BackfillId, /, *, db: Db = None) -> None:
     """Cancel a backfill's unfinished runs."""
     async with connected(db) as client:
         await client.cancel_backfill(backfill_id)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
+from cyclopts.validators import Number
 
 from runtime.client import Client
 from runtime.errors import InvalidInput
@@ -38,7 +39,11 @@ LogicalDate = Annotated[
 ]
 Since = Annotated[str | None, Parameter(metavar="ISO", help="The earliest logical date.")]
 Until = Annotated[str | None, Parameter(metavar="ISO", help="The latest logical date.")]
-MapIndex = Annotated[int | None, Parameter(help="Which instance of a mapped task.")]
+MapIndex = Annotated[
+    int | None,
+    Parameter(help="Which instance of a mapped task.", validator=Number(gte=-1, lt=2**31)),
+]
+BackfillId = Annotated[int, Parameter(validator=Number(gte=0, lt=2**63))]
 
 
 def load_settings(**flags: Any) -> Settings:

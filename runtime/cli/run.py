@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import logging
 import tempfile
 import time
 from collections import defaultdict
@@ -82,6 +83,21 @@ def _store(settings: Settings, is_temporary: bool) -> Iterator[Settings]:
         yield replace(settings, db=f"sqlite:///{folder}/state.db", db_schema=None)
 
 
+@contextlib.contextmanager
+def _load_errors_unlogged() -> Iterator[None]:
+    """They are said once, as the refusal, and only if they stand in the way."""
+
+    def is_wanted(record: logging.LogRecord) -> bool:
+        return record.levelno != logging.ERROR
+
+    log = logging.getLogger("runtime")
+    log.addFilter(is_wanted)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_wanted)
+
+
 class _Solo:
     def __init__(self, rt: SoloRuntime, progress: Progress | None) -> None:
         self._rt, self._progress = rt, progress
@@ -93,13 +109,13 @@ class _Solo:
         rt, began = self._rt, time.time()
         hosting.on_stop_signals(self._interrupted.set)
         try:
-            await hosting.first_of(rt.start(), self._interrupted.wait())
+            with _load_errors_unlogged():
+                await hosting.first_of(rt.start(), self._interrupted.wait())
             if self._interrupted.is_set():
                 raise OperationError("Interrupted before the run began.")
             dag_id = await self._choose(file, dag_id, began)
             if self._progress:
-                assert rt.session.engine
-                rt.session.engine.observers.append(self._progress.observe)
+                rt.observers.append(self._progress.observe)
             run = await rt.trigger(dag_id, **arguments)
             await hosting.first_of(run.wait(), self._cancel_on_signals(run), self._explain(run))
         finally:

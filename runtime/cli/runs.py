@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, DryRun, Json, Since, Until, Yes, connected
+from runtime.cli.options import BackfillId, Db, DryRun, Json, Since, Until, Yes, connected
 from runtime.cli.reading import confirm
 from runtime.client import Client
 from runtime.commands import Touched
@@ -62,7 +62,7 @@ async def list_runs(
     kind: Literal["manual", "scheduled", "backfill", "asset_triggered"] | None = None,
     since: Since = None,
     until: Until = None,
-    backfill: int | None = None,
+    backfill: BackfillId | None = None,
     db: Db = None,
     paging: Paging = FIRST_PAGE,
 ) -> None:

@@ -14,6 +14,7 @@ from runtime.cli.runs import LATEST, OnlyFailed, WhichRun, clear_tasks, find_run
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count
 from runtime.operations.views import TaskView
+from runtime.operations.waiting import WaitView
 
 Upstream = Annotated[bool, Parameter(help="Also all the tasks before them.")]
 Downstream = Annotated[bool, Parameter(help="Also all the tasks after them.")]
@@ -42,6 +43,17 @@ TASKS = Listing[TaskView](
     "No task instances.",
 )
 
+WAITS = Listing[WaitView](
+    {
+        "dag": lambda wait: wait.dag_id,
+        "run": lambda wait: wait.run_id,
+        "task": lambda wait: tables.label(wait.task_id, wait.map_index),
+        "since": lambda wait: wait.since,
+        "for": lambda wait: wait.subject or wait.signal or wait.wake_at or wait.trigger,
+    },
+    "Nothing is waiting.",
+)
+
 
 @app.command(name="list")
 async def list_tasks(
@@ -66,6 +78,26 @@ async def list_tasks(
     async with connected(db) as client:
         run = await find_run(client, dag_id, run_id)
         await TASKS.show(partial(run.list_tasks, task_id, state=state), paging)
+
+
+@app.command
+async def waiting(
+    dag_id: str | None = None,
+    /,
+    *,
+    approvals: bool = False,
+    db: Db = None,
+    paging: Paging = FIRST_PAGE,
+) -> None:
+    """List the sensors, deferred tasks and approvals that are waiting.
+
+    Parameters
+    ----------
+    approvals
+        Only those that wait for a person.
+    """
+    async with connected(db) as client:
+        await WAITS.show(partial(client.list_waiting, dag_id, only_approvals=approvals), paging)
 
 
 @app.command
@@ -171,7 +203,7 @@ async def logs(
     follow
         Go on printing until the attempt ends.
     """
-    index = -1 if map_index is None else require_count("--map-index", map_index, least=-1)
+    index = -1 if map_index is None else map_index
     async with connected(db) as client:
         run = await find_run(client, dag_id, run_id)
         task = await run.task(task_id, index)
