@@ -62,6 +62,7 @@ async def _decide(
     index = -1 if map_index is None else map_index
     async with connected(db) as client:
         run = await find_run(client, dag_id, run_id)
+        await run.task(task_id, index)  # A mistyped name gets a suggestion.
         await client.decide(dag_id, run.run_id, task_id, approved, map_index=index, comment=comment)
     verdict = "Approved" if approved else "Rejected"
     output.say(f"{verdict} {tables.label(task_id, index)} in {run.run_id}.")

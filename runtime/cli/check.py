@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -15,6 +16,8 @@ from runtime.cli import REFUSED, hosting, output
 from runtime.cli.options import Airflow, Json, connected, load_settings
 from runtime.cli.report import Checker, print_report
 from runtime.errors import InvalidInput
+from runtime.loading.folder import Folder
+from runtime.loading.found import Found
 from runtime.operations.base import require_count
 from runtime.sdk import masking, protocol, secrets
 from runtime.sdk.dates import to_moment
@@ -52,7 +55,7 @@ def check(
     runs
         How many runs of each DAG to show.
     db
-        Let files read this database's variables and connections as they are imported.
+        Read variables, connections and the deployed DAGs from this database.
     """
     settings = load_settings(db=db, airflow=airflow)
     require_count("--runs", runs, least=0, most=100_000)
@@ -66,19 +69,26 @@ def check(
 async def _check(
     path: Path, settings: Settings, db: str | None, now: float, runs: int, as_json: bool
 ) -> int:
-    try:
-        backend = secrets.SecretsBackend()
-        if settings.secrets_backend:
-            backend = secrets.load_backend(settings.secrets_backend)
-    except ValueError as error:
-        raise InvalidInput(str(error)) from None
     async with contextlib.nullcontext() if db is None else connected(db) as client:
-        vault = client.session.vault if client else None
-        channel_for = partial(_ReadOnlyChannel, asyncio.get_running_loop(), backend, vault)
-        checker = Checker(settings, channel_for)
-        report = await checker.report(await checker.load(path), now, runs)
+        vault, store = (client.session.vault, client.session.db) if client else (None, None)
+        checker = Checker(settings, _channels(settings, vault), store)
+        report = await checker.report(await scan(path, settings, vault), now, runs)
     (output.print_json if as_json else print_report)(report)
     return REFUSED if report.errors else 0
+
+
+async def scan(path: Path, settings: Settings, vault: Vault | None) -> Found:
+    """Import each file once, in a subprocess. Files may read the vault, and cannot change it."""
+    return await Folder(path, settings, _channels(settings, vault)).scan()
+
+
+def _channels(settings: Settings, vault: Vault | None) -> Callable[[bool], protocol.Channel]:
+    path = settings.secrets_backend
+    try:
+        backend = secrets.load_backend(path) if path else secrets.SecretsBackend()
+    except ValueError as error:
+        raise InvalidInput(str(error)) from None
+    return partial(_ReadOnlyChannel, asyncio.get_running_loop(), backend, vault)
 
 
 class _ReadOnlyChannel:

@@ -50,6 +50,11 @@ def _version() -> str:
     return version("dag-runtime")
 
 
+def _default(value: object) -> str | None:
+    """What help shows of a default. That a flag is off goes without saying."""
+    return str(value) if value else None
+
+
 def application(first_word: str | None = None) -> App:
     """Summaries stand in for the help of all commands but the one that is asked for."""
     app = App(
@@ -57,7 +62,7 @@ def application(first_word: str | None = None) -> App:
         help=HELP,
         help_format="plaintext",
         version=_version,
-        default_parameter=Parameter(negative=()),
+        default_parameter=Parameter(negative=(), show_default=_default),
         group_commands=Group("Commands", sort_key=len(SECTIONS)),
     )
     for place, (title, commands) in enumerate(SECTIONS.items()):

@@ -174,12 +174,18 @@ async def unpause(dag_id: str, /, *, db: Db = None) -> None:
 
 
 @app.command
-async def delete(dag_id: str, /, *, yes: Yes = False, db: Db = None) -> None:
-    """Delete a DAG with all of its history. It comes back if its file is loaded again."""
+async def delete(dag_id: str, /, *, force: bool = False, yes: Yes = False, db: Db = None) -> None:
+    """Delete a DAG with all of its history. It comes back if its file is loaded again.
+
+    Parameters
+    ----------
+    force
+        Even if other DAGs depend on it.
+    """
     async with connected(db) as client:
         await client.get_dag(dag_id)
         confirm(f"Delete DAG {dag_id} with all of its runs and logs?", yes)
-        await client.delete_dag(dag_id)
+        await client.delete_dag(dag_id, force=force)
     output.say(f"Deleted {dag_id}.")
 
 

@@ -24,6 +24,7 @@ Db = Annotated[
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value and nothing else.")]
 Yes = Annotated[bool, Parameter(alias="-y", help="Do not ask first.")]
 DryRun = Annotated[bool, Parameter(help="Show what would change, and change nothing.")]
+Cascade = Annotated[bool, Parameter(help="Also what waited for these in other DAGs.")]
 Airflow = Annotated[
     Literal[2, 3] | None, Parameter(help="Load Airflow files as this version would.")
 ]

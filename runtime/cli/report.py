@@ -12,7 +12,8 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from runtime.cli import output, tables
-from runtime.loading.folder import Folder
+from runtime.lineage import problems
+from runtime.lineage.views import Problem
 from runtime.loading.found import Found, FoundDag, LoadError
 from runtime.loading.library import Library
 from runtime.operations.views import when
@@ -20,6 +21,7 @@ from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Channel
 from runtime.sdk.timetables.schedule import Schedule, Tick
 from runtime.settings import Settings
+from runtime.stores.queries.reader import Reader
 
 
 class NextRun(Struct):
@@ -41,20 +43,21 @@ class DagReport(Struct):
 class Report(Struct):
     dags: list[DagReport]
     errors: list[LoadError]
+    warnings: list[Problem]  # Not errors, since the DAG that one names may live elsewhere.
 
 
 class Checker:
     """`channel_for(is_airflow)` answers what files read while they are imported."""
 
-    def __init__(self, settings: Settings, channel_for: Callable[[bool], Channel]) -> None:
-        self._settings, self._channel_for = settings, channel_for
+    def __init__(
+        self, settings: Settings, channel_for: Callable[[bool], Channel], db: Reader | None
+    ) -> None:
+        self._channel_for, self._db = channel_for, db
         self._library = Library(settings.import_timeout)
 
-    async def load(self, path: Path) -> Found:
-        return await Folder(path, self._settings, self._channel_for).scan()
-
     async def report(self, found: Found, now: float, runs: int) -> Report:
-        report = Report([], list(found.errors))
+        warnings = await problems.check([each.spec for each in found.dags], self._db)
+        report = Report([], list(found.errors), warnings)
         with contextlib.closing(self._library):
             for each in sorted(found.dags, key=lambda each: each.spec.dag_id):
                 spec, file = each.spec, each.source.path
@@ -96,6 +99,8 @@ def print_report(report: Report) -> None:
             at, date = (_local(each, dag.timezone) for each in (run.run_after, run.logical_date))
             output.say(f"  runs at {at} for logical date {date}")
         output.say()
+    for warning in report.warnings:
+        output.say(f"Warning: {warning.message}\n")
     for error in report.errors:
         output.say(f"{tables.located(error)}\n")
     dags, errors = len(report.dags), len(report.errors)

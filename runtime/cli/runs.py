@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import BackfillId, Db, DryRun, Json, Since, Until, Yes, connected
+from runtime.cli.options import BackfillId, Cascade, Db, DryRun, Json, Since, Until, Yes, connected
 from runtime.cli.reading import confirm
 from runtime.client import Client
 from runtime.commands import Touched
@@ -141,6 +141,7 @@ async def clear(
     since: Since = None,
     until: Until = None,
     only_failed: OnlyFailed = False,
+    cascade: Cascade = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     db: Db = None,
@@ -149,7 +150,7 @@ async def clear(
     """Run a run's tasks again. For a span of dates it asks first."""
     async with connected(db) as client:
         name = run_id and (await find_run(client, dag_id, run_id)).run_id
-        change = partial(client.clear, dag_id, name, since=since, until=until)
+        change = partial(client.clear, dag_id, name, since=since, until=until, cascade=cascade)
         asks = run_id is None and not yes
         await clear_tasks(client, partial(change, only_failed=only_failed), asks, dry_run, as_json)
 
@@ -194,7 +195,7 @@ async def clear_tasks(
     as_json: bool,
 ) -> None:
     if asks and not dry_run and (planned := await change(dry_run=True)):
-        runs = output.counted(len({each.run_id for each in planned}), "run")
+        runs = output.counted(len({(each.dag_id, each.run_id) for each in planned}), "run")
         confirm(f"Clear {output.counted(len(planned), 'task instance')} in {runs}?", yes=False)
     touched = await change(dry_run=dry_run)
     print_touched(touched, "Would clear" if dry_run else "Cleared", as_json, dry_run)
@@ -206,6 +207,6 @@ def print_touched(touched: list[Touched], verb: str, as_json: bool, in_full: boo
     if as_json:
         return output.print_json(touched)
     if shown := touched if in_full else touched[:PAGE]:
-        rows = ([t.run_id, tables.label(t.task_id, t.map_index), t.state] for t in shown)
-        output.print_table(["run", "task", "was"], rows)
+        rows = ([t.dag_id, t.run_id, tables.label(t.task_id, t.map_index), t.state] for t in shown)
+        output.print_table(["dag", "run", "task", "was"], rows)
     output.say(f"{verb} {output.counted(len(touched), 'task instance')}.")

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 
 from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, DryRun, Json, MapIndex, Since, Until, Yes, connected
+from runtime.cli.options import Cascade, Db, DryRun, Json, MapIndex, Since, Until, Yes, connected
 from runtime.cli.runs import LATEST, OnlyFailed, WhichRun, clear_tasks, find_run, print_touched
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count
@@ -111,6 +111,7 @@ async def clear(
     upstream: Upstream = False,
     downstream: Downstream = False,
     only_failed: OnlyFailed = False,
+    cascade: Cascade = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     db: Db = None,
@@ -146,6 +147,7 @@ async def clear(
             upstream=upstream,
             downstream=downstream,
             only_failed=only_failed,
+            cascade=cascade,
         )
         await clear_tasks(client, change, is_span and not yes, dry_run, as_json)
 
