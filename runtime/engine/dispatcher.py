@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from runtime.core.placement import LOOP, PROCESS, THREAD, Slots
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.outcomes import vetted
 from runtime.engine.trigger_host import TriggerHost
+from runtime.errors import InvalidInput
 from runtime.executors.base import Executor
 from runtime.executors.registry import create_executor
 from runtime.sdk.workloads import (
@@ -39,6 +41,9 @@ log = logging.getLogger("runtime")
 
 
 def create_executors(settings: Settings) -> dict[str, Executor]:
+    projects = Counter(name for team in settings.teams.values() for name in set(team.projects))
+    if shared := [name for name, teams in projects.items() if teams > 1]:
+        raise InvalidInput(f"The project {shared[0]!r} is in several teams. Keep it in one.")
     executors = {}
     for key, name, options in _named(settings):
         executors[key] = create_executor(name, options, settings)
@@ -75,11 +80,12 @@ class Dispatcher:
         self._reasons: dict[int, StopReason] = {}
         self._loop = asyncio.get_running_loop()
         self._offloader: Offloader | None = None
+        self._is_stopped = False
         self._is_recovering = engine.mode == "lead"
 
     @property
     def is_stopping(self) -> bool:
-        return not self._engine.core.schedules_runs
+        return self._is_stopped or not self._engine.core.schedules_runs
 
     def slots(self) -> dict[str, Slots]:
         return {
@@ -98,6 +104,7 @@ class Dispatcher:
 
     async def stop(self) -> None:
         """End all work, give it a moment to clean up, and stop the executors."""
+        self._is_stopped = True
         for workload_id in list(self.tasks):
             self._cancel(workload_id, "shutdown")
         if self.tasks:
@@ -146,6 +153,9 @@ class Dispatcher:
         await self._engine.settled()
         return not dispatch.stopped
 
+    def keep_waiting(self, workload: Workload) -> None:
+        self._engine.post(self._expect_later, workload)
+
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         if dispatch := self._engine.core.dispatches.active.get(workload.id):
             outcome = vetted(outcome, workload)
@@ -160,6 +170,14 @@ class Dispatcher:
             if executor.capabilities.remote:
                 log.warning("No worker can reach a single run: local processes do %r's work.", name)
                 self.executors[name] = create_executor(PROCESS, {}, self.settings)
+
+    def _expect_later(self, workload: Workload) -> None:
+        core = self._engine.core
+        dispatch = core.dispatches.active.get(workload.id)
+        is_waiting = dispatch and not dispatch.began and not dispatch.stopped
+        if dispatch and is_waiting and isinstance(workload, ExecuteTask):
+            core.timers.cancel(dispatch.timer)
+            core.dispatches.expect_start(dispatch)
 
     def _begin(self, dispatch: Dispatch, claimant: str) -> None:
         workload = dispatch.workload

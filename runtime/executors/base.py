@@ -59,6 +59,9 @@ class ExecutorHost(Protocol):
         A named `claimant` of a durable task gets True again, from the next leader too.
         """
 
+    def keep_waiting(self, workload: Workload) -> None:
+        """Give work that has not begun another `start_timeout`, as its turn will come."""
+
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         """Commit the outcome before `execute` returns, so that a worker can be told it is safe."""
 

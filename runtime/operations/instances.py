@@ -99,7 +99,7 @@ async def log_chunk(
     latest: TaskView | None,
     number: int | None,
     after: int,
-    values: Values | None = None,
+    values: Values,
 ) -> LogChunk:
     """`latest` was read first, so if it has ended then all of its log is there to read."""
     if number is None:
@@ -114,8 +114,8 @@ async def log_chunk(
     return LogChunk(text, number, position, has_ended and len(rows) < LOG_ROWS)
 
 
-async def _text(row: LogRow, after: int, values: Values | None) -> bytes:
-    if row.text[:1] != MARK or values is None:
+async def _text(row: LogRow, after: int, values: Values) -> bytes:
+    if row.text[:1] != MARK:
         return row.text
     from runtime.stores.objects.logs import text_after
 

@@ -1,0 +1,76 @@
+"""Reads from a pod's status why it will not report an outcome. It does no I/O."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from runtime.executors.kubernetes.cluster import Pod
+from runtime.executors.kubernetes.pods import CONTAINER
+
+NO_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+STARTING = ("ContainerCreating", "PodInitializing")
+
+
+class Trouble(NamedTuple):
+    kind: str
+    text: str  # Follows the words "The pod".
+
+
+def fatal(pod: Pod) -> Trouble | None:
+    """The reason that the pod's worker has ended, or will never start."""
+    status = pod.get("status", {})
+    for container in _containers(pod):
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") in NO_IMAGE:
+            text = f"cannot pull the image {container.get('image')!r}: {_said(waiting)}"
+            return Trouble("ImagePullFailed", text)
+    has_ended = status.get("phase") in ("Succeeded", "Failed")
+    for container in _containers(pod):
+        ended = container.get("state", {}).get("terminated")
+        if ended and (container["name"] == CONTAINER or (has_ended and ended.get("exitCode"))):
+            return eviction(pod) or _exit(container["name"], ended)
+    if has_ended:
+        return eviction(pod) or Trouble("PodFailed", f"ended with no outcome: {_said(status)}")
+    return None
+
+
+def eviction(pod: Pod) -> Trouble | None:
+    status = pod.get("status", {})
+    cause = status if status.get("reason") == "Evicted" else _condition(pod, "DisruptionTarget")
+    if cause is status or cause.get("status") == "True":
+        return Trouble("PodEvicted", f"was evicted: {_said(cause)}")
+    return None
+
+
+def delay(pod: Pod) -> Trouble | None:
+    """What keeps the pod from starting, but may pass."""
+    scheduled = _condition(pod, "PodScheduled")
+    if scheduled.get("status") == "False":
+        return Trouble("PodUnschedulable", f"cannot be scheduled: {_said(scheduled)}")
+    for container in _containers(pod):
+        waiting = container.get("state", {}).get("waiting")
+        if waiting and waiting.get("reason") not in STARTING:
+            return Trouble("PodFailed", f"cannot start {container['name']!r}: {_said(waiting)}")
+    return None
+
+
+def _exit(name: str, ended: dict[str, Any]) -> Trouble:
+    if ended.get("reason") == "OOMKilled":
+        return Trouble("PodOutOfMemory", "ran out of memory. Raise its resources.limits.memory.")
+    code = ended.get("exitCode")
+    return Trouble(
+        "PodFailed", f"ended with no outcome: {name!r} exited with {code}. {_said(ended)}"
+    )
+
+
+def _containers(pod: Pod) -> list[dict[str, Any]]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def _condition(pod: Pod, kind: str) -> dict[str, Any]:
+    return next((c for c in pod.get("status", {}).get("conditions", ()) if c["type"] == kind), {})
+
+
+def _said(state: dict[str, Any]) -> str:
+    return str(state.get("message") or state.get("reason") or "no reason was given")

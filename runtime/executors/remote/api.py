@@ -1,0 +1,164 @@
+"""The execution API: what a worker may do for the one attempt whose token it holds.
+
+401: not our token. 409: another worker has the attempt. 410: the attempt is over.
+503: ask again, here or elsewhere.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+from msgspec import msgpack
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from runtime.errors import NotRunning
+from runtime.executors.remote import wire
+from runtime.executors.remote.assignment import Assignment
+from runtime.executors.remote.executor import RemoteExecutor
+from runtime.executors.remote.tokens import named_by
+from runtime.sdk.protocol import RequestFailed
+
+if TYPE_CHECKING:
+    from runtime.embedded import Runtime
+    from runtime.engine.engine import Engine
+
+T = TypeVar("T")
+
+LEADER_CHECK = 0.25
+COMMIT_PATIENCE = 8.0  # Less than a worker's timeout, or its repeats would pile up here.
+NOT_LEADING = "This process does not lead."
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        self.status, self.message = status, message
+
+
+def create_app(rt: Runtime) -> ASGIApp:
+    """Mount it at /execution, outside the authentication of users."""
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return
+        try:
+            answer = await _while_leading(rt, Request(scope, receive))
+            response = Response(msgpack.encode(answer), media_type="application/msgpack")
+        except Refusal as refusal:
+            response = PlainTextResponse(refusal.message, refusal.status)
+        except ClientDisconnect:
+            return
+        await response(scope, receive, send)
+
+    return app
+
+
+def _engine(rt: Runtime) -> Engine | None:
+    try:
+        return rt.supervisor.session.engine
+    except NotRunning:
+        return None
+
+
+async def _while_leading(rt: Runtime, request: Request) -> object:
+    """A deposed leader's commits never come, and its workers must not wait for them."""
+    engine = _engine(rt)
+    if engine is None:
+        raise Refusal(503, NOT_LEADING)
+    call = asyncio.create_task(_serve(engine, request))
+    try:
+        while not (await asyncio.wait([call], timeout=LEADER_CHECK))[0]:
+            if _engine(rt) is not engine:
+                raise Refusal(503, NOT_LEADING)
+        return call.result()
+    finally:
+        call.cancel()
+
+
+async def _serve(engine: Engine, request: Request) -> object:
+    name = request.scope["path"].rpartition("/")[2]
+    if request.method != "POST" or name not in ("claim", "ask", "report"):
+        raise Refusal(404, "The execution API takes a POST to claim, ask or report.")
+    executor, assignment = await _authenticate(engine, request)
+    if name == "claim":
+        return await _claim(executor, assignment, await _body(request, assignment, wire.Claim))
+    if not assignment.claimed.is_set():
+        raise Refusal(409, "The attempt has not been claimed.")
+    if name == "ask":
+        return await _ask(assignment, await _body(request, assignment, wire.Ask))
+    report = await _body(request, assignment, wire.Report)
+    return await _report(engine, assignment, report, executor.heartbeat)
+
+
+async def _authenticate(engine: Engine, request: Request) -> tuple[RemoteExecutor, Assignment]:
+    token = request.headers.get("authorization", "").removeprefix("Bearer ")
+    named = named_by(token)
+    if named and named.term > engine.lease.term:
+        raise Refusal(503, "The token is from a later leader.")
+    remote = [e for e in engine.dispatcher.executors.values() if isinstance(e, RemoteExecutor)]
+    if not (named and remote and remote[0].signer.is_genuine(token, named)):
+        raise Refusal(401, "The token is not from a scheduler of this database.")
+    for executor in remote:
+        if assignment := executor.assignments.get(named.workload_id):
+            return executor, assignment
+    if named.workload_id in engine.core.dispatches.active:
+        raise Refusal(503, "The attempt is being taken over.")
+    await engine.settled()  # Until its end is committed, the next leader could still want it.
+    raise Refusal(410, "The attempt is over.")
+
+
+async def _body(request: Request, assignment: Assignment, kind: type[T]) -> T:
+    data = bytearray()
+    async for chunk in request.stream():
+        data += chunk
+        if kind is not wire.Claim:  # A long upload is a sign of life, and a duplicate is not.
+            assignment.was_heard = True
+    try:
+        return msgpack.decode(data, type=kind)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise Refusal(
+            400, f"The body is not a {kind.__name__}: {error}. Run one version everywhere."
+        ) from None
+
+
+async def _claim(executor: RemoteExecutor, assignment: Assignment, claim: wire.Claim) -> wire.Grant:
+    if not await assignment.claim(claim.claimant):
+        raise Refusal(409, "The attempt has been claimed, or is no longer wanted.")
+    channel, log_limit = assignment.channel, executor.host.settings.max_log_size
+    return wire.Grant(
+        assignment.workload, executor.heartbeat, channel.xcom_limit, log_limit, channel.base_url
+    )
+
+
+async def _ask(assignment: Assignment, ask: wire.Ask) -> wire.Answer:
+    try:
+        return wire.Answer(await assignment.channel.ask(ask.request))
+    except Exception as error:
+        return wire.Answer(error=str(error) if isinstance(error, RequestFailed) else repr(error))
+
+
+async def _report(
+    engine: Engine, assignment: Assignment, report: wire.Report, heartbeat: float
+) -> wire.Receipt:
+    if not assignment.closed.is_set():
+        assignment.receive(report)
+    if report.is_last or assignment.closed.is_set():
+        size = sum(len(xcom.value) for xcom in getattr(report.outcome, "xcoms", ()))
+        await _within(None if size > wire.LARGE else COMMIT_PATIENCE, assignment.closed.wait())
+        if not assignment.is_safe:
+            raise Refusal(503, NOT_LEADING)
+        return wire.Receipt(stop=True)
+    if report.notices:  # While this waits the worker sends no heartbeat, so it must not be long.
+        await _within(heartbeat, engine.settled())
+    return wire.Receipt(stop=assignment.must_stop)
+
+
+async def _within(seconds: float | None, committed: Awaitable[object]) -> None:
+    try:
+        await asyncio.wait_for(committed, seconds)
+    except TimeoutError:
+        raise Refusal(503, "The report is not committed yet.") from None

@@ -1,0 +1,65 @@
+"""The bodies of the execution API. Each call is a POST in MessagePack, with an attempt's token."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from runtime.sdk.protocol import AnyRequest, Log, Push, Rendered, Secret
+from runtime.sdk.workloads import (
+    Deferred,
+    ExecuteCallback,
+    ExecuteTask,
+    Failed,
+    NotStarted,
+    Rescheduled,
+    Skipped,
+    Succeeded,
+)
+
+MOUNT = "/execution"
+TOKEN_VARIABLE = "RUNTIME_ATTEMPT_TOKEN"
+LARGE = 1024 * 1024  # Bytes of a body that is not sent again lightly.
+
+Work = ExecuteTask | ExecuteCallback
+Told = Log | Push | Rendered | Secret
+Ending = Succeeded | Skipped | Failed | Rescheduled | Deferred | NotStarted
+
+
+class Claim(Struct):
+    """To /claim. The answer is a `Grant`, for the first claimant however often it asks."""
+
+    claimant: Annotated[str, Meta(pattern=r"^[!-~]{1,300}\Z")]
+
+
+class Grant(Struct):
+    workload: Work
+    heartbeat: float  # Seconds between reports, at most.
+    xcom_limit: int
+    log_limit: int
+    base_url: str
+
+
+class Ask(Struct):
+    """To /ask. The answer is an `Answer`."""
+
+    request: AnyRequest
+
+
+class Answer(Struct):
+    value: Any = None
+    error: str | None = None
+
+
+class Report(Struct, omit_defaults=True):
+    """To /report. An empty one is a heartbeat. The `Receipt` says that all of it is committed."""
+
+    first: Annotated[int, Meta(ge=0)] = 0  # How many notices came before these.
+    notices: list[Told] = []
+    is_last: bool = False
+    outcome: Ending | None = None  # The last has none if the worker stopped the task.
+
+
+class Receipt(Struct):
+    stop: bool = False

@@ -1,0 +1,205 @@
+"""Runs attempts away from the scheduler: claims each, gives it to a process pool, and reports."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from runtime.clock import Clock
+from runtime.engine.outcomes import storable, vetted
+from runtime.executors.base import ExecutorHost
+from runtime.executors.process import ProcessExecutor
+from runtime.executors.remote import wire
+from runtime.executors.remote.client import UNREADABLE, Refused, Schedulers
+from runtime.executors.remote.tokens import named_by
+from runtime.loading.scope import root_of
+from runtime.sdk import masking
+from runtime.sdk.protocol import (
+    GetConnection,
+    GetVariable,
+    Log,
+    Notice,
+    Push,
+    Rendered,
+    Request,
+    RequestFailed,
+    Secret,
+    SetVariable,
+)
+from runtime.sdk.workloads import Error, Failed, Source, Workload
+from runtime.settings import Settings
+
+T = TypeVar("T")
+
+GATHER = 0.1  # Seconds that a notice waits for others, or for the outcome, to travel with.
+EXPECTED = 409, 410  # What a second delivery meets.
+
+log = logging.getLogger("runtime")
+
+
+class Worker:
+    """With `dags`, a DAG's file is looked for there, at its place in the scheduler's folder."""
+
+    def __init__(
+        self, schedulers: Schedulers, dags: Path | None, settings: Settings, concurrency: int
+    ) -> None:
+        self.settings, self.clock = settings, Clock()
+        self._schedulers = schedulers
+        self._root = dags and os.path.abspath(dags if dags.is_dir() else dags.parent)
+        self._name = re.sub("[^!-~]", "_", f"{os.getpid()}@{os.uname().nodename}")
+        self._pool = ProcessExecutor(concurrency)
+        self._links: dict[int, Link] = {}
+        self._stoppable: set[asyncio.Task[Any]] = set()
+        self._is_interrupted = False
+
+    async def __aenter__(self) -> Worker:
+        await self._pool.start(cast(ExecutorHost, self))  # It uses only what we have of a host.
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._pool.stop()
+        self._schedulers.close()
+
+    def channel(self, workload: Workload) -> Link:
+        return self._links[workload.id]
+
+    def interrupt(self) -> None:
+        """Stop the running tasks, and tell the scheduler so."""
+        if not self._is_interrupted:
+            self._is_interrupted = True
+            self._schedulers.lose_patience(2 * self.settings.kill_grace)
+            for task in self._stoppable:
+                _stop(task)
+
+    async def run(self, token: object) -> bool:
+        """Run the attempt, unless it is another's or over. False if something is amiss."""
+        if not isinstance(token, str) or not named_by(token):
+            log.error("Dropped work that came without an attempt's token.")
+            return False
+        if self._is_interrupted:
+            return True
+        try:
+            claim = wire.Claim(f"{self._name}/{os.urandom(8).hex()}")
+            await self._run(token, await self._schedulers.call("claim", token, claim, wire.Grant))
+        except Refused as refusal:
+            if refusal.status not in EXPECTED:
+                log.error("Gave up an attempt. %s", refusal)
+                return False
+        return True
+
+    async def _run(self, token: str, grant: wire.Grant) -> None:
+        workload = replace(grant.workload, source=self._here(grant.workload.source))
+        self._links[workload.id] = link = Link(self._schedulers, token, grant)
+        running = asyncio.create_task(self._pool.execute(workload))
+        self._stoppable.add(running)
+        if self._is_interrupted:
+            running.cancel()
+        try:
+            await link.report_until_end(running)
+        except Refused as refusal:
+            if not running.done():
+                log.warning("Stopping task %r. %s", workload.task_id, refusal)
+            raise
+        finally:
+            if not running.done():
+                _stop(running)
+                await asyncio.wait([running])
+            self._stoppable.discard(running)
+            del self._links[workload.id]
+
+    def _here(self, source: Source) -> Source:
+        if self._root is None or source.module is not None:
+            return source
+        place = os.path.relpath(source.path, root_of(source))
+        return replace(source, path=os.path.join(self._root, place), root=self._root)
+
+
+class Link:
+    """An attempt's channel. It masks secrets itself, as a new leader has not seen them."""
+
+    def __init__(self, schedulers: Schedulers, token: str, grant: wire.Grant) -> None:
+        self.xcom_limit, self.base_url = grant.xcom_limit, grant.base_url
+        self._schedulers, self._token, self._grant = schedulers, token, grant
+        self._notices: list[wire.Told] = []
+        self._sent = 0
+        self._log_room = grant.log_limit
+        self._told = asyncio.Event()
+
+    async def ask(self, request: Request[T]) -> T:
+        asked = cast(Any, request)
+        try:
+            answer = await self._schedulers.call("ask", self._token, wire.Ask(asked), wire.Answer)
+        except Refused as refusal:
+            raise RequestFailed(str(refusal)) from None
+        if answer.error is not None:
+            raise RequestFailed(answer.error)
+        value = msgspec.convert(answer.value, request.answer)
+        if isinstance(asked, GetVariable):
+            masking.add_variable(asked.key, value)
+        elif isinstance(asked, SetVariable):
+            masking.add_variable(asked.key, asked.value)
+        elif isinstance(asked, GetConnection) and value:
+            masking.add_connection(value)
+        return cast(T, value)
+
+    def tell(self, notice: Notice) -> None:
+        workload = self._grant.workload
+        if isinstance(notice, Log):
+            if self._log_room < 0:
+                return
+            notice = Log(storable(notice.text, workload))
+            self._log_room -= len(notice.text)
+        elif isinstance(notice, Rendered):
+            notice = Rendered({k: storable(text, workload) for k, text in notice.fields.items()})
+        elif isinstance(notice, Secret):
+            masking.add_secret(notice.value)
+        elif not isinstance(notice, Push):
+            return  # The claim has said that the work began.
+        self._notices.append(notice)
+        self._told.set()
+
+    async def report_until_end(self, running: asyncio.Task[Any]) -> None:
+        running.add_done_callback(lambda _: self._told.set())
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._grant.heartbeat):
+                    await self._told.wait()
+                    if not running.done():
+                        await asyncio.wait([running], timeout=GATHER)
+            if running.done():
+                return await self._report_end(running)
+            if (await self._report()).stop:
+                _stop(running)
+
+    async def _report_end(self, running: asyncio.Task[Any]) -> None:
+        outcome: Any = None
+        if not running.cancelled():
+            error = running.exception()
+            outcome = Failed(Error("ExecutorError", repr(error))) if error else running.result()
+            outcome = vetted(outcome, self._grant.workload)
+        try:
+            await self._report(is_last=True, outcome=outcome)
+        except Refused as refusal:
+            if refusal.status not in UNREADABLE:
+                raise
+            failure = Failed(Error("BadOutcome", f"The outcome cannot be sent. {refusal}"))
+            await self._report(is_last=True, outcome=failure)
+
+    async def _report(self, **ending: Any) -> wire.Receipt:
+        report = wire.Report(self._sent, self._notices, **ending)
+        self._sent, self._notices = self._sent + len(self._notices), []
+        self._told.clear()
+        return await self._schedulers.call("report", self._token, report, wire.Receipt)
+
+
+def _stop(running: asyncio.Task[Any]) -> None:
+    if not running.cancelling():  # A second cancel would cut short its `on_kill`.
+        running.cancel()

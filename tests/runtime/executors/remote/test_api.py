@@ -1,0 +1,268 @@
+"""The execution API and the worker, with tokens handed over by the test in place of a broker."""
+
+import asyncio
+import contextlib
+
+import httpx
+import pytest
+from msgspec import msgpack
+
+from runtime import Client, Runtime
+from runtime.embedded import SoloRuntime
+from runtime.executors.remote import wire
+from runtime.executors.remote.client import Schedulers
+from runtime.executors.remote.executor import RemoteExecutor
+from runtime.executors.remote.worker import Worker
+from runtime.sdk import DAG, codec, masking, task
+from runtime.sdk.protocol import GetVariable, Log, Push
+from runtime.sdk.workloads import Succeeded, XCom
+from runtime.settings import Settings
+from runtime.stores.lease import Lease
+from runtime.web.server import serving
+from tests.runtime.executors.remote.support import (
+    FAR,
+    held,
+    only_task,
+    released,
+    scheduler,
+    start,
+    starts,
+)
+from tests.runtime.executors.support import is_alive, logged
+from tests.support import eventually, free_port
+from tests.support.services import runtime_command
+
+with DAG("plain") as PLAIN:
+    task(lambda: None, task_id="work", executor="tested")()
+
+
+class Handover(RemoteExecutor):
+    def __init__(self, tokens, heartbeat_timeout=60):
+        super().__init__(8, heartbeat_timeout)
+        self._tokens = tokens
+
+    async def attend(self, assignment):
+        if not assignment.claimed.is_set():
+            self._tokens.put_nowait(assignment.token)
+
+
+class Site:
+    def __init__(self, db):
+        self.db, self.port, self.tokens = db, free_port(), asyncio.Queue()
+        self.url = f"http://127.0.0.1:{self.port}"
+
+    def scheduler(self, dags=PLAIN, heartbeat_timeout=60, **settings):
+        options = {"class": Handover, "tokens": self.tokens, "heartbeat_timeout": heartbeat_timeout}
+        return scheduler(self.db, dags, self.port, options, **settings)
+
+    async def post(self, token, call, message):
+        body = message if isinstance(message, bytes) else msgpack.encode(message)
+        async with httpx.AsyncClient(trust_env=False, verify=False, timeout=60) as client:
+            headers = {"Authorization": f"Bearer {token}"}
+            return await client.post(f"{self.url}/execution/{call}", content=body, headers=headers)
+
+    async def status(self, token, call, message):
+        """What a leader says, once it has taken over."""
+        while (status := (await self.post(token, call, message)).status_code) == 503:
+            await asyncio.sleep(0.01)
+        return status
+
+    async def claimed(self, rt):
+        run, token = await rt.trigger("plain"), await self.tokens.get()
+        assert await self.status(token, "claim", wire.Claim("ann/1")) == 200
+        return run, token
+
+    @contextlib.asynccontextmanager
+    async def worker(self, *other_urls, patience=60):
+        async def serve():
+            while True:
+                jobs.append(asyncio.create_task(worker.run(await self.tokens.get())))
+
+        schedulers = Schedulers([*other_urls, self.url], patience)
+        async with Worker(schedulers, None, Settings(), 4) as worker:
+            jobs = [asyncio.create_task(serve())]
+            yield worker
+            for job in jobs:
+                job.cancel()
+            await asyncio.wait(jobs)
+
+
+@pytest.fixture
+def site(sqlite_db):
+    return Site(sqlite_db)
+
+
+def result(value):
+    return wire.Report(is_last=True, outcome=Succeeded((XCom("return_value", value),)))
+
+
+async def test_t9_only_the_first_claimant_is_granted_also_by_the_next_leader(db):
+    site = Site(db)
+    async with site.scheduler() as rt:
+        run, token = await rt.trigger("plain"), await site.tokens.get()
+        assert (await run.task("work")).state == "queued"
+        assert await site.status(token, "report", result(codec.encode(0))) == 409
+        claims = [wire.Claim(f"worker/{number}") for number in range(5)]
+        statuses = await asyncio.gather(*(site.status(token, "claim", claim) for claim in claims))
+        assert sorted(statuses) == [200, 409, 409, 409, 409]
+        assert [await site.status(token, "claim", claim) for claim in claims] == statuses
+    async with site.scheduler() as rt:
+        assert [await site.status(token, "claim", claim) for claim in claims] == statuses
+        assert await site.status(token, "report", result(codec.encode(1))) == 200
+        run = await rt.get_run("plain", run.run_id)
+        assert (run.state, await run.xcom("work")) == ("success", 1)  # Committed before the answer.
+        assert await site.status(token, "claim", claims[0]) == 410
+        assert len(await run.attempts("work")) == 1
+
+
+async def test_a_token_is_good_for_its_own_attempt_until_that_is_over(site):
+    async with site.scheduler() as rt:
+        (first, token), (second, other) = await site.claimed(rt), await site.claimed(rt)
+        mixed = f"{other.rpartition('.')[0]}.{token.rpartition('.')[2]}"
+        for wrong in (mixed, "", "1.1.x"):
+            assert await site.status(wrong or "none", "report", result(codec.encode(0))) == 401
+        assert await site.status(token, "report", result(codec.encode(1))) == 200
+        assert await site.status(token, "report", result(codec.encode(2))) == 410
+        assert await site.status(token, "ask", wire.Ask(GetVariable("colour"))) == 410
+        assert await first.xcom("work") == 1
+        assert ((await second.task("work")).state, await second.xcom("work")) == ("running", None)
+
+
+async def test_a_report_sent_twice_counts_once_and_a_heartbeat_commits_nothing(site):
+    async with site.scheduler() as rt:
+        run, token = await site.claimed(rt)
+        notices = [Log("one\n"), Push(XCom("part", codec.encode(7)))]
+        for report in (notices, notices, [*notices, Log("two\n")]):
+            assert await site.status(token, "report", wire.Report(0, report)) == 200
+        assert (await run.log("work"), await run.xcom("work", "part")) == ("one\ntwo\n", 7)
+        ticks = await rt.session.db.fetch("SELECT tick FROM lease")
+        for _ in range(5):
+            assert await site.status(token, "report", wire.Report(3)) == 200
+        assert await rt.session.db.fetch("SELECT tick FROM lease") == ticks
+
+
+@pytest.mark.parametrize("value", [b"\xc1../secret", b"", codec.encode("x" * 200)])
+async def test_a_worker_cannot_store_a_reference_or_exceed_the_limit(site, value):
+    async with site.scheduler(max_xcom_size=100) as rt:
+        run, token = await site.claimed(rt)
+        assert await site.status(token, "report", b"not a report") == 400
+        await site.status(token, "report", result(value))
+        assert "BadOutcome" in (await only_task(run)).error
+        assert await run.xcom("work") is None
+
+
+async def test_a_silent_worker_is_lost_once_and_its_late_result_is_refused(site):
+    async with site.scheduler(heartbeat_timeout=0.2) as rt:
+        run, token = await site.claimed(rt)
+        assert "The worker ann was silent for 0.2 s" in (await only_task(run)).error
+        assert await site.status(token, "report", result(codec.encode(1))) == 410
+        assert [attempt.state for attempt in await run.attempts("work")] == ["failed"]
+
+
+async def test_nothing_is_acknowledged_and_no_worker_is_lost_while_commits_hang(site, monkeypatch):
+    async def commit_later(lease, batch):
+        await is_back.wait()
+        await commit(lease, batch)
+
+    commit, is_back = Lease.commit, asyncio.Event()
+    async with site.scheduler(heartbeat_timeout=2.4) as rt:
+        run, token = await site.claimed(rt)
+        monkeypatch.setattr(Lease, "commit", commit_later)
+        for _ in range(14):  # Each takes a heartbeat, and twelve are the timeout.
+            answer = await site.post(token, "report", wire.Report(0, [Log("once\n")]))
+            assert answer.status_code == 503
+        is_back.set()
+        assert await site.status(token, "report", result(codec.encode(1))) == 200
+        assert ((await only_task(run)).state, await run.log("work")) == ("success", "once\n")
+
+
+async def test_a_remote_workers_large_value_goes_to_object_storage_once(site, tmp_path):
+    async with site.scheduler(object_storage=str(tmp_path / "objects"), object_threshold=99) as rt:
+        run, token = await site.claimed(rt)
+        assert await site.status(token, "report", result(codec.encode("x" * 100))) == 200
+        assert await run.xcom("work") == "x" * 100
+    assert len(list((tmp_path / "objects").iterdir())) == 1
+
+
+async def test_work_that_nobody_claims_is_offered_again_under_a_new_token(site):
+    async with site.scheduler(start_timeout=0.05) as rt:
+        await rt.trigger("plain")
+        old, new = await site.tokens.get(), await site.tokens.get()
+        assert old != new
+        assert await site.status(old, "claim", wire.Claim("late/1")) == 410
+
+
+async def test_tokens_outlast_a_rotation_of_the_secret_key(site):
+    old, new = "a" * 43 + "=", "b" * 42 + "c="
+    async with site.scheduler(secret_key=old) as rt:
+        _, token = await site.claimed(rt)
+    for keys in (f"{new},{old}", new):
+        async with site.scheduler(secret_key=keys):
+            assert await site.status(token, "report", wire.Report()) == 200
+
+
+async def test_a_worker_finds_the_leader_past_a_dead_address_and_a_follower(site, tmp_path):
+    async with site.scheduler(FAR) as rt, Runtime(site.db, port=0) as follower, serving(follower):
+        others = f"http://127.0.0.1:{free_port()}", follower.supervisor.resources.base_url
+        async with site.worker(*others):
+            run = await start(rt, "senses", tmp_path)
+            assert ((await only_task(run)).state, (await only_task(run)).try_number) == (
+                "success",
+                1,
+            )
+            await eventually(lambda: len(starts(tmp_path)) == 4)  # Three checks and the callback.
+
+
+async def test_the_next_leader_adopts_work_and_its_secrets_stay_masked(site, tmp_path):
+    command = "worker", "--once", "--scheduler", site.url
+    with contextlib.ExitStack() as stack:
+        async with site.scheduler(FAR) as rt:
+            await rt.set_connection("shop", "http://ann:tr0ub4dor-and-3@shop")
+            run = await start(rt, "leaks", tmp_path)
+            token = {wire.TOKEN_VARIABLE: await site.tokens.get()}
+            worker = stack.enter_context(runtime_command(*command, cwd=tmp_path, **token))
+            await logged(run, "leak", "holding")
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(masking, "_spellings", type(masking._spellings)())  # As in a new process.
+            (tmp_path / "gate").touch()
+            async with site.scheduler(FAR) as rt:
+                run = await rt.get_run("leaks", run.run_id)
+                ended, log = await only_task(run), await run.log("leak")
+        await eventually(lambda: worker.has_exited)
+    assert (ended.error, len(starts(tmp_path))) == ("ValueError: ***", 1)
+    assert log.startswith("holding\nreleased\nit is ***\n")
+    assert "tr0ub4dor" not in log
+    assert worker.process.returncode == 0
+
+
+async def test_a_worker_stops_a_task_that_was_cancelled_while_no_one_led(site, tmp_path):
+    async with site.worker():
+        async with site.scheduler(FAR, heartbeat_timeout=6) as rt:
+            run = await held(rt, tmp_path)
+        async with Client(site.db) as client:
+            await client.cancel("holds", run.run_id)
+        async with site.scheduler(FAR):
+            await eventually(lambda: not is_alive(starts(tmp_path)[0].pid))
+
+
+async def test_a_worker_that_finds_no_leader_for_too_long_stops_its_task(site, tmp_path):
+    async with site.worker(patience=0.3):
+        async with site.scheduler(FAR, heartbeat_timeout=6) as rt:
+            await held(rt, tmp_path)
+        await eventually(lambda: not is_alive(starts(tmp_path)[0].pid))
+
+
+async def test_a_cleared_task_starts_again_only_when_its_worker_has_stopped_it(site, tmp_path):
+    async with site.scheduler(FAR, heartbeat_timeout=6) as rt, site.worker():
+        run = await held(rt, tmp_path)
+        await rt.clear("holds", run.run_id)
+        await eventually(lambda: len(starts(tmp_path)) == 2)
+        assert not is_alive(starts(tmp_path)[0].pid)
+        assert (await released(run, tmp_path)).state == "success"
+
+
+async def test_a_single_run_uses_local_processes_in_place_of_remote_workers(site, tmp_path):
+    (tmp_path / "gate").touch()
+    executors = {"tested": {"class": Handover, "tokens": site.tokens}}
+    async with SoloRuntime(site.db, [FAR], executors=executors) as rt:
+        assert (await only_task(await start(rt, "holds", tmp_path))).state == "success"

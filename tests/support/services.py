@@ -1,0 +1,103 @@
+"""Throwaway Redis and S3 servers on loopback, and `runtime` commands in processes of their own."""
+
+import contextlib
+import http.client
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+
+from tests.support import free_port, require
+
+
+class Program:
+    """A process with its output in a file. Leaving the `with` block kills its whole group."""
+
+    def __init__(self, *command, **options):
+        self.command, self._options = list(map(str, command)), options
+        self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        print(self.command[:4], self.output[-4000:])
+        self._log.close()
+
+    @property
+    def output(self):
+        return os.pread(self._log.fileno(), 1 << 24, 0).decode(errors="replace")
+
+    @property
+    def has_exited(self):
+        return self.process.poll() is not None
+
+    def start(self):
+        streams = {"stdin": subprocess.DEVNULL, "stdout": self._log, "stderr": self._log}
+        self.process = subprocess.Popen(
+            self.command, start_new_session=True, **streams, **self._options
+        )
+        deadline = time.monotonic() + 120
+        while not self.is_ready():
+            if self.has_exited or time.monotonic() > deadline:
+                self.kill()
+                raise RuntimeError(f"{self.command} did not start:\n{self.output[-4000:]}")
+            time.sleep(0.02)
+
+    def is_ready(self):
+        return True
+
+    def kill(self):
+        if not self.has_exited:
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+
+
+class Listener(Program):
+    port: int
+
+    def is_ready(self):
+        with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1):
+            return True
+
+
+class Redis(Listener):
+    """It keeps nothing across a restart."""
+
+    def __init__(self, folder):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        where = "--bind", "127.0.0.1", "--port", self.port, "--dir", folder
+        super().__init__(require("redis-server"), *where, "--save", "", "--appendonly", "no")
+
+
+class S3(Listener):
+    def __init__(self):
+        self.port = free_port()
+        self.options = {
+            "endpoint": f"http://127.0.0.1:{self.port}",
+            "access_key_id": "test",
+            "secret_access_key": "test",
+            "region": "us-east-1",
+            "client_options": {"allow_http": True},
+        }
+        super().__init__(sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", self.port)
+
+    def bucket(self, name):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
+            connection.request("PUT", f"/{name}")
+            assert connection.getresponse().status == 200
+        return f"s3://{name}"
+
+
+def runtime_command(*arguments, cwd, **environment):
+    """It sees no RUNTIME_* variable but those given."""
+    inherited = {name: text for name, text in os.environ.items() if not name.startswith("RUNTIME_")}
+    return Program(
+        sys.executable, "-m", "runtime", *arguments, cwd=cwd, env=inherited | environment
+    )
