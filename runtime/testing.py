@@ -78,12 +78,19 @@ class VirtualClock(Clock):
             raise InvalidInput("The clock cannot go back. Make a new one with an earlier start.")
         await self._settle()
         while self._alarms and self._alarms[0][0] <= end:
-            moment, _, alarm = heappop(self._alarms)
-            if alarm.ring:
-                self._now = max(self._now, moment)
-                alarm.ring()
+            self._now = max(self._now, self._alarms[0][0])
+            if self._ring_all_due():
                 await self._settle()
         self._now = end
+
+    def _ring_all_due(self) -> bool:
+        """A task whose moment has come counts as working, so none may be left asleep."""
+        rang = False
+        while self._alarms and self._alarms[0][0] <= self._now:
+            if ring := heappop(self._alarms)[2].ring:
+                ring()
+                rang = True
+        return rang
 
     async def _settle(self) -> None:
         quiet = 0

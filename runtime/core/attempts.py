@@ -158,7 +158,9 @@ class Attempts:
         if instance.state == QUEUED:
             instance.state = RUNNING
             core.changes.instances[instance.key] = instance
-        is_new_try = not dispatch.adopted and not (instance.detail or UNTOUCHED).resuming
+        detail = instance.detail or UNTOUCHED
+        is_resent = detail.unstarted and not (detail.deferred or detail.checks)
+        is_new_try = not dispatch.adopted and (is_resent or not detail.resuming)
         if is_new_try and instance.state == RUNNING:
             instance.started_at = core.now
         core.timers.cancel(dispatch.timer)

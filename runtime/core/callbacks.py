@@ -77,6 +77,16 @@ class Callbacks:
     def restore(self, row: CallbackRow, dag: Dag, plan: Plan) -> None:
         self._keep(Owed(row, msgpack.decode(row.call, type=ExecuteCallback), dag, plan))
 
+    def waive(self, dag: Dag) -> None:
+        """Stop a DAG's callbacks that run, and forget those that wait."""
+        dispatches = self._core.dispatches
+        for dispatch in dispatches.active.values():
+            if isinstance(dispatch.owner, Owed) and dispatch.owner.dag is dag:
+                dispatches.stop(dispatch, "user")
+        for owed in [owed for owed in self.owed.values() if owed.dag is dag]:
+            owed.ticket = 0
+            self._done(owed)
+
     def needs(self, owed: Owed) -> Needs:
         return ((owed.dag.code, 1), (self._place(owed)[0].tasks, 1))
 
@@ -107,7 +117,8 @@ class Callbacks:
         self._offer(owed)
 
     def _offer(self, owed: Owed) -> None:
-        self._core.admission.offer(owed, self, CALLBACK_RANK)
+        if owed.row.id in self.owed:
+            self._core.admission.offer(owed, self, CALLBACK_RANK)
 
     def _place(self, owed: Owed) -> tuple[Slots, Source]:
         call, dag, plan, source = owed.call, owed.dag, owed.plan, owed.plan.source

@@ -52,8 +52,8 @@ class Core:
         self.timers.fire(self.now, BUDGET)
         self.runs.begin_queued(BUDGET)
         self.flow.drain(2 * BUDGET)
-        self.runs.yield_to_earlier()
         self.admission.admit(BUDGET)
+        self.runs.yield_to_earlier()  # Last, as admission may be what leaves a run idle.
 
     @property
     def has_work(self) -> bool:

@@ -10,10 +10,17 @@ from runtime.core.plan import length_of
 from runtime.core.rules import BAD, BITS, OK, RUN, SCOPE, SETUP, SKIP, TURNED_DOWN, judge
 from runtime.sdk.workloads import Error
 from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS, UPSTREAM_FAILED
-from runtime.stores.tables.runs import EXPANSION, TASK, ExpansionRow
+from runtime.stores.tables.runs import EXPANSION, TASK, ExpansionRow, TaskDetail
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
+
+HALTED = "Skipped because the run was halted. "
+"""Begins the note of a task that is still to be done: its run cannot succeed without it."""
+
+
+def was_halted(detail: TaskDetail | None) -> bool:
+    return bool(detail and detail.note and detail.note.startswith(HALTED))
 
 
 class Flow:
@@ -45,7 +52,7 @@ class Flow:
             if settling:
                 instance, state = settling.popleft()
                 if _is_current(instance.node):
-                    self._settle(instance, state)
+                    self.settle(instance, state)
                 continue
             node = agenda.popleft()
             if not node.run.is_active or not _is_current(node):
@@ -53,8 +60,20 @@ class Flow:
             if node.verdict is None:
                 self._consider(node)
             elif node.verdict != RUN and node.taken is not None and (index := node.take_index()):
-                self._settle(index, node.verdict)
+                self.settle(index, node.verdict)
                 agenda.appendleft(node)
+
+    def settle(self, instance: Instance, state: str) -> None:
+        """End an instance without running it."""
+        of_run = instance.node.run.detail
+        if state == SUCCESS:
+            instance.try_number += 1
+            instance.started_at = self._core.now
+        elif state == FAILED:
+            self._core.runs.task_failed(instance)
+        elif state == SKIPPED and of_run and of_run.verdict:
+            instance.notes().note = HALTED + (of_run.error or "")
+        self.finish(instance, state, self._core.now)
 
     def finish(self, instance: Instance, state: str, at: float) -> None:
         """Give an instance its final state."""
@@ -88,10 +107,19 @@ class Flow:
 
     def expand(self, node: Node, length: int) -> None:
         node.taken, node.open = bytearray(length), length
-        self._drop_leftovers(node, range(length))
+        self.drop_leftovers(node, range(length))
+
+    def drop_leftovers(self, node: Node, indexes: range = range(-1, 0)) -> None:
+        """Remove instances that a clear left behind and the new length has no place for."""
+        for index, instance in list(node.instances.items()) if node.instances else ():
+            if index not in indexes and instance.state == NONE:
+                del node.instances[index]
+                self._core.changes.instances.pop(instance.key, None)
+                self._core.changes.drop(TASK, instance.key)
 
     def _apply_detail(self, instance: Instance) -> None:
         node, detail = instance.node, instance.notes()
+        node.run.failed |= was_halted(detail)
         for task_id in detail.skip:
             if step := node.run.plan.steps.get(task_id):
                 self._turn_down(node, node.run.node(step), instance.index)
@@ -149,8 +177,9 @@ class Flow:
 
     def _verdict(self, node: Node, seen: int, done: bool) -> str | None:
         run, spec = node.run, node.step.spec
-        if run.detail and run.detail.verdict and not spec.is_teardown:
-            return CANCELLED if run.detail.verdict == CANCELLED else SKIPPED
+        halt = run.detail and run.detail.verdict
+        if halt and not spec.is_teardown:
+            return CANCELLED if halt == CANCELLED else SKIPPED
         verdict = judge(spec.trigger_rule, seen, done)
         if verdict != RUN:
             return verdict
@@ -160,7 +189,7 @@ class Flow:
         if date is not None:
             if not (spec.start_date or date) <= date <= (spec.end_date or date):
                 return SKIPPED
-            if (spec.depends_on_past or spec.wait_for_downstream) and not node.past_met:
+            if (spec.depends_on_past or spec.wait_for_downstream) and not (node.past_met or halt):
                 self._core.runs.block(node)
                 return None
         return SUCCESS if spec.is_empty else RUN
@@ -176,7 +205,7 @@ class Flow:
             verdict = self._try_to_expand(node, verdict)
         node.verdict = verdict
         if node.taken is None:
-            self._drop_leftovers(node, range(-1, 0))
+            self.drop_leftovers(node)
             self._decide(node.instance(-1), verdict)
         elif verdict == RUN:
             self._core.attempts.offer_indexes(node)
@@ -197,15 +226,6 @@ class Flow:
             self._core.attempts.offer(instance)
         else:
             self._settling.append((instance, verdict))
-
-    def _settle(self, instance: Instance, state: str) -> None:
-        """End an instance without running it."""
-        if state == SUCCESS:
-            instance.try_number += 1
-            instance.started_at = self._core.now
-        elif state == FAILED:
-            self._core.runs.task_failed(instance)
-        self.finish(instance, state, self._core.now)
 
     def _try_to_expand(self, node: Node, verdict: str) -> str:
         """Expand a mapped task if its length can be known, and return the verdict that stands."""
@@ -235,14 +255,6 @@ class Flow:
     def _record_expansion(self, node: Node, length: int) -> None:
         self.expand(node, length)
         self._core.changes.put(EXPANSION, ExpansionRow(node.run.key, node.step.task_id, length))
-
-    def _drop_leftovers(self, node: Node, indexes: range) -> None:
-        """Remove instances that a clear left behind and the new length has no place for."""
-        for index, instance in list(node.instances.items()) if node.instances else ():
-            if index not in indexes and instance.state == NONE:
-                del node.instances[index]
-                self._core.changes.instances.pop(instance.key, None)
-                self._core.changes.drop(TASK, instance.key)
 
 
 def source_lengths(node: Node) -> dict[str, dict[str, int]]:

@@ -154,7 +154,8 @@ class Placer:
         executor = self.executor(spec, source, code.executor or spec.executor, code.is_async)
         needs = [] if dag.source else [(dag.code, 1)]
         if task.max_active_tis_per_dag is not None:
-            limit = Limit("the task's max_active_tis_per_dag", task.max_active_tis_per_dag, True)
+            most = code.max_active_tis_per_dag or inf  # All versions share it, so the newest says.
+            limit = Limit("the task's max_active_tis_per_dag", most, True)
             needs.append((dag.task_limits.setdefault(task.task_id, limit), 1))
         if spec.max_active_tasks:
             needs.append((dag.tasks, 1))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from runtime.core.flow import was_halted
 from runtime.core.model import Instance, Run
 from runtime.core.plan import Step
 from runtime.core.rules import RUN
@@ -46,6 +47,7 @@ class Rebuild:
         self._core, self._run = core, run
         self.lengths = {run.plan.steps[row.task_id]: row.length for row in expansions}
         self.instances: dict[Step, dict[int, Instance]] = {}
+        self._cleared: dict[Step, set[int]] = {}
         self._stored: list[Instance] = []  # Those that nothing in memory is looking after yet.
         live = {instance.key: instance for instance in run.live_instances()}
         for node in run.nodes.values():
@@ -67,18 +69,40 @@ class Rebuild:
     def clear(self, instance: Instance) -> None:
         """Make an instance as if it had never run, but for its history."""
         core, clears = self._core, instance.notes().clears
-        self._close_attempt(instance)
-        instance.state, instance.started_at, instance.ended_at = NONE, None, None
+        self._unstart(instance)
+        self._cleared.setdefault(instance.node.step, set()).add(instance.index)
         instance.detail = TaskDetail(free_tries=instance.try_number, clears=clears + 1)
-        instance.seen = instance.heard = 0
-        core.changes.instances[instance.key] = instance
         core.changes.drop(XCOM, instance.key)
         core.changes.drop(RENDERED, instance.key)
 
-    def unexpand(self, step: Step) -> None:
-        """Let a mapped task find its length again."""
-        if self.lengths.pop(step, None) is not None:
-            self._core.changes.batch.delete(EXPANSION, run=self._run.key, task_id=step.task_id)
+    def hold_back(self) -> None:
+        """Make tasks that are between tries wait for the upstreams that were cleared."""
+        whole = {child for step in self._cleared for child in step.downstream}
+        below = [each for step in whole for each in self.instances.get(step, {}).values()]
+        for step, indexes in self._cleared.items():
+            for lane in (self.instances.get(child, {}) for child in step.lane):
+                below += [each for index, each in lane.items() if index in indexes]
+        for instance in below:
+            if instance.state in (SCHEDULED, UP_FOR_RETRY) and not instance.notes().resuming:
+                self._unstart(instance)
+
+    def unexpand(self, dropped: Iterable[tuple[str, int, int]]) -> None:
+        """Let mapped tasks that have not begun find their lengths again.
+
+        `dropped` are the task id, index and tries of instances that a shorter length removed. If
+        one comes back, its tries go on from there and its idempotency key is new.
+        """
+        core, run = self._core, self._run
+        for step in list(self.lengths):
+            if all(each.state == NONE for each in self.instances.get(step, {}).values()):
+                del self.lengths[step]
+                core.changes.batch.delete(EXPANSION, run=run.key, task_id=step.task_id)
+        for task_id, index, tries in dropped:
+            if (step := run.plan.steps[task_id]) not in self.lengths:
+                instance = self.instance(step, index)
+                core.changes.instances[instance.key] = instance
+                instance.try_number = tries
+                instance.detail = TaskDetail(free_tries=tries, clears=core.new_id())
 
     def mark(self, instance: Instance, state: str, actor: str) -> None:
         core, old = self._core, instance.notes()
@@ -103,6 +127,8 @@ class Rebuild:
                 run.detail.failed_task_id = instance.node.step.task_id
                 run.detail.error = str(instance.notes().error)
                 break
+            if was_halted(instance.detail):
+                run.detail.error = f"{instance.node.step.task_id}: {instance.notes().note}"
         self._core.changes.runs[run.key] = run
 
     def finish(self) -> None:
@@ -112,6 +138,9 @@ class Rebuild:
         instances = self._all()
         for instance in instances:
             self._attach(instance)
+        for node in run.nodes.values():
+            if node.verdict and node.step.spec.expand:  # It ended without expanding.
+                core.flow.drop_leftovers(node)
         for instance in instances:
             if instance.state in FINISHED:
                 core.flow.count(instance)
@@ -143,6 +172,12 @@ class Rebuild:
             if row.state not in FINISHED:
                 self._stored.append(instance)
         self.instances.setdefault(step, {})[row.map_index] = instance
+
+    def _unstart(self, instance: Instance) -> None:
+        self._close_attempt(instance)
+        instance.state, instance.started_at, instance.ended_at = NONE, None, None
+        instance.seen = instance.heard = 0
+        self._core.changes.instances[instance.key] = instance
 
     def _close_attempt(self, instance: Instance) -> None:
         self._core.attempts.detach(instance, "user")

@@ -42,7 +42,7 @@ class Runs:
         run = self.live[row.id] = dag.runs[row.id] = Run(row, dag, plan, gate)
         run.is_ours = is_ours
         run.detail = row.notes() if row.detail else None
-        dag.automatic_runs += row.kind in AUTOMATIC
+        dag.automatic_runs += _is_automatic(row)
         if row.state == RUNNING:
             gate.active += 1
         else:
@@ -99,8 +99,13 @@ class Runs:
         ):
             self.halt(run, FAILED, f"fail_fast: {detail.failed_task_id!r} failed", instance)
 
-    def halt(self, run: Run, verdict: str, reason: str, spare: Instance | None = None) -> None:
-        """Stop all of a run's tasks. Teardowns still run, unless it was halted before."""
+    def halt(
+        self, run: Run, verdict: str, reason: str, spare: Instance | None = None, skip: bool = False
+    ) -> None:
+        """Stop all of a run's tasks. Teardowns still run, unless it was halted before.
+
+        Tasks under way end as the run does or, with `skip`, as those that had not started.
+        """
         core, detail = self._core, run.notes()
         again, detail.verdict = detail.verdict is not None, verdict
         detail.error = detail.error if spare else reason
@@ -118,11 +123,11 @@ class Runs:
             if instance is not spare and (again or not instance.node.step.spec.is_teardown):
                 core.attempts.detach(instance, "user")
                 instance.notes().note = reason
-                if instance.state == SCHEDULED and instance.started_at is None:
-                    core.flow.finish(instance, unstarted, core.now)
+                if skip or (instance.state == SCHEDULED and instance.started_at is None):
+                    core.flow.settle(instance, unstarted)
                 else:
                     core.attempts.end(instance, verdict, core.now)
-        self._unblock_all(run)
+        self.blocked.pop(run, None)
         core.flow.review(run)
 
     def end(self, run: Run) -> None:
@@ -140,7 +145,7 @@ class Runs:
     def forget(self, run: Run) -> None:
         """Drop a run from memory, and free its place."""
         del self.live[run.key], run.dag.runs[run.key]
-        run.dag.automatic_runs -= run.row.kind in AUTOMATIC
+        run.dag.automatic_runs -= _is_automatic(run.row)
         if run.is_active:
             run.gate.active -= 1
         elif run.is_ours:
@@ -151,6 +156,12 @@ class Runs:
             self._core.timers.cancel(timer)
         self.blocked.pop(run, None)
         run.nodes = {}
+
+    def waive_deadlines(self, run: Run) -> None:
+        """A finished run that is brought back was not late for what passed in the meantime."""
+        passed = (position for position, at in _deadlines(run).items() if at <= self._core.now)
+        run.notes().missed_deadlines += tuple(passed)
+        self._set_timers(run)
 
     def block(self, node: Node) -> None:
         waiting = self.blocked.setdefault(node.run, set())
@@ -178,10 +189,6 @@ class Runs:
                 self._enqueue(run)
                 self._set_timers(run)
 
-    def _unblock_all(self, run: Run) -> None:
-        for node in list(self.blocked.get(run, ())):
-            self._core.flow.past_met(node)
-
     def _enqueue(self, run: Run) -> None:
         if run.is_ours:
             run.gate.queued += 1
@@ -194,12 +201,8 @@ class Runs:
             return
         for timer in run.timers:
             timers.cancel(timer)
-        run.timers = ()
-        references = {"logical_date": row.logical_date, "queued_at": row.created_at, "epoch": 0.0}
-        missed = run.detail.missed_deadlines if run.detail else ()
-        for position, deadline in enumerate(spec.deadlines):
-            if (reference := references[deadline.reference]) is not None and position not in missed:
-                run.timers += (timers.add(reference + deadline.after, self._miss, (run, position)),)
+        due = _deadlines(run).items()
+        run.timers = tuple(timers.add(at, self._miss, (run, position)) for position, at in due)
         if spec.dagrun_timeout and run.is_active and row.started_at is not None:
             run.timers += (timers.add(row.started_at + spec.dagrun_timeout, self._time_out, run),)
 
@@ -212,7 +215,24 @@ class Runs:
     def _time_out(self, run: Run) -> None:
         if not run.notes().verdict:
             seconds = run.plan.spec.dagrun_timeout
-            self.halt(run, FAILED, f"The run took longer than its dagrun_timeout of {seconds:g} s.")
+            reason = f"The run took longer than its dagrun_timeout of {seconds:g} s."
+            self.halt(run, FAILED, reason, skip=True)
+
+
+def _is_automatic(row: RunRow) -> bool:
+    """A scheduled run that a backfill does again counts toward the backfill's limit instead."""
+    return row.kind in AUTOMATIC and not row.backfill
+
+
+def _deadlines(run: Run) -> dict[int, float]:
+    """The moments of those not missed yet, by position."""
+    row, missed = run.row, run.detail.missed_deadlines if run.detail else ()
+    references = {"logical_date": row.logical_date, "queued_at": row.created_at, "epoch": 0.0}
+    return {
+        position: reference + deadline.after
+        for position, deadline in enumerate(run.plan.spec.deadlines)
+        if (reference := references[deadline.reference]) is not None and position not in missed
+    }
 
 
 def _order(run: Run) -> float:

@@ -26,7 +26,8 @@ def why_run(core: Core, run: Run) -> str:
         owner = "backfill" if run.row.backfill else "DAG"
         return f"It waits for its turn: the {owner}'s max_active_runs is {run.gate.capacity:g}."
     blocked = core.runs.blocked.get(run, ())
-    front = [n for n in run.nodes.values() if n.open and (n.verdict or n.instances or n in blocked)]
+    begun = {instance.node for instance in run.live_instances()}
+    front = [n for n in run.nodes.values() if n.open and (n.verdict or n in begun or n in blocked)]
     reasons = [f"{n.step.task_id}: {why_task(core, run, n.step, None)}" for n in front[:NAMED]]
     return " ".join(reasons) + (f" ({len(front) - NAMED} more.)" if len(front) > NAMED else "")
 
@@ -89,4 +90,7 @@ def _why_not_ready(node: Node) -> str:
 
 
 def _moment(moment: float | None) -> str:
-    return datetime.fromtimestamp(moment or 0, UTC).isoformat(timespec="seconds")
+    try:
+        return datetime.fromtimestamp(moment or 0, UTC).isoformat(timespec="seconds")
+    except (ValueError, OverflowError, OSError):
+        return "a time beyond the calendar"

@@ -54,7 +54,8 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
 
 async def cancel(engine: Engine, command: CancelBackfill) -> None:
     await engine.flush()
-    backfill = await engine.db.one(BACKFILL, "WHERE id = ?", command.id)
+    is_a_key = 0 < command.id < 2**63
+    backfill = await engine.db.one(BACKFILL, "WHERE id = ?", command.id) if is_a_key else None
     if backfill is None:
         raise NotFound(f"There is no backfill {command.id}. See `runtime backfill list`.")
     backfill.cancelled = True

@@ -8,19 +8,27 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from runtime.commands import Clear, Mark, Selection, Touched
+from runtime.core.flow import was_halted
+from runtime.core.model import Dag
 from runtime.core.plan import Plan, Step, closure
 from runtime.core.restore import Rebuild
 from runtime.engine.recovery import add_run
 from runtime.errors import NotFound, suggestion, unknown_run
-from runtime.states import CANCELLED, NONE, QUEUED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
+from runtime.states import CANCELLED, NONE, QUEUED, SKIPPED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.tables.events import SIGNAL
-from runtime.stores.tables.runs import ExpansionRow, RunRow, TaskRow
+from runtime.stores.tables.runs import CALLBACK, ExpansionRow, RunRow, TaskRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
 Target = tuple[Step, int]
+
+DROPPED = (
+    "SELECT task_id, map_index, max(try_number) FROM attempt a WHERE run = ? AND NOT EXISTS "
+    "(SELECT 1 FROM task_instance t WHERE t.run = a.run AND t.task_id = a.task_id "
+    "AND t.map_index = a.map_index) GROUP BY 1, 2"
+)
 
 
 class Stored(Struct):
@@ -34,6 +42,11 @@ class Stored(Struct):
     def states(self) -> dict[Target, str]:
         return {(self.plan.steps[t.task_id], t.map_index): t.state for t in self.tasks}
 
+    def halted(self) -> set[Target]:
+        """Those that fail_fast or the run's timeout kept from running."""
+        skipped = (t for t in self.tasks if t.state == SKIPPED and was_halted(t.notes()))
+        return {(self.plan.steps[t.task_id], t.map_index) for t in skipped}
+
     def touched(self, targets: list[Target]) -> list[Touched]:
         states, name = self.states(), (self.row.dag_id, self.row.run_id)
         return [Touched(*name, s.task_id, i, states.get((s, i), NONE)) for s, i in targets]
@@ -42,7 +55,6 @@ class Stored(Struct):
 class Clearing(Struct):
     stored: Stored
     targets: dict[Target, None] = {}
-    whole: set[Step] = set()  # Mapped tasks that find their length again.
 
     @property
     def has_effect(self) -> bool:
@@ -77,11 +89,25 @@ async def apply_clearing(engine: Engine, clearing: Clearing) -> None:
     rebuild = await _reopen(engine, clearing.stored)
     for step, index in clearing.targets:
         rebuild.clear(rebuild.instance(step, index))
-    for step in clearing.whole:
-        rebuild.unexpand(step)
+    await _go_on(engine, clearing.stored, rebuild)
+    await _withdraw_decisions(engine, clearing)
+
+
+async def waive_callbacks(engine: Engine, dag: Dag) -> None:
+    """Give up the callbacks that a DAG owes, which would keep their runs from being deleted."""
+    engine.core.callbacks.waive(dag)
+    of_dag = "WHERE (SELECT dag_id FROM dag_run WHERE dag_run.id = callback.run) = ?"
+    for row in await engine.db.select(CALLBACK, of_dag, dag.row.dag_id):
+        engine.core.changes.batch.delete(CALLBACK, id=row.id)
+
+
+async def _go_on(engine: Engine, stored: Stored, rebuild: Rebuild) -> None:
+    is_mapped = any(task.expand for task in stored.plan.spec.tasks)
+    dropped = await engine.db.fetch(DROPPED, stored.row.id) if is_mapped else []
+    rebuild.hold_back()
+    rebuild.unexpand((task_id, index, tries) for task_id, index, tries in dropped)
     rebuild.reopen()
     rebuild.finish()
-    await _withdraw_decisions(engine, clearing)
 
 
 async def _withdraw_decisions(engine: Engine, clearing: Clearing) -> None:
@@ -111,8 +137,7 @@ async def mark(engine: Engine, command: Mark) -> list[Touched]:
             rebuild.mark(rebuild.instance(step, index), command.state, command.actor)
         for step, index in _freed(stored, targets) if command.state == SUCCESS else ():
             rebuild.clear(rebuild.instance(step, index))
-        rebuild.reopen()
-        rebuild.finish()
+        await _go_on(engine, stored, rebuild)
         detail = f"{len(targets)} task(s) as {command.state}"
         engine.desk.audit(command, "mark", stored.row.dag_id, stored.row.run_id, detail=detail)
     return touched
@@ -142,10 +167,12 @@ async def _reopen(engine: Engine, stored: Stored) -> Rebuild:
     core, row = engine.core, stored.row
     run = core.runs.live.get(row.id)
     if run is None:
-        if row.ended_at is not None:
+        if was_finished := row.ended_at is not None:
             row.state, row.ended_at = QUEUED, None
             row.started_at = row.started_at or core.now  # It keeps its version.
         run = await add_run(engine, row)
+        if was_finished:
+            core.runs.waive_deadlines(run)
     await engine.catalog.use_stored_code(run.dag)
     return Rebuild(core, run, stored.tasks, stored.expansions)
 
@@ -159,7 +186,8 @@ def _steps(plan: Plan, selection: Selection) -> tuple[set[Step], set[Step]]:
     """The tasks that a selection names, and those together with the relatives it asks for."""
     if selection.task_ids is None:
         return set(), set(plan.steps.values())
-    named = {plan.steps[t] for name in selection.task_ids for t in plan.spec.members(name)}
+    ids = ([n] if n in plan.steps else plan.spec.members(n) for n in selection.task_ids)
+    named = {plan.steps[task_id] for members in ids for task_id in members}
     chosen = set(named)
     if selection.upstream:
         chosen |= closure(named, plan.parents)
@@ -179,17 +207,16 @@ def _wants(named: set[Step], selection: Selection, step: Step, index: int) -> bo
 def _choose(clearing: Clearing, selection: Selection) -> None:
     plan, states = clearing.stored.plan, clearing.stored.states()
     named, chosen = _steps(plan, selection)
+    halted = clearing.stored.halted()
     targets = {
         (step, index): None
         for (step, index), state in states.items()
         if step in chosen and state != NONE and _wants(named, selection, step, index)
-        if state in UNSUCCESSFUL or not selection.only_failed
+        if not selection.only_failed or state in UNSUCCESSFUL or (step, index) in halted
     }
     scaffolding = _scaffolding(plan, {step for step, _ in targets})
     targets |= {t: None for t, state in states.items() if t[0] in scaffolding and state != NONE}
     clearing.targets |= targets
-    spared = {t[0] for t, state in states.items() if state != NONE and t not in clearing.targets}
-    clearing.whole = (clearing.whole | chosen | scaffolding) - spared
 
 
 def _scaffolding(plan: Plan, cleared: set[Step]) -> set[Step]:
@@ -218,8 +245,10 @@ def _instances(stored: Stored, selection: Selection) -> list[Target]:
 def _freed(stored: Stored, marked: list[Target]) -> list[Target]:
     """The instances below those marked successful that were blocked by a failure."""
     below, spared = closure({step for step, _ in marked}, lambda step: step.children), set(marked)
+    halted = stored.halted()
     return [
         target
         for target, state in stored.states().items()
-        if state == UPSTREAM_FAILED and target[0] in below and target not in spared
+        if state == UPSTREAM_FAILED or target in halted
+        if target[0] in below and target not in spared
     ]

@@ -45,23 +45,23 @@ async def recover(engine: Engine) -> None:
     await _recover_backfilled(engine)
 
 
-async def load_runs(engine: Engine, rows: list[RunRow]) -> None:
-    """Bring live runs into memory, as they were committed."""
+async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False) -> None:
+    """Bring live runs into memory, as they were committed. A leader always runs them."""
     stored = await contents(engine.db, [row.id for row in rows])
     for row in rows:
-        run = await add_run(engine, row)
+        run = await add_run(engine, row, to_run=to_run)
         tasks, expansions = stored[row.id]
         if tasks or expansions or row.state != QUEUED:
             Rebuild(engine.core, run, tasks, expansions).finish()
 
 
-async def add_run(engine: Engine, row: RunRow) -> Run:
+async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> Run:
     core, dag = engine.core, engine.core.dags[row.dag_id]
     unknown = row.backfill and row.backfill not in core.runs.backfills
     if unknown and (backfill := await engine.db.one(BACKFILL, "WHERE id = ?", row.backfill)):
         core.runs.backfills[backfill.id] = RunGate(backfill.max_active_runs, backfill.reverse)
     plan = await engine.catalog.plan(dag, row.version)
-    return core.runs.add(dag, row, plan, is_ours=engine.mode == "lead")
+    return core.runs.add(dag, row, plan, is_ours=to_run or engine.mode == "lead")
 
 
 async def _recover_pools(engine: Engine) -> None:

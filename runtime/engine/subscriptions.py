@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+from bisect import bisect_left
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from math import inf
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from runtime.core.changes import Changes
 from runtime.core.model import Node
 from runtime.states import SKIPPED, SUCCESS
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.tables.events import SIGNAL, SignalRow
+from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -20,10 +25,17 @@ Address = tuple[str, str, str]
 """A signal's name, DAG id and run id."""
 
 
+class Span(Struct):
+    """The logical dates of the runs that a subscriber cares about, both ends included."""
+
+    since: float
+    until: float
+
+
 class Subscriptions:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._watchers: dict[str, set[asyncio.Event]] = {}
+        self._watchers: dict[str, dict[asyncio.Event, Span | None]] = {}
         self._listeners: dict[Address, set[asyncio.Future[bytes]]] = {}
         self._past: set[asyncio.Task[None]] = set()
         self.looking = 0  # How many subscribers are reading the store just now.
@@ -31,15 +43,20 @@ class Subscriptions:
     def publish(self, changes: Changes) -> None:
         if not self._watchers:
             return
-        changed = {instance.node.run.row.dag_id for instance in changes.instances.values()}
-        changed |= {run.row.dag_id for run in changes.runs.values()} | changes.dags.keys()
-        for dag_id in changed:
-            for watcher in self._watchers.get(dag_id, ()):
-                watcher.set()
+        changed: dict[str, list[float]] = {dag_id: [] for dag_id in changes.dags}
+        runs = {instance.node.run for instance in changes.instances.values()}
+        for run in runs.union(changes.runs.values()):
+            date = run.row.logical_date
+            changed.setdefault(run.row.dag_id, []).append(inf if date is None else date)
+        for dag_id, dates in changed.items():
+            dates = [*sorted(dates), inf]
+            for watcher, span in self._watchers.get(dag_id, {}).items():
+                if span is None or dates[bisect_left(dates, span.since)] <= span.until:
+                    watcher.set()
 
-    async def changes(self, dag_id: str) -> AsyncGenerator[None]:
-        watcher, watchers = asyncio.Event(), self._watchers.setdefault(dag_id, set())
-        watchers.add(watcher)
+    async def changes(self, dag_id: str, span: Span | None = None) -> AsyncGenerator[None]:
+        watcher, watchers = asyncio.Event(), self._watchers.setdefault(dag_id, {})
+        watchers[watcher] = span
         try:
             while True:
                 self.looking += 1
@@ -50,7 +67,7 @@ class Subscriptions:
                 await watcher.wait()
                 watcher.clear()
         finally:
-            watchers.remove(watcher)
+            del watchers[watcher]
             if not watchers:
                 del self._watchers[dag_id]
 
@@ -93,21 +110,23 @@ class Subscriptions:
         return rows[0].payload if rows else None
 
     async def _await_past(self, node: Node) -> None:
-        core = self._engine.core
-        async with aclosing(self.changes(node.run.row.dag_id)) as changes:
+        """Only runs from the previous one on are watched, or n waiting runs would cost n²."""
+        core, row = self._engine.core, node.run.row
+        span = Span(-inf, row.logical_date or 0)
+        manual = row.kind == "manual" or not node.run.plan.spec.schedule.catchup
+        async with aclosing(self.changes(row.dag_id, span)) as changes:
             async for _ in changes:
                 if node not in core.runs.blocked.get(node.run, ()):
                     return
-                if await self._past_is_met(node):
+                span.since = -inf  # Until it is known which run is the previous one.
+                past = await previous_run(self._engine.db, row.dag_id, span.until, manual=manual)
+                span.since = past.logical_date or 0 if past else -inf
+                if past is None or await self._is_met(node, past):
                     self._engine.post(core.flow.past_met, node)
                     return
 
-    async def _past_is_met(self, node: Node) -> bool:
-        db, row, step = self._engine.db, node.run.row, node.step
-        manual = row.kind == "manual" or not node.run.plan.spec.schedule.catchup
-        previous = await previous_run(db, row.dag_id, row.logical_date or 0, manual=manual)
-        if previous is None:
-            return True
+    async def _is_met(self, node: Node, previous: RunRow) -> bool:
+        db, step = self._engine.db, node.step
         steps = [step, *step.children] if step.spec.wait_for_downstream else [step]
         (status,) = await statuses(db, [previous], [each.task_id for each in steps])
         absent = [SKIPPED if previous.ended_at is not None else "none"]  # It lacks that task.

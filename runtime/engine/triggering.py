@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from runtime.commands import Trigger
+from runtime.engine.recovery import load_runs
 from runtime.errors import Conflict
 from runtime.sdk import codec
 from runtime.states import QUEUED
@@ -33,8 +34,12 @@ async def existing_runs(engine: Engine, triggers: list[Trigger]) -> Known:
 async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool) -> RunRow:
     core, name = engine.core, (command.dag_id, command.run_id)
     if name in known:
-        _require_same(known[name], command)
-        return known[name]
+        row = known[name]
+        _require_same(row, command)
+        is_left_over = row.ended_at is None and row.id not in core.runs.live
+        if engine.mode == "solo" and is_ours and is_left_over:  # Nobody else would finish it.
+            await load_runs(engine, [row], to_run=True)
+        return row
     dag = engine.catalog.deployed(command.dag_id)
     plan = dag.plan or await engine.catalog.newest(dag)
     date = start = end = command.logical_date

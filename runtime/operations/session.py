@@ -9,8 +9,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec import ValidationError, msgpack
+
 from runtime.clock import Clock
-from runtime.commands import Command, Deposed, Trigger
+from runtime.commands import Command, Deploy, Deposed, Trigger
 from runtime.errors import InvalidInput, NotFound, NotRunning, unknown_dag
 from runtime.operations.base import require_name
 from runtime.operations.courier import Courier
@@ -42,6 +44,14 @@ def local_actor() -> str:
     return f"{user}@{os.uname().nodename}"
 
 
+def _require_typed(command: Command[Any]) -> None:
+    """Refuse an argument of the wrong type here: in the tick it would stop the leader."""
+    try:
+        msgpack.decode(msgpack.encode(command), type=type(command))
+    except (ValidationError, TypeError, OverflowError) as error:
+        raise InvalidInput(f"An argument is not usable: {error}.") from None
+
+
 class Session:
     def __init__(self, db: Database, settings: Settings, clock: Clock) -> None:
         self.db, self.settings, self.clock = db, settings, clock
@@ -58,6 +68,8 @@ class Session:
         self._specs: OrderedDict[tuple[str, int, float], DagSpec] = OrderedDict()
 
     async def submit(self, command: Command[T]) -> T:
+        if not isinstance(command, Trigger | Deploy):  # Those are built from checked parts.
+            _require_typed(command)
         while self.engine:
             try:
                 return await self.engine.desk.submit(command)

@@ -122,10 +122,10 @@ def test_the_core_agrees_with_the_model_through_restarts_and_a_clear(seeds):
         rebuild = simulation.rebuild(
             simulation.core.runs.add(simulation.dag, row, simulation.dag.plan)
         )
-        for step, instances in rebuild.instances.items():
+        for instances in rebuild.instances.values():
             for instance in instances.values():
                 rebuild.clear(instance)
-            rebuild.unexpand(step)
+        rebuild.unexpand(())
         rebuild.reopen()
         rebuild.finish()
         simulation.tick()

@@ -229,7 +229,7 @@ async def test_a_run_that_takes_too_long_fails_and_still_tears_down(start, clock
         await clock.advance(60)
         with pytest.raises(RunFailed, match="dagrun_timeout"):
             await run.result()
-        assert await states(run) == {"work": "failed", "later": "skipped", "down": "success"}
+        assert await states(run) == {"work": "skipped", "later": "skipped", "down": "success"}
     assert torn and not gate.inside
 
 
