@@ -21,7 +21,8 @@ from runtime.sdk.params import ParamsDict
 from runtime.sdk.recipe import tasks_read_by
 from runtime.sdk.spec import RETURN_KEY, LinkSpec, SensorSpec, SqlSpec
 from runtime.sdk.states import TriggerRule, WeightRule
-from runtime.sdk.templating import Language, render
+from runtime.sdk.templating import Language, is_file, render
+from runtime.sdk.templating.files import text_of
 from runtime.sdk.xcom_arg import PlainXComArg
 
 if TYPE_CHECKING:
@@ -281,7 +282,11 @@ class BaseOperator(TaskNode):
         texts = [text for field in fields for text in as_list(getattr(self, field, None))]
         conn_id = getattr(self, getattr(self, "conn_id_field", "conn_id"), None)
         conn_id = conn_id if isinstance(conn_id, str) else None
-        return tuple(SqlSpec(text, conn_id) for text in texts if isinstance(text, str))
+        return tuple(
+            SqlSpec(text_of(text, self.dag) if is_file(text, self.template_ext) else text, conn_id)
+            for text in texts
+            if isinstance(text, str)
+        )
 
     def field_language(self, field: str) -> Language | None:
         return _LANGUAGES.get(self.template_fields_renderers.get(field))

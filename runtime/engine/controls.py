@@ -15,6 +15,7 @@ from runtime.commands import (
     SetPool,
 )
 from runtime.core.why import why_run, why_task
+from runtime.engine.edits import waive_callbacks
 from runtime.engine.recovery import load_runs
 from runtime.errors import Conflict, NotFound, suggestion, unknown_run
 from runtime.sdk.workloads import AssetUpdate
@@ -70,6 +71,7 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
     core.schedules.arm(dag)
     core.assets.refresh(dag)
     core.assets.subscribe(dag, "")
+    await waive_callbacks(engine, dag)
     core.changes.dags[command.dag_id] = dag
     await engine.flush()
     if command.is_emptied:

@@ -9,18 +9,22 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from msgspec import msgpack
+
 from runtime.errors import InvalidInput
 from runtime.lineage.ahead import read_texts
 from runtime.lineage.run_events import Happening, encode
 from runtime.states import (
     CANCELLED,
     FAILED,
+    QUEUED,
     RUNNING,
     SKIPPED,
     SUCCESS,
     UP_FOR_RETRY,
     WAITING,
 )
+from runtime.stores.tables.runs import ATTEMPT, AttemptRow
 
 if TYPE_CHECKING:
     import httpx
@@ -50,18 +54,19 @@ class Emitter:
         self._url, self._auth = _endpoint(session.settings.openlineage_url or "")
         self._clock = session.clock
         self._queue: asyncio.Queue[Happening] = asyncio.Queue(QUEUE)
-        self._said: dict[int, dict[tuple[str, int], tuple[int, str]]] = defaultdict(dict)
+        self._said: dict[int, dict[tuple[str, int, int] | None, str]] = defaultdict(dict)
         self._has_warned = False
         self._sender = asyncio.create_task(self._send_all())
 
     def observe(self, changes: Changes) -> None:
         for run in changes.runs.values():
-            if run.row.started_at is not None and ("", -1) not in self._said[run.key]:
+            if run.row.started_at is not None:
                 self._note(run, None, "START")
+        for (table, key), values in changes.rows.items():
+            if table is ATTEMPT and (instance := changes.instances.get(key[:3])):
+                self._note_replaced(instance.node.run, AttemptRow(*values))
         for instance in changes.instances.values():
-            has_run = instance.started_at is not None or instance.state == SUCCESS
-            if has_run and instance.state in TYPES:
-                self._note(instance.node.run, instance, TYPES[instance.state])
+            self._note_latest(instance)
         for run in changes.runs.values():
             if run.row.ended_at is not None:
                 if run.row.started_at is not None:
@@ -76,19 +81,36 @@ class Emitter:
         if left := self._queue.qsize():
             log.warning("Stopping with %d OpenLineage events unsent.", left)
 
-    def _note(self, run: Run, instance: Instance | None, kind: str) -> None:
-        """A row can be written many times in one state, and only its first is an event."""
-        said, key = self._said[run.key], instance.key[1:] if instance else ("", -1)
-        number, before = instance.try_number if instance else 0, said.get(key)
-        if before == (number, kind):
+    def _note_latest(self, instance: Instance) -> None:
+        run, state = instance.node.run, instance.state
+        if state == QUEUED:
+            self._said[run.key].setdefault((*instance.key[1:], instance.try_number), "")
+        elif state in TYPES and (instance.started_at is not None or state == SUCCESS):
+            error = instance.detail.error if instance.detail else None
+            times = instance.started_at, instance.ended_at
+            encoded = error and msgpack.encode(error)
+            attempt = AttemptRow(*instance.key, instance.try_number, state, *times, encoded)
+            self._note(run, attempt, TYPES[state])
+
+    def _note_replaced(self, run: Run, attempt: AttemptRow) -> None:
+        """A try can end and be replaced in one commit, by a prompt retry or by a clear."""
+        if (attempt.task_id, attempt.map_index, attempt.try_number) in self._said[run.key]:
+            kind = TYPES.get(attempt.state, "ABORT")
+            self._note(run, attempt, "ABORT" if kind == "START" else kind)
+
+    def _note(self, run: Run, attempt: AttemptRow | None, kind: str) -> None:
+        """A row can be written many times, but it starts once and ends once."""
+        key = (attempt.task_id, attempt.map_index, attempt.try_number) if attempt else None
+        said = self._said[run.key]
+        if kind != "START":
+            self._note(run, attempt, "START")
+        if said.get(key, "") != ("" if kind == "START" else "START"):
             return
-        if kind != "START" and (before is None or before[0] != number):
-            self._note(run, instance, "START")
-        said[key] = number, kind
+        said[key] = kind
         if self._queue.full():
             self._warn(f"over {QUEUE:,} are waiting")
         else:
-            self._queue.put_nowait(Happening.of(kind, run, instance, self._clock.now()))
+            self._queue.put_nowait(Happening.of(kind, run, attempt, self._clock.now()))
 
     async def _send_all(self) -> None:
         async with await asyncio.to_thread(_client, self._auth) as client:

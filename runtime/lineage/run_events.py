@@ -12,10 +12,11 @@ from runtime.lineage.edges import Tables, assets_of
 from runtime.operations.views import when
 from runtime.sdk.masking import mask
 from runtime.sdk.spec import TaskSpec
-from runtime.sdk.workloads import RunInfo
+from runtime.sdk.workloads import Error, RunInfo
+from runtime.stores.tables.runs import AttemptRow
 
 if TYPE_CHECKING:
-    from runtime.core.model import Instance, Run
+    from runtime.core.model import Run
 
 PRODUCER = "pkg:pypi/dag-runtime"
 SPEC = "https://openlineage.io/spec"
@@ -34,14 +35,15 @@ class Happening(Struct, frozen=True):
     error: str | None = None
 
     @classmethod
-    def of(cls, kind: str, run: Run, instance: Instance | None, now: float) -> Happening:
-        timed = instance or run.row
+    def of(cls, kind: str, run: Run, attempt: AttemptRow | None, now: float) -> Happening:
+        timed = attempt or run.row
         at = (timed.started_at if kind == "START" else timed.ended_at) or now
-        notes = instance.detail if instance else run.detail
-        error = str(notes.error) if kind == "FAIL" and notes and notes.error else None
-        task = instance.node.step.spec if instance else None
-        attempt = (instance.index, instance.try_number) if instance else (-1, 0)
-        return cls(kind, at, run.plan.spec.project, run.info, task, attempt, error)
+        about = kind, at, run.plan.spec.project, run.info
+        if attempt is None:
+            return cls(*about, error=run.detail.error if run.detail else None)
+        error = str(msgspec.msgpack.decode(attempt.error, type=Error)) if attempt.error else None
+        task = run.plan.steps[attempt.task_id].spec
+        return cls(*about, task, (attempt.map_index, attempt.try_number), error)
 
 
 def encode(happening: Happening, tables: Tables) -> bytes:
@@ -54,7 +56,7 @@ def encode(happening: Happening, tables: Tables) -> bytes:
             nominalStartTime=when(run.interval_start),
             nominalEndTime=when(run.interval_end),
         )
-    if happening.error:
+    if happening.error and happening.kind == "FAIL":
         facets["errorMessage"] = _facet(
             "1-0-1/ErrorMessageRunFacet",
             message=mask(happening.error),

@@ -94,8 +94,9 @@ def _is_cte(table: exp.Table) -> bool:
     while node is not None and not table.db:
         own.add(id(node))
         clause = node.args.get("with_")
+        is_recursive = clause and clause.args.get("recursive")
         for cte in clause.expressions if clause else ():
-            if id(cte) in own and not clause.args.get("recursive"):
+            if id(cte) in own and not is_recursive:
                 break
             if cte.alias.lower() == name:
                 return True

@@ -15,6 +15,7 @@ from jinja2.utils import missing
 
 from runtime.sdk.checks import suggest
 from runtime.sdk.templating import TemplateError
+from runtime.sdk.templating.files import search_folders
 from runtime.sdk.templating.guarded import GuardedEnvironment
 from runtime.sdk.templating.quoting import shell_words
 
@@ -70,7 +71,7 @@ def environment_for(dag: Any, *, guarded: bool = False) -> SandboxedEnvironment:
     return _build(
         _Settings(
             GuardedEnvironment if guarded else kind,
-            _folders(dag),
+            search_folders(dag),
             dag.template_undefined,
             tuple(map(id, mappings)),
             mappings,
@@ -98,13 +99,6 @@ def describe(text: str, from_file: bool, line: int | None) -> str:
     shown = lines[min(line or 1, len(lines)) - 1].strip()
     place = f"line {line} of the template," if line and len(lines) > 1 else "the template"
     return f"In {place} {shown[:200]!r}"
-
-
-def _folders(dag: Any) -> tuple[str, ...]:
-    given = dag.template_searchpath or ()
-    paths = [given] if isinstance(given, str | os.PathLike) else given
-    home = os.fspath(dag.folder or ".")
-    return tuple(dict.fromkeys([home, *(os.path.join(home, path) for path in paths)]))
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,24 @@
+"""Where a DAG's template files are. Needs no Jinja."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+
+def search_folders(dag: Any) -> tuple[str, ...]:
+    given = dag.template_searchpath or ()
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    home = os.fspath(dag.folder or ".")
+    return tuple(dict.fromkeys([home, *(os.path.join(home, path) for path in paths)]))
+
+
+def text_of(name: str, dag: Any) -> str:
+    """A template file's text or, if Jinja could not load it either, its name."""
+    parts = name.split("/")
+    for folder in () if ".." in parts else search_folders(dag):
+        with suppress(OSError, ValueError):
+            return Path(folder, *parts).read_text("utf-8-sig")
+    return name

@@ -1,0 +1,112 @@
+"""Run events, as a server on loopback receives them."""
+
+import asyncio
+import contextlib
+import json
+import logging
+
+import msgspec
+import pytest
+from openlineage.client.generated.base import RunEvent
+from openlineage.client.generated.error_message_run import ErrorMessageRunFacet
+from openlineage.client.generated.nominal_time_run import NominalTimeRunFacet
+from openlineage.client.generated.parent_run import ParentRunFacet
+
+from runtime.errors import InvalidInput
+from runtime.lineage import openlineage
+from runtime.sdk import DAG, Asset, EmptyOperator, SQLOperator, mask_secret, task
+from runtime.testing import sandbox
+
+FACETS = {
+    "errorMessage": ErrorMessageRunFacet,
+    "nominalTime": NominalTimeRunFacet,
+    "parent": ParentRunFacet,
+}
+
+
+@contextlib.asynccontextmanager
+async def endpoint(statuses=(), answers=True):
+    """Gives its address, and a queue of the heads and events that it has accepted."""
+    received, statuses = asyncio.Queue(), list(statuses)
+
+    async def serve(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError):
+            while head := (await reader.readuntil(b"\r\n\r\n")).decode():
+                length = int(head.lower().split("content-length:")[1].split()[0])
+                event, status = json.loads(await reader.readexactly(length)), 200
+                if statuses:
+                    status = statuses.pop()
+                else:
+                    received.put_nowait((head, event))
+                if answers:
+                    writer.write(f"HTTP/1.1 {status} X\r\ncontent-length: 0\r\n\r\n".encode())
+
+    async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
+        yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}", received
+
+
+def shop():
+    with DAG("shop", project="data") as dag:
+
+        @task(retries=1, retry_delay=0, inlets=[Asset("s3://lake/raw")], outlets=[Asset("orders")])
+        async def fetch(ti=None):
+            mask_secret("tiger-lily-9")
+            if ti.try_number == 1:
+                raise OSError("refused tiger-lily-9")
+
+        load = SQLOperator(task_id="load", conn_id="dw", sql="INSERT INTO t SELECT * FROM s")
+        fetch() >> load >> EmptyOperator(task_id="never")
+    return dag
+
+
+async def test_each_run_and_try_starts_and_ends_once_in_the_form_of_the_standard(caplog):
+    caplog.set_level(logging.INFO)
+    async with (
+        endpoint([503]) as (address, received),
+        sandbox(shop(), openlineage_url=f"http://me:swordfish@{address}") as rt,
+    ):
+        await rt.trigger("shop")
+        heads, events = zip(*[await received.get() for _ in range(8)], strict=True)
+    assert received.empty()
+    assert heads[0].startswith("POST /api/v1/lineage ") and "Basic bWU6c3dvcmRmaXNo" in heads[0]
+    assert "swordfish" not in caplog.text and "tiger-lily" not in json.dumps(events)
+    runs = {}
+    for event in events:
+        # These classes are generated from OpenLineage's schema, with its types and formats.
+        assert msgspec.convert(event, RunEvent).schemaURL == event["schemaURL"]
+        for name, facet in event["run"]["facets"].items():
+            msgspec.convert(facet, FACETS[name])
+            assert facet["_producer"] and facet["_schemaURL"].endswith(FACETS[name].__name__)
+        name = event["job"]["name"]
+        runs.setdefault(event["run"]["runId"], [name]).append(event["eventType"])
+    assert list(runs.values()) == [
+        ["shop", "START", "FAIL"],
+        ["shop.fetch", "START", "FAIL"],
+        ["shop.fetch", "START", "COMPLETE"],
+        ["shop.load", "START", "FAIL"],
+    ]
+    fetch, load = events[1], events[6]
+    assert fetch["run"]["facets"]["parent"]["run"]["runId"] == events[0]["run"]["runId"]
+    assert fetch["inputs"] == [{"namespace": "s3://lake", "name": "raw"}]
+    assert load["outputs"] == [{"namespace": "table://dw", "name": "t"}]
+
+
+async def test_an_endpoint_that_never_answers_holds_up_no_task(monkeypatch, caplog):
+    monkeypatch.setattr(openlineage, "QUEUE", 3)
+    monkeypatch.setattr(openlineage, "GRACE", 0.01)
+    monkeypatch.setattr(openlineage, "TIMEOUT", 3600)
+    async with (
+        endpoint(answers=False) as (address, received),
+        sandbox(shop(), openlineage_url=f"http://{address}/in") as rt,
+    ):
+        await rt.trigger("shop")
+        await received.get()
+        await (await rt.trigger("shop")).wait(timeout=30)
+    assert received.empty()
+    assert caplog.text.count("being dropped") == 1
+
+
+async def test_an_address_that_is_not_http_is_refused():
+    with pytest.raises(InvalidInput, match="openlineage_url"):
+        async with sandbox(openlineage_url="marquez:5000"):
+            pass
