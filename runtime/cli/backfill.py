@@ -5,18 +5,21 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import App, Parameter
+from msgspec.structs import asdict
 
 from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import BackfillId, Conf, Db, DryRun, Json, connected
+from runtime.cli.options import BackfillId, Cascade, Conf, Db, DryRun, Json, connected
 from runtime.cli.reading import object_argument
 from runtime.cli.runs import note_if_unattended
 from runtime.client import Client
 from runtime.commands import BackfillPlan
+from runtime.lineage.views import CascadedPlan, DownstreamBackfill
 from runtime.operations.views import BackfillView, when
 from runtime.states import QUEUED, RUNNING, SUCCESS
 
@@ -58,6 +61,7 @@ async def create(
     reverse: bool = False,
     redo: Literal["none", "failed", "all"] = "none",
     conf: Conf = None,
+    cascade: Cascade = False,
     dry_run: DryRun = False,
     wait: Annotated[bool | None, Parameter(negative="--no-wait")] = None,
     db: Db = None,
@@ -83,13 +87,17 @@ async def create(
     values = object_argument("--conf", conf)
     async with connected(db) as client:
         start = partial(client.backfill, dag_id, since, until, max_active_runs=max_active_runs)
-        plan = await start(reverse=reverse, redo=redo, conf=values, dry_run=dry_run)
+        plan = await start(
+            reverse=reverse, redo=redo, conf=values, cascade=cascade, dry_run=dry_run
+        )
         if plan.id is None:
             _print_plan(plan, as_json)
             return 0
-        (output.note if as_json else output.say)(f"Backfill {plan.id}: {_summary(plan)}.")
+        tell = output.note if as_json else output.say
+        tell("\n".join([f"Backfill {plan.id}: {_summary(plan)}.", *map(_told, plan.downstream)]))
         is_unattended = await note_if_unattended(client)
-        return await _report(client, plan.id, not is_unattended if wait is None else wait, as_json)
+        waits = not is_unattended if wait is None else wait
+        return await _report(client, plan.id, waits, as_json, plan.downstream)
 
 
 @app.command(name="list")
@@ -129,19 +137,41 @@ def _summary(plan: BackfillPlan) -> str:
     return output.tally(actions) or "the schedule has no logical date in that span"
 
 
-def _print_plan(plan: BackfillPlan, as_json: bool) -> None:
+def _told(other: DownstreamBackfill) -> str:
+    if other.plan is None:
+        return f"Downstream, {other.dag_id} gets no backfill. {other.refusal}"
+    name = "" if other.plan.id is None else f" in backfill {other.plan.id}"
+    return f"Downstream, {other.dag_id}{name}: {_summary(other.plan)}."
+
+
+def _as_json(plan: BackfillPlan) -> dict[str, Any]:
     dates = [{"logical_date": when(d.logical_date), "action": d.action} for d in plan.dates]
+    return {"id": plan.id, "dates": dates}
+
+
+def _downstream_json(others: Sequence[DownstreamBackfill]) -> dict[str, Any]:
+    plans = [asdict(other) | {"plan": other.plan and _as_json(other.plan)} for other in others]
+    return {"downstream": plans} if plans else {}
+
+
+def _print_plan(plan: CascadedPlan, as_json: bool) -> None:
     if as_json:
-        return output.print_json({"id": None, "dates": dates})
-    if dates:
-        output.print_table(["logical date", "action"], [list(date.values()) for date in dates])
-    output.say(f"Nothing was started: {_summary(plan)}.")
+        return output.print_json(_as_json(plan) | _downstream_json(plan.downstream))
+    if rows := [[when(date.logical_date), date.action] for date in plan.dates]:
+        output.print_table(["logical date", "action"], rows)
+    output.say("\n".join([f"Nothing was started: {_summary(plan)}.", *map(_told, plan.downstream)]))
 
 
-async def _report(client: Client, backfill_id: int, wait: bool, as_json: bool) -> int:
+async def _report(
+    client: Client,
+    backfill_id: int,
+    wait: bool,
+    as_json: bool,
+    downstream: Sequence[DownstreamBackfill] = (),
+) -> int:
     backfill = await (_follow(client, backfill_id) if wait else client.get_backfill(backfill_id))
     if as_json:
-        output.print_json(backfill)
+        output.print_json(asdict(backfill) | _downstream_json(downstream))
     else:
         output.print_fields({name: of(backfill) for name, of in BACKFILLS.columns.items()})
     return 1 if wait and backfill.state != SUCCESS else 0
