@@ -15,6 +15,7 @@ from runtime.commands import Deploy
 from runtime.errors import InvalidInput
 from runtime.lineage.ahead import read_ahead
 from runtime.lineage.drawing import Drawing, describe
+from runtime.lineage.problems import say_unread
 from runtime.lineage.views import Cause, Impact, Lineage
 from runtime.loading.found import Found, LoadError
 
@@ -215,5 +216,5 @@ def _print_impact(found: Impact) -> None:
 
 
 def _note_unread(reasons: dict[str, str]) -> None:
-    for task, why in reasons.items():
-        output.note(f"The SQL of {task} was not read. {why}")
+    for _, message in say_unread(reasons, str):
+        output.note(message)

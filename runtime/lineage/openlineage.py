@@ -88,7 +88,7 @@ class Emitter:
         elif state in TYPES and (instance.started_at is not None or state == SUCCESS):
             error = instance.detail.error if instance.detail else None
             times = instance.started_at, instance.ended_at
-            encoded = error and msgpack.encode(error)
+            encoded = msgpack.encode(error) if error else None
             attempt = AttemptRow(*instance.key, instance.try_number, state, *times, encoded)
             self._note(run, attempt, TYPES[state])
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from typing import Self
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Self, TypeVar
 
 import msgspec
 
@@ -20,6 +20,8 @@ from runtime.sdk.spec import DagSpec
 from runtime.stores.queries import lineage as stored
 from runtime.stores.queries.reader import Reader
 from runtime.stores.tables.lineage import EDGE
+
+T = TypeVar("T")
 
 WAITS = ("sensor", "dependent")
 VERBS = {"trigger": "triggers", "marker": "marks", **dict.fromkeys(WAITS, "waits for")}
@@ -56,12 +58,13 @@ class World:
     def broken(self) -> set[Problem]:
         return {*self._dangling(), *self._circular()}
 
-    def unread(self) -> list[Problem]:
-        return sorted(
-            Problem("unread", dag_id, task, f"The SQL of {dag_id}.{task} was not read. {why}")
-            for dag_id, inside in self.dags.items()
-            for task, why in inside.shape.unread.items()
-        )
+    def unread(self, dag_ids: Collection[str]) -> list[Problem]:
+        tasks = {
+            (dag_id, task): why
+            for dag_id in sorted(dag_ids)
+            for task, why in self.dags[dag_id].shape.unread.items()
+        }
+        return [Problem("unread", *first, said) for first, said in say_unread(tasks, name_of)]
 
     def produced(self) -> set[Node]:
         return {edge.down for edge in self.all_edges() if not edge.down[0]}
@@ -108,6 +111,15 @@ def listed(names: list[str]) -> str:
     return ", ".join(names[:NAMED]) + more
 
 
+def say_unread(reasons: Mapping[T, str], name: Callable[[T], str]) -> Iterator[tuple[T, str]]:
+    """One message for each reason, with the first task that it is about."""
+    tasks = defaultdict(list)
+    for task, why in reasons.items():
+        tasks[why].append(task)
+    for why, alike in tasks.items():
+        yield alike[0], f"The SQL of {listed([*map(name, alike)])} was not read. {why}"
+
+
 def _can_loop(edge: Edge) -> bool:
     """A wait for earlier runs is no circle, and neither is a table that is read and written."""
     if edge.kind in WAITS:
@@ -119,8 +131,8 @@ async def check(specs: Collection[DagSpec], db: Reader | None = None) -> list[Pr
     """The problems of these DAGs, beside those that are deployed in a database if one is given."""
     world = await (World() if db is None else await World.deployed(db)).changed(specs)
     own = {spec.dag_id for spec in specs}
-    found = [*sorted(world.broken()), *world.unread()]
-    return [problem for problem in found if problem.dag_id in own or problem.kind == "circular"]
+    broken = [each for each in world.broken() if each.dag_id in own or each.kind == "circular"]
+    return [*sorted(broken), *world.unread(own)]
 
 
 async def difference(db: Reader, found: Found) -> Difference:
@@ -136,8 +148,7 @@ async def difference(db: Reader, found: Found) -> Difference:
         {LineageEdge(name_of(edge.up), name_of(edge.down), edge.kind) for edge in world.all_edges()}
         for world in (before, after)
     )
-    loaded = {each.spec.dag_id for each in found.dags}
-    unread = [problem for problem in after.unread() if problem.dag_id in loaded]
+    unread = after.unread({each.spec.dag_id for each in found.dags})
     return Difference(sorted(breaks), sorted(new - old), sorted(old - new), removed, unread)
 
 

@@ -1,6 +1,7 @@
 """The lineage table through time, against a brute-force walk, and its rebuilding."""
 
 import random
+import traceback
 from collections import defaultdict
 from datetime import timedelta
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from runtime import Client, Runtime
 from runtime.commands import Deploy
 from runtime.errors import Conflict, InvalidInput, NotFound
+from runtime.lineage import ahead
 from runtime.loading.found import Found, FoundDag
 from runtime.operations.views import when
 from runtime.sdk import (
@@ -302,3 +304,20 @@ async def compare(rt, rng, world, at):
             expected = brute_walk(edges, (dag_id, task_id), depth)
             assert {node.id: node.depth for node in answer.nodes} == expected
             assert answer.nodes[0].project == dag.project
+
+
+async def test_sql_is_read_before_the_tick_and_not_again_after_a_restart(sqlite_db, monkeypatch):
+    calls, read_texts = [], ahead.read_texts
+
+    async def spy(texts):
+        in_tick = any(frame.name == "tick" for frame in traceback.extract_stack())
+        calls.extend((text, in_tick) for text in texts)
+        return await read_texts(texts)
+
+    monkeypatch.setattr(ahead, "read_texts", spy)
+    for _ in range(2):
+        with DAG("etl") as dag:
+            SQLOperator(task_id="load", conn_id="dw", sql="DELETE FROM t")
+        async with Runtime(sqlite_db, [dag]) as rt:
+            assert ids(await rt.downstream("etl")) == {"table://dw/t"}
+    assert calls == [("DELETE FROM t", False)]

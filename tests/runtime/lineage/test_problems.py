@@ -4,7 +4,14 @@ from datetime import timedelta
 
 from runtime.lineage.drawing import Drawing
 from runtime.lineage.problems import check
-from runtime.sdk import DAG, Asset, EmptyOperator, ExternalTaskSensor, TriggerDagRunOperator
+from runtime.sdk import (
+    DAG,
+    Asset,
+    EmptyOperator,
+    ExternalTaskSensor,
+    SQLOperator,
+    TriggerDagRunOperator,
+)
 from runtime.testing import sandbox
 
 
@@ -42,6 +49,15 @@ async def test_only_waits_for_the_same_date_make_a_circle():
         EmptyOperator(task_id="t", outlets=[Asset("x")])
     assert await messages(loop) == [
         "These depend on one another in a circle: loop, loop.t, asset:x."
+    ]
+
+
+async def test_tasks_whose_sql_is_unread_for_one_reason_share_a_message():
+    with DAG("a") as dag:
+        for name in "xy":
+            SQLOperator(task_id=name, conn_id="dw", sql=f"CALL {name}()")
+    assert await messages(dag) == [
+        "The SQL of a.x, a.y was not read. A CALL statement does not show its tables."
     ]
 
 
