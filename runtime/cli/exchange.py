@@ -36,6 +36,8 @@ _ASSIGNMENT = re.compile(r"(?:export\s+)?([^=]*[^=\s])\s*=\s*(.*)")
 def read_entries(name: str, form: str | None, kind: str | None = None) -> dict[str, Any]:
     """Names with their values. In a .env file, `AIRFLOW_{kind}_NAME` stands for `name`."""
     text, form = read_text(name), form or _format_of(name)
+    if not text.strip():
+        raise InvalidInput(f"{name} is empty. Export it again.")
     if form == "env":
         return unique_keys(name, _assignments(name, text, kind))
     entries = _parse_yaml(name, text) if form == "yaml" else parse_json(name, text)

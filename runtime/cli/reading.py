@@ -39,8 +39,9 @@ def parse_json(what: str, text: str) -> Any:
 def unique_keys(what: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     entries: dict[str, Any] = {}
     for key, value in pairs:
-        if entries.setdefault(key, value) != value:
+        if key in entries and entries[key] != value:
             raise InvalidInput(f"{what} gives {key!r} two values. Remove one.")
+        entries[key] = value
     return entries
 
 

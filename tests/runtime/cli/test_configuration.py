@@ -93,6 +93,7 @@ def test_variables_are_imported_without_changing_their_text(cli, write):
         ("c.json", '{"a": "http://a", "a": "http://b"}', "gives 'a' two values"),
         ("c.yaml", "a: http://a\na: http://b\n", "gives 'a' two values"),
         ("c.json", '{"a": "http://a", "b": {"hots": "b"}}', "unknown field 'hots'"),
+        ("c.env", "", "is empty"),
         ("c.json", "[]", "must hold names with values"),
         ("c.yaml", "a: [hunter2\nb: 2", "not valid YAML at line 2"),
         ("c.env", "a=http://a\nhunter2\n", "Line 2"),
@@ -140,6 +141,11 @@ def test_an_export_is_private_and_imports_to_the_same(cli, kind, making):
     assert "There is no" in cli(kind, "get", "it", code=2).err
     cli(kind, "import", "out.json")
     assert cli(kind, "export").json == before != {}
+
+
+def test_a_number_that_differs_from_itself_is_no_duplicate(cli, write):
+    cli("variables", "import", write("v.json", '{"ratio": NaN}'))
+    assert cli("variables", "get", "ratio").out == "NaN\n"
 
 
 def test_changing_a_pool_keeps_what_is_not_given(cli):
