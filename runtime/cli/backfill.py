@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import App, Parameter
 from msgspec.structs import asdict
 
-from runtime.cli import output
+from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import BackfillId, Cascade, Conf, Db, DryRun, Json, connected
 from runtime.cli.reading import object_argument
@@ -21,9 +21,10 @@ from runtime.client import Client
 from runtime.commands import BackfillPlan
 from runtime.lineage.views import CascadedPlan, DownstreamBackfill
 from runtime.operations.views import BackfillView, when
-from runtime.states import QUEUED, RUNNING, SUCCESS
+from runtime.states import FAILED, QUEUED, RUNNING, SUCCESS
 
 BAR = 30
+FAILURES_NAMED = 3
 LOOK_INTERVAL = 0.25
 
 app = App(
@@ -174,6 +175,10 @@ async def _report(
         output.print_json(asdict(backfill) | _downstream_json(downstream))
     else:
         output.print_fields({name: of(backfill) for name, of in BACKFILLS.columns.items()})
+        for run in await client.list_runs(
+            backfill.dag_id, state=FAILED, backfill_id=backfill_id, limit=FAILURES_NAMED
+        ):
+            output.say(tables.ending(run))
     return 1 if wait and backfill.state != SUCCESS else 0
 
 

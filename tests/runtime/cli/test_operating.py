@@ -28,6 +28,9 @@ for name in ("steps", "paged", "doomed"):
 with DAG("daily", schedule="0 0 1 1 *"):
     second()
 
+with DAG("brittle", schedule="0 0 1 1 *"):
+    first()
+
 with DAG("source", schedule="0 0 1 1 *"):
     second()
 
@@ -159,6 +162,12 @@ def test_backfill_and_clear_cascade_to_the_dags_that_wait(cli):
     assert {each["dag_id"] for each in touched} == {"source", "report"}
     assert "needed by report.wait" in cli("dags", "delete", "source", "--yes", code=2).err
     cli("dags", "delete", "source", "--yes", "--force")
+
+
+def test_a_failed_backfill_says_what_failed(cli):
+    span = "backfill", "create", "brittle", "2020-01-01", "2020-01-01"
+    said = cli(*span, "--conf", '{"failures": 1}', code=1).out
+    assert "of brittle failed at task first" in said and "ValueError: no stock" in said
 
 
 @pytest.mark.parametrize(("verdict", "after"), [("approve", "success"), ("reject", "skipped")])
