@@ -55,6 +55,9 @@ class InletEvents:
         inlets = self._session.task.inlets if self._session.task else []
         return _events(self._session, _uri(inlets[key] if isinstance(key, int) else key, inlets))
 
+    def for_asset(self, *, name: str | None = None, uri: str | None = None) -> list[AssetEvent]:
+        return self[Asset(name, uri) if uri else name or ""]
+
 
 class TriggeringEvents(Mapping[Asset, list[AssetEvent]]):
     """The events that started this run, by asset."""

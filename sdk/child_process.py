@@ -129,7 +129,13 @@ def _process_group() -> Iterator[int | None]:
         yield None
         return
     with subprocess.Popen(
-        _KEEPER, stdin=subprocess.PIPE, env={}, process_group=0, bufsize=0
+        _KEEPER,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={},
+        process_group=0,
+        bufsize=0,
     ) as keeper:
         try:
             yield keeper.pid

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.sdk import scope
 from runtime.sdk.checks import check_names
+from runtime.sdk.defaults import current_defaults
 from runtime.sdk.exceptions import ArgumentError
 
 if TYPE_CHECKING:
@@ -46,6 +47,13 @@ def defaults_for(group: TaskGroup | None, own: Mapping[str, Any] | None) -> Mapp
     return group.dag.default_args
 
 
+def modernise(cls: type, given: dict[str, Any]) -> None:
+    """Let the kind of file rewrite old keywords. A mapped task is built again when it runs."""
+    group = scope.group_for(given.get("dag"), given.get("task_group"))
+    if rewrite := (group.dag.defaults if group else current_defaults.get()).modernise:
+        rewrite(cls, given)
+
+
 def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
     if hasattr(init, "applies_defaults"):
         return init
@@ -66,6 +74,7 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
         for name in defaults:
             if name in names and name not in kwargs:
                 kwargs[name] = defaults[name]
+        modernise(type(self), kwargs)
         try:
             init(self, **kwargs)
         except TypeError as error:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -20,6 +21,8 @@ class Defaults(Struct, frozen=True, kw_only=True):
     max_active_tasks: int | None = None
     dates_in_dag_timezone: bool = True  # Otherwise `ds` and its kin are in UTC.
     refuse_unused_default_args: bool = True  # Otherwise they only cause a warning.
+    modernise: Callable[[type, dict[str, Any]], None] | None = None
+    """Rewrites in place the keywords given to an operator class, before they are checked."""
 
 
 NATIVE = Defaults()

@@ -33,6 +33,11 @@ def date_in(session: Session, moment: float | None) -> DateTime | None:
     return None if moment is None else to_pendulum(moment, zone)
 
 
+def task_url(session: Session, run_id: str, task_id: str) -> str:
+    dag, run, task = map(_path_segment, (session.workload.run.dag_id, run_id, task_id))
+    return f"{session.channel.base_url.rstrip('/')}/dags/{dag}/runs/{run}/tasks/{task}"
+
+
 class DagRun:
     """A run as its tasks and callbacks see it."""
 
@@ -126,10 +131,8 @@ class TaskInstance:
     @property
     def log_url(self) -> str:
         """The page of this try, below the runtime's `base_url`."""
-        dag, run, task = map(_path_segment, (self.dag_id, self.run_id, self.task_id))
-        base = self.session.channel.base_url.rstrip("/")
-        query = f"map_index={self.map_index}&try_number={self.try_number}"
-        return f"{base}/dags/{dag}/runs/{run}/tasks/{task}?{query}"
+        page = task_url(self.session, self.run_id, self.task_id)
+        return f"{page}?map_index={self.map_index}&try_number={self.try_number}"
 
     def xcom_push(self, key: str, value: Any) -> None:
         self.session.push(key, value)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from runtime.sdk.checks import check_names
-from runtime.sdk.constructor import accepted_arguments, defaults_for, explain_call
+from runtime.sdk.constructor import accepted_arguments, defaults_for, explain_call, modernise
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.mapping import Expansion, Product, Rows, expand_task, refuse_repeats
 from runtime.sdk.operator import BaseOperator
@@ -35,6 +35,7 @@ _PLACE = (
 
 class OperatorPartial:
     def __init__(self, operator_class: type[BaseOperator], kwargs: dict[str, Any]) -> None:
+        modernise(operator_class, kwargs)
         explain_call(operator_class, kwargs, {"task_id"})
         self.operator_class = operator_class
         self.kwargs = kwargs

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from runtime.sdk import scope
@@ -213,11 +212,6 @@ class BaseOperator(TaskNode):
         from runtime.sdk.mapped_operator import OperatorPartial
 
         return OperatorPartial(cls, kwargs)
-
-    @cached_property
-    def defaults(self) -> Defaults:
-        """`dag_defaults` for short, unless a subclass uses this name for something of its own."""
-        return self.dag_defaults
 
     @property
     def output(self) -> PlainXComArg[Any]:

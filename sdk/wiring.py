@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class Wirable:
     """Anything that can stand beside `>>`: a task, its output, a group or a label."""
 
-    def nodes(self) -> Sequence[Wirable]:
+    def wired_nodes(self) -> Sequence[Wirable]:
         """The tasks, groups or labels that this stands for."""
         return (self,)
 
@@ -105,7 +105,7 @@ def connect(upstream: Wirables, downstream: Wirables, label: str | None = None) 
 
 def nodes_of(value: Wirables) -> Sequence[Wirable]:
     if isinstance(value, Wirable):
-        return value.nodes()
+        return value.wired_nodes()
     if isinstance(value, Iterable) and not isinstance(value, str):
         return [node for item in value for node in nodes_of(item)]
     remedy = " Call it first, as in `name()`." if callable(value) else ""

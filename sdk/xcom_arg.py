@@ -38,7 +38,7 @@ class XComArg(Reference, Wirable):
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         return object.__new__(PlainXComArg if cls is XComArg else cls)
 
-    def nodes(self) -> Sequence[Wirable]:
+    def wired_nodes(self) -> Sequence[Wirable]:
         return [task for task, _ in self.iter_references()]
 
     def __iter__(self) -> NoReturn:

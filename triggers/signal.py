@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
 
 from runtime.triggers.base import BaseTrigger, TriggerEvent
@@ -21,12 +22,39 @@ class SignalTrigger(BaseTrigger):
 
 
 class ApprovalTrigger(SignalTrigger):
-    """A signal that a person sends. The question is stored with the wait, so it can be shown."""
+    """A signal that a person sends. The question is stored with the wait, so it can be shown.
 
-    def __init__(self, name: str, dag_id: str, run_id: str, subject: str, body: str = "") -> None:
+    If nobody has answered by the moment `until`, it fires with None.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        dag_id: str,
+        run_id: str,
+        subject: str,
+        body: str = "",
+        until: float | None = None,
+    ) -> None:
         super().__init__(name, dag_id, run_id)
         self.subject = subject
         self.body = body
+        self.until = until
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        host = current_host.get()
+        answer = asyncio.ensure_future(host.signal(self.name, self.dag_id, self.run_id))
+        waits = [answer]
+        if self.until is not None:
+            # After a restart both may be due, and an answer that is stored must be seen first.
+            waits.append(asyncio.ensure_future(host.sleep_until(max(self.until, host.now() + 1))))
+        try:
+            await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            payload = answer.result() if answer.done() else None
+        finally:
+            for wait in waits:
+                wait.cancel()
+        yield TriggerEvent(payload)
 
 
 def approval_signal(task_id: str, map_index: int = -1) -> str:

@@ -13,11 +13,16 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from runtime.airflow.names import MODULES, UNSUPPORTED
+from runtime.airflow.names import MODULES
+from runtime.airflow.providers import NAMESPACES, package_of
+from runtime.airflow.unsupported import why_not
 from runtime.errors import suggestion
 
-_PROVIDERS = "airflow.providers"
-_KNOWN = {name.rsplit(".", up)[0] for name in MODULES for up in range(name.count(".") + 1)}
+_EXAMPLES = "airflow.example_dags"  # Their helper modules are ordinary code.
+_KNOWN = NAMESPACES | {
+    name.rsplit(".", up)[0] for name in (*MODULES, _EXAMPLES) for up in range(name.count(".") + 1)
+}
+_OF_THE_FOLDER = "airflow.settings"  # Its values are not kept, since a process may load several.
 
 
 class _Module(ModuleType):
@@ -35,16 +40,33 @@ class _Module(ModuleType):
         elif qualified in _KNOWN:
             value = importlib.import_module(qualified)
         else:
-            raise AttributeError(_explain(qualified))
-        setattr(self, name, value)
+            raise AttributeError(name if name.startswith("__") else _explain(qualified))
+        if self.__name__ != _OF_THE_FOLDER:
+            setattr(self, name, value)
         return value
 
 
 def _explain(qualified: str) -> str:
     module, _, name = qualified.rpartition(".")
     below = [known.rpartition(".")[2] for known in _KNOWN if known.rpartition(".")[0] == module]
-    remedy = UNSUPPORTED.get(qualified) or suggestion(name, [*MODULES.get(module, ()), *below], "")
-    return f"{qualified} is not among the Airflow names that runtime provides. {remedy}".strip()
+    remedy = suggestion(name, [*MODULES.get(module, ()), *below], "")
+    unknown = f"{qualified} is not among the Airflow names that runtime provides. {remedy}"
+    return why_not(qualified) or unknown.strip()
+
+
+def why_missing(name: str) -> str | None:
+    """What importing this module or name would say, if it is one of ours to answer for."""
+    module, _, last = name.rpartition(".")
+    is_known = (
+        name in _KNOWN or last in MODULES.get(module, ()) or (last == "*" and module in _KNOWN)
+    )
+    if is_known or _is_real(name):
+        return None
+    return why_not(name) or _explain(name if module in _KNOWN else module)
+
+
+def _is_real(name: str) -> bool:
+    return package_of(name) is not None or name.startswith(f"{_EXAMPLES}.")
 
 
 class _Finder:
@@ -56,10 +78,10 @@ class _Finder:
             return None
         if name in _KNOWN:
             spec = ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
-            if name == _PROVIDERS:
-                spec.submodule_search_locations = _provider_folders()
+            if name in NAMESPACES or name == _EXAMPLES:
+                spec.submodule_search_locations = installed_folders(name)
             return spec
-        if name.startswith(_PROVIDERS + ".") and name.split(".")[2] != "standard":
+        if _is_real(name):
             return PathFinder.find_spec(name, path, target)
         # `from airflow.x import name` comes here too. With no `name=`, Python keeps our message.
         raise ModuleNotFoundError(_explain(name))
@@ -73,8 +95,8 @@ class _Finder:
         """There is nothing to run."""
 
 
-def _provider_folders() -> list[str]:
-    folders = (os.path.join(entry, "airflow", "providers") for entry in sys.path)
+def installed_folders(package: str) -> list[str]:
+    folders = (os.path.join(entry, *package.split(".")) for entry in sys.path)
     return [folder for folder in folders if os.path.isdir(folder)]
 
 

@@ -5,159 +5,362 @@ To add a name, list it under its Airflow module. Nothing is imported until a fil
 
 from __future__ import annotations
 
-
-def _from(module: str, names: str = "", **renamed: str) -> dict[str, str]:
-    """Names that one of our modules has. A keyword gives our name for one, or `*` for it all."""
-    ours = {name: name for name in names.split()} | renamed
-    return {name: f"runtime.{module}:{attribute}" for name, attribute in ours.items()}
+Names = dict[str, str]
 
 
-def _sdk(names: str = "", **renamed: str) -> dict[str, str]:
+def _outside(module: str, names: str = "", **renamed: str) -> Names:
+    """Names that a module has. A keyword gives its name for one, or `*` for the module itself."""
+    theirs = {name: name for name in names.split()} | renamed
+    return {name: f"{module}:{attribute}" for name, attribute in theirs.items()}
+
+
+def _from(module: str, names: str = "", **renamed: str) -> Names:
+    return _outside(f"runtime.{module}", names, **renamed)
+
+
+def _sdk(names: str = "", **renamed: str) -> Names:
     return _from("sdk", names, **renamed)
 
 
+def _adapted(module: str, names: str = "", **renamed: str) -> Names:
+    return _from(f"airflow.{module}", names, **renamed)
+
+
 _ASSETS = _sdk("Asset AssetAlias AssetAll AssetAny AssetWatcher")
+_DATASET = _adapted("bases", "Dataset")
 _BRANCH = _sdk("BaseBranchOperator BranchMixIn")
+_SKIP = _adapted("bases", "SkipMixin")
 _WIRING = _sdk("chain chain_linear cross_downstream")
-_DECORATORS = _sdk("dag setup task task_group teardown")
-_DEADLINES = _sdk("DeadlineAlert DeadlineReference")
+_DAG = _adapted("dag", "DAG dag")
+_DECORATORS = _sdk("setup task_group teardown") | _adapted("decorators", "task TaskDecorator")
+_DECORATORS |= _adapted("dag", "dag")
+_DETERMINE_KWARGS = _adapted("context", "determine_kwargs")
+_DECORATOR_BASES = (
+    _sdk("Task task_decorator_factory")
+    | _adapted("decorators", "DecoratedOperator TaskDecorator get_unique_task_id")
+    | _from("sdk.awaiting", "is_async_callable")
+)
 _MAPPED = _from("sdk.mapped_operator", "MappedOperator OperatorPartial")
-_PARAMS = _sdk("Param ParamsDict")
-_SENSOR = _sdk("BaseSensorOperator PokeReturnValue")
-_EXCEPTIONS = _from("sdk.params", "ParamValidationError") | _from(
-    "sdk.exceptions",
-    """AirflowBadRequest AirflowConfigException AirflowDagCycleException AirflowException
-    AirflowFailException AirflowNotFoundException AirflowOptionalProviderFeatureException
-    AirflowRescheduleException AirflowSensorTimeout AirflowSkipException AirflowTaskTerminated
-    AirflowTaskTimeout AirflowTimetableInvalid DownstreamTasksSkipped DuplicateTaskIdFound
-    FailFastDagInvalidTriggerRule TaskDeferralError TaskDeferralTimeout TaskDeferred TaskNotFound
-    UnmappableXComTypePushed XComNotFound""",
+_LINK = _adapted("bases", "BaseOperatorLink")
+_OPERATOR = _adapted("bases", "BaseOperator") | _WIRING | _MAPPED | _LINK
+_SENSOR = _adapted("bases", "BaseSensorOperator poke_mode_only") | _sdk("PokeReturnValue")
+_HOOK = _adapted("connection", "BaseHook")
+_CONNECTION = _adapted("connection", "Connection")
+_VARIABLE = _adapted("connection", "Variable")
+_NOTIFIER = _adapted("bases", "BaseNotifier")
+_PARAMS = _sdk("Param ParamsDict") | _from("sdk.dag_param", "DagParam")
+_CONTEXT = _sdk("Context") | _adapted("context", "context_merge")
+_CONF = _adapted("configuration", "conf") | _from("sdk.exceptions", "AirflowConfigException")
+_LABELS = _sdk("EdgeModifier Label")
+_RETURN_KEY = _from("sdk.spec", XCOM_RETURN_KEY="RETURN_KEY")
+_TASK_INSTANCE = _adapted("instance", "TaskInstance TaskInstanceKey")
+_STATES = _sdk("DagRunState TaskInstanceState")
+_MARKERS = _adapted("states", "NOTSET SET_DURING_EXECUTION ArgNotSet is_arg_set")
+_MASKING = _sdk("mask_secret") | _from("sdk.masking", redact="mask_value")
+_PATH = _adapted("paths", "ObjectStoragePath")
+_TIMEOUT = _adapted("helpers", "timeout")
+_LOADING = _adapted("helpers", "import_string iter_namespace qualname")
+_LINEAGE = _adapted("providers", "NoOpCollector get_hook_lineage_collector")
+_MACROS = _from(
+    "sdk.templating.macros",
+    "datetime datetime_diff_for_humans ds_add ds_format ds_format_locale random timedelta",
+)
+_TIMEZONE = _adapted(
+    "timezone",
+    """coerce_datetime convert_to_utc datetime from_timestamp is_localized is_naive make_aware
+    make_naive parse parse_timezone utc utc_epoch utcnow""",
+)
+_EXCEPTIONS = (
+    _from("sdk.params", "ParamValidationError")
+    | _adapted("providers", "AirflowProviderDeprecationWarning RemovedInAirflow3Warning")
+    | _from(
+        "sdk.exceptions",
+        """AirflowBadRequest AirflowConfigException AirflowDagCycleException AirflowException
+        AirflowFailException AirflowNotFoundException AirflowOptionalProviderFeatureException
+        AirflowRescheduleException AirflowSensorTimeout AirflowSkipException AirflowTaskTerminated
+        AirflowTaskTimeout AirflowTimetableInvalid DownstreamTasksSkipped DuplicateTaskIdFound
+        FailFastDagInvalidTriggerRule TaskDeferralError TaskDeferralTimeout TaskDeferred
+        TaskNotFound UnmappableXComTypePushed XComNotFound""",
+    )
 )
 _TIMETABLES = {
-    "assets": _from("sdk.timetables.builtin", "AssetOrTimeSchedule AssetTriggeredTimetable"),
-    "events": _from("sdk.timetables.builtin", "EventsTimetable"),
-    "interval": _from(
-        "sdk.timetables.builtin", "CronDataIntervalTimetable DeltaDataIntervalTimetable"
-    ),
-    "simple": _from(
-        "sdk.timetables.builtin",
-        "AssetTriggeredTimetable ContinuousTimetable NullTimetable OnceTimetable",
-    ),
-    "trigger": _from(
-        "sdk.timetables.builtin",
-        "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable",
-    ),
+    "assets": _sdk("AssetOrTimeSchedule AssetTriggeredTimetable"),
+    "events": _sdk("EventsTimetable"),
+    "interval": _sdk("CronDataIntervalTimetable DeltaDataIntervalTimetable"),
+    "simple": _sdk("AssetTriggeredTimetable ContinuousTimetable NullTimetable OnceTimetable"),
+    "trigger": _sdk("CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable"),
 }
 
 _SDK = {
     "bases.branch": _BRANCH,
-    "bases.decorator": _sdk("Task task_decorator_factory"),
-    "bases.hook": _sdk("BaseHook"),
-    "bases.notifier": _sdk("BaseNotifier"),
-    "bases.operator": _sdk("BaseAsyncOperator BaseOperator") | _WIRING | _MAPPED,
+    "bases.decorator": _DECORATOR_BASES | _DETERMINE_KWARGS,
+    "bases.hook": _HOOK,
+    "bases.notifier": _NOTIFIER,
+    "bases.operator": _OPERATOR | _sdk("BaseAsyncOperator"),
+    "bases.operatorlink": _LINK,
     "bases.sensor": _SENSOR,
-    "bases.skipmixin": _sdk("SkipMixin"),
+    "bases.skipmixin": _SKIP,
+    "configuration": _CONF,
     "definitions.asset": _ASSETS,
     "definitions.asset.decorators": _sdk("asset"),
     "definitions.asset.metadata": _sdk("Metadata"),
     "definitions.callback": _sdk("AsyncCallback SyncCallback"),
-    "definitions.connection": _sdk("Connection"),
-    "definitions.context": _sdk("Context get_current_context"),
-    "definitions.dag": _sdk("DAG dag"),
-    "definitions.deadline": _DEADLINES,
+    "definitions.connection": _CONNECTION,
+    "definitions.context": _CONTEXT
+    | _sdk("get_current_context")
+    | _adapted("context", "get_parsing_context"),
+    "definitions.dag": _DAG,
+    "definitions.deadline": _sdk("DeadlineAlert DeadlineReference"),
     "definitions.decorators": _DECORATORS | _sdk("result"),
-    "definitions.edges": _sdk("Label", EdgeModifier="Label"),
+    "definitions.edges": _LABELS,
     "definitions.mappedoperator": _MAPPED,
     "definitions.param": _PARAMS,
     "definitions.taskgroup": _sdk("TaskGroup"),
     "definitions.template": _sdk("literal"),
-    "definitions.variable": _sdk("Variable"),
+    "definitions.variable": _VARIABLE,
     "definitions.xcom_arg": _sdk("XComArg"),
-    "execution_time.macros": _from(
-        "sdk.templating.macros", "datetime_diff_for_humans ds_add ds_format ds_format_locale"
-    ),
-    "log": _sdk("mask_secret"),
-    "types": _sdk("TaskInstance"),
+    "io": _PATH,
+    "io.path": _PATH,
+    "log": _MASKING,
+    "types": _TASK_INSTANCE,
     **{f"definitions.timetables.{name}": names for name, names in _TIMETABLES.items()},
+}
+"""Modules whose names `airflow.sdk` also has."""
+
+_INSIDE_SDK = {
+    "definitions._internal.types": _MARKERS,
+    "exceptions": _EXCEPTIONS,
+    "execution_time.context": _from(
+        "sdk.asset_events", TriggeringAssetEventsAccessor="TriggeringEvents"
+    ),
+    "execution_time.macros": _MACROS,
+    "execution_time.secrets_masker": _MASKING,
+    "execution_time.timeout": _TIMEOUT,
+    "execution_time.xcom": _adapted("instance", "XCom"),
+    "lineage": _LINEAGE,
+    "module_loading": _LOADING,
+    "observability.stats": _adapted("providers", "Stats"),
+    "plugins_manager": _adapted("bases", "AirflowPlugin"),
+    "providers_manager_runtime": _adapted(
+        "providers", ProvidersManagerTaskRuntime="ProvidersManager"
+    ),
+    "timezone": _TIMEZONE,
 }
 
 _STANDARD = {
-    "exceptions": _from("sdk.exceptions", "AirflowException"),
+    "hooks.filesystem": _adapted("standard", "FSHook"),
+    "hooks.subprocess": _adapted("standard", "SubprocessHook SubprocessResult"),
     "operators.bash": _sdk("BashOperator"),
     "operators.branch": _BRANCH,
+    "operators.datetime": _adapted("standard", "BranchDateTimeOperator"),
     "operators.empty": _sdk("EmptyOperator"),
     "operators.latest_only": _sdk("LatestOnlyOperator"),
     "operators.python": _sdk(
-        "BranchPythonOperator PythonOperator ShortCircuitOperator get_current_context"
+        """BranchExternalPythonOperator BranchPythonOperator BranchPythonVirtualenvOperator
+        ExternalPythonOperator PythonOperator PythonVirtualenvOperator ShortCircuitOperator
+        get_current_context"""
     )
-    | _from("sdk.operators.virtualenv", "ExternalPythonOperator PythonVirtualenvOperator"),
-    "sensors.bash": _from("sdk.sensors.bash", "BashSensor"),
-    "sensors.date_time": _from("sdk.sensors.temporal", "DateTimeSensor DateTimeSensorAsync"),
-    "sensors.filesystem": _from("sdk.sensors.file", "FileSensor"),
-    "sensors.python": _from("sdk.sensors.python", "PythonSensor"),
-    "sensors.time": _from("sdk.sensors.temporal", "TimeSensor TimeSensorAsync"),
-    "sensors.time_delta": _from(
-        "sdk.sensors.temporal", "TimeDeltaSensor TimeDeltaSensorAsync WaitSensor"
-    ),
-    "sensors.weekday": _from("sdk.sensors.temporal", "DayOfWeekSensor"),
-    "triggers.file": _from("triggers.file", "FileDeleteTrigger FileTrigger"),
+    | _adapted("decorators", "task"),
+    "operators.trigger_dagrun": _sdk("TriggerDagRunOperator"),
+    "operators.weekday": _adapted("standard", "BranchDayOfWeekOperator"),
+    "sensors.bash": _sdk("BashSensor"),
+    "sensors.date_time": _sdk("DateTimeSensor DateTimeSensorAsync"),
+    "sensors.external_task": _sdk("ExternalTaskMarker ExternalTaskSensor"),
+    "sensors.filesystem": _sdk("FileSensor"),
+    "sensors.python": _sdk("PythonSensor"),
+    "sensors.time": _sdk("TimeSensor TimeSensorAsync"),
+    "sensors.time_delta": _sdk("TimeDeltaSensor TimeDeltaSensorAsync WaitSensor"),
+    "sensors.weekday": _sdk("DayOfWeekSensor"),
+    "triggers.file": _from("triggers.file", "FileDeleteTrigger FileTrigger")
+    | _adapted("standard", "DirectoryFileDeleteTrigger"),
     "triggers.temporal": _from("triggers.temporal", "DateTimeTrigger TimeDeltaTrigger"),
-    "utils.skipmixin": _sdk("SkipMixin"),
-    "utils.weekday": _from("sdk.sensors.temporal", "WeekDay"),
+    "utils.python_virtualenv": _adapted("decorators", "write_python_script"),
+    "utils.weekday": _sdk("WeekDay"),
+}
+"""Under `airflow.providers.standard` in Airflow 3, and under `airflow` in Airflow 2."""
+
+_NEW_IN_STANDARD = {
+    "exceptions": _from("sdk.exceptions", "AirflowException")
+    | _adapted("hitl", "HITLRejectException HITLTimeoutError")
+    | _adapted(
+        "standard",
+        """DuplicateStateError ExternalDagFailedError ExternalTaskFailedError
+        ExternalTaskGroupFailedError""",
+    ),
+    "operators.hitl": _adapted(
+        "hitl", "ApprovalOperator HITLBranchOperator HITLEntryOperator HITLOperator"
+    ),
+    "utils.skipmixin": _SKIP,
 }
 
-MODULES: dict[str, dict[str, str]] = {
-    "airflow": _sdk("Asset DAG XComArg") | _from("sdk.exceptions", "AirflowException"),
-    "airflow.decorators": _DECORATORS,
-    "airflow.exceptions": _EXCEPTIONS,
+_CORE = {
+    "configuration": _CONF,
+    "datasets": _DATASET
+    | _sdk(DatasetAlias="AssetAlias", DatasetAll="AssetAll")
+    | _sdk(DatasetAny="AssetAny"),
+    "datasets.metadata": _sdk("Metadata"),
+    "decorators": _DECORATORS,
+    "decorators.base": _DECORATOR_BASES,
+    "exceptions": _EXCEPTIONS,
+    "hooks.base": _HOOK,
+    "io.path": _PATH,
+    "lineage.hook": _LINEAGE,
+    "macros": _MACROS,
+    "models": _adapted("bases", "BaseOperator BaseOperatorLink SkipMixin")
+    | _adapted("connection", "Connection Variable")
+    | _adapted("dag", "DAG")
+    | _adapted("instance", "DagRun TaskInstance XCom")
+    | _from("sdk.mapped_operator", "MappedOperator")
+    | _sdk("Param", Operator="BaseOperator"),
+    "models.baseoperator": _OPERATOR,
+    "models.baseoperatorlink": _LINK,
+    "models.connection": _CONNECTION,
+    "models.dag": _DAG | _from("sdk.operator", DagStateChangeCallback="Callback"),
+    "models.dagrun": _adapted("instance", "DagRun"),
+    "models.mappedoperator": _MAPPED,
+    "models.param": _PARAMS,
+    "models.skipmixin": _SKIP,
+    "models.taskinstance": _TASK_INSTANCE | _sdk("Context TaskInstanceState"),
+    "models.taskinstancekey": _adapted("instance", "TaskInstanceKey"),
+    "models.taskmixin": _from("sdk.wiring", DAGNode="Wirable", DependencyMixin="Wirable"),
+    "models.variable": _VARIABLE,
+    "models.xcom": _RETURN_KEY
+    | _adapted("instance", "XCom")
+    | _from("sdk.lazy_xcoms", LazyXComAccess="LazyXComSequence"),
+    "models.xcom_arg": _sdk("XComArg") | _from("sdk.xcom_arg", "PlainXComArg"),
+    "notifications.basenotifier": _NOTIFIER,
+    "operators.dummy": _sdk(DummyOperator="EmptyOperator"),
+    "operators.email": _adapted("mail", "EmailOperator"),
+    "plugins_manager": _adapted("bases", "AirflowPlugin"),
+    "providers_manager": _adapted("providers", "ProvidersManager"),
+    "sensors.base": _SENSOR,
+    "sensors.time_sensor": _STANDARD["sensors.time"],
+    "settings": _adapted(
+        "configuration", "AIRFLOW_HOME DAGS_FOLDER PLUGINS_FOLDER TIMEZONE conf pod_mutation_hook"
+    ),
+    "stats": _adapted("providers", "Stats"),
+    "timetables.base": _sdk("DagRunInfo DataInterval TimeRestriction Timetable"),
+    "timetables.datasets": _sdk(DatasetOrTimeSchedule="AssetOrTimeSchedule"),
+    **{f"timetables.{name}": names for name, names in _TIMETABLES.items()},
+    "triggers.base": _adapted("bases", "BaseEventTrigger BaseTrigger StartTriggerArgs TriggerEvent")
+    | _from("triggers.base", "TaskFailedEvent TaskSkippedEvent TaskSuccessEvent"),
+    "utils.context": _CONTEXT,
+    "utils.dag_parsing_context": _adapted("context", "get_parsing_context"),
+    "utils.dates": _adapted("timezone", "days_ago"),
+    "utils.decorators": _adapted("bases", "apply_defaults"),
+    "utils.edgemodifier": _LABELS,
+    "utils.email": _adapted("mail", "build_mime_message get_email_address_list send_email"),
+    "utils.hashlib_wrapper": _adapted("helpers", "md5"),
+    "utils.helpers": _sdk("chain cross_downstream")
+    | _adapted(
+        "helpers",
+        """chunks convert_camel_to_snake exactly_one is_container merge_dicts prune_dict
+        validate_key""",
+    ),
+    "utils.log.logging_mixin": _adapted("connection", "LoggingMixin"),
+    "utils.log.secrets_masker": _MASKING,
+    "utils.module_loading": _LOADING,
+    "utils.operator_helpers": _DETERMINE_KWARGS,
+    "utils.platform": _outside("getpass", "getuser"),
+    "utils.process_utils": _adapted("helpers", "patch_environ"),
+    "utils.state": _STATES | _adapted("states", "State"),
+    "utils.strings": _adapted("helpers", "to_boolean"),
+    "utils.task_group": _sdk("TaskGroup"),
+    "utils.template": _sdk("literal"),
+    "utils.timeout": _TIMEOUT,
+    "utils.timezone": _TIMEZONE,
+    "utils.trigger_rule": _adapted("states", "TriggerRule"),
+    "utils.types": _MARKERS | _adapted("states", "DagRunType"),
+    "utils.weight_rule": _sdk("WeightRule"),
+    "utils.xcom": _RETURN_KEY,
+    "utils.yaml": _outside("yaml", "YAMLError dump safe_dump safe_load safe_load_all"),
+    "version": _adapted("providers", version="VERSION"),
+    **_STANDARD,
+}
+
+_RENAMED_IN_2 = {
+    "hooks.base_hook": "hooks.base",
+    "operators.bash_operator": "operators.bash",
+    "operators.branch_operator": "operators.branch",
+    "operators.dagrun_operator": "operators.trigger_dagrun",
+    "operators.dummy_operator": "operators.dummy",
+    "operators.email_operator": "operators.email",
+    "operators.latest_only_operator": "operators.latest_only",
+    "operators.python_operator": "operators.python",
+    "sensors.base_sensor_operator": "sensors.base",
+    "sensors.date_time_sensor": "sensors.date_time",
+    "sensors.external_task_sensor": "sensors.external_task",
+    "sensors.time_delta_sensor": "sensors.time_delta",
+    "contrib.sensors.bash_sensor": "sensors.bash",
+    "contrib.sensors.file_sensor": "sensors.filesystem",
+    "contrib.sensors.python_sensor": "sensors.python",
+}
+
+
+def _provider(module: str, names: str) -> Names:
+    return _outside(f"airflow.providers.{module}", names)
+
+
+MOVED_TO_PROVIDERS = {
+    "airflow.contrib.hooks.ssh_hook": _provider("ssh.hooks.ssh", "SSHHook"),
+    "airflow.contrib.operators.slack_webhook_operator": _provider(
+        "slack.operators.slack_webhook", "SlackWebhookOperator"
+    ),
+    "airflow.contrib.operators.ssh_operator": _provider("ssh.operators.ssh", "SSHOperator"),
+    "airflow.hooks.S3_hook": _provider("amazon.aws.hooks.s3", "S3Hook"),
+    "airflow.hooks.dbapi": _provider("common.sql.hooks.sql", "DbApiHook"),
+    "airflow.hooks.dbapi_hook": _provider("common.sql.hooks.sql", "DbApiHook"),
+    "airflow.hooks.http_hook": _provider("http.hooks.http", "HttpHook"),
+    "airflow.hooks.mysql_hook": _provider("mysql.hooks.mysql", "MySqlHook"),
+    "airflow.hooks.postgres_hook": _provider("postgres.hooks.postgres", "PostgresHook"),
+    "airflow.operators.docker_operator": _provider("docker.operators.docker", "DockerOperator"),
+    "airflow.operators.http_operator": _provider("http.operators.http", "SimpleHttpOperator"),
+    "airflow.operators.postgres_operator": _provider(
+        "postgres.operators.postgres", "PostgresOperator"
+    ),
+    "airflow.operators.slack_operator": _provider("slack.operators.slack", "SlackAPIPostOperator"),
+    "airflow.operators.sql": _provider(
+        "common.sql.operators.sql",
+        """BranchSQLOperator SQLCheckOperator SQLIntervalCheckOperator SQLThresholdCheckOperator
+        SQLValueCheckOperator""",
+    ),
+    "airflow.sensors.http_sensor": _provider("http.sensors.http", "HttpSensor"),
+    "airflow.sensors.s3_key_sensor": _provider("amazon.aws.sensors.s3", "S3KeySensor"),
+    "airflow.sensors.sql": _provider("common.sql.sensors.sql", "SqlSensor"),
+}
+"""Airflow 2's paths to classes that are in provider packages."""
+
+MODULES: dict[str, Names] = {
+    "airflow": _sdk("Asset XComArg")
+    | _DATASET
+    | _adapted("dag", "DAG")
+    | _adapted("providers", __version__="VERSION")
+    | _from("sdk.exceptions", "AirflowException"),
     "airflow.sdk": {name: ours for names in _SDK.values() for name, ours in names.items()}
-    | _sdk("DagRunState TaskInstanceState TriggerRule WeightRule")
+    | _STATES
+    | _sdk("TriggerRule WeightRule")
     | _from("sdk.templating.macros", macros="*"),
-    "airflow.sdk.exceptions": _EXCEPTIONS,
-    **{f"airflow.sdk.{name}": names for name, names in _SDK.items()},
-    **{f"airflow.providers.standard.{name}": names for name, names in _STANDARD.items()},
-    "airflow.timetables.base": _from(
-        "sdk.timetables.base", "DagRunInfo DataInterval TimeRestriction Timetable"
-    ),
-    **{f"airflow.timetables.{name}": names for name, names in _TIMETABLES.items()},
-    "airflow.triggers.base": _from(
-        "triggers.base",
-        """BaseEventTrigger BaseTrigger TaskFailedEvent TaskSkippedEvent TaskSuccessEvent
-        TriggerEvent""",
-    ),
+    **{f"airflow.sdk.{name}": names for name, names in (_SDK | _INSIDE_SDK).items()},
+    **{f"airflow.providers.standard.{k}": v for k, v in (_STANDARD | _NEW_IN_STANDARD).items()},
+    **{f"airflow.{name}": names for name, names in _CORE.items()},
+    **{f"airflow.{old}": _CORE[new] for old, new in _RENAMED_IN_2.items()},
+    **MOVED_TO_PROVIDERS,
 }
-
-UNSUPPORTED: dict[str, str] = {}
-"""What to use instead of a module or a name that is left out on purpose."""
 
 ONLY_IN_3 = ("airflow.providers.standard", "airflow.sdk")
 ONLY_IN_2 = (
+    *(f"airflow.{old}" for old in _RENAMED_IN_2),
+    *MOVED_TO_PROVIDERS,
     "airflow.api.common.experimental",
     "airflow.contrib",
     "airflow.datasets.Dataset",
-    "airflow.hooks.base_hook",
-    "airflow.hooks.dbapi_hook",
-    "airflow.hooks.http_hook",
-    "airflow.hooks.postgres_hook",
-    "airflow.hooks.S3_hook",
     "airflow.models.SlaMiss",
     "airflow.models.dag.DagStateChangeCallback",
     "airflow.models.taskinstance.Context",
     "airflow.models.mappedoperator.MappedOperator",
     "airflow.models.xcom.LazyXComAccess",
-    "airflow.operators.bash_operator",
-    "airflow.operators.dagrun_operator",
-    "airflow.operators.docker_operator",
     "airflow.operators.dummy",
-    "airflow.operators.dummy_operator",
-    "airflow.operators.email_operator",
-    "airflow.operators.http_operator",
-    "airflow.operators.postgres_operator",
-    "airflow.operators.python_operator",
-    "airflow.operators.sql",
     "airflow.operators.subdag",
-    "airflow.sensors.base_sensor_operator",
-    "airflow.sensors.external_task_sensor",
     "airflow.timetables.datasets",
     "airflow.utils.dates.days_ago",
     "airflow.utils.decorators.apply_defaults",

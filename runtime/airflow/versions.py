@@ -42,11 +42,11 @@ def _signs(tree: ast.Module) -> Iterator[tuple[Version, str]]:
             yield from _import_signs(node)
         elif name := _old_name(node):
             yield 2, name
-        if not _says_nothing(node):
+        if not says_nothing(node):
             pending += ast.iter_child_nodes(node)
 
 
-def _says_nothing(node: ast.AST) -> bool:
+def says_nothing(node: ast.AST) -> bool:
     """Docstrings do not run, and a choice between imports is there to suit both versions."""
     if isinstance(node, ast.Try | ast.If):
         return any(isinstance(child, ast.Import | ast.ImportFrom) for child in node.body)
@@ -88,7 +88,7 @@ def decide(setting: Version | None, signs: Mapping[Version, str]) -> Verdict:
 
 def refusal(dag_id: str, verdict: Verdict) -> str:
     return (
-        f"DAG {dag_id!r} has a time schedule, which gives other dates in Airflow 2 than in "
-        f"Airflow 3, and {verdict.reason}. Say which it is written for with --airflow 2 or "
-        "--airflow 3 (the airflow setting)."
+        f"DAG {dag_id!r} has a time schedule, or takes the default one, which gives other "
+        f"dates in Airflow 2 than in Airflow 3, and {verdict.reason}. Say which it is "
+        "written for with --airflow 2 or --airflow 3 (the airflow setting)."
     )

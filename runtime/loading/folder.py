@@ -18,6 +18,7 @@ from runtime.loading import modules
 from runtime.loading.found import Found
 from runtime.loading.imports import Import
 from runtime.loading.ledger import Ledger
+from runtime.loading.migration import Migration, migration_of
 from runtime.loading.parsers import Parsers
 from runtime.loading.sweep import Snapshot, Sweeper
 from runtime.loading.watcher import Watcher
@@ -54,13 +55,18 @@ class Folder:
 
     async def scan(self) -> Found:
         """Import everything once."""
+        return (await self.inspect())[0]
+
+    async def inspect(self) -> tuple[Found, Migration | None]:
+        """As `scan`, with what stands between the Airflow files, if there are any, and running."""
         if not os.path.exists(self.origin):
             raise NotFound(f"There is no DAG file or folder at {self.origin}.")
         async with contextlib.aclosing(self._loader()) as loader:
             await loader.look()
             while loader.waiting():
                 await loader.news()
-            return loader.report()
+            found = loader.report()
+            return found, loader.migration(found)
 
     async def watch(self) -> AsyncGenerator[Found, None]:
         """The first results as they come, then changes, until it is closed."""
@@ -130,6 +136,9 @@ class _Loader:
             found.errors += unreadable
             found.files = None  # What cannot be seen may well be there.
         return found
+
+    def migration(self, found: Found) -> Migration | None:
+        return migration_of(self._snapshot, self._imports, found)
 
     async def look(self) -> None:
         """Queue each file that is new or whose inputs have changed."""
@@ -240,6 +249,9 @@ class _Loader:
         self._has_news.set()
         if latest.source.airflow:
             self._announce_version()
+        if self._watcher and latest.warnings != (before.warnings if before else []):
+            for warning in latest.warnings:
+                log.warning("%s", warning)
         if any(digests.get(file) != seen for file, seen in latest.files.items()):
             self._may_have_changed.set()
         if latest.may_pass_next_time and self._watcher:

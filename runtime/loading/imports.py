@@ -37,6 +37,9 @@ class Import:
         """The same for variables and connections, by kind and name."""
         self.may_pass_next_time = False
         """It met a fault of ours, such as the database being away."""
+        self.warnings: list[str] = []
+        self.missing: str | None = None
+        """The module whose absence made it fail."""
         self.source = Source(path, snapshot.root, timezone=settings.default_timezone)
         self._is_alone = snapshot.is_file
         self._written: set[str] = set()
@@ -63,6 +66,7 @@ class Import:
             self.may_pass_next_time = True
             return Result(error=LoadError(path, f"The file could not be parsed: {error}."))
         self.files |= parsed.reads
+        self.warnings, self.missing = parsed.warnings, parsed.missing
         return Result(error=parsed.error) if parsed.error else self._result(parsed)
 
     async def _parse(self, parsers: Parsers, as_airflow: bool) -> Parsed:
@@ -114,7 +118,7 @@ class Import:
             dag_id = dag.spec.dag_id
             if dag.made_in:
                 result.borrowed[dag_id] = dag.made_in
-            if undecided and dag.spec.schedule.timetable is not None:
+            if undecided and dag.depends_on_version:
                 result.refused[dag_id] = refusal(dag_id, undecided)
             result.dags[dag_id] = FoundDag(dag.spec, self.source, parsed.text, parsed.seconds)
         return result

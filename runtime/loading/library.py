@@ -12,6 +12,7 @@ from weakref import WeakSet
 
 from msgspec.structs import replace
 
+from runtime import airflow
 from runtime.errors import suggestion
 from runtime.loading import modules, objects
 from runtime.loading.digests import contradicts
@@ -119,6 +120,8 @@ class Library:
             self._folders.update(folders_of(source))
             with importing(source, line):
                 result = self._import(source, dag_id)
+                if source.airflow and dag_id in result.dags:
+                    airflow.warm(result.dags[dag_id])
         except BaseException as error:
             # Code that works is better than none while one of its helper modules is broken.
             result = self._entries.get(source) or _failure(error, source)

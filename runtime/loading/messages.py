@@ -28,6 +28,7 @@ class Facts(Struct, omit_defaults=True):
     """What a file's text says about it."""
 
     imports: list[str] = []  # Anywhere in the file. A relative one keeps its dots.
+    needs: list[str] = []  # Its imports from `airflow`, but for those that it can do without.
     signs: dict[Version, str] = {}
     must_run: bool = False  # Its imports do not settle whether it holds a DAG.
 
@@ -50,6 +51,7 @@ class Parse(Struct, tag=True):
 class ParsedDag(Struct):
     spec: DagSpec
     made_in: str | None = None  # Another file of the folder, if the DAG was imported from there.
+    depends_on_version: bool = False  # Its runs would differ between Airflow 2 and 3.
 
 
 class Parsed(Struct, tag=True):
@@ -57,6 +59,8 @@ class Parsed(Struct, tag=True):
     text: str = ""
     error: LoadError | None = None
     reads: dict[str, str] = {}  # The digest of each file and folder that the import looked at.
+    warnings: list[str] = []  # About what the file sets to no effect.
+    missing: str | None = None  # The module whose absence is the error.
     seconds: float = 0.0
     is_airflow: bool = False  # The answer to `may_be_airflow`.
 

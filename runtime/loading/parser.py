@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -17,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 import msgspec
 
 from runtime.loading import modules, survey
-from runtime.loading.failures import describe_failure
+from runtime.loading.failures import describe_failure, is_inside
 from runtime.loading.messages import (
     HEADER,
     Answer,
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 JOBS = msgspec.msgpack.Decoder(Job)
+_MOST_WARNINGS = 20
 
 
 class Line:
@@ -111,7 +113,7 @@ def _parse(job: Parse, line: Line) -> Parsed:
     if not source.airflow:
         sys.meta_path.insert(0, _AirflowGuard(job, line))
     reads, began = Reads(source.root), time.perf_counter()
-    result = Parsed()
+    result, warned = Parsed(), _keep_warnings(source.root)
     try:
         with importing(source, line):
             # With no package to import first, this saves listing a folder of thousands of files.
@@ -122,11 +124,26 @@ def _parse(job: Parse, line: Line) -> Parsed:
         frame(result)  # A value that cannot be sent is the file's error, not a crash.
     except BaseException as error:
         result = Parsed(error=describe_failure(error, source.path, source.root))
+        result.missing = error.name if isinstance(error, ModuleNotFoundError) else None
+    result.warnings = [mask(text) for text in warned]
     if result.error:
         result.error.message = mask(result.error.message)
     result.seconds = time.perf_counter() - began
     result.reads = reads.finish()
     return result
+
+
+def _keep_warnings(root: str) -> dict[str, None]:
+    """From now on the result gains each different warning that points into the folder."""
+    kept: dict[str, None] = {}
+
+    def keep(message: object, category: type, filename: str, lineno: int, *_: object) -> None:
+        if category is UserWarning and is_inside(filename, root) and len(kept) < _MOST_WARNINGS:
+            text = f"{os.path.relpath(filename, root)}:{lineno}: {message}"
+            kept[text.encode(errors="backslashreplace").decode()] = None
+
+    warnings.showwarning = keep  # type: ignore[assignment]
+    return kept
 
 
 def _compile(record: modules.Imported, max_tasks: int) -> list[ParsedDag]:
@@ -144,7 +161,13 @@ def _compile(record: modules.Imported, max_tasks: int) -> list[ParsedDag]:
                 f"{max_tasks:,}. Map a task with expand(), split the DAG, or raise the setting.",
                 dag.location,
             )
-    return [ParsedDag(dag.compile(), _maker(dag, helpers)) for dag in dags.values()]
+    return [_parsed(dag, helpers) for dag in dags.values()]
+
+
+def _parsed(dag: DAG, helpers: list[modules.Imported]) -> ParsedDag:
+    spec = dag.compile()
+    is_timed = spec.schedule.timetable is not None or getattr(dag, "is_daily_in_2", False)
+    return ParsedDag(spec, _maker(dag, helpers), is_timed)
 
 
 def _maker(dag: DAG, helpers: list[modules.Imported]) -> str | None:

@@ -44,7 +44,7 @@ def importing(source: Source, channel: Channel) -> Iterator[None]:
     if folders := folders_of(source):
         modules.use_folders(folders)
     if source.airflow:
-        airflow.install()
+        airflow.install(source)
     token = current_channel.set(channel)
     try:
         with defaults_of(source):

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from runtime.airflow.versions import signs_in
+from runtime.airflow.versions import says_nothing, signs_in
 from runtime.loading.messages import Facts
 from runtime.loading.modules import read_source
 
@@ -30,12 +30,13 @@ def facts_of(path: str) -> Facts | None:
     is_marked = "airflow" in lowered and "dag" in lowered
     return Facts(
         imports=sorted(set(_imports(tree))),
+        needs=sorted({n for n in _imports(tree, optional=False) if n.startswith("airflow.")}),
         signs=signs_in(tree),
         must_run=is_marked or bool(_RUNS_OTHER_CODE.search(text)),
     )
 
 
-def _imports(tree: ast.Module) -> Iterator[str]:
+def _imports(tree: ast.Module, optional: bool = True) -> Iterator[str]:
     pending: list[ast.AST] = [tree]
     for node in pending:
         if isinstance(node, ast.Import):
@@ -43,7 +44,7 @@ def _imports(tree: ast.Module) -> Iterator[str]:
         elif isinstance(node, ast.ImportFrom):
             prefix = "." * node.level + (f"{node.module}." if node.module else "")
             yield from (prefix + alias.name for alias in node.names)
-        else:
+        elif optional or not says_nothing(node):
             pending += (c for c in ast.iter_child_nodes(node) if not isinstance(c, ast.expr))
 
 

@@ -29,6 +29,7 @@ class Snapshot:
     digests: dict[str, str]
     plans: dict[str, Plan]
     verdict: Verdict
+    graph: Graph
 
 
 class Sweeper:
@@ -71,7 +72,7 @@ class Sweeper:
             self._facts[path] = replace(self._facts[path], must_run=True)  # It was asked for.
         plans, verdict = make_plans(graph, listing, self._settings.airflow)
         outdated = [file for file in graph.nodes if self._surveyed.get(file) != digests[file]]
-        return Snapshot(root, is_file, listing, stamps, digests, plans, verdict), outdated
+        return Snapshot(root, is_file, listing, stamps, digests, plans, verdict, graph), outdated
 
     async def _survey(self, paths: list[str]) -> None:
         found: list[Facts | None] = [None] * len(paths)

@@ -11,7 +11,7 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar, get_origin
 from runtime.sdk import scope
 from runtime.sdk.calling import parameters_of
 from runtime.sdk.checks import check_names
-from runtime.sdk.constructor import accepted_arguments, defaults_for
+from runtime.sdk.constructor import accepted_arguments, defaults_for, modernise
 from runtime.sdk.context import current_context
 from runtime.sdk.context_keys import NATIVE_KEYS
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
@@ -86,6 +86,7 @@ class Task(Decorated, Generic[P, R_co]):
         super().__init__(function, options)
         self.operator_class = operator_class
         self._returns_mapping = _returns_mapping(function)
+        modernise(operator_class, options)
         check_names(f"@task on {self.name}()", options, accepted_arguments(operator_class))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -49,7 +49,7 @@ class RunsBash(RunsPrograms, BaseOperator):
 
     def get_env(self, context: Context) -> dict[str, Any]:
         inherited = inherited_environment() if self.env is None or self.append_env else {}
-        about_run = _airflow_names(context) if self.defaults.airflow else {}
+        about_run = _airflow_names(context) if self.dag_defaults.airflow else {}
         return {**inherited, **(self.env or {}), **about_run}
 
     def run_command(self, context: Context) -> Ended:

@@ -25,6 +25,11 @@ class SkipMixin:
             raise DownstreamTasksSkipped(tasks=task_ids)
         ti.session.skip += tuple(task_ids)
 
+    def skip_below(self, ti: TaskInstance, *, everything: bool) -> None:
+        """Skip the direct downstreams, or all the tasks below, but for teardowns."""
+        below = ti.task.get_flat_relatives() if everything else ti.task.downstream_list
+        self.skip(ti, [task for task in below if not task.is_teardown])
+
     def skip_all_except(self, ti: TaskInstance, branch_task_ids: object) -> None:
         """Skip each direct downstream that is neither chosen nor below a chosen task."""
         followed = ti.task.dag.reachable(_chosen(ti.task, branch_task_ids))

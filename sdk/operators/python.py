@@ -102,9 +102,7 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
 
     def conclude(self, result: Any, context: Context) -> Any:
         if not super().conclude(result, context):
-            everything = self.ignore_downstream_trigger_rules
-            below = self.get_flat_relatives() if everything else self.downstream_list
-            self.skip(context["ti"], [task for task in below if not task.is_teardown])
+            self.skip_below(context["ti"], everything=self.ignore_downstream_trigger_rules)
         return result
 
 

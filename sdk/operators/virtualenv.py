@@ -66,7 +66,9 @@ class _ForeignPython(RunsPrograms, PythonOperator):
         if serializer not in (None, *_SERIALIZERS):
             raise ArgumentError(f"serializer must be one of {_SERIALIZERS}, not {serializer!r}.")
         if expect_airflow:
-            no_effect("expect_airflow has no effect: only plain data is passed on.", self.defaults)
+            no_effect(
+                "expect_airflow has no effect: only plain data is passed on.", self.dag_defaults
+            )
         self.serializer = serializer or "pickle"
         self.string_args = string_args
         self.skip_on_exit_code = skip_on_exit_code
@@ -74,7 +76,7 @@ class _ForeignPython(RunsPrograms, PythonOperator):
         self.inherit_env = inherit_env
         self.expect_pendulum = expect_pendulum
         # Now, since the file may be edited before the task runs.
-        self._definition = _definition(self.python_callable)
+        self._definition = definition_of(self.python_callable)
 
     @property
     def is_async(self) -> bool:
@@ -265,7 +267,7 @@ branch_virtualenv_task = _decorator(BranchPythonVirtualenvOperator)
 branch_external_python_task = _decorator(BranchExternalPythonOperator)
 
 
-def _definition(function: Callable[..., Any]) -> dict[str, Any]:
+def definition_of(function: Callable[..., Any]) -> dict[str, Any]:
     """The function's source without its decorators, on the lines that it has in its file."""
     function = inspect.unwrap(function)
     if not inspect.isfunction(function) or function.__code__.co_name == "<lambda>":

@@ -61,7 +61,9 @@ class DateTimeSensor(MomentSensor):
 
     def moment(self, context: Context) -> float:
         zone = (
-            self.defaults.timezone if self.defaults.airflow else context.session.dag.timezone_name
+            self.dag_defaults.timezone
+            if self.dag_defaults.airflow
+            else context.session.dag.timezone_name
         )
         return to_moment(self.target_time, zone)
 
@@ -139,14 +141,11 @@ class DayOfWeekSensor(MomentSensor):
         super().__init__(timeout=timeout, **kwargs)
         self.week_day = week_day
         self.use_task_logical_date = use_task_logical_date
-        days = [week_day] if isinstance(week_day, str | int) else week_day
-        self._days = {_week_day(day) for day in days}
-        if not self._days:
-            raise ArgumentError("week_day is empty. Name at least one day.")
+        self._days = week_days(week_day)
 
     def moment(self, context: Context) -> float | None:
         session = context.session
-        zone = session.dag.timezone_name if self.defaults.dates_in_dag_timezone else "UTC"
+        zone = session.dag.timezone_name if self.dag_defaults.dates_in_dag_timezone else "UTC"
 
         def day_of(moment: float) -> date:
             return datetime.fromtimestamp(moment, ZoneInfo(zone)).date()
@@ -185,6 +184,13 @@ def _first_started(context: Context) -> float:
 
 def _seconds(span: timedelta | int | str) -> float:
     return span.total_seconds() if isinstance(span, timedelta) else float(span) * 60
+
+
+def week_days(given: str | WeekDay | Iterable[str | WeekDay]) -> set[WeekDay]:
+    days = {_week_day(day) for day in ([given] if isinstance(given, str | int) else given)}
+    if not days:
+        raise ArgumentError("week_day is empty. Name at least one day.")
+    return days
 
 
 def _week_day(day: str | WeekDay) -> WeekDay:

@@ -1,0 +1,84 @@
+"""The keys that Airflow 2's context has beyond Airflow 3's, and helpers that work on a context."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from runtime.airflow.configuration import conf
+from runtime.airflow.instance import DagRun
+from runtime.sdk.calling import context_keywords
+from runtime.sdk.context import Context, Key
+from runtime.sdk.context_keys import KEYS, formatted, is_dated
+
+
+def _neighbour(step: str) -> Key:
+    """The next or last logical date on the schedule; for a run started by hand, its own."""
+
+    def compute(context: Context) -> Any:
+        date = context["logical_date"]
+        return date if context["dag_run"].external_trigger else getattr(context["dag"], step)(date)
+
+    return Key(compute, is_dated)
+
+
+def _day(offset: int, pattern: str) -> Key:
+    shift = timedelta(days=offset)
+    return Key(lambda context: (context["logical_date"] + shift).strftime(pattern), is_dated)
+
+
+def _dataset_events(context: Context) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    if context.session.workload.run.kind == "asset_triggered":
+        for asset, events in context["triggering_asset_events"].items():
+            for event in events:
+                source = event.source_dag_id, event.source_run_id
+                runs = DagRun.find(*source) if all(source) else []
+                vars(event).update(dataset=asset, source_dag_run=next(iter(runs), None))
+            found[asset.uri] = events
+    return found
+
+
+def _last_success(context: Context) -> Any:
+    return getattr(context["prev_dag_run_success"], "logical_date", None)
+
+
+KEYS_OF_2: dict[str, Key] = KEYS | {
+    "conf": Key(lambda context: conf),
+    "test_mode": Key(lambda context: False),
+    "triggering_dataset_events": Key(_dataset_events),
+    "execution_date": KEYS["logical_date"],
+    "next_execution_date": _neighbour("following_schedule"),
+    "prev_execution_date": _neighbour("previous_schedule"),
+    "prev_execution_date_success": Key(_last_success),
+    "next_ds": formatted("next_execution_date", "%Y-%m-%d"),
+    "next_ds_nodash": formatted("next_execution_date", "%Y%m%d"),
+    "prev_ds": formatted("prev_execution_date", "%Y-%m-%d"),
+    "prev_ds_nodash": formatted("prev_execution_date", "%Y%m%d"),
+    "tomorrow_ds": _day(1, "%Y-%m-%d"),
+    "tomorrow_ds_nodash": _day(1, "%Y%m%d"),
+    "yesterday_ds": _day(-1, "%Y-%m-%d"),
+    "yesterday_ds_nodash": _day(-1, "%Y%m%d"),
+}
+
+
+def context_merge(context: MutableMapping[str, Any], *more: Any, **named: Any) -> None:
+    context.update(*more, **named)
+
+
+def determine_kwargs(
+    func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Those of `kwargs` that the function takes."""
+    return context_keywords(func, args, {}, kwargs)
+
+
+class ParsingContext(NamedTuple):
+    dag_id: str | None = None
+    task_id: str | None = None
+
+
+def get_parsing_context() -> ParsingContext:
+    """A file is imported once for all of its DAGs, never for one task."""
+    return ParsingContext()

@@ -1,0 +1,120 @@
+"""Airflow's `DAG`: ours, with the arguments, attributes and context of the file's version."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from runtime import sdk
+from runtime.airflow.context import KEYS_OF_2
+from runtime.airflow.instance import DagRun, TaskInstance
+from runtime.airflow.keywords import modernise
+from runtime.airflow.unsupported import CONTEXT_KEYS, LeavesOut
+from runtime.sdk.calling import parameters_of
+from runtime.sdk.checks import no_effect
+from runtime.sdk.dates import to_moment, to_pendulum
+from runtime.sdk.defaults import current_defaults
+from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
+from runtime.sdk.spec import DagSpec
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+    from pendulum import DateTime
+
+_FOR_THE_WEB_PAGES = ("default_view", "orientation", "full_filepath")
+
+
+class DAG(LeavesOut, sdk.DAG):
+    task_instance_class = TaskInstance
+    dag_run_class = DagRun
+
+    def __init__(
+        self,
+        dag_id: str,
+        description: str | None = None,
+        *,
+        schedule: Any = ...,
+        schedule_interval: Any = ...,
+        timetable: Any = None,
+        concurrency: int | None = None,
+        fail_stop: bool | None = None,
+        default_args: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        defaults = current_defaults.get()
+        given = [
+            each for each in (schedule, schedule_interval, timetable or ...) if each is not ...
+        ]
+        if len(given) > 1:
+            raise ArgumentError("Give only one of schedule, schedule_interval and timetable.")
+        self._has_default_schedule = not given
+        for name in _FOR_THE_WEB_PAGES:
+            if options.pop(name, None):
+                no_effect(f"DAG {dag_id!r} sets {name}, which has no effect.", defaults)
+        if concurrency is not None:
+            options["max_active_tasks"] = concurrency
+        if fail_stop is not None:
+            options["fail_fast"] = fail_stop
+        modernise(sdk.BaseOperator, default_args := dict(default_args or {}))
+        super().__init__(
+            dag_id,
+            description=description,
+            schedule=given[0] if given else timedelta(days=1) if defaults.airflow == 2 else None,
+            default_args=default_args,
+            **options,
+        )
+        if defaults.airflow == 2:
+            self.context_keys = KEYS_OF_2
+
+    @property
+    def is_daily_in_2(self) -> bool:
+        """Whether Airflow 2 runs it daily for want of a schedule. Airflow 3 never does."""
+        has_start = self.start_date or any(task.start_date for task in self.tasks)
+        return self._has_default_schedule and bool(has_start)
+
+    def compile(self) -> DagSpec:
+        if self._has_default_schedule and self.catchup and not self.is_daily_in_2:
+            self.schedule = None  # There is no date to catch up from.
+            self.use_default_timezone(self.defaults.timezone)
+        for task in self.tasks:
+            if function := vars(task).get("python_callable"):
+                for name in CONTEXT_KEYS.keys() & parameters_of(function).keywords:
+                    raise DagDefinitionError(
+                        f"Task {task.task_id!r} asks for {name}, which runtime does not have. "
+                        + CONTEXT_KEYS[name],
+                        task.defined_at,
+                    )
+        return super().compile()
+
+    @property
+    def schedule_interval(self) -> Any:
+        is_plain = self.schedule is None or isinstance(self.schedule, str | timedelta)
+        return self.schedule if is_plain else self.timetable.summary
+
+    @property
+    def concurrency(self) -> int | None:
+        return self.max_active_tasks
+
+    def following_schedule(self, dttm: datetime) -> DateTime | None:
+        return _date(self.ticks().following(to_moment(dttm, self.timezone_name)))
+
+    def previous_schedule(self, dttm: datetime) -> DateTime | None:
+        return _date(self.ticks().previous(to_moment(dttm, self.timezone_name)))
+
+    def get_run_data_interval(self, run: DagRun) -> sdk.DataInterval | None:
+        start, end = run.data_interval_start, run.data_interval_end
+        return sdk.DataInterval(start, end) if start and end else None
+
+    def get_template_env(self) -> Environment:
+        from runtime.sdk.templating.environment import environment_for
+
+        return environment_for(self)
+
+
+def _date(moment: float | None) -> DateTime | None:
+    return None if moment is None else to_pendulum(moment)
+
+
+dag = functools.partial(sdk.dag, dag_class=DAG)

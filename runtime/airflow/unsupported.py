@@ -1,0 +1,96 @@
+"""What Airflow has and we leave out on purpose, and what to use instead."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+_DATABASE = "There is no Airflow database. Use runtime.Client, or the `runtime` command."
+_WEB = "Airflow's web server and its plugins are not run. See the REST API."
+_SUBDAGS = "Use a TaskGroup."
+_DEADLINES = "Use DAG(deadline=DeadlineAlert(...))."
+_PARTITIONS = "Assets have no partitions. Put the key in the event's `extra`."
+_RETRIES = "Use `retries`, and raise AirflowFailException where a retry cannot help."
+_STATE = "Keep the state in a Variable, under a key made from ti.idempotency_key."
+_TRIGGER = "Use TriggerDagRunOperator, or runtime.Client."
+
+
+def _each(prefix: str, names: str, remedy: str) -> dict[str, str]:
+    return {prefix + name: remedy for name in names.split()}
+
+
+NAMES: dict[str, str] = {
+    **_each(
+        "airflow.",
+        """jobs settings.Session settings.engine utils.db utils.session utils.sqlalchemy
+        serialization""",
+        _DATABASE,
+    ),
+    **_each(
+        "airflow.models.",
+        """Base DagBag DagModel DagTag ImportError Log Pool RenderedTaskInstanceFields TaskFail
+        TaskReschedule Trigger asset base dag.DagModel dag.DagTag dagbag dataset log pool
+        renderedtifields serialized_dag taskreschedule taskinstance.clear_task_instances""",
+        _DATABASE,
+    ),
+    **_each("airflow.", "api_connexion api_fastapi auth security www", _WEB),
+    **_each("airflow.", "operators.subdag operators.subdag_operator", _SUBDAGS),
+    **_each("airflow.models.", "SlaMiss slamiss", _DEADLINES),
+    **_each(
+        "airflow.sdk.",
+        """AllowedKeyMapper CronPartitionTimetable IdentityMapper PartitionedAssetTimetable
+        PartitionedAtRuntime""",
+        _PARTITIONS,
+    ),
+    **_each("airflow.sdk.", "ExceptionRetryPolicy RetryAction RetryPolicy RetryRule", _RETRIES),
+    "airflow.api": _TRIGGER,
+    "airflow.contrib": "Airflow 2 moved these into provider packages. Import them from there.",
+    "airflow.executors": "Name one of runtime's executors with `executor=`.",
+    "airflow.listeners": "Use callbacks, or follow the REST API's change stream.",
+    "airflow.partition_mappers": _PARTITIONS,
+    "airflow.providers.standard.operators.hitl.request_input": "Use a HITLOperator task.",
+    "airflow.providers.standard.sensors.asset": "Schedule the DAG on the asset.",
+    "airflow.sdk.AssetAccessControl": "Any DAG may update any asset. Remove access_control.",
+    "airflow.sdk.execution_time.context.NEVER_EXPIRE": f"There is no task state store. {_STATE}",
+    "airflow.secrets": "Subclass runtime.sdk.SecretsBackend, and set secrets_backend.",
+    "airflow.task": "Use priority_weight and a built-in weight_rule.",
+}
+"""Each also covers whatever is inside it."""
+
+CONTEXT_KEYS = {"task_state_store": _STATE, "asset_state_store": "Keep the state in a Variable."}
+
+_ATTRIBUTES = {
+    **_each(
+        "",
+        """clear get_active_runs get_dagrun get_last_dagrun get_num_active_runs get_previous_ti
+        get_task_instances previous_ti refresh_from_db""",
+        _DATABASE,
+    ),
+    "set_state": "Raise AirflowSkipException or AirflowFailException, or use runtime.Client.mark.",
+    "create_dagrun": _TRIGGER,
+    **_each("", "cli run test", "Use `runtime run FILE`."),
+}
+
+
+def refusal(what: str, remedy: str) -> str:
+    return f"{what} is not supported by runtime. {remedy}"
+
+
+def why_not(name: str) -> str | None:
+    """The refusal, if the dotted name is left out on purpose."""
+    parts = name.split(".")
+    prefixes = (".".join(parts[:length]) for length in range(len(parts), 1, -1))
+    return next((refusal(name, NAMES[prefix]) for prefix in prefixes if prefix in NAMES), None)
+
+
+def _missing_attribute(self: Any, name: str) -> Any:
+    kind = type(self).__name__
+    if name in _ATTRIBUTES:
+        raise AttributeError(refusal(f"{kind}.{name}", _ATTRIBUTES[name]))
+    return object.__getattribute__(self, name)
+
+
+class LeavesOut:
+    """Names the alternative when a file uses a method that needs Airflow's database."""
+
+    if not TYPE_CHECKING:  # A type checker would take any attribute to exist.
+        __getattr__ = _missing_attribute

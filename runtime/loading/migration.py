@@ -1,0 +1,43 @@
+"""What stands between a folder's Airflow files and running them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from runtime.airflow import Version, needs
+from runtime.loading.found import Found
+from runtime.loading.imports import Import
+from runtime.loading.sweep import Snapshot
+
+
+class AirflowFile(Struct):
+    file: str
+    loads: bool
+    airflow: Version  # What it was loaded as.
+    install: list[str]
+    unsupported: list[str]  # Also what only a task imports, which fails only when it runs.
+    warnings: list[str]
+
+
+class Migration(Struct):
+    version: Version | None
+    reason: str
+    install: list[str]
+    files: list[AirflowFile]
+
+
+def migration_of(
+    snapshot: Snapshot, imports: Mapping[str, Import], found: Found
+) -> Migration | None:
+    """An import stops at its first error, so the rest is read from the files' text."""
+    failed, graph, files = {error.file for error in found.errors}, snapshot.graph, []
+    for path, latest in sorted(imports.items()):
+        if version := latest.source.airflow:
+            names = [name for file in graph.reach(path) for name in graph.facts(file).needs]
+            install = needs.to_install([*names, latest.missing or ""])
+            notes = install, needs.unsupported(names), latest.warnings
+            files.append(AirflowFile(path, path not in failed, version, *notes))
+    install = sorted({name for file in files for name in file.install})
+    return Migration(*snapshot.verdict, install, files) if files else None
