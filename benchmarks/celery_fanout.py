@@ -86,7 +86,7 @@ async def runtime_rate(folder, url, tasks, store):
     executors = {"default": {"class": "celery", "broker": url}}
     async with (
         harness.database(store) as db,
-        Runtime(db, dags, executors=executors, port=0) as rt,
+        Runtime(db, dags, executors=executors, port=0, blocked_loop_warning=60) as rt,
         serving(rt),
     ):
         where = "--broker", url, "--scheduler", rt.supervisor.resources.base_url

@@ -56,7 +56,8 @@ class CeleryExecutor(RemoteExecutor):
             # Unlike `broker_url`, these two do not yield to a CELERY_BROKER_URL meant for the host.
             broker_read_url=self._broker,
             broker_write_url=self._broker,
-            broker_transport_options=timeouts | self._options,
+            # Work is published until it is claimed, so Redis need not track who has a message.
+            broker_transport_options=timeouts | {"ack_emulation": False} | self._options,
             task_default_queue=self.queue,
             task_ignore_result=True,
         )

@@ -15,8 +15,8 @@ from runtime.executors.base import ExecutorHost
 from runtime.executors.kubernetes import pods, troubles
 from runtime.executors.kubernetes.cluster import Cluster, ClusterError, Pod
 from runtime.executors.kubernetes.troubles import Trouble
+from runtime.executors.remote.address import Address
 from runtime.executors.remote.assignment import Assignment
-from runtime.executors.remote.client import Address
 from runtime.executors.remote.executor import RemoteExecutor, checked
 from runtime.loading.scope import root_of
 from runtime.sdk.workloads import Failed, NotStarted

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import ssl
+import subprocess
 
 import httpx
 import pytest
@@ -10,6 +12,7 @@ from msgspec import msgpack
 from runtime import Client, Runtime
 from runtime.embedded import SoloRuntime
 from runtime.executors.remote import wire
+from runtime.executors.remote.address import Address
 from runtime.executors.remote.client import Schedulers
 from runtime.executors.remote.executor import RemoteExecutor
 from runtime.executors.remote.worker import Worker
@@ -29,7 +32,7 @@ from tests.runtime.executors.remote.support import (
     starts,
 )
 from tests.runtime.executors.support import is_alive, logged
-from tests.support import eventually, free_port
+from tests.support import eventually, free_port, require
 from tests.support.services import runtime_command
 
 with DAG("plain") as PLAIN:
@@ -259,6 +262,26 @@ async def test_a_cleared_task_starts_again_only_when_its_worker_has_stopped_it(s
         await eventually(lambda: len(starts(tmp_path)) == 2)
         assert not is_alive(starts(tmp_path)[0].pid)
         assert (await released(run, tmp_path)).state == "success"
+
+
+async def test_a_worker_speaks_tls_only_to_a_server_that_it_trusts(tmp_path, monkeypatch):
+    async def answer(reader, writer):
+        await reader.readuntil(b"body")
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n")
+        writer.close()
+
+    key, certificate = tmp_path / "key", tmp_path / "certificate"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    command = [require("openssl"), *request.split(), "-keyout", key, "-out", certificate]
+    subprocess.run(command, check=True, capture_output=True)
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(certificate, key)
+    async with await asyncio.start_server(answer, "127.0.0.1", 0, ssl=tls) as server:
+        url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with pytest.raises(ssl.SSLCertVerificationError):
+            await Address(url).post("ask", "token", b"body")
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        with contextlib.closing(Address(url)) as address:
+            assert await address.post("ask", "token", b"body") == (200, b"ok")
 
 
 async def test_a_single_run_uses_local_processes_in_place_of_remote_workers(site, tmp_path):
