@@ -45,10 +45,21 @@ def values_come_back_unchanged(case):
     described[3], described[6] = ["Decimal", "Decimal('1.10')"], ["dict", "{1: 'int key'}"]
 
 
+def one_value_is_still_a_sequence(case):
+    task(case, "gather")["xcom"]["return_value"] = ["ok"]
+
+
+def the_whole_mapped_group_is_skipped(case):
+    for index in (0, 1):
+        task(case, "lane.second", index).update(state="skipped", try_number=0)
+
+
 CORRECTIONS = {
     "callback_task_order": post_execute_gets_the_result,
     "fail_fast_pending": fail_fast_fails_the_run,
     "map_group_branching": each_index_skips_its_other_side,
+    "map_group_rules": one_value_is_still_a_sequence,
+    "short_circuit_groups": the_whole_mapped_group_is_skipped,
     "xcom_pull_forms": the_default_is_always_used,
     "xcom_types_round_trip": values_come_back_unchanged,
 }
