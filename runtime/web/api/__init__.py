@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from runtime.operations import Operations as Ops
 from runtime.operations.run import Run
-from runtime.web import changes, health, metrics, openapi
+from runtime.web import changes, health, lineage, metrics, openapi
 from runtime.web.api import secrets, sessions, work
 from runtime.web.routing import ADMIN, ANYONE, OPERATOR, VIEWER, Route
 
@@ -59,6 +59,7 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", "/asset-events", VIEWER, Ops.list_asset_events),
         Route("POST", "/asset-events", OPERATOR, Ops.emit_asset_event),
     ],
+    "Lineage": lineage.ROUTES,
     "Configuration": [
         Route("GET", "/pools", VIEWER, Ops.pool_usage),
         Route("PUT", "/pools/{name}", ADMIN, Ops.set_pool),

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
 
-from runtime.commands import Touched
+from runtime.commands import BackfillPlan, Touched
 from runtime.operations import Operations
 from runtime.operations.base import PAGE
 from runtime.operations.run import Run
@@ -47,12 +47,22 @@ class PlannedDate(Struct):
     action: str
 
 
+class Cascaded(Struct):
+    """A downstream DAG's own backfill, or why it has none."""
+
+    dag_id: str
+    id: int | None
+    counts: dict[str, int]
+    refusal: str | None
+
+
 class Backfilled(Struct):
     """How many dates are created, redone or skipped, and the first 1,000. A dry run has no id."""
 
     id: int | None
     counts: dict[str, int]
     dates: list[PlannedDate]
+    downstream: list[Cascaded]
 
 
 class TaskDetails(TaskView, kw_only=True):
@@ -122,11 +132,13 @@ async def clear(
     upstream: bool = False,
     downstream: bool = False,
     only_failed: bool = False,
+    cascade: bool = False,
     dry_run: bool = False,
 ) -> Effect:
     """Run tasks again, in one run or in those of a span of logical dates.
 
-    `task_ids` may name groups; without it, all tasks are meant.
+    `task_ids` may name groups; without it, all tasks are meant. With `cascade`, the tasks of other
+    DAGs that waited for these are cleared too.
     """
     touched = await operations.clear(
         dag_id,
@@ -138,6 +150,7 @@ async def clear(
         upstream=upstream,
         downstream=downstream,
         only_failed=only_failed,
+        cascade=cascade,
         dry_run=dry_run,
     )
     return Effect(len(touched), touched[:LISTED])
@@ -169,9 +182,13 @@ async def backfill(
     reverse: bool = False,
     redo: Literal["none", "failed", "all"] = "none",
     conf: dict[str, Any] | None = None,
+    cascade: bool = False,
     dry_run: bool = False,
 ) -> Backfilled:
-    """Run a DAG for each of its logical dates in a span, both ends included."""
+    """Run a DAG for each of its logical dates in a span, both ends included.
+
+    With `cascade`, the DAGs that wait for those runs get a backfill each, without `conf`.
+    """
     plan = await operations.backfill(
         dag_id,
         since,
@@ -180,11 +197,19 @@ async def backfill(
         reverse=reverse,
         redo=redo,
         conf=conf,
+        cascade=cascade,
         dry_run=dry_run,
     )
-    counts = Counter(str(date.action) for date in plan.dates)
     dates = [PlannedDate(when(date.logical_date), date.action) for date in plan.dates[:LISTED]]
-    return Backfilled(plan.id, dict(counts), dates)
+    downstream = [
+        Cascaded(each.dag_id, each.plan.id if each.plan else None, _counts(each.plan), each.refusal)
+        for each in plan.downstream
+    ]
+    return Backfilled(plan.id, _counts(plan), dates, downstream)
+
+
+def _counts(plan: BackfillPlan | None) -> dict[str, int]:
+    return dict(Counter(str(date.action) for date in plan.dates)) if plan else {}
 
 
 async def get_task(run: Run, task_id: str, map_index: int = -1) -> TaskDetails:

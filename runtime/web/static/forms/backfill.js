@@ -2,10 +2,11 @@
 
 import { dagPath, go, path } from "../core/address.js";
 import { get, post } from "../core/api.js";
-import { dateTime, fromInput, number, plural, sum, words } from "../core/format.js";
+import { h } from "../core/dom.js";
+import { dateTime, fromInput, number, plural, words } from "../core/format.js";
 import { parseObject } from "../core/json.js";
 import { tag } from "../parts/blocks.js";
-import { badge } from "../parts/states.js";
+import { badge, total } from "../parts/states.js";
 import { openForm } from "./dialog.js";
 import { checkbox, input, momentInput, row, select, textArea } from "./fields.js";
 import { previewOf } from "./preview.js";
@@ -36,7 +37,7 @@ export function backfillForm(dag) {
         select("redo", "Dates that have a run", REDO),
         input("max_active_runs", "Runs at once", { type: "number", min: 1, value: "16", required: true })),
       textArea("conf", "Conf", { rows: 1, placeholder: "A JSON object" }),
-      checkbox("reverse", "Newest first"),
+      row(checkbox("reverse", "Newest first"), checkbox("cascade", "Also the DAGs that wait for it")),
     ],
     async preview(values) {
       if (!values.since || !values.until) return previewOf("Give both ends of the span.", []);
@@ -50,11 +51,15 @@ export function backfillForm(dag) {
   });
 }
 
-function plan({ counts, dates }) {
-  const count = sum(Object.values(counts));
-  const parts = Object.entries(counts).map(([action, each]) => `${number(each)} to ${action}`);
-  const summary = count ? `${plural(count, "date")}: ${parts.join(", ")}.` : "The schedule has no date in this span.";
-  return previewOf(summary, dates, (date) => [dateTime(date.logical_date), tag(words(date.action))], count);
+function describe(counts) {
+  const parts = Object.entries(counts).map(([action, count]) => `${number(count)} to ${action}`);
+  return parts.length ? `${plural(total(counts), "date")}: ${parts.join(", ")}.` : "No date is in this span.";
+}
+
+function plan({ counts, dates, downstream }) {
+  const own = previewOf(describe(counts), dates, (date) => [dateTime(date.logical_date), tag(words(date.action))], total(counts));
+  const others = downstream.map((other) => h("p", `Also ${other.dag_id}. ${other.refusal ?? describe(other.counts)}`));
+  return { ...own, content: [own.content, others] };
 }
 
 export function cancelBackfillForm(backfill) {

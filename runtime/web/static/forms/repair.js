@@ -18,10 +18,11 @@ function chosen({ task_id, map_index }) {
 const reach = (target, downstream) =>
   target.task_id && [checkbox("downstream", "Downstream too", downstream), checkbox("upstream", "Upstream too")];
 
-async function effect(request, outcome) {
+async function effect(target, request, outcome) {
   const { count, items } = await request;
   const summary = count ? `${plural(count, "task instance")} will ${outcome}.` : "No task would change.";
-  return previewOf(summary, items, (task) => [instanceName(task), badge(task.state)], count);
+  const place = (task) => (whereOf(task) === whereOf(target) ? "" : `${whereOf(task)} · `);
+  return previewOf(summary, items, (task) => [place(task) + instanceName(task), badge(task.state)], count);
 }
 
 export function clearForm(target) {
@@ -32,8 +33,11 @@ export function clearForm(target) {
     title: `Clear ${nameOf(target)}`,
     about: whereOf(target),
     verb: "Clear",
-    fields: row(reach(target, true), checkbox("only_failed", "Only failed", onlyFailed)),
-    preview: (values) => effect(send({ ...values, dry_run: true }), "run again"),
+    fields: [
+      row(reach(target, true), checkbox("only_failed", "Only failed", onlyFailed)),
+      checkbox("cascade", "Also the tasks of other DAGs that waited for these"),
+    ],
+    preview: (values) => effect(target, send({ ...values, dry_run: true }), "run again"),
     async submit(values) {
       const { count } = await send(values);
       filter({ try_number: null });
@@ -56,7 +60,7 @@ export function markForm(target) {
       }),
       target.task_id && row(reach(target, false)),
     ],
-    preview: (values) => effect(send({ ...values, dry_run: true }), `be marked ${values.state}`),
+    preview: (values) => effect(target, send({ ...values, dry_run: true }), `be marked ${values.state}`),
     submit: async (values) => `Marked ${plural((await send(values)).count, "task instance")}.`,
   });
 }

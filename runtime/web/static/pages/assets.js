@@ -12,7 +12,7 @@ import { lineageAddress } from "../parts/lineage-links.js";
 
 export async function assetsPage(view) {
   if (view.query.uri) return eventsOf(view, view.query.uri);
-  const nothing = empty("No assets", ["Name one in a task's ", code("outlets"), " or in a DAG's ", code("schedule"), "."]);
+  const nothing = empty("No assets", ["One appears once a task has updated it through ", code("outlets"), ", or a DAG is scheduled on it."]);
   return [
     heading(view, "Assets", "Data that tasks update and DAGs are scheduled on"),
     listing(await view.list("assets"), (asset) => asset.uri, {

@@ -22,7 +22,14 @@ export async function gridPage(view) {
     view.get(dagPath(view.ids, "grid"), { limit, after: before }),
   ]);
   const chart = grid.runs.length || before ? gridCard(view, grid) : h("div.card.chart", noRuns(dag));
-  return [dagHeader(view, dag, "Grid"), await withPanel(view, run && { ...view.ids, run_id: run }, chart)];
+  const body = await withPanel(view, run && { ...view.ids, run_id: run }, chart);
+  view.keep(`revealed ${run} ${view.query.task}`, () => requestAnimationFrame(revealChosen));
+  return [dagHeader(view, dag, "Grid"), body];
+}
+
+// The panel takes room from the grid, and could hide the very cell that opened it.
+function revealChosen() {
+  document.querySelector(".grid [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 function noRuns(dag) {
@@ -44,16 +51,16 @@ function gridCard(view, grid) {
       grid.next && h("a.button", { href: here({ before: grid.next }) }, "Older"),
       view.query.before && h("a.button", { href: here({ before: null }) }, "Newest"),
       selectFilter("runs", "Runs shown", counts, view.query.runs ?? 25)),
-    h("div.scroll.grow",
+    h("div.scroll.grow.from-right",
       h("table.grid", { "aria-label": "Runs by tasks", onkeydown: moveFocus },
         gridHead(view, runs),
         h("tbody", rows.map((row) =>
           h("tr", { key: `${row.is_group} ${row.id}` },
             rowHead(view, row),
             runs.map((run) => cell(view, row, run, row === entry.row && run === entry.run)),
-            h("td.rest"))))),
-      !rows.length && empty("No task matches", "Change the filter to see more."),
-      more),
+            h("td.rest")))))),
+    !rows.length && empty("No task matches", "Change the filter to see more."),
+    more,
     legend(new Set(runs.flatMap((run) => run.states))));
 }
 

@@ -64,8 +64,8 @@ export class Log {
     const all = this.#lines.at(-1) ? this.#lines : this.#lines.slice(0, -1);
     const lines = this.#sought ? all.filter((line) => includes(line, this.#sought)) : all;
     const first = Math.max(0, Math.ceil((lines.length - LINES_SHOWN) / BLOCK) * BLOCK);
-    const nothing = this.#sought ? "No line matches." : "Nothing has been logged.";
-    render(text, lines.length ? this.#blocksOf(lines, first) : h("div.faint", this.#status || nothing));
+    const nothing = this.#sought ? "No line matches." : !this.#status && "Nothing was logged.";
+    render(text, lines.length ? this.#blocksOf(lines, first) : h("div.faint", nothing));
     const count = `${first ? `The last ${number(lines.length - first)} of ` : ""}${plural(lines.length, "line")}`;
     render(this.element,
       h("div.log-bar",
