@@ -9,6 +9,9 @@ from runtime.core.admission import blocker
 from runtime.core.model import Instance, Node, Run
 from runtime.core.plan import Step
 from runtime.core.rules import RUN
+from runtime.sdk import codec
+from runtime.sdk.masking import mask
+from runtime.sdk.spec import TriggerSpec
 from runtime.states import DEFERRED, NONE, QUEUED, RUNNING, UP_FOR_RESCHEDULE, UP_FOR_RETRY
 
 if TYPE_CHECKING:
@@ -59,7 +62,7 @@ def _why_instance(core: Core, instance: Instance) -> str:
     if instance.state == DEFERRED and detail.deferred:
         if detail.wake_at:
             return f"It waits until {_moment(detail.wake_at)}."
-        return f"It waits for the trigger {detail.deferred.trigger.classpath.rpartition('.')[2]}."
+        return f"It waits for {_awaited(detail.deferred.trigger)}."
     if instance.state == UP_FOR_RETRY and not instance.ticket:
         return f"It waits to retry at {_moment(detail.wake_at)}, after {detail.error}"
     if instance.state == UP_FOR_RESCHEDULE and not instance.ticket:
@@ -67,6 +70,32 @@ def _why_instance(core: Core, instance: Instance) -> str:
             f"It waits for its sensor's condition; the next check is at {_moment(detail.wake_at)}."
         )
     return _why_not_started(core, instance)
+
+
+def _awaited(trigger: TriggerSpec) -> str:
+    """Only our own triggers are described, since another's arguments may hold a secret."""
+    module, _, name = trigger.classpath.rpartition(".")
+    given = codec.readable(trigger.kwargs) if module.startswith("runtime.triggers.") else None
+    match name, given:
+        case "FileTrigger", {"filepath": str(path)}:
+            return f"a file that matches {mask(path)!r}"
+        case "SignalTrigger", {"name": signal}:
+            return f"the signal {signal!r}"
+        case "ApprovalTrigger", {}:
+            return "someone to approve or reject it"
+        case "ExternalTrigger", {"condition": condition}:
+            names = ", ".join(map(repr, sorted(_dag_ids(condition))))
+            return f"runs of {names}. See `runtime lineage cause`"
+    return f"the trigger {name}"
+
+
+def _dag_ids(condition: object) -> set[str]:
+    match condition:
+        case {"dag_id": str(dag_id)}:
+            return {dag_id}
+        case {"parts": [*parts]}:
+            return {dag_id for part in parts for dag_id in _dag_ids(part)}
+    return set()
 
 
 def _why_not_started(core: Core, work: Instance | Node) -> str:

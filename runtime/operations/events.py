@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runtime.commands import EmitAssetEvent, SendSignal
-from runtime.errors import Conflict, InvalidInput, unknown_run
+from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
 from runtime.operations.base import (
     PAGE,
     Base,
@@ -66,6 +66,10 @@ class EventOperations(Base):
         )
         waiting = row.notes().deferred if row and row.state == DEFERRED else None
         if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
+            known = [each.task_id for each in (await self.session.spec(dag_id, run.version)).tasks]
+            if name not in known:
+                remedy = suggestion(name, known, "See `runtime tasks list`.")
+                raise NotFound(f"DAG {dag_id!r} has no task {name!r} in this run. {remedy}")
             raise Conflict(
                 f"Task {task_id!r} of run {run_id!r} is not waiting for an approval. "
                 "See `runtime tasks why`."

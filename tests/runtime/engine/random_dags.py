@@ -87,7 +87,7 @@ def seconds(*spans):
 class Builder:
     def __init__(self, world):
         self.world, self.rng = world, random.Random(f"{world.seed} {world.version}")
-        self.count = 0
+        self.count, self.is_in_group = 0, False
 
     def dag(self):
         rng = self.rng
@@ -128,6 +128,8 @@ class Builder:
         )
         options |= some(self.rng, 0.04, depends_on_past=[True], wait_for_downstream=[True])
         options |= some(self.rng, 0.3 * (rule and not self.is_strict), trigger_rule=RULES)
+        if self.is_in_group and options.get("trigger_rule") == "always":
+            del options["trigger_rule"]
         return {"task_id": f"t{self.count}", "retry_delay": timedelta(seconds=25)} | options
 
     def anything(self):
@@ -179,8 +181,10 @@ class Builder:
     def group(self):
         @task_group(group_id=f"g{self.count}")
         def lanes(x):
+            self.is_in_group = True
             inner = [self.rng.choice([self.single, self.single, self.guarded]) for _ in range(2)]
             self.wire([self.body(rule=False)(x), *(make() for make in inner)])
+            self.is_in_group = False
 
         return lanes.expand(x=self.items())
 

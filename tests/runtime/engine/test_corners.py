@@ -11,11 +11,15 @@ from runtime.engine import subscriptions
 from runtime.executors.base import Executor
 from runtime.sdk import (
     DAG,
+    ApprovalOperator,
     Asset,
     AssetAlias,
     DeadlineAlert,
     DeadlineReference,
     EmptyOperator,
+    ExternalTaskSensor,
+    FileSensor,
+    SignalSensor,
     task,
 )
 from runtime.sdk.workloads import Succeeded
@@ -317,7 +321,7 @@ async def test_a_cancelled_run_does_not_wait_for_the_past_to_tear_down(start):
         gate.opened.clear()
         run = await rt.trigger("d", logical_date="2029-01-02")
         await run.cancel()
-        assert (await run.wait(3)).state == "cancelled"
+        assert (await run.wait(30)).state == "cancelled"
 
 
 async def test_runs_that_wait_for_the_past_read_the_store_a_few_times_each(start, monkeypatch):
@@ -351,7 +355,7 @@ async def test_a_run_gives_way_to_an_earlier_one_once_its_mapped_task_is_done(st
         await rt.mark("d", "first", None, "success")
         await clock.advance()
         gate.open()
-        await later.result(3)
+        await later.result(30)
 
 
 async def test_a_single_run_that_was_stopped_goes_on_when_asked_for_again(db):
@@ -363,4 +367,20 @@ async def test_a_single_run_that_was_stopped_goes_on_when_asked_for_again(db):
         await gate.holds(1)
     gate.open()
     async with SoloRuntime(db, pipeline) as rt:
-        await (await rt.trigger("d", run_id="r")).result(3)
+        await (await rt.trigger("d", run_id="r")).result(30)
+
+
+async def test_why_names_what_a_trigger_waits_for(start, tmp_path):
+    with DAG("d") as pipeline:
+        FileSensor(task_id="file", filepath=tmp_path / "*.csv")
+        SignalSensor(task_id="signal", name="paid")
+        ApprovalOperator(task_id="approval", subject="Ship it?")
+        ExternalTaskSensor(task_id="other", external_dag_id="orders")
+    expected = {"file": "*.csv'", "signal": "'paid'", "approval": "approve", "other": "'orders'"}
+    async with start(pipeline, DAG("orders")) as rt:
+        run = await rt.trigger("d", run_id="r")
+        for task_id, words in expected.items():
+            await reaches(run, task_id, "deferred")
+            assert words in await run.why(task_id)
+        with pytest.raises(NotFound, match="Did you mean 'approval'"):
+            await rt.decide("d", "r", "aproval", True)

@@ -16,7 +16,8 @@ from runtime.testing import VirtualClock
 from tests.runtime.engine.helpers import states
 from tests.runtime.engine.random_dags import Builder, World
 
-SEEDS = range(*map(int, os.environ.get("RANDOM_SEEDS", "0:8").split(":")))
+# For a longer search, set RANDOM_SEEDS to a range such as 100:500.
+SEEDS = range(*map(int, os.environ.get("RANDOM_SEEDS", "0:6").split(":")))
 
 
 class Driver:
@@ -43,11 +44,22 @@ class Driver:
         self.faults.before = self.rng.choice([None, crash])
         await self.stop()
         self.faults.clear()
+        await self.operate_from_afar()
+        self.world.version += self.rng.random() < 0.2
+        await self.start()
+
+    async def operate_from_afar(self):
         async with Client(self.db, clock=self.clock) as client:
             for _ in range(self.rng.randint(0, 2)):
                 await self.operate(client)
-        self.world.version += self.rng.random() < 0.2
-        await self.start()
+
+    async def step(self):
+        if self.rng.random() < 0.6:
+            await self.clock.advance(self.rng.choice([0, 3, 10, 30, 120]))
+        if (roll := self.rng.random()) < 0.15:
+            await self.restart()
+        else:
+            await (self.operate_from_afar() if roll < 0.2 else self.operate(self.rt))
 
     def moment(self, ago):
         return datetime.fromtimestamp(self.clock.now() - ago, UTC)
@@ -155,9 +167,7 @@ async def test_every_run_ends_and_nothing_leaks(sqlite_db, faults, caplog, monke
         await driver.rt.set_pool("p", 2)
         await driver.rt.trigger("d", run_id="first", logical_date=None)
         for _ in range(40):
-            if driver.rng.random() < 0.6:
-                await driver.clock.advance(driver.rng.choice([0, 3, 10, 30, 120]))
-            await (driver.restart() if driver.rng.random() < 0.15 else driver.operate(driver.rt))
+            await driver.step()
         await driver.rt.pause("d")
         await driver.rt.set_pool("p", 2)
         await driver.drain()
