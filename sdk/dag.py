@@ -228,6 +228,9 @@ class DAG:
     def has_task(self, task_id: str) -> bool:
         return task_id in self.task_dict
 
+    def has_task_group(self, group_id: str) -> bool:
+        return group_id in self.task_group_dict
+
     def has_id(self, node_id: str) -> bool:
         return node_id in self.task_dict or node_id in self.task_group_dict
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Never, Self
 
 from runtime.sdk import ordering, scope
-from runtime.sdk.checks import check_id, no_effect, suggest
+from runtime.sdk.calling import parameters_of
+from runtime.sdk.checks import check_id, check_names, no_effect, suggest
 from runtime.sdk.exceptions import DagDefinitionError, TaskNotFound
 from runtime.sdk.location import locate
 from runtime.sdk.node import TaskNode
@@ -37,7 +38,9 @@ class TaskGroup(Wirable):
         ui_color: str | None = None,
         ui_fgcolor: str | None = None,
         add_suffix_on_collision: bool = False,
+        **unknown: Never,
     ) -> None:
+        check_names(f"Group {group_id!r}", unknown, parameters_of(TaskGroup).keywords)
         check_id("group", group_id)
         parent = scope.group_for(dag, parent_group)
         if parent is None:

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 from runtime.sdk import codec
 from runtime.sdk.awaiting import drive
+from runtime.sdk.checks import suggest
 from runtime.sdk.dates import to_pendulum
 from runtime.sdk.lazy_xcoms import LazyXComSequence
 from runtime.sdk.protocol import GetPreviousRun, GetRuns, GetXCom
@@ -213,6 +214,8 @@ class _Pull:
         task_ids = self.ti.task_id if task_ids is None else task_ids
         is_one = isinstance(task_ids, str)
         names = [task_ids] if isinstance(task_ids, str) else list(task_ids)
+        if self.dag_id is None and self.run_id is None and not looks_back:
+            self._warn_of_unknown(names)
         if indexes is NOT_GIVEN:
             found = [await self._all_of(name) for name in names]
             if is_one and not found[0][1]:
@@ -221,6 +224,14 @@ class _Pull:
         positions = list(indexes) if isinstance(indexes, Iterable) else [indexes]
         values = [await self._one(n, -1 if i is None else i) for n in names for i in positions]
         return values[0] if is_one and not isinstance(indexes, Iterable) else values
+
+    def _warn_of_unknown(self, task_ids: list[str]) -> None:
+        """No error, since the run may have begun when the DAG still had such a task."""
+        known = self.session.dag.task_dict
+        for task_id in task_ids:
+            if task_id not in known:
+                remedy = suggest(str(task_id), known)
+                self.ti.task.log.warning("There is no task %r to pull from.%s", task_id, remedy)
 
     def _is_own(self, task_id: str) -> bool:
         return task_id == self.ti.task_id and self.dag_id is None and self.run_id is None

@@ -70,6 +70,11 @@ class Expansion:
         lengths = tuple(source.length() for source in self.sources)
         return lengths[0] if len(lengths) == 1 else CombinedLength("product", lengths)
 
+    @property
+    def written(self) -> Iterator[tuple[str, Any]]:
+        """The values that stand in the DAG file, by argument. Only these are rendered."""
+        raise NotImplementedError
+
     async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
         """This instance's arguments, and which of them are as the author wrote them."""
         raise NotImplementedError
@@ -90,6 +95,12 @@ class Product(Expansion):
             raise ArgumentError("expand() needs at least one argument to map over.")
         self.names = list(arguments)
         super().__init__([_source(f"{k} in expand()", v) for k, v in arguments.items()])
+
+    @property
+    def written(self) -> Iterator[tuple[str, Any]]:
+        for name, source in zip(self.names, self.sources, strict=True):
+            if isinstance(source, Literal):
+                yield name, source.items
 
     async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
         found = {name: await self.argument(session, name) for name in self.names}
@@ -114,6 +125,12 @@ class Rows(Expansion):
             if not isinstance(row, Mapping | XComArg):
                 raise ArgumentError(f"expand_kwargs() takes a list of dicts, but one is {row!r}.")
         super().__init__([source])
+
+    @property
+    def written(self) -> Iterator[tuple[str, Any]]:
+        for row in self.sources[0].items if isinstance(self.sources[0], Literal) else ():
+            if isinstance(row, Mapping):
+                yield from row.items()
 
     async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
         row = await self.sources[0].item(session, session.workload.map_index)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -21,6 +22,7 @@ class TaskNode(Wirable):
     """The part of `BaseOperator` that knows its place in the graph."""
 
     task_id: str
+    task_display_name: str | None
     trigger_rule: TriggerRule
     upstream_task_ids: set[str]
     downstream_task_ids: set[str]
@@ -57,6 +59,12 @@ class TaskNode(Wirable):
     @property
     def node_id(self) -> str:
         return self.task_id
+
+    @cached_property  # Unlike a property, it leaves the name free for a subclass's own use.
+    def label(self) -> str:
+        """Its name within its group."""
+        prefix = self.task_group.child_id("") if self.task_group else ""
+        return self.task_display_name or self.task_id.removeprefix(prefix)
 
     @property
     def is_mapped(self) -> bool:

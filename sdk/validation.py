@@ -47,12 +47,28 @@ def check_task(task: BaseOperator) -> None:
             )
     _check_rule(task)
     _check_mapped_branch(task)
-    if task.run_plan and task.run_plan.templates and task.dag_defaults.airflow is None:
+    if task.dag_defaults.airflow is None:
+        _check_templates(task)
+
+
+def _check_templates(task: BaseOperator) -> None:
+    values, endings = (
+        [*task.run_plan.templates.values()] if task.run_plan else [],
+        task.template_ext,
+    )
+    if isinstance(task, MappedOperator):
+        operator = task.stand_in()
+        written = [
+            *task.partial_kwargs.items(),
+            *(task.expansion.written if task.expansion else ()),
+        ]
+        values += [value for name, value in written if name in operator.template_fields]
+        endings = operator.template_ext
+    elif task.expansion and not (task.task_group and task.task_group.mapped_group):
+        values += [value for _, value in task.expansion.written]
+    if values:
         dag = task.dag.rendering(task.render_template_as_native_obj)
-        for value in task.run_plan.templates.values():
-            templating.check(
-                value, dag=dag, template_ext=task.template_ext, known_names=dag.context_keys
-            )
+        templating.check(values, dag=dag, template_ext=endings, known_names=dag.context_keys)
 
 
 def _check_text(owner: object, names: Iterable[str]) -> None:

@@ -72,6 +72,7 @@ class Decorated:
 class Task(Decorated, Generic[P, R_co]):
     """Call it inside a DAG to add a task. `.function` is the function itself, for tests."""
 
+    function: Callable[P, Any]
     is_setup = False
     is_teardown = False
     on_failure_fail_dagrun = False

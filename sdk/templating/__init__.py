@@ -83,7 +83,7 @@ def refuse_trigger_text(value: Any, context: Mapping[str, Any], language: Langua
 def check(
     value: Any, *, dag: Any, template_ext: Sequence[str] = (), known_names: Collection[str]
 ) -> None:
-    """Raise `DagDefinitionError` for bad syntax, or a name, filter or file that does not exist."""
+    """Raise `DagDefinitionError` for bad syntax, or an unknown name, filter, task or file."""
     for text in _strings(value, set()):
         if (from_file := is_file(text, template_ext)) or _has_syntax(text, dag):
             from runtime.sdk.templating.checking import check_template

@@ -16,6 +16,7 @@ from runtime.sdk.templating import TemplateError, macros
 from runtime.sdk.templating.environment import describe, environment_for, load
 
 _NO_SUCH_FILTER = re.compile(r"No (filter|test) named '(\w+)'\.")
+_PULLS_ELSEWHERE = frozenset({"dag_id", "run_id", "default", "include_prior_dates"})
 _FORGIVING = frozenset({"default", "d", "defined", "undefined"})
 
 
@@ -27,6 +28,7 @@ def check_template(text: str, from_file: bool, dag: Any, known_names: Collection
             load(environment, text, from_file)
             source = environment.loader.get_source(environment, text)[0]
         mistake = _first_mistake(environment, source, frozenset(known_names))
+        mistake = mistake or _unknown_task(environment, source, dag)
     except TemplateError as error:
         raise DagDefinitionError(str(error)) from None
     except jinja2.TemplateSyntaxError as error:
@@ -41,6 +43,31 @@ def _explain(error: jinja2.TemplateSyntaxError, environment: jinja2.Environment)
         known = environment.filters if found[1] == "filter" else environment.tests
         return message + suggest(found[2], known)
     return message
+
+
+def _unknown_task(environment: jinja2.Environment, source: str, dag: Any) -> tuple[int, str] | None:
+    for name in _pulled_ids(environment, source) if "xcom_pull" in source else ():
+        if not dag.has_task(name.value):
+            remedy = suggest(str(name.value), dag.task_dict, " If it is optional, pass default=.")
+            return name.lineno, f"there is no task {name.value!r} to pull from.{remedy}"
+    return None
+
+
+@lru_cache(maxsize=256)
+def _pulled_ids(environment: jinja2.Environment, source: str) -> list[nodes.Const]:
+    """The task ids that are written out in pulls from the own run."""
+    found: list[nodes.Node] = []
+    for call in environment.parse(source).find_all(nodes.Call):
+        owner = call.node.node if isinstance(call.node, nodes.Getattr) else None
+        is_ours = isinstance(owner, nodes.Name) and owner.name in ("ti", "task_instance")
+        if not is_ours or getattr(call.node, "attr", "") != "xcom_pull":
+            continue
+        keywords = {keyword.key: keyword.value for keyword in call.kwargs}
+        if len(call.args) > 1 or call.dyn_kwargs or keywords.keys() & _PULLS_ELSEWHERE:
+            continue
+        if ids := call.args[0] if call.args else keywords.get("task_ids"):
+            found += ids.items if isinstance(ids, nodes.List | nodes.Tuple) else [ids]
+    return [each for each in found if isinstance(each, nodes.Const) and each.value]
 
 
 @lru_cache(maxsize=256)

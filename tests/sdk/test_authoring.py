@@ -25,6 +25,7 @@ from runtime.sdk import (
     asset,
     chain,
     dag,
+    literal,
     result,
     setup,
     task,
@@ -120,6 +121,16 @@ MISTAKES = {
         task_id="a", colour="red", default_args={"colur": "blue"}
     ),
     "Did you mean 'ds_nodash'": lambda: echo("{{ ds_nodahs }}"),
+    "'dss' is undefined": lambda: echo.expand(value=["{{ ds }}", "{{ dss }}"]),
+    "'tss' is undefined": lambda: Paint.partial(task_id="a").expand_kwargs(
+        [{"colour": "{{ tss }}"}]
+    ),
+    "'runid' is undefined": lambda: Paint.partial(task_id="a", colour="{{ runid }}").expand(
+        params=[{}]
+    ),
+    "no task 'ecko' to pull from. Did you mean 'echo'": lambda: echo("{{ ti.xcom_pull('ecko') }}"),
+    "no task 'b'": lambda: echo("{{ ti.xcom_pull(task_ids=['echo', 'b'], key='k') }}"),
+    "Did you mean 'prefix_group_id'": lambda: TaskGroup("g", prefix_groupid=False),
     "is mapped, so it cannot skip": lambda: (
         task.branch(echo.function).expand(value=[1]) >> empty("a")
     ),
@@ -147,6 +158,15 @@ def test_an_error_found_at_compile_time_names_the_line_of_its_task():
     with pytest.raises(DagDefinitionError, match="Task 'a': pool_slots") as caught:
         built.compile()
     assert caught.value.line == line
+
+
+def test_templates_that_may_be_right_are_not_refused():
+    with DAG("fine") as built:
+        echo("{{ ti.xcom_pull('absent', default=0) }} {{ ti.xcom_pull('absent', 'other') }}")
+        echo("{{ ti.xcom_pull('later') }} {{ ti.xcom_pull(params.name) }}")
+        echo.expand(value=[literal("{{ dss }}"), empty("later").output])
+        task_group("g")(echo.function).expand(value=["{{ dss }}"])
+    assert len(built.compile().tasks) == 4
 
 
 def test_an_airflow_file_only_warns_of_what_has_no_effect(airflow_defaults):

@@ -246,3 +246,17 @@ async def test_any_kind_of_task_can_be_given_another_body_and_gets_its_own_back(
     async with sandbox(built) as runtime:
         real = await result_of(runtime, "bodies", run_id="real")
     assert real == ["real", "real", ["real"], ["real"]]
+
+
+async def test_a_pull_from_a_mistyped_task_is_named_in_the_log():
+    @task
+    async def read(ti):
+        return await ti.axcom_pull("ecko")
+
+    with DAG("typo") as typo:
+        typo.add_result(echo(1) >> read())
+
+    async with sandbox(typo) as runtime:
+        run = await runtime.trigger("typo")
+        assert await run.result(timeout=60) is None
+        assert "no task 'ecko' to pull from. Did you mean 'echo'?" in await run.log("read")

@@ -25,6 +25,7 @@ def orders(day: str) -> None:
     reveal_type(count("a"))  # PlainXComArg[int]
     reveal_type(total.override(task_id="other")([1]))  # PlainXComArg[float]
     count(1)  # arg-type
+    total.function("a")  # arg-type
     total()  # call-arg
     ready(pth="x")  # call-arg
     create(None)  # arg-type
