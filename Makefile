@@ -30,5 +30,5 @@ $(VENV)/.base: pyproject.toml
 	touch $@
 
 $(EXTRAS): $(VENV)/.base
-	$(BIN)/python -m pip install --quiet --editable ".[test,lint]"
+	$(BIN)/python -m pip install --quiet --editable ".[test,lint,bench]"
 	touch $@

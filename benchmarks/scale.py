@@ -252,24 +252,28 @@ async def fill(url, runs, width):
 async def history(url):
     """A store with 10 million task instances in 200,000 runs, over the same store when small."""
 
-    async def readings():
-        found = {}
-        for _ in range(5):
-            rt, samples = Runtime(url, [three_steps()]), {}
-            samples["start"] = await timed(rt.start())
-            samples["runs"] = await timed(many_runs(rt, 1000))
-            run = await rt.get_run("steps", (await rt.list_runs(limit=1))[0].run_id)
-            for _ in range(20):
-                pages = rt.list_runs(), rt.list_runs("steps", state="failed"), run.list_tasks()
-                for page in *pages, rt.list_audit(), rt.list_dags(), run.list_xcoms():
-                    samples["listings"] = samples.get("listings", 0) + await timed(page)
-            await rt.stop()
-            found = {name: [*found.get(name, ()), value] for name, value in samples.items()}
-        return {name: min(values) for name, values in found.items()}
+    async def readings(store):
+        rt = Runtime(dags=[three_steps()], **store)
+        found = {"start": await timed(rt.start()), "listings": 0}
+        found["runs"] = await timed(many_runs(rt, 1000))
+        run = await rt.get_run("steps", (await rt.list_runs(limit=1))[0].run_id)
+        for _ in range(20):
+            pages = rt.list_runs(), rt.list_runs("steps", state="failed"), run.list_tasks()
+            for page in *pages, rt.list_audit(), rt.list_dags(), run.list_xcoms():
+                found["listings"] += await timed(page)
+        await rt.stop()
+        return found
 
-    small = await readings()
+    large = {"db": url}
+    small = {"db": f"{url}2"} if url.startswith("sqlite") else {"db": url, "db_schema": "small"}
+    for store in large, small:
+        await readings(store)
     await fill(url, 200_000, 50)
-    figures = {f"{name}_ratio": large / small[name] for name, large in (await readings()).items()}
+    rounds = [(await readings(large), await readings(small)) for _ in range(9)]
+    figures = {
+        f"{name}_ratio": statistics.median(big[name] / little[name] for big, little in rounds)
+        for name in rounds[0][0]
+    }
     async with Runtime(url) as rt:
         oldest = datetime.fromtimestamp(10_000, UTC)
         db = await connect(url)

@@ -37,7 +37,7 @@ class RunFailed(OperationError):
 
 def unknown_dag(dag_id: str, known: Iterable[str], hint: str = "") -> NotFound:
     remedy = suggestion(dag_id, known, "See `runtime dags list`.")
-    return NotFound(f"There is no DAG {dag_id!r}. {hint or remedy}")
+    return NotFound(f"There is no DAG {dag_id!r}. {remedy} {hint}".rstrip())
 
 
 def unknown_run(dag_id: str, run_id: str) -> NotFound:

@@ -68,6 +68,7 @@ def send_email(
 ) -> None:
     content = (subject, html_content, files, cc, None, mime_subtype, mime_charset, custom_headers)
     message, _ = build_mime_message(None, to, *content)
+    del message["Date"]  # It is set when the message is sent.
     if hidden := get_email_address_list(bcc):
         message["Bcc"] = ", ".join(hidden)  # smtplib sends to them, and takes the header out.
     if not dryrun:

@@ -16,6 +16,7 @@ from runtime.lineage import problems
 from runtime.lineage.views import Problem
 from runtime.loading.found import Found, FoundDag, LoadError
 from runtime.loading.library import Library
+from runtime.loading.migration import Migration, Scanned
 from runtime.operations.views import when
 from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Channel
@@ -44,6 +45,7 @@ class Report(Struct):
     dags: list[DagReport]
     errors: list[LoadError]
     warnings: list[Problem]  # Not errors, since the DAG that one names may live elsewhere.
+    airflow: Migration | None = None
 
 
 class Checker:
@@ -58,6 +60,7 @@ class Checker:
     async def report(self, found: Found, now: float, runs: int) -> Report:
         warnings = await problems.check([each.spec for each in found.dags], self._db)
         report = Report([], list(found.errors), warnings)
+        report.airflow = found.migration if isinstance(found, Scanned) else None
         with contextlib.closing(self._library):
             for each in sorted(found.dags, key=lambda each: each.spec.dag_id):
                 spec, file = each.spec, each.source.path
@@ -99,12 +102,29 @@ def print_report(report: Report) -> None:
             at, date = (_local(each, dag.timezone) for each in (run.run_after, run.logical_date))
             output.say(f"  runs at {at} for logical date {date}")
         output.say()
+    if report.airflow:
+        _print_migration(report.airflow)
     for warning in report.warnings:
         output.say(f"Warning: {warning.message}\n")
     for error in report.errors:
         output.say(f"{tables.located(error)}\n")
     dags, errors = len(report.dags), len(report.errors)
     output.say(f"{output.counted(dags, 'DAG')}, {output.counted(errors, 'error')}.")
+
+
+def _print_migration(migration: Migration) -> None:
+    version = f"Airflow {migration.version}" if migration.version else "Airflow, version unknown"
+    output.say(f"{version}: {migration.reason}.")
+    for file in migration.files:
+        verdict = "loads" if file.loads else "does not load"
+        output.say(f"  {_relative(file.file)}: {verdict} as Airflow {file.airflow}")
+        notes = {"install": file.install, "unsupported": file.unsupported, "warning": file.warnings}
+        for kind, texts in notes.items():
+            for text in texts:
+                output.say(f"    {kind}: {text}")
+    if migration.install:
+        output.say(f"  To install the providers: pip install {' '.join(migration.install)}")
+    output.say()
 
 
 def _local(moment: datetime, timezone: str) -> str:

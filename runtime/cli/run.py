@@ -174,7 +174,7 @@ class _Solo:
 
 async def _print_json(run: Run) -> None:
     values = defaultdict[tuple[str, int], dict[str, Any]](dict)
-    for xcom in await every(run.list_xcoms, masked=False):
+    for xcom in await every(run.list_xcoms, masked=False, whole=True):
         values[xcom.task_id, xcom.map_index][xcom.key] = xcom.value
     tasks = [_as_json(task, values[task.task_id, task.map_index]) for task in await run.tasks()]
     about = {"dag_id": run.dag_id, "run_id": run.run_id, "state": run.state}

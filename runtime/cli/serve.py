@@ -81,6 +81,7 @@ async def _serve(dags: Path, settings: Settings) -> int:
                 output.say(f"Sign in: {link}")
                 output.say(MORE_ACCESS)
                 await hosting.first_of(stop.wait(), rt.supervisor.ended.wait())
+                await rt.supervisor.drain()
     finally:
         await rt.stop()
     return 0 if stop.is_set() else 1

@@ -12,7 +12,15 @@ from runtime.cli.options import Db, connected
 from runtime.errors import InvalidInput
 from runtime.operations.tokens import Role, TokenView, local_address
 
-app = App(name="tokens", help="Make, list and revoke API tokens and sign-in links.")
+app = App(
+    name="tokens",
+    help="""Make, list and revoke API tokens and sign-in links.
+
+For example:
+  runtime tokens create deploys --role operator
+  runtime tokens link
+""",
+)
 
 TOKENS: Listing[TokenView] = Listing(
     {

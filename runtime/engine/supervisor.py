@@ -51,10 +51,14 @@ class Supervisor:
         if self._error:
             raise self._error
 
-    async def stop(self) -> None:
+    async def drain(self) -> None:
+        """Let running tasks finish and give up the lease. Operations go on working meanwhile."""
         self._stop.set()
         if self._task:
             await self._task
+
+    async def stop(self) -> None:
+        await self.drain()
         await self.resources.side.close()
         self.resources.library.close()
 

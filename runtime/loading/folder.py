@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 import anyio
+from msgspec.structs import asdict
 
 from runtime.errors import NotFound
 from runtime.loading import modules
 from runtime.loading.found import Found
 from runtime.loading.imports import Import
 from runtime.loading.ledger import Ledger
-from runtime.loading.migration import Migration, migration_of
+from runtime.loading.migration import Scanned, migration_of
 from runtime.loading.parsers import Parsers
 from runtime.loading.sweep import Snapshot, Sweeper
 from runtime.loading.watcher import Watcher
@@ -53,20 +54,15 @@ class Folder:
         self._known = known or {}
         self._watched: _Loader | None = None
 
-    async def scan(self) -> Found:
+    async def scan(self) -> Scanned:
         """Import everything once."""
-        return (await self.inspect())[0]
-
-    async def inspect(self) -> tuple[Found, Migration | None]:
-        """As `scan`, with what stands between the Airflow files, if there are any, and running."""
         if not os.path.exists(self.origin):
             raise NotFound(f"There is no DAG file or folder at {self.origin}.")
         async with contextlib.aclosing(self._loader()) as loader:
             await loader.look()
             while loader.waiting():
                 await loader.news()
-            found = loader.report()
-            return found, loader.migration(found)
+            return loader.scanned()
 
     async def watch(self) -> AsyncGenerator[Found, None]:
         """The first results as they come, then changes, until it is closed."""
@@ -137,8 +133,10 @@ class _Loader:
             found.files = None  # What cannot be seen may well be there.
         return found
 
-    def migration(self, found: Found) -> Migration | None:
-        return migration_of(self._snapshot, self._imports, found)
+    def scanned(self) -> Scanned:
+        found = self.report()
+        migration = migration_of(self._snapshot, self._imports, found)
+        return Scanned(**asdict(found), migration=migration)
 
     async def look(self) -> None:
         """Queue each file that is new or whose inputs have changed."""

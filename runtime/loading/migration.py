@@ -28,6 +28,10 @@ class Migration(Struct):
     files: list[AirflowFile]
 
 
+class Scanned(Found):
+    migration: Migration | None = None  # None if there is no Airflow file.
+
+
 def migration_of(
     snapshot: Snapshot, imports: Mapping[str, Import], found: Found
 ) -> Migration | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from math import inf
 
@@ -13,6 +14,8 @@ from runtime.operations.views import PoolView
 from runtime.stores.tables.dags import POOL, PoolRow
 from runtime.stores.vault import VariableData, Vault
 from runtime.triggers.host import ConnectionData
+
+CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class ConfigurationOperations(UpkeepOperations):
@@ -34,7 +37,7 @@ class ConfigurationOperations(UpkeepOperations):
             require_count("rate", rate)
         if not 0 < per < inf:
             raise InvalidInput(f"per is {per!r}. Give a number of seconds above zero.")
-        if description is not None and not description.replace("\n", "").isprintable():
+        if description is not None and CONTROL.search(description):
             raise InvalidInput("The pool's description has control characters. Remove them.")
         row = PoolRow(require_name("pool", name), slots, include_deferred, rate, per, description)
         await self._submit(SetPool(name, row))

@@ -20,20 +20,24 @@ from runtime.operations.views import (
     RunView,
     TaskView,
     XComView,
-    shown,
     when,
 )
 from runtime.sdk import codec
+from runtime.sdk.masking import mask_value
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
 from runtime.states import SUCCESS, TASK_STATES
 from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import runs_by_key
-from runtime.stores.tables.runs import RENDERED, XCOM, RunRow
+from runtime.stores.tables.objects import MARK
+from runtime.stores.tables.runs import RENDERED, RunRow
 
 if TYPE_CHECKING:
     from runtime.operations.runs import RunOperations
 
 FOLLOW_INTERVAL = 0.1
+
+LARGEST_SHOWN = 1024 * 1024
+TOO_LARGE = "(too large to list)"
 
 
 class Run:
@@ -140,10 +144,14 @@ class Run:
         map_index: int | None = None,
         *,
         masked: bool = True,
+        whole: bool = False,
         limit: int = PAGE,
         after: str | None = None,
     ) -> Page[XComView]:
-        """Values in a form that is safe to show: no class is looked up."""
+        """Values in a form that is safe to show: no class is looked up.
+
+        Unless `whole` is set, a note stands in for one that is large or in object storage.
+        """
         session = self._operations.session
         where = Where().add("run = ?", self._row.id).add("task_id = ?", task_id)
         where.add("map_index = ?", map_index)
@@ -151,17 +159,22 @@ class Run:
             where.add(
                 "(task_id, map_index, key) > (?, ?, ?)", *instances.unmark(after, (str, int, str))
             )
-        clause = f"{where} ORDER BY task_id, map_index, key LIMIT ?"
-        rows = await session.db.select(XCOM, clause, *where.args, one_more(limit))
-        for row in rows[:limit]:
-            row.value = await session.values.resolve(row.value)
-        show = shown if masked else codec.readable
-        return page_of(
-            rows,
-            limit,
-            lambda row: XComView(row.task_id, row.map_index, row.key, show(row.value)),
-            lambda row: instances.marker(row.task_id, row.map_index, row.key),
+        stored = "value" if whole else f"CASE WHEN length(value) <= {LARGEST_SHOWN} THEN value END"
+        rows = await session.db.fetch(
+            f"SELECT task_id, map_index, key, {stored} FROM xcom {where} "
+            "ORDER BY task_id, map_index, key LIMIT ?",
+            *(*where.args, one_more(limit)),
         )
+        page = page_of(
+            rows, limit, lambda row: XComView(*row), lambda row: instances.marker(*row[:3])
+        )
+        for xcom in page:
+            if whole or (xcom.value is not None and xcom.value[:1] != MARK):
+                value = codec.readable(await session.values.resolve(xcom.value))
+                xcom.value = mask_value(value, xcom.key) if masked else value
+            else:
+                xcom.value = TOO_LARGE
+        return page
 
     async def tasks(self) -> list[TaskView]:
         """Every task instance, each after its upstreams."""

@@ -90,7 +90,9 @@ async def test_large_values_move_and_go_after_a_retry_a_clear_and_a_clean(db, fo
         run = await finished(rt, "large")
         assert await run.xcom("ends") == ["a!", "b!"]
         assert await run.xcom("extend") == [LARGE + "a!", LARGE + "b!"]
-        assert [x.value[-1] for x in await run.list_xcoms("make") if x.key == "pushed"] == ["2"]
+        listed = {x.key: x.value for x in await run.list_xcoms("make")}
+        whole = {x.key: x.value for x in await run.list_xcoms("make", whole=True)}
+        assert (listed["pushed"], whole["pushed"][-1]) == ("(too large to list)", "2")
         assert max(await rows(rt, "SELECT length(value) FROM xcom")) < 100
         await eventually(lambda: holds_just_what_is_referred_to(rt, folder, 4))
         before = folder.names()

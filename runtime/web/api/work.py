@@ -235,14 +235,15 @@ async def list_xcoms(
     run: Run,
     task_id: str | None = None,
     map_index: int | None = None,
+    whole: bool = False,
     limit: int = PAGE,
     after: str | None = None,
 ) -> Page[XComView]:
-    """A run's XComs, with secrets masked and a readable stand-in for what JSON cannot hold."""
-    page = await run.list_xcoms(task_id, map_index, limit=limit, after=after)
-    for xcom in page:
-        xcom.value = mask_value(xcom.value, xcom.key)
-    return page
+    """A run's XComs, with secrets masked and a readable stand-in for what JSON cannot hold.
+
+    Values over 1 MiB or in object storage are given only with `whole`.
+    """
+    return await run.list_xcoms(task_id, map_index, whole=whole, limit=limit, after=after)
 
 
 async def why(run: Run, task_id: str | None = None, map_index: int | None = None) -> Reason:

@@ -34,6 +34,7 @@ def test_a_signal_drains_and_a_second_one_hurries(cli, child, tmp_path, write, i
         server.until(Path("began").exists)
         server.signal()
         server.until_said("Stopping")
+        assert httpx.get(f"{server.address}/health", trust_env=False).json()["leader"] == "here"
         server.signal() if is_hurried else Path("go").touch()
         assert server.result().code == 0
     (task,) = cli("tasks", "list", "gated", "--json").json

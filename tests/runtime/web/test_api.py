@@ -5,9 +5,9 @@ import asyncio
 import pytest
 
 from runtime import Client
-from runtime.sdk import DAG, Asset, task
+from runtime.sdk import DAG, Asset, ExternalTaskSensor, task
 from runtime.testing import VirtualClock
-from tests.runtime.web.support import PATIENCE, connect, held, hosted, open_site, part
+from tests.runtime.web.support import PATIENCE, connect, daily, held, hosted, open_site, part
 
 BAD = "/dags/orders/runs/bad"
 
@@ -242,6 +242,20 @@ async def test_a_backfill_is_previewed_and_run(each_site):
     await each_site.until(f"/backfills/{started['id']}", lambda b: b["runs"] == {"success": 3})
     later = await each_site.get("/dags/daily/runs", since="2024-01-02", backfill_id=started["id"])
     assert len(later["items"]) == 2
+
+
+async def test_lineage_is_served_and_a_backfill_and_a_clear_follow_it(sqlite_db):
+    with DAG("report", schedule="@daily", is_paused_upon_creation=True) as report:
+        ExternalTaskSensor(task_id="wait", external_dag_id="daily", external_task_id="tick")
+
+    async with open_site(sqlite_db, [daily(), report]) as site:
+        assert "report" in repr(await site.get("/lineage/downstream", target="daily"))
+        span = {"since": "2024-01-01", "until": "2024-01-02"}
+        [below] = (await site.post("/dags/daily/backfills", **span, cascade=True))["downstream"]
+        assert (below["dag_id"], below["counts"]) == ("report", {"create": 2})
+        await site.until(f"/backfills/{below['id']}", lambda b: b["runs"] == {"success": 2})
+        preview = await site.post("/dags/daily/clear", **span, cascade=True, dry_run=True)
+        assert {each["dag_id"] for each in preview["items"]} == {"daily", "report"}
 
 
 async def test_asset_events_start_dags_and_assets_are_listed(db):

@@ -78,7 +78,7 @@ async def test_schemathesis_finds_no_server_error(db, tmp_path):
         await site.run("orders", "r")
         (tmp_path / "schemathesis.toml").write_text(
             "[parameters]\ndag_id = 'orders'\nrun_id = 'r'\ntask_id = 'total'\n"
-            "'path.name' = 'spare'\n"
+            "'path.name' = 'spare'\ntarget = 'orders'\n"
         )
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "schemathesis.cli", "run", f"{site.url}/api/v1/openapi.json"),

@@ -3,7 +3,7 @@
 import { element, h, render } from "../core/dom.js";
 import { iconButton } from "../parts/controls.js";
 
-const [SMALLEST, READABLE, LARGEST] = [0.02, 0.6, 2];
+const [SMALLEST, READABLE, LARGEST] = [0.02, 0.55, 2];
 const MARGIN = 24;
 const DRAG_FROM = 4;
 const MOVES = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] };

@@ -1,4 +1,4 @@
-// Answers about lineage as boxes and edges, with the tasks of each DAG in a box of its own.
+// Answers about lineage as boxes and edges: a box for each DAG, or for each task within its DAG.
 
 import { layOut } from "./layout.js";
 import { widthFor } from "./tasks.js";
@@ -7,27 +7,41 @@ const HEIGHT = 44;
 const MOST_NODES = 1000;
 
 /** The nearest nodes are drawn, and `omitted` counts the rest. */
-export function lineageLayout(answers) {
-  const all = new Map(answers.flatMap((answer) => answer.nodes).map((node) => [node.id, node]));
-  const nearest = [...all.values()].sort((one, other) => one.depth - other.depth).slice(0, MOST_NODES);
+export function lineageLayout(answers, byTask) {
+  const known = new Map(answers.flatMap((answer) => answer.nodes).map((node) => [node.id, node]));
+  const shownAs = (id) => (byTask ? id : (known.get(id)?.dag_id ?? id));
+  const nodes = new Map();
+  for (const node of [...known.values()].sort((one, other) => one.depth - other.depth)) {
+    const id = shownAs(node.id);
+    if (!nodes.has(id)) nodes.set(id, id === node.id ? node : { ...node, id, kind: "dag", task_id: null });
+  }
+  const nearest = [...nodes.values()].slice(0, MOST_NODES);
   const drawn = new Set(nearest.map((node) => node.id));
-  const edges = answers
-    .flatMap((answer) => answer.edges)
-    .filter(({ upstream, downstream }) => upstream !== downstream && drawn.has(upstream) && drawn.has(downstream))
-    .map(({ upstream, downstream, kind }) => ({ from: upstream, to: downstream, kind }));
+  const edges = new Map();
+  for (const { upstream, downstream, kind } of answers.flatMap((answer) => answer.edges)) {
+    const [from, to] = [shownAs(upstream), shownAs(downstream)];
+    if (from !== to && drawn.has(from) && drawn.has(to)) edges.set(`${from}\n${to}`, { from, to, kind });
+  }
+  const boxes = byTask ? withinDags(nearest, [...edges.values()]) : nearest.map((node) => boxOf(node, node.id));
+  return { ...layOut(boxes, [...edges.values()]), omitted: nodes.size - nearest.length };
+}
+
+const boxOf = (node, label) => ({ id: node.id, node, label, width: widthFor(label), height: HEIGHT });
+
+function withinDags(nodes, edges) {
   const linked = new Set(edges.flatMap(({ from, to }) => [from, to]));
   const outer = new Map();
-  for (const node of nearest) {
-    const label = node.kind === "dag" ? "The whole DAG" : (node.task_id ?? node.id);
-    const box = { id: node.id, node, label, width: widthFor(label), height: HEIGHT };
+  for (const node of nodes) {
+    const box = boxOf(node, node.kind === "dag" ? "The whole DAG" : (node.task_id ?? node.id));
     const id = `\n${node.dag_id}`; // No node's id has a line break.
     if (node.kind === "asset") outer.set(node.id, box);
     else if (outer.has(id)) outer.get(id).children.push(box);
     else outer.set(id, { id, node, children: [box], width: widthFor(`${node.dag_id} ${node.project}`) });
   }
   // A DAG's own node adds nothing to its tasks, unless something waits for all of it.
+  const isTelling = ({ id, node }) => node.kind !== "dag" || linked.has(id);
   for (const box of outer.values()) {
-    if (box.children?.length > 1) box.children = box.children.filter(({ id, node }) => node.kind !== "dag" || linked.has(id));
+    if (box.children?.length > 1) box.children = box.children.filter(isTelling);
   }
-  return { ...layOut([...outer.values()], edges), omitted: all.size - nearest.length };
+  return [...outer.values()];
 }

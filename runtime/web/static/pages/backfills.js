@@ -21,12 +21,12 @@ async function backfillList(view, columns) {
   const runs = (backfill) => withQuery(dagPath(backfill, "runs"), { backfill_id: backfill.id });
   return listing(page, (backfill) => backfill.id, {
     State: (backfill) => badge(backfill.state),
-    Backfill: (backfill) => h("a.name", { href: runs(backfill) }, `Backfill ${backfill.id}`),
     ...columns,
     From: (backfill) => at(backfill.since),
     To: (backfill) => at(backfill.until),
-    Runs: (backfill) => h("div.line-up", progress(backfill.runs), h("span.sub", describeCounts(backfill.runs))),
+    Runs: (backfill) => h("div.line-up", progress(backfill.runs), h("a", { href: runs(backfill) }, describeCounts(backfill.runs))),
     Started: (backfill) => ago(backfill.created_at),
+    Id: (backfill) => h("span.sub", backfill.id),
     _Actions: (backfill) =>
       backfill.state === "running" && action("Cancel", () => cancelBackfillForm(backfill), { kind: "small" }),
   }, empty("No backfills", "To run a DAG for past dates, choose Backfill at the top of its page."));

@@ -50,8 +50,8 @@ const COLUMNS = {
   DAG: (dag) => [
     h("div.line-up", dagLink(dag), dagFlags(dag),
       dag.tags.map((tag) => h("a.tag", { href: here({ tag, after: null }), tabindex: -1 }, tag))),
-    dag.error && h("div.error-text.clip.wide", { title: dag.error }, dag.error),
-    dag.description && h("div.sub.clip.wide", dag.description),
+    dag.error && h("div.error-text.clip", { title: dag.error }, dag.error),
+    dag.description && h("div.sub.clip", dag.description),
   ],
   "Recent runs": (dag) => (dag.runs.length ? h("div.strip", dag.runs.toReversed().map(recentRun)) : null),
   "Last run": ({ runs: [last] }) => last?.started_at && h("a.id", { href: runPath(last) }, ago(last.started_at)),

@@ -12,8 +12,9 @@ import { causeOf, impactOf } from "../parts/lineage-answers.js";
 import { lineageAddress, targetOf } from "../parts/lineage-links.js";
 
 const DIRECTIONS = { "": "Both", upstream: "Upstream", downstream: "Downstream" };
+const BOTH = ["upstream", "downstream"];
 const DEPTHS = [["", "Any depth"], ...[1, 2, 3, 5, 10].map((depth) => [depth, plural(depth, "step")])];
-const PLAIN_EDGES = ["task", "inlet", "outlet"];
+const PLAIN_EDGES = ["task", "inlet", "outlet", "schedule"];
 
 export async function lineagePage(view) {
   const { target } = view.query;
@@ -21,6 +22,7 @@ export async function lineagePage(view) {
   if (!target) return [top, toolbar(targetBox(target)), await startingPoints(view)];
   const controls = toolbar(
     targetBox(target),
+    segmentFilter("level", "Detail", { "": "DAGs", tasks: "Tasks" }),
     segmentFilter("direction", "Direction", DIRECTIONS),
     selectFilter("depth", "Depth", DEPTHS),
     asOfInput(view.query.as_of));
@@ -60,15 +62,15 @@ async function startingPoints(view) {
 }
 
 async function graphCard(view) {
-  const { target, depth, as_of, direction } = view.query;
-  const directions = ["upstream", "downstream"].filter((each) => each === direction || !DIRECTIONS[direction]);
+  const { target, depth, as_of, direction, level } = view.query;
+  const directions = BOTH.includes(direction) ? [direction] : BOTH;
   const answers = await Promise.all(directions.map((each) => view.get(`lineage/${each}`, { target, depth, as_of })));
-  const layout = view.keep(JSON.stringify(answers), () => lineageLayout(answers));
-  const canvas = view.keep(`canvas ${target}`, () => new Canvas("Lineage graph"));
+  const layout = view.keep(JSON.stringify([level, answers]), () => lineageLayout(answers, level === "tasks"));
+  const canvas = view.keep(`canvas ${level} ${target}`, () => new Canvas("Lineage graph"));
   const [start] = answers[0].nodes;
   const labels = layout.lines.filter(({ kind }) => !PLAIN_EDGES.includes(kind)).map((line) => edgeLabel({ ...line, label: line.kind }));
-  const boxes = layout.boxes.map((box) => (box.children ? dagBox(box, start) : nodeBox(box, start)));
   const focus = layout.byId.get(start.id) ?? layout.boxes.find((box) => box.node.dag_id === start.dag_id);
+  const boxes = layout.boxes.map((box) => (box.children ? dagBox(box, start) : nodeBox(box, box === focus)));
   return [
     canvas.show(layout, [edgeLayer(layout.lines), boxes, labels], focus),
     layout.omitted > 0 && notice("info", `${plural(layout.omitted, "farther node")} not drawn. Choose a depth or a direction.`),
@@ -83,14 +85,15 @@ function dagBox(box, start) {
       h("span.name.clip", node.dag_id), node.project && tag(node.project)));
 }
 
-function nodeBox(box, start) {
+function nodeBox(box, isStart) {
   const { node, label } = box;
   const isAsset = node.kind === "asset";
-  const remark = node.is_missing ? "Not deployed" : node.unread_sql ? "SQL not read" : node.owner;
+  const problem = node.is_missing ? "Not deployed" : node.unread_sql && "SQL not read";
+  const remark = problem || (node.kind === "dag" ? node.project : node.owner);
   const href = here({ target: targetOf(isAsset ? { uri: node.id } : node), run_id: null });
   const props = { key: box.id, href, style: boxStyle(box), title: node.unread_sql ?? node.id };
-  return h("a.node", { ...props, class: node.is_missing ? "missing" : node.kind, "aria-current": node.id === start.id },
-    isAsset && icon("assets"),
+  return h("a.node", { ...props, class: node.is_missing ? "missing" : node.kind, "aria-current": isStart },
+    node.kind !== "task" && icon(isAsset ? "assets" : "dags"),
     h("span.grow", h("span.name.clip", label), h("span.sub.clip", remark)));
 }
 
@@ -103,5 +106,6 @@ async function answerPanel(view) {
   const links = { Impact: here({ question: null }), Cause: here({ question: "cause" }) };
   return h("section.card.panel.narrow", { "aria-label": words(question) },
     h("div.panel-tabs", tabs("Question", links, words(question))),
+    as_of && question === "cause" && h("p.padded.sub", "A cause is always looked for in the present."),
     h("div.panel-body", await explained(answer)));
 }

@@ -18,7 +18,7 @@ export async function variablesPage(view) {
 
 const COLUMNS = {
   Key: (variable) => h("span.name", variable.key),
-  Value: ({ value, is_masked }) => h("div.line-up", h("code.clip.wide", value.slice(0, 200)), is_masked && tag("Secret")),
+  Value: ({ value, is_masked }) => h("div.line-up", h("code.clip", value.slice(0, 200)), is_masked && tag("Secret")),
   Description: (variable) => clipped(variable.description),
   _Actions: (variable) =>
     editButtons(variable.key, path("variables", variable.key), "Tasks will no longer find it.", () => variableForm(variable)),

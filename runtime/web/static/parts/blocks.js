@@ -28,7 +28,7 @@ export const notice = (kind, ...content) => h("div.notice", { class: kind }, con
 export const tag = (text, kind) => h("span.tag", { class: kind }, text);
 export const dash = () => h("span.faint", "–");
 export const code = (text) => h("code", text);
-export const clipped = (text) => text && h("span.clip.wide", { title: text }, text);
+export const clipped = (text) => text && h("span.clip", { title: text }, text);
 
 /** `columns` maps each heading to a function of the row. Those that start with "_" are unseen. */
 export function table(rows, key, columns) {

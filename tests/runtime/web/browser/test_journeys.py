@@ -79,6 +79,8 @@ async def test_approve_a_waiting_task_and_walk_the_lineage(visit, world):
     await page.keyboard.press("Enter")
     await visit.sees("Project finance", ".panel")
     await visit.sees("grace", ".panel")
+    await expect(page.locator(".node .name")).to_have_text(["s3://lake/orders", "orders", "report"])
+    await visit.press("Tasks")
     await page.locator(".node[title='report.send']").click()
     await visit.sees("Nothing depends on it", ".panel")
     await page.locator(".node[title='report.wait']").click()

@@ -1,0 +1,1 @@
+SELECT count(*), sum(amount) FROM sales WHERE day >= '{{ ds }}' AND day < '{{ tomorrow_ds }}'

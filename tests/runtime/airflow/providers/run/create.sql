@@ -1,0 +1,1 @@
+CREATE TABLE orders (shop text, amount int); -- made on {{ ds }}
