@@ -167,6 +167,7 @@ class ScheduleSpec(Spec, frozen=True):
     end_date: float | None = None
     catchup: bool = False
     skip_ticks_later_than: float | None = None
+    names_runs_by_date: bool = False  # A run's id holds its logical date, and not its tick.
     assets: AssetCondition | None = None
 
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from runtime import sdk
 from runtime.airflow.context import KEYS_OF_2
 from runtime.airflow.instance import DagRun, TaskInstance
@@ -86,7 +88,9 @@ class DAG(LeavesOut, sdk.DAG):
                         + CONTEXT_KEYS[name],
                         task.defined_at,
                     )
-        return super().compile()
+        spec = super().compile()
+        is_2 = self.defaults.airflow == 2
+        return replace(spec, schedule=replace(spec.schedule, names_runs_by_date=is_2))
 
     @property
     def schedule_interval(self) -> Any:

@@ -26,7 +26,8 @@ def run_name(kind: str, moment: float) -> str:
 
 
 def run_for_tick(core: Core, dag: Dag, kind: str, tick: Tick, conf: bytes = EMPTY_CONF) -> RunRow:
-    row, name = dag.row, run_name(kind, tick.start if kind == "backfill" else tick.run_after)
+    is_by_date = kind == "backfill" or (dag.plan and dag.plan.spec.schedule.names_runs_by_date)
+    row, name = dag.row, run_name(kind, tick.start if is_by_date else tick.run_after)
     times = core.now, tick.run_after, tick.start, tick.start, tick.end
     return RunRow(core.new_id(), row.dag_id, name, row.version, kind, QUEUED, conf, *times)
 

@@ -15,6 +15,7 @@ MISSING = {
     "example_asset_sensor": "airflow.providers.standard.version_compat",
     "example_asset_state_store": "asset_state_store",
     "example_custom_weight": "airflow.task",
+    "example_hitl_operator": "assigned_users",
     "example_hitl_request_input": "request_input",
     "example_retry_policy": "ExceptionRetryPolicy",
     "example_task_state_store": "task state store",

@@ -28,7 +28,7 @@ DockerOperator.execute = run_the_script_here
 
 with DAG("pod_templates"):
     day = V1EnvVar(name="DAY", value="{{ ds }}")
-    ShowsItsPod(task_id="pod", image="i", arguments=["{{ ds }}"], env_vars=[day])
+    ShowsItsPod(task_id="pod", image="i", arguments=["{{ ds }}"], env_vars=[day], do_xcom_push=True)
 
     @task.docker(image="i")
     def doubled(text):
