@@ -38,6 +38,7 @@ class Session:
         self.dag = dag
         self.channel = channel
         self.ask: Callable[[Request[Any]], Awaitable[Any]] = channel.ask
+        self.inputs = workload.inputs if isinstance(workload, ExecuteTask) else None
         self.pushed: dict[str, XCom] = {}
         self.unsent: dict[str, XCom] = {}
 

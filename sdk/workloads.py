@@ -69,6 +69,13 @@ class Resume(Struct, omit_defaults=True):
     event: bytes | None = None
 
 
+class Inputs(Struct, array_like=True, gc=False):
+    """Small results of upstream tasks that come with a task, which saves it asking for them."""
+
+    values: dict[tuple[str, int], bytes]  # By task id and map index.
+    items: dict[tuple[str, int], bytes]  # By task id and position.
+
+
 class ExecuteTask(Struct, tag="task", array_like=True, gc=False):
     id: int  # Unique to this dispatch. Every write names it, so a stale one changes nothing.
     run: RunInfo
@@ -87,6 +94,7 @@ class ExecuteTask(Struct, tag="task", array_like=True, gc=False):
     announce: bool = False  # Tell `Began` before any of the task's code runs.
     queue: str | None = None
     executor_config: dict[str, Any] | None = None
+    inputs: Inputs | None = None
 
 
 class ExecuteCallback(Struct, tag="callback", array_like=True):

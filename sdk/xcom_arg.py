@@ -130,7 +130,9 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
             if session.task is None or source.expansion is not session.task.expansion:
                 return await LazyXComSequence.open(session, source.task_id, self.key)
             index = session.workload.map_index  # Both are in one mapped group.
-        data = await session.ask(GetXCom(source.task_id, self.key, index))
+        inputs = session.inputs if self.key == RETURN_KEY else None
+        data = inputs.values.get((source.task_id, index)) if inputs else None
+        data = data or await session.ask(GetXCom(source.task_id, self.key, index))
         if data is not None:
             return codec.decode(data)
         if self.key == RETURN_KEY or source.multiple_outputs:
@@ -147,7 +149,9 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         return session.length_of(self.operator.task_id, self.key)
 
     async def item(self, session: Session, position: int) -> Any:
-        return codec.decode(await session.ask(GetItem(self.operator.task_id, self.key, position)))
+        task_id, inputs = self.operator.task_id, session.inputs if self.key == RETURN_KEY else None
+        data = inputs.items.get((task_id, position)) if inputs else None
+        return codec.decode(data or await session.ask(GetItem(task_id, self.key, position)))
 
 
 class _Derived(XComArg):

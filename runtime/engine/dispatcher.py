@@ -198,6 +198,10 @@ class Dispatcher:
     async def _execute(self, dispatch: Dispatch) -> None:
         executor, workload = self.executors[dispatch.executor], dispatch.workload
         outcome: Outcome | None = None
+        is_apart = dispatch.executor not in (LOOP, THREAD) and executor.capabilities.immediate
+        if is_apart and isinstance(workload, ExecuteTask):
+            upstream = dispatch.owner.node.step.spec.upstream
+            workload.inputs = self._engine.resources.values.inputs(workload, upstream)
         try:
             if dispatch.adopted:
                 outcome = vetted(await executor.adopt(workload, dispatch.began), workload)

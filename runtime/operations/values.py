@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.sdk import codec
 from runtime.sdk.protocol import GetItem, GetXCom, Request, RequestFailed
+from runtime.sdk.spec import RETURN_KEY
+from runtime.sdk.workloads import ExecuteTask, Inputs
 from runtime.settings import Settings
 from runtime.states import SUCCESS
 from runtime.stores.errors import StoreError
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 RECENT_COUNT, RECENT_SIZE = 4096, 1024
+MOST_INPUTS = 8
 PAGE, PAGES_KEPT = 256, 8
 
 Shelf = dict[Any, Any]
@@ -83,6 +86,19 @@ class Values:
             known = self._recent.get((run, request.task_id, request.map_index), {}).get(request.key)
         answer: T | None = known
         return answer
+
+    def inputs(self, task: ExecuteTask, upstream: Sequence[str]) -> Inputs:
+        """What the task is likely to ask for first, as far as it is small and in memory."""
+        run, inputs = task.run.key, Inputs({}, {})
+        for task_id in upstream[:MOST_INPUTS]:
+            for index in {-1, task.map_index}:
+                if value := self._recent.get((run, task_id, index), {}).get(RETURN_KEY):
+                    inputs.values[task_id, index] = value
+        for task_id in task.lengths or ():
+            item = self.recall(GetItem(task_id, RETURN_KEY, task.map_index), run)
+            if item and len(item) <= RECENT_SIZE:
+                inputs.items[task_id, task.map_index] = item
+        return inputs
 
     async def get(self, run: int, task_id: str, index: int, key: str) -> bytes | None:
         known = self._recent.get((run, task_id, index), {}).get(key)
