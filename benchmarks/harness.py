@@ -6,6 +6,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent / "peers"))
@@ -25,6 +26,12 @@ async def database(store):
 def memory_mb(field="VmRSS"):
     """This process's resident memory; with "VmHWM", its peak."""
     return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1e3
+
+
+async def timed(awaitable):
+    began = time.perf_counter()
+    await awaitable
+    return time.perf_counter() - began
 
 
 async def until(check, every=0.01):

@@ -13,7 +13,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from harness import common, database, in_own_process, memory_mb, report, until
+from harness import common, database, in_own_process, memory_mb, report, timed, until
 from runtime import Runtime
 from runtime.sdk import DAG, FileSensor, SignalSensor, task
 from runtime.sdk.timetables import EventsTimetable
@@ -42,12 +42,6 @@ def three_steps(dag_id="steps", **options):
     with DAG(dag_id, **options) as dag:
         dag.add_result(now(now(now())))
     return dag
-
-
-async def timed(awaitable):
-    began = time.perf_counter()
-    await awaitable
-    return time.perf_counter() - began
 
 
 async def cpu_over(seconds):

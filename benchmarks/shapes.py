@@ -5,16 +5,26 @@ python benchmarks/shapes.py [SHAPE ...] [--store postgres] [--executor thread] [
 
 import argparse
 import asyncio
+import gc
 import logging
 import random
+import statistics
+import sys
 import time
 from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
 
-from harness import database, in_own_process, memory_mb, report
+import anyio
+import httpx
+
+from harness import database, in_own_process, memory_mb, report, timed
 from runtime import Runtime
 from runtime.sdk import DAG, TaskGroup, chain, cross_downstream, task, task_group
 from runtime.stores.lease import Lease
+from runtime.web.server import serving
 
+HERE = Path(__file__).absolute().parent
 SHAPES = {}
 
 
@@ -191,35 +201,82 @@ def slow_commits(seconds):
     Lease.commit = slow
 
 
+def build(name, size, executor):
+    with DAG("shape", executor=executor) as dag:
+        result, expected = SHAPES[name][0](size)
+        dag.add_result(result)
+    return dag, expected
+
+
+def as_file(*arguments):
+    """A worker process must be able to import its DAG."""
+    path = Path("shape.py").absolute()
+    path.write_text(
+        f"import sys\nsys.path.append({str(HERE)!r})\n"
+        f"from shapes import build  # It makes a runtime.sdk DAG.\ndag, _ = build{arguments!r}\n"
+    )
+    return path
+
+
+async def runner(via, rt, url, stack):
+    """A function that runs the DAG to its end through that interface, as the run "r"."""
+    if via == "cli":
+        command = "-m", "runtime", "dags", "trigger", "shape", "--run-id=r", "--wait", "--db", url
+        return partial(anyio.run_process, [sys.executable, *command])
+    if via == "http":
+        address = (await stack.enter_async_context(serving(rt))).partition("/#")[0]
+        headers = {"Authorization": f"Bearer {await rt.create_token('shapes', 'operator')}"}
+        http = httpx.AsyncClient(headers=headers, timeout=None, trust_env=False)
+        await stack.enter_async_context(http)
+        runs = f"{address}/api/v1/dags/shape/runs"
+
+        async def by_http():
+            answer = await http.post(runs, json={"run_id": "r", "wait": 300})
+            answer.raise_for_status()
+
+        return by_http
+    caller = await stack.enter_async_context(Runtime(url)) if via == "follower" else rt
+
+    async def by_call():
+        await (await caller.trigger("shape", run_id="r")).wait()
+
+    return by_call
+
+
 async def child(options):
     if options.commit_ms:
         slow_commits(options.commit_ms / 1e3)
-    before, began = memory_mb(), time.perf_counter()
-    with DAG("shape", executor=options.executor) as dag:
-        result, expected = SHAPES[options.shapes[0]][0](options.size)
-        dag.add_result(result)
+    arguments = options.shapes[0], options.size, options.executor
     async with database(options.store) as url, AsyncExitStack() as stack:
-        caller = await stack.enter_async_context(Runtime(url, [dag], pools={"a": 8, "b": 32}))
-        loaded = time.perf_counter() - began
-        if options.via == "follower":
-            caller = await stack.enter_async_context(Runtime(url))
-        began = time.perf_counter()
-        run = await caller.trigger("shape")
-        assert await run.result() == expected
-        figures = {"load_s": loaded, "run_s": time.perf_counter() - began}
+        before, began = memory_mb(), time.perf_counter()
+        dag, expected = build(*arguments)
+        dags = [as_file(*arguments) if options.executor == "process" else dag]
+        rt = await stack.enter_async_context(Runtime(url, dags, pools={"a": 8, "b": 32}, port=0))
+        await rt.loaded()
+        figures = {"load_s": time.perf_counter() - began}
+        run_to_end = await runner(options.via, rt, url, stack)
+        gc.collect()  # Or the run would pay, by chance, for a pass over all that loading made.
+        figures["run_s"] = await timed(run_to_end())
         figures["mb"] = memory_mb("VmHWM") - before
-        began = time.perf_counter()
-        await caller.clear("shape", run.run_id)
-        report(figures | {"clear_s": time.perf_counter() - began})
+        run = await rt.get_run("shape", "r")
+        assert await run.result() == expected
+        report(figures | {"clear_s": await timed(rt.clear("shape", "r"))})
         await run.cancel()
+
+
+def measure(name, size, flags, rounds):
+    """The median of each figure, over new processes."""
+    found = [in_own_process(__file__, name, f"--size={size}", *flags) for _ in range(rounds)]
+    return {key: statistics.median(each[key] for each in found) for key in found[0]}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("shapes", nargs="*", default=list(SHAPES))
     parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
-    parser.add_argument("--executor", choices=["loop", "thread"], default="loop")
-    parser.add_argument("--via", choices=["leader", "follower"], default="leader")
+    parser.add_argument("--executor", choices=["loop", "thread", "process"], default="loop")
+    parser.add_argument("--via", choices=["leader", "follower", "cli", "http"], default="leader")
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--commit-ms", type=float, default=0, help="added to each commit")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--size", type=int, help=argparse.SUPPRESS)
@@ -237,9 +294,7 @@ def main():
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     for name in options.shapes:
         size = SHAPES[name][1]
-        small, large = (
-            in_own_process(__file__, name, f"--size={n}", *flags) for n in (size, 10 * size)
-        )
+        small, large = (measure(name, n, flags, options.rounds) for n in (size, 10 * size))
         growth = [f"{large[key] / small[key]:.1f}x" for key in ("run_s", "mb")]
         times = [
             f"{x:.3g}" for x in (small["run_s"], large["run_s"], large["load_s"], large["clear_s"])

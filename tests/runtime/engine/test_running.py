@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from runtime import Conflict, InvalidInput, NotFound, NotRunning, RunFailed, Runtime
-from runtime.sdk import DAG, BaseOperator, EmptyOperator, Variable, chain, dag, task
+from runtime.sdk import DAG, BaseOperator, EmptyOperator, Variable, chain, dag, task, task_group
 from runtime.stores.errors import BatchRefused
 from runtime.stores.tables.runs import XCOM
 from tests.runtime.engine.helpers import Gate, history, reaches, states
@@ -356,3 +356,27 @@ async def test_an_interrupted_attempt_spends_no_retry_unless_asked_to(start, res
     gate.open()
     async with start(pipeline) as rt:
         assert await history(await (await rt.get_run("d", "r")).wait(), "work") == expected
+
+
+async def test_t17_each_index_of_a_mapped_group_is_judged_by_its_own_upstreams(start):
+    @task
+    async def items():
+        return [1, 0, 2]
+
+    @task
+    async def invert(x):
+        return 1 / x
+
+    @task_group
+    def lane(x):
+        invert(x) >> [
+            EmptyOperator(task_id="next", trigger_rule="none_failed_min_one_success"),
+            EmptyOperator(task_id="alarm", trigger_rule="one_failed"),
+        ]
+
+    with DAG("d") as pipeline:
+        lane.expand(x=items())
+    async with start(pipeline) as rt:
+        found = await states(await (await rt.trigger("d")).wait())
+    assert found["lane.next"] == ["success", "upstream_failed", "success"]
+    assert found["lane.alarm"] == ["skipped", "success", "skipped"]
