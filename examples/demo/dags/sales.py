@@ -12,6 +12,7 @@ from runtime.sdk import Asset, dag, task, task_group
 
 YESTERDAY = datetime.now(UTC).date() - timedelta(days=1)
 ORDERS = Asset("warehouse://sales/orders")
+SHOPS = ["berlin", "lisbon", "oslo", "vienna"]
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 def orders():
     @task
     async def shops() -> list[str]:
-        return ["berlin", "lisbon", "oslo", "vienna"]
+        return SHOPS
 
     @task(retries=2, retry_delay=1)
     async def fetch(shop: str, ts, ti) -> int:
@@ -48,8 +49,11 @@ def orders():
 
         @task
         async def no_duplicates(logical_date, ti) -> None:
-            await asyncio.sleep(0.2)
+            for shop in SHOPS:
+                log.info("Comparing the order ids of %s", shop)
+                await asyncio.sleep(0.05)
             if logical_date.hour == 17 and ti.try_number == 1:  # Clear it, and it passes.
+                log.warning("1 order id is not unique")
                 raise ValueError("Order 88213 came twice from lisbon")
 
         none_empty(counts)
@@ -61,8 +65,25 @@ def orders():
         log.info("Loaded %d orders", sum(counts))
         return sum(counts)
 
+    @task_group
+    def publish():
+        @task
+        async def dashboard() -> None:
+            await asyncio.sleep(0.2)
+
+        @task.short_circuit
+        async def is_sixth_hour(logical_date) -> bool:
+            return logical_date.hour % 6 == 0
+
+        @task
+        async def send_digest() -> None:
+            log.info("Sent the digest to the shops' managers")
+
+        dashboard()
+        is_sixth_hour() >> send_digest()
+
     counts = fetch.expand(shop=shops())
-    counts >> checks(counts) >> load(counts)
+    counts >> checks(counts) >> load(counts) >> publish()
 
 
 @dag(
