@@ -5,7 +5,7 @@ import { layOut } from "./layout.js";
 const HEIGHT = 48;
 const LARGE = 60; // From this many tasks, groups start closed.
 
-export const widthFor = (label) => Math.round(Math.min(280, Math.max(140, 58 + label.length * 7.2)));
+export const widthFor = (label) => Math.round(Math.min(280, Math.max(140, 62 + label.length * 8)));
 
 export class TaskGraph {
   #layout = null;
