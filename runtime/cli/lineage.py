@@ -99,6 +99,8 @@ async def cause(
     /,
     run_id: str | None = None,
     *,
+    depth: Depth = None,
+    as_of: AsOf = None,
     form: Format = "tree",
     db: Db = None,
     as_json: Json = False,
@@ -111,7 +113,7 @@ async def cause(
         By default the oldest run under way or, if there is none, the newest.
     """
     async with connected(db) as client:
-        found = await client.cause(target, run_id)
+        found = await client.cause(target, run_id, depth=depth, as_of=as_of)
     _draw(found, form, as_json)
     if form == "tree" and not as_json:
         for root in found.roots:

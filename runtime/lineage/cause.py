@@ -11,16 +11,14 @@ from runtime.commands import Explain
 from runtime.errors import NotFound, unknown_run
 from runtime.lineage.edges import Node
 from runtime.lineage.graph import Graph
-from runtime.lineage.others import StoredDags
+from runtime.lineage.past import Past, Present
 from runtime.lineage.views import Cause, CauseStep
 from runtime.lineage.waits import awaited
-from runtime.operations import instances
 from runtime.operations.views import when
 from runtime.sdk.spec import TaskSpec
 from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS, UPSTREAM_FAILED
 from runtime.stores.queries.dags import find_dag
-from runtime.stores.queries.runs import find_run
-from runtime.stores.tables.runs import LIVE, RUN, RunRow
+from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import NO_RUN, Finding, decide, judge
 
 if TYPE_CHECKING:
@@ -50,19 +48,28 @@ class _Run(Struct):
 
 
 class Inquiry:
-    def __init__(self, session: Session, graph: Graph) -> None:
-        self._session, self._graph = session, graph
+    """Asks about the present, unless it is given a moment."""
+
+    def __init__(self, session: Session, graph: Graph, moment: float | None) -> None:
+        self._session, self._graph, self._is_now = session, graph, moment is None
+        self._states = Present(session) if moment is None else Past(session, moment)
         self._runs: dict[tuple[str, str], _Run] = {}
 
-    async def cause(self, target: Node, run_id: str | None) -> Cause:
+    async def cause(self, target: Node, run_id: str | None, depth: int | None) -> Cause:
         first = await self._first(target, run_id)
-        steps, pending, places = [first], deque([first]), {_identity(first): 0}
+        steps, pending, places = [first], deque([(first, 0)]), {_identity(first): 0}
+        cut_short = set()
         while pending:
-            step = pending.popleft()
-            for reason in await self._reasons(step):
+            step, level = pending.popleft()
+            reasons = await self._reasons(step)
+            if reasons and level == depth:
+                step.note = "More lies behind this. Ask with a greater depth."
+                cut_short.add(_identity(step))
+                continue
+            for reason in reasons:
                 if places.setdefault(_identity(reason), len(steps)) == len(steps):
                     steps.append(reason)
-                    pending.append(reason)
+                    pending.append((reason, level + 1))
                 step.because.append(places[_identity(reason)])
             step.because = list(dict.fromkeys(step.because))
         await self._graph.read_dags(step.dag_id for step in steps)
@@ -70,12 +77,13 @@ class Inquiry:
             step.project = inside.project if (inside := self._graph.dags[step.dag_id]) else None
         roots = [] if first.state in DONE else [step for step in steps if not step.because]
         for root in roots[:EXPLAINED]:
-            await self._explain(root)
+            if self._is_now and _identity(root) not in cut_short:
+                await self._explain(root)
         return Cause(steps, roots)
 
     async def _first(self, target: Node, run_id: str | None) -> CauseStep:
         dag_id, name = target
-        run_id = run_id or await self._telling_run(dag_id)
+        run_id = run_id or await self._states.telling_run(dag_id)
         if run_id is None:
             return CauseStep(dag_id, NO_RUN)
         run = await self._run(dag_id, run_id)
@@ -86,24 +94,15 @@ class Inquiry:
             raise NotFound(f"Run {run_id!r} has no task {name!r}. Name another run.")
         return run.step(min(members, key=lambda task: _GRAVITY.get(run.state(task), 3)))
 
-    async def _telling_run(self, dag_id: str) -> str | None:
-        """The oldest run under way, which has waited longest, or else the newest."""
-        db = self._session.db
-        row = await db.one(RUN, f"WHERE dag_id = ? AND {LIVE} ORDER BY id LIMIT 1", dag_id)
-        row = row or await db.one(RUN, "WHERE dag_id = ? ORDER BY id DESC LIMIT 1", dag_id)
-        return row.run_id if row else None
-
     async def _run(self, dag_id: str, run_id: str) -> _Run:
         if known := self._runs.get((dag_id, run_id)):
             return known
-        db = self._session.db
-        row = await find_run(db, dag_id, run_id)
+        row = await self._states.run(dag_id, run_id)
         if row is None:
             raise unknown_run(dag_id, run_id)
         spec = await self._session.spec(dag_id, row.version)
-        query = "SELECT task_id, state, min(map_index) FROM task_instance WHERE run = ?"
-        found = await db.fetch(f"{query} GROUP BY task_id, state", row.id)
-        found.sort(key=lambda each: -_GRAVITY.get(each[1], 3))
+        found = await self._states.instances(row.id)
+        found = sorted(found, key=lambda each: (-_GRAVITY.get(each[1], 3), -each[2]))
         states = {task_id: (state, index) for task_id, state, index in found}
         run = self._runs[dag_id, run_id] = _Run(row, {t.task_id: t for t in spec.tasks}, states)
         return run
@@ -122,7 +121,7 @@ class Inquiry:
             step.note = "This run has no such task."
             return []
         if step.state != NONE:
-            view = await instances.one(self._session.db, run.row.id, step.task_id, step.map_index)
+            view = await self._states.instance(run.row.id, step.task_id, step.map_index)
             step.error, step.traceback, step.note = view.error, view.traceback, view.note
         task = run.tasks[step.task_id]
         if step.state in (NONE, UPSTREAM_FAILED):
@@ -132,8 +131,8 @@ class Inquiry:
 
     async def _unmet(self, run: _Run, task: TaskSpec, index: int) -> list[CauseStep]:
         condition = await awaited(self._session, run.row, task, index)
-        dags = StoredDags(self._session)
-        verdict = decide(condition, {need: await judge(need, dags) for need in condition.needs()})
+        judged = {need: await judge(need, self._states) for need in condition.needs()}
+        verdict = decide(condition, judged)
         unmet = [each for each in verdict.unmet if verdict.verdict in ("waiting", each.verdict)]
         return [await self._step_of(finding) for finding in unmet]
 
@@ -145,7 +144,7 @@ class Inquiry:
     async def _starters(self, step: CauseStep) -> list[CauseStep]:
         """For a run that is missing, the troubled tasks that should have started it."""
         dag = await find_dag(self._session.db, step.dag_id)
-        if dag and (dag.paused or dag.retired):
+        if self._is_now and dag and (dag.paused or dag.retired):
             step.note = f"The DAG is {'retired' if dag.retired else 'paused'}."
             return []
         steps, found = self._graph.steps["upstream"], []
@@ -153,7 +152,7 @@ class Inquiry:
         nodes = [node for node, _ in steps.get((step.dag_id, ""), ())]
         nodes += [up for node in nodes if not node[0] for up, _ in steps.get(node, ())]
         for dag_id, task_id in dict.fromkeys(nodes):
-            if dag_id and (run_id := await self._telling_run(dag_id)):
+            if dag_id and (run_id := await self._states.telling_run(dag_id)):
                 found.append((await self._run(dag_id, run_id)).step(task_id))
         return [each for each in found if each.state not in DONE]
 

@@ -44,20 +44,31 @@ class LineageOperations(Base):
 
         return await impact(await self._lineage_graph(target, depth, as_of), target, depth)
 
-    async def cause(self, target: str, run_id: str | None = None) -> Cause:
+    async def cause(
+        self,
+        target: str,
+        run_id: str | None = None,
+        *,
+        depth: int | None = None,
+        as_of: AsOf = None,
+    ) -> Cause:
         """Follow a failed or waiting DAG or task to the first real failures, in any DAG.
 
         By default the run is the oldest under way or, if there is none, the newest.
         """
         from runtime.lineage.cause import Inquiry
         from runtime.lineage.queries import resolve
+        from runtime.stores.queries.lineage import end_of_step
 
-        graph = await self._lineage_graph(target, None, None)
+        graph = await self._lineage_graph(target, depth, as_of)
         node, *_ = await resolve(graph, target)
         if not node[0]:
             raise InvalidInput(f"{target!r} is an asset, and has no runs. Give a DAG or a task.")
         run_id = None if run_id is None else require_name("run id", run_id)
-        return await Inquiry(self.session, graph).cause(node, run_id)
+        moment = self._version_or_moment(as_of)
+        if isinstance(moment, int):
+            moment = await end_of_step(self.session.db, graph.step)
+        return await Inquiry(self.session, graph, moment).cause(node, run_id, depth)
 
     async def lineage_diff(self, found: Found) -> Difference:
         """What deploying these loaded DAGs would break."""
@@ -89,11 +100,14 @@ class LineageOperations(Base):
             require_count("depth", depth)
         if self.session not in _indexes:
             _indexes[self.session] = Index(self.session.db)
-        index = _indexes[self.session]
+        index, then = _indexes[self.session], self._version_or_moment(as_of)
+        if isinstance(then, int):
+            return await index.at_version(target, then)
+        return await (index.now() if then is None else index.at(then))
+
+    def _version_or_moment(self, as_of: AsOf) -> int | float | None:
         if isinstance(as_of, str) and as_of.isdecimal() and len(as_of) < len("20250131"):
             as_of = int(as_of)
         if isinstance(as_of, int):
-            return await index.at_version(target, require_count("as_of", as_of))
-        return await (
-            index.now() if as_of is None else index.at(self._given_moment("as_of", as_of))
-        )
+            return require_count("as_of", as_of)
+        return None if as_of is None else float(self._given_moment("as_of", as_of))

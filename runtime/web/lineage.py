@@ -28,9 +28,15 @@ async def impact(
     return await operations.impact(target, depth=depth, as_of=as_of)
 
 
-async def cause(operations: Operations, target: str, run_id: str | None = None) -> Cause:
+async def cause(
+    operations: Operations,
+    target: str,
+    run_id: str | None = None,
+    depth: int | None = None,
+    as_of: str | None = None,
+) -> Cause:
     """Follow a failed or waiting DAG or task to the first real failures, in any DAG."""
-    return await operations.cause(target, run_id)
+    return await operations.cause(target, run_id, depth=depth, as_of=as_of)
 
 
 ROUTES = [

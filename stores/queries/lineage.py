@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -28,6 +29,12 @@ async def latest(db: Reader) -> tuple[int, int]:
 async def step_at(db: Reader, moment: float) -> int:
     query = "SELECT step FROM lineage_era WHERE at <= ? ORDER BY step DESC LIMIT 1"
     return next((step for (step,) in await db.fetch(query, moment)), 0)
+
+
+async def end_of_step(db: Reader, step: int) -> float | None:
+    """The last moment at which it was the newest. None if it still is."""
+    query = "SELECT at FROM lineage_era WHERE step > ? ORDER BY step LIMIT 1"
+    return next((math.nextafter(at, 0) for (at,) in await db.fetch(query, step)), None)
 
 
 async def last_step_of(db: Reader, dag_id: str, version: int, newest: int) -> int | None:

@@ -1,6 +1,6 @@
 """Following a failure across DAGs, and running again what depends on a repair."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -182,3 +182,51 @@ async def test_a_cascading_backfill_fills_the_dates_that_wait():
         runs = {(run.dag_id, run.logical_date.day, run.state) for run in await rt.list_runs()}
         days = {"ingest": (20, 21), "books": (20, 21), "board": (21, 22)}
         assert runs == {(key, day, "success") for key in days for day in days[key]}
+
+
+async def test_a_failure_that_was_repaired_is_found_as_of_then(db):
+    broken, clock = [DAY], VirtualClock()
+
+    async def pause():
+        await clock.advance(60)
+        then = datetime.fromtimestamp(clock.now(), UTC)
+        await clock.advance(60)
+        return then
+
+    async with Runtime(db, [ingest(broken), books()], clock=clock) as rt:
+        before_any = await pause()
+        await run_days(rt, ["books"], [DAY])
+        before_ingest = await pause()
+        await run_days(rt, ["ingest"], [DAY])
+        while_broken = await pause()
+        broken.clear()
+        await rt.clear("ingest", DAY, only_failed=True)
+        afterwards = await pause()
+
+        assert roots(await rt.cause("books", as_of=before_any)) == [("books", None, "no run")]
+        assert roots(await rt.cause("books", as_of=before_ingest)) == [("ingest", None, "no run")]
+        (root,) = (await rt.cause("books", as_of=while_broken)).roots
+        assert (root.task_id, root.error) == ("fetch", "ConnectionError: the shop is down")
+        for as_of in (afterwards, 1, None):
+            assert (await rt.cause("books", as_of=as_of)).roots == []
+
+
+async def test_a_cause_as_of_a_version_is_from_before_the_next_was_deployed(db):
+    clock = VirtualClock()
+    async with Runtime(db, [ingest([DAY]), books()], clock=clock) as rt:
+        await run_days(rt, ["ingest", "books"], [DAY])
+        await clock.advance(60)
+    async with Runtime(db, [ingest(), books(timeout=86400)], clock=clock) as rt:
+        await rt.clear("ingest", DAY, only_failed=True)
+        await clock.advance(60)
+        assert roots(await rt.cause("books", as_of=1)) == [("ingest", "fetch", "failed")]
+        assert roots(await rt.cause("books", as_of=2)) == []
+
+
+async def test_a_cause_stops_at_the_depth_and_says_so():
+    async with sandbox(ingest([DAY]), books(), clock=VirtualClock()) as rt:
+        await run_days(rt, ["ingest", "books"], [DAY])
+        (root,) = (await rt.cause("books.work", depth=2)).roots
+        assert root.task_id == "load" and "greater depth" in root.note
+        (root,) = (await rt.cause("books.work", depth=3)).roots
+        assert (root.task_id, root.note) == ("fetch", None)

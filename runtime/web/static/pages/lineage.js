@@ -101,11 +101,10 @@ async function answerPanel(view) {
   const { target, depth, as_of, run_id } = view.query;
   const question = view.query.question === "cause" ? "cause" : "impact";
   const answer = question === "cause"
-    ? view.get("lineage/cause", { target, run_id }).then(causeOf)
+    ? view.get("lineage/cause", { target, run_id, depth, as_of }).then(causeOf)
     : view.get("lineage/impact", { target, depth, as_of }).then(impactOf);
   const links = { Impact: here({ question: null }), Cause: here({ question: "cause" }) };
   return h("section.card.panel.narrow", { "aria-label": words(question) },
     h("div.panel-tabs", tabs("Question", links, words(question))),
-    as_of && question === "cause" && h("p.padded.sub", "A cause is always looked for in the present."),
     h("div.panel-body", await explained(answer)));
 }
