@@ -12,6 +12,8 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from runtime.cli import output, tables
+from runtime.core.placement import check_executors
+from runtime.errors import InvalidInput
 from runtime.lineage import problems
 from runtime.lineage.views import Problem
 from runtime.loading.found import Found, FoundDag, LoadError
@@ -54,7 +56,7 @@ class Checker:
     def __init__(
         self, settings: Settings, channel_for: Callable[[bool], Channel], db: Reader | None
     ) -> None:
-        self._channel_for, self._db = channel_for, db
+        self._settings, self._channel_for, self._db = settings, channel_for, db
         self._library = Library(settings.import_timeout)
 
     async def report(self, found: Found, now: float, runs: int) -> Report:
@@ -67,7 +69,10 @@ class Checker:
                 about = len(spec.tasks), spec.schedule.summary, spec.schedule.timezone
                 report.dags.append(dag := DagReport(spec.dag_id, file, *about, []))
                 try:
+                    check_executors(spec, self._settings)
                     await self._foresee(each, now, runs, dag.next_runs)
+                except InvalidInput as refusal:
+                    report.errors.append(LoadError(file, str(refusal)))
                 except (Exception, SystemExit) as error:  # A custom timetable is the user's code.
                     cause = f"{type(error).__name__}: {error}"
                     message = f"The timetable of DAG {spec.dag_id!r} failed: {cause}"

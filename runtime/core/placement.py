@@ -19,9 +19,23 @@ from runtime.stores.tables.dags import PoolRow
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
+    from runtime.settings import Settings
 
 LOOP, THREAD, PROCESS = "loop", "thread", "process"
 DEFAULT_POOL = "default_pool"
+
+
+def check_executors(spec: DagSpec, settings: Settings) -> None:
+    """Refuse a DAG that names an executor which it cannot have."""
+    teams = (team for team in settings.teams.values() if spec.project in team.projects)
+    own = {LOOP, THREAD, PROCESS, *settings.executors}.union(*(team.executors for team in teams))
+    for name in {spec.executor, *(task.executor for task in spec.tasks)}:
+        if name is not None and name not in own:
+            remedy = suggestion(name, own, "Add it to the `executors` setting.")
+            raise InvalidInput(
+                f"DAG {spec.dag_id!r} asks for the executor {name!r}, but its project "
+                f"{spec.project!r} has only {', '.join(sorted(own))}. {remedy}"
+            )
 
 
 class Slots:
@@ -108,19 +122,6 @@ class Placer:
         self._core.admission.reconsider(pool.rate)
         for dag in self._core.dags.values():
             dag.placements.clear()
-
-    def check(self, spec: DagSpec) -> None:
-        """Refuse a DAG that names an executor which it cannot have."""
-        for name in {spec.executor, *(task.executor for task in spec.tasks)}:
-            if name is not None and not self._named(spec, name):
-                team = self._teams.get(spec.project)
-                split = (known.rpartition("/") for known in self.executors)
-                own = sorted({short for owner, _, short in split if owner in ("", team)})
-                remedy = suggestion(name, own, "Add it to the `executors` setting.")
-                raise InvalidInput(
-                    f"DAG {spec.dag_id!r} asks for the executor {name!r}, but its project "
-                    f"{spec.project!r} has only {', '.join(own)}. {remedy}"
-                )
 
     def executor(self, spec: DagSpec, source: Source, name: str | None, is_async: bool) -> Slots:
         if name and (named := self._named(spec, name)):

@@ -11,6 +11,7 @@ from msgspec.structs import astuple, replace
 
 from runtime.core.assets import uris
 from runtime.core.model import Dag
+from runtime.core.placement import check_executors
 from runtime.core.plan import Plan
 from runtime.engine.versions import digest, steady_start, version_digest
 from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
@@ -160,7 +161,7 @@ class Catalog:
             core.install(dag, plan, source)
 
     def _check(self, origin: str, found: FoundDag, dag: Dag | None) -> None:
-        self._engine.core.placer.check(found.spec)
+        check_executors(found.spec, self._engine.settings)
         if dag and dag.source and not dag.row.retired and dag.row.origin != origin:
             raise Conflict(
                 f"The DAG id {dag.row.dag_id!r} is used by both {dag.row.file} and "

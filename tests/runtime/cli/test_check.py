@@ -75,3 +75,9 @@ def test_the_starter_folder_works_and_is_never_overwritten(cli, command, write):
     assert Path("runtime.toml").read_text() == "port = 9000\n"
     tasks = command("run", "dags/hello.py", "--json").json["tasks"]
     assert tasks[-1]["xcom"] == {"return_value": "Hello, Ada! Hello, Grace! Hello, Edsger!"}
+
+
+def test_a_mistyped_executor_is_an_error(command, write):
+    write("dags/a.py", "from runtime.sdk import DAG\ndag = DAG('a', executor='proces')")
+    (error,) = command("check", "--json", code=2).json["errors"]
+    assert "executor 'proces'" in error["message"] and "'process'" in error["message"]
