@@ -103,7 +103,7 @@ class DAG:
         self.location = (author.f_code.co_filename, author.f_lineno)
         self.fileloc = os.path.abspath(author.f_code.co_filename)
         self.module: str = author.f_globals.get("__name__", "__main__")
-        self.default_args = dict(default_args or {})
+        self.default_args = {**defaults.task_arguments, **(default_args or {})}
         self.params = ParamsDict(self.default_args.pop("params", None))
         self.params.update(params or {})
         self.start_date = start_date or self.default_args.get("start_date")
@@ -116,7 +116,9 @@ class DAG:
         self.executor = executor
         self.max_active_runs = _first(max_active_runs, defaults.max_active_runs)
         self.max_active_tasks = _first(max_active_tasks, defaults.max_active_tasks)
-        self.max_consecutive_failed_dag_runs = max_consecutive_failed_dag_runs
+        self.max_consecutive_failed_dag_runs = _first(
+            max_consecutive_failed_dag_runs, defaults.max_failed_runs
+        )
         self.dagrun_timeout = as_span("dagrun_timeout", dagrun_timeout) if dagrun_timeout else None
         self.fail_fast = fail_fast
         self.deadline: list[DeadlineAlert] = as_list(deadline)

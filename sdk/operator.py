@@ -330,6 +330,10 @@ class BaseOperator(TaskNode):
     ) -> Any:
         """Render a value with the DAG's settings. Airflow's operators pass `jinja_env` along."""
         dag = (self if self.has_dag() else context["task"]).dag
+        if jinja_env is not None:
+            from runtime.sdk.templating.environment import refuse_another
+
+            refuse_another(jinja_env, dag)
         dag = dag.rendering(self.render_template_as_native_obj)
         return render(content, context, dag=dag, template_ext=self.template_ext, language=language)
 
@@ -337,7 +341,7 @@ class BaseOperator(TaskNode):
         for field in self.template_fields:
             language = self.field_language(field)
             value = getattr(self, field)
-            rendered = self.render_template(value, context, language=language)
+            rendered = self.render_template(value, context, jinja_env, language=language)
             if rendered is not value:
                 setattr(self, field, rendered)
 

@@ -1,4 +1,4 @@
-"""runtime: embedded in this process with default settings. See README.md."""
+"""runtime: embedded in this process with default settings."""
 
 import asyncio
 import sys

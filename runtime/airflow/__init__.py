@@ -7,13 +7,10 @@ import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
 from runtime.airflow import finder
-from runtime.airflow.keywords import modernise
+from runtime.airflow.defaults import defaults_for
 from runtime.airflow.providers import ProvidersManager, package_of
 from runtime.airflow.versions import Version
-from runtime.sdk.defaults import Defaults
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
@@ -23,25 +20,6 @@ __all__ = ["Version", "defaults_for", "install", "last_source", "plugins_folder"
 
 last_source = Source("")
 """The file that this process began to import last."""
-
-_AIRFLOW_2 = Defaults(
-    airflow=2,
-    data_intervals=True,
-    catchup=True,
-    paused_upon_creation=True,
-    sensor_mode="poke",
-    restart_if_interrupted=False,
-    max_active_runs=16,
-    max_active_tasks=16,
-    dates_in_dag_timezone=False,
-    refuse_unused_default_args=False,
-    modernise=modernise,
-)
-_AIRFLOW_3 = replace(_AIRFLOW_2, airflow=3, data_intervals=False, catchup=False)
-
-
-def defaults_for(version: Version, timezone: str) -> Defaults:
-    return replace(_AIRFLOW_2 if version == 2 else _AIRFLOW_3, timezone=timezone)
 
 
 def install(source: Source) -> None:

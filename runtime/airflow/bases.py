@@ -47,7 +47,8 @@ class _Templater:
     ) -> None:
         for field in template_fields:
             if value := getattr(parent, field):
-                setattr(parent, field, self._descend(self.render_template(value, context), context))
+                rendered = self.render_template(value, context, jinja_env)
+                setattr(parent, field, self._descend(rendered, context))
 
     def _render_nested_template_fields(
         self, content: Any, context: Names, jinja_env: object, seen_oids: object
@@ -101,7 +102,7 @@ class BaseOperator(sdk.BaseOperator, _Templater, ABC):
         for field in self.template_fields:
             if getattr(self, field, None) is content:
                 language = language or self.field_language(field)
-        return super().render_template(content, context, language=language)
+        return super().render_template(content, context, jinja_env, language=language)
 
 
 def _render_with_hooks(task: BaseOperator, context: Names, jinja_env: object = None) -> None:
@@ -114,7 +115,7 @@ def _render_with_hooks(task: BaseOperator, context: Names, jinja_env: object = N
             with suppress(LookupError):  # Rendering says which file is missing.
                 setattr(task, field, environment.loader.get_source(environment, name)[0])
     task.prepare_template()
-    sdk.BaseOperator.render_template_fields(task, context)
+    sdk.BaseOperator.render_template_fields(task, context, jinja_env)
     for field in task.template_fields:
         value = getattr(task, field)
         if (rendered := task._descend(value, context)) is not value:

@@ -55,6 +55,8 @@ class DAG(LeavesOut, sdk.DAG):
         for name in _FOR_THE_WEB_PAGES:
             if options.pop(name, None):
                 no_effect(f"DAG {dag_id!r} sets {name}, which has no effect.", defaults)
+        for message in defaults.not_followed:
+            no_effect(message, defaults)
         if concurrency is not None:
             options["max_active_tasks"] = concurrency
         if fail_stop is not None:

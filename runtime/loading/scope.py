@@ -27,10 +27,9 @@ def folders_of(source: Source) -> list[str]:
 
 @contextmanager
 def defaults_of(source: Source) -> Iterator[None]:
-    if source.airflow:
-        defaults = airflow.defaults_for(source.airflow, source.timezone)
-    else:
-        defaults = Defaults(timezone=source.timezone)
+    defaults = (
+        airflow.defaults_for(source) if source.airflow else Defaults(timezone=source.timezone)
+    )
     token = current_defaults.set(defaults)
     try:
         yield

@@ -110,7 +110,7 @@ class _BashFunction(CallsFunction, BashOperator):
         if content is not self.env and content is not self.cwd:
             found = templating.unsafe_in_shell(content, context, dag=self.dag)
             self._unsafe_arguments = (*self._unsafe_arguments, *found)
-        return super().render_template(content, context, **options)
+        return super().render_template(content, context, jinja_env, **options)
 
     def execute(self, context: Context) -> Any:
         command = self.call(context)

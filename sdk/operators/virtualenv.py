@@ -192,7 +192,7 @@ class PythonVirtualenvOperator(_ForeignPython):
     def render_template_fields(self, context: Mapping[str, Any], jinja_env: object = None) -> None:
         # Only here does `.txt` name a template: an argument may well be the name of a data file.
         requirements, self.requirements = self.requirements, None
-        super().render_template_fields(context)
+        super().render_template_fields(context, jinja_env)
         self.requirements = render(
             requirements, context, dag=self.dag, template_ext=(".txt",), language="path"
         )

@@ -79,6 +79,15 @@ def environment_for(dag: Any, *, guarded: bool = False) -> SandboxedEnvironment:
     )
 
 
+def refuse_another(environment: object, dag: Any) -> None:
+    """Only the DAG's own environment is sandboxed, and has a twin that guards shell and SQL."""
+    if environment is not environment_for(dag):
+        raise TemplateError(
+            "jinja_env can only be what get_template_env() gives. Set up Jinja with the DAG's "
+            "user_defined_macros, user_defined_filters or jinja_environment_kwargs."
+        )
+
+
 def load(environment: jinja2.Environment, text: str, from_file: bool) -> jinja2.Template:
     """The compiled template. A file is compiled again when it has changed."""
     if not from_file:

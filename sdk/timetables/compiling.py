@@ -25,7 +25,7 @@ class StoredTimetable(msgspec.Struct, omit_defaults=True):
 
 def resolve(schedule: object, timezone: str, defaults: Defaults) -> Timetable:
     """The timetable that `DAG(schedule=...)` means."""
-    timetable = _timetable_for(schedule, defaults.data_intervals)
+    timetable = _timetable_for(schedule, defaults)
     timetable.validate()
     return timetable.for_dag(timezone, waits_for_first_tick=defaults.airflow is None)
 
@@ -54,7 +54,7 @@ def compile_schedule(
     )
 
 
-def _timetable_for(schedule: Any, data_intervals: bool) -> Timetable:
+def _timetable_for(schedule: Any, defaults: Defaults) -> Timetable:
     if schedule is None:
         return builtin.NullTimetable()
     if isinstance(schedule, Timetable):
@@ -64,11 +64,11 @@ def _timetable_for(schedule: Any, data_intervals: bool) -> Timetable:
             return builtin.OnceTimetable()
         if word == "@continuous":
             return builtin.ContinuousTimetable()
-        if data_intervals:
+        if defaults.cron_intervals:
             return builtin.CronDataIntervalTimetable(schedule)
         return builtin.CronTriggerTimetable(schedule)
     if is_span(schedule):
-        if data_intervals:
+        if defaults.delta_intervals:
             return builtin.DeltaDataIntervalTimetable(schedule)
         return builtin.DeltaTriggerTimetable(schedule)
     if builtin.is_asset(schedule) or isinstance(schedule, list | tuple):

@@ -13,7 +13,7 @@ from runtime.sdk.defaults import Defaults
 from runtime.sdk.timetables.schedule import Schedule
 
 CASES = json.loads(Path(__file__).with_name("schedules.json").read_text())
-AIRFLOW_3 = Defaults(airflow=3, data_intervals=False)
+AIRFLOW_3 = Defaults(airflow=3, cron_intervals=False, delta_intervals=False)
 
 # The ticks of a trigger timetable, or the boundaries between intervals, in UTC.
 RIGHT_RUNS = {

@@ -8,7 +8,7 @@ import functools
 import importlib
 from typing import TYPE_CHECKING, Any, cast
 
-from runtime import airflow
+from runtime.airflow.defaults import AIRFLOW_3
 from runtime.executors.runner import Attempt
 from runtime.sdk import codec
 from runtime.sdk.defaults import current_defaults
@@ -53,7 +53,7 @@ def _rehearse() -> None:
     def step(text: str, ti: Any = None) -> str:
         return text
 
-    current_defaults.set(airflow.defaults_for(3, "UTC"))
+    current_defaults.set(AIRFLOW_3)
     with DAG("rehearsal") as dag:
         task(step)("{{ ds | replace('-', '') }}")
     run = RunInfo(0, dag.dag_id, "", "manual", 0.0, 0.0, 0.0, 0.0, 0.0, codec.encode({}))

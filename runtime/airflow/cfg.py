@@ -1,0 +1,73 @@
+"""What a team has set for Airflow: `AIRFLOW__SECTION__KEY`, then `airflow.cfg`."""
+
+from __future__ import annotations
+
+import configparser
+import functools
+import os
+from collections.abc import Callable
+from typing import TypeVar
+
+from runtime.sdk.exceptions import AirflowConfigException
+from runtime.sdk.workloads import Source
+
+T = TypeVar("T")
+
+
+class Cfg:
+    """The settings that apply to one DAG file."""
+
+    def __init__(self, source: Source) -> None:
+        self.dags_folder = source.root or os.path.dirname(source.path)
+        self.home = os.environ.get("AIRFLOW_HOME") or os.path.dirname(self.dags_folder)
+        self._our_timezone = source.timezone
+
+    def get(self, section: str, key: str) -> str | None:
+        value = os.environ.get(f"AIRFLOW__{section.replace('.', '_')}__{key}".upper())
+        if value is None and self._file:
+            value = self._file.get(section, key, fallback=None)
+        return value and os.path.expanduser(os.path.expandvars(value))
+
+    def timezone(self) -> str:
+        """Our own setting wins, unless it is UTC."""
+        name = self.get("core", "default_timezone") if self._our_timezone == "UTC" else None
+        return converted("core", "default_timezone", name, _zone) if name else self._our_timezone
+
+    @functools.cached_property
+    def _file(self) -> configparser.ConfigParser | None:
+        path = os.environ.get("AIRFLOW_CONFIG") or os.path.join(self.home, "airflow.cfg")
+        return _parse(path, os.stat(path).st_mtime_ns) if os.path.isfile(path) else None
+
+
+def converted(section: str, key: str, text: str, convert: Callable[[str], T]) -> T:
+    try:
+        return convert(text)
+    except (ImportError, AttributeError, ValueError) as error:
+        message = f"The Airflow setting [{section}] {key} has a wrong value: {error}."
+        raise AirflowConfigException(message) from None
+
+
+def boolean(text: str) -> bool:
+    word = text.partition("#")[0].strip().lower()
+    if word not in ("t", "true", "1", "f", "false", "0"):
+        raise ValueError("write True or False")
+    return word in ("t", "true", "1")
+
+
+def _zone(name: str) -> str:
+    import pendulum
+    from pendulum.tz.local_timezone import get_local_timezone
+
+    if name.lower() == "system":
+        return get_local_timezone().name
+    try:
+        return pendulum.timezone(name).name
+    except ValueError:
+        raise ValueError(f"{name!r} is no time zone; write one such as Europe/Oslo") from None
+
+
+@functools.lru_cache(maxsize=8)
+def _parse(path: str, modified: int) -> configparser.ConfigParser:
+    parser = configparser.ConfigParser()
+    parser.read(path, encoding="utf-8-sig")
+    return parser

@@ -1,0 +1,86 @@
+"""The defaults of an Airflow file: those of its version, and what the team's settings change."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from runtime.airflow.cfg import Cfg, boolean, converted
+from runtime.airflow.keywords import modernise
+from runtime.sdk.defaults import Defaults
+from runtime.sdk.workloads import Source
+
+AIRFLOW_2 = Defaults(
+    airflow=2,
+    cron_intervals=True,
+    delta_intervals=True,
+    catchup=True,
+    paused_upon_creation=True,
+    sensor_mode="poke",
+    restart_if_interrupted=False,
+    max_active_runs=16,
+    max_active_tasks=16,
+    dates_in_dag_timezone=False,
+    refuse_unused_default_args=False,
+    modernise=modernise,
+)
+AIRFLOW_3 = replace(
+    AIRFLOW_2, airflow=3, cron_intervals=False, delta_intervals=False, catchup=False
+)
+
+Settings = tuple[tuple[str, str, str, Callable[[str], Any]], ...]
+"""Our name, then Airflow's section, key and type. Of two with one name, the later wins."""
+
+_OF_DAGS: Settings = (
+    ("catchup", "scheduler", "catchup_by_default", boolean),
+    ("cron_intervals", "scheduler", "create_cron_data_intervals", boolean),
+    ("paused_upon_creation", "core", "dags_are_paused_at_creation", boolean),
+    ("max_active_runs", "core", "max_active_runs_per_dag", int),
+    ("max_active_tasks", "core", "dag_concurrency", int),
+    ("max_active_tasks", "core", "max_active_tasks_per_dag", int),
+    ("max_failed_runs", "core", "max_consecutive_failed_dag_runs_per_dag", int),
+)
+_OF_DELTAS: dict[int | None, Settings] = {  # Airflow 3 has the first too, but does not read it.
+    2: (("delta_intervals", "scheduler", "create_delta_data_intervals", boolean),),
+    3: (("delta_intervals", "scheduler", "create_cron_data_intervals", boolean),),
+}
+_OF_TASKS: Settings = (
+    ("retries", "core", "default_task_retries", int),
+    ("retry_delay", "core", "default_task_retry_delay", float),
+    ("execution_timeout", "core", "default_task_execution_timeout", float),
+    ("weight_rule", "core", "default_task_weight_rule", str),
+    ("owner", "operators", "default_owner", str),
+)
+
+
+def defaults_for(source: Source) -> Defaults:
+    cfg = Cfg(source)
+    return replace(
+        AIRFLOW_2 if source.airflow == 2 else AIRFLOW_3,
+        timezone=cfg.timezone(),
+        task_arguments=_read(cfg, _OF_TASKS),
+        not_followed=tuple(_not_followed(cfg)),
+        **_read(cfg, _OF_DAGS + _OF_DELTAS[source.airflow]),
+    )
+
+
+def _read(cfg: Cfg, settings: Settings) -> dict[str, Any]:
+    return {
+        name: converted(section, key, text, convert)
+        for name, section, key, convert in settings
+        if (text := cfg.get(section, key))
+    }
+
+
+def _not_followed(cfg: Cfg) -> Iterator[str]:
+    if not (cfg.get("core", "xcom_backend") or ".BaseXCom").endswith(".BaseXCom"):
+        yield "Airflow's [core] xcom_backend has no effect. Use the `object_storage` setting."
+    if cfg.get("secrets", "backend"):
+        yield "Airflow's [secrets] backend has no effect. Use the `secrets_backend` setting."
+    if cfg.get("sensors", "default_timeout") not in (None, "604800"):
+        yield "Airflow's [sensors] default_timeout has no effect. Give each sensor a `timeout`."
+    if os.path.isfile(os.path.join(cfg.home, "config", "airflow_local_settings.py")):
+        yield "airflow_local_settings.py is not loaded. Move its policies into `default_args`."

@@ -1,0 +1,136 @@
+"""What a team has set in airflow.cfg and `AIRFLOW__*` shapes its DAGs as it did in Airflow."""
+
+import pytest
+
+from runtime.sdk.timetables.schedule import Schedule
+from tests.runtime.airflow.running import results, run_folder
+from tests.runtime.loading.support import scan, write
+
+DAGS = """
+from datetime import datetime, timedelta
+from airflow import DAG
+from airflow.operators.empty import EmptyOperator
+
+with DAG("cron", schedule="@daily", start_date=datetime(2026, 1, 1)):
+    EmptyOperator(task_id="plain")
+with DAG("delta", schedule=timedelta(days=1), start_date=datetime(2026, 1, 1), catchup=True,
+         max_active_runs=5, default_args={"retries": 1}):
+    EmptyOperator(task_id="own")
+"""
+CFG = """
+[core]
+default_timezone = Europe/Oslo
+dags_are_paused_at_creation = False
+max_active_runs_per_dag = 2
+dag_concurrency = 3
+default_task_retries = 4
+default_task_execution_timeout =
+xcom_backend = airflow.models.xcom.BaseXCom
+[scheduler]
+catchup_by_default = False
+create_cron_data_intervals = True
+create_delta_data_intervals = False
+[sensors]
+default_timeout = 604800
+"""
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.delenv("AIRFLOW_HOME", raising=False)
+    write(tmp_path / "dags/both.py", DAGS)
+    return tmp_path
+
+
+async def specs(home, **settings):
+    found = await scan(home / "dags", **settings)
+    assert not found.errors and not found.migration.files[0].warnings
+    return [dag.spec for dag in found.dags]
+
+
+def covers_a_span(spec):
+    tick = Schedule(spec.schedule, 0.0).next(None, 2e9)
+    return tick.run_after > tick.start
+
+
+@pytest.mark.parametrize("version", [2, 3])
+async def test_settings_are_the_defaults_and_a_dags_own_arguments_win(home, monkeypatch, version):
+    write(home / "airflow.cfg", "\ufeff" + CFG.replace("\n", "\r\n"))
+    monkeypatch.setenv("AIRFLOW__CORE__MAX_ACTIVE_TASKS_PER_DAG", "7")
+    cron, delta = await specs(home, airflow=version)
+    assert (cron.schedule.timezone, cron.paused_upon_creation) == ("Europe/Oslo", False)
+    assert (cron.schedule.catchup, cron.max_active_runs, cron.max_active_tasks) == (False, 2, 7)
+    assert (delta.schedule.catchup, delta.max_active_runs) == (True, 5)
+    assert [spec.tasks[0].retries for spec in (cron, delta)] == [4, 1]
+    assert [covers_a_span(spec) for spec in (cron, delta)] == [True, version == 3]
+
+
+@pytest.mark.parametrize(("ours", "zone"), [("UTC", "UTC"), ("Asia/Tokyo", "Asia/Tokyo")])
+async def test_the_stock_zone_does_not_override_ours(home, ours, zone):
+    write(home / "airflow.cfg", "[core]\ndefault_timezone = utc")
+    cron, _ = await specs(home, airflow=3, default_timezone=ours)
+    assert cron.schedule.timezone == zone
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("[scheduler]\ncatchup_by_default = nope", "catchup_by_default has a wrong value"),
+        ("[core]\ndefault_timezone = Mars/Base", "'Mars/Base' is no time zone"),
+        ("catchup_by_default = False", "airflow.cfg"),
+    ],
+)
+async def test_a_wrong_setting_is_named(home, text, words):
+    write(home / "airflow.cfg", text)
+    found = await scan(home / "dags", airflow=2)
+    assert not found.dags and words in found.errors[0].message
+
+
+async def test_what_is_not_followed_is_said(home):
+    write(home / "airflow.cfg", "[core]\nxcom_backend = my.Own\n[secrets]\nbackend = my.Vault")
+    write(home / "config/airflow_local_settings.py", "def task_policy(task): ...")
+    (file,) = (await scan(home / "dags", airflow=2)).migration.files
+    for words in ("xcom_backend", "[secrets] backend", "airflow_local_settings.py"):
+        assert any(words in warning for warning in file.warnings)
+
+
+IN_A_TASK = """
+from airflow import DAG
+from airflow.decorators import task
+from airflow.operators.empty import EmptyOperator
+from airflow.operators.weekday import BranchDayOfWeekOperator
+from airflow.utils import timezone
+import jinja2
+
+with DAG("inside", schedule=None):
+    @task
+    def second_try(ti):
+        assert ti.try_number == 2
+        return timezone.datetime(2024, 1, 1).isoformat()
+
+    @task
+    def environments(task, **context):
+        try:
+            task.render_template("{{ ds }}", context, jinja2.Environment())
+        except Exception as error:
+            own = task.dag.get_template_env()
+            return [task.render_template("{{ 1 + 1 }}", context, own), str(error)[:9]]
+
+    BranchDayOfWeekOperator(
+        task_id="is_friday", week_day="Friday", use_task_logical_date=True,
+        follow_task_ids_if_true="second_try", follow_task_ids_if_false="other",
+    ) >> [second_try(), EmptyOperator(task_id="other")]
+    environments()
+"""
+
+
+async def test_a_task_runs_under_the_settings(home):
+    write(home / "dags/both.py", IN_A_TASK)
+    settings = (
+        "default_task_retries = 1\ndefault_task_retry_delay = 0\ndefault_timezone = Asia/Tokyo"
+    )
+    write(home / "airflow.cfg", f"[core]\n{settings}")
+    ended = (await run_folder(home / "dags", logical_date="2024-03-15T06:30Z", airflow=2))["inside"]
+    assert results(ended)["second_try"] == "2024-01-01T00:00:00+09:00"
+    assert results(ended)["environments"] == ["2", "jinja_env"]
+    assert ended["tasks"]["other"]["state"] == "skipped"
