@@ -69,6 +69,10 @@ def measure(driver, arguments, round_number):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def rounded(number):
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
@@ -97,10 +101,10 @@ def main():
             target, verdict = f"{row.target:.3g}x", "met" if is_met else "missed"
         cells = (
             row.title,
-            f"{ours:,.5g}",
+            rounded(ours),
             row.peer,
-            f"{theirs:,.4g}",
-            f"{ratio:.3g}x",
+            rounded(theirs),
+            f"{rounded(ratio)}x",
             target,
             verdict,
         )
