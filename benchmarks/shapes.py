@@ -20,7 +20,15 @@ import httpx
 
 from harness import database, in_own_process, memory_mb, report, timed
 from runtime import Runtime
-from runtime.sdk import DAG, TaskGroup, chain, cross_downstream, task, task_group
+from runtime.sdk import (
+    DAG,
+    TaskGroup,
+    chain,
+    cross_downstream,
+    get_current_context,
+    task,
+    task_group,
+)
 from runtime.stores.lease import Lease
 from runtime.web.server import serving
 
@@ -179,11 +187,9 @@ def large_xcom(size):
 
 @shape(5000)
 def waking_sensors(n):
-    checked = set()
-
     @task.sensor(poke_interval=0.01)
     async def second_time(x):
-        return x in checked or checked.add(x)
+        return get_current_context().session.workload.checks > 0
 
     last = step("last")
     second_time.expand(x=numbers(n)) >> last

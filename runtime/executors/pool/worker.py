@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import _thread
 import contextvars
 import os
-import queue
 import signal
 import sys
 import threading
@@ -15,6 +13,7 @@ from typing import NoReturn
 from runtime.executors.logs import fail
 from runtime.executors.pool import wire
 from runtime.executors.pool.line import Line, WorkerChannel
+from runtime.executors.pool.orders import Job, Orders
 from runtime.executors.pool.surroundings import (
     Surroundings,
     capture_output,
@@ -53,45 +52,32 @@ def main(fd: int, kill_grace: float) -> NoReturn:
 
 
 class Worker:
-    """User code has the main thread. Another listens, so that a busy task can still be stopped."""
+    """User code has the main thread."""
 
     def __init__(self, line: Line, output: int, library: Library) -> None:
         self._line = line
         self._output = output
         self._library = library
-        self._jobs: queue.SimpleQueue[wire.Load | wire.Run | None] = queue.SimpleQueue()
         self._channel: WorkerChannel | None = None
         self._attempt: Attempt | None = None
 
     def serve(self) -> None:
-        """Returns, as the listener does, if the process is asked to fork."""
-        _thread.start_new_thread(self._listen, ())  # A `Thread` costs a fork sixty more pages.
+        """Returns if the process is asked to fork."""
         threading.setprofile(self._join_task)
-        while job := self._jobs.get():
-            if isinstance(job, wire.Load):
-                self._line.send(self._load(job))
-            else:
-                self._run(job)
+        Orders(self._line, self._kill).follow(self._do, self._send)
         threading.setprofile(None)
 
-    def _listen(self) -> None:
-        line = self._line
+    def _do(self, job: Job) -> wire.Reply:
+        return self._load(job) if isinstance(job, wire.Load) else self._run(job)
+
+    def _send(self, reply: wire.Reply) -> None:
         try:
-            while line.orders or line.read():
-                if not line.orders:
-                    continue
-                if isinstance(line.orders[0], wire.Fork):
-                    return self._jobs.put(None)
-                match order := line.orders.popleft():
-                    case wire.Run() | wire.Load():
-                        self._jobs.put(order)
-                    case wire.Answer():
-                        line.answered(order)
-                    case wire.Kill():
-                        threading.Thread(target=self._kill, daemon=True).start()
-        except Exception:
-            traceback.print_exc()
-        os.killpg(line.pid, signal.SIGKILL)  # Without the runtime, nobody wants the work.
+            self._line.send(reply)
+        except (TypeError, ValueError, OverflowError) as error:
+            if not isinstance(reply, wire.Done) or self._channel is None:
+                raise
+            unsendable = Error("BadOutcome", f"The task's outcome cannot be sent: {error!a}.")
+            self._line.send(wire.Done(fail(self._channel, unsendable), reply.is_clean))
 
     def _kill(self) -> None:
         if attempt := self._attempt:
@@ -121,7 +107,7 @@ class Worker:
         self._surroundings = Surroundings(self._output)
         return wire.Loaded(can_fork=can_fork)
 
-    def _run(self, order: wire.Run) -> None:
+    def _run(self, order: wire.Run) -> wire.Done:
         channel = WorkerChannel(self._line, self._output, order.terms)
         self._channel = channel
         outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
@@ -131,11 +117,7 @@ class Worker:
         # `on_kill` may be the reason that the task ended, and must be able to finish.
         channel.is_open = not is_clean
         self._attempt = None
-        try:
-            self._line.send(wire.Done(outcome, is_clean))
-        except (TypeError, ValueError, OverflowError) as error:
-            unsendable = Error("BadOutcome", f"The task's outcome cannot be sent: {error!a}.")
-            self._line.send(wire.Done(fail(channel, unsendable), is_clean))
+        return wire.Done(outcome, is_clean)
 
     def _attempt_to_run(self, order: wire.Run, channel: WorkerChannel) -> Outcome:
         workload = order.workload

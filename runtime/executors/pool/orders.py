@@ -1,0 +1,80 @@
+"""Reads a pool process's orders.
+
+Between jobs the main thread reads them itself: waking one thread and not two makes a chain of
+small tasks a fifth faster. During a job a listener does, so that it can be answered and stopped.
+"""
+
+from __future__ import annotations
+
+import _thread
+import os
+import selectors
+import signal
+import threading
+import traceback
+from collections.abc import Callable
+
+from runtime.executors.pool import wire
+from runtime.executors.pool.line import Line
+
+Job = wire.Load | wire.Run
+
+
+class Orders:
+    def __init__(self, line: Line, kill: Callable[[], None]) -> None:
+        self._line, self._kill = line, kill
+        self._watched = selectors.DefaultSelector()  # It holds the socket only during a job.
+        self._reading, self._listening = _thread.allocate_lock(), _thread.allocate_lock()
+
+    def follow(self, do: Callable[[Job], wire.Reply], send: Callable[[wire.Reply], None]) -> None:
+        """Returns, with no thread left, if the process is asked to fork. That order stays."""
+        fd = self._line.socket.fileno()
+        self._listening.acquire()
+        _thread.start_new_thread(self._listen, ())  # A `Thread` costs a fork sixty more pages.
+        while job := self._next_job():
+            self._watched.register(fd, selectors.EVENT_READ)
+            reply = do(job)
+            self._watched.unregister(fd)  # First, or the next job may wake the listener.
+            send(reply)
+        self._watched.register(fd, selectors.EVENT_WRITE)  # Wakes the listener.
+        with self._listening:
+            self._watched.close()
+
+    def _next_job(self) -> Job | None:
+        orders = self._line.orders
+        with self._reading:
+            while not orders:
+                self._read()
+            if not isinstance(job := orders[0], Job):
+                return None
+            orders.popleft()
+            self._obey()
+            return job
+
+    def _listen(self) -> None:
+        orders = self._line.orders
+        while True:
+            self._watched.select()
+            with self._reading:
+                if not orders:
+                    self._read()
+                if orders and isinstance(orders[0], wire.Fork):
+                    return self._listening.release()
+
+    def _read(self) -> None:
+        try:
+            if self._line.read():
+                return self._obey()
+        except Exception:
+            traceback.print_exc()
+        os.killpg(self._line.pid, signal.SIGKILL)  # Without the runtime, nobody wants the work.
+
+    def _obey(self) -> None:
+        """Carry out the orders that come before the next job."""
+        orders = self._line.orders
+        while orders and isinstance(order := orders[0], wire.Answer | wire.Kill):
+            orders.popleft()
+            if isinstance(order, wire.Answer):
+                self._line.answered(order)
+            else:
+                threading.Thread(target=self._kill, daemon=True).start()
