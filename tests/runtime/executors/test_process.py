@@ -45,7 +45,7 @@ async def test_a_worker_is_a_clean_fork_of_a_template(rt):
     assert worker["imported_by"] == worker["parent"] != os.getpid()
     assert worker["environment"]["ORDINARY"] == "for everyone"
     assert [name for name in worker["environment"] if name.startswith("RUNTIME_")] == []
-    assert worker["descriptors"] == 6  # Three standard, the socket, the log and the listing's.
+    assert worker["descriptors"] == 7  # The standard three, socket, selector, log and listing.
 
 
 async def test_a_reused_worker_is_put_back_as_it_was(rt):
