@@ -92,10 +92,12 @@ class Asset(BaseAsset):
 
 
 def _checked(text: object) -> str:
-    if isinstance(text, str) and text.strip() and text.isprintable() and len(text) <= URI_LIMIT:
+    size = len(text.encode()) if isinstance(text, str) and text.isprintable() else 0
+    if isinstance(text, str) and text.strip() and 0 < size <= URI_LIMIT:
         return text
     raise ArgumentError(
-        f"An asset needs a name or a URI of 1 to {URI_LIMIT} printable characters, not {text!r}."
+        f"An asset needs a name or a URI of 1 to {URI_LIMIT} bytes of printable text, "
+        f"not {text!r:.80}."
     )
 
 

@@ -14,7 +14,8 @@ from runtime.sdk.location import Location, locate
 
 E = TypeVar("E", bound=StrEnum)
 
-_ID = re.compile(r"[\w.-]{1,250}")
+ID_LIMIT = 250
+_ID = re.compile(r"[\w.-]+")
 
 
 def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
@@ -26,10 +27,10 @@ def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
 
 
 def check_id(kind: str, value: object) -> None:
-    if not isinstance(value, str) or not _ID.fullmatch(value):
+    if not isinstance(value, str) or not _ID.fullmatch(value) or len(value.encode()) > ID_LIMIT:
         raise ArgumentError(
             f"{value!r} cannot be a {kind} id. "
-            "Use 1 to 250 letters, digits, dashes, dots and underscores."
+            f"Use letters, digits, dashes, dots and underscores, up to {ID_LIMIT} bytes."
         )
 
 

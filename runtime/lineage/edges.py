@@ -10,6 +10,8 @@ from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from runtime.core.assets import uris
+from runtime.sdk.assets import URI_LIMIT
+from runtime.sdk.checks import ID_LIMIT
 from runtime.sdk.spec import DagSpec, SqlTables, TaskSpec
 from runtime.stores.tables.lineage import EdgeRow, EraRow, Shape
 
@@ -93,6 +95,11 @@ def _task_edges(dag_id: str, task: TaskSpec, tables: Tables) -> Iterator[Edge]:
         detail = msgspec.json.encode(link.detail, order="sorted").decode()
         ties.append((link.kind, (link.dag_id, link.task_id or link.group_id or ""), detail))
     for kind, (place, name), detail in ties:
-        other = place.replace("\0", ""), name.replace("\0", "")  # PostgreSQL cannot store it.
+        other = _storable(place, ID_LIMIT), _storable(name, URI_LIMIT)
         ends = (other, own) if kind in ("outlet", "writes", "trigger", "marker") else (own, other)
         yield Edge(task.task_id, version, kind, *ends, detail)
+
+
+def _storable(name: str, limit: int) -> str:
+    """PostgreSQL can store no NUL, and index no long row. Nothing that exists has such a name."""
+    return name.replace("\0", "").encode()[:limit].decode(errors="ignore")
