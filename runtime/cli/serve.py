@@ -11,9 +11,11 @@ from runtime.cli.options import Airflow, Db, load_settings
 from runtime.embedded import Runtime
 from runtime.errors import NotFound
 from runtime.settings import Settings
+from runtime.stores.queries.reader import patiently
 from runtime.web.server import serving
 
 DEFAULT_FOLDER = Path("dags")
+DATABASE_WAIT = 30.0  # It may be starting too, or restarting.
 MORE_ACCESS = (
     "That link works once, for an hour. `runtime tokens link` makes another, and\n"
     "`runtime tokens create NAME --role ROLE` makes a token for the API."
@@ -73,7 +75,7 @@ async def _serve(dags: Path, settings: Settings) -> int:
 
     hosting.on_stop_signals(on_signal)
     try:
-        await hosting.first_of(rt.start(), stop.wait())
+        await hosting.first_of(patiently(rt.start, seconds=DATABASE_WAIT), stop.wait())
         if not stop.is_set():
             async with serving(rt) as link:
                 role = "Scheduling" if rt.is_leader else "Standing by to schedule"

@@ -6,15 +6,18 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 import uvicorn
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from runtime.errors import OperationError
+from runtime.errors import NotRunning, OperationError
 from runtime.operations.tokens import local_address
+from runtime.stores.queries.reader import patiently
 from runtime.web.app import App
+from runtime.web.responses import as_error
 
 if TYPE_CHECKING:
     from runtime.embedded import Runtime
@@ -22,6 +25,7 @@ if TYPE_CHECKING:
 EXECUTION = "/execution"
 BACKLOG = 2048
 LAST_REQUESTS = 2  # Seconds that requests under way get at a stop.
+CUT_OFF = "The server stopped before it had an answer. The request may still take effect."
 
 
 class Server(uvicorn.Server):
@@ -38,7 +42,7 @@ async def serving(rt: Runtime) -> AsyncIterator[str]:
         resources = rt.supervisor.resources
         port = listener.getsockname()[1]
         resources.base_url = resources.base_url or local_address(rt.settings.host, port)
-        link = await rt.create_sign_in_link(resources.base_url)
+        link = await patiently(rt.create_sign_in_link, resources.base_url)
         app = App(rt, "tokens")
         async with running(_Site(rt, app), listener):
             try:
@@ -51,7 +55,7 @@ async def serving(rt: Runtime) -> AsyncIterator[str]:
 async def running(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     """Run an application on a socket that is listening already."""
     config = uvicorn.Config(
-        app,
+        partial(_answer_if_cut_off, app),
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -71,6 +75,22 @@ async def running(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     finally:
         server.should_exit = True
         await asyncio.shield(task)
+
+
+async def _answer_if_cut_off(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """At a stop, uvicorn cancels what is still under way, and would call that an error of ours."""
+    has_begun = False
+
+    async def sending(message: Message) -> None:
+        nonlocal has_begun
+        has_begun = True
+        await send(message)
+
+    try:
+        await app(scope, receive, sending)
+    except asyncio.CancelledError:
+        if not has_begun:
+            await as_error(NotRunning(CUT_OFF), is_trusted=True)(scope, receive, send)
 
 
 class _Site:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from math import inf
 from typing import Any, Protocol, TypeVar
 
 from runtime.stores.errors import StoreUnavailable
@@ -23,8 +25,8 @@ class Reader(Protocol):
     async def one(self, table: Table[R], clause: str, *args: Any) -> R | None: ...
 
 
-async def patiently(attempt: Callable[..., Awaitable[T]], *args: Any) -> T:
-    """Try until the database is back."""
+async def patiently(attempt: Callable[..., Awaitable[T]], *args: Any, seconds: float = inf) -> T:
+    """Try until the database is back, or until the seconds are over."""
     pause = 0.0
     while True:
         try:
@@ -32,6 +34,9 @@ async def patiently(attempt: Callable[..., Awaitable[T]], *args: Any) -> T:
         except StoreUnavailable as error:
             if not pause:
                 log.warning("Waiting for the database: %s", error)
+                deadline = time.monotonic() + seconds
+            elif time.monotonic() > deadline:
+                raise
             pause = min(2 * pause or 0.02, 1.0)
             await asyncio.sleep(pause)
 

@@ -93,6 +93,7 @@ class Soak:
                 await asyncio.sleep(self.rng.uniform(0.1, 2))
                 await fault(await self.leader())
                 self.faults.append(fault.__name__)
+                assert all(server.returncode is None for server in self.servers.values())
                 # Let what was cut off finish: a fourth crash under one task rightly fails it.
                 await self.finish([await self.order(http)])
 

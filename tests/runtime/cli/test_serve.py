@@ -5,6 +5,8 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.support.postgres import PostgresServer
+
 GATED = """
     import asyncio, pathlib
     from runtime.sdk import DAG, task
@@ -75,3 +77,21 @@ def test_a_fatal_error_ends_it_with_a_failure(child, tmp_path, write):
 def test_a_mistyped_folder_is_refused(cli):
     assert "no DAG file or folder" in cli("serve", "dgas", code=2).err
     assert not Path(".runtime").exists()
+
+
+def test_it_waits_for_a_database_that_is_restarting(child, tmp_path):
+    with PostgresServer() as postgres:
+        postgres.stop()
+        with child(tmp_path, "serve", "--port", 0, "--db", postgres.url()) as server:
+            server.until_said("Waiting for the database")
+            postgres.start()
+            server.until_said("Sign in")
+
+
+def test_it_gives_up_on_a_database_that_stays_away(command, write):
+    text = "from runtime.cli import main, serve\nserve.DATABASE_WAIT = 0\nraise SystemExit(main())"
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"postgresql://127.0.0.1:{deaf.getsockname()[1]}/db"
+        result = command("serve", "--db", url, program=[write("hasty.py", text)], code=2)
+    assert f"Error: {url} cannot be used now" in result.err
