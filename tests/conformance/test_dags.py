@@ -67,6 +67,12 @@ for name, case in CASES.items():
     if "suspect" in case:
         CORRECTIONS[name](case)
 
+RACES = {
+    ("map_group_pull", "lane.sibling", 0): {"return_value": ["a"]},
+    ("map_group_pull", "lane.sibling", 1): {"return_value": ["b"]},
+}
+"""The other right result of a task that reads an index which it does not wait for."""
+
 REASONS = {
     "invalid_cycle": "a >> b >> c >> a",
     "invalid_duplicate_id": "already has a task or group 'twice'",
@@ -148,6 +154,8 @@ def test_a_run_ends_as_recorded(observed, name):
         opaque = expected.get("opaque_xcom", [])
         assert set(opaque) <= actual["xcom"].keys()
         plain = {key: value for key, value in actual["xcom"].items() if key not in opaque}
+        if plain == RACES.get((name, expected["task_id"], expected["map_index"])):
+            expected = expected | {"xcom": plain}
         for field in ("state", "try_number", "xcom", "rendered_map_index"):
             # As JSON text, so that true differs from 1.
             value = json.dumps(plain if field == "xcom" else actual[field], sort_keys=True)
