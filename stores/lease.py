@@ -16,6 +16,10 @@ from runtime.stores.table import Batch
 # Nobody can renew while the server is down, so a leader gets this long once it is back.
 AFTER_RESTART = 2.0
 
+STAND_IN = "a client"
+"""The holder that only applies commands while nobody leads. It yields to any other, or a busy
+client, which takes the lease again and again, could keep a scheduler out for good."""
+
 _HELD = "id = 1 AND term = ? AND expires_at > 0"
 
 
@@ -71,18 +75,20 @@ class Lease:
     async def acquire(cls, db: Database, holder: str, duration: float) -> Lease | None:
         """Take the lease, unless another process holds it and may be alive."""
         seen = await _standing(db)
-        if not seen.expired:
+        yields = seen.leader.holder == STAND_IN != holder
+        if not seen.expired and not yields:
             if not await db.has_vanished(seen.sign):
                 return None
             await asyncio.sleep(db.time_to_return)
         lease = cls(db, seen.leader.term + 1, duration)
+        # Any sign of life since we looked has moved `expires_at`, so then this matches nothing.
+        unmoved, expiry = ("", ()) if yields else (" AND expires_at = ?", (seen.expires_at,))
         won = False
         try:
-            # Any sign of life since we looked has moved `expires_at`, so then this matches nothing.
             won = await lease._seat.apply(
                 f"{lease._extend}, term = term + 1, tick = 0, holder = ?, host = ?, pid = ? "
-                "WHERE id = 1 AND term = ? AND expires_at = ?",
-                (holder, socket.gethostname(), os.getpid(), seen.leader.term, seen.expires_at),
+                f"WHERE id = 1 AND term = ?{unmoved}",
+                (holder, socket.gethostname(), os.getpid(), seen.leader.term, *expiry),
                 Batch(),
             )
         finally:

@@ -13,7 +13,7 @@ from msgspec import msgpack
 from runtime import errors
 from runtime.commands import Command, Reply
 from runtime.stores.errors import LeaseLost, StoreError, StoreUnavailable
-from runtime.stores.lease import Lease
+from runtime.stores.lease import STAND_IN, Lease
 from runtime.stores.queries.reader import in_lists, patiently
 from runtime.stores.table import Batch
 from runtime.stores.tables.commands import COMMAND, CommandRow
@@ -125,7 +125,7 @@ class Courier:
         """With no leader, take the lease just long enough to apply the commands ourselves."""
         session = self._session
         self._answered_at = time.monotonic()
-        if lease := await Lease.acquire(session.db, "a client", session.settings.lease_duration):
+        if lease := await Lease.acquire(session.db, STAND_IN, session.settings.lease_duration):
             from runtime.engine.term import caretake
 
             await caretake(session, lease)
