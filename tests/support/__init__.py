@@ -38,6 +38,12 @@ async def eventually(condition, timeout=30.0, interval=0.01):
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that the system gives to nobody else for a minute, so parallel tests never share one.
+
+    A closed connection holds it in TIME_WAIT, where a server can still listen on it.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()
+    return address[1]

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import os
 import pwd
 import shutil
@@ -10,6 +9,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -96,7 +96,6 @@ class PostgresServer(_Server):
     def __init__(self):
         initdb, postgres = program("initdb"), program("postgres")
         super().__init__()
-        self._numbers = itertools.count()
         data = self.folder / "data"
         options = ["-A", "trust", "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run(
@@ -122,7 +121,7 @@ class PostgresServer(_Server):
             drops = [f"DROP SCHEMA {schema} CASCADE" for (schema,) in schemas]
             execute(self.url(name), *drops, "CREATE SCHEMA public")
         else:
-            name = f"test{next(self._numbers)}"
+            name = f"test_{uuid.uuid4().hex[:8]}"  # No other server has it.
             execute(self.url(), f"CREATE DATABASE {name}")
         try:
             yield name
