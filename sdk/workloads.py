@@ -5,6 +5,7 @@ Every `bytes` field holds a value in the codec of `runtime.sdk.codec`.
 
 from __future__ import annotations
 
+import os
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -24,6 +25,11 @@ class Source(Struct, frozen=True, omit_defaults=True):
     timezone: str = "UTC"
     module: str | None = None  # Set for a DAG object handed to `Runtime`: its module's name.
     text: str | None = None  # Set to run this stored source in place of the file on disk.
+
+    @property
+    def folder(self) -> str:
+        """The root or, for a file that has none, the file's own folder."""
+        return self.root or os.path.dirname(self.path)
 
 
 class RunInfo(Struct, frozen=True, array_like=True, gc=False):

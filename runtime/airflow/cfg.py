@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import configparser
 import functools
 import os
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from runtime.sdk.exceptions import AirflowConfigException
 from runtime.sdk.workloads import Source
+
+if TYPE_CHECKING:
+    from configparser import ConfigParser
 
 T = TypeVar("T")
 
@@ -18,7 +20,7 @@ class Cfg:
     """The settings that apply to one DAG file."""
 
     def __init__(self, source: Source) -> None:
-        self.dags_folder = source.root or os.path.dirname(source.path)
+        self.dags_folder = source.folder
         self.home = os.environ.get("AIRFLOW_HOME") or os.path.dirname(self.dags_folder)
         self._our_timezone = source.timezone
 
@@ -34,7 +36,7 @@ class Cfg:
         return converted("core", "default_timezone", name, _zone) if name else self._our_timezone
 
     @functools.cached_property
-    def _file(self) -> configparser.ConfigParser | None:
+    def _file(self) -> ConfigParser | None:
         path = os.environ.get("AIRFLOW_CONFIG") or os.path.join(self.home, "airflow.cfg")
         return _parse(path, os.stat(path).st_mtime_ns) if os.path.isfile(path) else None
 
@@ -67,7 +69,9 @@ def _zone(name: str) -> str:
 
 
 @functools.lru_cache(maxsize=8)
-def _parse(path: str, modified: int) -> configparser.ConfigParser:
-    parser = configparser.ConfigParser()
+def _parse(path: str, modified: int) -> ConfigParser:
+    from configparser import ConfigParser
+
+    parser = ConfigParser()
     parser.read(path, encoding="utf-8-sig")
     return parser

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -25,10 +25,15 @@ LOOP, THREAD, PROCESS = "loop", "thread", "process"
 DEFAULT_POOL = "default_pool"
 
 
+def shared_executors(settings: Settings) -> dict[str, dict[str, Any]]:
+    """The options of each executor that every project may use."""
+    return {LOOP: {}, THREAD: {}, PROCESS: {}, **settings.executors}
+
+
 def check_executors(spec: DagSpec, settings: Settings) -> None:
     """Refuse a DAG that names an executor which it cannot have."""
     teams = (team for team in settings.teams.values() if spec.project in team.projects)
-    own = {LOOP, THREAD, PROCESS, *settings.executors}.union(*(team.executors for team in teams))
+    own = set(shared_executors(settings)).union(*(team.executors for team in teams))
     for name in {spec.executor, *(task.executor for task in spec.tasks)}:
         if name is not None and name not in own:
             remedy = suggestion(name, own, "Add it to the `executors` setting.")

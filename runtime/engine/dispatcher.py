@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.core.changes import Changes
 from runtime.core.model import Dispatch, InstanceKey
-from runtime.core.placement import LOOP, PROCESS, THREAD, Slots
+from runtime.core.placement import LOOP, PROCESS, THREAD, Slots, shared_executors
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.outcomes import vetted
 from runtime.engine.trigger_host import TriggerHost
@@ -52,8 +52,7 @@ def create_executors(settings: Settings) -> dict[str, Executor]:
 
 
 def _named(settings: Settings) -> Iterator[tuple[str, str, dict[str, Any]]]:
-    built_in: dict[str, dict[str, Any]] = {LOOP: {}, THREAD: {}, PROCESS: {}}
-    for name, options in (built_in | settings.executors).items():
+    for name, options in shared_executors(settings).items():
         yield name, name, options
     for team, own in settings.teams.items():
         for name, options in own.executors.items():

@@ -6,13 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from msgspec import msgpack
 from msgspec.structs import replace
 
 from runtime.lineage.others import StoredDags
 from runtime.operations.instances import Place, one
 from runtime.operations.views import TaskView
-from runtime.sdk.workloads import Error
 from runtime.states import NONE, QUEUED, RUNNING
 from runtime.stores.queries.runs import find_run, runs_between
 from runtime.stores.tables.runs import ATTEMPT, EXPANSION, LIVE, RUN, TASK, RunRow
@@ -111,7 +109,7 @@ class Past(Present):
             place = attempt.task_id, attempt.map_index
             if self._had_come(attempt.ended_at):
                 view = views[place] = TaskView(*place, attempt.state)
-                if error := attempt.error and msgpack.decode(attempt.error, type=Error):
+                if error := attempt.failure():
                     view.error, view.traceback = str(error), error.traceback or None
             elif self._had_come(attempt.started_at):
                 views[place] = TaskView(*place, RUNNING)

@@ -19,7 +19,7 @@ from runtime.loading.digests import contradicts
 from runtime.loading.failures import LoadFailed, describe_failure
 from runtime.loading.found import FoundDag
 from runtime.loading.modules import Imported
-from runtime.loading.scope import folders_of, importing, root_of
+from runtime.loading.scope import folders_of, importing
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import Source
 
@@ -136,7 +136,7 @@ class Library:
         if source.module is not None:
             return self._keep(source, _Entry({dag_id: objects.rebuild(source, dag_id)}))
         modules.forget_edited()
-        root = root_of(source)
+        root = source.folder
         if source.text is None:
             self._newest[source.path] = source
             self._forget_other_revision(source)
@@ -184,7 +184,7 @@ def _pick(entry: _Entry, source: Source, dag_id: str) -> DAG:
 def _failure(error: BaseException, source: Source) -> LoadFailed:
     if isinstance(error, LoadFailed):
         return error
-    found = describe_failure(error, source.path, root_of(source))
+    found = describe_failure(error, source.path, source.folder)
     place = f"{source.path}, line {found.line}," if found.line else source.path or source.module
     failure = LoadFailed(f"{place} could not be imported: {found.message}")
     failure.__cause__ = error

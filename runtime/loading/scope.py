@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,15 +12,11 @@ from runtime.sdk.protocol import Channel, current_channel
 from runtime.sdk.workloads import Source
 
 
-def root_of(source: Source) -> str:
-    return source.root or os.path.dirname(source.path)
-
-
 def folders_of(source: Source) -> list[str]:
     """The folders that the source can import from, in order."""
     if source.module:
         return []
-    root = root_of(source)
+    root = source.folder
     return [root, airflow.plugins_folder(root)] if source.airflow else [root]
 
 

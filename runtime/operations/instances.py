@@ -11,7 +11,6 @@ import msgspec
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.values import Values
 from runtime.operations.views import AttemptView, LogChunk, TaskView, when
-from runtime.sdk.workloads import Error
 from runtime.states import FINISHED, NONE, UP_FOR_RETRY
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.tables.objects import MARK
@@ -82,7 +81,7 @@ async def attempts(db: Reader, run: int, task_id: str, index: int) -> list[Attem
     latest = await one(db, run, task_id, index)
     found = {}
     for row in await db.select(ATTEMPT, f"{OF_INSTANCE} ORDER BY try_number", run, task_id, index):
-        error = str(msgspec.msgpack.decode(row.error, type=Error)) if row.error else None
+        error = str(failure) if (failure := row.failure()) else None
         times = when(row.started_at), when(row.ended_at)
         found[row.try_number] = AttemptView(row.try_number, row.state, *times, error)
     if latest.started_at and latest.try_number not in found:

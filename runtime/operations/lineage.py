@@ -42,7 +42,8 @@ class LineageOperations(Base):
         """All that depends on the target, by project, with owners and next runs."""
         from runtime.lineage.queries import impact
 
-        return await impact(await self._lineage_graph(target, depth, as_of), target, depth)
+        graph, _ = await self._graph_and_moment(target, depth, as_of)
+        return await impact(graph, target, depth)
 
     async def cause(
         self,
@@ -58,16 +59,12 @@ class LineageOperations(Base):
         """
         from runtime.lineage.cause import Inquiry
         from runtime.lineage.queries import resolve
-        from runtime.stores.queries.lineage import end_of_step
 
-        graph = await self._lineage_graph(target, depth, as_of)
+        graph, moment = await self._graph_and_moment(target, depth, as_of)
         node, *_ = await resolve(graph, target)
         if not node[0]:
             raise InvalidInput(f"{target!r} is an asset, and has no runs. Give a DAG or a task.")
         run_id = None if run_id is None else require_name("run id", run_id)
-        moment = self._version_or_moment(as_of)
-        if isinstance(moment, int):
-            moment = await end_of_step(self.session.db, graph.step)
         return await Inquiry(self.session, graph, moment).cause(node, run_id, depth)
 
     async def lineage_diff(self, found: Found) -> Difference:
@@ -87,11 +84,15 @@ class LineageOperations(Base):
     ) -> Lineage:
         from runtime.lineage.queries import lineage
 
-        graph = await self._lineage_graph(target, depth, as_of)
+        graph, _ = await self._graph_and_moment(target, depth, as_of)
         return await lineage(graph, target, direction, depth)
 
-    async def _lineage_graph(self, target: str, depth: int | None, as_of: AsOf) -> Graph:
+    async def _graph_and_moment(
+        self, target: str, depth: int | None, as_of: AsOf
+    ) -> tuple[Graph, float | None]:
+        """The moment is None for the present."""
         from runtime.lineage.queries import Index
+        from runtime.stores.queries.lineage import end_of_step
 
         is_text = isinstance(target, str) and target.isprintable()
         if not is_text or not 0 < len(target) <= LONGEST_TARGET:
@@ -100,14 +101,13 @@ class LineageOperations(Base):
             require_count("depth", depth)
         if self.session not in _indexes:
             _indexes[self.session] = Index(self.session.db)
-        index, then = _indexes[self.session], self._version_or_moment(as_of)
-        if isinstance(then, int):
-            return await index.at_version(target, then)
-        return await (index.now() if then is None else index.at(then))
-
-    def _version_or_moment(self, as_of: AsOf) -> int | float | None:
+        index = _indexes[self.session]
+        if as_of is None:
+            return await index.now(), None
         if isinstance(as_of, str) and as_of.isdecimal() and len(as_of) < len("20250131"):
             as_of = int(as_of)
         if isinstance(as_of, int):
-            return require_count("as_of", as_of)
-        return None if as_of is None else float(self._given_moment("as_of", as_of))
+            graph = await index.at_version(target, require_count("as_of", as_of))
+            return graph, await end_of_step(self.session.db, graph.step)
+        moment = self._given_moment("as_of", as_of)
+        return await index.at(moment), moment

@@ -108,6 +108,9 @@ class AttemptRow(Row):
     ended_at: float | None
     error: bytes | None  # An `Error`.
 
+    def failure(self) -> Error | None:
+        return msgpack.decode(self.error, type=Error) if self.error else None
+
 
 class ExpansionRow(Row):
     run: int

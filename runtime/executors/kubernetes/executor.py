@@ -18,7 +18,6 @@ from runtime.executors.kubernetes.troubles import Trouble
 from runtime.executors.remote.address import Address
 from runtime.executors.remote.assignment import Assignment
 from runtime.executors.remote.executor import RemoteExecutor, checked
-from runtime.loading.scope import root_of
 from runtime.sdk.workloads import Failed, NotStarted
 from runtime.settings import Seconds
 
@@ -159,7 +158,7 @@ class KubernetesExecutor(RemoteExecutor):
         labels = {pods.OWNER: self._owner, pods.TERM: str(self.host.term)}
         args = ["--once", *(f"--scheduler={url}" for url in self._schedulers)]
         if workload.source.module is None:
-            args.append(self._dags or root_of(workload.source))
+            args.append(self._dags or workload.source.folder)
         metadata = {"name": watched.name, "labels": labels}
         pod = pods.build(self._template, workload, metadata, args, assignment.token)
         said = ""

@@ -20,7 +20,6 @@ from runtime.executors.process import ProcessExecutor
 from runtime.executors.remote import wire
 from runtime.executors.remote.client import UNREADABLE, Refused, Schedulers
 from runtime.executors.remote.tokens import named_by
-from runtime.loading.scope import root_of
 from runtime.sdk import masking
 from runtime.sdk.protocol import (
     GetConnection,
@@ -118,7 +117,7 @@ class Worker:
     def _here(self, source: Source) -> Source:
         if self._root is None or source.module is not None:
             return source
-        place = os.path.relpath(source.path, root_of(source))
+        place = os.path.relpath(source.path, source.folder)
         return replace(source, path=os.path.join(self._root, place), root=self._root)
 
 

@@ -18,13 +18,14 @@ export async function overviewPage(view) {
   const recovered = failures.filter((failure) => failure.is_recovered);
   const isWholeDay = Date.parse(data.now) - Date.parse(activity.since) > 23.9 * HOUR;
   const span = isWholeDay ? "in 24 hours" : `since ${clockTime(activity.since)}`;
+  const runs = (count) => (count === 1 ? "run" : "runs");
   return [
     heading(view, "Overview", about),
     h("div.tiles",
-      tile("failed", "Failed", activity.runs.failed, `runs ${span}`, "runs?state=failed"),
-      tile("running", "Running", counts.running, `runs, ${number(counts.queued)} queued`, "runs?state=running"),
+      tile("failed", "Failed", activity.runs.failed, `${runs(activity.runs.failed)} ${span}`, "runs?state=failed"),
+      tile("running", "Running", counts.running, `${runs(counts.running)}, ${number(counts.queued)} queued`, "runs?state=running"),
       tile("deferred", "Waiting", counts.waiting, "sensors and approvals", "waiting"),
-      tile("success", "Succeeded", activity.runs.success, `runs ${span}`, "runs?state=success")),
+      tile("success", "Succeeded", activity.runs.success, `${runs(activity.runs.success)} ${span}`, "runs?state=success")),
     h("div.columns",
       h("div.stack",
         attention(data),
