@@ -17,6 +17,7 @@ class Defaults(Struct, frozen=True, kw_only=True):
     catchup: bool = False
     paused_upon_creation: bool = False
     sensor_mode: Literal["poke", "reschedule"] = "reschedule"
+    sensor_timeout: float = 7 * 24 * 3600.0
     restart_if_interrupted: bool = True
     max_active_runs: int | None = None
     max_active_tasks: int | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import timedelta
+from types import EllipsisType
 from typing import Any
 
 from runtime.sdk.awaiting import drive, is_async_callable, is_pending, run_to_end
@@ -47,7 +48,7 @@ class BaseSensorOperator(BaseOperator):
         self,
         *,
         poke_interval: timedelta | float = 60,
-        timeout: timedelta | float = timedelta(days=7),
+        timeout: timedelta | float | EllipsisType = ...,
         mode: str | None = None,
         soft_fail: bool = False,
         silent_fail: bool = False,
@@ -63,7 +64,7 @@ class BaseSensorOperator(BaseOperator):
         if soft_fail and never_fail:
             raise ArgumentError("never_fail includes soft_fail. Give only one of them.")
         self.poke_interval = as_span("poke_interval", poke_interval).total_seconds()
-        self.timeout = as_span("timeout", timeout).total_seconds()
+        self.timeout = as_span("timeout", self._or_default(timeout)).total_seconds()
         self.mode = mode or self.dag_defaults.sensor_mode
         self.soft_fail = soft_fail
         self.silent_fail = silent_fail
@@ -88,9 +89,14 @@ class BaseSensorOperator(BaseOperator):
 
     def sensor_spec(self) -> SensorSpec:
         # A mapped sensor is asked with its arguments as written, and None for mapped ones.
-        timeout = to_seconds(timedelta.max if self.timeout is None else self.timeout)
+        timeout = to_seconds(
+            timedelta.max if self.timeout is None else self._or_default(self.timeout)
+        )
         holds_slot = (self.mode or self.dag_defaults.sensor_mode) == "poke"
         return SensorSpec(timeout, bool(self.soft_fail or self.never_fail), holds_slot)
+
+    def _or_default(self, timeout: timedelta | float | EllipsisType) -> timedelta | float:
+        return self.dag_defaults.sensor_timeout if timeout is ... else timeout
 
     def poke(self, context: Context) -> Any:
         """Check once. Return something true, or a `PokeReturnValue`."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.sdk import codec
@@ -54,6 +55,18 @@ class Session:
 
     def sleep_until_blocking(self, moment: float) -> None:
         run_to_end(self.channel.sleep_until(moment))
+
+    def airflow_environment(self) -> dict[str, str]:
+        """The variables in which Airflow tells a task's programs about the run."""
+        workload, run = self.workload, self.workload.run
+        names = {"DAG_ID": run.dag_id, "DAG_RUN_ID": run.run_id}
+        if self.task:
+            names["TASK_ID"], names["DAG_OWNER"] = self.task.task_id, str(self.task.owner)
+            names["TRY_NUMBER"] = str(workload.try_number)
+        if run.logical_date is not None:
+            date = datetime.fromtimestamp(run.logical_date, UTC).isoformat()
+            names["LOGICAL_DATE"] = names["EXECUTION_DATE"] = date
+        return {f"AIRFLOW_CTX_{name}": value for name, value in names.items()}
 
     def length_of(self, task_id: str, key: str) -> int:
         lengths = getattr(self.workload, "lengths", None) or {}

@@ -42,6 +42,7 @@ _OF_DAGS: Settings = (
     ("max_active_tasks", "core", "dag_concurrency", int),
     ("max_active_tasks", "core", "max_active_tasks_per_dag", int),
     ("max_failed_runs", "core", "max_consecutive_failed_dag_runs_per_dag", int),
+    ("sensor_timeout", "sensors", "default_timeout", float),
 )
 _OF_DELTAS: dict[int | None, Settings] = {  # Airflow 3 has the first too, but does not read it.
     2: (("delta_intervals", "scheduler", "create_delta_data_intervals", boolean),),
@@ -80,7 +81,5 @@ def _not_followed(cfg: Cfg) -> Iterator[str]:
         yield "Airflow's [core] xcom_backend has no effect. Use the `object_storage` setting."
     if cfg.get("secrets", "backend"):
         yield "Airflow's [secrets] backend has no effect. Use the `secrets_backend` setting."
-    if cfg.get("sensors", "default_timeout") not in (None, "604800"):
-        yield "Airflow's [sensors] default_timeout has no effect. Give each sensor a `timeout`."
     if os.path.isfile(os.path.join(cfg.home, "config", "airflow_local_settings.py")):
         yield "airflow_local_settings.py is not loaded. Move its policies into `default_args`."

@@ -7,6 +7,7 @@ each coroutine of the author's runs on a loop of its own.
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Mapping
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
@@ -62,14 +63,14 @@ _NOT_RETRIED = (AirflowFailException, AirflowSensorTimeout, AirflowTaskTerminate
 class Attempt:
     """Run it once, by `run` on a loop or by `run_blocking` where none is running."""
 
-    _is_blocking = False
+    _is_blocking = _owns_process = False
     _running: BaseOperator | None = None
 
     def __init__(self, workload: ExecuteTask | ExecuteCallback, dag: DAG, channel: Channel) -> None:
         self._session = Session(workload, dag, channel)
 
-    def run_blocking(self) -> Outcome:
-        self._is_blocking = True
+    def run_blocking(self, owns_process: bool = False) -> Outcome:
+        self._is_blocking, self._owns_process = True, owns_process
         self._session = self._session.blocking()
         return drive(self.run())
 
@@ -141,6 +142,8 @@ class Attempt:
         session.task = task
         await plan.fill(task, context)
         self._running = task
+        if self._owns_process and workload.source.airflow:
+            os.environ.update(session.airflow_environment())
         if plan.has_hooks:
             await self._before(task, context)
         if workload.resume is None:

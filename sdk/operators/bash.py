@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from runtime.sdk import templating
 from runtime.sdk.awaiting import is_pending, run_to_end
 from runtime.sdk.child_process import Ended, RunsPrograms, inherited_environment
-from runtime.sdk.context import Context
+from runtime.sdk.context import Context, get_current_context
 from runtime.sdk.decorators.base import task_decorator_factory
 from runtime.sdk.exceptions import AirflowException
 from runtime.sdk.operator import BaseOperator
@@ -49,7 +49,8 @@ class RunsBash(RunsPrograms, BaseOperator):
 
     def get_env(self, context: Context) -> dict[str, Any]:
         inherited = inherited_environment() if self.env is None or self.append_env else {}
-        about_run = _airflow_names(context) if self.dag_defaults.airflow else {}
+        is_airflow = self.dag_defaults.airflow
+        about_run = get_current_context().session.airflow_environment() if is_airflow else {}
         return {**inherited, **(self.env or {}), **about_run}
 
     def run_command(self, context: Context) -> Ended:
@@ -150,17 +151,3 @@ def bash_task(python_callable: Callable[..., Any] | None = None, **options: Any)
     return task_decorator_factory(
         python_callable, decorated_operator_class=_BashFunction, **options
     )
-
-
-def _airflow_names(context: Context) -> dict[str, Any]:
-    ti, moment = context["ti"], context.get("logical_date")
-    names = {
-        "DAG_ID": ti.dag_id,
-        "TASK_ID": ti.task_id,
-        "DAG_RUN_ID": ti.run_id,
-        "TRY_NUMBER": ti.try_number,
-        "DAG_OWNER": ti.task.owner,
-    }
-    if moment is not None:
-        names["LOGICAL_DATE"] = names["EXECUTION_DATE"] = moment.isoformat()
-    return {f"AIRFLOW_CTX_{name}": value for name, value in names.items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from datetime import UTC, date, datetime, time, timedelta
 from enum import IntEnum
+from types import EllipsisType
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -28,7 +29,7 @@ class MomentSensor(DeferrableSensor):
         self,
         *,
         end_from_trigger: bool = False,
-        timeout: timedelta | float = NO_LIMIT,
+        timeout: timedelta | float | EllipsisType = NO_LIMIT,
         **kwargs: Any,
     ) -> None:
         super().__init__(timeout=timeout, **kwargs)
@@ -135,7 +136,7 @@ class DayOfWeekSensor(MomentSensor):
         *,
         week_day: str | WeekDay | Iterable[str | WeekDay],
         use_task_logical_date: bool = False,
-        timeout: timedelta | float = timedelta(days=7),
+        timeout: timedelta | float | EllipsisType = ...,
         **kwargs: Any,
     ) -> None:
         super().__init__(timeout=timeout, **kwargs)

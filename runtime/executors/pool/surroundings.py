@@ -35,6 +35,12 @@ def redirect_output(output: int) -> None:
     os.dup2(output, 2)
 
 
+def flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # The task may have closed or replaced it.
+            stream.flush()
+
+
 def unshareable() -> tuple[object, ...]:
     """Changes when an import leaves something that forks would share or lose.
 
@@ -71,10 +77,7 @@ class Surroundings:
         self._on_sigterm = signal.getsignal(signal.SIGTERM)
 
     def restore(self) -> bool:
-        """Undo what a task changed. False if it left something that cannot be undone."""
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(Exception):  # The task may have closed or replaced it.
-                stream.flush()
+        """Undo what a task changed. False if that fails."""
         sys.stdout, sys.stderr = self._streams
         sys.path[:] = self._path
         os.umask(self._umask)
@@ -88,6 +91,10 @@ class Surroundings:
             os.chdir(self._directory)
         except OSError:
             return False
+        return True
+
+    def are_clean(self) -> bool:
+        """False if a task left something that cannot be undone."""
         return not (
             threading.active_count() > self._threads
             or has_children()

@@ -17,6 +17,7 @@ from runtime.executors.pool.orders import Job, Orders
 from runtime.executors.pool.surroundings import (
     Surroundings,
     capture_output,
+    flush_output,
     redirect_output,
     unshareable,
 )
@@ -113,7 +114,9 @@ class Worker:
         outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
         if os.getpid() != self._line.pid:
             os._exit(0)  # The task forked, and its child returned too.
-        is_clean = self._surroundings.restore()
+        flush_output()
+        is_last = bool(order.workload.source.airflow)
+        is_clean = (is_last or self._surroundings.restore()) and self._surroundings.are_clean()
         # `on_kill` may be the reason that the task ended, and must be able to finish.
         channel.is_open = not is_clean
         self._attempt = None
@@ -124,6 +127,6 @@ class Worker:
         try:
             dag = self._library.load_blocking(workload.source, workload.run.dag_id, channel)
             self._attempt = Attempt(workload, dag, channel)
-            return self._attempt.run_blocking()
+            return self._attempt.run_blocking(owns_process=True)
         except BaseException as error:
             return fail(channel, describe(error))

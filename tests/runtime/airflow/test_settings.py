@@ -30,8 +30,6 @@ xcom_backend = airflow.models.xcom.BaseXCom
 catchup_by_default = False
 create_cron_data_intervals = True
 create_delta_data_intervals = False
-[sensors]
-default_timeout = 604800
 """
 
 
@@ -86,6 +84,26 @@ async def test_a_wrong_setting_is_named(home, text, words):
     assert not found.dags and words in found.errors[0].message
 
 
+SENSORS = """
+from airflow import DAG
+from airflow.sensors.python import PythonSensor
+
+with DAG("sensors", schedule=None):
+    PythonSensor(task_id="plain", python_callable=bool)
+    PythonSensor(task_id="own", python_callable=bool, timeout=7 * 86400)
+    PythonSensor.partial(task_id="mapped", python_callable=bool).expand(op_args=[[1]])
+"""
+
+
+@pytest.mark.parametrize(("text", "seconds"), [("", 604800), ("default_timeout = 90", 90)])
+async def test_a_sensor_with_no_timeout_has_the_teams(home, text, seconds):
+    write(home / "dags/both.py", SENSORS)
+    write(home / "airflow.cfg", f"[sensors]\n{text}")
+    (spec,) = await specs(home, airflow=2)
+    timeouts = {task.task_id: task.sensor.timeout for task in spec.tasks}
+    assert timeouts == {"plain": seconds, "mapped": seconds, "own": 604800}
+
+
 async def test_what_is_not_followed_is_said(home):
     write(home / "airflow.cfg", "[core]\nxcom_backend = my.Own\n[secrets]\nbackend = my.Vault")
     write(home / "config/airflow_local_settings.py", "def task_policy(task): ...")
@@ -100,7 +118,7 @@ from airflow.decorators import task
 from airflow.operators.empty import EmptyOperator
 from airflow.operators.weekday import BranchDayOfWeekOperator
 from airflow.utils import timezone
-import jinja2
+import jinja2, os
 
 with DAG("inside", schedule=None):
     @task
@@ -116,11 +134,15 @@ with DAG("inside", schedule=None):
             own = task.dag.get_template_env()
             return [task.render_template("{{ 1 + 1 }}", context, own), str(error)[:9]]
 
+    @task(owner="ana")
+    def variables():
+        return {k[12:]: v for k, v in os.environ.items() if k.startswith("AIRFLOW_CTX_")}
+
     BranchDayOfWeekOperator(
         task_id="is_friday", week_day="Friday", use_task_logical_date=True,
         follow_task_ids_if_true="second_try", follow_task_ids_if_false="other",
     ) >> [second_try(), EmptyOperator(task_id="other")]
-    environments()
+    environments(), variables()
 """
 
 
@@ -133,4 +155,12 @@ async def test_a_task_runs_under_the_settings(home):
     ended = (await run_folder(home / "dags", logical_date="2024-03-15T06:30Z", airflow=2))["inside"]
     assert results(ended)["second_try"] == "2024-01-01T00:00:00+09:00"
     assert results(ended)["environments"] == ["2", "jinja_env"]
+    assert results(ended)["variables"] == {
+        "DAG_RUN_ID": "by_hand",
+        "DAG_ID": "inside",
+        "TASK_ID": "variables",
+        "DAG_OWNER": "ana",
+        "TRY_NUMBER": "1",
+        **dict.fromkeys(["LOGICAL_DATE", "EXECUTION_DATE"], "2024-03-15T06:30:00+00:00"),
+    }
     assert ended["tasks"]["other"]["state"] == "skipped"
