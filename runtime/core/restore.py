@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from runtime.core.flow import was_halted
 from runtime.core.model import Instance, Run
 from runtime.core.plan import Step
@@ -29,7 +31,6 @@ from runtime.stores.tables.runs import (
     RENDERED,
     XCOM,
     ExpansionRow,
-    RunDetail,
     TaskDetail,
     TaskRow,
 )
@@ -121,7 +122,7 @@ class Rebuild:
     def reopen(self) -> None:
         """Forget what was concluded about the run from the instances as they were."""
         run = self._run
-        run.detail = RunDetail(missed_deadlines=run.notes().missed_deadlines)
+        run.detail = replace(run.notes(), verdict=None, error=None, failed_task_id=None)
         for instance in self._all():
             if instance.state == FAILED:
                 run.detail.failed_task_id = instance.node.step.task_id

@@ -17,7 +17,7 @@ from runtime.errors import NotFound, suggestion, unknown_run
 from runtime.states import CANCELLED, NONE, QUEUED, SKIPPED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.tables.events import SIGNAL
-from runtime.stores.tables.runs import CALLBACK, ExpansionRow, RunRow, TaskRow
+from runtime.stores.tables.runs import CALLBACK, EarlierEnd, ExpansionRow, RunRow, TaskRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -167,11 +167,14 @@ async def _reopen(engine: Engine, stored: Stored) -> Rebuild:
     core, row = engine.core, stored.row
     run = core.runs.live.get(row.id)
     if run is None:
-        if was_finished := row.ended_at is not None:
+        end = None
+        if row.ended_at is not None:
+            end = EarlierEnd(row.state, row.notes().error, row.ended_at, core.now)
             row.state, row.ended_at = QUEUED, None
             row.started_at = row.started_at or core.now  # It keeps its version.
         run = await add_run(engine, row)
-        if was_finished:
+        if end:
+            run.notes().earlier_ends += (end,)
             core.runs.waive_deadlines(run)
     await engine.catalog.use_stored_code(run.dag)
     return Rebuild(core, run, stored.tasks, stored.expansions)

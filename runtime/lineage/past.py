@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from runtime.lineage.others import StoredDags
@@ -13,7 +14,7 @@ from runtime.operations.instances import Place, one
 from runtime.operations.views import TaskView
 from runtime.states import NONE, QUEUED, RUNNING
 from runtime.stores.queries.runs import find_run, runs_between
-from runtime.stores.tables.runs import ATTEMPT, EXPANSION, LIVE, RUN, TASK, RunRow
+from runtime.stores.tables.runs import ATTEMPT, EXPANSION, LIVE, RUN, TASK, RunDetail, RunRow
 from runtime.triggers.host import RunStatus
 
 if TYPE_CHECKING:
@@ -42,10 +43,7 @@ class Present(StoredDags):
 
 
 class Past(Present):
-    """A task had the state of the last attempt that had begun by then.
-
-    A run keeps only its last end, so one that was cleared later counts as under way.
-    """
+    """A task had the state of the last attempt that had begun by then."""
 
     def __init__(self, session: Session, moment: float) -> None:
         super().__init__(session)
@@ -58,11 +56,11 @@ class Past(Present):
 
     async def telling_run(self, dag_id: str) -> str | None:
         made = "WHERE dag_id = ? AND created_at <= ?"
-        unended = f"{made} AND ({LIVE} OR ended_at > ?) ORDER BY id LIMIT 1"
-        row = await self._db.one(RUN, unended, dag_id, self._moment, self._moment)
-        row = row or await self._db.one(
-            RUN, f"{made} ORDER BY id DESC LIMIT 1", dag_id, self._moment
-        )
+        unended = f"{made} AND ({LIVE} OR ended_at > ?) ORDER BY id"
+        for candidate in await self._db.select(RUN, unended, dag_id, self._moment, self._moment):
+            if self._then(candidate).ended_at is None:
+                return candidate.run_id
+        row = await self._db.one(RUN, f"{made} ORDER BY id DESC LIMIT 1", dag_id, self._moment)
         return row.run_id if row else None
 
     async def instances(self, run: int) -> Sequence[Instance]:
@@ -98,6 +96,10 @@ class Past(Present):
     def _then(self, row: RunRow) -> RunRow:
         if self._had_come(row.ended_at):
             return row
+        for end in row.notes().earlier_ends:
+            if end.ended_at <= self._moment < end.reopened_at:
+                detail = msgpack.encode(RunDetail(error=end.error))
+                return replace(row, state=end.state, ended_at=end.ended_at, detail=detail)
         state = QUEUED if row.started_at is None or row.run_after > self._moment else RUNNING
         return replace(row, state=state, ended_at=None, detail=None)
 

@@ -49,6 +49,15 @@ class RunRow(Row):
         return msgpack.decode(self.detail, type=RunDetail) if self.detail else RunDetail()
 
 
+class EarlierEnd(Struct, frozen=True, array_like=True):
+    """How a run stood until a clear or a mark brought it back."""
+
+    state: str
+    error: str | None
+    ended_at: float
+    reopened_at: float
+
+
 class RunDetail(Struct, omit_defaults=True):
     """What few runs have, and no query filters on."""
 
@@ -56,6 +65,7 @@ class RunDetail(Struct, omit_defaults=True):
     error: str | None = None
     failed_task_id: str | None = None
     missed_deadlines: tuple[int, ...] = ()
+    earlier_ends: tuple[EarlierEnd, ...] = ()
 
 
 class TaskRow(Row):

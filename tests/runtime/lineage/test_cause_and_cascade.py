@@ -211,6 +211,23 @@ async def test_a_failure_that_was_repaired_is_found_as_of_then(db):
             assert (await rt.cause("books", as_of=as_of)).roots == []
 
 
+async def test_a_run_that_was_cleared_later_shows_as_it_had_ended(db):
+    broken, clock, moments = [DAY, NEXT], VirtualClock(), []
+    async with Runtime(db, [ingest(broken)], clock=clock) as rt:
+        await run_days(rt, ["ingest"], [DAY, NEXT])
+        for _ in range(3):
+            await clock.advance(60)
+            moments.append(datetime.fromtimestamp(clock.now(), UTC))
+            await clock.advance(60)
+            broken[:] = broken if len(moments) < 2 else []
+            await rt.clear("ingest", DAY)
+    async with Client(db) as client:
+        runs = [(await client.cause("ingest", DAY, as_of=at)).steps[0] for at in moments]
+        assert [run.state for run in runs] == ["failed", "failed", "success"]
+        assert [run.error for run in runs] == ["ConnectionError: the shop is down"] * 2 + [None]
+        assert (await client.cause("ingest", as_of=moments[0])).steps[0].run_id == NEXT
+
+
 async def test_a_cause_as_of_a_version_is_from_before_the_next_was_deployed(db):
     clock = VirtualClock()
     async with Runtime(db, [ingest([DAY]), books()], clock=clock) as rt:
