@@ -37,6 +37,10 @@ async def test_a_released_store_opens_whole_and_resumes(restored):
         assert (finished.state, finished.conf, queued.state) == ("success", {"n": (1, 2)}, "queued")
         stored = await finished.xcom("values")
         assert [(type(v), repr(v)) for v in stored] == [(type(v), repr(v)) for v in VALUES]
+        assert await history(finished, "checking") == ["success", "success"]
+        before_the_clear = START + timedelta(hours=2, seconds=0.5)
+        then = await rt.cause("everything", "finished", as_of=before_the_clear)
+        assert then.steps[0].state == "success"
         assert (await rt.get_connection("shop")).password == "pass"
         assert {entry.actor for entry in await rt.list_audit()} == {"fixture"}
         assert "AssertionError" in await live.log("retrying", try_number=1)
