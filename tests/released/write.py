@@ -1,4 +1,7 @@
-"""Writes this format's fixtures: `python -m tests.released.write`. Released ones must stay."""
+"""Writes this format's fixtures: `python -m tests.released.write`. Released ones must stay.
+
+A store names its DAG files, so run this from a copy of `tests` in a neutral folder such as /srv.
+"""
 
 import asyncio
 import gzip
