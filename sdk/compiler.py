@@ -34,7 +34,9 @@ from runtime.sdk.spec import (
     TaskSpec,
 )
 from runtime.sdk.states import TriggerRule, WeightRule
+from runtime.sdk.templating import strings_in
 from runtime.sdk.timetables import compile_schedule
+from runtime.sdk.xcom_arg import FORMATTED
 
 _KINDS: tuple[CallbackKind, ...] = ("success", "failure", "retry", "skipped")
 
@@ -56,6 +58,8 @@ def compile_dag(dag: DAG) -> DagSpec:
     with _blamed_on(f"DAG {dag.dag_id!r}", dag.location):
         for task in dag.tasks:
             _plan(task)
+        if dag.defaults.airflow is None:
+            _wire_formatted(dag)
         tasks = dag.topological_sort()
         validation.check_dag(dag)
         schedule, setups, result = schedule_of(dag), _indirect_setups(tasks), dag.result
@@ -110,6 +114,18 @@ def _plan(task: BaseOperator) -> None:
         for reference in recipe.references:
             for source, _ in reference.iter_references():
                 source.precede(task)
+
+
+def _wire_formatted(dag: DAG) -> None:
+    """An output in an f-string makes an edge, as one that is passed does. Airflow's makes none."""
+    sources = {task.task_id: task for task in dag.tasks if task.is_formatted}
+    for task in dag.tasks if sources else ():
+        values = [getattr(task, field, None) for field in task.template_fields]
+        values += [task.partial_kwargs] if isinstance(task, MappedOperator) else []
+        values += task.expansion.written if task.expansion else []
+        for text in strings_in(values, set()):
+            for task_id in sources.keys() & FORMATTED.findall(text):
+                sources[task_id].precede(task)
 
 
 def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> TaskSpec:

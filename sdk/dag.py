@@ -28,6 +28,7 @@ from runtime.sdk.instance import DagRun, TaskInstance
 from runtime.sdk.location import author_frame
 from runtime.sdk.operator import BaseOperator, Callbacks, as_list, as_span
 from runtime.sdk.params import Param, ParamsDict
+from runtime.sdk.recipe import Recipe
 from runtime.sdk.scope import collect
 from runtime.sdk.timetables import resolve
 from runtime.sdk.xcom_arg import PlainXComArg
@@ -385,14 +386,27 @@ def dag(dag_id: Any = "", *, dag_class: type[DAG] = DAG, **options: Any) -> Any:
                     parameter = call.signature.parameters[key]
                     if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
                         call.arguments[key] = built.param(key, value)
-                returned = function(*call.args, **call.kwargs)
-                if isinstance(returned, PlainXComArg):
-                    built.add_result(returned)
+                _take_result(built, function(*call.args, **call.kwargs))
             return built
 
         return build
 
     return decorate(dag_id) if callable(dag_id) else decorate
+
+
+def _take_result(built: DAG, returned: object) -> None:
+    """Airflow ignores whatever is not one output, so its files may return anything."""
+    is_ours = built.defaults.airflow is None
+    if isinstance(returned, PlainXComArg):
+        built.add_result(returned)
+    elif is_ours and isinstance(returned, BaseOperator):
+        built.add_result(returned.output)
+    elif is_ours and Recipe(returned).references:
+        raise DagDefinitionError(
+            f"DAG {built.dag_id!r} returns {returned!r:.200}, but a result is the output of one "
+            "task. Pass the values to a last task and return its output, or return nothing.",
+            built.location,
+        )
 
 
 def _attribute(built: DAG, function: Callable[..., object]) -> None:

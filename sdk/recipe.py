@@ -41,6 +41,16 @@ class Reference:
     is_resolvable = True
     is_from_trigger = False
 
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str | int | float) and sys._getframe(1) is author_frame():
+            no_effect(self._too_early(), current_defaults.get())
+        return self is other or NotImplemented
+
+    __hash__ = object.__hash__
+
+    def _too_early(self) -> str:
+        return f"{self!r} has no value until the DAG runs. Pass it to a task, and use it there."
+
     def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
         """The tasks and keys that it reads."""
         return iter(())

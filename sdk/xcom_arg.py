@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
-from runtime.sdk import codec
+from runtime.sdk import codec, scope
 from runtime.sdk.awaiting import is_async_callable
 from runtime.sdk.exceptions import ArgumentError, XComNotFound
 from runtime.sdk.lazy_xcoms import LazyXComSequence, TransformedSequence
@@ -30,6 +31,9 @@ else:
 R_co = TypeVar("R_co", covariant=True)
 
 NOT_GIVEN: Any = object()
+
+FORMATTED = re.compile(r"{{ task_instance\.xcom_pull\(task_ids='([^']+)', key=")
+"""Finds the task of an output that was put in an f-string."""
 
 
 class XComArg(Reference, Wirable):
@@ -102,7 +106,12 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
 
     def __str__(self) -> str:
         """A template, so that an f-string gives the value when the task runs."""
+        self.operator.is_formatted = True
         pull = f"task_ids={self.operator.task_id!r}, key={self.key!r}"
+        here = scope.group_for()
+        lane = here and here.dag.defaults.airflow is None and here.mapped_group
+        if lane and lane.expansion is self.operator.expansion:
+            pull += ", map_indexes=task_instance.map_index"
         return "{{ task_instance.xcom_pull(" + pull + ") }}"
 
     def as_setup(self) -> Self:

@@ -37,7 +37,7 @@ def find(name: str, kind: str, fits: Callable[[type], bool]) -> Any:
         )
     raise CodecError(
         f"The stored value is {kind} {dotted}, and no such class is loaded here. "
-        "Import or define it at the top of the DAG file."
+        "Import or define it at the top of the DAG file, or of the program that reads it."
     )
 
 

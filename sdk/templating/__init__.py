@@ -30,7 +30,7 @@ def literal(value: Any) -> Any:
 
 def needs_rendering(value: Any, template_ext: Sequence[str] = (), dag: Any = None) -> bool:
     """Whether rendering could change any string in the value. Give `dag` for its settings."""
-    return any(_is_template(text, template_ext, dag) for text in _strings(value, set()))
+    return any(_is_template(text, template_ext, dag) for text in strings_in(value, set()))
 
 
 def render(
@@ -56,11 +56,11 @@ def render(
 def unsafe_in_shell(value: Any, context: Mapping[str, Any], *, dag: Any) -> list[str]:
     """What the templates in the value give, for those that a shell field would refuse."""
     found: list[str] = []
-    for text in _strings(value, set()):
+    for text in strings_in(value, set()):
         try:
             render(text, context, dag=dag, language="shell")
         except UnsafeTemplateError:
-            found += _strings(render(text, context, dag=dag), set())
+            found += strings_in(render(text, context, dag=dag), set())
     return found
 
 
@@ -69,7 +69,7 @@ def trigger_text_in(value: Any, context: Mapping[str, Any], language: Language) 
     from runtime.sdk.templating.taint import Guard
 
     guard = Guard(context, language)
-    return {text: origin for text in _strings(value, set()) if (origin := guard.origin_of(text))}
+    return {text: origin for text in strings_in(value, set()) if (origin := guard.origin_of(text))}
 
 
 def refuse_trigger_text(value: Any, context: Mapping[str, Any], language: Language) -> None:
@@ -84,7 +84,7 @@ def check(
     value: Any, *, dag: Any, template_ext: Sequence[str] = (), known_names: Collection[str]
 ) -> None:
     """Raise `DagDefinitionError` for bad syntax, or an unknown name, filter, task or file."""
-    for text in _strings(value, set()):
+    for text in strings_in(value, set()):
         if (from_file := is_file(text, template_ext)) or _has_syntax(text, dag):
             from runtime.sdk.templating.checking import check_template
 
@@ -143,13 +143,13 @@ def _parts(value: Any) -> list[tuple[Any, Any]]:
         raise TemplateError(f"template_fields names a field that is not set: {error}.") from None
 
 
-def _strings(value: Any, seen: set[int]) -> Iterator[str]:
+def strings_in(value: Any, seen: set[int]) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif type(value) not in SCALARS and id(value) not in seen:
         seen.add(id(value))
         for _, part in _parts(value):
-            yield from _strings(part, seen)
+            yield from strings_in(part, seen)
 
 
 def _rebuild(

@@ -26,6 +26,7 @@ from runtime.sdk import (
     asset,
     dag,
     task,
+    task_group,
 )
 from runtime.testing import VirtualClock, sandbox
 
@@ -260,3 +261,33 @@ async def test_a_pull_from_a_mistyped_task_is_named_in_the_log():
         run = await runtime.trigger("typo")
         assert await run.result(timeout=60) is None
         assert "no task 'ecko' to pull from. Did you mean 'echo'?" in await run.log("read")
+
+
+async def test_an_output_in_an_f_string_makes_an_edge():
+    @task
+    async def job():
+        return "job42"
+
+    @task_group
+    def lane(x):
+        echo.override(task_id="second")(f"{echo.override(task_id='first')(x)}!")
+
+    with DAG("formatted") as built:
+        path = f"/data/{job()}"
+        echo.override(task_id="plain")({"at": [path]})
+        echo.override(task_id="mapped").expand(value=[path])
+        echo.override(task_id="by_hand")("{{ ti.xcom_pull('job') }}")
+        lane.expand(x=["a", "b"])
+    upstream = {each.task_id: each.upstream for each in built.compile().tasks}
+    assert [upstream[name] for name in ("plain", "mapped", "by_hand")] == [("job",), ("job",), ()]
+    async with sandbox(built) as rt:
+        run = await (await rt.trigger("formatted")).wait()
+        assert await run.xcom("plain") == {"at": ["/data/job42"]}
+        assert await run.xcom("mapped") == ["/data/job42"]
+        assert await run.xcom("lane.second") == ["a!", "b!"]
+
+
+async def test_an_operator_that_a_dag_function_returns_gives_the_result():
+    built = dag("shell")(lambda: BashOperator(task_id="say", bash_command="echo hi"))()
+    async with sandbox(built) as rt:
+        assert await (await rt.trigger("shell")).result() == "hi"
