@@ -128,6 +128,7 @@ class SendSignal(Command[None]):
     payload: bytes
     dag_id: str = ""
     run_id: str = ""
+    is_decision: bool = False  # Then it replaces none that was sent before.
 
 
 class EmitAssetEvent(Command[AssetEventRow]):

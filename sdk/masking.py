@@ -62,6 +62,12 @@ def add_variable(key: str, value: str | None) -> None:
             add_secret(json.loads(value), key)
 
 
+def secrets_of(conf: Any) -> dict[str, list[str]] | None:
+    """All of a run's conf that masking needs `beside`; None if it has no secrets."""
+    found = list(_secrets_in(conf, ""))
+    return {"secrets": found} if found else None
+
+
 def mask(text: str, beside: Any = None) -> str:
     """Hide known secrets and, for this call only, the secrets in data such as a run's conf."""
     if not _spellings and not beside:
@@ -81,19 +87,19 @@ def mask(text: str, beside: Any = None) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def mask_value(value: Any, name: object = None) -> Any:
+def mask_value(value: Any, name: object = None, beside: Any = None) -> Any:
     """A copy of JSON-like data with known secrets, and whatever has a secret name, hidden."""
     if looks_secret(name) and value is not None and not isinstance(value, bool):
         return MASK
     if isinstance(value, str):
-        return mask(_hide_url_passwords(value))
+        return mask(_hide_url_passwords(value), beside)
     if isinstance(value, Mapping):
         return {
-            mask(key) if isinstance(key, str) else key: mask_value(item, key)
+            mask(key, beside) if isinstance(key, str) else key: mask_value(item, key, beside)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        items = [mask_value(item) for item in value]
+        items = [mask_value(item, None, beside) for item in value]
         return items if isinstance(value, list) else tuple(items)
     if type(value) is int and value.bit_length() < 128 and str(value) in _added:
         return MASK

@@ -177,5 +177,5 @@ class AppriseNotifier(BaseNotifier):
 def _alert(context: Context, message: str | None) -> Alert:
     alert = Alert.of(context)
     if message is not None:
-        alert.message = mask_value(str(message))
+        alert.message = context.session.masked(message)
     return alert

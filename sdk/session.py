@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from runtime.sdk import codec
 from runtime.sdk.awaiting import run_to_end
 from runtime.sdk.lazy_xcoms import LazySequence
+from runtime.sdk.masking import mask_value
 from runtime.sdk.protocol import PUSH_LIMIT, Channel, Push, Request
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, XCom
 
@@ -55,6 +56,12 @@ class Session:
 
     def sleep_until_blocking(self, moment: float) -> None:
         run_to_end(self.channel.sleep_until(moment))
+
+    def masked(self, value: object) -> str:
+        """Its text for people to read, without secrets: also those of the run's conf."""
+        conf = codec.readable(self.workload.run.conf)
+        text: str = mask_value(str(value), beside=conf)
+        return text
 
     def airflow_environment(self) -> dict[str, str]:
         """The variables in which Airflow tells a task's programs about the run."""

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from msgspec import Struct, msgpack
 
+from runtime.sdk import masking
 from runtime.stores.database import Database
 from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.keys import HOW_TO_MAKE, Key, keys_in_file, parse_keys
@@ -82,6 +83,13 @@ class Vault:
             batch.put(table, SecretRow(name, key.encrypt(data), key.fingerprint, now))
         batch.notify = True
         await self._db.write(batch)
+
+    async def mask_all(self) -> None:
+        """Teach this process the stored secrets, so that it hides them wherever they turn up."""
+        for variable in await self.list_variables():
+            masking.add_variable(variable.key, variable.value)
+        for connection in await self.list_connections():
+            masking.add_connection(connection)
 
     async def rotate(self) -> int:
         """Encrypt with the first key all that is under another, and return how many that was."""

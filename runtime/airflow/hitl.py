@@ -11,7 +11,6 @@ from runtime.sdk import BaseOperator, BranchMixIn, Context, ParamsDict, SkipMixi
 from runtime.sdk.awaiting import is_pending, run_to_end
 from runtime.sdk.dates import to_pendulum, to_seconds
 from runtime.sdk.exceptions import AirflowException, AirflowFailException, ArgumentError
-from runtime.sdk.masking import mask
 from runtime.sdk.operator import as_list
 from runtime.triggers.signal import ApprovalTrigger, approval_signal
 
@@ -77,7 +76,7 @@ class HITLOperator(BaseOperator):
         if self.options != [APPROVE, REJECT] or self.own_params:
             form = f'{{"chosen_options": [...], "params_input": {ParamsDict(self.own_params)}}}'
             body += f"\n\nTo choose {self._expected()}, send the signal {name} with {form}."
-        question = mask(str(self.subject)), mask(body.strip())
+        question = session.masked(self.subject), session.masked(body.strip())
         until = None if span is None else session.channel.now() + to_seconds(span)
         trigger = ApprovalTrigger(name, run.dag_id, run.run_id, *question, until=until)
         self.defer(trigger=trigger, method_name="execute_complete")

@@ -10,8 +10,9 @@ from cyclopts import App, Parameter
 
 from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, Json, connected
+from runtime.cli.options import Db, Json, connected, connected_to_show
 from runtime.cli.reading import json_argument, object_argument
+from runtime.cli.runs import LATEST, find_run
 from runtime.operations.views import AssetEventView, SignalView
 
 signals = App(
@@ -78,6 +79,8 @@ async def send(
     """
     value = None if payload is None else json_argument("The payload", payload)
     async with connected(db) as client:
+        if dag_id and run_id == LATEST:  # Any other may be of a run that is yet to come.
+            run_id = (await find_run(client, dag_id, run_id)).run_id
         await client.signal(name, value, dag_id=dag_id, run_id=run_id)
     output.say(f"Sent {name}.")
 
@@ -87,7 +90,7 @@ async def list_signals(
     name: str | None = None, /, *, db: Db = None, paging: Paging = FIRST_PAGE
 ) -> None:
     """List the signals that were sent, or those with one name."""
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         await SIGNALS.show(partial(client.list_signals, name), paging)
 
 
@@ -116,5 +119,5 @@ async def emit(
 @assets.command
 async def events(uri: str | None = None, /, *, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
     """List changes to assets, or to one, newest first."""
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         await ASSET_EVENTS.show(partial(client.list_asset_events, uri), paging)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,6 +13,7 @@ from cyclopts.validators import Number
 from runtime.client import Client
 from runtime.errors import InvalidInput
 from runtime.settings import Settings
+from runtime.stores.errors import StoreError
 
 SETTINGS_FILE = Path("runtime.toml")
 
@@ -58,3 +61,12 @@ def load_settings(**flags: Any) -> Settings:
 def connected(db: str | None, *, create: bool = False) -> Client:
     """For `async with`. Unless `create` is set, a mistyped URL makes no store."""
     return Client(settings=load_settings(db=db), create=create)
+
+
+@asynccontextmanager
+async def connected_to_show(db: str | None) -> AsyncIterator[Client]:
+    """For a command that prints confs or payloads, which may hold a stored secret."""
+    async with connected(db) as client:
+        with suppress(StoreError):  # Runs can be listed without the secret key.
+            await client.session.vault.mask_all()
+        yield client

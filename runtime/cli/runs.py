@@ -11,7 +11,18 @@ from msgspec.structs import asdict
 
 from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import BackfillId, Cascade, Db, DryRun, Json, Since, Until, Yes, connected
+from runtime.cli.options import (
+    BackfillId,
+    Cascade,
+    Db,
+    DryRun,
+    Json,
+    Since,
+    Until,
+    Yes,
+    connected,
+    connected_to_show,
+)
 from runtime.cli.reading import confirm
 from runtime.client import Client
 from runtime.commands import Touched
@@ -75,7 +86,7 @@ async def list_runs(
     backfill
         Only those of the backfill with this id.
     """
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         fetch = partial(client.list_runs, dag_id, state=state, kind=kind, backfill_id=backfill)
         await RUNS.show(partial(fetch, since=since, until=until), paging)
 
@@ -85,7 +96,7 @@ async def show(
     dag_id: str, run_id: WhichRun = LATEST, /, *, db: Db = None, as_json: Json = False
 ) -> None:
     """Show a run and its tasks."""
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         run = await find_run(client, dag_id, run_id)
         view, tasks = run.details, await run.tasks()
     if as_json:
@@ -116,7 +127,7 @@ async def wait(
     """
     if timeout is not None and not 0 <= timeout < float("inf"):
         raise InvalidInput(f"--timeout is {timeout}. Give a number of seconds, from zero up.")
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         run = await find_run(client, dag_id, run_id)
         if run.details.ended_at is None:
             await note_if_unattended(client)

@@ -123,7 +123,9 @@ class Rebuild:
         """Forget what was concluded about the run from the instances as they were."""
         run = self._run
         run.detail = replace(run.notes(), verdict=None, error=None, failed_task_id=None)
-        for instance in self._all():
+        instances = self._all()
+        run.detail.has_cancelled = any(instance.state == CANCELLED for instance in instances)
+        for instance in instances:
             if instance.state == FAILED:
                 run.detail.failed_task_id = instance.node.step.task_id
                 run.detail.error = str(instance.notes().error)

@@ -132,9 +132,8 @@ class Runs:
 
     def end(self, run: Run) -> None:
         core, row, dag = self._core, run.row, run.dag
-        verdict = run.detail and run.detail.verdict
         self.forget(run)
-        row.state, row.ended_at = verdict or (FAILED if run.failed else SUCCESS), core.now
+        row.state, row.ended_at = _final_state(run), core.now
         if row.state == SUCCESS and run.detail:
             run.detail.error = run.detail.failed_task_id = None
         core.changes.runs[run.key] = run
@@ -217,6 +216,16 @@ class Runs:
             seconds = run.plan.spec.dagrun_timeout
             reason = f"The run took longer than its dagrun_timeout of {seconds:g} s."
             self.halt(run, FAILED, reason, skip=True)
+
+
+def _final_state(run: Run) -> str:
+    detail = run.detail
+    if detail and detail.verdict:
+        return detail.verdict
+    if not run.failed:
+        return SUCCESS
+    is_blameless = detail and detail.has_cancelled and not (detail.error or detail.failed_task_id)
+    return CANCELLED if is_blameless else FAILED
 
 
 def _is_automatic(row: RunRow) -> bool:

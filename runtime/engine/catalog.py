@@ -83,10 +83,14 @@ class Catalog:
             return dag.schedule
         return self._build_schedule(dag, dag.plan.spec, dag.source)
 
-    def manual_tick(self, dag: Dag, date: float) -> Tick | tuple[float, float, float]:
+    def manual_tick(
+        self, dag: Dag, date: float, stands_in: bool
+    ) -> Tick | tuple[float, float, float]:
+        """A run that `stands_in` for the scheduled one of its date covers what that would."""
         try:
-            schedule = self.schedule(dag)
-            return schedule.manual(date) if schedule else (date, date, date)
+            if (schedule := self.schedule(dag)) is None:
+                return date, date, date
+            return (stands_in and schedule.on(date)) or schedule.manual(date)
         except (Exception, SystemExit) as error:
             raise InvalidInput(
                 f"The timetable of DAG {dag.row.dag_id!r} gives no interval for that logical "

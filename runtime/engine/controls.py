@@ -100,6 +100,15 @@ async def set_pool(engine: Engine, command: SetPool) -> None:
 
 async def send_signal(engine: Engine, command: SendSignal) -> None:
     address = command.name, command.dag_id, command.run_id
+    if command.is_decision:
+        await engine.flush()
+        first = await engine.db.one(
+            SIGNAL, "WHERE name = ? AND dag_id = ? AND run_id = ?", *address
+        )
+        if first and first.payload != command.payload:
+            raise Conflict(
+                f"{first.actor} has already answered this approval. Clear its task to ask again."
+            )
     signal = SignalRow(*address, command.payload, engine.core.now, command.actor)
     engine.core.changes.put(SIGNAL, signal)
     engine.after_commit(partial(engine.subscriptions.deliver, signal))

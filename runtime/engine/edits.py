@@ -154,7 +154,20 @@ async def _select_runs(engine: Engine, selection: Selection) -> list[Stored]:
         if task_id not in known:
             remedy = suggestion(task_id, known, "List them with `runtime tasks list`.")
             raise NotFound(f"DAG {dag_id!r} has no task or group {task_id!r}. {remedy}")
+    if run_id is not None:
+        _require_index(runs[0], selection)
     return runs
+
+
+def _require_index(stored: Stored, selection: Selection) -> None:
+    if (index := selection.map_index) is None:
+        return
+    named, _ = _steps(stored.plan, selection)
+    lengths = [row.length for row in stored.expansions if stored.plan.steps[row.task_id] in named]
+    if not (0 <= index < max(lengths, default=0) or (index < 0 and len(lengths) < len(named))):
+        remedy = f"Give one from 0 to {max(lengths) - 1}." if any(lengths) else "Leave it out."
+        names = ", ".join(selection.task_ids or ())
+        raise NotFound(f"In run {stored.row.run_id!r}, {names} has no map index {index}. {remedy}")
 
 
 async def _load(engine: Engine, rows: list[RunRow]) -> list[Stored]:

@@ -43,9 +43,10 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
     dag = engine.catalog.deployed(command.dag_id)
     plan = dag.plan or await engine.catalog.newest(dag)
     date = start = end = command.logical_date
-    if date is not None and plan.spec.schedule.timetable is not None:
-        _, start, end = engine.catalog.manual_tick(dag, date)
     now = core.now
+    if date is not None and plan.spec.schedule.timetable is not None:
+        is_chosen = command.date_is_given and date != round(now, 6)
+        _, start, end = engine.catalog.manual_tick(dag, date, is_chosen and not plan.source.airflow)
     row = RunRow(core.new_id(), *name, plan.version, "manual", QUEUED, command.conf, now, now)
     row.logical_date, row.interval_start, row.interval_end = date, start, end
     core.runs.create(dag, row, is_ours=is_ours and engine.mode != "caretake")

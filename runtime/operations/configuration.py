@@ -77,6 +77,8 @@ class ConfigurationOperations(UpkeepOperations):
     async def set_connection(self, conn_id: str, uri_or_json: str) -> None:
         from runtime.sdk.connection import Connection
 
+        if not isinstance(uri_or_json, str):
+            raise InvalidInput(f"The connection {conn_id!r} is not text. Give a URI, or JSON text.")
         try:
             connection = Connection.parse(conn_id, uri_or_json).to_data()
         except ValueError as error:

@@ -56,7 +56,7 @@ class EventOperations(Base):
         map_index: int = -1,
         comment: str = "",
     ) -> None:
-        """Approve or reject a task that is waiting for an approval."""
+        """Approve or reject a task that is waiting for an approval. The first decision stands."""
         db, name = self.session.db, require_name("task id", task_id)
         run = await find_run(db, require_name("DAG id", dag_id), require_name("run id", run_id))
         if run is None:
@@ -76,7 +76,8 @@ class EventOperations(Base):
             )
         payload = {"approved": approved, "by": self._actor, "comment": comment}
         signal = codec.readable(waiting.trigger.kwargs)["name"]
-        await self.signal(signal, payload, dag_id=dag_id, run_id=run_id)
+        encoded = self.session.encode("comment", payload)
+        await self._submit(SendSignal(signal, encoded, dag_id, run_id, is_decision=True))
 
     async def list_signals(
         self, name: str | None = None, *, limit: int = PAGE, after: str | None = None

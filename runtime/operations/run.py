@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from msgspec import msgpack
@@ -23,7 +23,8 @@ from runtime.operations.views import (
     when,
 )
 from runtime.sdk import codec
-from runtime.sdk.masking import mask_value
+from runtime.sdk.dates import to_seconds
+from runtime.sdk.masking import mask_value, secrets_of
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
 from runtime.states import SUCCESS, TASK_STATES
 from runtime.stores.queries.reader import Where
@@ -84,8 +85,9 @@ class Run:
         self._row = rows[0]
         return self
 
-    async def wait(self, timeout: float | None = None) -> Self:
+    async def wait(self, timeout: timedelta | float | None = None) -> Self:
         """Wait for any final state. A timeout raises `TimeoutError` and leaves the run alone."""
+        timeout = None if timeout is None else to_seconds(timeout)
         ending = self._operations.session.endings.wait(self._row.id)
         if timeout is None:
             self._row = await ending
@@ -101,7 +103,7 @@ class Run:
                 raise TimeoutError(message) from None
         return self
 
-    async def result(self, timeout: float | None = None) -> Any:
+    async def result(self, timeout: timedelta | float | None = None) -> Any:
         """Wait, then give the DAG's declared result, or None. Raises `RunFailed`."""
         await self.wait(timeout)
         if self.state != SUCCESS:
@@ -168,10 +170,11 @@ class Run:
         page = page_of(
             rows, limit, lambda row: XComView(*row), lambda row: instances.marker(*row[:3])
         )
+        secrets = secrets_of(codec.readable(self._row.conf))
         for xcom in page:
             if whole or (xcom.value is not None and xcom.value[:1] != MARK):
                 value = codec.readable(await session.values.resolve(xcom.value))
-                xcom.value = mask_value(value, xcom.key) if masked else value
+                xcom.value = mask_value(value, xcom.key, secrets) if masked else value
             else:
                 xcom.value = TOO_LARGE
         return page

@@ -7,7 +7,6 @@ from typing import Any
 
 from runtime.sdk.context import Context
 from runtime.sdk.exceptions import AirflowFailException
-from runtime.sdk.masking import mask
 from runtime.sdk.sensors.base import EventSensor
 from runtime.triggers.signal import ApprovalTrigger, approval_signal
 
@@ -39,7 +38,7 @@ class ApprovalOperator(EventSensor):
     def trigger(self, context: Context) -> ApprovalTrigger:
         workload = context.session.workload
         name, run = approval_signal(self.task_id, workload.map_index), workload.run
-        subject, body = mask(str(self.subject)), mask(str(self.body or ""))
+        subject, body = map(context.session.masked, (self.subject, self.body or ""))
         return ApprovalTrigger(name, run.dag_id, run.run_id, subject, body)
 
     async def execute_complete(self, context: Context, event: Any = None) -> dict[str, Any]:

@@ -51,6 +51,11 @@ class Schedule:
     def manual(self, at: float) -> Tick:
         return self._rule.manual(at)
 
+    def on(self, logical_date: float) -> Tick | None:
+        """The tick with just this logical date. Custom code decides about manual runs itself."""
+        ticks = () if self._spec.is_custom else self.between(logical_date, logical_date)
+        return next(iter(ticks), None)
+
     def following(self, logical_date: float) -> float | None:
         return self._rule.following(logical_date)
 

@@ -64,6 +64,7 @@ class RunDetail(Struct, omit_defaults=True):
     verdict: str | None = None  # The state that a halted run ends in once its teardowns are done.
     error: str | None = None
     failed_task_id: str | None = None
+    has_cancelled: bool = False  # It was brought back with tasks that stay cancelled.
     missed_deadlines: tuple[int, ...] = ()
     earlier_ends: tuple[EarlierEnd, ...] = ()
 

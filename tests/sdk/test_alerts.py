@@ -200,3 +200,13 @@ async def test_email_logs_in_only_over_tls_that_it_trusts(
         async with failing(sqlite_db, connection=uri, email="a@example.com") as run:
             await (mailbox.next() if is_trusted else logged(run, "CERTIFICATE_VERIFY_FAILED"))
     assert logins == [b"mail-password"] * is_trusted
+
+
+async def test_a_message_hides_the_secrets_of_the_runs_conf(sqlite_db):
+    async with hosted(receiver := Receiver()) as url:
+        notifier = WebhookNotifier(url, message="With {{ dag_run.conf.api_token }}")
+        with DAG("orders", on_success_callback=notifier) as dag:
+            task(lambda: None, task_id="load")()
+        async with Runtime(sqlite_db, [dag]) as rt:
+            await rt.trigger("orders", conf={"api_token": "of-this-conf"})
+            assert (await receiver.next())[1]["message"] == "With ***"

@@ -141,3 +141,16 @@ async def test_latest_only_lets_the_newest_and_manual_runs_go_on(schedule):
         assert newest["publish"] == "success"
         manual = await rt.trigger("ticks", logical_date="2029-12-28T05:00")
         assert (await ended(manual))["publish"] == "success"
+
+
+@pytest.mark.parametrize("schedule", ["@daily", DAY])
+async def test_a_manual_run_for_a_ticks_date_covers_what_a_backfill_then_skips(db, schedule):
+    dag = scheduled(schedule, start_date=datetime(2029, 1, 1), is_paused_upon_creation=True)
+    async with running(db, VirtualClock("2030-01-01T00:00:00Z"), dag) as rt:
+        await rt.trigger("ticks", logical_date="2029-03-02")
+        plan = await rt.backfill("ticks", "2029-03-01", "2029-03-03")
+        assert [date.action for date in plan.dates] == ["create", "skip", "create"]
+        spans = {(r.data_interval_start.day, r.data_interval_end.day) for r in await rt.list_runs()}
+        assert spans == {(1, 2), (2, 3), (3, 4)}
+        between = (await rt.trigger("ticks", logical_date="2029-03-10T12:00")).details
+        assert between.data_interval_start.day == 9

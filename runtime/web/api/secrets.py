@@ -13,7 +13,7 @@ from runtime.errors import InvalidInput, NotFound
 from runtime.operations import Operations
 from runtime.operations.base import PAGE, one_more, page_of
 from runtime.operations.views import Page
-from runtime.sdk.masking import MASK, add_connection, add_variable, mask_value
+from runtime.sdk.masking import MASK, mask_value
 from runtime.stores.vault import VariableData
 from runtime.triggers.host import ConnectionData
 from runtime.web.sharing import Shared
@@ -84,10 +84,7 @@ class StoredSecrets:
     async def _look(self) -> None:
         stamps = await self._operations.session.db.fetch(STAMPS)
         if stamps != self._stamps and any(count for count, _ in stamps):
-            for variable in await self._operations.list_variables():
-                add_variable(variable.key, variable.value)
-            for connection in await self._operations.list_connections():
-                add_connection(connection)
+            await self._operations.session.vault.mask_all()
         self._stamps = stamps
 
 

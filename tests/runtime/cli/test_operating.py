@@ -40,6 +40,9 @@ with DAG("report", schedule="0 0 1 1 *"):
 with DAG("release"):
     ApprovalOperator(task_id="sign_off", subject="Ship it?") >> second()
 
+with DAG("caller"):
+    SignalSensor(task_id="hear", name="called")
+
 with DAG("listener"):
     SignalSensor(task_id="hear", name="paid")
 
@@ -206,3 +209,17 @@ def test_deleting_a_dag_asks_first(cli, monkeypatch):
 
 def test_run_is_refused_beside_a_leader(command, server):
     assert "has a leader" in command("run", server.file, "steps", "--db", server.db, code=2).err
+
+
+def test_a_signal_reaches_the_latest_run(cli):
+    cli("dags", "trigger", "caller", "--run-id", "newest")
+    cli("signals", "send", "called", "7", "--dag-id", "caller", "--run-id", "latest")
+    assert cli("runs", "wait", "caller", "--timeout", 30, "--json").json["run_id"] == "newest"
+
+
+def test_a_stored_secret_in_a_conf_is_not_printed(cli, command, server):
+    cli("variables", "set", "shop_password", "kept-in-the-store")
+    cli("dags", "trigger", "caller", "--run-id", "leaky", "--conf", '{"p": "kept-in-the-store"}')
+    for words in ("show", "caller", "leaky"), ("list", "caller", "--json"):
+        shown = command("runs", *words, "--db", server.db).out
+        assert '"***"' in shown and "kept-in-the-store" not in shown

@@ -287,3 +287,78 @@ async def test_a_cleared_approval_asks_again(start):
             with pytest.raises(Conflict, match="not waiting for an approval"):
                 await rt.decide("d", "r", "review", True)
             await rt.clear("d", "r")
+
+
+async def test_the_first_decision_stands_with_or_without_a_scheduler(start, db):
+    with DAG("d") as pipeline:
+        ApprovalOperator(task_id="review", subject="Ship?") >> EmptyOperator(task_id="ship")
+
+    async def reject_and_approve(rt, run_id):
+        answers = [("ada", False), ("bob", True)]
+        tries = [rt.acting_as(by).decide("d", run_id, "review", yes) for by, yes in answers]
+        ends = await asyncio.gather(*tries, return_exceptions=True)
+        assert {type(end) for end in ends} == {type(None), Conflict}
+        return answers[ends.index(None)][0]
+
+    async with start(pipeline) as rt:
+        for run_id in "live", "later":
+            await reaches(await rt.trigger("d", run_id=run_id), "review", "deferred")
+        winners = {"live": await reject_and_approve(rt, "live")}
+    async with Client(db) as client:
+        winners["later"] = await reject_and_approve(client, "later")
+    async with start(pipeline) as rt:
+        for run_id, winner in winners.items():
+            run = await (await rt.get_run("d", run_id)).wait(timedelta(seconds=30))
+            assert (await run.xcom("review"))["by"] == winner
+
+
+async def test_a_confs_secret_is_hidden_in_an_approval_and_in_listed_values(start):
+    @task
+    async def header(params=None):
+        return f"Bearer {params['api_token']}"
+
+    with DAG("d") as pipeline:
+        question = {"subject": "Use {{ params.api_token }}?", "body": "{{ dag_run.conf }}"}
+        header() >> ApprovalOperator(task_id="review", **question)
+    async with start(pipeline) as rt:
+        run = await rt.trigger("d", conf={"api_token": "of-this-conf"})
+        await reaches(run, "review", "deferred")
+        (waiting,) = await rt.list_waiting()
+        assert (waiting.subject, waiting.body) == ("Use ***?", "{'api_token': '***'}")
+        assert [xcom.value for xcom in await run.list_xcoms()] == ["Bearer ***"]
+        assert await run.xcom("header") == "Bearer of-this-conf"
+
+
+async def test_a_cancelled_run_stays_cancelled_until_all_of_it_is_redone(start):
+    gate = Gate()
+    with DAG("d") as pipeline:
+        gate.task("a") >> EmptyOperator(task_id="b")
+    async with start(pipeline) as rt:
+        run = await rt.trigger("d", run_id="r")
+        await gate.holds(1)
+        await run.cancel()
+        await rt.mark("d", "r", "a", "success")
+        assert (await run.wait()).state == "cancelled"
+        await rt.mark("d", "r", "a", "failed")
+        assert (await run.wait()).state == "failed"
+        gate.open()
+        await rt.clear("d", "r")
+        assert (await run.wait()).state == "success"
+
+
+@pytest.mark.parametrize(
+    ("task_id", "index", "remedy"),
+    [("each", 3, "from 0 to 2"), ("each", -1, "from 0 to 2"), ("plain", 0, "Leave it out")],
+)
+async def test_a_map_index_that_a_task_lacks_is_refused(start, task_id, index, remedy):
+    @task
+    async def each(x): ...
+
+    with DAG("d") as pipeline:
+        each.expand(x=[1, 2, 3]), EmptyOperator(task_id="plain")
+    async with start(pipeline) as rt:
+        await (await rt.trigger("d", run_id="r")).wait()
+        with pytest.raises(NotFound, match=remedy):
+            await rt.clear("d", "r", task_id, map_index=index)
+        with pytest.raises(NotFound, match=remedy):
+            await rt.mark("d", "r", task_id, "failed", map_index=index)
