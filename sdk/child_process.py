@@ -63,7 +63,7 @@ class RunsPrograms:
     """Gives an operator `run_program`, and an `on_kill` that ends the program and its children."""
 
     _killed_at: float | None = None
-    _target: int | None = None  # A pid or, if negative, a process group.
+    _program: int | None = None  # A pid or, if negative, a process group.
 
     def run_program(
         self,
@@ -84,13 +84,13 @@ class RunsPrograms:
                 stderr=subprocess.STDOUT,
                 process_group=group,
             )
-            self._target = -group if group else process.pid
+            self._program = -group if group else process.pid
             try:
                 assert process.stdout is not None
                 with process.stdout:
                     self._follow(process, process.stdout, output)
             finally:
-                self._target = None
+                self._program = None
                 process.kill()
                 process.wait()
                 output.close()
@@ -98,9 +98,13 @@ class RunsPrograms:
                 raise AirflowException("The program was ended because its task was stopped.")
         return Ended(process.returncode, output.last_line)
 
+    @property
+    def is_running_program(self) -> bool:
+        return self._program is not None
+
     def on_kill(self) -> None:
         self._killed_at = self._killed_at or time.monotonic()
-        if target := self._target:
+        if target := self._program:
             with suppress(ProcessLookupError, PermissionError):
                 os.kill(target, signal.SIGTERM)
 

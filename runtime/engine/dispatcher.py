@@ -77,6 +77,7 @@ class Dispatcher:
         self.tasks: dict[int, asyncio.Task[None]] = {}
         self._started: list[Executor] = []
         self._reasons: dict[int, StopReason] = {}
+        self._last_stop = 0.0
         self._loop = asyncio.get_running_loop()
         self._offloader: Offloader | None = None
         self._is_stopped = False
@@ -104,7 +105,13 @@ class Dispatcher:
     async def stop(self) -> None:
         """End all work, give it a moment to clean up, and stop the executors."""
         self._is_stopped = True
-        for workload_id in list(self.tasks):
+        stopping = {key: self.tasks[key] for key in self._reasons}
+        patience = self._last_stop + self.settings.kill_grace - self._loop.time()
+        for workload_id in self.tasks.keys() - stopping.keys():
+            self._cancel(workload_id, "shutdown")
+        if stopping and patience > 0:  # A second cancellation would cut their clean-up short.
+            await asyncio.wait(stopping.values(), timeout=patience)
+        for workload_id in stopping:
             self._cancel(workload_id, "shutdown")
         if self.tasks:
             await asyncio.wait(self.tasks.values(), timeout=self.settings.kill_grace + 2)
@@ -252,6 +259,6 @@ class Dispatcher:
 
     def _cancel(self, workload_id: int, reason: StopReason) -> None:
         if task := self.tasks.get(workload_id):
-            self._reasons[workload_id] = reason
+            self._reasons[workload_id], self._last_stop = reason, self._loop.time()
             # By then the task has had its first step, and so will report that it has ended.
             self._loop.call_soon(task.cancel)

@@ -25,7 +25,8 @@ from runtime.sdk.workloads import (
 
 
 class ProcessExecutor(Executor):
-    """Of its host it needs only `settings`, `clock` and `channel`, so a remote worker can use it.
+    """It needs only its host's `settings`, `clock`, `channel` and `stop_reason`, which a remote
+    worker has too.
 
     `idle_timeout` is the seconds after which an unused worker or template ends. `max_templates`
     is how many versions of DAG files stay warm, beyond which only those in use do.
@@ -82,7 +83,7 @@ class ProcessExecutor(Executor):
         try:
             done = await worker.order(wire.Run(workload, terms))
         except asyncio.CancelledError:
-            await self._interrupt(worker)
+            await self._interrupt(worker, self.host.stop_reason(workload) == "timeout")
             raise
         if isinstance(done, wire.Done):
             if not done.is_clean:
@@ -92,9 +93,9 @@ class ProcessExecutor(Executor):
             return NotStarted(f"the worker process {worker.fate}")
         return fail(channel, Error("WorkerDied", f"The task's process {worker.fate}."))
 
-    async def _interrupt(self, worker: Process) -> None:
+    async def _interrupt(self, worker: Process, is_timeout: bool) -> None:
         try:
-            await asyncio.wait([worker.order(wire.Kill())], timeout=self._grace)
+            await asyncio.wait([worker.order(wire.Kill(is_timeout))], timeout=self._grace)
             await worker.terminate(self._grace)
         finally:
             worker.kill()

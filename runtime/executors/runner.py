@@ -101,10 +101,17 @@ class Attempt:
             session.channel.tell(Log(f"Skipped: {reason}\n" if reason else "Skipped.\n"))
             return Skipped(reason, self._unsent(), self._label_if_possible(context))
         except BaseException as error:
+            if workload.source.airflow == 2 and isinstance(error, SystemExit) and not error.code:
+                return Succeeded(self._unsent())
             retry = not isinstance(error, _NOT_RETRIED)
             return Failed(
                 self._report(error), retry, self._unsent(), self._label_if_possible(context)
             )
+
+    @property
+    def runs_a_program(self) -> bool:
+        """Then `kill` asks the program to end, and the attempt ends with it."""
+        return getattr(self._running, "is_running_program", False)
 
     def kill(self) -> None:
         """Call the operator's `on_kill`, once. Safe from any thread and in a signal handler."""

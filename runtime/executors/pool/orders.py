@@ -21,7 +21,7 @@ Job = wire.Load | wire.Run
 
 
 class Orders:
-    def __init__(self, line: Line, kill: Callable[[], None]) -> None:
+    def __init__(self, line: Line, kill: Callable[[wire.Kill], None]) -> None:
         self._line, self._kill = line, kill
         self._watched = selectors.DefaultSelector()  # It holds the socket only during a job.
         self._reading, self._listening = _thread.allocate_lock(), _thread.allocate_lock()
@@ -77,4 +77,4 @@ class Orders:
             if isinstance(order, wire.Answer):
                 self._line.answered(order)
             else:
-                threading.Thread(target=self._kill, daemon=True).start()
+                threading.Thread(target=self._kill, args=(order,), daemon=True).start()

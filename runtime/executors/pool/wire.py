@@ -48,7 +48,9 @@ class Run(Message):
 
 
 class Kill(Message):
-    """Call the running task's `on_kill`. The reply is `Killed`."""
+    """Call the running task's `on_kill`, and raise in its code. The reply is `Killed`."""
+
+    is_timeout: bool = False
 
 
 class Fork(Message):

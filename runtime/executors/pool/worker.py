@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from runtime.executors.logs import fail
 from runtime.executors.pool import wire
+from runtime.executors.pool.interruption import Interruption
 from runtime.executors.pool.line import Line, WorkerChannel
 from runtime.executors.pool.orders import Job, Orders
 from runtime.executors.pool.surroundings import (
@@ -29,9 +30,12 @@ from runtime.sdk.child_process import share_process_group
 from runtime.sdk.protocol import current_channel
 from runtime.sdk.workloads import Error, Outcome
 
+_interruption = Interruption()
+
 
 def main(fd: int, kill_grace: float) -> NoReturn:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host may have been ignoring it.
+    _interruption.listen(kill_grace)
     share_process_group()
     output = capture_output()
     line = Line(fd)
@@ -80,9 +84,13 @@ class Worker:
             unsendable = Error("BadOutcome", f"The task's outcome cannot be sent: {error!a}.")
             self._line.send(wire.Done(fail(self._channel, unsendable), reply.is_clean))
 
-    def _kill(self) -> None:
+    def _kill(self, order: wire.Kill) -> None:
         if attempt := self._attempt:
+            ends_by_itself = attempt.runs_a_program
             attempt.kill()
+            if not ends_by_itself:
+                _interruption.raise_in_task(order.is_timeout)
+            _interruption.wait_for_task()
         self._line.send(wire.Killed())
 
     def _join_task(self, *_: object) -> None:
@@ -126,7 +134,8 @@ class Worker:
         workload = order.workload
         try:
             dag = self._library.load_blocking(workload.source, workload.run.dag_id, channel)
-            self._attempt = Attempt(workload, dag, channel)
-            return self._attempt.run_blocking(owns_process=True)
+            with _interruption:
+                self._attempt = Attempt(workload, dag, channel)
+                return self._attempt.run_blocking(owns_process=True)
         except BaseException as error:
             return fail(channel, describe(error))

@@ -67,6 +67,9 @@ class Worker:
         await self._pool.stop()
         self._schedulers.close()
 
+    def stop_reason(self, workload: Workload) -> None:
+        """The scheduler does not say why it stops a task."""
+
     def channel(self, workload: Workload) -> Link:
         return self._links[workload.id]
 

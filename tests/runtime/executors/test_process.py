@@ -148,6 +148,33 @@ async def test_a_cancel_calls_on_kill_then_lets_children_clean_up(rt):
     assert log.index("on_kill sees variables") < log.index("child got TERM")
 
 
+@pytest.mark.parametrize("child", [False, True])
+async def test_a_cancelled_task_runs_its_finally_block(rt, child):
+    run = await rt.trigger("tidies_up", conf={"child": child})
+    await logged(run, "it", "ready")
+    await run.cancel()
+    assert "tidied after AirflowTaskTerminated" in await logged(run, "it", "tidied")
+
+
+async def test_a_timeout_is_raised_in_the_task(rt):
+    await value_of(rt, "describes_itself")  # A warm worker, so that the task begins in time.
+    run = await finished(rt, "tidies_up_in_time")
+    assert "tidied after AirflowTaskTimeout" in await logged(run, "it", "tidied")
+
+
+async def test_a_stop_does_not_cut_short_the_clean_up_of_a_cancelled_task(sqlite_db, tmp_path):
+    script = f"trap 'sleep 0.3; touch {tmp_path}/clean; exit' TERM; echo ready; sleep 120 & wait"
+    (tmp_path / "trap.py").write_text(
+        "from runtime.sdk import DAG, BashOperator\n"
+        f"with DAG('trap'): BashOperator(task_id='it', bash_command={script!r})"
+    )
+    async with Runtime(sqlite_db, dags=[tmp_path / "trap.py"]) as own:
+        run = await own.trigger("trap")
+        await logged(run, "it", "ready")
+        await run.cancel()
+    assert (tmp_path / "clean").exists()
+
+
 async def test_what_a_task_leaves_running_ends_with_it(rt):
     run = await finished(rt, "leaves_children")
     assert await states(run) == {"it": "success"}

@@ -142,6 +142,24 @@ def returns_bytes(dag_run=None):
     return bytes(dag_run.conf["size"])
 
 
+@alone
+def tidies_up(dag_run=None):
+    try:
+        print("ready", flush=True)
+        subprocess.run(["sleep", "120"]) if dag_run.conf["child"] else None
+        time.sleep(120)
+    finally:
+        print("tidied after", sys.exc_info()[0].__name__)
+
+
+@alone(execution_timeout=1)
+def tidies_up_in_time():
+    try:
+        time.sleep(120)
+    finally:
+        print("tidied after", sys.exc_info()[0].__name__)
+
+
 class Polite(BaseOperator):
     def execute(self, context):
         script = "trap 'sleep 0.05; echo child got TERM; exit' TERM; echo ready; sleep 120 & wait"

@@ -1,0 +1,63 @@
+"""Raises in the code of a task that is stopped, so that its `finally` and `with` blocks run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from functools import partial
+
+from runtime.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
+
+
+class Interruption:
+    """The main thread runs a task inside it, and another thread interrupts."""
+
+    def __init__(self) -> None:
+        self._running = threading.Lock()
+        self._is_in_task = False
+        self._error: BaseException | None = None
+
+    def listen(self, kill_grace: float) -> None:
+        signal.signal(signal.SIGUSR2, partial(self._raise, kill_grace))
+
+    def __enter__(self) -> None:
+        self._running.acquire()
+        self._is_in_task = True
+
+    def __exit__(self, *_: object) -> None:
+        self._is_in_task = False
+        self._running.release()
+
+    def raise_in_task(self, is_timeout: bool) -> None:
+        self._error = (
+            AirflowTaskTimeout("The task ran out of time.")
+            if is_timeout
+            else AirflowTaskTerminated("The task was stopped.")
+        )
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
+
+    def wait_for_task(self) -> None:
+        """The runtime waits only for its grace period, and then signals the whole process."""
+        with self._running:
+            pass
+
+    def _raise(self, kill_grace: float, *_: object) -> None:
+        error, self._error = self._error, None
+        if error and self._is_in_task:
+            _end_children(patience=kill_grace * 2 / 3)
+            raise error
+
+
+def _end_children(patience: float) -> None:
+    """Let them clean up first, since `subprocess.run` kills its child on any exception."""
+    deadline, only_look = time.monotonic() + patience, os.WEXITED | os.WNOHANG | os.WNOWAIT
+    with contextlib.suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, only_look)
+        handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        os.killpg(os.getpid(), signal.SIGTERM)
+        signal.signal(signal.SIGTERM, handler)
+        while os.waitid(os.P_ALL, 0, only_look) is None and time.monotonic() < deadline:
+            time.sleep(0.01)
