@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import logging
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from runtime.triggers.base import TriggerEvent
 from runtime.triggers.host import ConnectionData, current_host
+from runtime.triggers.http_client import address, client_for
 from runtime.triggers.polling import PollingTrigger
 
 if TYPE_CHECKING:
-    import ssl
-
     import httpx
 
 
@@ -43,6 +40,8 @@ class HttpTrigger(PollingTrigger):
         self.endpoint = endpoint
         self.http_conn_id = http_conn_id
         self.method = method.upper()
+        if isinstance(data, str | bytes):
+            raise TypeError("The request's parameters must be a dict, not text.")
         self.data = dict(data or {})
         self.headers = dict(headers or {})
         self.waiting_codes = [int(code) for code in waiting_codes]
@@ -57,19 +56,13 @@ class HttpTrigger(PollingTrigger):
         self, connection: ConnectionData | None, log: logging.Logger
     ) -> httpx.Response | None:
         """One request: the successful response, or None if it is worth asking again."""
-        verify = await asyncio.to_thread(_certificates)
+        url, client = await asyncio.to_thread(self._prepare, connection)
         import httpx
 
-        url = httpx.URL(_address(connection, self.endpoint))
         in_query = self.method in ("GET", "HEAD")
         target = f"{self.method} {url.scheme}://{url.netloc.decode()}{url.path}"  # No secrets.
         try:
-            async with (
-                asyncio.timeout(self.request_timeout),
-                httpx.AsyncClient(verify=verify, timeout=None) as client,
-            ):
-                if connection is not None:
-                    _authorize(client, connection, url)
+            async with asyncio.timeout(self.request_timeout), client:
                 response = await client.request(
                     self.method,
                     url.copy_merge_params(self.data) if in_query and self.data else url,
@@ -77,7 +70,12 @@ class HttpTrigger(PollingTrigger):
                     headers=self.headers,
                     follow_redirects=True,
                 )
-        except (TimeoutError, httpx.NetworkError, httpx.RemoteProtocolError) as error:
+        except (
+            TimeoutError,
+            httpx.TimeoutException,
+            httpx.NetworkError,
+            httpx.RemoteProtocolError,
+        ) as error:
             log.warning("%s got no answer: %r", target, error)
             return None
         if response.is_success:
@@ -89,51 +87,8 @@ class HttpTrigger(PollingTrigger):
             f"Only {self.waiting_codes} mean 'not yet'; list this status too to keep waiting."
         )
 
+    def _prepare(self, connection: ConnectionData | None) -> tuple[httpx.URL, httpx.AsyncClient]:
+        import httpx
 
-@cache
-def _certificates() -> ssl.SSLContext:
-    """Importing httpx and reading the certificates are too slow for the loop, or to repeat."""
-    import httpx
-
-    return httpx.create_ssl_context()
-
-
-def is_url(endpoint: str) -> bool:
-    return endpoint.lower().startswith(("http://", "https://"))
-
-
-def _address(connection: ConnectionData | None, endpoint: str) -> str:
-    if connection is None:
-        if not is_url(endpoint):
-            raise ValueError(f"The endpoint {endpoint!r} needs http(s):// or an http_conn_id.")
-        return endpoint
-    import httpx
-
-    host = connection.host or ""
-    if not is_url(host):
-        # In a connection written as a URI, `schema` is the path and `conn_type` the scheme.
-        secure = "https" in (connection.schema, connection.conn_type)
-        path = "" if connection.schema in (None, "http", "https") else f"/{connection.schema}"
-        host = f"{'https' if secure else 'http'}://{host}{path}"
-    base = httpx.URL(host)
-    if connection.port:
-        base = base.copy_with(port=connection.port)
-    # Joined as text, so that no endpoint can send the credentials to another host.
-    return f"{str(base).rstrip('/')}/{endpoint.lstrip('/')}"
-
-
-def _authorize(client: httpx.AsyncClient, connection: ConnectionData, origin: httpx.URL) -> None:
-    """Send the login, and the connection's extra as headers, but not after a redirect elsewhere."""
-    if connection.login:
-        client.auth = (connection.login, connection.password or "")
-    headers = {name: str(value) for name, value in json.loads(connection.extra or "{}").items()}
-
-    async def set_headers(request: httpx.Request) -> None:
-        is_home = (request.url.scheme, request.url.netloc) == (origin.scheme, origin.netloc)
-        for name, value in headers.items():
-            if is_home:
-                request.headers[name] = value
-            else:
-                request.headers.pop(name, None)
-
-    client.event_hooks["request"].append(set_headers)
+        url = httpx.URL(address(connection, self.endpoint))
+        return url, client_for(connection, url, self.headers)

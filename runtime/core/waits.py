@@ -56,7 +56,10 @@ class Waits:
         elif wake_at <= min(_attempt_deadline(instance), _wait_deadline(instance)):
             instance.timer = core.timers.add(wake_at, self._go_on, instance)
             return
-        instance.timer = self.bound(instance, working=False)
+        # A trigger whose time ran out while nobody was watching gets one look, as a check does.
+        began, deadline = instance.notes().deferred_at or inf, _wait_deadline(instance)
+        is_overdue = wake_at is None and began < deadline <= core.now
+        instance.timer = self.bound(instance, working=is_overdue)
 
     def bound(self, instance: Instance, *, working: bool) -> Timer | None:
         """Set a timer for the earliest deadline that applies, if there is one."""

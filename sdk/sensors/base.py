@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from runtime.sdk.awaiting import is_async_callable, run_to_end
 from runtime.sdk.context import Context
 from runtime.sdk.exceptions import ArgumentError
+from runtime.sdk.masking import mask_value
 from runtime.sdk.sensor import BaseSensorOperator
 from runtime.triggers.base import BaseTrigger
 
@@ -67,7 +68,8 @@ class DeferrableSensor(BaseSensorOperator):
         # A trigger's own first look makes a check here unnecessary, but for saving a deferral.
         if self.prefers_trigger and await self.check(context):
             return self._already_true()
-        if trigger := await self.trigger(context):
+        trigger = await self.trigger(context)
+        if trigger and (self.prefers_trigger or not _holds_secrets(trigger)):
             self.defer(trigger=trigger, method_name="execute_complete")
         return await self._wait(context, is_async=True)
 
@@ -98,6 +100,12 @@ class EventSensor(BaseSensorOperator):
 
     async def execute_complete(self, context: Context, event: Any = None) -> Any:
         return event
+
+
+def _holds_secrets(trigger: BaseTrigger) -> bool:
+    """A trigger's arguments are stored unencrypted, while a check renders its own afresh."""
+    _, arguments = trigger.serialize()
+    return bool(mask_value(arguments) != arguments)
 
 
 def _is_built_in(method: Any) -> bool:

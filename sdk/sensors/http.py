@@ -11,7 +11,8 @@ from runtime.sdk.calling import context_keywords
 from runtime.sdk.connection import Connection
 from runtime.sdk.context import Context
 from runtime.sdk.sensors.base import DeferrableSensor
-from runtime.triggers.http import HttpTrigger, is_url
+from runtime.triggers.http import HttpTrigger
+from runtime.triggers.http_client import is_url
 
 
 class HttpSensor(DeferrableSensor):

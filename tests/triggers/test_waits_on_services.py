@@ -107,6 +107,43 @@ async def test_http_sends_a_connections_secrets_only_to_its_own_host(deferrable)
     assert "X-Key" not in redirected and "Authorization" not in redirected
 
 
+async def test_http_follows_a_connections_options_and_sends_none_as_a_header():
+    with serving((200, "")) as (proxy, requests):
+        extra = {"proxies": {"http": proxy}, "verify": False, "timeout": 30, "X-Env": "connection"}
+        api = json.dumps({"conn_type": "http", "host": proxy, "extra": extra})
+        dag = dag_of(HttpSensor, http_conn_id="api", endpoint="ready", headers={"x-env": "task"})
+        assert (await outcome(dag, api=api)).state == "success"
+    [(path, headers)] = requests
+    assert (path, headers["X-Env"]) == (f"{proxy}/ready", "task")  # A proxy gets the whole URL.
+    assert not any(option in headers for option in ("proxies", "verify", "timeout"))
+
+
+@pytest.mark.parametrize(
+    ("options", "query", "cause"),
+    [
+        ({"endpoint": "ready"}, "?cert=me.pem", "'cert' is not supported"),
+        ({"endpoint": "http://127.0.0.1/ready"}, "", "the endpoint is a path"),
+        ({"endpoint": "ready", "request_params": '{"a": 1}'}, "", "must be a dict"),
+    ],
+)
+async def test_http_names_what_it_cannot_do(options, query, cause):
+    with serving((200, "")) as (url, requests):
+        wait = await outcome(dag_of(HttpSensor, http_conn_id="api", **options), api=url + query)
+    assert cause in wait.error and not requests
+
+
+async def test_http_with_a_secret_waits_by_checks_so_that_it_is_not_stored():
+    with serving((404, "")) as (url, requests):
+        headers = {"X-Shop": "{{ var.value.shop_token }}"}
+        async with sandbox(
+            dag_of(HttpSensor, endpoint=url, headers=headers, deferrable=True)
+        ) as rt:
+            await rt.set_variable("shop_token", "only-for-the-shop")
+            await reaches(await rt.trigger("waits"), "wait", "up_for_reschedule")
+            assert "only-for" not in repr(await rt.session.db.fetch("SELECT * FROM task_instance"))
+    assert requests[0][1]["X-Shop"] == "only-for-the-shop"
+
+
 @pytest.fixture
 def orders(tmp_path):
     with closing(sqlite3.connect(tmp_path / "orders.db", isolation_level=None)) as db:

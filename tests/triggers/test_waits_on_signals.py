@@ -2,6 +2,7 @@
 
 import pytest
 
+from runtime import Client
 from runtime.sdk import DAG, ApprovalOperator, DagDefinitionError, EmptyOperator, SignalSensor
 from runtime.testing import VirtualClock, sandbox
 from tests.triggers.waiting import ended, reaches, running, states
@@ -91,3 +92,18 @@ async def test_each_index_of_a_mapped_approval_has_its_own_answer():
         await rt.signal("approval:review:1", {"approved": True}, dag_id="release", run_id="v2")
         await clock.advance()
         assert [task.state for task in await run.tasks()] == ["deferred", "success"]
+
+
+@pytest.mark.parametrize(("is_sent", "state"), [(True, "success"), (False, "skipped")])
+async def test_a_wait_that_ran_out_during_an_outage_looks_once_more(db, is_sent, state):
+    clock = VirtualClock()
+    async with running(db, clock, payments()) as rt:
+        await reaches(await rt.trigger("payments", run_id="one"), "paid", "deferred")
+    if is_sent:
+        async with Client(db) as client:
+            await client.signal("paid:one")
+    await clock.advance(3600)
+    async with running(db, clock, payments()) as rt:
+        if not is_sent:
+            await clock.advance(60)
+        assert await ended(await rt.get_run("payments", "one")) == {"paid": state}
