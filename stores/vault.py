@@ -149,7 +149,8 @@ class Vault:
         if fingerprint in self._keys:
             return self._keys[fingerprint]
         problem = "the wrong secret key" if self._keys else "no secret key"
-        in_file = f", or unset it and restore {self._db.key_file}" if self._db.key_file else ""
+        unset = "unset it and " if self._supplied else ""
+        in_file = f", or {unset}put that key in {self._db.key_file}" if self._db.key_file else ""
         raise StoreError(
             f"This process has {problem} for the secrets in {self._db.name}. Set "
             f"RUNTIME_SECRET_KEY to the key with the fingerprint {fingerprint}{in_file}."

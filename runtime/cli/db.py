@@ -17,7 +17,6 @@ from runtime.client import Client
 from runtime.errors import InvalidInput
 from runtime.operations.views import AuditView
 from runtime.stores import care
-from runtime.stores.database import Database
 
 app = App(
     name="db",
@@ -96,7 +95,7 @@ async def backup(file: Path, /, *, db: Db = None) -> None:
     async with connected(db) as client:
         await care.backup(client.session.db, file)
         output.say(f"Wrote {file}.")
-        _note_key(client.session.db, "A restored backup needs it too.")
+        _note_key(client, "A restored backup needs it too.")
 
 
 @app.command
@@ -118,7 +117,7 @@ async def copy(
     source = Client(settings=replace(settings, db_schema=None), create=False)
     async with source, Client(target, settings=settings) as new:
         _print_counts(await care.copy(source.session.db, new.session.db), "Copied", as_json)
-        _note_key(source.session.db, "Set RUNTIME_SECRET_KEY to its text for the copy.")
+        _note_key(source, "Give it to the copy in RUNTIME_SECRET_KEY.")
 
 
 @app.command
@@ -142,9 +141,11 @@ async def rotate_key(*, db: Db = None) -> None:
     output.say(f"Encrypted {output.counted(count, 'secret')} with the first key.")
 
 
-def _note_key(db: Database, remedy: str) -> None:
-    if db.key_file and db.key_file.exists():
-        output.note(f"The key to variables and connections stays in {db.key_file}. {remedy}")
+def _note_key(client: Client, remedy: str) -> None:
+    file = client.session.db.key_file
+    place = "the secret_key setting" if client.settings.secret_key else file
+    if client.settings.secret_key or (file and file.exists()):
+        output.note(f"The key to variables and connections stays in {place}. {remedy}")
 
 
 def _print_counts(counts: dict[str, int], verb: str, as_json: bool) -> None:

@@ -19,14 +19,14 @@ from runtime.stores.tables import TABLES
 from runtime.stores.tables.commands import AUDIT, COMMAND
 from runtime.stores.tables.dags import SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
-from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN, XCOM
+from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN
 
 PAGE = 200  # Runs, or other rows, chosen at a time.
 ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
 REPLY_LIFE = 3600.0  # A command's sender may not have read a younger reply.
 
 _OF_RUNS = [table for table in TABLES if "run" in table.columns and table is not CALLBACK]
-_DISPENSABLE = (XCOM, LOG, RENDERED, ATTEMPT)  # A run makes sense without these.
+_DISPENSABLE = (LOG, RENDERED, ATTEMPT)  # Not XComs: a cleared task would read None for them.
 
 CLEANABLE = tuple(
     table.name
@@ -45,7 +45,7 @@ async def clean(
     if unknown := sorted(chosen.difference(CLEANABLE)):
         raise StoreError(
             f"The table {unknown[0]!r} cannot be cleaned by itself. Choose among "
-            f"{', '.join(CLEANABLE)}. Task instances go with dag_run."
+            f"{', '.join(CLEANABLE)}. Task instances and XComs go with dag_run."
         )
     if math.isnan(before):
         raise StoreError("The moment to clean before is not a number. Give a date.")

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, field, msgpack
 
 from runtime.stores.database import Database
+from runtime.triggers.external_dates import Match
+
+
+class _Tie(Struct):
+    match: Match | None = None
+
+
+class _Link(Struct):
+    kind: str
+    dag_id: str
+    detail: _Tie = field(default_factory=_Tie)
 
 
 class _Task(Struct):
+    links: list[_Link] = []
     depends_on_past: bool = False
     wait_for_downstream: bool = False
 
 
 class _Dag(Struct):
-    """As much of a `DagSpec` as tells whether its runs wait for the one before."""
+    """As much of a `DagSpec` as tells which runs its own wait for."""
 
     tasks: list[_Task] = []
 
@@ -28,17 +40,37 @@ async def needed_runs(db: Database) -> set[int]:
         "SELECT dag_id, version FROM dag WHERE NOT retired "
         "UNION SELECT dag_id, version FROM dag_run WHERE ended_at IS NULL"
     )
-    for dag_id in {dag_id for dag_id, version in in_use if await _looks_back(db, dag_id, version)}:
-        needed += await _predecessors(db, dag_id)
+    for dag_id, version in in_use:
+        tasks = await _tasks(db, dag_id, version)
+        if any(task.depends_on_past or task.wait_for_downstream for task in tasks):
+            needed += await _predecessors(db, dag_id)
+        waits = (link for task in tasks for link in task.links if link.kind != "marker")
+        for other, match in {(link.dag_id, link.detail.match) for link in waits}:
+            needed += await _awaited(db, dag_id, other, match) if match else []
     return {run for (run,) in needed if run is not None}
 
 
-async def _looks_back(db: Database, dag_id: str, version: int) -> bool:
+async def _tasks(db: Database, dag_id: str, version: int) -> list[_Task]:
     specs = await db.fetch(
         "SELECT spec FROM dag_version WHERE dag_id = ? AND version = ?", dag_id, version
     )
-    tasks = (task for (spec,) in specs for task in msgpack.decode(spec, type=_Dag).tasks)
-    return any(task.depends_on_past or task.wait_for_downstream for task in tasks)
+    return [task for (spec,) in specs for task in msgpack.decode(spec, type=_Dag).tasks]
+
+
+async def _awaited(db: Database, dag_id: str, other: str, match: Match) -> list[tuple[int | None]]:
+    """The other DAG's runs, from the first to the last that this one's live runs look at."""
+    date = "coalesce(logical_date, run_after)"
+    [(first, last)] = await db.fetch(
+        f"SELECT min({date}), max({date}) FROM dag_run WHERE dag_id = ? AND ended_at IS NULL",
+        dag_id,
+    )
+    runs = "SELECT id FROM dag_run WHERE dag_id = ?"
+    if first is None:
+        return []
+    if match.is_computed:
+        return await db.fetch(runs, other)
+    span = match.span(first)[0], match.span(last)[1]
+    return await db.fetch(f"{runs} AND logical_date BETWEEN ? AND ?", other, *span)
 
 
 async def _predecessors(db: Database, dag_id: str) -> list[tuple[int | None]]:

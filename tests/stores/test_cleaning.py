@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from msgspec import msgpack
 
-from runtime.sdk.spec import DagSpec, TaskSpec
+from runtime.sdk.spec import DagSpec, LinkSpec, TaskSpec
 from runtime.stores.care import clean, cleaning, delete_dag_history, holding_history
 from runtime.stores.errors import StoreError, StoreUnavailable
 from runtime.stores.tables.commands import AUDIT, COMMAND, AuditRow, CommandRow
@@ -20,7 +20,7 @@ from runtime.stores.tables.events import (
     BackfillRow,
     SignalRow,
 )
-from runtime.stores.tables.runs import CALLBACK, RUN, TASK, CallbackRow
+from runtime.stores.tables.runs import CALLBACK, LOG, RUN, TASK, CallbackRow, LogRow
 from tests.stores.rows import batch_of, run_row, task_row, xcom
 
 CUTOFF, RECENT = 100.0, 200.0
@@ -91,6 +91,19 @@ async def test_runs_that_later_ones_look_back_at_stay(store):
     assert await column(store, "dag_run", "id") == [11, 21, 22, 24]
 
 
+@pytest.mark.parametrize(
+    ("match", "kept"), [({"delta": 1.0}, [11, 20]), ({"is_computed": True}, [10, 11, 12, 20])]
+)
+async def test_runs_that_a_live_run_will_wait_for_stay(store, match, kept):
+    link = LinkSpec("sensor", "up", detail={"match": match})
+    above = [row for day in range(3) for row in run(10 + day, dag_id="up", logical_date=float(day))]
+    live = run(20, dag_id="down", logical_date=2.0, state="running", ended_at=None)
+    await store.write(batch_of(*dag("up"), *above))
+    await store.write(batch_of(*dag("down", links=(link,)), *live))
+    await clean_as_foretold(store)
+    assert await column(store, "dag_run", "id") == kept
+
+
 async def test_events_and_requests_stay_while_something_needs_them(store):
     uses = {1: None, 2: 1, 3: 2}  # Pending, consumed by the old run, and by the live one.
     await store.write(
@@ -117,10 +130,12 @@ async def test_events_and_requests_stay_while_something_needs_them(store):
 
 async def test_chosen_tables_are_cleaned_alone(store):
     await store.write(batch_of(*run(1), *run(2, ended_at=None)))
-    with pytest.raises(StoreError, match="'task_instance' cannot be cleaned by itself"):
-        await clean(store, CUTOFF, ["xcom", "task_instance"])
-    assert await clean_as_foretold(store, ["xcom"]) == {"xcom": 1}
-    assert await column(store, "xcom", "run") == [2]
+    await store.write(batch_of(*((LOG, LogRow(id, "t", -1, 1, 0, b"text")) for id in (1, 2))))
+    for table in "task_instance", "xcom":
+        with pytest.raises(StoreError, match=f"'{table}' cannot be cleaned by itself"):
+            await clean(store, CUTOFF, ["task_log", table])
+    assert await clean_as_foretold(store, ["task_log"]) == {"task_log": 1}
+    assert await column(store, "task_log", "run") == [2]
     assert await column(store, "task_instance", "run") == [1, 2]
 
 

@@ -105,7 +105,7 @@ async def test_large_values_move_and_go_after_a_retry_a_clear_and_a_clean(db, fo
         with pytest.raises(StoreError, match="Give this process the scheduler's object_storage"):
             await (await client.get_run("large", run.run_id)).xcom("make")
     async with Client(db, **folder.settings) as client:
-        await client.clean(FAR_FUTURE, tables=["xcom"])
+        await client.clean(FAR_FUTURE, tables=["dag_run"])
         kept = len(await rows(client, "SELECT value FROM xcom WHERE length(value) = 33"))
         assert kept < 8
         assert await holds_just_what_is_referred_to(client, folder, kept)

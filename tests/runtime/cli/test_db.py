@@ -44,8 +44,8 @@ def test_clean_deletes_only_once_it_is_told_to(cli, history, monkeypatch):
 
 def test_clean_takes_a_choice_of_tables(cli, history):
     words = "db", "clean", "--before", "2020-01-01T12:00", "--yes", "--json", "--tables"
-    assert "cannot be cleaned" in cli(*words, "xcom", "users", code=2).err
-    assert cli(*words, "xcom,audit").json == {"xcom": 1, "audit": 1}
+    assert "cannot be cleaned" in cli(*words, "task_log", "users", code=2).err
+    assert cli(*words, "task_log,audit").json == {"audit": 1}
     assert run_ids(cli) == ["c", "b", "a"]
 
 
@@ -54,6 +54,12 @@ def test_a_backup_holds_the_history_and_says_where_the_key_is(cli, history):
     assert "The key" in cli("db", "backup", "monday.db").err
     assert run_ids(cli, "--db", "sqlite:///monday.db") == ["c", "b", "a"]
     assert "exists" in cli("db", "backup", "monday.db", code=2).err
+
+
+def test_a_backup_does_not_point_to_a_key_file_that_was_rotated_away(cli, history, monkeypatch):
+    cli("variables", "set", "region", "north")
+    monkeypatch.setenv("RUNTIME_SECRET_KEY", "c3RvcmVkLWZpeHR1cmVzLW9ubHktbm90LXNlY3JldCE=")
+    assert "stays in the secret_key setting" in cli("db", "backup", "monday.db").err
 
 
 def test_copy_moves_the_history_to_postgres(cli, history, postgres_db):
