@@ -64,6 +64,7 @@ class Clear(Command[list[Touched]]):
     answer = list[Touched]
     selections: list[Selection]
     dry_run: bool = False
+    conf: bytes | None = None  # What the runs go on with, in place of their own.
 
 
 class Mark(Command[list[Touched]]):

@@ -93,11 +93,15 @@ class Settings(Struct, frozen=True, kw_only=True):
             zoneinfo.ZoneInfo(settings.default_timezone)
         except msgspec.ValidationError as error:
             raise InvalidInput(f"A setting has a wrong value: {error}.") from None
-        except (zoneinfo.ZoneInfoNotFoundError, ValueError):
+        except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
             raise InvalidInput(
                 f"The default_timezone {values['default_timezone']!r} is not a known time zone. "
                 "Use a name such as 'Europe/Berlin'."
             ) from None
+        if settings.base_url and not settings.base_url.lower().startswith(("http://", "https://")):
+            raise InvalidInput(
+                f"The base_url {settings.base_url!r} is not an address. Begin it with https://."
+            )
         return settings
 
 

@@ -63,7 +63,8 @@ def compile_dag(dag: DAG) -> DagSpec:
         tasks = dag.topological_sort()
         validation.check_dag(dag)
         schedule, setups, result = schedule_of(dag), _indirect_setups(tasks), dag.result
-        paused = dag.is_paused_upon_creation
+        paused, params = dag.is_paused_upon_creation, compile_params(dag.params)
+        validation.check_runs_can_start(dag, schedule, params)
         return DagSpec(
             dag_id=dag.dag_id,
             tasks=tuple(_task(task, schedule, setups.get(task.task_id, [])) for task in tasks),
@@ -71,7 +72,7 @@ def compile_dag(dag: DAG) -> DagSpec:
             labels=tuple((*edge, text) for edge, text in dag.labels.items()),
             project=dag.project,
             schedule=schedule,
-            params=compile_params(dag.params),
+            params=params,
             assets=_assets(dag),
             result=None if result is None else ResultSpec(result.operator.task_id, result.key),
             max_active_runs=dag.max_active_runs,

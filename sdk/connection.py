@@ -202,6 +202,8 @@ def _parse_uri(conn_id: str, uri: str) -> dict[str, Any]:
         parts = urlsplit(f"//{rest}")
     except ValueError:
         raise ValueError(f"Percent-encode the [ and ] in connection {conn_id!r}.") from None
+    if ":" in parts.netloc and "@" not in parts.netloc and "@" in parts.path:
+        raise ValueError(f"Percent-encode the / or the @ in connection {conn_id!r}.")
     address = parts.netloc.rpartition("@")[2]
     host, has_port, port = address.rpartition(":")
     if not has_port or address.endswith("]"):

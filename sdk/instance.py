@@ -133,7 +133,8 @@ class TaskInstance:
     def log_url(self) -> str:
         """The page of this try, below the runtime's `base_url`."""
         page = task_url(self.session, self.run_id, self.task_id)
-        return f"{page}?map_index={self.map_index}&try_number={self.try_number}"
+        attempt = f"&try_number={self.try_number}" if self.try_number else ""
+        return f"{page}?map_index={self.map_index}{attempt}"
 
     def xcom_push(self, key: str, value: Any) -> None:
         self.session.push(key, value)

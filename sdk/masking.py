@@ -24,6 +24,8 @@ _SECRET_NAME = re.compile(
 )
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/:@]*:([^\s/]+)@")
 
+_DSN_PASSWORD = re.compile(r"(?i)(?<![^\s;?&])((?:password|pwd)=)([^\s;&]+)")
+
 _added: set[str] = set()
 _spellings: set[str] = set()
 
@@ -62,8 +64,22 @@ def add_variable(key: str, value: str | None) -> None:
             add_secret(json.loads(value), key)
 
 
+def add_environment(environment: Mapping[str, str]) -> None:
+    """Hide the settings, connections and variables there, which any task can print.
+
+    An address is hidden whole, since its password alone may be a common word.
+    """
+    for name, value in environment.items():
+        if not name.startswith(("RUNTIME_", "AIRFLOW_")):
+            continue
+        if name.startswith(("RUNTIME_VAR_", "AIRFLOW_VAR_")) or value.lstrip().startswith("{"):
+            add_variable(name, value)
+        elif secrets_of(value) or ("_CONN_" in name and looks_secret(value.partition("?")[2])):
+            add_secret(value)
+
+
 def secrets_of(conf: Any) -> dict[str, list[str]] | None:
-    """All of a run's conf that masking needs `beside`; None if it has no secrets."""
+    """All of a conf that masking needs `beside`; None if it has no secrets."""
     found = list(_secrets_in(conf, ""))
     return {"secrets": found} if found else None
 
@@ -92,7 +108,7 @@ def mask_value(value: Any, name: object = None, beside: Any = None) -> Any:
     if looks_secret(name) and value is not None and not isinstance(value, bool):
         return MASK
     if isinstance(value, str):
-        return mask(_hide_url_passwords(value), beside)
+        return mask(_hide_passwords(value), beside)
     if isinstance(value, Mapping):
         return {
             mask(key, beside) if isinstance(key, str) else key: mask_value(item, key, beside)
@@ -106,7 +122,9 @@ def mask_value(value: Any, name: object = None, beside: Any = None) -> Any:
     return value
 
 
-def _hide_url_passwords(text: str) -> str:
+def _hide_passwords(text: str) -> str:
+    if "=" in text:
+        text = _DSN_PASSWORD.sub(rf"\1{MASK}", text)
     if "://" not in text:
         return text
     return _URL_PASSWORD.sub(lambda found: f"{found[0].partition(':')[0]}:{MASK}@", text)
@@ -126,6 +144,8 @@ def _secrets_in(value: Any, name: object, is_secret: bool = False) -> Iterator[s
         if "://" in value:
             for password in _URL_PASSWORD.findall(value):
                 yield from (password, unquote(password))
+        if "=" in value:
+            yield from (password for _, password in _DSN_PASSWORD.findall(value))
     elif type(value) is int and (is_secret or name is None) and abs(value) >= 10 ** (_SHORT - 1):
         yield str(value)
 

@@ -10,6 +10,7 @@ from datetime import datetime, time
 from functools import lru_cache
 from typing import Any
 
+from runtime.sdk.checks import suggest
 from runtime.sdk.codec import CodecError, decode, encode
 from runtime.sdk.masking import MASK, looks_secret, mask
 from runtime.sdk.spec import ParamSpec
@@ -27,6 +28,11 @@ _FORMATS = {
     "uri": _URI.fullmatch,
     "duration": _DURATION.fullmatch,
 }
+
+# Those that only describe, that another keyword reads, or that are for the trigger form.
+_OTHER_KEYWORDS = """title description default examples deprecated readOnly writeOnly definitions
+    contentEncoding contentMediaType contentSchema then else minContains maxContains
+    section values_display description_md"""
 
 
 class ParamValidationError(ValueError):
@@ -132,6 +138,23 @@ def declared(params: Mapping[str, Any] | None) -> dict[str, Param]:
 
 def compile_params(params: Mapping[str, Any] | None) -> dict[str, ParamSpec]:
     return {name: _compile(name, param) for name, param in declared(params).items()}
+
+
+def check_keywords(name: str, schema: Mapping[str, Any]) -> None:
+    """JSON Schema ignores a keyword that it does not know, so a mistyped one checks nothing."""
+    if not schema:
+        return
+    from jsonschema import Draft7Validator, Draft202012Validator
+
+    known = {
+        *Draft7Validator.VALIDATORS,
+        *Draft202012Validator.VALIDATORS,
+        *_OTHER_KEYWORDS.split(),
+    }
+    for keyword in schema:
+        if keyword not in known and not keyword.startswith(("$", "x-")):
+            remedy = suggest(keyword, known, " Use one of JSON Schema's.")
+            raise ParamValidationError(f"Param {name!r} has no keyword {keyword!r}.{remedy}")
 
 
 def validate_conf(params: dict[str, ParamSpec], conf: dict[str, Any]) -> None:

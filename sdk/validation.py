@@ -16,6 +16,8 @@ from runtime.sdk.location import Location
 from runtime.sdk.mapped_operator import MappedOperator
 from runtime.sdk.operator import BaseOperator
 from runtime.sdk.operators.branch import SkipMixin
+from runtime.sdk.params import ParamValidationError, check_keywords, validate_conf
+from runtime.sdk.spec import ParamSpec, ScheduleSpec
 from runtime.sdk.states import TriggerRule
 
 _FAIL_FAST_RULES = (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS)
@@ -29,6 +31,25 @@ def check_dag(dag: DAG) -> None:
     if not all(isinstance(tag, str) for tag in dag.tags):
         raise ArgumentError(f"tags must be text, not {dag.tags!r}.")
     _check_default_args(dag)
+    for name in ("catchup", "fail_fast", "is_paused_upon_creation"):
+        if isinstance(value := getattr(dag, name), str):
+            no_effect(
+                f"{name} is the text {value!r}. Give True or False.", dag.defaults, dag.location
+            )
+
+
+def check_runs_can_start(dag: DAG, schedule: ScheduleSpec, params: dict[str, ParamSpec]) -> None:
+    start, end = schedule.start_date, schedule.end_date
+    if start is not None and end is not None and end < start:
+        no_effect("end_date is before start_date. Swap or remove one.", dag.defaults, dag.location)
+    for name, param in params.items() if dag.defaults.airflow is None else ():
+        check_keywords(name, param.schema)
+    try:
+        if schedule.timetable is not None or schedule.assets is not None:
+            validate_conf(params, {})
+    except ParamValidationError as error:
+        message = f"A scheduled run has no conf, so each param needs a valid default. {error}"
+        no_effect(message.removesuffix(" Give it in conf."), dag.defaults, dag.location)
 
 
 def check_task(task: BaseOperator) -> None:

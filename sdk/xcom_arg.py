@@ -144,11 +144,17 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         data = data or await session.ask(GetXCom(source.task_id, self.key, index))
         if data is not None:
             return codec.decode(data)
-        if self.key == RETURN_KEY or source.multiple_outputs:
+        if self.key == RETURN_KEY:
             return None
+        remedy = "If it returns a dict with that key, give it `multiple_outputs=True`."
+        if source.multiple_outputs:
+            is_airflow = source.dag_defaults.airflow  # There, any missing key is None.
+            whole = not is_airflow and await session.ask(GetXCom(source.task_id, RETURN_KEY, index))
+            if not whole:  # It was skipped, say.
+                return None
+            remedy = f"It has {', '.join(map(repr, codec.readable(whole))):.300}."
         raise XComNotFound(
-            f"Task {source.task_id!r} pushed no XCom with the key {self.key!r}. "
-            "If it returns a dict with that key, give it `multiple_outputs=True`."
+            f"Task {source.task_id!r} pushed no XCom with the key {self.key!r}. {remedy}"
         )
 
     def length(self) -> Length:

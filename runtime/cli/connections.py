@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from runtime.cli import exchange, output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Db, Json, connected
-from runtime.cli.reading import STDIN, read_text
+from runtime.cli.reading import STDIN, object_argument, read_text
 from runtime.cli.variables import masked_text
 from runtime.errors import Conflict, InvalidInput
 from runtime.sdk.connection import Connection
@@ -104,7 +104,10 @@ async def add(
     """
     if (uri is None) == (fields is None):
         raise InvalidInput("Give either a URI, or fields such as --type and --host.")
-    connection = _connection(conn_id, read_text(STDIN) if uri == STDIN else uri or vars(fields))
+    entry: Any = read_text(STDIN) if uri == STDIN else uri or dict(vars(fields))
+    if fields and fields.extra is not None:
+        entry["extra"] = object_argument("--extra", fields.extra)
+    connection = _connection(conn_id, entry)
     connection.description = description or connection.description
     async with connected(db, create=True) as client:
         stored = {each.conn_id: each for each in await client.list_connections()}

@@ -105,7 +105,7 @@ def _unquoted(value: str, place: str) -> str:
     """Shells, Airflow and dotenv disagree on comments and escapes, so those are not guessed at."""
     if quoted := re.fullmatch(r"""(?:'([^']*)'|"([^"\\]*)")(?:\s+#.*)?""", value):
         return quoted[1] or quoted[2] or ""
-    if value.startswith(("'", '"')) or (re.search(r"\s#", value) and value[0] not in "{["):
+    if value.startswith(("'", '"')) or (re.search(r"^#\s|\s#", value) and value[0] not in "{["):
         raise InvalidInput(
             f"{place} can be read in more than one way. Put the value in single quotes, on one "
             "line and with no escapes, or use a JSON file."

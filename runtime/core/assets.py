@@ -78,7 +78,7 @@ class Assets:
             event.task_id, event.map_index = by.node.step.task_id, by.index
         core.changes.put(ASSET_EVENT, event)
         for dag in self._consumers.get(update.uri, {}).values():
-            if not dag.row.retired:
+            if not (dag.row.retired or self._has_ended(dag)):
                 dag.asset_events.setdefault(update.uri, []).append(event.id)
                 core.changes.put(ASSET_USE, AssetUseRow(dag.row.dag_id, event.id, update.uri))
                 core.timers.add(core.now, self.consume, dag)  # After the tick's other events.
@@ -89,6 +89,11 @@ class Assets:
         core, row = self._core, dag.row
         condition = dag.source and dag.plan and dag.plan.spec.schedule.assets
         if not (condition and core.schedules.has_room(dag) and _holds(condition, dag.asset_events)):
+            return
+        if self._has_ended(dag):
+            return
+        if row.start_date is not None and core.now < row.start_date:
+            core.timers.add(row.start_date, self.consume, dag)
             return
         key, kind = core.new_id(), "asset_triggered"
         name = run_name(kind, key / 1e6)
@@ -102,6 +107,10 @@ class Assets:
             for event in events:
                 core.changes.put(ASSET_USE, AssetUseRow(row.dag_id, event, uri, key))
         dag.asset_events = {}
+
+    def _has_ended(self, dag: Dag) -> bool:
+        end_date = dag.plan.spec.schedule.end_date if dag.plan else None
+        return end_date is not None and end_date < self._core.now
 
     def _watch(self, watch: Watch) -> None:
         dag = next(iter(self._wanted[watch].values()), None)

@@ -64,6 +64,14 @@ class Schedules:
             self.arm(dag)
             self._core.assets.refresh(dag)
 
+    def flag_those_without_code(self) -> list[str]:
+        """Once all is loaded: the DAGs that expect scheduled runs, and will get none from us."""
+        dags = [dag for dag in self._core.dags.values() if dag.source is None]
+        dags = [d for d in dags if d.row.next_run_after and not (d.row.paused or d.row.retired)]
+        for dag in dags:
+            self._note_error(dag, f"The leading process does not load its file, {dag.row.file}.")
+        return [dag.row.dag_id for dag in dags]
+
     def run_ended(self, dag: Dag, state: str) -> None:
         most = dag.plan and dag.plan.spec.max_consecutive_failed_dag_runs
         if most and state in (SUCCESS, FAILED):
@@ -96,6 +104,7 @@ class Schedules:
     def _next(self, dag: Dag) -> Tick | None:
         core, row = self._core, dag.row
         if dag.schedule is None or row.retired:
+            self._note_error(dag, None)
             return None
         from runtime.sdk.timetables.schedule import Tick
 
@@ -111,7 +120,10 @@ class Schedules:
         except (Exception, SystemExit) as failure:  # A custom timetable is the user's code.
             tick, error = None, f"The timetable failed: {type(failure).__name__}: {failure}"
             dag.timer = core.timers.add(core.now + RETRY_TIMETABLE_AFTER, self.arm, dag)
-        if error != row.error:
-            row.error = error
-            core.changes.dags[row.dag_id] = dag
+        self._note_error(dag, error)
         return tick
+
+    def _note_error(self, dag: Dag, error: str | None) -> None:
+        if error != dag.row.error:
+            dag.row.error = error
+            self._core.changes.dags[dag.row.dag_id] = dag

@@ -149,7 +149,7 @@ class Answers:
             for e in await self._db.select(ASSET_EVENT, f"WHERE {where} ORDER BY id", argument)
         ]
 
-    async def _start_run(self, ask: protocol.StartRun, run: RunInfo, _: bool) -> bool:
+    async def _start_run(self, ask: protocol.StartRun, run: RunInfo, airflow: bool) -> bool:
         session, actor = self._session, f"{run.dag_id} {run.run_id}"
         if ask.refuse_paused and (await session.dag(ask.dag_id)).paused:
             remedy = "Unpause it, or unset fail_when_dag_is_paused."
@@ -158,7 +158,11 @@ class Answers:
             if ask.own_since is not None and row.created_at >= ask.own_since:
                 return True
             if ask.reset:
-                await session.submit(Clear([Selection(ask.dag_id, ask.run_id)], actor=actor))
+                clear = Clear([Selection(ask.dag_id, ask.run_id)], actor=actor)
+                if not airflow:  # Airflow keeps the old conf.
+                    spec = await session.spec(ask.dag_id, row.version)
+                    clear.conf = session.encode_conf(spec, codec.decode(ask.conf))
+                await session.submit(clear)
             return ask.reset
         try:
             conf = codec.decode(ask.conf)

@@ -72,7 +72,7 @@ async def clear(engine: Engine, command: Clear) -> list[Touched]:
     chosen = [clearing for clearing in clearings.values() if clearing.has_effect]
     if not command.dry_run:
         for clearing in chosen:
-            await apply_clearing(engine, clearing)
+            await apply_clearing(engine, clearing, command.conf)
             row, count = clearing.stored.row, len(clearing.targets)
             engine.desk.audit(command, "clear", row.dag_id, row.run_id, detail=f"{count} task(s)")
     return [touched for c in chosen for touched in c.stored.touched(list(c.targets))]
@@ -85,8 +85,12 @@ async def clear_whole(engine: Engine, rows: list[RunRow]) -> None:
         await apply_clearing(engine, clearing)
 
 
-async def apply_clearing(engine: Engine, clearing: Clearing) -> None:
+async def apply_clearing(engine: Engine, clearing: Clearing, conf: bytes | None = None) -> None:
     rebuild = await _reopen(engine, clearing.stored)
+    if conf is not None:
+        run = engine.core.runs.live[clearing.stored.row.id]
+        run.row.conf = conf
+        run.info = run.row.info()
     for step, index in clearing.targets:
         rebuild.clear(rebuild.instance(step, index))
     await _go_on(engine, clearing.stored, rebuild)

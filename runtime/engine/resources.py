@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import logging
+import os
 from copy import copy
 from typing import TYPE_CHECKING
 
 from runtime.engine.answers import Answers
 from runtime.engine.side import SideLoop
 from runtime.loading.library import Library
+from runtime.sdk import masking
 
 if TYPE_CHECKING:
     from runtime.core.changes import Changes
@@ -31,6 +33,8 @@ class Resources:
         self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
         self._warned = ""
         self.observers = observers
+        masking.add_environment(os.environ)
+        masking.add_secret((self.settings.secret_key or "").split(","))
 
     def warn_once(self, message: str) -> None:
         """Log a warning, unless it is the same as the last."""

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from runtime.core.changes import Changes
+from runtime.core.flow import was_halted
 from runtime.core.model import Node
 from runtime.states import SKIPPED, SUCCESS
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.tables.events import SIGNAL, SignalRow
-from runtime.stores.tables.runs import RunRow
+from runtime.stores.tables.runs import TASK, RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -130,5 +131,10 @@ class Subscriptions:
         steps = [step, *step.children] if step.spec.wait_for_downstream else [step]
         (status,) = await statuses(db, [previous], [each.task_id for each in steps])
         absent = [SKIPPED if previous.ended_at is not None else "none"]  # It lacks that task.
-        found = (state for each in steps for state in status.tasks.get(each.task_id, absent))
-        return all(state in (SUCCESS, SKIPPED) for state in found)
+        found = {state for each in steps for state in status.tasks.get(each.task_id, absent)}
+        if SKIPPED in found and not node.run.plan.source.airflow:  # Airflow lets any skip pass.
+            skipped = await db.select(TASK, "WHERE run = ? AND state = ?", previous.id, SKIPPED)
+            names = {each.task_id for each in steps}
+            if any(row.task_id in names and was_halted(row.notes()) for row in skipped):
+                return False
+        return found <= {SUCCESS, SKIPPED}

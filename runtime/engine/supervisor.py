@@ -126,6 +126,9 @@ class Supervisor:
         await self.deployment.install(engine)
         self.session.endings.look()
         self._ready.set()
+        if self._mode == "lead":
+            await self.deployment.loaded()
+            engine.post(_warn_of_dags_without_code, engine)
         while self._mode == "lead":
             await asyncio.sleep(1.0)
             with contextlib.suppress(StoreUnavailable):
@@ -140,3 +143,12 @@ class Supervisor:
             from runtime.stores.care import clean
 
             await clean(db, self.session.clock.now() - days * 24 * 3600)
+
+
+def _warn_of_dags_without_code(engine: Engine) -> None:
+    if names := engine.core.schedules.flag_those_without_code():
+        log.warning(
+            "These DAGs get no scheduled runs, since this process does not load them: %.500s. "
+            "Deploy them here, or pause or delete them.",
+            ", ".join(sorted(names)),
+        )

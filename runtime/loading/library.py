@@ -62,9 +62,7 @@ class Library:
         """The DAG, if having it takes no import."""
         if source.module is not None and source.text is None and dag_id in self._objects:
             return self._objects[dag_id]
-        entry = self._entries.get(source)
-        if entry is None and source.text is not None:
-            entry = self._entries.get(replace(source, text=None))
+        entry = self._entry(source)
         if entry is None or (entry.record is not None and not entry.record.is_current):
             return None
         return entry.dags.get(dag_id)
@@ -106,6 +104,13 @@ class Library:
         for folder in folders.difference(*(other._folders for other in list(_libraries))):
             modules.release_folder(folder)
 
+    def _entry(self, source: Source) -> _Entry | None:
+        """For a stored text, the import of the same revision from the disk will do."""
+        entry = self._entries.get(source)
+        if entry is None and source.text is not None:
+            return self._entries.get(replace(source, text=None))
+        return entry
+
     def _claim(self, source: Source) -> tuple[Future[_Entry], bool]:
         with self._lock:
             if future := self._pending.get(source):
@@ -124,7 +129,7 @@ class Library:
                     airflow.warm(result.dags[dag_id])
         except BaseException as error:
             # Code that works is better than none while one of its helper modules is broken.
-            result = self._entries.get(source) or _failure(error, source)
+            result = self._entry(source) or _failure(error, source)
         with self._lock:
             del self._pending[source]
         if isinstance(result, LoadFailed):

@@ -100,7 +100,7 @@ async def _of_store(operations: Client) -> list[Metric]:
     return [
         _gauge("parse_duration_seconds", "The file's latest import.", ["file"], seconds),
         _gauge("load_errors", "DAG files that failed to load.", (), {(): errors}),
-        _gauge("unschedulable_dags", "DAGs whose schedule raised an error.", (), {(): broken}),
+        _gauge("unschedulable_dags", "DAGs whose schedule fails or has no code.", (), {(): broken}),
     ]
 
 

@@ -112,7 +112,8 @@ class TriggerDagRunOperator(BaseOperator):
         expects_taken = self.reset_dag_run or self.skip_when_already_exists
         if expects_taken and self.logical_date not in (None, ...):
             date = datetime.fromtimestamp(self._date(context) or 0, UTC)
-            return f"manual__{date.isoformat()}", False
+            index = context.session.workload.map_index
+            return f"manual__{date.isoformat()}" + (f"_{index}" if index >= 0 else ""), False
         key, retry = context["ti"].idempotency_key, self._retry_after_wait(context)
         return f"triggered__{key}_{retry}" if retry else f"triggered__{key}", True
 

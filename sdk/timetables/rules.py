@@ -37,7 +37,8 @@ class Bounds(NamedTuple):
     catchup: bool
     first_stored: float
     waits: bool
-    """With no start date, the first run is at the next tick; otherwise, as Airflow has it."""
+    """With no start date, the first run is at the next tick, and a changed timetable goes on
+    where the old one ended. If false, both are as Airflow has them."""
 
 
 class Rule(Struct, frozen=True, omit_defaults=True):
@@ -75,6 +76,8 @@ class Intervals(Rule, frozen=True, tag="intervals"):
     def next(self, last: Tick | None, now: float, bounds: Bounds) -> Tick | None:
         points = self.points
         if last is not None:
+            if bounds.waits and (bridge := self._bridge(last, now, bounds)):
+                return bridge
             start = points.floor(last.end, last.end)
             if start is None or start <= last.start:  # The timetable has changed.
                 start = points.following(last.end)
@@ -110,6 +113,16 @@ class Intervals(Rule, frozen=True, tag="intervals"):
 
     def is_past(self, tick: Tick, end_date: float) -> bool:
         return tick.start > end_date
+
+    def _bridge(self, last: Tick, now: float, bounds: Bounds) -> Tick | None:
+        """After a change of timetable, the span from the last run's end to the first new point."""
+        if self.points.floor(last.end, last.end) == last.end or last.start >= last.end:
+            return None
+        if bounds.start_date is not None and last.end < bounds.start_date:
+            return None
+        bridge = self._starting(last.end)
+        later = bridge and self._starting(bridge.end)
+        return None if later and not bounds.catchup and later.run_after <= now else bridge
 
     def _first_start(self, bounds: Bounds) -> float | None:
         stored = bounds.first_stored

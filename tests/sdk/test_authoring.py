@@ -20,6 +20,7 @@ from runtime.sdk import (
     DeadlineReference,
     EmptyOperator,
     Label,
+    Param,
     PythonOperator,
     TaskGroup,
     asset,
@@ -383,3 +384,18 @@ def test_a_digest_follows_only_the_code_and_a_plain_dag_imports_nothing_heavy():
     assert len(first) == 1
     assert output("\n\n" + SCRIPT.format(extra="e")) == first
     assert output(SCRIPT.format(extra="f")) != first
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"catchup": "False"}, "catchup is the text 'False'"),
+        ({"start_date": "2025-02-01", "end_date": "2025-01-01"}, "end_date is before start_date"),
+        ({"params": {"n": Param(5, minimun=3)}}, "Did you mean 'minimum'"),
+        ({"params": {"n": Param(0, minimum=1)}, "schedule": "@daily"}, "needs a valid default"),
+        ({"params": {"n": Param()}, "schedule": "@daily"}, "needs a valid default"),
+    ],
+)
+def test_a_dag_argument_that_cannot_work_is_refused(options, message):
+    with pytest.raises(DagDefinitionError, match=message):
+        DAG("mistaken", **options).compile()

@@ -23,6 +23,7 @@ from runtime.sdk import (
     EmptyOperator,
     Metadata,
     PythonOperator,
+    TriggerDagRunOperator,
     asset,
     dag,
     task,
@@ -291,3 +292,32 @@ async def test_an_operator_that_a_dag_function_returns_gives_the_result():
     built = dag("shell")(lambda: BashOperator(task_id="say", bash_command="echo hi"))()
     async with sandbox(built) as rt:
         assert await (await rt.trigger("shell")).result() == "hi"
+
+
+async def test_a_mistyped_key_of_multiple_outputs_is_an_error():
+    @task
+    async def place() -> dict:
+        return {"path": "/data", "note": None}
+
+    with DAG("keys") as built:
+        found = place()
+        echo.override(task_id="right")(found["note"]), echo.override(task_id="wrong")(found["pth"])
+    async with sandbox(built) as rt:
+        run = await (await rt.trigger("keys")).wait()
+        assert (await run.task("right")).state == "success"
+        assert "'pth'. It has 'path', 'note'." in (await run.task("wrong")).error
+
+
+async def test_a_run_that_is_reset_gets_the_new_conf_and_each_index_has_its_own():
+    with DAG("child") as child:
+        child.add_result(echo("{{ dag_run.conf.file }}"))
+    with DAG("parent") as parent:
+        options = {"logical_date": "2025-01-01", "reset_dag_run": True, "wait_for_completion": True}
+        confs = [{"file": "{{ run_id }}0"}, {"file": "{{ run_id }}1"}]
+        start = TriggerDagRunOperator.partial(task_id="start", trigger_dag_id="child", **options)
+        start.expand(conf=confs)
+    async with sandbox(parent, child) as rt:
+        for name in "ab":
+            await (await rt.trigger("parent", run_id=name)).result()
+            runs = [await rt.get_run("child", run.run_id) for run in await rt.list_runs("child")]
+            assert sorted([await run.result() for run in runs]) == [f"{name}0", f"{name}1"]

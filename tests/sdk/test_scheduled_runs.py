@@ -18,7 +18,7 @@ from runtime.sdk import (
     WaitSensor,
 )
 from runtime.testing import VirtualClock, sandbox
-from tests.triggers.waiting import ended, running, states
+from tests.triggers.waiting import ended, eventually, running, states
 
 DAY = timedelta(days=1)
 
@@ -154,3 +154,49 @@ async def test_a_manual_run_for_a_ticks_date_covers_what_a_backfill_then_skips(d
         assert spans == {(1, 2), (2, 3), (3, 4)}
         between = (await rt.trigger("ticks", logical_date="2029-03-10T12:00")).details
         assert between.data_interval_start.day == 9
+
+
+@pytest.mark.parametrize("new", ["@monthly", "0 6 * * *"])
+async def test_a_changed_schedule_goes_on_where_the_old_one_ended(db, new):
+    clock, options = VirtualClock("2030-01-10T01:00:00Z"), {"start_date": datetime(2030, 1, 8)}
+    async with running(db, clock, scheduled("@daily", catchup=True, **options)) as rt:
+        await clock.advance(0)
+    async with running(db, clock, scheduled(new, **options)) as rt:
+        await clock.advance(timedelta(days=55 if new == "@monthly" else 3))
+        runs = sorted((r.data_interval_start, r.data_interval_end) for r in await rt.list_runs())
+    assert len(runs) >= 4
+    assert [end for _, end in runs[:-1]] == [start for start, _ in runs[1:]]
+
+
+async def test_an_asset_starts_runs_only_between_the_dags_dates(db):
+    clock = VirtualClock("2030-01-01T00:00:00Z")
+    dates = {"start_date": datetime(2030, 1, 2), "end_date": datetime(2030, 1, 3, 12)}
+    async with running(db, clock, scheduled([Asset("orders")], **dates)) as rt:
+        for _ in range(4):
+            await rt.emit_asset_event("orders")
+            await clock.advance(DAY)
+        assert set(await due(rt)) == {"01-02 00:00", "01-03 00:00"}
+
+
+async def test_a_dag_that_the_leader_does_not_load_is_said_to_be_unscheduled(db, caplog):
+    clock = VirtualClock()
+    async with running(db, clock, scheduled("@daily")):
+        await clock.advance(0)
+    async with running(db, clock) as rt:
+        await eventually(lambda: "get no scheduled runs" in caplog.text)
+        await clock.advance(0)
+        assert "does not load its file" in (await rt.get_dag("ticks")).error
+    async with running(db, clock, scheduled("@daily")) as rt:
+        assert (await rt.get_dag("ticks")).error is None
+
+
+async def test_a_task_that_a_runs_timeout_cut_off_is_not_done_for_the_next_day(db):
+    clock = VirtualClock("2030-01-03T00:00:00Z")
+    options = {"start_date": datetime(2030, 1, 1), "catchup": True, "max_active_runs": 1}
+    with DAG("ticks", schedule="@daily", dagrun_timeout=60, **options) as dag:
+        WaitSensor(task_id="slow", time_to_wait=DAY, depends_on_past=True)
+    async with running(db, clock, dag) as rt:
+        await clock.advance(90)
+        second, first = [await rt.get_run("ticks", run.run_id) for run in await rt.list_runs()]
+        assert (first.state, second.state) == ("failed", "running")
+        assert await states(second) == {"slow": "none"}

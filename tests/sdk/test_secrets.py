@@ -191,3 +191,30 @@ async def test_t24_secrets_used_in_another_process_are_masked(sqlite_db, tmp_pat
         everything = f"{shown} {tasks} {await run.list_xcoms()}"
         assert "hush" not in everything and "made-up-here" not in everything
         assert (await run.xcom("leak"))[0] == "hush'word"
+
+
+async def test_secrets_in_the_environment_are_hidden_before_anyone_reads_them(
+    sqlite_db, monkeypatch
+):
+    key = "c3RvcmVkLWZpeHR1cmVzLW9ubHktbm90LXNlY3JldCE="
+    environment = {
+        "RUNTIME_SECRET_KEY": key,
+        "RUNTIME_CONN_A": "postgres://me:hunter2@db/sales",
+        "AIRFLOW_CONN_B": '{"conn_type": "http", "password": "hunter3"}',
+        "AIRFLOW_CONN_C": "http://shop/?api_key=hunter4",
+        "AIRFLOW_VAR_API_TOKEN": "hunter5",
+        "RUNTIME_VAR_DSN": "host=db password=hunter6",
+        "RUNTIME_VAR_REGION": "northern",
+    }
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+
+    @task
+    async def dump():
+        raise ValueError(environment)
+
+    with DAG("d") as dag:
+        dump()
+    async with Runtime(sqlite_db, [dag]) as rt:
+        log = await (await (await rt.trigger("d")).wait()).log("dump")
+    assert "northern" in log and "hunter" not in log and key not in log

@@ -164,3 +164,20 @@ async def test_a_task_runs_under_the_settings(home):
         **dict.fromkeys(["LOGICAL_DATE", "EXECUTION_DATE"], "2024-03-15T06:30:00+00:00"),
     }
     assert ended["tasks"]["other"]["state"] == "skipped"
+
+
+EXITS = """
+import sys
+from airflow import DAG
+from airflow.decorators import task
+
+with DAG("exits", schedule=None):
+    for code in (0, 1):
+        task(lambda code: sys.exit(code), task_id=f"with_{code}")(code)
+"""
+
+
+async def test_an_exit_with_zero_is_a_success_in_airflow_2(home):
+    write(home / "dags/both.py", EXITS)
+    tasks = (await run_folder(home / "dags", airflow=2))["exits"]["tasks"]
+    assert [tasks[name]["state"] for name in ("with_0", "with_1")] == ["success", "failed"]

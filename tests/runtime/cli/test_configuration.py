@@ -41,8 +41,9 @@ def test_listings_mask_secrets(cli):
     cli("variables", "set", "api_key", "hunter2")
     cli("variables", "set", "shop", '{"user": "ada", "password": "hunter2"}')
     cli("variables", "set", "url", "https://ada:hunter2@shop.example")
+    cli("variables", "set", "dsn", "DRIVER=x;PWD=hunter2;UID=ada")
     cli("connections", "add", "warehouse", "postgres://app:hunter2@db/?token=hunter2")
-    cli("connections", "add", "odd", "--type", "http", "--extra", "hunter2")
+    cli("connections", "add", "odd", '{"conn_type": "http", "extra": "hunter2"}')
     listings = [("variables", "list"), ("connections", "list"), ("audit",)]
     for words in [*listings, ("connections", "get", "warehouse"), ("connections", "get", "odd")]:
         assert "hunter2" not in cli(*words).out + cli(*words, "--json").out
@@ -98,6 +99,8 @@ def test_variables_are_imported_without_changing_their_text(cli, write):
         ("c.yaml", "a: [hunter2\nb: 2", "not valid YAML at line 2"),
         ("c.env", "a=http://a\nhunter2\n", "Line 2"),
         ("c.env", "a=http://a # hunter2\n", "more than one way"),
+        ("c.env", "a= # hunter2\n", "more than one way"),
+        ("c.env", "a=postgres://me:12/hunter2@db/sales\n", "Percent-encode the /"),
     ],
 )
 def test_a_bad_file_imports_nothing(cli, write, name, text, cause):
@@ -155,3 +158,21 @@ def test_changing_a_pool_keeps_what_is_not_given(cli):
     assert (pool["slots"], pool["rate"], pool["description"]) == (4, 5, "The shop")
     cli("pools", "set", "api", 4, "--rate", 0)
     assert cli("pools", "get", "api", "--json").json["rate"] is None
+
+
+def test_an_extra_is_read_from_a_file(cli, write):
+    write("extra.json", '{"region": "north"}')
+    cli("connections", "add", "shop", "--type", "http", "--extra", "@extra.json")
+    assert cli("connections", "get", "shop", "--json").json["extra"] == '{"region": "north"}'
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("DEFAULT_TIMEZONE", "Europe", "not a known time zone"),
+        ("BASE_URL", "shop", "not an address"),
+    ],
+)
+def test_a_wrong_setting_is_named(cli, monkeypatch, name, value, cause):
+    monkeypatch.setenv(f"RUNTIME_{name}", value)
+    assert cause in cli("pools", "list", code=2).err

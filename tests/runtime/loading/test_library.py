@@ -231,3 +231,13 @@ def test_closing_gives_the_process_back_as_it_was(library, tmp_path):
     library.close()
     assert str(tmp_path) not in sys.path
     assert "a" not in sys.modules
+
+
+def test_a_loaded_dag_outlasts_a_broken_helper_while_others_are_imported(library, tmp_path):
+    helper = write(tmp_path / "shared_text.py", "TEXT = 'good'")
+    text = dag_file("a", "from shared_text import TEXT", description="TEXT")
+    source = source_of(write(tmp_path / "a.py", text))
+    assert described(library, source) == "good"
+    write(helper, "TEXT = broken(")
+    described(library, source_of(write(tmp_path / "b.py", dag_file("b"))), "b")
+    assert described(library, replace(source, text=text)) == "good"

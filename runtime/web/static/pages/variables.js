@@ -33,9 +33,11 @@ function variableForm(variable) {
     fields: [
       !variable && input("key", "Key", { required: true }),
       textArea("value", "Value", variable?.is_masked ? secret : { value: variable?.value }),
-      input("description", "Description", { value: variable?.description }),
+      textArea("description", "Description", { rows: 1, value: variable?.description }),
     ],
     async submit({ key = variable.key, value, description }) {
+      const isUnedited = !variable?.is_masked && value === variable?.value.replace(/\r\n?/g, "\n");
+      if (isUnedited) value = variable.value; // A browser changes line endings.
       await put(path("variables", key), { value, description: description || null });
       return `Saved ${key}.`;
     },
