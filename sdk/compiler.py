@@ -126,7 +126,12 @@ def _wire_formatted(dag: DAG) -> None:
         values += task.expansion.written if task.expansion else []
         for text in strings_in(values, set()):
             for task_id in sources.keys() & FORMATTED.findall(text):
-                sources[task_id].precede(task)
+                if not _is_above(task_id, task):  # A needless edge would change trigger rules.
+                    sources[task_id].precede(task)
+
+
+def _is_above(task_id: str, task: BaseOperator) -> bool:
+    return task_id in task.upstream_task_ids or task_id in task.get_flat_relative_ids(upstream=True)
 
 
 def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> TaskSpec:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any, Self
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -202,7 +203,7 @@ def _parse_uri(conn_id: str, uri: str) -> dict[str, Any]:
         parts = urlsplit(f"//{rest}")
     except ValueError:
         raise ValueError(f"Percent-encode the [ and ] in connection {conn_id!r}.") from None
-    if ":" in parts.netloc and "@" not in parts.netloc and "@" in parts.path:
+    if re.match(r"[^/@:\[]+:\d*/[^/?]+@", rest):  # Or the password's end would be a path.
         raise ValueError(f"Percent-encode the / or the @ in connection {conn_id!r}.")
     address = parts.netloc.rpartition("@")[2]
     host, has_port, port = address.rpartition(":")

@@ -395,8 +395,8 @@ def dag(dag_id: Any = "", *, dag_class: type[DAG] = DAG, **options: Any) -> Any:
 
 
 def _take_result(built: DAG, returned: object) -> None:
-    """Airflow ignores whatever is not one output, so its files may return anything."""
-    is_ours = built.defaults.airflow is None
+    """An Airflow file may return anything, and so may a DAG that has declared its result."""
+    is_ours = built.defaults.airflow is None and built.result is None
     if isinstance(returned, PlainXComArg):
         built.add_result(returned)
     elif is_ours and isinstance(returned, BaseOperator):

@@ -25,6 +25,8 @@ _SECRET_NAME = re.compile(
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/:@]*:([^\s/]+)@")
 
 _DSN_PASSWORD = re.compile(r"(?i)(?<![^\s;?&])((?:password|pwd)=)([^\s;&]+)")
+_OF_A_DSN = re.compile(r"(?i)\b(?:host|server|dsn|driver|dbname|database|user|uid)=|://")
+_SECRET_SETTING = re.compile(r"AIRFLOW__\w+(?:PASSWORD|SECRET|TOKEN|(?:SECRET|FERNET)_KEY)")
 
 _added: set[str] = set()
 _spellings: set[str] = set()
@@ -74,7 +76,11 @@ def add_environment(environment: Mapping[str, str]) -> None:
             continue
         if name.startswith(("RUNTIME_VAR_", "AIRFLOW_VAR_")) or value.lstrip().startswith("{"):
             add_variable(name, value)
-        elif secrets_of(value) or ("_CONN_" in name and looks_secret(value.partition("?")[2])):
+        elif (
+            _SECRET_SETTING.fullmatch(name)
+            or secrets_of(value)
+            or ("_CONN_" in name and looks_secret(value.partition("?")[2]))
+        ):
             add_secret(value)
 
 
@@ -123,7 +129,7 @@ def mask_value(value: Any, name: object = None, beside: Any = None) -> Any:
 
 
 def _hide_passwords(text: str) -> str:
-    if "=" in text:
+    if "=" in text and _OF_A_DSN.search(text):
         text = _DSN_PASSWORD.sub(rf"\1{MASK}", text)
     if "://" not in text:
         return text
@@ -144,7 +150,7 @@ def _secrets_in(value: Any, name: object, is_secret: bool = False) -> Iterator[s
         if "://" in value:
             for password in _URL_PASSWORD.findall(value):
                 yield from (password, unquote(password))
-        if "=" in value:
+        if "=" in value and _OF_A_DSN.search(value):
             yield from (password for _, password in _DSN_PASSWORD.findall(value))
     elif type(value) is int and (is_secret or name is None) and abs(value) >= 10 ** (_SHORT - 1):
         yield str(value)

@@ -12,7 +12,8 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from operator import itemgetter
-from types import SimpleNamespace
+from traceback import walk_stack
+from types import FrameType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from msgspec import Struct
@@ -41,16 +42,6 @@ class Reference:
     is_resolvable = True
     is_from_trigger = False
 
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, str | int | float) and sys._getframe(1) is author_frame():
-            no_effect(self._too_early(), current_defaults.get())
-        return self is other or NotImplemented
-
-    __hash__ = object.__hash__
-
-    def _too_early(self) -> str:
-        return f"{self!r} has no value until the DAG runs. Pass it to a task, and use it there."
-
     def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
         """The tasks and keys that it reads."""
         return iter(())
@@ -71,9 +62,21 @@ class Placeholder(Reference):
         return f"<{self.name}, known only when the DAG runs>"
 
     def __bool__(self) -> bool:
-        if sys._getframe(1) is author_frame():  # An operator may ask whether it was given.
-            no_effect(self._too_early(), current_defaults.get())
+        self._refuse_test_by(sys._getframe(1))
         return True
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str | int | float):
+            self._refuse_test_by(sys._getframe(1))
+        return self is other or NotImplemented
+
+    __hash__ = object.__hash__
+
+    def _refuse_test_by(self, frame: FrameType) -> None:
+        """An operator that is being built may look at what it was given."""
+        names = [each.f_globals.get("__name__") for each, _ in walk_stack(frame)]
+        if frame is author_frame() and "runtime.sdk.constructor" not in names:
+            no_effect(self._too_early(), current_defaults.get())
 
     def __iter__(self) -> NoReturn:
         raise ArgumentError(self._too_early())

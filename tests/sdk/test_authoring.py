@@ -137,7 +137,6 @@ MISTAKES = {
     ),
     "'flag' has no value until": lambda: dag("other")(lambda flag=False: 1 if flag else 2)(),
     "'mode' has no value until": lambda: dag("other")(lambda mode="all": mode in ("all", "new"))(),
-    "'echo'. has no value until": lambda: echo() != 1,
     "a result is the output of one task": lambda: dag("other")(lambda: {"a": echo()})(),
     "'x' has no value until": lambda: task_group("g")(lambda x: echo(f"{x}")).expand(x=[1]),
     "Did you mean 'schedule'": lambda: DAG("other", schedul=None),

@@ -279,7 +279,9 @@ async def test_an_output_in_an_f_string_makes_an_edge():
         echo.override(task_id="mapped").expand(value=[path])
         echo.override(task_id="by_hand")("{{ ti.xcom_pull('job') }}")
         lane.expand(x=["a", "b"])
+        built.get_task("plain") >> echo.override(task_id="below")(path)
     upstream = {each.task_id: each.upstream for each in built.compile().tasks}
+    assert upstream["below"] == ("plain",)
     assert [upstream[name] for name in ("plain", "mapped", "by_hand")] == [("job",), ("job",), ()]
     async with sandbox(built) as rt:
         run = await (await rt.trigger("formatted")).wait()

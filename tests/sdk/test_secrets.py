@@ -204,7 +204,8 @@ async def test_secrets_in_the_environment_are_hidden_before_anyone_reads_them(
         "AIRFLOW_CONN_C": "http://shop/?api_key=hunter4",
         "AIRFLOW_VAR_API_TOKEN": "hunter5",
         "RUNTIME_VAR_DSN": "host=db password=hunter6",
-        "RUNTIME_VAR_REGION": "northern",
+        "AIRFLOW__CORE__FERNET_KEY": "hunter7",
+        "RUNTIME_VAR_REGION": "env PWD=northern make",
     }
     for name, value in environment.items():
         monkeypatch.setenv(name, value)

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from functools import partial
+from pathlib import Path
 
 from runtime.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 
@@ -47,17 +48,18 @@ class Interruption:
     def _raise(self, kill_grace: float, *_: object) -> None:
         error, self._error = self._error, None
         if error and self._is_in_task:
-            _end_children(patience=kill_grace * 2 / 3)
+            _end_children(kill_grace)
             raise error
 
 
-def _end_children(patience: float) -> None:
+def _end_children(grace: float) -> None:
     """Let them clean up first, since `subprocess.run` kills its child on any exception."""
-    deadline, only_look = time.monotonic() + patience, os.WEXITED | os.WNOHANG | os.WNOWAIT
-    with contextlib.suppress(ChildProcessError):
-        os.waitid(os.P_ALL, 0, only_look)
-        handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        os.killpg(os.getpid(), signal.SIGTERM)
-        signal.signal(signal.SIGTERM, handler)
-        while os.waitid(os.P_ALL, 0, only_look) is None and time.monotonic() < deadline:
-            time.sleep(0.01)
+    deadline, only_look = time.monotonic() + grace, os.WEXITED | os.WNOHANG | os.WNOWAIT
+    listings = Path("/proc/self/task").glob("*/children")
+    with contextlib.suppress(OSError):
+        children = [int(pid) for listing in listings for pid in listing.read_text().split()]
+        for pid in children:
+            os.kill(pid, signal.SIGTERM)
+        for pid in children:
+            while os.waitid(os.P_PID, pid, only_look) is None and time.monotonic() < deadline:
+                time.sleep(0.01)

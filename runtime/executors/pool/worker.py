@@ -88,9 +88,11 @@ class Worker:
         if attempt := self._attempt:
             ends_by_itself = attempt.runs_a_program
             attempt.kill()
-            if not ends_by_itself:
+            if ends_by_itself:
+                _interruption.wait_for_task()
+            elif signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # Or it has its own way.
                 _interruption.raise_in_task(order.is_timeout)
-            _interruption.wait_for_task()
+                _interruption.wait_for_task()
         self._line.send(wire.Killed())
 
     def _join_task(self, *_: object) -> None:

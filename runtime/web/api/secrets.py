@@ -112,6 +112,9 @@ async def set_variable(
         before = await get_variable(operations, key)
         if before.is_masked and MASK in value:
             raise InvalidInput(f"The value holds the mask {MASK}. Send the secret itself.")
+        if description == before.description:  # A form sends back what it was shown.
+            stored = (each for each in await operations.list_variables() if each.key == key)
+            description = next((each.description for each in stored), description)
     await operations.set_variable(key, value, description)
 
 

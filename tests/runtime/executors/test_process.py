@@ -156,6 +156,13 @@ async def test_a_cancelled_task_runs_its_finally_block(rt, child):
     assert "tidied after AirflowTaskTerminated" in await logged(run, "it", "tidied")
 
 
+async def test_a_task_with_a_sigterm_handler_ends_in_its_own_way(rt):
+    run = await rt.trigger("handles_sigterm")
+    await logged(run, "it", "ready")
+    await run.cancel()
+    assert "AirflowTaskTerminated" not in await logged(run, "it", "wrote a checkpoint")
+
+
 async def test_a_timeout_is_raised_in_the_task(rt):
     await value_of(rt, "describes_itself")  # A warm worker, so that the task begins in time.
     run = await finished(rt, "tidies_up_in_time")

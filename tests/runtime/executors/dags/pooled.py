@@ -160,10 +160,21 @@ def tidies_up_in_time():
         print("tidied after", sys.exc_info()[0].__name__)
 
 
+@alone
+def handles_sigterm():
+    told = []
+    signal.signal(signal.SIGTERM, lambda *_: told.append(True))
+    print("ready", flush=True)
+    while not told:
+        time.sleep(0.01)
+    print("wrote a checkpoint")
+
+
 class Polite(BaseOperator):
     def execute(self, context):
         script = "trap 'sleep 0.05; echo child got TERM; exit' TERM; echo ready; sleep 120 & wait"
-        subprocess.run(["sh", "-c", script], check=False)
+        with subprocess.Popen(["sleep", "120"]):
+            subprocess.run(["sh", "-c", script], check=False)
 
     def on_kill(self):
         print("on_kill sees", Variable.get("absent", default="variables"))

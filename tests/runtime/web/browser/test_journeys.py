@@ -205,13 +205,13 @@ async def test_a_token_signs_in_and_a_viewer_sees_no_controls(visit):
 
 
 async def test_saving_a_variable_unedited_keeps_its_line_endings(visit):
-    await visit.rt.set_variable("header", "a\r\nb", "one\ntwo")
+    await visit.rt.set_variable("header", "a\r\nb", "As in\nhost=H password=P")
     await visit.sign_in("variables")
     await visit.press("Edit header")
     await visit.confirm("Save")
     await visit.sees("Saved header.", "body")
     (stored,) = await visit.rt.list_variables()
-    assert (stored.value, stored.description) == ("a\r\nb", "one\ntwo")
+    assert (stored.value, stored.description) == ("a\r\nb", "As in\nhost=H password=P")
 
 
 async def test_editing_keeps_the_secrets_that_a_form_cannot_show(visit):
