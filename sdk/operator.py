@@ -59,6 +59,7 @@ class BaseOperator(TaskNode):
     custom_operator_name: str | None = None
     is_decorated = False
     run_plan: Plan | None = None
+    is_replaced = False  # A test has given it another body.
     is_formatted = False  # Its output was put in an f-string.
     """What each try needs, worked out once."""
 

@@ -70,13 +70,13 @@ class _ForeignPython(RunsPrograms, PythonOperator):
                 "expect_airflow has no effect: only plain data is passed on.", self.dag_defaults
             )
         self.serializer = serializer or "pickle"
-        self.string_args = string_args
+        self.string_args = [string_args] if isinstance(string_args, str) else string_args
         self.skip_on_exit_code = skip_on_exit_code
         self.env_vars = env_vars
         self.inherit_env = inherit_env
         self.expect_pendulum = expect_pendulum
         # Now, since the file may be edited before the task runs.
-        self._definition = definition_of(self.python_callable)
+        self._definition = {} if self.is_replaced else definition_of(self.python_callable)
 
     @property
     def is_async(self) -> bool:
@@ -101,6 +101,8 @@ class _ForeignPython(RunsPrograms, PythonOperator):
         return keywords
 
     def call(self, context: Mapping[str, Any]) -> Any:
+        if self.is_replaced:
+            return super().call(context)
         serializer = importlib.import_module(self.serializer)
         with tempfile.TemporaryDirectory(prefix="runtime-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
@@ -123,11 +125,9 @@ class _ForeignPython(RunsPrograms, PythonOperator):
         return {**(inherited_environment() if self.inherit_env else {}), **(self.env_vars or {})}
 
     def _write_call(self, folder: Path, serializer: Any, keywords: dict[str, Any]) -> None:
-        args = [_portable(value) for value in self.op_args]
-        kwargs = {name: _portable(value) for name, value in keywords.items()}
-        # For a Python without pendulum.
-        plain = ([_plain(v) for v in args], {name: _plain(v) for name, v in kwargs.items()})
-        (folder / "arguments").write_bytes(serializer.dumps((args, kwargs), 4))
+        arguments = _portable((list(self.op_args), keywords), keeps_pendulum=True)
+        plain = _portable(arguments, keeps_pendulum=False)
+        (folder / "arguments").write_bytes(serializer.dumps(arguments, 4))
         (folder / "plain_arguments").write_bytes(serializer.dumps(plain, 4))
         request = self._definition | {
             "serializer": self.serializer,
@@ -287,12 +287,14 @@ def definition_of(function: Callable[..., Any]) -> dict[str, Any]:
     return {"source": source, "name": node.name, "file": function.__code__.co_filename}
 
 
-def _portable(value: Any) -> Any:
-    return list(value) if getattr(type(value), "is_lazy_sequence", False) else value
-
-
-def _plain(value: Any) -> Any:
-    return to_standard(value) if isinstance(value, datetime) else value
+def _portable(value: Any, keeps_pendulum: bool) -> Any:
+    """Without our lazy sequences and, for a Python that lacks it, without pendulum's dates."""
+    kind = list if getattr(type(value), "is_lazy_sequence", False) else type(value)
+    if kind is list or kind is tuple:
+        return kind(_portable(item, keeps_pendulum) for item in value)
+    if kind is dict:
+        return {key: _portable(item, keeps_pendulum) for key, item in value.items()}
+    return to_standard(value) if isinstance(value, datetime) and not keeps_pendulum else value
 
 
 def _find_program(name: str) -> str:

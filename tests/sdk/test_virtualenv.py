@@ -105,3 +105,34 @@ async def test_requirements_are_installed_once_into_a_cached_environment(tmp_pat
             assert await run.xcom("isolated") == (42, "data.txt", None, moment)
             assert await run.xcom("sharing") == "msgspec"
             wheel.unlink(missing_ok=True)
+
+
+async def test_a_mapped_output_arrives_from_inside_a_dict():
+    @task
+    async def double(x):
+        return 2 * x
+
+    @task.external_python(python=sys.executable, string_args="whole")
+    def show(given):
+        return given, virtualenv_string_args  # noqa: F821
+
+    with DAG("d") as dag:
+        dag.add_result(show({"all": double.expand(x=[1, 2])}))
+    async with sandbox(dag) as rt:
+        assert await (await rt.trigger("d")).result() == ({"all": [2, 4]}, ["whole"])
+
+
+async def test_a_stand_in_replaces_a_body_that_would_run_elsewhere():
+    def real(x):
+        return "real"
+
+    calls = []
+    with DAG("d", executor="process") as dag:
+        external(real).override(task_id="foreign")(1)
+        external(real).override(task_id="mapped").expand(x=[2])
+        task(real, task_id="pooled")(3), task(real, task_id="kept")(4)
+    stand_ins = dict.fromkeys(["foreign", "mapped", "pooled"], lambda x: calls.append(x))
+    async with sandbox(dag, replace=stand_ins) as rt:
+        run = await (await rt.trigger("d")).wait()
+        assert (run.state, sorted(calls), await run.xcom("kept")) == ("success", [1, 2, 3], "real")
+    assert [each.executor for each in dag.tasks] == [None] * 4
