@@ -66,7 +66,15 @@ async def run_sql(
     if not texts:
         raise ValueError("There is no statement to run: the SQL is empty, or only comments.")
     run = _run_on_sqlite if kind == "sqlite" else _run_on_postgres
-    return await run(connection, [_Statement(text, parameters) for text in texts], autocommit)
+    bound = [_Statement(text, parameters) for text in texts]
+    if isinstance(parameters, Sequence):
+        used = {key for statement in bound for key in statement.keys}
+        if len(used) < len(parameters):
+            raise ValueError(
+                f"The SQL uses {len(used)} of its {len(parameters)} parameters. Each statement "
+                "counts from the first: to give them different values, use $1 and $2, or names."
+            )
+    return await run(connection, bound, autocommit)
 
 
 async def connect_postgres(connection: ConnectionData) -> asyncpg.Connection[Any]:
@@ -92,6 +100,7 @@ class _Statement:
 
     def __init__(self, sql: str, parameters: Parameters) -> None:
         self.values: list[Any] = []
+        self.keys: set[str | int] = set()
         self._pieces: list[str | int] = []
         spans = list(sql_spans(sql))
         bare = " ".join(text for place, text in spans if place == BARE)
@@ -127,6 +136,7 @@ class _Statement:
             raise ValueError(
                 f"The statement uses the parameter {found[0]}, but no value was given for it."
             ) from None
+        self.keys.add(key)
         self._pieces.append(len(self.values) - 1)
 
 

@@ -39,11 +39,12 @@ def tables_of(text: str) -> tuple[set[str], set[str]]:
                 is_edit = isinstance(statement, exp.Update | exp.Delete)
                 writes.add(_name(target if is_edit else table))
             elif isinstance(table.this, exp.Identifier | exp.Dot) and not _is_cte(table):
-                reads.update([] if table.find_ancestor(exp.Reference) else [_name(table)])
+                is_named_only = table.find_ancestor(exp.Reference, exp.Lock)
+                reads.update(() if is_named_only else {_name(table)} - temporary)
         into = statement.args.get("into")
         if statement.find(exp.TemporaryProperty) or (into and into.args.get("temporary")):
             temporary.update(map(_name, written.values()))
-    return reads - temporary, writes - temporary
+    return reads, writes - temporary
 
 
 def _parse(text: str) -> list[exp.Expr]:

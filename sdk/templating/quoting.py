@@ -34,6 +34,7 @@ _INERT_IN_SHELL = re.compile(r"[\w@%+=:,./-]*")
 _COMPARISON = r"-(eq|ne|lt|le|gt|ge)"
 _BEFORE_COMPARISON = re.compile(rf"[^\s;&|]*\s+{_COMPARISON}\s")
 _AFTER_COMPARISON = re.compile(rf"\s{_COMPARISON}\s+\S*$")
+_PERCENT_MARK = re.compile(r"%(?:\(\w+\))?s\b")
 _COMMENT_OPENERS = ("--", "/*")
 _SEQUENCES = (list, tuple, set, frozenset)
 _GAP = object()
@@ -115,6 +116,10 @@ class Quotes:
             raise _misplaced(place, "bind it as a parameter")
         if place == "brackets" and "]" in written:
             raise _misplaced(place, "bind it as a parameter")
+        if "%%" in written and _PERCENT_MARK.search(at.string):
+            raise UnsafeTemplateError(
+                "Beside %s or %(name)s, the value's %% would become %. Bind it as a parameter."
+            )
         # Some databases take a backslash as an escape, as PostgreSQL does after a prefix.
         has_prefix = place == BARE and (before.isalnum() or before == "&")
         may_escape = has_prefix or not self._has_standard_sql

@@ -105,3 +105,21 @@ async def test_trigger_text_is_bound_quoted_or_refused(db, connection, tmp_path)
         assert "parameters=" in str((await run.task("bare")).error)
         assert await run.xcom("safe") == [(text,), (text,)]
     assert await run_sql(connection, "SELECT count(*) FROM t") == [(2,)]
+
+
+async def test_a_listed_parameter_that_no_statement_takes_is_refused(connection):
+    with pytest.raises(ValueError, match="uses 1 of its 2 parameters"):
+        await run_sql(connection, "SELECT ?; SELECT ?", ["a", "b"])
+    assert await run_sql(connection, "SELECT $1; SELECT $2", ["a", "b"]) == [("b",)]
+
+
+async def test_quoted_percent_signs_are_kept_or_refused(sqlite_db):
+    with DAG("d") as dag:
+        for name, mark in ("colon", ":a"), ("percent", "%(a)s"):
+            sql = "SELECT {{ dag_run.conf.text | quote }}, " + mark
+            SQLOperator(task_id=name, conn_id="c", sql=sql, parameters={"a": 1})
+    async with sandbox(dag) as rt:
+        await rt.set_connection("c", sqlite_db)
+        run = await (await rt.trigger("d", conf={"text": "50%%"})).wait()
+        assert await run.xcom("colon") == [("50%%", 1)]
+        assert "Bind it as a parameter" in (await run.task("percent")).error

@@ -26,6 +26,8 @@ from runtime.lineage.sql import read_sql
         ("CREATE TABLE t (i int REFERENCES a (i)); CREATE INDEX ix ON t (i)", "", "t"),
         ("CREATE VIEW v AS SELECT * FROM a, generate_series(1, 3)", "a", "v"),
         ("CREATE TEMP TABLE w AS SELECT * FROM a; INSERT INTO t SELECT * FROM w", "a", "t"),
+        ("CREATE TEMP TABLE a AS SELECT * FROM a; INSERT INTO t SELECT * FROM a", "a", "t"),
+        ("SELECT * FROM a o FOR UPDATE OF o", "a", ""),
         ("SELECT * INTO t FROM a", "a", "t"),
         ("COPY t FROM '/tmp/x'; COPY a TO '/tmp/y'", "a", "t"),
         ("ALTER TABLE a RENAME TO b", "", "a b"),
