@@ -16,14 +16,17 @@ from runtime.sdk.workloads import AssetUpdate
 if TYPE_CHECKING:
     from runtime.sdk.session import Session
 
+_ADDED = "added_assets"
+
 
 class AssetEvent:
     """One update of an asset."""
 
-    def __init__(self, session: Session, data: AssetEventData) -> None:
-        self.uri = data.uri
-        self.asset = Asset(data.uri)
-        self.extra = codec.decode(data.extra)
+    def __init__(self, session: Session, data: AssetEventData, uri: str, extra: Any) -> None:
+        self.uri = uri
+        self.asset = Asset(uri)
+        self.extra = extra
+        self.alias_uri = None if uri == data.uri else data.uri
         self.timestamp = date_in(session, data.at)
         self.source_dag_id = data.dag_id
         self.source_run_id = data.run_id
@@ -35,7 +38,13 @@ class AssetEvent:
 
 
 def _events(session: Session, uri: str | None) -> list[AssetEvent]:
-    return [AssetEvent(session, data) for data in session.channel.ask_blocking(GetAssetEvents(uri))]
+    """An alias's event stands for those of the assets that were added to it."""
+    events = []
+    for data in session.channel.ask_blocking(GetAssetEvents(uri)):
+        extra = codec.decode(data.extra)
+        added = extra.get(_ADDED) if data.uri.startswith("alias:") else None
+        events += [AssetEvent(session, data, *each) for each in added or [(data.uri, extra)]]
+    return events
 
 
 def _uri(key: Asset | str, known: Iterable[Any]) -> str:
@@ -76,6 +85,9 @@ class TriggeringEvents(Mapping[Asset, list[AssetEvent]]):
 
     def __getitem__(self, key: Asset | str) -> list[AssetEvent]:
         """Empty for an asset that had no part in starting the run."""
+        if isinstance(key, AssetAlias):
+            events = (event for each in self._by_asset.values() for event in each)
+            return [event for event in events if key.uri in (event.alias_uri, event.uri)]
         return self._by_asset.get(Asset(_uri(key, self._by_asset)), [])
 
     def __contains__(self, key: object) -> bool:
@@ -93,11 +105,11 @@ class OutletEvent:
 
     def __init__(self) -> None:
         self.extra: dict[str, Any] = {}
-        self.added: dict[str, dict[str, Any]] = {}
+        self.added: list[tuple[str, dict[str, Any]]] = []
 
     def add(self, asset: Asset, extra: Mapping[str, Any] | None = None) -> None:
         """Update another asset too. This is how an `AssetAlias` gets its meaning."""
-        self.added[asset.uri] = dict(extra or {})
+        self.added.append((asset.uri, dict(extra or {})))
 
 
 class OutletEvents:
@@ -124,6 +136,7 @@ class OutletEvents:
         extras: dict[str, dict[str, Any]] = {
             uri: {} for uri, outlet in declared.items() if not isinstance(outlet, AssetAlias)
         }
+        added: dict[str, list[tuple[str, dict[str, Any]]]] = {}
         for key, event in self._events.items():
             uri = _uri(key, outlets)
             if uri not in declared:
@@ -131,5 +144,11 @@ class OutletEvents:
                 raise LookupError(f"{uri!r} is not an outlet of this task.{remedy}")
             if uri in extras or event.added:
                 extras[uri] = extras.get(uri, {}) | event.extra
-            extras |= event.added
-        return tuple(AssetUpdate(uri, codec.encode(extra)) for uri, extra in extras.items())
+            added.setdefault(uri, []).extend(event.added)
+        for uri, assets in added.items():
+            if assets and isinstance(declared[uri], AssetAlias):
+                extras[uri] |= {_ADDED: assets}
+        others = [each for assets in added.values() for each in assets]
+        replaced = {uri for uri, _ in others}
+        updates = [*(each for each in extras.items() if each[0] not in replaced), *others]
+        return tuple(AssetUpdate(uri, codec.encode(extra)) for uri, extra in updates)

@@ -113,7 +113,7 @@ async def emit(
     data = object_argument("--extra", extra)
     async with connected(db) as client:
         event = await client.emit_asset_event(uri, data)
-    return output.print_json(event) if as_json else output.say(f"Recorded a change to {uri}.")
+    return output.print_json(event) if as_json else output.say(f"Recorded a change to {event.uri}.")
 
 
 @assets.command

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from runtime.core.model import Dag, Dispatch, Instance
 from runtime.core.placement import LOOP
 from runtime.core.schedules import EMPTY_CONF, run_name
 from runtime.sdk.spec import AssetCondition, TriggerSpec
-from runtime.sdk.workloads import AssetUpdate, Outcome, RunTrigger
+from runtime.sdk.workloads import AssetUpdate, Failed, Outcome, RunTrigger
 from runtime.states import QUEUED
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, AssetEventRow, AssetUseRow
 from runtime.stores.tables.runs import RunRow
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 RESTART_WATCHER_AFTER = 5.0
 
 Watch = tuple[str, TriggerSpec]
+
+log = logging.getLogger("runtime")
 
 
 def uris(condition: AssetCondition | None) -> Iterator[str]:
@@ -39,6 +42,7 @@ class Assets:
         self._wanted: dict[Watch, dict[str, Dag]] = {}  # However many want it, one watcher runs.
         self._watches: dict[str, set[Watch]] = {}
         self._watchers: dict[Watch, Dispatch] = {}
+        self._troubles: dict[Watch, str] = {}  # The last that was logged.
 
     def subscribe(self, dag: Dag, assets: str) -> None:
         """Set the URIs, one a line, whose events are kept for the DAG."""
@@ -69,6 +73,14 @@ class Assets:
             self._watch(watch)
         if dag.asset_events:
             self.consume(dag)
+
+    def uri_of(self, name: str) -> str:
+        """The URI of the one scheduled-on asset with this name, or else the text itself."""
+        if "://" in name or self._consumers.get(name):
+            return name
+        plans = (dag.plan for dag in self._core.dags.values() if dag.row.assets and dag.plan)
+        uris = {asset.uri for plan in plans for asset in plan.spec.assets if asset.name == name}
+        return uris.pop() if len(uris) == 1 else name
 
     def emit(self, update: AssetUpdate, by: Instance | None = None) -> AssetEventRow:
         core = self._core
@@ -123,4 +135,7 @@ class Assets:
 
     def _watcher_ended(self, watch: Watch, outcome: Outcome, at: float) -> None:
         del self._watchers[watch]
+        if isinstance(outcome, Failed) and self._troubles.get(watch) != str(outcome.error):
+            self._troubles[watch] = str(outcome.error)
+            log.warning("The watcher of %s failed, and is restarted: %s", watch[0], outcome.error)
         self._core.timers.add(at + RESTART_WATCHER_AFTER, self._watch, watch)

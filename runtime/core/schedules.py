@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,8 @@ AUTOMATIC_RUNS = 16
 
 RETRY_TIMETABLE_AFTER = 60.0
 EMPTY_CONF = codec.encode({})
+
+log = logging.getLogger("runtime")
 
 
 def run_name(kind: str, moment: float) -> str:
@@ -120,6 +123,8 @@ class Schedules:
         except (Exception, SystemExit) as failure:  # A custom timetable is the user's code.
             tick, error = None, f"The timetable failed: {type(failure).__name__}: {failure}"
             dag.timer = core.timers.add(core.now + RETRY_TIMETABLE_AFTER, self.arm, dag)
+        if error and error != row.error:
+            log.error("DAG %r gets no scheduled runs for now. %s", row.dag_id, error)
         self._note_error(dag, error)
         return tick
 

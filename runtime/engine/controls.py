@@ -117,8 +117,9 @@ async def send_signal(engine: Engine, command: SendSignal) -> None:
 
 
 async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEventRow:
-    engine.desk.audit(command, "asset event", detail=command.uri)
-    return engine.core.assets.emit(AssetUpdate(command.uri, command.extra))
+    uri = engine.core.assets.uri_of(command.uri)
+    engine.desk.audit(command, "asset event", detail=uri)
+    return engine.core.assets.emit(AssetUpdate(uri, command.extra))
 
 
 async def explain(engine: Engine, command: Explain) -> str | None:

@@ -94,7 +94,10 @@ class EventOperations(Base):
     ) -> AssetEventView:
         """Record that an asset has changed, which starts the DAGs that are scheduled on it."""
         if not (isinstance(uri, str) and uri.isprintable() and 0 < len(uri.encode()) <= 1500):
-            raise InvalidInput(f"The asset URI {uri!r:.80} is not 1 to 1,500 bytes of plain text.")
+            raise InvalidInput(
+                f"The asset URI {uri!r:.80} is not 1 to 1,500 bytes of plain text. "
+                "Give an asset's `uri`."
+            )
         encoded = self.session.encode("extra data", dict(extra or {}))
         return _event(await self._submit(EmitAssetEvent(uri, encoded)))
 

@@ -141,9 +141,9 @@ def _is_address(host: str) -> bool:
 
 
 def _as_user(answer: Any) -> User | None:
+    if not answer:
+        return None
     match answer:
-        case None:
-            return None
         case (str(role), str(name)) if role in ROLES:
             return User(role, name)
     raise TypeError(

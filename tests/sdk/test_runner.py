@@ -386,7 +386,12 @@ def test_outlets_get_events_with_their_extra(bench):
 
     outcome = bench.run(alone(write, outlets=[plain, table, alias, unused]), "t")
     extras = {update.uri: decode(update.extra) for update in outcome.assets}
-    assert extras == {"plain": {}, "table": {"rows": 2}, "alias:a": {}, "chosen": {"n": 1}}
+    assert extras == {
+        "plain": {},
+        "table": {"rows": 2},
+        "alias:a": {"added_assets": [("chosen", {"n": 1})]},
+        "chosen": {"n": 1},
+    }
     assert "not an outlet" in bench.run(alone(write, outlets=[alias]), "t").error.message
 
 

@@ -13,6 +13,7 @@ from runtime.errors import RunFailed
 from runtime.sdk import (
     DAG,
     Asset,
+    AssetAlias,
     AsyncCallback,
     BaseBranchOperator,
     BaseOperator,
@@ -323,3 +324,32 @@ async def test_a_run_that_is_reset_gets_the_new_conf_and_each_index_has_its_own(
             await (await rt.trigger("parent", run_id=name)).result()
             runs = [await rt.get_run("child", run.run_id) for run in await rt.list_runs("child")]
             assert sorted([await run.result() for run in runs]) == [f"{name}0", f"{name}1"]
+
+
+async def test_a_dag_on_an_alias_gets_the_events_of_the_added_assets():
+    alias, seen = AssetAlias("parts"), asyncio.Queue()
+
+    @task(outlets=[alias])
+    async def write(outlet_events=None):
+        for part in 1, 2:
+            outlet_events[alias].add(Asset("s3://lake/part"), {"part": part})
+
+    @task
+    async def read(triggering_asset_events=None):
+        seen.put_nowait([(event.uri, event.extra) for event in triggering_asset_events[alias]])
+
+    with DAG("producer") as producer:
+        write()
+    with DAG("consumer", schedule=[alias]) as consumer:
+        read()
+    async with sandbox(producer, consumer) as rt:
+        await rt.trigger("producer")
+        events = await asyncio.wait_for(seen.get(), 30)
+    assert events == [("s3://lake/part", {"part": 1}), ("s3://lake/part", {"part": 2})]
+
+
+async def test_an_event_may_name_its_asset():
+    with DAG("consumer", schedule=[Asset("orders", "s3://lake/orders")]) as consumer:
+        echo()
+    async with sandbox(consumer) as rt:
+        assert (await rt.emit_asset_event("orders")).uri == "s3://lake/orders"

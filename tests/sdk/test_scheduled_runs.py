@@ -9,6 +9,7 @@ from runtime.sdk import (
     DAG,
     Asset,
     AssetOrTimeSchedule,
+    AssetWatcher,
     CronTriggerTimetable,
     DagRunInfo,
     EmptyOperator,
@@ -18,9 +19,16 @@ from runtime.sdk import (
     WaitSensor,
 )
 from runtime.testing import VirtualClock, sandbox
+from runtime.triggers import BaseEventTrigger
 from tests.triggers.waiting import ended, eventually, running, states
 
 DAY = timedelta(days=1)
+
+
+class Down(BaseEventTrigger):
+    async def run(self):
+        raise ConnectionError("the queue is down")
+        yield
 
 
 def scheduled(schedule, **options):
@@ -200,3 +208,20 @@ async def test_a_task_that_a_runs_timeout_cut_off_is_not_done_for_the_next_day(d
         second, first = [await rt.get_run("ticks", run.run_id) for run in await rt.list_runs()]
         assert (first.state, second.state) == ("failed", "running")
         assert await states(second) == {"slow": "none"}
+
+
+async def test_a_timetable_and_a_watcher_that_fail_are_each_logged_once(db, caplog):
+    class Broken(Timetable):
+        def next_dagrun_info(self, **_):
+            raise KeyError("holiday")
+
+    with DAG(
+        "watching", schedule=[Asset("queue", watchers=[AssetWatcher("w", Down())])]
+    ) as watching:
+        EmptyOperator(task_id="go")
+    clock = VirtualClock()
+    async with running(db, clock, scheduled(Broken()), watching):
+        await eventually(lambda: "The watcher of" in caplog.text)
+        await clock.advance(130)
+    said = [record.getMessage() for record in caplog.records if record.name == "runtime"]
+    assert [sum(words in each for each in said) for words in ("holiday", "is down")] == [1, 1]

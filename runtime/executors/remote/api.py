@@ -31,7 +31,6 @@ T = TypeVar("T")
 
 LEADER_CHECK = 0.25
 COMMIT_PATIENCE = 8.0  # Less than a worker's timeout, or its repeats would pile up here.
-NOT_LEADING = "This process does not lead."
 
 
 class Refusal(Exception):
@@ -68,12 +67,12 @@ async def _while_leading(rt: Runtime, request: Request) -> object:
     """A deposed leader's commits never come, and its workers must not wait for them."""
     engine = _engine(rt)
     if engine is None:
-        raise Refusal(503, NOT_LEADING)
+        raise Refusal(503, wire.NOT_LEADING)
     call = asyncio.create_task(_serve(engine, request))
     try:
         while not (await asyncio.wait([call], timeout=LEADER_CHECK))[0]:
             if _engine(rt) is not engine:
-                raise Refusal(503, NOT_LEADING)
+                raise Refusal(503, wire.NOT_LEADING)
         return call.result()
     finally:
         call.cancel()
@@ -150,7 +149,7 @@ async def _report(
         size = sum(len(xcom.value) for xcom in getattr(report.outcome, "xcoms", ()))
         await _within(None if size > wire.LARGE else COMMIT_PATIENCE, assignment.closed.wait())
         if not assignment.is_safe:
-            raise Refusal(503, NOT_LEADING)
+            raise Refusal(503, wire.NOT_LEADING)
         return wire.Receipt(stop=True)
     if report.notices:  # While this waits the worker sends no heartbeat, so it must not be long.
         await _within(heartbeat, engine.settled())

@@ -134,7 +134,7 @@ async def test_pages_and_files_are_served_under_a_strict_policy(site):
 async def by_header(request):
     if request.headers.get("x-user") == "banned":
         raise HTTPException(403, "Ask your manager.")
-    return {"ann": ("operator", "ann"), "odd": True}.get(request.headers.get("x-user"))
+    return {"ann": ("operator", "ann"), "odd": True, "no": False}.get(request.headers.get("x-user"))
 
 
 async def test_mounted_under_a_prefix_with_the_hosts_authentication(sqlite_db, caplog):
@@ -144,7 +144,7 @@ async def test_mounted_under_a_prefix_with_the_hosts_authentication(sqlite_db, c
         assert (await http.get("/health")).status_code == 503
         async with rt:
             assert '<base href="/tools/runtime/">' in (await http.get("/dags/daily")).text
-            for user, code in ("nobody", 401), ("banned", 403), ("odd", 500):
+            for user, code in ("nobody", 401), ("no", 401), ("banned", 403), ("odd", 500):
                 assert (await http.get("/api/v1/me", headers={"x-user": user})).status_code == code
             assert "must return None or (role, name)" in caplog.text
 
