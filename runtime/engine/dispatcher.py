@@ -78,6 +78,7 @@ class Dispatcher:
         self._started: list[Executor] = []
         self._reasons: dict[int, StopReason] = {}
         self._last_stop = 0.0
+        self._relay: asyncio.Server | None = None
         self._loop = asyncio.get_running_loop()
         self._offloader: Offloader | None = None
         self._is_stopped = False
@@ -101,10 +102,16 @@ class Dispatcher:
         for executor in self.executors.values():
             await executor.start(self)
             self._started.append(executor)
+        if any(executor.capabilities.remote for executor in self._started):
+            from runtime.executors.remote.api import listen_for_followers
+
+            self._relay = await listen_for_followers(self._engine)
 
     async def stop(self) -> None:
         """End all work, give it a moment to clean up, and stop the executors."""
         self._is_stopped = True
+        if self._relay:
+            self._relay.close()
         stopping = {key: self.tasks[key] for key in self._reasons}
         patience = self._last_stop + self.settings.kill_grace - self._loop.time()
         for workload_id in self.tasks.keys() - stopping.keys():

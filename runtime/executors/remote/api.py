@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec import msgpack
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import PlainTextResponse, Response
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runtime.errors import NotRunning
-from runtime.executors.remote import wire
+from runtime.executors.remote import relay, wire
 from runtime.executors.remote.assignment import Assignment
 from runtime.executors.remote.executor import RemoteExecutor
 from runtime.executors.remote.tokens import named_by
 from runtime.sdk.protocol import RequestFailed
+from runtime.stores.errors import StoreError
 
 if TYPE_CHECKING:
     from runtime.embedded import Runtime
@@ -31,6 +34,7 @@ T = TypeVar("T")
 
 LEADER_CHECK = 0.25
 COMMIT_PATIENCE = 8.0  # Less than a worker's timeout, or its repeats would pile up here.
+NOT_LEADING = "This process does not lead."
 
 
 class Refusal(Exception):
@@ -45,35 +49,44 @@ def create_app(rt: Runtime) -> ASGIApp:
         if scope["type"] != "http":
             return
         try:
-            answer = await _while_leading(rt, Request(scope, receive))
-            response = Response(msgpack.encode(answer), media_type="application/msgpack")
-        except Refusal as refusal:
-            response = PlainTextResponse(refusal.message, refusal.status)
+            answer = await _from_the_leader(rt, Request(scope, receive))
         except ClientDisconnect:
             return
-        await response(scope, receive, send)
+        status, body = answer or (503, NOT_LEADING.encode())
+        kind = "application/msgpack" if status == 200 else "text/plain"
+        await Response(body, status, media_type=kind)(scope, receive, send)
 
     return app
 
 
-def _engine(rt: Runtime) -> Engine | None:
-    try:
-        return rt.supervisor.session.engine
-    except NotRunning:
-        return None
+async def listen_for_followers(engine: Engine) -> asyncio.Server | None:
+    database = engine.resources.db.name
+    return await relay.listen(database, engine.lease.term, partial(_while_leading, engine))
 
 
-async def _while_leading(rt: Runtime, request: Request) -> object:
+async def _from_the_leader(rt: Runtime, request: Request) -> relay.Answer | None:
+    with suppress(NotRunning, StoreError):
+        session = rt.supervisor.session
+        if session.engine:
+            return await _while_leading(session.engine, request)
+        if other := await rt.leader():
+            return await relay.forward(request, session.db.name, other)
+    return None
+
+
+async def _while_leading(engine: Engine, request: Request) -> relay.Answer:
     """A deposed leader's commits never come, and its workers must not wait for them."""
-    engine = _engine(rt)
-    if engine is None:
-        raise Refusal(503, wire.NOT_LEADING)
+    session = engine.resources.session
+    if session.engine is not engine:
+        return 503, NOT_LEADING.encode()
     call = asyncio.create_task(_serve(engine, request))
     try:
         while not (await asyncio.wait([call], timeout=LEADER_CHECK))[0]:
-            if _engine(rt) is not engine:
-                raise Refusal(503, wire.NOT_LEADING)
-        return call.result()
+            if session.engine is not engine:
+                raise Refusal(503, NOT_LEADING)
+        return 200, msgpack.encode(call.result())
+    except Refusal as refusal:
+        return refusal.status, refusal.message.encode()
     finally:
         call.cancel()
 
@@ -149,7 +162,7 @@ async def _report(
         size = sum(len(xcom.value) for xcom in getattr(report.outcome, "xcoms", ()))
         await _within(None if size > wire.LARGE else COMMIT_PATIENCE, assignment.closed.wait())
         if not assignment.is_safe:
-            raise Refusal(503, wire.NOT_LEADING)
+            raise Refusal(503, NOT_LEADING)
         return wire.Receipt(stop=True)
     if report.notices:  # While this waits the worker sends no heartbeat, so it must not be long.
         await _within(heartbeat, engine.settled())

@@ -10,14 +10,13 @@ from typing import TypeVar
 from msgspec import DecodeError, Struct, msgpack
 
 from runtime.executors.remote.address import Address
-from runtime.executors.remote.wire import LARGE, NOT_LEADING
+from runtime.executors.remote.wire import LARGE
 
 T = TypeVar("T")
 
 FIRST_TIMEOUT, LONGEST_TIMEOUT = 10.0, 320.0
 SLOW_LINK = 5e6  # Bytes a second that are allowed for.
 QUIET = 2.0  # Seconds of retrying that are not worth a warning.
-PROBES = 8  # Followers asked without a pause: one address may stand for several processes.
 UNREADABLE = 400, 413
 FINAL = (*UNREADABLE, 401, 409, 410)
 
@@ -69,7 +68,7 @@ class Schedulers:
                     timeout = timeout * 2 if timeout < LONGEST_TIMEOUT else timeout
             self._note(f"{address.name}: {trouble}", loop.time() - began)
             position, failures = (position + 1) % count, failures + 1
-            if not failures % (count * (PROBES if trouble == f"503 {NOT_LEADING}" else 1)):
+            if not failures % count:
                 await asyncio.sleep(min(0.02 * failures, 0.5))
 
     def _note(self, trouble: str, waited: float) -> None:

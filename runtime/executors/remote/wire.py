@@ -20,7 +20,6 @@ from runtime.sdk.workloads import (
 
 MOUNT = "/execution"
 TOKEN_VARIABLE = "RUNTIME_ATTEMPT_TOKEN"
-NOT_LEADING = "This process does not lead."
 LARGE = 1024 * 1024  # Bytes of a body that is not sent again lightly.
 
 Work = ExecuteTask | ExecuteCallback

@@ -216,6 +216,19 @@ async def test_a_worker_finds_the_leader_past_a_dead_address_and_a_follower(site
             await eventually(lambda: len(starts(tmp_path)) == 4)  # Three checks and the callback.
 
 
+@pytest.mark.parametrize("anyio_backend", [("asyncio", {"use_uvloop": each}) for each in (0, 1)])
+async def test_a_follower_passes_calls_on_to_a_leader_on_its_machine(site, anyio_backend):
+    async with site.scheduler() as rt, Runtime(site.db, port=0) as follower, serving(follower):
+        site.url = follower.supervisor.resources.base_url
+        run, token = await rt.trigger("plain"), await site.tokens.get()
+        assert (await site.post("forged", "report", bytes(5_000_000))).status_code == 401
+        assert (await site.post(token, "claim", wire.Claim("ann/1"))).status_code == 200
+        large = bytes(5_000_000)
+        assert (await site.post(token, "report", result(codec.encode(large)))).status_code == 200
+        (ended,) = await (await run.wait()).tasks()
+        assert await run.xcom(ended.task_id) == large
+
+
 async def test_the_next_leader_adopts_work_and_its_secrets_stay_masked(site, tmp_path):
     command = "worker", "--once", "--scheduler", site.url
     with contextlib.ExitStack() as stack:
