@@ -120,18 +120,17 @@ def _plan(task: BaseOperator) -> None:
 def _wire_formatted(dag: DAG) -> None:
     """An output in an f-string makes an edge, as one that is passed does. Airflow's makes none."""
     sources = {task.task_id: task for task in dag.tasks if task.is_formatted}
+    below = {task_id: {task_id} for task_id in sources}  # As far as known; it spares most walks.
     for task in dag.tasks if sources else ():
         values = [getattr(task, field, None) for field in task.template_fields]
         values += [task.partial_kwargs] if isinstance(task, MappedOperator) else []
         values += task.expansion.written if task.expansion else []
         for text in strings_in(values, set()):
             for task_id in sources.keys() & FORMATTED.findall(text):
-                if not _is_above(task_id, task):  # A needless edge would change trigger rules.
-                    sources[task_id].precede(task)
-
-
-def _is_above(task_id: str, task: BaseOperator) -> bool:
-    return task_id in task.upstream_task_ids or task_id in task.get_flat_relative_ids(upstream=True)
+                is_known = not below[task_id].isdisjoint(task.upstream_task_ids)
+                if not (is_known or task_id in task.get_flat_relative_ids(upstream=True)):
+                    sources[task_id].precede(task)  # A needless edge would change trigger rules.
+                below[task_id].add(task.task_id)
 
 
 def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> TaskSpec:

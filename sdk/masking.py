@@ -6,9 +6,11 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
+from runtime.sdk import codec
 from runtime.sdk.protocol import Secret, current_channel
 from runtime.triggers.host import ConnectionData
 
@@ -78,15 +80,16 @@ def add_environment(environment: Mapping[str, str]) -> None:
             add_variable(name, value)
         elif (
             _SECRET_SETTING.fullmatch(name)
-            or secrets_of(value)
+            or any(_secrets_in(value, ""))
             or ("_CONN_" in name and looks_secret(value.partition("?")[2]))
         ):
             add_secret(value)
 
 
-def secrets_of(conf: Any) -> dict[str, list[str]] | None:
-    """All of a conf that masking needs `beside`; None if it has no secrets."""
-    found = list(_secrets_in(conf, ""))
+@lru_cache(maxsize=32)
+def secrets_of(conf: bytes) -> dict[str, list[str]] | None:
+    """All of a run's stored conf that masking needs `beside`; None if it has no secrets."""
+    found = list(_secrets_in(codec.readable(conf), ""))
     return {"secrets": found} if found else None
 
 

@@ -59,9 +59,9 @@ class BaseOperator(TaskNode):
     custom_operator_name: str | None = None
     is_decorated = False
     run_plan: Plan | None = None
+    """What each try needs, worked out once."""
     is_replaced = False  # A test has given it another body.
     is_formatted = False  # Its output was put in an f-string.
-    """What each try needs, worked out once."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -74,7 +74,7 @@ class Placeholder(Reference):
 
     def _refuse_test_by(self, frame: FrameType) -> None:
         """An operator that is being built may look at what it was given."""
-        names = [each.f_globals.get("__name__") for each, _ in walk_stack(frame)]
+        names = (each.f_globals.get("__name__") for each, _ in walk_stack(frame))
         if frame is author_frame() and "runtime.sdk.constructor" not in names:
             no_effect(self._too_early(), current_defaults.get())
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from runtime.sdk import codec
 from runtime.sdk.awaiting import run_to_end
 from runtime.sdk.lazy_xcoms import LazySequence
-from runtime.sdk.masking import mask_value
+from runtime.sdk.masking import mask_value, secrets_of
 from runtime.sdk.protocol import PUSH_LIMIT, Channel, Push, Request
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, XCom
 
@@ -59,8 +59,7 @@ class Session:
 
     def masked(self, value: object) -> str:
         """Its text for people to read, without secrets: also those of the run's conf."""
-        conf = codec.readable(self.workload.run.conf)
-        text: str = mask_value(str(value), beside=conf)
+        text: str = mask_value(str(value), beside=secrets_of(self.workload.run.conf))
         return text
 
     def airflow_environment(self) -> dict[str, str]:

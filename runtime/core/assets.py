@@ -79,8 +79,8 @@ class Assets:
         if "://" in name or self._consumers.get(name):
             return name
         plans = (dag.plan for dag in self._core.dags.values() if dag.row.assets and dag.plan)
-        uris = {asset.uri for plan in plans for asset in plan.spec.assets if asset.name == name}
-        return uris.pop() if len(uris) == 1 else name
+        named = {asset.uri for plan in plans for asset in plan.spec.assets if asset.name == name}
+        return named.pop() if len(named) == 1 else name
 
     def emit(self, update: AssetUpdate, by: Instance | None = None) -> AssetEventRow:
         core = self._core

@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import Any
-
 from msgspec import msgpack
 
-from runtime.sdk import codec
-from runtime.sdk.masking import mask
+from runtime.sdk.masking import mask, secrets_of
 from runtime.sdk.workloads import (
     Error,
     ExecuteTask,
@@ -24,14 +20,9 @@ from runtime.sdk.workloads import (
 LONGEST_ERROR = 64 * 1024
 
 
-@lru_cache(maxsize=32)
-def _conf(encoded: bytes) -> Any:
-    return codec.readable(encoded) or None
-
-
 def storable(text: str, workload: Workload) -> str:
     """A workload's text with its secrets masked, and without what a database refuses."""
-    conf = _conf(workload.run.conf) if workload.run else None
+    conf = secrets_of(workload.run.conf) if workload.run else None
     return mask(text, conf).replace("\0", "\ufffd").encode(errors="replace").decode()
 
 

@@ -132,9 +132,10 @@ class Subscriptions:
         (status,) = await statuses(db, [previous], [each.task_id for each in steps])
         absent = [SKIPPED if previous.ended_at is not None else "none"]  # It lacks that task.
         found = {state for each in steps for state in status.tasks.get(each.task_id, absent)}
-        if SKIPPED in found and not node.run.plan.source.airflow:  # Airflow lets any skip pass.
-            skipped = await db.select(TASK, "WHERE run = ? AND state = ?", previous.id, SKIPPED)
-            names = {each.task_id for each in steps}
-            if any(row.task_id in names and was_halted(row.notes()) for row in skipped):
-                return False
+        if not node.run.plan.source.airflow:  # Airflow lets any skip pass.
+            clause = "WHERE run = ? AND task_id = ? AND state = ?"
+            for task_id in (name for name, states in status.tasks.items() if SKIPPED in states):
+                skipped = await db.select(TASK, clause, previous.id, task_id, SKIPPED)
+                if any(was_halted(row.notes()) for row in skipped):
+                    return False
         return found <= {SUCCESS, SKIPPED}

@@ -14,8 +14,7 @@ from typing import TextIO
 
 from runtime.executors import programs
 from runtime.executors.lines import Lines
-from runtime.sdk import codec
-from runtime.sdk.masking import mask
+from runtime.sdk.masking import mask, secrets_of
 from runtime.sdk.protocol import Channel, Log, current_channel
 from runtime.sdk.workloads import Error, Failed, Workload
 
@@ -89,7 +88,7 @@ def capture_logging() -> None:
 def _mask_record(record: logging.LogRecord) -> None:
     """Replace each part that shows a secret by its masked text, and leave the others be."""
     workload = current_workload.get(None)
-    conf = _readable(workload.run.conf) if workload and workload.run else None
+    conf = secrets_of(workload.run.conf) if workload and workload.run else None
     try:
         message = record.getMessage()
     except Exception as error:  # A handler would report this with the arguments in clear.
@@ -106,9 +105,6 @@ def _mask_record(record: logging.LogRecord) -> None:
         text = _shown(value := getattr(record, name))
         if value is not None and (masked := mask(text, conf)) != text:
             setattr(record, name, masked)
-
-
-_readable = functools.lru_cache(maxsize=32)(codec.readable)
 
 
 def _shown(value: object) -> str:

@@ -170,7 +170,7 @@ class Run:
         page = page_of(
             rows, limit, lambda row: XComView(*row), lambda row: instances.marker(*row[:3])
         )
-        secrets = secrets_of(codec.readable(self._row.conf))
+        secrets = secrets_of(self._row.conf)
         for xcom in page:
             if whole or (xcom.value is not None and xcom.value[:1] != MARK):
                 value = codec.readable(await session.values.resolve(xcom.value))

@@ -40,37 +40,43 @@ async def needed_runs(db: Database) -> set[int]:
         "SELECT dag_id, version FROM dag WHERE NOT retired "
         "UNION SELECT dag_id, version FROM dag_run WHERE ended_at IS NULL"
     )
+    tasks_of: dict[str, list[_Task]] = {}
     for dag_id, version in in_use:
-        tasks = await _tasks(db, dag_id, version)
+        tasks_of.setdefault(dag_id, []).extend(await _tasks_that_wait(db, dag_id, version))
+    for dag_id, tasks in tasks_of.items():
         if any(task.depends_on_past or task.wait_for_downstream for task in tasks):
             needed += await _predecessors(db, dag_id)
         waits = (link for task in tasks for link in task.links if link.kind != "marker")
-        for other, match in {(link.dag_id, link.detail.match) for link in waits}:
-            needed += await _awaited(db, dag_id, other, match) if match else []
+        if ties := {(link.dag_id, link.detail.match) for link in waits if link.detail.match}:
+            needed += await _awaited(db, dag_id, ties)
     return {run for (run,) in needed if run is not None}
 
 
-async def _tasks(db: Database, dag_id: str, version: int) -> list[_Task]:
+async def _tasks_that_wait(db: Database, dag_id: str, version: int) -> list[_Task]:
     specs = await db.fetch(
         "SELECT spec FROM dag_version WHERE dag_id = ? AND version = ?", dag_id, version
     )
-    return [task for (spec,) in specs for task in msgpack.decode(spec, type=_Dag).tasks]
+    tasks = (task for (spec,) in specs for task in msgpack.decode(spec, type=_Dag).tasks)
+    return [task for task in tasks if task != _Task()]
 
 
-async def _awaited(db: Database, dag_id: str, other: str, match: Match) -> list[tuple[int | None]]:
-    """The other DAG's runs, from the first to the last that this one's live runs look at."""
+async def _awaited(
+    db: Database, dag_id: str, ties: set[tuple[str, Match]]
+) -> list[tuple[int | None]]:
+    """The other DAGs' runs, from the first to the last that this one's live runs look at."""
     date = "coalesce(logical_date, run_after)"
     [(first, last)] = await db.fetch(
         f"SELECT min({date}), max({date}) FROM dag_run WHERE dag_id = ? AND ended_at IS NULL",
         dag_id,
     )
-    runs = "SELECT id FROM dag_run WHERE dag_id = ?"
-    if first is None:
-        return []
-    if match.is_computed:
-        return await db.fetch(runs, other)
-    span = match.span(first)[0], match.span(last)[1]
-    return await db.fetch(f"{runs} AND logical_date BETWEEN ? AND ?", other, *span)
+    runs, found = "SELECT id FROM dag_run WHERE dag_id = ?", []
+    for other, match in () if first is None else ties:
+        if match.is_computed:
+            found += await db.fetch(runs, other)
+        else:
+            span = match.span(first)[0], match.span(last)[1]
+            found += await db.fetch(f"{runs} AND logical_date BETWEEN ? AND ?", other, *span)
+    return found
 
 
 async def _predecessors(db: Database, dag_id: str) -> list[tuple[int | None]]:

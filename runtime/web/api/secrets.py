@@ -98,9 +98,13 @@ async def list_variables(
 
 async def get_variable(operations: Operations, key: str) -> VariableView:
     """A variable, with its secrets masked."""
+    return VariableView.of(await _stored_variable(operations, key))
+
+
+async def _stored_variable(operations: Operations, key: str) -> VariableData:
     for variable in await operations.list_variables():
         if variable.key == key:
-            return VariableView.of(variable)
+            return variable
     raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
 
 
@@ -109,12 +113,11 @@ async def set_variable(
 ) -> None:
     """Create or replace a variable."""
     with suppress(NotFound):
-        before = await get_variable(operations, key)
-        if before.is_masked and MASK in value:
+        shown = VariableView.of(before := await _stored_variable(operations, key))
+        if shown.is_masked and MASK in value:
             raise InvalidInput(f"The value holds the mask {MASK}. Send the secret itself.")
-        if description == before.description:  # A form sends back what it was shown.
-            stored = (each for each in await operations.list_variables() if each.key == key)
-            description = next((each.description for each in stored), description)
+        if description == shown.description:  # A form sends back what it was shown.
+            description = before.description
     await operations.set_variable(key, value, description)
 
 
