@@ -96,13 +96,15 @@ class Attempt:
             except DownstreamTasksSkipped as request:
                 session.skip += tuple(request.tasks)
                 return self._succeeded(workload, context, None)
+            except SystemExit as request:
+                if request.code or workload.source.airflow != 2:
+                    raise
+                return self._succeeded(workload, context, None)
         except AirflowSkipException as skip:
             reason = describe(skip).message
             session.channel.tell(Log(f"Skipped: {reason}\n" if reason else "Skipped.\n"))
             return Skipped(reason, self._unsent(), self._label_if_possible(context))
         except BaseException as error:
-            if workload.source.airflow == 2 and isinstance(error, SystemExit) and not error.code:
-                return Succeeded(self._unsent())
             retry = not isinstance(error, _NOT_RETRIED)
             return Failed(
                 self._report(error), retry, self._unsent(), self._label_if_possible(context)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from runtime import Runtime
 from runtime.sdk.timetables.schedule import Schedule
 from tests.runtime.airflow.running import results, run_folder
 from tests.runtime.loading.support import scan, write
@@ -169,11 +170,13 @@ async def test_a_task_runs_under_the_settings(home):
 EXITS = """
 import sys
 from airflow import DAG
+from airflow.datasets import Dataset
 from airflow.decorators import task
 
 with DAG("exits", schedule=None):
     for code in (0, 1):
-        task(lambda code: sys.exit(code), task_id=f"with_{code}")(code)
+        outlets = [Dataset(f"x://out/{code}")]
+        task(lambda code: sys.exit(code), task_id=f"with_{code}", outlets=outlets)(code)
 """
 
 
@@ -181,3 +184,9 @@ async def test_an_exit_with_zero_is_a_success_in_airflow_2(home):
     write(home / "dags/both.py", EXITS)
     tasks = (await run_folder(home / "dags", airflow=2))["exits"]["tasks"]
     assert [tasks[name]["state"] for name in ("with_0", "with_1")] == ["success", "failed"]
+
+
+async def test_an_exit_with_zero_updates_the_tasks_outlets(home, sqlite_db):
+    async with Runtime(sqlite_db, [write(home / "dags/both.py", EXITS)], airflow=2) as rt:
+        await (await rt.trigger("exits")).wait()
+        assert [event.uri for event in await rt.list_asset_events()] == ["x://out/0"]
