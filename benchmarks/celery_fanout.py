@@ -22,7 +22,7 @@ from celery import Celery, group
 
 import harness
 from runtime import Runtime
-from runtime.web.server import serving
+from runtime.cli.server import serving
 
 CONCURRENCY, WARM_UP = 8, 100
 

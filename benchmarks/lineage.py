@@ -16,7 +16,7 @@ import time
 import harness
 from runtime import Client, Runtime
 from runtime.commands import Deploy
-from runtime.loading.found import Found, FoundDag
+from runtime.commands.load_report import Found, FoundDag
 from runtime.sdk.spec import DagSpec, LinkSpec, TaskSpec
 from runtime.sdk.workloads import Source
 

@@ -20,6 +20,7 @@ import httpx
 
 from harness import database, in_own_process, memory_mb, report, timed
 from runtime import Runtime
+from runtime.cli.server import serving
 from runtime.sdk import (
     DAG,
     TaskGroup,
@@ -30,7 +31,6 @@ from runtime.sdk import (
     task_group,
 )
 from runtime.stores.lease import Lease
-from runtime.web.server import serving
 
 HERE = Path(__file__).absolute().parent
 SHAPES = {}

@@ -9,7 +9,7 @@ import anyio
 from runtime.clock import Clock
 from runtime.errors import Conflict
 from runtime.operations import Operations
-from runtime.operations.session import Session, local_actor
+from runtime.session.session import Session, local_actor
 from runtime.settings import Settings
 from runtime.stores.database import connect
 

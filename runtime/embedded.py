@@ -12,12 +12,12 @@ import anyio
 
 from runtime.client import Client
 from runtime.clock import Clock
+from runtime.engine.deployment import Deployment
 from runtime.engine.dispatcher import create_executors
 from runtime.engine.engine import Mode
 from runtime.engine.resources import Resources
 from runtime.engine.supervisor import Supervisor
 from runtime.errors import NotRunning
-from runtime.loading.deployment import Deployment
 from runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Runtime(Client):
 
     def _send_openlineage(self) -> None:
         if self.settings.openlineage_url:
-            from runtime.lineage.openlineage import Emitter
+            from runtime.engine.openlineage import Emitter
 
             emitter = Emitter(self.session)
             self._closing.push_async_callback(emitter.close)

@@ -17,7 +17,7 @@ from runtime.clock import Clock
 from runtime.embedded import Runtime
 from runtime.errors import InvalidInput, suggestion
 from runtime.operations.base import When
-from runtime.sdk.dates import to_moment, to_seconds
+from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.workloads import RunTrigger
 
 if TYPE_CHECKING:

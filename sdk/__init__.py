@@ -9,11 +9,7 @@ if TYPE_CHECKING:
     from runtime.sdk.assets import Asset, AssetAlias, AssetAll, AssetAny, AssetWatcher, Metadata
     from runtime.sdk.codec import CodecError, register_type
     from runtime.sdk.connection import Connection
-    from runtime.sdk.context import Context, get_current_context
-    from runtime.sdk.dag import DAG, dag
-    from runtime.sdk.deadlines import AsyncCallback, DeadlineAlert, DeadlineReference, SyncCallback
     from runtime.sdk.decorators.assets import asset
-    from runtime.sdk.decorators.base import Task, task_decorator_factory
     from runtime.sdk.decorators.groups import task_group
     from runtime.sdk.decorators.tasks import result, setup, task, teardown
     from runtime.sdk.exceptions import (
@@ -22,14 +18,25 @@ if TYPE_CHECKING:
         AirflowSkipException,
         DagDefinitionError,
     )
-    from runtime.sdk.groups import TaskGroup
     from runtime.sdk.hook import BaseHook
-    from runtime.sdk.instance import DagRun, TaskInstance
     from runtime.sdk.masking import mask_secret
-    from runtime.sdk.notifier import BaseNotifier
-    from runtime.sdk.notifiers import AppriseNotifier, WebhookNotifier
-    from runtime.sdk.operator import BaseAsyncOperator, BaseOperator
-    from runtime.sdk.operators.approval import ApprovalOperator
+    from runtime.sdk.model.context import Context, get_current_context
+    from runtime.sdk.model.dag import DAG, dag
+    from runtime.sdk.model.deadlines import (
+        AsyncCallback,
+        DeadlineAlert,
+        DeadlineReference,
+        SyncCallback,
+    )
+    from runtime.sdk.model.decorator import Task, task_decorator_factory
+    from runtime.sdk.model.groups import TaskGroup
+    from runtime.sdk.model.instance import DagRun, TaskInstance
+    from runtime.sdk.model.operator import BaseAsyncOperator, BaseOperator
+    from runtime.sdk.model.sensor import BaseSensorOperator, PokeReturnValue
+    from runtime.sdk.model.wiring import EdgeModifier, Label, chain, chain_linear, cross_downstream
+    from runtime.sdk.model.xcom_arg import XComArg
+    from runtime.sdk.notify.base import BaseNotifier
+    from runtime.sdk.notify.senders import AppriseNotifier, WebhookNotifier
     from runtime.sdk.operators.bash import BashOperator
     from runtime.sdk.operators.branch import BaseBranchOperator, BranchMixIn, SkipMixin
     from runtime.sdk.operators.empty import EmptyOperator
@@ -49,7 +56,7 @@ if TYPE_CHECKING:
     )
     from runtime.sdk.params import Param, ParamsDict, ParamValidationError
     from runtime.sdk.secrets import SecretsBackend
-    from runtime.sdk.sensor import BaseSensorOperator, PokeReturnValue
+    from runtime.sdk.sensors.approval import ApprovalOperator
     from runtime.sdk.sensors.bash import BashSensor
     from runtime.sdk.sensors.dependent import DependentSensor, Upstream
     from runtime.sdk.sensors.external_task import ExternalTaskMarker, ExternalTaskSensor
@@ -89,8 +96,6 @@ if TYPE_CHECKING:
         Timetable,
     )
     from runtime.sdk.variable import Variable
-    from runtime.sdk.wiring import EdgeModifier, Label, chain, chain_linear, cross_downstream
-    from runtime.sdk.xcom_arg import XComArg
 
 __all__ = [
     "DAG",
@@ -207,24 +212,24 @@ _HOMES = {
     "runtime.sdk.assets": "Asset AssetAlias AssetAll AssetAny AssetWatcher Metadata",
     "runtime.sdk.codec": "CodecError register_type",
     "runtime.sdk.connection": "Connection",
-    "runtime.sdk.context": "Context get_current_context",
-    "runtime.sdk.dag": "DAG dag",
-    "runtime.sdk.deadlines": "AsyncCallback DeadlineAlert DeadlineReference SyncCallback",
+    "runtime.sdk.model.context": "Context get_current_context",
+    "runtime.sdk.model.dag": "DAG dag",
+    "runtime.sdk.model.deadlines": "AsyncCallback DeadlineAlert DeadlineReference SyncCallback",
     "runtime.sdk.decorators.assets": "asset",
-    "runtime.sdk.decorators.base": "Task task_decorator_factory",
+    "runtime.sdk.model.decorator": "Task task_decorator_factory",
     "runtime.sdk.decorators.groups": "task_group",
     "runtime.sdk.decorators.tasks": "result setup task teardown",
     "runtime.sdk.exceptions": (
         "AirflowException AirflowFailException AirflowSkipException DagDefinitionError"
     ),
-    "runtime.sdk.groups": "TaskGroup",
+    "runtime.sdk.model.groups": "TaskGroup",
     "runtime.sdk.hook": "BaseHook",
-    "runtime.sdk.instance": "DagRun TaskInstance",
+    "runtime.sdk.model.instance": "DagRun TaskInstance",
     "runtime.sdk.masking": "mask_secret",
-    "runtime.sdk.notifier": "BaseNotifier",
-    "runtime.sdk.notifiers": "AppriseNotifier WebhookNotifier",
-    "runtime.sdk.operator": "BaseAsyncOperator BaseOperator",
-    "runtime.sdk.operators.approval": "ApprovalOperator",
+    "runtime.sdk.notify.base": "BaseNotifier",
+    "runtime.sdk.notify.senders": "AppriseNotifier WebhookNotifier",
+    "runtime.sdk.model.operator": "BaseAsyncOperator BaseOperator",
+    "runtime.sdk.sensors.approval": "ApprovalOperator",
     "runtime.sdk.operators.bash": "BashOperator",
     "runtime.sdk.operators.branch": "BaseBranchOperator BranchMixIn SkipMixin",
     "runtime.sdk.operators.empty": "EmptyOperator",
@@ -238,7 +243,7 @@ _HOMES = {
     ),
     "runtime.sdk.params": "Param ParamValidationError ParamsDict",
     "runtime.sdk.secrets": "SecretsBackend",
-    "runtime.sdk.sensor": "BaseSensorOperator PokeReturnValue",
+    "runtime.sdk.model.sensor": "BaseSensorOperator PokeReturnValue",
     "runtime.sdk.sensors.bash": "BashSensor",
     "runtime.sdk.sensors.dependent": "DependentSensor Upstream",
     "runtime.sdk.sensors.external_task": "ExternalTaskMarker ExternalTaskSensor",
@@ -260,8 +265,8 @@ _HOMES = {
         "MultipleCronTriggerTimetable NullTimetable OnceTimetable TimeRestriction Timetable"
     ),
     "runtime.sdk.variable": "Variable",
-    "runtime.sdk.wiring": "EdgeModifier Label chain chain_linear cross_downstream",
-    "runtime.sdk.xcom_arg": "XComArg",
+    "runtime.sdk.model.wiring": "EdgeModifier Label chain chain_linear cross_downstream",
+    "runtime.sdk.model.xcom_arg": "XComArg",
 }
 
 
@@ -274,7 +279,7 @@ class _Package(ModuleType):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}", name=name, obj=self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the module `runtime.sdk.dag` must not hide the decorator of the same name.
+        # Importing the module `runtime.sdk.model.dag` must not hide the decorator of the same name.
         if not (name in __all__ and isinstance(value, ModuleType)):
             super().__setattr__(name, value)
 

@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 from msgspec.structs import asdict
 
 from runtime.sdk import masking
-from runtime.sdk.checks import suggest
 from runtime.sdk.exceptions import AirflowNotFoundException
 from runtime.sdk.protocol import GetConnection, current_channel
+from runtime.sdk.support.checks import suggest
 from runtime.triggers.host import ConnectionData
 
 _FIELDS = ConnectionData.__struct_fields__

@@ -10,10 +10,10 @@ from datetime import datetime, time
 from functools import lru_cache
 from typing import Any
 
-from runtime.sdk.checks import suggest
 from runtime.sdk.codec import CodecError, decode, encode
 from runtime.sdk.masking import MASK, looks_secret, mask
 from runtime.sdk.spec import ParamSpec
+from runtime.sdk.support.checks import suggest
 
 _NO_DEFAULT: Any = ...
 

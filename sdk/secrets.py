@@ -8,8 +8,8 @@ import pkgutil
 from collections.abc import Awaitable, Callable
 from typing import Any, final
 
-from runtime.sdk.awaiting import is_async_callable
 from runtime.sdk.connection import Connection
+from runtime.sdk.support.awaiting import is_async_callable
 from runtime.triggers.host import ConnectionData
 
 

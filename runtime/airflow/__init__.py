@@ -14,7 +14,7 @@ from runtime.airflow.versions import Version
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
-    from runtime.sdk.dag import DAG
+    from runtime.sdk.model.dag import DAG
 
 __all__ = ["Version", "defaults_for", "install", "last_source", "plugins_folder", "warm"]
 

@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime import sdk
 from runtime.sdk import templating
-from runtime.sdk.checks import no_effect
-from runtime.sdk.context import get_current_context
-from runtime.sdk.defaults import current_defaults
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.recipe import SCALARS
+from runtime.sdk.model.argument_copier import SCALARS
+from runtime.sdk.model.context import get_current_context
+from runtime.sdk.support.checks import no_effect
+from runtime.sdk.support.defaults import current_defaults
 from runtime.triggers import base as triggers
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from typing import Any
 from runtime import airflow
 from runtime.airflow.cfg import Cfg, boolean, converted
 from runtime.airflow.providers import ProvidersManager
-from runtime.sdk.context import current_context
 from runtime.sdk.exceptions import AirflowConfigException
+from runtime.sdk.model.context import current_context
 from runtime.sdk.protocol import current_channel
 
 

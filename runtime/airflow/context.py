@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from runtime.airflow.configuration import conf
 from runtime.airflow.instance import DagRun
-from runtime.sdk.calling import context_keywords
-from runtime.sdk.context import Context, Key
-from runtime.sdk.context_keys import KEYS, formatted, is_dated
+from runtime.sdk.model.context import Context, Key
+from runtime.sdk.model.context_keys import KEYS, formatted, is_dated
+from runtime.sdk.support.calling import context_keywords
 
 
 def _neighbour(step: str) -> Key:

@@ -14,12 +14,12 @@ from runtime.airflow.context import KEYS_OF_2
 from runtime.airflow.instance import DagRun, TaskInstance
 from runtime.airflow.keywords import modernise
 from runtime.airflow.unsupported import CONTEXT_KEYS, LeavesOut
-from runtime.sdk.calling import parameters_of
-from runtime.sdk.checks import no_effect
-from runtime.sdk.dates import to_moment, to_pendulum
-from runtime.sdk.defaults import current_defaults
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.spec import DagSpec
+from runtime.sdk.support.calling import parameters_of
+from runtime.sdk.support.checks import no_effect
+from runtime.sdk.support.dates import to_moment, to_pendulum
+from runtime.sdk.support.defaults import current_defaults
 
 if TYPE_CHECKING:
     from jinja2 import Environment

@@ -10,7 +10,7 @@ from typing import Any
 from runtime import sdk
 from runtime.airflow.bases import BaseOperator
 from runtime.airflow.providers import ProvidersManager
-from runtime.sdk import scope
+from runtime.sdk.model import scope
 from runtime.sdk.operators.python import CallsFunction
 
 TaskDecorator = Callable[..., Any]

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runtime.airflow.cfg import Cfg, boolean, converted
 from runtime.airflow.keywords import modernise
-from runtime.sdk.defaults import Defaults
+from runtime.sdk.support.defaults import Defaults
 from runtime.sdk.workloads import Source
 
 AIRFLOW_2 = Defaults(

@@ -8,10 +8,10 @@ from typing import Any
 
 from runtime.airflow.unsupported import refusal
 from runtime.sdk import BaseOperator, BranchMixIn, Context, ParamsDict, SkipMixin
-from runtime.sdk.awaiting import is_pending, run_to_end
-from runtime.sdk.dates import to_pendulum, to_seconds
 from runtime.sdk.exceptions import AirflowException, AirflowFailException, ArgumentError
-from runtime.sdk.operator import as_list
+from runtime.sdk.model.operator import as_list
+from runtime.sdk.support.awaiting import is_pending, run_to_end
+from runtime.sdk.support.dates import to_pendulum, to_seconds
 from runtime.triggers.signal import ApprovalTrigger, approval_signal
 
 APPROVE, REJECT = "Approve", "Reject"

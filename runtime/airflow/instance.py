@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runtime.airflow.states import DagRunType
 from runtime.airflow.unsupported import LeavesOut, refusal
-from runtime.sdk import instance
-from runtime.sdk.context import get_current_context
-from runtime.sdk.instance import date_in
+from runtime.sdk.model import instance
+from runtime.sdk.model.context import get_current_context
+from runtime.sdk.model.instance import date_in
+from runtime.sdk.model.task_runtime import Session
+from runtime.sdk.model.xcom_arg import NOT_GIVEN
 from runtime.sdk.protocol import GetRuns, ListXComs
-from runtime.sdk.session import Session
 from runtime.sdk.spec import RETURN_KEY
-from runtime.sdk.xcom_arg import NOT_GIVEN
 
 if TYPE_CHECKING:
     from pendulum import DateTime

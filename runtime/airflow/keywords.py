@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from runtime.sdk.constructor import accepted_arguments
+from runtime.sdk.model.constructor import accepted_arguments
 
 _RENAMED = {
     "execution_date": "logical_date",

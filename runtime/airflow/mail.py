@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from runtime.airflow.configuration import conf
-from runtime.sdk import BaseOperator, Context, alerts
+from runtime.sdk import BaseOperator, Context
+from runtime.sdk.notify import alerts
 
 Addresses = str | Iterable[str] | None
 

@@ -38,9 +38,9 @@ _DETERMINE_KWARGS = _adapted("context", "determine_kwargs")
 _DECORATOR_BASES = (
     _sdk("Task task_decorator_factory")
     | _adapted("decorators", "DecoratedOperator TaskDecorator get_unique_task_id")
-    | _from("sdk.awaiting", "is_async_callable")
+    | _from("sdk.support.awaiting", "is_async_callable")
 )
-_MAPPED = _from("sdk.mapped_operator", "MappedOperator OperatorPartial")
+_MAPPED = _from("sdk.model.mapped_operator", "MappedOperator OperatorPartial")
 _LINK = _adapted("bases", "BaseOperatorLink")
 _OPERATOR = _adapted("bases", "BaseOperator") | _WIRING | _MAPPED | _LINK
 _SENSOR = _adapted("bases", "BaseSensorOperator poke_mode_only") | _sdk("PokeReturnValue")
@@ -48,7 +48,7 @@ _HOOK = _adapted("connection", "BaseHook")
 _CONNECTION = _adapted("connection", "Connection")
 _VARIABLE = _adapted("connection", "Variable")
 _NOTIFIER = _adapted("bases", "BaseNotifier")
-_PARAMS = _sdk("Param ParamsDict") | _from("sdk.dag_param", "DagParam")
+_PARAMS = _sdk("Param ParamsDict") | _from("sdk.model.dag_param", "DagParam")
 _CONTEXT = _sdk("Context") | _adapted("context", "context_merge")
 _CONF = _adapted("configuration", "conf") | _from("sdk.exceptions", "AirflowConfigException")
 _LABELS = _sdk("EdgeModifier Label")
@@ -131,7 +131,7 @@ _INSIDE_SDK = {
     "definitions._internal.types": _MARKERS,
     "exceptions": _EXCEPTIONS,
     "execution_time.context": _from(
-        "sdk.asset_events", TriggeringAssetEventsAccessor="TriggeringEvents"
+        "sdk.model.asset_events", TriggeringAssetEventsAccessor="TriggeringEvents"
     ),
     "execution_time.macros": _MACROS,
     "execution_time.secrets_masker": _MASKING,
@@ -210,24 +210,24 @@ _CORE = {
     | _adapted("connection", "Connection Variable")
     | _adapted("dag", "DAG")
     | _adapted("instance", "DagRun TaskInstance XCom")
-    | _from("sdk.mapped_operator", "MappedOperator")
+    | _from("sdk.model.mapped_operator", "MappedOperator")
     | _sdk("Param", Operator="BaseOperator"),
     "models.baseoperator": _OPERATOR,
     "models.baseoperatorlink": _LINK,
     "models.connection": _CONNECTION,
-    "models.dag": _DAG | _from("sdk.operator", DagStateChangeCallback="Callback"),
+    "models.dag": _DAG | _from("sdk.model.operator", DagStateChangeCallback="Callback"),
     "models.dagrun": _adapted("instance", "DagRun"),
     "models.mappedoperator": _MAPPED,
     "models.param": _PARAMS,
     "models.skipmixin": _SKIP,
     "models.taskinstance": _TASK_INSTANCE | _sdk("Context TaskInstanceState"),
     "models.taskinstancekey": _adapted("instance", "TaskInstanceKey"),
-    "models.taskmixin": _from("sdk.wiring", DAGNode="Wirable", DependencyMixin="Wirable"),
+    "models.taskmixin": _from("sdk.model.wiring", DAGNode="Wirable", DependencyMixin="Wirable"),
     "models.variable": _VARIABLE,
     "models.xcom": _RETURN_KEY
     | _adapted("instance", "XCom")
-    | _from("sdk.lazy_xcoms", LazyXComAccess="LazyXComSequence"),
-    "models.xcom_arg": _sdk("XComArg") | _from("sdk.xcom_arg", "PlainXComArg"),
+    | _from("sdk.model.lazy_xcoms", LazyXComAccess="LazyXComSequence"),
+    "models.xcom_arg": _sdk("XComArg") | _from("sdk.model.xcom_arg", "PlainXComArg"),
     "notifications.basenotifier": _NOTIFIER,
     "operators.dummy": _sdk(DummyOperator="EmptyOperator"),
     "operators.email": _adapted("mail", "EmailOperator"),

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from runtime.airflow.connection import BaseHook
 from runtime.sdk import BaseBranchOperator, Context, WeekDay
-from runtime.sdk.child_process import RunsPrograms, inherited_environment
-from runtime.sdk.dates import to_moment, to_pendulum
 from runtime.sdk.exceptions import AirflowException, ArgumentError
+from runtime.sdk.operators.child_process import RunsPrograms, inherited_environment
 from runtime.sdk.sensors.temporal import week_days
+from runtime.sdk.support.dates import to_moment, to_pendulum
 from runtime.triggers.file import FileDeleteTrigger
 
 

@@ -19,8 +19,8 @@ from runtime.cli.reading import object_argument
 from runtime.cli.runs import note_if_unattended
 from runtime.client import Client
 from runtime.commands import BackfillPlan
-from runtime.lineage.views import CascadedPlan, DownstreamBackfill
-from runtime.operations.views import BackfillView, when
+from runtime.lineage.records import CascadedPlan, DownstreamBackfill
+from runtime.queries.records import BackfillView, when
 from runtime.states import FAILED, QUEUED, RUNNING, SUCCESS
 
 BAR = 30

@@ -15,12 +15,12 @@ from cyclopts import Parameter
 from runtime.cli import REFUSED, hosting, output
 from runtime.cli.options import Airflow, Json, connected, load_settings
 from runtime.cli.report import Checker, print_report
+from runtime.commands.load_report import Found
 from runtime.errors import InvalidInput
 from runtime.loading.folder import Folder
-from runtime.loading.found import Found
 from runtime.operations.base import require_count
 from runtime.sdk import masking, protocol, secrets
-from runtime.sdk.dates import to_moment
+from runtime.sdk.support.dates import to_moment
 from runtime.settings import Settings
 from runtime.stores.errors import StoreError
 from runtime.stores.vault import Vault

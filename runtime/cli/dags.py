@@ -13,7 +13,7 @@ from runtime.cli.options import Conf, Db, Json, LogicalDate, RunId, Yes, connect
 from runtime.cli.reading import confirm, trigger_arguments
 from runtime.cli.runs import await_ending, note_if_unattended
 from runtime.errors import NotFound
-from runtime.operations.views import DagView, LoadErrorView
+from runtime.queries.records import DagView, LoadErrorView
 
 app = App(
     name="dags",

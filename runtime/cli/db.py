@@ -15,7 +15,7 @@ from runtime.cli.options import Db, DryRun, Json, Yes, connected, load_settings
 from runtime.cli.reading import confirm
 from runtime.client import Client
 from runtime.errors import InvalidInput
-from runtime.operations.views import AuditView
+from runtime.queries.records import AuditView
 from runtime.stores import care
 
 app = App(

@@ -13,7 +13,7 @@ from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Db, Json, connected, connected_to_show
 from runtime.cli.reading import json_argument, object_argument
 from runtime.cli.runs import LATEST, find_run
-from runtime.operations.views import AssetEventView, SignalView
+from runtime.queries.records import AssetEventView, SignalView
 
 signals = App(
     name="signals",

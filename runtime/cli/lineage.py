@@ -12,12 +12,12 @@ from runtime.cli.check import scan
 from runtime.cli.options import Airflow, Db, Json, connected, load_settings
 from runtime.client import Client
 from runtime.commands import Deploy
+from runtime.commands.load_report import Found, LoadError
 from runtime.errors import InvalidInput
-from runtime.lineage.ahead import read_ahead
 from runtime.lineage.drawing import Drawing, describe
 from runtime.lineage.problems import say_unread
-from runtime.lineage.views import Cause, Impact, Lineage
-from runtime.loading.found import Found, LoadError
+from runtime.lineage.records import Cause, Impact, Lineage
+from runtime.lineage.sql_prefetch import read_ahead
 
 Target = Annotated[str, Parameter(help="A DAG, dag.task, or an asset's URI.")]
 Depth = Annotated[int | None, Parameter(help="Follow at most this many edges.")]

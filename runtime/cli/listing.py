@@ -13,7 +13,7 @@ from runtime.cli import output
 from runtime.cli.options import Json
 from runtime.errors import InvalidInput
 from runtime.operations.base import LONGEST_PAGE, PAGE, number_after, require_count
-from runtime.operations.views import Page
+from runtime.queries.records import Page
 
 T = TypeVar("T")
 

@@ -15,7 +15,7 @@ from runtime.cli.options import Db, Json, connected
 from runtime.cli.reading import STDIN
 from runtime.client import Client
 from runtime.errors import InvalidInput, NotFound, suggestion
-from runtime.operations.views import PoolView
+from runtime.queries.records import PoolView
 
 app = App(
     name="pools",

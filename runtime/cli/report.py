@@ -12,14 +12,14 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from runtime.cli import output, tables
+from runtime.commands.load_report import Found, FoundDag, LoadError
 from runtime.core.placement import check_executors
 from runtime.errors import InvalidInput
 from runtime.lineage import problems
-from runtime.lineage.views import Problem
-from runtime.loading.found import Found, FoundDag, LoadError
+from runtime.lineage.records import Problem
 from runtime.loading.library import Library
 from runtime.loading.migration import Migration, Scanned
-from runtime.operations.views import when
+from runtime.queries.records import when
 from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Channel
 from runtime.sdk.timetables.schedule import Schedule, Tick

@@ -25,7 +25,7 @@ from runtime.client import Client
 from runtime.embedded import SoloRuntime
 from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, suggestion
 from runtime.operations.run import Run
-from runtime.operations.views import TaskView
+from runtime.queries.records import TaskView
 from runtime.sdk.spec import RETURN_KEY
 from runtime.settings import Settings
 from runtime.states import RUNNING, SUCCESS

@@ -29,7 +29,7 @@ from runtime.commands import Touched
 from runtime.errors import InvalidInput, NotFound, OperationError
 from runtime.operations.base import PAGE
 from runtime.operations.run import Run
-from runtime.operations.views import RunView
+from runtime.queries.records import RunView
 from runtime.states import SUCCESS
 
 LATEST = "latest"

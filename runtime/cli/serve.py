@@ -8,11 +8,11 @@ from pathlib import Path
 
 from runtime.cli import hosting, output
 from runtime.cli.options import Airflow, Db, load_settings
+from runtime.cli.server import serving
 from runtime.embedded import Runtime
 from runtime.errors import NotFound
 from runtime.settings import Settings
 from runtime.stores.queries.reader import patiently
-from runtime.web.server import serving
 
 DEFAULT_FOLDER = Path("dags")
 DATABASE_WAIT = 30.0  # It may be starting too, or restarting.

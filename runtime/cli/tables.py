@@ -11,8 +11,8 @@ from runtime.cli import output
 from runtime.states import FAILED, SUCCESS
 
 if TYPE_CHECKING:
-    from runtime.loading.found import LoadError
-    from runtime.operations.views import LoadErrorView, RunView, TaskView
+    from runtime.commands.load_report import LoadError
+    from runtime.queries.records import LoadErrorView, RunView, TaskView
 
 INSTANCES_SHOWN = 10
 

@@ -13,8 +13,8 @@ from runtime.cli.options import Cascade, Db, DryRun, Json, MapIndex, Since, Unti
 from runtime.cli.runs import LATEST, OnlyFailed, WhichRun, clear_tasks, find_run, print_touched
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count
-from runtime.operations.views import TaskView
 from runtime.operations.waiting import WaitView
+from runtime.queries.records import TaskView
 
 Upstream = Annotated[bool, Parameter(help="Also all the tasks before them.")]
 Downstream = Annotated[bool, Parameter(help="Also all the tasks after them.")]

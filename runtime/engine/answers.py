@@ -19,8 +19,8 @@ from runtime.stores.vault import Vault
 from runtime.triggers.host import ConnectionData, RunStatus
 
 if TYPE_CHECKING:
-    from runtime.operations.session import Session
-    from runtime.operations.values import Values
+    from runtime.session.session import Session
+    from runtime.session.xcom_cache import Values
     from runtime.stores.database import Database
 
 T = TypeVar("T")

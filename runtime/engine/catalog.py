@@ -9,15 +9,15 @@ from weakref import WeakValueDictionary
 from msgspec import msgpack
 from msgspec.structs import astuple, replace
 
+from runtime.commands.load_report import Found, FoundDag, LoadError
+from runtime.commands.versions import digest, steady_start, version_digest
 from runtime.core.assets import uris
 from runtime.core.model import Dag
 from runtime.core.placement import check_executors
 from runtime.core.plan import Plan
-from runtime.engine.versions import digest, steady_start, version_digest
+from runtime.engine.lineage_recorder import Recorder
 from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
-from runtime.lineage.ahead import has_sql, tables_in
-from runtime.lineage.recorder import Recorder
-from runtime.loading.found import Found, FoundDag, LoadError
+from runtime.lineage.sql_prefetch import has_sql, tables_in
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.stores.queries.dags import find_version, source_text, spec_of

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from msgspec import msgpack
 
 from runtime.core.model import Dispatch
-from runtime.engine.outcomes import storable
+from runtime.executors.outcomes import storable
 from runtime.sdk import masking
 from runtime.sdk.protocol import AssetChanged, Began, Log, Notice, Push, Rendered, Request, Secret
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, Workload

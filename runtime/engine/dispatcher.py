@@ -12,10 +12,10 @@ from runtime.core.changes import Changes
 from runtime.core.model import Dispatch, InstanceKey
 from runtime.core.placement import LOOP, PROCESS, THREAD, Slots, shared_executors
 from runtime.engine.channel import DirectChannel, Notices
-from runtime.engine.outcomes import vetted
 from runtime.engine.trigger_host import TriggerHost
 from runtime.errors import InvalidInput
 from runtime.executors.base import Executor
+from runtime.executors.outcomes import vetted
 from runtime.executors.registry import create_executor
 from runtime.sdk.workloads import (
     Error,

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, Literal
 from runtime.core.changes import Changes
 from runtime.core.core import BUDGET, Core
 from runtime.engine.catalog import Catalog
-from runtime.engine.desk import Desk
 from runtime.engine.dispatcher import Dispatcher
+from runtime.engine.inbox import Desk
 from runtime.engine.logs import Logs
 from runtime.engine.recovery import recover
 from runtime.engine.salvage import salvage

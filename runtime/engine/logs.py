@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from runtime.core.model import Instance
-from runtime.engine.outcomes import storable
+from runtime.executors.outcomes import storable
 from runtime.sdk.masking import mask
 from runtime.sdk.workloads import Workload
 from runtime.stores.tables.runs import LOG, LogRow

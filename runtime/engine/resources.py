@@ -17,7 +17,7 @@ from runtime.sdk import masking
 if TYPE_CHECKING:
     from runtime.core.changes import Changes
     from runtime.engine.engine import Observer
-    from runtime.operations.session import Session
+    from runtime.session.session import Session
 
 
 class Resources:

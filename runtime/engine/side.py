@@ -18,7 +18,7 @@ from runtime.stores.database import Database, connect
 from runtime.stores.queries.reader import patiently
 
 if TYPE_CHECKING:
-    from runtime.operations.session import Session
+    from runtime.session.session import Session
 
 T = TypeVar("T")
 

@@ -18,8 +18,8 @@ from runtime.stores.errors import LeaseLost, StoreUnavailable
 from runtime.stores.lease import Lease, leader
 
 if TYPE_CHECKING:
+    from runtime.engine.deployment import Deployment
     from runtime.engine.resources import Resources
-    from runtime.loading.deployment import Deployment
 
 STANDBY_POLL = 0.25
 RETENTION_INTERVAL = 3600.0

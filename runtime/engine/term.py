@@ -22,7 +22,7 @@ from runtime.stores.lease import Lease
 from runtime.stores.queries.reader import patiently
 
 if TYPE_CHECKING:
-    from runtime.operations.session import Session
+    from runtime.session.session import Session
 
 HANDOVER = 5.0
 """How long the last commit and the release of the lease may each take."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncGenerator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from runtime.lineage.others import expected_dates, tasks_in
+from runtime.lineage.stored_dags import expected_dates, tasks_in
 from runtime.sdk import codec
 from runtime.sdk.protocol import GetConnection, GetRuns, current_channel
 from runtime.triggers.host import ConnectionData, RunStatus

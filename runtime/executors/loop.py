@@ -7,7 +7,7 @@ import asyncio
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import capture_logging, current_workload, fail, finish_prints
 from runtime.executors.runner import Attempt, describe
-from runtime.executors.triggers import TriggerRunner
+from runtime.executors.trigger_runner import TriggerRunner
 from runtime.loading.library import LoadFailed
 from runtime.sdk.workloads import Error, ExecuteTask, Outcome, RunTrigger, Workload
 

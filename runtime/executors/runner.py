@@ -14,13 +14,7 @@ from typing import Any
 
 from runtime.executors.runner_errors import describe, rebuild
 from runtime.sdk import codec
-from runtime.sdk.asset_events import OutletEvents
 from runtime.sdk.assets import trigger_spec
-from runtime.sdk.awaiting import drive, is_pending, run_to_end
-from runtime.sdk.callbacks import callbacks_of
-from runtime.sdk.context import Context, current_context
-from runtime.sdk.dag import DAG
-from runtime.sdk.dates import to_moment, to_seconds
 from runtime.sdk.exceptions import (
     AirflowFailException,
     AirflowRescheduleException,
@@ -31,14 +25,20 @@ from runtime.sdk.exceptions import (
     TaskDeferred,
     UnmappableXComTypePushed,
 )
-from runtime.sdk.mapped_operator import MappedOperator
 from runtime.sdk.masking import mask
-from runtime.sdk.operator import BaseOperator, as_list
-from runtime.sdk.preparing import Plan
+from runtime.sdk.model.asset_events import OutletEvents
+from runtime.sdk.model.context import Context, current_context
+from runtime.sdk.model.dag import DAG
+from runtime.sdk.model.mapped_operator import MappedOperator
+from runtime.sdk.model.operator import BaseOperator, as_list
+from runtime.sdk.model.preparing import Plan
+from runtime.sdk.model.sensor import BaseSensorOperator
+from runtime.sdk.model.task_runtime import Session
+from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.protocol import Began, Channel, Log, current_channel
-from runtime.sdk.sensor import BaseSensorOperator
-from runtime.sdk.session import Session
 from runtime.sdk.spec import RETURN_KEY
+from runtime.sdk.support.awaiting import drive, is_pending, run_to_end
+from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.workloads import (
     Deferred,
     Error,

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 from runtime.commands import BackfillPlan, Clear, Selection
 from runtime.errors import Conflict, OperationError
 from runtime.lineage.ordering import post_order
-from runtime.lineage.others import StoredDags
 from runtime.lineage.problems import tie_of
-from runtime.lineage.views import DownstreamBackfill
+from runtime.lineage.records import DownstreamBackfill
+from runtime.lineage.stored_dags import StoredDags
 from runtime.lineage.waits import date_of, recorded
 from runtime.stores.queries.lineage import waits_on
 from runtime.stores.queries.reader import Where
@@ -25,7 +25,7 @@ from runtime.stores.tables.runs import RUN, RunRow
 from runtime.triggers.external import Need
 
 if TYPE_CHECKING:
-    from runtime.operations.session import Session
+    from runtime.session.session import Session
 
 Span = tuple[float, float]
 

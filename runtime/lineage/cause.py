@@ -11,10 +11,10 @@ from runtime.commands import Explain
 from runtime.errors import NotFound, unknown_run
 from runtime.lineage.edges import Node
 from runtime.lineage.graph import Graph
-from runtime.lineage.past import Past, Present
-from runtime.lineage.views import Cause, CauseStep
+from runtime.lineage.history import Past, Present
+from runtime.lineage.records import Cause, CauseStep
 from runtime.lineage.waits import awaited
-from runtime.operations.views import when
+from runtime.queries.records import when
 from runtime.sdk.spec import TaskSpec
 from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS, UPSTREAM_FAILED
 from runtime.stores.queries.dags import find_dag
@@ -22,7 +22,7 @@ from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import NO_RUN, Finding, decide, judge
 
 if TYPE_CHECKING:
-    from runtime.operations.session import Session
+    from runtime.session.session import Session
 
 DONE = (SUCCESS, SKIPPED)
 EXPLAINED = 20

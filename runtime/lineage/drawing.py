@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from runtime.lineage.views import Cause, CauseStep, Lineage, LineageNode
+from runtime.lineage.records import Cause, CauseStep, Lineage, LineageNode
 
 DEEPEST_INDENT = 40
 

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from runtime.core.assets import uris
 from runtime.sdk.assets import URI_LIMIT
-from runtime.sdk.checks import ID_LIMIT
 from runtime.sdk.spec import DagSpec, SqlTables, TaskSpec
+from runtime.sdk.support.checks import ID_LIMIT
 from runtime.stores.tables.lineage import EdgeRow, EraRow, Shape
 
 Node = tuple[str, str]

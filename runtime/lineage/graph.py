@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from msgspec import msgpack
 
 from runtime.lineage.edges import Node
-from runtime.lineage.views import Direction
+from runtime.lineage.records import Direction
 from runtime.stores.queries.lineage import ends_at, eras_at
 from runtime.stores.queries.reader import Reader
 from runtime.stores.tables.lineage import EraRow, Shape

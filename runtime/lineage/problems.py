@@ -9,13 +9,13 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from runtime.lineage.ahead import tables_in
+from runtime.commands.load_report import Found
 from runtime.lineage.edges import Edge, Node, derive, name_of
 from runtime.lineage.graph import Inside, sources
 from runtime.lineage.ordering import cycles
-from runtime.lineage.views import Difference, LineageEdge, Problem
-from runtime.loading.found import Found
-from runtime.sdk.external import Tie
+from runtime.lineage.records import Difference, LineageEdge, Problem
+from runtime.lineage.sql_prefetch import tables_in
+from runtime.sdk.operators.external import Tie
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries import lineage as stored
 from runtime.stores.queries.reader import Reader

@@ -8,8 +8,15 @@ from collections.abc import Collection, Iterator
 from runtime.errors import NotFound, suggestion
 from runtime.lineage.edges import Node, name_of
 from runtime.lineage.graph import Graph
-from runtime.lineage.views import AffectedDag, Direction, Impact, Lineage, LineageEdge, LineageNode
-from runtime.operations.views import when
+from runtime.lineage.records import (
+    AffectedDag,
+    Direction,
+    Impact,
+    Lineage,
+    LineageEdge,
+    LineageNode,
+)
+from runtime.queries.records import when
 from runtime.stores.queries import lineage as stored
 from runtime.stores.queries.reader import Reader, in_lists
 

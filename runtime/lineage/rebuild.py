@@ -10,9 +10,9 @@ from functools import partial
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from runtime.lineage.ahead import tables_in
 from runtime.lineage.edges import Edge, changed_rows, derive
-from runtime.lineage.views import Rebuilt
+from runtime.lineage.records import Rebuilt
+from runtime.lineage.sql_prefetch import tables_in
 from runtime.stores.database import Database
 from runtime.stores.queries import lineage as stored
 from runtime.stores.queries.dags import spec_of

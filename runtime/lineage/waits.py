@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from runtime.sdk import codec
-from runtime.sdk.external import CONDITION_KEY, RUN_ID_KEY, Tie
+from runtime.sdk.operators.external import CONDITION_KEY, RUN_ID_KEY, Tie
 from runtime.sdk.spec import TaskSpec
 from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import Condition, Need
 
 if TYPE_CHECKING:
-    from runtime.operations.session import Session
+    from runtime.session.session import Session
 
 
 def date_of(run: RunRow) -> float:

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from runtime.airflow.needs import how_to_get
-from runtime.loading.found import LoadError
+from runtime.commands.load_report import LoadError
 from runtime.sdk.exceptions import DagDefinitionError
 
 

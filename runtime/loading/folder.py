@@ -14,9 +14,9 @@ from typing import Any
 import anyio
 from msgspec.structs import asdict
 
+from runtime.commands.load_report import Found
 from runtime.errors import NotFound
 from runtime.loading import modules
-from runtime.loading.found import Found
 from runtime.loading.imports import Import
 from runtime.loading.ledger import Ledger
 from runtime.loading.migration import Scanned, migration_of

@@ -10,9 +10,9 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.airflow.versions import refusal
+from runtime.commands.load_report import FoundDag, LoadError
 from runtime.loading.digests import digest, revision_of
 from runtime.loading.failures import locate
-from runtime.loading.found import FoundDag, LoadError
 from runtime.loading.ledger import Result
 from runtime.loading.messages import Answer, Parse, Parsed
 from runtime.loading.parsers import ParserLost, Parsers

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
-from runtime.loading.found import Found, FoundDag, LoadError
+from runtime.commands.load_report import Found, FoundDag, LoadError
 
 
 @dataclass

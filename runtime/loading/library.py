@@ -13,18 +13,18 @@ from weakref import WeakSet
 from msgspec.structs import replace
 
 from runtime import airflow
+from runtime.commands.load_report import FoundDag
 from runtime.errors import suggestion
 from runtime.loading import modules, objects
 from runtime.loading.digests import contradicts
 from runtime.loading.failures import LoadFailed, describe_failure
-from runtime.loading.found import FoundDag
 from runtime.loading.modules import Imported
 from runtime.loading.scope import folders_of, importing
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
-    from runtime.sdk.dag import DAG
+    from runtime.sdk.model.dag import DAG
 
 __all__ = ["Library", "LoadFailed"]
 

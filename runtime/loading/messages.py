@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from runtime.airflow import Version
-from runtime.loading.found import LoadError
+from runtime.commands.load_report import LoadError
 from runtime.sdk.protocol import AnyRequest, Secret
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from runtime.airflow import Version, needs
-from runtime.loading.found import Found
+from runtime.commands.load_report import Found
 from runtime.loading.imports import Import
 from runtime.loading.sweep import Snapshot
 

@@ -23,11 +23,11 @@ from typing import TYPE_CHECKING
 
 from runtime.loading.digests import Stamp, digest, stamp_of
 from runtime.loading.failures import is_inside
-from runtime.sdk.defaults import Defaults, current_defaults
 from runtime.sdk.protocol import current_channel
+from runtime.sdk.support.defaults import Defaults, current_defaults
 
 if TYPE_CHECKING:
-    from runtime.sdk.dag import DAG
+    from runtime.sdk.model.dag import DAG
 
 _RESERVED = sys.stdlib_module_names | {"__main__", "airflow", "runtime"}
 
@@ -100,7 +100,7 @@ def read_source(path: str) -> str:
 
 
 def _execute(record: Imported) -> None:
-    from runtime.sdk.dag import DAG, collect
+    from runtime.sdk.model.dag import DAG, collect
 
     code = compile(record.text, record.path, "exec", dont_inherit=True)
     with collect() as registered:

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from runtime.commands.load_report import FoundDag
 from runtime.loading import modules
 from runtime.loading.digests import digest
 from runtime.loading.failures import LoadFailed
-from runtime.loading.found import FoundDag
 from runtime.loading.scope import defaults_of
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
-    from runtime.sdk.dag import DAG
+    from runtime.sdk.model.dag import DAG
 
 _registered: list[DAG] = []  # By modules that this process imported, which run only once.
 
@@ -42,7 +42,7 @@ def _revision(spec: DagSpec) -> str:
 
 def rebuild(source: Source, dag_id: str) -> DAG:
     """Get the DAG from its module, in a process that it was not handed to."""
-    from runtime.sdk.dag import collect
+    from runtime.sdk.model.dag import collect
 
     name = source.module
     if not name or name == "__main__":
@@ -73,7 +73,7 @@ def rebuild(source: Source, dag_id: str) -> DAG:
 
 def _candidates(module: ModuleType, registered: list[DAG]) -> Iterator[DAG]:
     """The module's DAGs, then what its `@dag` functions build when given no arguments."""
-    from runtime.sdk.dag import DAG
+    from runtime.sdk.model.dag import DAG
 
     values = list(vars(module).values())
     yield from (value for value in values if issubclass(type(value), DAG))

@@ -38,7 +38,7 @@ from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Notice, Request, RequestFailed, Secret
 
 if TYPE_CHECKING:
-    from runtime.sdk.dag import DAG
+    from runtime.sdk.model.dag import DAG
 
 T = TypeVar("T")
 

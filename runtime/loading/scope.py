@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from runtime import airflow
 from runtime.loading import modules
-from runtime.sdk.defaults import Defaults, current_defaults
 from runtime.sdk.protocol import Channel, current_channel
+from runtime.sdk.support.defaults import Defaults, current_defaults
 from runtime.sdk.workloads import Source
 
 

@@ -6,9 +6,9 @@ import os
 import time
 from dataclasses import dataclass, field
 
+from runtime.commands.load_report import LoadError
 from runtime.loading import ignore
 from runtime.loading.digests import Stamp, content_of, stamp_of
-from runtime.loading.found import LoadError
 from runtime.loading.ignore import READINGS, IgnoreFile, Reading
 
 _SKIPPED = frozenset({"__pycache__", "node_modules", "site-packages"})

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runtime.commands import BackfillPlan, CancelBackfill, StartBackfill
 from runtime.errors import InvalidInput, NotFound
-from runtime.lineage.views import CascadedPlan
+from runtime.lineage.records import CascadedPlan
 from runtime.operations.base import (
     PAGE,
     Base,
@@ -20,7 +20,7 @@ from runtime.operations.base import (
     require_choice,
     require_count,
 )
-from runtime.operations.views import BackfillView, Page, when
+from runtime.queries.records import BackfillView, Page, when
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SUCCESS
 from runtime.stores.queries.reader import Where, in_lists
 from runtime.stores.tables.events import BACKFILL, BackfillRow

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from runtime.commands import Command
 from runtime.errors import InvalidInput, NotRunning, suggestion
-from runtime.operations.views import Page
-from runtime.sdk.dates import to_moment
+from runtime.queries.records import Page
+from runtime.sdk.support.dates import to_moment
 
 if TYPE_CHECKING:
-    from runtime.operations.session import Session
+    from runtime.session.session import Session
 
 T = TypeVar("T")
 V = TypeVar("V")

@@ -10,7 +10,7 @@ from runtime.commands import SetPool
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count, require_name
 from runtime.operations.upkeep import UpkeepOperations
-from runtime.operations.views import PoolView
+from runtime.queries.records import PoolView
 from runtime.stores.tables.dags import POOL, PoolRow
 from runtime.stores.vault import VariableData, Vault
 from runtime.triggers.host import ConnectionData

@@ -5,7 +5,7 @@ from __future__ import annotations
 from runtime.commands import DeleteDag, SetPaused
 from runtime.errors import Conflict, NotFound
 from runtime.operations.base import PAGE, Base, number_after, one_more, page_of
-from runtime.operations.views import DagView, LoadErrorView, Page, VersionView, when
+from runtime.queries.records import DagView, LoadErrorView, Page, VersionView, when
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries.dags import find_version, source_text
 from runtime.stores.queries.reader import Where

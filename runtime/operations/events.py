@@ -16,8 +16,8 @@ from runtime.operations.base import (
     require_count,
     require_name,
 )
-from runtime.operations.instances import OF_INSTANCE, marker, unmark
-from runtime.operations.views import AssetEventView, Page, SignalView, shown, when
+from runtime.queries.instances import OF_INSTANCE, marker, unmark
+from runtime.queries.records import AssetEventView, Page, SignalView, shown, when
 from runtime.sdk import codec
 from runtime.states import DEFERRED
 from runtime.stores.queries.reader import Where

@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
+from runtime.commands.load_report import Found
 from runtime.errors import InvalidInput
-from runtime.lineage.views import Cause, Difference, Direction, Impact, Lineage, Rebuilt
-from runtime.loading.found import Found
+from runtime.lineage.records import Cause, Difference, Direction, Impact, Lineage, Rebuilt
 from runtime.operations.base import Base, When, require_count, require_name
 
 if TYPE_CHECKING:
     from runtime.lineage.graph import Graph
     from runtime.lineage.queries import Index
-    from runtime.operations.session import Session
+    from runtime.session.session import Session
 
 LONGEST_TARGET = 2000
 

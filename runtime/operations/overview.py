@@ -9,16 +9,16 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from runtime.operations import summaries
 from runtime.operations.base import PAGE, number_after, page_of, require_count
 from runtime.operations.configuration import ConfigurationOperations
 from runtime.operations.dags import DagOperations
-from runtime.operations.outline import Graph, params_schema
 from runtime.operations.runs import RunOperations
-from runtime.operations.summaries import Grid, RunBrief, RunSummary
-from runtime.operations.usage import PoolUsage, pool_usage
-from runtime.operations.views import DagView, LoadErrorView, Page, when
 from runtime.operations.waiting import WaitingOperations, WaitView
+from runtime.queries import summaries
+from runtime.queries.outline import Graph, params_schema
+from runtime.queries.records import DagView, LoadErrorView, Page, when
+from runtime.queries.summaries import Grid, RunBrief, RunSummary
+from runtime.queries.usage import PoolUsage, pool_usage
 from runtime.stores.queries import overview as queries
 from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import runs_by_key

@@ -11,9 +11,9 @@ from msgspec import msgpack
 
 from runtime.commands import Explain
 from runtime.errors import NotFound, RunFailed, suggestion, unknown_run
-from runtime.operations import instances
 from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of, require_choice
-from runtime.operations.views import (
+from runtime.queries import instances
+from runtime.queries.records import (
     AttemptView,
     LogChunk,
     Page,
@@ -23,9 +23,9 @@ from runtime.operations.views import (
     when,
 )
 from runtime.sdk import codec
-from runtime.sdk.dates import to_seconds
 from runtime.sdk.masking import mask_value, secrets_of
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
+from runtime.sdk.support.dates import to_seconds
 from runtime.states import SUCCESS, TASK_STATES
 from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import runs_by_key

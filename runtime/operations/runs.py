@@ -20,7 +20,7 @@ from runtime.operations.base import (
     require_name,
 )
 from runtime.operations.run import Run
-from runtime.operations.views import Page, RunView
+from runtime.queries.records import Page, RunView
 from runtime.states import CANCELLED, FAILED, QUEUED, RUN_STATES, RUNNING, SUCCESS
 from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import find_run

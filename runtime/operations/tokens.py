@@ -17,7 +17,7 @@ from msgspec.structs import astuple
 from runtime.errors import Conflict, InvalidInput, NotFound, suggestion
 from runtime.operations.base import require_choice, require_name
 from runtime.operations.upkeep import UpkeepOperations
-from runtime.operations.views import when
+from runtime.queries.records import when
 from runtime.stores.database import Database
 from runtime.stores.tables.tokens import TOKEN, TokenRow
 

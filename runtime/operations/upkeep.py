@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Sequence
 
 from runtime.operations.base import PAGE, Base, When, number_after, one_more, page_of
-from runtime.operations.views import AuditView, Page, when
+from runtime.queries.records import AuditView, Page, when
 from runtime.stores.lease import LeaderInfo, leader
 from runtime.stores.queries.reader import Where
 from runtime.stores.table import Batch

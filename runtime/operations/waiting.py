@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from runtime.operations.base import PAGE, one_more, page_of
 from runtime.operations.events import APPROVAL_TRIGGER, EventOperations
-from runtime.operations.instances import marker, unmark
-from runtime.operations.views import Page, when
+from runtime.queries.instances import marker, unmark
+from runtime.queries.records import Page, when
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
 from runtime.stores.queries.overview import waiting_tasks

@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from runtime import states
-from runtime.operations.usage import queued
+from runtime.queries.usage import queued
 from runtime.web.health import loop_lag
 from runtime.web.metrics import Histogram, Tally
 

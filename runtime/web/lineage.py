@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from runtime.lineage.views import Cause, Impact, Lineage
+from runtime.lineage.records import Cause, Impact, Lineage
 from runtime.operations import Operations
 from runtime.web.routing import VIEWER, Route
 

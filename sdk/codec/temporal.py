@@ -8,7 +8,7 @@ from operator import itemgetter
 from typing import Any
 
 from runtime.sdk.codec.form import CodecError, Form, Parts, flatten, pair_up, type_name
-from runtime.sdk.dates import zone_key
+from runtime.sdk.support.dates import zone_key
 
 _first = itemgetter(0)
 _DURATION_UNITS = (

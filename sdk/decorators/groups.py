@@ -6,13 +6,13 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from runtime.sdk.calling import parameters_of
-from runtime.sdk.checks import check_names
-from runtime.sdk.decorators.base import Decorated
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.groups import TaskGroup
-from runtime.sdk.mapping import Expansion, MappedArgument, Product, Rows
-from runtime.sdk.wiring import connect
+from runtime.sdk.model.decorator import Decorated
+from runtime.sdk.model.groups import TaskGroup
+from runtime.sdk.model.mapping import Expansion, MappedArgument, Product, Rows
+from runtime.sdk.model.wiring import connect
+from runtime.sdk.support.calling import parameters_of
+from runtime.sdk.support.checks import check_names
 
 P = ParamSpec("P")
 R = TypeVar("R")

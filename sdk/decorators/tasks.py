@@ -7,18 +7,18 @@ import pkgutil
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
-from runtime.sdk.awaiting import is_pending
-from runtime.sdk.checks import suggest
-from runtime.sdk.context import Context
-from runtime.sdk.decorators.base import Task, task_decorator_factory
 from runtime.sdk.exceptions import AirflowSkipException, ArgumentError
-from runtime.sdk.operator import BaseOperator, as_list
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.decorator import Task, task_decorator_factory
+from runtime.sdk.model.operator import BaseOperator, as_list
 from runtime.sdk.operators.python import (
     BranchPythonOperator,
     FunctionSensor,
     PythonOperator,
     ShortCircuitOperator,
 )
+from runtime.sdk.support.awaiting import is_pending
+from runtime.sdk.support.checks import suggest
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from runtime.sdk import templating
-from runtime.sdk.awaiting import is_pending, run_to_end
-from runtime.sdk.child_process import Ended, RunsPrograms, inherited_environment
-from runtime.sdk.context import Context, get_current_context
-from runtime.sdk.decorators.base import task_decorator_factory
 from runtime.sdk.exceptions import AirflowException
-from runtime.sdk.operator import BaseOperator
+from runtime.sdk.model.context import Context, get_current_context
+from runtime.sdk.model.decorator import task_decorator_factory
+from runtime.sdk.model.operator import BaseOperator
+from runtime.sdk.model.preparing import readable_field
+from runtime.sdk.operators.child_process import Ended, RunsPrograms, inherited_environment
 from runtime.sdk.operators.python import CallsFunction
-from runtime.sdk.preparing import readable_field
 from runtime.sdk.protocol import Rendered
+from runtime.sdk.support.awaiting import is_pending, run_to_end
 
 _SCRIPT_ENDINGS = (".sh", ".bash")
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Awaitable, Iterable
 from typing import Any
 
-from runtime.sdk.awaiting import is_async_callable, is_pending, run_to_end
-from runtime.sdk.checks import suggest
-from runtime.sdk.context import Context
 from runtime.sdk.exceptions import AirflowException, DownstreamTasksSkipped
-from runtime.sdk.instance import TaskInstance
-from runtime.sdk.operator import BaseOperator
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.instance import TaskInstance
+from runtime.sdk.model.operator import BaseOperator
+from runtime.sdk.support.awaiting import is_async_callable, is_pending, run_to_end
+from runtime.sdk.support.checks import suggest
 
 
 class SkipMixin:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from runtime.sdk.context import Context
-from runtime.sdk.operator import BaseOperator
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.operator import BaseOperator
 
 
 class EmptyOperator(BaseOperator):

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from runtime.sdk.context import Context
-from runtime.sdk.dates import to_pendulum
+from runtime.sdk.model.context import Context
 from runtime.sdk.operators.branch import BaseBranchOperator
+from runtime.sdk.support.dates import to_pendulum
 from runtime.sdk.timetables import ContinuousTimetable, DataInterval, TimeRestriction
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from runtime.sdk.awaiting import is_async_callable, is_pending, run_to_end
-from runtime.sdk.calling import context_keywords
-from runtime.sdk.context import Context
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.operator import BaseOperator
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.operator import BaseOperator
+from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.operators.branch import BranchMixIn, SkipMixin
-from runtime.sdk.sensor import BaseSensorOperator
+from runtime.sdk.support.awaiting import is_async_callable, is_pending, run_to_end
+from runtime.sdk.support.calling import context_keywords
 
 
 class CallsFunction(BaseOperator):

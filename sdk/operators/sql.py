@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
 from runtime.sdk.connection import Connection
-from runtime.sdk.context import Context
-from runtime.sdk.operator import BaseOperator
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.operator import BaseOperator
 from runtime.triggers.sql_client import Parameters, Rows, run_sql
 
 

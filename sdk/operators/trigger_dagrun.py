@@ -8,13 +8,14 @@ from datetime import UTC, datetime
 from types import EllipsisType
 from typing import Any
 
-from runtime.sdk import codec, external
-from runtime.sdk.context import Context
-from runtime.sdk.dates import to_moment
+from runtime.sdk import codec
 from runtime.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
-from runtime.sdk.operator import BaseOperator
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.operator import BaseOperator
+from runtime.sdk.operators import external
 from runtime.sdk.protocol import StartRun
 from runtime.sdk.spec import LinkSpec
+from runtime.sdk.support.dates import to_moment
 from runtime.sdk.workloads import ExecuteTask
 from runtime.triggers.external import Condition, Need
 

@@ -24,16 +24,16 @@ from pathlib import Path
 from typing import Any, ClassVar
 from urllib.parse import quote
 
-from runtime.sdk.calling import context_keywords, parameters_of
-from runtime.sdk.checks import no_effect
-from runtime.sdk.child_process import RunsPrograms, inherited_environment
 from runtime.sdk.connection import Connection
-from runtime.sdk.dates import to_standard
-from runtime.sdk.decorators.base import task_decorator_factory
 from runtime.sdk.exceptions import AirflowException, ArgumentError
 from runtime.sdk.masking import add_secret
-from runtime.sdk.operator import as_list
+from runtime.sdk.model.decorator import task_decorator_factory
+from runtime.sdk.model.operator import as_list
+from runtime.sdk.operators.child_process import RunsPrograms, inherited_environment
 from runtime.sdk.operators.python import BranchPythonOperator, PythonOperator
+from runtime.sdk.support.calling import context_keywords, parameters_of
+from runtime.sdk.support.checks import no_effect
+from runtime.sdk.support.dates import to_standard
 from runtime.sdk.templating import render
 
 _SCRIPT = Path(__file__).with_name("foreign_call.py")

@@ -6,11 +6,11 @@ import asyncio
 from collections.abc import Awaitable
 from typing import Any, ClassVar
 
-from runtime.sdk.awaiting import is_async_callable, run_to_end
-from runtime.sdk.context import Context
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.masking import mask_value
-from runtime.sdk.sensor import BaseSensorOperator
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.sensor import BaseSensorOperator
+from runtime.sdk.support.awaiting import is_async_callable, run_to_end
 from runtime.triggers.base import BaseTrigger
 
 _STEPS = ("poke", "execute", "execute_complete")

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from runtime.sdk.context import Context
 from runtime.sdk.exceptions import AirflowFailException
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.operators.bash import RunsBash
-from runtime.sdk.sensor import BaseSensorOperator
 
 
 class BashSensor(RunsBash, BaseSensorOperator):

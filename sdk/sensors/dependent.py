@@ -7,11 +7,11 @@ from typing import Any, Literal, NoReturn
 
 from msgspec.structs import replace
 
-from runtime.sdk import external
-from runtime.sdk.context import Context
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.external import Tie
-from runtime.sdk.operator import as_list
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.operator import as_list
+from runtime.sdk.operators import external
+from runtime.sdk.operators.external import Tie
 from runtime.sdk.sensors.external_task import ExternalWait
 from runtime.sdk.spec import LinkSpec
 from runtime.triggers.external import ABSENT, Condition, Need

@@ -8,22 +8,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runtime.sdk import external
-from runtime.sdk.awaiting import is_async_callable, is_pending, run_to_end
-from runtime.sdk.calling import call_with_context, parameters_of
-from runtime.sdk.context import Context
-from runtime.sdk.dates import to_moment, to_seconds
 from runtime.sdk.exceptions import (
     AirflowException,
     AirflowFailException,
     AirflowSkipException,
     ArgumentError,
 )
-from runtime.sdk.external import Tie
-from runtime.sdk.instance import date_in
-from runtime.sdk.operator import BaseOperator, as_list
-from runtime.sdk.sensor import BaseSensorOperator
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.instance import date_in
+from runtime.sdk.model.operator import BaseOperator, as_list
+from runtime.sdk.model.sensor import BaseSensorOperator
+from runtime.sdk.operators import external
+from runtime.sdk.operators.external import Tie
 from runtime.sdk.spec import LinkSpec
+from runtime.sdk.support.awaiting import is_async_callable, is_pending, run_to_end
+from runtime.sdk.support.calling import call_with_context, parameters_of
+from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.triggers.external import Condition, Need
 from runtime.triggers.external_dates import Match
 

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 from runtime.sdk.connection import Connection
-from runtime.sdk.context import Context
 from runtime.sdk.exceptions import AirflowNotFoundException
+from runtime.sdk.model.context import Context
 from runtime.sdk.sensors.base import DeferrableSensor
 from runtime.triggers.file import FileTrigger
 

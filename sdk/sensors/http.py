@@ -6,11 +6,11 @@ import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
-from runtime.sdk.awaiting import is_async_callable
-from runtime.sdk.calling import context_keywords
 from runtime.sdk.connection import Connection
-from runtime.sdk.context import Context
+from runtime.sdk.model.context import Context
 from runtime.sdk.sensors.base import DeferrableSensor
+from runtime.sdk.support.awaiting import is_async_callable
+from runtime.sdk.support.calling import context_keywords
 from runtime.triggers.http import HttpTrigger
 from runtime.triggers.http_client import is_url
 

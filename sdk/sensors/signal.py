@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from runtime.sdk.context import Context
+from runtime.sdk.model.context import Context
 from runtime.sdk.sensors.base import EventSensor
 from runtime.triggers.signal import SignalTrigger
 

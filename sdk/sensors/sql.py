@@ -6,11 +6,11 @@ import asyncio
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, ClassVar
 
-from runtime.sdk.awaiting import is_async_callable
 from runtime.sdk.connection import Connection
-from runtime.sdk.context import Context
 from runtime.sdk.exceptions import AirflowException, ArgumentError
+from runtime.sdk.model.context import Context
 from runtime.sdk.sensors.base import DeferrableSensor, EventSensor
+from runtime.sdk.support.awaiting import is_async_callable
 from runtime.triggers.sql import PostgresNotifyTrigger, SqlTrigger, holds
 from runtime.triggers.sql_client import Parameters, Rows, run_sql
 

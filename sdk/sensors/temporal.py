@@ -9,11 +9,11 @@ from types import EllipsisType
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from runtime.sdk.checks import suggest
-from runtime.sdk.context import Context
-from runtime.sdk.dates import to_moment
 from runtime.sdk.exceptions import ArgumentError
+from runtime.sdk.model.context import Context
 from runtime.sdk.sensors.base import DeferrableSensor
+from runtime.sdk.support.checks import suggest
+from runtime.sdk.support.dates import to_moment
 from runtime.sdk.workloads import ExecuteTask
 from runtime.triggers.base import BaseTrigger
 from runtime.triggers.temporal import DateTimeTrigger

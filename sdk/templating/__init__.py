@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from runtime.sdk.exceptions import AirflowException
-from runtime.sdk.recipe import SCALARS, Known
+from runtime.sdk.model.argument_copier import SCALARS, Known
 
 Language = Literal["shell", "sql", "path", "url"]
 

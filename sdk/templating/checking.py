@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 from jinja2 import meta, nodes
 
-from runtime.sdk.checks import suggest
 from runtime.sdk.exceptions import DagDefinitionError
+from runtime.sdk.support.checks import suggest
 from runtime.sdk.templating import TemplateError, macros
 from runtime.sdk.templating.environment import describe, environment_for, load
 

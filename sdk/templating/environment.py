@@ -13,7 +13,7 @@ from jinja2.nativetypes import NativeEnvironment
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import missing
 
-from runtime.sdk.checks import suggest
+from runtime.sdk.support.checks import suggest
 from runtime.sdk.templating import TemplateError
 from runtime.sdk.templating.files import search_folders
 from runtime.sdk.templating.guarded import GuardedEnvironment

@@ -12,7 +12,7 @@ import jinja2
 from jinja2.nativetypes import native_concat
 from markupsafe import Markup
 
-from runtime.sdk.checks import suggest
+from runtime.sdk.support.checks import suggest
 from runtime.sdk.templating import Language, TemplateError
 from runtime.sdk.templating.environment import NativeSandbox, describe, environment_for, load
 from runtime.sdk.templating.taint import Guard, current_guard

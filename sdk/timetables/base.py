@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from runtime.sdk.dates import to_pendulum
 from runtime.sdk.protocol import current_channel
+from runtime.sdk.support.dates import to_pendulum
 from runtime.sdk.timetables.rules import Tick
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Self
 from zoneinfo import ZoneInfo
 
-from runtime.sdk.dates import to_moment, to_pendulum, zone_name
 from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.spec import AssetCondition
+from runtime.sdk.support.dates import to_moment, to_pendulum, zone_name
 from runtime.sdk.timetables import rules
 from runtime.sdk.timetables.base import (
     DagRunInfo,

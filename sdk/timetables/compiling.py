@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from runtime.sdk.defaults import Defaults
 from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.spec import ScheduleSpec
+from runtime.sdk.support.defaults import Defaults
 from runtime.sdk.timetables import builtin
 from runtime.sdk.timetables.base import Timetable
 from runtime.sdk.timetables.delta import is_span

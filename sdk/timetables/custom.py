@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from runtime.sdk.dates import to_pendulum
+from runtime.sdk.support.dates import to_pendulum
 from runtime.sdk.timetables.base import TimeRestriction, Timetable, asked_at, interval_of, tick_of
 from runtime.sdk.timetables.rules import INSTANT, Bounds, Tick
 

@@ -64,7 +64,7 @@ async def test_a_leader_that_ends_is_replaced(cluster, how):
 
 
 @pytest.mark.parametrize("db", ["sqlite", "postgres", "pgbouncer"], indirect=True)
-async def test_t12_a_frozen_leader_that_wakes_after_the_takeover_changes_nothing(cluster):
+async def test_a_frozen_leader_that_wakes_after_the_takeover_changes_nothing(cluster):
     first = await cluster.start(SHORT_LEASE)
     await cluster.hold_a_run(first)
     second = await cluster.start()
@@ -80,7 +80,7 @@ async def test_t12_a_frozen_leader_that_wakes_after_the_takeover_changes_nothing
     assert first.process.returncode is None
 
 
-async def test_t25_five_workers_make_one_run_a_tick_and_survive_the_loss_of_one(cluster):
+async def test_five_workers_make_one_run_a_tick_and_survive_the_loss_of_one(cluster):
     await asyncio.gather(*(cluster.start() for _ in range(5)))
     leader = await eventually(cluster.leader)
 
@@ -98,7 +98,7 @@ async def test_t25_five_workers_make_one_run_a_tick_and_survive_the_loss_of_one(
 
 
 @on_sqlite
-async def test_t23_sqlite_is_never_locked_for_readers_or_a_second_writer(cluster):
+async def test_sqlite_is_never_locked_for_readers_or_a_second_writer(cluster):
     node = await cluster.start()
 
     async def trigger_many(lane):

@@ -15,8 +15,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runtime import Runtime
-from runtime.sdk import DAG, Variable, masking, notifiers, task
-from runtime.sdk.notifiers import AppriseNotifier, WebhookNotifier
+from runtime.sdk import DAG, Variable, masking, task
+from runtime.sdk.notify import senders
+from runtime.sdk.notify.senders import AppriseNotifier, WebhookNotifier
 from tests.runtime.web.support import PATIENCE, hosted
 
 BASE_URL = "https://flows.example.com"
@@ -26,7 +27,7 @@ RUN = f"{BASE_URL}/dags/orders/runs/a%2Fb"
 
 @pytest.fixture(autouse=True)
 def quick_and_forgetful(monkeypatch):
-    monkeypatch.setattr(notifiers, "PAUSES", (0, 0))
+    monkeypatch.setattr(senders, "PAUSES", (0, 0))
     monkeypatch.setattr(masking, "_added", set())
     monkeypatch.setattr(masking, "_spellings", set())
 

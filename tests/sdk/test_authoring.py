@@ -33,8 +33,7 @@ from runtime.sdk import (
     task_group,
     teardown,
 )
-from runtime.sdk.dag import collect
-from runtime.sdk.defaults import Defaults, current_defaults
+from runtime.sdk.model.dag import collect
 from runtime.sdk.spec import (
     AssetCondition,
     CombinedLength,
@@ -47,6 +46,7 @@ from runtime.sdk.spec import (
     SqlSpec,
     XComLength,
 )
+from runtime.sdk.support.defaults import Defaults, current_defaults
 from runtime.triggers.file import FileDeleteTrigger
 from runtime.triggers.temporal import TimeDeltaTrigger
 
@@ -359,7 +359,7 @@ def test_assets_and_deadlines_are_compiled():
 
 SCRIPT = """
 import sys
-from runtime.sdk.dag import DAG
+from runtime.sdk.model.dag import DAG
 from runtime.sdk import dag, task
 import runtime.executors.runner
 

@@ -166,7 +166,7 @@ async def test_output_streams_and_cancelling_ends_every_child(executor, tmp_path
 async def test_a_command_dies_with_the_process_that_ran_it(tmp_path):
     pids = tmp_path / "pids"
     program = (
-        "import os, sys; from runtime.sdk.child_process import RunsPrograms\n"
+        "import os, sys; from runtime.sdk.operators.child_process import RunsPrograms\n"
         "RunsPrograms().run_program(['bash', '-c', sys.argv[1]], os.environ)"
     )
     command = [sys.executable, "-c", program, STUBBORN.format(pids=pids)]

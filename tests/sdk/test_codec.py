@@ -127,7 +127,7 @@ VALUES = [
 
 
 @pytest.mark.parametrize("value", VALUES, ids=lambda value: ascii(value)[:40])
-def test_t18_the_same_value_and_type_come_back(value):
+def test_the_same_value_and_type_come_back(value):
     for original in (value, [value], {"key": (value,)}):
         data = encode(original)
         copy = decode(data)
@@ -188,7 +188,7 @@ class Text(str):
         (pydantic.SecretStr("x"), "SecretStr"),
     ],
 )
-def test_t18_an_unsupported_type_is_refused_by_name(value, name):
+def test_an_unsupported_type_is_refused_by_name(value, name):
     with pytest.raises(CodecError, match=f"{name} cannot be stored.*register_type"):
         encode(value)
 

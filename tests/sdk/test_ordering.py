@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime.sdk import DAG, DagDefinitionError, EmptyOperator, TaskGroup, chain, ordering
+from runtime.sdk import DAG, DagDefinitionError, EmptyOperator, TaskGroup, chain
+from runtime.sdk.support import ordering
 
 
 @st.composite

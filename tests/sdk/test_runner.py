@@ -296,7 +296,7 @@ def test_a_false_check_writes_nothing_and_never_sleeps_past_the_deadline(bench):
 
 
 @pytest.mark.parametrize("mode", ["poke", "reschedule"])
-def test_t13_a_timeout_counts_from_the_first_try_and_is_final(bench, mode):
+def test_a_timeout_counts_from_the_first_try_and_is_final(bench, mode):
     bench.time += 25 if mode == "reschedule" else 12
     outcome = bench.run(sensor_dag(lambda: False, mode=mode), "t", try_number=2)
     assert (outcome.retry, bench.time) == (False, START + 25)

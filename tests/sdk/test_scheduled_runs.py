@@ -42,7 +42,7 @@ async def due(rt, form="%m-%d %H:%M", zone=UTC):
     return [moment.astimezone(zone).strftime(form) for moment in moments]
 
 
-async def test_t1_the_spring_clock_change_loses_and_doubles_no_run(db):
+async def test_the_spring_clock_change_loses_and_doubles_no_run(db):
     zone, clock = ZoneInfo("America/Los_Angeles"), VirtualClock("2023-03-12T00:00:00-08:00")
     dag = scheduled("20 */4 * * *", start_date=datetime(2023, 3, 1, tzinfo=zone))
     async with running(db, clock, dag) as rt:
@@ -52,7 +52,7 @@ async def test_t1_the_spring_clock_change_loses_and_doubles_no_run(db):
 
 
 @pytest.mark.parametrize(("limit", "late"), [(None, ["01-20"]), (timedelta(hours=1), [])])
-async def test_t2_unpausing_runs_at_most_the_latest_missed_tick(db, limit, late):
+async def test_unpausing_runs_at_most_the_latest_missed_tick(db, limit, late):
     clock = VirtualClock("2030-01-01")
     async with running(db, clock, scheduled("@weekly", skip_ticks_later_than=limit)) as rt:
         await clock.advance_to("2030-01-07")
@@ -65,7 +65,7 @@ async def test_t2_unpausing_runs_at_most_the_latest_missed_tick(db, limit, late)
 
 @pytest.mark.parametrize("catchup", [False, True])
 @pytest.mark.parametrize("schedule", ["0 */6 * * *", "@daily", DAY])
-async def test_t21_a_moving_start_date_loses_and_repeats_no_run(tmp_path, schedule, catchup):
+async def test_a_moving_start_date_loses_and_repeats_no_run(tmp_path, schedule, catchup):
     """Each restart builds the DAG anew; the runs must be those of one that was built once."""
 
     async def runs_after(name, spans):

@@ -173,7 +173,7 @@ with DAG("d"):
 """
 
 
-async def test_t24_secrets_used_in_another_process_are_masked(sqlite_db, tmp_path, monkeypatch):
+async def test_secrets_used_in_another_process_are_masked(sqlite_db, tmp_path, monkeypatch):
     monkeypatch.setenv("RUNTIME_VAR_API_TOKEN", "hush-token")
     (tmp_path / "leaky.py").write_text(LEAKY)
     async with Runtime(sqlite_db, [tmp_path / "leaky.py"]) as rt:

@@ -8,8 +8,8 @@ import pytest
 from dateutil.relativedelta import relativedelta
 
 from runtime.sdk import timetables
-from runtime.sdk.dates import to_moment
-from runtime.sdk.defaults import Defaults
+from runtime.sdk.support.dates import to_moment
+from runtime.sdk.support.defaults import Defaults
 from runtime.sdk.timetables.schedule import Schedule
 
 CASES = json.loads(Path(__file__).with_name("schedules.json").read_text())

@@ -9,10 +9,10 @@ import msgspec
 import pytest
 from dateutil.relativedelta import FR, relativedelta
 
-from runtime.sdk.dates import to_moment
-from runtime.sdk.defaults import NATIVE
 from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.spec import ScheduleSpec
+from runtime.sdk.support.dates import to_moment
+from runtime.sdk.support.defaults import NATIVE
 from runtime.sdk.timetables import (
     CronDataIntervalTimetable,
     CronTriggerTimetable,
@@ -238,7 +238,7 @@ def test_an_unknown_time_zone_is_refused():
 
 
 @pytest.mark.parametrize("kind", [CronTriggerTimetable, CronDataIntervalTimetable])
-def test_t1_every_minute_of_the_spring_clock_change_gives_each_tick_once(kind):
+def test_every_minute_of_the_spring_clock_change_gives_each_tick_once(kind):
     zone, midnight = "America/Los_Angeles", at("2023-03-12T08:00")
     schedule = scheduled(kind("20 */4 * * *"), zone=zone, stored=midnight)
     made, last = [], None

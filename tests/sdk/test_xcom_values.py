@@ -11,7 +11,7 @@ AWKWARD = [math.nan, math.inf, "NaN", (1, (2,)), {3}, {4: b"\0"}, 2**80, "\ud800
 AWKWARD += [datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))]
 
 
-async def test_t18_values_come_back_with_their_type_on_both_stores(db):
+async def test_values_come_back_with_their_type_on_both_stores(db):
     @task
     async def produce():
         return AWKWARD

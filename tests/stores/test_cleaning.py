@@ -68,7 +68,7 @@ async def test_only_finished_old_runs_that_owe_nothing_go(store):
         assert await column(store, table, name) == [6, 7, 8]
 
 
-async def test_t22_an_old_version_with_a_recent_run_stays_with_its_source(store):
+async def test_an_old_version_with_a_recent_run_stays_with_its_source(store):
     versions = dag(texts=["recent", "old", "current", "current"])
     await store.write(batch_of(*versions, *run(1, version=2), *run(2, ended_at=RECENT)))
     counts = await clean_as_foretold(store)

@@ -46,7 +46,7 @@ async def test_a_released_lease_is_free_at_once_and_commits_no_more(store, other
     assert (await Lease.acquire(other, "second", LONG)).term == first.term + 1
 
 
-async def test_t12_a_deposed_leader_changes_nothing(store, other):
+async def test_a_deposed_leader_changes_nothing(store, other):
     old = await Lease.acquire(store, "old", LONG)
     await old.commit(batch_of(xcom("a", b"old")))
     new = await take_over(other)

@@ -78,7 +78,7 @@ async def test_a_task_resumes_with_the_payload_and_the_trigger_logs_to_it(job):
     assert job.calls == ["run", "cleanup"]
 
 
-async def test_t15_marking_a_deferred_task_failed_calls_on_kill_once(db, job):
+async def test_marking_a_deferred_task_failed_calls_on_kill_once(db, job):
     async with running(db, VirtualClock(), waiting_on(job())) as rt:
         run = await rt.trigger("waits")
         await eventually(lambda: job.calls)
@@ -88,7 +88,7 @@ async def test_t15_marking_a_deferred_task_failed_calls_on_kill_once(db, job):
     assert job.calls == ["run", "on_kill", "cleanup"]
 
 
-async def test_t15_a_restart_resumes_the_trigger_and_never_kills_it(db, job):
+async def test_a_restart_resumes_the_trigger_and_never_kills_it(db, job):
     clock, dag = VirtualClock(), waiting_on(job())
     async with running(db, clock, dag) as rt:
         await rt.trigger("waits", run_id="one")
@@ -131,7 +131,7 @@ async def test_a_time_delta_counts_on_the_runtimes_clock_across_a_restart(db):
 
 
 @pytest.mark.parametrize("mode", ["poke", "reschedule", "deferred"])
-async def test_t13_a_sensor_times_out_once_counting_from_its_first_try(db, mode):
+async def test_a_sensor_times_out_once_counting_from_its_first_try(db, mode):
     clock = VirtualClock()
     began, errors = clock.now(), [] if mode == "poke" else [OSError("flaky")]
 

@@ -14,7 +14,7 @@ from runtime.executors.pool import wire
 from runtime.executors.pool.link import Link, close_all
 from runtime.executors.pool.template import signal_group
 from runtime.loading.modules import host_path
-from runtime.sdk.child_process import inherited_environment
+from runtime.sdk.operators.child_process import inherited_environment
 from runtime.sdk.protocol import Channel, Log, RequestFailed
 
 BOOT = (

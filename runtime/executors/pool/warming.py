@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any, cast
 from runtime.airflow.defaults import AIRFLOW_3
 from runtime.executors.runner import Attempt
 from runtime.sdk import codec
-from runtime.sdk.defaults import current_defaults
 from runtime.sdk.params import compile_params
 from runtime.sdk.protocol import Channel, Notice
+from runtime.sdk.support.defaults import current_defaults
 from runtime.sdk.workloads import ExecuteTask, RunInfo, Source
 
 if TYPE_CHECKING:
-    from runtime.sdk.dag import DAG
+    from runtime.sdk.model.dag import DAG
 
 MODULES = (
     "_strptime",
     "encodings.unicode_escape",
-    "runtime.sdk.compiler",
+    "runtime.sdk.compile.compiler",
     "runtime.sdk.decorators.groups",
     "runtime.sdk.operators.bash",
     "runtime.sdk.operators.empty",

@@ -26,7 +26,7 @@ from runtime.executors.pool.template import Template, adopt_orphans
 from runtime.executors.pool.warming import warm_template
 from runtime.executors.runner import Attempt, describe
 from runtime.loading.library import Library, LoadFailed
-from runtime.sdk.child_process import share_process_group
+from runtime.sdk.operators.child_process import share_process_group
 from runtime.sdk.protocol import current_channel
 from runtime.sdk.workloads import Error, Outcome
 

@@ -14,8 +14,8 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.clock import Clock
-from runtime.engine.outcomes import storable, vetted
 from runtime.executors.base import ExecutorHost
+from runtime.executors.outcomes import storable, vetted
 from runtime.executors.process import ProcessExecutor
 from runtime.executors.remote import wire
 from runtime.executors.remote.client import UNREADABLE, Refused, Schedulers

@@ -5,7 +5,7 @@ from __future__ import annotations
 from runtime.operations import Operations as Ops
 from runtime.operations.run import Run
 from runtime.web import changes, health, lineage, metrics, openapi
-from runtime.web.api import secrets, sessions, work
+from runtime.web.api import runs, secrets, sign_in
 from runtime.web.routing import ADMIN, ANYONE, OPERATOR, VIEWER, Route
 
 DAG = "/dags/{dag_id}"
@@ -23,32 +23,32 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", DAG + "/grid", VIEWER, Ops.grid),
         Route("GET", DAG + "/params", VIEWER, Ops.params_schema),
         Route("GET", DAG + "/versions", VIEWER, Ops.list_versions),
-        Route("GET", DAG + "/source", VIEWER, work.get_source),
+        Route("GET", DAG + "/source", VIEWER, runs.get_source),
         Route("GET", "/load-errors", VIEWER, Ops.list_load_errors),
     ],
     "Runs": [
         Route("GET", "/runs", VIEWER, Ops.list_runs),
         Route("GET", DAG + "/runs", VIEWER, Ops.list_runs),
-        Route("POST", DAG + "/runs", OPERATOR, work.trigger),
-        Route("GET", RUN, VIEWER, work.get_run),
+        Route("POST", DAG + "/runs", OPERATOR, runs.trigger),
+        Route("GET", RUN, VIEWER, runs.get_run),
         Route("GET", RUN + "/summary", VIEWER, Ops.run_summary),
-        Route("GET", RUN + "/why", VIEWER, work.why),
-        Route("GET", RUN + "/log", VIEWER, work.read_callback_log),
-        Route("POST", RUN + "/cancel", OPERATOR, work.cancel),
+        Route("GET", RUN + "/why", VIEWER, runs.why),
+        Route("GET", RUN + "/log", VIEWER, runs.read_callback_log),
+        Route("POST", RUN + "/cancel", OPERATOR, runs.cancel),
     ],
     "Tasks": [
         Route("GET", RUN + "/tasks", VIEWER, Run.list_tasks),
-        Route("GET", TASK, VIEWER, work.get_task),
-        Route("GET", TASK + "/log", VIEWER, work.read_log),
-        Route("GET", RUN + "/xcoms", VIEWER, work.list_xcoms),
-        Route("POST", DAG + "/clear", OPERATOR, work.clear),
-        Route("POST", RUN + "/mark", OPERATOR, work.mark),
+        Route("GET", TASK, VIEWER, runs.get_task),
+        Route("GET", TASK + "/log", VIEWER, runs.read_log),
+        Route("GET", RUN + "/xcoms", VIEWER, runs.list_xcoms),
+        Route("POST", DAG + "/clear", OPERATOR, runs.clear),
+        Route("POST", RUN + "/mark", OPERATOR, runs.mark),
         Route("GET", "/waiting", VIEWER, Ops.list_waiting),
         Route("POST", TASK + "/approval", OPERATOR, Ops.decide),
     ],
     "Backfills": [
         Route("GET", "/backfills", VIEWER, Ops.list_backfills),
-        Route("POST", DAG + "/backfills", OPERATOR, work.backfill),
+        Route("POST", DAG + "/backfills", OPERATOR, runs.backfill),
         Route("GET", "/backfills/{backfill_id}", VIEWER, Ops.get_backfill),
         Route("POST", "/backfills/{backfill_id}/cancel", OPERATOR, Ops.cancel_backfill),
     ],
@@ -74,11 +74,11 @@ SECTIONS: dict[str, list[Route]] = {
         Route("DELETE", "/connections/{conn_id}", ADMIN, Ops.delete_connection),
     ],
     "Access": [
-        Route("GET", "/me", VIEWER, sessions.me),
-        Route("POST", "/session", ANYONE, sessions.sign_in),
-        Route("DELETE", "/session", VIEWER, sessions.sign_out),
+        Route("GET", "/me", VIEWER, sign_in.me),
+        Route("POST", "/session", ANYONE, sign_in.sign_in),
+        Route("DELETE", "/session", VIEWER, sign_in.sign_out),
         Route("GET", "/tokens", ADMIN, Ops.list_tokens),
-        Route("POST", "/tokens", ADMIN, sessions.create_token),
+        Route("POST", "/tokens", ADMIN, sign_in.create_token),
         Route("DELETE", "/tokens/{name}", ADMIN, Ops.revoke_token),
         Route("GET", "/audit", VIEWER, Ops.list_audit),
     ],

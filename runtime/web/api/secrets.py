@@ -12,7 +12,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations import Operations
 from runtime.operations.base import PAGE, one_more, page_of
-from runtime.operations.views import Page
+from runtime.queries.records import Page
 from runtime.sdk.masking import MASK, mask_value
 from runtime.stores.vault import VariableData
 from runtime.triggers.host import ConnectionData

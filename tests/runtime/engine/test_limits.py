@@ -19,7 +19,7 @@ def quick(dag_id="quick"):
     return pipeline
 
 
-async def test_t4_blocked_work_does_not_hide_work_that_can_run(start):
+async def test_blocked_work_does_not_hide_work_that_can_run(start):
     gate = Gate()
 
     @task(priority_weight=1000)
@@ -99,7 +99,7 @@ class Naps(BaseOperator):
         ({"pool": "p"}, False, 3),
     ],
 )
-async def test_t14_a_deferred_task_counts_where_it_should(
+async def test_a_deferred_task_counts_where_it_should(
     start, clock, options, include_deferred, waiting
 ):
     with DAG("d") as pipeline:

@@ -171,7 +171,7 @@ async def test_retries_back_off_and_keep_their_deadline_across_a_restart(start, 
 
 
 @pytest.mark.parametrize("longest", [None, timedelta(minutes=1)])
-async def test_t5_a_thousand_backoffs_stay_capped_beside_a_healthy_dag(sqlite_db, clock, longest):
+async def test_a_thousand_backoffs_stay_capped_beside_a_healthy_dag(sqlite_db, clock, longest):
     @task(retries=1099, retry_exponential_backoff=True, max_retry_delay=longest)
     async def doomed():
         raise ValueError
@@ -358,7 +358,7 @@ async def test_an_interrupted_attempt_spends_no_retry_unless_asked_to(start, res
         assert await history(await (await rt.get_run("d", "r")).wait(), "work") == expected
 
 
-async def test_t17_each_index_of_a_mapped_group_is_judged_by_its_own_upstreams(start):
+async def test_each_index_of_a_mapped_group_is_judged_by_its_own_upstreams(start):
     @task
     async def items():
         return [1, 0, 2]

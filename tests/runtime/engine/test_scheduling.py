@@ -81,7 +81,7 @@ async def test_a_backfill_survives_a_restart_yields_to_current_runs_and_cancels(
         assert (await rt.get_backfill(plan.id)).runs == {"cancelled": 10}
 
 
-async def test_t3_a_run_that_waits_on_the_past_gives_way_to_the_run_it_waits_for(start, clock):
+async def test_a_run_that_waits_on_the_past_gives_way_to_the_run_it_waits_for(start, clock):
     seen, broken = [], {"12-30"}
     options = {"start_date": datetime(2029, 12, 30, tzinfo=UTC), "max_active_runs": 1}
     async with start(daily(seen, broken, {"depends_on_past": True}, catchup=True, **options)) as rt:
@@ -134,7 +134,7 @@ def consumer(schedule, consumed, gate):
     return pipeline
 
 
-async def test_t6_events_during_a_run_are_all_consumed_by_the_next(start, clock):
+async def test_events_during_a_run_are_all_consumed_by_the_next(start, clock):
     gate, consumed, orders = Gate(), [], Asset("s3://shop/orders")
     async with start(consumer(orders, consumed, gate)) as rt:
         await rt.emit_asset_event(orders.uri, {"n": 1})

@@ -29,7 +29,7 @@ def one_task(function, **arguments):
     return dag
 
 
-async def test_t26_a_plain_task_can_run_a_loop_of_its_own(db):
+async def test_a_plain_task_can_run_a_loop_of_its_own(db):
     async def which_loop():
         return id(asyncio.get_running_loop())
 
@@ -112,7 +112,7 @@ class Stubborn(BaseOperator):
         self.note("on_kill")
 
 
-async def test_t11_a_thread_times_out_and_its_retry_waits_for_it(sqlite_db):
+async def test_a_thread_times_out_and_its_retry_waits_for_it(sqlite_db):
     events, release, clock = [], threading.Event(), VirtualClock(patience=0.05)
     with DAG("one") as dag:
         Stubborn(
@@ -159,7 +159,7 @@ class NeverAnswers(Executor):
 
 
 @pytest.mark.parametrize(("kind", "reason"), [(Refuses, "broker is full"), (NeverAnswers, "start")])
-async def test_t7_work_that_never_starts_fails_and_frees_its_slot(db, kind, reason):
+async def test_work_that_never_starts_fails_and_frees_its_slot(db, kind, reason):
     clock = VirtualClock(patience=0.05)
     with DAG("stuck") as dag:
         for name in ("first", "second"):
@@ -210,7 +210,7 @@ class Defers(BaseOperator):
         pass
 
 
-async def test_t16_a_blocking_trigger_is_named_and_the_other_waits_complete(db, caplog):
+async def test_a_blocking_trigger_is_named_and_the_other_waits_complete(db, caplog):
     with DAG("waits") as dag:
         for name in ["blocker", *(f"wait{number}" for number in range(20))]:
             Defers(task_id=name)

@@ -93,7 +93,7 @@ async def test_a_fork_of_a_task_is_refused_instead_of_hanging(rt):
     assert "A process forked by a task cannot reach" in await run.log("it")
 
 
-async def test_t8_a_killed_task_fails_names_the_signal_and_gets_its_callback(rt, tmp_path):
+async def test_a_killed_task_fails_names_the_signal_and_gets_its_callback(rt, tmp_path):
     called = tmp_path / "called"
     run = await rt.trigger("waits", conf={"file": str(called)})
     os.kill(pids_in(await logged(run, "it", "pid"))[0], signal.SIGKILL)
@@ -132,7 +132,7 @@ async def test_an_error_that_is_not_valid_text_is_still_reported(rt):
     assert "half a pair" in await error_of(await finished(rt, "fails_unprintably"))
 
 
-async def test_t11_a_task_that_will_not_stop_is_killed_with_its_child(rt):
+async def test_a_task_that_will_not_stop_is_killed_with_its_child(rt):
     await value_of(rt, "describes_itself")  # A warm worker, so that the task begins in time.
     run = await finished(rt, "will_not_stop")
     assert "timeout" in (await error_of(run)).lower()
@@ -190,7 +190,7 @@ async def test_what_a_task_leaves_running_ends_with_it(rt):
     assert is_alive(template)
 
 
-async def test_t19_a_huge_value_is_refused_while_others_carry_on(rt):
+async def test_a_huge_value_is_refused_while_others_carry_on(rt):
     huge = await rt.trigger("returns_bytes", conf={"size": 300_000_000})
     large = await rt.trigger("returns_bytes", conf={"size": 30_000_000})
     assert await value_of(rt, "describes_itself")

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 
 from runtime import Client, Runtime
 from runtime.commands import Deploy
+from runtime.commands.load_report import Found, FoundDag
 from runtime.errors import Conflict, InvalidInput, NotFound
-from runtime.lineage import ahead
-from runtime.loading.found import Found, FoundDag
-from runtime.operations.views import when
+from runtime.lineage import sql_prefetch
+from runtime.queries.records import when
 from runtime.sdk import (
     DAG,
     Asset,
@@ -307,14 +307,14 @@ async def compare(rt, rng, world, at):
 
 
 async def test_sql_is_read_before_the_tick_and_not_again_after_a_restart(sqlite_db, monkeypatch):
-    calls, read_texts = [], ahead.read_texts
+    calls, read_texts = [], sql_prefetch.read_texts
 
     async def spy(texts):
         in_tick = any(frame.name == "tick" for frame in traceback.extract_stack())
         calls.extend((text, in_tick) for text in texts)
         return await read_texts(texts)
 
-    monkeypatch.setattr(ahead, "read_texts", spy)
+    monkeypatch.setattr(sql_prefetch, "read_texts", spy)
     for _ in range(2):
         with DAG("etl") as dag:
             SQLOperator(task_id="load", conn_id="dw", sql="DELETE FROM t")

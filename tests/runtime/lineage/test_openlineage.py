@@ -12,8 +12,8 @@ from openlineage.client.generated.error_message_run import ErrorMessageRunFacet
 from openlineage.client.generated.nominal_time_run import NominalTimeRunFacet
 from openlineage.client.generated.parent_run import ParentRunFacet
 
+from runtime.engine import openlineage
 from runtime.errors import InvalidInput
-from runtime.lineage import openlineage
 from runtime.sdk import DAG, Asset, EmptyOperator, SQLOperator, mask_secret, task
 from runtime.testing import sandbox
 

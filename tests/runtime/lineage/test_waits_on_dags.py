@@ -47,7 +47,7 @@ async def finish(rt, dag_id, date, **conf):
     await (await rt.trigger(dag_id, logical_date=date, conf=conf)).wait(timeout=20)
 
 
-async def test_t27_a_late_run_counts_and_another_days_never_does(db):
+async def test_a_late_run_counts_and_another_days_never_does(db):
     daily = {"schedule": "@daily", "start_date": datetime(2029, 12, 1)}
     dags = [source(**daily), waiter(dag=daily, external_dag_id="a", external_task_id="load")]
     async with Runtime(db, dags, clock=VirtualClock("2029-12-28T23:00:00Z")) as rt:

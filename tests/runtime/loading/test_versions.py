@@ -49,9 +49,7 @@ async def gives(rt, **expected):
     await until(is_live)
 
 
-async def test_t20_a_run_keeps_its_graph_and_a_removed_task_runs_from_stored_source(
-    db, flow, tmp_path
-):
+async def test_a_run_keeps_its_graph_and_a_removed_task_runs_from_stored_source(db, flow, tmp_path):
     path = flow(first="wait", removed="return 'old'", kept="return 'old'")
     original = path.read_text()
     async with Runtime(db, tmp_path / "dags") as rt:
@@ -67,9 +65,7 @@ async def test_t20_a_run_keeps_its_graph_and_a_removed_task_runs_from_stored_sou
         assert await rt.get_source("flow", 1) == original
 
 
-async def test_t20_the_same_holds_when_the_file_changes_between_two_runtimes(
-    sqlite_db, flow, tmp_path
-):
+async def test_the_same_holds_when_the_file_changes_between_two_runtimes(sqlite_db, flow, tmp_path):
     flow(first="wait", removed="return 'old'")
     async with Runtime(sqlite_db, tmp_path / "dags", shutdown_grace=0) as rt:
         await rt.trigger("flow", run_id="before")
@@ -79,7 +75,7 @@ async def test_t20_the_same_holds_when_the_file_changes_between_two_runtimes(
         assert await values(run) == {"first": "new", "removed": "old"}
 
 
-async def test_t21_a_moving_start_date_makes_one_version_and_one_run_a_tick(db, tmp_path):
+async def test_a_moving_start_date_makes_one_version_and_one_run_a_tick(db, tmp_path):
     clock, tally = VirtualClock("2030-01-01T00:30:00Z"), write(tmp_path / "tally", "")
     before = counting(tally) + (
         "from datetime import UTC, datetime, timedelta\n"

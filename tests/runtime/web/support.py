@@ -10,8 +10,8 @@ from urllib.parse import quote
 import httpx
 
 from runtime import Runtime
+from runtime.cli.server import running, serving
 from runtime.sdk import DAG, ApprovalOperator, Asset, Param, TaskGroup, task
-from runtime.web.server import running, serving
 
 PATIENCE = 30
 KEY = "dGhpcy1rZXktaXMtb25seS1mb3ItdGhlLXRlc3RzISE="

@@ -8,10 +8,10 @@ import pytest
 from fastapi import FastAPI, HTTPException
 
 from runtime import Runtime
+from runtime.cli.server import serving
 from runtime.errors import Conflict, InvalidInput, OperationError
 from runtime.operations import tokens
 from runtime.web.api import ROUTES
-from runtime.web.server import serving
 from tests.runtime.web.support import changes, connect, daily, hosted, open_site
 
 OPEN = {("GET", "/health"), ("POST", "/api/v1/session")}

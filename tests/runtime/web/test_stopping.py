@@ -3,7 +3,7 @@
 import asyncio
 import socket
 
-from runtime.web.server import running
+from runtime.cli.server import running
 from tests.runtime.web.support import connect
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runtime import Runtime
-from runtime.web.server import serving
+from runtime.cli.server import serving
 from tests.runtime.executors.contract import CONTRACT_DAGS
 from tests.runtime.executors.support import logged
 

@@ -10,6 +10,7 @@ import pytest
 from msgspec import msgpack
 
 from runtime import Client, Runtime
+from runtime.cli.server import serving
 from runtime.embedded import SoloRuntime
 from runtime.executors.remote import wire
 from runtime.executors.remote.address import Address
@@ -21,7 +22,6 @@ from runtime.sdk.protocol import GetVariable, Log, Push
 from runtime.sdk.workloads import Succeeded, XCom
 from runtime.settings import Settings
 from runtime.stores.lease import Lease
-from runtime.web.server import serving
 from tests.runtime.executors.remote.support import (
     FAR,
     held,
@@ -99,7 +99,7 @@ def result(value):
     return wire.Report(is_last=True, outcome=Succeeded((XCom("return_value", value),)))
 
 
-async def test_t9_only_the_first_claimant_is_granted_also_by_the_next_leader(db):
+async def test_only_the_first_claimant_is_granted_also_by_the_next_leader(db):
     site = Site(db)
     async with site.scheduler() as rt:
         run, token = await rt.trigger("plain"), await site.tokens.get()

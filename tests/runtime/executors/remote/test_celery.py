@@ -69,7 +69,7 @@ class TestCelery(ExecutorContract):
         async with site.scheduler() as rt:
             yield rt
 
-    async def test_t9_a_second_delivery_never_runs_the_body(self, rt, site, tmp_path):
+    async def test_a_second_delivery_never_runs_the_body(self, rt, site, tmp_path):
         run = await held(rt, tmp_path)
         executor = rt.session.engine.dispatcher.executors["tested"]
         (token,) = (each.token for each in executor.assignments.values() if not each.must_stop)

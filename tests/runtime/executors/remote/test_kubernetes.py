@@ -149,7 +149,7 @@ async def test_a_restart_adopts_pods_misses_none_and_deletes_the_unwanted(
         assert (len(starts(folders[0])), len(kubelet.of(kept))) == (1, 1)
 
 
-async def test_t10_a_pod_that_ends_while_the_watch_has_expired_is_noticed(
+async def test_a_pod_that_ends_while_the_watch_has_expired_is_noticed(
     server, kubelet, tmp_path, monkeypatch, caplog
 ):
     watch, gap_is_over, watches = Cluster.watch, asyncio.Event(), []

@@ -1,0 +1,175 @@
+"""What can be asked of the leader. Other processes send these through the database."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from runtime.commands.load_report import Found, LoadError
+from runtime.stores.tables.dags import PoolRow
+from runtime.stores.tables.events import AssetEventRow
+from runtime.stores.tables.runs import RunRow
+
+T = TypeVar("T")
+
+
+class Command(Struct, Generic[T], tag=True, kw_only=True):
+    """A request whose answer is a `T`. `answer` is that type again, for decoding."""
+
+    answer: ClassVar[Any] = None
+    actor: str = ""
+
+
+class Trigger(Command[RunRow]):
+    answer = RunRow
+    dag_id: str
+    run_id: str
+    conf: bytes
+    logical_date: float | None
+    date_is_given: bool
+    id_is_new: bool = False  # It was made up just now, so no run can have it.
+
+
+class Cancel(Command[None]):
+    dag_id: str
+    run_id: str
+
+
+class Touched(Struct):
+    """A task instance that a clear or a mark changes, with the state that it had."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    state: str
+
+
+class Selection(Struct, omit_defaults=True):
+    """Task instances of one DAG. What is not given does not narrow the choice."""
+
+    dag_id: str
+    run_id: str | None = None
+    since: float | None = None
+    until: float | None = None
+    task_ids: tuple[str, ...] | None = None
+    map_index: int | None = None
+    upstream: bool = False
+    downstream: bool = False
+    only_failed: bool = False
+
+
+class Clear(Command[list[Touched]]):
+    answer = list[Touched]
+    selections: list[Selection]
+    dry_run: bool = False
+    conf: bytes | None = None  # What the runs go on with, in place of their own.
+
+
+class Mark(Command[list[Touched]]):
+    answer = list[Touched]
+    selection: Selection
+    state: Literal["success", "failed"]
+    dry_run: bool = False
+
+
+class SetPaused(Command[None]):
+    dag_id: str
+    paused: bool
+
+
+class DeleteDag(Command[None]):
+    """Sent twice. In between the sender deletes the history, which could hold up many ticks."""
+
+    dag_id: str
+    is_emptied: bool = False
+
+
+class Deploy(Command[list[LoadError]]):
+    """Store what was loaded. The answer lists the DAGs that were refused."""
+
+    answer = list[LoadError]
+    found: Found
+
+
+class BackfillDate(Struct):
+    logical_date: float
+    action: Literal["create", "redo", "skip"]
+
+
+class BackfillPlan(Struct):
+    id: int | None  # None after a dry run.
+    dates: list[BackfillDate]
+
+
+class StartBackfill(Command[BackfillPlan]):
+    answer = BackfillPlan
+    dag_id: str
+    since: float
+    until: float
+    conf: bytes
+    max_active_runs: int
+    reverse: bool
+    redo: Literal["none", "failed", "all"]
+    dry_run: bool
+
+
+class CancelBackfill(Command[None]):
+    id: int
+
+
+class SetPool(Command[None]):
+    name: str
+    pool: PoolRow | None  # None deletes it.
+
+
+class SendSignal(Command[None]):
+    name: str
+    payload: bytes
+    dag_id: str = ""
+    run_id: str = ""
+    is_decision: bool = False  # Then it replaces none that was sent before.
+
+
+class EmitAssetEvent(Command[AssetEventRow]):
+    answer = AssetEventRow
+    uri: str
+    extra: bytes
+
+
+class Explain(Command[str | None]):
+    """Ask what a run or task waits for. There is no answer if the run has ended."""
+
+    answer = str | None
+    run: int
+    task_id: str | None = None
+    map_index: int | None = None
+
+
+AnyCommand = (
+    Trigger
+    | Cancel
+    | Clear
+    | Mark
+    | SetPaused
+    | DeleteDag
+    | Deploy
+    | StartBackfill
+    | CancelBackfill
+    | SetPool
+    | SendSignal
+    | EmitAssetEvent
+    | Explain
+)
+
+
+class Reply(Struct):
+    """A command's answer in MessagePack or, with `error`, the name of an `OperationError`."""
+
+    body: bytes
+    error: str | None = None
+
+
+class Deposed(Exception):
+    """This process stopped leading before the command was known to be committed."""

@@ -1,0 +1,178 @@
+"""The DAGs that one runtime was given: kept current, and handed to its engine while it leads."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import anyio
+from msgspec.structs import replace
+
+from runtime.commands import Deploy, Deposed
+from runtime.commands.load_report import Found, FoundDag, LoadError
+from runtime.engine.channel import ImportChannel
+from runtime.errors import InvalidInput
+from runtime.lineage.sql_prefetch import read_ahead
+from runtime.sdk.model.dag import DAG
+from runtime.stores.queries.dags import find_dag
+from runtime.stores.queries.reader import PatientReader, patiently
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+    from runtime.engine.resources import Resources
+    from runtime.loading.folder import Folder
+
+PROGRAM = "program"
+"""The origin of DAG objects."""
+
+
+class Deployment:
+    def __init__(self, resources: Resources, given: Sequence[Any]) -> None:
+        self._resources, self._session = resources, resources.session
+        self._paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
+        self._loading = len(self._paths)
+        self._news = asyncio.Condition()
+        self._reports: dict[str, Found] = {}  # The latest of each origin, without its DAGs.
+        self._dags: dict[str, dict[str, FoundDag]] = {}
+        self._known: dict[str, str] = {}  # The origin of each DAG that was handed on.
+        self._stored: set[str] = set()
+        objects = [each for each in given if not isinstance(each, str | os.PathLike)]
+        self._keep(Found(PROGRAM, self._compile(objects)))
+        self._known = dict.fromkeys(self._dags[PROGRAM], PROGRAM)
+
+    async def install(self, engine: Engine) -> None:
+        """Give a new leader all that is loaded."""
+        await read_ahead(self._session.db, self._whole(PROGRAM))
+        answers = {each: engine.desk.submit(Deploy(self._whole(each))) for each in self._reports}
+        await asyncio.gather(*answers.values())
+        for refusal in answers[PROGRAM].result():
+            raise InvalidInput(refusal.message)
+
+    async def follow(self) -> None:
+        """Load the files, and go on loading them as they change."""
+        if not self._paths:
+            return
+        from runtime.loading.folder import Folder
+
+        db, settings, folders = PatientReader(self._session.db), self._session.settings, []
+        stored = "SELECT dag_id, file FROM dag WHERE origin = ? AND NOT retired"
+        async with anyio.create_task_group() as group:
+            for path in self._paths:
+                known = {row[0]: row[1] for row in await db.fetch(stored, os.path.abspath(path))}
+                folders.append(
+                    Folder(path, settings, partial(ImportChannel, self._resources), known)
+                )
+                group.start_soon(self._watch, folders[-1])
+                group.start_soon(self._count_loaded, folders[-1])
+            await self._watch_variables(folders)
+
+    async def loaded(self) -> None:
+        await self._until(None)
+
+    async def await_dag(self, dag_id: str) -> None:
+        """Wait while a file that may define the DAG is loading, and see that it is stored."""
+        await self._until(dag_id)
+        origin = self._known.get(dag_id)
+        found = origin and self._dags[origin].get(dag_id)
+        if not origin or not found or self._session.engine or dag_id in self._stored:
+            return
+        if not await find_dag(self._session.db, dag_id):
+            alone = replace(self._reports[origin], dags=[found], loaded=[])
+            await read_ahead(self._session.db, alone)
+            await self._session.submit(Deploy(alone))
+        self._stored.add(dag_id)
+
+    async def _until(self, dag_id: str | None) -> None:
+        if self._loading and dag_id not in self._known:
+            async with self._news:
+                await self._news.wait_for(lambda: not self._loading or dag_id in self._known)
+
+    def _whole(self, origin: str) -> Found:
+        """All of an origin. A file that is broken now runs from the text that last loaded."""
+        report = self._reports[origin]
+        broken = {error.file for error in report.errors}
+        dags = [
+            replace(each, source=replace(each.source, text=each.text))
+            if each.source.path in broken
+            else each
+            for each in self._dags[origin].values()
+        ]
+        return replace(report, dags=dags)
+
+    def _compile(self, objects: list[Any]) -> list[FoundDag]:
+        settings, found = self._session.settings, dict[str, FoundDag]()
+        for dag in objects:
+            if not isinstance(dag, DAG):
+                hint = " Call a @dag function to get its DAG." if callable(dag) else ""
+                raise InvalidInput(f"{dag!r:.100} in `dags` is neither a DAG nor a path.{hint}")
+            if dag.dag_id in found:
+                raise InvalidInput(f"Two DAGs in `dags` have the id {dag.dag_id!r}. Rename one.")
+            found[dag.dag_id] = self._resources.library.add(dag, settings.default_timezone)
+            if (count := len(found[dag.dag_id].spec.tasks)) > settings.max_tasks:
+                raise InvalidInput(
+                    f"DAG {dag.dag_id!r} has {count:,} tasks, over the limit of "
+                    f"{settings.max_tasks:,}. Split it, or raise the max_tasks setting."
+                )
+        return list(found.values())
+
+    def _keep(self, found: Found) -> None:
+        dags, loaded = self._dags.setdefault(found.origin, {}), set(found.loaded)
+        if found.files is not None:
+            files = set(found.files) - loaded
+            for dag_id in [key for key, each in dags.items() if each.source.path not in files]:
+                del dags[dag_id]
+        dags |= {each.spec.dag_id: each for each in found.dags}
+        if earlier := self._reports.get(found.origin):
+            loaded |= set(earlier.loaded) & set(found.files or ())
+        broken = {error.file for error in found.errors}
+        self._reports[found.origin] = replace(found, dags=[], loaded=list(loaded - broken))
+
+    async def _watch(self, folder: Folder) -> None:
+        async with contextlib.aclosing(folder.watch()) as reports:
+            async for report in reports:
+                found = await self._with_timetables(report)
+                await read_ahead(self._session.db, found)
+                self._keep(found)
+                if engine := self._session.engine:
+                    with contextlib.suppress(Deposed):
+                        await engine.desk.submit(Deploy(found))
+                self._known |= {each.spec.dag_id: found.origin for each in found.dags}
+                async with self._news:
+                    self._news.notify_all()
+
+    async def _with_timetables(self, found: Found) -> Found:
+        """Import the files whose timetables are their own code, which the tick then calls."""
+        errors = {}
+        for each in found.dags:
+            if each.spec.schedule.is_custom:
+                channel = ImportChannel(self._resources, bool(each.source.airflow))
+                try:
+                    await self._resources.library.load(each.source, each.spec.dag_id, channel)
+                except Exception as error:
+                    errors[each.source.path] = LoadError(each.source.path, str(error))
+        return replace(found, errors=[*found.errors, *errors.values()]) if errors else found
+
+    async def _count_loaded(self, folder: Folder) -> None:
+        try:
+            await folder.loaded.wait()
+        finally:
+            self._loading -= 1
+            with anyio.CancelScope(shield=True):
+                async with self._news:
+                    self._news.notify_all()
+
+    async def _watch_variables(self, folders: list[Folder]) -> None:
+        vault = self._session.vault
+        seen = await patiently(vault.variable_stamps)
+        async for _ in self._session.db.hints():
+            stamps = await patiently(vault.variable_stamps)
+            for key, _stamp in stamps.items() ^ seen.items():
+                for folder in folders:
+                    folder.variable_changed(key)
+            seen = stamps
+            await asyncio.sleep(0.25)  # On SQLite every commit is a hint.

@@ -1,0 +1,185 @@
+"""Takes commands from this process and from others, applies them, and answers after the commit."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from copy import copy
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from msgspec import Struct, msgpack
+
+from runtime import commands
+from runtime.commands import AnyCommand, Command, Deposed, Reply, Trigger
+from runtime.core.core import BUDGET
+from runtime.engine import backfills, controls, edits, start_run
+from runtime.errors import InvalidInput, OperationError
+from runtime.stores.queries.reader import patiently
+from runtime.stores.tables.commands import AUDIT, COMMAND, AuditRow, CommandRow
+from runtime.stores.tables.runs import RunRow
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+T = TypeVar("T")
+
+HANDLERS: dict[type[Command[Any]], Callable[[Engine, Any], Awaitable[Any]]] = {
+    commands.Cancel: controls.cancel,
+    commands.Clear: edits.clear,
+    commands.Mark: edits.mark,
+    commands.SetPaused: controls.set_paused,
+    commands.DeleteDag: controls.delete_dag,
+    commands.StartBackfill: backfills.start,
+    commands.CancelBackfill: backfills.cancel,
+    commands.SetPool: controls.set_pool,
+    commands.SendSignal: controls.send_signal,
+    commands.EmitAssetEvent: controls.emit_asset_event,
+    commands.Explain: controls.explain,
+}
+
+REVIVING = commands.Clear, commands.Mark, commands.StartBackfill
+"""These bring finished runs back, so no cleaner may delete one between the read and the commit."""
+
+
+class Pending(Struct, eq=False):
+    command: Command[Any]
+    caller: asyncio.Future[Any] | None = None
+    row: CommandRow | None = None  # Set if it came through the database.
+
+
+class Desk:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.waiting: deque[Pending] = deque()
+        self._unanswered: set[Pending] = set()
+        self._taken: set[str] = set()
+        self._answered: set[str] = set()
+        self._closed = False
+
+    def submit(self, command: Command[T]) -> asyncio.Future[T]:
+        """Cancelling the future abandons only the answer."""
+        if self._closed:
+            raise Deposed
+        caller: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        pending = Pending(command, caller)
+        self._unanswered.add(pending)
+        self.waiting.append(pending)
+        self._engine.wake()
+        return caller
+
+    def close(self) -> None:
+        self._closed = True
+        for pending in list(self._unanswered):
+            self._answer(pending, Deposed())
+
+    def audit(
+        self, command: Command[Any], action: str, *about: str | None, detail: str | None = None
+    ) -> None:
+        """Record who asked for what. `about` is the DAG id and the run id, as far as known."""
+        core = self._engine.core
+        dag_id, run_id = (*about, None, None)[:2]
+        row = AuditRow(
+            core.new_id() * 1000, core.now, command.actor, action, dag_id, run_id, detail
+        )
+        core.changes.put(AUDIT, row)
+
+    async def listen(self) -> None:
+        """Collect commands whenever another process may have written one."""
+        async for _ in self._engine.resources.db.hints():
+            await self.collect()
+
+    async def collect(self) -> None:
+        # A row that was answered while we read may still show as open, so it stays taken till then.
+        self._taken -= self._answered
+        self._answered.clear()
+        for row in await self._engine.db.select(COMMAND, "WHERE reply IS NULL ORDER BY at"):
+            if row.id not in self._taken:
+                self._taken.add(row.id)
+                self.waiting.append(Pending(_decoded(row), row=row))
+                self._engine.wake()
+
+    async def serve(self) -> None:
+        triggers: list[Pending] = []
+        for _ in range(min(len(self.waiting), BUDGET)):
+            pending = self.waiting.popleft()
+            if isinstance(pending.command, Trigger):
+                triggers.append(pending)
+                continue
+            await self._trigger(triggers)
+            triggers = []
+            try:
+                await self._obey(pending)
+            except OperationError as refusal:
+                self._reply(pending, refusal)
+        await self._trigger(triggers)
+
+    async def _obey(self, pending: Pending) -> None:
+        command, engine = pending.command, self._engine
+        if isinstance(command, commands.Deploy):
+            is_here = pending.row is None
+            self._reply(pending, await engine.catalog.deploy(command.found, is_here=is_here))
+        elif type(command) not in HANDLERS:
+            raise InvalidInput("The leader cannot read this command. Run one version everywhere.")
+        elif isinstance(command, REVIVING) and not command.dry_run:
+            async with _holding_history(engine):
+                self._reply(pending, await HANDLERS[type(command)](engine, command))
+                await engine.flush()
+        else:
+            self._reply(pending, await HANDLERS[type(command)](engine, command))
+
+    async def _trigger(self, group: list[Pending]) -> None:
+        """Triggers that arrive together share one look-up of their run ids."""
+        asked = [p.command for p in group if isinstance(p.command, Trigger)]
+        known = await start_run.existing_runs(self._engine, asked) if asked else {}
+        for pending, command in zip(group, asked, strict=True):
+            is_ours = self._engine.mode == "lead" or pending.row is None
+            try:
+                self._reply(pending, await start_run.trigger(self._engine, command, known, is_ours))
+            except OperationError as refusal:
+                self._reply(pending, refusal)
+
+    def _reply(self, pending: Pending, answer: Any) -> None:
+        engine, row = self._engine, pending.row
+        if row is None:
+            engine.after_commit(partial(self._answer, pending, answer))
+            return
+        if isinstance(answer, OperationError):
+            reply = Reply(str(answer).encode(), type(answer).__name__)
+        else:
+            reply = Reply(msgpack.encode(answer))
+        row.body, row.reply = b"", msgpack.encode(reply)
+        engine.core.changes.put(COMMAND, row)
+        engine.core.changes.batch.notify = True
+        engine.after_commit(partial(self._answered.add, row.id))
+
+    def _answer(self, pending: Pending, answer: Any) -> None:
+        self._unanswered.discard(pending)
+        if pending.caller is None or pending.caller.done():
+            return
+        if isinstance(answer, Exception):
+            pending.caller.set_exception(answer)
+        elif isinstance(answer, RunRow):  # The core goes on changing its own.
+            pending.caller.set_result(copy(answer))
+        else:
+            pending.caller.set_result(answer)
+
+
+@asynccontextmanager
+async def _holding_history(engine: Engine) -> AsyncIterator[None]:
+    from runtime.stores.care import holding_history
+
+    async with AsyncExitStack() as stack:
+        await patiently(lambda: stack.enter_async_context(holding_history(engine.resources.db)))
+        yield
+
+
+def _decoded(row: CommandRow) -> Command[Any]:
+    try:
+        command: Command[Any] = msgpack.decode(row.body, type=AnyCommand)
+    except msgspec.DecodeError:
+        return Command()
+    return command

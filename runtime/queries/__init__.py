@@ -1,0 +1,1 @@
+"""The read model: what the store holds, as the records that people are shown."""

@@ -1,0 +1,121 @@
+"""Reads a run's task instances, filling in those that have no row yet, and their attempts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from runtime.errors import InvalidInput, NotFound
+from runtime.queries.records import AttemptView, LogChunk, TaskView, when
+from runtime.session.xcom_cache import Values
+from runtime.states import FINISHED, NONE, UP_FOR_RETRY
+from runtime.stores.queries.reader import Reader, Where
+from runtime.stores.tables.objects import MARK
+from runtime.stores.tables.runs import ATTEMPT, EXPANSION, LOG, TASK, LogRow
+
+OF_INSTANCE = "WHERE run = ? AND task_id = ? AND map_index = ?"
+LOG_ROWS = 200
+
+Place = tuple[str, int]
+
+
+def marker(*key: str | int) -> str:
+    return msgspec.json.encode(key).decode()
+
+
+def unmark(after: str, types: tuple[type, ...]) -> tuple[Any, ...]:
+    try:
+        return tuple(msgspec.json.decode(after, type=tuple.__class_getitem__(types)))
+    except (msgspec.DecodeError, UnicodeError):
+        raise InvalidInput(
+            f"{after!r:.80} is not a page marker. Pass a page's `next` unchanged."
+        ) from None
+
+
+async def listing(
+    db: Reader, run: int, task_ids: list[str], state: str | None, limit: int, after: str | None
+) -> list[TaskView]:
+    start: Place = ("", -1) if after is None else unmark(after, (str, int))
+    if state not in (None, NONE):
+        where = Where().add("run = ?", run).add("(task_id, map_index) > (?, ?)", *start)
+        where.add("state = ?", state).add(
+            "task_id = ?", task_ids[0] if len(task_ids) == 1 else None
+        )
+        clause = f"{where} ORDER BY task_id, map_index LIMIT ?"
+        return [TaskView.of(row) for row in await db.select(TASK, clause, *where.args, limit)]
+    lengths = {row.task_id: row.length for row in await db.select(EXPANSION, "WHERE run = ?", run)}
+    places, found = _places(task_ids, lengths, start), list[TaskView]()
+    while len(found) < limit and (wanted := list(islice(places, max(limit, 2000 if state else 0)))):
+        span = "(task_id, map_index) >= (?, ?) AND (task_id, map_index) <= (?, ?)"
+        rows = await db.select(TASK, f"WHERE run = ? AND {span}", run, *wanted[0], *wanted[-1])
+        stored = {(row.task_id, row.map_index): TaskView.of(row) for row in rows}
+        views = (stored.get(place) or TaskView(*place, NONE) for place in wanted)
+        found += [view for view in views if state in (None, view.state)]
+    return found[:limit]
+
+
+def _places(task_ids: list[str], lengths: dict[str, int], after: Place) -> Iterator[Place]:
+    for task_id in task_ids:
+        if task_id > after[0] and task_id not in lengths:
+            yield task_id, -1
+        elif task_id >= after[0] and task_id in lengths:
+            first = after[1] + 1 if task_id == after[0] else 0
+            yield from ((task_id, index) for index in range(first, lengths[task_id]))
+
+
+async def one(db: Reader, run: int, task_id: str, index: int) -> TaskView:
+    if row := await db.one(TASK, OF_INSTANCE, run, task_id, index):
+        return TaskView.of(row)
+    expansion = await db.one(EXPANSION, "WHERE run = ? AND task_id = ?", run, task_id)
+    if expansion and not 0 <= index < expansion.length:
+        raise NotFound(
+            f"Task {task_id!r} is mapped. Give an index from 0 to {expansion.length - 1}."
+        )
+    return TaskView(task_id, index, NONE)
+
+
+async def attempts(db: Reader, run: int, task_id: str, index: int) -> list[AttemptView]:
+    latest = await one(db, run, task_id, index)
+    found = {}
+    for row in await db.select(ATTEMPT, f"{OF_INSTANCE} ORDER BY try_number", run, task_id, index):
+        error = str(failure) if (failure := row.failure()) else None
+        times = when(row.started_at), when(row.ended_at)
+        found[row.try_number] = AttemptView(row.try_number, row.state, *times, error)
+    if latest.started_at and latest.try_number not in found:
+        times = latest.started_at, latest.ended_at
+        found[latest.try_number] = AttemptView(
+            latest.try_number, latest.state, *times, latest.error
+        )
+    return list(found.values())
+
+
+async def log_chunk(
+    db: Reader,
+    key: tuple[int, str, int],
+    latest: TaskView | None,
+    number: int | None,
+    after: int,
+    values: Values,
+) -> LogChunk:
+    """`latest` was read first, so if it has ended then all of its log is there to read."""
+    if number is None:
+        number = max(latest.try_number, 1) if latest else 0
+    clause = f"{OF_INSTANCE} AND try_number = ? AND position > ? ORDER BY position LIMIT ?"
+    rows = await db.select(LOG, clause, *key, number, after, LOG_ROWS)
+    has_ended = latest is None or number < latest.try_number or latest.state in FINISHED
+    if latest and number == latest.try_number and latest.state in (NONE, UP_FOR_RETRY):
+        has_ended = True
+    text = b"".join([await _text(row, after, values) for row in rows]).decode()
+    position = rows[-1].position if rows else after
+    return LogChunk(text, number, position, has_ended and len(rows) < LOG_ROWS)
+
+
+async def _text(row: LogRow, after: int, values: Values) -> bytes:
+    if row.text[:1] != MARK:
+        return row.text
+    from runtime.stores.objects.logs import text_after
+
+    return text_after(await values.resolve(row.text), after)

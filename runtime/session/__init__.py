@@ -1,0 +1,1 @@
+"""An open store and the way to the leader, wherever that runs."""

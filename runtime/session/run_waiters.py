@@ -1,0 +1,83 @@
+"""Tells callers when runs end: at once if this process leads, otherwise by reading the store."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from typing import TYPE_CHECKING
+
+from runtime.errors import NotFound
+from runtime.stores.queries.reader import PatientReader
+from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.tables.runs import RunRow
+
+if TYPE_CHECKING:
+    from runtime.session.session import Session
+
+
+class Endings:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._waiters: dict[int, list[asyncio.Future[RunRow]]] = {}
+        self._look = asyncio.Event()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    async def wait(self, key: int) -> RunRow:
+        waiter: asyncio.Future[RunRow] = asyncio.get_running_loop().create_future()
+        waiters = self._waiters.setdefault(key, [])
+        waiters.append(waiter)
+        engine = self._session.engine
+        if engine is None or key not in engine.core.runs.live:
+            self.look()
+        try:
+            return await waiter
+        finally:
+            waiters.remove(waiter)
+            if not waiters:
+                del self._waiters[key]
+
+    def announce(self, row: RunRow) -> None:
+        for waiter in self._waiters.get(row.id, ()):
+            if not waiter.done():
+                waiter.set_result(row)
+
+    def look(self) -> None:
+        """Read the state of the runs that are waited for."""
+        if self._waiters and not self._session.closed:
+            self._look.set()
+            if not self._tasks:
+                self._tasks = [asyncio.create_task(job) for job in (self._read(), self._listen())]
+
+    def fail(self, failure: Exception, key: int | None = None) -> None:
+        for waiters in self._waiters.values() if key is None else [self._waiters.get(key, [])]:
+            for waiter in waiters:
+                if not waiter.done():
+                    waiter.set_exception(failure)
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await task
+
+    async def _listen(self) -> None:
+        async for _ in self._session.db.hints():
+            if self._session.engine is None:
+                self.look()
+
+    async def _read(self) -> None:
+        db = PatientReader(self._session.db)
+        while await self._look.wait():
+            self._look.clear()
+            engine = self._session.engine
+            keys = [key for key in self._waiters if not (engine and key in engine.core.runs.live)]
+            try:
+                rows = {row.id: row for row in await runs_by_key(db, keys)}
+            except Exception as error:
+                self.fail(error)
+                continue
+            for key in keys:
+                if key not in rows:
+                    self.fail(NotFound("The run was deleted."), key)
+                elif rows[key].ended_at is not None:
+                    self.announce(rows[key])

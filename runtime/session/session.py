@@ -1,0 +1,175 @@
+"""An open database, and the way from it to whichever process leads."""
+
+from __future__ import annotations
+
+import getpass
+import os
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import ValidationError, msgpack
+
+from runtime.clock import Clock
+from runtime.commands import Command, Deploy, Deposed, Trigger
+from runtime.errors import InvalidInput, NotFound, NotRunning, unknown_dag
+from runtime.operations.base import require_name
+from runtime.sdk import codec
+from runtime.sdk.spec import DagSpec
+from runtime.session.run_waiters import Endings
+from runtime.session.sender import Courier
+from runtime.session.xcom_cache import Values
+from runtime.settings import Settings
+from runtime.stores.database import Database
+from runtime.stores.queries.dags import find_dag, find_version, spec_of
+from runtime.stores.tables.dags import LOAD_ERROR, DagRow
+from runtime.stores.tables.runs import RunRow
+from runtime.stores.vault import Vault
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+T = TypeVar("T")
+
+RESERVED = ("scheduled__", "backfill__", "asset_triggered__")
+SPECS_KEPT = 256
+
+
+def local_actor() -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = str(os.getuid())
+    return f"{user}@{os.uname().nodename}"
+
+
+def _require_typed(command: Command[Any]) -> None:
+    """Refuse an argument of the wrong type here: in the tick it would stop the leader."""
+    try:
+        msgpack.decode(msgpack.encode(command), type=type(command))
+    except (ValidationError, TypeError, OverflowError) as error:
+        raise InvalidInput(f"An argument is not usable: {error}.") from None
+
+
+class Session:
+    def __init__(self, db: Database, settings: Settings, clock: Clock) -> None:
+        self.db, self.settings, self.clock = db, settings, clock
+        self.values = Values(db, settings)
+        self.vault = Vault(db, settings.secret_key)
+        self.endings = Endings(self)
+        self.courier = Courier(self)
+        self.engine: Engine | None = None  # Set while this process leads.
+        self.can_lead = False
+        self.await_dag: Callable[[str], Awaitable[None]] | None = None
+        """Waits until a DAG that this process may be loading is in the store."""
+        self.failure: NotRunning | None = None
+        self.closed = False
+        self._specs: OrderedDict[tuple[str, int, float], DagSpec] = OrderedDict()
+
+    async def submit(self, command: Command[T]) -> T:
+        if not isinstance(command, Trigger | Deploy):  # Those are built from checked parts.
+            _require_typed(command)
+        while self.engine:
+            try:
+                return await self.engine.desk.submit(command)
+            except Deposed:
+                if isinstance(command, Trigger):
+                    command.id_is_new = False
+        if self.failure:
+            raise self.failure
+        return await self.courier.send(command)
+
+    def fail(self, failure: NotRunning) -> None:
+        """Make all who wait, and all who ask from now on, raise this."""
+        self.failure = self.failure or failure
+        self.endings.fail(self.failure)
+        self.courier.fail(self.failure)
+
+    async def close(self) -> None:
+        self.closed = True
+        self.fail(NotRunning("The runtime was stopped. What it had committed is kept."))
+        await self.endings.close()
+        await self.courier.close()
+        await self.db.close()
+
+    async def dag(self, dag_id: str) -> DagRow:
+        if self.await_dag:
+            await self.await_dag(require_name("DAG id", dag_id))
+        row = await find_dag(self.db, require_name("DAG id", dag_id))
+        if row is None:
+            known = [name for (name,) in await self.db.fetch("SELECT dag_id FROM dag")]
+            broken = await self.db.one(LOAD_ERROR, "LIMIT 1")
+            hint = (
+                f"It may be in {broken.file}, which failed to load: {broken.message}"
+                if broken
+                else ""
+            )
+            raise unknown_dag(dag_id, known, hint)
+        return row
+
+    async def spec(self, dag_id: str, version: int | None = None) -> DagSpec:
+        """A version of a DAG; by default the newest."""
+        here = self.engine and self.engine.core.dags.get(dag_id)
+        if here and here.source and here.plan and version in (None, here.plan.version):
+            return here.plan.spec
+        dag = await self.dag(dag_id)
+        key = dag_id, version or dag.version, dag.created_at  # A deleted DAG starts again at 1.
+        if key not in self._specs:
+            row = await find_version(self.db, dag_id, key[1])
+            if row is None:
+                raise NotFound(
+                    f"DAG {dag_id!r} has no version {version}; its newest is {dag.version}."
+                )
+            self._specs[key] = spec_of(row)
+        self._specs.move_to_end(key)
+        if len(self._specs) > SPECS_KEPT:
+            self._specs.popitem(last=False)
+        return self._specs[key]
+
+    async def trigger(
+        self,
+        dag_id: str,
+        conf: Mapping[str, Any] | None,
+        run_id: str | None,
+        logical_date: float | None,
+        actor: str,
+        *,
+        date_is_given: bool = True,
+    ) -> RunRow:
+        encoded = self.encode_conf(await self.spec(dag_id), conf)
+        if run_id is None:
+            moment = datetime.fromtimestamp(self.clock.now(), UTC)
+            name = f"manual__{moment.isoformat(timespec='seconds')}_{os.urandom(6).hex()}"
+        elif (name := require_name("run id", run_id)).startswith(RESERVED):
+            raise InvalidInput(f"The run id {name!r} begins as the scheduler's do. Choose another.")
+        is_new = run_id is None and self.engine is not None
+        command = Trigger(dag_id, name, encoded, logical_date, date_is_given, is_new, actor=actor)
+        return await self.submit(command)
+
+    def encode_conf(self, spec: DagSpec, conf: Mapping[str, Any] | None) -> bytes:
+        conf = {} if conf is None else conf
+        if not isinstance(conf, Mapping) or not all(isinstance(key, str) for key in conf):
+            raise InvalidInput(f"The conf {conf!r:.80} is not usable. Give names with values.")
+        encoded = self.encode("conf", dict(conf))
+        if spec.params:
+            from runtime.sdk.params import ParamValidationError, validate_conf
+
+            try:
+                validate_conf(spec.params, dict(conf))
+            except ParamValidationError as error:
+                raise InvalidInput(f"DAG {spec.dag_id!r} refuses this conf. {error}") from None
+        return encoded
+
+    def encode(self, kind: str, value: Any) -> bytes:
+        """Encode a value that arrives from outside."""
+        try:
+            encoded, limit = codec.encode(value), self.settings.max_conf_size
+        except codec.CodecError as error:
+            raise InvalidInput(f"The {kind} cannot be stored. {error}") from None
+        if len(encoded) > limit:
+            raise InvalidInput(
+                f"The {kind} takes {len(encoded):,} bytes, over the limit of {limit:,}. "
+                "Pass a reference to the data, or raise the max_conf_size setting."
+            )
+        return encoded

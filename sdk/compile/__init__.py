@@ -1,0 +1,1 @@
+"""Checks a finished DAG object and turns it into its `DagSpec`."""

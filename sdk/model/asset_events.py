@@ -1,0 +1,154 @@
+"""The context's `outlet_events`, `inlet_events` and `triggering_asset_events`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from runtime.sdk import codec
+from runtime.sdk.assets import Asset, AssetAlias, Metadata
+from runtime.sdk.model.instance import date_in
+from runtime.sdk.protocol import AssetEventData, GetAssetEvents
+from runtime.sdk.support.checks import suggest
+from runtime.sdk.workloads import AssetUpdate
+
+if TYPE_CHECKING:
+    from runtime.sdk.model.task_runtime import Session
+
+_ADDED = "added_assets"
+
+
+class AssetEvent:
+    """One update of an asset."""
+
+    def __init__(self, session: Session, data: AssetEventData, uri: str, extra: Any) -> None:
+        self.uri = uri
+        self.asset = Asset(uri)
+        self.extra = extra
+        self.alias_uri = None if uri == data.uri else data.uri
+        self.timestamp = date_in(session, data.at)
+        self.source_dag_id = data.dag_id
+        self.source_run_id = data.run_id
+        self.source_task_id = data.task_id
+        self.source_map_index = data.map_index
+
+    def __repr__(self) -> str:
+        return f"<AssetEvent {self.uri} at {self.timestamp}>"
+
+
+def _events(session: Session, uri: str | None) -> list[AssetEvent]:
+    """An alias's event stands for those of the assets that were added to it."""
+    events = []
+    for data in session.channel.ask_blocking(GetAssetEvents(uri)):
+        extra = codec.decode(data.extra)
+        added = extra.get(_ADDED) if data.uri.startswith("alias:") else None
+        events += [AssetEvent(session, data, *each) for each in added or [(data.uri, extra)]]
+    return events
+
+
+def _uri(key: Asset | str, known: Iterable[Any]) -> str:
+    """An asset may be given as itself, or by its name or URI."""
+    if isinstance(key, Asset):
+        return key.uri
+    return next((a.uri for a in known if isinstance(a, Asset) and a.name == key), key)
+
+
+class InletEvents:
+    """`inlet_events[asset]` is the list of that asset's events, oldest first."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def __getitem__(self, key: Asset | str | int) -> list[AssetEvent]:
+        inlets = self._session.task.inlets if self._session.task else []
+        return _events(self._session, _uri(inlets[key] if isinstance(key, int) else key, inlets))
+
+    def for_asset(self, *, name: str | None = None, uri: str | None = None) -> list[AssetEvent]:
+        return self[Asset(name, uri) if uri else name or ""]
+
+
+class TriggeringEvents(Mapping[Asset, list[AssetEvent]]):
+    """The events that started this run, by asset."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    @cached_property
+    def _by_asset(self) -> dict[Asset, list[AssetEvent]]:
+        declared = {asset.uri: asset for asset in self._session.dag.timetable.assets()}
+        found: dict[Asset, list[AssetEvent]] = {}
+        for event in _events(self._session, None):
+            event.asset = declared.get(event.uri, event.asset)
+            found.setdefault(event.asset, []).append(event)
+        return found
+
+    def __getitem__(self, key: Asset | str) -> list[AssetEvent]:
+        """Empty for an asset that had no part in starting the run."""
+        if isinstance(key, AssetAlias):
+            events = (event for each in self._by_asset.values() for event in each)
+            return [event for event in events if key.uri in (event.alias_uri, event.uri)]
+        return self._by_asset.get(Asset(_uri(key, self._by_asset)), [])
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, Asset | str) and bool(self[key])
+
+    def __iter__(self) -> Iterator[Asset]:
+        return iter(self._by_asset)
+
+    def __len__(self) -> int:
+        return len(self._by_asset)
+
+
+class OutletEvent:
+    """The event that an outlet gets if the task succeeds."""
+
+    def __init__(self) -> None:
+        self.extra: dict[str, Any] = {}
+        self.added: list[tuple[str, dict[str, Any]]] = []
+
+    def add(self, asset: Asset, extra: Mapping[str, Any] | None = None) -> None:
+        """Update another asset too. This is how an `AssetAlias` gets its meaning."""
+        self.added.append((asset.uri, dict(extra or {})))
+
+
+class OutletEvents:
+    """`outlet_events[asset].extra = {...}` attaches data to that asset's event."""
+
+    def __init__(self) -> None:
+        self._events: dict[Asset | str, OutletEvent] = {}
+
+    def __getitem__(self, key: Asset | str) -> OutletEvent:
+        return self._events.setdefault(key, OutletEvent())
+
+    def record(self, metadata: object) -> None:
+        if not isinstance(metadata, Metadata):
+            raise TypeError(
+                f"A task can yield only Metadata, not {type(metadata).__name__}. Return a list."
+            )
+        if metadata.alias is None:
+            self[metadata.asset].extra.update(metadata.extra or {})
+        else:
+            self[metadata.alias].add(metadata.asset, metadata.extra)
+
+    def updates(self, outlets: list[Any]) -> tuple[AssetUpdate, ...]:
+        declared = {outlet.uri: outlet for outlet in outlets if isinstance(outlet, Asset)}
+        extras: dict[str, dict[str, Any]] = {
+            uri: {} for uri, outlet in declared.items() if not isinstance(outlet, AssetAlias)
+        }
+        added: dict[str, list[tuple[str, dict[str, Any]]]] = {}
+        for key, event in self._events.items():
+            uri = _uri(key, outlets)
+            if uri not in declared:
+                remedy = suggest(uri, declared, " Add it to `outlets`.")
+                raise LookupError(f"{uri!r} is not an outlet of this task.{remedy}")
+            if uri in extras or event.added:
+                extras[uri] = extras.get(uri, {}) | event.extra
+            added.setdefault(uri, []).extend(event.added)
+        for uri, assets in added.items():
+            if assets and isinstance(declared[uri], AssetAlias):
+                extras[uri] |= {_ADDED: assets}
+        others = [each for assets in added.values() for each in assets]
+        replaced = {uri for uri, _ in others}
+        updates = [*(each for each in extras.items() if each[0] not in replaced), *others]
+        return tuple(AssetUpdate(uri, codec.encode(extra)) for uri, extra in updates)

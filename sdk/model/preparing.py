@@ -1,0 +1,128 @@
+"""Makes an operator ready for one try: fresh arguments, XComs fetched, templates rendered."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from runtime.sdk.exceptions import DagDefinitionError
+from runtime.sdk.masking import mask, mask_value
+from runtime.sdk.model.argument_copier import SCALARS, Known, Maker, Recipe, Reference
+from runtime.sdk.model.constructor import accepted_arguments
+from runtime.sdk.model.context import Context
+from runtime.sdk.model.operator import BaseOperator
+from runtime.sdk.model.task_runtime import Session
+from runtime.sdk.protocol import Rendered
+from runtime.sdk.support.checks import suggest
+from runtime.sdk.templating import needs_rendering, refuse_trigger_text
+
+RENDERED_LIMIT = 4096
+
+# Attributes that all tries share: the task's settings, its place in the graph, and its code.
+_SHARED = accepted_arguments(BaseOperator).keys() | {
+    "_logger_name",
+    "_unmapped_from",
+    "dag_defaults",
+    "downstream_task_ids",
+    "expansion",
+    "defined_at",
+    "own_default_args",
+    "own_params",
+    "post_execute_hook",
+    "pre_execute_hook",
+    "python_callable",
+    "run_plan",
+    "upstream_task_ids",
+}
+
+
+class Plan:
+    """What every try of one operator needs, so that a try pays only for what the task uses."""
+
+    __slots__ = ("copies", "fields", "has_hooks", "renders", "templates")
+
+    def __init__(self, task: BaseOperator, fetched: Mapping[str, Any] | None = None) -> None:
+        """`fetched` are arguments that came from other tasks, and so are never rendered."""
+        kind, state, fetched = type(task), vars(task), fetched or {}
+        known = {id(value) for value in fetched.values() if value}
+        self.fields: list[tuple[str, Recipe]] = []
+        self.templates: dict[str, Any] = {}
+        """Each field that holds a template, with None in the place of its references."""
+        for field in task.template_fields:
+            value = _field(task, field)
+            if value is None or (type(value) is tuple and not value):
+                continue
+            recipe = Recipe(Known(value) if field in fetched else value, known)
+            if not recipe.is_constant:
+                self.fields.append((field, recipe))
+            if _has_templates(task, bare := _without_references(recipe)):
+                self.templates[field] = bare
+        self.copies: list[tuple[str, Maker, Sequence[Reference]]] = []
+        for name in state.keys() - _SHARED:
+            if type(state[name]) not in SCALARS and name not in task.template_fields:
+                recipe = Recipe(state[name])
+                if not recipe.is_constant:
+                    self.copies.append((name, recipe.make, recipe.references))
+        self.renders = bool(self.templates) or (
+            kind.render_template_fields is not BaseOperator.render_template_fields
+        )
+        self.has_hooks = bool(
+            task.pre_execute_hook
+            or task.post_execute_hook
+            or task.on_execute_callback
+            or kind.pre_execute is not BaseOperator.pre_execute
+            or kind.post_execute is not BaseOperator.post_execute
+        )
+
+    async def fill(self, task: BaseOperator, context: Context) -> None:
+        """Turn a shallow copy of the operator into the one that this try runs."""
+        session, state = context.session, task.__dict__
+        task.inlets, task.outlets = task.inlets.copy(), task.outlets.copy()
+        for name, make, references in self.copies:
+            state[name] = make(references)
+        for field, recipe in self.fields:
+            values = []
+            for reference in recipe.references:
+                values.append(await reference.fetch(session))
+                if reference.is_from_trigger and (language := task.field_language(field)):
+                    refuse_trigger_text(values[-1], context, language)
+            setattr(task, field, (recipe.make_shielded if self.renders else recipe.make)(values))
+        if self.renders:
+            task.render_template_fields(context)
+            if not context["task_reschedule_count"]:  # A sensor's later checks write nothing.
+                shown = {field: readable_field(getattr(task, field)) for field in self.templates}
+                session.channel.tell(Rendered(shown))
+
+
+async def prepare_value(value: Any, session: Session, *, renders: bool = True) -> Any:
+    """As `Plan.fill`, for one value that an author wrote."""
+    if type(value) in SCALARS and type(value) is not str:
+        return value
+    recipe, task = Recipe(value), session.task
+    values = [await reference.fetch(session) for reference in recipe.references]
+    if renders and task and _has_templates(task, _without_references(recipe)):
+        return task.render_template(recipe.make_shielded(values), Context(session))
+    return recipe.make(values)
+
+
+def _field(task: BaseOperator, field: str) -> Any:
+    if not hasattr(task, field):
+        remedy = suggest(field, vars(task), f" Set self.{field} in __init__.")
+        message = f"{task.task_type} lists {field!r} in template_fields, but has no such attribute."
+        raise DagDefinitionError(message + remedy, task.defined_at)
+    return getattr(task, field)
+
+
+def _has_templates(task: BaseOperator, value: Any) -> bool:
+    dag = task.dag.rendering(task.render_template_as_native_obj)
+    return needs_rendering(value, task.template_ext, dag)
+
+
+def _without_references(recipe: Recipe) -> Any:
+    return recipe.make([None] * len(recipe.references))
+
+
+def readable_field(value: Any) -> str:
+    # Masked before it is cut, or half a secret could survive.
+    text = mask(value if isinstance(value, str) else repr(mask_value(value)))
+    return text if len(text) <= RENDERED_LIMIT else text[:RENDERED_LIMIT] + "…"

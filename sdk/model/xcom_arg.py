@@ -1,0 +1,252 @@
+"""`XComArg`: a task's future output, which makes an edge wherever it is passed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
+
+from runtime.sdk import codec
+from runtime.sdk.exceptions import ArgumentError, XComNotFound
+from runtime.sdk.model import scope
+from runtime.sdk.model.argument_copier import Reference
+from runtime.sdk.model.lazy_xcoms import LazyXComSequence, TransformedSequence
+from runtime.sdk.model.node import TaskNode, WorkScope
+from runtime.sdk.model.wiring import Wirable, Wirables
+from runtime.sdk.protocol import GetItem, GetXCom
+from runtime.sdk.spec import RETURN_KEY, CombinedLength, Length, XComLength
+from runtime.sdk.support.awaiting import is_async_callable
+
+if TYPE_CHECKING:
+    from typing import Any as _AcceptedAnywhere
+
+    from runtime.sdk.model.operator import BaseOperator
+    from runtime.sdk.model.task_runtime import Session
+else:
+
+    class _AcceptedAnywhere:
+        """To a type checker this is `Any`, so an output may be passed where a value is expected."""
+
+
+R_co = TypeVar("R_co", covariant=True)
+
+NOT_GIVEN: Any = object()
+
+FORMATTED = re.compile(r"{{ task_instance\.xcom_pull\(task_ids='([^']+)', key=")
+"""Finds the task of an output that was put in an f-string."""
+
+
+class XComArg(Reference, Wirable):
+    """`XComArg(operator, key)` refers to what the operator pushes under the key."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        return object.__new__(PlainXComArg if cls is XComArg else cls)
+
+    def wired_nodes(self) -> Sequence[Wirable]:
+        return [task for task, _ in self.iter_references()]
+
+    def __iter__(self) -> NoReturn:
+        raise ArgumentError(
+            f"{self!r} has no value until the DAG runs, so it cannot be unpacked or looped over. "
+            "Use `.expand()`, or pass it to a task."
+        )
+
+    def map(self, f: Callable[[Any], Any]) -> XComArg:
+        """Apply a plain function to each item, inside the task that reads it."""
+        if not callable(f) or is_async_callable(f) or hasattr(f, "operator_class"):
+            raise ArgumentError(
+                f"map() takes a plain function, not {f!r}. To map a task, expand it."
+            )
+        return _Map(self, f)
+
+    def zip(self, *others: XComArg, fillvalue: Any = NOT_GIVEN) -> XComArg:
+        return _Zip((self, *others), fillvalue)
+
+    def concat(self, *others: XComArg) -> XComArg:
+        return _Concat((self, *others))
+
+    def length(self) -> Length:
+        """How many items it has, in terms that the engine can work out."""
+        raise NotImplementedError
+
+    def count(self, session: Session) -> int:
+        """That number, in a task that is mapped over it."""
+        raise NotImplementedError
+
+    async def item(self, session: Session, position: int) -> Any:
+        raise NotImplementedError
+
+    async def items(self, session: Session) -> Sequence[Any]:
+        value = await self.fetch(session)
+        if isinstance(value, dict):
+            return list(value.items())
+        if isinstance(value, Sequence) and not isinstance(value, str | bytes):
+            return value
+        raise TypeError(f"{self!r} must be a list, a tuple or a dict, not {type(value).__name__}.")
+
+
+class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[misc]
+    """One key of one task. Calling a `@task` function returns this."""
+
+    def __init__(self, operator: BaseOperator, key: str = RETURN_KEY) -> None:
+        if not isinstance(operator, TaskNode) or not isinstance(key, str):
+            raise ArgumentError(
+                f"An XCom is named by an operator and a text key, not by {operator!r} and {key!r}."
+            )
+        self.operator = operator
+        self.key = key
+
+    def __getitem__(self, key: str) -> PlainXComArg[Any]:
+        """Another key of the same task, such as one of its `multiple_outputs`."""
+        return PlainXComArg(self.operator, key)
+
+    def __repr__(self) -> str:
+        key = "" if self.key == RETURN_KEY else f", {self.key!r}"
+        return f"XComArg({self.operator.task_id!r}{key})"
+
+    def __str__(self) -> str:
+        """A template, so that an f-string gives the value when the task runs."""
+        self.operator.is_formatted = True
+        pull = f"task_ids={self.operator.task_id!r}, key={self.key!r}"
+        here = scope.group_for()
+        lane = here and here.dag.defaults.airflow is None and here.mapped_group
+        if lane and lane.expansion is self.operator.expansion:
+            pull += ", map_indexes=task_instance.map_index"
+        return "{{ task_instance.xcom_pull(" + pull + ") }}"
+
+    def as_setup(self) -> Self:
+        self.operator.as_setup()
+        return self
+
+    def as_teardown(
+        self, *, setups: Wirables | None = None, on_failure_fail_dagrun: bool | None = None
+    ) -> Self:
+        self.operator.as_teardown(setups=setups, on_failure_fail_dagrun=on_failure_fail_dagrun)
+        return self
+
+    def __enter__(self) -> WorkScope:
+        return self.operator.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self.operator.__exit__(*error)
+
+    def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
+        yield self.operator, self.key
+
+    async def fetch(self, session: Session) -> Any:
+        source, index = self.operator, -1
+        if source.expansion is not None:
+            if session.task is None or source.expansion is not session.task.expansion:
+                return await LazyXComSequence.open(session, source.task_id, self.key)
+            index = session.workload.map_index  # Both are in one mapped group.
+        inputs = session.inputs if self.key == RETURN_KEY else None
+        data = inputs.values.get((source.task_id, index)) if inputs else None
+        data = data or await session.ask(GetXCom(source.task_id, self.key, index))
+        if data is not None:
+            return codec.decode(data)
+        if self.key == RETURN_KEY:
+            return None
+        remedy = "If it returns a dict with that key, give it `multiple_outputs=True`."
+        if source.multiple_outputs:
+            is_airflow = source.dag_defaults.airflow  # There, any missing key is None.
+            whole = not is_airflow and await session.ask(GetXCom(source.task_id, RETURN_KEY, index))
+            if not whole:  # It was skipped, say.
+                return None
+            remedy = f"It has {', '.join(map(repr, codec.readable(whole))):.300}."
+        raise XComNotFound(
+            f"Task {source.task_id!r} pushed no XCom with the key {self.key!r}. {remedy}"
+        )
+
+    def length(self) -> Length:
+        return XComLength(self.operator.task_id, self.key)
+
+    def count(self, session: Session) -> int:
+        return session.length_of(self.operator.task_id, self.key)
+
+    async def item(self, session: Session, position: int) -> Any:
+        task_id, inputs = self.operator.task_id, session.inputs if self.key == RETURN_KEY else None
+        data = inputs.items.get((task_id, position)) if inputs else None
+        return codec.decode(data or await session.ask(GetItem(task_id, self.key, position)))
+
+
+class _Derived(XComArg):
+    """Made from other outputs by the task that reads it."""
+
+    def __init__(self, parts: tuple[XComArg, ...]) -> None:
+        for part in parts:
+            if not isinstance(part, XComArg):
+                raise ArgumentError(f"Only the outputs of tasks can be combined, not {part!r}.")
+        self.parts = parts
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__[1:].lower()}({', '.join(map(repr, self.parts))})"
+
+    def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
+        for part in self.parts:
+            yield from part.iter_references()
+
+    def _lengths(self) -> tuple[Length, ...]:
+        return tuple(part.length() for part in self.parts)
+
+
+class _Map(_Derived):
+    def __init__(self, source: XComArg, function: Callable[[Any], Any]) -> None:
+        super().__init__((source,))
+        self.function = function
+
+    async def fetch(self, session: Session) -> Any:
+        return TransformedSequence(await self.parts[0].items(session), self.function)
+
+    def length(self) -> Length:
+        return self.parts[0].length()
+
+    def count(self, session: Session) -> int:
+        return self.parts[0].count(session)
+
+    async def item(self, session: Session, position: int) -> Any:
+        return self.function(await self.parts[0].item(session, position))
+
+
+class _Zip(_Derived):
+    def __init__(self, parts: tuple[XComArg, ...], fillvalue: Any) -> None:
+        super().__init__(parts)
+        self.fillvalue = fillvalue
+
+    async def fetch(self, session: Session) -> Any:
+        columns = [await part.items(session) for part in self.parts]
+        if self.fillvalue is NOT_GIVEN:
+            return list(zip(*columns, strict=False))
+        return list(zip_longest(*columns, fillvalue=self.fillvalue))
+
+    def length(self) -> Length:
+        return CombinedLength("min" if self.fillvalue is NOT_GIVEN else "max", self._lengths())
+
+    def count(self, session: Session) -> int:
+        pick = min if self.fillvalue is NOT_GIVEN else max
+        return pick(part.count(session) for part in self.parts)
+
+    async def item(self, session: Session, position: int) -> Any:
+        row = [
+            await part.item(session, position) if position < part.count(session) else self.fillvalue
+            for part in self.parts
+        ]
+        return tuple(row)
+
+
+class _Concat(_Derived):
+    async def fetch(self, session: Session) -> Any:
+        return [item for part in self.parts for item in await part.items(session)]
+
+    def length(self) -> Length:
+        return CombinedLength("sum", self._lengths())
+
+    def count(self, session: Session) -> int:
+        return sum(part.count(session) for part in self.parts)
+
+    async def item(self, session: Session, position: int) -> Any:
+        for part in self.parts[:-1]:
+            if position < part.count(session):
+                return await part.item(session, position)
+            position -= part.count(session)
+        return await self.parts[-1].item(session, position)

@@ -1,0 +1,1 @@
+"""Callbacks, and the alerts and notifiers that they send."""
