@@ -16,7 +16,7 @@ import time
 import harness
 from runtime import Client, Runtime
 from runtime.commands import Deploy
-from runtime.commands.load_report import Found, FoundDag
+from runtime.commands.load_report import FoundDag, LoadReport
 from runtime.sdk.spec import DagSpec, LinkSpec, TaskSpec
 from runtime.sdk.workloads import Source
 
@@ -47,7 +47,7 @@ async def fill(url, count):
             for start in range(0, count, AT_ONCE):
                 numbers = range(start, min(start + AT_ONCE, count))
                 dags = [FoundDag(spec(n, version), Source(f"d{n}.py")) for n in numbers]
-                await rt.session.submit(Deploy(Found("benchmark", dags)))
+                await rt.session.submit(Deploy(LoadReport("benchmark", dags)))
 
 
 async def milliseconds(pending):

@@ -15,7 +15,7 @@ from runtime.clock import Clock
 from runtime.engine.deployment import Deployment
 from runtime.engine.dispatcher import create_executors
 from runtime.engine.engine import Mode
-from runtime.engine.resources import Resources
+from runtime.engine.resources import ProcessServices
 from runtime.engine.supervisor import Supervisor
 from runtime.errors import NotRunning
 from runtime.settings import Settings
@@ -68,7 +68,7 @@ class Runtime(Client):
         try:
             await self.session.vault.check()
             self._send_openlineage()
-            resources = Resources(self.session, self.observers)
+            resources = ProcessServices(self.session, self.observers)
             self._supervisor = Supervisor(resources, Deployment(resources, self._dags), self._mode)
             self.clock.attach(self._supervisor)
             await self._supervisor.start(self._patience)

@@ -12,7 +12,7 @@ from runtime.airflow.unsupported import LeavesOut, refusal
 from runtime.sdk.model import instance
 from runtime.sdk.model.context import get_current_context
 from runtime.sdk.model.instance import date_in
-from runtime.sdk.model.task_runtime import Session
+from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.model.xcom_arg import NOT_GIVEN
 from runtime.sdk.protocol import GetRuns, ListXComs
 from runtime.sdk.spec import RETURN_KEY
@@ -66,7 +66,7 @@ class OtherRun(LeavesOut):
 
 class DagRun(LeavesOut, instance.DagRun):
     def __init__(self, session: Any = None, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(session, Session):
+        if not isinstance(session, TaskRuntime):
             raise TypeError(refusal("Making a DagRun", "Use TriggerDagRunOperator."))
         super().__init__(session, *args, **kwargs)
         is_old = session.dag.defaults.airflow == 2 and self.run_type == "asset_triggered"
@@ -125,7 +125,7 @@ class DagRun(LeavesOut, instance.DagRun):
 
 class TaskInstance(LeavesOut, instance.TaskInstance):
     def __init__(self, session: Any = None, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(session, Session):
+        if not isinstance(session, TaskRuntime):
             remedy = "Use the context's `ti`, or dag_run.get_task_instance(task_id)."
             raise TypeError(refusal("Making a TaskInstance", remedy))
         super().__init__(session, *args, **kwargs)

@@ -15,7 +15,7 @@ from cyclopts import Parameter
 from runtime.cli import REFUSED, hosting, output
 from runtime.cli.options import Airflow, Json, connected, load_settings
 from runtime.cli.report import Checker, print_report
-from runtime.commands.load_report import Found
+from runtime.commands.load_report import LoadReport
 from runtime.errors import InvalidInput
 from runtime.loading.folder import Folder
 from runtime.operations.base import require_count
@@ -77,7 +77,7 @@ async def _check(
     return REFUSED if report.errors else 0
 
 
-async def scan(path: Path, settings: Settings, vault: Vault | None) -> Found:
+async def scan(path: Path, settings: Settings, vault: Vault | None) -> LoadReport:
     """Import each file once, in a subprocess. Files may read the vault, and cannot change it."""
     return await Folder(path, settings, _channels(settings, vault)).scan()
 

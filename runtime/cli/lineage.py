@@ -12,7 +12,7 @@ from runtime.cli.check import scan
 from runtime.cli.options import Airflow, Db, Json, connected, load_settings
 from runtime.client import Client
 from runtime.commands import Deploy
-from runtime.commands.load_report import Found, LoadError
+from runtime.commands.load_report import LoadError, LoadReport
 from runtime.errors import InvalidInput
 from runtime.lineage.drawing import Drawing, describe
 from runtime.lineage.problems import say_unread
@@ -177,7 +177,7 @@ async def rebuild(
         output.note(f"Kept the rows of {gone} that had been cleaned or deleted.")
 
 
-async def _load(path: Path, client: Client) -> Found:
+async def _load(path: Path, client: Client) -> LoadReport:
     found = await scan(path, client.settings, client.session.vault)
     _refuse(found.errors)
     return found

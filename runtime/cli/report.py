@@ -12,12 +12,12 @@ from zoneinfo import ZoneInfo
 from msgspec import Struct
 
 from runtime.cli import output, tables
-from runtime.commands.load_report import Found, FoundDag, LoadError
+from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.core.placement import check_executors
 from runtime.errors import InvalidInput
 from runtime.lineage import problems
 from runtime.lineage.records import Problem
-from runtime.loading.library import Library
+from runtime.loading.library import DagCodeCache
 from runtime.loading.migration import Migration, Scanned
 from runtime.queries.records import when
 from runtime.sdk.masking import mask
@@ -57,9 +57,9 @@ class Checker:
         self, settings: Settings, channel_for: Callable[[bool], Channel], db: Reader | None
     ) -> None:
         self._settings, self._channel_for, self._db = settings, channel_for, db
-        self._library = Library(settings.import_timeout)
+        self._library = DagCodeCache(settings.import_timeout)
 
-    async def report(self, found: Found, now: float, runs: int) -> Report:
+    async def report(self, found: LoadReport, now: float, runs: int) -> Report:
         warnings = await problems.check([each.spec for each in found.dags], self._db)
         report = Report([], list(found.errors), warnings)
         report.airflow = found.migration if isinstance(found, Scanned) else None

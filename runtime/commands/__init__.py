@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 from msgspec import Struct
 
-from runtime.commands.load_report import Found, LoadError
+from runtime.commands.load_report import LoadError, LoadReport
 from runtime.stores.tables.dags import PoolRow
 from runtime.stores.tables.events import AssetEventRow
 from runtime.stores.tables.runs import RunRow
@@ -90,7 +90,7 @@ class Deploy(Command[list[LoadError]]):
     """Store what was loaded. The answer lists the DAGs that were refused."""
 
     answer = list[LoadError]
-    found: Found
+    found: LoadReport
 
 
 class BackfillDate(Struct):

@@ -22,7 +22,7 @@ class LoadError(Struct, omit_defaults=True):
     line: int | None = None
 
 
-class Found(Struct):
+class LoadReport(Struct):
     """News from one origin: a folder, a file, or the DAG objects of one program."""
 
     origin: str

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from runtime.core.model import Dag, Dispatch, Instance
+from runtime.core.model import Dispatch, Instance, LiveDag
 from runtime.core.placement import LOOP
 from runtime.core.schedules import EMPTY_CONF, run_name
 from runtime.sdk.spec import AssetCondition, TriggerSpec
@@ -38,13 +38,15 @@ def _holds(condition: AssetCondition, updated: dict[str, list[int]]) -> bool:
 class Assets:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._consumers: dict[str, dict[str, Dag]] = {}
-        self._wanted: dict[Watch, dict[str, Dag]] = {}  # However many want it, one watcher runs.
+        self._consumers: dict[str, dict[str, LiveDag]] = {}
+        self._wanted: dict[
+            Watch, dict[str, LiveDag]
+        ] = {}  # However many want it, one watcher runs.
         self._watches: dict[str, set[Watch]] = {}
         self._watchers: dict[Watch, Dispatch] = {}
         self._troubles: dict[Watch, str] = {}  # The last that was logged.
 
-    def subscribe(self, dag: Dag, assets: str) -> None:
+    def subscribe(self, dag: LiveDag, assets: str) -> None:
         """Set the URIs, one a line, whose events are kept for the DAG."""
         for uri in dag.row.assets.splitlines():
             self._consumers.get(uri, {}).pop(dag.row.dag_id, None)
@@ -52,7 +54,7 @@ class Assets:
         for uri in assets.splitlines():
             self._consumers.setdefault(uri, {})[dag.row.dag_id] = dag
 
-    def refresh(self, dag: Dag) -> None:
+    def refresh(self, dag: LiveDag) -> None:
         """Follow a change in a DAG's code, or in whether it is active."""
         row, wanted = dag.row, set[Watch]()
         if (
@@ -96,7 +98,7 @@ class Assets:
                 core.timers.add(core.now, self.consume, dag)  # After the tick's other events.
         return event
 
-    def consume(self, dag: Dag) -> None:
+    def consume(self, dag: LiveDag) -> None:
         """Start a run with all pending events, if the DAG's condition holds and it has room."""
         core, row = self._core, dag.row
         condition = dag.source and dag.plan and dag.plan.spec.schedule.assets
@@ -120,7 +122,7 @@ class Assets:
                 core.changes.put(ASSET_USE, AssetUseRow(row.dag_id, event, uri, key))
         dag.asset_events = {}
 
-    def _has_ended(self, dag: Dag) -> bool:
+    def _has_ended(self, dag: LiveDag) -> bool:
         end_date = dag.plan.spec.schedule.end_date if dag.plan else None
         return end_date is not None and end_date < self._core.now
 

@@ -8,7 +8,7 @@ from msgspec import msgpack
 
 from runtime.core.admission import Needs
 from runtime.core.flow import source_lengths
-from runtime.core.model import Dispatch, Instance, Node
+from runtime.core.model import Dispatch, Instance, TaskInRun
 from runtime.core.placement import LOOP, Placement
 from runtime.sdk.spec import TaskSpec
 from runtime.sdk.workloads import (
@@ -60,7 +60,7 @@ def retry_delay(spec: TaskSpec, failures: int) -> float:
     return min(delay, max(MAX_RETRY_DELAY, spec.retry_delay) if longest is None else longest)
 
 
-def _rank(node: Node) -> float:
+def _rank(node: TaskInRun) -> float:
     return (BACKFILL_RANK if node.run.row.backfill else 0) - node.step.priority
 
 
@@ -74,13 +74,13 @@ class Attempts:
             instance.state = SCHEDULED
         self._core.admission.offer(instance, self, _rank(instance.node))
 
-    def offer_indexes(self, node: Node) -> None:
+    def offer_indexes(self, node: TaskInRun) -> None:
         """Queue all of a mapped task's undecided indexes as one entry."""
         self._core.admission.offer(node, self, _rank(node))
 
-    def needs(self, work: Instance | Node) -> Needs:
+    def needs(self, work: Instance | TaskInRun) -> Needs:
         placer = self._core.placer
-        if isinstance(work, Node):
+        if isinstance(work, TaskInRun):
             return placer.needs(work)
         needs = placer.needs(work.node)
         if work.held:
@@ -89,9 +89,9 @@ class Attempts:
             needs = ((placer.suspects, 1), *needs)
         return needs
 
-    def start(self, work: Instance | Node, needs: Needs) -> None:
+    def start(self, work: Instance | TaskInRun, needs: Needs) -> None:
         core = self._core
-        instance = work.take_index() if isinstance(work, Node) else work
+        instance = work.take_index() if isinstance(work, TaskInRun) else work
         if instance is work or instance is None:
             work.ticket = 0
         if instance is None:
@@ -109,7 +109,7 @@ class Attempts:
             self._open_try(instance)
             instance.state = RUNNING if placement.executor.immediate else QUEUED
             if placement.executor.durable:
-                instance.notes().dispatch = workload_id
+                instance.ensure_detail().dispatch = workload_id
             core.changes.instances[instance.key] = instance
         self.dispatch(instance, placement, needs, workload_id)
 
@@ -179,7 +179,7 @@ class Attempts:
             self._resend(instance, outcome.reason, dispatch)
         elif isinstance(outcome, Failed | Skipped):
             self.push(instance, outcome.xcoms)
-            instance.notes().label = outcome.label
+            instance.ensure_detail().label = outcome.label
             if isinstance(outcome, Failed):
                 self.fail(instance, outcome.error, at, retry=outcome.retry)
             else:
@@ -191,25 +191,25 @@ class Attempts:
         for xcom in xcoms:
             self._core.changes.xcoms.setdefault(instance.key, {})[xcom.key] = xcom.value
             if xcom.key in instance.node.step.mapped_keys:
-                detail = instance.notes()
+                detail = instance.ensure_detail()
                 length = -1 if xcom.length is None else xcom.length
                 detail.lengths = (detail.lengths or {}) | {xcom.key: length}
 
     def succeed(self, instance: Instance, outcome: Succeeded, at: float) -> None:
         self.push(instance, outcome.xcoms)
         if outcome.skip or outcome.label:
-            detail = instance.notes()
+            detail = instance.ensure_detail()
             detail.skip, detail.label = outcome.skip, outcome.label
         for update in outcome.assets:
             self._core.assets.emit(update, instance)
         self.end(instance, SUCCESS, at)
 
     def skip(self, instance: Instance, reason: str, at: float) -> None:
-        instance.notes().note = reason or None
+        instance.ensure_detail().note = reason or None
         self.end(instance, SKIPPED, at)
 
     def fail(self, instance: Instance, error: Error, at: float, *, retry: bool = True) -> None:
-        core, spec, detail = self._core, instance.node.step.spec, instance.notes()
+        core, spec, detail = self._core, instance.node.step.spec, instance.ensure_detail()
         detail.error = error
         failures = instance.try_number - detail.free_tries
         if not retry or failures > spec.retries:
@@ -245,7 +245,7 @@ class Attempts:
 
     def interrupt(self, instance: Instance, *, crashed: bool) -> None:
         """An attempt was cut off because the runtime itself stopped or died."""
-        core, spec, detail = self._core, instance.node.step.spec, instance.notes()
+        core, spec, detail = self._core, instance.node.step.spec, instance.ensure_detail()
         self.detach(instance, "shutdown")
         detail.crashes += crashed
         cause = f"The runtime {'died' if crashed else 'stopped'} while this attempt was running"
@@ -267,7 +267,7 @@ class Attempts:
 
     def archive(self, instance: Instance, state: str, at: float | None) -> None:
         """Move the latest attempt into the history, as another will follow."""
-        detail = instance.notes()
+        detail = instance.ensure_detail()
         error = msgpack.encode(detail.error) if detail.error else None
         row = AttemptRow(*instance.key, instance.try_number, state, instance.started_at, at, error)
         self._core.changes.put(ATTEMPT, row)
@@ -289,7 +289,7 @@ class Attempts:
         instance.started_at, instance.ended_at = self._core.now, None
 
     def _resend(self, instance: Instance, reason: str, dispatch: Dispatch | None) -> None:
-        core, detail = self._core, instance.notes()
+        core, detail = self._core, instance.ensure_detail()
         detail.unstarted += 1
         if detail.unstarted > MAX_RESENDS:
             name = dispatch.executor if dispatch else ""

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from runtime.core.admission import CALLBACK_RANK, Needs
 from runtime.core.attempts import MAX_RESTARTS
-from runtime.core.model import Dag, Dispatch, Instance, InstanceKey, Run
-from runtime.core.placement import Slots
-from runtime.core.plan import Plan
+from runtime.core.model import Dispatch, Instance, InstanceKey, LiveDag, LiveRun
+from runtime.core.placement import ExecutorLimits
+from runtime.core.plan import DagIndex
 from runtime.sdk.spec import CallbackKind
 from runtime.sdk.workloads import Error, ExecuteCallback, NotStarted, Outcome, Source, XCom
 from runtime.states import FAILED, SKIPPED, SUCCESS
@@ -23,18 +23,18 @@ if TYPE_CHECKING:
 KINDS: dict[str, CallbackKind] = {SUCCESS: "success", FAILED: "failure", SKIPPED: "skipped"}
 
 
-class Owed(Struct, eq=False):
+class PendingCallback(Struct, eq=False):
     row: CallbackRow
     call: ExecuteCallback
-    dag: Dag
-    plan: Plan
+    dag: LiveDag
+    plan: DagIndex
     ticket: int = 0
 
 
 class Callbacks:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.owed: dict[int, Owed] = {}
+        self.owed: dict[int, PendingCallback] = {}
 
     def for_ended_task(self, instance: Instance) -> None:
         if kind := KINDS.get(instance.state):
@@ -43,7 +43,7 @@ class Callbacks:
     def for_task(self, instance: Instance, kind: CallbackKind) -> None:
         run, spec = instance.node.run, instance.node.step.spec
         if kind in spec.callbacks:
-            detail = instance.notes()
+            detail = instance.ensure_detail()
             call = replace(
                 _call(run, kind),
                 task_id=spec.task_id,
@@ -59,38 +59,38 @@ class Callbacks:
             )
             self._owe(run, call)
 
-    def for_run(self, run: Run) -> None:
+    def for_run(self, run: LiveRun) -> None:
         kind = KINDS.get(run.row.state)
         if kind and kind in run.plan.spec.callbacks:
-            call, detail = _call(run, kind), run.notes()
+            call, detail = _call(run, kind), run.ensure_detail()
             call.failed_task_id = detail.failed_task_id
             call.error = Error("RunFailed", detail.error) if detail.error else None
             self._owe(run, call)
 
-    def for_deadline(self, run: Run, position: int) -> None:
+    def for_deadline(self, run: LiveRun, position: int) -> None:
         self._owe(run, replace(_call(run, "deadline"), map_index=position))
 
     def push(self, call: ExecuteCallback, xcom: XCom) -> None:
         if key := _instance_of(call):
             self._core.changes.xcoms.setdefault(key, {})[xcom.key] = xcom.value
 
-    def restore(self, row: CallbackRow, dag: Dag, plan: Plan) -> None:
-        self._keep(Owed(row, msgpack.decode(row.call, type=ExecuteCallback), dag, plan))
+    def restore(self, row: CallbackRow, dag: LiveDag, plan: DagIndex) -> None:
+        self._keep(PendingCallback(row, msgpack.decode(row.call, type=ExecuteCallback), dag, plan))
 
-    def waive(self, dag: Dag) -> None:
+    def waive(self, dag: LiveDag) -> None:
         """Stop a DAG's callbacks that run, and forget those that wait."""
         dispatches = self._core.dispatches
         for dispatch in dispatches.active.values():
-            if isinstance(dispatch.owner, Owed) and dispatch.owner.dag is dag:
+            if isinstance(dispatch.owner, PendingCallback) and dispatch.owner.dag is dag:
                 dispatches.stop(dispatch, "user")
         for owed in [owed for owed in self.owed.values() if owed.dag is dag]:
             owed.ticket = 0
             self._done(owed)
 
-    def needs(self, owed: Owed) -> Needs:
+    def needs(self, owed: PendingCallback) -> Needs:
         return ((owed.dag.code, 1), (self._place(owed)[0].tasks, 1))
 
-    def start(self, owed: Owed, needs: Needs) -> None:
+    def start(self, owed: PendingCallback, needs: Needs) -> None:
         core, owed.ticket = self._core, 0
         if owed.row.starts > MAX_RESTARTS:  # It may be what keeps bringing the runtime down.
             self._done(owed)
@@ -104,23 +104,23 @@ class Callbacks:
         moment = core.now + core.settings.callback_timeout
         dispatch.timer = core.timers.add(moment, self._time_out, dispatch)
 
-    def _owe(self, run: Run, call: ExecuteCallback) -> None:
+    def _owe(self, run: LiveRun, call: ExecuteCallback) -> None:
         row = CallbackRow(self._core.new_id(), run.key, msgpack.encode(call))
         self._core.changes.put(CALLBACK, row)
         if run.is_ours:
-            self._keep(Owed(row, call, run.dag, run.plan))
+            self._keep(PendingCallback(row, call, run.dag, run.plan))
 
-    def _keep(self, owed: Owed) -> None:
+    def _keep(self, owed: PendingCallback) -> None:
         self.owed[owed.row.id] = owed
         if key := _instance_of(owed.call):
             self._core.dispatches.hold(key)
         self._offer(owed)
 
-    def _offer(self, owed: Owed) -> None:
+    def _offer(self, owed: PendingCallback) -> None:
         if owed.row.id in self.owed:
             self._core.admission.offer(owed, self, CALLBACK_RANK)
 
-    def _place(self, owed: Owed) -> tuple[Slots, Source]:
+    def _place(self, owed: PendingCallback) -> tuple[ExecutorLimits, Source]:
         call, dag, plan, source = owed.call, owed.dag, owed.plan, owed.plan.source
         if dag.plan and dag.source and (call.task_id is None or call.task_id in dag.plan.steps):
             plan, source = dag.plan, dag.source
@@ -137,7 +137,7 @@ class Callbacks:
             executor = placer.built_in(spec, source, is_async)
         return executor, source
 
-    def _conclude(self, owed: Owed, outcome: Outcome, at: float) -> None:
+    def _conclude(self, owed: PendingCallback, outcome: Outcome, at: float) -> None:
         if isinstance(outcome, NotStarted):
             self._core.timers.add(at + owed.row.starts, self._offer, owed)
         else:
@@ -147,7 +147,7 @@ class Callbacks:
         self._core.dispatches.stop(dispatch, "timeout")
         self._done(dispatch.owner)
 
-    def _done(self, owed: Owed) -> None:
+    def _done(self, owed: PendingCallback) -> None:
         del self.owed[owed.row.id]
         if key := _instance_of(owed.call):
             self._core.dispatches.lift(key)
@@ -158,7 +158,7 @@ def _instance_of(call: ExecuteCallback) -> InstanceKey | None:
     return (call.run.key, call.task_id, call.map_index) if call.task_id else None
 
 
-def _call(run: Run, kind: CallbackKind) -> ExecuteCallback:
+def _call(run: LiveRun, kind: CallbackKind) -> ExecuteCallback:
     """A callback of the run itself. Its id and source are filled in at each start."""
     row = run.row
     return ExecuteCallback(

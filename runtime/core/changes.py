@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import msgpack
 from msgspec.structs import astuple
 
-from runtime.core.model import Dag, Dispatch, Instance, InstanceKey, Node, Run
+from runtime.core.model import Dispatch, Instance, InstanceKey, LiveDag, LiveRun, TaskInRun
 from runtime.stores.table import Batch, R, Table, Values
 from runtime.stores.tables.dags import DAG
 from runtime.stores.tables.runs import RUN, TASK, XCOM
@@ -23,13 +23,13 @@ class Changes:
     def __init__(self) -> None:
         self.batch = Batch()  # For deletions.
         self.instances: dict[InstanceKey, Instance] = {}
-        self.runs: dict[int, Run] = {}
-        self.dags: dict[str, Dag] = {}
+        self.runs: dict[int, LiveRun] = {}
+        self.dags: dict[str, LiveDag] = {}
         self.xcoms: dict[InstanceKey, dict[str, bytes]] = {}
         self.rows: dict[tuple[Table[Any], Values], Values] = {}
         self.starts: list[Dispatch] = []
         self.stops: list[Dispatch] = []
-        self.past: list[Node] = []  # Tasks that now wait only for the previous run.
+        self.past: list[TaskInRun] = []  # Tasks that now wait only for the previous run.
 
     def put(self, table: Table[R], row: R) -> None:
         self.rows[table, tuple([getattr(row, name) for name in table.key])] = astuple(row)

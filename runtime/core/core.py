@@ -11,9 +11,9 @@ from runtime.core.callbacks import Callbacks
 from runtime.core.changes import Changes
 from runtime.core.dispatches import Dispatches
 from runtime.core.flow import Flow
-from runtime.core.model import Dag
-from runtime.core.placement import Placer, Slots
-from runtime.core.plan import Plan
+from runtime.core.model import LiveDag
+from runtime.core.placement import ExecutorLimits, Placer
+from runtime.core.plan import DagIndex
 from runtime.core.runs import Runs
 from runtime.core.schedules import Schedules
 from runtime.core.timers import Timers
@@ -28,11 +28,13 @@ BUDGET = 512
 class Core:
     """To use it: set `now`, report events to its parts, call `advance`, then `take_changes`."""
 
-    def __init__(self, settings: Settings, executors: Mapping[str, Slots], term: int) -> None:
+    def __init__(
+        self, settings: Settings, executors: Mapping[str, ExecutorLimits], term: int
+    ) -> None:
         self.settings = settings
         self.now = 0.0
         self.schedules_runs = True  # Whether timetables and assets may start runs.
-        self.dags: dict[str, Dag] = {}
+        self.dags: dict[str, LiveDag] = {}
         self.changes = Changes()
         self.timers = Timers()
         self.admission = Admission(self._rate_used)
@@ -69,7 +71,7 @@ class Core:
         self.last_id = max(self.last_id + 1, int(self.now * 1e6))
         return self.last_id
 
-    def install(self, dag: Dag, plan: Plan, source: Source) -> None:
+    def install(self, dag: LiveDag, plan: DagIndex, source: Source) -> None:
         """Make this the code that the DAG's attempts use from now on."""
         dag.plan, dag.source = plan, source
         self.placer.refresh(dag)

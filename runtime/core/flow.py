@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING
 
-from runtime.core.model import Instance, Node, Run
+from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.plan import length_of
 from runtime.core.rules import BAD, BITS, OK, RUN, SCOPE, SETUP, SKIP, TURNED_DOWN, judge
 from runtime.sdk.workloads import Error
@@ -26,20 +26,20 @@ def was_halted(detail: TaskDetail | None) -> bool:
 class Flow:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._agenda: deque[Node] = deque()
+        self._agenda: deque[TaskInRun] = deque()
         self._settling: deque[tuple[Instance, str]] = deque()
 
     @property
     def has_work(self) -> bool:
         return bool(self._agenda or self._settling)
 
-    def review(self, run: Run) -> None:
+    def review(self, run: LiveRun) -> None:
         """Look at every task of the run that may be able to go on."""
         for step in run.plan.steps.values() if run.detail else run.plan.roots:
             run.node(step)
         self._agenda.extend(run.nodes.values())
 
-    def past_met(self, node: Node) -> None:
+    def past_met(self, node: TaskInRun) -> None:
         node.past_met = True
         self._core.runs.unblock(node)
         self._agenda.append(node)
@@ -72,7 +72,7 @@ class Flow:
         elif state == FAILED:
             self._core.runs.task_failed(instance)
         elif state == SKIPPED and of_run and of_run.verdict:
-            instance.notes().note = HALTED + (of_run.error or "")
+            instance.ensure_detail().note = HALTED + (of_run.error or "")
         self.finish(instance, state, self._core.now)
 
     def finish(self, instance: Instance, state: str, at: float) -> None:
@@ -91,7 +91,7 @@ class Flow:
         if step.spec.is_setup:
             bit |= bit << SETUP
         node.open -= 1
-        for child in step.lane:
+        for child in step.same_index_children:
             self._tell_lane(node, run.node(child), instance.index, bit)
         if node.open and node.outcomes & bit:
             return
@@ -105,11 +105,11 @@ class Flow:
         if not node.open:
             self._complete(node)
 
-    def expand(self, node: Node, length: int) -> None:
+    def expand(self, node: TaskInRun, length: int) -> None:
         node.taken, node.open = bytearray(length), length
         self.drop_leftovers(node, range(length))
 
-    def drop_leftovers(self, node: Node, indexes: range = range(-1, 0)) -> None:
+    def drop_leftovers(self, node: TaskInRun, indexes: range = range(-1, 0)) -> None:
         """Remove instances that a clear left behind and the new length has no place for."""
         for index, instance in list(node.instances.items()) if node.instances else ():
             if index not in indexes and instance.state == NONE:
@@ -118,7 +118,7 @@ class Flow:
                 self._core.changes.drop(TASK, instance.key)
 
     def _apply_detail(self, instance: Instance) -> None:
-        node, detail = instance.node, instance.notes()
+        node, detail = instance.node, instance.ensure_detail()
         node.run.failed |= was_halted(detail)
         for task_id in detail.skip:
             if step := node.run.plan.steps.get(task_id):
@@ -130,7 +130,7 @@ class Flow:
             for key in detail.lengths:
                 lengths[key] = lengths.get(key, 0) + 1
 
-    def _turn_down(self, branch: Node, target: Node, index: int) -> None:
+    def _turn_down(self, branch: TaskInRun, target: TaskInRun, index: int) -> None:
         group = branch.step.spec.mapped_group
         if group and group == target.step.spec.mapped_group and index >= 0:
             self._hear(branch, target, index, TURNED_DOWN, 0)
@@ -138,10 +138,10 @@ class Flow:
             target.seen |= TURNED_DOWN
             self._agenda.append(target)
 
-    def _tell_lane(self, node: Node, below: Node, index: int, bit: int) -> None:
+    def _tell_lane(self, node: TaskInRun, below: TaskInRun, index: int, bit: int) -> None:
         if node.taken is None:  # It ended before it could expand, which holds for every index.
             below.seen |= bit
-            below.lane_waiting -= 1
+            below.same_index_waiting -= 1
             self._agenda.append(below)
             return
         self._hear(node, below, index, bit, 1)
@@ -149,7 +149,7 @@ class Flow:
             for beyond in range(len(node.taken), len(below.taken)):
                 self._hear(node, below, beyond, SKIP, 1)
 
-    def _hear(self, node: Node, below: Node, index: int, bit: int, ended: int) -> None:
+    def _hear(self, node: TaskInRun, below: TaskInRun, index: int, bit: int, ended: int) -> None:
         if below.verdict is not None:
             return
         if below.taken is None:
@@ -161,13 +161,13 @@ class Flow:
             if below.run.is_active:
                 self._consider_index(instance)
 
-    def _complete(self, node: Node) -> None:
+    def _complete(self, node: TaskInRun) -> None:
         run, step = node.run, node.step
-        for child in step.scope:
+        for child in step.guarded_by_setup:
             run.node(child).seen |= (node.outcomes & (OK | SKIP | BAD)) << SCOPE
-        for child in step.scope + step.feeds:
+        for child in step.guarded_by_setup + step.mapped_consumers:
             below = run.node(child)
-            below.gates -= 1
+            below.prerequisites -= 1
             self._agenda.append(below)
         run.open -= 1
         if step.is_leaf and node.outcomes & BAD:
@@ -175,7 +175,7 @@ class Flow:
         if not run.open and run.is_active:
             self._core.runs.end(run)
 
-    def _verdict(self, node: Node, seen: int, done: bool) -> str | None:
+    def _verdict(self, node: TaskInRun, seen: int, done: bool) -> str | None:
         run, spec = node.run, node.step.spec
         halt = run.detail and run.detail.verdict
         if halt and not spec.is_teardown:
@@ -183,7 +183,7 @@ class Flow:
         verdict = judge(spec.trigger_rule, seen, done)
         if verdict != RUN:
             return verdict
-        if node.gates:
+        if node.prerequisites:
             return None
         date = run.row.logical_date
         if date is not None:
@@ -194,10 +194,10 @@ class Flow:
                 return None
         return SUCCESS if spec.is_empty else RUN
 
-    def _consider(self, node: Node) -> None:
-        verdict = self._verdict(node, node.seen, not node.waiting and not node.lane_waiting)
+    def _consider(self, node: TaskInRun) -> None:
+        verdict = self._verdict(node, node.seen, not node.waiting and not node.same_index_waiting)
         if verdict is None:
-            if node.step.lane_upstreams or node.taken is not None:
+            if node.step.same_index_upstreams or node.taken is not None:
                 for instance in list(node.instances.values()):
                     self._consider_index(instance)
             return
@@ -216,7 +216,7 @@ class Flow:
         node = instance.node
         if not node.taken or instance.index < 0 or node.taken[instance.index]:
             return
-        done = not node.waiting and instance.heard >= node.lane_waiting
+        done = not node.waiting and instance.heard >= node.same_index_waiting
         if verdict := self._verdict(node, node.seen | instance.seen, done):
             node.taken[instance.index] = 1
             self._decide(instance, verdict)
@@ -227,7 +227,7 @@ class Flow:
         else:
             self._settling.append((instance, verdict))
 
-    def _try_to_expand(self, node: Node, verdict: str) -> str:
+    def _try_to_expand(self, node: TaskInRun, verdict: str) -> str:
         """Expand a mapped task if its length can be known, and return the verdict that stands."""
         step, run = node.step, node.run
         assert step.spec.expand
@@ -238,11 +238,11 @@ class Flow:
             if known[source.task_id].get(source.key, -1) < 0:
                 feeder = run.node(run.plan.steps[source.task_id])
                 note = f"{source.task_id!r} left no list or dict under {source.key!r} to map over"
-                node.instance(-1).notes().note = note
+                node.instance(-1).ensure_detail().note = note
                 return SKIPPED if feeder.outcomes & (OK | BAD) == 0 else UPSTREAM_FAILED
         length, limit = length_of(step.spec.expand, known), self._core.settings.max_map_length
         if length > limit:
-            node.instance(-1).notes().error = Error(
+            node.instance(-1).ensure_detail().error = Error(
                 "MapTooLong",
                 f"Task {step.task_id!r} would be mapped {length:,} times, over the limit of "
                 f"{limit:,}. Map over batches, or raise the max_map_length setting.",
@@ -252,12 +252,12 @@ class Flow:
             self._record_expansion(node, length)
         return verdict if length or verdict not in (RUN, SUCCESS) else SKIPPED
 
-    def _record_expansion(self, node: Node, length: int) -> None:
+    def _record_expansion(self, node: TaskInRun, length: int) -> None:
         self.expand(node, length)
         self._core.changes.put(EXPANSION, ExpansionRow(node.run.key, node.step.task_id, length))
 
 
-def source_lengths(node: Node) -> dict[str, dict[str, int]]:
+def source_lengths(node: TaskInRun) -> dict[str, dict[str, int]]:
     """The lengths of what a task is mapped over, by task and key."""
     known: dict[str, dict[str, int]] = {}
     for source in node.step.sources:
@@ -267,6 +267,6 @@ def source_lengths(node: Node) -> dict[str, dict[str, int]]:
     return known
 
 
-def _is_current(node: Node) -> bool:
+def _is_current(node: TaskInRun) -> bool:
     """Whether the node still belongs to its run: a clear rebuilds them all."""
     return node.run.nodes.get(node.step) is node

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from runtime.core.admission import Limit, Needs
-from runtime.core.plan import Plan, Step
+from runtime.core.plan import DagIndex, IndexedTask
 from runtime.core.timers import Timer
 from runtime.sdk.workloads import Outcome, Source, StopReason, Workload
 from runtime.states import NONE, RUNNING
@@ -33,24 +33,26 @@ class RunGate:
         self.capacity = capacity
         self.direction = -1 if reverse else 1
         self.active = self.queued = 0
-        self.queue: list[tuple[float, int, Run]] = []  # May hold runs that were cancelled since.
+        self.queue: list[
+            tuple[float, int, LiveRun]
+        ] = []  # May hold runs that were cancelled since.
 
 
-class Dag:
+class LiveDag:
     """A stored DAG. Its code is here only if `source` is set."""
 
     def __init__(self, row: DagRow) -> None:
         self.row = row
-        self.plan: Plan | None = None  # The newest version, once something has needed it.
+        self.plan: DagIndex | None = None  # The newest version, once something has needed it.
         self.source: Source | None = None
         self.gate = RunGate()
-        self.runs: dict[int, Run] = {}
+        self.runs: dict[int, LiveRun] = {}
         self.automatic_runs = 0  # Live runs that its schedule made.
 
         self.code = Limit(f"the code of DAG {row.dag_id!r}, which the leader does not have", 0)
         self.tasks = Limit("the DAG's max_active_tasks", inf)
         self.task_limits: dict[str, Limit] = {}
-        self.placements: dict[Step, Placement] = {}
+        self.placements: dict[IndexedTask, Placement] = {}
 
         self.schedule: Schedule | None = None
         self.timer: Timer | None = None
@@ -58,7 +60,7 @@ class Dag:
         self.asset_events: dict[str, list[int]] = {}  # Those not consumed yet, by URI.
 
 
-class Run:
+class LiveRun:
     __slots__ = (
         "dag",
         "detail",
@@ -75,7 +77,7 @@ class Run:
         "timers",
     )
 
-    def __init__(self, row: RunRow, dag: Dag, plan: Plan, gate: RunGate) -> None:
+    def __init__(self, row: RunRow, dag: LiveDag, plan: DagIndex, gate: RunGate) -> None:
         self.key = row.id
         self.row = row
         self.dag = dag
@@ -84,7 +86,7 @@ class Run:
         self.info = row.info()
         self.detail: RunDetail | None = None
         self.is_ours = True  # Otherwise it is in memory only to be edited, and nothing starts.
-        self.nodes: dict[Step, Node] = {}  # Made when something first happens to them.
+        self.nodes: dict[IndexedTask, TaskInRun] = {}  # Made when something first happens to them.
         self.open = len(plan.steps)
         self.failed = False  # One of the tasks that decide its state has failed.
         self.limits: dict[str, Limit] | None = None
@@ -94,14 +96,16 @@ class Run:
     def is_active(self) -> bool:
         return self.row.state == RUNNING
 
-    def node(self, step: Step) -> Node:
+    def node(self, step: IndexedTask) -> TaskInRun:
         node = self.nodes.get(step)
         if node is None:
-            node = Node(self, step, {}, step.upstreams, step.lane_upstreams, step.gates)
+            node = TaskInRun(
+                self, step, {}, step.upstreams, step.same_index_upstreams, step.prerequisites
+            )
             self.nodes[step] = node
         return node
 
-    def notes(self) -> RunDetail:
+    def ensure_detail(self) -> RunDetail:
         if self.detail is None:
             self.detail = RunDetail()
         return self.detail
@@ -111,15 +115,15 @@ class Run:
             yield from (each for each in node.instances.values() if each.state != NONE)
 
 
-class Node(Struct, eq=False):
+class TaskInRun(Struct, eq=False):
     """One task in one run, with all of its instances."""
 
-    run: Run
-    step: Step
+    run: LiveRun
+    step: IndexedTask
     instances: dict[int, Instance]  # The unfinished ones that are more than an index.
     waiting: int  # Upstream tasks that have not finished.
-    lane_waiting: int  # The same in its mapped group; each index counts its own on top.
-    gates: int  # Unfinished tasks that it needs whatever its rule says.
+    same_index_waiting: int  # The same in its mapped group; each index counts its own on top.
+    prerequisites: int  # Unfinished tasks that it needs whatever its rule says.
     seen: int = 0  # Outcomes upstream, as bits.
     verdict: str | None = None  # What is to become of every index not decided on its own.
     open: int = 1  # Unfinished instances.
@@ -150,7 +154,7 @@ class Node(Struct, eq=False):
 
 
 class Instance(Struct, eq=False):
-    node: Node
+    node: TaskInRun
     index: int
     key: InstanceKey
     state: str = NONE
@@ -165,7 +169,7 @@ class Instance(Struct, eq=False):
     seen: int = 0  # Outcomes of the same index upstream, in a mapped group.
     heard: int = 0
 
-    def notes(self) -> TaskDetail:
+    def ensure_detail(self) -> TaskDetail:
         if self.detail is None:
             self.detail = TaskDetail()
         return self.detail

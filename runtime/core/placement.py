@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from runtime.core.admission import Limit, Needs
-from runtime.core.model import Dag, Node
-from runtime.core.plan import Plan
+from runtime.core.model import LiveDag, TaskInRun
+from runtime.core.plan import DagIndex
 from runtime.errors import InvalidInput, suggestion
 from runtime.executors.base import Capabilities
 from runtime.sdk.spec import DagSpec, TaskSpec
@@ -43,7 +43,7 @@ def check_executors(spec: DagSpec, settings: Settings) -> None:
             )
 
 
-class Slots:
+class ExecutorLimits:
     """An executor, as the core sees it. A team's own is named `team/name`."""
 
     def __init__(self, name: str, parallelism: int, max_checks: int, can: Capabilities) -> None:
@@ -72,13 +72,13 @@ class Pool:
 
 
 class Placement(Struct):
-    executor: Slots
+    executor: ExecutorLimits
     source: Source
     needs: Needs
 
 
 class Placer:
-    def __init__(self, core: Core, executors: Mapping[str, Slots]) -> None:
+    def __init__(self, core: Core, executors: Mapping[str, ExecutorLimits]) -> None:
         self._core = core
         self.executors = executors
         self.pools: dict[str, Pool] = {}
@@ -86,7 +86,7 @@ class Placer:
         self.suspects = Limit("its turn: tasks that saw two crashes restart one at a time", 1)
         self._teams = {p: name for name, t in core.settings.teams.items() for p in t.projects}
 
-    def place(self, node: Node) -> Placement:
+    def place(self, node: TaskInRun) -> Placement:
         run = node.run
         placement = run.dag.placements.get(node.step)
         if placement is None:
@@ -94,7 +94,7 @@ class Placer:
             run.dag.placements[node.step] = placement
         return placement
 
-    def needs(self, node: Node) -> Needs:
+    def needs(self, node: TaskInRun) -> Needs:
         run, spec = node.run, node.step.spec
         if not run.is_ours:
             return self.elsewhere
@@ -107,7 +107,7 @@ class Placer:
             limits[spec.task_id] = Limit(name, spec.max_active_tis_per_dagrun, True)
         return ((limits[spec.task_id], 1), *needs)
 
-    def refresh(self, dag: Dag) -> None:
+    def refresh(self, dag: LiveDag) -> None:
         """Take up the limits of a DAG's newest version."""
         assert dag.plan
         dag.placements.clear()
@@ -128,7 +128,9 @@ class Placer:
         for dag in self._core.dags.values():
             dag.placements.clear()
 
-    def executor(self, spec: DagSpec, source: Source, name: str | None, is_async: bool) -> Slots:
+    def executor(
+        self, spec: DagSpec, source: Source, name: str | None, is_async: bool
+    ) -> ExecutorLimits:
         if name and (named := self._named(spec, name)):
             return named
         on_loop = is_async and not source.airflow
@@ -136,12 +138,12 @@ class Placer:
             return default
         return self.built_in(spec, source, is_async)
 
-    def built_in(self, spec: DagSpec, source: Source, is_async: bool) -> Slots:
+    def built_in(self, spec: DagSpec, source: Source, is_async: bool) -> ExecutorLimits:
         on_loop = is_async and not source.airflow
         name = LOOP if on_loop else PROCESS if source.module is None else THREAD
         return self._named(spec, name) or self.executors[name]
 
-    def _named(self, spec: DagSpec, name: str) -> Slots | None:
+    def _named(self, spec: DagSpec, name: str) -> ExecutorLimits | None:
         if "/" in name:
             return None
         team = self._teams.get(spec.project)
@@ -152,7 +154,7 @@ class Placer:
             self.pools[name] = Pool(name)
         return self.pools[name]
 
-    def _place(self, dag: Dag, plan: Plan, task: TaskSpec) -> Placement:
+    def _place(self, dag: LiveDag, plan: DagIndex, task: TaskSpec) -> Placement:
         """Limits come from the run's own version; code, and so the executor, from the newest."""
         spec, source, code = plan.spec, plan.source, task
         if dag.plan and dag.source and (newest := dag.plan.steps.get(task.task_id)):

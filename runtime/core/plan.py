@@ -16,19 +16,19 @@ COMBINE: dict[str, Callable[[list[int]], int]] = {
 }
 
 
-class Step:
+class IndexedTask:
     """A task's place in the graph."""
 
     __slots__ = (
         "downstream",
-        "feeds",
-        "gates",
+        "guarded_by_setup",
         "is_leaf",
-        "lane",
-        "lane_upstreams",
+        "mapped_consumers",
         "mapped_keys",
+        "prerequisites",
         "priority",
-        "scope",
+        "same_index_children",
+        "same_index_upstreams",
         "sources",
         "spec",
         "task_id",
@@ -38,28 +38,34 @@ class Step:
     def __init__(self, spec: TaskSpec) -> None:
         self.spec = spec
         self.task_id = spec.task_id
-        self.downstream: list[Step] = []  # Those that wait for all of its instances.
-        self.lane: list[Step] = []  # Those in its mapped group, which wait index by index.
-        self.scope: list[Step] = []  # If it is a setup, those it guards without an edge.
-        self.feeds: list[Step] = []  # Those mapped over it, and teardowns that wait for it.
+        self.downstream: list[IndexedTask] = []  # Those that wait for all of its instances.
+        self.same_index_children: list[
+            IndexedTask
+        ] = []  # Those in its mapped group, which wait index by index.
+        self.guarded_by_setup: list[
+            IndexedTask
+        ] = []  # If it is a setup, those it guards without an edge.
+        self.mapped_consumers: list[
+            IndexedTask
+        ] = []  # Those mapped over it, and teardowns that wait for it.
         self.sources = tuple(_sources(spec.expand)) if spec.expand else ()
         self.mapped_keys: tuple[str, ...] = ()
-        self.upstreams = self.lane_upstreams = self.gates = 0
+        self.upstreams = self.same_index_upstreams = self.prerequisites = 0
         self.priority = spec.priority_weight
         self.is_leaf = False
 
     @property
-    def children(self) -> list[Step]:
-        return self.downstream + self.lane
+    def children(self) -> list[IndexedTask]:
+        return self.downstream + self.same_index_children
 
 
-class Plan:
+class DagIndex:
     def __init__(self, spec: DagSpec, version: int, source: Source) -> None:
         """`source` holds the stored text, for tasks that newer code no longer has."""
         self.spec = spec
         self.version = version
         self.source = source
-        self.steps = {task.task_id: Step(task) for task in spec.tasks}
+        self.steps = {task.task_id: IndexedTask(task) for task in spec.tasks}
         for step in self.steps.values():
             self._wire(step)
         self.roots = [
@@ -73,31 +79,31 @@ class Plan:
                 self._hold_back(step)
         self._weigh()
 
-    def parents(self, step: Step) -> list[Step]:
+    def parents(self, step: IndexedTask) -> list[IndexedTask]:
         return [self.steps[task_id] for task_id in step.spec.upstream]
 
-    def _wire(self, step: Step) -> None:
+    def _wire(self, step: IndexedTask) -> None:
         spec = step.spec
         for parent in self.parents(step):
             if spec.mapped_group and spec.mapped_group == parent.spec.mapped_group:
-                parent.lane.append(step)
-                step.lane_upstreams += 1
+                parent.same_index_children.append(step)
+                step.same_index_upstreams += 1
             else:
                 parent.downstream.append(step)
                 step.upstreams += 1
         for task_id in spec.setups if spec.trigger_rule != "always" else ():
             setup = self.steps[task_id]
             if not spec.mapped_group or spec.mapped_group != setup.spec.mapped_group:
-                setup.scope.append(step)
-                step.gates += 1
+                setup.guarded_by_setup.append(step)
+                step.prerequisites += 1
         for source in step.sources:
             feeder = self.steps[source.task_id]
-            feeder.feeds.append(step)
-            step.gates += 1
+            feeder.mapped_consumers.append(step)
+            step.prerequisites += 1
             if source.key not in feeder.mapped_keys:
                 feeder.mapped_keys += (source.key,)
 
-    def _hold_back(self, teardown: Step) -> None:
+    def _hold_back(self, teardown: IndexedTask) -> None:
         """A teardown waits for all between its setups and itself, not only its parents."""
         direct = self.parents(teardown)
         below = closure((s for s in direct if s.spec.is_setup), lambda step: step.children)
@@ -107,8 +113,8 @@ class Plan:
         group = teardown.spec.mapped_group
         for step in between.difference(direct):
             if not group or group != step.spec.mapped_group:
-                step.feeds.append(teardown)
-                teardown.gates += 1
+                step.mapped_consumers.append(teardown)
+                teardown.prerequisites += 1
 
     def _weigh(self) -> None:
         steps = list(self.steps.values())
@@ -118,7 +124,7 @@ class Plan:
         if "upstream" in rules:
             _add_weights(steps, self.parents, "upstream")
         for step in steps:  # In a mapped group, finish the indexes begun before beginning more.
-            for child in step.lane:
+            for child in step.same_index_children:
                 is_no_lighter = child.spec.priority_weight >= step.spec.priority_weight
                 if (
                     is_no_lighter
@@ -137,7 +143,9 @@ def length_of(length: Length, known: dict[str, dict[str, int]]) -> int:
             return COMBINE[length.how]([length_of(part, known) for part in length.parts])
 
 
-def closure(start: Iterable[Step], relatives: Callable[[Step], Iterable[Step]]) -> set[Step]:
+def closure(
+    start: Iterable[IndexedTask], relatives: Callable[[IndexedTask], Iterable[IndexedTask]]
+) -> set[IndexedTask]:
     """The given steps and all that `relatives` leads to."""
     found = set(start)
     pending = list(found)
@@ -156,11 +164,13 @@ def _sources(length: Length) -> Iterator[XComLength]:
             yield from _sources(part)
 
 
-def _decides_run(step: Step) -> bool:
+def _decides_run(step: IndexedTask) -> bool:
     return not step.spec.is_teardown or step.spec.on_failure_fail_dagrun
 
 
-def _add_weights(steps: Sequence[Step], relatives: Callable[[Step], list[Step]], rule: str) -> None:
+def _add_weights(
+    steps: Sequence[IndexedTask], relatives: Callable[[IndexedTask], list[IndexedTask]], rule: str
+) -> None:
     """Give each step with that rule the weights of all it reaches, each counted once.
 
     Steps come after their relatives. What a step reaches is a set of bits, dropped after its last
@@ -172,8 +182,8 @@ def _add_weights(steps: Sequence[Step], relatives: Callable[[Step], list[Step]],
     for step in tracked:
         for other in related[step]:
             uses[other] += 1
-    totals: dict[Step, int] = {}
-    reached: dict[Step, int] = {}
+    totals: dict[IndexedTask, int] = {}
+    reached: dict[IndexedTask, int] = {}
     by_weight: dict[int, int] = {}
     for position, step in enumerate(steps):
         others, weight, bits = related[step], step.spec.priority_weight, 0

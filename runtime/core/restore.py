@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from runtime.core.flow import was_halted
-from runtime.core.model import Instance, Run
-from runtime.core.plan import Step
+from runtime.core.model import Instance, LiveRun
+from runtime.core.plan import IndexedTask
 from runtime.core.rules import RUN
 from runtime.sdk.workloads import Error
 from runtime.states import (
@@ -43,12 +43,12 @@ class Rebuild:
     """Make one from committed rows, edit it if need be, then call `finish`."""
 
     def __init__(
-        self, core: Core, run: Run, rows: Iterable[TaskRow], expansions: Iterable[ExpansionRow]
+        self, core: Core, run: LiveRun, rows: Iterable[TaskRow], expansions: Iterable[ExpansionRow]
     ) -> None:
         self._core, self._run = core, run
         self.lengths = {run.plan.steps[row.task_id]: row.length for row in expansions}
-        self.instances: dict[Step, dict[int, Instance]] = {}
-        self._cleared: dict[Step, set[int]] = {}
+        self.instances: dict[IndexedTask, dict[int, Instance]] = {}
+        self._cleared: dict[IndexedTask, set[int]] = {}
         self._stored: list[Instance] = []  # Those that nothing in memory is looking after yet.
         live = {instance.key: instance for instance in run.live_instances()}
         for node in run.nodes.values():
@@ -60,7 +60,7 @@ class Rebuild:
         for unstarted in live.values():
             core.attempts.detach(unstarted, "user")
 
-    def instance(self, step: Step, index: int) -> Instance:
+    def instance(self, step: IndexedTask, index: int) -> Instance:
         of_step = self.instances.setdefault(step, {})
         if index not in of_step:
             run = self._run
@@ -69,7 +69,7 @@ class Rebuild:
 
     def clear(self, instance: Instance) -> None:
         """Make an instance as if it had never run, but for its history."""
-        core, clears = self._core, instance.notes().clears
+        core, clears = self._core, instance.ensure_detail().clears
         self._unstart(instance)
         self._cleared.setdefault(instance.node.step, set()).add(instance.index)
         instance.detail = TaskDetail(free_tries=instance.try_number, clears=clears + 1)
@@ -81,13 +81,16 @@ class Rebuild:
         whole = {child for step in self._cleared for child in step.downstream}
         below = [each for step in whole for each in self.instances.get(step, {}).values()]
         for step, indexes in self._cleared.items():
-            for lane in (self.instances.get(child, {}) for child in step.lane):
+            for lane in (self.instances.get(child, {}) for child in step.same_index_children):
                 below += [each for index, each in lane.items() if index in indexes]
         for instance in below:
-            if instance.state in (SCHEDULED, UP_FOR_RETRY) and not instance.notes().resuming:
+            if (
+                instance.state in (SCHEDULED, UP_FOR_RETRY)
+                and not instance.ensure_detail().resuming
+            ):
                 self._unstart(instance)
 
-    def unexpand(self, dropped: Iterable[tuple[str, int, int]]) -> None:
+    def forget_map_lengths(self, dropped: Iterable[tuple[str, int, int]]) -> None:
         """Let mapped tasks that have not begun find their lengths again.
 
         `dropped` are the task id, index and tries of instances that a shorter length removed. If
@@ -106,7 +109,7 @@ class Rebuild:
                 instance.detail = TaskDetail(free_tries=tries, clears=core.new_id())
 
     def mark(self, instance: Instance, state: str, actor: str) -> None:
-        core, old = self._core, instance.notes()
+        core, old = self._core, instance.ensure_detail()
         was_live = instance.state not in FINISHED and instance.started_at is not None
         self._close_attempt(instance)
         note = f"Marked {state} by {actor}."
@@ -122,16 +125,16 @@ class Rebuild:
     def reopen(self) -> None:
         """Forget what was concluded about the run from the instances as they were."""
         run = self._run
-        run.detail = replace(run.notes(), verdict=None, error=None, failed_task_id=None)
+        run.detail = replace(run.ensure_detail(), verdict=None, error=None, failed_task_id=None)
         instances = self._all()
         run.detail.has_cancelled = any(instance.state == CANCELLED for instance in instances)
         for instance in instances:
             if instance.state == FAILED:
                 run.detail.failed_task_id = instance.node.step.task_id
-                run.detail.error = str(instance.notes().error)
+                run.detail.error = str(instance.ensure_detail().error)
                 break
             if was_halted(instance.detail):
-                run.detail.error = f"{instance.node.step.task_id}: {instance.notes().note}"
+                run.detail.error = f"{instance.node.step.task_id}: {instance.ensure_detail().note}"
         self._core.changes.runs[run.key] = run
 
     def finish(self) -> None:
@@ -167,7 +170,7 @@ class Rebuild:
             instance = live.pop(key)
             instance.node = run.node(step)
         else:
-            detail = row.notes() if row.detail else None
+            detail = row.decode_detail() if row.detail else None
             times = row.started_at, row.ended_at
             instance = Instance(
                 run.node(step), row.map_index, key, row.state, row.try_number, *times, detail
@@ -185,7 +188,7 @@ class Rebuild:
     def _close_attempt(self, instance: Instance) -> None:
         self._core.attempts.detach(instance, "user")
         state = instance.state if instance.state in FINISHED else CANCELLED
-        if instance.started_at is not None and not instance.notes().archived:
+        if instance.started_at is not None and not instance.ensure_detail().archived:
             self._core.attempts.archive(instance, state, instance.ended_at or self._core.now)
 
     def _attach(self, instance: Instance) -> None:
@@ -200,7 +203,7 @@ class Rebuild:
             node.taken[instance.index] = 1
 
     def _resume(self, instance: Instance) -> None:
-        core, detail, node = self._core, instance.notes(), instance.node
+        core, detail, node = self._core, instance.ensure_detail(), instance.node
         if instance.state in WAITING:
             core.waits.wait(instance, core.placer.needs(node))
         elif instance.state == UP_FOR_RETRY:

@@ -6,8 +6,8 @@ from heapq import heappop, heappush
 from math import inf
 from typing import TYPE_CHECKING
 
-from runtime.core.model import Dag, Instance, Node, Run, RunGate
-from runtime.core.plan import Plan
+from runtime.core.model import Instance, LiveDag, LiveRun, RunGate, TaskInRun
+from runtime.core.plan import DagIndex
 from runtime.core.rules import RUN
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SCHEDULED, SKIPPED, SUCCESS
 from runtime.stores.tables.runs import RunRow
@@ -21,27 +21,29 @@ AUTOMATIC = ("scheduled", "asset_triggered")
 class Runs:
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.live: dict[int, Run] = {}
+        self.live: dict[int, LiveRun] = {}
         self.backfills: dict[int, RunGate] = {}
-        self.blocked: dict[Run, set[Node]] = {}  # With the tasks that wait for the previous run.
+        self.blocked: dict[
+            LiveRun, set[TaskInRun]
+        ] = {}  # With the tasks that wait for the previous run.
         self._gates: dict[RunGate, None] = {}  # Those that may be able to let a run in.
 
     @property
     def has_work(self) -> bool:
         return bool(self._gates)
 
-    def create(self, dag: Dag, row: RunRow, *, is_ours: bool = True) -> Run:
+    def create(self, dag: LiveDag, row: RunRow, *, is_ours: bool = True) -> LiveRun:
         assert dag.plan
         run = self.add(dag, row, dag.plan, is_ours=is_ours)
         self._core.changes.runs[run.key] = run
         return run
 
-    def add(self, dag: Dag, row: RunRow, plan: Plan, *, is_ours: bool = True) -> Run:
+    def add(self, dag: LiveDag, row: RunRow, plan: DagIndex, *, is_ours: bool = True) -> LiveRun:
         """Take a queued or running run into memory."""
         gate = self.backfills.get(row.backfill or 0, dag.gate)
-        run = self.live[row.id] = dag.runs[row.id] = Run(row, dag, plan, gate)
+        run = self.live[row.id] = dag.runs[row.id] = LiveRun(row, dag, plan, gate)
         run.is_ours = is_ours
-        run.detail = row.notes() if row.detail else None
+        run.detail = row.decode_detail() if row.detail else None
         dag.automatic_runs += _is_automatic(row)
         if row.state == RUNNING:
             gate.active += 1
@@ -50,7 +52,7 @@ class Runs:
         self._set_timers(run)
         return run
 
-    def refresh(self, dag: Dag) -> None:
+    def refresh(self, dag: LiveDag) -> None:
         """Take up a DAG's newest limit, and let in the runs that waited for its code."""
         assert dag.plan
         spec = dag.plan.spec
@@ -69,7 +71,7 @@ class Runs:
                 budget -= 1
                 self.begin(run)
 
-    def begin(self, run: Run) -> None:
+    def begin(self, run: LiveRun) -> None:
         core, row = self._core, run.row
         if row.started_at is None and not run.nodes and run.dag.plan:
             run.plan, run.open = run.dag.plan, len(run.dag.plan.steps)
@@ -87,7 +89,7 @@ class Runs:
 
     def task_failed(self, instance: Instance) -> None:
         run, error = instance.node.run, instance.detail and instance.detail.error
-        detail = run.notes()
+        detail = run.ensure_detail()
         if detail.failed_task_id is None:
             detail.failed_task_id = instance.node.step.task_id
             detail.error = detail.error or (str(error) if error else None)
@@ -100,13 +102,18 @@ class Runs:
             self.halt(run, FAILED, f"fail_fast: {detail.failed_task_id!r} failed", instance)
 
     def halt(
-        self, run: Run, verdict: str, reason: str, spare: Instance | None = None, skip: bool = False
+        self,
+        run: LiveRun,
+        verdict: str,
+        reason: str,
+        spare: Instance | None = None,
+        skip: bool = False,
     ) -> None:
         """Stop all of a run's tasks. Teardowns still run, unless it was halted before.
 
         Tasks under way end as the run does or, with `skip`, as those that had not started.
         """
-        core, detail = self._core, run.notes()
+        core, detail = self._core, run.ensure_detail()
         again, detail.verdict = detail.verdict is not None, verdict
         detail.error = detail.error if spare else reason
         core.changes.runs[run.key] = run
@@ -122,7 +129,7 @@ class Runs:
         for instance in list(run.live_instances()):
             if instance is not spare and (again or not instance.node.step.spec.is_teardown):
                 core.attempts.detach(instance, "user")
-                instance.notes().note = reason
+                instance.ensure_detail().note = reason
                 if skip or (instance.state == SCHEDULED and instance.started_at is None):
                     core.flow.settle(instance, unstarted)
                 else:
@@ -130,7 +137,7 @@ class Runs:
         self.blocked.pop(run, None)
         core.flow.review(run)
 
-    def end(self, run: Run) -> None:
+    def end(self, run: LiveRun) -> None:
         core, row, dag = self._core, run.row, run.dag
         self.forget(run)
         row.state, row.ended_at = _final_state(run), core.now
@@ -141,7 +148,7 @@ class Runs:
             core.callbacks.for_run(run)
         core.schedules.run_ended(dag, row.state)
 
-    def forget(self, run: Run) -> None:
+    def forget(self, run: LiveRun) -> None:
         """Drop a run from memory, and free its place."""
         del self.live[run.key], run.dag.runs[run.key]
         run.dag.automatic_runs -= _is_automatic(run.row)
@@ -156,19 +163,19 @@ class Runs:
         self.blocked.pop(run, None)
         run.nodes = {}
 
-    def waive_deadlines(self, run: Run) -> None:
+    def waive_deadlines(self, run: LiveRun) -> None:
         """A finished run that is brought back was not late for what passed in the meantime."""
         passed = (position for position, at in _deadlines(run).items() if at <= self._core.now)
-        run.notes().missed_deadlines += tuple(passed)
+        run.ensure_detail().missed_deadlines += tuple(passed)
         self._set_timers(run)
 
-    def block(self, node: Node) -> None:
+    def block(self, node: TaskInRun) -> None:
         waiting = self.blocked.setdefault(node.run, set())
         if node not in waiting:
             waiting.add(node)
             self._core.changes.past.append(node)
 
-    def unblock(self, node: Node) -> None:
+    def unblock(self, node: TaskInRun) -> None:
         if waiting := self.blocked.get(node.run):
             waiting.discard(node)
             if not waiting:
@@ -188,13 +195,13 @@ class Runs:
                 self._enqueue(run)
                 self._set_timers(run)
 
-    def _enqueue(self, run: Run) -> None:
+    def _enqueue(self, run: LiveRun) -> None:
         if run.is_ours:
             run.gate.queued += 1
             heappush(run.gate.queue, (_order(run), self._core.new_id(), run))
             self._gates[run.gate] = None
 
-    def _set_timers(self, run: Run) -> None:
+    def _set_timers(self, run: LiveRun) -> None:
         spec, row, timers = run.plan.spec, run.row, self._core.timers
         if not (spec.deadlines or spec.dagrun_timeout):
             return
@@ -205,20 +212,20 @@ class Runs:
         if spec.dagrun_timeout and run.is_active and row.started_at is not None:
             run.timers += (timers.add(row.started_at + spec.dagrun_timeout, self._time_out, run),)
 
-    def _miss(self, deadline: tuple[Run, int]) -> None:
+    def _miss(self, deadline: tuple[LiveRun, int]) -> None:
         run, position = deadline
-        run.notes().missed_deadlines += (position,)
+        run.ensure_detail().missed_deadlines += (position,)
         self._core.changes.runs[run.key] = run
         self._core.callbacks.for_deadline(run, position)
 
-    def _time_out(self, run: Run) -> None:
-        if not run.notes().verdict:
+    def _time_out(self, run: LiveRun) -> None:
+        if not run.ensure_detail().verdict:
             seconds = run.plan.spec.dagrun_timeout
             reason = f"The run took longer than its dagrun_timeout of {seconds:g} s."
             self.halt(run, FAILED, reason, skip=True)
 
 
-def _final_state(run: Run) -> str:
+def _final_state(run: LiveRun) -> str:
     detail = run.detail
     if detail and detail.verdict:
         return detail.verdict
@@ -233,7 +240,7 @@ def _is_automatic(row: RunRow) -> bool:
     return row.kind in AUTOMATIC and not row.backfill
 
 
-def _deadlines(run: Run) -> dict[int, float]:
+def _deadlines(run: LiveRun) -> dict[int, float]:
     """The moments of those not missed yet, by position."""
     row, missed = run.row, run.detail.missed_deadlines if run.detail else ()
     references = {"logical_date": row.logical_date, "queued_at": row.created_at, "epoch": 0.0}
@@ -244,10 +251,10 @@ def _deadlines(run: Run) -> dict[int, float]:
     }
 
 
-def _order(run: Run) -> float:
+def _order(run: LiveRun) -> float:
     date = run.row.logical_date
     return run.gate.direction * (run.row.run_after if date is None else date)
 
 
-def _is_idle(run: Run) -> bool:
+def _is_idle(run: LiveRun) -> bool:
     return not any(node.ticket for node in run.nodes.values()) and not any(run.live_instances())

@@ -6,7 +6,7 @@ import logging
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from runtime.core.model import Dag
+from runtime.core.model import LiveDag
 from runtime.sdk import codec
 from runtime.states import FAILED, QUEUED, SUCCESS
 from runtime.stores.tables.runs import RunRow
@@ -28,7 +28,9 @@ def run_name(kind: str, moment: float) -> str:
     return f"{kind}__{datetime.fromtimestamp(moment, UTC).isoformat()}"
 
 
-def run_for_tick(core: Core, dag: Dag, kind: str, tick: Tick, conf: bytes = EMPTY_CONF) -> RunRow:
+def run_for_tick(
+    core: Core, dag: LiveDag, kind: str, tick: Tick, conf: bytes = EMPTY_CONF
+) -> RunRow:
     is_by_date = kind == "backfill" or (dag.plan and dag.plan.spec.schedule.names_runs_by_date)
     row, name = dag.row, run_name(kind, tick.start if is_by_date else tick.run_after)
     times = core.now, tick.run_after, tick.start, tick.start, tick.end
@@ -39,7 +41,7 @@ class Schedules:
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    def has_room(self, dag: Dag) -> bool:
+    def has_room(self, dag: LiveDag) -> bool:
         """Whether the DAG may get another run without anyone asking."""
         row, gate = dag.row, dag.gate
         if not self._core.schedules_runs or row.paused or row.retired or dag.plan is None:
@@ -47,7 +49,7 @@ class Schedules:
         most = dag.plan.spec.max_active_runs or AUTOMATIC_RUNS
         return dag.automatic_runs < most and gate.active + gate.queued < gate.capacity
 
-    def arm(self, dag: Dag) -> None:
+    def arm(self, dag: LiveDag) -> None:
         """Work out the DAG's next tick, and wait for it."""
         core, row = self._core, dag.row
         core.timers.cancel(dag.timer)
@@ -60,7 +62,7 @@ class Schedules:
         if tick and not row.paused:
             dag.timer = core.timers.add(tick.run_after, self._due, dag)
 
-    def set_paused(self, dag: Dag, paused: bool) -> None:
+    def set_paused(self, dag: LiveDag, paused: bool) -> None:
         dag.row.paused, dag.row.failures_in_a_row = paused, 0
         self._core.changes.dags[dag.row.dag_id] = dag
         if dag.source:
@@ -75,7 +77,7 @@ class Schedules:
             self._note_error(dag, f"The leading process does not load its file, {dag.row.file}.")
         return [dag.row.dag_id for dag in dags]
 
-    def run_ended(self, dag: Dag, state: str) -> None:
+    def run_ended(self, dag: LiveDag, state: str) -> None:
         most = dag.plan and dag.plan.spec.max_consecutive_failed_dag_runs
         if most and state in (SUCCESS, FAILED):
             dag.row.failures_in_a_row = dag.row.failures_in_a_row + 1 if state == FAILED else 0
@@ -87,7 +89,7 @@ class Schedules:
         if dag.asset_events:
             self._core.assets.consume(dag)
 
-    def _due(self, dag: Dag) -> None:
+    def _due(self, dag: LiveDag) -> None:
         core, row = self._core, dag.row
         dag.timer = None
         if not self.has_room(dag):
@@ -104,7 +106,7 @@ class Schedules:
             core.changes.dags[row.dag_id] = dag
         self.arm(dag)
 
-    def _next(self, dag: Dag) -> Tick | None:
+    def _next(self, dag: LiveDag) -> Tick | None:
         core, row = self._core, dag.row
         if dag.schedule is None or row.retired:
             self._note_error(dag, None)
@@ -128,7 +130,7 @@ class Schedules:
         self._note_error(dag, error)
         return tick
 
-    def _note_error(self, dag: Dag, error: str | None) -> None:
+    def _note_error(self, dag: LiveDag, error: str | None) -> None:
         if error != dag.row.error:
             dag.row.error = error
             self._core.changes.dags[dag.row.dag_id] = dag

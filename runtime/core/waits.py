@@ -24,7 +24,7 @@ class Waits:
         self._core = core
 
     def reschedule(self, instance: Instance, wake_at: float, ended: Dispatch | None) -> None:
-        detail = instance.notes()
+        detail = instance.ensure_detail()
         detail.wake_at, detail.resuming, detail.unstarted = wake_at, False, 0
         detail.checks += 1
         if instance.state != UP_FOR_RESCHEDULE:
@@ -33,7 +33,7 @@ class Waits:
         self.wait(instance, ended.needs if ended else ())
 
     def defer(self, instance: Instance, deferred: Deferred, ended: Dispatch | None) -> None:
-        detail = instance.notes()
+        detail = instance.ensure_detail()
         deferred.xcoms = ()
         detail.deferred, detail.deferred_at = deferred, self._core.now
         detail.wake_at, detail.resuming, detail.dispatch = deferred.wake_at, False, None
@@ -43,7 +43,7 @@ class Waits:
 
     def wait(self, instance: Instance, needs: Needs) -> None:
         """Begin the wait that the instance's detail describes. It keeps some of `needs`."""
-        core, wake_at = self._core, instance.notes().wake_at
+        core, wake_at = self._core, instance.ensure_detail().wake_at
         if len(needs) > 1:
             instance.held = tuple(need for need in needs if need[0].keeps_waiting)
             core.admission.take(instance.held)
@@ -57,7 +57,7 @@ class Waits:
             instance.timer = core.timers.add(wake_at, self._go_on, instance)
             return
         # A trigger whose time ran out while nobody was watching gets one look, as a check does.
-        began, deadline = instance.notes().deferred_at or inf, _wait_deadline(instance)
+        began, deadline = instance.ensure_detail().deferred_at or inf, _wait_deadline(instance)
         is_overdue = wake_at is None and began < deadline <= core.now
         instance.timer = self.bound(instance, working=is_overdue)
 
@@ -77,7 +77,7 @@ class Waits:
 
     def start(self, instance: Instance, needs: Needs) -> None:
         """Run a deferred task's trigger."""
-        core, node, deferred = self._core, instance.node, instance.notes().deferred
+        core, node, deferred = self._core, instance.node, instance.ensure_detail().deferred
         assert deferred
         workload = RunTrigger(
             next(core.dispatches.ids),
@@ -94,7 +94,7 @@ class Waits:
         core.dispatches.start(instance.dispatch)
 
     def _trigger_ended(self, instance: Instance, outcome: Outcome, at: float) -> None:
-        deferred = instance.notes().deferred
+        deferred = instance.ensure_detail().deferred
         instance.dispatch = None
         if isinstance(outcome, Fired) and deferred:
             deferred.resume.event = outcome.event
@@ -108,7 +108,7 @@ class Waits:
             self._core.attempts.conclude(instance, outcome, at)
 
     def _go_on(self, instance: Instance) -> None:
-        core, detail = self._core, instance.notes()
+        core, detail = self._core, instance.ensure_detail()
         if detail.deferred and not detail.deferred.resume.method:
             core.attempts.detach(instance, "user")
             core.attempts.succeed(instance, Succeeded(), core.now)
@@ -130,7 +130,7 @@ class Waits:
             message = "The trigger did not fire within the timeout given to defer()."
             attempts.fail(instance, Error("TaskDeferralTimeout", message), now)
             return
-        deferred = instance.notes().deferred
+        deferred = instance.ensure_detail().deferred
         seconds = min(sensor.timeout, (deferred and deferred.timeout) or inf)
         message = f"The sensor's condition did not hold within its timeout of {seconds:g} s."
         if sensor.soft_fail:

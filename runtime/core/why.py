@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from runtime.core.admission import blocker
-from runtime.core.model import Instance, Node, Run
-from runtime.core.plan import Step
+from runtime.core.model import Instance, LiveRun, TaskInRun
+from runtime.core.plan import IndexedTask
 from runtime.core.rules import RUN
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 NAMED = 3
 
 
-def why_run(core: Core, run: Run) -> str:
+def why_run(core: Core, run: LiveRun) -> str:
     if not run.is_ours:
         return "It waits for a scheduler: none is running it. Start one with `runtime serve`."
     if run.dag.source is None:
@@ -35,7 +35,7 @@ def why_run(core: Core, run: Run) -> str:
     return " ".join(reasons) + (f" ({len(front) - NAMED} more.)" if len(front) > NAMED else "")
 
 
-def why_task(core: Core, run: Run, step: Step, index: int | None) -> str:
+def why_task(core: Core, run: LiveRun, step: IndexedTask, index: int | None) -> str:
     """With no index, speak for the first instance that is unfinished."""
     if not run.is_active or not run.is_ours:
         return f"Its run is not under way. {why_run(core, run)}"
@@ -52,7 +52,7 @@ def why_task(core: Core, run: Run, step: Step, index: int | None) -> str:
 
 
 def _why_instance(core: Core, instance: Instance) -> str:
-    detail = instance.notes()
+    detail = instance.ensure_detail()
     if instance.state == RUNNING:
         return "It is running."
     if instance.state == QUEUED and instance.dispatch:
@@ -98,7 +98,7 @@ def _dag_ids(condition: object) -> set[str]:
     return set()
 
 
-def _why_not_started(core: Core, work: Instance | Node) -> str:
+def _why_not_started(core: Core, work: Instance | TaskInRun) -> str:
     blocked = blocker(core.attempts.needs(work))
     if blocked is None:
         return "It is about to start."
@@ -109,7 +109,7 @@ def _why_not_started(core: Core, work: Instance | Node) -> str:
     return f"It waits for {limit.name}{usage}."
 
 
-def _why_not_ready(node: Node) -> str:
+def _why_not_ready(node: TaskInRun) -> str:
     run, spec = node.run, node.step.spec
     needed = dict.fromkeys([*spec.upstream, *spec.setups, *(s.task_id for s in node.step.sources)])
     pending = [task_id for task_id in needed if run.node(run.plan.steps[task_id]).open]

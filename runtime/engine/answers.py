@@ -20,7 +20,7 @@ from runtime.triggers.host import ConnectionData, RunStatus
 
 if TYPE_CHECKING:
     from runtime.session.session import Session
-    from runtime.session.xcom_cache import Values
+    from runtime.session.xcom_cache import XComCache
     from runtime.stores.database import Database
 
 T = TypeVar("T")
@@ -28,10 +28,10 @@ T = TypeVar("T")
 OUTSIDE_A_RUN = protocol.GetVariable, protocol.SetVariable, protocol.GetConnection, protocol.GetRuns
 
 
-class Answers:
+class TaskRequests:
     """Each event loop that answers has its own, with its own connections."""
 
-    def __init__(self, db: Database, values: Values, session: Session) -> None:
+    def __init__(self, db: Database, values: XComCache, session: Session) -> None:
         self._db = PatientReader(db)
         self._values = values
         self._session = session

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, StartBackfill
-from runtime.core.model import Dag, RunGate
+from runtime.core.model import LiveDag, RunGate
 from runtime.core.schedules import run_for_tick
 from runtime.engine.controls import cancel_runs
 from runtime.engine.edits import clear_whole
@@ -48,7 +48,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
             core.runs.create(dag, row, is_ours=engine.mode == "lead")
             if dag.row.last_start is None or tick.start > dag.row.last_start:
                 dag.backfilled.add(tick.start)
-    engine.desk.audit(command, "backfill", command.dag_id, detail=f"{key}: {len(dates)} date(s)")
+    engine.inbox.audit(command, "backfill", command.dag_id, detail=f"{key}: {len(dates)} date(s)")
     return BackfillPlan(key, dates)
 
 
@@ -62,7 +62,7 @@ async def cancel(engine: Engine, command: CancelBackfill) -> None:
     engine.core.changes.put(BACKFILL, backfill)
     rows = await engine.db.select(RUN, f"WHERE backfill = ? AND {LIVE}", command.id)
     await cancel_runs(engine, rows, f"Its backfill was cancelled by {command.actor}.")
-    engine.desk.audit(command, "cancel backfill", backfill.dag_id, detail=str(backfill.id))
+    engine.inbox.audit(command, "cancel backfill", backfill.dag_id, detail=str(backfill.id))
 
 
 def _action(run: RunRow | None, redo: str) -> Literal["create", "redo", "skip"]:
@@ -73,7 +73,7 @@ def _action(run: RunRow | None, redo: str) -> Literal["create", "redo", "skip"]:
     return "redo" if run.ended_at is not None and (wanted or never_ran) else "skip"
 
 
-async def _ticks(engine: Engine, dag: Dag, command: StartBackfill) -> list[Tick]:
+async def _ticks(engine: Engine, dag: LiveDag, command: StartBackfill) -> list[Tick]:
     spec, name = (await engine.catalog.newest(dag)).spec, f"DAG {command.dag_id!r}"
     if command.reverse and any(t.depends_on_past or t.wait_for_downstream for t in spec.tasks):
         raise InvalidInput(f"{name} has tasks that depend on the past. Backfill it forwards.")

@@ -9,12 +9,12 @@ from weakref import WeakValueDictionary
 from msgspec import msgpack
 from msgspec.structs import astuple, replace
 
-from runtime.commands.load_report import Found, FoundDag, LoadError
+from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.commands.versions import digest, steady_start, version_digest
 from runtime.core.assets import uris
-from runtime.core.model import Dag
+from runtime.core.model import LiveDag
 from runtime.core.placement import check_executors
-from runtime.core.plan import Plan
+from runtime.core.plan import DagIndex
 from runtime.engine.lineage_recorder import Recorder
 from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
 from runtime.lineage.sql_prefetch import has_sql, tables_in
@@ -42,18 +42,18 @@ class Catalog:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.lineage = Recorder(engine)
-        self._plans: WeakValueDictionary[tuple[str, int], Plan] = WeakValueDictionary()
+        self._plans: WeakValueDictionary[tuple[str, int], DagIndex] = WeakValueDictionary()
         self._origins: set[str] = set()  # Those that this process loads.
         self._refused: dict[str, dict[str, LoadError]] = {}  # By origin and file.
         self._errors: dict[str, dict[str, LoadError]] = {}
 
-    def stored(self, dag_id: str) -> Dag:
+    def stored(self, dag_id: str) -> LiveDag:
         dags = self._engine.core.dags
         if dag_id not in dags:
             raise unknown_dag(dag_id, dags)
         return dags[dag_id]
 
-    def deployed(self, dag_id: str) -> Dag:
+    def deployed(self, dag_id: str) -> LiveDag:
         dag = self.stored(dag_id)
         if dag.row.retired:
             raise Conflict(
@@ -62,11 +62,11 @@ class Catalog:
             )
         return dag
 
-    async def newest(self, dag: Dag) -> Plan:
+    async def newest(self, dag: LiveDag) -> DagIndex:
         dag.plan = dag.plan or await self.plan(dag, dag.row.version)
         return dag.plan
 
-    async def plan(self, dag: Dag, version: int) -> Plan:
+    async def plan(self, dag: LiveDag, version: int) -> DagIndex:
         dag_id, db = dag.row.dag_id, self._engine.db
         if plan := self._plans.get((dag_id, version)):
             return plan
@@ -74,17 +74,17 @@ class Catalog:
         if row is None:
             raise NotFound(f"Version {version} of DAG {dag_id!r} is no longer stored.")
         source = _with_text(msgpack.decode(row.source, type=Source), await source_text(db, row))
-        plan = self._plans[dag_id, version] = Plan(spec_of(row), version, source)
+        plan = self._plans[dag_id, version] = DagIndex(spec_of(row), version, source)
         return plan
 
-    def schedule(self, dag: Dag) -> Schedule | None:
+    def schedule(self, dag: LiveDag) -> Schedule | None:
         """The DAG's timetable, unless it has none or it is custom code that is not here."""
         if dag.schedule or dag.plan is None:
             return dag.schedule
         return self._build_schedule(dag, dag.plan.spec, dag.source)
 
     def manual_tick(
-        self, dag: Dag, date: float, stands_in: bool
+        self, dag: LiveDag, date: float, stands_in: bool
     ) -> Tick | tuple[float, float, float]:
         """A run that `stands_in` for the scheduled one of its date covers what that would."""
         try:
@@ -97,7 +97,7 @@ class Catalog:
                 f"date: {type(error).__name__}: {error}"
             ) from error
 
-    async def deploy(self, found: Found, *, is_here: bool) -> list[LoadError]:
+    async def deploy(self, found: LoadReport, *, is_here: bool) -> list[LoadError]:
         """Store what was found. From another process, take only DAGs whose code we lack."""
         refused, texts = [], dict[int, str]()
         for each in found.dags:
@@ -115,7 +115,7 @@ class Catalog:
             await self.lineage.write()
         return refused
 
-    async def use_stored_code(self, dag: Dag) -> None:
+    async def use_stored_code(self, dag: LiveDag) -> None:
         """Let a DAG of ours whose file is gone or broken go on with the source that was kept."""
         row = dag.row
         is_broken = row.file in self._errors.get(row.origin, ())
@@ -139,7 +139,7 @@ class Catalog:
         if dag is None:
             row = DagRow(spec.dag_id, 0, "", "", "", "", "", None, None, core.now)
             row.paused = spec.paused_upon_creation
-            dag = core.dags[spec.dag_id] = Dag(row)
+            dag = core.dags[spec.dag_id] = LiveDag(row)
         row, before = dag.row, astuple(dag.row)
         if found.text is not None and id(found.text) not in texts:  # A file's DAGs share one.
             texts[id(found.text)] = digest(found.text.encode())
@@ -158,13 +158,13 @@ class Catalog:
             core.changes.dags[row.dag_id] = dag
         plan = self._plans.get((row.dag_id, row.version))
         if plan is None or plan.spec != spec:
-            plan = Plan(spec, row.version, _with_text(source, found.text))
+            plan = DagIndex(spec, row.version, _with_text(source, found.text))
         dag.plan = self._plans[row.dag_id, row.version] = plan
         if is_here:
             dag.schedule = self._safe_schedule(dag, spec, source)
             core.install(dag, plan, source)
 
-    def _check(self, origin: str, found: FoundDag, dag: Dag | None) -> None:
+    def _check(self, origin: str, found: FoundDag, dag: LiveDag | None) -> None:
         check_executors(found.spec, self._engine.settings)
         if dag and dag.source and not dag.row.retired and dag.row.origin != origin:
             raise Conflict(
@@ -191,14 +191,16 @@ class Catalog:
             row.start_date, row.start_seen_at = spec.schedule.start_date, core.now
         return spec
 
-    def _safe_schedule(self, dag: Dag, spec: DagSpec, source: Source) -> Schedule | None:
+    def _safe_schedule(self, dag: LiveDag, spec: DagSpec, source: Source) -> Schedule | None:
         try:
             return self._build_schedule(dag, spec, source)
         except (Exception, SystemExit):
             log.exception("DAG %r gets no scheduled runs: its timetable failed.", spec.dag_id)
             return None
 
-    def _build_schedule(self, dag: Dag, spec: DagSpec, source: Source | None) -> Schedule | None:
+    def _build_schedule(
+        self, dag: LiveDag, spec: DagSpec, source: Source | None
+    ) -> Schedule | None:
         if spec.schedule.timetable is None:
             return None
         from runtime.sdk.timetables.schedule import Schedule
@@ -208,7 +210,7 @@ class Catalog:
         code = source and self._engine.resources.library.get(source, spec.dag_id)
         return Schedule(spec.schedule, dag.row.created_at, code.timetable) if code else None
 
-    async def _store_errors(self, found: Found, refused: list[LoadError]) -> None:
+    async def _store_errors(self, found: LoadReport, refused: list[LoadError]) -> None:
         core, origin = self._engine.core, found.origin
         kept = self._refused.get(origin, {}).items()
         exists = set(found.files if found.files is not None else (file for file, _ in kept))
@@ -227,7 +229,7 @@ class Catalog:
             if (known or {}).get(file) != error:
                 log.error("%s%s: %s", file, f":{error.line}" if error.line else "", message)
 
-    async def _retire_missing(self, found: Found) -> None:
+    async def _retire_missing(self, found: LoadReport) -> None:
         core, errors = self._engine.core, self._errors[found.origin]
         if found.files is None and not errors:
             return

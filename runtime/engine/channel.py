@@ -17,7 +17,7 @@ from runtime.stores.tables.runs import RENDERED, RenderedRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
-    from runtime.engine.resources import Resources
+    from runtime.engine.resources import ProcessServices
 
 T = TypeVar("T")
 
@@ -62,7 +62,7 @@ class ImportChannel:
     xcom_limit = 0
     base_url = ""
 
-    def __init__(self, resources: Resources, airflow: bool) -> None:
+    def __init__(self, resources: ProcessServices, airflow: bool) -> None:
         self._resources = resources
         self._airflow = airflow
 

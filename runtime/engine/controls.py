@@ -37,7 +37,7 @@ async def cancel(engine: Engine, command: Cancel) -> None:
         raise unknown_run(command.dag_id, command.run_id)
     if row.ended_at is None:
         await cancel_runs(engine, [row], f"Cancelled by {command.actor}.")
-        engine.desk.audit(command, "cancel", row.dag_id, row.run_id)
+        engine.inbox.audit(command, "cancel", row.dag_id, row.run_id)
 
 
 async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
@@ -50,7 +50,7 @@ async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
 
 async def set_paused(engine: Engine, command: SetPaused) -> None:
     engine.core.schedules.set_paused(engine.catalog.stored(command.dag_id), command.paused)
-    engine.desk.audit(command, "pause" if command.paused else "unpause", command.dag_id)
+    engine.inbox.audit(command, "pause" if command.paused else "unpause", command.dag_id)
 
 
 async def delete_dag(engine: Engine, command: DeleteDag) -> None:
@@ -78,7 +78,7 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
         del core.dags[command.dag_id]
         engine.catalog.forget(command.dag_id)
         core.changes.batch.delete(DAG, dag_id=command.dag_id)
-        engine.desk.audit(command, "delete", command.dag_id)
+        engine.inbox.audit(command, "delete", command.dag_id)
         await engine.flush()
         await patiently(delete_dag_history, engine.resources.db, command.dag_id)
 
@@ -95,7 +95,7 @@ async def set_pool(engine: Engine, command: SetPool) -> None:
             raise NotFound(f"There is no pool {command.name!r}. {remedy}")
         changes.batch.delete(POOL, name=command.name)
     engine.core.placer.set_pool(command.name, command.pool)
-    engine.desk.audit(command, "set pool" if command.pool else "delete pool", detail=command.name)
+    engine.inbox.audit(command, "set pool" if command.pool else "delete pool", detail=command.name)
 
 
 async def send_signal(engine: Engine, command: SendSignal) -> None:
@@ -113,12 +113,12 @@ async def send_signal(engine: Engine, command: SendSignal) -> None:
     engine.core.changes.put(SIGNAL, signal)
     engine.after_commit(partial(engine.subscriptions.deliver, signal))
     about = command.dag_id or None, command.run_id or None
-    engine.desk.audit(command, "signal", *about, detail=command.name)
+    engine.inbox.audit(command, "signal", *about, detail=command.name)
 
 
 async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEventRow:
     uri = engine.core.assets.uri_of(command.uri)
-    engine.desk.audit(command, "asset event", detail=uri)
+    engine.inbox.audit(command, "asset event", detail=uri)
     return engine.core.assets.emit(AssetUpdate(uri, command.extra))
 
 

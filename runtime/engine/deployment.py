@@ -14,7 +14,7 @@ import anyio
 from msgspec.structs import replace
 
 from runtime.commands import Deploy, Deposed
-from runtime.commands.load_report import Found, FoundDag, LoadError
+from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.engine.channel import ImportChannel
 from runtime.errors import InvalidInput
 from runtime.lineage.sql_prefetch import read_ahead
@@ -24,7 +24,7 @@ from runtime.stores.queries.reader import PatientReader, patiently
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
-    from runtime.engine.resources import Resources
+    from runtime.engine.resources import ProcessServices
     from runtime.loading.folder import Folder
 
 PROGRAM = "program"
@@ -32,23 +32,23 @@ PROGRAM = "program"
 
 
 class Deployment:
-    def __init__(self, resources: Resources, given: Sequence[Any]) -> None:
+    def __init__(self, resources: ProcessServices, given: Sequence[Any]) -> None:
         self._resources, self._session = resources, resources.session
         self._paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
         self._loading = len(self._paths)
         self._news = asyncio.Condition()
-        self._reports: dict[str, Found] = {}  # The latest of each origin, without its DAGs.
+        self._reports: dict[str, LoadReport] = {}  # The latest of each origin, without its DAGs.
         self._dags: dict[str, dict[str, FoundDag]] = {}
         self._known: dict[str, str] = {}  # The origin of each DAG that was handed on.
         self._stored: set[str] = set()
         objects = [each for each in given if not isinstance(each, str | os.PathLike)]
-        self._keep(Found(PROGRAM, self._compile(objects)))
+        self._keep(LoadReport(PROGRAM, self._compile(objects)))
         self._known = dict.fromkeys(self._dags[PROGRAM], PROGRAM)
 
     async def install(self, engine: Engine) -> None:
         """Give a new leader all that is loaded."""
         await read_ahead(self._session.db, self._whole(PROGRAM))
-        answers = {each: engine.desk.submit(Deploy(self._whole(each))) for each in self._reports}
+        answers = {each: engine.inbox.submit(Deploy(self._whole(each))) for each in self._reports}
         await asyncio.gather(*answers.values())
         for refusal in answers[PROGRAM].result():
             raise InvalidInput(refusal.message)
@@ -92,7 +92,7 @@ class Deployment:
             async with self._news:
                 await self._news.wait_for(lambda: not self._loading or dag_id in self._known)
 
-    def _whole(self, origin: str) -> Found:
+    def _whole(self, origin: str) -> LoadReport:
         """All of an origin. A file that is broken now runs from the text that last loaded."""
         report = self._reports[origin]
         broken = {error.file for error in report.errors}
@@ -120,7 +120,7 @@ class Deployment:
                 )
         return list(found.values())
 
-    def _keep(self, found: Found) -> None:
+    def _keep(self, found: LoadReport) -> None:
         dags, loaded = self._dags.setdefault(found.origin, {}), set(found.loaded)
         if found.files is not None:
             files = set(found.files) - loaded
@@ -140,12 +140,12 @@ class Deployment:
                 self._keep(found)
                 if engine := self._session.engine:
                     with contextlib.suppress(Deposed):
-                        await engine.desk.submit(Deploy(found))
+                        await engine.inbox.submit(Deploy(found))
                 self._known |= {each.spec.dag_id: found.origin for each in found.dags}
                 async with self._news:
                     self._news.notify_all()
 
-    async def _with_timetables(self, found: Found) -> Found:
+    async def _with_timetables(self, found: LoadReport) -> LoadReport:
         """Import the files whose timetables are their own code, which the tick then calls."""
         errors = {}
         for each in found.dags:

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.core.changes import Changes
 from runtime.core.model import Dispatch, InstanceKey
-from runtime.core.placement import LOOP, PROCESS, THREAD, Slots, shared_executors
+from runtime.core.placement import LOOP, PROCESS, THREAD, ExecutorLimits, shared_executors
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.trigger_host import TriggerHost
 from runtime.errors import InvalidInput
 from runtime.executors.base import Executor
-from runtime.executors.outcomes import vetted
+from runtime.executors.outcomes import sanitize_outcome
 from runtime.executors.registry import create_executor
 from runtime.sdk.workloads import (
     Error,
@@ -72,7 +72,7 @@ class Dispatcher:
             Settings() if engine.mode == "caretake" else self.settings
         )
         if engine.mode == "solo":
-            self._stand_in_for_remote()
+            self._use_local_pool()
         self.term = engine.lease.term
         self.tasks: dict[int, asyncio.Task[None]] = {}
         self._started: list[Executor] = []
@@ -88,9 +88,11 @@ class Dispatcher:
     def is_stopping(self) -> bool:
         return self._is_stopped or not self._engine.core.schedules_runs
 
-    def slots(self) -> dict[str, Slots]:
+    def slots(self) -> dict[str, ExecutorLimits]:
         return {
-            name: Slots(name, executor.parallelism, executor.max_checks, executor.capabilities)
+            name: ExecutorLimits(
+                name, executor.parallelism, executor.max_checks, executor.capabilities
+            )
             for name, executor in self.executors.items()
         }
 
@@ -171,14 +173,14 @@ class Dispatcher:
 
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         if dispatch := self._engine.core.dispatches.active.get(workload.id):
-            outcome = vetted(outcome, workload)
+            outcome = sanitize_outcome(outcome, workload)
             if self._offloader and self._offloader.has_large(outcome):
                 await self._report_large(self._offloader, dispatch, outcome)
             else:
                 self._report(dispatch, outcome)
         await self._engine.settled()
 
-    def _stand_in_for_remote(self) -> None:
+    def _use_local_pool(self) -> None:
         for name, executor in self.executors.items():
             if executor.capabilities.remote:
                 log.warning("No worker can reach a single run: local processes do %r's work.", name)
@@ -217,15 +219,15 @@ class Dispatcher:
             workload.inputs = self._engine.resources.values.inputs(workload, upstream)
         try:
             if dispatch.adopted:
-                outcome = vetted(await executor.adopt(workload, dispatch.began), workload)
+                outcome = sanitize_outcome(await executor.adopt(workload, dispatch.began), workload)
             else:
-                outcome = vetted(await executor.execute(workload), workload)
+                outcome = sanitize_outcome(await executor.execute(workload), workload)
         except asyncio.CancelledError:
             if workload.id not in self._reasons:
                 outcome = Failed(Error("CancelledError", "Something else cancelled the attempt."))
         except (Exception, SystemExit) as error:
             log.exception("The executor %r failed.", dispatch.executor)
-            outcome = vetted(self._blame(dispatch, error), workload)
+            outcome = sanitize_outcome(self._blame(dispatch, error), workload)
         try:
             if outcome and self._offloader and self._offloader.has_large(outcome):
                 await self._report_large(self._offloader, dispatch, outcome)
@@ -250,7 +252,7 @@ class Dispatcher:
                     raise
         outcome, rows = moving.result()
         self._engine.post(
-            self._engine.core.dispatches.ended, dispatch, vetted(outcome, workload), at
+            self._engine.core.dispatches.ended, dispatch, sanitize_outcome(outcome, workload), at
         )
         self._engine.post(objects.settle, rows)
 

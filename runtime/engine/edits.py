@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from runtime.commands import Clear, Mark, Selection, Touched
 from runtime.core.flow import was_halted
-from runtime.core.model import Dag
-from runtime.core.plan import Plan, Step, closure
+from runtime.core.model import LiveDag
+from runtime.core.plan import DagIndex, IndexedTask, closure
 from runtime.core.restore import Rebuild
 from runtime.engine.recovery import add_run
 from runtime.errors import NotFound, suggestion, unknown_run
@@ -22,7 +22,7 @@ from runtime.stores.tables.runs import CALLBACK, EarlierEnd, ExpansionRow, RunRo
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
-Target = tuple[Step, int]
+Target = tuple[IndexedTask, int]
 
 DROPPED = (
     "SELECT task_id, map_index, max(try_number) FROM attempt a WHERE run = ? AND NOT EXISTS "
@@ -35,7 +35,7 @@ class Stored(Struct):
     """A run as it is committed."""
 
     row: RunRow
-    plan: Plan
+    plan: DagIndex
     tasks: list[TaskRow]
     expansions: list[ExpansionRow]
 
@@ -44,7 +44,7 @@ class Stored(Struct):
 
     def halted(self) -> set[Target]:
         """Those that fail_fast or the run's timeout kept from running."""
-        skipped = (t for t in self.tasks if t.state == SKIPPED and was_halted(t.notes()))
+        skipped = (t for t in self.tasks if t.state == SKIPPED and was_halted(t.decode_detail()))
         return {(self.plan.steps[t.task_id], t.map_index) for t in skipped}
 
     def touched(self, targets: list[Target]) -> list[Touched]:
@@ -74,7 +74,7 @@ async def clear(engine: Engine, command: Clear) -> list[Touched]:
         for clearing in chosen:
             await apply_clearing(engine, clearing, command.conf)
             row, count = clearing.stored.row, len(clearing.targets)
-            engine.desk.audit(command, "clear", row.dag_id, row.run_id, detail=f"{count} task(s)")
+            engine.inbox.audit(command, "clear", row.dag_id, row.run_id, detail=f"{count} task(s)")
     return [touched for c in chosen for touched in c.stored.touched(list(c.targets))]
 
 
@@ -97,7 +97,7 @@ async def apply_clearing(engine: Engine, clearing: Clearing, conf: bytes | None 
     await _withdraw_decisions(engine, clearing)
 
 
-async def waive_callbacks(engine: Engine, dag: Dag) -> None:
+async def waive_callbacks(engine: Engine, dag: LiveDag) -> None:
     """Give up the callbacks that a DAG owes, which would keep their runs from being deleted."""
     engine.core.callbacks.waive(dag)
     of_dag = "WHERE (SELECT dag_id FROM dag_run WHERE dag_run.id = callback.run) = ?"
@@ -109,7 +109,7 @@ async def _go_on(engine: Engine, stored: Stored, rebuild: Rebuild) -> None:
     is_mapped = any(task.expand for task in stored.plan.spec.tasks)
     dropped = await engine.db.fetch(DROPPED, stored.row.id) if is_mapped else []
     rebuild.hold_back()
-    rebuild.unexpand((task_id, index, tries) for task_id, index, tries in dropped)
+    rebuild.forget_map_lengths((task_id, index, tries) for task_id, index, tries in dropped)
     rebuild.reopen()
     rebuild.finish()
 
@@ -143,7 +143,7 @@ async def mark(engine: Engine, command: Mark) -> list[Touched]:
             rebuild.clear(rebuild.instance(step, index))
         await _go_on(engine, stored, rebuild)
         detail = f"{len(targets)} task(s) as {command.state}"
-        engine.desk.audit(command, "mark", stored.row.dag_id, stored.row.run_id, detail=detail)
+        engine.inbox.audit(command, "mark", stored.row.dag_id, stored.row.run_id, detail=detail)
     return touched
 
 
@@ -186,23 +186,23 @@ async def _reopen(engine: Engine, stored: Stored) -> Rebuild:
     if run is None:
         end = None
         if row.ended_at is not None:
-            end = EarlierEnd(row.state, row.notes().error, row.ended_at, core.now)
+            end = EarlierEnd(row.state, row.decode_detail().error, row.ended_at, core.now)
             row.state, row.ended_at = QUEUED, None
             row.started_at = row.started_at or core.now  # It keeps its version.
         run = await add_run(engine, row)
         if end:
-            run.notes().earlier_ends += (end,)
+            run.ensure_detail().earlier_ends += (end,)
             core.runs.waive_deadlines(run)
     await engine.catalog.use_stored_code(run.dag)
     return Rebuild(core, run, stored.tasks, stored.expansions)
 
 
-def _names(plan: Plan) -> Iterator[str]:
+def _names(plan: DagIndex) -> Iterator[str]:
     yield from plan.steps
     yield from (group.group_id for group in plan.spec.groups if group.group_id)
 
 
-def _steps(plan: Plan, selection: Selection) -> tuple[set[Step], set[Step]]:
+def _steps(plan: DagIndex, selection: Selection) -> tuple[set[IndexedTask], set[IndexedTask]]:
     """The tasks that a selection names, and those together with the relatives it asks for."""
     if selection.task_ids is None:
         return set(), set(plan.steps.values())
@@ -216,7 +216,7 @@ def _steps(plan: Plan, selection: Selection) -> tuple[set[Step], set[Step]]:
     return named, chosen
 
 
-def _wants(named: set[Step], selection: Selection, step: Step, index: int) -> bool:
+def _wants(named: set[IndexedTask], selection: Selection, step: IndexedTask, index: int) -> bool:
     """A map index narrows the named tasks, and the others of their mapped groups."""
     if selection.map_index is None or index == selection.map_index:
         return True
@@ -239,7 +239,7 @@ def _choose(clearing: Clearing, selection: Selection) -> None:
     clearing.targets |= targets
 
 
-def _scaffolding(plan: Plan, cleared: set[Step]) -> set[Step]:
+def _scaffolding(plan: DagIndex, cleared: set[IndexedTask]) -> set[IndexedTask]:
     """The setups that cleared tasks need again, as a teardown undid them, and the teardowns."""
     above = {plan.steps[t] for s in cleared for t in (*s.spec.upstream, *s.spec.setups)} | cleared
     found = set()

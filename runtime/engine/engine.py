@@ -12,7 +12,7 @@ from runtime.core.changes import Changes
 from runtime.core.core import BUDGET, Core
 from runtime.engine.catalog import Catalog
 from runtime.engine.dispatcher import Dispatcher
-from runtime.engine.inbox import Desk
+from runtime.engine.inbox import CommandInbox
 from runtime.engine.logs import Logs
 from runtime.engine.recovery import recover
 from runtime.engine.salvage import salvage
@@ -23,7 +23,7 @@ from runtime.stores.table import Batch
 
 if TYPE_CHECKING:
     from runtime.clock import Alarm
-    from runtime.engine.resources import Resources
+    from runtime.engine.resources import ProcessServices
     from runtime.stores.lease import Lease
 
 Mode = Literal["lead", "solo", "caretake"]
@@ -34,7 +34,7 @@ Observer = Callable[[Changes], None]
 
 
 class Engine:
-    def __init__(self, resources: Resources, lease: Lease, mode: Mode) -> None:
+    def __init__(self, resources: ProcessServices, lease: Lease, mode: Mode) -> None:
         self.resources = resources
         self.settings, self.clock = resources.settings, resources.clock
         self.db = PatientReader(resources.db)
@@ -48,7 +48,7 @@ class Engine:
         self.core = Core(self.settings, self.dispatcher.slots(), lease.term)
         self.core.schedules_runs = mode == "lead"
         self.catalog = Catalog(self)
-        self.desk = Desk(self)
+        self.inbox = CommandInbox(self)
         self.logs = Logs(self)
         self.subscriptions = Subscriptions(self)
         self.commit_seconds = 0.0  # How long the latest commit took.
@@ -103,8 +103,8 @@ class Engine:
         for _ in range(min(len(events), 2 * BUDGET)):
             action, *arguments = events.popleft()
             action(*arguments)
-        if self.desk.waiting:
-            await self.desk.serve()
+        if self.inbox.waiting:
+            await self.inbox.serve()
         core.advance()
         await self.flush()
 
@@ -135,7 +135,7 @@ class Engine:
     async def _rest(self) -> None:
         due = self.core.timers.next_due()
         is_due = due is not None and due <= self.clock.now()
-        if self._woken or is_due or self._events or self.desk.waiting or self.core.has_work:
+        if self._woken or is_due or self._events or self.inbox.waiting or self.core.has_work:
             await asyncio.sleep(0)  # New tasks get their first step, and the host gets its turn.
             return
         if due is not None and (self._alarm is None or due < self._alarm[0]):

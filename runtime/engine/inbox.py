@@ -51,7 +51,7 @@ class Pending(Struct, eq=False):
     row: CommandRow | None = None  # Set if it came through the database.
 
 
-class Desk:
+class CommandInbox:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.waiting: deque[Pending] = deque()
@@ -112,12 +112,12 @@ class Desk:
             await self._trigger(triggers)
             triggers = []
             try:
-                await self._obey(pending)
+                await self._apply(pending)
             except OperationError as refusal:
                 self._reply(pending, refusal)
         await self._trigger(triggers)
 
-    async def _obey(self, pending: Pending) -> None:
+    async def _apply(self, pending: Pending) -> None:
         command, engine = pending.command, self._engine
         if isinstance(command, commands.Deploy):
             is_here = pending.row is None

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     import httpx
 
     from runtime.core.changes import Changes
-    from runtime.core.model import Instance, Run
+    from runtime.core.model import Instance, LiveRun
     from runtime.session.session import Session
 
 QUEUE = 10_000
@@ -92,13 +92,13 @@ class Emitter:
             attempt = AttemptRow(*instance.key, instance.try_number, state, *times, encoded)
             self._note(run, attempt, TYPES[state])
 
-    def _note_replaced(self, run: Run, attempt: AttemptRow) -> None:
+    def _note_replaced(self, run: LiveRun, attempt: AttemptRow) -> None:
         """A try can end and be replaced in one commit, by a prompt retry or by a clear."""
         if (attempt.task_id, attempt.map_index, attempt.try_number) in self._said[run.key]:
             kind = TYPES.get(attempt.state, "ABORT")
             self._note(run, attempt, "ABORT" if kind == "START" else kind)
 
-    def _note(self, run: Run, attempt: AttemptRow | None, kind: str) -> None:
+    def _note(self, run: LiveRun, attempt: AttemptRow | None, kind: str) -> None:
         """A row can be written many times, but it starts once and ends once."""
         key = (attempt.task_id, attempt.map_index, attempt.try_number) if attempt else None
         said = self._said[run.key]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from runtime.core.model import Dag, Run, RunGate
+from runtime.core.model import LiveDag, LiveRun, RunGate
 from runtime.core.restore import Rebuild
 from runtime.states import QUEUED
 from runtime.stores.queries.runs import contents, runs_by_key
@@ -30,7 +30,7 @@ async def recover(engine: Engine) -> None:
     highest = await db.fetch("SELECT " + ", ".join(f"({query})" for query in KEYS))
     core.last_id = max(key or 0 for key in highest[0])
     for row in await db.select(DAG):
-        core.dags[row.dag_id] = dag = Dag(row)
+        core.dags[row.dag_id] = dag = LiveDag(row)
         core.assets.subscribe(dag, row.assets)
     await _recover_pools(engine)
     if engine.mode != "lead":
@@ -55,7 +55,7 @@ async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False)
             Rebuild(engine.core, run, tasks, expansions).finish()
 
 
-async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> Run:
+async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveRun:
     core, dag = engine.core, engine.core.dags[row.dag_id]
     unknown = row.backfill and row.backfill not in core.runs.backfills
     if unknown and (backfill := await engine.db.one(BACKFILL, "WHERE id = ?", row.backfill)):

@@ -9,9 +9,9 @@ import os
 from copy import copy
 from typing import TYPE_CHECKING
 
-from runtime.engine.answers import Answers
-from runtime.engine.side import SideLoop
-from runtime.loading.library import Library
+from runtime.engine.answers import TaskRequests
+from runtime.engine.side import BlockingRequestLoop
+from runtime.loading.library import DagCodeCache
 from runtime.sdk import masking
 
 if TYPE_CHECKING:
@@ -20,15 +20,15 @@ if TYPE_CHECKING:
     from runtime.session.session import Session
 
 
-class Resources:
+class ProcessServices:
     def __init__(self, session: Session, observers: list[Observer]) -> None:
         self.session = session
         self.settings, self.clock, self.db = session.settings, session.clock, session.db
         self.base_url = (self.settings.base_url or "").rstrip("/")
         self.values = session.values
-        self.library = Library(self.settings.import_timeout)
-        self.answers = Answers(self.db, session.values, session)
-        self.side = SideLoop(session, self.answers)
+        self.library = DagCodeCache(self.settings.import_timeout)
+        self.answers = TaskRequests(self.db, session.values, session)
+        self.side = BlockingRequestLoop(session, self.answers)
         self.context = contextvars.copy_context()  # What attempts start from.
         self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
         self._warned = ""
@@ -51,4 +51,4 @@ class Resources:
                 logging.getLogger("runtime").exception("An observer failed.")
         for run in changes.runs.values():
             if run.row.ended_at is not None:
-                self.session.endings.announce(copy(run.row))
+                self.session.run_waiters.announce(copy(run.row))

@@ -16,7 +16,7 @@ from runtime.sdk.workloads import Error, RunInfo
 from runtime.stores.tables.runs import AttemptRow
 
 if TYPE_CHECKING:
-    from runtime.core.model import Run
+    from runtime.core.model import LiveRun
 
 PRODUCER = "pkg:pypi/dag-runtime"
 SPEC = "https://openlineage.io/spec"
@@ -35,7 +35,7 @@ class Happening(Struct, frozen=True):
     error: str | None = None
 
     @classmethod
-    def of(cls, kind: str, run: Run, attempt: AttemptRow | None, now: float) -> Happening:
+    def of(cls, kind: str, run: LiveRun, attempt: AttemptRow | None, now: float) -> Happening:
         timed = attempt or run.row
         at = (timed.started_at if kind == "START" else timed.ended_at) or now
         about = kind, at, run.plan.spec.project, run.info

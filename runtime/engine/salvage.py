@@ -45,8 +45,8 @@ async def salvage(engine: Engine, changes: Changes, refusal: BatchRefused) -> Ch
 def _fail(engine: Engine, key: int, instance: Instance | None, reason: str) -> None:
     core = engine.core
     if instance and instance.state in FINISHED:
-        instance.state, instance.notes().error = FAILED, Error("BatchRefused", reason)
+        instance.state, instance.ensure_detail().error = FAILED, Error("BatchRefused", reason)
     if run := core.runs.live.get(key):
         core.runs.halt(run, FAILED, reason)
     elif run := core.changes.runs.get(key):
-        run.row.state, run.notes().error = FAILED, reason
+        run.row.state, run.ensure_detail().error = FAILED, reason

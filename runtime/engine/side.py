@@ -11,7 +11,7 @@ import threading
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from runtime.engine.answers import Answers
+from runtime.engine.answers import TaskRequests
 from runtime.sdk.protocol import Request, RequestFailed, StartRun
 from runtime.sdk.workloads import RunInfo
 from runtime.stores.database import Database, connect
@@ -23,15 +23,15 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class SideLoop:
-    def __init__(self, session: Session, main_answers: Answers) -> None:
+class BlockingRequestLoop:
+    def __init__(self, session: Session, main_answers: TaskRequests) -> None:
         self._session = session
         self._main = asyncio.get_running_loop()
         self._main_thread = threading.get_ident()
         self._main_answers = main_answers
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._opening: asyncio.Task[tuple[Database, Answers]] | None = None
+        self._opening: asyncio.Task[tuple[Database, TaskRequests]] | None = None
         self._closed = False
 
     def ask_blocking(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
@@ -70,10 +70,10 @@ class SideLoop:
         _, answers = await asyncio.shield(self._opening)
         return await answers.answer(request, run, airflow)
 
-    async def _open(self) -> tuple[Database, Answers]:
+    async def _open(self) -> tuple[Database, TaskRequests]:
         session = self._session
         db = await patiently(connect, session.settings.db, session.settings.db_schema)
-        return db, Answers(db, session.values.through(db), session)
+        return db, TaskRequests(db, session.values.through(db), session)
 
     async def _wind_up(self) -> None:
         others: set[asyncio.Task[Any]] = asyncio.all_tasks() - {asyncio.current_task()}

@@ -50,7 +50,7 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
     row = RunRow(core.new_id(), *name, plan.version, "manual", QUEUED, command.conf, now, now)
     row.logical_date, row.interval_start, row.interval_end = date, start, end
     core.runs.create(dag, row, is_ours=is_ours and engine.mode != "caretake")
-    engine.desk.audit(command, "trigger", *name)
+    engine.inbox.audit(command, "trigger", *name)
     known[name] = row
     return row
 

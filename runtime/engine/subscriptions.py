@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from runtime.core.changes import Changes
 from runtime.core.flow import was_halted
-from runtime.core.model import Node
+from runtime.core.model import TaskInRun
 from runtime.states import SKIPPED, SUCCESS
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.tables.events import SIGNAL, SignalRow
@@ -90,7 +90,7 @@ class Subscriptions:
                 if not self._listeners[address]:
                     del self._listeners[address]
 
-    def watch_past(self, nodes: list[Node]) -> None:
+    def watch_past(self, nodes: list[TaskInRun]) -> None:
         for node in nodes:
             task = asyncio.create_task(self._await_past(node))
             self._past.add(task)
@@ -110,7 +110,7 @@ class Subscriptions:
             self.looking -= 1
         return rows[0].payload if rows else None
 
-    async def _await_past(self, node: Node) -> None:
+    async def _await_past(self, node: TaskInRun) -> None:
         """Only runs from the previous one on are watched, or n waiting runs would cost n²."""
         core, row = self._engine.core, node.run.row
         span = Span(-inf, row.logical_date or 0)
@@ -126,7 +126,7 @@ class Subscriptions:
                     self._engine.post(core.flow.past_met, node)
                     return
 
-    async def _is_met(self, node: Node, previous: RunRow) -> bool:
+    async def _is_met(self, node: TaskInRun, previous: RunRow) -> bool:
         db, step = self._engine.db, node.step
         steps = [step, *step.children] if step.spec.wait_for_downstream else [step]
         (status,) = await statuses(db, [previous], [each.task_id for each in steps])
@@ -136,6 +136,6 @@ class Subscriptions:
             clause = "WHERE run = ? AND task_id = ? AND state = ?"
             for task_id in (name for name, states in status.tasks.items() if SKIPPED in states):
                 skipped = await db.select(TASK, clause, previous.id, task_id, SKIPPED)
-                if any(was_halted(row.notes()) for row in skipped):
+                if any(was_halted(row.decode_detail()) for row in skipped):
                     return False
         return found <= {SUCCESS, SKIPPED}

@@ -19,7 +19,7 @@ from runtime.stores.lease import Lease, leader
 
 if TYPE_CHECKING:
     from runtime.engine.deployment import Deployment
-    from runtime.engine.resources import Resources
+    from runtime.engine.resources import ProcessServices
 
 STANDBY_POLL = 0.25
 RETENTION_INTERVAL = 3600.0
@@ -29,7 +29,7 @@ log = logging.getLogger("runtime")
 
 
 class Supervisor:
-    def __init__(self, resources: Resources, deployment: Deployment, mode: Mode) -> None:
+    def __init__(self, resources: ProcessServices, deployment: Deployment, mode: Mode) -> None:
         self.resources, self.deployment = resources, deployment
         self.session = resources.session
         self.watchdog = Watchdog(resources.settings)
@@ -119,12 +119,12 @@ class Supervisor:
                 raise
             log.warning("Another process has taken over. This one has stopped its tasks.")
         finally:
-            self.session.endings.look()
+            self.session.run_waiters.look()
 
     async def _take_up(self, engine: Engine) -> None:
         """What a leader does beside its ticks."""
         await self.deployment.install(engine)
-        self.session.endings.look()
+        self.session.run_waiters.look()
         self._ready.set()
         if self._mode == "lead":
             await self.deployment.loaded()

@@ -14,7 +14,7 @@ import anyio
 from runtime.core.admission import CALLBACK_RANK
 from runtime.core.model import Dispatch, Instance
 from runtime.engine.engine import Engine
-from runtime.engine.resources import Resources
+from runtime.engine.resources import ProcessServices
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask
 from runtime.states import QUEUED, RUNNING
 from runtime.stores.errors import StoreError
@@ -46,7 +46,7 @@ async def serve(
                 session.engine = engine
                 services.start_soon(duties, engine)
                 services.start_soon(engine.run)
-                services.start_soon(engine.desk.listen)
+                services.start_soon(engine.inbox.listen)
                 await stop.wait()
                 await _drain(engine)
             services.cancel_scope.cancel()
@@ -54,18 +54,18 @@ async def serve(
         raise first_error(group) from None
     finally:
         session.engine = None
-        engine.desk.close()
+        engine.inbox.close()
         with anyio.CancelScope(shield=True):
             await _hand_over(engine)
 
 
 async def caretake(session: Session, lease: Lease) -> None:
     """Apply the commands that are waiting, and let go again."""
-    engine = Engine(Resources(session, []), lease, "caretake")
+    engine = Engine(ProcessServices(session, []), lease, "caretake")
     try:
         await engine.prepare()
-        await engine.desk.collect()
-        while engine.desk.waiting or engine.core.has_work:
+        await engine.inbox.collect()
+        while engine.inbox.waiting or engine.core.has_work:
             await engine.tick()
     finally:
         with anyio.CancelScope(shield=True):

@@ -11,7 +11,7 @@ from runtime.sdk.workloads import NotStarted, Outcome, StopReason, Workload
 
 if TYPE_CHECKING:
     from runtime.clock import Clock
-    from runtime.loading.library import Library
+    from runtime.loading.library import DagCodeCache
     from runtime.sdk.protocol import Channel
     from runtime.settings import Settings
     from runtime.triggers.host import Host
@@ -35,7 +35,7 @@ class Capabilities(Struct, frozen=True, kw_only=True):
 class ExecutorHost(Protocol):
     settings: Settings
     clock: Clock
-    library: Library
+    library: DagCodeCache
     triggers: Host
     term: int
     """Rises with each leader of the database."""

@@ -4,7 +4,7 @@ LONGEST_LINE = 1024 * 1024
 """Output with no newline is passed on once this many bytes of it are waiting."""
 
 
-class Lines:
+class LineBuffer:
     """Cuts a stream of bytes at line ends, so that masking never sees half a secret."""
 
     __slots__ = ("waiting",)

@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import TextIO
 
 from runtime.executors import programs
-from runtime.executors.lines import Lines
+from runtime.executors.lines import LineBuffer
 from runtime.sdk.masking import mask, secrets_of
 from runtime.sdk.protocol import Channel, Log, current_channel
 from runtime.sdk.workloads import Error, Failed, Workload
@@ -139,7 +139,9 @@ def _call_own_handlers(logger: logging.Logger, record: logging.LogRecord) -> Non
 
 
 _console: list[TextIO] = []  # The streams that `capture_prints` replaced, kept from being closed.
-_unfinished: dict[int, tuple[Channel, Lines]] = {}  # By the channel's id, which the value pins.
+_unfinished: dict[
+    int, tuple[Channel, LineBuffer]
+] = {}  # By the channel's id, which the value pins.
 
 
 class _Router(io.RawIOBase):
@@ -163,7 +165,7 @@ class _Router(io.RawIOBase):
             return len(data)
         programs.catch_up(channel)
         # Taken out while in use, so that two threads of one task cannot feed it at once.
-        _, lines = _unfinished.pop(id(channel), (channel, Lines()))
+        _, lines = _unfinished.pop(id(channel), (channel, LineBuffer()))
         if text := lines.feed(bytes(data)):
             channel.tell(Log(text))
         if lines.waiting and _unfinished.setdefault(id(channel), (channel, lines))[1] is not lines:

@@ -26,7 +26,7 @@ def storable(text: str, workload: Workload) -> str:
     return mask(text, conf).replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
-def vetted(outcome: Outcome, workload: Workload) -> Outcome:
+def sanitize_outcome(outcome: Outcome, workload: Workload) -> Outcome:
     if type(outcome) is Rescheduled:
         return outcome
     if type(outcome) is Succeeded and not (outcome.skip or outcome.assets or outcome.label):

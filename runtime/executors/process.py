@@ -9,8 +9,8 @@ from runtime.clock import Clock
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import fail
 from runtime.executors.pool import wire
-from runtime.executors.pool.family import Family
-from runtime.executors.pool.handle import Process, Root
+from runtime.executors.pool.family import WorkerGroup
+from runtime.executors.pool.handle import Process, RootForkServer
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import (
     Error,
@@ -40,8 +40,8 @@ class ProcessExecutor(Executor):
         super().__init__(parallelism)
         self._idle_timeout = idle_timeout
         self._max_templates = max_templates
-        self._families: dict[Source, Family] = {}
-        self._root: Root | None = None
+        self._families: dict[Source, WorkerGroup] = {}
+        self._root: RootForkServer | None = None
         self._closing: set[asyncio.Task[None]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -81,7 +81,7 @@ class ProcessExecutor(Executor):
     ) -> Outcome:
         terms = wire.Terms(channel.xcom_limit, channel.base_url, self._wall_clock)
         try:
-            done = await worker.order(wire.Run(workload, terms))
+            done = await worker.order(wire.Execute(workload, terms))
         except asyncio.CancelledError:
             await self._interrupt(worker, self.host.stop_reason(workload) == "timeout")
             raise
@@ -100,12 +100,12 @@ class ProcessExecutor(Executor):
         finally:
             worker.kill()
 
-    def _new_family(self, source: Source) -> Family:
+    def _new_family(self, source: Source) -> WorkerGroup:
         unused = [item for item in self._families.items() if not item[1].is_in_use]
         unused.sort(key=lambda item: item[1].last_used)
         for old, _ in unused[: max(len(self._families) + 1 - self._max_templates, 0)]:
             self._families.pop(old).close()
-        family = Family(source, self._live_root, self.host.settings.import_timeout)
+        family = WorkerGroup(source, self._live_root, self.host.settings.import_timeout)
         self._families[source] = family
         self._schedule_shrink()
         return family
@@ -135,10 +135,10 @@ class ProcessExecutor(Executor):
         else:
             self._close_root()
 
-    def _live_root(self) -> Root:
+    def _live_root(self) -> RootForkServer:
         if self._root is None or not self._root.is_usable:
             self._close_root()
-            self._root = Root(self._grace)
+            self._root = RootForkServer(self._grace)
         return self._root
 
     def _close_root(self) -> None:

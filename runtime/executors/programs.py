@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from runtime.executors.lines import Lines
+from runtime.executors.lines import LineBuffer
 from runtime.sdk.protocol import Channel, Log, current_channel
 
 STREAMS = {"stdout": 5, "stderr": 6}  # With their places among the arguments of `Popen.__init__`.
@@ -98,7 +98,7 @@ class _Output:
         self._channel = channel
         self._pipe = open(fd, "rb", buffering=0)  # noqa: SIM115
         self._loop = asyncio._get_running_loop()
-        self._lines = Lines()
+        self._lines = LineBuffer()
         self._untold: deque[str] = deque()
         self._lock = threading.RLock()
         self._has_ended = False

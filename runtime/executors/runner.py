@@ -31,9 +31,9 @@ from runtime.sdk.model.context import Context, current_context
 from runtime.sdk.model.dag import DAG
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator, as_list
-from runtime.sdk.model.preparing import Plan
+from runtime.sdk.model.preparing import RenderPlan
 from runtime.sdk.model.sensor import BaseSensorOperator
-from runtime.sdk.model.task_runtime import Session
+from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.protocol import Began, Channel, Log, current_channel
 from runtime.sdk.spec import RETURN_KEY
@@ -67,7 +67,7 @@ class Attempt:
     _running: BaseOperator | None = None
 
     def __init__(self, workload: ExecuteTask | ExecuteCallback, dag: DAG, channel: Channel) -> None:
-        self._session = Session(workload, dag, channel)
+        self._session = TaskRuntime(workload, dag, channel)
 
     def run_blocking(self, owns_process: bool = False) -> Outcome:
         self._is_blocking, self._owns_process = True, owns_process
@@ -143,10 +143,10 @@ class Attempt:
         session.task = declared = session.dag.get_task(workload.task_id)
         if isinstance(declared, MappedOperator):
             task, fetched = await declared.unmap(session)
-            plan = Plan(task, fetched)
+            plan = RenderPlan(task, fetched)
         else:
             if declared.run_plan is None:
-                declared.run_plan = Plan(declared)
+                declared.run_plan = RenderPlan(declared)
             task, plan = declared.fresh_copy(), declared.run_plan
         session.task = task
         await plan.fill(task, context)
@@ -290,7 +290,7 @@ def _resume(task: BaseOperator, resume: Resume, context: Context) -> Any:
     return task.resume_execution(resume.method, arguments, context)
 
 
-def _keep_each(session: Session, result: object) -> None:
+def _keep_each(session: TaskRuntime, result: object) -> None:
     if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
         raise TypeError(
             "With multiple_outputs, which a dict return annotation turns on, a task must return a "
@@ -300,7 +300,7 @@ def _keep_each(session: Session, result: object) -> None:
         session.keep(key, value)
 
 
-def _check_mappable(session: Session, keys: tuple[str, ...]) -> None:
+def _check_mappable(session: TaskRuntime, keys: tuple[str, ...]) -> None:
     workload = session.workload
     assert isinstance(workload, ExecuteTask)
     for key in keys:

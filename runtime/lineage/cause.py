@@ -10,7 +10,7 @@ from msgspec import Struct
 from runtime.commands import Explain
 from runtime.errors import NotFound, unknown_run
 from runtime.lineage.edges import Node
-from runtime.lineage.graph import Graph
+from runtime.lineage.graph import LineageGraph
 from runtime.lineage.history import Past, Present
 from runtime.lineage.records import Cause, CauseStep
 from runtime.lineage.waits import awaited
@@ -47,10 +47,10 @@ class _Run(Struct):
         )
 
 
-class Inquiry:
+class CauseSearch:
     """Asks about the present, unless it is given a moment."""
 
-    def __init__(self, session: Session, graph: Graph, moment: float | None) -> None:
+    def __init__(self, session: Session, graph: LineageGraph, moment: float | None) -> None:
         self._session, self._graph, self._is_now = session, graph, moment is None
         self._states = Present(session) if moment is None else Past(session, moment)
         self._runs: dict[tuple[str, str], _Run] = {}
@@ -113,7 +113,7 @@ class Inquiry:
             return await self._starters(step) if step.state == NO_RUN else []
         run = await self._run(step.dag_id, step.run_id)
         if step.task_id is None:
-            step.error = run.row.notes().error
+            step.error = run.row.decode_detail().error
             quiet = (*DONE, NONE, UPSTREAM_FAILED, CANCELLED)
             troubled = [task for task in run.tasks if run.state(task) not in quiet]
             return [] if step.state == SUCCESS else [*map(run.step, troubled)]

@@ -67,7 +67,7 @@ def sources(dags: Mapping[str, Inside | None], node: Node) -> list[Node]:
     return [(node[0], task) for task in inside.ends(node[1])] if inside else [node]
 
 
-class Graph:
+class LineageGraph:
     def __init__(self, db: Reader, step: int) -> None:
         self.db, self.step = db, step
         self.dags: dict[str, Inside | None] = {"": None}

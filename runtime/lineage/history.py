@@ -96,7 +96,7 @@ class Past(Present):
     def _then(self, row: RunRow) -> RunRow:
         if self._had_come(row.ended_at):
             return row
-        for end in row.notes().earlier_ends:
+        for end in row.decode_detail().earlier_ends:
             if end.ended_at <= self._moment < end.reopened_at:
                 detail = msgpack.encode(RunDetail(error=end.error))
                 return replace(row, state=end.state, ended_at=end.ended_at, detail=detail)

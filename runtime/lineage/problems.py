@@ -9,13 +9,13 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from runtime.commands.load_report import Found
+from runtime.commands.load_report import LoadReport
 from runtime.lineage.edges import Edge, Node, derive, name_of
 from runtime.lineage.graph import Inside, sources
 from runtime.lineage.ordering import cycles
 from runtime.lineage.records import Difference, LineageEdge, Problem
 from runtime.lineage.sql_prefetch import tables_in
-from runtime.sdk.operators.external import Tie
+from runtime.sdk.operators.external import ExternalDependency
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries import lineage as stored
 from runtime.stores.queries.reader import Reader
@@ -102,8 +102,8 @@ class World:
             yield Problem("circular", *nodes[0], said)
 
 
-def tie_of(detail: str) -> Tie:
-    return msgspec.json.decode(detail, type=Tie)
+def tie_of(detail: str) -> ExternalDependency:
+    return msgspec.json.decode(detail, type=ExternalDependency)
 
 
 def listed(names: list[str]) -> str:
@@ -135,7 +135,7 @@ async def check(specs: Collection[DagSpec], db: Reader | None = None) -> list[Pr
     return [*sorted(broken), *world.unread(own)]
 
 
-async def difference(db: Reader, found: Found) -> Difference:
+async def difference(db: Reader, found: LoadReport) -> Difference:
     before, removed = await World.deployed(db), await _removed(db, found)
     after = await before.changed([each.spec for each in found.dags], removed)
     breaks = after.broken() - before.broken()
@@ -152,7 +152,7 @@ async def difference(db: Reader, found: Found) -> Difference:
     return Difference(sorted(breaks), sorted(new - old), sorted(old - new), removed, unread)
 
 
-async def _removed(db: Reader, found: Found) -> list[str]:
+async def _removed(db: Reader, found: LoadReport) -> list[str]:
     """The deployed DAGs that this folder or file would retire, even if it is a copy elsewhere."""
     files = dict[str, str](await db.fetch("SELECT dag_id, file FROM dag WHERE NOT retired"))
     homes = {found.origin}

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from runtime.errors import NotFound, suggestion
 from runtime.lineage.edges import Node, name_of
-from runtime.lineage.graph import Graph
+from runtime.lineage.graph import LineageGraph
 from runtime.lineage.records import (
     AffectedDag,
     Direction,
@@ -26,18 +26,18 @@ class Index:
 
     def __init__(self, db: Reader) -> None:
         self._db = db
-        self._stamp, self._graph = (0, 0), Graph(db, 0)
+        self._stamp, self._graph = (0, 0), LineageGraph(db, 0)
 
-    async def now(self) -> Graph:
+    async def now(self) -> LineageGraph:
         stamp = await stored.latest(self._db)
         if stamp != self._stamp:
-            self._stamp, self._graph = stamp, Graph(self._db, stamp[0])
+            self._stamp, self._graph = stamp, LineageGraph(self._db, stamp[0])
         return self._graph
 
-    async def at(self, moment: float) -> Graph:
+    async def at(self, moment: float) -> LineageGraph:
         return await self._at_step(await stored.step_at(self._db, moment))
 
-    async def at_version(self, target: str, version: int) -> Graph:
+    async def at_version(self, target: str, version: int) -> LineageGraph:
         newest = (await self.now()).step
         for dag_id, _ in readings(target):
             if dag_id and (step := await stored.last_step_of(self._db, dag_id, version, newest)):
@@ -46,9 +46,9 @@ class Index:
             f"{target!r} is in no DAG that has had a version {version}. Give another, or a time."
         )
 
-    async def _at_step(self, step: int) -> Graph:
+    async def _at_step(self, step: int) -> LineageGraph:
         present = await self.now()
-        return present if step == present.step else Graph(self._db, step)
+        return present if step == present.step else LineageGraph(self._db, step)
 
 
 def readings(target: str) -> Iterator[Node]:
@@ -64,7 +64,7 @@ def readings(target: str) -> Iterator[Node]:
     yield "", target
 
 
-async def resolve(graph: Graph, target: str) -> list[Node]:
+async def resolve(graph: LineageGraph, target: str) -> list[Node]:
     """The target, and after it the tasks that it stands for."""
     meanings = [node for node in readings(target) if any(node)]
     await graph.read_dags(dag_id for dag_id, _ in meanings)
@@ -82,7 +82,9 @@ async def resolve(graph: Graph, target: str) -> list[Node]:
     raise await _unknown(graph, target, meanings)
 
 
-async def lineage(graph: Graph, target: str, direction: Direction, depth: int | None) -> Lineage:
+async def lineage(
+    graph: LineageGraph, target: str, direction: Direction, depth: int | None
+) -> Lineage:
     seeds = await resolve(graph, target)
     reached, steps = await graph.walk(seeds, direction, depth), graph.steps[direction]
     edges = {
@@ -102,7 +104,7 @@ async def lineage(graph: Graph, target: str, direction: Direction, depth: int | 
     )
 
 
-async def impact(graph: Graph, target: str, depth: int | None) -> Impact:
+async def impact(graph: LineageGraph, target: str, depth: int | None) -> Impact:
     seeds = await resolve(graph, target)
     reached = await graph.walk(seeds, "downstream", depth)
     places: dict[str, dict[str, int]] = defaultdict(dict)
@@ -142,7 +144,7 @@ def _names(nodes: Collection[Node]) -> dict[Node, str]:
     return names if len(set(names.values())) == len(names) else {n: name_of(n, ":") for n in nodes}
 
 
-def _view(graph: Graph, node: Node, name: str, depth: int) -> LineageNode:
+def _view(graph: LineageGraph, node: Node, name: str, depth: int) -> LineageNode:
     dag_id, task_id = node
     if not dag_id:
         return LineageNode(name, "asset", depth)
@@ -155,7 +157,7 @@ def _view(graph: Graph, node: Node, name: str, depth: int) -> LineageNode:
     return view
 
 
-async def _unknown(graph: Graph, target: str, meanings: list[Node]) -> NotFound:
+async def _unknown(graph: LineageGraph, target: str, meanings: list[Node]) -> NotFound:
     known = [dag_id for (dag_id,) in await graph.db.fetch("SELECT dag_id FROM dag")]
     for dag_id, _ in meanings:
         if inside := graph.dags[dag_id]:

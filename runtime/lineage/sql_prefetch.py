@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable
 
-from runtime.commands.load_report import Found
+from runtime.commands.load_report import LoadReport
 from runtime.commands.versions import digest, version_digest
 from runtime.sdk.spec import DagSpec, SqlTables
 from runtime.stores.queries.reader import PatientReader, Reader, in_lists
@@ -29,7 +29,7 @@ async def read_texts(texts: set[str]) -> dict[str, SqlTables]:
     return await asyncio.to_thread(read) if texts else {}
 
 
-async def read_ahead(db: Reader, found: Found) -> None:
+async def read_ahead(db: Reader, found: LoadReport) -> None:
     """Set `tables` on each DAG that has SQL, unless it is deployed as it is."""
     unread = {d.spec.dag_id: d for d in found.dags if d.tables is None and has_sql(d.spec)}
     for marks, part in in_lists(list(unread)):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from runtime.sdk import codec
-from runtime.sdk.operators.external import CONDITION_KEY, RUN_ID_KEY, Tie
+from runtime.sdk.operators.external import CONDITION_KEY, RUN_ID_KEY, ExternalDependency
 from runtime.sdk.spec import TaskSpec
 from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import Condition, Need
@@ -39,7 +39,7 @@ async def awaited(session: Session, run: RunRow, task: TaskSpec, index: int) -> 
     needs = []
     for link in task.links:
         if link.kind != "trigger":
-            tie = msgspec.convert(link.detail, Tie)
+            tie = msgspec.convert(link.detail, ExternalDependency)
             needs += [tie.at(date_of(run))] if tie.need and not tie.match.is_computed else []
         elif link.detail.get("waits"):
             run_id = await _xcom(session, run.id, task.task_id, index, RUN_ID_KEY)

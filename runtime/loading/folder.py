@@ -14,14 +14,14 @@ from typing import Any
 import anyio
 from msgspec.structs import asdict
 
-from runtime.commands.load_report import Found
+from runtime.commands.load_report import LoadReport
 from runtime.errors import NotFound
 from runtime.loading import modules
 from runtime.loading.imports import Import
-from runtime.loading.ledger import Ledger
+from runtime.loading.ledger import DagOwners
 from runtime.loading.migration import Scanned, migration_of
 from runtime.loading.parsers import Parsers
-from runtime.loading.sweep import Snapshot, Sweeper
+from runtime.loading.sweep import FolderScanner, Snapshot
 from runtime.loading.watcher import Watcher
 from runtime.sdk.protocol import Channel
 from runtime.settings import Settings
@@ -64,7 +64,7 @@ class Folder:
                 await loader.news()
             return loader.scanned()
 
-    async def watch(self) -> AsyncGenerator[Found, None]:
+    async def watch(self) -> AsyncGenerator[LoadReport, None]:
         """The first results as they come, then changes, until it is closed."""
         async with contextlib.aclosing(self._loader()) as loader:
             self._watched = loader
@@ -88,7 +88,7 @@ class Folder:
             self._watched.variable_changed(key)
 
     def _loader(self) -> _Loader:
-        ledger = Ledger(self.origin, self._known)
+        ledger = DagOwners(self.origin, self._known)
         return _Loader(self.origin, self._settings, self._channel_for, ledger)
 
 
@@ -98,13 +98,17 @@ class _Loader:
     _snapshot: Snapshot
 
     def __init__(
-        self, path: str, settings: Settings, channel_for: Callable[[bool], Channel], ledger: Ledger
+        self,
+        path: str,
+        settings: Settings,
+        channel_for: Callable[[bool], Channel],
+        ledger: DagOwners,
     ) -> None:
         self._settings = settings
         self._channel_for = channel_for
         self._ledger = ledger
         self._parsers = Parsers()
-        self._sweeper = Sweeper(path, settings, self._parsers)
+        self._sweeper = FolderScanner(path, settings, self._parsers)
         self._watcher: Watcher | None = None
         self._imports: dict[str, Import] = {}  # The latest of each file, maybe still under way.
         self._queue: OrderedDict[str, None] = OrderedDict()
@@ -126,7 +130,7 @@ class _Loader:
         if self._fault:
             raise self._fault
 
-    def report(self) -> Found:
+    def report(self) -> LoadReport:
         found = self._ledger.report(self.waiting())
         if unreadable := self._snapshot.listing.errors:
             found.errors += unreadable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
-from runtime.commands.load_report import Found, FoundDag, LoadError
+from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Result:
     error: LoadError | None = None
 
 
-class Ledger:
+class DagOwners:
     """A DAG id stays with its file until that file is gone or loads without it."""
 
     def __init__(self, origin: str, owners: Mapping[str, str]) -> None:
@@ -42,7 +42,7 @@ class Ledger:
         self._contested.pop(path, None)
         self._fresh[path] = result
 
-    def report(self, waiting: Set[str]) -> Found:
+    def report(self, waiting: Set[str]) -> LoadReport:
         """The news, given the files that await an import."""
         files = self._files
         self._successors &= waiting
@@ -59,7 +59,7 @@ class Ledger:
             if path in files
             and (path not in fresh or fresh[path].error or dag_id in fresh[path].dags)
         }
-        found = Found(self._origin, files=sorted(files | self._gone))
+        found = LoadReport(self._origin, files=sorted(files | self._gone))
         contested, self._contested = self._contested, {}
         for path, result in (contested | fresh).items():
             if path in files:
@@ -68,7 +68,7 @@ class Ledger:
         return found
 
     def _settle(
-        self, path: str, result: Result, found: Found, waiting: Set[str], is_fresh: bool
+        self, path: str, result: Result, found: LoadReport, waiting: Set[str], is_fresh: bool
     ) -> None:
         if result.error:
             self._errors[path] = result.error

@@ -26,10 +26,10 @@ from runtime.sdk.workloads import Source
 if TYPE_CHECKING:
     from runtime.sdk.model.dag import DAG
 
-__all__ = ["Library", "LoadFailed"]
+__all__ = ["DagCodeCache", "LoadFailed"]
 
 _TEXTS_KEPT = 4  # Stored versions of one file that stay loaded.
-_libraries: WeakSet[Library] = WeakSet()  # Several runtimes in one process may share a folder.
+_libraries: WeakSet[DagCodeCache] = WeakSet()  # Several runtimes in one process may share a folder.
 
 
 @dataclass
@@ -38,7 +38,7 @@ class _Entry:
     record: Imported | None = None
 
 
-class Library:
+class DagCodeCache:
     """Safe on any thread. Each source is imported on its own, so a slow one holds up no other."""
 
     def __init__(self, import_timeout: float = 30.0) -> None:

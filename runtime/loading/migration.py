@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from runtime.airflow import Version, needs
-from runtime.commands.load_report import Found
+from runtime.commands.load_report import LoadReport
 from runtime.loading.imports import Import
 from runtime.loading.sweep import Snapshot
 
@@ -28,12 +28,12 @@ class Migration(Struct):
     files: list[AirflowFile]
 
 
-class Scanned(Found):
+class Scanned(LoadReport):
     migration: Migration | None = None  # None if there is no Airflow file.
 
 
 def migration_of(
-    snapshot: Snapshot, imports: Mapping[str, Import], found: Found
+    snapshot: Snapshot, imports: Mapping[str, Import], found: LoadReport
 ) -> Migration | None:
     """An import stops at its first error, so the rest is read from the files' text."""
     failed, graph, files = {error.file for error in found.errors}, snapshot.graph, []

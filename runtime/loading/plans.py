@@ -14,7 +14,7 @@ from runtime.loading.messages import Facts
 from runtime.loading.tree import Listing
 
 
-class Plan(NamedTuple):
+class ImportPlan(NamedTuple):
     """How to import one file. It is imported again when its plan changes."""
 
     helpers: frozenset[str]  # The files that it imports, even if only inside a task.
@@ -29,7 +29,7 @@ class _Node(NamedTuple):
     foreign: frozenset[str]  # Its other imports, the standard library's aside.
 
 
-class Graph:
+class ImportGraph:
     """The imports between a folder's files, as far as their facts are known."""
 
     def __init__(self, root: str, files: Iterable[str], facts: Mapping[str, Facts]) -> None:
@@ -92,8 +92,8 @@ class Graph:
 
 
 def make_plans(
-    graph: Graph, listing: Listing, setting: Version | None
-) -> tuple[dict[str, Plan], Verdict]:
+    graph: ImportGraph, listing: Listing, setting: Version | None
+) -> tuple[dict[str, ImportPlan], Verdict]:
     reaches = {path: graph.reach(path) for path in listing.files}
     imports = {
         path: {name for file in reach for name in graph.nodes[file].foreign}
@@ -124,7 +124,7 @@ def make_plans(
             undecided = None if verdict.version else verdict
             if is_airflow is False:
                 version, undecided = 3, None  # So that a change of verdict leaves its plan alone.
-            plans[path] = Plan(frozenset(reach[1:]), is_airflow, version, undecided, packages)
+            plans[path] = ImportPlan(frozenset(reach[1:]), is_airflow, version, undecided, packages)
     return plans, verdict
 
 

@@ -14,7 +14,7 @@ from runtime.loading import tree
 from runtime.loading.digests import Stamp
 from runtime.loading.messages import Facts, Survey, Surveyed
 from runtime.loading.parsers import ParserLost, Parsers
-from runtime.loading.plans import Graph, Plan, make_plans
+from runtime.loading.plans import ImportGraph, ImportPlan, make_plans
 from runtime.settings import Settings
 
 _BATCH = 250
@@ -27,12 +27,12 @@ class Snapshot:
     listing: tree.Listing
     stamps: dict[str, Stamp | None]
     digests: dict[str, str]
-    plans: dict[str, Plan]
+    plans: dict[str, ImportPlan]
     verdict: Verdict
-    graph: Graph
+    graph: ImportGraph
 
 
-class Sweeper:
+class FolderScanner:
     """Works off the loop, and reads a file's text again only once it has changed."""
 
     def __init__(self, path: str, settings: Settings, parsers: Parsers) -> None:
@@ -63,7 +63,7 @@ class Sweeper:
         is_file = os.path.isfile(path) or (path.endswith(".py") and not os.path.isdir(path))
         root = os.path.dirname(path) if is_file else path
         listing = tree.list_file(path) if is_file else tree.list_folder(path)
-        graph = Graph(root, listing.files, self._facts)
+        graph = ImportGraph(root, listing.files, self._facts)
         stamps, digests = self._contents.look(inputs.union(graph.nodes))
         for gone in self._facts.keys() - graph.nodes.keys():
             del self._facts[gone]

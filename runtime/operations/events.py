@@ -64,7 +64,7 @@ class EventOperations(Base):
         row = await db.one(
             TASK, OF_INSTANCE, run.id, name, require_count("map_index", map_index, -1)
         )
-        waiting = row.notes().deferred if row and row.state == DEFERRED else None
+        waiting = row.decode_detail().deferred if row and row.state == DEFERRED else None
         if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
             known = [each.task_id for each in (await self.session.spec(dag_id, run.version)).tasks]
             if name not in known:

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from runtime.commands.load_report import Found
+from runtime.commands.load_report import LoadReport
 from runtime.errors import InvalidInput
 from runtime.lineage.records import Cause, Difference, Direction, Impact, Lineage, Rebuilt
 from runtime.operations.base import Base, When, require_count, require_name
 
 if TYPE_CHECKING:
-    from runtime.lineage.graph import Graph
+    from runtime.lineage.graph import LineageGraph
     from runtime.lineage.queries import Index
     from runtime.session.session import Session
 
@@ -57,7 +57,7 @@ class LineageOperations(Base):
 
         By default the run is the oldest under way or, if there is none, the newest.
         """
-        from runtime.lineage.cause import Inquiry
+        from runtime.lineage.cause import CauseSearch
         from runtime.lineage.queries import resolve
 
         graph, moment = await self._graph_and_moment(target, depth, as_of)
@@ -65,9 +65,9 @@ class LineageOperations(Base):
         if not node[0]:
             raise InvalidInput(f"{target!r} is an asset, and has no runs. Give a DAG or a task.")
         run_id = None if run_id is None else require_name("run id", run_id)
-        return await Inquiry(self.session, graph, moment).cause(node, run_id, depth)
+        return await CauseSearch(self.session, graph, moment).cause(node, run_id, depth)
 
-    async def lineage_diff(self, found: Found) -> Difference:
+    async def lineage_diff(self, found: LoadReport) -> Difference:
         """What deploying these loaded DAGs would break."""
         from runtime.lineage.problems import difference
 
@@ -89,7 +89,7 @@ class LineageOperations(Base):
 
     async def _graph_and_moment(
         self, target: str, depth: int | None, as_of: AsOf
-    ) -> tuple[Graph, float | None]:
+    ) -> tuple[LineageGraph, float | None]:
         """The moment is None for the present."""
         from runtime.lineage.queries import Index
         from runtime.stores.queries.lineage import end_of_step

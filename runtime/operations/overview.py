@@ -15,7 +15,7 @@ from runtime.operations.dags import DagOperations
 from runtime.operations.runs import RunOperations
 from runtime.operations.waiting import WaitingOperations, WaitView
 from runtime.queries import summaries
-from runtime.queries.outline import Graph, params_schema
+from runtime.queries.outline import DagOutline, params_schema
 from runtime.queries.records import DagView, LoadErrorView, Page, when
 from runtime.queries.summaries import Grid, RunBrief, RunSummary
 from runtime.queries.usage import PoolUsage, pool_usage
@@ -155,9 +155,9 @@ class OverviewOperations(DagOperations, RunOperations, WaitingOperations, Config
         """A run with the state and times of each task, for a graph or a Gantt chart."""
         return await summaries.summary(self.session, (await self.get_run(dag_id, run_id))._row)
 
-    async def graph(self, dag_id: str, version: int | None = None) -> Graph:
+    async def graph(self, dag_id: str, version: int | None = None) -> DagOutline:
         """A DAG's tasks, edges, groups and documentation; by default of its newest version."""
-        return Graph.of(await self.session.spec(dag_id, version))
+        return DagOutline.of(await self.session.spec(dag_id, version))
 
     async def params_schema(self, dag_id: str) -> dict[str, Any]:
         """What a run's conf may hold, as JSON Schema. A secret default is left out."""
@@ -209,7 +209,7 @@ class OverviewOperations(DagOperations, RunOperations, WaitingOperations, Config
         latest = await queries.latest_failures(db, SHOWN)
         runs = {row.id: row for row in await runs_by_key(db, [row[0] for row in latest])}
         for key, count, is_recovered in (row for row in latest if row[0] in runs):
-            run, notes = runs[key], runs[key].notes()
+            run, notes = runs[key], runs[key].decode_detail()
             index = await queries.first_failed_index(db, run, notes.failed_task_id or "")
             failure = Failure(
                 **asdict(RunBrief.of(run)),

@@ -88,7 +88,7 @@ class Run:
     async def wait(self, timeout: timedelta | float | None = None) -> Self:
         """Wait for any final state. A timeout raises `TimeoutError` and leaves the run alone."""
         timeout = None if timeout is None else to_seconds(timeout)
-        ending = self._operations.session.endings.wait(self._row.id)
+        ending = self._operations.session.run_waiters.wait(self._row.id)
         if timeout is None:
             self._row = await ending
             return self
@@ -107,7 +107,7 @@ class Run:
         """Wait, then give the DAG's declared result, or None. Raises `RunFailed`."""
         await self.wait(timeout)
         if self.state != SUCCESS:
-            notes = self._row.notes()
+            notes = self._row.decode_detail()
             where = f" at task {notes.failed_task_id!r}" if notes.failed_task_id else ""
             how = "failed" if self.state == "failed" else "was cancelled"
             message = f"Run {self.run_id!r} of {self.dag_id!r} {how}{where}. {notes.error or ''}"

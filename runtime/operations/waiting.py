@@ -36,7 +36,7 @@ class WaitView(Struct):
 
     @classmethod
     def of(cls, run: RunRow, task: TaskRow) -> WaitView:
-        notes = task.notes()
+        notes = task.decode_detail()
         name = run.dag_id, run.run_id, task.task_id, task.map_index
         view = cls(*name, task.state, when(notes.deferred_at or task.started_at))
         if notes.deferred:

@@ -10,7 +10,7 @@ import msgspec
 
 from runtime.errors import InvalidInput, NotFound
 from runtime.queries.records import AttemptView, LogChunk, TaskView, when
-from runtime.session.xcom_cache import Values
+from runtime.session.xcom_cache import XComCache
 from runtime.states import FINISHED, NONE, UP_FOR_RETRY
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.tables.objects import MARK
@@ -98,7 +98,7 @@ async def log_chunk(
     latest: TaskView | None,
     number: int | None,
     after: int,
-    values: Values,
+    values: XComCache,
 ) -> LogChunk:
     """`latest` was read first, so if it has ended then all of its log is there to read."""
     if number is None:
@@ -113,7 +113,7 @@ async def log_chunk(
     return LogChunk(text, number, position, has_ended and len(rows) < LOG_ROWS)
 
 
-async def _text(row: LogRow, after: int, values: Values) -> bytes:
+async def _text(row: LogRow, after: int, values: XComCache) -> bytes:
     if row.text[:1] != MARK:
         return row.text
     from runtime.stores.objects.logs import text_after

@@ -63,7 +63,7 @@ class GraphTask(Struct):
         )
 
 
-class Graph(Struct):
+class DagOutline(Struct):
     """Each task comes after its upstreams. The first group is the root, and its id is empty."""
 
     dag_id: str
@@ -75,7 +75,7 @@ class Graph(Struct):
     labels: tuple[tuple[str, str, str], ...]
 
     @classmethod
-    def of(cls, spec: DagSpec) -> Graph:
+    def of(cls, spec: DagSpec) -> DagOutline:
         about = spec.dag_id, spec.display_name, mask_value(spec.doc), spec.schedule.timezone
         return cls(*about, [GraphTask.of(task) for task in spec.tasks], spec.groups, spec.labels)
 

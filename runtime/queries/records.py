@@ -114,7 +114,7 @@ class RunView(Struct):
 
     @classmethod
     def of(cls, row: RunRow) -> RunView:
-        notes = row.notes()
+        notes = row.decode_detail()
         return cls(
             row.dag_id,
             row.run_id,
@@ -152,7 +152,7 @@ class TaskView(Struct):
         times = when(row.started_at), when(row.ended_at)
         view = cls(row.task_id, row.map_index, row.state, row.try_number, *times)
         if row.detail:
-            notes = row.notes()
+            notes = row.decode_detail()
             view.rendered_map_index, view.note = notes.label, notes.note
             if notes.error:
                 view.error, view.traceback = str(notes.error), notes.error.traceback or None

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from runtime.session.session import Session
 
 
-class Endings:
+class RunWaiters:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._waiters: dict[int, list[asyncio.Future[RunRow]]] = {}

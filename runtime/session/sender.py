@@ -27,7 +27,7 @@ PATIENCE = 0.5
 """How long a reply may take before we look whether anyone leads."""
 
 
-class Courier:
+class CommandSender:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._outbox: list[CommandRow] = []

@@ -17,9 +17,9 @@ from runtime.errors import InvalidInput, NotFound, NotRunning, unknown_dag
 from runtime.operations.base import require_name
 from runtime.sdk import codec
 from runtime.sdk.spec import DagSpec
-from runtime.session.run_waiters import Endings
-from runtime.session.sender import Courier
-from runtime.session.xcom_cache import Values
+from runtime.session.run_waiters import RunWaiters
+from runtime.session.sender import CommandSender
+from runtime.session.xcom_cache import XComCache
 from runtime.settings import Settings
 from runtime.stores.database import Database
 from runtime.stores.queries.dags import find_dag, find_version, spec_of
@@ -55,10 +55,10 @@ def _require_typed(command: Command[Any]) -> None:
 class Session:
     def __init__(self, db: Database, settings: Settings, clock: Clock) -> None:
         self.db, self.settings, self.clock = db, settings, clock
-        self.values = Values(db, settings)
+        self.values = XComCache(db, settings)
         self.vault = Vault(db, settings.secret_key)
-        self.endings = Endings(self)
-        self.courier = Courier(self)
+        self.run_waiters = RunWaiters(self)
+        self.sender = CommandSender(self)
         self.engine: Engine | None = None  # Set while this process leads.
         self.can_lead = False
         self.await_dag: Callable[[str], Awaitable[None]] | None = None
@@ -72,25 +72,25 @@ class Session:
             _require_typed(command)
         while self.engine:
             try:
-                return await self.engine.desk.submit(command)
+                return await self.engine.inbox.submit(command)
             except Deposed:
                 if isinstance(command, Trigger):
                     command.id_is_new = False
         if self.failure:
             raise self.failure
-        return await self.courier.send(command)
+        return await self.sender.send(command)
 
     def fail(self, failure: NotRunning) -> None:
         """Make all who wait, and all who ask from now on, raise this."""
         self.failure = self.failure or failure
-        self.endings.fail(self.failure)
-        self.courier.fail(self.failure)
+        self.run_waiters.fail(self.failure)
+        self.sender.fail(self.failure)
 
     async def close(self) -> None:
         self.closed = True
         self.fail(NotRunning("The runtime was stopped. What it had committed is kept."))
-        await self.endings.close()
-        await self.courier.close()
+        await self.run_waiters.close()
+        await self.sender.close()
         await self.db.close()
 
     async def dag(self, dag_id: str) -> DagRow:

@@ -31,22 +31,22 @@ RECENT_COUNT, RECENT_SIZE = 4096, 1024
 MOST_INPUTS = 8
 PAGE, PAGES_KEPT = 256, 8
 
-Shelf = dict[Any, Any]
+MappedInputCache = dict[Any, Any]
 """What was read of one task for mapping. By key: its items, or for a mapped task its indexes and
 pages. A change to the task drops the shelf, so a read that was under way lands on the old one."""
 
 
-class Values:
+class XComCache:
     def __init__(self, db: Reader, settings: Settings) -> None:
         self._db = PatientReader(db)
         self._settings = settings
         self._recent: OrderedDict[tuple[int, str, int], dict[str, bytes]] = OrderedDict()
-        self._shelves: dict[int, dict[str, Shelf]] = {}
+        self._shelves: dict[int, dict[str, MappedInputCache]] = {}
         self._reading: dict[tuple[int, Any], asyncio.Task[Any]] = {}
 
-    def through(self, db: Reader) -> Values:
+    def through(self, db: Reader) -> XComCache:
         """The same memory, read through another loop's connection."""
-        other = Values(db, self._settings)
+        other = XComCache(db, self._settings)
         other._recent, other._shelves = self._recent, self._shelves
         return other
 
@@ -60,7 +60,7 @@ class Values:
                 shelves[key[0]].pop(key[1], None)
         for key, values in changes.xcoms.items():
             instance = changes.instances.get(key)
-            is_read_alone = instance and (key[2] < 0 or instance.node.step.lane)
+            is_read_alone = instance and (key[2] < 0 or instance.node.step.same_index_children)
             if instance and is_read_alone and instance.state == SUCCESS:
                 recent[key] = {
                     k: v for k, v in values.items() if len(v) <= RECENT_SIZE and v[:1] != MARK
@@ -157,7 +157,9 @@ class Values:
                 f"The value of {task_id!r} cannot be mapped over: {error}"
             ) from None
 
-    async def _nth_value(self, shelf: Shelf, run: int, task: str, key: str, position: int) -> bytes:
+    async def _nth_value(
+        self, shelf: MappedInputCache, run: int, task: str, key: str, position: int
+    ) -> bytes:
         indexes = await self._once(shelf, (key,), partial(xcoms.indexes, self._db, run, task, key))
         if position >= len(indexes):
             raise _gone(task, position)
@@ -172,7 +174,9 @@ class Values:
             raise _gone(task, position)
         return value
 
-    async def _once(self, shelf: Shelf, name: Any, read: Callable[[], Awaitable[T]]) -> T:
+    async def _once(
+        self, shelf: MappedInputCache, name: Any, read: Callable[[], Awaitable[T]]
+    ) -> T:
         """Read something onto the shelf once, however many instances ask for it together."""
         if name in shelf:
             known: T = shelf[name]

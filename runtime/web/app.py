@@ -15,7 +15,7 @@ from runtime.web.access import Access, Auth, User
 from runtime.web.api import ROUTES
 from runtime.web.api.secrets import StoredSecrets
 from runtime.web.changes import Feed
-from runtime.web.metrics import Tally
+from runtime.web.metrics import CommitMetrics
 from runtime.web.pages import page
 from runtime.web.parameters import RUN_NAME
 from runtime.web.responses import GUARDS, as_error, as_json, hide_secrets
@@ -31,7 +31,7 @@ class App:
         self.operations = operations
         self.access = Access(operations, auth)
         self.feed = Feed(operations)
-        self.tally = Tally.of(operations)
+        self.tally = CommitMetrics.of(operations)
         self._secrets = StoredSecrets(operations)
         self._router = Router()
         self._router.add(ROUTES)

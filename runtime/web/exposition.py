@@ -16,7 +16,7 @@ from prometheus_client.utils import floatToGoString
 from runtime import states
 from runtime.queries.usage import queued
 from runtime.web.health import loop_lag
-from runtime.web.metrics import Histogram, Tally
+from runtime.web.metrics import CommitMetrics, Histogram
 
 if TYPE_CHECKING:
     from runtime.client import Client
@@ -35,7 +35,7 @@ class Snapshot(Collector):
         return self._metrics
 
 
-async def exposition(operations: Client, tally: Tally) -> bytes:
+async def exposition(operations: Client, tally: CommitMetrics) -> bytes:
     """Only the leader reports on the shared state, so that a sum over processes is right."""
     metrics = await _of_store(operations) if operations.session.engine else []
     lag, engine = await loop_lag(operations), operations.session.engine
@@ -51,7 +51,7 @@ async def exposition(operations: Client, tally: Tally) -> bytes:
     return generate_latest(registry)
 
 
-def _of_tally(tally: Tally, dag_ids: Iterable[str]) -> Iterator[Metric]:
+def _of_tally(tally: CommitMetrics, dag_ids: Iterable[str]) -> Iterator[Metric]:
     # A counter that first appears at 1 has no increase, and the first failure would go unnoticed.
     zeros = {(dag_id, states.FAILED): 0 for dag_id in dag_ids}
     for name, about, counts in (

@@ -33,7 +33,7 @@ class Histogram:
         self.total += seconds
 
 
-class Tally:
+class CommitMetrics:
     """An observer of commits."""
 
     def __init__(self, operations: Client) -> None:
@@ -46,7 +46,7 @@ class Tally:
         self._newest = 0  # The id of the last scheduled run that was counted.
 
     @classmethod
-    def of(cls, operations: Client) -> Tally:
+    def of(cls, operations: Client) -> CommitMetrics:
         """A runtime has one, however many apps it is mounted in."""
         for observer in operations.observers:
             if isinstance(observer, cls):

@@ -17,7 +17,7 @@ from runtime.sdk.model.dag import DAG
 from runtime.sdk.model.groups import TaskGroup
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
-from runtime.sdk.model.preparing import Plan
+from runtime.sdk.model.preparing import RenderPlan
 from runtime.sdk.model.xcom_arg import FORMATTED
 from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.operators.empty import EmptyOperator
@@ -111,7 +111,7 @@ def _plan(task: BaseOperator) -> None:
     """Plan the task's tries, and wire the outputs that were assigned to it after it was made."""
     if type(task) is EmptyOperator or isinstance(task, MappedOperator):
         return
-    task.run_plan = Plan(task)
+    task.run_plan = RenderPlan(task)
     for _, recipe in task.run_plan.fields:
         for reference in recipe.references:
             for source, _ in reference.iter_references():

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from runtime.sdk.model.operator import BaseOperator
-    from runtime.sdk.model.task_runtime import Session
+    from runtime.sdk.model.task_runtime import TaskRuntime
 
 Maker = Callable[[Sequence[Any]], Any]
 
@@ -46,7 +46,7 @@ class Reference:
         """The tasks and keys that it reads."""
         return iter(())
 
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         raise NotImplementedError
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
@@ -90,26 +90,26 @@ class Placeholder(Reference):
         )
 
 
-class Known(Reference):
+class LiteralValue(Reference):
     """A value that is already here, and that templates must leave alone."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         return self.value
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
         return self.value
 
 
-class Recipe:
+class ArgumentCopier:
     """`make(values)` gives the copy, where `values` answer `references` in order."""
 
     __slots__ = ("_hidden", "_known", "_path", "is_constant", "make", "references")
 
     def __init__(self, value: Any, known: Container[int] = ()) -> None:
-        """Objects whose `id` is in `known` become `Known` references."""
+        """Objects whose `id` is in `known` become `LiteralValue` references."""
         self.references: list[Reference] = []
         self._known = known
         self._hidden: tuple[int, ...] = ()  # Positions of references where no template looks.
@@ -121,12 +121,14 @@ class Recipe:
 
     def make_shielded(self, values: Sequence[Any]) -> Any:
         """The copy to render next: rendering unwraps the values, and does not look inside."""
-        return self.make([v if n in self._hidden else Known(v) for n, v in enumerate(values)])
+        return self.make(
+            [v if n in self._hidden else LiteralValue(v) for n, v in enumerate(values)]
+        )
 
     def _maker(self, value: Any) -> Maker | None:
         """None if the value can be shared as it is."""
         if id(value) in self._known:
-            value = Known(value)
+            value = LiteralValue(value)
         if type(value) in SCALARS or id(value) in self._path:
             return None
         if isinstance(value, Reference):
@@ -208,4 +210,4 @@ def tasks_read_by(value: Any) -> list[BaseOperator]:
     """The tasks whose XComs are referred to anywhere inside the value."""
     if type(value) in SCALARS:
         return []
-    return [task for part in Recipe(value).references for task, _ in part.iter_references()]
+    return [task for part in ArgumentCopier(value).references for task, _ in part.iter_references()]

@@ -14,7 +14,7 @@ from runtime.sdk.support.checks import suggest
 from runtime.sdk.workloads import AssetUpdate
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.task_runtime import Session
+    from runtime.sdk.model.task_runtime import TaskRuntime
 
 _ADDED = "added_assets"
 
@@ -22,7 +22,7 @@ _ADDED = "added_assets"
 class AssetEvent:
     """One update of an asset."""
 
-    def __init__(self, session: Session, data: AssetEventData, uri: str, extra: Any) -> None:
+    def __init__(self, session: TaskRuntime, data: AssetEventData, uri: str, extra: Any) -> None:
         self.uri = uri
         self.asset = Asset(uri)
         self.extra = extra
@@ -37,7 +37,7 @@ class AssetEvent:
         return f"<AssetEvent {self.uri} at {self.timestamp}>"
 
 
-def _events(session: Session, uri: str | None) -> list[AssetEvent]:
+def _events(session: TaskRuntime, uri: str | None) -> list[AssetEvent]:
     """An alias's event stands for those of the assets that were added to it."""
     events = []
     for data in session.channel.ask_blocking(GetAssetEvents(uri)):
@@ -57,7 +57,7 @@ def _uri(key: Asset | str, known: Iterable[Any]) -> str:
 class InletEvents:
     """`inlet_events[asset]` is the list of that asset's events, oldest first."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: TaskRuntime) -> None:
         self._session = session
 
     def __getitem__(self, key: Asset | str | int) -> list[AssetEvent]:
@@ -71,7 +71,7 @@ class InletEvents:
 class TriggeringEvents(Mapping[Asset, list[AssetEvent]]):
     """The events that started this run, by asset."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: TaskRuntime) -> None:
         self._session = session
 
     @cached_property

@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.task_runtime import Session
+    from runtime.sdk.model.task_runtime import TaskRuntime
 
 
-def _always(session: Session) -> bool:
+def _always(session: TaskRuntime) -> bool:
     return True
 
 
@@ -18,7 +18,7 @@ class Key(NamedTuple):
     """How to compute one key, and whether a workload has it at all."""
 
     compute: Callable[[Context], Any]
-    exists: Callable[[Session], bool] = _always
+    exists: Callable[[TaskRuntime], bool] = _always
 
 
 _REMOVED: Any = object()
@@ -29,7 +29,7 @@ class Context(MutableMapping[str, Any]):
 
     __slots__ = ("_values", "arguments", "session")
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: TaskRuntime) -> None:
         self.session = session
         self._values: dict[str, Any] = {}
         self.arguments: Mapping[str, Any] = {}

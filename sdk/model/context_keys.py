@@ -6,19 +6,19 @@ import copy
 from collections.abc import Callable
 from typing import Any
 
-from runtime.sdk.model.argument_copier import Recipe
+from runtime.sdk.model.argument_copier import ArgumentCopier
 from runtime.sdk.model.asset_events import InletEvents, OutletEvents, TriggeringEvents
 from runtime.sdk.model.context import Context, Key
 from runtime.sdk.model.instance import date_in, previous_run
-from runtime.sdk.model.task_runtime import Session
+from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.workloads import ExecuteCallback
 
 
-def is_dated(session: Session) -> bool:
+def is_dated(session: TaskRuntime) -> bool:
     return session.workload.run.logical_date is not None
 
 
-def has_task(session: Session) -> bool:
+def has_task(session: TaskRuntime) -> bool:
     return session.task is not None
 
 
@@ -53,7 +53,7 @@ def _params(context: Context) -> dict[str, Any]:
     session = context.session
     declared = session.task.params if session.task else copy.deepcopy(session.dag.params)
     declared.update(context["dag_run"].conf)
-    recipe = Recipe(declared.validate())
+    recipe = ArgumentCopier(declared.validate())
     params: dict[str, Any] = recipe.make(recipe.references)
     return params
 

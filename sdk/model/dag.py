@@ -18,7 +18,7 @@ from runtime.sdk.exceptions import (
 )
 from runtime.sdk.location import author_frame
 from runtime.sdk.model import scope
-from runtime.sdk.model.argument_copier import Recipe
+from runtime.sdk.model.argument_copier import ArgumentCopier
 from runtime.sdk.model.context_keys import KEYS, NATIVE_KEYS
 from runtime.sdk.model.dag_param import DagParam
 from runtime.sdk.model.groups import TaskGroup
@@ -402,7 +402,7 @@ def _take_result(built: DAG, returned: object) -> None:
         built.add_result(returned)
     elif is_ours and isinstance(returned, BaseOperator):
         built.add_result(returned.output)
-    elif is_ours and Recipe(returned).references:
+    elif is_ours and ArgumentCopier(returned).references:
         raise DagDefinitionError(
             f"DAG {built.dag_id!r} returns {returned!r:.200}, but a result is the output of one "
             "task. Pass the values to a last task and return its output, or return nothing.",

@@ -6,7 +6,7 @@ from typing import Any
 
 from runtime.sdk.model.argument_copier import Placeholder
 from runtime.sdk.model.context import Context
-from runtime.sdk.model.task_runtime import Session
+from runtime.sdk.model.task_runtime import TaskRuntime
 
 
 class DagParam(Placeholder):
@@ -21,5 +21,5 @@ class DagParam(Placeholder):
         """A template, so that an f-string gives the value when the task runs."""
         return "{{ params[" + repr(self.name) + "] }}"
 
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         return Context(session)["params"][self.name]

@@ -22,19 +22,19 @@ if TYPE_CHECKING:
     from pendulum import DateTime
 
     from runtime.sdk.model.operator import BaseOperator
-    from runtime.sdk.model.task_runtime import Session
+    from runtime.sdk.model.task_runtime import TaskRuntime
 
 Indexes = int | Iterable[int] | None
 
 
-def date_in(session: Session, moment: float | None) -> DateTime | None:
+def date_in(session: TaskRuntime, moment: float | None) -> DateTime | None:
     """A moment as the DAG's tasks see it."""
     dag = session.dag
     zone = dag.timezone_name if dag.defaults.dates_in_dag_timezone else "UTC"
     return None if moment is None else to_pendulum(moment, zone)
 
 
-def task_url(session: Session, run_id: str, task_id: str) -> str:
+def task_url(session: TaskRuntime, run_id: str, task_id: str) -> str:
     dag, run, task = map(_path_segment, (session.workload.run.dag_id, run_id, task_id))
     return f"{session.channel.base_url.rstrip('/')}/dags/{dag}/runs/{run}/tasks/{task}"
 
@@ -43,7 +43,11 @@ class DagRun:
     """A run as its tasks and callbacks see it."""
 
     def __init__(
-        self, session: Session, run: RunInfo, state: str = "running", ended_at: float | None = None
+        self,
+        session: TaskRuntime,
+        run: RunInfo,
+        state: str = "running",
+        ended_at: float | None = None,
     ) -> None:
         self.session = session
         self.info = run
@@ -88,7 +92,7 @@ class DagRun:
 class TaskInstance:
     """One try of one task, and its way to XComs. Each blocking method has an `a` form to await."""
 
-    def __init__(self, session: Session, task_id: str) -> None:
+    def __init__(self, session: TaskRuntime, task_id: str) -> None:
         workload = session.workload
         self.session = session
         self.task_id = task_id
@@ -189,7 +193,7 @@ def _path_segment(name: str) -> str:
     return f"~{name}" if name.lstrip("~") in (".", "..") else quote(name, safe="")
 
 
-def previous_run(session: Session, state: str | None) -> DagRun | None:
+def previous_run(session: TaskRuntime, state: str | None) -> DagRun | None:
     past = session.channel.ask_blocking(GetPreviousRun(state and str(state)))
     if past is None:
         return None
@@ -199,7 +203,9 @@ def previous_run(session: Session, state: str | None) -> DagRun | None:
 class _Pull:
     """One call of `xcom_pull`."""
 
-    def __init__(self, ti: TaskInstance, session: Session, wanted: GetXCom, default: Any) -> None:
+    def __init__(
+        self, ti: TaskInstance, session: TaskRuntime, wanted: GetXCom, default: Any
+    ) -> None:
         self.ti = ti
         self.session = session
         self.key = wanted.key

@@ -9,7 +9,7 @@ from runtime.sdk import codec
 from runtime.sdk.protocol import GetXComs, ListXComs
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.task_runtime import Session
+    from runtime.sdk.model.task_runtime import TaskRuntime
 
 FIRST_PAGE = 64
 LARGEST_PAGE = 4096
@@ -56,7 +56,7 @@ class LazyXComSequence(LazySequence):
     `async for` reads the pages without blocking the loop; every other form blocks for them.
     """
 
-    def __init__(self, session: Session, request: ListXComs, indexes: list[int]) -> None:
+    def __init__(self, session: TaskRuntime, request: ListXComs, indexes: list[int]) -> None:
         self._session = session
         self._request = request
         self.indexes = indexes
@@ -66,7 +66,7 @@ class LazyXComSequence(LazySequence):
     @classmethod
     async def open(
         cls,
-        session: Session,
+        session: TaskRuntime,
         task_id: str,
         key: str,
         dag_id: str | None = None,

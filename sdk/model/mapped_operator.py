@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.model.argument_copier import Recipe, tasks_read_by
+from runtime.sdk.model.argument_copier import ArgumentCopier, tasks_read_by
 from runtime.sdk.model.constructor import accepted_arguments, defaults_for, explain_call, modernise
 from runtime.sdk.model.mapping import Expansion, Product, Rows, expand_task, refuse_repeats
 from runtime.sdk.model.operator import BaseOperator
@@ -17,7 +17,7 @@ from runtime.sdk.spec import LinkSpec, SensorSpec, SqlSpec
 from runtime.sdk.support.checks import check_names
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.task_runtime import Session
+    from runtime.sdk.model.task_runtime import TaskRuntime
 
 # The base arguments that only the running task reads. The engine needs the rest beforehand.
 _MAPPABLE = {"params", "do_xcom_push", "multiple_outputs", "map_index_template"}
@@ -113,7 +113,7 @@ class MappedOperator(BaseOperator):
     def sql_statements(self) -> tuple[SqlSpec, ...]:
         return self.stand_in().sql_statements()
 
-    async def unmap(self, session: Session) -> tuple[BaseOperator, dict[str, Any]]:
+    async def unmap(self, session: TaskRuntime) -> tuple[BaseOperator, dict[str, Any]]:
         """This index's operator, and those of its arguments that came from other tasks."""
         assert self.expansion is not None and self.task_group is not None
         mapped, written = await self.expansion.arguments(session)
@@ -124,7 +124,7 @@ class MappedOperator(BaseOperator):
         arguments = self.partial_kwargs | {name: mapped[name] for name in written}
         for name, value in arguments.items():
             # References in template fields are left for rendering, which knows to skip them.
-            if name not in self.operator_class.template_fields and Recipe(value).references:
+            if name not in self.operator_class.template_fields and ArgumentCopier(value).references:
                 fetched[name] = await prepare_value(value, session, renders=False)
         arguments = {k: v for k, v in arguments.items() if k not in ("dag", "task_group")} | fetched
         operator = object.__new__(self.operator_class)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model import scope
-from runtime.sdk.model.argument_copier import Placeholder, Recipe, Reference
+from runtime.sdk.model.argument_copier import ArgumentCopier, Placeholder, Reference
 from runtime.sdk.model.preparing import prepare_value
 from runtime.sdk.model.xcom_arg import NOT_GIVEN, XComArg
 from runtime.sdk.spec import RETURN_KEY, CombinedLength, FixedLength, Length
@@ -16,7 +16,7 @@ from runtime.sdk.support.defaults import current_defaults
 
 if TYPE_CHECKING:
     from runtime.sdk.model.operator import BaseOperator
-    from runtime.sdk.model.task_runtime import Session
+    from runtime.sdk.model.task_runtime import TaskRuntime
 
 
 class Literal:
@@ -28,10 +28,10 @@ class Literal:
     def length(self) -> Length:
         return FixedLength(len(self.items))
 
-    def count(self, session: Session) -> int:
+    def count(self, session: TaskRuntime) -> int:
         return len(self.items)
 
-    async def item(self, session: Session, position: int) -> Any:
+    async def item(self, session: TaskRuntime, position: int) -> Any:
         if position >= len(self.items):
             raise IndexError(
                 f"This run has an index {position}, but the list that the task is mapped over "
@@ -62,7 +62,9 @@ class Expansion:
 
     def __init__(self, sources: Sequence[XComArg | Literal]) -> None:
         self.sources = sources
-        references = Recipe([s.items if isinstance(s, Literal) else s for s in sources]).references
+        references = ArgumentCopier(
+            [s.items if isinstance(s, Literal) else s for s in sources]
+        ).references
         self.tasks = [task for part in references for task, _ in part.iter_references()]
         self.has_trigger_text = any(part.is_from_trigger for part in references)
 
@@ -75,11 +77,11 @@ class Expansion:
         """The values that stand in the DAG file, by argument. Only these are rendered."""
         raise NotImplementedError
 
-    async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
+    async def arguments(self, session: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
         """This instance's arguments, and which of them are as the author wrote them."""
         raise NotImplementedError
 
-    async def argument(self, session: Session, name: str) -> tuple[Any, bool]:
+    async def argument(self, session: TaskRuntime, name: str) -> tuple[Any, bool]:
         """One of those arguments, or `NOT_GIVEN`, and whether it is as the author wrote it."""
         arguments, written = await self.arguments(session)
         return arguments.get(name, NOT_GIVEN), name in written
@@ -102,11 +104,11 @@ class Product(Expansion):
             if isinstance(source, Literal):
                 yield name, source.items
 
-    async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
+    async def arguments(self, session: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
         found = {name: await self.argument(session, name) for name in self.names}
         return {k: v for k, (v, _) in found.items()}, {k for k in found if found[k][1]}
 
-    async def argument(self, session: Session, name: str) -> tuple[Any, bool]:
+    async def argument(self, session: TaskRuntime, name: str) -> tuple[Any, bool]:
         place, position = self.names.index(name), session.workload.map_index
         source = self.sources[place]
         for faster in self.sources[place + 1 :]:
@@ -132,7 +134,7 @@ class Rows(Expansion):
             if isinstance(row, Mapping):
                 yield from row.items()
 
-    async def arguments(self, session: Session) -> tuple[dict[str, Any], set[str]]:
+    async def arguments(self, session: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
         row = await self.sources[0].item(session, session.workload.map_index)
         is_written = isinstance(self.sources[0], Literal) and not isinstance(row, XComArg)
         if isinstance(row, XComArg):
@@ -168,7 +170,7 @@ class MappedArgument(_Mapped, Placeholder):
         no_effect(self._too_early(), current_defaults.get())
         return repr(self)
 
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         value, is_written = await self.expansion.argument(session, self.name)
         if value is NOT_GIVEN:
             value, is_written = self.default, True
@@ -192,10 +194,10 @@ class MappedKeywords(_Mapped):
 
     def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
         yield from super().iter_references()
-        for reference in Recipe(self.fixed).references:
+        for reference in ArgumentCopier(self.fixed).references:
             yield from reference.iter_references()
 
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         arguments, written = await self.expansion.arguments(session)
         if self.strict:
             refuse_repeats(self.fixed, arguments)

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from runtime.sdk.model.dag import DAG
     from runtime.sdk.model.groups import TaskGroup
     from runtime.sdk.model.mapped_operator import OperatorPartial
-    from runtime.sdk.model.preparing import Plan
+    from runtime.sdk.model.preparing import RenderPlan
     from runtime.triggers.base import BaseTrigger
 
 Callback = Callable[["Context"], object]
@@ -58,7 +58,7 @@ class BaseOperator(TaskNode):
     template_fields_renderers: ClassVar[dict[str, str]] = {}
     custom_operator_name: str | None = None
     is_decorated = False
-    run_plan: Plan | None = None
+    run_plan: RenderPlan | None = None
     """What each try needs, worked out once."""
     is_replaced = False  # A test has given it another body.
     is_formatted = False  # Its output was put in an f-string.

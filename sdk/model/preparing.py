@@ -7,11 +7,17 @@ from typing import Any
 
 from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.masking import mask, mask_value
-from runtime.sdk.model.argument_copier import SCALARS, Known, Maker, Recipe, Reference
+from runtime.sdk.model.argument_copier import (
+    SCALARS,
+    ArgumentCopier,
+    LiteralValue,
+    Maker,
+    Reference,
+)
 from runtime.sdk.model.constructor import accepted_arguments
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.operator import BaseOperator
-from runtime.sdk.model.task_runtime import Session
+from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.protocol import Rendered
 from runtime.sdk.support.checks import suggest
 from runtime.sdk.templating import needs_rendering, refuse_trigger_text
@@ -36,7 +42,7 @@ _SHARED = accepted_arguments(BaseOperator).keys() | {
 }
 
 
-class Plan:
+class RenderPlan:
     """What every try of one operator needs, so that a try pays only for what the task uses."""
 
     __slots__ = ("copies", "fields", "has_hooks", "renders", "templates")
@@ -45,14 +51,14 @@ class Plan:
         """`fetched` are arguments that came from other tasks, and so are never rendered."""
         kind, state, fetched = type(task), vars(task), fetched or {}
         known = {id(value) for value in fetched.values() if value}
-        self.fields: list[tuple[str, Recipe]] = []
+        self.fields: list[tuple[str, ArgumentCopier]] = []
         self.templates: dict[str, Any] = {}
         """Each field that holds a template, with None in the place of its references."""
         for field in task.template_fields:
             value = _field(task, field)
             if value is None or (type(value) is tuple and not value):
                 continue
-            recipe = Recipe(Known(value) if field in fetched else value, known)
+            recipe = ArgumentCopier(LiteralValue(value) if field in fetched else value, known)
             if not recipe.is_constant:
                 self.fields.append((field, recipe))
             if _has_templates(task, bare := _without_references(recipe)):
@@ -60,7 +66,7 @@ class Plan:
         self.copies: list[tuple[str, Maker, Sequence[Reference]]] = []
         for name in state.keys() - _SHARED:
             if type(state[name]) not in SCALARS and name not in task.template_fields:
-                recipe = Recipe(state[name])
+                recipe = ArgumentCopier(state[name])
                 if not recipe.is_constant:
                     self.copies.append((name, recipe.make, recipe.references))
         self.renders = bool(self.templates) or (
@@ -94,11 +100,11 @@ class Plan:
                 session.channel.tell(Rendered(shown))
 
 
-async def prepare_value(value: Any, session: Session, *, renders: bool = True) -> Any:
+async def prepare_value(value: Any, session: TaskRuntime, *, renders: bool = True) -> Any:
     """As `Plan.fill`, for one value that an author wrote."""
     if type(value) in SCALARS and type(value) is not str:
         return value
-    recipe, task = Recipe(value), session.task
+    recipe, task = ArgumentCopier(value), session.task
     values = [await reference.fetch(session) for reference in recipe.references]
     if renders and task and _has_templates(task, _without_references(recipe)):
         return task.render_template(recipe.make_shielded(values), Context(session))
@@ -118,7 +124,7 @@ def _has_templates(task: BaseOperator, value: Any) -> bool:
     return needs_rendering(value, task.template_ext, dag)
 
 
-def _without_references(recipe: Recipe) -> Any:
+def _without_references(recipe: ArgumentCopier) -> Any:
     return recipe.make([None] * len(recipe.references))
 
 

@@ -25,7 +25,7 @@ KEY_LIMIT = 512
 _MAPPABLE = (list, tuple, dict)
 
 
-class Session:
+class TaskRuntime:
     """Code is written once, against `await session.ask(...)`. Off the loop that call blocks."""
 
     task: BaseOperator | None = None
@@ -44,7 +44,7 @@ class Session:
         self.pushed: dict[str, XCom] = {}
         self.unsent: dict[str, XCom] = {}
 
-    def blocking(self) -> Session:
+    def blocking(self) -> TaskRuntime:
         """A view of the same state, whose coroutines need no event loop."""
         view, ask_blocking = copy.copy(self), self.channel.ask_blocking
 

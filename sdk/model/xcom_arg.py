@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from typing import Any as _AcceptedAnywhere
 
     from runtime.sdk.model.operator import BaseOperator
-    from runtime.sdk.model.task_runtime import Session
+    from runtime.sdk.model.task_runtime import TaskRuntime
 else:
 
     class _AcceptedAnywhere:
@@ -70,14 +70,14 @@ class XComArg(Reference, Wirable):
         """How many items it has, in terms that the engine can work out."""
         raise NotImplementedError
 
-    def count(self, session: Session) -> int:
+    def count(self, session: TaskRuntime) -> int:
         """That number, in a task that is mapped over it."""
         raise NotImplementedError
 
-    async def item(self, session: Session, position: int) -> Any:
+    async def item(self, session: TaskRuntime, position: int) -> Any:
         raise NotImplementedError
 
-    async def items(self, session: Session) -> Sequence[Any]:
+    async def items(self, session: TaskRuntime) -> Sequence[Any]:
         value = await self.fetch(session)
         if isinstance(value, dict):
             return list(value.items())
@@ -134,7 +134,7 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
     def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
         yield self.operator, self.key
 
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         source, index = self.operator, -1
         if source.expansion is not None:
             if session.task is None or source.expansion is not session.task.expansion:
@@ -161,10 +161,10 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
     def length(self) -> Length:
         return XComLength(self.operator.task_id, self.key)
 
-    def count(self, session: Session) -> int:
+    def count(self, session: TaskRuntime) -> int:
         return session.length_of(self.operator.task_id, self.key)
 
-    async def item(self, session: Session, position: int) -> Any:
+    async def item(self, session: TaskRuntime, position: int) -> Any:
         task_id, inputs = self.operator.task_id, session.inputs if self.key == RETURN_KEY else None
         data = inputs.items.get((task_id, position)) if inputs else None
         return codec.decode(data or await session.ask(GetItem(task_id, self.key, position)))
@@ -195,16 +195,16 @@ class _Map(_Derived):
         super().__init__((source,))
         self.function = function
 
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         return TransformedSequence(await self.parts[0].items(session), self.function)
 
     def length(self) -> Length:
         return self.parts[0].length()
 
-    def count(self, session: Session) -> int:
+    def count(self, session: TaskRuntime) -> int:
         return self.parts[0].count(session)
 
-    async def item(self, session: Session, position: int) -> Any:
+    async def item(self, session: TaskRuntime, position: int) -> Any:
         return self.function(await self.parts[0].item(session, position))
 
 
@@ -213,7 +213,7 @@ class _Zip(_Derived):
         super().__init__(parts)
         self.fillvalue = fillvalue
 
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         columns = [await part.items(session) for part in self.parts]
         if self.fillvalue is NOT_GIVEN:
             return list(zip(*columns, strict=False))
@@ -222,11 +222,11 @@ class _Zip(_Derived):
     def length(self) -> Length:
         return CombinedLength("min" if self.fillvalue is NOT_GIVEN else "max", self._lengths())
 
-    def count(self, session: Session) -> int:
+    def count(self, session: TaskRuntime) -> int:
         pick = min if self.fillvalue is NOT_GIVEN else max
         return pick(part.count(session) for part in self.parts)
 
-    async def item(self, session: Session, position: int) -> Any:
+    async def item(self, session: TaskRuntime, position: int) -> Any:
         row = [
             await part.item(session, position) if position < part.count(session) else self.fillvalue
             for part in self.parts
@@ -235,16 +235,16 @@ class _Zip(_Derived):
 
 
 class _Concat(_Derived):
-    async def fetch(self, session: Session) -> Any:
+    async def fetch(self, session: TaskRuntime) -> Any:
         return [item for part in self.parts for item in await part.items(session)]
 
     def length(self) -> Length:
         return CombinedLength("sum", self._lengths())
 
-    def count(self, session: Session) -> int:
+    def count(self, session: TaskRuntime) -> int:
         return sum(part.count(session) for part in self.parts)
 
-    async def item(self, session: Session, position: int) -> Any:
+    async def item(self, session: TaskRuntime, position: int) -> Any:
         for part in self.parts[:-1]:
             if position < part.count(session):
                 return await part.item(session, position)

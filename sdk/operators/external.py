@@ -23,7 +23,7 @@ CONDITION_KEY = "external_condition"
 RUN_ID_KEY = "trigger_run_id"
 
 
-class Tie(msgspec.Struct, frozen=True):
+class ExternalDependency(msgspec.Struct, frozen=True):
     """What a link's `detail` holds. `need` has no dates yet: `match` gives them for each run."""
 
     match: Match
@@ -43,14 +43,14 @@ def is_written_out(*names: object) -> bool:
     return all(n is None or (isinstance(n, str) and "{{" not in n and "{%" not in n) for n in names)
 
 
-def wait_links(kind: Any, tie: Tie) -> list[LinkSpec]:
+def wait_links(kind: Any, tie: ExternalDependency) -> list[LinkSpec]:
     """A link for each task that is waited for. Where their names are not known, for the DAG."""
     need = tie.need
     if need is None or not need.dag_id or not is_written_out(need.dag_id, need.project):
         return []
     if not is_written_out(need.group_id, *need.task_ids):
         need = replace(need, task_ids=(), group_id=None)
-        tie = Tie(replace(tie.match, is_computed=True))
+        tie = ExternalDependency(replace(tie.match, is_computed=True))
     task_ids: tuple[str | None, ...] = need.task_ids or (None,)
     links = []
     for task_id in task_ids:

@@ -11,7 +11,7 @@ from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.operator import as_list
 from runtime.sdk.operators import external
-from runtime.sdk.operators.external import Tie
+from runtime.sdk.operators.external import ExternalDependency
 from runtime.sdk.sensors.external_task import ExternalWait
 from runtime.sdk.spec import LinkSpec
 from runtime.triggers.external import ABSENT, Condition, Need
@@ -122,7 +122,7 @@ class DependentSensor(ExternalWait):
     def _whole(self) -> Dependency:
         return Dependency("all", as_list(self.on))
 
-    def _tie(self, item: Upstream) -> Tie:
+    def _tie(self, item: Upstream) -> ExternalDependency:
         failed = () if self.wait_on_failure else _FINAL  # Allowed states are looked at first.
         match = replace(item.match, zone=self.dag.timezone_name)
-        return Tie(match, replace(item.need, failed=failed))
+        return ExternalDependency(match, replace(item.need, failed=failed))

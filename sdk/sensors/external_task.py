@@ -19,7 +19,7 @@ from runtime.sdk.model.instance import date_in
 from runtime.sdk.model.operator import BaseOperator, as_list
 from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.operators import external
-from runtime.sdk.operators.external import Tie
+from runtime.sdk.operators.external import ExternalDependency
 from runtime.sdk.spec import LinkSpec
 from runtime.sdk.support.awaiting import is_async_callable, is_pending, run_to_end
 from runtime.sdk.support.calling import call_with_context, parameters_of
@@ -129,7 +129,7 @@ class ExternalTaskSensor(ExternalWait):
         return self.execution_date_fn is None and super().is_async  # The function may block.
 
     def links(self) -> tuple[LinkSpec, ...]:
-        return tuple(external.wait_links("sensor", Tie(self._match(), self._need())))
+        return tuple(external.wait_links("sensor", ExternalDependency(self._match(), self._need())))
 
     def condition(self, context: Context) -> Condition:
         need, run = self._need(), context.session.workload.run
@@ -209,7 +209,9 @@ class ExternalTaskMarker(BaseOperator):
     def links(self) -> tuple[LinkSpec, ...]:
         if not external.is_written_out(self.external_dag_id, self.external_task_id):
             return ()
-        tie = Tie(Match(is_computed=self.logical_date is not None, depth=self.recursion_depth))
+        tie = ExternalDependency(
+            Match(is_computed=self.logical_date is not None, depth=self.recursion_depth)
+        )
         names = self.external_dag_id, self.external_task_id
         return (LinkSpec("marker", *names, detail=tie.detail()),)
 

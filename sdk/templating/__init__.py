@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from runtime.sdk.exceptions import AirflowException
-from runtime.sdk.model.argument_copier import SCALARS, Known
+from runtime.sdk.model.argument_copier import SCALARS, LiteralValue
 
 Language = Literal["shell", "sql", "path", "url"]
 
@@ -25,7 +25,7 @@ class UnsafeTemplateError(TemplateError):
 
 def literal(value: Any) -> Any:
     """Keep a value in a template field from being rendered or taken for a file's name."""
-    return Known(value)
+    return LiteralValue(value)
 
 
 def needs_rendering(value: Any, template_ext: Sequence[str] = (), dag: Any = None) -> bool:

@@ -45,7 +45,7 @@ class RunRow(Row):
             self.conf,
         )
 
-    def notes(self) -> RunDetail:
+    def decode_detail(self) -> RunDetail:
         return msgpack.decode(self.detail, type=RunDetail) if self.detail else RunDetail()
 
 
@@ -81,7 +81,7 @@ class TaskRow(Row):
     ended_at: float | None
     detail: bytes | None  # A `TaskDetail`.
 
-    def notes(self) -> TaskDetail:
+    def decode_detail(self) -> TaskDetail:
         return msgpack.decode(self.detail, type=TaskDetail) if self.detail else TaskDetail()
 
 

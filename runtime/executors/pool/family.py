@@ -30,7 +30,7 @@ class Waiter(NamedTuple):
     channel: Channel
 
 
-class Family:
+class WorkerGroup:
     """Workers are reused, except those of an Airflow file, which run one task each."""
 
     def __init__(self, source: Source, root: Callable[[], Process], import_timeout: float) -> None:

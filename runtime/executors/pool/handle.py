@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 from runtime.executors.pool import wire
-from runtime.executors.pool.link import Link, close_all
+from runtime.executors.pool.link import ParentSocket, close_all
 from runtime.executors.pool.template import signal_group
 from runtime.loading.modules import host_path
 from runtime.sdk.operators.child_process import inherited_environment
@@ -41,7 +41,7 @@ class Process:
         self.idle_since = 0.0
         self.is_orphan = False
         self._is_template = False
-        self._link = Link(self)
+        self._link = ParentSocket(self)
         self._reply: asyncio.Future[wire.Reply | None] | None = None
         self._has_asked = False
         self._was_not_forked = False
@@ -69,7 +69,9 @@ class Process:
         self._link.send(wire.Fork(token, for_airflow), child._link.far_ends)
         return child
 
-    def order(self, order: wire.Load | wire.Run | wire.Kill) -> asyncio.Future[wire.Reply | None]:
+    def order(
+        self, order: wire.Load | wire.Execute | wire.Kill
+    ) -> asyncio.Future[wire.Reply | None]:
         """The reply to the order, or None if the process ends first."""
         self._reply = reply = self._loop.create_future()
         self._awaited = _REPLIES[type(order)]
@@ -174,7 +176,7 @@ class Process:
             child._end(for_children)
 
 
-class Root(Process):
+class RootForkServer(Process):
     """The one process that is spawned: a new interpreter with none of the host's state."""
 
     def __init__(self, kill_grace: float) -> None:
@@ -220,7 +222,7 @@ class Root(Process):
             self._end(f"{_describe_exit(code)}\n{self.last_output}".rstrip())
 
 
-_REPLIES = {wire.Load: wire.Loaded, wire.Run: wire.Done, wire.Kill: wire.Killed}
+_REPLIES = {wire.Load: wire.Loaded, wire.Execute: wire.Done, wire.Kill: wire.Killed}
 
 
 async def _relay(request: Any, channel: Channel | None) -> object:

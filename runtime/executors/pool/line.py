@@ -22,7 +22,7 @@ from runtime.sdk.protocol import Log, Notice, Request, RequestFailed
 T = TypeVar("T")
 
 
-class Line:
+class ChildSocket:
     """Any thread may send and ask. One thread at a time reads."""
 
     def __init__(self, fd: int) -> None:
@@ -38,7 +38,7 @@ class Line:
         self._asked: dict[int, Future[Any]] = {}
 
     def move_to(self, fd: int) -> None:
-        """In a new fork, take over its own socket. That copies fewer pages than a new `Line`."""
+        """In a new fork, take over its own socket. That copies fewer pages than a new `line`."""
         os.dup2(fd, self.socket.fileno(), inheritable=False)
         os.close(fd)
         while self.fds:
@@ -81,7 +81,7 @@ class Line:
 class WorkerChannel:
     """Log text shares the pipe of the task's prints, which keeps the two in order."""
 
-    def __init__(self, line: Line, output: int, terms: wire.Terms) -> None:
+    def __init__(self, line: ChildSocket, output: int, terms: wire.Terms) -> None:
         self.xcom_limit = terms.xcom_limit
         self.base_url = terms.base_url
         self.is_open = True
@@ -110,7 +110,7 @@ class WorkerChannel:
         else:
             await self.ask(wire.SleepUntil(moment))
 
-    def _own_line(self) -> Line:
+    def _own_line(self) -> ChildSocket:
         if not self.is_open:
             raise RequestFailed("The task that made this request has ended.")
         if os.getpid() != self._line.pid:

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Protocol
 
-from runtime.executors.lines import Lines
+from runtime.executors.lines import LineBuffer
 from runtime.executors.pool.wire import CHUNK, REPORTS, BrokenStream, Frames, Message, Report, frame
 
 CHUNKS_A_TURN = 16
@@ -27,7 +27,7 @@ class Listener(Protocol):
         """No more reports will come: the socket closed, or carried what `fault` describes."""
 
 
-class Link:
+class ParentSocket:
     """`far_ends` are the two descriptors for the process, which whoever hands them over closes."""
 
     def __init__(self, listener: Listener) -> None:
@@ -37,7 +37,7 @@ class Link:
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._frames = Frames(REPORTS)
-        self._lines = Lines()
+        self._lines = LineBuffer()
         self._unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
         self._is_blocked = False
         self._socket, far_socket = socket.socketpair()

@@ -15,13 +15,13 @@ import traceback
 from collections.abc import Callable
 
 from runtime.executors.pool import wire
-from runtime.executors.pool.line import Line
+from runtime.executors.pool.line import ChildSocket
 
-Job = wire.Load | wire.Run
+Job = wire.Load | wire.Execute
 
 
 class Orders:
-    def __init__(self, line: Line, kill: Callable[[wire.Kill], None]) -> None:
+    def __init__(self, line: ChildSocket, kill: Callable[[wire.Kill], None]) -> None:
         self._line, self._kill = line, kill
         self._watched = selectors.DefaultSelector()  # It holds the socket only during a job.
         self._reading, self._listening = _thread.allocate_lock(), _thread.allocate_lock()

@@ -60,7 +60,7 @@ def has_children() -> bool:
     return True
 
 
-class Surroundings:
+class ProcessSnapshot:
     """A snapshot that is cheap to go back to after every task."""
 
     def __init__(self, output: int) -> None:

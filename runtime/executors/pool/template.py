@@ -20,7 +20,7 @@ from runtime.executors.pool import wire
 from runtime.executors.pool.warming import warm_root
 
 if TYPE_CHECKING:
-    from runtime.executors.pool.line import Line
+    from runtime.executors.pool.line import ChildSocket
 
 PARENT_CHECK = 0.5
 """Seconds between looks at our parent. Its death usually shows sooner, as the end of the socket,
@@ -31,7 +31,7 @@ PR_SET_CHILD_SUBREAPER = 36
 
 
 @dataclass
-class Remains:
+class OrphanGroups:
     """The process groups that a dead child left, which have been asked to end."""
 
     groups: set[int]
@@ -39,13 +39,13 @@ class Remains:
     report: wire.Exited | None
 
 
-class Template:
-    def __init__(self, line: Line, kill_grace: float, parent: int) -> None:
+class ForkServer:
+    def __init__(self, line: ChildSocket, kill_grace: float, parent: int) -> None:
         self._line = line
         self._grace = kill_grace
         self._parent = parent
         self._tokens: dict[int, int] = {}  # By pid.
-        self._remains: list[Remains] = []
+        self._remains: list[OrphanGroups] = []
 
     def serve(self) -> tuple[int, int]:
         """Fork on demand. Returns only in a child, with its socket and its output pipe."""
@@ -121,7 +121,7 @@ class Template:
                 for group in groups - {pid} if code == -signal.SIGTERM else groups:
                     signal_group(group, signal.SIGTERM)
                 report = None if token is None else wire.Exited(token, code)
-                self._remains.append(Remains(groups, time.monotonic() + self._grace, report))
+                self._remains.append(OrphanGroups(groups, time.monotonic() + self._grace, report))
 
     def _bury(self) -> None:
         for remains in self._remains.copy():

@@ -40,7 +40,7 @@ class Load(Message):
     dag_id: str
 
 
-class Run(Message):
+class Execute(Message):
     """The reply is `Done`."""
 
     workload: ExecuteTask | ExecuteCallback
@@ -110,7 +110,7 @@ class Tell(Message):
     notice: Notice
 
 
-Order = Load | Run | Kill | Fork | Answer
+Order = Load | Execute | Kill | Fork | Answer
 Reply = Loaded | Done | Killed
 Report = Reply | Forked | Exited | Ask | Tell
 

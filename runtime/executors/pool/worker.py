@@ -13,19 +13,19 @@ from typing import NoReturn
 from runtime.executors.logs import fail
 from runtime.executors.pool import wire
 from runtime.executors.pool.interruption import Interruption
-from runtime.executors.pool.line import Line, WorkerChannel
+from runtime.executors.pool.line import ChildSocket, WorkerChannel
 from runtime.executors.pool.orders import Job, Orders
 from runtime.executors.pool.surroundings import (
-    Surroundings,
+    ProcessSnapshot,
     capture_output,
     flush_output,
     redirect_output,
     unshareable,
 )
-from runtime.executors.pool.template import Template, adopt_orphans
+from runtime.executors.pool.template import ForkServer, adopt_orphans
 from runtime.executors.pool.warming import warm_template
 from runtime.executors.runner import Attempt, describe
-from runtime.loading.library import Library, LoadFailed
+from runtime.loading.library import DagCodeCache, LoadFailed
 from runtime.sdk.operators.child_process import share_process_group
 from runtime.sdk.protocol import current_channel
 from runtime.sdk.workloads import Error, Outcome
@@ -38,14 +38,14 @@ def main(fd: int, kill_grace: float) -> NoReturn:
     _interruption.listen(kill_grace)
     share_process_group()
     output = capture_output()
-    line = Line(fd)
-    worker = Worker(line, output, Library())
+    line = ChildSocket(fd)
+    worker = Worker(line, output, DagCodeCache())
     parent = os.getppid()
     try:
         while True:
             adopt_orphans()
             worker.serve()
-            fd, pipe = Template(line, kill_grace, parent).serve()
+            fd, pipe = ForkServer(line, kill_grace, parent).serve()
             parent = line.pid
             line.move_to(fd)
             os.dup2(pipe, output, inheritable=False)
@@ -59,7 +59,7 @@ def main(fd: int, kill_grace: float) -> NoReturn:
 class Worker:
     """User code has the main thread."""
 
-    def __init__(self, line: Line, output: int, library: Library) -> None:
+    def __init__(self, line: ChildSocket, output: int, library: DagCodeCache) -> None:
         self._line = line
         self._output = output
         self._library = library
@@ -115,10 +115,10 @@ class Worker:
             can_fork = unshareable() == before
         else:
             can_fork = False
-        self._surroundings = Surroundings(self._output)
+        self._surroundings = ProcessSnapshot(self._output)
         return wire.Loaded(can_fork=can_fork)
 
-    def _run(self, order: wire.Run) -> wire.Done:
+    def _run(self, order: wire.Execute) -> wire.Done:
         channel = WorkerChannel(self._line, self._output, order.terms)
         self._channel = channel
         outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
@@ -132,7 +132,7 @@ class Worker:
         self._attempt = None
         return wire.Done(outcome, is_clean)
 
-    def _attempt_to_run(self, order: wire.Run, channel: WorkerChannel) -> Outcome:
+    def _attempt_to_run(self, order: wire.Execute, channel: WorkerChannel) -> Outcome:
         workload = order.workload
         try:
             dag = self._library.load_blocking(workload.source, workload.run.dag_id, channel)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from runtime.clock import Clock
 from runtime.executors.base import ExecutorHost
-from runtime.executors.outcomes import storable, vetted
+from runtime.executors.outcomes import sanitize_outcome, storable
 from runtime.executors.process import ProcessExecutor
 from runtime.executors.remote import wire
 from runtime.executors.remote.client import UNREADABLE, Refused, Schedulers
@@ -55,7 +55,7 @@ class Worker:
         self._root = dags and os.path.abspath(dags if dags.is_dir() else dags.parent)
         self._name = re.sub("[^!-~]", "_", f"{os.getpid()}@{os.uname().nodename}")
         self._pool = ProcessExecutor(concurrency)
-        self._links: dict[int, Link] = {}
+        self._links: dict[int, HttpChannel] = {}
         self._stoppable: set[asyncio.Task[Any]] = set()
         self._is_interrupted = False
 
@@ -70,7 +70,7 @@ class Worker:
     def stop_reason(self, workload: Workload) -> None:
         """The scheduler does not say why it stops a task."""
 
-    def channel(self, workload: Workload) -> Link:
+    def channel(self, workload: Workload) -> HttpChannel:
         return self._links[workload.id]
 
     def interrupt(self) -> None:
@@ -99,7 +99,7 @@ class Worker:
 
     async def _run(self, token: str, grant: wire.Grant) -> None:
         workload = replace(grant.workload, source=self._here(grant.workload.source))
-        self._links[workload.id] = link = Link(self._schedulers, token, grant)
+        self._links[workload.id] = link = HttpChannel(self._schedulers, token, grant)
         running = asyncio.create_task(self._pool.execute(workload))
         self._stoppable.add(running)
         if self._is_interrupted:
@@ -124,7 +124,7 @@ class Worker:
         return replace(source, path=os.path.join(self._root, place), root=self._root)
 
 
-class Link:
+class HttpChannel:
     """An attempt's channel. It masks secrets itself, as a new leader has not seen them."""
 
     def __init__(self, schedulers: Schedulers, token: str, grant: wire.Grant) -> None:
@@ -186,7 +186,7 @@ class Link:
         if not running.cancelled():
             error = running.exception()
             outcome = Failed(Error("ExecutorError", repr(error))) if error else running.result()
-            outcome = vetted(outcome, self._grant.workload)
+            outcome = sanitize_outcome(outcome, self._grant.workload)
         try:
             await self._report(is_last=True, outcome=outcome)
         except Refused as refusal:

@@ -3,9 +3,9 @@
 from msgspec import msgpack
 
 from runtime.core.core import Core
-from runtime.core.model import Dag
-from runtime.core.placement import Slots
-from runtime.core.plan import Plan
+from runtime.core.model import LiveDag
+from runtime.core.placement import ExecutorLimits
+from runtime.core.plan import DagIndex
 from runtime.core.restore import Rebuild
 from runtime.executors.base import Capabilities
 from runtime.sdk.spec import DagSpec
@@ -30,11 +30,11 @@ class Simulation:
         """Lose all that is not committed, and recover."""
         self.term += 1
         self.running = []
-        slots = Slots("loop", self.slots, self.slots, Capabilities(immediate=True))
+        slots = ExecutorLimits("loop", self.slots, self.slots, Capabilities(immediate=True))
         self.core = core = Core(Settings(), {"loop": slots}, self.term)
         core.now = self.now
-        self.dag = core.dags["d"] = Dag(DagRow("d", 1, "", "", "", "", "", None, None, 0.0))
-        plan = Plan(self.spec, 1, SOURCE)
+        self.dag = core.dags["d"] = LiveDag(DagRow("d", 1, "", "", "", "", "", None, None, 0.0))
+        plan = DagIndex(self.spec, 1, SOURCE)
         for row in self.rows(RUN):
             if row.ended_at is None:
                 self.rebuild(core.runs.add(self.dag, row, plan)).finish()

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from runtime.core.plan import Plan, closure
+from runtime.core.plan import DagIndex, closure
 from runtime.sdk.spec import DagSpec, FixedLength, TaskSpec, XComLength
 from runtime.sdk.workloads import Error, Failed, Succeeded, XCom
 from runtime.stores.tables.runs import RUN, TASK
@@ -125,7 +125,7 @@ def test_the_core_agrees_with_the_model_through_restarts_and_a_clear(seeds):
         for instances in rebuild.instances.values():
             for instance in instances.values():
                 rebuild.clear(instance)
-        rebuild.unexpand(())
+        rebuild.forget_map_lengths(())
         rebuild.reopen()
         rebuild.finish()
         simulation.tick()
@@ -149,7 +149,7 @@ def test_a_priority_counts_each_relative_once(rule):
             )
             for n in range(15)
         ]
-        plan = Plan(DagSpec("d", tuple(tasks)), 1, SOURCE)
+        plan = DagIndex(DagSpec("d", tuple(tasks)), 1, SOURCE)
         relatives = plan.parents if rule == "upstream" else lambda step: step.children
         for step in plan.steps.values():
             assert step.priority == sum(s.spec.priority_weight for s in closure([step], relatives))

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
-from runtime.executors.lines import LONGEST_LINE, Lines
+from runtime.executors.lines import LONGEST_LINE, LineBuffer
 from runtime.executors.pool import wire
-from runtime.executors.pool.link import Link, close_all
+from runtime.executors.pool.link import ParentSocket, close_all
 from runtime.sdk.protocol import GetXCom, Push, Secret, SetVariable
 from runtime.sdk.spec import TriggerSpec
 from runtime.sdk.workloads import Deferred, Error, Failed, Rescheduled, Resume, Succeeded, XCom
@@ -81,14 +81,14 @@ def test_damage_is_refused_and_spares_what_came_before():
 def test_lines_survive_any_cutting():
     rng = random.Random(3)
     text = "".join(rng.choices("ab \né😀", k=5000)) + "no newline"
-    lines = Lines()
+    lines = LineBuffer()
     parts = [lines.feed(piece) for piece in cut(rng, text.encode())] + [lines.finish()]
     assert "".join(parts) == text + "\n"
     assert all(part.endswith("\n") for part in parts if part)
 
 
 def test_an_endless_line_is_passed_on():
-    assert Lines().feed(b"x" * LONGEST_LINE) == "x" * LONGEST_LINE + "\n"
+    assert LineBuffer().feed(b"x" * LONGEST_LINE) == "x" * LONGEST_LINE + "\n"
 
 
 class Heard(list):
@@ -101,7 +101,7 @@ class Heard(list):
 @pytest.fixture
 async def link():
     heard = Heard()
-    link = Link(heard)
+    link = ParentSocket(heard)
     yield link, heard
     link.close()
     close_all(link.far_ends)

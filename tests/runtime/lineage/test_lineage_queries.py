@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runtime import Client, Runtime
 from runtime.commands import Deploy
-from runtime.commands.load_report import Found, FoundDag
+from runtime.commands.load_report import FoundDag, LoadReport
 from runtime.errors import Conflict, InvalidInput, NotFound
 from runtime.lineage import sql_prefetch
 from runtime.queries.records import when
@@ -37,7 +37,7 @@ def found(*dags):
     """As a folder with a file for each DAG reports them."""
     files = [f"/dags/{dag.dag_id}.py" for dag in dags]
     each = [FoundDag(dag.compile(), Source(file)) for dag, file in zip(dags, files, strict=True)]
-    return Found("/dags", each, [], files, files)
+    return LoadReport("/dags", each, [], files, files)
 
 
 async def deploy(rt, *dags):
@@ -148,7 +148,7 @@ async def test_a_row_is_written_only_when_a_dependency_changes_and_with_its_vers
 
 async def test_versions_stored_in_one_tick_leave_one_open_row():
     async with sandbox(clock=VirtualClock()) as rt:
-        desk = rt.session.engine.desk
+        desk = rt.session.engine.inbox
         for answer in [desk.submit(Deploy(found(books(name)))) for name in "abc"]:
             await answer
         edges, _ = await rows(rt)

@@ -12,7 +12,7 @@ import types
 import pytest
 from msgspec.structs import replace
 
-from runtime.loading.library import Library, LoadFailed
+from runtime.loading.library import DagCodeCache, LoadFailed
 from runtime.sdk import DAG
 from runtime.sdk.workloads import Source
 from tests.runtime.loading.support import Variables, counting, dag_file, scan, watching, write
@@ -22,7 +22,7 @@ CHANNEL = Variables(key="value")
 
 @pytest.fixture
 def library():
-    library = Library()
+    library = DagCodeCache()
     yield library
     library.close()
 
@@ -171,7 +171,7 @@ async def test_a_hanging_import_blocks_neither_others_nor_its_fix(library, tmp_p
 async def test_an_import_is_given_up_after_the_timeout(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "gate", gate := types.SimpleNamespace(open=threading.Event()))
     source = source_of(write(tmp_path / "a.py", dag_file("a", "import gate; gate.open.wait()")))
-    with contextlib.closing(Library(import_timeout=0.01)) as library:
+    with contextlib.closing(DagCodeCache(import_timeout=0.01)) as library:
         with pytest.raises(LoadFailed, match=r"more than 0\.01 s"):
             await library.load(source, "a", CHANNEL)
         gate.open.set()
@@ -211,7 +211,7 @@ def test_a_dag_object_is_found_again_only_through_its_module(library, tmp_path, 
     def in_worker(dag):
         source = library.add(dag, "UTC").source
         assert library.get(source, dag.dag_id) is dag
-        return Library().load_blocking(source, dag.dag_id, CHANNEL)
+        return DagCodeCache().load_blocking(source, dag.dag_id, CHANNEL)
 
     assert in_worker(flows.held) is flows.held
     assert list(in_worker(flows.made()).task_dict) == ["t0", "t1"]
@@ -223,7 +223,7 @@ def test_a_dag_object_is_found_again_only_through_its_module(library, tmp_path, 
 def test_the_main_script_is_never_run_again(library):
     source = replace(library.add(DAG("a"), "UTC").source, module="__main__")
     with pytest.raises(LoadFailed, match="main script"):
-        Library().load_blocking(source, "a", CHANNEL)
+        DagCodeCache().load_blocking(source, "a", CHANNEL)
 
 
 def test_closing_gives_the_process_back_as_it_was(library, tmp_path):
