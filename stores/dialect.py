@@ -84,6 +84,12 @@ class Dialect:
         indexes = [self.create_index(table, index) for index in table.indexes]
         return [f"CREATE TABLE {quoted(table.name)} {body}", *indexes]
 
+    def add_column(self, table: Table[Any], name: str, default: str | None = None) -> str:
+        """Add a declared column. Rows that exist get `default`, an SQL literal, or else NULL."""
+        [column] = (column for column in columns_of(table) if column.name == name)
+        filling = "" if default is None else f" DEFAULT {default}"
+        return f"ALTER TABLE {quoted(table.name)} ADD COLUMN {self.column(column)}{filling}"
+
     def create_index(self, table: Table[Any], index: Index) -> str:
         kind = "UNIQUE INDEX" if index.unique else "INDEX"
         target = f"{quoted(table.name)} ({listed(index.columns)})"

@@ -6,12 +6,13 @@ from collections.abc import Callable, Collection
 
 from runtime.stores.dialect import Dialect
 from runtime.stores.errors import StoreError
+from runtime.stores.format_2 import from_format_1
 from runtime.stores.tables import TABLES
 
 Migration = Callable[[Dialect], list[str]]
 
 # The first takes format 1 to format 2, and so on. A released change to any table needs one.
-MIGRATIONS: list[Migration] = []
+MIGRATIONS: list[Migration] = [from_format_1]
 
 READ_FORMAT = "SELECT format FROM runtime_format"
 

@@ -1,31 +1,31 @@
 """What each released format stored opens whole in this version, and its unfinished work resumes."""
 
-import gzip
-import subprocess
+import hashlib
 from datetime import timedelta
-from pathlib import Path
 
 import pytest
 
 from runtime import Runtime
-from runtime.stores.migrations import current_format
 from runtime.testing import VirtualClock
+from tests.released import stores
 from tests.released.contents import SECRET_KEY, START, VALUES, dags
 from tests.runtime.engine.helpers import history, states
 from tests.support import eventually
-from tests.support.postgres import program
 
 
-@pytest.fixture(params=range(1, current_format() + 1))
+@pytest.fixture(params=stores.FORMATS)
 def restored(request, db):
-    kind = db.partition(":")[0]
-    data = gzip.decompress(Path(__file__).with_name(f"{request.param}.{kind}.gz").read_bytes())
-    if kind == "sqlite":
-        Path(db.removeprefix("sqlite:///")).write_bytes(data)
-    else:
-        command = [program("psql"), "--quiet", "--set=ON_ERROR_STOP=1", db]
-        subprocess.run(command, input=data, check=True, capture_output=True)
+    stores.restore(request.param, db)
     return db
+
+
+@pytest.mark.parametrize("number", stores.DIGESTS)
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_released_store_is_never_written_again(number, kind):
+    with pytest.raises(SystemExit, match="is released"):
+        stores.keep(number, kind, b"")
+    stored = stores.file_of(number, kind).read_bytes()
+    assert hashlib.sha256(stored).hexdigest() == stores.DIGESTS[number][kind]
 
 
 async def test_a_released_store_opens_whole_and_resumes(restored):

@@ -1,10 +1,9 @@
-"""Writes this format's fixtures: `python -m tests.released.write`. Released ones must stay.
+"""Writes this format's fixtures: `python -m tests.released.write`. It refuses a released one.
 
 A store names its DAG files, so run this from a copy of `tests` in a neutral folder such as /srv.
 """
 
 import asyncio
-import gzip
 import subprocess
 import tempfile
 from datetime import timedelta
@@ -15,9 +14,8 @@ from runtime.stores.care import backup
 from runtime.stores.migrations import current_format
 from runtime.testing import VirtualClock
 from tests.released.contents import SECRET_KEY, START, dags
+from tests.released.stores import keep
 from tests.support.postgres import PostgresServer, program
-
-HERE = Path(__file__).parent
 
 
 async def fill(url, snapshot):
@@ -40,18 +38,18 @@ async def fill(url, snapshot):
         await snapshot(rt.session.db)
 
 
-def keep(kind, data):
-    (HERE / f"{current_format()}.{kind}.gz").write_bytes(gzip.compress(data, mtime=0))
-
-
 async def main(folder, server):
     async def copy_file(db):
         await backup(db, folder / "copy.db")
-        keep("sqlite", (folder / "copy.db").read_bytes())
+        keep(current_format(), "sqlite", (folder / "copy.db").read_bytes())
 
     async def dump(_):
         command = [program("pg_dump"), "--no-owner", "--no-privileges", server.url()]
-        keep("postgresql", subprocess.run(command, capture_output=True, check=True).stdout)
+        keep(
+            current_format(),
+            "postgresql",
+            subprocess.run(command, capture_output=True, check=True).stdout,
+        )
 
     await fill(f"sqlite:///{folder}/state.db", copy_file)
     await fill(server.url(), dump)

@@ -1,35 +1,23 @@
-"""Formats: a migrated database is the same as a fresh one, and a newer one is refused.
-
-`formats/N.KIND.sql` is what the release with format N made. When a release changes a table, add a
-migration, and write the new format's files with `python -m tests.stores.test_migrations`.
-"""
+"""Formats: a migrated database is the same as a fresh one, and a newer one is refused."""
 
 import asyncio
-import contextlib
-import sqlite3
-from pathlib import Path
 
 import pytest
 
 from runtime.stores import migrations
 from runtime.stores.care import migrate
-from runtime.stores.dialect import Column
 from runtime.stores.errors import LeaseLost, StoreError
 from runtime.stores.lease import Lease
-from runtime.stores.postgres.statement import PostgresDialect
-from runtime.stores.sqlite.rows import SQLiteDialect
 from runtime.stores.table import Index, Row, Table
+from tests.released import stores
 from tests.stores.rows import batch_of, xcom, xcoms
-from tests.support.postgres import execute
-
-FORMATS = Path(__file__).with_name("formats")
-DIALECTS = {"sqlite": SQLiteDialect(), "postgresql": PostgresDialect()}
 
 SHAPES = {
     "sqlite": [
         'SELECT m.name, c.name, c.type, c."notnull", c.pk FROM sqlite_master m, '
         "pragma_table_info(m.name) c",
         "SELECT name, sql FROM sqlite_master WHERE type = 'index'",
+        "SELECT name, sql LIKE '%WITHOUT ROWID' FROM sqlite_master WHERE type = 'table'",
     ],
     "postgresql": [
         "SELECT table_name, column_name, data_type, is_nullable, collation_name "
@@ -53,22 +41,7 @@ NEW = Table("example", NewRow, ("id",), (Index("example_note", ("note",)),))
 
 
 def add_note(dialect):
-    return [
-        f"ALTER TABLE example ADD COLUMN {dialect.column(Column('note', str, True))}",
-        dialect.create_index(NEW, NEW.indexes[0]),
-    ]
-
-
-def script_of(kind):
-    return "".join(f"{statement};\n" for statement in migrations.creation(DIALECTS[kind]))
-
-
-def run_script(url, script):
-    if url.startswith("sqlite"):
-        with contextlib.closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as raw:
-            raw.executescript(script)
-    else:
-        execute(url, *script.splitlines())
+    return [dialect.add_column(NEW, "note"), dialect.create_index(NEW, NEW.indexes[0])]
 
 
 @pytest.fixture
@@ -95,12 +68,9 @@ def release(monkeypatch):
     return become
 
 
-@pytest.mark.parametrize("number", range(1, migrations.current_format() + 1))
+@pytest.mark.parametrize("number", stores.FORMATS)
 async def test_every_format_opens_as_the_current_one(db, opened, assert_like_fresh, number):
-    kind = db.partition(":")[0]
-    released = FORMATS / f"{number}.{kind}.sql"
-    is_unreleased = number == migrations.current_format() and not released.exists()
-    run_script(db, script_of(kind) if is_unreleased else released.read_text())
+    stores.restore(number, db)
     assert await migrate(db) == (number, migrations.current_format())
     await assert_like_fresh(await opened(db))
 
@@ -137,9 +107,3 @@ async def test_a_migration_that_fails_changes_nothing(place, opened, release):
         await migrate(*place)
     release(NEW, add_note)
     assert await xcoms(await opened(*place)) == {"a": b"v"}
-
-
-if __name__ == "__main__":
-    FORMATS.mkdir(exist_ok=True)
-    for name in DIALECTS:
-        (FORMATS / f"{migrations.current_format()}.{name}.sql").write_text(script_of(name))

@@ -1,0 +1,12 @@
+"""The migration from format 1 to format 2. Each change to a table adds its statements here."""
+
+from __future__ import annotations
+
+from runtime.stores.dialect import Dialect
+
+
+def from_format_1(dialect: Dialect) -> list[str]:
+    """Built from `dialect.add_column`, `create_table` and `create_index`, and plain SQL."""
+    return [
+        # One group of statements for each change, under a comment that says what it is for.
+    ]
