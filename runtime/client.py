@@ -58,11 +58,13 @@ class Client(Operations):
 
     async def start(self) -> None:
         if self._session and not self._session.closed:
+            self._session.require_own_loop()
             raise Conflict(f"This {type(self).__name__} is started already. Stop it first.")
         db = await connect(self.settings.db, self.settings.db_schema, create=self._create)
         self._session = Session(db, self.settings, self.clock)
 
     async def stop(self) -> None:
         if self._session and not self._session.closed:
+            self._session.require_own_loop()
             with anyio.CancelScope(shield=True):
                 await self._session.close()

@@ -53,7 +53,8 @@ class Runtime(Client):
 
     @property
     def is_leader(self) -> bool:
-        return self._session is not None and self._session.engine is not None
+        session = self._session
+        return session is not None and session.engine is not None and session.pid == os.getpid()
 
     @property
     def supervisor(self) -> Supervisor:
@@ -78,10 +79,13 @@ class Runtime(Client):
 
     async def loaded(self) -> None:
         """Wait until every DAG file has been loaded once, or has failed to."""
+        self.supervisor.session.require_own_loop()
         await self.supervisor.deployment.loaded()
 
     async def stop(self) -> None:
         """Let running tasks finish for `shutdown_grace`, then hand over to the next leader."""
+        if self._supervisor:
+            self._supervisor.session.require_own_loop()
         self._stopping = self._stopping or asyncio.create_task(self._stop())
         with anyio.CancelScope(shield=True):
             await asyncio.shield(self._stopping)
@@ -89,7 +93,7 @@ class Runtime(Client):
     def hurry(self) -> None:
         """Cut short the grace period of a stop: running tasks are interrupted at once."""
         if self._supervisor:
-            self._supervisor.resources.hurry.set()
+            self._supervisor.session.loop.call_soon_threadsafe(self._supervisor.resources.hurry.set)
 
     def _send_openlineage(self) -> None:
         if self.settings.openlineage_url:

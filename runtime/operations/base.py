@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -28,8 +27,10 @@ EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (10
 
 
 class Base:
+    __slots__ = ("__dict__", "__weakref__", "_actor")  # `acting_as` shares all but the actor.
+
     _session: Session | None = None
-    _actor = ""
+    _actor: str
 
     @property
     def session(self) -> Session:
@@ -37,13 +38,15 @@ class Base:
         if session is None or session.closed:
             name = type(self).__name__
             raise NotRunning(f"This {name} is not started. Use `async with`, or await start().")
+        session.require_own_loop()
         if session.failure:
             raise session.failure
         return session
 
     def acting_as(self, actor: str) -> Self:
         """The same operations, recorded in the audit trail under another name."""
-        other = copy.copy(self)
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__  # So that it follows a later start or stop.
         other._actor = require_name("actor", actor)
         return other
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import getpass
 import os
 from collections import OrderedDict
@@ -55,6 +56,7 @@ def _require_typed(command: Command[Any]) -> None:
 class Session:
     def __init__(self, db: Database, settings: Settings, clock: Clock) -> None:
         self.db, self.settings, self.clock = db, settings, clock
+        self.loop, self.pid = asyncio.get_running_loop(), os.getpid()
         self.values = XComCache(db, settings)
         self.vault = Vault(db, settings.secret_key)
         self.run_waiters = RunWaiters(self)
@@ -66,6 +68,19 @@ class Session:
         self.failure: NotRunning | None = None
         self.closed = False
         self._specs: OrderedDict[tuple[str, int, float], DagSpec] = OrderedDict()
+
+    def require_own_loop(self) -> None:
+        """Refuse a call from another loop or process, whose answer would never reach it."""
+        if os.getpid() != self.pid:
+            raise NotRunning(
+                f"The runtime was started in process {self.pid}, of which this is a fork. "
+                "Start a new Runtime or Client here, after the fork."
+            )
+        if asyncio._get_running_loop() not in (self.loop, None):
+            raise NotRunning(
+                "The runtime was started on another event loop. Pass the call to that loop with "
+                "asyncio.run_coroutine_threadsafe(call, loop), or open a Client on this one."
+            )
 
     async def submit(self, command: Command[T]) -> T:
         if not isinstance(command, Trigger | Deploy):  # Those are built from checked parts.
