@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from runtime.core.changes import Changes
-from runtime.core.flow import was_halted
 from runtime.core.model import TaskInRun
-from runtime.states import SKIPPED, SUCCESS
+from runtime.core.past import awaited_tasks, follows_manual_runs, left_work_undone, went_well
+from runtime.states import SKIPPED
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.tables.events import SIGNAL, SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
@@ -114,7 +114,7 @@ class Subscriptions:
         """Only runs from the previous one on are watched, or n waiting runs would cost n²."""
         core, row = self._engine.core, node.run.row
         span = Span(-inf, row.logical_date or 0)
-        manual = row.kind == "manual" or not node.run.plan.spec.schedule.catchup
+        manual = follows_manual_runs(node.run)
         async with aclosing(self.changes(row.dag_id, span)) as changes:
             async for _ in changes:
                 if node not in core.runs.blocked.get(node.run, ()):
@@ -127,15 +127,13 @@ class Subscriptions:
                     return
 
     async def _is_met(self, node: TaskInRun, previous: RunRow) -> bool:
-        db, step = self._engine.db, node.step
-        steps = [step, *step.children] if step.spec.wait_for_downstream else [step]
-        (status,) = await statuses(db, [previous], [each.task_id for each in steps])
-        absent = [SKIPPED if previous.ended_at is not None else "none"]  # It lacks that task.
-        found = {state for each in steps for state in status.tasks.get(each.task_id, absent)}
-        if not node.run.plan.source.airflow:  # Airflow lets any skip pass.
-            clause = "WHERE run = ? AND task_id = ? AND state = ?"
-            for task_id in (name for name, states in status.tasks.items() if SKIPPED in states):
-                skipped = await db.select(TASK, clause, previous.id, task_id, SKIPPED)
-                if any(was_halted(row.decode_detail()) for row in skipped):
-                    return False
-        return found <= {SUCCESS, SKIPPED}
+        db = self._engine.db
+        (status,) = await statuses(db, [previous], awaited_tasks(node.step))
+        if not went_well(node.step, previous, status.tasks):
+            return False
+        clause = "WHERE run = ? AND task_id = ? AND state = ?"
+        for task_id in (name for name, states in status.tasks.items() if SKIPPED in states):
+            skipped = await db.select(TASK, clause, previous.id, task_id, SKIPPED)
+            if left_work_undone(node.run, skipped):
+                return False
+        return True
