@@ -13,7 +13,11 @@ CALLBACK_RANK = -(2.0**60)
 
 
 class Limit:
-    """So many units of something: an executor's slots, a pool, a DAG's tasks."""
+    """So many units of something: an executor's slots, a pool, a DAG's tasks.
+
+    `used` is the sum of what workloads with executors need of it and what waiting instances hold.
+    It can pass `capacity`, which may be lowered at any time.
+    """
 
     __slots__ = ("capacity", "keeps_waiting", "name", "parked", "used", "window")
 
@@ -30,11 +34,15 @@ Needs = tuple[tuple[Limit, int], ...]
 
 
 class Work(Protocol):
+    """What can be queued: an instance, the undecided indexes of a mapped task, or a callback."""
+
     ticket: int
     """Names the entry that stands for this work; zero withdraws it."""
 
 
 class Starter(Protocol):
+    """The part of the core that knows what one kind of work needs, and how to begin it."""
+
     def needs(self, work: Any) -> Needs: ...
 
     def start(self, work: Any, needs: Needs) -> None:
@@ -53,21 +61,27 @@ def blocker(needs: Needs) -> tuple[Limit, int] | None:
 
 
 class Admission:
+    """Owns the queue of work that may start, and the count of each limit.
+
+    An entry is in one place: in `ready`, or parked at the first limit that it found full. When
+    units come back, the best entry that fits moves to `ready`, and wakes the next after its turn.
+    """
+
     def __init__(self, on_rate_used: Callable[[Limit], None]) -> None:
         self.worst_rank = inf  # Nothing that ranks after this is started.
-        self._ready: list[Entry] = []
+        self.ready: list[Entry] = []
         self._freed: dict[Limit, None] = {}
         self._tickets = count(1)
         self._on_rate_used = on_rate_used
 
     @property
     def has_work(self) -> bool:
-        return bool(self._freed or (self._ready and self._ready[0][0] <= self.worst_rank))
+        return bool(self._freed or (self.ready and self.ready[0][0] <= self.worst_rank))
 
     def offer(self, work: Work, starter: Starter, rank: float) -> None:
         """Queue work. Lower ranks go first, and older work among equals."""
         work.ticket = ticket = next(self._tickets)
-        heappush(self._ready, (rank, ticket, work, starter, None))
+        heappush(self.ready, (rank, ticket, work, starter, None))
 
     def take(self, needs: Needs) -> None:
         for limit, units in needs:
@@ -90,7 +104,7 @@ class Admission:
         for limit in self._freed:
             self._wake(limit)
         self._freed.clear()
-        ready = self._ready
+        ready = self.ready
         while budget and ready and ready[0][0] <= self.worst_rank:
             rank, ticket, work, starter, woken_by = heappop(ready)
             needs = starter.needs(work) if work.ticket == ticket else ()
@@ -114,6 +128,6 @@ class Admission:
         fitting = [(queue[0][:2], units) for units, queue in limit.parked.items() if units <= room]
         if fitting:
             units = min(fitting)[1]
-            heappush(self._ready, heappop(limit.parked[units]))
+            heappush(self.ready, heappop(limit.parked[units]))
             if not limit.parked[units]:
                 del limit.parked[units]

@@ -24,6 +24,8 @@ KINDS: dict[str, CallbackKind] = {SUCCESS: "success", FAILED: "failure", SKIPPED
 
 
 class PendingCallback(Struct, eq=False):
+    """A callback that is owed: its stored row, the call, and its place in the admission queue."""
+
     row: CallbackRow
     call: ExecuteCallback
     dag: LiveDag
@@ -32,6 +34,8 @@ class PendingCallback(Struct, eq=False):
 
 
 class Callbacks:
+    """Owns the callbacks that are owed, from their cause until they end or time out."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self.owed: dict[int, PendingCallback] = {}
@@ -71,7 +75,7 @@ class Callbacks:
         self._owe(run, replace(_call(run, "deadline"), map_index=position))
 
     def push(self, call: ExecuteCallback, xcom: XCom) -> None:
-        if key := _instance_of(call):
+        if key := instance_of(call):
             self._core.changes.xcoms.setdefault(key, {})[xcom.key] = xcom.value
 
     def restore(self, row: CallbackRow, dag: LiveDag, plan: DagIndex) -> None:
@@ -112,7 +116,7 @@ class Callbacks:
 
     def _keep(self, owed: PendingCallback) -> None:
         self.owed[owed.row.id] = owed
-        if key := _instance_of(owed.call):
+        if key := instance_of(owed.call):
             self._core.dispatches.hold(key)
         self._offer(owed)
 
@@ -149,12 +153,12 @@ class Callbacks:
 
     def _done(self, owed: PendingCallback) -> None:
         del self.owed[owed.row.id]
-        if key := _instance_of(owed.call):
+        if key := instance_of(owed.call):
             self._core.dispatches.lift(key)
         self._core.changes.batch.delete(CALLBACK, id=owed.row.id)
 
 
-def _instance_of(call: ExecuteCallback) -> InstanceKey | None:
+def instance_of(call: ExecuteCallback) -> InstanceKey | None:
     return (call.run.key, call.task_id, call.map_index) if call.task_id else None
 
 
@@ -162,5 +166,15 @@ def _call(run: LiveRun, kind: CallbackKind) -> ExecuteCallback:
     """A callback of the run itself. Its id and source are filled in at each start."""
     row = run.row
     return ExecuteCallback(
-        0, run.info, Source(""), kind, None, -1, 0, 0, row.state, row.started_at, row.ended_at
+        id=0,
+        run=run.info,
+        source=Source(""),
+        kind=kind,
+        task_id=None,
+        map_index=-1,
+        try_number=0,
+        max_tries=0,
+        state=row.state,
+        started_at=row.started_at,
+        ended_at=row.ended_at,
     )

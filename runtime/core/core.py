@@ -26,7 +26,10 @@ BUDGET = 512
 
 
 class Core:
-    """To use it: set `now`, report events to its parts, call `advance`, then `take_changes`."""
+    """Owns the parts of the scheduler, the DAGs, the time, and the changes not yet committed.
+
+    To use it: set `now`, report events to its parts, call `advance`, then `take_changes`.
+    """
 
     def __init__(
         self, settings: Settings, executors: Mapping[str, ExecutorLimits], term: int
@@ -65,6 +68,16 @@ class Core:
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()
         return changes
+
+    def validate(self) -> None:
+        """Raise `AssertionError` if a counter is wrong, or if unfinished work could never go on.
+
+        It holds between any two calls into the core, but not while a `Rebuild` is open. It visits
+        everything in memory, so it is for tests and simulations.
+        """
+        from runtime.core.invariants import validate
+
+        validate(self)
 
     def new_id(self) -> int:
         """A key for a new row. Keys follow the clock, so a deleted one is not used again."""

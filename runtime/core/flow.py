@@ -24,14 +24,20 @@ def was_halted(detail: TaskDetail | None) -> bool:
 
 
 class Flow:
+    """Owns the counters of each `TaskInRun`, and the verdicts that follow from them.
+
+    `count` changes the counters at once and puts the tasks below on the agenda. `drain` judges
+    them later, so a task may be on the agenda needlessly or twice.
+    """
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._agenda: deque[TaskInRun] = deque()
-        self._settling: deque[tuple[Instance, str]] = deque()
+        self.settling: deque[tuple[Instance, str]] = deque()  # To end without running.
 
     @property
     def has_work(self) -> bool:
-        return bool(self._agenda or self._settling)
+        return bool(self._agenda or self.settling)
 
     def review(self, run: LiveRun) -> None:
         """Look at every task of the run that may be able to go on."""
@@ -46,7 +52,7 @@ class Flow:
 
     def drain(self, budget: int) -> None:
         """Queues stand in for recursion, so a cascade may be any length and span ticks."""
-        agenda, settling = self._agenda, self._settling
+        agenda, settling = self._agenda, self.settling
         while budget > 0 and (agenda or settling):
             budget -= 1
             if settling:
@@ -225,7 +231,7 @@ class Flow:
         if verdict == RUN:
             self._core.attempts.offer(instance)
         else:
-            self._settling.append((instance, verdict))
+            self.settling.append((instance, verdict))
 
     def _try_to_expand(self, node: TaskInRun, verdict: str) -> str:
         """Expand a mapped task if its length can be known, and return the verdict that stands."""

@@ -1,4 +1,50 @@
-"""What the core keeps in memory: DAGs, live runs, and their unfinished task instances."""
+"""What the core keeps in memory: DAGs, live runs, and their unfinished task instances.
+
+Only the rows of runs and instances are stored. Every counter here is derived from them, is built
+again by `restore.py`, and is checked against its definition by `Core.validate`.
+
+A run is in memory while it is queued or running. `Runs` makes each of its transitions:
+
+    from       to         when                                                    where
+    (new)      queued     a trigger, a schedule, an asset or a backfill makes it  create
+    queued     running    its gate has room and its DAG's code is here            begin
+    running    queued     it is idle, and keeps out the run that it waits for     yield_to_earlier
+    running    success    its last task ends, and no leaf failed                  end
+    running    failed     the same but a leaf failed, or fail_fast or a timeout   end
+    running    cancelled  its last task ends after a cancel                       halt, end
+    queued     cancelled  it is cancelled before anything happened in it          halt
+    (ended)    queued     one of its instances is cleared or marked               add
+
+An instance is in memory from when something is known of it until it ends:
+
+    from                to                  when                               where
+    none                scheduled           its verdict is to run              Attempts.offer
+    none                (ended)             its verdict is not to, or it is    Flow.settle
+                                            empty and so succeeds at once
+    scheduled           queued              its limits have room               Attempts.start
+    scheduled           running             the same, if no worker is awaited  Attempts.start
+    queued              running             a worker begins it                 Attempts.began
+    queued, running     scheduled           it never began, or the runtime     Attempts._resend,
+                                            stopped under it                   Attempts.interrupt
+    running             success, skipped    its code returns, or skips         Attempts.end
+    running             failed              it fails with no retry left        Attempts.fail
+    running             up_for_retry        it fails with a retry left         Attempts.fail
+    up_for_retry        queued, running     the delay is over, and it fits     Attempts.start
+    running             up_for_reschedule   a sensor's check is false          Waits.reschedule
+    up_for_reschedule   as from running     a later check settles it, or its   Attempts.conclude,
+                                            time is up; others write nothing   Waits
+    running             deferred            it defers                          Waits.defer
+    deferred            scheduled           its trigger fires                  Waits._go_on
+    deferred            as from running     it has no method to resume, or     Waits
+                                            its trigger fails or times out
+    (unfinished)        (ended)             its run is halted                  Runs.halt
+    (any)               none                it is cleared                      Rebuild.clear
+    (any)               (ended)             it is marked                       Rebuild.mark
+
+The states that end one are success, failed, skipped, upstream_failed and cancelled. Until then an
+instance that has left `none` always has something that will move it on: a ticket, a timer, a
+workload with an executor, or a hold that will offer it again.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +71,11 @@ InstanceKey = tuple[int, str, int]
 
 
 class RunGate:
-    """Lets so many runs of a DAG, or of a backfill, be under way at once."""
+    """Lets so many runs of a DAG, or of a backfill, be under way at once.
+
+    `active` counts its running runs, and `queued` the queued ones that this process will run.
+    Those are all in `queue`, a heap that may also hold runs that were cancelled since.
+    """
 
     __slots__ = ("active", "capacity", "direction", "queue", "queued")
 
@@ -33,13 +83,14 @@ class RunGate:
         self.capacity = capacity
         self.direction = -1 if reverse else 1
         self.active = self.queued = 0
-        self.queue: list[
-            tuple[float, int, LiveRun]
-        ] = []  # May hold runs that were cancelled since.
+        self.queue: list[tuple[float, int, LiveRun]] = []
 
 
 class LiveDag:
-    """A stored DAG. Its code is here only if `source` is set."""
+    """A stored DAG, with its live runs, its limits and the state of its schedule.
+
+    Its code is here only if `source` is set.
+    """
 
     def __init__(self, row: DagRow) -> None:
         self.row = row
@@ -61,6 +112,12 @@ class LiveDag:
 
 
 class LiveRun:
+    """A queued or running run, with its row and its tasks.
+
+    `open` counts the tasks of its version that have not finished. A running run ends when that
+    reaches zero.
+    """
+
     __slots__ = (
         "dag",
         "detail",
@@ -116,24 +173,47 @@ class LiveRun:
 
 
 class TaskInRun(Struct, eq=False):
-    """One task in one run, with all of its instances."""
+    """One task in one run, with all of its instances. It has finished when `open` is zero.
+
+    A task stands for a single instance, of index -1, unless it has expanded. A mapped task that is
+    skipped or blocked before its length is known ends as that single instance.
+    """
 
     run: LiveRun
     step: IndexedTask
-    instances: dict[int, Instance]  # The unfinished ones that are more than an index.
-    waiting: int  # Upstream tasks that have not finished.
-    same_index_waiting: int  # The same in its mapped group; each index counts its own on top.
-    prerequisites: int  # Unfinished tasks that it needs whatever its rule says.
-    seen: int = 0  # Outcomes upstream, as bits.
-    verdict: str | None = None  # What is to become of every index not decided on its own.
-    open: int = 1  # Unfinished instances.
+    instances: dict[int, Instance]
+    """The unfinished ones that are more than an index."""
+    waiting: int
+    """How many of its direct upstreams outside its mapped group have not finished."""
+    same_index_waiting: int
+    """How many of those inside it each index has to hear from: all but those that ended without
+    expanding, which count for every index at once."""
+    prerequisites: int
+    """How many of the tasks that it needs whatever its rule says have not finished: the setups
+    whose scope holds it, what it is mapped over and, for a teardown, the work in its scope."""
+    seen: int = 0
+    """The bits of `rules.py` that hold for every index: each outcome so far of the upstreams
+    outside its group and of those that ended unexpanded, those of its finished setups, and
+    whether a branch turned it down. Bits are only ever added."""
+    verdict: str | None = None
+    """What is to become of every index not decided on its own: `RUN`, or a state to end in."""
+    open: int = 1
+    """How many instances have not finished: the undecided, and the decided ones in `instances`."""
     outcomes: int = 0
-    taken: bytearray | None = None  # Once expanded, a flag for each index that is decided.
-    cursor: int = 0  # No index before this is undecided.
-    lengths: dict[str, int] | None = None  # Of the keys that others map over.
-    sources: dict[str, dict[str, int]] | None = None  # The lengths that it was mapped over.
+    """The bit of each state that one of its instances has ended in."""
+    taken: bytearray | None = None
+    """Once it has expanded, a flag for each index, set when that is decided. It is never unset,
+    so an index starts once."""
+    cursor: int = 0
+    """No index before this is undecided."""
+    lengths: dict[str, int] | None = None
+    """The lengths of the keys that others map over; -1 for what is no list or dict."""
+    sources: dict[str, dict[str, int]] | None = None
+    """The lengths that it was mapped over, by task and key."""
     past_met: bool = False
+    """The previous run has done what `depends_on_past` asks."""
     ticket: int = 0
+    """Names the one admission entry that stands for all of its undecided indexes, or is zero."""
 
     def instance(self, index: int) -> Instance:
         instance = self.instances.get(index)
@@ -154,6 +234,8 @@ class TaskInRun(Struct, eq=False):
 
 
 class Instance(Struct, eq=False):
+    """One index of a task in a run. The fields from `key` to `detail` are its stored row."""
+
     node: TaskInRun
     index: int
     key: InstanceKey
@@ -163,11 +245,18 @@ class Instance(Struct, eq=False):
     ended_at: float | None = None
     detail: TaskDetail | None = None
     dispatch: Dispatch | None = None
+    """Its attempt, check or trigger, while an executor has it and it has not been stopped."""
     timer: Timer | None = None
-    held: Needs = ()  # Limits that it keeps while it waits.
+    """Its next retry or check, or the deadline of its wait."""
+    held: Needs = ()
+    """The limits that it keeps while it waits."""
     ticket: int = 0
-    seen: int = 0  # Outcomes of the same index upstream, in a mapped group.
+    """Names its one admission entry. Zero withdraws that, without a search of the queue."""
+    seen: int = 0
+    """In a mapped group, the bits that hold for this index on top of its task's."""
     heard: int = 0
+    """While it is undecided, how many expanded upstreams in its group have ended this index. It
+    has heard from all when this reaches its task's `same_index_waiting`."""
 
     def ensure_detail(self) -> TaskDetail:
         if self.detail is None:

@@ -51,7 +51,9 @@ class Simulation:
 
     def tick(self):
         self.core.now = self.now = self.now + 1
+        self.core.validate()
         self.core.advance()
+        self.core.validate()
         changes = self.core.take_changes()
         batch = changes.seal()
         for (table, columns), keys in batch.deletes.items():
@@ -70,6 +72,7 @@ class Simulation:
     def end(self, dispatch, outcome):
         self.running.remove(dispatch)
         self.core.dispatches.ended(dispatch, outcome, self.now)
+        self.core.validate()
 
     def rows(self, table):
         return [table.row(*values) for values in self.tables.get(table, {}).values()]

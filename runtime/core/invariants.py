@@ -1,0 +1,248 @@
+"""Checks every counter of the core against what it counts. `model.py` says what each one means.
+
+The core keeps its counters by small steps, so that an event costs little. This works them out
+again from the graph and the instances, at a cost that only tests can afford.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING
+
+from runtime.core.admission import Entry, Limit, Needs
+from runtime.core.callbacks import instance_of
+from runtime.core.model import Instance, LiveRun, TaskInRun
+from runtime.core.plan import IndexedTask
+from runtime.core.rules import BAD, OK, RUN, SCOPE, SKIP, TURNED_DOWN
+from runtime.core.runs import AUTOMATIC
+from runtime.sdk.workloads import ExecuteTask
+from runtime.states import FINISHED, NONE, QUEUED, RUNNING, WAITING
+
+if TYPE_CHECKING:
+    from runtime.core.core import Core
+
+
+def validate(core: Core) -> None:
+    """Raise `AssertionError`, naming the first invariant that does not hold."""
+    _check_runs(core)
+    for run in core.runs.live.values():
+        _check_run(run)
+    instances = [each for run in core.runs.live.values() for each in run.live_instances()]
+    _check_limits(core, instances)
+    _check_tickets(core, instances)
+    _check_holds(core)
+    settling = {instance for instance, _ in core.flow.settling}
+    for instance in instances:
+        _check_progress(core, instance, settling)
+
+
+def _require(holds: object, subject: object, claim: str) -> None:
+    if not holds:
+        raise AssertionError(f"{_name(subject)}: {claim}")
+
+
+def _expect(subject: object, counter: str, expected: object) -> None:
+    if (kept := getattr(subject, counter)) != expected:
+        raise AssertionError(f"{_name(subject)}: {counter} is {kept!r}, not {expected!r}")
+
+
+def _name(subject: object) -> str:
+    match subject:
+        case LiveRun():
+            return f"Run {subject.row.run_id!r} of {subject.row.dag_id!r}"
+        case TaskInRun():
+            return f"{_name(subject.run)}, task {subject.step.task_id!r}"
+        case Instance():
+            return f"{_name(subject.node)}, index {subject.index} ({subject.state})"
+        case Limit():
+            return f"The limit on {subject.name}"
+    return subject if isinstance(subject, str) else type(subject).__name__
+
+
+def _check_runs(core: Core) -> None:
+    live = core.runs.live
+    of_dags = {key: run for dag in core.dags.values() for key, run in dag.runs.items()}
+    _require(of_dags == live, "Runs", "the DAGs' runs are the live runs")
+    for dag in core.dags.values():
+        kinds = [run.row.kind for run in dag.runs.values() if not run.row.backfill]
+        _expect(dag, "automatic_runs", sum(kind in AUTOMATIC for kind in kinds))
+    active = Counter(run.gate for run in live.values() if run.is_active)
+    queued = [run for run in live.values() if not run.is_active and run.is_ours]
+    waiting, in_queues = Counter(run.gate for run in queued), set()
+    for gate in (*(dag.gate for dag in core.dags.values()), *core.runs.backfills.values()):
+        _expect(gate, "active", active[gate])
+        _expect(gate, "queued", waiting[gate])
+        in_queues |= {run for *_, run in gate.queue}
+    for run in queued:
+        _require(run in in_queues, run, "a queued run is in its gate's queue")
+    for run, tasks in core.runs.blocked.items():
+        _require(live.get(run.key) is run, run, "a run that waits for the previous one is live")
+        for task in tasks:
+            _require(run.nodes.get(task.step) is task, task, "a blocked task belongs to its run")
+
+
+def _check_run(run: LiveRun) -> None:
+    _require(run.row.state in (QUEUED, RUNNING), run, "a live run is queued or running")
+    everything = run.plan.steps.values()
+    _expect(run, "open", sum(_is_open(run, indexed) for indexed in everything))
+    _require(run.open or not run.is_active, run, "a run ends with its last task")
+    needs: dict[IndexedTask, list[IndexedTask]] = {indexed: [] for indexed in everything}
+    guards: dict[IndexedTask, list[IndexedTask]] = {indexed: [] for indexed in everything}
+    for indexed in everything:
+        for below in indexed.guarded_by_setup:
+            guards[below].append(indexed)
+        for below in indexed.guarded_by_setup + indexed.mapped_consumers:
+            needs[below].append(indexed)
+    for indexed in everything:
+        if (task := run.nodes.get(indexed)) is None:
+            is_untouched = not any(_outcomes(run, parent) for parent in run.plan.parents(indexed))
+            _require(is_untouched, run, f"{indexed.task_id!r} has been told of what ended above it")
+            continue
+        _expect(task, "prerequisites", sum(_is_open(run, each) for each in needs[indexed]))
+        _check_upstreams(task, guards[indexed])
+        _check_instances(task)
+        if indexed.is_leaf and not task.open and task.outcomes & BAD:
+            _expect(run, "failed", True)
+
+
+def _is_open(run: LiveRun, indexed: IndexedTask) -> bool:
+    return indexed not in run.nodes or run.nodes[indexed].open > 0
+
+
+def _outcomes(run: LiveRun, indexed: IndexedTask) -> int:
+    return run.nodes[indexed].outcomes if indexed in run.nodes else 0
+
+
+def _check_upstreams(task: TaskInRun, setups: list[IndexedTask]) -> None:
+    run, group = task.run, task.step.spec.mapped_group
+    parents = run.plan.parents(task.step)
+    beside = [parent for parent in parents if group and parent.spec.mapped_group == group]
+    whole = [parent for parent in parents if parent not in beside]
+    unexpanded = [p for p in beside if not _is_open(run, p) and run.nodes[p].taken is None]
+    _expect(task, "waiting", sum(_is_open(run, parent) for parent in whole))
+    _expect(task, "same_index_waiting", len(beside) - len(unexpanded))
+
+    seen = [_outcomes(run, parent) for parent in whole + unexpanded]
+    seen += [
+        (_outcomes(run, s) & (OK | SKIP | BAD)) << SCOPE for s in setups if not _is_open(run, s)
+    ]
+    _expect(task, "seen", reduce(or_, seen, task.seen & TURNED_DOWN))
+
+    if task.verdict is not None or task.taken is None:
+        return
+    expanded = [run.nodes[p] for p in beside if p in run.nodes and run.nodes[p].taken is not None]
+    for index in (index for index, flag in enumerate(task.taken) if not flag):
+        ended = sum(_has_ended(parent, index) for parent in expanded)
+        if instance := task.instances.get(index):
+            _expect(instance, "heard", ended)
+        else:
+            _require(not ended, task, f"index {index} has been told of what ended above it")
+
+
+def _has_ended(task: TaskInRun, index: int) -> bool:
+    assert task.taken is not None
+    if index >= len(task.taken):
+        return not task.open
+    return bool(task.taken[index]) and index not in task.instances
+
+
+def _check_instances(task: TaskInRun) -> None:
+    taken = task.taken
+    for index, instance in task.instances.items():
+        _require(instance.node is task, instance, "an instance belongs to its task")
+        _expect(instance, "key", (task.run.key, task.step.task_id, index))
+        _require(instance.state not in FINISHED, instance, "a finished instance leaves memory")
+        if taken is not None:
+            _require(0 <= index < len(taken), instance, "an index lies within the length")
+        if instance.state != NONE:
+            is_decided = index == -1 and task.verdict if taken is None else taken[index]
+            _require(is_decided, instance, "an instance leaves `none` only once it is decided")
+    if taken is None:
+        _expect(task, "open", int(not task.outcomes))
+        _require(task.open or (task.verdict and not task.instances), task, "it ended as a whole")
+        _require(not task.ticket, task, "only an expanded task queues as one entry")
+        return
+    undecided = taken.count(0)
+    _expect(task, "open", undecided + sum(taken[index] for index in task.instances))
+    _require(bool(task.outcomes) == (task.open < len(taken)), task, "outcomes come from instances")
+    _require(all(taken[: task.cursor]), task, "no index before the cursor is undecided")
+    if task.verdict == RUN and undecided:
+        _require(task.ticket, task, "indexes that may run are queued")
+
+
+def _limits(core: Core) -> Iterator[Limit]:
+    placer = core.placer
+    yield placer.suspects
+    yield placer.elsewhere[0][0]
+    for executor in placer.executors.values():
+        yield from (executor.tasks, executor.checks)
+    for pool in placer.pools.values():
+        yield from (pool.slots, pool.rate)
+    for dag in core.dags.values():
+        yield from (dag.code, dag.tasks, *dag.task_limits.values())
+    for run in core.runs.live.values():
+        yield from (run.limits or {}).values()
+
+
+def _check_limits(core: Core, instances: list[Instance]) -> None:
+    holders: list[Needs] = [dispatch.needs for dispatch in core.dispatches.active.values()]
+    holders += [instance.held for instance in instances]
+    used: Counter[Limit] = Counter()
+    for needs in holders:
+        used.update(dict(needs))
+    for limit in _limits(core):
+        if limit.window:  # Its units come back by the clock, whoever took them.
+            continue
+        _expect(limit, "used", used[limit])
+        fits = any(limit.used + units <= limit.capacity for units in limit.parked)
+        if fits and not core.admission.has_work and not core.admission.ready:
+            _require(False, limit, "work that fits is not left parked")
+
+
+def _check_tickets(core: Core, instances: list[Instance]) -> None:
+    entries: list[Entry] = list(core.admission.ready)
+    entries += [e for limit in _limits(core) for queue in limit.parked.values() for e in queue]
+    standing = Counter(id(work) for _, ticket, work, *_ in entries if work.ticket == ticket)
+    tasks = [task for run in core.runs.live.values() for task in run.nodes.values()]
+    for group in (instances, tasks, core.callbacks.owed.values()):
+        for work in group:
+            _require(standing.pop(id(work), 0) == bool(work.ticket), work, "a ticket has one entry")
+    for _, _, queued, *_ in entries:
+        # An expanded task keeps its ticket until it finds that it has no index left.
+        is_spent = isinstance(queued, TaskInRun) and all(queued.taken or ())
+        _require(id(queued) not in standing or is_spent, queued, "queued work is live")
+
+
+def _check_holds(core: Core) -> None:
+    reasons = Counter(instance_of(owed.call) for owed in core.callbacks.owed.values())
+    for dispatch in core.dispatches.active.values():
+        if dispatch.stopped and isinstance(dispatch.workload, ExecuteTask):
+            reasons[dispatch.owner.key] += 1
+        elif not dispatch.stopped and isinstance(dispatch.owner, Instance):
+            _require(dispatch.owner.dispatch is dispatch, dispatch.owner, "it has one workload")
+    kept = {key: hold.reasons for key, hold in core.dispatches.holds.items()}
+    counted = {key: count for key, count in reasons.items() if key}
+    _require(kept == counted, "Holds", f"they are {kept}, not {counted}")
+
+
+def _check_progress(core: Core, instance: Instance, settling: set[Instance]) -> None:
+    """Something must be due to move the instance on, or its run would never end."""
+    dispatch, hold = instance.dispatch, core.dispatches.holds.get(instance.key)
+    if dispatch:
+        is_out = core.dispatches.active.get(dispatch.workload.id) is dispatch
+        _require(is_out and not dispatch.stopped, instance, "its workload is with an executor")
+    _require(
+        not instance.held or instance.state not in (QUEUED, RUNNING), instance, "it holds once"
+    )
+    if instance.state in (QUEUED, RUNNING):
+        _require(dispatch or not instance.node.run.is_ours, instance, "it has a workload")
+        _require(not instance.ticket, instance, "an attempt under way is not queued again")
+        return
+    _require(not dispatch or instance.state in WAITING, instance, "it has no workload yet")
+    is_timed = instance.timer is not None and instance.timer[2] is not None
+    is_held = hold is not None and hold.successor is instance
+    is_due = dispatch or instance.ticket or is_timed or is_held or instance in settling
+    _require(is_due, instance, "it is queued, timed, held back or with an executor")
