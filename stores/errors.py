@@ -15,3 +15,7 @@ class BatchRefused(StoreError):
 
 class LeaseLost(StoreError):
     """Another process has become the leader. Nothing was written."""
+
+
+class CommitsLost(LeaseLost):
+    """The database no longer has all that this leader committed, so its memory is wrong."""

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
+from runtime.stores.tables.system import LEASE
 
 
 def from_format_1(dialect: Dialect) -> list[str]:
     """Built from `dialect.add_column`, `create_table` and `create_index`, and plain SQL."""
     return [
         # One group of statements for each change, under a comment that says what it is for.
+        # By these a leader tells that the database has lost commits.
+        dialect.add_column(LEASE, "token", "''"),
+        dialect.add_column(LEASE, "tick_before", "0"),
     ]

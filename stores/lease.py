@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import os
+import secrets
 import socket
 
 from msgspec import Struct
 
 from runtime.stores.database import Database
-from runtime.stores.errors import BatchRefused, LeaseLost
+from runtime.stores.errors import BatchRefused, CommitsLost, LeaseLost
 from runtime.stores.migrations import READ_FORMAT, refuse_newer
+from runtime.stores.queries.reader import Reader
 from runtime.stores.table import Batch
+from runtime.stores.tables.system import LEASE, LeaseRow
 
 # Nobody can renew while the server is down, so a leader gets this long once it is back.
 AFTER_RESTART = 2.0
@@ -20,7 +23,7 @@ STAND_IN = "a client"
 """The holder that only applies commands while nobody leads. It yields to any other, or a busy
 client, which takes the lease again and again, could keep a scheduler out for good."""
 
-_HELD = "id = 1 AND term = ? AND expires_at > 0"
+_HELD = "id = 1 AND term = ? AND token = ? AND expires_at > 0"
 
 
 class LeaderInfo(Struct, frozen=True):
@@ -30,33 +33,34 @@ class LeaderInfo(Struct, frozen=True):
     term: int
 
 
-class _Standing(Struct):
+class Standing(Struct):
     """The lease as one reader saw it."""
 
     leader: LeaderInfo
+    tick: int
     expires_at: float
     sign: str
     expired: bool
 
 
-async def _standing(db: Database) -> _Standing:
-    [(holder, host, pid, term, expires_at, sign, now, up_since, found)] = await db.fetch(
-        f"SELECT holder, host, pid, term, expires_at, sign, {db.dialect.now}, "
+async def standing(db: Database) -> Standing:
+    [(holder, host, pid, term, tick, expires_at, sign, now, up_since, found)] = await db.fetch(
+        f"SELECT holder, host, pid, term, tick, expires_at, sign, {db.dialect.now}, "
         f"{db.dialect.up_since}, ({READ_FORMAT}) FROM lease"
     )
     refuse_newer(db.name, found)
     expired = not expires_at or now > max(expires_at, up_since + AFTER_RESTART)
-    return _Standing(LeaderInfo(holder, host, pid, term), expires_at, sign, expired)
+    return Standing(LeaderInfo(holder, host, pid, term), tick, expires_at, sign, expired)
 
 
 async def leader(db: Database) -> LeaderInfo | None:
     """Who leads now, if anyone does."""
-    seen = await _standing(db)
+    seen = await standing(db)
     return None if seen.expired or await db.has_vanished(seen.sign) else seen.leader
 
 
 class Lease:
-    """The right to commit, for one term. It ends only when released or taken by another."""
+    """The right to commit, for one term. It ends when released or taken, or if commits are lost."""
 
     def __init__(self, db: Database, term: int, duration: float) -> None:
         self.term = term
@@ -65,30 +69,40 @@ class Lease:
         self._extend = (
             f"SET expires_at = {db.dialect.now} + {float(duration)!r}, sign = {self._seat.sign}"
         )
-        self._commit = f"{self._extend}, tick = ? WHERE {_HELD} AND tick < ?"
+        self._token = secrets.token_hex(8)
+        self._commit = f"{self._extend}, tick = ? WHERE {_HELD} AND tick >= ? AND tick < ?"
         self._turn = asyncio.Lock()
         self._tick = 0
+        self._landed = 0  # The last tick that is known to be committed.
         self._unsettled: Batch | None = None  # Sent under `_tick`, with no known outcome.
         self._ended = False
+        self._loss: CommitsLost | None = None
 
     @classmethod
     async def acquire(cls, db: Database, holder: str, duration: float) -> Lease | None:
         """Take the lease, unless another process holds it and may be alive."""
-        seen = await _standing(db)
+        seen = await standing(db)
+        return await cls.take(db, holder, duration, seen=seen, term=seen.leader.term + 1)
+
+    @classmethod
+    async def take(
+        cls, db: Database, holder: str, duration: float, *, seen: Standing, term: int
+    ) -> Lease | None:
+        """As `acquire`, after a look of the caller's own."""
         yields = seen.leader.holder == STAND_IN != holder
         if not seen.expired and not yields:
             if not await db.has_vanished(seen.sign):
                 return None
             await asyncio.sleep(db.time_to_return)
-        lease = cls(db, seen.leader.term + 1, duration)
+        lease = cls(db, term, duration)
         # Any sign of life since we looked has moved `expires_at`, so then this matches nothing.
         unmoved, expiry = ("", ()) if yields else (" AND expires_at = ?", (seen.expires_at,))
-        won = False
+        who, won = (holder, socket.gethostname(), os.getpid()), False
         try:
             won = await lease._seat.apply(
-                f"{lease._extend}, term = term + 1, tick = 0, holder = ?, host = ?, pid = ? "
-                f"WHERE id = 1 AND term = ?{unmoved}",
-                (holder, socket.gethostname(), os.getpid(), seen.leader.term, *expiry),
+                f"{lease._extend}, term = ?, token = ?, tick_before = tick, tick = 0, "
+                f"holder = ?, host = ?, pid = ? WHERE id = 1 AND term = ?{unmoved}",
+                (term, lease._token, *who, seen.leader.term, *expiry),
                 Batch(),
             )
         finally:
@@ -103,12 +117,12 @@ class Lease:
         whatever became of the first try. Another batch shuts out a first try still on its way.
         """
         async with self._turn:
-            if self._ended:
+            if self._ended or self._loss:
                 raise self._lost()
             if batch is not self._unsettled:
                 self._tick += 1
                 self._unsettled = batch
-            args = (self._tick, self.term, self._tick)
+            args = (self._tick, self.term, self._token, self._least_stored(), self._tick)
             try:
                 applied = await self._seat.apply(self._commit, args, batch)
             except BatchRefused:
@@ -117,7 +131,9 @@ class Lease:
                 raise
             if not applied:
                 await self._renew()  # If the lease is still ours, an earlier try has landed.
-            self._unsettled = None
+            self._landed, self._unsettled = self._tick, None
+            if not applied:
+                await self._renew()  # Unless it was lost in between.
 
     async def renew(self) -> None:
         """Extend the lease, also one that has expired but that nobody took."""
@@ -131,19 +147,59 @@ class Lease:
         try:
             async with self._turn:
                 if not self._ended:
-                    await self._seat.apply(f"SET expires_at = 0 WHERE {_HELD}", (self.term,), wake)
+                    change = f"SET expires_at = 0 WHERE {_HELD}"
+                    await self._seat.apply(change, (self.term, self._token), wake)
         finally:
             await self._end()
 
+    async def confirm(self, reader: Reader) -> None:
+        """Raise unless what was just read came from a database that has all our commits.
+
+        `reader` may belong to another thread, so this changes nothing.
+        """
+        least = self._least_stored()
+        [stored] = await reader.select(LEASE)
+        if loss := self._loss_shown_by(stored, least):
+            raise loss
+
+    def _least_stored(self) -> int:
+        """The tick that the database must have reached. Every commit and renewal demands it."""
+        return self._landed
+
+    def _loss_shown_by(self, stored: LeaseRow, least: int) -> CommitsLost | None:
+        if stored.token == self._token:
+            missing = least - stored.tick
+        elif stored.term == self.term + 1:
+            missing = least - stored.tick_before
+        else:
+            missing = least if stored.term <= self.term else 0
+        if missing <= 0:
+            return None
+        return CommitsLost(
+            f"{self._db.name} has lost the last {missing:,} commits of term {self.term}. It may "
+            "have failed over to a replica that was behind, or been restored from a backup."
+        )
+
     async def _renew(self) -> None:
-        change = f"{self._extend} WHERE {_HELD}"
-        if self._ended or not await self._seat.apply(change, (self.term,), Batch()):
-            await self._end()
+        if self._ended or self._loss:
             raise self._lost()
+        change, least = f"{self._extend} WHERE {_HELD} AND tick >= ?", self._least_stored()
+        if await self._seat.apply(change, (self.term, self._token, least), Batch()):
+            return
+        [stored] = await self._db.select(LEASE)
+        self._loss = self._loss_shown_by(stored, least)
+        # After a loss we keep the seat, so that nobody begins our tasks while we stop them.
+        if not (
+            self._loss and await self._seat.apply(change, (self.term, self._token, 0), Batch())
+        ):
+            await self._end()
+        raise self._lost()
 
     async def _end(self) -> None:
         self._ended = True
         await self._seat.close()
 
     def _lost(self) -> LeaseLost:
-        return LeaseLost(f"This process no longer leads {self._db.name}: term {self.term} is over.")
+        return self._loss or LeaseLost(
+            f"This process no longer leads {self._db.name}: term {self.term} is over."
+        )

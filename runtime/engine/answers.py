@@ -54,8 +54,13 @@ class TaskRequests:
         """`run` is the caller's, and `airflow` says whether its code is an Airflow file."""
         if run is None and not isinstance(request, OUTSIDE_A_RUN):
             raise RequestFailed("XComs and runs can be read only while a task is running.")
+        engine = self._session.engine
         try:
             answer: T = await self._handlers[type(request)](request, run, airflow)
+            if _rests_on_absence(request, answer):
+                if engine is None:
+                    raise RequestFailed("The value cannot be read: this process no longer leads.")
+                await engine.lease.confirm(self._db)
         except (StoreError, OperationError) as error:
             raise RequestFailed(str(error)) from error
         return answer
@@ -172,6 +177,13 @@ class TaskRequests:
                 raise
             return False
         return True
+
+
+def _rests_on_absence(request: Request[Any], answer: Any) -> bool:
+    """Whether the answer would be wrong, and look right, if the database had lost XComs."""
+    if isinstance(request, protocol.GetXCom):
+        return answer is None
+    return isinstance(request, protocol.ListXComs | protocol.GetXComs)
 
 
 async def _from_backend(reading: Awaitable[T], name: str) -> T:

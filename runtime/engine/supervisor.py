@@ -14,7 +14,8 @@ from runtime.engine import term
 from runtime.engine.engine import Engine, Mode
 from runtime.errors import Conflict, NotRunning
 from runtime.executors.watchdog import Watchdog
-from runtime.stores.errors import LeaseLost, StoreUnavailable
+from runtime.stores.candidate import Candidate
+from runtime.stores.errors import CommitsLost, LeaseLost, StoreUnavailable
 from runtime.stores.lease import Lease, leader
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Supervisor:
         self.watchdog = Watchdog(resources.settings)
         self.ended = asyncio.Event()  # Set after a stop, and after a fatal error.
         self._mode = mode
+        self._candidate = Candidate(self.session.db, "runtime", resources.settings.lease_duration)
+        self._last_id = 0
         self._stop = asyncio.Event()
         self._ready = asyncio.Event()
         self._error: BaseException | None = None
@@ -95,9 +98,8 @@ class Supervisor:
                 await self._stop.wait()
 
     async def _acquire(self) -> Lease | None:
-        settings = self.resources.settings
         try:
-            return await Lease.acquire(self.session.db, "runtime", settings.lease_duration)
+            return await self._candidate.acquire()
         except StoreUnavailable as error:
             self.resources.warn_once(f"Waiting for the database: {error}")
             return None
@@ -112,13 +114,15 @@ class Supervisor:
 
     async def _lead(self, lease: Lease) -> None:
         engine = Engine(self.resources, lease, self._mode)
+        engine.core.last_id = self._last_id  # Callers may hold keys that the database has lost.
         try:
             await term.serve(engine, self._stop, self._take_up)
-        except LeaseLost:
+        except LeaseLost as loss:
             if self._mode == "solo":
                 raise
-            log.warning("Another process has taken over. This one has stopped its tasks.")
+            _report(loss)
         finally:
+            self._last_id = engine.core.last_id
             self.session.run_waiters.look()
 
     async def _take_up(self, engine: Engine) -> None:
@@ -143,6 +147,17 @@ class Supervisor:
             from runtime.stores.care import clean
 
             await clean(db, self.session.clock.now() - days * 24 * 3600)
+
+
+def _report(loss: LeaseLost) -> None:
+    if isinstance(loss, CommitsLost):
+        log.critical(
+            "%s This process has stopped its tasks, and work goes on from what is stored. Tasks "
+            "may run again, and the latest triggers, signals and other calls must be repeated.",
+            loss,
+        )
+    else:
+        log.warning("Another process has taken over. This one has stopped its tasks.")
 
 
 def _warn_of_dags_without_code(engine: Engine) -> None:

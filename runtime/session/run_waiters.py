@@ -78,6 +78,6 @@ class RunWaiters:
                 continue
             for key in keys:
                 if key not in rows:
-                    self.fail(NotFound("The run was deleted."), key)
+                    self.fail(NotFound("The run was deleted, or the database has lost it."), key)
                 elif rows[key].ended_at is not None:
                     self.announce(rows[key])

@@ -18,6 +18,8 @@ class LeaseRow(Row):
     host: str
     pid: int
     sign: str  # Names something that lasts only as long as the holder does. May be empty.
+    token: str  # Names the term for good. A database that loses commits may repeat its number.
+    tick_before: int  # The last batch of the term before.
 
 
 FORMAT = Table("runtime_format", FormatRow, ("format",))

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from runtime.stores.errors import BatchRefused, LeaseLost, StoreUnavailable
+from runtime.stores.errors import BatchRefused, CommitsLost, LeaseLost, StoreUnavailable
 from runtime.stores.lease import Lease, leader
 from runtime.stores.tables.runs import RUN
 from tests.stores.rows import batch_of, run_row, xcom, xcoms
@@ -112,6 +112,22 @@ async def test_a_refused_batch_leaves_the_lease_fit_for_more(store):
     commits = [lease.commit(batch_of(xcom(key))) for key in "bcd"]
     await asyncio.gather(lease.renew(), *commits, lease.renew())
     assert set(await xcoms(store)) == set("bcd")
+
+
+@pytest.mark.parametrize("then", ["nobody", "same term", "next term"])
+async def test_a_leader_whose_commits_are_lost_writes_no_more(store, other, then):
+    lease = await Lease.acquire(store, "leader", LONG)
+    for key in "abc":
+        await lease.commit(batch_of(xcom(key)))
+    await other.transact(
+        [("UPDATE lease SET tick = 1, term = term - ?", [int(then == "same term")])]
+    )
+    if then != "nobody":
+        await (await take_over(other)).renew()
+    for attempt in (lambda: lease.confirm(store), lambda: lease.commit(batch_of(xcom("d")))):
+        with pytest.raises(CommitsLost, match=r"lost the last [23] commits"):
+            await attempt()
+    assert "d" not in await xcoms(other)
 
 
 HOLDER = """
