@@ -26,7 +26,7 @@ from runtime.sdk import codec
 from runtime.sdk.masking import mask_value, secrets_of
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
 from runtime.sdk.support.dates import to_seconds
-from runtime.states import SUCCESS, TASK_STATES
+from runtime.states import CANCELLED, FAILED, SUCCESS, TASK_STATES, UPSTREAM_FAILED
 from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.objects import MARK
@@ -104,7 +104,11 @@ class Run:
         return self
 
     async def result(self, timeout: timedelta | float | None = None) -> Any:
-        """Wait, then give the DAG's declared result, or None. Raises `RunFailed`."""
+        """Wait, then give the DAG's declared result, or None.
+
+        Raises `RunFailed` if the run or the result's task did not succeed. A run can succeed
+        without that task, when a later one makes up for its failure.
+        """
         await self.wait(timeout)
         if self.state != SUCCESS:
             notes = self._row.decode_detail()
@@ -112,8 +116,35 @@ class Run:
             how = "failed" if self.state == "failed" else "was cancelled"
             message = f"Run {self.run_id!r} of {self.dag_id!r} {how}{where}. {notes.error or ''}"
             raise RunFailed(message.rstrip(), notes.failed_task_id, notes.error)
-        result = (await self.spec()).result
-        return await self.xcom(result.task_id, result.key) if result else None
+        if (result := (await self.spec()).result) is None:
+            return None
+        value = await self.xcom(result.task_id, result.key)
+        if not value or self._row.detail is not None:  # A failure leaves the run with a detail.
+            await self._require_no_failure(result.task_id)
+        return value
+
+    async def _require_no_failure(self, task_id: str) -> None:
+        if (ended := await self._unsuccessful(task_id)) is None:
+            return
+        blocked = [ended] if ended.state == UPSTREAM_FAILED else []
+        cause, seen = ended, {task_id}
+        while blocked and cause.state == UPSTREAM_FAILED:
+            spec = await self._task(blocked.pop().task_id)
+            for parent in sorted({*spec.upstream, *spec.setups} - seen):
+                seen.add(parent)
+                if cause.state == UPSTREAM_FAILED and (found := await self._unsuccessful(parent)):
+                    blocked.append(cause := found)
+        how = {FAILED: "failed", CANCELLED: "was cancelled"}.get(cause.state, "could not run")
+        error = cause.error or cause.note
+        message = f"Run {self.run_id!r} of {self.dag_id!r} has no result: task {cause.task_id!r}"
+        raise RunFailed(f"{message} {how}. {error or ''}".rstrip(), cause.task_id, error)
+
+    async def _unsuccessful(self, task_id: str) -> TaskView | None:
+        """One of the task's instances that neither succeeded nor was skipped."""
+        for state in (FAILED, CANCELLED, UPSTREAM_FAILED):
+            for instance in await self.list_tasks(task_id, state=state, limit=1):
+                return instance
+        return None
 
     async def cancel(self) -> None:
         await self._operations.cancel(self.dag_id, self.run_id)
