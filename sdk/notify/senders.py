@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import importlib.util
 import time
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from urllib.parse import quote, urlsplit
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from runtime.sdk.masking import mask_secret, mask_value
 from runtime.sdk.model.context import Context
@@ -95,7 +97,7 @@ class NotificationFailed(Exception):
 
 
 class WebhookNotifier(BaseNotifier):
-    """Posts the alert as JSON. `message` replaces its standard text."""
+    """Posts the alert as JSON, with a `text` for Slack. `message` replaces its standard text."""
 
     template_fields: Sequence[str] = ("url", "headers", "message")
 
@@ -122,7 +124,10 @@ class WebhookNotifier(BaseNotifier):
         mask_secret(url)  # httpx logs it.
         mask_secret(str(httpx.URL(url)))
         mask_secret(self.headers, "headers")
-        body = msgspec.json.encode(_alert(context, self.message))
+        alert = _alert(context, self.message)
+        # Slack reads <...> as a mention or a link, and *...* as formatting unless told not to.
+        text = html.escape(f"{alert.title}\n{alert.message}", quote=False)
+        body = msgspec.json.encode(asdict(alert) | {"text": text, "mrkdwn": False})
         headers = httpx.Headers({"content-type": "application/json"})
         headers.update(self.headers)
         for pause in (*PAUSES, None):

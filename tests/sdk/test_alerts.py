@@ -86,7 +86,9 @@ async def test_a_webhook_gets_the_facts_and_no_secret(sqlite_db):
     headers, body = tries[-1]
     assert (headers["x-dag"], headers["content-type"]) == ("orders", "application/json")
     assert "Logical date: 2025-01-31T00:00:00+00:00" in body.pop("message")
+    assert body.pop("text").startswith("Task orders.load failed\nDAG: orders\n")
     assert body == {
+        "mrkdwn": False,
         "title": "Task orders.load failed",
         "event": "failure",
         "dag_id": "orders",
@@ -98,6 +100,20 @@ async def test_a_webhook_gets_the_facts_and_no_secret(sqlite_db):
         "error": "ValueError: refused ***\nBcc: x@example.com",
         "url": f"{RUN}/tasks/load?map_index=-1&try_number=1",
     }
+
+
+async def test_a_webhooks_text_holds_no_mention_or_link_for_slack(sqlite_db):
+    receiver, message = Receiver(), "<!channel> & <https://example.com|pay here>"
+    notifier = WebhookNotifier("{{ var.value.hook }}", message=message)
+    async with (
+        hosted(receiver) as url,
+        failing(sqlite_db, on_failure_callback=notifier, variables={"hook": url}),
+    ):
+        _, body = await receiver.next()
+    assert body["message"] == message
+    assert body["text"] == (
+        "Task orders.load failed\n&lt;!channel&gt; &amp; &lt;https://example.com|pay here&gt;"
+    )
 
 
 async def test_a_dags_alert_names_the_task_that_failed_it(sqlite_db):
