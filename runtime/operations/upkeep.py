@@ -33,7 +33,7 @@ class UpkeepOperations(Base):
         from runtime.stores.care import clean
 
         moment = self._given_moment("before", before)
-        counts = await clean(self.session.db, moment, tables, dry_run)
+        counts = await clean(self.session.db, moment, tables, dry_run, now=self.session.clock.now())
         if not dry_run:
             await self.session.values.sweep(self.session.db)
             await self._audit("clean", f"before {when(moment).isoformat()}")

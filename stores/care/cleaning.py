@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from typing import Any
 
 from runtime.stores.care.holds import TAKE_TURN, is_held
-from runtime.stores.care.needed import needed_runs
+from runtime.stores.care.needed import long_retired, needed_runs
 from runtime.stores.database import Database, Statement
 from runtime.stores.dialect import listed, marks
 from runtime.stores.errors import StoreError
@@ -35,7 +35,12 @@ CLEANABLE = tuple(
 
 
 async def clean(
-    db: Database, before: float, tables: Iterable[str] | None = None, dry_run: bool = False
+    db: Database,
+    before: float,
+    tables: Iterable[str] | None = None,
+    dry_run: bool = False,
+    *,
+    now: float | None = None,
 ) -> dict[str, int]:
     """Delete what ended before a moment. Returns the rows of each table that lost any.
 
@@ -49,7 +54,10 @@ async def clean(
         )
     if math.isnan(before):
         raise StoreError("The moment to clean before is not a number. Give a date.")
-    return await _Cleaning(db, before, chosen, await needed_runs(db), dry_run).run()
+    if ASSET_EVENT.name in chosen:
+        chosen.add(ASSET_USE.name)
+    needed = await needed_runs(db, max(0.0, min(before, time.time() if now is None else now)))
+    return await _Cleaning(db, before, chosen, needed, dry_run).run()
 
 
 async def delete_dag_history(db: Database, dag_id: str) -> dict[str, int]:
@@ -96,11 +104,14 @@ class _Cleaning:
     def _conditions(self) -> dict[Table[Any], str]:
         before = self._before
         run = f"SELECT 1 FROM dag_run WHERE {self._stays} AND"
+        # A pending event is kept for a DAG that may yet run.
+        may_run = f"SELECT dag_id FROM dag EXCEPT {long_retired(before)}"
         return {
             BACKFILL: f"created_at < {before} AND NOT EXISTS ({run} backfill = backfill.id)",
-            ASSET_USE: "run IS NULL AND dag_id NOT IN (SELECT dag_id FROM dag)",
+            ASSET_USE: f"run IS NULL AND dag_id NOT IN ({may_run})",
             ASSET_EVENT: f"at < {before} AND NOT EXISTS (SELECT 1 FROM asset_use u "
-            f"WHERE u.event = asset_event.id AND (u.run IS NULL OR EXISTS ({run} id = u.run)))",
+            f"WHERE u.event = asset_event.id AND ((u.run IS NULL AND u.dag_id IN ({may_run})) "
+            f"OR EXISTS ({run} id = u.run)))",
             SIGNAL: f"sent_at < {before} "
             f"AND NOT EXISTS ({run} dag_id = signal.dag_id AND run_id = signal.run_id) "
             f"AND (run_id <> '' OR NOT EXISTS ({run} ended_at IS NULL))",

@@ -30,14 +30,24 @@ class _Dag(Struct):
     tasks: list[_Task] = []
 
 
-async def needed_runs(db: Database) -> set[int]:
+def long_retired(before: float) -> str:
+    """SQL for the ids of DAGs that were retired before a moment. The others may be in a deploy."""
+    return (
+        "SELECT dag_id FROM dag d WHERE retired AND NOT EXISTS "
+        f"(SELECT 1 FROM lineage_era e WHERE e.dag_id = d.dag_id AND e.at >= {before})"
+    )
+
+
+async def needed_runs(db: Database, horizon: float) -> set[int]:
+    """`horizon` is no later than now. Runs that are triggered from then on are provided for."""
+    is_current = f"dag_id NOT IN ({long_retired(horizon)})"
     # Templates such as `prev_data_interval_end_success` say where an incremental load goes on.
     needed = await db.fetch(
         "SELECT (SELECT id FROM dag_run r WHERE r.dag_id = dag.dag_id AND kind = 'scheduled' "
-        "AND state = 'success' ORDER BY logical_date DESC LIMIT 1) FROM dag WHERE NOT retired"
+        f"AND state = 'success' ORDER BY logical_date DESC LIMIT 1) FROM dag WHERE {is_current}"
     )
     in_use = await db.fetch(
-        "SELECT dag_id, version FROM dag WHERE NOT retired "
+        f"SELECT dag_id, version FROM dag WHERE {is_current} "
         "UNION SELECT dag_id, version FROM dag_run WHERE ended_at IS NULL"
     )
     tasks_of: dict[str, list[_Task]] = {}
@@ -48,7 +58,7 @@ async def needed_runs(db: Database) -> set[int]:
             needed += await _predecessors(db, dag_id)
         waits = (link for task in tasks for link in task.links if link.kind != "marker")
         if ties := {(link.dag_id, link.detail.match) for link in waits if link.detail.match}:
-            needed += await _awaited(db, dag_id, ties)
+            needed += await _awaited(db, dag_id, ties, horizon)
     return {run for (run,) in needed if run is not None}
 
 
@@ -61,21 +71,24 @@ async def _tasks_that_wait(db: Database, dag_id: str, version: int) -> list[_Tas
 
 
 async def _awaited(
-    db: Database, dag_id: str, ties: set[tuple[str, Match]]
+    db: Database, dag_id: str, ties: set[tuple[str, Match]], horizon: float
 ) -> list[tuple[int | None]]:
-    """The other DAGs' runs, from the first to the last that this one's live runs look at."""
-    date = "coalesce(logical_date, run_after)"
-    [(first, last)] = await db.fetch(
-        f"SELECT min({date}), max({date}) FROM dag_run WHERE dag_id = ? AND ended_at IS NULL",
+    """The other DAGs' runs, from the first that a live or a future run of this one looks at."""
+    dates = await db.fetch(
+        "SELECT min(coalesce(logical_date, run_after)) FROM dag_run "
+        "WHERE dag_id = ? AND ended_at IS NULL UNION ALL "
+        "SELECT coalesce(next_logical_date, CASE WHEN retired THEN last_start END) FROM dag "
+        "WHERE dag_id = ?",
+        dag_id,
         dag_id,
     )
+    first = min([horizon, *(date for (date,) in dates if date is not None)])
     runs, found = "SELECT id FROM dag_run WHERE dag_id = ?", []
-    for other, match in () if first is None else ties:
+    for other, match in ties:
         if match.is_computed:
             found += await db.fetch(runs, other)
         else:
-            span = match.span(first)[0], match.span(last)[1]
-            found += await db.fetch(f"{runs} AND logical_date BETWEEN ? AND ?", other, *span)
+            found += await db.fetch(f"{runs} AND logical_date >= ?", other, match.span(first)[0])
     return found
 
 

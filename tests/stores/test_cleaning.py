@@ -92,9 +92,9 @@ async def test_runs_that_later_ones_look_back_at_stay(store):
 
 
 @pytest.mark.parametrize(
-    ("match", "kept"), [({"delta": 1.0}, [11, 20]), ({"is_computed": True}, [10, 11, 12, 20])]
+    ("match", "kept"), [({"delta": 1.0}, [11, 12, 20]), ({"is_computed": True}, [10, 11, 12, 20])]
 )
-async def test_runs_that_a_live_run_will_wait_for_stay(store, match, kept):
+async def test_runs_that_a_live_or_later_run_will_wait_for_stay(store, match, kept):
     link = LinkSpec("sensor", "up", detail={"match": match})
     above = [row for day in range(3) for row in run(10 + day, dag_id="up", logical_date=float(day))]
     live = run(20, dag_id="down", logical_date=2.0, state="running", ended_at=None)
@@ -108,10 +108,11 @@ async def test_events_and_requests_stay_while_something_needs_them(store):
     uses = {1: None, 2: 1, 3: 2}  # Pending, consumed by the old run, and by the live one.
     await store.write(
         batch_of(
+            *dag("user"),
             *run(1, backfill=1),
             *run(2, backfill=2, ended_at=None),
             *((ASSET_EVENT, AssetEventRow(id, "uri", b"", 1.0)) for id in (1, 2, 3, 4)),
-            *((ASSET_USE, AssetUseRow("d", event, "uri", by)) for event, by in uses.items()),
+            *((ASSET_USE, AssetUseRow("user", event, "uri", by)) for event, by in uses.items()),
             *((BACKFILL, BackfillRow(id, "d", 0, 1, False, "none", 1, 1.0)) for id in (1, 2)),
             *((SIGNAL, SignalRow("go", r and "d", r, b"", 1.0, "me")) for r in ("", "r1", "r2")),
             *((AUDIT, AuditRow(int(at), at, "me", "pause")) for at in (1.0, 2.0, 3.0, RECENT)),

@@ -47,6 +47,27 @@ async def finish(rt, dag_id, date, **conf):
     await (await rt.trigger(dag_id, logical_date=date, conf=conf)).wait(timeout=20)
 
 
+@pytest.mark.parametrize(
+    ("schedule", "looks_at", "kept"),
+    [
+        ({}, {"execution_delta": timedelta(days=12)}, [DAY]),
+        ({}, {"execution_date_fn": lambda date: date - timedelta(12)}, ["2029-12-01", DAY]),
+        ({"schedule": "@daily", "catchup": True, "start_date": datetime(2029, 12, 20)}, {}, [DAY]),
+        ({}, {}, []),
+    ],
+)
+async def test_cleaning_keeps_the_runs_that_future_runs_will_wait_for(db, schedule, looks_at, kept):
+    dags = [source(), waiter(dag=schedule, external_dag_id="a", **looks_at)]
+    async with Runtime(db, dags, clock=VirtualClock("2030-01-01T00:00:00Z")) as rt:
+        for date in ("2029-12-01", DAY):
+            await finish(rt, "a", date)
+        await rt.clean("2031-01-01")
+        assert sorted(str(run.logical_date.date()) for run in await rt.list_runs("a")) == kept
+        if kept:
+            run = await rt.trigger("b", logical_date=DAY if schedule else "2030-01-01")
+            assert (await run.wait(timeout=20)).state == "success"
+
+
 async def test_a_late_run_counts_and_another_days_never_does(db):
     daily = {"schedule": "@daily", "start_date": datetime(2029, 12, 1)}
     dags = [source(**daily), waiter(dag=daily, external_dag_id="a", external_task_id="load")]
