@@ -11,9 +11,12 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import msgpack
 
-from runtime.engine.run_events import Happening, encode
+from runtime.engine.answers import TaskRequests
+from runtime.engine.run_events import Connections, Happening, encode
 from runtime.errors import InvalidInput
 from runtime.lineage.sql_prefetch import read_texts
+from runtime.sdk.connection import Connection
+from runtime.sdk.protocol import GetConnection
 from runtime.states import (
     CANCELLED,
     FAILED,
@@ -53,6 +56,7 @@ class Emitter:
     def __init__(self, session: Session) -> None:
         self._url, self._auth = _endpoint(session.settings.openlineage_url or "")
         self._clock = session.clock
+        self._requests = TaskRequests(session.db, session.values, session)
         self._queue: asyncio.Queue[Happening] = asyncio.Queue(QUEUE)
         self._said: dict[int, dict[tuple[str, int, int] | None, str]] = defaultdict(dict)
         self._has_warned = False
@@ -118,12 +122,22 @@ class Emitter:
                 happening = await self._queue.get()
                 try:
                     sql = happening.task.sql if happening.task else ()
-                    body = encode(happening, await read_texts({each.text for each in sql}))
+                    tables = await read_texts({each.text for each in sql})
+                    body = encode(happening, tables, await self._connections(happening))
                     await self._post(client, body)
                 except Exception as error:
                     self._warn(type(error).__name__)
                 finally:
                     self._queue.task_done()
+
+    async def _connections(self, happening: Happening) -> Connections:
+        """Those of a task's SQL, looked up as the task would. They say where its tables are."""
+        found: Connections = {}
+        for name in {sql.conn_id for sql in happening.task.sql} if happening.task else ():
+            ask = GetConnection(name) if name else None
+            if ask and (data := await self._requests.answer(ask, None, happening.is_airflow)):
+                found[name] = Connection.from_data(data)
+        return found
 
     async def _post(self, client: httpx.AsyncClient, body: bytes) -> None:
         import httpx

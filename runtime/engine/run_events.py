@@ -8,8 +8,10 @@ from uuid import NAMESPACE_URL, uuid5
 import msgspec
 from msgspec import Struct
 
-from runtime.lineage.edges import Tables, assets_of
+from runtime.lineage.dataset_names import Dataset, of_asset, of_table
+from runtime.lineage.edges import Tables
 from runtime.queries.records import when
+from runtime.sdk.connection import Connection
 from runtime.sdk.masking import mask
 from runtime.sdk.spec import TaskSpec
 from runtime.sdk.workloads import Error, RunInfo
@@ -22,6 +24,8 @@ PRODUCER = "pkg:pypi/dag-runtime"
 SPEC = "https://openlineage.io/spec"
 SCHEMA = f"{SPEC}/2-0-2/OpenLineage.json#/$defs/RunEvent"
 
+Connections = dict[str | None, Connection]
+
 
 class Happening(Struct, frozen=True):
     """What an event needs of the engine's objects, which go on changing."""
@@ -30,6 +34,7 @@ class Happening(Struct, frozen=True):
     at: float
     project: str
     run: RunInfo
+    is_airflow: bool
     task: TaskSpec | None = None
     attempt: tuple[int, int] = (-1, 0)  # Map index and try.
     error: str | None = None
@@ -38,7 +43,7 @@ class Happening(Struct, frozen=True):
     def of(cls, kind: str, run: LiveRun, attempt: AttemptRow | None, now: float) -> Happening:
         timed = attempt or run.row
         at = (timed.started_at if kind == "START" else timed.ended_at) or now
-        about = kind, at, run.plan.spec.project, run.info
+        about = kind, at, run.plan.spec.project, run.info, bool(run.plan.source.airflow)
         if attempt is None:
             return cls(*about, error=run.detail.error if run.detail else None)
         error = str(msgspec.msgpack.decode(attempt.error, type=Error)) if attempt.error else None
@@ -46,7 +51,7 @@ class Happening(Struct, frozen=True):
         return cls(*about, task, (attempt.map_index, attempt.try_number), error)
 
 
-def encode(happening: Happening, tables: Tables) -> bytes:
+def encode(happening: Happening, tables: Tables, connections: Connections) -> bytes:
     run, task = happening.run, happening.task
     job = {"namespace": happening.project, "name": run.dag_id}
     run_id, facets = uuid5(NAMESPACE_URL, f"{PRODUCER}/{run.dag_id}/{run.key}"), {}
@@ -62,7 +67,7 @@ def encode(happening: Happening, tables: Tables) -> bytes:
             message=mask(happening.error),
             programmingLanguage="python",
         )
-    assets = list(dict.fromkeys(assets_of(task, tables))) if task else []
+    inputs, outputs = _datasets(task, tables, connections) if task else ([], [])
     if task:
         facets["parent"] = _facet("1-0-1/ParentRunFacet", run={"runId": run_id}, job=job)
         job = job | {"name": f"{run.dag_id}.{task.task_id}"}
@@ -74,8 +79,8 @@ def encode(happening: Happening, tables: Tables) -> bytes:
         "schemaURL": SCHEMA,
         "run": {"runId": run_id, "facets": facets},
         "job": job,
-        "inputs": [_dataset(uri) for kind, uri in assets if kind in ("inlet", "reads")],
-        "outputs": [_dataset(uri) for kind, uri in assets if kind in ("outlet", "writes")],
+        "inputs": [dataset._asdict() for dataset in dict.fromkeys(inputs)],
+        "outputs": [dataset._asdict() for dataset in dict.fromkeys(outputs)],
     }
     return msgspec.json.encode(event)
 
@@ -85,11 +90,13 @@ def _facet(path: str, **fields: Any) -> dict[str, Any]:
     return {"_producer": PRODUCER, "_schemaURL": schema, **fields}
 
 
-def _dataset(uri: str) -> dict[str, str]:
-    scheme, found, rest = mask(uri).partition("://")
-    if not found:
-        return {"namespace": "asset", "name": scheme}
-    authority, _, path = rest.partition("/")
-    if not authority:
-        return {"namespace": scheme, "name": rest}
-    return {"namespace": f"{scheme}://{authority.rpartition('@')[2]}", "name": path or "/"}
+def _datasets(
+    task: TaskSpec, tables: Tables, connections: Connections
+) -> tuple[list[Dataset], list[Dataset]]:
+    inputs = [of_asset(mask(uri)) for uri in task.inlets]
+    outputs = [of_asset(mask(uri)) for uri in task.outlets]
+    for sql in task.sql:
+        found, place = tables[sql.text], (sql.conn_id, connections.get(sql.conn_id))
+        inputs += [of_table(name, *place) for name in found.reads]
+        outputs += [of_table(name, *place) for name in found.writes]
+    return inputs, outputs

@@ -11,10 +11,12 @@ from openlineage.client.generated.base import RunEvent
 from openlineage.client.generated.error_message_run import ErrorMessageRunFacet
 from openlineage.client.generated.nominal_time_run import NominalTimeRunFacet
 from openlineage.client.generated.parent_run import ParentRunFacet
+from openlineage.client.naming import dataset as naming
 
 from runtime.engine import openlineage
 from runtime.errors import InvalidInput
-from runtime.sdk import DAG, Asset, EmptyOperator, SQLOperator, mask_secret, task
+from runtime.lineage.dataset_names import of_asset, of_table
+from runtime.sdk import DAG, Asset, Connection, EmptyOperator, SQLOperator, mask_secret, task
 from runtime.testing import sandbox
 
 FACETS = {
@@ -89,6 +91,60 @@ async def test_each_run_and_try_starts_and_ends_once_in_the_form_of_the_standard
     assert fetch["run"]["facets"]["parent"]["run"]["runId"] == events[0]["run"]["runId"]
     assert fetch["inputs"] == [{"namespace": "s3://lake", "name": "raw"}]
     assert load["outputs"] == [{"namespace": "table://dw", "name": "t"}]
+
+
+async def test_a_table_is_named_by_the_server_and_database_of_its_connection(
+    postgres_db, monkeypatch
+):
+    monkeypatch.setenv("RUNTIME_CONN_DW", postgres_db)
+    async with (
+        endpoint() as (address, received),
+        sandbox(shop(), openlineage_url=f"http://{address}") as rt,
+    ):
+        await rt.trigger("shop")
+        load = [await received.get() for _ in range(8)][6][1]
+    server = Connection(uri=postgres_db)
+    namespace = f"postgres://{server.host}:{server.port}"
+    assert load["inputs"] == [{"namespace": namespace, "name": f"{server.schema}.public.s"}]
+    assert load["outputs"] == [{"namespace": namespace, "name": f"{server.schema}.public.t"}]
+
+
+ASSETS = {
+    "postgresql://me:pw@db/shop/sales/orders": naming.Postgres(
+        "db", "5432", "shop", "sales", "orders"
+    ),
+    "mysql://db:3307/shop/orders": naming.MySQL("db", "3307", "shop", "orders"),
+    "trino://db/lake/sales/orders": naming.Trino("db", "8080", "lake", "sales", "orders"),
+    "bigquery://acme/sales/orders": naming.BigQuery("acme", "sales", "orders"),
+    "snowflake://acme-dw/shop/sales/t": naming.Snowflake("acme", "dw", "SHOP", "SALES", "T"),
+    "s3a://lake/raw/orders/": naming.S3("lake", "raw/orders"),
+    "gcs://lake/raw": naming.GCS("lake", "raw"),
+    "abfss://raw@acme.dfs.core.windows.net/a/b": naming.ABFSS("raw", "acme", "/a/b"),
+    "hdfs://name:8020/a/b": naming.HDFS("name", "8020", "/a/b"),
+    "file:///a/b.csv": naming.LocalFileSystem("/a/b.csv"),
+    "/a/b.csv": naming.LocalFileSystem("/a/b.csv"),
+    "kafka://broker/orders": naming.Kafka("broker", "9092", "orders"),
+}
+TABLES = {
+    ("postgres://db/shop", "t"): naming.Postgres("db", "5432", "shop", "public", "t"),
+    ("postgres://db:6432/shop", "a.t"): naming.Postgres("db", "6432", "shop", "a", "t"),
+    ("postgres://db/shop", "x.a.t"): naming.Postgres("db", "5432", "x", "a", "t"),
+    ("mysql://db/shop", "t"): naming.MySQL("db", "3306", "shop", "t"),
+    ("trino://db/a?catalog=lake", "t"): naming.Trino("db", "8080", "lake", "a", "t"),
+    ("gcpbigquery://?project=acme", "a.t"): naming.BigQuery("acme", "a", "t"),
+    ("snowflake:///a?account=acme-dw&database=x", "t"): naming.Snowflake(
+        "acme", "dw", "X", "A", "T"
+    ),
+    ("redshift://dw.c1.eu-west-1.redshift.amazonaws.com/x", "a.t"): naming.Redshift(
+        "dw", "eu-west-1", "5439", "x", "a", "t"
+    ),
+}
+
+
+def test_datasets_have_the_names_that_openlineages_own_client_gives_them():
+    ours = [*map(of_asset, ASSETS), *(of_table(t, "c", Connection(uri=uri)) for uri, t in TABLES)]
+    theirs = [*ASSETS.values(), *TABLES.values()]
+    assert ours == [(each.get_namespace(), each.get_name()) for each in theirs]
 
 
 async def test_an_endpoint_that_never_answers_holds_up_no_task(monkeypatch, caplog):
