@@ -19,7 +19,7 @@ from runtime.lineage.problems import say_unread
 from runtime.lineage.records import Cause, Impact, Lineage
 from runtime.lineage.sql_prefetch import read_ahead
 
-Target = Annotated[str, Parameter(help="A DAG, dag.task, or an asset's URI.")]
+Target = Annotated[str, Parameter(help="A DAG, dag.task, project:name, or an asset's URI.")]
 Depth = Annotated[int | None, Parameter(help="Follow at most this many edges.")]
 AsOf = Annotated[
     str | None,

@@ -6,15 +6,15 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from runtime.lineage.edges import Edge, Tables, changed_rows, derive
 from runtime.sdk.spec import DagSpec
-from runtime.stores.queries.lineage import declared_by
+from runtime.stores.queries.lineage import declared_by, last_projects, leading_from
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.lineage import EDGE, ERA, EdgeRow, EraRow
 
 if TYPE_CHECKING:
-    from runtime.core.changes import Changes
     from runtime.engine.engine import Engine
 
 
@@ -37,13 +37,18 @@ class Recorder:
         if not self._noted:
             return
         core, noted = self._engine.core, self._noted
-        held, step = await self._held(self._may_have_rows, core.changes), core.new_id()
+        held, step = await self._held(self._may_have_rows), core.new_id()
+        projects = await self._projects({e.up[0] for _, edges in noted.values() for e in edges})
+        dependent = await leading_from(self._engine.db, list(noted))
         self._noted, self._may_have_rows = {}, set()
         for dag_id, (era, edges) in noted.items():
             era.step = step
             core.changes.put(ERA, era)
-            for row in changed_rows(held.get(dag_id, ()), era, edges, self._project):
+            for row in changed_rows(held.get(dag_id, ()), era, edges, projects):
                 core.changes.put(EDGE, row)
+        for row in self._still_open(dependent):  # Their DAGs may have been loaded before these.
+            if row.up_dag in noted and row.up_project != (project := noted[row.up_dag][0].project):
+                core.changes.put(EDGE, replace(row, up_project=project))
 
     def _note(self, row: DagRow, shape: bytes | None, edges: set[Edge], had_era: bool) -> None:
         now = self._engine.core.now
@@ -52,20 +57,24 @@ class Recorder:
         if had_era:
             self._may_have_rows.add(row.dag_id)
 
-    async def _held(self, dag_ids: set[str], changes: Changes) -> dict[str, list[EdgeRow]]:
+    async def _held(self, dag_ids: set[str]) -> dict[str, list[EdgeRow]]:
         """The open rows of these DAGs, with those that this tick has yet to commit."""
         held = defaultdict(list)
         if dag_ids:
-            stored = await declared_by(self._engine.db, list(dag_ids))
-            rows = {(row.dag_id, row.opened, row.position): row for row in stored}
-            for (table, key), values in changes.rows.items():
-                if table is EDGE and key[0] in dag_ids:
-                    rows[key] = EdgeRow(*values)
-            for row in rows.values():
-                if row.closed is None:
-                    held[row.dag_id].append(row)
+            for row in self._still_open(await declared_by(self._engine.db, list(dag_ids))):
+                held[row.dag_id].append(row)
         return held
 
-    def _project(self, dag_id: str) -> str | None:
-        dag = self._engine.core.dags.get(dag_id)
-        return dag.row.project if dag and not dag.row.retired else None
+    def _still_open(self, stored: list[EdgeRow]) -> list[EdgeRow]:
+        """Those of these rows, and of all that this tick has written, that it has not closed."""
+        rows = {(row.dag_id, row.opened, row.position): row for row in stored}
+        for (table, key), values in self._engine.core.changes.rows.items():
+            if table is EDGE:
+                rows[key] = EdgeRow(*values)
+        return [row for row in rows.values() if row.closed is None]
+
+    async def _projects(self, dag_ids: set[str]) -> dict[str, str]:
+        """The project that each DAG has or, if it is gone, last had."""
+        dags = self._engine.core.dags
+        gone = await last_projects(self._engine.db, [d for d in dag_ids if d and d not in dags])
+        return gone | {dag_id: dags[dag_id].row.project for dag_id in dag_ids if dag_id in dags}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import blake2b
 
 import msgspec
@@ -17,6 +17,9 @@ from runtime.stores.tables.lineage import EdgeRow, EraRow, Shape
 
 Node = tuple[str, str]
 """A DAG id and a task id, or "" for the DAG itself; or "" and an asset's URI."""
+
+PROJECT = ":"
+"""Stands for the DAG id in the node of a project, which only a query's target is."""
 
 Tables = Mapping[str, SqlTables]
 """What each text of SQL reads and writes."""
@@ -47,7 +50,7 @@ def derive(spec: DagSpec, tables: Tables) -> tuple[Shape, set[Edge]]:
     return shape, edges
 
 
-def assets_of(task: TaskSpec, tables: Tables) -> Iterator[tuple[str, str]]:
+def _assets_of(task: TaskSpec, tables: Tables) -> Iterator[tuple[str, str]]:
     """The kind of edge and the URI of each asset and table."""
     yield from (("inlet", uri) for uri in task.inlets)
     yield from (("outlet", uri) for uri in task.outlets)
@@ -61,7 +64,7 @@ def changed_rows(
     held: Iterable[EdgeRow],
     era: EraRow,
     edges: set[Edge],
-    project_of: Callable[[str], str | None],
+    projects: Mapping[str, str],
 ) -> list[EdgeRow]:
     """The rows that a DAG's new era closes, and those that it opens."""
     rows, new = [], set(edges)
@@ -72,7 +75,7 @@ def changed_rows(
             rows.append(replace(row, until=era.at, closed=era.step))
     for position, edge in enumerate(sorted(new)):
         owner = era.dag_id, era.step, position, era.version, era.project
-        task, up_project = (edge.task_id, edge.task_version), project_of(edge.up[0])
+        task, up_project = (edge.task_id, edge.task_version), projects.get(edge.up[0])
         rows.append(
             EdgeRow(*owner, *task, edge.kind, *edge.down, *edge.up, edge.detail, up_project, era.at)
         )
@@ -83,14 +86,21 @@ def name_of(node: Node, separator: str = ".") -> str:
     dag_id, name = node
     if not dag_id:
         return name if "://" in name else f"asset:{name}"
+    if dag_id == PROJECT:
+        return f"project:{name}"
     return f"{dag_id}{separator}{name}" if name else dag_id
 
 
+def _task_version(task: TaskSpec) -> str:
+    """Without its place in the DAG, and its dates, which many files compute as they load."""
+    own = replace(task, upstream=(), setups=(), start_date=None, end_date=None)
+    as_stored = msgpack.decode(msgpack.encode(own), type=TaskSpec)  # There, 60 has become 60.0.
+    return blake2b(msgpack.encode(as_stored, order="deterministic"), digest_size=8).hexdigest()
+
+
 def _task_edges(dag_id: str, task: TaskSpec, tables: Tables) -> Iterator[Edge]:
-    content = task.operator, task.code, task.links, task.inlets, task.outlets, task.sql
-    version = blake2b(msgpack.encode(content, order="sorted"), digest_size=8).hexdigest()
-    own = dag_id, task.task_id
-    ties = [(kind, ("", uri), "") for kind, uri in assets_of(task, tables)]
+    version, own = _task_version(task), (dag_id, task.task_id)
+    ties = [(kind, ("", uri), "") for kind, uri in _assets_of(task, tables)]
     for link in task.links:
         detail = msgspec.json.encode(link.detail, order="sorted").decode()
         ties.append((link.kind, (link.dag_id, link.task_id or link.group_id or ""), detail))

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from runtime.errors import NotFound, suggestion
-from runtime.lineage.edges import Node, name_of
+from runtime.lineage.edges import PROJECT, Node, name_of
 from runtime.lineage.graph import LineageGraph
 from runtime.lineage.records import (
     AffectedDag,
@@ -79,7 +79,22 @@ async def resolve(graph: LineageGraph, target: str) -> list[Node]:
                 named = sorted(each for each in steps if each[0] == node[0])
             if named:
                 return list(dict.fromkeys([node, *named]))
+    if seeds := await _project(graph, target.removeprefix("project:")):
+        return seeds
     raise await _unknown(graph, target, meanings)
+
+
+async def _project(graph: LineageGraph, name: str) -> list[Node]:
+    """The project with its DAGs and their tasks, or nothing if it has none."""
+    dag_ids = await stored.dags_in_project(graph.db, graph.step, name)
+    await graph.read_dags(dag_ids)
+    members = [
+        (dag_id, task)
+        for dag_id in dag_ids
+        if (inside := graph.dags[dag_id])
+        for task in ("", *inside.members(""))
+    ]
+    return [(PROJECT, name), *members] if members else []
 
 
 async def lineage(
@@ -120,7 +135,7 @@ async def impact(graph: LineageGraph, target: str, depth: int | None) -> Impact:
             paused, due = upcoming.get(dag_id, (False, None))
             dag = AffectedDag(dag_id, tasks, owners, min(levels.values()), paused, when(due))
             found.projects.setdefault(inside.project, []).append(dag)
-    for dag_id in sorted({*places, seeds[0][0]}):
+    for dag_id in sorted({*places, *(dag_id for dag_id, _ in seeds)}):
         unread = inside.shape.unread if (inside := graph.dags[dag_id]) else {}
         for task, why in unread.items():
             if (dag_id, task) in reached:
@@ -148,6 +163,8 @@ def _view(graph: LineageGraph, node: Node, name: str, depth: int) -> LineageNode
     dag_id, task_id = node
     if not dag_id:
         return LineageNode(name, "asset", depth)
+    if dag_id == PROJECT:
+        return LineageNode(name, "project", depth, project=task_id)
     view = LineageNode(name, "task" if task_id else "dag", depth, dag_id, task_id or None)
     inside = graph.dags[dag_id]
     view.is_missing = inside is None or task_id not in inside
@@ -164,5 +181,8 @@ async def _unknown(graph: LineageGraph, target: str, meanings: list[Node]) -> No
             known += [name_of((dag_id, task)) for task in inside.members("")]
     if target in known:
         return NotFound(f"DAG {target!r} was not deployed at that time. Try another --as-of.")
-    remedy = suggestion(target, known, "Give a DAG, dag.task or an asset's URI.")
+    known += [f"project:{p}" for (p,) in await graph.db.fetch("SELECT DISTINCT project FROM dag")]
+    if target in known:
+        return NotFound(f"{target!r} had no deployed DAG at that time. Try another --as-of.")
+    remedy = suggestion(target, known, "Give a DAG, dag.task, project:name or an asset's URI.")
     return NotFound(f"There is no DAG, task or asset {target!r}. {remedy}")

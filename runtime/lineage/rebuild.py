@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import defaultdict
-from functools import partial
+from math import inf
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -38,23 +38,23 @@ async def rebuild(db: Database, now: float) -> Rebuilt:
 
 
 class _History:
-    """The project that each DAG was in at each step."""
+    """The projects that each DAG has been in, by step."""
 
     def __init__(self) -> None:
-        self._eras: dict[str, list[tuple[int, str | None]]] = defaultdict(list)
+        self._eras: dict[str, list[tuple[int, str]]] = defaultdict(list)
         self._step = -1
 
     async def catch_up(self, db: Database) -> set[str]:
         """Return the DAGs that have changed since the last call."""
-        query = "SELECT dag_id, step, project, shape IS NULL FROM lineage_era WHERE step > ?"
+        query = "SELECT dag_id, step, project FROM lineage_era WHERE step > ?"
         rows = await db.fetch(f"{query} ORDER BY step", self._step)
-        for dag_id, self._step, project, is_gone in rows:
-            self._eras[dag_id].append((self._step, None if is_gone else project))
+        for dag_id, self._step, project in rows:
+            self._eras[dag_id].append((self._step, project))
         return {row[0] for row in rows}
 
-    def project(self, dag_id: str, step: int) -> str | None:
-        eras = self._eras.get(dag_id, [])
-        count = bisect_right(eras, step, key=lambda era: era[0])
+    def up_project(self, row: EdgeRow) -> str | None:
+        eras = self._eras.get(row.up_dag, [])
+        count = bisect_left(eras, row.closed or inf, key=lambda era: era[0])
         return eras[count - 1][1] if count else None
 
 
@@ -70,10 +70,11 @@ async def _rebuild_some(
         versions[version.dag_id][version.version, version.digest] = version
     for row in await db.select(EDGE, f"{these} ORDER BY opened, position", *dag_ids):
         rows[row.dag_id].append(row)
-    batch, counts = Batch(), Rebuilt(len(dag_ids))
+    batch, counts, involved = Batch(), Rebuilt(len(dag_ids)), set(dag_ids)
     for dag_id in dag_ids:
         before = eras[dag_id], rows[dag_id]
         after = await _replay(*before, versions[dag_id], history, counts)
+        involved.update(row.up_dag for row in after[1])
         if after != before:
             counts.changed_dags += 1
             batch.delete(EDGE, dag_id=dag_id)
@@ -84,7 +85,7 @@ async def _rebuild_some(
         await asyncio.sleep(0)
     if batch:
         await _write(db, batch, now)
-    if not (await history.catch_up(db)).isdisjoint(dag_ids):
+    if not (await history.catch_up(db)).isdisjoint(involved):
         return False
     for field in Rebuilt.__struct_fields__:
         setattr(total, field, getattr(total, field) + getattr(counts, field))
@@ -107,11 +108,10 @@ async def _replay(
             edges = {Edge.of(r) for r in old if r.opened <= era.step < (r.closed or era.step + 1)}
             counts.kept_versions += 1
         held = [row for row in rows.values() if row.closed is None]
-        project_of = partial(history.project, step=era.step)
-        rows |= {(r.opened, r.position): r for r in changed_rows(held, era, edges, project_of)}
+        rows |= {(r.opened, r.position): r for r in changed_rows(held, era, edges, {})}
         replayed.append(era)
     counts.rows += len(rows)
-    return replayed, list(rows.values())
+    return replayed, [replace(row, up_project=history.up_project(row)) for row in rows.values()]
 
 
 async def _restore_eras(db: Database, now: float) -> None:

@@ -13,8 +13,8 @@ Direction = Literal["upstream", "downstream"]
 
 
 class LineageNode(Struct, gc=False):
-    id: str  # `dag`, `dag.task` or a URI. It can be given as a target.
-    kind: Literal["dag", "task", "asset"]
+    id: str  # `dag`, `dag.task`, `project:name` or a URI. It can be given as a target.
+    kind: Literal["dag", "task", "asset", "project"]
     depth: int
     dag_id: str | None = None
     task_id: str | None = None
@@ -34,7 +34,7 @@ class LineageEdge(Struct, frozen=True, order=True, gc=False):
 
 
 class Lineage(Struct):
-    """The first node is the target. If that is a DAG or a group, its tasks have depth 0 too."""
+    """The first node is the target. The tasks of a project, DAG or group have depth 0 too."""
 
     direction: Direction
     nodes: list[LineageNode]

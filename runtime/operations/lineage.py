@@ -24,7 +24,7 @@ _indexes: WeakKeyDictionary[Session, Index] = WeakKeyDictionary()
 
 
 class LineageOperations(Base):
-    """A target is `dag`, `dag.task`, `dag.group` or an asset's URI."""
+    """A target is `dag`, `dag.task`, `dag.group`, `project:name` or an asset's URI."""
 
     async def upstream(
         self, target: str, *, depth: int | None = None, as_of: AsOf = None
@@ -58,12 +58,14 @@ class LineageOperations(Base):
         By default the run is the oldest under way or, if there is none, the newest.
         """
         from runtime.lineage.cause import CauseSearch
+        from runtime.lineage.edges import PROJECT
         from runtime.lineage.queries import resolve
 
         graph, moment = await self._graph_and_moment(target, depth, as_of)
         node, *_ = await resolve(graph, target)
-        if not node[0]:
-            raise InvalidInput(f"{target!r} is an asset, and has no runs. Give a DAG or a task.")
+        if node[0] in ("", PROJECT):
+            what = "a project" if node[0] else "an asset"
+            raise InvalidInput(f"{target!r} is {what}, and has no runs. Give a DAG or a task.")
         run_id = None if run_id is None else require_name("run id", run_id)
         return await CauseSearch(self.session, graph, moment).cause(node, run_id, depth)
 

@@ -60,6 +60,21 @@ async def eras_at(db: Reader, step: int, dag_ids: Sequence[str] | None = None) -
     ]
 
 
+async def dags_in_project(db: Reader, step: int, project: str) -> list[str]:
+    query = f"SELECT dag_id FROM lineage_era WHERE project = ? AND {_IN_FORCE}"
+    return sorted(dag_id for (dag_id,) in await db.fetch(query, project, step))
+
+
+async def last_projects(db: Reader, dag_ids: Sequence[str]) -> dict[str, str]:
+    """Of those DAGs that have ever been deployed."""
+    query = "SELECT dag_id, project FROM lineage_era WHERE dag_id IN"
+    return {
+        dag_id: project
+        for marks, part in in_lists(dag_ids)
+        for dag_id, project in await db.fetch(f"{query} {marks} ORDER BY step", *part)
+    }
+
+
 async def ends_at(
     db: Reader, step: int, end: End, dag_ids: Sequence[str], assets: Sequence[str]
 ) -> list[tuple[Any, ...]]:
@@ -79,6 +94,15 @@ async def declared_by(db: Reader, dag_ids: Sequence[str], condition: str = OPEN)
         row
         for marks, part in in_lists(dag_ids)
         for row in await db.select(EDGE, f"WHERE dag_id IN {marks} AND {condition}", *part)
+    ]
+
+
+async def leading_from(db: Reader, dag_ids: Sequence[str]) -> list[EdgeRow]:
+    """The open rows whose upstream end is in these DAGs."""
+    return [
+        row
+        for marks, part in in_lists(dag_ids)
+        for row in await db.select(EDGE, f"WHERE up_dag IN {marks} AND {OPEN}", *part)
     ]
 
 

@@ -52,14 +52,14 @@ class EdgeRow(Row):
     version: int  # The first version that has it.
     project: str
     task_id: str  # Empty if the DAG's schedule declares it.
-    task_version: str  # A digest of the task's code and dependencies.
+    task_version: str  # A digest of the task's code, settings and dependencies.
     kind: str
     down_dag: str
     down_name: str
     up_dag: str
     up_name: str
     detail: str  # JSON: which of the upstream's runs count.
-    up_project: str | None  # As it was when the row was written; None if it was not deployed.
+    up_project: str | None  # The last that it had before the row closed; None if it had none.
     since: float
     until: float | None = None
     closed: int | None = None  # The step from which it no longer held.

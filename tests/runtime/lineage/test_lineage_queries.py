@@ -121,6 +121,57 @@ async def test_three_projects_are_edited_and_deleted_and_each_time_keeps_its_ans
             await client.upstream("books")
 
 
+@pytest.mark.parametrize("order", [(ingest, books), (books, ingest)])
+async def test_the_upstream_project_does_not_depend_on_which_file_loads_first(db, order):
+    async def up_projects():
+        recorded = await rows(rt)
+        await rt.rebuild_lineage()
+        assert await rows(rt) == recorded
+        return [edge.up_project for edge in recorded[0] if edge.dag_id == "books"]
+
+    async with Runtime(db, clock=VirtualClock()) as rt:
+        await deploy(rt, order[0]())
+        await deploy(rt, ingest(), books())
+        assert await up_projects() == ["data"]
+        await deploy(rt, ingest(), books("fetch"))
+        moved = ingest()
+        moved.project = "lake"
+        await deploy(rt, moved, books("fetch"))
+        assert await up_projects() == ["data", "lake"]
+        await deploy(rt)
+        await rt.delete_dag("ingest")
+        await deploy(rt, books())
+        assert await up_projects() == ["data", "lake", "lake"]
+
+
+async def test_a_tasks_version_changes_with_its_settings():
+    async with sandbox(clock=VirtualClock()) as rt:
+        for settings in ({}, {"retries": 2}, {"pool": "dw"}, {"trigger_rule": "all_done"}):
+            with DAG("ingest") as dag:
+                EmptyOperator(task_id="load", outlets=[Asset(ORDERS)], **settings)
+            await deploy(rt, dag)
+        edges, _ = await rows(rt)
+        assert len({edge.task_version for edge in edges}) == 4
+
+
+async def test_a_project_is_a_target():
+    with DAG("tax", project="finance") as tax:
+        EmptyOperator(task_id="file", inlets=[Asset("s3://lake/rates")])
+    async with sandbox(clock=VirtualClock()) as rt:
+        first = await deploy(rt, ingest(), books(), board())
+        await deploy(rt, ingest(), books(), board(), tax)
+        above = await rt.upstream("project:finance")
+        assert (above.nodes[0].id, above.nodes[0].kind) == ("project:finance", "project")
+        assert ids(above) == {"ingest.load", "ingest.fetch", "s3://lake/rates"}
+        assert ids(await rt.upstream("finance", as_of=first)) == {"ingest.load", "ingest.fetch"}
+        assert ids(await rt.downstream("project:finance")) == {"board.ready"}
+        assert list((await rt.impact("project:data")).projects) == ["bi", "finance"]
+        with pytest.raises(NotFound, match="project:finance"):
+            await rt.upstream("project:finanse")
+        with pytest.raises(InvalidInput, match="is a project, and has no runs"):
+            await rt.cause("project:finance")
+
+
 async def test_impact_is_by_project_with_owners_and_next_runs():
     async with sandbox(ingest(), books(), board(), clock=VirtualClock()) as rt:
         impact = await rt.impact("ingest")
