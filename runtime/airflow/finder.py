@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
@@ -23,6 +24,10 @@ _KNOWN = NAMESPACES | {
     name.rsplit(".", up)[0] for name in (*MODULES, _EXAMPLES) for up in range(name.count(".") + 1)
 }
 _OF_THE_FOLDER = "airflow.settings"  # Its values are not kept, since a process may load several.
+
+_lock = threading.RLock()
+_users: set[object] = set()
+_set_aside: dict[str, ModuleType] = {}  # The host's `airflow` while ours is installed, or ours.
 
 
 class _Module(ModuleType):
@@ -102,8 +107,33 @@ def installed_folders(package: str) -> list[str]:
 
 def install() -> None:
     """From now on `airflow` means our classes in this process."""
-    if _Finder in sys.meta_path:
-        return
-    for name in [name for name in sys.modules.copy() if name.partition(".")[0] == "airflow"]:
-        del sys.modules[name]
-    sys.meta_path.insert(0, _Finder)
+    with _lock:
+        if _Finder not in sys.meta_path:
+            _swap_modules()
+            sys.meta_path.insert(0, _Finder)
+
+
+def install_for(user: object) -> None:
+    """As `install`, until every such user has called `release`. An earlier `install` stays."""
+    with _lock:
+        if _users or _Finder not in sys.meta_path:
+            _users.add(user)
+        install()
+
+
+def release(user: object) -> None:
+    with _lock:
+        if user in _users:
+            _users.remove(user)
+            if not _users:
+                sys.meta_path.remove(_Finder)
+                _swap_modules()
+
+
+def _swap_modules() -> None:
+    """Ours are kept too, since libraries that were imported meanwhile hold their classes."""
+    names = [name for name in sys.modules.copy() if name.partition(".")[0] == "airflow"]
+    present = {name: sys.modules.pop(name) for name in names}
+    sys.modules.update(_set_aside)
+    _set_aside.clear()
+    _set_aside.update(present)

@@ -13,7 +13,7 @@ from typing import Any
 import uvloop
 
 from runtime.cli import output
-from runtime.executors.logs import LineFormat, capture_prints
+from runtime.executors.logs import FAILURE_LOGGER, LineFormat, capture_prints
 from runtime.sdk.masking import mask
 
 LINGER = 3.0
@@ -35,6 +35,7 @@ def host(main: Coroutine[Any, Any, int], *, is_service: bool = False) -> int:
     output.reserve_stdout()
     capture_prints()
     console = _Console()
+    console.addFilter(lambda record: record.name != FAILURE_LOGGER)  # They are in the tasks' logs.
     if is_service:
         console.setFormatter(LineFormat())
         logging.getLogger("runtime").setLevel(logging.INFO)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec import msgpack
 
 from runtime.core.admission import Needs
+from runtime.core.changes import Failure
 from runtime.core.flow import source_lengths
 from runtime.core.model import Dispatch, Instance, TaskInRun
 from runtime.core.placement import LOOP, Placement
@@ -212,7 +213,16 @@ class Attempts:
         core, spec, detail = self._core, instance.node.step.spec, instance.ensure_detail()
         detail.error = error
         failures = instance.try_number - detail.free_tries
-        if not retry or failures > spec.retries:
+        failure = Failure(
+            run=instance.node.run.info,
+            task_id=spec.task_id,
+            map_index=instance.index,
+            try_number=instance.try_number,
+            error=error,
+            will_retry=retry and failures <= spec.retries,
+        )
+        core.changes.failures.append(failure)
+        if not failure.will_retry:
             self.end(instance, FAILED, at)
             return
         self.archive(instance, FAILED, at)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 
 from runtime.core.model import Dispatch, Instance, InstanceKey, LiveDag, LiveRun, TaskInRun
+from runtime.sdk.workloads import Error, RunInfo
 from runtime.stores.table import Batch, R, Table, Values
 from runtime.stores.tables.dags import DAG
 from runtime.stores.tables.runs import RUN, TASK, XCOM
@@ -15,10 +16,32 @@ from runtime.stores.tables.runs import RUN, TASK, XCOM
 encode = msgpack.Encoder().encode
 
 
+class Failure(Struct, kw_only=True):
+    """An attempt that failed, as it stood then."""
+
+    run: RunInfo
+    task_id: str
+    map_index: int
+    try_number: int
+    error: Error
+    will_retry: bool
+
+
 class Changes:
     """Objects are written as they stand at the end of the tick, each once."""
 
-    __slots__ = ("batch", "dags", "instances", "past", "rows", "runs", "starts", "stops", "xcoms")
+    __slots__ = (
+        "batch",
+        "dags",
+        "failures",
+        "instances",
+        "past",
+        "rows",
+        "runs",
+        "starts",
+        "stops",
+        "xcoms",
+    )
 
     def __init__(self) -> None:
         self.batch = Batch()  # For deletions.
@@ -29,6 +52,7 @@ class Changes:
         self.rows: dict[tuple[Table[Any], Values], Values] = {}
         self.starts: list[Dispatch] = []
         self.stops: list[Dispatch] = []
+        self.failures: list[Failure] = []
         self.past: list[TaskInRun] = []  # Tasks that now wait only for the previous run.
 
     def put(self, table: Table[R], row: R) -> None:

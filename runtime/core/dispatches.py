@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from runtime.core.model import Dispatch, Instance, InstanceKey
-from runtime.sdk.workloads import ExecuteTask, NotStarted, Outcome, StopReason
+from runtime.sdk.workloads import ExecuteTask, Failed, NotStarted, Outcome, StopReason, XCom
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -19,6 +19,7 @@ class Hold(Struct):
 
     reasons: int = 0
     successor: Instance | None = None
+    is_cleared: bool = False  # Then what the stopped attempt still pushes belongs to no try.
 
 
 class Dispatches:
@@ -50,7 +51,7 @@ class Dispatches:
         dispatch.timer = self._core.timers.add(moment, self._never_began, dispatch)
 
     def stop(self, dispatch: Dispatch, reason: StopReason) -> None:
-        """Give up on a workload. Whatever it reports later changes nothing."""
+        """Give up on a workload. Its outcome will not count, but XComs that it pushes do."""
         if dispatch.stopped or dispatch.workload.id not in self.active:
             return
         dispatch.stopped = reason
@@ -58,6 +59,19 @@ class Dispatches:
         self._core.changes.stops.append(dispatch)
         if isinstance(dispatch.workload, ExecuteTask):
             self.hold(dispatch.owner.key)
+
+    def push_late(self, dispatch: Dispatch, xcoms: tuple[XCom, ...]) -> None:
+        """Keep what a stopped task pushes as it ends. Its next try is held until then."""
+        if not isinstance(dispatch.workload, ExecuteTask):
+            return
+        core, key, dag = self._core, dispatch.owner.key, dispatch.owner.node.run.dag
+        if not self.holds[key].is_cleared and core.dags.get(dag.row.dag_id) is dag:
+            for xcom in xcoms:
+                core.changes.xcoms.setdefault(key, {})[xcom.key] = xcom.value
+
+    def forget_late_pushes(self, key: InstanceKey) -> None:
+        if hold := self.holds.get(key):
+            hold.is_cleared = True
 
     def ended(self, dispatch: Dispatch, outcome: Outcome | None, at: float) -> None:
         """The executor is done with the workload. It has no outcome only if it was stopped."""
@@ -67,6 +81,8 @@ class Dispatches:
         core.admission.release(dispatch.needs)
         if dispatch.stopped or outcome is None:
             if dispatch.stopped and isinstance(dispatch.workload, ExecuteTask):
+                if isinstance(outcome, Failed):
+                    self.push_late(dispatch, outcome.xcoms)
                 self.lift(dispatch.owner.key)
             return
         if dispatch.timer:

@@ -181,6 +181,7 @@ class Rebuild:
 
     def _unstart(self, instance: Instance) -> None:
         self._close_attempt(instance)
+        self._core.dispatches.forget_late_pushes(instance.key)
         instance.state, instance.started_at, instance.ended_at = NONE, None, None
         instance.seen = instance.heard = 0
         self._core.changes.instances[instance.key] = instance

@@ -11,8 +11,18 @@ from msgspec import msgpack
 from runtime.core.model import Dispatch
 from runtime.executors.outcomes import storable
 from runtime.sdk import masking
-from runtime.sdk.protocol import AssetChanged, Began, Log, Notice, Push, Rendered, Request, Secret
-from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, Workload
+from runtime.sdk.protocol import (
+    PUSH_LIMIT,
+    AssetChanged,
+    Began,
+    Log,
+    Notice,
+    Push,
+    Rendered,
+    Request,
+    Secret,
+)
+from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, Workload, XCom
 from runtime.stores.tables.runs import RENDERED, RenderedRow
 
 if TYPE_CHECKING:
@@ -89,6 +99,8 @@ class Notices:
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self.sleepers: dict[int, float] = {}  # Workloads that wait only for the clock, until when.
+        self.large: dict[int, list[XCom]] = {}
+        """By workload, the large values that it pushed once stopped. They go as an outcome's do."""
 
     def receive(self, workload: Workload, notice: Notice) -> None:
         engine = self._engine
@@ -103,6 +115,9 @@ class Notices:
             if dispatch := self._wanted(workload):
                 dispatch.announced = True
                 engine.post(self.began, workload)
+        elif isinstance(notice, Push) and len(notice.xcom.value) > PUSH_LIMIT:
+            if workload.id in engine.dispatcher.tasks:
+                self.large.setdefault(workload.id, []).append(notice.xcom)
         else:
             engine.post(self._apply, workload, notice)
 
@@ -116,10 +131,13 @@ class Notices:
         return dispatch if dispatch and not dispatch.stopped else None
 
     def _apply(self, workload: Workload, notice: Push | Rendered | AssetChanged) -> None:
-        core, dispatch = self._engine.core, self._wanted(workload)
-        if dispatch is None:
+        core = self._engine.core
+        if (dispatch := core.dispatches.active.get(workload.id)) is None:
             return
-        if isinstance(notice, AssetChanged):
+        if dispatch.stopped:
+            if isinstance(notice, Push):
+                core.dispatches.push_late(dispatch, (notice.xcom,))
+        elif isinstance(notice, AssetChanged):
             core.assets.emit(notice.update)
         elif isinstance(workload, ExecuteCallback) and isinstance(notice, Push):
             core.callbacks.push(workload, notice.xcom)

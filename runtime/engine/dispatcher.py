@@ -12,6 +12,7 @@ from runtime.core.changes import Changes
 from runtime.core.model import Dispatch, InstanceKey
 from runtime.core.placement import LOOP, PROCESS, THREAD, ExecutorLimits, shared_executors
 from runtime.engine.channel import DirectChannel, Notices
+from runtime.engine.failure_log import log_callback_failure, log_task_failure
 from runtime.engine.trigger_host import TriggerHost
 from runtime.errors import InvalidInput
 from runtime.executors.base import Executor
@@ -19,6 +20,7 @@ from runtime.executors.outcomes import sanitize_outcome
 from runtime.executors.registry import create_executor
 from runtime.sdk.workloads import (
     Error,
+    ExecuteCallback,
     ExecuteTask,
     Failed,
     NotStarted,
@@ -141,6 +143,8 @@ class Dispatcher:
                 self.tasks[dispatch.workload.id] = task
                 if dispatch.stopped:
                     self._cancel(dispatch.workload.id, dispatch.stopped)
+        for failure in changes.failures:
+            log_task_failure(failure)
         if self._offloader:
             self._offloader.note(changes)
         if self._is_recovering:
@@ -228,6 +232,10 @@ class Dispatcher:
         except (Exception, SystemExit) as error:
             log.exception("The executor %r failed.", dispatch.executor)
             outcome = sanitize_outcome(self._blame(dispatch, error), workload)
+        if (large := self.notices.large.pop(workload.id, None)) and dispatch.stopped:
+            outcome = Failed(Error("Stopped", "The attempt was stopped."), xcoms=tuple(large))
+        elif isinstance(outcome, Failed) and isinstance(workload, ExecuteCallback):
+            log_callback_failure(workload, outcome.error)
         try:
             if outcome and self._offloader and self._offloader.has_large(outcome):
                 await self._report_large(self._offloader, dispatch, outcome)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 import io
 import logging
 import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TextIO
 
@@ -19,6 +19,7 @@ from runtime.sdk.protocol import Channel, Log, current_channel
 from runtime.sdk.workloads import Error, Failed, Workload
 
 OWN_LOGGER = "runtime"
+FAILURE_LOGGER = "runtime.failures"
 
 current_workload: ContextVar[Workload] = ContextVar("current_workload")
 """Set by executors that run code in this process, so that its run's secrets can be masked."""
@@ -53,25 +54,50 @@ def fail(channel: Channel, error: Error, *, retry: bool = True) -> Failed:
     return Failed(error, retry)
 
 
-@functools.cache
-def capture_logging() -> None:
-    """Copy task code's records, from INFO up, and its programs' output to its log.
+class LoggingCapture:
+    """Copies task code's records, from INFO up, to its log, for as long as anyone holds it.
 
     Other code sees no change, and handlers see a task's records with its secrets masked.
 
     This wraps two methods of `Logger`. A handler on the root logger would turn the host's later
     `basicConfig` into a no-op, and lowering the root's level would change what the host prints.
     """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._holders = 0
+
+    def hold(self) -> None:
+        with self._lock:
+            self._holders += 1
+            if self._holders == 1:
+                self._unwrap = _wrap_logger()
+
+    def release(self) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._unwrap()
+
+
+logging_capture = LoggingCapture()
+
+
+def _wrap_logger() -> Callable[[], None]:
+    """Returns the function that undoes it."""
     is_enabled, call_handlers = logging.Logger.isEnabledFor, logging.Logger.callHandlers
-    programs.capture()
+    is_on = True
 
     def is_enabled_or_in_task(self: logging.Logger, level: int) -> bool:
         return is_enabled(self, level) or (
-            level >= logging.INFO and _is_in_task(self) and _only_root_objects(self, level)
+            level >= logging.INFO
+            and is_on
+            and _is_in_task(self)
+            and _only_root_objects(self, level)
         )
 
     def copy_and_call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
-        if (channel := current_channel.get(None)) is None:
+        if not is_on or (channel := current_channel.get(None)) is None:
             return call_handlers(self, record)
         _mask_record(record)
         if self.name == OWN_LOGGER:
@@ -81,8 +107,18 @@ def capture_logging() -> None:
         if is_enabled(self, record.levelno):
             (_call_own_handlers if _console else call_handlers)(self, record)
 
+    def unwrap() -> None:
+        """A wrapper that another library has wrapped since, as Sentry does, stays but is off."""
+        nonlocal is_on
+        is_on = False
+        if logging.Logger.isEnabledFor is is_enabled_or_in_task:
+            logging.Logger.isEnabledFor = is_enabled  # type: ignore[method-assign]
+        if logging.Logger.callHandlers is copy_and_call_handlers:
+            logging.Logger.callHandlers = call_handlers  # type: ignore[method-assign]
+
     logging.Logger.isEnabledFor = is_enabled_or_in_task  # type: ignore[method-assign]
     logging.Logger.callHandlers = copy_and_call_handlers  # type: ignore[method-assign]
+    return unwrap
 
 
 def _mask_record(record: logging.LogRecord) -> None:
@@ -179,13 +215,16 @@ class _Router(io.RawIOBase):
 
 
 def capture_prints() -> None:
-    """Send what loop and thread tasks print to their logs. Only for a process that we own.
+    """Send what loop and thread tasks and their programs print to their logs.
+
+    It cannot be undone, so it is only for a process that we own.
 
     Afterwards only the main thread, outside any task, reaches the real standard output. What
     cannot be told apart by task (`os.system`, C code, other threads) goes to standard error.
     """
     if _console:
         return
+    programs.capture()
     _console.extend((sys.stdout, sys.stderr))
     sys.stdout.flush()
     stdout = os.dup(1)

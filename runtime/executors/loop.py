@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
-from runtime.executors.logs import capture_logging, current_workload, fail, finish_prints
+from runtime.executors.logs import current_workload, fail, finish_prints, logging_capture
 from runtime.executors.runner import Attempt, describe
 from runtime.executors.trigger_runner import TriggerRunner
 from runtime.loading.library import LoadFailed
@@ -24,7 +24,10 @@ class LoopExecutor(Executor):
     async def start(self, host: ExecutorHost) -> None:
         await super().start(host)
         self._triggers = TriggerRunner(host)
-        capture_logging()
+        logging_capture.hold()
+
+    async def stop(self) -> None:
+        logging_capture.release()
 
     async def execute(self, workload: Workload) -> Outcome:
         current_workload.set(workload)

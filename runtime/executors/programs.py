@@ -2,7 +2,7 @@
 
 Such tasks share descriptors 1 and 2 with the whole process, so the only moment at which a program
 can be told apart by task is when it is started. Each gets a pipe for the streams that its caller
-left unset.
+left unset. That takes a patch of `Popen`, so it is done only under the `runtime` command.
 """
 
 from __future__ import annotations

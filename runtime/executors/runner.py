@@ -7,6 +7,7 @@ each coroutine of the author's runs on a loop of its own.
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import os
 from collections.abc import Mapping
 from types import AsyncGeneratorType, GeneratorType
@@ -63,7 +64,7 @@ _NOT_RETRIED = (AirflowFailException, AirflowSensorTimeout, AirflowTaskTerminate
 class Attempt:
     """Run it once, by `run` on a loop or by `run_blocking` where none is running."""
 
-    _is_blocking = _owns_process = False
+    _is_blocking = _owns_process = _is_killed = False
     _running: BaseOperator | None = None
 
     def __init__(self, workload: ExecuteTask | ExecuteCallback, dag: DAG, channel: Channel) -> None:
@@ -109,6 +110,9 @@ class Attempt:
             return Failed(
                 self._report(error), retry, self._unsent(), self._label_if_possible(context)
             )
+        finally:
+            if self._is_killed:
+                session.send_held()
 
     @property
     def runs_a_program(self) -> bool:
@@ -123,9 +127,10 @@ class Attempt:
                 from concurrent.futures import ThreadPoolExecutor
 
                 with ThreadPoolExecutor(1) as thread:
-                    thread.submit(run_to_end, pending).result()
+                    thread.submit(contextvars.copy_context().run, run_to_end, pending).result()
         except BaseException as error:
             self._session.channel.tell(Log(f"on_kill failed:\n{describe(error).traceback}"))
+        self._session.send_held()
 
     async def akill(self) -> None:
         try:
@@ -133,10 +138,16 @@ class Attempt:
                 await pending
         except (Exception, SystemExit) as error:
             self._session.channel.tell(Log(f"on_kill failed:\n{describe(error).traceback}"))
+        self._session.send_held()
 
     def _on_kill(self) -> Any:
+        self._is_killed = True
         task = vars(self).pop("_running", None)  # One step, so two threads cannot both get it.
-        return task and task.on_kill()
+        if task is None:
+            return None
+        current_channel.set(self._session.channel)  # This may be another thread than the task's.
+        current_context.set(self._context)
+        return task.on_kill()
 
     async def _execute(self, workload: ExecuteTask, context: Context) -> Succeeded:
         session = self._session
@@ -150,7 +161,7 @@ class Attempt:
             task, plan = declared.fresh_copy(), declared.run_plan
         session.task = task
         await plan.fill(task, context)
-        self._running = task
+        self._running, self._context = task, context
         if self._owns_process and workload.source.airflow:
             os.environ.update(session.airflow_environment())
         if plan.has_hooks:

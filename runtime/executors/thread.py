@@ -11,10 +11,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
-from runtime.executors.logs import capture_logging, current_workload, fail, finish_prints, note
+from runtime.executors.logs import current_workload, fail, finish_prints, logging_capture, note
 from runtime.executors.runner import Attempt, describe
 from runtime.loading.library import LoadFailed
-from runtime.sdk.protocol import Channel, current_channel
+from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import NotStarted, Outcome, RunTrigger, Workload
 
 T = TypeVar("T")
@@ -30,10 +30,11 @@ class ThreadExecutor(Executor):
     async def start(self, host: ExecutorHost) -> None:
         await super().start(host)
         self._threads = Threads()
-        capture_logging()
+        logging_capture.hold()
 
     async def stop(self) -> None:
         self._threads.close()
+        logging_capture.release()
 
     async def execute(self, workload: Workload) -> Outcome:
         if isinstance(workload, RunTrigger):
@@ -65,7 +66,7 @@ class ThreadExecutor(Executor):
             "The task was told to stop, but it runs in a thread, which cannot be killed. Its "
             "result will be discarded. Give it executor='process' to have it killed.",
         )
-        killing = self._threads.call(lambda: _kill(attempt, channel))
+        killing = self._threads.call(attempt.kill)
         pending = {running, killing}
         while pending and self.host.stop_reason(workload) != "shutdown":
             with contextlib.suppress(asyncio.CancelledError):
@@ -77,17 +78,14 @@ class ThreadExecutor(Executor):
 
 
 def _run(attempt: Attempt, channel: Channel) -> Outcome:
+    logging_capture.hold()  # A thread may outlive the runtime, and its records must stay masked.
     try:
         return attempt.run_blocking()
     except BaseException as error:  # Nobody cancels a thread, so even CancelledError is its own.
         return fail(channel, describe(error))
     finally:
         finish_prints(channel)
-
-
-def _kill(attempt: Attempt, channel: Channel) -> None:
-    current_channel.set(channel)
-    attempt.kill()
+        logging_capture.release()
 
 
 Job = tuple[contextvars.Context, Callable[[], Any], asyncio.Future[Any]]

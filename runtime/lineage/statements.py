@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
+import threading
 from collections.abc import Iterator
-from contextvars import ContextVar
 
 import sqlglot
 from sqlglot import exp
@@ -16,11 +16,6 @@ DIALECTS = ("postgres", "sqlite", "mysql", "snowflake", "bigquery", "tsql")
 _WRITERS = (exp.Insert, exp.Update, exp.Delete, exp.Merge, exp.Create, exp.Drop, exp.Alter)
 _UNDERSTOOD = (*_WRITERS, exp.TruncateTable, exp.Copy, exp.Query, exp.Values)
 _HARMLESS = (exp.Transaction, exp.Commit, exp.Rollback, exp.Set, exp.Pragma, exp.Analyze)
-
-_is_reading = ContextVar("is_reading", default=False)
-
-# sqlglot quotes what it cannot parse in a warning. We report that ourselves, without the text.
-logging.getLogger("sqlglot").addFilter(lambda _: not _is_reading.get())
 
 
 class Unreadable(Exception):
@@ -48,7 +43,14 @@ def tables_of(text: str) -> tuple[set[str], set[str]]:
 
 
 def _parse(text: str) -> list[exp.Expr]:
-    problem, token = "It is not SQL of a dialect that can be read.", _is_reading.set(True)
+    problem, thread = "It is not SQL of a dialect that can be read.", threading.get_ident()
+
+    def is_the_hosts(_: logging.LogRecord) -> bool:
+        """sqlglot quotes what it cannot parse in a warning. We report that, without the text."""
+        return threading.get_ident() != thread
+
+    log = logging.getLogger("sqlglot")
+    log.addFilter(is_the_hosts)
     try:
         for dialect in DIALECTS:
             try:
@@ -62,7 +64,7 @@ def _parse(text: str) -> list[exp.Expr]:
             if isinstance(opaque[0], exp.Command):
                 problem = f"A {opaque[0].name.upper():.20} statement does not show its tables."
     finally:
-        _is_reading.reset(token)
+        log.removeFilter(is_the_hosts)
     raise Unreadable(problem)
 
 

@@ -13,6 +13,7 @@ from weakref import WeakSet
 from msgspec.structs import replace
 
 from runtime import airflow
+from runtime.airflow import finder
 from runtime.commands.load_report import FoundDag
 from runtime.errors import suggestion
 from runtime.loading import modules, objects
@@ -99,7 +100,8 @@ class DagCodeCache:
         return _pick(entry, source, dag_id)
 
     def close(self) -> None:
-        """Take the DAG folders off `sys.path` and their modules out of `sys.modules`."""
+        """Undo what imports did to `sys.path`, `sys.modules` and `sys.meta_path`."""
+        finder.release(self)
         folders, self._folders = self._folders, set()
         for folder in folders.difference(*(other._folders for other in list(_libraries))):
             modules.release_folder(folder)
@@ -123,6 +125,8 @@ class DagCodeCache:
         result: _Entry | LoadFailed
         try:
             self._folders.update(folders_of(source))
+            if source.airflow:
+                finder.install_for(self)
             with importing(source, line):
                 result = self._import(source, dag_id)
                 if source.airflow and dag_id in result.dags:

@@ -191,6 +191,8 @@ def release_folder(folder: str) -> None:
         _drop_empty_namespaces()
         if _folders.pop(folder, False) and folder in sys.path:
             sys.path.remove(folder)
+        if not _folders and _Finder in sys.meta_path:
+            sys.meta_path.remove(_Finder)
 
 
 def module_name(path: str, root: str) -> tuple[str, bool]:

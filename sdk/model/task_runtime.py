@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -43,6 +44,7 @@ class TaskRuntime:
         self.inputs = workload.inputs if isinstance(workload, ExecuteTask) else None
         self.pushed: dict[str, XCom] = {}
         self.unsent: dict[str, XCom] = {}
+        self._held: dict[str, XCom] = {}  # Those of `unsent` that were pushed, and not returned.
 
     def blocking(self) -> TaskRuntime:
         """A view of the same state, whose coroutines need no event loop."""
@@ -88,7 +90,16 @@ class TaskRuntime:
         """Send a small value at once. Any other goes with the outcome."""
         xcom = self.keep(key, value)
         if len(xcom.value) <= PUSH_LIMIT and not self.holds_pushes:
+            self._held.pop(key, None)
             self.channel.tell(Push(self.unsent.pop(key)))
+        else:
+            self._held[key] = xcom
+
+    def send_held(self) -> None:
+        """Send the pushes that waited for the outcome, since a stopped task has none."""
+        with suppress(KeyError):  # The task and its `on_kill` may both be at it.
+            while True:
+                self.channel.tell(Push(self._held.popitem()[1]))
 
     def keep(self, key: str, value: Any) -> XCom:
         """Encode a value now, to go with the outcome."""

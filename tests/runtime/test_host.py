@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 from runtime import Client, NotRunning, Runtime
-from runtime.sdk import DAG, EmptyOperator
-from tests.runtime.executors.support import start_script
+from runtime.sdk import DAG, BaseOperator, EmptyOperator, mask_secret, task
+from tests.runtime.executors.support import finished, start_script
 
 with DAG("empty") as empty:
     EmptyOperator(task_id="only")
@@ -79,3 +79,119 @@ async def test_acting_as_follows_its_runtime_through_starts_and_stops(sqlite_db)
             assert ada.is_leader
             latest = list(await rt.list_audit())[:2]
             assert [entry.actor == "ada" for entry in latest] == [False, True]
+
+
+async def test_failures_of_tasks_and_callbacks_are_logged_without_secrets(sqlite_db, caplog):
+    secrets = ["-".join(words) for words in (("tin", "whistle"), ("brass", "trumpet"))]
+
+    async def alert(context):
+        raise RuntimeError(f"no alert with {secrets[0]}")
+
+    with DAG("pays") as dag:
+
+        @task(on_failure_callback=alert)
+        async def charge(dag_run=None):
+            mask_secret(secrets[0])
+            raise ValueError(f"declined {secrets[0]} {dag_run.conf['api_token']}")
+
+        charge()
+
+    async with Runtime(sqlite_db, dag) as rt:
+        await finished(rt, "pays", conf={"api_token": secrets[1]})
+    raised = [repr(record.exc_info[1]) for record in caplog.records]
+    assert raised == ["ValueError('declined *** ***')", "RuntimeError('no alert with ***')"]
+    everything = caplog.text + str([vars(r) | vars(r.exc_info[1]) for r in caplog.records])
+    assert not any(secret in everything for secret in secrets)
+
+
+async def test_a_cleared_task_keeps_nothing_that_its_stopped_attempt_pushes(sqlite_db):
+    began, may_end, ended, gate = (asyncio.Event() for _ in range(4))
+
+    class Slow(BaseOperator):
+        async def execute(self, context):
+            self.ti = context["ti"]
+            began.set()
+            await asyncio.Event().wait()
+
+        async def on_kill(self):
+            await may_end.wait()
+            self.ti.xcom_push("late", 1)
+            ended.set()
+
+    with DAG("cleared") as dag:
+
+        @task
+        async def first(ti=None):
+            if ti.try_number > 1:
+                await gate.wait()
+                raise ValueError("so that the slow task does not run again")
+
+        first() >> Slow(task_id="slow")
+
+    async with Runtime(sqlite_db, dag) as rt:
+        run = await rt.trigger("cleared")
+        await began.wait()
+        await rt.clear("cleared", run.run_id, "first", downstream=True)
+        may_end.set()
+        await ended.wait()
+        gate.set()
+        await run.wait()
+        assert await run.xcom("slow", "late") is None
+
+
+PATCHES = """
+import asyncio, logging, pathlib, subprocess, sys, types, uvloop
+from runtime import Runtime
+
+def patchable():
+    owners = logging.Logger, subprocess.Popen, uvloop.Loop
+    modules = {k: v for k, v in sys.modules.items() if k.split(".")[0] in ("airflow", "flow")}
+    streams = sys.stdout, sys.stderr
+    return [dict(vars(o)) for o in owners], modules, sys.path[:], sys.meta_path[:], streams
+
+async def run(rt):
+    await rt.loaded()
+    print((await (await rt.trigger("flow")).wait()).state)
+
+async def main():
+    sys.modules["airflow"] = types.ModuleType("airflow")
+    before = patchable()
+    for _ in range(2):
+        async with Runtime("sqlite:///outer.db", "dags") as outer:
+            async with Runtime("sqlite:///inner.db", "dags") as inner:
+                await run(inner)
+                assert patchable()[0][1:] == before[0][1:] and patchable()[1] != before[1]
+                await run(outer)
+            await run(outer)
+        assert patchable() == before
+
+    async with Runtime("sqlite:///outer.db"):
+        ours = logging.Logger.callHandlers
+        logging.Logger.callHandlers = theirs = lambda *arguments: ours(*arguments)
+    async with Runtime("sqlite:///outer.db", "dags") as rt:
+        await run(rt)
+        latest = await rt.get_run("flow", (await rt.list_runs()).items[0].run_id)
+        assert (await latest.log("speak")).count("once") == 1
+    assert logging.Logger.callHandlers is theirs
+
+uvloop.run(main())
+"""
+
+FLOW = """
+import logging
+from airflow.sdk import DAG, task
+
+with DAG("flow"):
+    @task(executor="thread")
+    def speak():
+        from airflow.exceptions import AirflowException
+        logging.getLogger("flow").info("once")
+
+    speak()
+"""
+
+
+async def test_the_last_runtime_to_stop_undoes_every_patch(tmp_path):
+    (tmp_path / "dags").mkdir()
+    (tmp_path / "dags" / "flow.py").write_text(FLOW)
+    assert (await output_of(tmp_path, PATCHES)).split() == ["success"] * 7

@@ -4,13 +4,15 @@ Subclass `ExecutorContract` under a name that starts with `Test` and set `option
 that needs services around it overrides the `rt` fixture, which the tests of a class share.
 """
 
+import asyncio
+import logging
 from pathlib import Path
 from typing import ClassVar
 
 import pytest
 
 from runtime import Runtime
-from tests.runtime.executors.support import finished, logged, states
+from tests.runtime.executors.support import PATIENCE, finished, logged, states
 
 CONTRACT_DAGS = Path(__file__).parent / "dags" / "contract.py"
 
@@ -80,6 +82,26 @@ class ExecutorContract:
         (task,) = await run.tasks()
         assert task.state == "failed"
         assert "timeout" in str(task.error).lower()
+
+    async def test_what_a_stopped_task_pushes_is_kept(self, rt):
+        run = await finished(rt, "pushes_when_stopped")
+        async with asyncio.timeout(PATIENCE):
+            while len(await run.list_xcoms("hang")) < 3:
+                await asyncio.sleep(0.02)
+        assert await run.xcom("hang", "small") == "job 7"
+        assert await run.xcom("hang", "large") == "l" * 100_000
+        assert await run.xcom("hang", "large before") == "b" * 100_000
+        assert (len(await run.list_xcoms("hang")), await states(run)) == (3, {"hang": "failed"})
+
+    async def test_a_failure_reaches_the_hosts_log_handlers(self, rt, caplog):
+        run = await finished(rt, "endings")
+        records = [r for r in caplog.records if getattr(r, "run_id", None) == run.run_id]
+        raised = [record for record in records if record.task_id == "raises"]
+        assert [(r.levelname, r.try_number) for r in raised] == [("WARNING", 1), ("ERROR", 2)]
+        assert repr(raised[1].exc_info[1]) == "ValueError('no such shop')"
+        assert 'raise ValueError("no such shop")' in logging.Formatter().format(raised[1])
+        errors = {record.task_id for record in records if record.levelname == "ERROR"}
+        assert errors == {"raises", "exits", "gives_up"}
 
     async def test_a_deferred_task_resumes(self, rt):
         run = await finished(rt, "defers")

@@ -75,10 +75,10 @@ async def test_embedding_copies_records_and_leaves_the_hosts_output_alone(tmp_pa
     stdout, _, seen_by_host, logs = await run_program(tmp_path, owns_process=False)
     assert logs == [
         "INFO shop: loop info\nWARNING shop: loop warning\n",
-        "INFO shop: thread info\nWARNING shop: thread warning\nsubprocess\n",
+        "INFO shop: thread info\nWARNING shop: thread warning\n",
     ]
     assert seen_by_host == ["loop warning", "outside warning", "thread warning"]
-    assert "stray" in stdout
+    assert {"stray", "subprocess"} <= set(re.findall("stray|subprocess", stdout))
 
 
 async def test_in_our_own_process_no_task_reaches_standard_output(tmp_path):
@@ -146,6 +146,7 @@ async def test_the_hosts_handlers_see_no_secret_of_a_task(tmp_path):
 STARTS_PROGRAMS = """
 import asyncio, json, logging, pathlib, subprocess, uvloop
 from runtime import Runtime
+from runtime.executors.logs import capture_prints
 from runtime.sdk import DAG, mask_secret, task
 
 def blocking(name):
@@ -179,6 +180,8 @@ with DAG("starts") as dag:
     on_loop(), in_thread(), fails()
 
 async def main():
+    capture_prints()
+    logging.getLogger("runtime.failures").disabled = True
     async with Runtime("sqlite:///state.db", dags=[dag], blocked_loop_warning=600) as rt:
         run = await rt.trigger("starts")
         subprocess.run(["echo", "host"])
@@ -192,7 +195,7 @@ RUN(main())
 
 
 @pytest.mark.parametrize("loop", ["asyncio", "uvloop"])
-async def test_a_tasks_programs_write_to_its_log_and_the_hosts_do_not(tmp_path, loop):
+async def test_in_our_own_process_a_tasks_programs_write_to_its_log(tmp_path, loop):
     text = STARTS_PROGRAMS.replace("RUN", f"{loop}.run")
     program = await start_script(tmp_path, text, stderr=asyncio.subprocess.STDOUT)
     assert (await program.communicate())[0].decode() == "host\nasync host\n"

@@ -5,7 +5,7 @@ import logging
 import sys
 from datetime import timedelta
 
-from runtime.sdk import DAG, BaseOperator, Variable, task
+from runtime.sdk import DAG, BaseOperator, Variable, get_current_context, task
 from runtime.sdk.exceptions import AirflowFailException, AirflowSkipException
 from runtime.triggers.temporal import TimeDeltaTrigger
 
@@ -116,6 +116,23 @@ with DAG("hangs", default_args=TESTED):
 
 with DAG("times_out", default_args=TESTED):
     Hang(task_id="hang", execution_timeout=0.5)
+
+
+class LastWords(Hang):
+    async def execute(self, context):
+        context["ti"].xcom_push("large before", "b" * 100_000)
+        await super().execute(context)
+        return "a result that is not wanted"
+
+    def on_kill(self):
+        ti = get_current_context()["ti"]
+        ti.xcom_push("small", "job 7")
+        ti.xcom_push("large", "l" * 100_000)
+        super().on_kill()
+
+
+with DAG("pushes_when_stopped", default_args=TESTED):
+    LastWords(task_id="hang", execution_timeout=0.5)
 
 
 class Pause(BaseOperator):
