@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import logging
+import secrets
 
 from runtime.stores.database import Database
+from runtime.stores.errors import StoreError
 from runtime.stores.lease import Lease, Standing, standing
+from runtime.stores.table import Batch
+from runtime.stores.tables.system import STANDBY, StandbyRow
+
+WITHDRAWAL_PATIENCE = 1.0
 
 log = logging.getLogger("runtime")
 
@@ -17,6 +25,8 @@ class Candidate:
         self._db, self._holder, self._duration = db, holder, duration
         self._last: Standing | None = None
         self._highest_term = 0
+        self._id = secrets.token_hex(8)
+        self._stands_behind: int | None = None  # The term whose leader has been told of us.
 
     async def acquire(self) -> Lease | None:
         """Look at the lease once, and take it if it is free."""
@@ -29,6 +39,25 @@ class Candidate:
         if lease:
             self._last, self._highest_term = None, lease.term
         return lease
+
+    async def stand_by(self) -> None:
+        """See that the leader of the last look knows of us, and so minds the end of its lease."""
+        seen = self._last
+        if seen and not (seen.has_standby and self._stands_behind == seen.leader.term):
+            batch = Batch()
+            batch.notify = True
+            batch.put(STANDBY, StandbyRow(self._id, seen.leader.term))
+            await self._db.write(batch)
+            self._stands_behind = seen.leader.term
+
+    async def withdraw(self) -> None:
+        """If this fails, the leader only stays more careful than it need be."""
+        if self._stands_behind is not None:
+            batch = Batch()
+            batch.notify = True
+            batch.delete(STANDBY, id=self._id)
+            with contextlib.suppress(StoreError, TimeoutError):
+                await asyncio.wait_for(self._db.write(batch), WITHDRAWAL_PATIENCE)
 
     def _note(self, seen: Standing) -> None:
         last, self._last = self._last, seen

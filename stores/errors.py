@@ -19,3 +19,7 @@ class LeaseLost(StoreError):
 
 class CommitsLost(LeaseLost):
     """The database no longer has all that this leader committed, so its memory is wrong."""
+
+
+class CutOff(LeaseLost):
+    """The leader cannot reach the database, and its lease is about to run out."""

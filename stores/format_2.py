@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
-from runtime.stores.tables.system import LEASE
+from runtime.stores.tables.system import LEASE, STANDBY
 
 
 def from_format_1(dialect: Dialect) -> list[str]:
@@ -13,4 +13,6 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # By these a leader tells that the database has lost commits.
         dialect.add_column(LEASE, "token", "''"),
         dialect.add_column(LEASE, "tick_before", "0"),
+        # A leader that is cut off stops its tasks only if another process may begin them.
+        *dialect.create_table(STANDBY),
     ]

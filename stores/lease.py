@@ -6,6 +6,7 @@ import asyncio
 import os
 import secrets
 import socket
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -41,16 +42,37 @@ class Standing(Struct):
     expires_at: float
     sign: str
     expired: bool
+    has_standby: bool
 
 
 async def standing(db: Database) -> Standing:
-    [(holder, host, pid, term, tick, expires_at, sign, now, up_since, found)] = await db.fetch(
+    [
+        (holder, host, pid, term, tick, expires_at, sign, now, up_since, found, standbys)
+    ] = await db.fetch(
         f"SELECT holder, host, pid, term, tick, expires_at, sign, {db.dialect.now}, "
-        f"{db.dialect.up_since}, ({READ_FORMAT}) FROM lease"
+        f"{db.dialect.up_since}, ({READ_FORMAT}), "
+        "(SELECT count(*) FROM standby WHERE standby.term = lease.term) FROM lease"
     )
     refuse_newer(db.name, found)
     expired = not expires_at or now > max(expires_at, up_since + AFTER_RESTART)
-    return Standing(LeaderInfo(holder, host, pid, term), tick, expires_at, sign, expired)
+    info = LeaderInfo(holder, host, pid, term)
+    return Standing(info, tick, expires_at, sign, expired=expired, has_standby=standbys > 0)
+
+
+def _may_be_cut_off(db: Database, seen: Standing) -> bool:
+    """Whether a leader whose sign is gone may live, and count on its lease to stop its tasks in.
+
+    A session also ends when the way to the server breaks. Only on the leader's machine can that
+    be told from its death.
+    """
+    if not (seen.has_standby and db.time_to_return):
+        return False
+    if seen.leader.host == socket.gethostname():
+        try:
+            os.kill(seen.leader.pid, 0)
+        except OSError as error:
+            return not isinstance(error, ProcessLookupError)
+    return True
 
 
 async def leader(db: Database) -> LeaderInfo | None:
@@ -64,7 +86,8 @@ class Lease:
 
     def __init__(self, db: Database, term: int, duration: float) -> None:
         self.term = term
-        self._db = db
+        self.good_until = 0.0  # On the loop's clock: until then, the lease has not run out.
+        self._db, self._duration = db, duration
         self._seat = db.seat(duration, self.renew)
         self._extend = (
             f"SET expires_at = {db.dialect.now} + {float(duration)!r}, sign = {self._seat.sign}"
@@ -91,7 +114,7 @@ class Lease:
         """As `acquire`, after a look of the caller's own."""
         yields = seen.leader.holder == STAND_IN != holder
         if not seen.expired and not yields:
-            if not await db.has_vanished(seen.sign):
+            if _may_be_cut_off(db, seen) or not await db.has_vanished(seen.sign):
                 return None
             await asyncio.sleep(db.time_to_return)
         lease = cls(db, term, duration)
@@ -99,7 +122,7 @@ class Lease:
         unmoved, expiry = ("", ()) if yields else (" AND expires_at = ?", (seen.expires_at,))
         who, won = (holder, socket.gethostname(), os.getpid()), False
         try:
-            won = await lease._seat.apply(
+            won = await lease._apply(
                 f"{lease._extend}, term = ?, token = ?, tick_before = tick, tick = 0, "
                 f"holder = ?, host = ?, pid = ? WHERE id = 1 AND term = ?{unmoved}",
                 (term, lease._token, *who, seen.leader.term, *expiry),
@@ -124,7 +147,7 @@ class Lease:
                 self._unsettled = batch
             args = (self._tick, self.term, self._token, self._least_stored(), self._tick)
             try:
-                applied = await self._seat.apply(self._commit, args, batch)
+                applied = await self._apply(self._commit, args, batch)
             except BatchRefused:
                 self._unsettled = None
                 await self._renew()  # The rows may only clash with those of a successor.
@@ -162,6 +185,12 @@ class Lease:
         if loss := self._loss_shown_by(stored, least):
             raise loss
 
+    async def _apply(self, extension: str, args: Sequence[object], batch: Batch) -> bool:
+        sent_at = asyncio.get_running_loop().time()  # The database counts from no earlier.
+        if applied := await self._seat.apply(extension, args, batch):
+            self.good_until = sent_at + self._duration
+        return applied
+
     def _least_stored(self) -> int:
         """The tick that the database must have reached. Every commit and renewal demands it."""
         return self._landed
@@ -184,7 +213,7 @@ class Lease:
         if self._ended or self._loss:
             raise self._lost()
         change, least = f"{self._extend} WHERE {_HELD} AND tick >= ?", self._least_stored()
-        if await self._seat.apply(change, (self.term, self._token, least), Batch()):
+        if await self._apply(change, (self.term, self._token, least), Batch()):
             return
         [stored] = await self._db.select(LEASE)
         self._loss = self._loss_shown_by(stored, least)

@@ -15,7 +15,7 @@ from runtime.engine.engine import Engine, Mode
 from runtime.errors import Conflict, NotRunning
 from runtime.executors.watchdog import Watchdog
 from runtime.stores.candidate import Candidate
-from runtime.stores.errors import CommitsLost, LeaseLost, StoreUnavailable
+from runtime.stores.errors import CommitsLost, CutOff, LeaseLost, StoreUnavailable
 from runtime.stores.lease import Lease, leader
 
 if TYPE_CHECKING:
@@ -96,10 +96,14 @@ class Supervisor:
                 self._ready.set()
             with anyio.move_on_after(STANDBY_POLL):
                 await self._stop.wait()
+        await self._candidate.withdraw()
 
     async def _acquire(self) -> Lease | None:
         try:
-            return await self._candidate.acquire()
+            lease = await self._candidate.acquire()
+            if lease is None and self._mode == "lead":
+                await self._candidate.stand_by()
+            return lease
         except StoreUnavailable as error:
             self.resources.warn_once(f"Waiting for the database: {error}")
             return None
@@ -142,7 +146,8 @@ class Supervisor:
     async def _tidy(self) -> None:
         db, days = self.session.db, self.session.settings.retention_days
         abandoned = "DELETE FROM command WHERE reply IS NOT NULL AND at < ?"
-        await db.transact([(abandoned, [time.time() - UNCLAIMED_REPLY])])
+        outlived = "DELETE FROM standby WHERE term < (SELECT term FROM lease)"
+        await db.transact([(abandoned, [time.time() - UNCLAIMED_REPLY]), (outlived, [])])
         if days is not None:
             from runtime.stores.care import clean
 
@@ -156,6 +161,8 @@ def _report(loss: LeaseLost) -> None:
             "may run again, and the latest triggers, signals and other calls must be repeated.",
             loss,
         )
+    elif isinstance(loss, CutOff):
+        log.error("%s It has stopped its tasks, since a standby may begin them.", loss)
     else:
         log.warning("Another process has taken over. This one has stopped its tasks.")
 

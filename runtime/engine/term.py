@@ -13,6 +13,7 @@ import anyio
 
 from runtime.core.admission import CALLBACK_RANK
 from runtime.core.model import Dispatch, Instance
+from runtime.engine.cut_off import CutOffGuard
 from runtime.engine.engine import Engine
 from runtime.engine.resources import ProcessServices
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask
@@ -38,7 +39,7 @@ async def serve(
     engine: Engine, stop: asyncio.Event, duties: Callable[[Engine], Coroutine[Any, Any, None]]
 ) -> None:
     """Lead until `stop` is set and the work has drained. Raises LeaseLost if deposed."""
-    session = engine.resources.session
+    session, guard = engine.resources.session, CutOffGuard(engine)
     try:
         async with anyio.create_task_group() as services:
             services.start_soon(_renew, engine)
@@ -47,6 +48,8 @@ async def serve(
                 services.start_soon(duties, engine)
                 services.start_soon(engine.run)
                 services.start_soon(engine.inbox.listen)
+                services.start_soon(guard.look_for_standbys)
+                services.start_soon(guard.watch)
                 await stop.wait()
                 await _drain(engine)
             services.cancel_scope.cancel()

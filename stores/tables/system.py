@@ -1,4 +1,4 @@
-"""Tables about the store itself: its format and who leads it. Each has exactly one row."""
+"""Tables about the store itself: its format and who leads it, in one row each, and who waits to."""
 
 from __future__ import annotations
 
@@ -22,7 +22,15 @@ class LeaseRow(Row):
     tick_before: int  # The last batch of the term before.
 
 
+class StandbyRow(Row):
+    """A process that would take over. One that stops in order takes its row away."""
+
+    id: str
+    term: int  # Of the leader that it waits behind.
+
+
 FORMAT = Table("runtime_format", FormatRow, ("format",))
 LEASE = Table("lease", LeaseRow, ("id",))
+STANDBY = Table("standby", StandbyRow, ("id",))
 
-TABLES = (FORMAT, LEASE)
+TABLES = (FORMAT, LEASE, STANDBY)

@@ -23,6 +23,7 @@ class Proxy:
         self._target = urlsplit(url)
         self._links = set()
         self._tasks = set()
+        self.refuses = False  # Set to hang up on new connections.
         self.requests = 0  # Writes by clients: with one request at a time, the round trips.
 
     async def __aenter__(self):
@@ -57,6 +58,9 @@ class Proxy:
             link.thaw()
 
     async def _serve(self, from_client, to_client):
+        if self.refuses:
+            to_client.close()
+            return
         self._tasks.add(asyncio.current_task())
         try:
             from_server, to_server = await asyncio.open_connection("127.0.0.1", self._target.port)
