@@ -119,6 +119,9 @@ class Run:
         if (result := (await self.spec()).result) is None:
             return None
         value = await self.xcom(result.task_id, result.key)
+        ended_at = self._row.ended_at
+        if not value and (await self.refresh())._row.ended_at != ended_at:
+            return await self.result(timeout)  # Its end was cleared, or lost by the database.
         if not value or self._row.detail is not None:  # A failure leaves the run with a detail.
             await self._require_no_failure(result.task_id)
         return value

@@ -6,7 +6,8 @@ import pytest
 
 from runtime import Client, Runtime
 from runtime.errors import NotFound
-from runtime.sdk import DAG, SignalSensor, task
+from runtime.operations.run import Run
+from runtime.sdk import DAG, SignalSensor, dag, task
 from runtime.stores.database import connect
 from runtime.stores.dialect import listed, marks
 from runtime.stores.tables import TABLES
@@ -42,7 +43,7 @@ async def replica(db):
 
 
 def pay(gate, booked):
-    with DAG("pay") as dag:
+    with DAG("pay") as payment:
 
         @task
         async def amount():
@@ -54,7 +55,7 @@ def pay(gate, booked):
             booked.append(await asyncio.to_thread(ti.xcom_pull, "amount"))
 
         SignalSensor(task_id="start", name="start") >> amount() >> book()
-    return dag
+    return payment
 
 
 async def test_a_leader_recovers_from_what_is_stored_when_commits_are_lost(db, replica, caplog):
@@ -96,3 +97,21 @@ async def test_a_term_that_was_lost_is_not_used_again(db, replica):
         await rt.set_pool("after", 1)
         assert (await rt.leader()).term > lost
         await eventually(rt.list_dags)  # The deploy was lost too.
+
+
+async def test_a_result_that_is_lost_just_after_the_run_ended_is_not_none(db, replica, monkeypatch):
+    @dag
+    def numbers():
+        return task(lambda: list(range(5000)), task_id="count")()
+
+    read = Run.xcom
+
+    async def fail_over_then_read(*arguments):
+        await replica.promote()
+        return await read(*arguments)
+
+    async with Runtime(db, numbers()) as rt:
+        await replica.fall_behind()
+        monkeypatch.setattr(Run, "xcom", fail_over_then_read)
+        with pytest.raises(NotFound):
+            await (await rt.trigger("numbers")).result(timeout=30)
