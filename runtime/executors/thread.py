@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import current_workload, fail, finish_prints, logging_capture, note
 from runtime.executors.runner import Attempt, describe
+from runtime.executors.thread_stop import ThreadStop
 from runtime.loading.library import LoadFailed
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import NotStarted, Outcome, RunTrigger, Workload
@@ -46,16 +47,20 @@ class ThreadExecutor(Executor):
             dag = library.get(source, dag_id) or await library.load(source, dag_id, channel)
         except LoadFailed as error:
             return fail(channel, describe(error))
-        attempt = Attempt(workload, dag, channel)
+        attempt, stop = Attempt(workload, dag, channel), ThreadStop()
         try:
-            running = self._threads.call(lambda: _run(attempt, channel))
+            running = self._threads.call(lambda: _run(attempt, channel, stop))
         except RuntimeError as error:
             return NotStarted(f"no thread could be started: {error}")
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
-            if not running.done():
-                await self._outwait(workload, channel, attempt, running)
+            try:
+                if not running.done():
+                    await self._outwait(workload, channel, attempt, running)
+            finally:
+                if not running.done():  # Nobody holds its next attempt back any longer.
+                    stop.raise_in_task()
             raise
 
     async def _outwait(
@@ -77,10 +82,11 @@ class ThreadExecutor(Executor):
         await asyncio.wait([killing], timeout=self.host.settings.kill_grace)
 
 
-def _run(attempt: Attempt, channel: Channel) -> Outcome:
+def _run(attempt: Attempt, channel: Channel, stop: ThreadStop) -> Outcome:
     logging_capture.hold()  # A thread may outlive the runtime, and its records must stay masked.
     try:
-        return attempt.run_blocking()
+        with stop:
+            return attempt.run_blocking()
     except BaseException as error:  # Nobody cancels a thread, so even CancelledError is its own.
         return fail(channel, describe(error))
     finally:

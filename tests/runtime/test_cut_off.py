@@ -11,7 +11,7 @@ from tests.support.proxy import Proxy
 
 LEASE = 2.0
 
-# The first try of each task will not stop when asked nicely.
+# Those that can ignore a polite request to stop do so.
 DAG_FILE = """
 import asyncio, contextlib, signal, time
 from pathlib import Path
@@ -38,9 +38,14 @@ with DAG("load"):
             with contextlib.suppress(BaseException):
                 time.sleep(0.02)
 
-    loop(), process()
+    @task(executor="thread")
+    def thread(ti):
+        while beat(ti):
+            time.sleep(0.02)
+
+    loop(), process(), thread()
 """
-TASKS = "loop", "process"
+TASKS = "loop", "process", "thread"
 
 
 @pytest.fixture
