@@ -95,6 +95,10 @@ class Database(ABC):
         """Commit a batch, whoever leads."""
 
     @abstractmethod
+    async def rehearse(self, batch: Batch) -> None:
+        """Raise `BatchRefused` if writing the batch would, and write nothing."""
+
+    @abstractmethod
     async def transact(self, statements: Sequence[Statement]) -> list[int]:
         """Run statements in one transaction, and return how many rows each changed."""
 

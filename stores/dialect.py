@@ -95,3 +95,8 @@ class Dialect:
         target = f"{quoted(table.name)} ({listed(index.columns)})"
         where = f" WHERE {index.where}" if index.where else ""
         return f"CREATE {kind} {quoted(index.name)} ON {target}{where}"
+
+
+def storable_text(text: str) -> str:
+    """Text with an escape in place of each character that a database refuses."""
+    return text.replace("\0", "\\0").encode(errors="backslashreplace").decode()

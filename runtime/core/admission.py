@@ -67,12 +67,14 @@ class Admission:
     units come back, the best entry that fits moves to `ready`, and wakes the next after its turn.
     """
 
-    def __init__(self, on_rate_used: Callable[[Limit], None]) -> None:
+    def __init__(
+        self, on_rate_used: Callable[[Limit], None], on_error: Callable[[Exception, Work], None]
+    ) -> None:
         self.worst_rank = inf  # Nothing that ranks after this is started.
         self.ready: list[Entry] = []
         self._freed: dict[Limit, None] = {}
         self._tickets = count(1)
-        self._on_rate_used = on_rate_used
+        self._on_rate_used, self._on_error = on_rate_used, on_error
 
     @property
     def has_work(self) -> bool:
@@ -107,18 +109,21 @@ class Admission:
         ready = self.ready
         while budget and ready and ready[0][0] <= self.worst_rank:
             rank, ticket, work, starter, woken_by = heappop(ready)
-            needs = starter.needs(work) if work.ticket == ticket else ()
-            while work.ticket == ticket:
-                if not budget:
-                    heappush(ready, (rank, ticket, work, starter, None))
-                    break
-                if blocked := blocker(needs):
-                    limit, units = blocked
-                    entry = (rank, ticket, work, starter, limit)
-                    heappush(limit.parked.setdefault(units, []), entry)
-                    break
-                budget -= 1
-                starter.start(work, needs)
+            try:
+                needs = starter.needs(work) if work.ticket == ticket else ()
+                while work.ticket == ticket:
+                    if not budget:
+                        heappush(ready, (rank, ticket, work, starter, None))
+                        break
+                    if blocked := blocker(needs):
+                        limit, units = blocked
+                        entry = (rank, ticket, work, starter, limit)
+                        heappush(limit.parked.setdefault(units, []), entry)
+                        break
+                    budget -= 1
+                    starter.start(work, needs)
+            except Exception as error:
+                self._on_error(error, work)
             if woken_by:
                 self._wake(woken_by)
 

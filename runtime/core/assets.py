@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from runtime.core.model import Dispatch, Instance, LiveDag
+from runtime.core.new_run import new_run
 from runtime.core.placement import LOOP
-from runtime.core.schedules import EMPTY_CONF, run_name
 from runtime.sdk.spec import AssetCondition, TriggerSpec
 from runtime.sdk.workloads import AssetUpdate, Failed, Outcome, RunTrigger
-from runtime.states import QUEUED
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, AssetEventRow, AssetUseRow
-from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -109,14 +107,11 @@ class Assets:
         if row.start_date is not None and core.now < row.start_date:
             core.timers.add(row.start_date, self.consume, dag)
             return
-        key, kind = core.new_id(), "asset_triggered"
-        name = run_name(kind, key / 1e6)
-        run = RunRow(
-            key, row.dag_id, name, row.version, kind, QUEUED, EMPTY_CONF, core.now, core.now
-        )
-        if dag.source and dag.source.airflow != 3:  # Airflow 3 gives these runs no dates.
-            run.logical_date = run.interval_start = run.interval_end = core.now
-        core.runs.create(dag, run)
+        # Airflow 3 gives these runs no dates.
+        date = core.now if dag.source and dag.source.airflow != 3 else None
+        key = new_run(
+            core, dag, kind="asset_triggered", logical_date=date, interval=(date, date)
+        ).key
         for uri, events in dag.asset_events.items():
             for event in events:
                 core.changes.put(ASSET_USE, AssetUseRow(row.dag_id, event, uri, key))

@@ -91,6 +91,15 @@ class Callbacks:
             owed.ticket = 0
             self._done(owed)
 
+    def give_up(self, owed: PendingCallback) -> None:
+        """Forget one callback, and stop it if it runs."""
+        for dispatch in self._core.dispatches.active.values():
+            if dispatch.owner is owed:
+                self._core.dispatches.stop(dispatch, "user")
+        owed.ticket = 0
+        if owed.row.id in self.owed:
+            self._done(owed)
+
     def needs(self, owed: PendingCallback) -> Needs:
         return ((owed.dag.code, 1), (self._place(owed)[0].tasks, 1))
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 
 from runtime.core.admission import Admission, Limit
 from runtime.core.assets import Assets
 from runtime.core.attempts import Attempts
 from runtime.core.callbacks import Callbacks
 from runtime.core.changes import Changes
+from runtime.core.containment import contain
 from runtime.core.dispatches import Dispatches
 from runtime.core.flow import Flow
 from runtime.core.model import LiveDag
@@ -39,8 +41,8 @@ class Core:
         self.schedules_runs = True  # Whether timetables and assets may start runs.
         self.dags: dict[str, LiveDag] = {}
         self.changes = Changes()
-        self.timers = Timers()
-        self.admission = Admission(self._rate_used)
+        self.timers = Timers(partial(contain, self))
+        self.admission = Admission(self._rate_used, partial(contain, self))
         self.placer = Placer(self, executors)
         self.dispatches = Dispatches(self, term)
         self.flow = Flow(self)

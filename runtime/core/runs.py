@@ -6,6 +6,7 @@ from heapq import heappop, heappush
 from math import inf
 from typing import TYPE_CHECKING
 
+from runtime.core.containment import contain
 from runtime.core.model import Instance, LiveDag, LiveRun, RunGate, TaskInRun
 from runtime.core.plan import DagIndex
 from runtime.core.rules import RUN
@@ -32,18 +33,13 @@ class Runs:
     def has_work(self) -> bool:
         return bool(self._gates)
 
-    def create(self, dag: LiveDag, row: RunRow, *, is_ours: bool = True) -> LiveRun:
-        assert dag.plan
-        run = self.add(dag, row, dag.plan, is_ours=is_ours)
-        self._core.changes.runs[run.key] = run
-        return run
-
     def add(self, dag: LiveDag, row: RunRow, plan: DagIndex, *, is_ours: bool = True) -> LiveRun:
         """Take a queued or running run into memory."""
         gate = self.backfills.get(row.backfill or 0, dag.gate)
-        run = self.live[row.id] = dag.runs[row.id] = LiveRun(row, dag, plan, gate)
+        run = LiveRun(row, dag, plan, gate)
         run.is_ours = is_ours
         run.detail = row.decode_detail() if row.detail else None
+        self.live[row.id] = dag.runs[row.id] = run
         dag.automatic_runs += _is_automatic(row)
         if row.state == RUNNING:
             gate.active += 1
@@ -69,7 +65,10 @@ class Runs:
             heappop(gate.queue)
             if run.row.state == QUEUED and self.live.get(run.key) is run:
                 budget -= 1
-                self.begin(run)
+                try:
+                    self.begin(run)
+                except Exception as error:
+                    contain(self._core, error, run)
 
     def begin(self, run: LiveRun) -> None:
         core, row = self._core, run.row

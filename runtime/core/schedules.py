@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import logging
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from runtime.core.model import LiveDag
-from runtime.sdk import codec
-from runtime.states import FAILED, QUEUED, SUCCESS
-from runtime.stores.tables.runs import RunRow
+from runtime.core.new_run import new_run
+from runtime.sdk.support.dates import LAST_MOMENT
+from runtime.states import FAILED, SUCCESS
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -19,27 +18,14 @@ AUTOMATIC_RUNS = 16
 """How many runs a schedule keeps under way if the DAG sets no limit."""
 
 RETRY_TIMETABLE_AFTER = 60.0
-EMPTY_CONF = codec.encode({})
 
 log = logging.getLogger("runtime")
-
-
-def run_name(kind: str, moment: float) -> str:
-    return f"{kind}__{datetime.fromtimestamp(moment, UTC).isoformat()}"
-
-
-def run_for_tick(
-    core: Core, dag: LiveDag, kind: str, tick: Tick, conf: bytes = EMPTY_CONF
-) -> RunRow:
-    is_by_date = kind == "backfill" or (dag.plan and dag.plan.spec.schedule.names_runs_by_date)
-    row, name = dag.row, run_name(kind, tick.start if is_by_date else tick.run_after)
-    times = core.now, tick.run_after, tick.start, tick.start, tick.end
-    return RunRow(core.new_id(), row.dag_id, name, row.version, kind, QUEUED, conf, *times)
 
 
 class Schedules:
     def __init__(self, core: Core) -> None:
         self._core = core
+        self.latest_run_ids: dict[str, str] = {}  # Of each DAG's last scheduled run.
 
     def has_room(self, dag: LiveDag) -> bool:
         """Whether the DAG may get another run without anyone asking."""
@@ -62,19 +48,23 @@ class Schedules:
         if tick and not row.paused:
             dag.timer = core.timers.add(tick.run_after, self._due, dag)
 
+    def resume(self, dag: LiveDag) -> None:
+        """Look again at all that may start a run of the DAG."""
+        self.arm(dag)
+        self._core.assets.refresh(dag)
+
     def set_paused(self, dag: LiveDag, paused: bool) -> None:
         dag.row.paused, dag.row.failures_in_a_row = paused, 0
         self._core.changes.dags[dag.row.dag_id] = dag
         if dag.source:
-            self.arm(dag)
-            self._core.assets.refresh(dag)
+            self.resume(dag)
 
     def flag_those_without_code(self) -> list[str]:
         """Once all is loaded: the DAGs that expect scheduled runs, and will get none from us."""
         dags = [dag for dag in self._core.dags.values() if dag.source is None]
         dags = [d for d in dags if d.row.next_run_after and not (d.row.paused or d.row.retired)]
         for dag in dags:
-            self._note_error(dag, f"The leading process does not load its file, {dag.row.file}.")
+            self.note_error(dag, f"The leading process does not load its file, {dag.row.file}.")
         return [dag.row.dag_id for dag in dags]
 
     def run_ended(self, dag: LiveDag, state: str) -> None:
@@ -98,7 +88,14 @@ class Schedules:
         if tick and tick.run_after <= core.now:
             is_new = row.last_start is None or tick.start > row.last_start
             if is_new and tick.start not in dag.backfilled:
-                core.runs.create(dag, run_for_tick(core, dag, "scheduled", tick))
+                new_run(
+                    core,
+                    dag,
+                    kind="scheduled",
+                    run_after=tick.run_after,
+                    logical_date=tick.start,
+                    interval=(tick.start, tick.end),
+                )
             dag.backfilled.discard(tick.start)
             # A changed timetable may look further back; logical dates still only ever rise.
             row.last_start = tick.start if is_new else row.last_start
@@ -109,7 +106,7 @@ class Schedules:
     def _next(self, dag: LiveDag) -> Tick | None:
         core, row = self._core, dag.row
         if dag.schedule is None or row.retired:
-            self._note_error(dag, None)
+            self.note_error(dag, None)
             return None
         from runtime.sdk.timetables.schedule import Tick
 
@@ -122,15 +119,17 @@ class Schedules:
                 tick = dag.schedule.next(tick, core.now)  # An edited timetable may repeat one.
             if tick and last and tick.run_after <= last.run_after:
                 raise ValueError("it gave a run that is not later than the last one")
+            if tick and not max(tick) <= LAST_MOMENT:
+                raise ValueError("its next run is after the year 9999. Shorten the schedule.")
         except (Exception, SystemExit) as failure:  # A custom timetable is the user's code.
             tick, error = None, f"The timetable failed: {type(failure).__name__}: {failure}"
             dag.timer = core.timers.add(core.now + RETRY_TIMETABLE_AFTER, self.arm, dag)
         if error and error != row.error:
             log.error("DAG %r gets no scheduled runs for now. %s", row.dag_id, error)
-        self._note_error(dag, error)
+        self.note_error(dag, error)
         return tick
 
-    def _note_error(self, dag: LiveDag, error: str | None) -> None:
+    def note_error(self, dag: LiveDag, error: str | None) -> None:
         if error != dag.row.error:
             dag.row.error = error
             self._core.changes.dags[dag.row.dag_id] = dag

@@ -14,7 +14,8 @@ Timer = list[Any]
 
 
 class Timers:
-    def __init__(self) -> None:
+    def __init__(self, on_error: Callable[[Exception, object], None]) -> None:
+        self._on_error = on_error
         self._heap: list[Timer] = []
         self._serial = count()
         self._cancelled = 0
@@ -50,4 +51,7 @@ class Timers:
                 self._cancelled -= 1
             else:
                 budget -= 1
-                action(timer[3])
+                try:
+                    action(timer[3])
+                except Exception as error:
+                    self._on_error(error, timer[3])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, StartBackfill
 from runtime.core.model import LiveDag, RunGate
-from runtime.core.schedules import run_for_tick
+from runtime.core.new_run import new_run
 from runtime.engine.controls import cancel_runs
 from runtime.engine.edits import clear_whole
 from runtime.errors import InvalidInput, NotFound
@@ -43,9 +43,17 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     await clear_whole(engine, redone)
     for tick, date in zip(ticks, dates, strict=True):
         if date.action == "create":
-            row = run_for_tick(core, dag, "backfill", tick, command.conf)
-            row.backfill = key
-            core.runs.create(dag, row, is_ours=engine.mode == "lead")
+            new_run(
+                core,
+                dag,
+                kind="backfill",
+                conf=command.conf,
+                run_after=tick.run_after,
+                logical_date=tick.start,
+                interval=(tick.start, tick.end),
+                backfill=key,
+                is_ours=engine.mode == "lead",
+            )
             if dag.row.last_start is None or tick.start > dag.row.last_start:
                 dag.backfilled.add(tick.start)
     engine.inbox.audit(command, "backfill", command.dag_id, detail=f"{key}: {len(dates)} date(s)")

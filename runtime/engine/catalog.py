@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import logging
-from typing import TYPE_CHECKING
+from copy import copy
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
 from msgspec import msgpack
@@ -12,6 +13,7 @@ from msgspec.structs import astuple, replace
 from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.commands.versions import digest, steady_start, version_digest
 from runtime.core.assets import uris
+from runtime.core.containment import contain, describe
 from runtime.core.model import LiveDag
 from runtime.core.placement import check_executors
 from runtime.core.plan import DagIndex
@@ -20,6 +22,7 @@ from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unk
 from runtime.lineage.sql_prefetch import has_sql, tables_in
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
+from runtime.stores.dialect import storable_text
 from runtime.stores.queries.dags import find_version, source_text, spec_of
 from runtime.stores.tables.dags import (
     LOAD_ERROR,
@@ -38,6 +41,14 @@ if TYPE_CHECKING:
 log = logging.getLogger("runtime")
 
 
+class _Undo(NamedTuple):
+    """How a DAG stood before a deployment that is not committed yet. A new one has no copies."""
+
+    file: str
+    dag: LiveDag | None
+    row: DagRow | None
+
+
 class Catalog:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -46,6 +57,8 @@ class Catalog:
         self._origins: set[str] = set()  # Those that this process loads.
         self._refused: dict[str, dict[str, LoadError]] = {}  # By origin and file.
         self._errors: dict[str, dict[str, LoadError]] = {}
+        self._undo: dict[str, _Undo] = {}
+        self._taken_back: list[LoadError] = []
 
     def stored(self, dag_id: str) -> LiveDag:
         dags = self._engine.core.dags
@@ -99,21 +112,60 @@ class Catalog:
 
     async def deploy(self, found: LoadReport, *, is_here: bool) -> list[LoadError]:
         """Store what was found. From another process, take only DAGs whose code we lack."""
-        refused, texts = [], dict[int, str]()
+        engine, texts = self._engine, dict[int, str]()
+        refused = self._taken_back = []
         for each in found.dags:
-            dag = self._engine.core.dags.get(each.spec.dag_id)
+            dag_id = each.spec.dag_id
+            dag = engine.core.dags.get(dag_id)
+            if not (is_here or dag is None or dag.source is None):
+                continue
+            self._undo[dag_id] = _Undo(each.source.path, copy(dag), copy(dag.row) if dag else None)
             try:
-                if is_here or dag is None or dag.source is None:
-                    await self._store(found.origin, each, texts, is_here)
+                await self._store(found.origin, each, texts, is_here)
             except OperationError as refusal:
-                refused.append(LoadError(each.source.path, str(refusal)))
-        await self.lineage.write()
+                self.take_back(dag_id, str(refusal))
+            except Exception as error:
+                if engine.is_fatal(error):
+                    raise
+                log.exception("DAG %r cannot be deployed.", dag_id)
+                self.take_back(dag_id, describe(error))
+        try:
+            await self.lineage.write()
+            await engine.flush()  # Before any run is made of a version that may be refused.
+        finally:
+            self._undo.clear()
         if is_here:
             self._origins.add(found.origin)
             await self._store_errors(found, refused)
             await self._retire_missing(found)
             await self.lineage.write()
         return refused
+
+    def take_back(self, dag_id: str, reason: str) -> bool:
+        """If the DAG is being deployed, leave it as it was, and give its file a load error."""
+        if (undo := self._undo.pop(dag_id, None)) is None:
+            return False
+        core = self._engine.core
+        self._taken_back.append(LoadError(undo.file, reason))
+        if (dag := core.dags.get(dag_id)) is None:
+            return True
+        if undo.row is None or undo.row.version != dag.row.version:
+            self._plans.pop((dag_id, dag.row.version), None)
+            core.changes.rows.pop((VERSION, (dag_id, dag.row.version)), None)
+        core.assets.subscribe(dag, undo.row.assets if undo.row else "")
+        if undo.dag and undo.row:
+            dag.row, dag.plan, dag.source = undo.row, undo.dag.plan, undo.dag.source
+            dag.schedule = undo.dag.schedule
+        else:
+            dag.row.retired = True
+            core.changes.dags.pop(dag_id, None)
+            del core.dags[dag_id]
+        core.timers.cancel(dag.timer)
+        if undo.dag and dag.plan and dag.source:
+            self._engine.attempt(core.install, dag, dag.plan, dag.source)
+        elif not undo.dag:
+            core.assets.refresh(dag)
+        return True
 
     async def use_stored_code(self, dag: LiveDag) -> None:
         """Let a DAG of ours whose file is gone or broken go on with the source that was kept."""
@@ -149,10 +201,6 @@ class Catalog:
         row.origin, row.file, row.retired = origin, source.path, False
         row.parse_seconds = found.parse_seconds
         _describe(row, spec)
-        if row.version != version or not was_deployed:
-            # SQL was read beforehand, unless the DAG then seemed to be deployed as it is.
-            tables = found.tables or (await tables_in([spec]) if has_sql(spec) else {})
-            self.lineage.stored(row, spec, tables, was_deployed=was_deployed)
         core.assets.subscribe(dag, "\n".join(sorted(set(uris(spec.schedule.assets)))))
         if astuple(row) != before:
             core.changes.dags[row.dag_id] = dag
@@ -160,9 +208,13 @@ class Catalog:
         if plan is None or plan.spec != spec:
             plan = DagIndex(spec, row.version, _with_text(source, found.text))
         dag.plan = self._plans[row.dag_id, row.version] = plan
+        if row.version != version or not was_deployed:
+            # SQL was read beforehand, unless the DAG then seemed to be deployed as it is.
+            tables = found.tables or (await tables_in([spec]) if has_sql(spec) else {})
+            self.lineage.stored(row, spec, tables, was_deployed=was_deployed)
         if is_here:
             dag.schedule = self._safe_schedule(dag, spec, source)
-            core.install(dag, plan, source)
+            self._engine.attempt(core.install, dag, plan, source)
 
     def _check(self, origin: str, found: FoundDag, dag: LiveDag | None) -> None:
         check_executors(found.spec, self._engine.settings)
@@ -224,10 +276,10 @@ class Catalog:
         self._errors[origin] = errors
         core.changes.batch.delete(LOAD_ERROR, origin=origin)
         for file, error in errors.items():
-            message = error.message.replace("\0", "")
-            core.changes.put(LOAD_ERROR, LoadErrorRow(origin, file, error.line, message, core.now))
+            name, message = storable_text(file), storable_text(error.message)
+            core.changes.put(LOAD_ERROR, LoadErrorRow(origin, name, error.line, message, core.now))
             if (known or {}).get(file) != error:
-                log.error("%s%s: %s", file, f":{error.line}" if error.line else "", message)
+                log.error("%s%s: %s", name, f":{error.line}" if error.line else "", message)
 
     async def _retire_missing(self, found: LoadReport) -> None:
         core, errors = self._engine.core, self._errors[found.origin]
@@ -246,7 +298,12 @@ class Catalog:
                 core.schedules.arm(dag)
                 core.assets.refresh(dag)
             if row.dag_id not in defined and (dag.runs or dag in owing or not row.retired):
-                await self.use_stored_code(dag)
+                try:
+                    await self.use_stored_code(dag)
+                except Exception as error:
+                    if self._engine.is_fatal(error):
+                        raise
+                    contain(core, error, dag)
 
 
 def _with_text(source: Source, text: str | None) -> Source:

@@ -19,7 +19,7 @@ from runtime.core.selection import (
 )
 from runtime.engine.recovery import add_run
 from runtime.errors import unknown_run
-from runtime.states import CANCELLED, NONE, QUEUED, SUCCESS
+from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.tables.events import SIGNAL
 from runtime.stores.tables.runs import CALLBACK, EarlierEnd, RunRow
@@ -42,9 +42,9 @@ class Clearing(Struct):
 
     @property
     def has_effect(self) -> bool:
-        """A run that was cancelled before it began has no rows, but can be queued again."""
+        """A run that was stopped before it began has no rows, but can be queued again."""
         row = self.stored.row
-        return bool(self.targets) or (row.state == CANCELLED and not self.stored.tasks)
+        return bool(self.targets) or (row.state in UNSUCCESSFUL and not self.stored.tasks)
 
 
 async def clear(engine: Engine, command: Clear) -> list[Touched]:

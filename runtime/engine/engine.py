@@ -9,15 +9,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from runtime.core.changes import Changes
+from runtime.core.containment import contain
 from runtime.core.core import BUDGET, Core
 from runtime.engine.catalog import Catalog
 from runtime.engine.dispatcher import Dispatcher
 from runtime.engine.inbox import CommandInbox
 from runtime.engine.logs import Logs
 from runtime.engine.recovery import recover
-from runtime.engine.salvage import salvage
+from runtime.engine.salvage import Salvage
 from runtime.engine.subscriptions import Subscriptions
-from runtime.stores.errors import BatchRefused
+from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.table import Batch
 
@@ -55,6 +56,7 @@ class Engine:
         self.resting = asyncio.Event()
         self._events: deque[tuple[Any, ...]] = deque()
         self._after: list[Callable[[], object]] = []
+        self._has_lost_changes = False
         self._woken = False
         self._sleeper: asyncio.Future[None] | None = None
         self._alarm: tuple[float, Alarm] | None = None
@@ -102,7 +104,10 @@ class Engine:
         core.now = self.clock.now()
         for _ in range(min(len(events), 2 * BUDGET)):
             action, *arguments = events.popleft()
-            action(*arguments)
+            try:
+                action(*arguments)
+            except Exception as error:
+                contain(core, error, *arguments)
         if self.inbox.waiting:
             await self.inbox.serve()
         core.advance()
@@ -110,20 +115,43 @@ class Engine:
 
     async def flush(self) -> None:
         """Commit all changes so far, then act on them."""
-        self.logs.flush()
+        self.attempt(self.logs.flush)
         changes, after = self.core.take_changes(), self._after
         self._after = []
-        if batch := changes.seal():
+        try:
+            await self._commit_and_act(changes)
+        except Exception:
+            self._has_lost_changes = True
+            raise
+        for action in after:
+            self.attempt(action)
+
+    def is_fatal(self, error: Exception) -> bool:
+        """Whether an error is about the store or the term, and so cannot be laid at one owner."""
+        is_of_store = isinstance(error, StoreError) and not isinstance(error, BatchRefused)
+        return is_of_store or self._has_lost_changes
+
+    async def _commit_and_act(self, changes: Changes) -> None:
+        try:
+            batch = changes.seal()
+        except Exception:
+            batch = Salvage(self, changes).seal()
+        if batch:
             try:
                 await self.commit(batch)
-            except BatchRefused as refusal:
-                changes = await salvage(self, changes, refusal)
+            except BatchRefused:
+                await Salvage(self, changes).commit()
             self.resources.committed(changes)
-            self.subscriptions.publish(changes)
+            self.attempt(self.subscriptions.publish, changes)
         self.dispatcher.act(changes)
         self.subscriptions.watch_past(changes.past)
-        for action in after:
-            action()
+
+    def attempt(self, step: Callable[..., object], *arguments: object) -> None:
+        """Take a step, and lay its error at the run or DAG that its arguments are about."""
+        try:
+            step(*arguments)
+        except Exception as error:
+            contain(self.core, error, *arguments)
 
     async def commit(self, batch: Batch) -> None:
         began = time.monotonic()

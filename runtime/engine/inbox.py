@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -15,17 +17,21 @@ from msgspec import Struct, msgpack
 
 from runtime import commands
 from runtime.commands import AnyCommand, Command, Deposed, Reply, Trigger
+from runtime.core.containment import describe
 from runtime.core.core import BUDGET
 from runtime.engine import backfills, controls, edits, start_run
 from runtime.errors import InvalidInput, OperationError
 from runtime.stores.queries.reader import patiently
+from runtime.stores.table import Table, Values
 from runtime.stores.tables.commands import AUDIT, COMMAND, AuditRow, CommandRow
-from runtime.stores.tables.runs import RunRow
+from runtime.stores.tables.runs import RUN, RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
 T = TypeVar("T")
+
+log = logging.getLogger("runtime")
 
 HANDLERS: dict[type[Command[Any]], Callable[[Engine, Any], Awaitable[Any]]] = {
     commands.Cancel: controls.cancel,
@@ -49,6 +55,7 @@ class Pending(Struct, eq=False):
     command: Command[Any]
     caller: asyncio.Future[Any] | None = None
     row: CommandRow | None = None  # Set if it came through the database.
+    rows: Collection[tuple[Table[Any], Values]] = ()  # The keys of those that it put.
 
 
 class CommandInbox:
@@ -58,6 +65,7 @@ class CommandInbox:
         self._unanswered: set[Pending] = set()
         self._taken: set[str] = set()
         self._answered: set[str] = set()
+        self._uncommitted: list[Pending] = []  # Applied since the last commit.
         self._closed = False
 
     def submit(self, command: Command[T]) -> asyncio.Future[T]:
@@ -113,9 +121,24 @@ class CommandInbox:
             triggers = []
             try:
                 await self._apply(pending)
-            except OperationError as refusal:
-                self._reply(pending, refusal)
+            except Exception as error:
+                self._reply(pending, self._refusal(pending, error))
         await self._trigger(triggers)
+
+    def refuse(self, table: Table[Any], key: Values, reason: str) -> None:
+        """Answer with an error the commands that put a row which the database will not take."""
+        for pending in [each for each in self._uncommitted if (table, key) in each.rows]:
+            self._answer(pending, InvalidInput(reason))
+            self._reply(pending, InvalidInput(reason))
+
+    def _refusal(self, pending: Pending, error: Exception) -> OperationError:
+        if self._engine.is_fatal(error):
+            raise error
+        if isinstance(error, OperationError):
+            return error
+        name = type(pending.command).__name__
+        log.error("The command %s failed.", name, exc_info=error)
+        return OperationError(f"The command {name} failed on {describe(error)}. See the log.")
 
     async def _apply(self, pending: Pending) -> None:
         command, engine = pending.command, self._engine
@@ -129,26 +152,43 @@ class CommandInbox:
                 self._reply(pending, await HANDLERS[type(command)](engine, command))
                 await engine.flush()
         else:
-            self._reply(pending, await HANDLERS[type(command)](engine, command))
+            changes, earlier = engine.core.changes, len(engine.core.changes.rows)
+            answer = await HANDLERS[type(command)](engine, command)
+            rows = engine.core.changes.rows
+            earlier = earlier if engine.core.changes is changes else 0
+            pending.rows = set(islice(reversed(rows), max(len(rows) - earlier, 0)))
+            self._reply(pending, answer)
 
     async def _trigger(self, group: list[Pending]) -> None:
         """Triggers that arrive together share one look-up of their run ids."""
         asked = [p.command for p in group if isinstance(p.command, Trigger)]
-        known = await start_run.existing_runs(self._engine, asked) if asked else {}
+        try:
+            known = await start_run.existing_runs(self._engine, asked) if asked else {}
+        except Exception as error:
+            if len(group) == 1:
+                self._reply(group[0], self._refusal(group[0], error))
+            for pending in group if len(group) > 1 else ():  # To find whose fault it is.
+                await self._trigger([pending])
+            return
         for pending, command in zip(group, asked, strict=True):
             is_ours = self._engine.mode == "lead" or pending.row is None
             try:
-                self._reply(pending, await start_run.trigger(self._engine, command, known, is_ours))
-            except OperationError as refusal:
-                self._reply(pending, refusal)
+                row = await start_run.trigger(self._engine, command, known, is_ours)
+                pending.rows = ((RUN, (row.id,)),)
+                self._reply(pending, row)
+            except Exception as error:
+                self._reply(pending, self._refusal(pending, error))
 
     def _reply(self, pending: Pending, answer: Any) -> None:
         engine, row = self._engine, pending.row
+        if not self._uncommitted:
+            engine.after_commit(self._uncommitted.clear)
+        self._uncommitted.append(pending)
         if row is None:
             engine.after_commit(partial(self._answer, pending, answer))
             return
         if isinstance(answer, OperationError):
-            reply = Reply(str(answer).encode(), type(answer).__name__)
+            reply = Reply(str(answer).encode(errors="backslashreplace"), type(answer).__name__)
         else:
             reply = Reply(msgpack.encode(answer))
         row.body, row.reply = b"", msgpack.encode(reply)

@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
-from runtime.core.model import LiveDag, LiveRun, RunGate
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from runtime.core.containment import describe, set_aside
+from runtime.core.model import Instance, LiveDag, LiveRun, RunGate
 from runtime.core.restore import Rebuild
-from runtime.states import QUEUED
+from runtime.sdk.workloads import Error
+from runtime.states import FAILED, FINISHED, NONE, QUEUED
 from runtime.stores.queries.runs import contents, runs_by_key
 from runtime.stores.tables.dags import DAG, POOL, PoolRow
 from runtime.stores.tables.events import ASSET_USE, BACKFILL
-from runtime.stores.tables.runs import CALLBACK, LIVE, OF_A_TICK, RUN, RunRow
+from runtime.stores.tables.runs import (
+    CALLBACK,
+    LIVE,
+    OF_A_TICK,
+    RUN,
+    TASK,
+    RunDetail,
+    RunRow,
+    TaskDetail,
+    TaskRow,
+)
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -23,6 +39,13 @@ KEYS = (
     "SELECT max(id) FROM backfill",
     "SELECT max(step) FROM lineage_era",
 )
+
+LATEST_RUN_IDS = (
+    "SELECT dag_id, (SELECT run_id FROM dag_run r WHERE r.dag_id = d.dag_id "
+    f"AND logical_date = last_start AND {OF_A_TICK}) FROM dag d WHERE last_start IS NOT NULL"
+)
+
+log = logging.getLogger("runtime")
 
 
 async def recover(engine: Engine) -> None:
@@ -43,16 +66,42 @@ async def recover(engine: Engine) -> None:
         if use.dag_id in core.dags:
             core.dags[use.dag_id].asset_events.setdefault(use.uri, []).append(use.event)
     await _recover_backfilled(engine)
+    core.schedules.latest_run_ids = {row[0]: row[1] for row in await db.fetch(LATEST_RUN_IDS)}
 
 
 async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False) -> None:
     """Bring live runs into memory, as they were committed. A leader always runs them."""
     stored = await contents(engine.db, [row.id for row in rows])
     for row in rows:
-        run = await add_run(engine, row, to_run=to_run)
         tasks, expansions = stored[row.id]
-        if tasks or expansions or row.state != QUEUED:
-            Rebuild(engine.core, run, tasks, expansions).finish()
+        try:
+            run = await add_run(engine, row, to_run=to_run)
+            if tasks or expansions or row.state != QUEUED:
+                Rebuild(engine.core, run, tasks, expansions).finish()
+        except Exception as error:
+            if engine.is_fatal(error):
+                raise
+            abandon(engine, row, tasks, error)
+
+
+def abandon(engine: Engine, row: RunRow, tasks: list[TaskRow], error: Exception) -> None:
+    """Fail a run that cannot be rebuilt, without reading more of it. What it finished is kept."""
+    core, reason = engine.core, f"The scheduler cannot rebuild this run: {describe(error)}"
+    log.error("Run %r of DAG %r is set aside.", row.run_id, row.dag_id, exc_info=error)
+    if run := core.runs.live.get(row.id):
+        started = [each.owner for each in core.dispatches.active.values()]
+        own = [each for each in started if isinstance(each, Instance) and each.node.run is run]
+        set_aside(core, run, reason, own)
+    else:
+        row.state, row.ended_at = FAILED, core.now
+        row.detail = msgpack.encode(RunDetail(verdict=FAILED, error=reason))
+        core.changes.put(RUN, row)
+        core.changes.batch.notify = True
+    detail = msgpack.encode(TaskDetail(error=Error("SetAside", reason)))
+    for task in tasks:
+        is_written = (row.id, task.task_id, task.map_index) in core.changes.instances
+        if task.state not in FINISHED and task.state != NONE and not is_written:
+            core.changes.put(TASK, replace(task, state=FAILED, ended_at=core.now, detail=detail))
 
 
 async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveRun:
@@ -78,9 +127,14 @@ async def _recover_callbacks(engine: Engine) -> None:
     runs = {run.id: run for run in await runs_by_key(engine.db, list({row.run for row in owed}))}
     for row in owed:
         if (run := runs.get(row.run)) and (dag := engine.core.dags.get(run.dag_id)):
-            engine.core.callbacks.restore(row, dag, await engine.catalog.plan(dag, run.version))
-        else:
-            engine.core.changes.batch.delete(CALLBACK, id=row.id)
+            try:
+                engine.core.callbacks.restore(row, dag, await engine.catalog.plan(dag, run.version))
+                continue
+            except Exception as error:
+                if engine.is_fatal(error):
+                    raise
+                log.exception("A callback of run %r of DAG %r is lost.", run.run_id, run.dag_id)
+        engine.core.changes.batch.delete(CALLBACK, id=row.id)
 
 
 async def _recover_backfilled(engine: Engine) -> None:

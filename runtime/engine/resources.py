@@ -43,7 +43,11 @@ class ProcessServices:
             logging.getLogger("runtime").warning(message)
 
     def committed(self, changes: Changes) -> None:
-        self.values.note(changes)
+        try:
+            self.values.note(changes)
+        except Exception:
+            logging.getLogger("runtime").exception("The cache of XComs failed, and is emptied.")
+            self.values.clear()
         for observer in tuple(self.observers):
             try:
                 observer(changes)

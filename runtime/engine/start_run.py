@@ -6,10 +6,10 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from runtime.commands import Trigger
+from runtime.core.new_run import new_run
 from runtime.engine.recovery import load_runs
 from runtime.errors import Conflict
 from runtime.sdk import codec
-from runtime.states import QUEUED
 from runtime.stores.queries.runs import runs_by_name
 from runtime.stores.tables.runs import RunRow
 
@@ -47,9 +47,16 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
     if date is not None and plan.spec.schedule.timetable is not None:
         is_chosen = command.date_is_given and date != round(now, 6)
         _, start, end = engine.catalog.manual_tick(dag, date, is_chosen and not plan.source.airflow)
-    row = RunRow(core.new_id(), *name, plan.version, "manual", QUEUED, command.conf, now, now)
-    row.logical_date, row.interval_start, row.interval_end = date, start, end
-    core.runs.create(dag, row, is_ours=is_ours and engine.mode != "caretake")
+    row = new_run(
+        core,
+        dag,
+        kind="manual",
+        run_id=command.run_id,
+        conf=command.conf,
+        logical_date=date,
+        interval=(start, end),
+        is_ours=is_ours and engine.mode != "caretake",
+    ).row
     engine.inbox.audit(command, "trigger", *name)
     known[name] = row
     return row

@@ -132,6 +132,7 @@ class _Loader:
 
     def report(self) -> LoadReport:
         found = self._ledger.report(self.waiting())
+        found.errors += self._snapshot.listing.misnamed
         if unreadable := self._snapshot.listing.errors:
             found.errors += unreadable
             found.files = None  # What cannot be seen may well be there.

@@ -10,9 +10,11 @@ from runtime.commands.load_report import LoadError
 from runtime.loading import ignore
 from runtime.loading.digests import Stamp, content_of, stamp_of
 from runtime.loading.ignore import READINGS, IgnoreFile, Reading
+from runtime.stores.dialect import storable_text
 
 _SKIPPED = frozenset({"__pycache__", "node_modules", "site-packages"})
 _ENVIRONMENT_SIGNS = frozenset({"pyvenv.cfg", "conda-meta"})
+_MISNAMED = "The name of this file, or of its folder, is not in UTF-8. Rename it."
 _SETTLED_NS = 2_000_000_000  # File times can be this coarse, so a younger stamp proves nothing.
 
 
@@ -22,6 +24,7 @@ class Listing:
     folders: set[str] = field(default_factory=set)
     links: set[str] = field(default_factory=set)  # Files whose content is kept somewhere else.
     errors: list[LoadError] = field(default_factory=list)
+    misnamed: list[LoadError] = field(default_factory=list)  # Files that are left out.
 
 
 def list_file(path: str) -> Listing:
@@ -43,7 +46,8 @@ def list_folder(root: str) -> Listing:
                 entries = {entry.name: entry for entry in found}
             if folder != root and not _ENVIRONMENT_SIGNS.isdisjoint(entries):
                 continue
-            listing.folders.add(folder)
+            if storable_text(folder) == folder:  # The watcher takes no other name.
+                listing.folders.add(folder)
             own = [entries[name].path for name in ignore.NAMES if name in entries]
             ignores = ignores + [IgnoreFile(path, root) for path in own]
         except (FileNotFoundError, NotADirectoryError):
@@ -61,6 +65,9 @@ def list_folder(root: str) -> Listing:
                 continue
             if is_folder:
                 pending.append((entry.path, ignores, kept))
+            elif (shown := storable_text(entry.path)) != entry.path:
+                listing.misnamed.append(LoadError(shown, _MISNAMED))
+                continue
             elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
                 listing.files[entry.path] = kept
             if entry.is_symlink():

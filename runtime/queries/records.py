@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from runtime.sdk import codec
 from runtime.sdk.masking import mask_value
+from runtime.sdk.support.dates import LAST_MOMENT
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.runs import RunRow, TaskRow
 
@@ -21,7 +22,8 @@ def when(moment: float) -> datetime: ...
 @overload
 def when(moment: float | None) -> datetime | None: ...
 def when(moment: float | None) -> datetime | None:
-    return None if moment is None else datetime.fromtimestamp(moment, UTC)
+    """A wait may be set to end later than a date can say. It shows as the last day."""
+    return None if moment is None else datetime.fromtimestamp(min(moment, LAST_MOMENT), UTC)
 
 
 def shown(data: bytes) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -20,6 +21,7 @@ from runtime.sdk.states import TriggerRule
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import check_count, no_effect, suggest, warn
 
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 _FAIL_FAST_RULES = (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS)
 
 
@@ -30,6 +32,7 @@ def check_dag(dag: DAG) -> None:
     _check_text(dag, ("executor", "dag_display_name", "description", "doc_md"))
     if not all(isinstance(tag, str) for tag in dag.tags):
         raise ArgumentError(f"tags must be text, not {dag.tags!r}.")
+    _check_characters("tags", "".join(dag.tags))
     _check_default_args(dag)
     for name in ("catchup", "fail_fast", "is_paused_upon_creation"):
         if isinstance(value := getattr(dag, name), str):
@@ -97,6 +100,16 @@ def _check_text(owner: object, names: Iterable[str]) -> None:
         value = getattr(owner, name)
         if value is not None and not isinstance(value, str):
             raise ArgumentError(f"{name} must be text, not {value!r}.")
+        if value and name != "doc_md":
+            _check_characters(name, value)
+
+
+def _check_characters(name: str, text: str) -> None:
+    if found := _UNSTORABLE.search(text):
+        raise ArgumentError(
+            f"{name} holds the character {found[0]!r}, which cannot be stored. Remove it or, if "
+            "a backslash was meant, write two."
+        )
 
 
 def _check_rule(task: BaseOperator) -> None:

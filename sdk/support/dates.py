@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pendulum
 
+LAST_MOMENT = datetime(9999, 12, 31, tzinfo=UTC).timestamp()
+"""The latest that a `datetime` can show in every zone."""
+
 
 def to_moment(value: datetime | date | str, timezone: str) -> float:
     """Seconds since the epoch. A value with no zone of its own is read in `timezone`."""

@@ -104,6 +104,17 @@ class Postgres(Database):
     async def write(self, batch: Batch) -> None:
         await self._writers.run(*self.writing(batch, 4 * QUICK_ANSWER))
 
+    async def rehearse(self, batch: Batch) -> None:
+        async def undone(connection: Connection) -> None:
+            async with self.server.transaction(connection, SLOW_ANSWER):
+                await connection.execute("SAVEPOINT rehearsal")
+                for piece in pieces(batch):
+                    part = write_of(piece, self.schema)
+                    await connection.fetch(part.sql, *part.args)
+                await connection.execute("ROLLBACK TO rehearsal")
+
+        await self._writers.run(undone, BULK_TIME)
+
     def writing(
         self, batch: Batch, patience: float, fence: str = "", args: Sequence[Any] = ()
     ) -> tuple[Callable[[Connection], Awaitable[bool]], float]:

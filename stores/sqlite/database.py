@@ -113,6 +113,13 @@ class SQLite(Database):
     async def write(self, batch: Batch) -> None:
         await self.writer.run(lambda raw: _in_transaction(raw, lambda raw: write_batch(raw, batch)))
 
+    async def rehearse(self, batch: Batch) -> None:
+        def undone(raw: sqlite3.Connection) -> None:
+            write_batch(raw, batch)
+            raw.rollback()
+
+        await self.writer.run(lambda raw: _in_transaction(raw, undone))
+
     async def transact(self, statements: Sequence[Statement]) -> list[int]:
         def run_all(raw: sqlite3.Connection) -> list[int]:
             return [max(raw.execute(sql, args).rowcount, 0) for sql, args in statements]

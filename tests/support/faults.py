@@ -13,14 +13,16 @@ class Faults:
     """
 
     def __init__(self, monkeypatch):
-        from runtime.stores.postgres.database import PostgresSeat
-        from runtime.stores.sqlite.database import SQLiteSeat
+        from runtime.stores.postgres.database import Postgres, PostgresSeat
+        from runtime.stores.sqlite.database import SQLite, SQLiteSeat
 
         self.before = self.after = None
         self.commits = 0  # Batches written.
         self.injected = 0
         for seat in (SQLiteSeat, PostgresSeat):
             monkeypatch.setattr(seat, "apply", self._around(seat.apply))
+        for database in (SQLite, Postgres):
+            monkeypatch.setattr(database, "rehearse", self._preceding(database.rehearse))
 
     def unavailable(self, times=float("inf"), when=lambda batch: True):
         """A hook that reports the database as away, so many times, for the batches chosen."""
@@ -47,6 +49,13 @@ class Faults:
 
     def clear(self):
         self.before = self.after = None
+
+    def _preceding(self, rehearse):
+        async def faulty(database, batch):
+            await _call(self.before, batch)
+            await rehearse(database, batch)
+
+        return faulty
 
     def _around(self, apply):
         async def faulty(seat, change, args, batch):

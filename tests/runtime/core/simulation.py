@@ -45,9 +45,8 @@ class Simulation:
         return Rebuild(self.core, run, tasks, [e for e in self.rows(EXPANSION) if e.run == run.key])
 
     def trigger(self, key):
-        self.core.runs.create(
-            self.dag, RunRow(key, "d", str(key), 1, "manual", "queued", b"", 0, 0)
-        )
+        row = RunRow(key, "d", str(key), 1, "manual", "queued", b"", 0, 0)
+        self.core.changes.runs[key] = self.core.runs.add(self.dag, row, self.dag.plan)
 
     def tick(self):
         self.core.now = self.now = self.now + 1

@@ -1,0 +1,251 @@
+"""One bad row, step, command or file harms only itself."""
+
+import asyncio
+import logging
+import os
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runtime import InvalidInput, NotFound, OperationError, RunFailed
+from runtime.core.attempts import Attempts
+from runtime.core.runs import Runs
+from runtime.core.schedules import Schedules
+from runtime.engine.catalog import Catalog
+from runtime.sdk import DAG, Asset, task
+from runtime.testing import sandbox
+from tests.runtime.engine.helpers import Gate, reaches, states
+from tests.support import eventually
+
+FILE = """
+from datetime import *
+from runtime.sdk import DAG, EmptyOperator
+with DAG({}): EmptyOperator(task_id="t")
+"""
+NEW_YEAR = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def pipeline(dag_id, **options):
+    with DAG(dag_id, **options) as made:
+
+        @task(outlets=[Asset(f"s3://{dag_id}")], retries=1, retry_delay=timedelta(0))
+        async def first(ti=None):
+            logging.getLogger(__name__).warning("Try %d.", ti.try_number)
+            assert ti.try_number > 1
+            return [1, 2]
+
+        @task
+        async def each(x):
+            return x
+
+        each.override(task_id=f"each_{dag_id}").expand(x=first.override(task_id=f"of_{dag_id}")())
+    return made
+
+
+async def forbid(rt, table, condition):
+    """Have the database itself refuse rows. The condition begins with a column."""
+    db = rt.session.db
+    if db.name.startswith("postgres"):
+        rule = f"ALTER TABLE {table} ADD CHECK (NOT ({condition})) NOT VALID"
+    else:
+        rule = (
+            f"CREATE TRIGGER rule BEFORE INSERT ON {table} WHEN new.{condition} "
+            "BEGIN SELECT raise(ABORT, 'forbidden'); END"
+        )
+    await db.transact([(rule, ())])
+
+
+async def succeeds(rt, dag_id):
+    run = await rt.trigger(dag_id)
+    await run.wait()
+    return run.state == "success"
+
+
+@pytest.mark.parametrize(
+    "table", ["task_instance", "attempt", "expansion", "xcom", "task_log", "asset_event"]
+)
+async def test_any_refused_row_of_a_run_fails_that_run_alone(start, table):
+    async with start(pipeline("good"), pipeline("bad")) as rt:
+        await forbid(rt, table, "task_id LIKE '%bad'")
+        good, bad = await asyncio.gather(rt.trigger("good"), rt.trigger("bad"))
+        with pytest.raises(RunFailed, match=f"refuses a row of {table}"):
+            await bad.result()
+        await good.wait()
+        assert await states(good) == {"of_good": "success", "each_good": ["success"] * 2}
+
+
+async def test_a_command_whose_row_is_refused_gets_an_error_and_its_neighbours_do_not(start):
+    async with start(pipeline("d")) as rt:
+        await forbid(rt, "dag_run", "run_id = 'bad'")
+        asked = [rt.trigger("d", run_id=name) for name in ("a", "bad", "b")]
+        a, bad, b = await asyncio.gather(*asked, return_exceptions=True)
+        assert isinstance(bad, InvalidInput)
+        await asyncio.gather(a.wait(), b.wait())
+        assert {(r.run_id, r.state) for r in await rt.list_runs()} == {
+            ("a", "success"),
+            ("b", "success"),
+        }
+
+
+async def test_a_refused_pool_is_not_set(start):
+    async with start(pipeline("d")) as rt:
+        await forbid(rt, "pool", "slots = 0")
+        with pytest.raises(InvalidInput, match="refuses a row of pool"):
+            await rt.set_pool("default_pool", 0)
+        assert await succeeds(rt, "d")
+
+
+async def test_a_refused_version_is_a_load_error_and_the_last_one_stays(start, tmp_path):
+    (folder := tmp_path / "dags").mkdir()
+    (folder / "old.py").write_text(FILE.format("'old'"))
+    async with start(folder) as rt:
+        await rt.loaded()
+        await forbid(rt, "dag", "description = 'bad'")
+        for name in ("old", "new"):
+            (folder / f"{name}.py").write_text(FILE.format(f"{name!r}, description='bad'"))
+
+        async def has_both_errors():
+            return len(await rt.list_load_errors()) == 2
+
+        await eventually(has_both_errors)
+        assert [(dag.dag_id, dag.version) for dag in await rt.list_dags()] == [("old", 1)]
+        assert len(await rt.list_versions("old")) == 1
+        assert await succeeds(rt, "old")
+        with pytest.raises(NotFound):
+            await rt.trigger("new")
+
+
+def break_for_bad(monkeypatch, owner, name):
+    """Make a function raise whenever its arguments are about the DAG named bad."""
+    original = getattr(owner, name)
+
+    def broken(*arguments, **keywords):
+        for each in arguments:
+            for step in ("node", "run", "row"):
+                each = each if callable(inner := getattr(each, step, each)) else inner
+            if getattr(each, "dag_id", None) == "bad":
+                raise ZeroDivisionError("unforeseen")
+        return original(*arguments, **keywords)
+
+    monkeypatch.setattr(owner, name, broken)
+
+
+STEPS = [
+    (Runs, "begin"),
+    (Attempts, "needs"),
+    (Attempts, "dispatch"),
+    (Attempts, "succeed"),
+    (Attempts, "archive"),
+]
+
+
+@pytest.mark.parametrize(("owner", "name"), STEPS)
+async def test_a_step_that_raises_fails_its_run_which_a_clear_resumes(monkeypatch, owner, name):
+    async with sandbox(pipeline("good"), pipeline("bad", max_active_runs=1)) as rt:
+        with monkeypatch.context() as patch:
+            break_for_bad(patch, owner, name)
+            bad = await rt.trigger("bad")
+            assert await succeeds(rt, "good")
+            with pytest.raises(RunFailed, match="ZeroDivisionError: unforeseen"):
+                await bad.result()
+        await rt.clear("bad", run_id=bad.run_id)
+        await bad.wait()
+        assert bad.state == "success"
+        assert await succeeds(rt, "bad")
+
+
+async def test_a_schedule_that_raises_shows_at_its_dag_and_is_tried_again(clock, monkeypatch):
+    dags = [pipeline(name, schedule="@hourly", start_date=NEW_YEAR) for name in ("good", "bad")]
+    with monkeypatch.context() as patch:
+        break_for_bad(patch, Schedules, "has_room")
+        async with sandbox(*dags, clock=clock) as rt:
+            await clock.advance(3600)
+            assert "unforeseen" in (await rt.get_dag("bad")).error
+            assert {run.dag_id for run in await rt.list_runs()} == {"good"}
+            patch.undo()
+            await clock.advance(61)
+            assert (await rt.get_dag("bad")).error is None
+            assert {run.dag_id for run in await rt.list_runs()} == {"good", "bad"}
+
+
+async def test_a_command_or_an_observer_that_raises_stops_nothing(monkeypatch):
+    async with sandbox(pipeline("good"), pipeline("bad")) as rt:
+        rt.observers.append(lambda changes: 1 / 0)
+        break_for_bad(monkeypatch, Schedules, "set_paused")
+        with pytest.raises(OperationError, match="SetPaused failed on ZeroDivisionError"):
+            await rt.pause("bad")
+        assert await succeeds(rt, "good")
+
+
+async def test_a_bad_file_is_an_error_of_its_own(start, tmp_path, monkeypatch):
+    files = {
+        "good": "'good'",
+        os.fsdecode(b"caf\xe9"): "'cafe'",
+        "nul": r"'nul', description='D:\0_inbox'",
+        "far": "'far', schedule=timedelta(days=3_000_000), start_date=datetime(2020, 1, 1)",
+        "bad": "'bad'",
+    }
+    (folder := tmp_path / "dags").mkdir()
+    for name, arguments in files.items():
+        (folder / f"{name}.py").write_text(FILE.format(arguments))
+    break_for_bad(monkeypatch, Catalog, "_version")
+    async with start(folder) as rt:
+        await rt.loaded()
+        errors = {os.path.basename(e.file): e.message for e in await rt.list_load_errors()}
+        assert errors.keys() == {r"caf\udce9.py", "nul.py", "bad.py"}
+        assert "not in UTF-8" in errors[r"caf\udce9.py"]
+        assert "description holds the character" in errors["nul.py"]
+        dags = {dag.dag_id: dag for dag in await rt.list_dags()}
+        assert dags.keys() == {"good", "far"}
+        assert "year 9999" in dags["far"].error
+        assert await succeeds(rt, "good")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "UPDATE dag_version SET spec = source WHERE dag_id = 'bad'",
+        "UPDATE dag_run SET version = 9 WHERE dag_id = 'bad'",
+        "UPDATE task_instance SET task_id = 'unknown' WHERE task_id = 'bad'",
+    ],
+)
+async def test_recovery_sets_aside_a_run_that_it_cannot_rebuild(start, damage):
+    gate, dags = Gate(), []
+    for name in ("good", "bad"):
+        with DAG(name) as made:
+            gate.task(name)
+        dags.append(made)
+    async with start(*dags) as rt:
+        for name in ("good", "bad"):
+            await reaches(await rt.trigger(name, run_id="r"), name, "running")
+        await rt.supervisor.drain()
+        await rt.session.db.transact([(damage, ())])
+    gate.open()
+    async with start(*dags) as rt:
+        await (good := await rt.get_run("good", "r")).wait()
+        assert good.state == "success"
+        [(state, detail)] = await rt.session.db.fetch(
+            "SELECT state, detail FROM dag_run WHERE dag_id = 'bad'"
+        )
+        assert state == "failed"
+        assert b"cannot rebuild this run" in detail
+
+
+async def test_a_change_in_how_runs_are_named_loses_no_run(start, clock, tmp_path):
+    file, hourly = tmp_path / "sales.py", "timedelta(hours=1), start_date=datetime(2030, 1, 1)"
+    file.write_text(FILE.format(f"'sales', schedule={hourly}"))
+    async with start(file, airflow=2) as rt:
+        await rt.loaded()
+        await clock.advance(3600)
+        before = {run.run_id for run in await rt.list_runs()}
+    file.write_text(
+        "from datetime import *\nfrom airflow import DAG\n"
+        f"sales = DAG('sales', catchup=True, schedule_interval={hourly})\n"
+    )
+    async with start(file, airflow=2) as rt:
+        await rt.loaded()
+        await clock.advance(2 * 3600)
+        assert {run.run_id for run in await rt.list_runs()} - before == {
+            "scheduled__2030-01-01T01:00:00+00:00__2",
+            "scheduled__2030-01-01T02:00:00+00:00",
+        }
