@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, StartBackfill
 from runtime.core.model import LiveDag, RunGate
-from runtime.core.new_run import new_run
+from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.controls import cancel_runs
 from runtime.engine.edits import clear_whole
 from runtime.errors import InvalidInput, NotFound
@@ -40,7 +40,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     redone = [existing[date.logical_date] for date in dates if date.action == "redo"]
     for row in redone:
         row.backfill = key
-    await clear_whole(engine, redone)
+    await clear_whole(engine, redone, None if command.conf == EMPTY_CONF else command.conf)
     for tick, date in zip(ticks, dates, strict=True):
         if date.action == "create":
             new_run(

@@ -63,10 +63,10 @@ async def clear(engine: Engine, command: Clear) -> list[Touched]:
     return [touched for c in chosen for touched in _touched(c.stored, list(c.targets))]
 
 
-async def clear_whole(engine: Engine, rows: list[RunRow]) -> None:
+async def clear_whole(engine: Engine, rows: list[RunRow], conf: bytes | None = None) -> None:
     for stored in await _load(engine, rows):
         targets = to_clear(stored, Selection(stored.row.dag_id))
-        await apply_clearing(engine, Clearing(stored, dict.fromkeys(targets)))
+        await apply_clearing(engine, Clearing(stored, dict.fromkeys(targets)), conf)
 
 
 async def apply_clearing(engine: Engine, clearing: Clearing, conf: bytes | None = None) -> None:

@@ -42,7 +42,7 @@ class BackfillOperations(Base):
     ) -> CascadedPlan:
         """Run a DAG for each of its logical dates in a span, both ends included.
 
-        `redo` says what becomes of dates that have a finished run. Those keep their own conf.
+        `redo` says what becomes of dates that have a finished run. `conf` replaces their own.
         With `cascade`, the DAGs that wait for those runs get a backfill each, without `conf`.
         """
         require_choice("choice for redo", redo, ("none", "failed", "all"))

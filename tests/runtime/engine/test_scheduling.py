@@ -53,6 +53,23 @@ async def test_a_backfill_previews_runs_in_order_and_redoes_what_is_asked(start,
             await rt.backfill("daily", "2031-01-01", "2031-02-01")
 
 
+async def test_a_redo_takes_the_backfills_conf_and_without_one_keeps_its_own(start, clock):
+    seen = []
+    with DAG("daily", schedule="@daily", is_paused_upon_creation=True) as pipeline:
+
+        @task
+        async def export(dag_run=None):
+            seen.append(dag_run.conf["client"])
+
+        export()
+    async with start(pipeline) as rt:
+        for conf in ({"client": "all"}, {"client": "acme"}, None):
+            await rt.backfill("daily", "2029-12-01", "2029-12-01", redo="all", conf=conf)
+            await clock.advance()
+        assert [run.conf for run in await rt.list_runs()] == [{"client": "acme"}]
+    assert seen == ["all", "acme", "acme"]
+
+
 async def test_the_schedule_passes_over_a_date_that_a_backfill_took(start, clock):
     seen = []
     pipeline = daily(seen, catchup=True, is_paused_upon_creation=True)
