@@ -90,9 +90,11 @@ class Assets:
             event.task_id, event.map_index = by.node.step.task_id, by.index
         core.changes.put(ASSET_EVENT, event)
         for dag in self._consumers.get(update.uri, {}).values():
-            if not (dag.row.retired or self._has_ended(dag)):
+            if self._has_ended(dag):
+                continue
+            core.changes.put(ASSET_USE, AssetUseRow(dag.row.dag_id, event.id, update.uri))
+            if not dag.row.retired:  # Otherwise it is read from the store if the file comes back.
                 dag.asset_events.setdefault(update.uri, []).append(event.id)
-                core.changes.put(ASSET_USE, AssetUseRow(dag.row.dag_id, event.id, update.uri))
                 core.timers.add(core.now, self.consume, dag)  # After the tick's other events.
         return event
 

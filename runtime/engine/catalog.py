@@ -33,6 +33,7 @@ from runtime.stores.tables.dags import (
     SourceRow,
     VersionRow,
 )
+from runtime.stores.tables.events import ASSET_USE
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -114,6 +115,7 @@ class Catalog:
         """Store what was found. From another process, take only DAGs whose code we lack."""
         engine, texts = self._engine, dict[int, str]()
         refused = self._taken_back = []
+        await self._recall_asset_events(found)
         for each in found.dags:
             dag_id = each.spec.dag_id
             dag = engine.core.dags.get(dag_id)
@@ -180,6 +182,19 @@ class Catalog:
     def forget(self, dag_id: str) -> None:
         for key in [key for key in self._plans if key[0] == dag_id]:
             del self._plans[key]
+
+    async def _recall_asset_events(self, found: LoadReport) -> None:
+        """Give DAGs that come back the events that were stored for them while they were retired."""
+        engine = self._engine
+        known = (engine.core.dags.get(each.spec.dag_id) for each in found.dags)
+        returning = [dag for dag in known if dag and dag.row.retired and dag.row.assets]
+        if returning:
+            await engine.flush()
+        for dag in returning:
+            pending = "WHERE dag_id = ? AND run IS NULL ORDER BY event"
+            uses, dag.asset_events = await engine.db.select(ASSET_USE, pending, dag.row.dag_id), {}
+            for use in uses:
+                dag.asset_events.setdefault(use.uri, []).append(use.event)
 
     async def _store(
         self, origin: str, found: FoundDag, texts: dict[int, str], is_here: bool

@@ -117,6 +117,9 @@ async def send_signal(engine: Engine, command: SendSignal) -> None:
 
 
 async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEventRow:
+    if "://" not in command.uri:  # It may be a name that only a DAG whose file is away knows.
+        for dag in [dag for dag in engine.core.dags.values() if dag.row.assets and not dag.plan]:
+            await engine.catalog.newest(dag)
     uri = engine.core.assets.uri_of(command.uri)
     engine.inbox.audit(command, "asset event", detail=uri)
     return engine.core.assets.emit(AssetUpdate(uri, command.extra))

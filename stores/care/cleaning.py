@@ -108,7 +108,8 @@ class _Cleaning:
         may_run = f"SELECT dag_id FROM dag EXCEPT {long_retired(before)}"
         return {
             BACKFILL: f"created_at < {before} AND NOT EXISTS ({run} backfill = backfill.id)",
-            ASSET_USE: f"run IS NULL AND dag_id NOT IN ({may_run})",
+            ASSET_USE: f"run IS NULL AND dag_id NOT IN ({may_run}) AND NOT EXISTS "
+            f"(SELECT 1 FROM asset_event WHERE id = asset_use.event AND at >= {before})",
             ASSET_EVENT: f"at < {before} AND NOT EXISTS (SELECT 1 FROM asset_use u "
             f"WHERE u.event = asset_event.id AND ((u.run IS NULL AND u.dag_id IN ({may_run})) "
             f"OR EXISTS ({run} id = u.run)))",
