@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from functools import lru_cache
 from typing import Any, ClassVar
+
+from runtime.signatures import signature_of
 
 _classes: dict[str, type[BaseTrigger]] = {}
 
@@ -117,7 +118,7 @@ def _argument_names(cls: type) -> tuple[str, ...]:
     for base in cls.__mro__[:-1]:
         if "__init__" not in vars(base):
             continue
-        _, *parameters = inspect.signature(vars(base)["__init__"]).parameters.values()
+        _, *parameters = signature_of(vars(base)["__init__"]).parameters.values()
         names |= {
             p.name: None for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         }

@@ -12,6 +12,7 @@ import msgspec
 from runtime.errors import InvalidInput, suggestion
 from runtime.executors.base import Executor
 from runtime.settings import Count, Seconds, Settings
+from runtime.signatures import signature_of
 
 ENTRY_POINT_GROUP = "runtime.executors"
 
@@ -82,7 +83,7 @@ def _find_path(kind: str, settings: Settings) -> str:
 
 
 def _check_options(name: str, kind: type[Executor], arguments: dict[str, Any]) -> None:
-    signature = inspect.signature(kind)
+    signature = signature_of(kind)
     try:
         signature.bind(**arguments)
     except TypeError as error:

@@ -13,7 +13,6 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -70,9 +69,11 @@ class _Running:
     pid: int | None = None
 
     def is_computing(self) -> bool:
+        import psutil
+
         try:
-            return Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2][1] == "R"
-        except (OSError, IndexError):
+            return psutil.Process(self.pid).status() == psutil.STATUS_RUNNING
+        except psutil.Error:
             return False
 
 

@@ -15,6 +15,7 @@ from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model import scope
 from runtime.sdk.support.checks import check_names
 from runtime.sdk.support.defaults import current_defaults
+from runtime.signatures import signature_of
 
 if TYPE_CHECKING:
     from runtime.sdk.model.groups import TaskGroup
@@ -24,7 +25,7 @@ _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWOR
 
 
 def _keywords(init: Callable[..., None]) -> dict[str, inspect.Parameter]:
-    parameters = list(inspect.signature(init).parameters.values())[1:]
+    parameters = list(signature_of(init).parameters.values())[1:]
     return {parameter.name: parameter for parameter in parameters if parameter.kind in _BY_KEYWORD}
 
 

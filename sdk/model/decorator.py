@@ -201,7 +201,7 @@ _NAMES = {
 
 def _returns_mapping(function: Callable[..., Any]) -> bool:
     """Whether the return annotation is a kind of dict whose keys can be text."""
-    annotation = getattr(function, "__annotations__", {}).get("return")
+    annotation = parameters_of(function).signature.return_annotation
     if isinstance(annotation, str):
         names = getattr(inspect.unwrap(function), "__globals__", {})
         try:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from runtime.signatures import signature_of
+
 Kind = inspect.Parameter
 
 
@@ -16,7 +18,7 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
-            self.signature = inspect.signature(function)
+            self.signature = signature_of(function)
         except ValueError:  # Some built-in functions do not say.
             self.signature = inspect.Signature([Kind("args", Kind.VAR_POSITIONAL)])
         every = self.signature.parameters.values()

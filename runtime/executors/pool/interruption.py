@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
 import threading
 import time
 from functools import partial
-from pathlib import Path
+
+import psutil
 
 from runtime.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 
@@ -54,12 +54,11 @@ class Interruption:
 
 def _end_children(grace: float) -> None:
     """Let them clean up first, since `subprocess.run` kills its child on any exception."""
-    deadline, only_look = time.monotonic() + grace, os.WEXITED | os.WNOHANG | os.WNOWAIT
-    listings = Path("/proc/self/task").glob("*/children")
-    with contextlib.suppress(OSError):
-        children = [int(pid) for listing in listings for pid in listing.read_text().split()]
-        for pid in children:
-            os.kill(pid, signal.SIGTERM)
-        for pid in children:
-            while os.waitid(os.P_PID, pid, only_look) is None and time.monotonic() < deadline:
+    children, deadline = psutil.Process().children(), time.monotonic() + grace
+    for child in children:
+        with contextlib.suppress(psutil.Error):
+            child.terminate()
+    for child in children:
+        with contextlib.suppress(psutil.Error):  # Not `wait`, as the task may want the exit code.
+            while child.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
                 time.sleep(0.01)

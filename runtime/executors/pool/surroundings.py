@@ -12,7 +12,12 @@ import sys
 import threading
 import time
 
+import psutil
+
 from runtime.executors.logs import LineFormat
+from runtime.executors.pool.global_settings import GlobalSettings, reseed
+
+_settings = GlobalSettings()
 
 
 def capture_output() -> int:
@@ -47,9 +52,8 @@ def unshareable() -> tuple[object, ...]:
     Two workers on one inherited database connection would read each other's answers, threads do
     not survive a fork, and NumPy would give every worker the same random numbers.
     """
-    has_proc = os.path.isdir("/proc/self/task")
-    threads = len(os.listdir("/proc/self/task")) if has_proc else threading.active_count()
-    return len(os.listdir("/dev/fd")), threads, has_children(), "numpy.random" in sys.modules
+    process = psutil.Process()
+    return process.num_fds(), process.num_threads(), has_children(), "numpy.random" in sys.modules
 
 
 def has_children() -> bool:
@@ -63,7 +67,7 @@ def has_children() -> bool:
 class ProcessSnapshot:
     """A snapshot that is cheap to go back to after every task."""
 
-    def __init__(self, output: int) -> None:
+    def __init__(self, output: int, *, is_reused: bool) -> None:
         self._output = output
         # `os.environ` decodes every item to compare it, which takes longer than a small task.
         self._live_environment: dict[bytes, bytes] = vars(os.environ)["_data"]
@@ -75,13 +79,16 @@ class ProcessSnapshot:
         self._streams = sys.stdout, sys.stderr
         self._threads = threading.active_count()
         self._on_sigterm = signal.getsignal(signal.SIGTERM)
+        if is_reused:
+            _settings.remember()
 
     def restore(self) -> bool:
-        """Undo what a task changed. False if that fails."""
+        """Undo what a task changed. False if that fails, or would not be enough."""
         sys.stdout, sys.stderr = self._streams
         sys.path[:] = self._path
         os.umask(self._umask)
         signal.alarm(0)
+        reseed()
         if self._live_environment != self._environment:
             os.environb.clear()
             os.environb.update(self._environment)
@@ -91,7 +98,7 @@ class ProcessSnapshot:
             os.chdir(self._directory)
         except OSError:
             return False
-        return True
+        return _settings.are_unchanged()
 
     def are_clean(self) -> bool:
         """False if a task left something that cannot be undone."""

@@ -137,7 +137,11 @@ class ForkServer:
                 self._line.send(remains.report)
 
     def _adopted_groups(self) -> set[int]:
-        """The groups of the orphans that came to us, which may have left their worker's group."""
+        """The groups of the orphans that came to us, which may have left their worker's group.
+
+        Only Linux gives us orphans. This runs for every child that ends, and psutil would read
+        about every process of the machine.
+        """
         groups = set()
         with contextlib.suppress(OSError):
             pid = self._line.pid

@@ -115,7 +115,7 @@ class Worker:
             can_fork = unshareable() == before
         else:
             can_fork = False
-        self._surroundings = ProcessSnapshot(self._output)
+        self._surroundings = ProcessSnapshot(self._output, is_reused=not order.source.airflow)
         return wire.Loaded(can_fork=can_fork)
 
     def _run(self, order: wire.Execute) -> wire.Done:

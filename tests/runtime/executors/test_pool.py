@@ -224,3 +224,55 @@ async def test_everything_dies_when_the_runtime_is_killed(tmp_path, host_forks):
         if host.returncode is None:
             host.kill()
         await host.communicate()
+
+
+CHANGES_SETTINGS = """
+import logging, os, random, signal, socket, sys, warnings
+from runtime.sdk import DAG, task
+
+with DAG("changes", executor="process"):
+    @task
+    def it(dag_run=None):
+        import library
+        shop = logging.getLogger("shop")
+        shop.info("heard")
+        seen = [
+            len(shop.handlers), len(warnings.filters), socket.getdefaulttimeout(),
+            sys.getrecursionlimit(), int(signal.getsignal(signal.SIGHUP)),
+            logging.getLogger("library").level, type(library.__loader__).__name__,
+        ]
+        number = random.random()
+        exec(dag_run.conf["change"])
+        return seen, number, os.getpid()
+    it()
+"""
+
+CHANGES = [
+    "logging.getLogger('library').setLevel(10)",
+    "logging.disable()",
+    "logging.basicConfig(force=True, level=50)",
+    "logging.root.handlers[0].setLevel(50)",
+    "shop.addHandler(logging.StreamHandler())",
+    "shop.propagate = False; import colorsys",
+    "warnings.simplefilter('error')",
+    "socket.setdefaulttimeout(1)",
+    "sys.setrecursionlimit(500)",
+    "signal.signal(signal.SIGHUP, signal.SIG_IGN)",
+]
+
+
+async def test_a_task_meets_no_process_wide_setting_of_an_earlier_one(sqlite_db, tmp_path):
+    (folder := tmp_path / "dags").mkdir()
+    (folder / "changes.py").write_text(CHANGES_SETTINGS)
+    (folder / "library.py").write_text("import logging\nlogging.getLogger('library').setLevel(40)")
+    async with Runtime(sqlite_db, dags=[folder]) as rt:
+        await rt.loaded()
+        reports = []
+        for change in [*CHANGES, "random.seed(1)", "random.seed(1)", ""]:
+            run = await finished(rt, "changes", conf={"change": change})
+            assert (await run.log("it")).count("heard") == 1, change
+            reports.append(await run.xcom("it"))
+    seen, numbers, workers = zip(*reports, strict=True)
+    assert all(each == seen[0] for each in seen) and seen[0][-2] == 40
+    assert len(set(numbers)) == len(numbers)
+    assert len(set(workers[-3:])) == 1  # What an import sets costs no worker.
