@@ -207,7 +207,7 @@ def _parse_uri(conn_id: str, uri: str) -> dict[str, Any]:
         raise ValueError(f"Percent-encode the / or the @ in connection {conn_id!r}.")
     address = parts.netloc.rpartition("@")[2]
     host, has_port, port = address.rpartition(":")
-    if not has_port or address.endswith("]"):
+    if not has_port or address.endswith("]") or "," in port:  # The last of several hosts.
         host, port = address, ""
     query = dict(parse_qsl(parts.query, keep_blank_values=True))
     return {

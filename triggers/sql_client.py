@@ -52,7 +52,7 @@ async def run_sql(
     split: bool = True,
 ) -> Rows:
     """Run them all in one transaction, unless `autocommit`, and return the rows of the last."""
-    kind = (connection.conn_type or "").lower()
+    kind = (connection.conn_type or "").lower().partition("+")[0]  # As in postgresql+psycopg2.
     if kind not in ("sqlite", "postgres", "postgresql"):
         raise ValueError(
             f"Connection {connection.conn_id!r} has the type {connection.conn_type!r}. "
@@ -79,20 +79,19 @@ async def run_sql(
 
 async def connect_postgres(connection: ConnectionData) -> asyncpg.Connection[Any]:
     """Open a connection. Its extras are libpq's options, such as `sslmode`, or server settings."""
-    import asyncpg
+    from runtime.triggers.postgres import Connector
 
-    options = json.loads(connection.extra or "{}")
-    timeout = float(options.pop("connect_timeout", 60))
-    return await asyncpg.connect(
-        f"postgresql://?{urlencode(options)}",
-        host=connection.host or None,
-        port=connection.port,
-        user=connection.login or None,
-        password=connection.password or None,
-        database=connection.schema or None,
-        timeout=timeout,
-        statement_cache_size=0,  # Named statements do not survive a pooler.
-    )
+    fields = {
+        "host": connection.host,
+        "port": connection.port,
+        "user": connection.login,
+        "password": connection.password,
+        "dbname": connection.schema,
+    }
+    parameters = json.loads(connection.extra or "{}") | {k: v for k, v in fields.items() if v}
+    connector = Connector(parameters, application_name="runtime task", timeout=60)
+    # Named statements do not survive a pooler.
+    return await connector.connect(statement_cache_size=0)
 
 
 class _Statement:

@@ -4,34 +4,34 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
-from urllib.parse import urlsplit
+from typing import TypeVar
 
 import asyncpg
 
 from runtime.stores.dialect import quoted
 from runtime.stores.errors import BatchRefused, StoreError, StoreUnavailable
+from runtime.triggers.postgres import BAD_URL, BadParameter, Connector, parameters_of
+from runtime.triggers.postgres import Connection as Connection
 
 T = TypeVar("T")
 
-if TYPE_CHECKING:
-    Connection: TypeAlias = asyncpg.Connection[asyncpg.Record]
-else:
-    Connection = asyncpg.Connection
-
 CONNECT_TIMEOUT = 5.0
 IDLE_IN_TRANSACTION = 5.0
+
+# A statement that waited for a lock must see what its holder wrote, whatever the server's default.
+_ISOLATION = "READ COMMITTED"
+_SESSION_SETTINGS = {
+    "default_transaction_isolation": _ISOLATION,
+    "idle_session_timeout": "0",
+    "jit": "off",
+}
 
 # SQLSTATE classes and codes.
 _PASSING = ("08", "25006", "25P03", "40", "53", "55", "57", "58")
 _BAD_VALUE = ("21", "22", "23", "54")
 _BROKEN = (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError)
-
-_BAD_URL = (
-    "The PostgreSQL URL cannot be read. Use postgresql://user:password@host:port/name, and "
-    "percent-encode any @ / ? # or brackets in the user, the password or an option."
-)
 
 
 class Silent(StoreUnavailable):
@@ -47,21 +47,32 @@ def _discard(opening: asyncio.Future[Connection]) -> None:
         opening.result().terminate()
 
 
+async def _until_serialized(
+    work: Callable[[Connection], Awaitable[T]], connection: Connection
+) -> T:
+    """Through a pooler, a lone statement has the server's isolation, and may lose to another."""
+    while True:
+        try:
+            return await work(connection)
+        except asyncpg.SerializationError:
+            if connection.is_in_transaction():
+                raise
+
+
 class Server:
     """Where the database is, and what we have learnt about the way to it."""
 
     def __init__(self, url: str, schema: str | None) -> None:
         try:
-            parts = urlsplit(url)
-        except ValueError:
-            raise StoreError(_BAD_URL) from None
-        # Otherwise a piece of the password would pass for a host or a name, and be shown.
-        if "#" in url or url.count("@") > min(parts.netloc.count("@"), 1):
-            raise StoreError(_BAD_URL)
-        self.name = f"postgresql://{parts.netloc.rpartition('@')[2]}{parts.path}"
+            parameters = parameters_of(url)
+            self._connector = Connector(
+                parameters, application_name="runtime", timeout=CONNECT_TIMEOUT, needs_primary=True
+            )
+        except BadParameter as error:
+            raise StoreError(str(error)) from None
+        self.name = f"postgresql://{parameters['host']}/{parameters['dbname']}".rstrip("/")
         self.schema = schema
         self.is_pooled = False
-        self._url = url
 
     async def open(self, settings: Mapping[str, str] = {}) -> Connection:
         """Connect. A pooler's sessions are shared, so only a direct one gets any settings."""
@@ -75,22 +86,23 @@ class Server:
 
     async def _open(self, settings: Mapping[str, str]) -> Connection:
         try:
+            connection = await self._dial()
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                connection = await self._dial()
                 if self.is_pooled or await self._configure(connection, settings):
                     return connection
-                self.is_pooled = True
-                return await self._dial()
+            self.is_pooled = True
+            return await self._dial()
         except TimeoutError:
             raise StoreUnavailable(f"{self.name} does not answer. Is it reachable?") from None
+        except (BadParameter, asyncpg.ClientConfigurationError, ssl.SSLCertVerificationError) as e:
+            raise StoreError(f"{self.name} cannot be used: {e}") from None
         except (ValueError, OverflowError, IndexError):
-            raise StoreError(_BAD_URL) from None
+            raise StoreError(BAD_URL) from None
         except (asyncpg.PostgresError, *_BROKEN) as error:
             raise self.translated(error) from None
 
     async def _dial(self) -> Connection:
-        return await asyncpg.connect(
-            self._url,
+        return await self._connector.connect(
             statement_cache_size=0 if self.is_pooled else 256,
             max_cached_statement_lifetime=0,
             max_cacheable_statement_size=0,
@@ -98,7 +110,7 @@ class Server:
 
     async def _configure(self, connection: Connection, settings: Mapping[str, str]) -> bool:
         """Apply settings if the session is our own, else close it. A pooler makes up its pid."""
-        chosen = {"jit": "off", "idle_session_timeout": "0", **settings}
+        chosen = {**_SESSION_SETTINGS, **settings}
         if connection.get_server_version().major < 14:
             del chosen["idle_session_timeout"]
         if self.schema is not None:
@@ -119,7 +131,8 @@ class Server:
         self, connection: Connection, idle: float = IDLE_IN_TRANSACTION
     ) -> AsyncIterator[None]:
         """A transaction that the server ends if we freeze. If it fails, `run` hangs up."""
-        begin = f"BEGIN; SET LOCAL idle_in_transaction_session_timeout = {int(idle * 1000)}"
+        begin = f"BEGIN ISOLATION LEVEL {_ISOLATION}"
+        begin += f"; SET LOCAL idle_in_transaction_session_timeout = {int(idle * 1000)}"
         if self.schema is not None:
             begin += f"; SET LOCAL search_path = {quoted(self.schema)}"
         await connection.execute(begin)
@@ -133,7 +146,7 @@ class Server:
         is_fit = False
         try:
             async with asyncio.timeout(timeout):
-                result = await work(connection)
+                result = await _until_serialized(work, connection)
             is_fit = True
             return result
         except TimeoutError:

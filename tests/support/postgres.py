@@ -106,6 +106,15 @@ class PostgresServer(_Server):
         self.command += ["-c", "fsync=off", "-c", "shared_buffers=32MB"]
         self._spare = []
 
+    def use_tls(self, certificate, key):
+        """Before `start`. The server takes only a key that is its own."""
+        for name, source in ("server.crt", certificate), ("server.key", key):
+            copy = Path(shutil.copy(source, self.folder / "data" / name))
+            copy.chmod(0o600)
+            os.chown(copy, self.folder.stat().st_uid, -1)
+        self.command += ["-c", "ssl=on"]
+        return self
+
     @contextlib.contextmanager
     def database(self):
         """The name of an empty database. Emptying a used one is quicker than making another."""
