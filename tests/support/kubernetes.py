@@ -99,6 +99,15 @@ class ApiServer(Program):
             return client.post(url, json=document)
 
 
+def failed_pull(reason, message):
+    state = {"waiting": {"reason": reason, "message": message}}
+    return {"containerStatuses": [{"name": "base", "image": "missing", "state": state}]}
+
+
+def _uid(pod):
+    return pod["metadata"]["uid"]
+
+
 class Kubelet:
     """The image "missing" cannot be pulled, and no node matches any `nodeSelector`."""
 
@@ -106,6 +115,7 @@ class Kubelet:
         self.client = httpx.AsyncClient(**server.access())
         self.seen = {}  # Every pod so far, by name.
         self.programs = {}
+        self.setbacks = []  # Each is a status that the next pod gets in place of a start.
         self._folder = server.folder
         self._causes = {}
         self._running = set()
@@ -139,15 +149,19 @@ class Kubelet:
     async def evict(self, name):
         message = "The node was low on resource: memory."
         condition = {"type": "DisruptionTarget", "status": "True", "message": message}
-        await self._report(name, conditions=[condition])
+        await self.report(name, conditions=[condition])
         self.programs[name].process.terminate()
 
     async def _serve(self):
         while True:
             pods = await self.pods()
-            for name in pods.keys() - self.seen.keys():
-                self.seen[name] = pods[name]
-                await self._start(name, pods[name]["spec"])
+            for name, pod in pods.items():
+                if name not in self.seen or _uid(self.seen[name]) != _uid(pod):
+                    self.seen[name] = pod
+                    if self.setbacks:
+                        await self.report(name, **self.setbacks.pop(0))
+                    else:
+                        await self.start(name)
             for name in list(self._running):
                 process = self.programs[name].process
                 if process.poll() is not None:
@@ -157,15 +171,16 @@ class Kubelet:
                     process.send_signal(signal.SIGTERM)
             await asyncio.sleep(0.1)
 
-    async def _start(self, name, spec):
+    async def start(self, name):
+        spec = self.seen[name]["spec"]
         main = spec["containers"][0]
         if "nodeSelector" in spec:
             why = {"reason": "Unschedulable", "message": "0/3 nodes are available."}
-            await self._report(
+            await self.report(
                 name, conditions=[{"type": "PodScheduled", "status": "False", **why}]
             )
         elif main["image"] == "missing":
-            await self._state(name, "Pending", waiting={"reason": "ImagePullBackOff"})
+            await self.report(name, **failed_pull("ErrImagePull", "missing:latest: not found"))
         else:
             variables = {each["name"]: each["value"].replace("$$", "$") for each in main["env"]}
             variables["PATH"] = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"
@@ -183,9 +198,9 @@ class Kubelet:
     async def _state(self, name, phase, **state):
         image = self.seen[name]["spec"]["containers"][0]["image"]
         container = {"name": "base", "image": image, "state": state}
-        await self._report(name, phase=phase, containerStatuses=[container])
+        await self.report(name, phase=phase, containerStatuses=[container])
 
-    async def _report(self, name, **status):
+    async def report(self, name, **status):
         headers = {"Content-Type": "application/merge-patch+json"}
         path = f"{PODS}/{name}/status"
         response = await self.client.patch(path, json={"status": status}, headers=headers)

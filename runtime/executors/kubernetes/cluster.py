@@ -6,50 +6,64 @@ without a word, and never notice a watch whose connection has silently died.
 
 from __future__ import annotations
 
+import ssl
 from collections.abc import AsyncIterator
 from typing import Any
 
 import httpx2
 import msgspec
-from lightkube import KubeConfig
-from lightkube.config.client_adapter import AsyncClient, ConnectionParams
+from lightkube import ConfigError
 
 from runtime.errors import InvalidInput
+from runtime.executors.kubernetes.kubeconfig import CredentialsError, client_for
 
 Pod = dict[str, Any]
 
 WATCH_SECONDS = 240
 PAGE = 500
 
+_NO_ANSWER = httpx2.HTTPError, msgspec.DecodeError, ConfigError, CredentialsError
+
 
 class ClusterError(Exception):
     """With no `code`, the server was not reached."""
 
-    def __init__(self, code: int | None, message: str) -> None:
+    def __init__(self, code: int | None, message: str, *, is_lasting: bool = False) -> None:
         super().__init__(message)
         self.code = code
+        is_quota = code == 403 and "exceeded quota" in message
+        is_passing = code is None or code >= 500 or code in (409, 429) or is_quota
+        self.may_pass = is_passing and not is_lasting
 
-    @property
-    def may_pass(self) -> bool:
-        is_quota = self.code == 403 and "exceeded quota" in str(self)
-        return self.code is None or self.code >= 500 or self.code in (409, 429) or is_quota
+
+def _unanswered(error: Exception) -> ClusterError:
+    """Waiting mends a network, but not a certificate or a missing command."""
+    if isinstance(error, CredentialsError):
+        return ClusterError(None, str(error), is_lasting=not error.may_pass)
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLCertVerificationError):
+        cause = cause.__cause__ or cause.__context__
+    if cause:
+        return ClusterError(
+            None,
+            f"The API server's certificate is not trusted: {cause}. "
+            "Check the kubeconfig's server and certificate-authority.",
+            is_lasting=True,
+        )
+    return ClusterError(None, repr(error))
 
 
 class Cluster:
     def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
         """Blocks, as it reads files."""
         try:
-            found = KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_env()
-            config = found.get(context)
-            if config is None:
-                raise LookupError("it has no current context")
-            self._client = AsyncClient(config, ConnectionParams(timeout=httpx2.Timeout(30)))
+            self._client, own_namespace = client_for(kubeconfig, context)
         except Exception as error:
             raise InvalidInput(
                 f"The Kubernetes configuration cannot be used: {error}. "
                 "Check the executor's kubeconfig and context options."
             ) from None
-        self._pods = f"/api/v1/namespaces/{namespace or config.namespace}/pods"
+        self._pods = f"/api/v1/namespaces/{namespace or own_namespace}/pods"
 
     async def close(self) -> None:
         await self._client.aclose()
@@ -87,16 +101,16 @@ class Cluster:
                     if event["type"] == "ERROR":
                         raise ClusterError(event["object"].get("code"), event["object"]["message"])
                     yield event["type"], event["object"]
-        except (httpx2.HTTPError, msgspec.DecodeError) as error:
-            raise ClusterError(None, repr(error)) from error
+        except _NO_ANSWER as error:
+            raise _unanswered(error) from error
 
     async def _call(self, method: str, path: str, harmless: str | None, **arguments: Any) -> Any:
         try:
             response = await self._client.request(method, self._pods + path, **arguments)
             if response.is_success:
                 return msgspec.json.decode(response.content)
-        except (httpx2.HTTPError, msgspec.DecodeError) as error:
-            raise ClusterError(None, repr(error)) from error
+        except _NO_ANSWER as error:
+            raise _unanswered(error) from error
         status = _status(response.content)
         if harmless is None or status.get("reason") != harmless:
             raise ClusterError(response.status_code, status["message"])

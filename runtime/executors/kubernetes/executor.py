@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from runtime.sdk.workloads import Failed, NotStarted
 from runtime.settings import Seconds
 
 RETRY = 1.0
+LONGEST_PAUSE = 30.0  # Between a rejected pod and its replacement.
 CALLS_AT_ONCE = 16
 LAST_CALLS = 2.0  # Seconds that deletions under way get at a stop.
 
@@ -36,25 +36,40 @@ class Watched:
         self.pod: Pod = {}
         self.exists = assignment.claimed.is_set()  # Or did, so that its absence means something.
         self.delay: Trouble | None = None
+        self.is_rejected = False  # By its node, before it began. It is to be replaced.
+        self._rejected_ids: set[str] = set()
 
     def update(self, pod: Pod | None) -> None:
         """None if the pod is missing."""
+        if self.is_rejected or (pod and pod["metadata"]["uid"] in self._rejected_ids):
+            return
         self.pod, self.exists = pod or self.pod, True
+        if not self.assignment.claimed.is_set() and (rejection := troubles.rejection(self.pod)):
+            self._rejected_ids.add(self.pod["metadata"]["uid"])
+            self.is_rejected = True
+            return self._wait_out(rejection)
         trouble = troubles.fatal(self.pod)
         if trouble is None and pod is None:
             trouble = troubles.eviction(self.pod) or Trouble("PodDeleted", "was deleted.")
         if trouble:
             self.end(trouble)
-        elif (delay := troubles.delay(self.pod)) != self.delay:
-            self.delay = delay
-            if delay:
-                self.assignment.log(self.sentence(delay))
+        else:
+            self._wait_out(troubles.delay(self.pod, self.delay))
+
+    def forget_pod(self) -> None:
+        self.pod, self.exists, self.is_rejected = {}, False, False
 
     def end(self, trouble: Trouble) -> None:
-        if trouble.kind in ("PodEvicted", "PodDeleted") and not self.assignment.claimed.is_set():
+        is_blameless = trouble.kind in ("PodEvicted", "PodDeleted", "PodRejected")
+        if is_blameless and not self.assignment.claimed.is_set():
             self.assignment.end(NotStarted(self.sentence(trouble)))
         else:
             self.assignment.fail(trouble.kind, self.sentence(trouble))
+
+    def _wait_out(self, delay: Trouble | None) -> None:
+        if delay and delay != self.delay:
+            self.assignment.log(self.sentence(delay))
+        self.delay = delay
 
     def sentence(self, trouble: Trouble) -> str:
         return f"The pod {self.name} {trouble.text}"
@@ -123,13 +138,11 @@ class KubernetesExecutor(RemoteExecutor):
             return
         try:
             await self._create(watched)
+            if await self._see_started(watched):
+                return
         except (ClusterError, InvalidInput) as error:
             refusal = assignment.failure("PodRefused", f"The pod {name} was not created. {error}")
             return assignment.end(refusal)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._pending_timeout):
-                await assignment.claimed.wait()
-            return
         is_running = watched.pod.get("status", {}).get("phase") == "Running"
         stuck = f"has not reached {', '.join(self._schedulers)}" if is_running else "is pending"
         kind, text = watched.delay or ("PodFailed", stuck)
@@ -152,6 +165,35 @@ class KubernetesExecutor(RemoteExecutor):
     def _name(self, assignment: Assignment) -> str:
         workload = assignment.workload
         return pods.pod_name(workload, self.signer.digest(f"pod {workload.id}"))
+
+    async def _see_started(self, watched: Watched) -> bool:
+        """Whether the work is claimed within `pending_timeout`. Rejected pods are replaced."""
+        assignment = watched.assignment
+        step, waited = min(RETRY, self._pending_timeout), 0.0
+        pause, replace_at = RETRY, 0.0
+        while not await assignment.is_claimed_within(step):
+            waited += step
+            if watched.delay and watched.delay.is_throttling:  # Such a limit may last for hours.
+                waited = replace_at = 0.0
+                self.host.keep_waiting(assignment.workload)
+            elif waited >= self._pending_timeout:
+                return False
+            elif watched.is_rejected and waited >= replace_at:
+                pause = min(2 * pause, LONGEST_PAUSE)
+                replace_at = waited + pause
+                await self._replace(watched)
+        return True
+
+    async def _replace(self, watched: Watched) -> None:
+        try:
+            async with self._turn:
+                await self._cluster.delete(watched.name)
+        except ClusterError as error:
+            if not error.may_pass:
+                raise
+        else:
+            watched.forget_pod()
+            await self._create(watched)
 
     async def _create(self, watched: Watched) -> None:
         assignment, workload = watched.assignment, watched.assignment.workload

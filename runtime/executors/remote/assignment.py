@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 
 from runtime.executors.base import ExecutorHost
 from runtime.executors.logs import fail
@@ -36,6 +37,12 @@ class Assignment:
         """For the start of a sentence."""
         name = self.claimant.rpartition("/")[0]
         return f"The worker {name}" if name else "The task's worker"
+
+    async def is_claimed_within(self, seconds: float) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.claimed.wait()
+        return self.claimed.is_set()
 
     async def claim(self, claimant: str) -> bool:
         async with self._claiming:

@@ -27,8 +27,9 @@ from tests.runtime.executors.remote.support import (
     start,
     starts,
 )
+from tests.runtime.executors.support import logged
 from tests.support import eventually, free_port
-from tests.support.kubernetes import PODS, ApiServer, Kubelet, manifests
+from tests.support.kubernetes import PODS, ApiServer, Kubelet, failed_pull, manifests
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
 
@@ -109,6 +110,14 @@ class TestKubernetes(ExecutorContract):
         assert cause in await run.log("hold")
         await eventually(lambda: are_gone(kubelet, run))
 
+    async def test_pods_that_nodes_turn_away_cost_no_try(self, rt, kubelet, tmp_path, monkeypatch):
+        monkeypatch.setattr("runtime.executors.kubernetes.executor.RETRY", 0.02)
+        reasons = "OutOfcpu", "NodeAffinity", "UnexpectedAdmissionError", "Evicted", "Terminated"
+        kubelet.setbacks += [{"phase": "Failed", "reason": reason} for reason in reasons]
+        task = await released(run := await start(rt, "holds", tmp_path), tmp_path)
+        assert (task.state, task.try_number, kubelet.setbacks) == ("success", 1, [])
+        assert "was turned away by its node: OutOfcpu" in await run.log("hold")
+
     async def test_an_evicted_pod_says_so(self, rt, kubelet, tmp_path):
         run = await held(rt, tmp_path)
         await kubelet.evict(*kubelet.of(run))
@@ -127,6 +136,22 @@ async def test_an_unschedulable_pod_fails_when_its_time_is_up(server, kubelet, t
         run = await start(rt, "no_node", tmp_path)
         assert "cannot be scheduled: 0/3 nodes are available" in (await only_task(run)).error
         await eventually(lambda: are_gone(kubelet, run))
+
+
+async def test_a_rate_limit_on_pulls_is_waited_out_past_every_timeout(server, kubelet, tmp_path):
+    kubelet.setbacks.append(failed_pull("ErrImagePull", "429 Too Many Requests: toomanyrequests"))
+    async with scheduler_on(server, tmp_path, free_port(), pending_timeout=60) as rt:
+        executor = rt.session.engine.dispatcher.executors["tested"]
+        run = await start(rt, "holds", tmp_path)
+        await logged(run, "hold", "Too Many Requests")
+        (name,) = kubelet.of(run)
+        await kubelet.report(name, **failed_pull("ImagePullBackOff", "Back-off pulling image"))
+        executor._pending_timeout = 0.1  # Only for now: a pod takes longer than that to start.
+        await asyncio.sleep(2.2)
+        executor._pending_timeout = 60
+        await kubelet.start(name)
+        task = await released(run, tmp_path)
+    assert (task.state, task.try_number, kubelet.of(run)) == ("success", 1, [name])
 
 
 async def test_a_restart_adopts_pods_misses_none_and_deletes_the_unwanted(
@@ -212,6 +237,22 @@ def test_a_dead_worker_is_seen_beside_a_live_sidecar_and_a_dead_sidecar_is_not_f
     assert "exited with 127" in troubles.fatal(pod("base")).text
     assert troubles.fatal(pod("proxy")) is None
     assert troubles.fatal({"status": {"phase": "Failed", "reason": "Evicted"}}).kind == "PodEvicted"
+
+
+@pytest.mark.parametrize(
+    ("message", "is_fatal"),
+    [
+        ("failed to resolve reference: a:1: not found", True),
+        ("pull access denied, repository does not exist", True),
+        ("pull QPS exceeded", False),
+        ("denied: toomanyrequests: Rate exceeded", False),
+        ("unexpected status: 503 Service Unavailable", False),
+        ("dial tcp: i/o timeout", False),
+    ],
+)
+def test_only_a_pull_that_the_registry_refuses_fails_at_once(message, is_fatal):
+    pod = {"status": failed_pull("ErrImagePull", message)}
+    assert (troubles.fatal(pod) is not None) == is_fatal
 
 
 @pytest.mark.parametrize(
