@@ -46,6 +46,30 @@ groups:
         annotations:
           summary: "Tasks have waited for a slot of the executor {{ $labels.executor }} for 30 minutes."
 
+      - alert: RuntimeBrokerDown
+        expr: runtime_broker_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The broker of the executor {{ $labels.executor }} takes no work."
+          description: Its tasks wait, and none is lost. The leader's log has the error.
+
+      - alert: RuntimeQueueHasNoWorker
+        expr: >-
+          runtime_queue_backlog > 0 and runtime_queue_workers == 0
+          unless on (job, executor) runtime_broker_up == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Tasks wait in the queue {{ $labels.queue }}, which has no worker."
+
+      - alert: RuntimeQueueBacklog
+        expr: runtime_queue_backlog > 0 and runtime_queue_workers > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The workers of the queue {{ $labels.queue }} have been behind for 30 minutes."
+
       - alert: RuntimePoolFull
         expr: runtime_pool_queued_tasks > 0
         for: 1h

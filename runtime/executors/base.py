@@ -32,6 +32,24 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     """Its workers call the execution API. Where none is served, a process pool stands in."""
 
 
+class QueueStatus(Struct, frozen=True):
+    """One queue of a broker."""
+
+    backlog: int  # Work that no worker has claimed, whether or not the broker has it.
+    workers: int  # Those that take work from it.
+
+
+class BrokerStatus(Struct, frozen=True):
+    """What lies between an executor and its workers."""
+
+    up: bool
+    queues: dict[str, QueueStatus]
+
+    @property
+    def holds_work_up(self) -> bool:
+        return not self.up or any(q.backlog and not q.workers for q in self.queues.values())
+
+
 class ExecutorHost(Protocol):
     settings: Settings
     clock: Clock
@@ -89,6 +107,10 @@ class Executor(ABC):
 
     async def stop(self) -> None:  # noqa: B027
         """Called when it ceases to be, after every `execute` was cancelled."""
+
+    async def broker_status(self) -> BrokerStatus | None:
+        """For /health and the metrics, so it must answer within a second. None without a broker."""
+        return None
 
     @abstractmethod
     async def execute(self, workload: Workload) -> Outcome:

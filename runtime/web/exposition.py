@@ -15,12 +15,13 @@ from prometheus_client.utils import floatToGoString
 
 from runtime import states
 from runtime.queries.usage import queued
-from runtime.web.health import loop_lag
+from runtime.web.health import brokers_of, loop_lag
 from runtime.web.metrics import CommitMetrics, Histogram
 
 if TYPE_CHECKING:
     from runtime.client import Client
     from runtime.engine.engine import Engine
+    from runtime.executors.base import BrokerStatus
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 WAITS = (states.DEFERRED, states.UP_FOR_RESCHEDULE, states.UP_FOR_RETRY)
@@ -37,7 +38,9 @@ class Snapshot(Collector):
 
 async def exposition(operations: Client, tally: CommitMetrics) -> bytes:
     """Only the leader reports on the shared state, so that a sum over processes is right."""
-    metrics = await _of_store(operations) if operations.session.engine else []
+    metrics = []
+    if engine := operations.session.engine:
+        metrics = [*_of_brokers(await brokers_of(engine)), *await _of_store(operations)]
     lag, engine = await loop_lag(operations), operations.session.engine
     metrics += [
         _gauge("leader", "1 if this process leads.", (), {(): engine is not None}),
@@ -87,6 +90,17 @@ def _of_engine(engine: Engine) -> Iterator[Metric]:
     tasks = Counter(instance.state for run in runs for instance in run.live_instances())
     waits = {(state,): tasks[state] for state in WAITS}
     yield _gauge("waiting_tasks", "Tasks that wait without a slot.", ["state"], waits)
+
+
+def _of_brokers(brokers: Mapping[str, BrokerStatus]) -> Iterator[Metric]:
+    up = {(name,): broker.up for name, broker in brokers.items()}
+    yield _gauge("broker_up", "1 if the executor's broker takes work.", ["executor"], up)
+    queues = {(name, key): q for name, each in brokers.items() for key, q in each.queues.items()}
+    backlog = {key: queue.backlog for key, queue in queues.items()}
+    workers = {key: queue.workers for key, queue in queues.items()}
+    labels = "executor", "queue"
+    yield _gauge("queue_backlog", "Tasks that no worker has claimed.", labels, backlog)
+    yield _gauge("queue_workers", "Live workers that take from the queue.", labels, workers)
 
 
 async def _of_store(operations: Client) -> list[Metric]:

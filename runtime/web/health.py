@@ -10,6 +10,7 @@ from msgspec import Struct
 from starlette.responses import Response
 
 from runtime.errors import NotRunning
+from runtime.executors.base import BrokerStatus
 from runtime.sdk.workloads import ExecuteTask
 from runtime.stores.errors import StoreError
 from runtime.web.responses import as_json
@@ -27,6 +28,7 @@ class ExecutorHealth(Struct):
     slots: int
     used: int
     overdue: int = 0  # Tasks that it was given over a minute ago and has not begun.
+    broker: BrokerStatus | None = None
 
 
 class Health(Struct):
@@ -56,9 +58,13 @@ async def health(call: Call) -> Annotated[Response, Health]:
         if holder and holder.holder == "runtime":
             report.leader = "here" if engine else "elsewhere"
             report.executors = _executors(engine) if engine else {}
+            brokers = await brokers_of(engine) if engine else {}
+            for name, broker in brokers.items():
+                report.executors[name].broker = broker
+            is_cut_off = any(broker.holds_work_up for broker in brokers.values())
             is_late = report.loop_lag > operations.settings.blocked_loop_warning
             is_stuck = any(each.overdue for each in report.executors.values())
-            report.status = "degraded" if is_late or is_stuck else "ok"
+            report.status = "degraded" if is_late or is_stuck or is_cut_off else "ok"
     return as_json(report, 503 if report.status == "down" else 200)
 
 
@@ -72,6 +78,13 @@ async def loop_lag(operations: Client) -> float:
     except NotRunning:
         return lag
     return max(lag, supervisor.watchdog.lag) if supervisor else lag
+
+
+async def brokers_of(engine: Engine) -> dict[str, BrokerStatus]:
+    """By the name of each executor that has one."""
+    executors = dict(engine.dispatcher.executors)
+    found = await asyncio.gather(*(each.broker_status() for each in executors.values()))
+    return {name: status for name, status in zip(executors, found, strict=True) if status}
 
 
 def _executors(engine: Engine) -> dict[str, ExecutorHealth]:

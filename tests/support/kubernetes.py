@@ -176,9 +176,7 @@ class Kubelet:
         main = spec["containers"][0]
         if "nodeSelector" in spec:
             why = {"reason": "Unschedulable", "message": "0/3 nodes are available."}
-            await self.report(
-                name, conditions=[{"type": "PodScheduled", "status": "False", **why}]
-            )
+            await self.report(name, conditions=[{"type": "PodScheduled", "status": "False", **why}])
         elif main["image"] == "missing":
             await self.report(name, **failed_pull("ErrImagePull", "missing:latest: not found"))
         else:

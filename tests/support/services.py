@@ -69,11 +69,12 @@ class Listener(Program):
 class Redis(Listener):
     """It keeps nothing across a restart."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *options):
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         where = "--bind", "127.0.0.1", "--port", self.port, "--dir", folder
-        super().__init__(require("redis-server"), *where, "--save", "", "--appendonly", "no")
+        forgetful = "--save", "", "--appendonly", "no"
+        super().__init__(require("redis-server"), *where, *forgetful, *options)
 
 
 class S3(Listener):

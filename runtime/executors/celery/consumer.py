@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
+import os
 import threading
 from collections.abc import Sequence
 
+import anyio
 from celery.worker import state
 
-from runtime.executors.celery.executor import TASK, CeleryExecutor
+from runtime.executors.celery.broker import ANNOUNCE_EVERY, TASK, Broker
+from runtime.executors.celery.executor import CeleryExecutor
 from runtime.executors.remote.worker import Worker
 
 log = logging.getLogger("runtime")
@@ -28,8 +32,13 @@ class Consumer:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._ended = asyncio.Event()
+        self._is_leaving = asyncio.Event()
+        self._queues = queues
         app = executor.create_app()
+        self._broker = Broker(app)
         app.conf.update(
+            # A Redis that becomes a replica, and RabbitMQ's consumer_timeout, are channel errors.
+            broker_channel_error_retry=True,
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
             worker_enable_remote_control=False,
@@ -57,12 +66,27 @@ class Consumer:
     async def run(self) -> bool:
         """Consume until `drain` has had its effect. False if Celery gave up by itself."""
         threading.Thread(target=self._consume, name="runtime-celery", daemon=True).start()
-        await self._ended.wait()
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._announce)
+            await self._ended.wait()
+            self._is_leaving.set()
         return not self._controller.exitcode
 
     def drain(self) -> None:
         """Take no more work, and end once the running tasks have."""
         state.should_stop = 0  # The exit code.
+        self._is_leaving.set()
+
+    async def _announce(self) -> None:
+        """Be counted among the queues' workers for as long as we take work."""
+        name, is_live = os.urandom(8).hex(), True
+        with contextlib.closing(self._broker):
+            while is_live:
+                is_live = not self._is_leaving.is_set()
+                with contextlib.suppress(Exception):  # Celery logs that the broker is away.
+                    await self._broker.announce(name, self._queues, is_live=is_live)
+                with anyio.move_on_after(ANNOUNCE_EVERY):
+                    await self._is_leaving.wait()
 
     def _consume(self) -> None:
         try:

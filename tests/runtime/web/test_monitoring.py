@@ -1,6 +1,7 @@
 """/health, /metrics and the alert rules."""
 
 import asyncio
+import json
 import os
 import re
 import shutil
@@ -74,11 +75,34 @@ async def test_promtool_accepts_the_metrics_and_the_rules_use_only_them(site, tm
     text = await scrape(site)
     promtool("check", "metrics", given=text)
     used = set(re.findall(r"\bruntime_\w+", (PROMETHEUS / "alerts.yml").read_text()))
-    assert used <= {f"runtime_{name}" for name, *_ in samples(text)}
+    gauges = set(re.findall(r"# TYPE (\w+) gauge", text))  # Those of brokers have no sample here.
+    assert used <= {f"runtime_{name}" for name, *_ in samples(text)} | gauges
 
     copy = shutil.copytree(PROMETHEUS, tmp_path / "prometheus")
     (copy / "runtime.token").write_text("rt_x\n")
     promtool("check", "config", "prometheus.yml", cwd=copy)
+
+
+@pytest.mark.parametrize(
+    ("up", "workers", "alert"),
+    [(0, 0, "RuntimeBrokerDown"), (1, 0, "RuntimeQueueHasNoWorker"), (1, 2, "RuntimeQueueBacklog")],
+)
+def test_one_alert_says_why_a_queue_stands_still(tmp_path, up, workers, alert):
+    series = {
+        'runtime_broker_up{executor="e"}': up,
+        'runtime_queue_workers{executor="e",queue="q"}': workers,
+        'runtime_queue_backlog{executor="e",queue="q"}': 1,
+    }
+    firing = {
+        "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
+        "eval_time": "35m",
+        "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}],
+    }
+    given = [{"series": name, "values": f"{value}+0x40"} for name, value in series.items()]
+    case = {"interval": "1m", "input_series": given, "promql_expr_test": [firing]}
+    rules = {"rule_files": [str(PROMETHEUS / "alerts.yml")], "tests": [case]}
+    (tmp_path / "case.yml").write_text(json.dumps(rules))
+    promtool("test", "rules", "case.yml", cwd=tmp_path)
 
 
 async def test_two_runtimes_in_one_process_count_apart(site, tmp_path):

@@ -4,13 +4,17 @@ import contextlib
 import json
 import signal
 from collections import Counter
+from unittest.mock import ANY
 
+import httpx
 import pytest
 import redis
 
 from runtime import Client
 from runtime.cli import main
-from runtime.executors.celery.executor import TASK
+from runtime.executors.celery.broker import TASK
+from runtime.web.exposition import exposition
+from runtime.web.metrics import CommitMetrics
 from tests.runtime.executors.contract import ExecutorContract
 from tests.runtime.executors.remote.support import (
     FAR,
@@ -42,6 +46,20 @@ class Site:
     def worker(self, *arguments):
         where = "--broker", self.broker.url, "--scheduler", f"http://127.0.0.1:{self.port}"
         return runtime_command("worker", self.far_dags, *where, *arguments, cwd=self.folder)
+
+    async def health(self):
+        async with httpx.AsyncClient(trust_env=False) as http:
+            return (await http.get(f"http://127.0.0.1:{self.port}/health")).json()
+
+    async def broker_is(self, up, **default_queue):
+        """Wait until /health says so, and return its status."""
+
+        async def status():
+            report = await self.health()
+            wanted = {"up": up, "queues": {"default": default_queue}}
+            return report["executors"]["tested"]["broker"] == wanted and report["status"]
+
+        return await eventually(status, 60, 0.05)
 
     def waiting(self, queue="default"):
         with redis.Redis("127.0.0.1", self.broker.port) as client:
@@ -117,7 +135,7 @@ async def test_a_broker_that_is_frozen_and_then_emptied_loses_nothing(site, tmp_
     site.broker.process.send_signal(signal.SIGSTOP)
     async with site.scheduler(resend_after=0.2) as rt:
         run = await start(rt, "holds", tmp_path)
-        await eventually(lambda: rt.session.engine.dispatcher.executors["tested"]._is_away)
+        await site.broker_is(False, backlog=1, workers=0)
         site.broker.process.send_signal(signal.SIGCONT)
         await eventually(site.waiting)
         site.broker.kill()
@@ -125,6 +143,44 @@ async def test_a_broker_that_is_frozen_and_then_emptied_loses_nothing(site, tmp_
         with site.worker():
             task = await released(run, tmp_path)
     assert (task.state, task.try_number, len(starts(tmp_path))) == ("success", 1, 1)
+
+
+async def test_health_and_metrics_show_the_broker_its_workers_and_the_backlog(site, tmp_path):
+    async def metrics():
+        return (await exposition(rt, CommitMetrics.of(rt))).decode()
+
+    async with site.scheduler({"blocked_loop_warning": 60}) as rt:
+        assert await site.broker_is(True, backlog=0, workers=0) == "ok"
+        site.broker.kill()
+        assert await site.broker_is(False, backlog=0, workers=0) == "degraded"
+        run = await start(rt, "holds", tmp_path)
+        assert await site.broker_is(False, backlog=1, workers=0) == "degraded"
+        assert 'runtime_broker_up{executor="tested"} 0' in await metrics()
+        assert 'runtime_queue_backlog{executor="tested",queue="default"} 1' in await metrics()
+        site.broker.start()
+        assert await site.broker_is(True, backlog=1, workers=0) == "degraded"
+        with site.worker() as worker:
+            assert await site.broker_is(True, backlog=0, workers=1) == "ok"
+            assert 'runtime_queue_workers{executor="tested",queue="default"} 1' in await metrics()
+            worker.process.terminate()
+            await site.broker_is(True, backlog=0, workers=0)
+            assert (await released(run, tmp_path)).state == "success"
+
+
+async def test_a_worker_outlives_a_failover_of_redis(site, tmp_path):
+    """The old primary unblocks its clients with an error, and then refuses their commands."""
+    client = redis.Redis("127.0.0.1", site.broker.port)
+    with client, Redis(tmp_path) as successor, site.worker() as worker:
+        async with site.scheduler() as rt:
+            await eventually(lambda: client.info()["blocked_clients"], 60)
+            client.replicaof("127.0.0.1", successor.port)
+            run = await start(rt, "holds", tmp_path)
+            await eventually(lambda: "ReadOnlyError" in worker.output or worker.has_exited)
+            await site.broker_is(False, backlog=1, workers=ANY)
+            client.replicaof("no", "one")
+            assert not worker.has_exited
+            task = await released(run, tmp_path)
+    assert (task.state, task.try_number) == ("success", 1)
 
 
 async def test_a_backlog_behind_busy_workers_outlasts_the_start_timeout(site, tmp_path):
