@@ -34,7 +34,7 @@ def _database_at(url: str, schema: str | None) -> Database:
         from runtime.stores.sqlite.database import SQLite
 
         return SQLite(url.removeprefix("sqlite:///"), schema)
-    if url.startswith(("postgresql://", "postgres://")):
+    if url.startswith(("postgresql://", "postgres://", "postgresql+")):  # SQLAlchemy adds a driver.
         from runtime.stores.postgres.database import Postgres
 
         return Postgres(url, schema)
