@@ -11,6 +11,7 @@ from typing import TypeVar
 import aiosqlite
 
 from runtime.stores.errors import BatchRefused, StoreError, StoreUnavailable
+from runtime.stores.sqlite.identity import FileIdentity
 from runtime.stores.sqlite.locks import writer_pid
 
 T = TypeVar("T")
@@ -54,10 +55,11 @@ def translated(error: Exception, path: Path) -> StoreError:
 class Connection:
     """Work runs to its end even if its caller is cancelled, so no transaction is left half done."""
 
-    def __init__(self, path: Path, setup: str) -> None:
+    def __init__(self, path: Path, setup: str, identity: FileIdentity | None = None) -> None:
         self.waiting = 0
         self._path = path
         self._setup = setup
+        self._identity = identity
         self._raw: sqlite3.Connection | None = None
         self._closed = False
         # aiosqlite has no public way to run a function, or to keep its thread from blocking the
@@ -70,6 +72,8 @@ class Connection:
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
         if self._closed:
             raise StoreError(f"{self._path} was closed. Connect again.")
+        if self._identity and self._raw is None:
+            self._identity.check()  # Another file must not be opened with our log.
 
         # A closure, since aiosqlite logs what it runs and this way shows no values.
         def job() -> T:
@@ -82,9 +86,12 @@ class Connection:
         self._driver._tx.put_nowait((done, job))
         self.waiting += 1
         try:
-            return await done
+            result = await done
         finally:
             self.waiting -= 1
+        if self._identity:
+            self._identity.check()  # Afterwards, so that no write to a lost file counts as done.
+        return result
 
     def close(self) -> asyncio.Future[object]:
         """Close after the work that is queued, whether or not the result is awaited."""

@@ -21,6 +21,7 @@ from runtime.stores.errors import StoreError, StoreUnavailable
 from runtime.stores.files import create_private
 from runtime.stores.sqlite import connections
 from runtime.stores.sqlite.connections import Connection, code_of
+from runtime.stores.sqlite.identity import FileIdentity
 from runtime.stores.sqlite.locks import LifeLock, is_abandoned
 from runtime.stores.sqlite.rows import SQLiteDialect, write_batch
 from runtime.stores.sqlite.watch import poll
@@ -50,9 +51,10 @@ class SQLite(Database):
         self.path = Path(os.path.realpath(os.path.expanduser(location)))
         self.name = str(self.path)
         self.key_file = Path(f"{self.path}.key")
-        self.writer = Connection(self.path, _WRITER)
+        self._identity = FileIdentity(self.path)
+        self.writer = Connection(self.path, _WRITER, self._identity)
         self.seats: set[SQLiteSeat] = set()
-        self._readers = [Connection(self.path, _READER)]
+        self._readers = [Connection(self.path, _READER, self._identity)]
         self._closed = False
 
     async def prepare(self, create: bool) -> None:
@@ -72,6 +74,8 @@ class SQLite(Database):
             _use_wal(raw)
             if is_behind:
                 _in_transaction(raw, make_current)
+            raw.execute(migrations.READ_FORMAT).fetchall()  # Opens the log, if nothing has.
+            self._identity.remember()
 
         await self.writer.run(prepare)
 
@@ -97,7 +101,7 @@ class SQLite(Database):
             if not reader.waiting:
                 return reader
         if len(self._readers) < MOST_READERS and not self._closed:
-            self._readers.append(Connection(self.path, _READER))
+            self._readers.append(Connection(self.path, _READER, self._identity))
         return min(self._readers, key=lambda reader: reader.waiting)
 
     def _typed(self, table: Table[Any], rows: list[Values]) -> Sequence[Sequence[Any]]:

@@ -133,3 +133,28 @@ async def test_a_host_that_logs_everything_sees_no_values(sqlite_db, opened, cap
         assert await xcoms(store) == {"a": b"hunter2"}
         await store.close()
     assert "hunter2" not in caplog.text
+
+
+async def test_nothing_is_acknowledged_while_the_file_is_away(tmp_path, opened):
+    folder, aside = tmp_path / "folder", tmp_path / "aside"
+    store = await opened(f"sqlite:///{folder}/state.db")
+    lease, batch = await Lease.acquire(store, "leader", 600), batch_of(xcom("a"))
+    await xcoms(store)
+    folder.rename(aside)
+    for attempt in (lease.commit(batch), store.write(batch_of(xcom("b"))), xcoms(store)):
+        with pytest.raises(StoreUnavailable, match="deleted or moved"):
+            await attempt
+    aside.rename(folder)
+    await lease.commit(batch)
+    assert "a" in await xcoms(store)
+
+
+@pytest.mark.parametrize("lost", ["state.db*", "state.db-wal"])
+async def test_a_file_that_is_replaced_is_never_written_again(sqlite_db, tmp_path, opened, lost):
+    lease = await Lease.acquire(await opened(sqlite_db), "leader", 600)
+    for path in tmp_path.glob(lost):
+        path.unlink()
+    (tmp_path / "state.db").touch()
+    with pytest.raises(StoreError, match=r"deleted or replaced.*Restart") as refusal:
+        await lease.commit(batch_of(xcom("a")))
+    assert not isinstance(refusal.value, StoreUnavailable)
