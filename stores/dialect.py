@@ -36,12 +36,14 @@ def marks(count: int) -> str:
     return ", ".join("?" * count)
 
 
-def on_conflict(table: Table[Any], leaving: Iterable[str] = ()) -> str:
+def on_conflict(table: Table[Any], leaving: Iterable[str] = (), only_if: str = "") -> str:
     """The clause that makes an inserted row replace the one with its key, and no other."""
     kept = {*table.key, *leaving}
     rest = [quoted(name) for name in table.columns if name not in kept] or [quoted(table.key[0])]
     changes = ", ".join(f"{name} = excluded.{name}" for name in rest)
-    return f"ON CONFLICT ({listed(table.key)}) DO UPDATE SET {changes}"
+    conditions = " AND ".join(filter(None, (table.replaceable, only_if)))
+    where = f" WHERE {conditions}" if conditions else ""
+    return f"ON CONFLICT ({listed(table.key)}) DO UPDATE SET {changes}{where}"
 
 
 class Deletion(NamedTuple):

@@ -26,13 +26,22 @@ class Index(Struct, frozen=True):
 
 
 class Table(Generic[R]):
+    """A stored row that fails the SQL condition `replaceable` stays, whatever is put over it."""
+
     def __init__(
-        self, name: str, row: type[R], key: tuple[str, ...], indexes: tuple[Index, ...] = ()
+        self,
+        name: str,
+        row: type[R],
+        key: tuple[str, ...],
+        indexes: tuple[Index, ...] = (),
+        *,
+        replaceable: str | None = None,
     ) -> None:
         self.name = name
         self.row = row
         self.key = key
         self.indexes = indexes
+        self.replaceable = replaceable
         self.columns: tuple[str, ...] = row.__struct_fields__
 
     def __repr__(self) -> str:

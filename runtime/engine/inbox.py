@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -55,6 +56,7 @@ class Pending(Struct, eq=False):
     command: Command[Any]
     caller: asyncio.Future[Any] | None = None
     row: CommandRow | None = None  # Set if it came through the database.
+    id: str | None = None  # Set if it came from this process, and must not be applied twice.
     rows: Collection[tuple[Table[Any], Values]] = ()  # The keys of those that it put.
 
 
@@ -66,14 +68,19 @@ class CommandInbox:
         self._taken: set[str] = set()
         self._answered: set[str] = set()
         self._uncommitted: list[Pending] = []  # Applied since the last commit.
+        self._delivered: list[str] = []  # Stored replies that this process's callers have got.
         self._closed = False
 
-    def submit(self, command: Command[T]) -> asyncio.Future[T]:
-        """Cancelling the future abandons only the answer."""
+    def submit(self, command: Command[T], command_id: str | None = None) -> asyncio.Future[T]:
+        """Cancelling the future abandons only the answer.
+
+        With an id the answer is stored too. After `Deposed`, a command that is sent again under
+        that id gets the stored answer if there is one, and is applied only if there is none.
+        """
         if self._closed:
             raise Deposed
         caller: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        pending = Pending(command, caller)
+        pending = Pending(command, caller, id=command_id)
         self._unanswered.add(pending)
         self.waiting.append(pending)
         self._engine.wake()
@@ -184,17 +191,25 @@ class CommandInbox:
         if not self._uncommitted:
             engine.after_commit(self._uncommitted.clear)
         self._uncommitted.append(pending)
-        if row is None:
-            engine.after_commit(partial(self._answer, pending, answer))
+        if row is not None:
+            self._store_reply(row.id, answer)
+            engine.core.changes.batch.notify = True
+            engine.after_commit(partial(self._answered.add, row.id))
             return
+        engine.after_commit(partial(self._answer, pending, answer))
+        if pending.id is not None:
+            while self._delivered:  # Only now, so that they cost no commit of their own.
+                engine.core.changes.batch.delete(COMMAND, id=self._delivered.pop())
+            self._store_reply(pending.id, answer)
+            engine.after_commit(partial(self._delivered.append, pending.id))
+
+    def _store_reply(self, command_id: str, answer: Any) -> None:
         if isinstance(answer, OperationError):
             reply = Reply(str(answer).encode(errors="backslashreplace"), type(answer).__name__)
         else:
             reply = Reply(msgpack.encode(answer))
-        row.body, row.reply = b"", msgpack.encode(reply)
-        engine.core.changes.put(COMMAND, row)
-        engine.core.changes.batch.notify = True
-        engine.after_commit(partial(self._answered.add, row.id))
+        row = CommandRow(command_id, time.time(), b"", msgpack.encode(reply))
+        self._engine.core.changes.put(COMMAND, row)
 
     def _answer(self, pending: Pending, answer: Any) -> None:
         self._unanswered.discard(pending)

@@ -51,7 +51,7 @@ log = logging.getLogger("runtime")
 async def recover(engine: Engine) -> None:
     core, db = engine.core, engine.db
     highest = await db.fetch("SELECT " + ", ".join(f"({query})" for query in KEYS))
-    core.last_id = max(key or 0 for key in highest[0])
+    core.last_id = max(core.last_id, *(key or 0 for key in highest[0]))
     for row in await db.select(DAG):
         core.dags[row.dag_id] = dag = LiveDag(row)
         core.assets.subscribe(dag, row.assets)

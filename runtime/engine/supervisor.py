@@ -17,6 +17,7 @@ from runtime.executors.watchdog import Watchdog
 from runtime.stores.candidate import Candidate
 from runtime.stores.errors import CommitsLost, CutOff, LeaseLost, StoreUnavailable
 from runtime.stores.lease import Lease, leader
+from runtime.stores.tables.commands import REPLY_LIFE
 
 if TYPE_CHECKING:
     from runtime.engine.deployment import Deployment
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
 
 STANDBY_POLL = 0.25
 RETENTION_INTERVAL = 3600.0
-UNCLAIMED_REPLY = 3600.0
 
 log = logging.getLogger("runtime")
 
@@ -147,7 +147,7 @@ class Supervisor:
         db, days = self.session.db, self.session.settings.retention_days
         abandoned = "DELETE FROM command WHERE reply IS NOT NULL AND at < ?"
         outlived = "DELETE FROM standby WHERE term < (SELECT term FROM lease)"
-        await db.transact([(abandoned, [time.time() - UNCLAIMED_REPLY]), (outlived, [])])
+        await db.transact([(abandoned, [time.time() - REPLY_LIFE]), (outlived, [])])
         if days is not None:
             from runtime.stores.care import clean
 

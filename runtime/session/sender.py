@@ -6,9 +6,9 @@ import asyncio
 import contextlib
 import os
 import time
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack
 
 from runtime import errors
 from runtime.commands import Command, Reply
@@ -16,7 +16,7 @@ from runtime.stores.errors import LeaseLost, StoreError, StoreUnavailable
 from runtime.stores.lease import STAND_IN, Lease
 from runtime.stores.queries.reader import in_lists, patiently
 from runtime.stores.table import Batch
-from runtime.stores.tables.commands import COMMAND, CommandRow
+from runtime.stores.tables.commands import COMMAND, REPLY_LIFE, CommandRow
 
 if TYPE_CHECKING:
     from runtime.session.session import Session
@@ -27,19 +27,35 @@ PATIENCE = 0.5
 """How long a reply may take before we look whether anyone leads."""
 
 
+def new_command_id() -> str:
+    return os.urandom(16).hex()
+
+
+class Sent(Struct):
+    """A command that awaits its reply."""
+
+    row: CommandRow
+    caller: asyncio.Future[Reply]
+    open_at: float  # When it was last known to have no reply, on the monotonic clock.
+    may_arrive_late: bool = False  # A write of it had no known outcome.
+
+
 class CommandSender:
+    """Owns this process's commands until they are answered. Sending one again never repeats it."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._outbox: list[CommandRow] = []
-        self._callers: dict[str, asyncio.Future[Reply]] = {}
+        self._callers: dict[str, Sent] = {}
         self._collected: list[str] = []  # Replies to delete with the next write.
         self._news = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
         self._answered_at = -PATIENCE
 
-    async def send(self, command: Command[T]) -> T:
-        row = CommandRow(os.urandom(16).hex(), time.time(), msgpack.encode(command))
-        caller = self._callers[row.id] = asyncio.get_running_loop().create_future()
+    async def send(self, command: Command[T], command_id: str) -> T:
+        row = CommandRow(command_id, time.time(), msgpack.encode(command))
+        caller: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._callers[command_id] = Sent(row, caller, open_at=time.monotonic())
         self._outbox.append(row)
         self._news.set()
         if self._task is None or self._task.done():
@@ -52,9 +68,9 @@ class CommandSender:
 
     def fail(self, failure: Exception) -> None:
         callers, self._callers = self._callers, {}
-        for caller in callers.values():
-            if not caller.done():
-                caller.set_exception(failure)
+        for sent in callers.values():
+            if not sent.caller.done():
+                sent.caller.set_exception(failure)
 
     async def close(self) -> None:
         if self._task:
@@ -107,19 +123,43 @@ class CommandSender:
         try:
             await db.write(batch)
         except StoreUnavailable:
-            # The write may have gone through, and been answered: do not put it back unanswered.
-            insert = "INSERT INTO command (id, at, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-            await patiently(db.transact, [(insert, row[:3]) for row in batch.puts[COMMAND]])
+            for command_id, *_ in batch.puts[COMMAND]:
+                if sent := self._callers.get(command_id):
+                    sent.may_arrive_late = True
+            await patiently(db.write, batch)
 
     async def _collect(self) -> None:
-        for marks, keys in in_lists(list(self._callers)):
-            query = f"SELECT id, reply FROM command WHERE id IN {marks} AND reply IS NOT NULL"
-            for key, reply in await self._session.db.fetch(query, *keys):
-                self._answered_at = time.monotonic()
-                self._collected.append(key)
-                caller: asyncio.Future[Any] | None = self._callers.pop(key, None)
-                if caller and not caller.done():
-                    caller.set_result(msgpack.decode(reply, type=Reply))
+        unposted, now = {row.id for row in self._outbox}, time.monotonic()
+        for marks, keys in in_lists([key for key in self._callers if key not in unposted]):
+            query = f"SELECT id, reply FROM command WHERE id IN {marks}"
+            replies: dict[str, bytes | None] = dict(await self._session.db.fetch(query, *keys))
+            for sent in filter(None, [self._callers.get(key) for key in keys]):
+                if sent.row.id not in replies:
+                    self._replace_missing(sent)
+                elif (reply := replies[sent.row.id]) is None:
+                    sent.open_at = now
+                else:
+                    self._deliver(sent, msgpack.decode(reply, type=Reply))
+
+    def _replace_missing(self, sent: Sent) -> None:
+        """A database that lost the row lost any effect too. But an old reply is cleaned away."""
+        if time.monotonic() - sent.open_at < REPLY_LIFE:
+            self._outbox.append(sent.row)
+            self._news.set()
+        else:
+            message = (
+                b"The database was out of reach for over an hour, and whether this call took "
+                b"effect is no longer known. See the audit trail before you repeat it."
+            )
+            self._deliver(sent, Reply(message, errors.OperationError.__name__))
+
+    def _deliver(self, sent: Sent, reply: Reply) -> None:
+        self._answered_at = time.monotonic()
+        del self._callers[sent.row.id]
+        if not sent.may_arrive_late:  # Otherwise the reply stays, to keep the latecomer out.
+            self._collected.append(sent.row.id)
+        if not sent.caller.done():
+            sent.caller.set_result(reply)
 
     async def _stand_in(self) -> None:
         """With no leader, take the lease just long enough to apply the commands ourselves."""

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import ValidationError, msgpack
 
 from runtime.clock import Clock
-from runtime.commands import Command, Deploy, Deposed, Trigger
+from runtime.commands import Command, Deploy, Deposed, Explain, Trigger
 from runtime.errors import InvalidInput, NotFound, NotRunning, unknown_dag
 from runtime.operations.base import require_name
 from runtime.sdk import codec
 from runtime.sdk.spec import DagSpec
 from runtime.session.run_waiters import RunWaiters
-from runtime.session.sender import CommandSender
+from runtime.session.sender import CommandSender, new_command_id
 from runtime.session.xcom_cache import XComCache
 from runtime.settings import Settings
 from runtime.stores.database import Database
@@ -53,6 +53,13 @@ def _require_typed(command: Command[Any]) -> None:
         raise InvalidInput(f"An argument is not usable: {error}.") from None
 
 
+def _identify(command: Command[Any]) -> str | None:
+    """An id, unless a repeat does no harm. A trigger has its run id for one."""
+    if isinstance(command, Trigger | Deploy | Explain) or getattr(command, "dry_run", False):
+        return None
+    return new_command_id()
+
+
 class Session:
     def __init__(self, db: Database, settings: Settings, clock: Clock) -> None:
         self.db, self.settings, self.clock = db, settings, clock
@@ -67,7 +74,7 @@ class Session:
         """Waits until a DAG that this process may be loading is in the store."""
         self.failure: NotRunning | None = None
         self.closed = False
-        self._specs: OrderedDict[tuple[str, int, float], DagSpec] = OrderedDict()
+        self._specs: OrderedDict[tuple[str, int, float, int, str], DagSpec] = OrderedDict()
 
     def require_own_loop(self) -> None:
         """Refuse a call from another loop or process, whose answer would never reach it."""
@@ -85,15 +92,16 @@ class Session:
     async def submit(self, command: Command[T]) -> T:
         if not isinstance(command, Trigger | Deploy):  # Those are built from checked parts.
             _require_typed(command)
-        while self.engine:
+        command_id = _identify(command)
+        if self.engine:
             try:
-                return await self.engine.inbox.submit(command)
+                return await self.engine.inbox.submit(command, command_id)
             except Deposed:
                 if isinstance(command, Trigger):
                     command.id_is_new = False
         if self.failure:
             raise self.failure
-        return await self.sender.send(command)
+        return await self.sender.send(command, command_id or new_command_id())
 
     def fail(self, failure: NotRunning) -> None:
         """Make all who wait, and all who ask from now on, raise this."""
@@ -129,7 +137,8 @@ class Session:
         if here and here.source and here.plan and version in (None, here.plan.version):
             return here.plan.spec
         dag = await self.dag(dag_id)
-        key = dag_id, version or dag.version, dag.created_at  # A deleted DAG starts again at 1.
+        # A version's number comes again if the DAG is deleted, or the database loses a deploy.
+        key = dag_id, version or dag.version, dag.created_at, dag.version, dag.digest
         if key not in self._specs:
             row = await find_version(self.db, dag_id, key[1])
             if row is None:

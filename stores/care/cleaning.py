@@ -16,14 +16,13 @@ from runtime.stores.dialect import listed, marks
 from runtime.stores.errors import StoreError
 from runtime.stores.table import Table, Values
 from runtime.stores.tables import TABLES
-from runtime.stores.tables.commands import AUDIT, COMMAND
+from runtime.stores.tables.commands import AUDIT, COMMAND, REPLY_LIFE
 from runtime.stores.tables.dags import SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
 from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN
 
 PAGE = 200  # Runs, or other rows, chosen at a time.
 ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
-REPLY_LIFE = 3600.0  # A command's sender may not have read a younger reply.
 
 _OF_RUNS = [table for table in TABLES if "run" in table.columns and table is not CALLBACK]
 _DISPENSABLE = (LOG, RENDERED, ATTEMPT)  # Not XComs: a cleared task would read None for them.

@@ -93,7 +93,7 @@ def _insert(table: Table[Any], count: int, sparing_indexes: bool) -> str:
     unchanged = " AND ".join(f"{name} IS excluded.{name}" for name in map(quoted, spared))
     rows = ", ".join([f"({marks(len(table.columns))})"] * count)
     target = f"{quoted(table.name)} ({listed(table.columns)})"
-    conflict = on_conflict(table, spared) + (f" WHERE {unchanged}" if spared else "")
+    conflict = on_conflict(table, spared, only_if=unchanged)
     return f"INSERT INTO {target} VALUES {rows} {conflict}"
 
 

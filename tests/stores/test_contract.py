@@ -15,6 +15,7 @@ from tests.stores.rows import batch_of, run_row, sample_rows, task_row, xcom, xc
 async def test_rows_of_every_table_come_back_with_their_types(store):
     for nulls in (False, True):
         rows = sample_rows(nulls)
+        await store.transact([("DELETE FROM command", ())])  # One with a reply is never replaced.
         await store.write(batch_of(*rows.items()))
         for table, row in rows.items():
             assert repr(await store.select(table)) == repr([row])
