@@ -10,18 +10,18 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Generator, Iterable
 from fnmatch import fnmatchcase
 from glob import has_magic
-from typing import TYPE_CHECKING, Any, ClassVar
-
-if TYPE_CHECKING:
-    from watchfiles._rust_notify import RustNotify
+from typing import Any, ClassVar
 
 log = logging.getLogger(__name__)
 
 Place = tuple[str, str]
 """A folder's real path, and a name or pattern inside it."""
+
+Notifier = Generator[object, None, None]
+"""Each step of it waits a moment for events. Closing it ends the watch."""
 
 _STEP_MS = 15
 _DELETED = 3
@@ -78,8 +78,8 @@ class _Watcher:
         self._loop = loop
         self._folders: dict[str, _Folder] = {}
         self._outdated = threading.Event()  # The thread should read `_folders` again.
-        self._stopped = False
-        self._notifier: RustNotify | None = None  # It belongs to the thread.
+        self._stopped = self._is_renewing = False
+        self._notifier: Notifier | None = None  # It belongs to the thread.
         self._watched: set[str] = set()  # The folders that it is known to cover.
         threading.Thread(target=self._watch, name="runtime-file-events").start()
 
@@ -128,7 +128,9 @@ class _Watcher:
         renew_after = 0.0
         while not self._stopped and threading.main_thread().is_alive():
             if self._outdated.is_set() and (began := time.monotonic()) >= renew_after:
+                self._is_renewing = True
                 self._renew()
+                self._is_renewing = False
                 renew_after = began + (time.monotonic() - began) * 3  # Costly with many folders.
             self._relay(self._notifier)
         if self._notifier is not None:
@@ -141,28 +143,35 @@ class _Watcher:
         if present != wanted:
             self._on_loop(self._deliver, [(_DELETED, path) for path in wanted - present])
         try:
-            previous, self._notifier = self._notifier, _open_notifier(present)
+            previous, self._notifier = self._notifier, _open_notifier(present, self._take)
         except FileNotFoundError:  # One has gone just now.
             self._outdated.set()
             return
         if previous is not None:
-            with previous:  # It overlaps the new one, so no event falls between them.
-                self._relay(previous)
+            self._relay(previous)  # It overlaps the new one, so no event falls between them.
+            previous.close()
         self._on_loop(self._now_watching, present)
 
-    def _relay(self, notifier: RustNotify | None) -> None:
+    def _relay(self, notifier: Notifier | None) -> None:
         if notifier is None:
             time.sleep(_STEP_MS / 1000)
             return
         try:
-            changes = notifier.watch(_STEP_MS, _STEP_MS, _STEP_MS, None)
-        except (OSError, RuntimeError):
+            next(notifier)
+        except (OSError, RuntimeError, StopIteration):
             # A name that is not UTF-8 breaks a notifier for good, and its events are lost.
             self._on_loop(self._now_watching, set())
             self._outdated.set()
-            return
-        if not isinstance(changes, str):
-            self._on_loop(self._deliver, changes)
+            time.sleep(_STEP_MS / 1000)
+
+    def _take(self, kind: int, path: str) -> bool:
+        """watchfiles logs what passes this filter, and ends a step only for that or for silence.
+
+        So an event passes only when the thread has other things to do.
+        """
+        self._on_loop(self._deliver, [(kind, path)])
+        is_ending = self._stopped or not threading.main_thread().is_alive()
+        return is_ending or self._is_renewing or self._outdated.is_set()
 
     def _on_loop(self, call: Callable[[Any], None], argument: object) -> None:
         try:
@@ -171,13 +180,23 @@ class _Watcher:
             self._stopped = True
 
 
-def _open_notifier(paths: set[str]) -> RustNotify | None:
-    # `watchfiles.awatch` does not say when it has begun to watch, which a wait needs to know.
-    from watchfiles._rust_notify import RustNotify
+def _open_notifier(paths: set[str], take: Callable[[int, str], bool]) -> Notifier | None:
+    from watchfiles import watch
 
-    readable = [path for path in paths if os.access(path, os.R_OK) or not os.path.isdir(path)]
+    notifier = watch(
+        *(path for path in paths if os.access(path, os.R_OK) or not os.path.isdir(path)),
+        watch_filter=take,
+        debounce=_STEP_MS,
+        step=_STEP_MS,
+        rust_timeout=_STEP_MS,
+        yield_on_timeout=True,
+        force_polling=False,
+        recursive=False,
+        ignore_permission_denied=False,
+    )
     try:
-        return RustNotify(readable, False, False, 0, False, False)
+        next(notifier)  # It begins to watch with its first step, which a wait needs to know.
+        return notifier
     except FileNotFoundError:
         raise
     except (OSError, RuntimeError) as error:

@@ -26,7 +26,9 @@ class Watcher:
         self._notify = notify
         self._closed = threading.Event()
         self._has_warned = False
-        self._next_poll = 0.0
+        self._next_poll = self._next_tick = 0.0
+        self._is_outdated = self._has_told = False
+        self._target: int | None = None
         self.follow(snapshot)
         self._thread = threading.Thread(target=self._run, name="runtime-watcher", daemon=True)
         self._thread.start()
@@ -46,8 +48,19 @@ class Watcher:
         self._thread.join()
 
     def is_set(self) -> bool:
-        """Whether to stop listening to the present folders; watchfiles asks this as it waits."""
-        return self._closed.is_set() or self._folders != self._snapshot.listing.folders
+        """Whether to stop listening to the present folders; watchfiles asks this as it waits.
+
+        It asks only once it listens, and however many events come, so this also keeps the time.
+        """
+        if (now := time.monotonic()) >= self._next_tick:
+            # The first time, for whatever happened before we listened.
+            if not self._next_tick or self._poll():
+                self._notify()
+            self._next_tick = now + _TICK
+            self._is_outdated |= _identity(self._snapshot.root) != self._target
+        self._has_told = False
+        is_current = not self._is_outdated and self._folders == self._snapshot.listing.folders
+        return self._closed.is_set() or not is_current
 
     def _run(self) -> None:
         while not self._closed.is_set():
@@ -69,22 +82,31 @@ class Watcher:
                 self._notify()
 
     def _listen(self) -> None:
-        # `watchfiles.watch` would log each change, and not return while others are filtered out.
-        from watchfiles._rust_notify import RustNotify
+        import watchfiles
 
-        root = self._snapshot.root
-        target = _identity(root)
-        with RustNotify(list(self._folders), False, False, 0, False, True) as events:
-            self._notify()  # For whatever happened before we listened.
-            while not self.is_set() and _identity(root) == target:
-                changes = events.watch(_LONGEST_BURST_MS, _QUIET_MS, int(_TICK * 1000), self)
-                paths = set() if isinstance(changes, str) else {path for _, path in changes}
-                if not isinstance(changes, str) and any(
-                    kind == 3 and path in self._folders for kind, path in changes
-                ):
-                    return  # Deleted. If it is back already, it is another folder to the system.
-                if any(map(self._matters, paths)) or self._poll():
-                    self._notify()
+        def take(change: watchfiles.Change, path: str) -> bool:
+            """Lets nothing through, since watchfiles would write it to the host's log."""
+            # If a deleted folder is back already, it is another folder to the system.
+            self._is_outdated |= change is watchfiles.Change.deleted and path in self._folders
+            if not self._has_told and self._matters(path):
+                self._has_told = True  # Once for a burst.
+                self._notify()
+            return False
+
+        self._target = _identity(self._snapshot.root)
+        self._next_tick, self._is_outdated = 0.0, False
+        for _ in watchfiles.watch(
+            *self._folders,
+            watch_filter=take,
+            stop_event=self,
+            debounce=_LONGEST_BURST_MS,
+            step=_QUIET_MS,
+            rust_timeout=0,
+            force_polling=False,
+            recursive=False,
+            ignore_permission_denied=True,
+        ):
+            pass
 
     def _matters(self, path: str) -> bool:
         known = self._snapshot.digests

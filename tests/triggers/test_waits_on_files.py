@@ -83,7 +83,7 @@ async def test_many_waits_in_many_folders_share_one_watcher(tmp_path):
 
 
 async def test_the_poll_finds_a_file_where_there_are_no_events(tmp_path, monkeypatch):
-    monkeypatch.setattr(file_events, "_open_notifier", lambda paths: None)
+    monkeypatch.setattr(file_events, "_open_notifier", lambda paths, take: None)
     monkeypatch.setattr(file_events._Watcher, "_now_watching", lambda self, paths: None)
     async with sandbox(waiting_for(tmp_path / "a", poke_interval=0.1)) as rt:
         run = await rt.trigger("files")

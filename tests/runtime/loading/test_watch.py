@@ -204,3 +204,11 @@ async def test_closing_leaves_no_task_behind(tmp_path):
     async with watching(tmp_path):
         assert asyncio.all_tasks() > before
     assert asyncio.all_tasks() == before
+
+
+async def test_watching_writes_nothing_to_the_hosts_log(tmp_path, caplog):
+    caplog.set_level("INFO", "watchfiles")
+    async with watching(tmp_path) as view:
+        write(tmp_path / "b.py", dag_file("b"))
+        await view.describes("b", None)
+    assert not [record for record in caplog.records if record.name.startswith("watchfiles")]
