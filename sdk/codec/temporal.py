@@ -133,7 +133,7 @@ _FORMS = {
     ),
     "pendulum.Interval": Form(
         40,
-        lambda v: [v.start, v.end, v._absolute],
+        lambda v: [v.start, v.end, v == _pendulum().Interval(v.start, v.end, absolute=True)],
         lambda p: _pendulum().Interval(*p),
         show=lambda p: f"{p[0]}/{p[1]}",
     ),

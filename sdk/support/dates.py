@@ -78,5 +78,6 @@ def zone_key(zone: tzinfo) -> str | None:
     """The IANA name that zoneinfo, pendulum, pytz or dateutil loaded the zone by."""
     if key := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return str(key)
-    _, found, name = str(getattr(zone, "_filename", "")).rpartition("zoneinfo/")
-    return name if found else None
+    # dateutil tells it only in this way: tzfile('/usr/share/zoneinfo/Europe/Paris').
+    _, found, name = repr(zone).rpartition("zoneinfo/")
+    return name.removesuffix("')") if found else None
