@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from runtime.errors import InvalidInput, suggestion
+from runtime.urls import is_http_url
 
 MIB = 1024 * 1024
 PREFIX = "RUNTIME_"
@@ -98,7 +99,7 @@ class Settings(Struct, frozen=True, kw_only=True):
                 f"The default_timezone {values['default_timezone']!r} is not a known time zone. "
                 "Use a name such as 'Europe/Berlin'."
             ) from None
-        if settings.base_url and not settings.base_url.lower().startswith(("http://", "https://")):
+        if settings.base_url and not is_http_url(settings.base_url):
             raise InvalidInput(
                 f"The base_url {settings.base_url!r} is not an address. Begin it with https://."
             )

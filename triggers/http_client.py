@@ -9,6 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from runtime.triggers.host import ConnectionData
+from runtime.urls import is_http_url
 
 if TYPE_CHECKING:
     import httpx
@@ -17,21 +18,17 @@ _REFUSED = {"allow_redirects", "cert", "check_response", "max_redirects", "strea
 """Options of Airflow's HTTP hook. Like those that we follow, they must not be sent as headers."""
 
 
-def is_url(endpoint: str) -> bool:
-    return endpoint.lower().startswith(("http://", "https://"))
-
-
 def address(connection: ConnectionData | None, endpoint: str) -> str:
     if connection is None:
-        if not is_url(endpoint):
+        if not is_http_url(endpoint):
             raise ValueError(f"The endpoint {endpoint!r} needs http(s):// or an http_conn_id.")
         return endpoint
-    if is_url(endpoint):
+    if is_http_url(endpoint):
         raise ValueError("With http_conn_id, the endpoint is a path. Remove one, or the host.")
     import httpx
 
     host = connection.host or ""
-    if not is_url(host):
+    if not is_http_url(host):
         # In a connection written as a URI, `schema` is the path and `conn_type` the scheme.
         secure = "https" in (connection.schema, connection.conn_type)
         path = "" if connection.schema in (None, "http", "https") else f"/{connection.schema}"

@@ -11,6 +11,7 @@ from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Db, connected
 from runtime.errors import InvalidInput
 from runtime.operations.tokens import Role, TokenView, local_address
+from runtime.urls import is_http_url
 
 app = App(
     name="tokens",
@@ -71,7 +72,7 @@ async def link(
       runtime tokens link
       runtime tokens link --url https://runtime.example.com --role viewer
     """
-    if url is not None and not url.startswith(("http://", "https://")):
+    if url is not None and not is_http_url(url):
         raise InvalidInput(f"--url {url!r} is not an address. Begin it with http:// or https://.")
     async with connected(db) as client:
         settings = client.settings

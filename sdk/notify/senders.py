@@ -17,6 +17,7 @@ from runtime.sdk.masking import mask_secret, mask_value
 from runtime.sdk.model.context import Context
 from runtime.sdk.notify.base import BaseNotifier
 from runtime.sdk.workloads import ExecuteCallback
+from runtime.urls import is_http_url
 
 LONGEST_ERROR = 2000
 VERBS = {
@@ -119,7 +120,7 @@ class WebhookNotifier(BaseNotifier):
         import httpx
 
         url = str(self.url).strip()
-        if not url.startswith(("http://", "https://")):
+        if not is_http_url(url):
             raise NotificationFailed("The webhook's url must begin with http:// or https://.")
         mask_secret(url)  # httpx logs it.
         mask_secret(str(httpx.URL(url)))

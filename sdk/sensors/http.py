@@ -12,7 +12,7 @@ from runtime.sdk.sensors.base import DeferrableSensor
 from runtime.sdk.support.awaiting import is_async_callable
 from runtime.sdk.support.calling import context_keywords
 from runtime.triggers.http import HttpTrigger
-from runtime.triggers.http_client import is_url
+from runtime.urls import is_http_url
 
 
 class HttpSensor(DeferrableSensor):
@@ -68,7 +68,7 @@ class HttpSensor(DeferrableSensor):
     def _request(self) -> HttpTrigger:
         return HttpTrigger(
             self.endpoint,
-            self.http_conn_id or (None if is_url(self.endpoint) else "http_default"),
+            self.http_conn_id or (None if is_http_url(self.endpoint) else "http_default"),
             self.method,
             self.request_params,
             self.headers,
