@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from datetime import timezone as fixed_zone
 from typing import TYPE_CHECKING
@@ -78,6 +79,5 @@ def zone_key(zone: tzinfo) -> str | None:
     """The IANA name that zoneinfo, pendulum, pytz or dateutil loaded the zone by."""
     if key := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return str(key)
-    # dateutil tells it only in this way: tzfile('/usr/share/zoneinfo/Europe/Paris').
-    _, found, name = repr(zone).rpartition("zoneinfo/")
-    return name.removesuffix("')") if found else None
+    found = re.fullmatch(r"tzfile\('.*zoneinfo/(.+)'\)", repr(zone))  # All that dateutil tells.
+    return found[1] if found else None

@@ -119,6 +119,7 @@ VALUES = [
     pendulum.duration(years=1, months=2, days=10, hours=5, microseconds=7),
     pendulum.duration(days=-3, seconds=-1),
     pendulum.datetime(2024, 3, 1) - pendulum.datetime(2024, 1, 1),
+    pendulum.datetime(2024, 1, 1).diff(pendulum.datetime(2024, 3, 1), abs=True),
     relativedelta.relativedelta(months=1, day=31, weekday=relativedelta.FR(-1)),
     *(Colour.RED, Access.READ | Access.WRITE, Point(1, (2,)), Frozen(frozenset({1}))),
     *(Doubling(2), Row(date(2024, 1, 1)), DoublingRow(2)),

@@ -24,4 +24,5 @@ def test_a_link_points_where_the_settings_say(cli, write):
     assert cli("tokens", "link").out.startswith("http://127.0.0.1:9000/#token=rt_")
     given = cli("tokens", "link", "--url", "https://example.com/flows/")
     assert given.out.startswith("https://example.com/flows/#token=rt_")
+    assert "#token=" in cli("tokens", "link", "--url", "HTTPS://example.com").out
     assert "http://" in cli("tokens", "link", "--url", "example.com", code=2).err
