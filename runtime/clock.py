@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import logging
+import threading
 import time
 from collections.abc import Callable
+from math import inf
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
@@ -13,16 +16,71 @@ if TYPE_CHECKING:
 LONGEST_SLEEP = 30.0
 """The loop's timers ignore suspension and steps of the wall clock, so we look again this often."""
 
+STEP = 5.0
+"""A wall clock that gains or loses more than this at once has been set, and may be wrong."""
+
+DOUBT = 120.0
+"""How long such a step must last before we follow it."""
+
+# Unlike `time.monotonic`, these go on while the machine sleeps.
+_STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+_judging = threading.Lock()
+
+log = logging.getLogger("runtime")
+
 
 class Alarm(Protocol):
     def cancel(self) -> None: ...
 
 
 class Clock:
-    """The wall clock, in seconds since the epoch."""
+    """The wall clock, in seconds since the epoch, less its brief errors.
+
+    Runs that a wrong time starts, times out or deletes cannot be taken back. So after a step this
+    goes on counting from the old time, until the wall clock returns or has held for `DOUBT`.
+    """
+
+    stepped = 0.0
+    """The sum of the steps that were followed."""
+    stepped_at = -inf
+    """When the last one was, by `steady`."""
+    is_in_doubt = False
+    _offset = 0.0
+    _agreed_at = -inf
+
+    def wall(self) -> float:
+        return time.time()
+
+    def steady(self) -> float:
+        """Seconds that only ever pass, from any origin."""
+        return time.clock_gettime(_STEADY)
 
     def now(self) -> float:
-        return time.time()
+        wall, steady = self.wall(), self.steady()
+        if self.is_in_doubt or not -STEP < wall - steady - self._offset < STEP:
+            return self._judge()
+        self._offset, self._agreed_at = wall - steady, steady
+        return wall
+
+    def _judge(self) -> float:
+        with _judging:
+            wall, steady = self.wall(), self.steady()  # Again: we may have been paused between.
+            step = wall - steady - self._offset if self._agreed_at > -inf else 0.0
+            was_in_doubt, is_step = self.is_in_doubt, abs(step) >= STEP
+            self.is_in_doubt = is_step and self._doubts(steady)
+            if not self.is_in_doubt:
+                if is_step:
+                    self.stepped, self.stepped_at = self.stepped + step, steady
+                self._offset, self._agreed_at = wall - steady, steady
+            now = steady + self._offset if self.is_in_doubt else wall
+        if is_step and not self.is_in_doubt:
+            log.warning("The system's clock was set by %+.0f s. Schedules now follow it.", step)
+        elif is_step and not was_in_doubt:
+            log.warning("The system's clock jumped by %+.0f s. That is ignored for now.", step)
+        return now
+
+    def _doubts(self, steady: float) -> bool:
+        return steady - self._agreed_at < DOUBT
 
     def alarm(self, moment: float, ring: Callable[[], object]) -> Alarm:
         """Call `ring` on the running loop at `moment` or before: callers check the time again."""
@@ -35,11 +93,20 @@ class Clock:
     def detach(self, runtime: Supervisor) -> None:
         """Told of each that stops."""
 
+    async def sleep(self, seconds: float) -> None:
+        """Wait for a span, which a step of the clock makes no longer or shorter."""
+        end = self.now() + seconds - self.stepped
+        while self.now() < end + self.stepped:
+            await self._nap(end + self.stepped)
+
     async def sleep_until(self, moment: float) -> None:
         while self.now() < moment:
-            rang = asyncio.Event()
-            alarm = self.alarm(moment, rang.set)
-            try:
-                await rang.wait()
-            finally:
-                alarm.cancel()
+            await self._nap(moment)
+
+    async def _nap(self, moment: float) -> None:
+        rang = asyncio.Event()
+        alarm = self.alarm(moment, rang.set)
+        try:
+            await rang.wait()
+        finally:
+            alarm.cancel()

@@ -35,6 +35,13 @@ class Timers:
             heapify(self._heap)
             self._cancelled = 0
 
+    def move(self, by: Callable[[float, object], float]) -> None:
+        """Make each timer later by the seconds that `by` gives for its moment and argument."""
+        for timer in self._heap:
+            if timer[2] is not None:
+                timer[0] += by(timer[0], timer[3])
+        heapify(self._heap)
+
     def next_due(self) -> float | None:
         heap = self._heap
         while heap and heap[0][2] is None:

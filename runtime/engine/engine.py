@@ -12,6 +12,7 @@ from runtime.core.changes import Changes
 from runtime.core.containment import contain
 from runtime.core.core import BUDGET, Core
 from runtime.engine.catalog import Catalog
+from runtime.engine.clock_steps import ClockSteps
 from runtime.engine.dispatcher import Dispatcher
 from runtime.engine.inbox import CommandInbox
 from runtime.engine.logs import Logs
@@ -49,6 +50,7 @@ class Engine:
         self.core = Core(self.settings, self.dispatcher.slots(), lease.term)
         self.core.schedules_runs = mode == "lead"
         self.catalog = Catalog(self)
+        self.clock_steps = ClockSteps(self)
         self.inbox = CommandInbox(self)
         self.logs = Logs(self)
         self.subscriptions = Subscriptions(self)
@@ -102,6 +104,8 @@ class Engine:
         core, events = self.core, self._events
         self._woken = False
         core.now = self.clock.now()
+        if self.clock.stepped != self.clock_steps.followed:
+            await self.clock_steps.follow()
         for _ in range(min(len(events), 2 * BUDGET)):
             action, *arguments = events.popleft()
             try:

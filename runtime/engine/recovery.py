@@ -141,10 +141,15 @@ async def _recover_backfilled(engine: Engine) -> None:
     """Find the dates that backfills took ahead of their schedules."""
     last = "coalesce(last_start, -1e18)"
     latest = f"SELECT max(logical_date) FROM dag_run r WHERE r.dag_id = d.dag_id AND {OF_A_TICK}"
+    ahead = f"SELECT dag_id, last_start FROM dag d WHERE {last} < ({latest})"
+    for dag_id, last_start in await engine.db.fetch(ahead):
+        engine.core.dags[dag_id].backfilled = await dates_taken(engine, dag_id, after=last_start)
+
+
+async def dates_taken(engine: Engine, dag_id: str, *, after: float | None) -> set[float]:
+    """The later dates of a DAG's schedule that have their runs already."""
     dates = (
         f"SELECT logical_date FROM dag_run WHERE dag_id = ? AND logical_date > ? AND {OF_A_TICK}"
     )
-    for row in await engine.db.fetch(f"SELECT dag_id, {last} FROM dag d WHERE {last} < ({latest})"):
-        engine.core.dags[row[0]].backfilled = {
-            date for (date,) in await engine.db.fetch(dates, *row)
-        }
+    rows = await engine.db.fetch(dates, dag_id, -1e18 if after is None else after)
+    return {date for (date,) in rows}

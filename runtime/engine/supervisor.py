@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from math import inf
 from typing import TYPE_CHECKING
 
 import anyio
@@ -87,6 +88,7 @@ class Supervisor:
 
     async def _lead_or_stand_by(self) -> None:
         while not self._stop.is_set():
+            self.session.clock.now()  # A clock that nobody looks at cannot tell when it stepped.
             if lease := await self._acquire():
                 await self._lead(lease)
                 continue
@@ -140,18 +142,21 @@ class Supervisor:
         while self._mode == "lead":
             await asyncio.sleep(1.0)
             with contextlib.suppress(StoreUnavailable):
-                await self._tidy()
-            await engine.clock.sleep_until(engine.clock.now() + RETENTION_INTERVAL)
+                await self._tidy(engine)
+            await engine.clock.sleep(RETENTION_INTERVAL)
 
-    async def _tidy(self) -> None:
+    async def _tidy(self, engine: Engine) -> None:
         db, days = self.session.db, self.session.settings.retention_days
+        before = engine.clock.now() - (inf if days is None else days * 24 * 3600)
+        if not engine.clock_steps.may_delete(before):
+            return
         abandoned = "DELETE FROM command WHERE reply IS NOT NULL AND at < ?"
         outlived = "DELETE FROM standby WHERE term < (SELECT term FROM lease)"
         await db.transact([(abandoned, [time.time() - REPLY_LIFE]), (outlived, [])])
         if days is not None:
             from runtime.stores.care import clean
 
-            await clean(db, self.session.clock.now() - days * 24 * 3600)
+            await clean(db, before)
 
 
 def _report(loss: LeaseLost) -> None:

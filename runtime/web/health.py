@@ -18,6 +18,7 @@ from runtime.web.routing import Call
 
 if TYPE_CHECKING:
     from runtime.client import Client
+    from runtime.clock import Clock
     from runtime.engine.engine import Engine
 
 STORE_PATIENCE = 3.0
@@ -64,8 +65,14 @@ async def health(call: Call) -> Annotated[Response, Health]:
             is_cut_off = any(broker.holds_work_up for broker in brokers.values())
             is_late = report.loop_lag > operations.settings.blocked_loop_warning
             is_stuck = any(each.overdue for each in report.executors.values())
-            report.status = "degraded" if is_late or is_stuck or is_cut_off else "ok"
+            troubles = is_late, is_stuck, is_cut_off, _has_jumped(operations.session.clock)
+            report.status = "degraded" if any(troubles) else "ok"
     return as_json(report, 503 if report.status == "down" else 200)
+
+
+def _has_jumped(clock: Clock) -> bool:
+    clock.now()  # It notices only when it is read.
+    return clock.is_in_doubt
 
 
 async def loop_lag(operations: Client) -> float:

@@ -1,0 +1,116 @@
+"""Keeps timers and schedules going when the clock has been set, now or before this term."""
+
+from __future__ import annotations
+
+import logging
+from typing import TYPE_CHECKING
+
+from runtime.core.containment import contain
+from runtime.core.model import Instance, LiveDag, LiveRun
+from runtime.engine.recovery import dates_taken
+from runtime.states import DEFERRED
+from runtime.stores.tables.runs import RUN
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+SKEW = 60.0
+"""Machines' clocks differ a little. What was done further in the future was done by a wrong one."""
+
+FIRST_MINUTES = 600.0
+DAY = 24 * 3600.0
+
+log = logging.getLogger("runtime")
+
+
+class ClockSteps:
+    """Owns how far the core has followed the clock's steps."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._core = engine, engine.core
+        self.followed: float | None = None  # The clock's `stepped`. None until the first tick.
+        self._first_tick = self._last_stored = 0.0
+
+    async def follow(self) -> None:
+        """Call this before anything else in the first tick, and in the first after a step."""
+        core, stepped = self._core, self._engine.clock.stepped
+        if self.followed is None:
+            self._first_tick, self._last_stored = core.now, core.last_id / 1e6
+            core.timers.move(self._back_from_the_future)
+        else:
+            step = stepped - self.followed
+            core.timers.move(lambda moment, about: 0.0 if _is_a_date(moment, about) else step)
+        self.followed = stepped
+        for dag in core.dags.values() if self._engine.mode == "lead" else ():
+            if self._is_ahead(dag.row.created_at) or self._is_ahead(dag.row.last_run_after):
+                try:
+                    await self._rewind(dag)
+                except Exception as error:
+                    if self._engine.is_fatal(error):
+                        raise
+                    contain(core, error, dag)
+
+    def may_delete(self, before: float) -> bool:
+        """Whether the clock is sure enough to delete history by, as that cannot be undone.
+
+        It is not for a day after a step, nor in a term's first minutes if all history would go:
+        a machine may start with a wrong time.
+        """
+        clock = self._engine.clock
+        is_early = clock.now() < self._first_tick + FIRST_MINUTES and self._last_stored < before
+        return not (is_early or clock.is_in_doubt or clock.steady() < clock.stepped_at + DAY)
+
+    def _is_ahead(self, moment: float | None) -> bool:
+        return moment is not None and moment > self._core.now + SKEW
+
+    def _back_from_the_future(self, moment: float, about: object) -> float:
+        """A span that was counted from a moment still to come is counted from now."""
+        began = None
+        if isinstance(about, LiveRun):
+            began = about.row.started_at
+        elif isinstance(about, Instance) and not _is_a_date(moment, about):
+            deferred_at = about.detail and about.detail.deferred_at
+            began = max(about.started_at or 0, about.ended_at or 0, deferred_at or 0)
+        return self._core.now - began if began and self._is_ahead(began) else 0.0
+
+    async def _rewind(self, dag: LiveDag) -> None:
+        """Go on from the last run that was really due. Those made early stand for their dates."""
+        engine, core, row = self._engine, self._core, dag.row
+        if self._is_ahead(row.created_at):  # With no start date, the schedule counts from this.
+            row.created_at = core.now
+            if dag.schedule:
+                dag.schedule = None
+                dag.schedule = engine.catalog.schedule(dag)
+        if self._is_ahead(row.last_run_after):
+            last = await self._last_real_tick(dag)
+            row.last_run_after, row.last_start, row.last_end = last
+            dag.backfilled = await dates_taken(engine, row.dag_id, after=row.last_start)
+            log.error(
+                "DAG %r was scheduled by a clock that was ahead, and goes on from the present. "
+                "%d dates to come have their runs already: clear those to run them again.",
+                row.dag_id,
+                len(dag.backfilled),
+            )
+        core.changes.dags[row.dag_id] = dag
+        if dag.source:
+            core.schedules.arm(dag)
+
+    async def _last_real_tick(self, dag: LiveDag) -> tuple[float | None, ...]:
+        engine, now = self._engine, self._core.now
+        due = "dag_id = ? AND kind = 'scheduled' AND run_after <= ?"
+        run = await engine.db.one(
+            RUN, f"WHERE {due} ORDER BY logical_date DESC LIMIT 1", dag.row.dag_id, now
+        )
+        if run:
+            return run.run_after, run.interval_start, run.interval_end
+        # The earlier runs may have been cleaned away, and must not be caught up with again.
+        catches_up = (await engine.catalog.newest(dag)).spec.schedule.catchup
+        return (now if catches_up else None,) * 3
+
+
+def _is_a_date(moment: float, about: object) -> bool:
+    """Whether a timer waits for a date, as a schedule's does, and not for a span to pass."""
+    if isinstance(about, Instance):
+        return about.state == DEFERRED and about.ensure_detail().wake_at == moment
+    is_deadline = isinstance(about, tuple) and isinstance(about[0], LiveRun)
+    return is_deadline or isinstance(about, LiveDag)
