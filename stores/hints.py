@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any
 
-
-def in_background(work: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
-    """A task that outlives its caller, and so must not keep the caller's context."""
-    return asyncio.create_task(work, name=name, context=contextvars.Context())
+from runtime.stores.background import start_service
 
 
 class Hints:
@@ -28,7 +24,7 @@ class Hints:
 
     async def follow(self) -> AsyncIterator[None]:
         if self._watcher is None and not self._closed:
-            self._watcher = in_background(self._watch(), "runtime database hints")
+            self._watcher = start_service("runtime database hints", self._watch)
         rung = asyncio.Event()
         self._readers.add(rung)
         try:

@@ -59,13 +59,12 @@ class FileTrigger(PollingTrigger):
             return
         host = current_host.get()
 
-        async def wake_at(moment: float) -> None:
-            await host.sleep_until(moment)
-            changed.set()
-
-        poll = asyncio.create_task(wake_at(host.now() + self.poke_interval))
+        poll = asyncio.ensure_future(host.sleep_until(host.now() + self.poke_interval))
+        poll.add_done_callback(lambda _: None if poll.cancelled() else changed.set())
         try:
             await changed.wait()
+            if poll.done():
+                poll.result()
         finally:
             poll.cancel()
 

@@ -12,8 +12,10 @@ from urllib.parse import unquote, urlsplit
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from runtime.errors import NotRunning, OperationError
+from runtime.executors.remote.open_connections import OpenConnections
 from runtime.operations.tokens import local_address
 from runtime.stores.queries.reader import patiently
 from runtime.web.app import App
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 EXECUTION = "/execution"
 BACKLOG = 2048
+SHARE_OF_DESCRIPTORS = 1 / 2
 LAST_REQUESTS = 2  # Seconds that requests under way get at a stop.
 CUT_OFF = "The server stopped before it had an answer. The request may still take effect."
 
@@ -54,8 +57,10 @@ async def serving(rt: Runtime) -> AsyncIterator[str]:
 @contextlib.asynccontextmanager
 async def running(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     """Run an application on a socket that is listening already."""
+    connections = OpenConnections(SHARE_OF_DESCRIPTORS)
     config = uvicorn.Config(
-        partial(_answer_if_cut_off, app),
+        partial(_noting_waits, connections, partial(_answer_if_cut_off, app)),
+        http=_protocol_counted_in(connections),
         interface="asgi3",
         lifespan="off",
         ws="none",
@@ -66,6 +71,13 @@ async def running(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     )
     server = Server(config)
     task = asyncio.create_task(server.serve([listener]), name="runtime web server")
+    owner = asyncio.current_task()
+
+    def interrupt_owner(_: object) -> None:
+        if owner and server.started and not server.should_exit:
+            owner.cancel()  # It then awaits the task below, and so raises its error.
+
+    task.add_done_callback(interrupt_owner)
     try:
         while not server.started and not task.done():
             await asyncio.sleep(0)
@@ -75,6 +87,46 @@ async def running(app: ASGIApp, listener: socket.socket) -> AsyncIterator[None]:
     finally:
         server.should_exit = True
         await asyncio.shield(task)
+
+
+def _protocol_counted_in(connections: OpenConnections) -> type[asyncio.Protocol]:
+    class Counted(HttpToolsProtocol):
+        """Uvicorn itself limits neither the time for a request nor the open connections."""
+
+        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+            super().connection_made(transport)
+            self.app_state = {"connection": transport}
+            connections.add(transport)
+
+        def connection_lost(self, exc: Exception | None) -> None:
+            connections.remove(self.transport)
+            super().connection_lost(exc)
+
+    return Counted
+
+
+async def _noting_waits(
+    connections: OpenConnections, app: ASGIApp, scope: Scope, receive: Receive, send: Send
+) -> None:
+    connection, has_body, is_answered = scope["state"].pop("connection"), False, False
+
+    async def receiving() -> Message:
+        nonlocal has_body
+        if has_body or is_answered:  # It only listens for the client's leaving.
+            return await receive()
+        message = await connections.wait_for(connection, receive())
+        has_body = not message.get("more_body")
+        return message
+
+    async def sending(message: Message) -> None:
+        nonlocal is_answered
+        await connections.wait_for(connection, send(message))
+        is_answered = message["type"] == "http.response.body" and not message.get("more_body")
+        if is_answered:  # Now, as the next request may begin before the application returns.
+            connections.idle(connection)
+
+    connections.busy(connection)
+    await app(scope, receiving, sending)
 
 
 async def _answer_if_cut_off(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:

@@ -9,6 +9,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from runtime.sdk.workloads import Error, ExecuteTask, Failed, Outcome, Workload, XCom
+from runtime.stores.background import start_service
 from runtime.stores.errors import StoreError
 from runtime.stores.objects.logs import move_logs
 from runtime.stores.tables.objects import OBJECT, ObjectRow
@@ -36,7 +37,7 @@ class Offloader:
         self._changed: defaultdict[int, set[InstanceKey]] = defaultdict(set)
         self._ended: set[int] = set()
         self._woken = asyncio.Event()
-        self._task = asyncio.create_task(self._tidy_up(), name="runtime object storage")
+        self._task = start_service("runtime object storage", self._tidy_up)
 
     async def stop(self) -> None:
         self._task.cancel()

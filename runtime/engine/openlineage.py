@@ -27,6 +27,7 @@ from runtime.states import (
     UP_FOR_RETRY,
     WAITING,
 )
+from runtime.stores.background import start_service
 from runtime.stores.tables.runs import ATTEMPT, AttemptRow
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class Emitter:
         self._queue: asyncio.Queue[Happening] = asyncio.Queue(QUEUE)
         self._said: dict[int, dict[tuple[str, int, int] | None, str]] = defaultdict(dict)
         self._has_warned = False
-        self._sender = asyncio.create_task(self._send_all())
+        self._sender = start_service("runtime OpenLineage", self._send_all)
 
     def observe(self, changes: Changes) -> None:
         for run in changes.runs.values():

@@ -66,7 +66,8 @@ class BlockingRequestLoop:
             return asyncio.run_coroutine_threadsafe(self._answer(request, run, airflow), self._loop)
 
     async def _answer(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
-        self._opening = self._opening or asyncio.create_task(self._open())
+        if self._opening is None or (self._opening.done() and self._opening.exception()):
+            self._opening = asyncio.create_task(self._open())
         _, answers = await asyncio.shield(self._opening)
         return await answers.answer(request, run, airflow)
 

@@ -6,15 +6,18 @@ import asyncio
 from bisect import bisect_left
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from runtime.core.changes import Changes
+from runtime.core.containment import contain
 from runtime.core.model import TaskInRun
 from runtime.core.past import awaited_tasks, follows_manual_runs, left_work_undone, went_well
 from runtime.states import SKIPPED
+from runtime.stores.background import in_background
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.tables.events import SIGNAL, SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
@@ -92,7 +95,8 @@ class Subscriptions:
 
     def watch_past(self, nodes: list[TaskInRun]) -> None:
         for node in nodes:
-            task = asyncio.create_task(self._await_past(node))
+            blame = partial(self._blame, node)
+            task = in_background(self._await_past(node), "runtime depends_on_past", blame)
             self._past.add(task)
             task.add_done_callback(self._past.discard)
 
@@ -100,6 +104,9 @@ class Subscriptions:
         for task in self._past:
             task.cancel()
         await asyncio.gather(*self._past, return_exceptions=True)
+
+    def _blame(self, node: TaskInRun, error: Exception) -> None:
+        self._engine.post(contain, self._engine.core, error, node)
 
     async def _stored_signal(self, name: str, dag_id: str, run_id: str) -> bytes | None:
         clause = "WHERE name = ? AND dag_id IN (?, '') AND run_id IN (?, '') ORDER BY run_id DESC"

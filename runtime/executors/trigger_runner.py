@@ -147,9 +147,13 @@ class _SharedWatcher:
         def decide() -> None:
             self.is_decided = True  # Whoever comes during the clean-up must look for themselves.
 
-        outcome = await _watch(
-            trigger, self, None, lambda: self._is_stopped, lambda: self._is_killed, decide
-        )
+        try:
+            outcome = await _watch(
+                trigger, self, None, lambda: self._is_stopped, lambda: self._is_killed, decide
+            )
+        except Exception as error:
+            decide()
+            outcome = Failed(describe(error))
         for answer in self._waiters:
             if not answer.done():
                 answer.set_result(outcome)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from typing import TYPE_CHECKING
 
 from runtime.errors import NotFound
+from runtime.stores.background import start_service
 from runtime.stores.queries.reader import PatientReader
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.runs import RunRow
@@ -20,7 +20,7 @@ class RunWaiters:
         self._session = session
         self._waiters: dict[int, list[asyncio.Future[RunRow]]] = {}
         self._look = asyncio.Event()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._task: asyncio.Task[None] | None = None
 
     async def wait(self, key: int) -> RunRow:
         waiter: asyncio.Future[RunRow] = asyncio.get_running_loop().create_future()
@@ -45,8 +45,7 @@ class RunWaiters:
         """Read the state of the runs that are waited for."""
         if self._waiters and not self._session.closed:
             self._look.set()
-            if not self._tasks:
-                self._tasks = [asyncio.create_task(job) for job in (self._read(), self._listen())]
+            self._task = self._task or start_service("runtime waiters", self._read, self._listen)
 
     def fail(self, failure: Exception, key: int | None = None) -> None:
         for waiters in self._waiters.values() if key is None else [self._waiters.get(key, [])]:
@@ -55,10 +54,9 @@ class RunWaiters:
                     waiter.set_exception(failure)
 
     async def close(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await task
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
 
     async def _listen(self) -> None:
         async for _ in self._session.db.hints():

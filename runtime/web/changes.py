@@ -19,9 +19,9 @@ from starlette.responses import Response, StreamingResponse
 
 from runtime.errors import OperationError
 from runtime.states import QUEUED, RUNNING
+from runtime.stores.background import start_service
 from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
-from runtime.stores.hints import in_background
 from runtime.stores.queries.overview import milestones, run_progress
 from runtime.stores.queries.runs import runs_by_key
 from runtime.web.responses import encode
@@ -91,7 +91,6 @@ class Feed:
         self._operations = operations
         self._readers: set[Pending] = set()
         self._seen = Pending()
-        self._tasks: list[asyncio.Task[None]] = []
 
     @contextlib.contextmanager
     def reader(self) -> Iterator[Pending]:
@@ -100,8 +99,8 @@ class Feed:
             self._seen, self.work = Pending(), 0.0
             self._operations.observers.append(self._committed)
             follower = Follower(self._operations, self._seen)
-            jobs = self._announce(), follower.follow(), follower.listen()
-            self._tasks = [in_background(job, "runtime changes") for job in jobs]
+            jobs = self._announce, follower.follow, follower.listen
+            self._task = start_service("runtime changes", *jobs)
         self._readers.add(pending)
         try:
             yield pending
@@ -109,8 +108,7 @@ class Feed:
             self._readers.remove(pending)
             if not self._readers:
                 self._operations.observers.remove(self._committed)
-                for task in self._tasks:
-                    task.cancel()
+                self._task.cancel()
 
     def close(self) -> None:
         """End all streams, which would otherwise keep a server from stopping."""

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from runtime.stores import migrations
+from runtime.stores.background import in_background
 from runtime.stores.database import Database, Page, Seat, Statement
 from runtime.stores.dialect import quoted
 from runtime.stores.errors import StoreError, StoreUnavailable
-from runtime.stores.hints import in_background
 from runtime.stores.postgres import statement
 from runtime.stores.postgres.connections import Connection, Pool, Server, Silent
 from runtime.stores.postgres.statement import CHANNEL, PostgresDialect, numbered, pieces, write_of

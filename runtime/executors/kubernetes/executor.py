@@ -19,6 +19,7 @@ from runtime.executors.remote.assignment import Assignment
 from runtime.executors.remote.executor import RemoteExecutor, checked
 from runtime.sdk.workloads import Failed, NotStarted
 from runtime.settings import Seconds
+from runtime.stores.background import in_background
 
 RETRY = 1.0
 LONGEST_PAUSE = 30.0  # Between a rejected pod and its replacement.
@@ -259,7 +260,7 @@ class KubernetesExecutor(RemoteExecutor):
     def _discard(self, name: str, pod: Pod) -> None:
         is_kept = self._keep_failed and pod.get("status", {}).get("phase") == "Failed"
         if not is_kept and name not in self._deleting:
-            self._deleting[name] = asyncio.create_task(self._delete(name))
+            self._deleting[name] = in_background(self._delete(name), "runtime pod deletion")
 
     async def _delete(self, name: str) -> None:
         try:

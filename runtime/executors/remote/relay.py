@@ -19,6 +19,7 @@ from msgspec import DecodeError, json, msgpack
 from starlette.requests import Request
 from starlette.types import Message
 
+from runtime.executors.remote.open_connections import OpenConnections
 from runtime.stores.lease import LeaderInfo
 
 Answer = tuple[int, bytes]
@@ -28,6 +29,7 @@ Answering = Callable[[Request], Awaitable[Answer]]
 
 CHUNK = 256 * 1024
 BACKLOG = 1024
+SHARE_OF_DESCRIPTORS = 1 / 8
 PATIENCE = 330.0  # Longer than a worker waits for any call.
 
 _PEER = struct.Struct("3i")  # The pid, user and group of a socket's other end.
@@ -41,7 +43,7 @@ async def listen(database: str, term: int, answer: Answering) -> asyncio.Server 
     """None where the system has no such sockets. Workers then go on looking for the leader."""
     with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as ours:
         ours.bind(_address(database, term))  # By hand, since uvloop refuses such a name.
-        take = partial(_take, answer)
+        take = partial(_take, answer, OpenConnections(SHARE_OF_DESCRIPTORS))
         return await asyncio.start_unix_server(take, sock=ours.dup(), backlog=BACKLOG)
     return None
 
@@ -73,18 +75,32 @@ async def _send(request: Request, writer: asyncio.StreamWriter) -> None:
 
 
 async def _take(
-    answer: Answering, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    answer: Answering,
+    connections: OpenConnections,
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
 ) -> None:
+    connection = writer.transport
+
     async def receive() -> Message:
-        chunk = await reader.read(CHUNK)
+        chunk = await connections.wait_for(connection, reader.read(CHUNK))
         return {"type": "http.request", "body": chunk, "more_body": bool(chunk)}
 
-    with contextlib.closing(writer), contextlib.suppress(OSError, ValueError, DecodeError):
-        method, path, token = json.decode(await reader.readline(), type=tuple[str, str, str])
-        headers = [(b"authorization", token.encode())]
-        scope = {"type": "http", "method": method, "path": path, "headers": headers}
-        reply = await answer(Request(scope, receive))
-        while await reader.read(CHUNK):  # Closing with a refused body unread would lose the reply.
-            pass
-        writer.write(msgpack.encode(reply))
-        await writer.drain()
+    connections.add(connection)
+    try:
+        with contextlib.suppress(OSError, ValueError, DecodeError):
+            head = await connections.wait_for(connection, reader.readline())
+            method, path, token = json.decode(head, type=tuple[str, str, str])
+            headers = [(b"authorization", token.encode())]
+            scope = {"type": "http", "method": method, "path": path, "headers": headers}
+            reply = await answer(Request(scope, receive))
+            connections.idle(connection)
+            while await reader.read(CHUNK):  # Closing with a body unread would lose the reply.
+                pass
+            if not writer.is_closing():
+                writer.write(msgpack.encode(reply))
+                writer.close()
+                await writer.wait_closed()
+    finally:
+        connections.remove(connection)
+        writer.close()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -11,8 +12,10 @@ from runtime import InvalidInput, NotFound, OperationError, RunFailed
 from runtime.core.attempts import Attempts
 from runtime.core.runs import Runs
 from runtime.core.schedules import Schedules
+from runtime.engine import subscriptions
 from runtime.engine.catalog import Catalog
-from runtime.sdk import DAG, Asset, task
+from runtime.sdk import DAG, Asset, EmptyOperator, task
+from runtime.stores.hints import Hints
 from runtime.testing import sandbox
 from tests.runtime.engine.helpers import Gate, reaches, states
 from tests.support import eventually
@@ -249,3 +252,32 @@ async def test_a_change_in_how_runs_are_named_loses_no_run(start, clock, tmp_pat
             "scheduled__2030-01-01T01:00:00+00:00__2",
             "scheduled__2030-01-01T02:00:00+00:00",
         }
+
+
+async def test_a_wait_for_the_previous_run_that_raises_fails_its_run(monkeypatch):
+    async def broken(*arguments, **keywords):
+        raise ZeroDivisionError("unforeseen")
+
+    monkeypatch.setattr(subscriptions, "previous_run", broken)
+    with DAG("d") as made:
+        EmptyOperator(task_id="t", depends_on_past=True)
+    async with sandbox(made) as rt:
+        with pytest.raises(RunFailed, match="unforeseen"):
+            await (await rt.trigger("d", logical_date=NEW_YEAR)).result()
+
+
+async def test_a_background_service_that_raises_is_logged_and_started_again(caplog):
+    starts = []
+
+    async def watch():
+        starts.append(None)
+        if len(starts) == 1:
+            raise ZeroDivisionError("unforeseen")
+        hints.ring()
+
+    hints = Hints(watch)
+    async with aclosing(hints.follow()) as rings, asyncio.timeout(20):
+        await anext(rings)
+        await anext(rings)
+    await hints.close()
+    assert "unforeseen" in caplog.text

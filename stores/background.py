@@ -1,0 +1,61 @@
+"""Background work whose failure is always heard of."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+import anyio
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 60.0
+
+Service = Callable[[], Coroutine[Any, Any, None]]
+
+log = logging.getLogger("runtime")
+
+
+def in_background(
+    work: Coroutine[Any, Any, None],
+    name: str,
+    on_error: Callable[[Exception], object] | None = None,
+) -> asyncio.Task[None]:
+    """A task that outlives its caller, and so must not keep the caller's context.
+
+    If it raises, `on_error` is told. Without one, the error is logged.
+    """
+
+    def ended(task: asyncio.Task[None]) -> None:
+        error = None if task.cancelled() else task.exception()
+        if on_error and isinstance(error, Exception):
+            on_error(error)
+        elif error:
+            log.error("The task %r failed.", name, exc_info=error)
+
+    task = asyncio.create_task(work, name=name, context=contextvars.Context())
+    task.add_done_callback(ended)
+    return task
+
+
+async def _keep_running(name: str, first: Service, *others: Service) -> None:
+    """Run services together until they return. If one fails, log that and start them again."""
+    pause = FIRST_PAUSE
+    while True:
+        try:
+            async with anyio.create_task_group() as group:
+                for service in others:
+                    group.start_soon(service)
+                await first()  # Here it is cancelled only once, and so may await its clean-up.
+        except Exception:
+            log.exception("The service %r failed, and starts again in %g s.", name, pause)
+        else:
+            return
+        await asyncio.sleep(pause)
+        pause = min(2 * pause, LONGEST_PAUSE)
+
+
+def start_service(name: str, *services: Service) -> asyncio.Task[None]:
+    """For an owner that lives in no task of its own. It cancels the result when it closes."""
+    return in_background(_keep_running(name, *services), name)
