@@ -94,7 +94,15 @@ class OrderedTask(Ordered, asyncio.Task):
     pass
 
 
-class Process(asyncio.AbstractEventLoop, Clock):
+class ProcessClock(Clock):
+    """The product's clock, on the time of one process."""
+
+    def __init__(self, process):
+        self.wall, self.steady = process.wall, process.time
+        super().__init__()
+
+
+class Process(asyncio.AbstractEventLoop):
     """The event loop and the wall clock of one process, which can be frozen or killed."""
 
     def __init__(self, name, true, on_error):
@@ -108,7 +116,7 @@ class Process(asyncio.AbstractEventLoop, Clock):
     def __repr__(self):
         return self.name
 
-    def now(self):
+    def wall(self):
         return EPOCH + self.true.now + self.skew
 
     def freeze(self):

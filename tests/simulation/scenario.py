@@ -121,7 +121,7 @@ class Scenario:
         world, calm = self.world, self.world.now
         needs_beat = bool(world.jumps or world.losses)
         release = None
-        while world.now < calm + RECOVERY:
+        while world.now < calm + RECOVERY and not world.violations:
             self._restock()
             if release is None or release.outcome in ("refused", "unknown"):
                 is_quiet = not promises.unanswered(world)  # So that no pause comes after it.

@@ -44,7 +44,7 @@ class Server:
         self.clients = []
         self.raw = sqlite3.connect(":memory:", isolation_level=None, cached_statements=512)
         self.raw.deserialize(empty_store())
-        self.raw.create_function("clock", 0, world.outside.now)
+        self.raw.create_function("clock", 0, world.outside.wall)
         self.raw.create_function("up_since", 0, lambda: self.up_since)
 
     async def connect(self, node):
@@ -80,7 +80,7 @@ class Server:
     def start(self, replica=None):
         if replica:
             self.raw.deserialize(replica)
-        self.is_up, self.up_since = True, self.world.outside.now()
+        self.is_up, self.up_since = True, self.world.outside.wall()
         self.ring()
 
     def forget(self, node):
@@ -182,6 +182,9 @@ class ServerDatabase(Database):
 
     async def write(self, batch):
         await self.commit(lambda raw: write_batch(raw, batch), 4 * postgres.QUICK_ANSWER, batch)
+
+    async def rehearse(self, batch):
+        await self.commit(lambda raw: write_batch(raw, batch) or False, 4 * postgres.QUICK_ANSWER)
 
     async def transact(self, statements):
         def run_all(raw):

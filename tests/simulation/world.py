@@ -20,7 +20,7 @@ from runtime.engine.inbox import Pending
 from runtime.executors.watchdog import Watchdog
 from runtime.stores.errors import StoreError
 from tests.simulation import pipelines
-from tests.simulation.machines import Process, Time
+from tests.simulation.machines import Process, ProcessClock, Time
 from tests.simulation.stores import File, Link, Server
 
 SETTINGS = {"lease_duration": 6, "kill_grace": 1, "shutdown_grace": 1}
@@ -54,15 +54,16 @@ class Attempt:
 class Node:
     """A process that hosts a runtime, or a client, until it is stopped or killed."""
 
-    def __init__(self, world, name, edition):
+    def __init__(self, world, name, edition, skew):
         self.world = world
         self.process = Process(name, world.true, world.violate)
+        self.process.skew = skew
         self.process.world, self.process.node = world, self
         self.link = Link(world, self.process)
         self.started_at = inf
         self.stopping = asyncio.Event()
         self.freezes = []  # From when to when.
-        options = {"clock": self.process, **SETTINGS}
+        options = {"clock": ProcessClock(self.process), **SETTINGS}
         self.is_client = edition is None
         self.api = (
             Client(**options)
@@ -140,7 +141,7 @@ class World(logging.Handler):
         return [node for node in self.nodes if not node.process.is_dead]
 
     def wall(self):
-        return (self.true.running or self.outside).now()
+        return (self.true.running or self.outside).wall()
 
     def tell(self, text):
         self.story.append(f"{self.now:9.4f}  {text}")
@@ -165,9 +166,8 @@ class World(logging.Handler):
     def start_node(self, edition):
         """A runtime with this edition of the DAGs or, with None, a client."""
         kind = "client" if edition is None else "runtime"
-        self.nodes.append(node := Node(self, f"{kind} {len(self.nodes)}", edition))
-        if isinstance(self.store, File):  # They share a machine.
-            node.process.skew = self.outside.skew
+        name = f"{kind} {len(self.nodes)}"
+        self.nodes.append(node := Node(self, name, edition, self.outside.skew))
         self.tell(f"{node} starts" + ("" if edition is None else f" with edition {edition}"))
         return node
 
