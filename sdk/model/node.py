@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from runtime.sdk.model.groups import TaskGroup
     from runtime.sdk.model.mapping import Expansion
     from runtime.sdk.model.operator import BaseOperator
+
+_innermost: ContextVar[WorkScope | None] = ContextVar("work_scope", default=None)
 
 
 class TaskNode(Wirable):
@@ -140,25 +143,32 @@ class TaskNode(Wirable):
 
 
 class WorkScope:
-    """The tasks made inside `with setup_or_teardown:`."""
+    """The tasks made inside `with setup_or_teardown:`, and the ends of the blocks nested in it."""
 
     def __init__(self, task: TaskNode) -> None:
         self._task = task
         self._tasks_before = len(task.dag.task_dict)
         self._work: list[TaskNode] = []
+        self._outer = _innermost.get()
+        _innermost.set(self)
 
     def add_task(self, task: Wirables) -> None:
         """Include a task that was made before the block."""
         self._work += tasks_of(task)
 
     def close(self) -> None:
+        _innermost.set(self._outer)
         task, tasks = self._task, self._task.dag.task_dict
-        work = [*self._work, *islice(reversed(tasks.values()), len(tasks) - self._tasks_before)]
-        ids = {member.task_id for member in work}
         setups = [task] if task.is_setup else [t for t in task.upstream_list if t.is_setup]
         ends = [task] if task.is_teardown else [t for t in task.downstream_list if t.is_teardown]
+        made = islice(reversed(tasks.values()), len(tasks) - self._tasks_before)
+        own = {each.task_id for each in (*setups, *ends)}
+        work = [member for member in (*self._work, *made) if member.task_id not in own]
+        ids = {member.task_id for member in work}
         connect(setups, [member for member in work if ids.isdisjoint(member.upstream_task_ids)])
         connect([member for member in work if ids.isdisjoint(member.downstream_task_ids)], ends)
+        if self._outer and self._outer._task.dag is task.dag:
+            self._outer._work += [*setups, *work, *ends]
 
 
 def tasks_of(value: Wirables) -> list[TaskNode]:

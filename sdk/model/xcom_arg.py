@@ -134,12 +134,24 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
     def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
         yield self.operator, self.key
 
+    def _is_many(self, session: TaskRuntime) -> bool:
+        """Whether the reader gets the values of all instances: it is outside their mapped group."""
+        expansion = self.operator.expansion
+        return expansion is not None and not (session.task and session.task.expansion is expansion)
+
+    async def items(self, session: TaskRuntime) -> Sequence[Any]:
+        if self._is_many(session):
+            return await LazyXComSequence.open(session, self.operator.task_id, self.key)
+        return await super().items(session)
+
     async def fetch(self, session: TaskRuntime) -> Any:
-        source, index = self.operator, -1
-        if source.expansion is not None:
-            if session.task is None or source.expansion is not session.task.expansion:
-                return await LazyXComSequence.open(session, source.task_id, self.key)
-            index = session.workload.map_index  # Both are in one mapped group.
+        source = self.operator
+        if self._is_many(session):
+            values = await self.items(session)
+            # Airflow gives None for a mapped group without values, but not for a mapped task.
+            group = source.task_group and source.task_group.mapped_group
+            return None if group and source.dag_defaults.airflow and not values else values
+        index = -1 if source.expansion is None else session.workload.map_index
         inputs = session.inputs if self.key == RETURN_KEY else None
         data = inputs.values.get((source.task_id, index)) if inputs else None
         data = data or await session.ask(GetXCom(source.task_id, self.key, index))
