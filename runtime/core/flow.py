@@ -3,11 +3,24 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.plan import length_of
-from runtime.core.rules import BAD, BITS, OK, RUN, SCOPE, SETUP, SKIP, TURNED_DOWN, judge
+from runtime.core.rules import (
+    ANY,
+    BAD,
+    BITS,
+    EAGER,
+    OK,
+    RUN,
+    SCOPE,
+    SETUP,
+    SKIP,
+    TURNED_DOWN,
+    judge,
+)
 from runtime.sdk.workloads import Error
 from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS, UPSTREAM_FAILED
 from runtime.stores.tables.runs import EXPANSION, TASK, ExpansionRow, TaskDetail
@@ -34,6 +47,7 @@ class Flow:
         self._core = core
         self._agenda: deque[TaskInRun] = deque()
         self.settling: deque[tuple[Instance, str]] = deque()  # To end without running.
+        self._is_recounting = False
 
     @property
     def has_work(self) -> bool:
@@ -96,9 +110,10 @@ class Flow:
             self._apply_detail(instance)
         if step.spec.is_setup:
             bit |= bit << SETUP
+            self._tell_scope(node, bit & ANY)
         node.open -= 1
-        for child in step.same_index_children:
-            self._tell_lane(node, run.node(child), instance.index, bit)
+        if step.spec.mapped_group:
+            self._tell_group(node, instance.index, bit)
         if node.open and node.outcomes & bit:
             return
         node.outcomes |= bit
@@ -111,8 +126,21 @@ class Flow:
         if not node.open:
             self._complete(node)
 
+    def recount(self, finished: Iterable[Instance]) -> None:
+        """Count stored instances. They come in any order, so no index is judged until `review`."""
+        self._is_recounting = True
+        try:
+            for instance in finished:
+                self.count(instance)
+        finally:
+            self._is_recounting = False
+
     def expand(self, node: TaskInRun, length: int) -> None:
         node.taken, node.open = bytearray(length), length
+        if node.step.same_index_dependents:
+            node.ends = bytearray(length)
+        for child in node.step.same_index_children:
+            node.run.node(child).expanded_upstreams += 1
         self.drop_leftovers(node, range(length))
 
     def drop_leftovers(self, node: TaskInRun, indexes: range = range(-1, 0)) -> None:
@@ -137,14 +165,35 @@ class Flow:
                 lengths[key] = lengths.get(key, 0) + 1
 
     def _turn_down(self, branch: TaskInRun, target: TaskInRun, index: int) -> None:
-        group = branch.step.spec.mapped_group
-        if group and group == target.step.spec.mapped_group and index >= 0:
+        if index >= 0 and branch.step.shares_indexes_with(target.step):
             self._hear(branch, target, index, TURNED_DOWN, 0)
         else:
             target.seen |= TURNED_DOWN
             self._agenda.append(target)
 
-    def _tell_lane(self, node: TaskInRun, below: TaskInRun, index: int, bit: int) -> None:
+    def _tell_scope(self, setup: TaskInRun, bit: int) -> None:
+        """One instance of a setup that did not succeed decides its scope, whatever the rules."""
+        for guarded in setup.step.guarded_by_setup if not setup.outcomes & bit else ():
+            below = setup.run.node(guarded)
+            below.seen |= bit << SCOPE
+            if bit != OK:
+                self._agenda.append(below)
+
+    def _tell_group(self, node: TaskInRun, index: int, bit: int) -> None:
+        """Let the same index of the other tasks in a mapped group know of a finished instance."""
+        run = node.run
+        if node.ends is not None:
+            node.ends[index] = bit & ANY
+        for child in node.step.same_index_children:
+            self._tell_index(node, run.node(child), index, bit)
+        for dependent in node.step.same_index_dependents:
+            below = run.node(dependent)
+            if not node.open:
+                self._agenda.append(below)
+            elif below.verdict is None and index in below.instances:
+                self._consider_index(below.instances[index])
+
+    def _tell_index(self, node: TaskInRun, below: TaskInRun, index: int, bit: int) -> None:
         if node.taken is None:  # It ended before it could expand, which holds for every index.
             below.seen |= bit
             below.same_index_waiting -= 1
@@ -158,20 +207,29 @@ class Flow:
     def _hear(self, node: TaskInRun, below: TaskInRun, index: int, bit: int, ended: int) -> None:
         if below.verdict is not None:
             return
-        if below.taken is None:
-            self._record_expansion(below, len(node.taken or b""))
-        if below.taken and index < len(below.taken) and not below.taken[index]:
+        if below.taken is None and (not ended or _may_go_by_index(below)):
+            self._expand_like(below, [node])
+        if below.taken is None or (index < len(below.taken) and not below.taken[index]):
             instance = below.instance(index)
             instance.seen |= bit
             instance.heard += ended
-            if below.run.is_active:
-                self._consider_index(instance)
+            self._consider_index(instance)
+
+    def _expand_like(self, node: TaskInRun, others: Iterable[TaskInRun]) -> None:
+        """Take the length from the group's tasks above, if one has expanded.
+
+        Their lengths differ only after a partial clear. The shortest counts, as a task that has
+        finished would never speak for the indexes beyond its own.
+        """
+        parents = filter(node.step.shares_indexes_with, node.run.plan.parents(node.step))
+        above = (*others, *map(node.run.node, parents))
+        if length := min((len(each.taken) for each in above if each.taken), default=0):
+            self._record_expansion(node, length)
+            self._agenda.append(node)  # For the indexes that it heard of before.
 
     def _complete(self, node: TaskInRun) -> None:
         run, step = node.run, node.step
-        for child in step.guarded_by_setup:
-            run.node(child).seen |= (node.outcomes & (OK | SKIP | BAD)) << SCOPE
-        for child in step.guarded_by_setup + step.mapped_consumers:
+        for child in step.dependents:
             below = run.node(child)
             below.prerequisites -= 1
             self._agenda.append(below)
@@ -181,15 +239,21 @@ class Flow:
         if not run.open and run.is_active:
             self._core.runs.end(run)
 
-    def _verdict(self, node: TaskInRun, seen: int, done: bool) -> str | None:
-        run, spec = node.run, node.step.spec
+    def _verdict(self, node: TaskInRun, index: int, seen: int, done: bool) -> str | None:
+        """What is to become of one index, or with -1 of all. None if it is too early to say."""
+        run, spec, beside = node.run, node.step.spec, node.step.same_index_prerequisites
         halt = run.detail and run.detail.verdict
         if halt and not spec.is_teardown:
             return CANCELLED if halt == CANCELLED else SKIPPED
+        if beside and not spec.is_teardown:  # Then they are its setups.
+            for setup in beside:
+                seen |= run.node(setup).outcome_at(index) << SCOPE
         verdict = judge(spec.trigger_rule, seen, done)
         if verdict != RUN:
             return verdict
         if node.prerequisites:
+            return None
+        if beside and not all(run.node(each).outcome_at(index) for each in beside):
             return None
         date = run.row.logical_date
         if date is not None:
@@ -201,9 +265,14 @@ class Flow:
         return SUCCESS if spec.is_empty else RUN
 
     def _consider(self, node: TaskInRun) -> None:
-        verdict = self._verdict(node, node.seen, not node.waiting and not node.same_index_waiting)
+        done = not node.waiting and not node.same_index_waiting
+        verdict = self._verdict(node, -1, node.seen, done)
         if verdict is None:
-            if node.step.same_index_upstreams or node.taken is not None:
+            if node.step.same_index_upstreams and node.taken is None and _may_go_by_index(node):
+                self._expand_like(node, ())
+            if node.step.same_index_prerequisites:
+                self._split_by_index(node, done)
+            if node.taken is not None:
                 for instance in list(node.instances.values()):
                     self._consider_index(instance)
             return
@@ -218,12 +287,27 @@ class Flow:
         else:
             self._agenda.appendleft(node)
 
+    def _split_by_index(self, node: TaskInRun, done: bool) -> None:
+        """Give each index an instance, if the rule is met for all but prerequisites go by index.
+
+        Otherwise an index gets its instance when it hears from the same index upstream.
+        """
+        if node.prerequisites or judge(node.step.spec.trigger_rule, node.seen, done) != RUN:
+            return
+        if node.taken is None:
+            self._expand_like(node, map(node.run.node, node.step.same_index_prerequisites))
+        for index, is_decided in enumerate(node.taken or b""):
+            if not is_decided:
+                node.instance(index)
+
     def _consider_index(self, instance: Instance) -> None:
         node = instance.node
         if not node.taken or instance.index < 0 or node.taken[instance.index]:
             return
+        if self._is_recounting or not node.run.is_active:
+            return
         done = not node.waiting and instance.heard >= node.same_index_waiting
-        if verdict := self._verdict(node, node.seen | instance.seen, done):
+        if verdict := self._verdict(node, instance.index, node.seen | instance.seen, done):
             node.taken[instance.index] = 1
             self._decide(instance, verdict)
 
@@ -237,15 +321,22 @@ class Flow:
         """Expand a mapped task if its length can be known, and return the verdict that stands."""
         step, run = node.step, node.run
         assert step.spec.expand
-        if step.sources and verdict not in (RUN, SUCCESS):
-            return verdict
         known = source_lengths(node)
-        for source in step.sources:
-            if known[source.task_id].get(source.key, -1) < 0:
-                feeder = run.node(run.plan.steps[source.task_id])
-                note = f"{source.task_id!r} left no list or dict under {source.key!r} to map over"
-                node.instance(-1).ensure_detail().note = note
-                return SKIPPED if feeder.outcomes & (OK | BAD) == 0 else UPSTREAM_FAILED
+        missing = {
+            source: run.node(run.plan.steps[source.task_id]).outcomes
+            for source in step.sources
+            if known[source.task_id].get(source.key, -1) < 0
+        }
+        if step.sources and verdict not in (RUN, SUCCESS):
+            # A rule that skips must not hide that the input failed. A branch or a halt may.
+            is_by_rule = verdict == SKIPPED and not node.seen & TURNED_DOWN and not run.is_halted
+            has_failed = any(outcomes & BAD for outcomes in missing.values())
+            return UPSTREAM_FAILED if is_by_rule and has_failed else verdict
+        if missing:
+            source = max(missing, key=lambda source: missing[source] & (OK | BAD))
+            note = f"{source.task_id!r} left no list or dict under {source.key!r} to map over"
+            node.instance(-1).ensure_detail().note = note
+            return UPSTREAM_FAILED if missing[source] & (OK | BAD) else SKIPPED
         length, limit = length_of(step.spec.expand, known), self._core.settings.max_map_length
         if length > limit:
             node.instance(-1).ensure_detail().error = Error(
@@ -271,6 +362,18 @@ def source_lengths(node: TaskInRun) -> dict[str, dict[str, int]]:
         none_pushed = {source.key: 0} if feeder.taken is not None else {}
         known[source.task_id] = none_pushed | known.get(source.task_id, {}) | (feeder.lengths or {})
     return known
+
+
+def _may_go_by_index(node: TaskInRun) -> bool:
+    """Whether a task in a mapped group may expand, to be judged index by index.
+
+    It waits for what could still end it as a whole, so that timing does not choose between one
+    instance and many. That delays no start, except under a rule that need not wait for all.
+    """
+    is_unsure = (
+        node.waiting or node.prerequisites or node.expanded_upstreams < node.same_index_waiting
+    )
+    return not is_unsure or not node.step.sources or node.step.spec.trigger_rule in EAGER
 
 
 def _is_current(node: TaskInRun) -> bool:

@@ -16,7 +16,7 @@ from runtime.core.admission import Entry, Limit, Needs
 from runtime.core.callbacks import instance_of
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.plan import IndexedTask
-from runtime.core.rules import BAD, OK, RUN, SCOPE, SKIP, TURNED_DOWN
+from runtime.core.rules import ANY, BAD, RUN, SCOPE, TURNED_DOWN
 from runtime.core.runs import AUTOMATIC
 from runtime.sdk.workloads import ExecuteTask
 from runtime.states import FINISHED, NONE, QUEUED, RUNNING, WAITING
@@ -94,7 +94,7 @@ def _check_run(run: LiveRun) -> None:
     for indexed in everything:
         for below in indexed.guarded_by_setup:
             guards[below].append(indexed)
-        for below in indexed.guarded_by_setup + indexed.mapped_consumers:
+        for below in indexed.dependents:
             needs[below].append(indexed)
     for indexed in everything:
         if (task := run.nodes.get(indexed)) is None:
@@ -117,23 +117,22 @@ def _outcomes(run: LiveRun, indexed: IndexedTask) -> int:
 
 
 def _check_upstreams(task: TaskInRun, setups: list[IndexedTask]) -> None:
-    run, group = task.run, task.step.spec.mapped_group
+    run = task.run
     parents = run.plan.parents(task.step)
-    beside = [parent for parent in parents if group and parent.spec.mapped_group == group]
+    beside = [parent for parent in parents if parent.shares_indexes_with(task.step)]
     whole = [parent for parent in parents if parent not in beside]
     unexpanded = [p for p in beside if not _is_open(run, p) and run.nodes[p].taken is None]
     _expect(task, "waiting", sum(_is_open(run, parent) for parent in whole))
     _expect(task, "same_index_waiting", len(beside) - len(unexpanded))
 
     seen = [_outcomes(run, parent) for parent in whole + unexpanded]
-    seen += [
-        (_outcomes(run, s) & (OK | SKIP | BAD)) << SCOPE for s in setups if not _is_open(run, s)
-    ]
+    seen += [(_outcomes(run, setup) & ANY) << SCOPE for setup in setups]
     _expect(task, "seen", reduce(or_, seen, task.seen & TURNED_DOWN))
 
+    expanded = [run.nodes[p] for p in beside if p in run.nodes and run.nodes[p].taken is not None]
+    _expect(task, "expanded_upstreams", len(expanded))
     if task.verdict is not None or task.taken is None:
         return
-    expanded = [run.nodes[p] for p in beside if p in run.nodes and run.nodes[p].taken is not None]
     for index in (index for index, flag in enumerate(task.taken) if not flag):
         ended = sum(_has_ended(parent, index) for parent in expanded)
         if instance := task.instances.get(index):
@@ -168,6 +167,9 @@ def _check_instances(task: TaskInRun) -> None:
     undecided = taken.count(0)
     _expect(task, "open", undecided + sum(taken[index] for index in task.instances))
     _require(bool(task.outcomes) == (task.open < len(taken)), task, "outcomes come from instances")
+    for index, bit in enumerate(task.ends or b""):
+        is_right = bit & task.outcomes if _has_ended(task, index) else not bit
+        _require(is_right, task, f"`ends` says how index {index} ended")
     _require(all(taken[: task.cursor]), task, "no index before the cursor is undecided")
     if task.verdict == RUN and undecided:
         _require(task.ticket, task, "indexes that may run are queued")

@@ -56,6 +56,7 @@ from msgspec import Struct
 
 from runtime.core.admission import Limit, Needs
 from runtime.core.plan import DagIndex, IndexedTask
+from runtime.core.rules import ANY, SKIP
 from runtime.core.timers import Timer
 from runtime.sdk.workloads import Outcome, Source, StopReason, Workload
 from runtime.states import NONE, RUNNING
@@ -153,6 +154,10 @@ class LiveRun:
     def is_active(self) -> bool:
         return self.row.state == RUNNING
 
+    @property
+    def is_halted(self) -> bool:
+        return bool(self.detail and self.detail.verdict)
+
     def node(self, step: IndexedTask) -> TaskInRun:
         node = self.nodes.get(step)
         if node is None:
@@ -190,11 +195,14 @@ class TaskInRun(Struct, eq=False):
     expanding, which count for every index at once."""
     prerequisites: int
     """How many of the tasks that it needs whatever its rule says have not finished: the setups
-    whose scope holds it, what it is mapped over and, for a teardown, the work in its scope."""
+    whose scope holds it, what it is mapped over and, for a teardown, the work in its scope. Those
+    inside its mapped group are not counted: each index asks them, through `outcome_at`."""
+    expanded_upstreams: int = 0
+    """How many of its direct upstreams inside its mapped group have expanded."""
     seen: int = 0
-    """The bits of `rules.py` that hold for every index: each outcome so far of the upstreams
-    outside its group and of those that ended unexpanded, those of its finished setups, and
-    whether a branch turned it down. Bits are only ever added."""
+    """The bits of `rules.py` that hold for every index: each outcome so far of the upstreams and
+    setups outside its group and of the upstreams that ended unexpanded, and whether a branch turned
+    it down. Bits are only ever added."""
     verdict: str | None = None
     """What is to become of every index not decided on its own: `RUN`, or a state to end in."""
     open: int = 1
@@ -204,6 +212,8 @@ class TaskInRun(Struct, eq=False):
     taken: bytearray | None = None
     """Once it has expanded, a flag for each index, set when that is decided. It is never unset,
     so an index starts once."""
+    ends: bytearray | None = None
+    """Each index's outcome bit, or zero. Only kept if it is a prerequisite within its group."""
     cursor: int = 0
     """No index before this is undecided."""
     lengths: dict[str, int] | None = None
@@ -221,6 +231,14 @@ class TaskInRun(Struct, eq=False):
             instance = Instance(self, index, (self.run.key, self.step.task_id, index))
             self.instances[index] = instance
         return instance
+
+    def outcome_at(self, index: int) -> int:
+        """How it ended for one index of its group, or with -1 for all alike. Zero if it has not."""
+        if self.ends is None:
+            return self.outcomes & ANY
+        if index >= len(self.ends):  # A partial clear can leave the task that asks longer.
+            return 0 if self.open else SKIP
+        return self.ends[index] if index >= 0 else 0
 
     def take_index(self) -> Instance | None:
         """The next instance of an expanded task that nothing was decided for."""

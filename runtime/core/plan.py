@@ -17,17 +17,24 @@ COMBINE: dict[str, Callable[[list[int]], int]] = {
 
 
 class IndexedTask:
-    """A task's place in the graph."""
+    """A task's place in the graph, which all runs of its version share.
+
+    A task depends on another through an edge, which its trigger rule judges, or as a prerequisite,
+    which must end first whatever the rule says. Either holds index by index if both are in one
+    mapped group, and for all instances otherwise.
+    """
 
     __slots__ = (
+        "dependents",
         "downstream",
         "guarded_by_setup",
         "is_leaf",
-        "mapped_consumers",
         "mapped_keys",
         "prerequisites",
         "priority",
         "same_index_children",
+        "same_index_dependents",
+        "same_index_prerequisites",
         "same_index_upstreams",
         "sources",
         "spec",
@@ -39,15 +46,11 @@ class IndexedTask:
         self.spec = spec
         self.task_id = spec.task_id
         self.downstream: list[IndexedTask] = []  # Those that wait for all of its instances.
-        self.same_index_children: list[
-            IndexedTask
-        ] = []  # Those in its mapped group, which wait index by index.
-        self.guarded_by_setup: list[
-            IndexedTask
-        ] = []  # If it is a setup, those it guards without an edge.
-        self.mapped_consumers: list[
-            IndexedTask
-        ] = []  # Those mapped over it, and teardowns that wait for it.
+        self.same_index_children: list[IndexedTask] = []  # Those that wait index by index.
+        self.dependents: list[IndexedTask] = []  # Those of which it is a prerequisite, as a whole.
+        self.guarded_by_setup: list[IndexedTask] = []  # Of those, the ones that it is a setup of.
+        self.same_index_dependents: list[IndexedTask] = []
+        self.same_index_prerequisites: list[IndexedTask] = []
         self.sources = tuple(_sources(spec.expand)) if spec.expand else ()
         self.mapped_keys: tuple[str, ...] = ()
         self.upstreams = self.same_index_upstreams = self.prerequisites = 0
@@ -58,8 +61,14 @@ class IndexedTask:
     def children(self) -> list[IndexedTask]:
         return self.downstream + self.same_index_children
 
+    def shares_indexes_with(self, other: IndexedTask) -> bool:
+        group = self.spec.mapped_group
+        return bool(group) and group == other.spec.mapped_group
+
 
 class DagIndex:
+    """Owns one version's tasks, by id and in topological order. It never changes once made."""
+
     def __init__(self, spec: DagSpec, version: int, source: Source) -> None:
         """`source` holds the stored text, for tasks that newer code no longer has."""
         self.spec = spec
@@ -85,7 +94,7 @@ class DagIndex:
     def _wire(self, step: IndexedTask) -> None:
         spec = step.spec
         for parent in self.parents(step):
-            if spec.mapped_group and spec.mapped_group == parent.spec.mapped_group:
+            if step.shares_indexes_with(parent):
                 parent.same_index_children.append(step)
                 step.same_index_upstreams += 1
             else:
@@ -93,12 +102,12 @@ class DagIndex:
                 step.upstreams += 1
         for task_id in spec.setups if spec.trigger_rule != "always" else ():
             setup = self.steps[task_id]
-            if not spec.mapped_group or spec.mapped_group != setup.spec.mapped_group:
+            _require(step, setup)
+            if not step.shares_indexes_with(setup):
                 setup.guarded_by_setup.append(step)
-                step.prerequisites += 1
         for source in step.sources:
             feeder = self.steps[source.task_id]
-            feeder.mapped_consumers.append(step)
+            feeder.dependents.append(step)
             step.prerequisites += 1
             if source.key not in feeder.mapped_keys:
                 feeder.mapped_keys += (source.key,)
@@ -110,11 +119,8 @@ class DagIndex:
         between = closure(
             below.intersection(direct), lambda step: below.intersection(self.parents(step))
         )
-        group = teardown.spec.mapped_group
         for step in between.difference(direct):
-            if not group or group != step.spec.mapped_group:
-                step.mapped_consumers.append(teardown)
-                teardown.prerequisites += 1
+            _require(teardown, step)
 
     def _weigh(self) -> None:
         steps = list(self.steps.values())
@@ -154,6 +160,15 @@ def closure(
         found |= fresh
         pending += fresh
     return found
+
+
+def _require(step: IndexedTask, prerequisite: IndexedTask) -> None:
+    if step.shares_indexes_with(prerequisite):
+        prerequisite.same_index_dependents.append(step)
+        step.same_index_prerequisites.append(prerequisite)
+    else:
+        prerequisite.dependents.append(step)
+        step.prerequisites += 1
 
 
 def _sources(length: Length) -> Iterator[XComLength]:

@@ -40,7 +40,10 @@ if TYPE_CHECKING:
 
 
 class Rebuild:
-    """Make one from committed rows, edit it if need be, then call `finish`."""
+    """Owns all of a run's instances, the finished ones too, while its counters are made again.
+
+    Make one from committed rows, edit it if need be, then call `finish`.
+    """
 
     def __init__(
         self, core: Core, run: LiveRun, rows: Iterable[TaskRow], expansions: Iterable[ExpansionRow]
@@ -77,12 +80,13 @@ class Rebuild:
         core.changes.drop(RENDERED, instance.key)
 
     def hold_back(self) -> None:
-        """Make tasks that are between tries wait for the upstreams that were cleared."""
-        whole = {child for step in self._cleared for child in step.downstream}
+        """Make tasks that are between tries wait for cleared upstreams and prerequisites."""
+        whole = {child for step in self._cleared for child in step.downstream + step.dependents}
         below = [each for step in whole for each in self.instances.get(step, {}).values()]
         for step, indexes in self._cleared.items():
-            for lane in (self.instances.get(child, {}) for child in step.same_index_children):
-                below += [each for index, each in lane.items() if index in indexes]
+            for child in step.same_index_children + step.same_index_dependents:
+                of_child = self.instances.get(child, {})
+                below += [each for at, each in of_child.items() if at in indexes or -1 in indexes]
         for instance in below:
             if (
                 instance.state in (SCHEDULED, UP_FOR_RETRY)
@@ -147,9 +151,7 @@ class Rebuild:
         for node in run.nodes.values():
             if node.verdict and node.step.spec.expand:  # It ended without expanding.
                 core.flow.drop_leftovers(node)
-        for instance in instances:
-            if instance.state in FINISHED:
-                core.flow.count(instance)
+        core.flow.recount(instance for instance in instances if instance.state in FINISHED)
         for instance in self._stored:
             if instance.state not in FINISHED and instance.state != NONE:
                 self._resume(instance)

@@ -8,8 +8,12 @@ from runtime.states import CANCELLED, FAILED, SKIPPED, SUCCESS, UPSTREAM_FAILED
 
 RUN = "run"
 
+EAGER = frozenset({"one_success", "one_failed", "one_done", "always"})
+"""The rules that can let a task run before all of its upstreams have ended."""
+
 OK, SKIP, FAIL, BLOCKED = 1, 2, 4, 8
 BAD = FAIL | BLOCKED
+ANY = OK | SKIP | BAD
 BITS = {SUCCESS: OK, SKIPPED: SKIP, FAILED: FAIL, CANCELLED: FAIL, UPSTREAM_FAILED: BLOCKED}
 
 # The same four bits again, shifted, for direct setups and for the setups whose scope holds a task.
@@ -26,7 +30,7 @@ def judge(rule: str, seen: int, done: bool) -> str | None:
         return UPSTREAM_FAILED
     if seen >> SCOPE & SKIP:
         return SKIPPED
-    if done and not seen & (OK | SKIP | BAD):
+    if done and not seen & ANY:
         return RUN
     return _early(rule, seen) or (_final(rule, seen) if done else None)
 
@@ -60,7 +64,7 @@ def _final(rule: str, seen: int) -> str:
             return _one_succeeded(seen)
         case "all_done_min_one_success":
             return SKIPPED if seen & SKIP else _one_succeeded(seen)
-        case "all_done_setup_success" if seen >> SETUP & (OK | SKIP | BAD):
+        case "all_done_setup_success" if seen >> SETUP & ANY:
             return _one_succeeded(seen >> SETUP)
     return RUN
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -10,11 +11,14 @@ from runtime.commands import Selection
 from runtime.core.flow import was_halted
 from runtime.core.plan import DagIndex, IndexedTask, closure
 from runtime.errors import NotFound, suggestion
-from runtime.states import NONE, SKIPPED, UNSUCCESSFUL, UPSTREAM_FAILED
+from runtime.states import NONE, SKIPPED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
 from runtime.stores.tables.runs import ExpansionRow, RunRow, TaskRow
 
 Target = tuple[IndexedTask, int]
 """A task and a map index."""
+
+Indexes = defaultdict[IndexedTask, set[int]]
+"""Some map indexes of each task."""
 
 
 class StoredRun(Struct):
@@ -46,16 +50,19 @@ def check_selection(runs: Sequence[StoredRun], selection: Selection) -> None:
 
 
 def to_clear(stored: StoredRun, selection: Selection) -> list[Target]:
-    """The selected instances that have a state."""
+    """The selected instances that have a state, and the setups and teardowns that go with them."""
     named, chosen = _tasks(stored.plan, selection)
-    halted = stored.halted()
+    states, halted = stored.states(), stored.halted()
     targets = [
         (task, index)
-        for (task, index), state in stored.states().items()
+        for (task, index), state in states.items()
         if task in chosen and state != NONE and _wants(named, selection, task, index)
         if not selection.only_failed or state in UNSUCCESSFUL or (task, index) in halted
     ]
-    return targets + _setups_and_teardowns(stored, targets)
+    if all(task.spec.is_teardown for task, _ in targets):
+        return targets
+    decided = _by_task(target for target, state in states.items() if state != NONE)
+    return targets + _setups_to_redo(stored.plan, targets, decided)
 
 
 def to_mark(stored: StoredRun, selection: Selection, state: str) -> list[Target]:
@@ -72,15 +79,32 @@ def to_mark(stored: StoredRun, selection: Selection, state: str) -> list[Target]
 
 
 def freed_by_success(stored: StoredRun, marked: list[Target]) -> list[Target]:
-    """The instances to clear once those are marked successful: what a failure had blocked."""
-    below, spared = closure({task for task, _ in marked}, lambda task: task.children), set(marked)
-    halted = stored.halted()
-    return [
+    """The instances to clear once those are marked successful: what a failure had blocked.
+
+    That work gets its setup again only where a teardown has begun in the meantime. A setup that
+    failed is not tried again, and what was marked stays as marked.
+    """
+    states, halted, spared = stored.states(), stored.halted(), set(marked)
+    blocked = _by_task(
         target
-        for target, state in stored.states().items()
-        if state == UPSTREAM_FAILED or target in halted
-        if target[0] in below and target not in spared
-    ]
+        for target, state in states.items()
+        if (state == UPSTREAM_FAILED or target in halted) and target not in spared
+    )
+    reached, freed = _by_task(marked), list[Target]()
+    for task in stored.plan.steps.values():
+        if own := reached.get(task):
+            freed += _targets(task, blocked[task] if -1 in own else blocked[task] & (own | {-1}))
+            for child in task.children:
+                reached[child] |= own if task.shares_indexes_with(child) else {-1}
+
+    tried = ((stored.plan.steps[t.task_id], t.map_index) for t in stored.tasks if t.try_number)
+    begun = _by_task(t for t in tried if t[0].spec.is_teardown and t not in spared)
+    made = _by_task(t for t, state in states.items() if state == SUCCESS and t not in spared)
+    undone = begun.copy()
+    for setup in stored.plan.steps.values():
+        for teardown in (each for each in _teardowns(setup) if begun[each]):
+            undone[setup] |= _matching(teardown, begun[teardown], setup, made)
+    return freed + _setups_to_redo(stored.plan, freed, undone)
 
 
 def _names(plan: DagIndex) -> Iterator[str]:
@@ -121,15 +145,46 @@ def _wants(named: set[IndexedTask], selection: Selection, task: IndexedTask, ind
     return task not in named and not (group and any(n.spec.mapped_group == group for n in named))
 
 
-def _setups_and_teardowns(stored: StoredRun, targets: list[Target]) -> list[Target]:
-    """The setups that cleared tasks need again, as a teardown undid them, and the teardowns."""
-    plan, cleared = stored.plan, {task for task, _ in targets}
-    if all(task.spec.is_teardown for task in cleared):
+def _setups_to_redo(plan: DagIndex, work: list[Target], among: Indexes) -> list[Target]:
+    """The setups that work needs again, as a teardown undoes them, together with the teardowns.
+
+    A setup that is done again needs its own setups. In a mapped group, each index has its own.
+    """
+    teardowns = {task: found for task in plan.steps.values() if (found := _teardowns(task))}
+    if not teardowns:
         return []
-    above = {plan.steps[t] for s in cleared for t in (*s.spec.upstream, *s.spec.setups)} | cleared
-    found = set()
-    for setup in (task for task in above if task.spec.is_setup):
-        teardowns = {child for child in setup.children if child.spec.is_teardown}
-        found |= teardowns | {setup} if teardowns else set()
-    found -= cleared
-    return [t for t, state in stored.states().items() if t[0] in found and state != NONE]
+    again, last = _by_task(work), list[Target]()
+    for task in reversed(plan.steps.values()):  # So that a task comes before its setups.
+        if own := again.get(task):
+            for setup in (plan.steps[name] for name in (*task.spec.upstream, *task.spec.setups)):
+                if setup in teardowns:
+                    again[setup] |= _matching(task, own, setup, among)
+            for teardown in teardowns.get(task, ()):
+                last += _targets(teardown, _matching(task, own, teardown, among))
+    first = [target for task in teardowns for target in _targets(task, again[task])]
+    given = set(work)
+    return [target for target in dict.fromkeys(first + last) if target not in given]
+
+
+def _matching(task: IndexedTask, own: set[int], other: IndexedTask, among: Indexes) -> set[int]:
+    """Which indexes of another task go with a task's own: all, unless they share a mapped group."""
+    if task.shares_indexes_with(other) and -1 not in own:
+        return among[other] & (own | {-1})
+    return among[other]
+
+
+def _by_task(targets: Iterable[Target]) -> Indexes:
+    indexes: Indexes = defaultdict(set)
+    for task, index in targets:
+        indexes[task].add(index)
+    return indexes
+
+
+def _targets(task: IndexedTask, indexes: set[int]) -> list[Target]:
+    return [(task, index) for index in sorted(indexes)]
+
+
+def _teardowns(task: IndexedTask) -> list[IndexedTask]:
+    return (
+        [child for child in task.children if child.spec.is_teardown] if task.spec.is_setup else []
+    )

@@ -34,7 +34,7 @@ class Simulation:
         self.core = core = Core(Settings(), {"loop": slots}, self.term)
         core.now = self.now
         self.dag = core.dags["d"] = LiveDag(DagRow("d", 1, "", "", "", "", "", None, None, 0.0))
-        plan = DagIndex(self.spec, 1, SOURCE)
+        plan = self.plan = DagIndex(self.spec, 1, SOURCE)
         for row in self.rows(RUN):
             if row.ended_at is None:
                 self.rebuild(core.runs.add(self.dag, row, plan)).finish()
@@ -43,6 +43,24 @@ class Simulation:
     def rebuild(self, run):
         tasks = [row for row in self.rows(TASK) if row.run == run.key]
         return Rebuild(self.core, run, tasks, [e for e in self.rows(EXPANSION) if e.run == run.key])
+
+    def edit(self, cleared, marked=()):
+        """Clear instances of the only run, and mark others successful, as the engine would."""
+        (row,) = self.rows(RUN)
+        run = self.core.runs.live.get(row.id)
+        if run is None:
+            row.state, row.ended_at = "queued", None
+            run = self.core.runs.add(self.dag, row, self.plan)
+        rebuild = self.rebuild(run)
+        for target in marked:
+            rebuild.mark(rebuild.instance(*target), "success", "test")
+        for target in cleared:
+            rebuild.clear(rebuild.instance(*target))
+        rebuild.hold_back()
+        rebuild.forget_map_lengths(())
+        rebuild.reopen()
+        rebuild.finish()
+        self.core.validate()
 
     def trigger(self, key):
         row = RunRow(key, "d", str(key), 1, "manual", "queued", b"", 0, 0)

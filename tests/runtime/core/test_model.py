@@ -1,138 +1,197 @@
-"""Random DAGs, outcomes, restarts and clears, against a model that just walks the graph."""
+"""Random DAGs, outcomes, restarts, clears and marks, against a model that just walks the graph.
+
+The simulation calls `Core.validate` after each step.
+"""
 
 import random
-from collections import Counter
 
 import pytest
 
+from runtime.commands import Selection
 from runtime.core.plan import DagIndex, closure
-from runtime.sdk.spec import DagSpec, FixedLength, TaskSpec, XComLength
-from runtime.sdk.workloads import Error, Failed, Succeeded, XCom
-from runtime.stores.tables.runs import RUN, TASK
+from runtime.core.selection import StoredRun, freed_by_success, to_clear
+from runtime.sdk.spec import DagSpec, TaskSpec
+from runtime.sdk.workloads import Error, Failed, Skipped, Succeeded, XCom
+from runtime.stores.tables.runs import EXPANSION, RUN, TASK
+from tests.runtime.core.random_dags import random_dag, sources
+from tests.runtime.core.reference import EAGER, ENDED, FAILED, OK, SKIPPED, Reference
 from tests.runtime.core.simulation import SOURCE, Simulation
 
-OK, BAD = "success", {"failed", "upstream_failed"}
 
-# No task is skipped by itself, and these rules skip nothing, so the order of events cannot matter.
-RULES = {
-    "all_success": lambda seen: not seen & BAD,
-    "none_failed": lambda seen: not seen & BAD,
-    "none_failed_min_one_success": lambda seen: not seen & BAD,
-    "one_success": lambda seen: OK in seen,
-    "all_done": lambda seen: True,
-    "all_done_min_one_success": lambda seen: OK in seen,
-}
+class Scenario:
+    """One run of a random DAG. It plays the tasks, and the operator who edits the run."""
 
+    def __init__(self, seed):
+        self.rng = rng = random.Random(seed)
+        self.spec = random_dag(rng)
+        self.reference = Reference(self.spec)
+        self.tasks = self.reference.tasks
+        self.sources = {name for task in self.spec.tasks for name in sources(task.expand)}
+        self.simulation = Simulation(self.spec, slots=rng.choice([1, 2, 50]))
+        self.standing = set()  # The setup instances whose work no teardown has undone.
+        self.ends, self.turned_down, self.committed = {}, {}, {}
+        self.draw_lengths()
+        self.draw_outcomes([(name, index) for name in self.tasks for index in range(-1, 3)])
+        self.simulation.trigger(1)
 
-def random_dag(rng):
-    tasks, lengths = [], {}
-    for number in range(rng.randint(1, 14)):
-        name, earlier = f"t{number}", [task.task_id for task in tasks]
-        upstream = set(rng.sample(earlier, rng.randint(0, min(3, number))))
-        plain = [task.task_id for task in tasks if task.expand is None]
-        rule, expand, group, kind = rng.choice(list(RULES)), None, None, rng.random()
-        if kind < 0.2:
-            expand = FixedLength(rng.randint(1, 4))
-        elif kind < 0.4 and plain:
-            expand, rule = XComLength(rng.choice(plain)), "all_success"
-            upstream.add(expand.task_id)
-        elif kind < 0.7:
-            expand, group = FixedLength(3), "lane"
-        lengths[name] = rng.randint(1, 4)
-        options = {"expand": expand, "mapped_group": group, "retries": rng.randint(0, 2)}
-        upstream = tuple(sorted(upstream))
-        tasks.append(TaskSpec(name, "op", upstream, rule, is_async=True, retry_delay=2, **options))
-    return DagSpec("d", tuple(tasks), max_active_tasks=rng.choice([None, 1, 3])), lengths
+    def draw_lengths(self):
+        self.lengths = {name: self.rng.choice([0, 1, 2, 2, 3, 3]) for name in self.tasks}
 
+    def draw_outcomes(self, keys):
+        rng = self.rng
+        for key in keys:
+            task = self.tasks[key[0]]
+            self.ends[key] = rng.choice([OK] * 10 + [FAILED, SKIPPED])
+            is_branch = (task.mapped_group or not task.expand) and rng.random() < 0.15
+            self.turned_down[key] = tuple(
+                below.task_id
+                for below in self.spec.tasks
+                if is_branch and key[0] in below.upstream and rng.random() < 0.6
+                if below.trigger_rule not in EAGER and not below.is_teardown
+            )
 
-def model(spec, lengths, failures):
-    """The state of each instance, given how often each fails before it succeeds."""
-    states, groups = {}, {task.task_id: task.mapped_group for task in spec.tasks}
-    for task in spec.tasks:
-        if isinstance(task.expand, XComLength):
-            indexes = range(lengths[task.expand.task_id])
-        else:
-            indexes = range(task.expand.length) if task.expand else [-1]
-        for index in indexes:
-            seen = {
-                state
-                for (other, at), state in states.items()
-                if other in task.upstream
-                if not (task.mapped_group and groups[other] == task.mapped_group and at != index)
-            }
-            if seen and not RULES[task.trigger_rule](seen):
-                states[task.task_id, -1 if isinstance(task.expand, XComLength) else index] = (
-                    "upstream_failed"
-                )
+    def rows(self):
+        return {(row.task_id, row.map_index): row for row in self.simulation.rows(TASK)}
+
+    def states(self):
+        return {key: row.state for key, row in self.rows().items()}
+
+    def drive(self, restarts=2, clears=0):
+        simulation, rng = self.simulation, self.rng
+        for _ in range(2000):
+            self.tick()
+            if not simulation.core.runs.live:
+                return
+            assert len(simulation.running) <= min(
+                simulation.slots, self.spec.max_active_tasks or 99
+            )
+            if clears and rng.random() < 0.15:
+                clears -= 1
+                self.clear(task_ids=(rng.choice(list(self.tasks)),), downstream=True)
+                continue
+            for dispatch in rng.sample(simulation.running, rng.randint(0, len(simulation.running))):
+                simulation.end(dispatch, self.outcome(dispatch.workload))
+            if restarts and rng.random() < 0.1:  # The outcomes just reported never reach the store.
+                restarts -= 1
+                simulation.restart()
+        raise AssertionError("The run did not end.")
+
+    def outcome(self, workload):
+        key = workload.task_id, workload.map_index
+        may_retry = workload.try_number <= workload.max_tries
+        if self.ends[key] == FAILED or (may_retry and self.rng.random() < 0.3):
+            return Failed(Error("Planned", ""))
+        if self.ends[key] == SKIPPED:
+            return Skipped("")
+        value = XCom("return_value", b"", self.lengths[key[0]])
+        return Succeeded((value,), skip=self.turned_down[key])
+
+    def tick(self):
+        """No work starts without its setups, and no teardown before the work has ended."""
+        starts = self.simulation.tick()
+        reference, before, states = self.reference, self.committed, self.states()
+        self.committed = dict(states)
+        self.standing |= {key for key in states if states[key] == OK and before.get(key) != OK}
+        for key in ((start.workload.task_id, start.workload.map_index) for start in starts):
+            assert before.get(key) not in ENDED
+            if before.get(key) == "running":  # A restart goes on with what had begun.
+                continue
+            for setup in reference.setups_of(key[0]):
+                needed = reference.relevant(states, key, [setup])
+                assert needed and all(states[each] == OK for each in needed), (key, setup)
+                assert self.standing.issuperset(needed), (key, setup)
+            for setup, (teardown, work) in reference.scopes.items():
+                if teardown == key[0]:
+                    for name in work:
+                        seen = reference.seen(states, key, [name])
+                        assert seen and seen <= ENDED, (key, name)
+                    self.standing.difference_update(reference.relevant(states, key, [setup]))
+
+    def check_end(self, kept=None):
+        """Each instance is as the model allows, but for those that an edit had to leave alone."""
+        simulation, rows, states = self.simulation, self.rows(), self.states()
+        turned_down = {key: self.turned_down[key] for key in states if states[key] == OK}
+        for key, row in rows.items():
+            if kept and key in kept:
+                assert row == kept[key]
+                continue
+            allowed = self.reference.allowed(states, key, self.ends[key], turned_down)
+            for source in sources(self.tasks[key[0]].expand) if key[1] == -1 else ():
+                if states[source, -1] == OK and not self.lengths[source]:
+                    allowed.add(SKIPPED)
+            assert row.state in allowed, key
+        for name, task in self.tasks.items():
+            indexes = sorted(index for task_id, index in rows if task_id == name)
+            if task.expand is None or indexes == [-1]:
+                assert indexes == [-1]
+            elif source := sources(task.expand):
+                assert indexes and indexes == list(range(self.lengths[source[0]]))
             else:
-                gives_up = failures[task.task_id, index] > task.retries
-                states[task.task_id, index] = "failed" if gives_up else OK
-    return states
+                assert indexes == list(range(task.expand.length))
+        assert [row.state for row in simulation.rows(RUN)] == [self.reference.run_state(states)]
 
-
-def drive(simulation, rng, lengths, failures, restarts):
-    failed = Counter()
-    for _ in range(5000):
-        if all(row.ended_at for row in simulation.rows(RUN)) and not simulation.core.runs.live:
-            return
-        finished = {
-            (r.task_id, r.map_index) for r in simulation.rows(TASK) if r.state in {OK} | BAD
-        }
-        for dispatch in simulation.tick():
-            assert (dispatch.workload.task_id, dispatch.workload.map_index) not in finished
-        most = min(simulation.slots, simulation.spec.max_active_tasks or 99)
-        assert len(simulation.running) <= most
-        is_lost = restarts and rng.random() < 0.1
-        for dispatch in rng.sample(simulation.running, rng.randint(0, len(simulation.running))):
-            key = dispatch.workload.task_id, dispatch.workload.map_index
-            if failed[key] < failures[key]:
-                failed[key] += not is_lost
-                simulation.end(dispatch, Failed(Error("Planned", "")))
-            else:
-                simulation.end(dispatch, Succeeded((XCom("return_value", b"", lengths[key[0]]),)))
-        if is_lost:  # The outcomes that were just reported never reach the store.
-            restarts -= 1
-            simulation.restart()
-    raise AssertionError("The run did not end.")
-
-
-def check(simulation, expected):
-    assert {(r.task_id, r.map_index): r.state for r in simulation.rows(TASK)} == expected
-    inner = {name for task in simulation.spec.tasks for name in task.upstream}
-    is_failed = any(state in BAD for (name, _), state in expected.items() if name not in inner)
-    assert [row.state for row in simulation.rows(RUN)] == ["failed" if is_failed else OK]
-    assert not simulation.core.dispatches.active
-    assert simulation.dag.tasks.used == simulation.core.placer.executors["loop"].tasks.used == 0
-
-
-@pytest.mark.parametrize("seeds", range(8))
-def test_the_core_agrees_with_the_model_through_restarts_and_a_clear(seeds):
-    for seed in range(100 * seeds, 100 * seeds + 100):
-        rng = random.Random(seed)
-        spec, lengths = random_dag(rng)
-        keys = [(task.task_id, index) for task in spec.tasks for index in range(-1, 4)]
-        failures = {key: rng.choice([0, 0, 0, 1, 2, 3]) for key in keys}
-        simulation = Simulation(spec, slots=rng.choice([1, 2, 50]))
-        simulation.trigger(1)
-        drive(simulation, rng, lengths, failures, restarts=3)
-        check(simulation, model(spec, lengths, failures))
-
+    def stored(self):
+        simulation = self.simulation
         (row,) = simulation.rows(RUN)
-        row.state, row.ended_at = "queued", None
-        rebuild = simulation.rebuild(
-            simulation.core.runs.add(simulation.dag, row, simulation.dag.plan)
-        )
-        for instances in rebuild.instances.values():
-            for instance in instances.values():
-                rebuild.clear(instance)
-        rebuild.forget_map_lengths(())
-        rebuild.reopen()
-        rebuild.finish()
-        simulation.tick()
-        lengths = {name: rng.randint(1, 4) for name in lengths}
-        failures = {key: rng.choice([0, 0, 0, 0, 3]) for key in keys}
-        drive(simulation, rng, lengths, failures, restarts=3)
-        check(simulation, model(spec, lengths, failures))
+        return StoredRun(row, simulation.plan, simulation.rows(TASK), simulation.rows(EXPANSION))
+
+    def clear(self, **selection):
+        return self.edit(to_clear(self.stored(), Selection("d", **selection)))
+
+    def edit(self, cleared, marked=()):
+        self.simulation.edit(cleared, marked)
+        keys = [(task.task_id, index) for task, index in cleared]
+        self.committed |= dict.fromkeys(keys, "none")
+        return keys
+
+    def clear_part(self):
+        """Clear one task or one index, with or without what is above and below."""
+        rng, before = self.rng, self.rows()
+        name, index = rng.choice(sorted(before))
+        flags = {flag: rng.random() < 0.3 for flag in ("upstream", "downstream", "only_failed")}
+        map_index = index if index >= 0 and rng.random() < 0.7 else None
+        cleared = self.clear(task_ids=(name,), map_index=map_index, **flags)
+        self.draw_outcomes(key for key in cleared if key[0] not in self.sources)
+        return {key: row for key, row in before.items() if key not in cleared}
+
+    def mark_a_failure(self):
+        before, stored = self.rows(), self.stored()
+        failed = [
+            k for k, row in before.items() if row.state == FAILED and k[0] not in self.sources
+        ]
+        if not failed:
+            return before
+        key = self.rng.choice(sorted(failed))
+        marked = [(stored.plan.steps[key[0]], key[1])]
+        freed = self.edit(freed_by_success(stored, marked), marked)
+        self.ends[key], self.turned_down[key] = OK, ()
+        self.tick()
+        return {k: row for k, row in before.items() if k not in freed} | {key: self.rows()[key]}
+
+
+def play(seed):
+    scenario = Scenario(seed)
+    scenario.drive(clears=seed % 3)
+    scenario.check_end()
+    for edit in (scenario.mark_a_failure, scenario.clear_part, scenario.clear_part):
+        kept = edit()
+        scenario.drive(restarts=1)
+        scenario.check_end(kept)
+    scenario.clear()
+    scenario.draw_lengths()
+    scenario.draw_outcomes(list(scenario.ends))
+    scenario.drive(restarts=1)
+    scenario.check_end()
+
+
+@pytest.mark.parametrize("first", range(0, 200, 25))
+def test_the_core_agrees_with_the_model_through_restarts_and_a_clear(first):
+    for seed in range(first, first + 25):
+        try:
+            play(seed)
+        except AssertionError as error:
+            error.add_note(f"Seed {seed}")
+            raise
 
 
 @pytest.mark.parametrize("rule", ["downstream", "upstream"])
