@@ -10,21 +10,21 @@ from runtime.web.routing import VIEWER, Route
 async def upstream(
     operations: Operations, target: str, depth: int | None = None, as_of: str | None = None
 ) -> Lineage:
-    """What a DAG, `dag.task` or asset depends on. `as_of` is a time, or a version of the DAG."""
+    """What a project, DAG, `dag.task` or asset depends on. `as_of` is a time or a version."""
     return await operations.upstream(target, depth=depth, as_of=as_of)
 
 
 async def downstream(
     operations: Operations, target: str, depth: int | None = None, as_of: str | None = None
 ) -> Lineage:
-    """What depends on a DAG, `dag.task` or asset. `as_of` is a time, or a version of the DAG."""
+    """What depends on a project, DAG, `dag.task` or asset. `as_of` is a time or a version."""
     return await operations.downstream(target, depth=depth, as_of=as_of)
 
 
 async def impact(
     operations: Operations, target: str, depth: int | None = None, as_of: str | None = None
 ) -> Impact:
-    """All that depends on a DAG, `dag.task` or asset, by project, with owners and next runs."""
+    """All that depends on the target, by project, with owners and next runs."""
     return await operations.impact(target, depth=depth, as_of=as_of)
 
 

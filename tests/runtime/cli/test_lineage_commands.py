@@ -29,6 +29,11 @@ def test_the_example_finds_a_failure_from_another_project(command, cli):
     impact = cli("lineage", "impact", "ingest.fetch", "--json", *DB).json
     assert [dags[0]["owners"] for dags in impact["projects"].values()] == [["bo"], ["ida"], ["fay"]]
     assert "close, orders" in cli("lineage", "impact", "ingest", *DB).out
+    assert cli("lineage", "upstream", "project:finance", *DB).out.splitlines()[:3] == [
+        "project:finance (finance)",
+        "└─ books.orders (finance)",
+        "   └─ sensor: ingest.load (data)",
+    ]
     near = cli("lineage", "downstream", "ingest.load", "--depth", 1, "--as-of", 1, "--json", *DB)
     assert len(near.json["nodes"]) == 3
     assert "-->|sensor|" in cli("lineage", "downstream", "ingest", "--format", "mermaid", *DB).out

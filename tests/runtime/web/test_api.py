@@ -250,6 +250,8 @@ async def test_lineage_is_served_and_a_backfill_and_a_clear_follow_it(sqlite_db)
 
     async with open_site(sqlite_db, [daily(), report]) as site:
         assert "report" in repr(await site.get("/lineage/downstream", target="daily"))
+        whole = await site.get("/lineage/downstream", target="project:default")
+        assert whole["nodes"][0]["kind"] == "project" and "report" in repr(whole)
         span = {"since": "2024-01-01", "until": "2024-01-02"}
         [below] = (await site.post("/dags/daily/backfills", **span, cascade=True))["downstream"]
         assert (below["dag_id"], below["counts"]) == ("report", {"create": 2})
