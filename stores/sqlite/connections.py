@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import sqlite3
+import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import aiosqlite
 
@@ -58,35 +59,24 @@ class Connection:
     def __init__(self, path: Path, setup: str, identity: FileIdentity | None = None) -> None:
         self.waiting = 0
         self._path = path
-        self._setup = setup
         self._identity = identity
-        self._raw: sqlite3.Connection | None = None
+        self._file = _File(path, setup)
         self._closed = False
-        # aiosqlite has no public way to run a function, or to keep its thread from blocking the
-        # interpreter's exit. Its version is pinned for these private names.
-        self._driver = aiosqlite.Connection(self._open, 0)
-        self._driver._thread.daemon = True
-        self._driver._thread.name = "runtime-sqlite"
-        self._driver._thread.start()
+        self._starting: asyncio.Future[aiosqlite.Connection] | None = None
+        self._driver: Any = None  # Its types promise SQL and rows, which `_File` replaces.
 
     async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        if self._closed:
-            raise StoreError(f"{self._path} was closed. Connect again.")
-        if self._identity and self._raw is None:
-            self._identity.check()  # Another file must not be opened with our log.
-
-        # A closure, since aiosqlite logs what it runs and this way shows no values.
-        def job() -> T:
-            try:
-                return work(self._raw or self._open())
-            except (sqlite3.Error, *_BAD_VALUE) as error:
-                raise translated(error, self._path) from error
-
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._driver._tx.put_nowait((done, job))
         self.waiting += 1
         try:
-            result = await done
+            if self._driver is None and not self._closed:
+                self._starting = self._starting or asyncio.ensure_future(_daemonic(self._file))
+                self._driver = await asyncio.shield(self._starting)
+            if self._driver is None or self._closed:
+                raise StoreError(f"{self._path} was closed. Connect again.")
+            if self._identity and self._file.raw is None:
+                self._identity.check()  # Another file must not be opened with our log.
+            # A closure, since aiosqlite logs what it runs and this way shows no values.
+            result: T = await self._driver.execute_fetchall(lambda raw: work(raw), ())
         finally:
             self.waiting -= 1
         if self._identity:
@@ -96,17 +86,61 @@ class Connection:
     def close(self) -> asyncio.Future[object]:
         """Close after the work that is queued, whether or not the result is awaited."""
         self._closed = True
-        self._driver._tx.put_nowait((None, self._close))
-        stopped = self._driver.stop()
-        assert stopped is not None
-        return stopped
+        return (self._driver and self._driver.stop()) or asyncio.ensure_future(self._stop_unused())
 
     async def aclose(self) -> None:
         await self.close()
 
-    def _close(self) -> None:
-        if self._raw:
-            self._raw.close()
+    async def _stop_unused(self) -> None:
+        if self._starting:
+            await (await self._starting).close()
+
+
+def _daemonic(file: _File) -> aiosqlite.Connection:
+    """A driver whose thread does not block the interpreter's exit if nobody closes it.
+
+    aiosqlite has no option for that, but a thread is a daemon if the one that made it is.
+    """
+    made: list[aiosqlite.Connection] = []
+
+    def connect() -> sqlite3.Connection:
+        threading.current_thread().name = "runtime-sqlite"
+        return cast(sqlite3.Connection, file)
+
+    maker = threading.Thread(target=lambda: made.append(aiosqlite.Connection(connect, 0)))
+    maker.daemon = True
+    maker.start()
+    maker.join()
+    return made[0]
+
+
+class _File:
+    """Owns the sqlite3 connection, which it opens when first used and again if that failed.
+
+    aiosqlite has no call that runs a function. So this stands where it expects a connection and
+    its cursor, and takes a function in place of the SQL of `execute_fetchall`.
+    """
+
+    def __init__(self, path: Path, setup: str) -> None:
+        self.raw: sqlite3.Connection | None = None
+        self._path = path
+        self._setup = setup
+        self._result: object = None
+
+    def execute(self, work: Callable[[sqlite3.Connection], object], _parameters: object) -> _File:
+        try:
+            self._result = work(self.raw or self._open())
+        except (sqlite3.Error, *_BAD_VALUE) as error:
+            raise translated(error, self._path) from error
+        return self
+
+    def fetchall(self) -> object:
+        result, self._result = self._result, None
+        return result
+
+    def close(self) -> None:
+        if self.raw:
+            self.raw.close()
 
     def _open(self) -> sqlite3.Connection:
         raw = sqlite3.connect(
@@ -121,5 +155,5 @@ class Connection:
         except sqlite3.Error:
             raw.close()
             raise
-        self._raw = raw
+        self.raw = raw
         return raw

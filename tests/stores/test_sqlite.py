@@ -126,6 +126,14 @@ async def test_a_resting_watcher_wakes_for_a_write_and_for_closing(sqlite_db, op
         assert [hint async for hint in resting] == []
 
 
+def test_a_store_that_is_never_closed_lets_the_interpreter_exit(sqlite_db):
+    program = "import asyncio, sys; from runtime.stores.database import connect; "
+    program += "kept = asyncio.run(connect(sys.argv[1]))"
+    subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", program, sqlite_db], check=True, timeout=60
+    )
+
+
 async def test_a_host_that_logs_everything_sees_no_values(sqlite_db, opened, caplog):
     store = await opened(sqlite_db)
     with caplog.at_level(logging.DEBUG):
