@@ -33,10 +33,12 @@ T = TypeVar("T")
 MOST_READERS = 4
 DUMP_PAGE_BYTES = 8 * 1024 * 1024
 
-_READER = "PRAGMA case_sensitive_like = ON; PRAGMA query_only = ON;"
+# On macOS, fsync leaves data in the drive's cache. A reader that closes last writes a checkpoint.
+_READER = "PRAGMA case_sensitive_like = ON; PRAGMA fullfsync = ON; PRAGMA query_only = ON;"
 _WRITER = """
     PRAGMA case_sensitive_like = ON;
     PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
     PRAGMA temp_store = MEMORY;
     PRAGMA journal_size_limit = 67108864;
 """

@@ -166,3 +166,10 @@ async def test_a_file_that_is_replaced_is_never_written_again(sqlite_db, tmp_pat
     with pytest.raises(StoreError, match=r"deleted or replaced.*Restart") as refusal:
         await lease.commit(batch_of(xcom("a")))
     assert not isinstance(refusal.value, StoreUnavailable)
+
+
+async def test_every_connection_asks_the_drive_to_empty_its_cache(sqlite_db, opened):
+    db = await opened(sqlite_db)
+    await db.transact([("CREATE TABLE of_writer AS SELECT * FROM pragma_fullfsync", ())])
+    both = await db.fetch("SELECT * FROM of_writer, pragma_fullfsync")
+    assert [tuple(row) for row in both] == [(1, 1)]
