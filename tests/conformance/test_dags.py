@@ -54,7 +54,23 @@ def the_whole_mapped_group_is_skipped(case):
         task(case, "lane.second", index).update(state="skipped", try_number=0)
 
 
+def the_group_uses_its_default(case):
+    case["state"] = "success"
+    task(case, "lane.show", 0).update(state="success", xcom={"return_value": [1, 0]})
+
+
+def it_maps_over_the_groups_values(case):
+    case["state"] = "success"
+    blocked = task(case, "after")
+    ran = blocked | {"state": "success", "try_number": 1}
+    case["tasks"][:1] = [
+        ran | {"map_index": i, "xcom": {"return_value": [[i + 1]]}} for i in (0, 1)
+    ]
+
+
 CORRECTIONS = {
+    "a_group_kwargs_default": the_group_uses_its_default,
+    "a_map_group_value": it_maps_over_the_groups_values,
     "callback_task_order": post_execute_gets_the_result,
     "fail_fast_pending": fail_fast_fails_the_run,
     "map_group_branching": each_index_skips_its_other_side,
