@@ -185,7 +185,7 @@ def play(seed):
 
 
 @pytest.mark.parametrize("first", range(0, 200, 25))
-def test_the_core_agrees_with_the_model_through_restarts_and_a_clear(first):
+def test_the_core_agrees_with_the_model_through_restarts_clears_and_marks(first):
     for seed in range(first, first + 25):
         try:
             play(seed)
