@@ -21,7 +21,7 @@ from runtime.sdk.states import TriggerRule, WeightRule
 from runtime.sdk.support.awaiting import is_async_callable
 from runtime.sdk.support.checks import check_id, choose, no_effect, suggest
 from runtime.sdk.support.defaults import Defaults, current_defaults
-from runtime.sdk.templating import Language, is_file, render
+from runtime.sdk.templating import Language, TemplateError, is_file, render
 from runtime.sdk.templating.files import text_of
 
 if TYPE_CHECKING:
@@ -343,7 +343,14 @@ class BaseOperator(TaskNode):
         for field in self.template_fields:
             language = self.field_language(field)
             value = getattr(self, field)
-            rendered = self.render_template(value, context, jinja_env, language=language)
+            try:
+                rendered = self.render_template(value, context, jinja_env, language=language)
+            except TemplateError as error:
+                error.args = (f"The field {field!r} cannot be rendered. {error}",)
+                raise
+            except Exception as error:  # Its class decides what becomes of the task, so it stays.
+                error.add_note(f"The field {field!r} cannot be rendered.")
+                raise
             if rendered is not value:
                 setattr(self, field, rendered)
 
