@@ -164,7 +164,7 @@ def validate_conf(params: dict[str, ParamSpec], conf: dict[str, Any]) -> None:
             _validate(f"param {name!r}", param.schema, conf[name])
         elif param.default is None:
             _validate(f"param {name!r}", param.schema, _NO_DEFAULT)
-        elif param.schema:
+        elif param.schema and not param.is_secret:
             _validate(f"param {name!r}", param.schema, decode(param.default))
 
 

@@ -175,6 +175,7 @@ class ParamSpec(Spec, frozen=True):
     schema: dict[str, Any] = {}
     default: bytes | None = None  # In the value codec; None if the trigger must supply a value.
     description: str | None = None
+    is_secret: bool = False  # Then `default` is a mask, and only the DAG's code has the value.
 
 
 class DeadlineSpec(Spec, frozen=True):

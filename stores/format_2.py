@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
+from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.system import LEASE, STANDBY
 
 
@@ -15,4 +16,6 @@ def from_format_1(dialect: Dialect) -> list[str]:
         dialect.add_column(LEASE, "tick_before", "0"),
         # A leader that is cut off stops its tasks only if another process may begin them.
         *dialect.create_table(STANDBY),
+        # Secrets that history may hold, and that no variable or connection does.
+        *dialect.create_table(HIDDEN),
     ]

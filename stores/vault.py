@@ -3,36 +3,60 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import time
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, TypeVar
 
 from msgspec import Struct, msgpack
 
 from runtime.sdk import masking
-from runtime.stores.database import Database
+from runtime.stores.database import Database, Statement
 from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.keys import HOW_TO_MAKE, Key, keys_in_file, parse_keys
+from runtime.stores.signing import signing_key
 from runtime.stores.table import Batch, Table
-from runtime.stores.tables.secrets import CONNECTION, VARIABLE, SecretRow
+from runtime.stores.tables.secrets import (
+    CONNECTION,
+    EVERYWHERE,
+    HIDDEN,
+    VARIABLE,
+    HiddenRow,
+    SecretRow,
+)
+from runtime.stores.tables.workers import SIGNING_KEY
 from runtime.triggers.host import ConnectionData
 
 S = TypeVar("S", bound=Struct)
+
+_STAMPS = (
+    "SELECT count(*), max(updated_at) FROM variable "
+    "UNION ALL SELECT count(*), max(updated_at) FROM connection "
+    f"UNION ALL SELECT count(*), NULL FROM hidden_text WHERE run = {EVERYWHERE}"
+)
 
 
 class VariableData(Struct, omit_defaults=True):
     key: str
     value: str
     description: str | None = None
+    is_secret: bool = False  # It was marked so, whatever its key looks like.
+
+    def secrets(self) -> list[str]:
+        return masking.secrets_of_variable(self.key, self.value, is_secret=self.is_secret)
+
+
+Stored = VariableData | ConnectionData
 
 
 class Vault:
     """`secret_key` may list several keys with commas: the first encrypts, and all decrypt."""
 
     def __init__(self, db: Database, secret_key: str | None) -> None:
-        self._db = db
+        self._db, self._secret_key = db, secret_key
         self._supplied = parse_keys(secret_key, "The setting secret_key") if secret_key else {}
         self._keys = self._supplied
+        self._masked_at: object = None
 
     async def check(self) -> None:
         """Raise `StoreError` unless every stored secret can be read."""
@@ -41,11 +65,18 @@ class Vault:
         )
 
     async def get_variable(self, key: str) -> str | None:
+        found = await self.find_variable(key)
+        return found.value if found else None
+
+    async def find_variable(self, key: str) -> VariableData | None:
         found = await self._read(VARIABLE, VariableData, "WHERE name = ?", key)
-        return found[0].value if found else None
+        return found[0] if found else None
 
     async def set_variable(self, key: str, value: str, description: str | None = None) -> None:
-        await self.set_many(variables=[VariableData(key, value, description)])
+        """One that is marked as secret stays so."""
+        before = await self.readable(VARIABLE, key)
+        is_secret = isinstance(before, VariableData) and before.is_secret
+        await self.set_many(variables=[VariableData(key, value, description, is_secret)])
 
     async def delete_variable(self, key: str) -> bool:
         return await self._delete(VARIABLE, key)
@@ -74,36 +105,103 @@ class Vault:
         self, variables: Iterable[VariableData] = (), connections: Iterable[ConnectionData] = ()
     ) -> None:
         """Store all or none. Of two with one name, the later counts."""
-        secrets = {(VARIABLE, v.key): _packed(v.key, v) for v in variables}
-        secrets |= {(CONNECTION, c.conn_id): _packed(c.conn_id, c) for c in connections}
-        if not secrets:
+        given: dict[tuple[Table[SecretRow], str], Stored]
+        given = {(VARIABLE, each.key): each for each in variables}
+        given |= {(CONNECTION, each.conn_id): each for each in connections}
+        if not given:
             return
+        packed = {(table, name): _packed(name, each) for (table, name), each in given.items()}
         key, batch, now = await self._writing_key(), Batch(), time.time()
-        for (table, name), data in secrets.items():
+        for (table, name), data in packed.items():
             batch.put(table, SecretRow(name, key.encrypt(data), key.fingerprint, now))
+        await self._replace(batch, given)
+
+    async def mask_all(self) -> None:
+        """Teach this process the secrets that are stored or ever were. Cheap if none is new."""
+        stamps = await self._db.fetch(_STAMPS)
+        if stamps == self._masked_at or not any(count for count, _ in stamps):
+            return
+        try:
+            for variable in await self.list_variables():
+                masking.add_secret(variable.secrets())
+            for connection in await self.list_connections():
+                masking.add_connection(connection)
+        finally:  # Last, so that one that is replaced meanwhile is met in one of the two places.
+            locked = await self._mask_hidden("run = ?", EVERYWHERE)
+        if locked and not self._keys:  # With another key, theirs was lost and a new one made.
+            await self._key(locked[0].fingerprint)
+        self._masked_at = stamps
+
+    async def mask_run(self, run: int) -> None:
+        """Teach this process the secrets that were met in one run."""
+        await self._mask_hidden("run = ?", run)
+
+    async def mask_live_runs(self) -> None:
+        await self._mask_hidden("run IN (SELECT id FROM dag_run WHERE ended_at IS NULL)")
+
+    async def hidden_row(self, run: int, texts: Collection[str]) -> HiddenRow:
+        """Encrypted. Raises `StoreError` if there is no key."""
+        key = next(iter(self._keys.values()), None) or await self._writing_key()
+        data = msgpack.encode([text.encode(errors="replace").decode() for text in texts])
+        return HiddenRow(run, os.urandom(16).hex(), key.encrypt(data), key.fingerprint)
+
+    async def rotate(self) -> int:
+        """Encrypt with the first key all that is under another. Returns how many secrets it was."""
+        await self.check()
+        await self._read_key_file(create=False)
+        updates: dict[Table[Any], list[Statement]] = {VARIABLE: [], CONNECTION: [], HIDDEN: []}
+        for table, statements in updates.items():
+            # Matching the old token leaves alone a secret that is set meanwhile.
+            same = " AND ".join(f"{column} = ?" for column in (*table.key, "token"))
+            sql = f"UPDATE {table.name} SET token = ?, fingerprint = ? WHERE {same}"
+            for row in await self._db.select(table):
+                key = next(iter(self._keys.values()), None)
+                if key and row.fingerprint in self._keys and row.fingerprint != key.fingerprint:
+                    token = key.encrypt(await self._decrypted(table, row))
+                    place = [getattr(row, column) for column in table.key]
+                    statements.append((sql, (token, key.fingerprint, *place, row.token)))
+        await self._db.transact(updates[HIDDEN])
+        if await self._db.one(SIGNING_KEY, ""):
+            await signing_key(self._db, self._secret_key)  # Which encrypts it anew.
+        return sum(await self._db.transact(updates[VARIABLE] + updates[CONNECTION]))
+
+    async def _mask_hidden(self, condition: str, *args: int) -> list[HiddenRow]:
+        """Returns the rows that this process has no key for."""
+        rows, locked = await self._db.select(HIDDEN, f"WHERE {condition}", *args), []
+        if any(row.fingerprint and row.fingerprint not in self._keys for row in rows):
+            await self._read_key_file(create=False)
+        for row in rows:
+            if row.fingerprint and row.fingerprint not in self._keys:
+                locked.append(row)
+            elif not row.fingerprint:
+                masking.add_secret(msgpack.decode(row.token))
+            elif data := self._keys[row.fingerprint].decrypt(row.token):
+                masking.add_secret(msgpack.decode(data))
+        return locked
+
+    async def _replace(
+        self,
+        batch: Batch,
+        after: Mapping[tuple[Table[SecretRow], str], Stored | None],
+    ) -> None:
+        """Commit the batch, and with it the secrets that it removes: history may hold them."""
+        gone: set[str] = set()
+        for (table, name), new in after.items():
+            gone |= _secrets_of(await self.readable(table, name)) - _secrets_of(new)
+        if gone:
+            batch.put(HIDDEN, await self.hidden_row(EVERYWHERE, gone))
         batch.notify = True
         await self._db.write(batch)
 
-    async def mask_all(self) -> None:
-        """Teach this process the stored secrets, so that it hides them wherever they turn up."""
-        for variable in await self.list_variables():
-            masking.add_variable(variable.key, variable.value)
-        for connection in await self.list_connections():
-            masking.add_connection(connection)
-
-    async def rotate(self) -> int:
-        """Encrypt with the first key all that is under another, and return how many that was."""
-        await self.check()
-        updates = []
-        for table in (VARIABLE, CONNECTION):
-            # Matching the old token leaves alone a secret that is set meanwhile.
-            sql = f"UPDATE {table.name} SET token = ?, fingerprint = ? WHERE name = ? AND token = ?"
-            for row in await self._db.select(table):
-                data = await self._decrypted(table, row)
-                key = next(iter(self._keys.values()))
-                if row.fingerprint != key.fingerprint:
-                    updates.append((sql, (key.encrypt(data), key.fingerprint, row.name, row.token)))
-        return sum(await self._db.transact(updates))
+    async def readable(self, table: Table[SecretRow], name: str) -> Stored | None:
+        """One that is damaged, or whose key is lost, can still be replaced and deleted."""
+        row = await self._db.one(table, "WHERE name = ?", name)
+        try:
+            data = row and await self._decrypted(table, row)
+        except StoreError:
+            return None
+        kind: Any = VariableData if table is VARIABLE else ConnectionData
+        return msgpack.decode(data, type=kind) if data else None
 
     async def _read(
         self, table: Table[SecretRow], kind: type[S], clause: str, *args: str
@@ -122,8 +220,7 @@ class Vault:
             return False
         batch = Batch()
         batch.delete(table, name=name)
-        batch.notify = True
-        await self._db.write(batch)
+        await self._replace(batch, {(table, name): None})
         return True
 
     async def _writing_key(self) -> Key:
@@ -159,6 +256,12 @@ class Vault:
     async def _read_key_file(self, create: bool) -> None:
         if self._db.key_file and not self._supplied:
             self._keys = await asyncio.to_thread(keys_in_file, self._db.key_file, create=create)
+
+
+def _secrets_of(stored: Stored | None) -> set[str]:
+    if isinstance(stored, ConnectionData):
+        return set(masking.secrets_of_connection(stored))
+    return set(stored.secrets() if stored else ())
 
 
 def _packed(name: str, secret: Struct) -> bytes:

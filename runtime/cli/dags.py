@@ -9,11 +9,21 @@ from msgspec.structs import asdict
 
 from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Conf, Db, Json, LogicalDate, RunId, Yes, connected
+from runtime.cli.options import (
+    Conf,
+    Db,
+    Json,
+    LogicalDate,
+    RunId,
+    Yes,
+    connected,
+    connected_to_show,
+)
 from runtime.cli.reading import confirm, trigger_arguments
 from runtime.cli.runs import await_ending, note_if_unattended
 from runtime.errors import NotFound
 from runtime.queries.records import DagView, LoadErrorView
+from runtime.sdk.masking import mask_value
 
 app = App(
     name="dags",
@@ -87,11 +97,11 @@ async def show(
     Parameters
     ----------
     source
-        Show the stored text of its file instead.
+        Show the stored text of its file instead, with secrets masked.
     """
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         dag, spec = await client.get_dag(dag_id), await client.get_spec(dag_id)
-        text = await client.get_source(dag_id) if source else None
+        text = mask_value(await client.get_source(dag_id)) if source else None
     if source:
         if text is None:
             raise NotFound(f"DAG {dag_id!r} was not defined in a file, so it has no source.")

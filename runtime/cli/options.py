@@ -65,7 +65,7 @@ def connected(db: str | None, *, create: bool = False) -> Client:
 
 @asynccontextmanager
 async def connected_to_show(db: str | None) -> AsyncIterator[Client]:
-    """For a command that prints confs or payloads, which may hold a stored secret."""
+    """For a command that prints what may hold a secret, such as a conf or a log."""
     async with connected(db) as client:
         with suppress(StoreError):  # Runs can be listed without the secret key.
             await client.session.vault.mask_all()

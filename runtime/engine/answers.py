@@ -75,6 +75,8 @@ class TaskRequests:
         if name == (run.dag_id, run.run_id):
             return run.key
         row = await runs.find_run(self._db, *name)
+        if row:  # What is read from there may be logged here.
+            await patiently(self._vault.mask_run, row.id)
         return row.id if row else None
 
     async def _xcom(self, ask: protocol.GetXCom, run: RunInfo, _: bool) -> bytes | None:
@@ -109,8 +111,9 @@ class TaskRequests:
             value = await _from_backend(self._backend.aget_variable(ask.key), ask.key)
         if value is None:
             value = secrets.from_environment_variable(ask.key, airflow)
-        if value is None:
-            value = await patiently(self._vault.get_variable, ask.key)
+        if value is None and (stored := await patiently(self._vault.find_variable, ask.key)):
+            masking.add_secret(stored.secrets())
+            value = stored.value
         if value is not None:
             masking.add_variable(ask.key, value)
         return value
@@ -156,6 +159,7 @@ class TaskRequests:
 
     async def _start_run(self, ask: protocol.StartRun, run: RunInfo, airflow: bool) -> bool:
         session, actor = self._session, f"{run.dag_id} {run.run_id}"
+        masking.keep_secret(run.conf, ask.conf)
         if ask.refuse_paused and (await session.dag(ask.dag_id)).paused:
             remedy = "Unpause it, or unset fail_when_dag_is_paused."
             raise RequestFailed(f"DAG {ask.dag_id!r} is paused. {remedy}")

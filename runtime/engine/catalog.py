@@ -199,6 +199,7 @@ class Catalog:
     async def _store(
         self, origin: str, found: FoundDag, texts: dict[int, str], is_here: bool
     ) -> None:
+        found = replace(found, spec=await self._engine.dispatcher.sealer.seal_spec(found.spec))
         core, spec, source = self._engine.core, found.spec, found.source
         dag = core.dags.get(spec.dag_id)
         if is_here:

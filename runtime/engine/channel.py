@@ -11,6 +11,7 @@ from msgspec import msgpack
 from runtime.core.model import Dispatch
 from runtime.executors.outcomes import storable
 from runtime.sdk import masking
+from runtime.sdk.model.preparing import RENDERED_LIMIT
 from runtime.sdk.protocol import (
     PUSH_LIMIT,
     AssetChanged,
@@ -106,6 +107,8 @@ class Notices:
         engine = self._engine
         if isinstance(notice, Secret):
             masking.add_secret(notice.value)
+            if workload.run:
+                engine.resources.secrets.declare(workload.run.key, notice.value)
         elif threading.get_ident() != self._thread:
             if not self._loop.is_closed():  # A thread that we gave up on may outlive the loop.
                 self._loop.call_soon_threadsafe(self.receive, workload, notice)
@@ -145,7 +148,7 @@ class Notices:
             core.attempts.push(dispatch.owner, (notice.xcom,))
         elif isinstance(workload, ExecuteTask) and not workload.checks:
             assert isinstance(notice, Rendered)
-            fields = {name: storable(text, workload) for name, text in notice.fields.items()}
+            fields = {k: storable(v, workload, RENDERED_LIMIT) for k, v in notice.fields.items()}
             dispatch.rendered = fields = (dispatch.rendered or {}) | fields
             key = workload.run.key, workload.task_id, workload.map_index
             core.changes.put(RENDERED, RenderedRow(*key, msgpack.encode(fields)))

@@ -13,6 +13,7 @@ from runtime.core.model import Dispatch, InstanceKey
 from runtime.core.placement import LOOP, PROCESS, THREAD, ExecutorLimits, shared_executors
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.failure_log import log_callback_failure, log_task_failure
+from runtime.engine.sealing import Sealer
 from runtime.engine.trigger_host import TriggerHost
 from runtime.errors import InvalidInput
 from runtime.executors.base import Executor
@@ -26,6 +27,7 @@ from runtime.sdk.workloads import (
     NotStarted,
     Outcome,
     StopReason,
+    Succeeded,
     Workload,
 )
 from runtime.settings import Settings
@@ -70,6 +72,7 @@ class Dispatcher:
         self.library = engine.resources.library
         self.triggers: Host = TriggerHost(engine)
         self.notices = Notices(engine)
+        self.sealer = Sealer(self.signing_key)
         self.executors = create_executors(
             Settings() if engine.mode == "caretake" else self.settings
         )
@@ -177,7 +180,7 @@ class Dispatcher:
 
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         if dispatch := self._engine.core.dispatches.active.get(workload.id):
-            outcome = sanitize_outcome(outcome, workload)
+            outcome = await self.sealer.seal_outcome(sanitize_outcome(outcome, workload), workload)
             if self._offloader and self._offloader.has_large(outcome):
                 await self._report_large(self._offloader, dispatch, outcome)
             else:
@@ -222,10 +225,14 @@ class Dispatcher:
             upstream = dispatch.owner.node.step.spec.upstream
             workload.inputs = self._engine.resources.values.inputs(workload, upstream)
         try:
+            if type(workload) is not ExecuteTask or workload.resume or workload.executor_config:
+                workload = await self.sealer.open(workload)
             if dispatch.adopted:
-                outcome = sanitize_outcome(await executor.adopt(workload, dispatch.began), workload)
+                ended = sanitize_outcome(await executor.adopt(workload, dispatch.began), workload)
             else:
-                outcome = sanitize_outcome(await executor.execute(workload), workload)
+                ended = sanitize_outcome(await executor.execute(workload), workload)
+            is_done = type(ended) is Succeeded
+            outcome = ended if is_done else await self.sealer.seal_outcome(ended, workload)
         except asyncio.CancelledError:
             if workload.id not in self._reasons:
                 outcome = Failed(Error("CancelledError", "Something else cancelled the attempt."))
@@ -250,6 +257,10 @@ class Dispatcher:
         workload, at = dispatch.workload, self.clock.now()
         if workload.id not in self._engine.core.dispatches.active:
             return
+        for xcom in getattr(outcome, "xcoms", ()):  # The commit will see only their references.
+            self._engine.resources.secrets.look_at(
+                workload.run.key if workload.run else 0, xcom.value
+            )
         moving = asyncio.create_task(objects.move(workload, outcome))
         while not moving.done():
             try:

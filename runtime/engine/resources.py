@@ -10,6 +10,7 @@ from copy import copy
 from typing import TYPE_CHECKING
 
 from runtime.engine.answers import TaskRequests
+from runtime.engine.secret_recorder import SecretRecorder
 from runtime.engine.side import BlockingRequestLoop
 from runtime.loading.library import DagCodeCache
 from runtime.sdk import masking
@@ -33,7 +34,8 @@ class ProcessServices:
         self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
         self._warned = ""
         self.observers = observers
-        masking.add_environment(os.environ)
+        self.secrets = SecretRecorder(session.vault)
+        masking.add_environment({**os.environ, "RUNTIME_DB": self.settings.db})
         masking.add_secret((self.settings.secret_key or "").split(","))
 
     def warn_once(self, message: str) -> None:

@@ -17,9 +17,15 @@ class LineBuffer:
         end = data.rfind(b"\n") + 1
         if not end:
             self.waiting += data
-            return self.finish() if len(self.waiting) >= LONGEST_LINE else ""
+            return self._break_line() if len(self.waiting) >= LONGEST_LINE else ""
         whole, self.waiting = self.waiting + data[:end], bytearray(data[end:])
         return whole.decode(errors="replace")
+
+    def _break_line(self) -> str:
+        """After a space, a comma or a quote where there is one, as those end most secrets."""
+        end = max(map(self.waiting.rfind, b' ,"\r')) + 1 or len(self.waiting)
+        line, self.waiting = self.waiting[:end], self.waiting[end:]
+        return line.decode(errors="replace") + "\n"
 
     def finish(self) -> str:
         """The unfinished last line, if there is one."""

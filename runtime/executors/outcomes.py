@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import sys
+
 from msgspec import msgpack
 
-from runtime.sdk.masking import mask, secrets_of
+from runtime.sdk.masking import keep_secret, mask_and_cut, secrets_of
 from runtime.sdk.workloads import (
     Error,
     ExecuteTask,
@@ -17,13 +19,16 @@ from runtime.sdk.workloads import (
     Workload,
 )
 
-LONGEST_ERROR = 64 * 1024
+LONGEST_LABEL = 250
+LONGEST_MESSAGE = 16 * 1024
+LONGEST_TRACEBACK = 64 * 1024
 
 
-def storable(text: str, workload: Workload) -> str:
-    """A workload's text with its secrets masked, and without what a database refuses."""
+def storable(text: str, workload: Workload, head: int = sys.maxsize, tail: int = 0) -> str:
+    """A workload's text masked, then cut, and without what a database refuses."""
     conf = secrets_of(workload.run.conf) if workload.run else None
-    return mask(text, conf).replace("\0", "\ufffd").encode(errors="replace").decode()
+    text = mask_and_cut(text, head, tail, conf)
+    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
 
 
 def sanitize_outcome(outcome: Outcome, workload: Workload) -> Outcome:
@@ -33,17 +38,22 @@ def sanitize_outcome(outcome: Outcome, workload: Workload) -> Outcome:
         return outcome
     if isinstance(outcome, Failed):
         error = outcome.error
-        message, traceback = storable(error.message, workload), storable(error.traceback, workload)
-        outcome.error = Error(error.type, message[:LONGEST_ERROR], traceback[-LONGEST_ERROR:])
+        message = storable(error.message, workload, LONGEST_MESSAGE // 2, LONGEST_MESSAGE // 2)
+        half = LONGEST_TRACEBACK // 2
+        traceback = storable(error.traceback, workload, half, half)
+        outcome.error = Error(error.type, message, traceback)
         source = workload.source
         is_from_disk = source.text is None and source.module is None
         if error.type.endswith("LoadFailed") and is_from_disk and isinstance(workload, ExecuteTask):
             # The file may have broken just now. Once that is known, the stored text is sent.
             return NotStarted(outcome.error.message)
+    if isinstance(outcome, Succeeded) and workload.run:
+        for update in outcome.assets:
+            keep_secret(workload.run.conf, update.extra)
     if isinstance(outcome, Skipped):
-        outcome.reason = storable(outcome.reason, workload)[:LONGEST_ERROR]
+        outcome.reason = storable(outcome.reason, workload, LONGEST_MESSAGE)
     if isinstance(outcome, Succeeded | Skipped | Failed) and outcome.label:
-        outcome.label = storable(outcome.label, workload)
+        outcome.label = storable(outcome.label, workload, LONGEST_LABEL)
     try:
         if not isinstance(outcome, Outcome):
             raise TypeError(f"{outcome!r:.100} is not an outcome")

@@ -26,7 +26,7 @@ from runtime.sdk.exceptions import (
     TaskDeferred,
     UnmappableXComTypePushed,
 )
-from runtime.sdk.masking import mask
+from runtime.sdk.masking import MARGIN, mask, masked_repr
 from runtime.sdk.model.asset_events import OutletEvents
 from runtime.sdk.model.context import Context, current_context
 from runtime.sdk.model.dag import DAG
@@ -55,8 +55,6 @@ from runtime.sdk.workloads import (
 )
 
 __all__ = ["Attempt", "describe"]
-
-LABEL_LIMIT = 250
 
 _NOT_RETRIED = (AirflowFailException, AirflowSensorTimeout, AirflowTaskTerminated)
 
@@ -305,7 +303,8 @@ def _keep_each(session: TaskRuntime, result: object) -> None:
     if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
         raise TypeError(
             "With multiple_outputs, which a dict return annotation turns on, a task must return a "
-            f"dict with text keys. Return one, or set multiple_outputs=False. Got: {result!r:.80}"
+            "dict with text keys. Return one, or set multiple_outputs=False. "
+            f"Got: {masked_repr(result)}"
         )
     for key, value in result.items():
         session.keep(key, value)
@@ -333,4 +332,4 @@ def _label(task: BaseOperator, context: Context) -> str | None:
     arguments = getattr(task, "op_kwargs", None)
     context.arguments = arguments if isinstance(arguments, dict) else {}
     label = task.render_template(task.map_index_template, context)
-    return mask(str(label))[:LABEL_LIMIT]
+    return mask(str(label))[:MARGIN]

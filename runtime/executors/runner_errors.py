@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import traceback
 from typing import Any
 
-from runtime.sdk.masking import mask
+from runtime.sdk.masking import mask, mask_and_cut
 from runtime.sdk.workloads import Error
 
-MESSAGE_LIMIT = 16 * 1024
-TRACEBACK_LIMIT = 64 * 1024
+LONGEST_END = 128 * 1024
+"""Of each end of a text. Far more than the leader keeps, which knows more secrets and cuts last."""
 
 
 def describe(error: BaseException) -> Error:
@@ -26,8 +25,8 @@ def describe(error: BaseException) -> Error:
     kind = type(error)
     return Error(
         f"{kind.__module__}.{kind.__qualname__}",
-        _storable(message, MESSAGE_LIMIT),
-        _storable("".join(traceback.format_exception(kind, error, frames)), TRACEBACK_LIMIT),
+        _storable(message),
+        _storable("".join(traceback.format_exception(kind, error, frames))),
     )
 
 
@@ -35,12 +34,10 @@ def _is_ours(names: dict[str, Any]) -> bool:
     return str(names.get("__name__")).startswith(("runtime.", "asyncio."))
 
 
-def _storable(text: str, limit: int) -> str:
+def _storable(text: str) -> str:
     """Masked before it is cut, and with nothing that UTF-8 or a database refuses."""
     text = mask(text).replace("\0", "\\0").encode(errors="backslashreplace").decode()
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 2]}{os.linesep}[...]{os.linesep}{text[-limit // 2 :]}"
+    return mask_and_cut(text, LONGEST_END, LONGEST_END)
 
 
 def rebuild(error: Error) -> BaseException:

@@ -17,6 +17,7 @@ from runtime.loading.ledger import Result
 from runtime.loading.messages import Answer, Parse, Parsed
 from runtime.loading.parsers import ParserLost, Parsers
 from runtime.loading.sweep import Snapshot
+from runtime.sdk import masking
 from runtime.sdk.protocol import Channel, GetConnection, GetVariable, Secret, SetVariable
 from runtime.sdk.workloads import Source
 from runtime.settings import Settings
@@ -107,7 +108,7 @@ class Import:
             return Answer(failure=str(error))
         if key:
             self.values[key] = digest(value)
-        return Answer(msgspec.Raw(value))
+        return Answer(msgspec.Raw(value), secrets=masking.stored_in(value, masking.known))
 
     def _result(self, parsed: Parsed) -> Result:
         self.source = replace(self.source, revision=self._revision(parsed))

@@ -72,6 +72,7 @@ class Started(Struct, tag=True):
 class Answer(Struct):
     value: msgspec.Raw = msgspec.Raw(b"\xc0")
     failure: str | None = None
+    secrets: set[str] = set()  # Those in the value. A variable's name may not show that it is one.
 
 
 Job = Survey | Parse

@@ -15,6 +15,7 @@ from runtime.loading import modules
 from runtime.loading.digests import digest
 from runtime.loading.failures import LoadFailed
 from runtime.loading.scope import defaults_of
+from runtime.sdk.compile.public import without_secrets
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 
@@ -30,7 +31,7 @@ def describe(dag: DAG, timezone: str) -> FoundDag:
         dag.use_default_timezone(timezone)
         spec = dag.compile()
     text = "".join(linecache.getlines(source.path)) or None
-    return FoundDag(spec, replace(source, revision=_revision(spec)), text)
+    return FoundDag(without_secrets(spec), replace(source, revision=_revision(spec)), text)
 
 
 def _revision(spec: DagSpec) -> str:

@@ -33,8 +33,9 @@ from runtime.loading.messages import (
 )
 from runtime.loading.reads import Reads
 from runtime.loading.scope import importing
+from runtime.sdk.compile.public import without_secrets
 from runtime.sdk.exceptions import DagDefinitionError
-from runtime.sdk.masking import mask
+from runtime.sdk.masking import add_environment, add_secret, mask
 from runtime.sdk.protocol import Notice, Request, RequestFailed, Secret
 
 if TYPE_CHECKING:
@@ -76,6 +77,7 @@ class Line:
             answer = msgspec.msgpack.decode(self.receive(), type=Answer)
         if answer.failure is not None:
             raise RequestFailed(answer.failure)
+        add_secret(answer.secrets)
         value: T = msgspec.msgpack.decode(answer.value, type=request.answer)
         return value
 
@@ -112,6 +114,7 @@ def _parse(job: Parse, line: Line) -> Parsed:
         return Parsed()
     if not source.airflow:
         sys.meta_path.insert(0, _AirflowGuard(job, line))
+    add_environment(os.environ)
     reads, began = Reads(source.root), time.perf_counter()
     result, warned = Parsed(), _keep_warnings(source.root)
     try:
@@ -165,7 +168,7 @@ def _compile(record: modules.Imported, max_tasks: int) -> list[ParsedDag]:
 
 
 def _parsed(dag: DAG, helpers: list[modules.Imported]) -> ParsedDag:
-    spec = dag.compile()
+    spec = without_secrets(dag.compile())
     is_timed = spec.schedule.timetable is not None or getattr(dag, "is_daily_in_2", False)
     return ParsedDag(spec, _maker(dag, helpers), is_timed)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
@@ -23,10 +24,11 @@ from runtime.queries.records import (
     when,
 )
 from runtime.sdk import codec
-from runtime.sdk.masking import mask_value, secrets_of
+from runtime.sdk.masking import SecretSet, mask, mask_value, secrets_of
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
 from runtime.sdk.support.dates import to_seconds
 from runtime.states import CANCELLED, FAILED, SUCCESS, TASK_STATES, UPSTREAM_FAILED
+from runtime.stores.errors import StoreError
 from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.objects import MARK
@@ -204,7 +206,7 @@ class Run:
         page = page_of(
             rows, limit, lambda row: XComView(*row), lambda row: instances.marker(*row[:3])
         )
-        secrets = secrets_of(self._row.conf)
+        secrets = await self._learn_secrets() if masked else None
         for xcom in page:
             if whole or (xcom.value is not None and xcom.value[:1] != MARK):
                 value = codec.readable(await session.values.resolve(xcom.value))
@@ -256,7 +258,9 @@ class Run:
         await self._task(task_id)
         key = self._row.id, task_id, map_index
         row = await self._operations.session.db.one(RENDERED, instances.OF_INSTANCE, *key)
-        return msgpack.decode(row.fields, type=dict[str, str]) if row else {}
+        fields = msgpack.decode(row.fields, type=dict[str, str]) if row else {}
+        await self._learn_secrets()
+        return {name: mask(text) for name, text in fields.items()}
 
     async def log(
         self, task_id: str | None, map_index: int = -1, try_number: int | None = None
@@ -279,9 +283,12 @@ class Run:
         """The next part of a log."""
         latest = await self.task(task_id, map_index) if task_id is not None else None
         db, key = self._operations.session.db, (self._row.id, task_id or "", map_index)
-        return await instances.log_chunk(
+        chunk = await instances.log_chunk(
             db, key, latest, try_number, after, self._operations.session.values
         )
+        if chunk.text:
+            chunk.text = mask(chunk.text, await self._learn_secrets())
+        return chunk
 
     async def follow_log(
         self, task_id: str, map_index: int = -1, try_number: int | None = None
@@ -306,6 +313,14 @@ class Run:
             await self._task(task_id)
         answer = await self._operations.session.submit(Explain(self._row.id, task_id, map_index))
         return answer or f"It waits for nothing: the run's state is {(await self.refresh()).state}."
+
+    async def _learn_secrets(self) -> SecretSet | None:
+        """Call it after reading what is to be shown. Returns the conf's own secrets."""
+        vault = self._operations.session.vault
+        with suppress(StoreError):  # Without the key, what the leader recorded in clear must do.
+            await vault.mask_all()
+        await vault.mask_run(self._row.id)
+        return secrets_of(self._row.conf)
 
     async def _task(self, task_id: str) -> TaskSpec:
         tasks = (await self.spec()).tasks

@@ -120,6 +120,6 @@ def _property(name: str, param: ParamSpec) -> dict[str, Any]:
     if param.default is not None:
         default = codec.readable(param.default)
         # A masked default is left out, or a form would send the mask back as the value.
-        is_secret = mask_value(default, name) != default
+        is_secret = param.is_secret or mask_value(default, name) != default
         schema |= {"writeOnly": True} if is_secret else {"default": default}
     return schema

@@ -13,13 +13,13 @@ from runtime.client import Client
 from runtime.operations.run import Run
 from runtime.web.access import Access, Auth, User
 from runtime.web.api import ROUTES
-from runtime.web.api.secrets import StoredSecrets
 from runtime.web.changes import Feed
 from runtime.web.metrics import CommitMetrics
 from runtime.web.pages import page
 from runtime.web.parameters import RUN_NAME
 from runtime.web.responses import GUARDS, as_error, as_json, hide_secrets
 from runtime.web.routing import API, Call, Route, Router, segments_of
+from runtime.web.sharing import Shared
 
 BODY_MARGIN = 64 * 1024
 
@@ -32,7 +32,7 @@ class App:
         self.access = Access(operations, auth)
         self.feed = Feed(operations)
         self.tally = CommitMetrics.of(operations)
-        self._secrets = StoredSecrets(operations)
+        self._learning: Shared[None] = Shared()
         self._router = Router()
         self._router.add(ROUTES)
         # JSON can take twice the room of the stored form, which the setting bounds.
@@ -58,7 +58,7 @@ class App:
             user = await self.access.admit(request, route.role)
             arguments = await route.signature.read(request, path, self._body_limit)
             if user and route.prefix == API:
-                await self._secrets.learn()
+                await self._learning.read(None, self.operations.session.vault.mask_all)
             call = Call(self, request, user, self._acting_as(user))
             return await (self._read if route.method == "GET" else _answer)(route, call, arguments)
         except Exception as error:
@@ -82,5 +82,4 @@ async def _answer(route: Route, call: Call, arguments: dict[str, Any]) -> Respon
     result = await route.handler(subject, **arguments)
     if route.signature.result is type(None):
         return Response(status_code=204)
-    hide_secrets(result)
-    return result if isinstance(result, Response) else as_json(result)
+    return result if isinstance(result, Response) else as_json(hide_secrets(result))

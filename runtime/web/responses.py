@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping
+from operator import is_not
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -52,7 +54,10 @@ STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (ClientDisconnect, 400),
 )
 
-FREE_TEXT = frozenset({"error", "traceback", "message", "note", "reason", "text"})
+FREE_TEXT = frozenset(
+    {"error", "traceback", "message", "note", "reason", "text", "detail", "rendered_map_index"}
+    | {"description", "display_name", "label", "labels", "owner", "schedule", "tags", "tooltip"}
+)
 
 log = logging.getLogger("runtime")
 encode = msgspec.json.Encoder().encode
@@ -75,18 +80,26 @@ def as_json(value: Any, status: int = 200, headers: Mapping[str, str] | None = N
     return Response(encode(value), status, headers, "application/json")
 
 
-def hide_secrets(result: Any) -> None:
-    """Mask the free text in a result. Ids stay whole, even if a password is spelled like one."""
-    if isinstance(result, list) and result and isinstance(result[0], Struct):
-        for item in result:
-            hide_secrets(item)
-    elif isinstance(result, Struct):
-        for name in result.__struct_fields__:
-            value = getattr(result, name)
-            if name in FREE_TEXT and isinstance(value, str) and (masked := mask(value)) != value:
-                setattr(result, name, masked)
-            elif isinstance(value, list | Struct):
-                hide_secrets(value)
+def hide_secrets(result: Any) -> Any:
+    """The result with its free text masked. Ids stay whole, even if spelled like a password."""
+    if isinstance(result, list | tuple) and result and isinstance(result[0], Struct):
+        items = [hide_secrets(item) for item in result]
+        return items if any(map(is_not, items, result)) else result
+    if not isinstance(result, Struct):
+        return result
+    changed = {}
+    for name in result.__struct_fields__:
+        if (value := getattr(result, name)) and isinstance(value, str | list | tuple | Struct):
+            shown = _masked(value) if name in FREE_TEXT else hide_secrets(value)
+            if shown is not value:
+                changed[name] = shown
+    return replace(result, **changed) if changed else result
+
+
+def _masked(value: Any) -> Any:
+    if isinstance(value, str):
+        return mask(value)
+    return [*map(_masked, value)] if isinstance(value, list | tuple) else hide_secrets(value)
 
 
 def as_error(error: Exception, *, is_trusted: bool) -> Response:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runtime.sdk.exceptions import DagDefinitionError
-from runtime.sdk.masking import mask, mask_value
+from runtime.sdk.masking import MARGIN, mask, mask_value
 from runtime.sdk.model.argument_copier import (
     SCALARS,
     ArgumentCopier,
@@ -129,6 +129,5 @@ def _without_references(recipe: ArgumentCopier) -> Any:
 
 
 def readable_field(value: Any) -> str:
-    # Masked before it is cut, or half a secret could survive.
     text = mask(value if isinstance(value, str) else repr(mask_value(value)))
-    return text if len(text) <= RENDERED_LIMIT else text[:RENDERED_LIMIT] + "…"
+    return text[: RENDERED_LIMIT + MARGIN]

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 
 from runtime.sdk import templating
 from runtime.sdk.exceptions import AirflowException
+from runtime.sdk.masking import masked_repr
 from runtime.sdk.model.context import Context, get_current_context
 from runtime.sdk.model.decorator import task_decorator_factory
 from runtime.sdk.model.operator import BaseOperator
@@ -117,7 +118,8 @@ class _BashFunction(CallsFunction, BashOperator):
         command = self.call(context)
         command = run_to_end(command) if is_pending(command) else command
         if not isinstance(command, str) or not command.strip():
-            raise TypeError(f"A @task.bash function must return a command, not {command!r:.80}.")
+            given = masked_repr(command)
+            raise TypeError(f"A @task.bash function must return a command, not {given}.")
         self._refuse_pasted_arguments(command, context)
         self.bash_command = self._render_command(command, context)
         context["ti"].session.channel.tell(

@@ -13,6 +13,7 @@ from jinja2.nativetypes import NativeEnvironment
 from jinja2.sandbox import SandboxedEnvironment
 from jinja2.utils import missing
 
+from runtime.sdk.masking import mask_and_cut
 from runtime.sdk.support.checks import suggest
 from runtime.sdk.templating import TemplateError
 from runtime.sdk.templating.files import search_folders
@@ -107,7 +108,7 @@ def describe(text: str, from_file: bool, line: int | None) -> str:
     lines = text.splitlines() or [""]
     shown = lines[min(line or 1, len(lines)) - 1].strip()
     place = f"line {line} of the template," if line and len(lines) > 1 else "the template"
-    return f"In {place} {shown[:200]!r}"
+    return f"In {place} {mask_and_cut(shown, 200)!r}"
 
 
 @lru_cache(maxsize=256)

@@ -28,8 +28,7 @@ RUN = f"{BASE_URL}/dags/orders/runs/a%2Fb"
 @pytest.fixture(autouse=True)
 def quick_and_forgetful(monkeypatch):
     monkeypatch.setattr(senders, "PAUSES", (0, 0))
-    monkeypatch.setattr(masking, "_added", set())
-    monkeypatch.setattr(masking, "_spellings", set())
+    monkeypatch.setattr(masking, "known", masking.SecretSet())
 
 
 class Receiver:

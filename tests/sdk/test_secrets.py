@@ -1,13 +1,15 @@
 """Variables, connections and masking."""
 
 import json
+import random
+import re
 import shlex
 from urllib.parse import quote
 
 import pytest
 
 from runtime import Runtime
-from runtime.sdk import DAG, BaseHook, Connection, Variable, masking, task
+from runtime.sdk import DAG, BaseHook, Connection, Variable, codec, masking, task
 from runtime.sdk.masking import add_secret, add_variable, looks_secret, mask, mask_value
 from runtime.sdk.secrets import (
     SecretsBackend,
@@ -15,12 +17,12 @@ from runtime.sdk.secrets import (
     from_environment_variable,
 )
 from runtime.testing import sandbox
+from runtime.triggers.host import ConnectionData
 
 
 @pytest.fixture(autouse=True)
 def no_known_secrets(monkeypatch):
-    monkeypatch.setattr(masking, "_added", set())
-    monkeypatch.setattr(masking, "_spellings", set())
+    monkeypatch.setattr(masking, "known", masking.SecretSet())
 
 
 @pytest.mark.parametrize("spell", [str, repr, json.dumps, quote, shlex.quote, str.encode])
@@ -38,8 +40,72 @@ def test_overlapping_short_and_multi_line_secrets():
 
 def test_a_confs_secrets_are_hidden_for_one_call_and_not_kept():
     conf = {"day": "monday", "auth": {"token": "only-this-run"}}
-    assert mask("monday only-this-run", conf) == "monday ***"
+    assert mask("monday only-this-run", masking.secrets_of(codec.encode(conf))) == "monday ***"
     assert mask("only-this-run") == "only-this-run"
+
+
+def test_a_secret_is_hidden_when_it_was_escaped_twice():
+    add_secret(secret := 'left"\\/right')
+    assert "right" not in mask(f"{json.dumps(secret)!r} {quote(json.dumps(secret))}")
+
+
+def test_many_secrets_are_found_as_a_few_are():
+    draw = random.Random(1)
+    words = ["".join(draw.choices("abc", k=draw.randint(5, 30))) for _ in range(600)]
+    add_secret(words)
+    for _ in range(40):
+        text = "".join(draw.choice(words)[draw.randint(0, 1) :] for _ in range(3))
+        expected = {
+            (at, at + len(word))
+            for word in words
+            for at in range(len(text))
+            if text.startswith(word, at)
+        }
+        assert set(masking.known.spans(text)) == expected
+
+
+def test_a_text_is_searched_no_more_after_thousands_of_secrets():
+    class Counted(str):
+        looks = 0
+
+        def __contains__(self, part):
+            self.looks += 1
+            return super().__contains__(part)
+
+        def __getitem__(self, place):
+            self.looks += 1
+            return super().__getitem__(place)
+
+    looks = []
+    for count in 100, 5000:
+        add_secret([f"eyJhbGciOiJIUzI1NiJ9{number:08}" for number in range(count)])
+        text = Counted("sent eyJhbGciOiJIUzI1NiJ900000007 on")
+        assert mask(text) == "sent *** on"
+        looks.append(text.looks)
+    assert looks[0] == looks[1]
+
+
+def test_no_cut_leaves_part_of_a_secret():
+    add_secret("SECRET-TEXT")
+    text = "aaaa SECRET-TEXT bbbb SECRET-TEXT cccc"
+    for head in range(len(text)):
+        for tail in range(len(text)):
+            assert not re.search("[A-Z]", masking.mask_and_cut(text, head, tail))
+
+
+@pytest.mark.parametrize("word", ["postgres", "shop"])
+def test_a_password_is_not_given_away_by_stars_in_other_names(word):
+    masking.add_connection(ConnectionData("db", host=f"{word}.dev.internal", password=word))
+    public = f"import {word}; connecting to {word}.dev.internal as {word}"
+    assert mask(public) == public
+    assert mask(f"{word}://{word}:{word}@db") == f"{word}://{word}:***@db"
+    assert mask(str({"user": word, "password": word})) == str({"user": word, "password": "***"})
+
+
+def test_other_programs_passwords_in_the_environment_are_hidden():
+    secret = {"PGPASSWORD": "hush-one", "GITHUB_TOKEN": "hush-two", "URL": "pg://me:hush3@db"}
+    masking.add_environment(secret | {"PWD": "/home/me", "TOKENIZERS_CACHE": "/var/cache"})
+    assert mask("hush-one hush-two hush3 /home/me /var/cache") == "*** *** *** /home/me /var/cache"
 
 
 def test_names_decide_what_is_secret():

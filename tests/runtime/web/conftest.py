@@ -7,8 +7,7 @@ from tests.runtime.web.support import open_site
 @pytest.fixture(autouse=True)
 def own_secrets(monkeypatch):
     """What one test stores as a secret must not be masked in the next."""
-    monkeypatch.setattr(masking, "_added", set())
-    monkeypatch.setattr(masking, "_spellings", set())
+    monkeypatch.setattr(masking, "known", masking.SecretSet())
 
 
 @pytest.fixture

@@ -239,7 +239,7 @@ async def test_the_next_leader_adopts_work_and_its_secrets_stay_masked(site, tmp
             worker = stack.enter_context(runtime_command(*command, cwd=tmp_path, **token))
             await logged(run, "leak", "holding")
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(masking, "_spellings", type(masking._spellings)())  # As in a new process.
+            patch.setattr(masking, "known", masking.SecretSet())  # As in a new process.
             (tmp_path / "gate").touch()
             async with site.scheduler(FAR) as rt:
                 run = await rt.get_run("leaks", run.run_id)
