@@ -11,10 +11,10 @@ from msgspec.structs import asdict
 
 from runtime.cli import exchange, output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, Json, connected
+from runtime.cli.options import Db, Json, connected, connected_to_show
 from runtime.cli.reading import STDIN, object_argument, read_text
-from runtime.cli.variables import masked_text
 from runtime.errors import Conflict, InvalidInput
+from runtime.queries.shown_secrets import ConnectionView, masked_text
 from runtime.sdk.connection import Connection
 from runtime.sdk.masking import MASK
 from runtime.triggers.host import ConnectionData
@@ -61,7 +61,7 @@ class Fields:
 @app.command(name="list")
 async def list_connections(*, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
     """List the stored connections, with secrets masked."""
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         await CONNECTIONS.show_list([*map(_masked, await client.list_connections())], paging)
 
 
@@ -76,7 +76,7 @@ async def get(
     reveal
         Do not mask its secrets.
     """
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         connection = await client.get_connection(conn_id)
     fields = asdict(connection) if reveal else _masked(connection)
     (output.print_json if as_json else output.print_fields)(fields)
@@ -174,7 +174,9 @@ def _connection(conn_id: str, entry: Any) -> ConnectionData:
 def _masked(connection: ConnectionData) -> dict[str, Any]:
     fields = asdict(connection)
     fields["password"] = connection.password and MASK
-    fields |= {name: masked_text(fields[name]) for name in ("host", "extra") if fields[name]}
+    fields["extra"] = connection.extra and masked_text(connection.extra)
+    shown = asdict(ConnectionView.of(connection))
+    fields |= {name: shown[name] for name in ("host", "schema", "login", "description")}
     try:
         Connection.from_data(connection).get_extra_dejson()
     except ValueError:

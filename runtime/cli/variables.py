@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
 from typing import Annotated, Any
 
 from cyclopts import App, Parameter
@@ -11,9 +9,9 @@ from msgspec.structs import asdict, replace
 
 from runtime.cli import exchange, output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, Json, connected
+from runtime.cli.options import Db, Json, connected, connected_to_show
 from runtime.cli.reading import STDIN, read_text
-from runtime.sdk.masking import mask_value
+from runtime.queries.shown_secrets import VariableView
 from runtime.stores.vault import VariableData
 
 app = App(
@@ -40,9 +38,9 @@ VARIABLES = Listing[dict[str, Any]](
 @app.command(name="list")
 async def list_variables(*, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
     """List the stored variables, with secrets masked."""
-    async with connected(db) as client:
+    async with connected_to_show(db) as client:
         variables = await client.list_variables()
-    rows = [asdict(each) | {"value": masked_text(each.value, each.key)} for each in variables]
+    rows = [asdict(VariableView.of(each)) for each in variables]
     await VARIABLES.show_list(rows, paging)
 
 
@@ -66,6 +64,7 @@ async def set_variable(
     /,
     *,
     description: str | None = None,
+    secret: Annotated[bool | None, Parameter(negative="--no-secret")] = None,
     db: Db = None,
 ) -> None:
     """Store a variable, encrypted.
@@ -76,12 +75,14 @@ async def set_variable(
         Its text. With -, standard input is read, which keeps it out of the shell's history.
     description
         What it is for. By default it keeps the one that it has.
+    secret
+        Mask its value, whatever its key looks like. By default it keeps the mark that it has.
     """
     text = read_text(STDIN).removesuffix("\n") if value == STDIN else value
     async with connected(db, create=True) as client:
         if description is None:
             description = {v.key: v.description for v in await client.list_variables()}.get(key)
-        await client.set_variable(key, text, description or None)
+        await client.set_variable(key, text, description or None, is_secret=secret)
     output.say(f"Set {key}.")
 
 
@@ -118,24 +119,20 @@ async def export(
 ) -> None:
     """Write all variables as JSON, unmasked."""
     async with connected(db) as client:
-        entries = {
-            v.key: {"value": v.value, "description": v.description} if v.description else v.value
-            for v in await client.list_variables()
-        }
+        entries = {each.key: _entry(each) for each in await client.list_variables()}
     exchange.write_entries(file, entries, "variable", overwrite)
 
 
-def masked_text(text: str, name: str | None = None) -> str:
-    """Text without its secrets, also those inside it if it is JSON."""
-    with contextlib.suppress(ValueError, RecursionError):
-        if (masked := mask_value(data := json.loads(text), name)) != data:
-            return exchange.as_text(masked)
-    return str(mask_value(text, name))
+def _entry(variable: VariableData) -> Any:
+    about = {"description": variable.description, "is_secret": variable.is_secret}
+    about = {name: value for name, value in about.items() if value}
+    return {"value": variable.value} | about if about else variable.value
 
 
 def _variable(key: str, entry: Any, stored: VariableData | None) -> VariableData:
     variable = stored or VariableData(key, "")
-    if isinstance(entry, dict) and entry.keys() - {"description"} == {"value"}:
+    if isinstance(entry, dict) and entry.keys() - {"description", "is_secret"} == {"value"}:
+        variable = replace(variable, is_secret=bool(entry.get("is_secret", variable.is_secret)))
         if description := entry.get("description"):
             variable = replace(variable, description=exchange.as_text(description))
         entry = entry["value"]

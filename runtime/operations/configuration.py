@@ -6,13 +6,19 @@ import re
 from collections.abc import Sequence
 from math import inf
 
+from msgspec.structs import astuple
+
 from runtime.commands import SetPool
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count, require_name
 from runtime.operations.upkeep import UpkeepOperations
 from runtime.queries.records import PoolView
+from runtime.queries.shown_secrets import refuse_masks
+from runtime.sdk.masking import MASK
+from runtime.stores.table import Table
 from runtime.stores.tables.dags import POOL, PoolRow
-from runtime.stores.vault import VariableData, Vault
+from runtime.stores.tables.secrets import CONNECTION, VARIABLE, SecretRow
+from runtime.stores.vault import Stored, VariableData, Vault
 from runtime.triggers.host import ConnectionData
 
 CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -57,8 +63,14 @@ class ConfigurationOperations(UpkeepOperations):
             raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
         return value
 
-    async def set_variable(self, key: str, value: str, description: str | None = None) -> None:
-        await self.store_secrets(variables=[VariableData(key, value, description)])
+    async def set_variable(
+        self, key: str, value: str, description: str | None = None, *, is_secret: bool | None = None
+    ) -> None:
+        """`is_secret` has it masked whatever its key. By default it keeps the mark that it has."""
+        if is_secret is None:
+            before = await self._vault.readable(VARIABLE, require_name("variable", key))
+            is_secret = isinstance(before, VariableData) and before.is_secret
+        await self.store_secrets(variables=[VariableData(key, value, description, is_secret)])
 
     async def delete_variable(self, key: str) -> None:
         if not await self._vault.delete_variable(require_name("variable", key)):
@@ -102,10 +114,19 @@ class ConfigurationOperations(UpkeepOperations):
         for variable in variables:
             if not isinstance(variable.value, str):
                 raise InvalidInput(f"The variable {variable.key!r} is not text. Store it as JSON.")
+        for variable in variables:
+            await self._refuse_masks(VARIABLE, variable, VariableData(variable.key, ""))
+        for connection in connections:
+            await self._refuse_masks(CONNECTION, connection, ConnectionData(connection.conn_id))
         await self._vault.set_many(variables=variables, connections=connections)
         for action, names in ("set variable", keys), ("set connection", ids):
             if names:
                 await self._audit(action, ", ".join(names))
+
+    async def _refuse_masks(self, table: Table[SecretRow], new: Stored, blank: Stored) -> None:
+        if MASK in repr(astuple(new)):
+            await self._vault.mask_all()  # So that it is judged as it was shown.
+            refuse_masks(new, await self._vault.readable(table, astuple(new)[0]) or blank)
 
     @property
     def _vault(self) -> Vault:

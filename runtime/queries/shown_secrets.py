@@ -1,0 +1,93 @@
+"""Variables and connections as they may be shown, and how a mask is kept from being saved."""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from runtime.errors import InvalidInput
+from runtime.sdk.masking import MASK, SecretSet, hide_passwords, mask_value, secrets_of_connection
+from runtime.stores.vault import Stored, VariableData
+from runtime.triggers.host import ConnectionData
+
+_IN_PLACE_OF_A_SECRET = re.compile(r'^\*{3}$|"\*{3}"|:\*{3}@')
+
+
+class VariableView(Struct):
+    """If `is_masked`, the value is or holds a secret. If `is_secret`, someone marked it as one."""
+
+    key: str
+    value: str
+    description: str | None
+    is_masked: bool
+    is_secret: bool
+
+    @classmethod
+    def of(cls, data: VariableData) -> VariableView:
+        shown = MASK if data.is_secret else masked_text(data.value, data.key)
+        description = mask_value(data.description)
+        return cls(data.key, shown, description, shown != data.value, data.is_secret)
+
+
+class ConnectionView(Struct):
+    """Any value of the extra may be a secret, whatever its name, so only the names are shown."""
+
+    conn_id: str
+    conn_type: str | None
+    host: str | None
+    schema: str | None
+    login: str | None
+    port: int | None
+    description: str | None
+    has_password: bool
+    extra_keys: list[str]
+
+    @classmethod
+    def of(cls, data: ConnectionData) -> ConnectionView:
+        keys: list[str] = []
+        with suppress(msgspec.DecodeError, RecursionError):
+            keys = list(msgspec.json.decode(data.extra or "{}", type=dict[str, msgspec.Raw]))
+        own = SecretSet(secrets_of_connection(data))
+        host, schema, login = (_name(text, own) for text in (data.host, data.schema, data.login))
+        rest = data.port, mask_value(data.description), bool(data.password), keys
+        return cls(data.conn_id, data.conn_type, host, schema, login, *rest)
+
+
+def _name(text: str | None, own: SecretSet) -> str | None:
+    """Hidden whole or not at all: stars inside a name that can be guessed spell the secret out."""
+    text = text and hide_passwords(text)
+    return MASK if text and text in own else text
+
+
+def masked_text(text: str, name: str | None = None) -> str:
+    """Text without its secrets, also those inside it if it is JSON."""
+    shown: str = mask_value(text, name)
+    with suppress(ValueError, RecursionError):
+        if shown != MASK and (masked := mask_value(data := json.loads(text))) != data:
+            return json.dumps(masked, ensure_ascii=False)
+    return shown
+
+
+def refuse_masks(new: Stored, old: Stored) -> None:
+    """Raise if a field that is shown masked comes back with more masks than it really holds."""
+    shown: dict[str, str | None]
+    if isinstance(old, VariableData):
+        name, view = f"variable {old.key!r}", VariableView.of(old)
+        shown = {"value": view.value, "description": view.description}
+    else:
+        name, fields = f"connection {old.conn_id!r}", ConnectionView.of(old)
+        shown = {key: getattr(fields, key) for key in ("host", "schema", "login", "description")}
+        shown |= {"password": MASK, "extra": MASK}
+    for field, text in shown.items():
+        given, stored = str(getattr(new, field) or ""), getattr(old, field) or ""
+        was_masked = stored and text != stored
+        is_mask = given == MASK if field == "password" else given.count(MASK) > stored.count(MASK)
+        if is_mask and given != stored and (was_masked or _IN_PLACE_OF_A_SECRET.search(given)):
+            raise InvalidInput(
+                f"The {field} of the {name} holds the mask {MASK}, and the secret would be lost. "
+                "Give the real text."
+            )
