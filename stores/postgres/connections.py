@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import TypeVar
 
@@ -94,8 +93,8 @@ class Server:
             return await self._dial()
         except TimeoutError:
             raise StoreUnavailable(f"{self.name} does not answer. Is it reachable?") from None
-        except (BadParameter, asyncpg.ClientConfigurationError, ssl.SSLCertVerificationError) as e:
-            raise StoreError(f"{self.name} cannot be used: {e}") from None
+        except (BadParameter, asyncpg.ClientConfigurationError) as error:
+            raise StoreError(f"{self.name} cannot be used: {error}") from None
         except (ValueError, OverflowError, IndexError):
             raise StoreError(BAD_URL) from None
         except (asyncpg.PostgresError, *_BROKEN) as error:
