@@ -41,22 +41,31 @@ class Standing(Struct):
     tick: int
     expires_at: float
     sign: str
-    expired: bool
+    duration: float
+    expired: bool  # By the database's clock.
     has_standby: bool
+    is_just_up: bool  # The server has restarted, and the leader may not have got back in.
 
 
 async def standing(db: Database) -> Standing:
-    [
-        (holder, host, pid, term, tick, expires_at, sign, now, up_since, found, standbys)
-    ] = await db.fetch(
-        f"SELECT holder, host, pid, term, tick, expires_at, sign, {db.dialect.now}, "
+    [(holder, host, pid, term, tick, expires_at, sign, duration, *about)] = await db.fetch(
+        f"SELECT holder, host, pid, term, tick, expires_at, sign, duration, {db.dialect.now}, "
         f"{db.dialect.up_since}, ({READ_FORMAT}), "
         "(SELECT count(*) FROM standby WHERE standby.term = lease.term) FROM lease"
     )
+    now, up_since, found, standbys = about
     refuse_newer(db.name, found)
-    expired = not expires_at or now > max(expires_at, up_since + AFTER_RESTART)
-    info = LeaderInfo(holder, host, pid, term)
-    return Standing(info, tick, expires_at, sign, expired=expired, has_standby=standbys > 0)
+    is_just_up = 0 <= now - up_since <= AFTER_RESTART
+    return Standing(
+        leader=LeaderInfo(holder, host, pid, term),
+        tick=tick,
+        expires_at=expires_at,
+        sign=sign,
+        duration=duration,
+        expired=not expires_at or (now > expires_at and not is_just_up),
+        has_standby=standbys > 0,
+        is_just_up=is_just_up,
+    )
 
 
 def _may_be_cut_off(db: Database, seen: Standing) -> bool:
@@ -124,8 +133,8 @@ class Lease:
         try:
             won = await lease._apply(
                 f"{lease._extend}, term = ?, token = ?, tick_before = tick, tick = 0, "
-                f"holder = ?, host = ?, pid = ? WHERE id = 1 AND term = ?{unmoved}",
-                (term, lease._token, *who, seen.leader.term, *expiry),
+                f"duration = ?, holder = ?, host = ?, pid = ? WHERE id = 1 AND term = ?{unmoved}",
+                (term, lease._token, float(duration), *who, seen.leader.term, *expiry),
                 Batch(),
             )
         finally:

@@ -40,7 +40,7 @@ def creation(dialect: Dialect) -> list[str]:
     return [
         *(statement for table in TABLES for statement in dialect.create_table(table)),
         f"INSERT INTO runtime_format VALUES ({current_format()})",
-        "INSERT INTO lease VALUES (1, 0, 0, 0, '', '', 0, '', '', 0)",
+        "INSERT INTO lease VALUES (1, 0, 0, 0, '', '', 0, '', '', 0, 0)",
     ]
 
 

@@ -87,6 +87,10 @@ class Deployment:
             await self._session.submit(Deploy(alone))
         self._stored.add(dag_id)
 
+    def doubt_store(self) -> None:
+        """The database has lost commits, and with them perhaps DAGs that we had stored."""
+        self._stored.clear()
+
     async def _until(self, dag_id: str | None) -> None:
         if self._loading and dag_id not in self._known:
             async with self._news:

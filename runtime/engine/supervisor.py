@@ -37,7 +37,9 @@ class Supervisor:
         self.watchdog = Watchdog(resources.settings)
         self.ended = asyncio.Event()  # Set after a stop, and after a fatal error.
         self._mode = mode
-        self._candidate = Candidate(self.session.db, "runtime", resources.settings.lease_duration)
+        self._candidate = Candidate(
+            self.session.db, "runtime", resources.settings.lease_duration, deployment.doubt_store
+        )
         self._last_id = 0
         self._stop = asyncio.Event()
         self._ready = asyncio.Event()
@@ -127,6 +129,8 @@ class Supervisor:
             if self._mode == "solo":
                 raise
             _report(loss)
+            if isinstance(loss, CommitsLost):
+                self.deployment.doubt_store()
         finally:
             self._last_id = engine.core.last_id
             self.session.run_waiters.look()

@@ -12,8 +12,9 @@ from msgspec import Struct, msgpack
 
 from runtime import errors
 from runtime.commands import Command, Reply
+from runtime.stores.candidate import Candidate
 from runtime.stores.errors import LeaseLost, StoreError, StoreUnavailable
-from runtime.stores.lease import STAND_IN, Lease
+from runtime.stores.lease import STAND_IN
 from runtime.stores.queries.reader import in_lists, patiently
 from runtime.stores.table import Batch
 from runtime.stores.tables.commands import COMMAND, REPLY_LIFE, CommandRow
@@ -45,6 +46,7 @@ class CommandSender:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self._candidate = Candidate(session.db, STAND_IN, session.settings.lease_duration)
         self._outbox: list[CommandRow] = []
         self._callers: dict[str, Sent] = {}
         self._collected: list[str] = []  # Replies to delete with the next write.
@@ -165,7 +167,7 @@ class CommandSender:
         """With no leader, take the lease just long enough to apply the commands ourselves."""
         session = self._session
         self._answered_at = time.monotonic()
-        if lease := await Lease.acquire(session.db, STAND_IN, session.settings.lease_duration):
+        if lease := await self._candidate.acquire():
             from runtime.engine.term import caretake
 
             await caretake(session, lease)

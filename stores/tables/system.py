@@ -20,6 +20,7 @@ class LeaseRow(Row):
     sign: str  # Names something that lasts only as long as the holder does. May be empty.
     token: str  # Names the term for good. A database that loses commits may repeat its number.
     tick_before: int  # The last batch of the term before.
+    duration: float  # How long each renewal lasts.
 
 
 class StandbyRow(Row):
