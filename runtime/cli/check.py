@@ -19,8 +19,9 @@ from runtime.commands.load_report import LoadReport
 from runtime.errors import InvalidInput
 from runtime.loading.folder import Folder
 from runtime.operations.base import require_count
-from runtime.sdk import masking, protocol, secrets
+from runtime.sdk import masking, protocol
 from runtime.sdk.support.dates import to_moment
+from runtime.session.secret_resolver import SecretResolver
 from runtime.settings import Settings
 from runtime.stores.errors import StoreError
 from runtime.stores.vault import Vault
@@ -83,12 +84,12 @@ async def scan(path: Path, settings: Settings, vault: Vault | None) -> LoadRepor
 
 
 def _channels(settings: Settings, vault: Vault | None) -> Callable[[bool], protocol.Channel]:
-    path = settings.secrets_backend
+    resolver = SecretResolver(settings.secrets_backend, vault)
     try:
-        backend = secrets.load_backend(path) if path else secrets.SecretsBackend()
+        _ = resolver.backend  # One message, and not one for each file.
     except ValueError as error:
         raise InvalidInput(str(error)) from None
-    return partial(_ReadOnlyChannel, asyncio.get_running_loop(), backend, vault)
+    return partial(_ReadOnlyChannel, asyncio.get_running_loop(), resolver)
 
 
 class _ReadOnlyChannel:
@@ -98,14 +99,9 @@ class _ReadOnlyChannel:
     base_url = ""
 
     def __init__(
-        self,
-        loop: asyncio.AbstractEventLoop,
-        backend: secrets.SecretsBackend,
-        vault: Vault | None,
-        airflow: bool,
+        self, loop: asyncio.AbstractEventLoop, resolver: SecretResolver, airflow: bool
     ) -> None:
-        self._loop, self._backend, self._vault, self._airflow = loop, backend, vault, airflow
-        self._set: dict[str, str | None] = {}
+        self._loop, self._resolver, self._airflow = loop, resolver, airflow
 
     async def ask(self, request: protocol.Request[T]) -> T:
         return await asyncio.wrap_future(
@@ -130,34 +126,14 @@ class _ReadOnlyChannel:
         try:
             match request:
                 case protocol.GetVariable(key):
-                    masking.add_variable(key, value := await self._variable(key))
-                    return value
+                    return await self._resolver.variable(key, self._airflow)
                 case protocol.SetVariable(key, value):
-                    self._set[key] = value
+                    self._resolver.unsaved[key] = value
                     return None
                 case protocol.GetConnection(conn_id):
-                    return await self._connection(conn_id)
+                    return await self._resolver.connection(conn_id, self._airflow)
                 case protocol.GetRuns():
                     return []
         except (StoreError, ValueError) as error:
             raise protocol.RequestFailed(str(error)) from error
         raise protocol.RequestFailed("XComs and runs can be read only while a task is running.")
-
-    async def _variable(self, key: str) -> str | None:
-        value = await self._backend.aget_variable(key)
-        if value is None:
-            value = secrets.from_environment_variable(key, self._airflow)
-        if value is None and key not in self._set and self._vault:
-            return await self._vault.get_variable(key)
-        return self._set.get(key) if value is None else value
-
-    async def _connection(self, conn_id: str) -> Any:
-        kept = await self._backend.aget_connection(conn_id)
-        found = (
-            kept.to_data() if kept else secrets.from_environment_connection(conn_id, self._airflow)
-        )
-        if found is None and self._vault:
-            found = await self._vault.get_connection(conn_id)
-        if found:
-            masking.add_connection(found)
-        return found

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.commands import Clear, Selection
 from runtime.errors import Conflict, OperationError
-from runtime.sdk import codec, masking, protocol, secrets
+from runtime.sdk import codec, masking, protocol
 from runtime.sdk.protocol import AssetEventData, PastRun, Request, RequestFailed
 from runtime.sdk.workloads import RunInfo
+from runtime.session.secret_resolver import SecretResolver
 from runtime.stores.errors import StoreError
 from runtime.stores.queries import runs, xcoms
 from runtime.stores.queries.reader import PatientReader, patiently
@@ -36,6 +36,7 @@ class TaskRequests:
         self._values = values
         self._session = session
         self._vault = Vault(db, session.settings.secret_key)
+        self._secrets = SecretResolver(session.settings.secrets_backend, self._vault)
         self._handlers: dict[type, Callable[[Any, Any, bool], Awaitable[Any]]] = {
             protocol.GetXCom: self._xcom,
             protocol.GetItem: self._item,
@@ -64,11 +65,6 @@ class TaskRequests:
         except (StoreError, OperationError) as error:
             raise RequestFailed(str(error)) from error
         return answer
-
-    @cached_property
-    def _backend(self) -> secrets.SecretsBackend | None:
-        path = self._session.settings.secrets_backend
-        return secrets.load_backend(path) if path else None
 
     async def _key(self, run: RunInfo, dag_id: str | None, run_id: str | None) -> int | None:
         name = dag_id or run.dag_id, run_id or run.run_id
@@ -106,17 +102,7 @@ class TaskRequests:
         return await self._values.page(key, *address) if key else []
 
     async def _variable(self, ask: protocol.GetVariable, _: object, airflow: bool) -> str | None:
-        value = None
-        if self._backend:
-            value = await _from_backend(self._backend.aget_variable(ask.key), ask.key)
-        if value is None:
-            value = secrets.from_environment_variable(ask.key, airflow)
-        if value is None and (stored := await patiently(self._vault.find_variable, ask.key)):
-            masking.add_secret(stored.secrets())
-            value = stored.value
-        if value is not None:
-            masking.add_variable(ask.key, value)
-        return value
+        return await patiently(self._secrets.variable, ask.key, airflow)
 
     async def _set_variable(self, ask: protocol.SetVariable, *_: object) -> None:
         if ask.value is None:
@@ -128,13 +114,7 @@ class TaskRequests:
     async def _connection(
         self, ask: protocol.GetConnection, _: object, airflow: bool
     ) -> ConnectionData | None:
-        name, backend = ask.conn_id, self._backend
-        outside = await _from_backend(backend.aget_connection(name), name) if backend else None
-        found = outside.to_data() if outside else secrets.from_environment_connection(name, airflow)
-        found = found or await patiently(self._vault.get_connection, name)
-        if found:
-            masking.add_connection(found)
-        return found
+        return await patiently(self._secrets.connection, ask.conn_id, airflow)
 
     async def _previous_run(
         self, ask: protocol.GetPreviousRun, run: RunInfo, _: bool
@@ -188,10 +168,3 @@ def _rests_on_absence(request: Request[Any], answer: Any) -> bool:
     if isinstance(request, protocol.GetXCom):
         return answer is None
     return isinstance(request, protocol.ListXComs | protocol.GetXComs)
-
-
-async def _from_backend(reading: Awaitable[T], name: str) -> T:
-    try:
-        return await reading
-    except Exception as error:
-        raise RequestFailed(f"The secrets backend failed on {name!r}: {error!r}") from error

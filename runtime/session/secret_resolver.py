@@ -1,0 +1,64 @@
+"""Where a variable or a connection is looked for: the backend, the environment, then the store."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable
+from functools import cached_property
+from typing import TypeVar
+
+from runtime.sdk import masking, secrets
+from runtime.sdk.protocol import RequestFailed
+from runtime.stores.vault import Vault
+from runtime.triggers.host import ConnectionData
+
+T = TypeVar("T")
+
+
+class SecretResolver:
+    """Owns the order of the look-up. The secrets in what it finds are masked from then on.
+
+    `airflow` says whether an Airflow file asks, which also sees Airflow's environment variables.
+    """
+
+    def __init__(self, backend_path: str | None, vault: Vault | None) -> None:
+        self._backend_path, self._vault = backend_path, vault
+        self.unsaved: dict[str, str | None] = {}
+        """Variables that stand in for the store's, for a caller that must not write to it."""
+
+    @cached_property
+    def backend(self) -> secrets.SecretsBackend | None:
+        """Raises `ValueError` if the setting names no backend."""
+        return secrets.load_backend(self._backend_path) if self._backend_path else None
+
+    async def variable(self, key: str, airflow: bool) -> str | None:
+        value, is_secret = None, False
+        if self.backend:
+            value = await _from_backend(self.backend.aget_variable(key), key)
+        if value is None:
+            value = secrets.from_environment_variable(key, airflow)
+        if value is None and key in self.unsaved:
+            value = self.unsaved[key]
+        elif value is None and self._vault and (stored := await self._vault.find_variable(key)):
+            value, is_secret = stored.value, stored.is_secret
+        masking.add_variable(key, value, is_secret=is_secret)
+        return value
+
+    async def connection(self, conn_id: str, airflow: bool) -> ConnectionData | None:
+        found = None
+        if self.backend:
+            outside = await _from_backend(self.backend.aget_connection(conn_id), conn_id)
+            found = outside.to_data() if outside else None
+        if found is None:
+            found = secrets.from_environment_connection(conn_id, airflow)
+        if found is None and self._vault:
+            found = await self._vault.get_connection(conn_id)
+        if found:
+            masking.add_connection(found)
+        return found
+
+
+async def _from_backend(reading: Awaitable[T], name: str) -> T:
+    try:
+        return await reading
+    except Exception as error:
+        raise RequestFailed(f"The secrets backend failed on {name!r}: {error!r}") from error
