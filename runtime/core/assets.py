@@ -6,10 +6,10 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from runtime.core.model import Dispatch, Instance, LiveDag
+from runtime.core.model import Dispatch, Instance, LiveDag, Watch
 from runtime.core.new_run import new_run
 from runtime.core.placement import LOOP
-from runtime.sdk.spec import AssetCondition, TriggerSpec
+from runtime.sdk.spec import AssetCondition
 from runtime.sdk.workloads import AssetUpdate, Failed, Outcome, RunTrigger
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, AssetEventRow, AssetUseRow
 
@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from runtime.core.core import Core
 
 RESTART_WATCHER_AFTER = 5.0
-
-Watch = tuple[str, TriggerSpec]
 
 log = logging.getLogger("runtime")
 
@@ -34,12 +32,12 @@ def _holds(condition: AssetCondition, updated: dict[str, list[int]]) -> bool:
 
 
 class Assets:
+    """Owns which DAGs wait for each asset, the events that they have not used, and the watchers."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self._consumers: dict[str, dict[str, LiveDag]] = {}
-        self._wanted: dict[
-            Watch, dict[str, LiveDag]
-        ] = {}  # However many want it, one watcher runs.
+        self._wanted: dict[Watch, dict[str, LiveDag]] = {}  # One watcher runs for them all.
         self._watches: dict[str, set[Watch]] = {}
         self._watchers: dict[Watch, Dispatch] = {}
         self._troubles: dict[Watch, str] = {}  # The last that was logged.
@@ -129,10 +127,14 @@ class Assets:
             return
         dispatches, (uri, trigger) = self._core.dispatches, watch
         workload = RunTrigger(next(dispatches.ids), dag.source, trigger, dag.row.dag_id, asset=uri)
-        self._watchers[watch] = Dispatch(workload, LOOP, (), watch, self._watcher_ended)
+        self._watchers[watch] = Dispatch(
+            workload, LOOP, needs=(), owner=watch, conclude=self._watcher_ended
+        )
         dispatches.start(self._watchers[watch])
 
-    def _watcher_ended(self, watch: Watch, outcome: Outcome, at: float) -> None:
+    def _watcher_ended(self, dispatch: Dispatch, outcome: Outcome, at: float) -> None:
+        watch = dispatch.owner
+        assert isinstance(watch, tuple)
         del self._watchers[watch]
         if isinstance(outcome, Failed) and self._troubles.get(watch) != str(outcome.error):
             self._troubles[watch] = str(outcome.error)

@@ -66,6 +66,8 @@ def _rank(node: TaskInRun) -> float:
 
 
 class Attempts:
+    """Owns an instance from its verdict to run until it ends, waits or is stopped."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
 
@@ -87,7 +89,7 @@ class Attempts:
         if work.held:
             needs = tuple(need for need in needs if need not in work.held)
         if work.detail and work.detail.crashes >= 2 and not work.node.step.spec.sensor:
-            needs = ((placer.suspects, 1), *needs)
+            needs = ((placer.crash_suspect_limit, 1), *needs)
         return needs
 
     def start(self, work: Instance | TaskInRun, needs: Needs) -> None:
@@ -123,7 +125,7 @@ class Attempts:
         if node.sources is None and node.step.sources:
             node.sources = source_lengths(node)
         started_at = instance.started_at or core.now
-        workload = ExecuteTask(
+        workload = ExecuteTask(  # Positional, as every task passes here.
             workload_id,
             node.run.info,
             placement.source,
@@ -154,7 +156,7 @@ class Attempts:
 
     def began(self, dispatch: Dispatch) -> None:
         """The task's own code is starting, and with it the time that it is allowed."""
-        core, instance = self._core, dispatch.owner
+        core, instance = self._core, dispatch.instance
         dispatch.began = True
         if instance.state == QUEUED:
             instance.state = RUNNING
@@ -167,8 +169,10 @@ class Attempts:
         core.timers.cancel(dispatch.timer)
         dispatch.timer = core.waits.bound(instance, working=True)
 
-    def conclude(self, instance: Instance, outcome: Outcome, at: float) -> None:
-        dispatch, instance.dispatch = instance.dispatch, None
+    def conclude(self, dispatch: Dispatch, outcome: Outcome, at: float) -> None:
+        instance = dispatch.owner
+        assert isinstance(instance, Instance)  # As `dispatch.instance`, less a call for each task.
+        instance.dispatch = None
         if isinstance(outcome, Succeeded):
             self.succeed(instance, outcome, at)
         elif isinstance(outcome, Rescheduled):
@@ -279,7 +283,14 @@ class Attempts:
         """Move the latest attempt into the history, as another will follow."""
         detail = instance.ensure_detail()
         error = msgpack.encode(detail.error) if detail.error else None
-        row = AttemptRow(*instance.key, instance.try_number, state, instance.started_at, at, error)
+        row = AttemptRow(
+            *instance.key,
+            try_number=instance.try_number,
+            state=state,
+            started_at=instance.started_at,
+            ended_at=at,
+            error=error,
+        )
         self._core.changes.put(ATTEMPT, row)
         self._core.changes.instances[instance.key] = instance
         detail.archived = True
@@ -298,11 +309,11 @@ class Attempts:
         instance.try_number += 1
         instance.started_at, instance.ended_at = self._core.now, None
 
-    def _resend(self, instance: Instance, reason: str, dispatch: Dispatch | None) -> None:
+    def _resend(self, instance: Instance, reason: str, dispatch: Dispatch) -> None:
         core, detail = self._core, instance.ensure_detail()
         detail.unstarted += 1
         if detail.unstarted > MAX_RESENDS:
-            name = dispatch.executor if dispatch else ""
+            name = dispatch.executor
             message = f"The executor {name!r} failed {detail.unstarted} times to start it: {reason}"
             detail.unstarted = 0
             self.fail(instance, Error("NotStarted", message), core.now)

@@ -112,7 +112,7 @@ class Callbacks:
         core.changes.put(CALLBACK, owed.row)
         executor, source = self._place(owed)
         workload = replace(owed.call, id=next(core.dispatches.ids), source=source)
-        dispatch = Dispatch(workload, executor.name, needs, owed, self._conclude)
+        dispatch = Dispatch(workload, executor.name, needs, owner=owed, conclude=self._conclude)
         core.dispatches.start(dispatch)
         moment = core.now + core.settings.callback_timeout
         dispatch.timer = core.timers.add(moment, self._time_out, dispatch)
@@ -150,13 +150,16 @@ class Callbacks:
             executor = placer.built_in(spec, source, is_async)
         return executor, source
 
-    def _conclude(self, owed: PendingCallback, outcome: Outcome, at: float) -> None:
+    def _conclude(self, dispatch: Dispatch, outcome: Outcome, at: float) -> None:
+        owed = dispatch.owner
+        assert isinstance(owed, PendingCallback)
         if isinstance(outcome, NotStarted):
             self._core.timers.add(at + owed.row.starts, self._offer, owed)
         else:
             self._done(owed)
 
     def _time_out(self, dispatch: Dispatch) -> None:
+        assert isinstance(dispatch.owner, PendingCallback)
         self._core.dispatches.stop(dispatch, "timeout")
         self._done(dispatch.owner)
 

@@ -23,6 +23,8 @@ class Hold(Struct):
 
 
 class Dispatches:
+    """Owns the workloads that executors have, and the holds that keep two attempts apart."""
+
     def __init__(self, core: Core, term: int) -> None:
         self._core = core
         self.active: dict[int, Dispatch] = {}
@@ -58,13 +60,13 @@ class Dispatches:
         self._core.timers.cancel(dispatch.timer)
         self._core.changes.stops.append(dispatch)
         if isinstance(dispatch.workload, ExecuteTask):
-            self.hold(dispatch.owner.key)
+            self.hold(dispatch.instance.key)
 
     def push_late(self, dispatch: Dispatch, xcoms: tuple[XCom, ...]) -> None:
         """Keep what a stopped task pushes as it ends. Its next try is held until then."""
         if not isinstance(dispatch.workload, ExecuteTask):
             return
-        core, key, dag = self._core, dispatch.owner.key, dispatch.owner.node.run.dag
+        core, key, dag = self._core, dispatch.instance.key, dispatch.instance.node.run.dag
         if not self.holds[key].is_cleared and core.dags.get(dag.row.dag_id) is dag:
             for xcom in xcoms:
                 core.changes.xcoms.setdefault(key, {})[xcom.key] = xcom.value
@@ -83,7 +85,7 @@ class Dispatches:
             if dispatch.stopped and isinstance(dispatch.workload, ExecuteTask):
                 if isinstance(outcome, Failed):
                     self.push_late(dispatch, outcome.xcoms)
-                self.lift(dispatch.owner.key)
+                self.lift(dispatch.instance.key)
             return
         if dispatch.timer:
             moment, _, expire, argument = dispatch.timer
@@ -91,11 +93,11 @@ class Dispatches:
             if at > moment and expire and dispatch.began:  # It kept the loop past its time.
                 expire(argument)
                 return
-        dispatch.conclude(dispatch.owner, outcome, at)
+        dispatch.conclude(dispatch, outcome, at)
 
     def _never_began(self, dispatch: Dispatch) -> None:
         seconds = self._core.settings.start_timeout
         self.stop(dispatch, "timeout")
         reason = f"it had not begun after {seconds:g} s (the start_timeout setting)"
-        dispatch.conclude(dispatch.owner, NotStarted(reason), self._core.now)
+        dispatch.conclude(dispatch, NotStarted(reason), self._core.now)
         self.ended(dispatch, None, self._core.now)  # An executor that is silent keeps no slot.

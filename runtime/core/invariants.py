@@ -177,8 +177,7 @@ def _check_instances(task: TaskInRun) -> None:
 
 def _limits(core: Core) -> Iterator[Limit]:
     placer = core.placer
-    yield placer.suspects
-    yield placer.elsewhere[0][0]
+    yield from (placer.crash_suspect_limit, placer.no_scheduler_limit)
     for executor in placer.executors.values():
         yield from (executor.tasks, executor.checks)
     for pool in placer.pools.values():
@@ -222,7 +221,7 @@ def _check_holds(core: Core) -> None:
     reasons = Counter(instance_of(owed.call) for owed in core.callbacks.owed.values())
     for dispatch in core.dispatches.active.values():
         if dispatch.stopped and isinstance(dispatch.workload, ExecuteTask):
-            reasons[dispatch.owner.key] += 1
+            reasons[dispatch.instance.key] += 1
         elif not dispatch.stopped and isinstance(dispatch.owner, Instance):
             _require(dispatch.owner.dispatch is dispatch, dispatch.owner, "it has one workload")
     kept = {key: hold.reasons for key, hold in core.dispatches.holds.items()}

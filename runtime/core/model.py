@@ -50,7 +50,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -58,17 +58,22 @@ from runtime.core.admission import Limit, Needs
 from runtime.core.plan import DagIndex, IndexedTask
 from runtime.core.rules import ANY, SKIP
 from runtime.core.timers import Timer
+from runtime.sdk.spec import TriggerSpec
 from runtime.sdk.workloads import Outcome, Source, StopReason, Workload
 from runtime.states import NONE, RUNNING
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.runs import RunDetail, RunRow, TaskDetail
 
 if TYPE_CHECKING:
+    from runtime.core.callbacks import PendingCallback
     from runtime.core.placement import Placement
     from runtime.sdk.timetables.schedule import Schedule
 
 InstanceKey = tuple[int, str, int]
 """Run, task id and map index."""
+
+Watch = tuple[str, TriggerSpec]
+"""An asset's URI, and a trigger that watches it."""
 
 
 class RunGate:
@@ -288,11 +293,17 @@ class Dispatch(Struct, eq=False):
     workload: Workload
     executor: str
     needs: Needs
-    owner: Any
-    conclude: Callable[[Any, Outcome, float], None]  # Called with the owner, unless stopped.
+    owner: Instance | PendingCallback | Watch
+    conclude: Callable[[Dispatch, Outcome, float], None]  # Not called if it was stopped.
     timer: Timer | None = None
     stopped: StopReason | None = None
     announced: bool = False  # A worker has said that it begins; `began` follows with the tick.
     began: bool = False
     rendered: dict[str, str] | None = None
     adopted: bool = False
+
+    @property
+    def instance(self) -> Instance:
+        """The owner of a task's attempt, check or trigger."""
+        assert isinstance(self.owner, Instance)
+        return self.owner

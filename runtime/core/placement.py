@@ -54,6 +54,8 @@ class ExecutorLimits:
 
 
 class Pool:
+    """Owns a pool's two limits. It exists, with no room, even if a task names it by mistake."""
+
     def __init__(self, name: str) -> None:
         self.name = name
         self.slots = Limit("", 0)
@@ -72,18 +74,24 @@ class Pool:
 
 
 class Placement(Struct):
+    """Where a task runs, with which code, and what it needs. A DAG keeps it until that changes."""
+
     executor: ExecutorLimits
     source: Source
     needs: Needs
 
 
 class Placer:
+    """Owns the limits that DAGs share: those of executors and pools, and two of its own."""
+
     def __init__(self, core: Core, executors: Mapping[str, ExecutorLimits]) -> None:
         self._core = core
         self.executors = executors
         self.pools: dict[str, Pool] = {}
-        self.elsewhere: Needs = ((Limit("a scheduler: none is running this run", 0), 1),)
-        self.suspects = Limit("its turn: tasks that saw two crashes restart one at a time", 1)
+        self.no_scheduler_limit = Limit("a scheduler: none is running this run", 0)
+        self.crash_suspect_limit = Limit(
+            "its turn: tasks that saw two crashes restart one at a time", 1
+        )
         self._teams = {p: name for name, t in core.settings.teams.items() for p in t.projects}
 
     def place(self, node: TaskInRun) -> Placement:
@@ -97,14 +105,14 @@ class Placer:
     def needs(self, node: TaskInRun) -> Needs:
         run, spec = node.run, node.step.spec
         if not run.is_ours:
-            return self.elsewhere
+            return ((self.no_scheduler_limit, 1),)
         needs = self.place(node).needs
         if spec.max_active_tis_per_dagrun is None:
             return needs
         run.limits = limits = run.limits or {}
         if spec.task_id not in limits:
             name = "the task's max_active_tis_per_dagrun"
-            limits[spec.task_id] = Limit(name, spec.max_active_tis_per_dagrun, True)
+            limits[spec.task_id] = Limit(name, spec.max_active_tis_per_dagrun, keeps_waiting=True)
         return ((limits[spec.task_id], 1), *needs)
 
     def refresh(self, dag: LiveDag) -> None:
@@ -163,7 +171,7 @@ class Placer:
         needs = [] if dag.source else [(dag.code, 1)]
         if task.max_active_tis_per_dag is not None:
             most = code.max_active_tis_per_dag or inf  # All versions share it, so the newest says.
-            limit = Limit("the task's max_active_tis_per_dag", most, True)
+            limit = Limit("the task's max_active_tis_per_dag", most, keeps_waiting=True)
             needs.append((dag.task_limits.setdefault(task.task_id, limit), 1))
         if spec.max_active_tasks:
             needs.append((dag.tasks, 1))

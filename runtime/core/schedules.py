@@ -23,6 +23,8 @@ log = logging.getLogger("runtime")
 
 
 class Schedules:
+    """Owns each DAG's next tick, pause and schedule error, and makes the runs that are due."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self.latest_run_ids: dict[str, str] = {}  # Of each DAG's last scheduled run.

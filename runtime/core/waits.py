@@ -20,26 +20,28 @@ LAST_CHECK = 5.0
 
 
 class Waits:
+    """Owns an instance while it is deferred or rescheduled, and the deadlines of any attempt."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
 
-    def reschedule(self, instance: Instance, wake_at: float, ended: Dispatch | None) -> None:
+    def reschedule(self, instance: Instance, wake_at: float, ended: Dispatch) -> None:
         detail = instance.ensure_detail()
         detail.wake_at, detail.resuming, detail.unstarted = wake_at, False, 0
         detail.checks += 1
         if instance.state != UP_FOR_RESCHEDULE:
             instance.state, detail.dispatch = UP_FOR_RESCHEDULE, None
             self._core.changes.instances[instance.key] = instance
-        self.wait(instance, ended.needs if ended else ())
+        self.wait(instance, ended.needs)
 
-    def defer(self, instance: Instance, deferred: Deferred, ended: Dispatch | None) -> None:
+    def defer(self, instance: Instance, deferred: Deferred, ended: Dispatch) -> None:
         detail = instance.ensure_detail()
         deferred.xcoms = ()
         detail.deferred, detail.deferred_at = deferred, self._core.now
         detail.wake_at, detail.resuming, detail.dispatch = deferred.wake_at, False, None
         instance.state = DEFERRED
         self._core.changes.instances[instance.key] = instance
-        self.wait(instance, ended.needs if ended else ())
+        self.wait(instance, ended.needs)
 
     def wait(self, instance: Instance, needs: Needs) -> None:
         """Begin the wait that the instance's detail describes. It keeps some of `needs`."""
@@ -73,27 +75,30 @@ class Waits:
 
     def needs(self, instance: Instance) -> Needs:
         run = instance.node.run
-        return ((run.dag.code, 1),) if run.is_ours else self._core.placer.elsewhere
+        return ((run.dag.code if run.is_ours else self._core.placer.no_scheduler_limit, 1),)
 
     def start(self, instance: Instance, needs: Needs) -> None:
         """Run a deferred task's trigger."""
         core, node, deferred = self._core, instance.node, instance.ensure_detail().deferred
         assert deferred
         workload = RunTrigger(
-            next(core.dispatches.ids),
-            core.placer.place(node).source,
-            deferred.trigger,
-            node.run.info.dag_id,
-            node.run.info,
-            node.step.task_id,
-            instance.index,
-            instance.try_number,
+            id=next(core.dispatches.ids),
+            source=core.placer.place(node).source,
+            trigger=deferred.trigger,
+            dag_id=node.run.info.dag_id,
+            run=node.run.info,
+            task_id=node.step.task_id,
+            map_index=instance.index,
+            try_number=instance.try_number,
         )
         instance.ticket = 0
-        instance.dispatch = Dispatch(workload, LOOP, (), instance, self._trigger_ended)
+        instance.dispatch = Dispatch(
+            workload, LOOP, needs=(), owner=instance, conclude=self._trigger_ended
+        )
         core.dispatches.start(instance.dispatch)
 
-    def _trigger_ended(self, instance: Instance, outcome: Outcome, at: float) -> None:
+    def _trigger_ended(self, dispatch: Dispatch, outcome: Outcome, at: float) -> None:
+        instance = dispatch.instance
         deferred = instance.ensure_detail().deferred
         instance.dispatch = None
         if isinstance(outcome, Fired) and deferred:
@@ -105,7 +110,7 @@ class Waits:
         if isinstance(outcome, Failed):
             self._core.attempts.fail(instance, outcome.error, at, retry=outcome.retry)
         else:
-            self._core.attempts.conclude(instance, outcome, at)
+            self._core.attempts.conclude(dispatch, outcome, at)
 
     def _go_on(self, instance: Instance) -> None:
         core, detail = self._core, instance.ensure_detail()

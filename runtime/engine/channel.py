@@ -145,7 +145,7 @@ class Notices:
         elif isinstance(workload, ExecuteCallback) and isinstance(notice, Push):
             core.callbacks.push(workload, notice.xcom)
         elif isinstance(workload, ExecuteTask) and isinstance(notice, Push):
-            core.attempts.push(dispatch.owner, (notice.xcom,))
+            core.attempts.push(dispatch.instance, (notice.xcom,))
         elif isinstance(workload, ExecuteTask) and not workload.checks:
             assert isinstance(notice, Rendered)
             fields = {k: storable(v, workload, RENDERED_LIMIT) for k, v in notice.fields.items()}

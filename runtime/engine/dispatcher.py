@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from runtime.core.changes import Changes
-from runtime.core.model import Dispatch, InstanceKey
+from runtime.core.model import Dispatch
 from runtime.core.placement import LOOP, PROCESS, THREAD, ExecutorLimits, shared_executors
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.failure_log import log_callback_failure, log_task_failure
@@ -204,8 +204,8 @@ class Dispatcher:
     def _begin(self, dispatch: Dispatch, claimant: str) -> None:
         workload = dispatch.workload
         is_task = claimant and isinstance(workload, ExecuteTask) and not dispatch.stopped
-        if is_task and dispatch.owner.state == QUEUED:  # A sensor's later checks write nothing.
-            key: InstanceKey = dispatch.owner.key
+        if is_task and dispatch.instance.state == QUEUED:  # A sensor's later checks write nothing.
+            key = dispatch.instance.key
             self._engine.core.changes.put(CLAIM, ClaimRow(*key, workload.id, claimant))
         self.notices.began(workload)
 
@@ -222,7 +222,7 @@ class Dispatcher:
         outcome: Outcome | None = None
         is_apart = dispatch.executor not in (LOOP, THREAD) and executor.capabilities.immediate
         if is_apart and isinstance(workload, ExecuteTask):
-            upstream = dispatch.owner.node.step.spec.upstream
+            upstream = dispatch.instance.node.step.spec.upstream
             workload.inputs = self._engine.resources.values.inputs(workload, upstream)
         try:
             if type(workload) is not ExecuteTask or workload.resume or workload.executor_config:

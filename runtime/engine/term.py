@@ -120,7 +120,7 @@ def _is_worth_waiting_for(engine: Engine, dispatch: Dispatch) -> bool:
     if not isinstance(dispatch.workload, ExecuteTask):
         return False
     is_durable = engine.core.placer.executors[dispatch.executor].durable
-    return not is_durable and dispatch.owner.node.step.spec.sensor is None
+    return not is_durable and dispatch.instance.node.step.spec.sensor is None
 
 
 def _interrupt(engine: Engine) -> None:
@@ -128,7 +128,7 @@ def _interrupt(engine: Engine) -> None:
     core = engine.core
     core.admission.worst_rank = -inf
     for dispatch in list(core.dispatches.active.values()):
-        instance = dispatch.owner
+        instance = dispatch.instance
         if isinstance(instance, Instance) and not dispatch.stopped:
             is_durable = core.placer.executors[dispatch.executor].durable
             if instance.state in (QUEUED, RUNNING) and not is_durable:

@@ -136,7 +136,7 @@ class Driver:
     def check_nothing_is_held(self):
         core = self.rt.session.engine.core
         dag, placer = core.dags["d"], core.placer
-        limits = [dag.code, dag.tasks, placer.suspects, *dag.task_limits.values()]
+        limits = [dag.code, dag.tasks, placer.crash_suspect_limit, *dag.task_limits.values()]
         limits += [each for pool in placer.pools.values() for each in (pool.slots, pool.rate)]
         limits += [each for e in placer.executors.values() for each in (e.tasks, e.checks)]
         assert [limit.name for limit in limits if limit.used] == []
