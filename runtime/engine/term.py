@@ -128,7 +128,7 @@ def _interrupt(engine: Engine) -> None:
     core = engine.core
     core.admission.worst_rank = -inf
     for dispatch in list(core.dispatches.active.values()):
-        instance = dispatch.instance
+        instance = dispatch.owner
         if isinstance(instance, Instance) and not dispatch.stopped:
             is_durable = core.placer.executors[dispatch.executor].durable
             if instance.state in (QUEUED, RUNNING) and not is_durable:
