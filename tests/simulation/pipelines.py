@@ -11,7 +11,12 @@ from tests.simulation.machines import EPOCH
 
 TICK = 8
 BEAT = 10
+CLEAN_UP = 0.2  # How long a task goes on once it is told to stop.
 SALES = Asset("sales")
+
+
+class Planned(Exception):
+    """The one failure that a task has of its own."""
 
 
 @contextlib.asynccontextmanager
@@ -22,6 +27,9 @@ async def journalled(ti, *inputs):
         await asyncio.sleep(attempt.takes)
         yield attempt
         attempt.outcome = "returned"
+    except asyncio.CancelledError:
+        await asyncio.sleep(CLEAN_UP)
+        raise
     finally:
         process.world.end_attempt(attempt)
 
@@ -36,7 +44,7 @@ async def split(dag_run=None, ti=None):
 async def double(item, ti=None):
     async with journalled(ti, item) as attempt:
         if item["value"] == 2 and ti.try_number == 1:
-            raise ValueError("Planned.")
+            raise Planned
         return attempt.signed(2 * item["value"])
 
 
@@ -68,6 +76,13 @@ async def invoice(ti=None):
         attempt.events = [codec.decode(event.extra)["from"] for event in events]
 
 
+async def announce(context):
+    process = asyncio.get_running_loop()
+    await asyncio.sleep(0.5)
+    if not process.is_dead:
+        process.world.announced.add(context["run_id"])
+
+
 @functools.cache
 def edition(number):
     """Editions differ in their graphs and settings, and give the same results."""
@@ -77,7 +92,7 @@ def edition(number):
         if number % 2:
             paid >> doubled
 
-    with DAG("load") as load:
+    with DAG("load", on_success_callback=announce) as load:
         load.add_result(report(work()))
 
     start = datetime.fromtimestamp(EPOCH, UTC)

@@ -20,6 +20,7 @@ def check(world, sizes):
         attempts_never_overlap,
         nothing_finished_repeats,
         requests_apply_once,
+        cancelled_runs_stay_still,
         each_tick_has_one_run,
         asset_events_are_consumed_once,
         lambda world: values_are_right(world, sizes),
@@ -43,6 +44,8 @@ def unfinished(world, since, needs_beat):
     left += [f"{r} has no answer" for r in world.requests if r.outcome == "pending"]
     if read("SELECT 1 FROM asset_use WHERE run IS NULL"):
         left.append("an asset event is not consumed")
+    succeeded = read("SELECT run_id FROM dag_run WHERE dag_id = 'load' AND state = 'success'")
+    left += [f"run {run} had no callback" for (run,) in succeeded if run not in world.announced]
     last_tick = EPOCH + since // TICK * TICK
     if not read("SELECT 1 FROM dag_run WHERE dag_id = 'ticks' AND run_after >= ?", last_tick):
         left.append("the schedule of ticks has not caught up")
@@ -71,7 +74,8 @@ def by_instance(world):
 
 
 def attempts_never_overlap(world):
-    for attempts in by_instance(world).values():
+    one_at_a_time = [attempt for attempt in world.attempts if attempt.instance[0] == "invoices"]
+    for attempts in [*by_instance(world).values(), one_at_a_time]:
         for first, second in combinations(attempts, 2):
             if second.began < first.ended and not _could_not_know(world, first, second):
                 yield f"overlap: {second} began before {first} had ended"
@@ -81,7 +85,7 @@ def _could_not_know(world, first, second):
     """A frozen leader's tasks go on, and so do those of one that has never seen the standby."""
     if first.node is second.node:
         return False
-    if any(start <= second.began and first.ended <= end + 0.1 for start, end in first.node.freezes):
+    if any(start <= second.began and first.ended <= end + 0.5 for start, end in first.node.freezes):
         return True
     met = [at for at in first.node.link.contacts if at < second.began]
     return bool(met) and second.node.started_at > met[-1] - SETTINGS["lease_duration"] / 2
@@ -131,6 +135,19 @@ def requests_apply_once(world):
             )
         if request.outcome == "acknowledged" and is_owed and not is_kept:
             yield f"lost: {request} was acknowledged, and is not in the store"
+
+
+def cancelled_runs_stay_still(world):
+    for request in world.requests:
+        is_cancel = request.kind == "cancel" and request.outcome == "acknowledged"
+        if not is_cancel or any(end >= request.asked for _, end in world.losses):
+            continue
+        edits = edits_of(world, request.run)
+        if all(edit.kind == "cancel" for edit in edits):
+            for attempt in world.attempts:
+                is_late = attempt.began > request.answered and not attempt.node.freezes
+                if is_late and attempt.instance[:2] == request.run:
+                    yield f"lost: {attempt} began after {request} was acknowledged"
 
 
 def each_tick_has_one_run(world):

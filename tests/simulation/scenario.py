@@ -3,15 +3,17 @@
 import asyncio
 import gc
 import random
+import traceback
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import inf
 
+from runtime.clock import DOUBT
 from runtime.errors import NotRunning, OperationError, RunFailed
 from runtime.stores.errors import StoreError
 from tests.simulation import promises
-from tests.simulation.machines import EPOCH, Livelock
+from tests.simulation.machines import EPOCH
 from tests.simulation.pipelines import BEAT, SALES
 from tests.simulation.world import World
 
@@ -62,6 +64,8 @@ class Scenario:
         kinds = ON_A_FILE if self.on_file else ON_A_SERVER
         self.kinds = self.random.sample(kinds, self.random.randint(1, 3))
         self.size = self.random.choice((1, 2, 2, 2, 3))
+        # A short doubt makes a jump of seconds count as a clock that was really set.
+        self.doubt = self.random.choice((DOUBT, 2.0))
         self.edition = 0
         self.runs = {}  # The size of each run that was asked for.
         self.faults = Counter()
@@ -69,12 +73,13 @@ class Scenario:
 
     def play(self):
         world = self.world
-        with world.installed(self.on_file):
+        with world.installed(self.on_file, self.doubt):
             main = world.outside.create_task(self._main())
             try:
                 world.true.run(main)
-            except Livelock:
-                world.violate("livelock: the loops turn without end")
+            except Exception as error:
+                world.story.append(traceback.format_exc())
+                world.violate(f"crash: the simulation ended on {error!r}")
                 world.outside.kill()
         return self
 
@@ -93,7 +98,8 @@ class Scenario:
         await asyncio.gather(asyncio.sleep(STORM + 0.1), *doing)
         world.tell("All is calm")
         await self._recover()
-        promises.check(world, self.runs)
+        if not world.violations:
+            promises.check(world, self.runs)
 
     async def _fault(self, kind, delay):
         await asyncio.sleep(delay)
@@ -121,7 +127,9 @@ class Scenario:
         world, calm = self.world, self.world.now
         needs_beat = bool(world.jumps or world.losses)
         release = None
-        while world.now < calm + RECOVERY and not world.violations:
+        while world.now < calm + RECOVERY:
+            if world.violations:
+                return
             self._restock()
             if release is None or release.outcome in ("refused", "unknown"):
                 is_quiet = not promises.unanswered(world)  # So that no pause comes after it.
@@ -205,12 +213,12 @@ class Scenario:
 
     async def clock_jump(self, node):
         world = self.world
-        machine = [world.outside, *(each.process for each in world.living)]
-        processes = machine if self.on_file else [node.process]
+        everywhere = [world.outside, *(each.process for each in world.living)]
+        is_everywhere = self.on_file or self.random.random() < 0.4
         skew, began = self.random.choice((YEAR, YEAR, 3600, 20, -20, -3600)), world.now
-        for process in processes:
+        for process in everywhere if is_everywhere else [node.process]:
             process.skew = skew
-        whose = "the machine" if self.on_file else node
+        whose = "every machine" if is_everywhere else node
         await self._lasting(f"the clock of {whose} is off by {skew:+} s", 0.5, 4)
         for process in [world.outside, *(each.process for each in world.nodes)]:
             process.skew = 0.0
@@ -321,6 +329,6 @@ def simulate(seed):
 
 
 def account(world):
-    """What to print of a seed that failed."""
-    replay = f"Replay it with: python -m tests.simulation --first {world.seed} --seeds 1"
-    return "\n".join([*world.story, "", f"Seed {world.seed}:", *world.violations, replay])
+    """A seed's story, and then the promises that it broke."""
+    replay = f"Replay seed {world.seed} with: python -m tests.simulation --first {world.seed}"
+    return "\n".join([*world.story, "", *world.violations, replay])

@@ -10,9 +10,9 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from runtime.stores import migrations
+from runtime.stores.background import in_background
 from runtime.stores.database import Database, Seat
 from runtime.stores.errors import StoreError, StoreUnavailable
-from runtime.stores.hints import in_background
 from runtime.stores.postgres import database as postgres
 from runtime.stores.sqlite import connections
 from runtime.stores.sqlite.database import SQLite
@@ -288,16 +288,8 @@ class File:
         self._root = Path(tempfile.mkdtemp(dir=memory if memory.is_dir() else None))
         self._path = self._root / "store" / "state.db"
         self._clients, self._drivers = [], []
-        patch.setattr(connections, "aiosqlite", SimpleNamespace(Connection=self._driver))
+        patch.setattr(connections, "_daemonic", self._new_driver)
         patch.setattr(SQLite, "_watch", lambda _: asyncio.Event().wait())
-        open_raw = connections.Connection._open
-
-        def open_on_virtual_time(connection):
-            raw = open_raw(connection)
-            raw.create_function("julianday", 1, lambda _: world.wall() / 86400 + 2440587.5)
-            return raw
-
-        patch.setattr(connections.Connection, "_open", open_on_virtual_time)
 
     async def connect(self, node):
         self._clients.append((node.process, db := SQLite(str(self._path), None)))
@@ -323,43 +315,52 @@ class File:
         self._clients = [each for each in self._clients if each[0] is not node.process]
         for driver in self._drivers:
             if driver.process is node.process:
-                driver.connection._close()
+                driver.connection.close()
 
     def close(self):
         shutil.rmtree(self._root)
 
-    def _driver(self, opener, _):
-        self._drivers.append(driver := Driver(self, opener.__self__))
+    async def _new_driver(self, connection):
+        self._drivers.append(driver := Driver(self, connection))
         return driver
 
 
 class Driver:
-    """Stands in for the thread that aiosqlite gives a connection."""
+    """Stands in for aiosqlite, and runs a connection's work a moment later on the same thread."""
 
-    def __init__(self, file, connection):
-        self._file, self.connection = file, connection
+    def __init__(self, store, connection):
+        self._store, self.connection = store, connection
         self.process = asyncio.get_running_loop()
-        self._thread, self._tx = SimpleNamespace(start=lambda: None), self
+        self._has_clock = False
 
-    def put_nowait(self, item):
-        self.process.call_later(0.001, self._run, *item)
+    def execute_fetchall(self, work, parameters):
+        return self._later(
+            lambda: self.connection.execute(lambda raw: self._run(work, raw), parameters).fetchall()
+        )
 
-    def stop(self):
-        self.put_nowait((stopped := self.process.create_future(), lambda: None))
-        return stopped
+    def close(self):
+        return self._later(self.connection.close)
 
-    def _run(self, done, job):
-        if self.process.is_dead:
-            return
-        raw = self.connection._raw if done and not self.connection._closed else None
-        changes = raw and raw.total_changes
-        try:
-            result = job()
-        except Exception as error:
-            if done and not done.done():
-                done.set_exception(error)
-            return
-        if raw and raw.total_changes != changes:
-            self._file.ring()
-        if done and not done.done():
-            done.set_result(result)
+    stop = close
+
+    def _run(self, work, raw):
+        if not self._has_clock:
+            self._has_clock, wall = True, self.process.wall
+            raw.create_function("julianday", 1, lambda _: wall() / 86400 + 2440587.5)
+        changes, result = raw.total_changes, work(raw)
+        if raw.total_changes != changes:
+            self._store.ring()
+        return result
+
+    def _later(self, job):
+        def run():
+            if not self.process.is_dead:
+                with contextlib.suppress(asyncio.InvalidStateError):  # Its caller has left.
+                    try:
+                        done.set_result(job())
+                    except StoreError as error:
+                        done.set_exception(error)
+
+        done = self.process.create_future()
+        self.process.call_later(0.001, run)
+        return done

@@ -127,6 +127,7 @@ class World(logging.Handler):
         self.outside = Process("outside", self.true, self.violate)  # The network, and people.
         self.store = None
         self.nodes, self.attempts, self.requests = [], [], []
+        self.announced = set()  # The runs whose callback has run to its end.
         self.losses = []  # Spans of time whose commits are gone.
         self.jumps = []  # Spans of time in which a clock was wrong.
         self.is_deleted = False
@@ -162,6 +163,10 @@ class World(logging.Handler):
             if isinstance(self.store, File):
                 text = text.replace(str(self.store._root), "")
             self.tell(f"{process} logs: {text}")
+            error = record.exc_info and record.exc_info[1]
+            if error and not isinstance(error, StoreError | pipelines.Planned):
+                self.story.append(self.format(record))
+                self.violate(f"crash: {process} logged {error!r}")
 
     def start_node(self, edition):
         """A runtime with this edition of the DAGs or, with None, a client."""
@@ -190,11 +195,12 @@ class World(logging.Handler):
             self.tell(f"{attempt} has {attempt.outcome}")
 
     @contextlib.contextmanager
-    def installed(self, on_file):
+    def installed(self, on_file, doubt):
         """Give the product this world's time, chance and store in place of the machine's."""
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(time, "time", self.wall)
             patch.setattr(time, "monotonic", self.outside.time)
+            patch.setattr("runtime.clock.DOUBT", doubt)
             chance = random.Random(f"bytes {self.seed}").randbytes
             patch.setattr(os, "urandom", chance)
             patch.setattr(secrets, "token_bytes", chance)
