@@ -145,12 +145,12 @@ def test_an_installed_airflow_never_starts_but_its_providers_are_found(tmp_path)
         import importlib.util, os, sys
         sys.path.append(os.path.abspath("installed"))
         from runtime import sdk
-        from runtime.loading.library import Library
+        from runtime.loading.library import DagCodeCache
         from runtime.sdk.workloads import Source
-        Library().load_blocking(Source(os.path.abspath("dags/ours.py")), "ours", None)
+        DagCodeCache().load_blocking(Source(os.path.abspath("dags/ours.py")), "ours", None)
         assert "installed" in importlib.util.find_spec("airflow").origin
         theirs = Source(os.path.abspath("dags/theirs.py"), airflow=3)
-        Library().load_blocking(theirs, "theirs", None)
+        DagCodeCache().load_blocking(theirs, "theirs", None)
         import airflow
         from airflow.providers.acme.hooks import AcmeHook
         from airflow.providers.standard.operators.empty import EmptyOperator
