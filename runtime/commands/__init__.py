@@ -36,7 +36,7 @@ class Cancel(Command[None]):
     run_id: str
 
 
-class Touched(Struct):
+class Touched(Struct, gc=False):
     """A task instance that a clear or a mark changes, with the state that it had."""
 
     dag_id: str

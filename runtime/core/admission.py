@@ -4,10 +4,14 @@ hides work that could run."""
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from heapq import heappop, heappush
 from itertools import count
 from math import inf
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from runtime.core.frozen import FrozenRuns
 
 CALLBACK_RANK = -(2.0**60)
 
@@ -68,13 +72,17 @@ class Admission:
     """
 
     def __init__(
-        self, on_rate_used: Callable[[Limit], None], on_error: Callable[[Exception, Work], None]
+        self,
+        on_rate_used: Callable[[Limit], None],
+        frozen: FrozenRuns,
+        on_error: Callable[[Exception, Work], None],
     ) -> None:
         self.worst_rank = inf  # Nothing that ranks after this is started.
         self.ready: list[Entry] = []
         self._freed: dict[Limit, None] = {}
         self._tickets = count(1)
         self._on_rate_used, self._on_error = on_rate_used, on_error
+        self._frozen = frozen
 
     @property
     def has_work(self) -> bool:
@@ -106,9 +114,13 @@ class Admission:
         for limit in self._freed:
             self._wake(limit)
         self._freed.clear()
-        ready = self.ready
+        ready, frozen = self.ready, self._frozen
         while budget and ready and ready[0][0] <= self.worst_rank:
             rank, ticket, work, starter, woken_by = heappop(ready)
+            if frozen.keys:
+                put_back = partial(heappush, ready, (rank, ticket, work, starter, None))
+                if frozen.put_off(work, put_back):
+                    ticket = -1  # It matches no work, so this turn only wakes the next.
             try:
                 needs = starter.needs(work) if work.ticket == ticket else ()
                 while work.ticket == ticket:

@@ -13,6 +13,7 @@ from runtime.core.changes import Changes
 from runtime.core.containment import contain
 from runtime.core.dispatches import Dispatches
 from runtime.core.flow import Flow
+from runtime.core.frozen import FrozenRuns
 from runtime.core.model import LiveDag
 from runtime.core.placement import ExecutorLimits, Placer
 from runtime.core.plan import DagIndex
@@ -41,8 +42,10 @@ class Core:
         self.schedules_runs = True  # Whether timetables and assets may start runs.
         self.dags: dict[str, LiveDag] = {}
         self.changes = Changes()
-        self.timers = Timers(partial(contain, self))
-        self.admission = Admission(self._rate_used, partial(contain, self))
+        self.contain = partial(contain, self)
+        self.frozen = FrozenRuns(self)
+        self.timers = Timers(self.frozen, self.contain)
+        self.admission = Admission(self._rate_used, self.frozen, self.contain)
         self.placer = Placer(self, executors)
         self.dispatches = Dispatches(self, term)
         self.flow = Flow(self)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.plan import length_of
@@ -67,21 +68,33 @@ class Flow:
     def drain(self, budget: int) -> None:
         """Queues stand in for recursion, so a cascade may be any length and span ticks."""
         agenda, settling = self._agenda, self.settling
+        core, frozen = self._core, self._core.frozen
         while budget > 0 and (agenda or settling):
+            if frozen.keys and self._put_off_next():
+                continue
             budget -= 1
-            if settling:
-                instance, state = settling.popleft()
-                if _is_current(instance.node):
-                    self.settle(instance, state)
-                continue
-            node = agenda.popleft()
-            if not node.run.is_active or not _is_current(node):
-                continue
-            if node.verdict is None:
-                self._consider(node)
-            elif node.verdict != RUN and node.taken is not None and (index := node.take_index()):
-                self.settle(index, node.verdict)
-                agenda.appendleft(node)
+            try:
+                if settling:
+                    instance, state = settling.popleft()
+                    if _is_current(node := instance.node):
+                        self.settle(instance, state)
+                    continue
+                node = agenda.popleft()
+                if not node.run.is_active or not _is_current(node):
+                    continue
+                if node.verdict is None:
+                    self._consider(node)
+                elif node.verdict != RUN and node.taken is not None and (at := node.take_index()):
+                    self.settle(at, node.verdict)
+                    agenda.appendleft(node)
+            except Exception as error:
+                core.contain(error, node)
+
+    def _put_off_next(self) -> bool:
+        queue: deque[Any] = self.settling or self._agenda
+        if is_put_off := self._core.frozen.put_off(queue[0], partial(queue.append, queue[0])):
+            queue.popleft()
+        return is_put_off
 
     def settle(self, instance: Instance, state: str) -> None:
         """End an instance without running it."""

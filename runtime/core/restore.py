@@ -5,7 +5,8 @@ Everything else about a run is derived, so an edit changes instances and then co
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -53,15 +54,17 @@ class Rebuild:
         self.instances: dict[IndexedTask, dict[int, Instance]] = {}
         self._cleared: dict[IndexedTask, set[int]] = {}
         self._stored: list[Instance] = []  # Those that nothing in memory is looking after yet.
-        live = {instance.key: instance for instance in run.live_instances()}
+        self._live = {instance.key: instance for instance in run.live_instances()}
         for node in run.nodes.values():
             node.ticket = 0
         core.runs.blocked.pop(run, None)
         run.nodes, run.open, run.failed = {}, len(run.plan.steps), False
+        self.load(rows)
+
+    def load(self, rows: Iterable[TaskRow]) -> None:
+        """Take more of the run's rows, before any edit."""
         for row in rows:
-            self._load(row, live)
-        for unstarted in live.values():
-            core.attempts.detach(unstarted, "user")
+            self._load(row, self._live)
 
     def instance(self, step: IndexedTask, index: int) -> Instance:
         of_step = self.instances.setdefault(step, {})
@@ -142,19 +145,24 @@ class Rebuild:
         self._core.changes.runs[run.key] = run
 
     def finish(self) -> None:
+        for _ in self.finish_in_steps(sys.maxsize):
+            pass
+
+    def finish_in_steps(self, size: int) -> Iterator[None]:
+        """Yield after each so many instances. Until the end, the run has to stay frozen."""
         core, run = self._core, self._run
+        for unstarted in self._live.values():
+            core.attempts.detach(unstarted, "user")
         for step, length in self.lengths.items():
             core.flow.expand(run.node(step), length)
         instances = self._all()
-        for instance in instances:
-            self._attach(instance)
+        yield from _in_steps(size, instances, self._attach_all)
         for node in run.nodes.values():
             if node.verdict and node.step.spec.expand:  # It ended without expanding.
                 core.flow.drop_leftovers(node)
-        core.flow.recount(instance for instance in instances if instance.state in FINISHED)
-        for instance in self._stored:
-            if instance.state not in FINISHED and instance.state != NONE:
-                self._resume(instance)
+        finished = [instance for instance in instances if instance.state in FINISHED]
+        yield from _in_steps(size, finished, core.flow.recount)
+        yield from _in_steps(size, self._stored, self._resume_all)
         if run.row.ended_at is not None:
             return
         if not run.open:
@@ -194,6 +202,15 @@ class Rebuild:
         if instance.started_at is not None and not instance.ensure_detail().archived:
             self._core.attempts.archive(instance, state, instance.ended_at or self._core.now)
 
+    def _attach_all(self, instances: list[Instance]) -> None:
+        for instance in instances:
+            self._attach(instance)
+
+    def _resume_all(self, instances: list[Instance]) -> None:
+        for instance in instances:
+            if instance.state not in FINISHED and instance.state != NONE:
+                self._resume(instance)
+
     def _attach(self, instance: Instance) -> None:
         node = instance.node
         if instance.state not in FINISHED:
@@ -228,3 +245,12 @@ class Rebuild:
         dispatch.adopted = True
         if instance.state == RUNNING:
             core.attempts.began(dispatch)
+
+
+def _in_steps(
+    size: int, instances: list[Instance], do: Callable[[list[Instance]], None]
+) -> Iterator[None]:
+    for start in range(0, len(instances), size):
+        if start:
+            yield
+        do(instances[start : start + size])

@@ -6,7 +6,6 @@ from heapq import heappop, heappush
 from math import inf
 from typing import TYPE_CHECKING
 
-from runtime.core.containment import contain
 from runtime.core.model import Instance, LiveDag, LiveRun, RunGate, TaskInRun
 from runtime.core.plan import DagIndex
 from runtime.core.rules import RUN
@@ -55,11 +54,16 @@ class Runs:
         dag.gate.capacity = 1 if spec.schedule.is_continuous else spec.max_active_runs or inf
         self._gates.update({run.gate: None for run in dag.runs.values()})
 
+    def reconsider(self, gate: RunGate) -> None:
+        """Note that a gate may be able to let a run in."""
+        self._gates[gate] = None
+
     def begin_queued(self, budget: int) -> None:
         while budget and self._gates:
             gate = next(iter(self._gates))
             run = gate.queue[0][2] if gate.queue and gate.active < gate.capacity else None
-            if run is None or (run.row.state == QUEUED and run.dag.source is None):
+            must_wait = run and (run.dag.source is None or run.key in self._core.frozen.keys)
+            if run is None or (run.row.state == QUEUED and must_wait):
                 del self._gates[gate]
                 continue
             heappop(gate.queue)
@@ -68,7 +72,7 @@ class Runs:
                 try:
                     self.begin(run)
                 except Exception as error:
-                    contain(self._core, error, run)
+                    self._core.contain(error, run)
 
     def begin(self, run: LiveRun) -> None:
         core, row = self._core, run.row
@@ -183,6 +187,8 @@ class Runs:
     def yield_to_earlier(self) -> None:
         """Send back to the queue each run that only waits for an earlier one that it keeps out."""
         for run in self.blocked:
+            if run.key in self._core.frozen.keys:
+                continue
             gate = run.gate
             while gate.queue and gate.queue[0][2].row.state != QUEUED:
                 heappop(gate.queue)

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from heapq import heapify, heappop, heappush
 from itertools import count
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from runtime.core.frozen import FrozenRuns
 
 T = TypeVar("T")
 
@@ -14,8 +18,8 @@ Timer = list[Any]
 
 
 class Timers:
-    def __init__(self, on_error: Callable[[Exception, object], None]) -> None:
-        self._on_error = on_error
+    def __init__(self, frozen: FrozenRuns, on_error: Callable[[Exception, object], None]) -> None:
+        self._frozen, self._on_error = frozen, on_error
         self._heap: list[Timer] = []
         self._serial = count()
         self._cancelled = 0
@@ -50,9 +54,11 @@ class Timers:
         return heap[0][0] if heap else None
 
     def fire(self, now: float, budget: int) -> None:
-        heap = self._heap
+        heap, frozen = self._heap, self._frozen
         while budget and heap and heap[0][0] <= now:
             timer = heappop(heap)
+            if frozen.keys and frozen.put_off(timer[3], partial(heappush, heap, timer)):
+                continue
             action, timer[2] = timer[2], None
             if action is None:
                 self._cancelled -= 1

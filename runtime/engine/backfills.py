@@ -10,7 +10,8 @@ from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, StartBa
 from runtime.core.model import LiveDag, RunGate
 from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.controls import cancel_runs
-from runtime.engine.edits import clear_whole
+from runtime.engine.edits import clear_whole, read_runs
+from runtime.engine.pacing import RUN as RUN_WORK
 from runtime.errors import InvalidInput, NotFound
 from runtime.states import SUCCESS
 from runtime.stores.queries.runs import runs_between
@@ -33,30 +34,33 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     dates = [BackfillDate(t.start, _action(existing.get(t.start), command.redo)) for t in ticks]
     if command.dry_run:
         return BackfillPlan(None, dates)
+    redone = [existing[date.logical_date] for date in dates if date.action == "redo"]
+    new = [tick for tick, date in zip(ticks, dates, strict=True) if date.action == "create"]
+    # At once, or the schedule could take one of these dates while the runs are being made.
+    last = dag.row.last_start
+    dag.backfilled.update(tick.start for tick in new if last is None or tick.start > last)
+    stored = await read_runs(engine, redone) if redone else []
     key, options = core.new_id(), (command.reverse, command.redo, command.max_active_runs)
     backfill = BackfillRow(key, command.dag_id, command.since, command.until, *options, core.now)
     core.changes.put(BACKFILL, backfill)
     core.runs.backfills[key] = RunGate(command.max_active_runs, command.reverse)
-    redone = [existing[date.logical_date] for date in dates if date.action == "redo"]
+    engine.inbox.audit(command, "backfill", command.dag_id, detail=f"{key}: {len(dates)} date(s)")
     for row in redone:
         row.backfill = key
-    await clear_whole(engine, redone, None if command.conf == EMPTY_CONF else command.conf)
-    for tick, date in zip(ticks, dates, strict=True):
-        if date.action == "create":
-            new_run(
-                core,
-                dag,
-                kind="backfill",
-                conf=command.conf,
-                run_after=tick.run_after,
-                logical_date=tick.start,
-                interval=(tick.start, tick.end),
-                backfill=key,
-                is_ours=engine.mode == "lead",
-            )
-            if dag.row.last_start is None or tick.start > dag.row.last_start:
-                dag.backfilled.add(tick.start)
-    engine.inbox.audit(command, "backfill", command.dag_id, detail=f"{key}: {len(dates)} date(s)")
+    await clear_whole(engine, stored, None if command.conf == EMPTY_CONF else command.conf)
+    for tick in new:
+        new_run(
+            core,
+            dag,
+            kind="backfill",
+            conf=command.conf,
+            run_after=tick.run_after,
+            logical_date=tick.start,
+            interval=(tick.start, tick.end),
+            backfill=key,
+            is_ours=engine.mode == "lead",
+        )
+        await engine.pacer.spend(RUN_WORK)
     return BackfillPlan(key, dates)
 
 
@@ -93,8 +97,10 @@ async def _ticks(engine: Engine, dag: LiveDag, command: StartBackfill) -> list[T
         )
     dates = schedule.between(command.since, min(command.until, engine.core.now))
     try:
-        ticks = await asyncio.to_thread(list, islice(dates, MAX_RUNS + 1))
+        ticks = await engine.pacer.meanwhile(asyncio.to_thread(list, islice(dates, MAX_RUNS + 1)))
     except (Exception, SystemExit) as error:
+        if isinstance(error, Exception) and engine.is_fatal(error):
+            raise
         raise InvalidInput(f"The timetable of {name} failed: {error!r}") from error
     if len(ticks) > MAX_RUNS:
         raise InvalidInput(f"That span has over {MAX_RUNS:,} runs of {name}. Fill it in parts.")

@@ -16,7 +16,8 @@ from runtime.commands import (
 )
 from runtime.core.why import why_run, why_task
 from runtime.engine.edits import waive_callbacks
-from runtime.engine.recovery import load_runs
+from runtime.engine.pacing import RUN as RUN_WORK
+from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict, NotFound, suggestion, unknown_run
 from runtime.sdk.workloads import AssetUpdate
 from runtime.states import CANCELLED
@@ -42,10 +43,16 @@ async def cancel(engine: Engine, command: Cancel) -> None:
 
 async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
     runs = engine.core.runs
-    await load_runs(engine, [row for row in rows if row.id not in runs.live])
-    for row in rows:
-        if run := runs.live.get(row.id):
-            runs.halt(run, CANCELLED, reason)
+    # Those that have not begun go first, or they would take the places that the others free.
+    rows = sorted(rows, key=lambda row: row.started_at is not None)
+    unloaded = {row.id for row in rows} - runs.live.keys()
+    for start in range(0, len(rows), 500):
+        part = rows[start : start + 500]
+        await load_runs(engine, [row for row in part if row.id in unloaded])
+        for row in part:
+            if run := runs.live.get(row.id):
+                engine.attempt(runs.halt, run, CANCELLED, reason)
+        await engine.pacer.spend(RUN_WORK * len(part))
 
 
 async def set_paused(engine: Engine, command: SetPaused) -> None:

@@ -1,14 +1,18 @@
-"""Clears and marks task instances, in live runs and in finished ones."""
+"""Clears and marks task instances, in live runs and in finished ones.
+
+The runs that a command has read stay frozen until it is done with them, as others tick meanwhile.
+"""
 
 from __future__ import annotations
 
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
-
-from msgspec import Struct
 
 from runtime.commands import Clear, Mark, Selection, Touched
 from runtime.core.model import LiveDag
-from runtime.core.restore import Rebuild
 from runtime.core.selection import (
     StoredRun,
     Target,
@@ -17,68 +21,61 @@ from runtime.core.selection import (
     to_clear,
     to_mark,
 )
-from runtime.engine.recovery import add_run
+from runtime.engine.pacing import RUN
+from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
 from runtime.errors import unknown_run
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.runs import contents, runs_between
-from runtime.stores.tables.events import SIGNAL
-from runtime.stores.tables.runs import CALLBACK, EarlierEnd, RunRow
+from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
-DROPPED = (
-    "SELECT task_id, map_index, max(try_number) FROM attempt a WHERE run = ? AND NOT EXISTS "
-    "(SELECT 1 FROM task_instance t WHERE t.run = a.run AND t.task_id = a.task_id "
-    "AND t.map_index = a.map_index) GROUP BY 1, 2"
-)
-
-
-class Clearing(Struct):
-    """The instances to clear in one run."""
-
-    stored: StoredRun
-    targets: dict[Target, None] = {}
-
-    @property
-    def has_effect(self) -> bool:
-        """A run that was stopped before it began has no rows, but can be queued again."""
-        row = self.stored.row
-        return bool(self.targets) or (row.state in UNSUCCESSFUL and not self.stored.tasks)
-
 
 async def clear(engine: Engine, command: Clear) -> list[Touched]:
-    await engine.flush()
-    clearings: dict[int, Clearing] = {}
-    for selection in command.selections:
-        for stored in await _select_runs(engine, selection):
-            clearing = clearings.setdefault(stored.row.id, Clearing(stored))
-            clearing.targets |= dict.fromkeys(to_clear(stored, selection))
-    chosen = [clearing for clearing in clearings.values() if clearing.has_effect]
-    if not command.dry_run:
-        for clearing in chosen:
-            await apply_clearing(engine, clearing, command.conf)
-            row, count = clearing.stored.row, len(clearing.targets)
-            engine.inbox.audit(command, "clear", row.dag_id, row.run_id, detail=f"{count} task(s)")
-    return [touched for c in chosen for touched in _touched(c.stored, list(c.targets))]
+    chosen: dict[int, tuple[StoredRun, list[Selection]]] = {}
+    touched = []
+    with _thawing(engine):
+        for selection in command.selections:
+            for stored in await _select_runs(engine, selection, freeze=not command.dry_run):
+                chosen.setdefault(stored.row.id, (stored, []))[1].append(selection)
+        for stored, selections in chosen.values():
+            plan = partial(_plan_clear, stored, selections)
+            edit, cleared = await engine.pacer.compute(_size(stored), plan)
+            touched += cleared
+            row = stored.row
+            # A run that was stopped before it began has no rows, but can be queued again.
+            has_effect = cleared or (row.state in UNSUCCESSFUL and not stored.tasks)
+            if has_effect and not command.dry_run:
+                detail = f"{len(cleared)} task(s)"
+                engine.inbox.audit(command, "clear", row.dag_id, row.run_id, detail=detail)
+                await _apply(engine, stored, edit, command.conf)
+            await engine.pacer.spend(RUN + len(cleared))
+    return touched
 
 
-async def clear_whole(engine: Engine, rows: list[RunRow], conf: bytes | None = None) -> None:
-    for stored in await _load(engine, rows):
-        targets = to_clear(stored, Selection(stored.row.dag_id))
-        await apply_clearing(engine, Clearing(stored, dict.fromkeys(targets)), conf)
+async def clear_whole(engine: Engine, runs: list[StoredRun], conf: bytes | None) -> None:
+    """Clear all of some finished runs."""
+    for stored in runs:
+        plan = partial(_plan_clear, stored, [Selection(stored.row.dag_id)])
+        edit, cleared = await engine.pacer.compute(_size(stored), plan)
+        await _apply(engine, stored, edit, conf)
+        await engine.pacer.spend(RUN + len(cleared))
 
 
-async def apply_clearing(engine: Engine, clearing: Clearing, conf: bytes | None = None) -> None:
-    rebuild = await _reopen(engine, clearing.stored)
-    if conf is not None:
-        run = engine.core.runs.live[clearing.stored.row.id]
-        run.row.conf = conf
-        run.info = run.row.info()
-    for step, index in clearing.targets:
-        rebuild.clear(rebuild.instance(step, index))
-    await _go_on(engine, clearing.stored, rebuild)
-    await _withdraw_decisions(engine, clearing)
+async def mark(engine: Engine, command: Mark) -> list[Touched]:
+    touched = []
+    with _thawing(engine):
+        for stored in await _select_runs(engine, command.selection, freeze=not command.dry_run):
+            plan = partial(_plan_mark, stored, command)
+            edit, marked = await engine.pacer.compute(_size(stored), plan)
+            touched += marked
+            if marked and not command.dry_run:
+                row, detail = stored.row, f"{len(marked)} task(s) as {command.state}"
+                engine.inbox.audit(command, "mark", row.dag_id, row.run_id, detail=detail)
+                await _apply(engine, stored, edit)
+            await engine.pacer.spend(RUN + len(marked))
+    return touched
 
 
 async def waive_callbacks(engine: Engine, dag: LiveDag) -> None:
@@ -89,67 +86,79 @@ async def waive_callbacks(engine: Engine, dag: LiveDag) -> None:
         engine.core.changes.batch.delete(CALLBACK, id=row.id)
 
 
-async def _go_on(engine: Engine, stored: StoredRun, rebuild: Rebuild) -> None:
-    is_mapped = any(task.expand for task in stored.plan.spec.tasks)
-    dropped = await engine.db.fetch(DROPPED, stored.row.id) if is_mapped else []
-    rebuild.hold_back()
-    rebuild.forget_map_lengths((task_id, index, tries) for task_id, index, tries in dropped)
-    rebuild.reopen()
-    rebuild.finish()
+async def read_runs(engine: Engine, rows: list[RunRow]) -> list[StoredRun]:
+    stored = await engine.pacer.meanwhile(contents(engine.db, [row.id for row in rows]))
+    dags, catalog = engine.core.dags, engine.catalog
+    plans = {key: await catalog.plan(dags[key[0]], key[1]) for key in set(map(_version, rows))}
+    return [StoredRun(row, plans[_version(row)], *stored[row.id]) for row in rows]
 
 
-async def _withdraw_decisions(engine: Engine, clearing: Clearing) -> None:
-    """A cleared approval asks again: what was approved before may no longer be what will run."""
-    row = clearing.stored.row
-    of_run = "SELECT name FROM signal WHERE dag_id = ? AND run_id = ?"
-    sent = {name for (name,) in await engine.db.fetch(of_run, row.dag_id, row.run_id)}
-    for step, index in clearing.targets if sent else ():
-        name = f"approval:{step.task_id}" + (f":{index}" if index >= 0 else "")
-        if name in sent:
-            engine.core.changes.batch.delete(
-                SIGNAL, name=name, dag_id=row.dag_id, run_id=row.run_id
-            )
+def _version(row: RunRow) -> tuple[str, int]:
+    return row.dag_id, row.version
 
 
-async def mark(engine: Engine, command: Mark) -> list[Touched]:
+@contextlib.contextmanager
+def _thawing(engine: Engine) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for key in list(engine.core.frozen.keys):
+            engine.core.frozen.thaw(key)
+
+
+async def _select_runs(engine: Engine, selection: Selection, *, freeze: bool) -> list[StoredRun]:
     await engine.flush()
-    touched = []
-    for stored in await _select_runs(engine, command.selection):
-        targets = to_mark(stored, command.selection, command.state)
-        touched += _touched(stored, targets)
-        if command.dry_run or not targets:
-            continue
-        rebuild = await _reopen(engine, stored)
-        for step, index in targets:
-            rebuild.mark(rebuild.instance(step, index), command.state, command.actor)
-        for step, index in freed_by_success(stored, targets) if command.state == SUCCESS else ():
-            rebuild.clear(rebuild.instance(step, index))
-        await _go_on(engine, stored, rebuild)
-        detail = f"{len(targets)} task(s) as {command.state}"
-        engine.inbox.audit(command, "mark", stored.row.dag_id, stored.row.run_id, detail=detail)
-    return touched
-
-
-async def _select_runs(engine: Engine, selection: Selection) -> list[StoredRun]:
     dag_id, run_id = engine.catalog.stored(selection.dag_id).row.dag_id, selection.run_id
     rows = await runs_between(engine.db, dag_id, selection.since, selection.until, run_id)
     if run_id is not None and not rows:
         raise unknown_run(dag_id, run_id)
-    runs = await _load(engine, rows)
+    unloaded = (row for row in rows if row.ended_at is None and row.id not in engine.core.runs.live)
+    if half_edited := [row for row in unloaded if row.decode_detail().edit]:
+        await load_runs(engine, half_edited)
+        return await _select_runs(engine, selection, freeze=freeze)
+    engine.core.frozen.freeze(row.id for row in rows if freeze)
+    runs = await read_runs(engine, rows)
     check_selection(runs, selection)
-    return runs
-
-
-async def _load(engine: Engine, rows: list[RunRow]) -> list[StoredRun]:
-    stored = await contents(engine.db, [row.id for row in rows])
-    dags, catalog = engine.core.dags, engine.catalog
+    # A command that a crash cut short comes again, and goes on with the runs that it had left.
+    command_id = engine.inbox.command_id
     return [
-        StoredRun(r, await catalog.plan(dags[r.dag_id], r.version), *stored[r.id]) for r in rows
+        run for run in runs if not command_id or run.row.decode_detail().edited_by != command_id
     ]
 
 
-async def _reopen(engine: Engine, stored: StoredRun) -> Rebuild:
+def _size(stored: StoredRun) -> int:
+    return len(stored.tasks) + sum(expansion.length for expansion in stored.expansions)
+
+
+def _plan_clear(stored: StoredRun, selections: list[Selection]) -> tuple[Edit, list[Touched]]:
+    targets = list({t: None for selection in selections for t in to_clear(stored, selection)})
+    return Edit(cleared=_by_task(targets)), _touched(stored, targets)
+
+
+def _plan_mark(stored: StoredRun, command: Mark) -> tuple[Edit, list[Touched]]:
+    targets = to_mark(stored, command.selection, command.state)
+    freed = freed_by_success(stored, targets) if command.state == SUCCESS else []
+    edit = Edit(
+        cleared=_by_task(freed), marked=_by_task(targets), state=command.state, actor=command.actor
+    )
+    return edit, _touched(stored, targets)
+
+
+def _by_task(targets: list[Target]) -> dict[str, list[int]]:
+    indexes = defaultdict(list)
+    for task, index in targets:
+        indexes[task.task_id].append(index)
+    return dict(indexes)
+
+
+def _touched(stored: StoredRun, targets: list[Target]) -> list[Touched]:
+    states, name = stored.states(), (stored.row.dag_id, stored.row.run_id)
+    return [Touched(*name, task.task_id, i, states.get((task, i), NONE)) for task, i in targets]
+
+
+async def _apply(engine: Engine, stored: StoredRun, edit: Edit, conf: bytes | None = None) -> None:
     core, row = engine.core, stored.row
+    await engine.catalog.use_stored_code(core.dags[row.dag_id])
     run = core.runs.live.get(row.id)
     if run is None:
         end = None
@@ -161,10 +170,16 @@ async def _reopen(engine: Engine, stored: StoredRun) -> Rebuild:
         if end:
             run.ensure_detail().earlier_ends += (end,)
             core.runs.waive_deadlines(run)
-    await engine.catalog.use_stored_code(run.dag)
-    return Rebuild(core, run, stored.tasks, stored.expansions)
-
-
-def _touched(stored: StoredRun, targets: list[Target]) -> list[Touched]:
-    states, name = stored.states(), (stored.row.dag_id, stored.row.run_id)
-    return [Touched(*name, task.task_id, i, states.get((task, i), NONE)) for task, i in targets]
+    if conf is not None:
+        run.row.conf = conf
+        run.info = run.row.info()
+    detail = run.ensure_detail()
+    detail.edit, detail.edited_by = edit, engine.inbox.command_id
+    core.changes.runs[run.key] = run
+    were_live = list(run.live_instances())
+    try:
+        await rebuild(engine, run, stored.tasks, stored.expansions)
+    except Exception as error:
+        if not engine.is_fatal(error):
+            abandon(engine, run.row, stored.tasks, error, were_live)
+        raise

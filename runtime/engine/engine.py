@@ -9,13 +9,15 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from runtime.core.changes import Changes
-from runtime.core.containment import contain
+from runtime.core.containment import contain, owner_of
 from runtime.core.core import BUDGET, Core
+from runtime.core.model import LiveRun
 from runtime.engine.catalog import Catalog
 from runtime.engine.clock_steps import ClockSteps
 from runtime.engine.dispatcher import Dispatcher
 from runtime.engine.inbox import CommandInbox
 from runtime.engine.logs import Logs
+from runtime.engine.pacing import Pacer
 from runtime.engine.recovery import recover
 from runtime.engine.salvage import Salvage
 from runtime.engine.subscriptions import Subscriptions
@@ -51,12 +53,15 @@ class Engine:
         self.core.schedules_runs = mode == "lead"
         self.catalog = Catalog(self)
         self.clock_steps = ClockSteps(self)
+        self.pacer = Pacer(self)
         self.inbox = CommandInbox(self)
         self.logs = Logs(self)
         self.subscriptions = Subscriptions(self)
         self.commit_seconds = 0.0  # How long the latest commit took.
         self.resting = asyncio.Event()
         self._events: deque[tuple[Any, ...]] = deque()
+        self._put_off: list[tuple[Any, ...]] = []  # Events that wait for all runs to thaw.
+        self._behind: set[LiveRun] = set()  # The runs that those are about.
         self._after: list[Callable[[], object]] = []
         self._has_lost_changes = False
         self._woken = False
@@ -100,22 +105,37 @@ class Engine:
             if self._alarm:
                 self._alarm[1].cancel()
 
-    async def tick(self) -> None:
+    async def tick(self, *, within_command: bool = False) -> None:
+        """A large command has ticks run between its slices. Other commands then wait for it."""
         core, events = self.core, self._events
-        self._woken = False
+        self._woken, self.pacer.work = False, 0
         core.now = self.clock.now()
         if self.clock.stepped != self.clock_steps.followed:
             await self.clock_steps.follow()
+        if self._put_off and not core.frozen.keys:
+            events.extendleft(reversed(self._put_off))
+            self._put_off.clear()
+            self._behind.clear()
         for _ in range(min(len(events), 2 * BUDGET)):
-            action, *arguments = events.popleft()
+            action, *arguments = event = events.popleft()
+            if core.frozen.keys and self._must_wait(arguments):
+                self._put_off.append(event)
+                continue
             try:
                 action(*arguments)
             except Exception as error:
                 contain(core, error, *arguments)
         if self.inbox.waiting:
-            await self.inbox.serve()
+            await (self.inbox.serve_triggers() if within_command else self.inbox.serve())
         core.advance()
         await self.flush()
+
+    def _must_wait(self, arguments: list[Any]) -> bool:
+        """An event that is about no run, such as `settled`, may count on those before it."""
+        run = owner_of(self.core, arguments)
+        if isinstance(run, LiveRun) and run.key in self.core.frozen.keys:
+            self._behind.add(run)
+        return run in self._behind if run else bool(self._put_off)
 
     async def flush(self) -> None:
         """Commit all changes so far, then act on them."""
@@ -167,7 +187,8 @@ class Engine:
     async def _rest(self) -> None:
         due = self.core.timers.next_due()
         is_due = due is not None and due <= self.clock.now()
-        if self._woken or is_due or self._events or self.inbox.waiting or self.core.has_work:
+        has_events = self._events or self._put_off
+        if self._woken or is_due or has_events or self.inbox.waiting or self.core.has_work:
             await asyncio.sleep(0)  # New tasks get their first step, and the host gets its turn.
             return
         if due is not None and (self._alarm is None or due < self._alarm[0]):

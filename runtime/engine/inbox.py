@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from copy import copy
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -69,7 +69,8 @@ class CommandInbox:
         self._answered: set[str] = set()
         self._uncommitted: list[Pending] = []  # Applied since the last commit.
         self._delivered: list[str] = []  # Stored replies that this process's callers have got.
-        self._closed = False
+        self.command_id: str | None = None  # Of the one being applied, if it may come again.
+        self._closed = self._is_deploying = False
 
     def submit(self, command: Command[T], command_id: str | None = None) -> asyncio.Future[T]:
         """Cancelling the future abandons only the answer.
@@ -119,18 +120,28 @@ class CommandInbox:
 
     async def serve(self) -> None:
         triggers: list[Pending] = []
-        for _ in range(min(len(self.waiting), BUDGET)):
+        for _ in range(BUDGET):
+            if not self.waiting:
+                break
             pending = self.waiting.popleft()
             if isinstance(pending.command, Trigger):
                 triggers.append(pending)
                 continue
             await self._trigger(triggers)
             triggers = []
+            self.command_id = pending.row.id if pending.row else pending.id
+            self._is_deploying = isinstance(pending.command, commands.Deploy)
             try:
                 await self._apply(pending)
             except Exception as error:
                 self._reply(pending, self._refusal(pending, error))
         await self._trigger(triggers)
+
+    async def serve_triggers(self) -> None:
+        """Serve those that are next in line, unless their DAGs may be yet to be stored."""
+        leading = takewhile(lambda each: isinstance(each.command, Trigger), self.waiting)
+        count = 0 if self._is_deploying else len(list(islice(leading, BUDGET)))
+        await self._trigger([self.waiting.popleft() for _ in range(count)])
 
     def refuse(self, table: Table[Any], key: Values, reason: str) -> None:
         """Answer with an error the commands that put a row which the database will not take."""

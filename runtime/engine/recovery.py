@@ -2,30 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 from typing import TYPE_CHECKING
 
-from msgspec import msgpack
-from msgspec.structs import replace
+from msgspec import DecodeError
 
-from runtime.core.containment import describe, set_aside
-from runtime.core.model import Instance, LiveDag, LiveRun, RunGate
-from runtime.core.restore import Rebuild
-from runtime.sdk.workloads import Error
-from runtime.states import FAILED, FINISHED, NONE, QUEUED
-from runtime.stores.queries.runs import contents, runs_by_key
+from runtime.core.model import LiveDag
+from runtime.engine.rebuilding import load_runs
+from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.dags import DAG, POOL, PoolRow
-from runtime.stores.tables.events import ASSET_USE, BACKFILL
+from runtime.stores.tables.events import ASSET_USE
 from runtime.stores.tables.runs import (
     CALLBACK,
     LIVE,
     OF_A_TICK,
     RUN,
-    TASK,
-    RunDetail,
     RunRow,
-    TaskDetail,
-    TaskRow,
 )
 
 if TYPE_CHECKING:
@@ -57,8 +50,11 @@ async def recover(engine: Engine) -> None:
         core.assets.subscribe(dag, row.assets)
     await _recover_pools(engine)
     if engine.mode != "lead":
+        engine.pacer.may_tick = True
         return
-    live = await db.select(RUN, f"WHERE {LIVE} ORDER BY id")
+    live, half_edited = list[RunRow](), list[RunRow]()
+    for row_of_run in await db.select(RUN, f"WHERE {LIVE} ORDER BY id"):
+        (half_edited if _is_half_edited(row_of_run) else live).append(row_of_run)
     for start in range(0, len(live), 500):
         await load_runs(engine, live[start : start + 500])
     await _recover_callbacks(engine)
@@ -67,50 +63,14 @@ async def recover(engine: Engine) -> None:
             core.dags[use.dag_id].asset_events.setdefault(use.uri, []).append(use.event)
     await _recover_backfilled(engine)
     core.schedules.latest_run_ids = {row[0]: row[1] for row in await db.fetch(LATEST_RUN_IDS)}
+    engine.pacer.may_tick = True
+    await load_runs(engine, half_edited)  # Last, since finishing an edit takes ticks.
 
 
-async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False) -> None:
-    """Bring live runs into memory, as they were committed. A leader always runs them."""
-    stored = await contents(engine.db, [row.id for row in rows])
-    for row in rows:
-        tasks, expansions = stored[row.id]
-        try:
-            run = await add_run(engine, row, to_run=to_run)
-            if tasks or expansions or row.state != QUEUED:
-                Rebuild(engine.core, run, tasks, expansions).finish()
-        except Exception as error:
-            if engine.is_fatal(error):
-                raise
-            abandon(engine, row, tasks, error)
-
-
-def abandon(engine: Engine, row: RunRow, tasks: list[TaskRow], error: Exception) -> None:
-    """Fail a run that cannot be rebuilt, without reading more of it. What it finished is kept."""
-    core, reason = engine.core, f"The scheduler cannot rebuild this run: {describe(error)}"
-    log.error("Run %r of DAG %r is set aside.", row.run_id, row.dag_id, exc_info=error)
-    if run := core.runs.live.get(row.id):
-        started = [each.owner for each in core.dispatches.active.values()]
-        own = [each for each in started if isinstance(each, Instance) and each.node.run is run]
-        set_aside(core, run, reason, own)
-    else:
-        row.state, row.ended_at = FAILED, core.now
-        row.detail = msgpack.encode(RunDetail(verdict=FAILED, error=reason))
-        core.changes.put(RUN, row)
-        core.changes.batch.notify = True
-    detail = msgpack.encode(TaskDetail(error=Error("SetAside", reason)))
-    for task in tasks:
-        is_written = (row.id, task.task_id, task.map_index) in core.changes.instances
-        if task.state not in FINISHED and task.state != NONE and not is_written:
-            core.changes.put(TASK, replace(task, state=FAILED, ended_at=core.now, detail=detail))
-
-
-async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveRun:
-    core, dag = engine.core, engine.core.dags[row.dag_id]
-    unknown = row.backfill and row.backfill not in core.runs.backfills
-    if unknown and (backfill := await engine.db.one(BACKFILL, "WHERE id = ?", row.backfill)):
-        core.runs.backfills[backfill.id] = RunGate(backfill.max_active_runs, backfill.reverse)
-    plan = await engine.catalog.plan(dag, row.version)
-    return core.runs.add(dag, row, plan, is_ours=to_run or engine.mode == "lead")
+def _is_half_edited(row: RunRow) -> bool:
+    with contextlib.suppress(DecodeError):  # Loading it sets it aside.
+        return bool(row.detail and row.decode_detail().edit)
+    return False
 
 
 async def _recover_pools(engine: Engine) -> None:

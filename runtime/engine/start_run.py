@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from runtime.commands import Trigger
 from runtime.core.new_run import new_run
-from runtime.engine.recovery import load_runs
+from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict
 from runtime.sdk import codec
 from runtime.stores.queries.runs import runs_by_name

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from runtime.stores.queries.reader import Reader, Where, in_lists
 from runtime.stores.tables.runs import EXPANSION, RUN, TASK, ExpansionRow, RunRow, TaskRow
 from runtime.triggers.host import RunStatus
+
+PAGE = 10_000
 
 
 async def find_run(db: Reader, dag_id: str, run_id: str) -> RunRow | None:
@@ -53,11 +55,26 @@ async def contents(
     """The task rows and expansions of each run."""
     found: dict[int, tuple[list[TaskRow], list[ExpansionRow]]] = {key: ([], []) for key in keys}
     for marks, part in in_lists(keys):
-        for task in await db.select(TASK, f"WHERE run IN {marks}", *part):
-            found[task.run][0].append(task)
+        async for page in _task_pages(db, sorted(part)):
+            for task in page:
+                found[task.run][0].append(task)
         for expansion in await db.select(EXPANSION, f"WHERE run IN {marks}", *part):
             found[expansion.run][1].append(expansion)
     return found
+
+
+async def _task_pages(db: Reader, keys: list[int]) -> AsyncIterator[list[TaskRow]]:
+    """Rows become objects on the loop, so a large run is read in pages."""
+    in_order = f"ORDER BY run, task_id, map_index LIMIT {PAGE}"
+    rest_of_run = f"WHERE run = ? AND (task_id, map_index) > (?, ?) {in_order}"
+    while keys:
+        [(marks, _)] = in_lists(keys)
+        yield (page := await db.select(TASK, f"WHERE run IN {marks} {in_order}", *keys))
+        keys = [key for key in keys if len(page) == PAGE and key > page[-1].run]
+        while len(page) == PAGE:
+            last = page[-1]
+            page = await db.select(TASK, rest_of_run, last.run, last.task_id, last.map_index)
+            yield page
 
 
 async def statuses(db: Reader, runs: Sequence[RunRow], task_ids: Sequence[str]) -> list[RunStatus]:

@@ -58,6 +58,15 @@ class EarlierEnd(Struct, frozen=True, array_like=True):
     reopened_at: float
 
 
+class Edit(Struct, omit_defaults=True):
+    """A clear or a mark of one run: the map indexes that it changes, by task."""
+
+    cleared: dict[str, list[int]] = {}
+    marked: dict[str, list[int]] = {}
+    state: str | None = None  # What they are marked as.
+    actor: str = ""
+
+
 class RunDetail(Struct, omit_defaults=True):
     """What few runs have, and no query filters on."""
 
@@ -67,6 +76,8 @@ class RunDetail(Struct, omit_defaults=True):
     has_cancelled: bool = False  # It was brought back with tasks that stay cancelled.
     missed_deadlines: tuple[int, ...] = ()
     earlier_ends: tuple[EarlierEnd, ...] = ()
+    edit: Edit | None = None  # One that is only partly committed.
+    edited_by: str | None = None  # The id of the last command that cleared or marked in it.
 
 
 class TaskRow(Row):

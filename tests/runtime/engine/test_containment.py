@@ -10,6 +10,7 @@ import pytest
 
 from runtime import InvalidInput, NotFound, OperationError, RunFailed
 from runtime.core.attempts import Attempts
+from runtime.core.flow import Flow
 from runtime.core.runs import Runs
 from runtime.core.schedules import Schedules
 from runtime.engine import subscriptions
@@ -135,6 +136,7 @@ def break_for_bad(monkeypatch, owner, name):
 
 STEPS = [
     (Runs, "begin"),
+    (Flow, "_record_expansion"),
     (Attempts, "needs"),
     (Attempts, "dispatch"),
     (Attempts, "succeed"),

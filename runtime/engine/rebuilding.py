@@ -1,0 +1,147 @@
+"""Brings one stored run into the core, as it is or with an edit, a slice at a time.
+
+An edit that takes several commits is stored with its run in the first of them, and removed in the
+last. Whoever loads the run in between does the edit again, so none is ever left half done.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from runtime.core.containment import describe, set_aside
+from runtime.core.model import Instance, LiveRun, RunGate
+from runtime.core.restore import Rebuild
+from runtime.sdk.workloads import Error
+from runtime.states import FAILED, FINISHED, NONE, QUEUED
+from runtime.stores.queries.runs import contents
+from runtime.stores.tables.events import BACKFILL, SIGNAL
+from runtime.stores.tables.runs import (
+    RUN,
+    TASK,
+    Edit,
+    ExpansionRow,
+    RunDetail,
+    RunRow,
+    TaskDetail,
+    TaskRow,
+)
+from runtime.triggers.signal import approval_signal
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+DROPPED = (
+    "SELECT task_id, map_index, max(try_number) FROM attempt a WHERE run = ? AND NOT EXISTS "
+    "(SELECT 1 FROM task_instance t WHERE t.run = a.run AND t.task_id = a.task_id "
+    "AND t.map_index = a.map_index) GROUP BY 1, 2"
+)
+
+log = logging.getLogger("runtime")
+
+
+async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False) -> None:
+    """Bring live runs into memory, as they were committed. A leader always runs them."""
+    stored = await contents(engine.db, [row.id for row in rows])
+    for row in rows:
+        tasks, expansions = stored[row.id]
+        try:
+            run = await add_run(engine, row, to_run=to_run)
+            if tasks or expansions or row.state != QUEUED or (run.detail and run.detail.edit):
+                await rebuild(engine, run, tasks, expansions)
+        except Exception as error:
+            if engine.is_fatal(error):
+                raise
+            abandon(engine, row, tasks, error)
+
+
+async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveRun:
+    core, dag = engine.core, engine.core.dags[row.dag_id]
+    unknown = row.backfill and row.backfill not in core.runs.backfills
+    if unknown and (backfill := await engine.db.one(BACKFILL, "WHERE id = ?", row.backfill)):
+        core.runs.backfills[backfill.id] = RunGate(backfill.max_active_runs, backfill.reverse)
+    plan = await engine.catalog.plan(dag, row.version)
+    return core.runs.add(dag, row, plan, is_ours=to_run or engine.mode == "lead")
+
+
+async def rebuild(
+    engine: Engine, run: LiveRun, tasks: list[TaskRow], expansions: list[ExpansionRow]
+) -> None:
+    """Derive a run's state from its rows, and carry out the edit that its detail holds."""
+    core, pacer = engine.core, engine.pacer
+    core.frozen.freeze([run.key])
+    try:
+        rebuilt = Rebuild(core, run, (), expansions)
+        async for rows in pacer.slices(tasks):
+            rebuilt.load(rows)
+        if run.detail and run.detail.edit:
+            await _carry_out(engine, run, rebuilt, run.detail.edit, len(tasks))
+        for _ in rebuilt.finish_in_steps(pacer.size):
+            await pacer.pause()
+    finally:
+        core.frozen.thaw(run.key)
+
+
+async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit, rows: int) -> None:
+    pacer, steps, done = engine.pacer, run.plan.steps, 0
+    for state, targets in ((edit.state, edit.marked), (None, edit.cleared)):
+        for task_id, all_indexes in targets.items():
+            async for indexes in pacer.slices(all_indexes):
+                for instance in (rebuilt.instance(steps[task_id], index) for index in indexes):
+                    if state is None:
+                        rebuilt.clear(instance)
+                    else:
+                        rebuilt.mark(instance, state, edit.actor)
+            if (done := done + len(all_indexes)) > pacer.size:
+                done = 0
+                await pacer.pause()
+    dropped = []
+    if any(task.expand for task in run.plan.spec.tasks):
+        reading = engine.db.fetch(DROPPED, run.key)
+        dropped = await (pacer.meanwhile(reading) if rows > pacer.size else reading)
+    if edit.state is None:
+        await _withdraw_decisions(engine, run.row, edit)
+    rebuilt.hold_back()
+    rebuilt.forget_map_lengths((task_id, index, tries) for task_id, index, tries in dropped)
+    rebuilt.reopen()
+    run.ensure_detail().edit = None
+
+
+async def _withdraw_decisions(engine: Engine, row: RunRow, edit: Edit) -> None:
+    """A cleared approval asks again: what was approved before may no longer be what will run."""
+    of_run = "SELECT name FROM signal WHERE dag_id = ? AND run_id = ?"
+    sent = {name for (name,) in await engine.db.fetch(of_run, row.dag_id, row.run_id)}
+    for task_id, indexes in edit.cleared.items() if sent else ():
+        for name in sent.intersection(approval_signal(task_id, index) for index in indexes):
+            engine.core.changes.batch.delete(
+                SIGNAL, name=name, dag_id=row.dag_id, run_id=row.run_id
+            )
+
+
+def abandon(
+    engine: Engine,
+    row: RunRow,
+    tasks: list[TaskRow],
+    error: Exception,
+    were_live: Iterable[Instance] = (),
+) -> None:
+    """Fail a run that cannot be rebuilt, without reading more of it. What it finished is kept."""
+    core, reason = engine.core, f"The scheduler cannot rebuild this run: {describe(error)}"
+    log.error("Run %r of DAG %r is set aside.", row.run_id, row.dag_id, exc_info=error)
+    if run := core.runs.live.get(row.id):
+        run.ensure_detail().edit = None
+        set_aside(core, run, reason, were_live)
+    else:
+        row.state, row.ended_at = FAILED, core.now
+        row.detail = msgpack.encode(RunDetail(verdict=FAILED, error=reason))
+        core.changes.put(RUN, row)
+        core.changes.batch.notify = True
+    detail = msgpack.encode(TaskDetail(error=Error("SetAside", reason)))
+    for task in tasks:
+        is_written = (row.id, task.task_id, task.map_index) in core.changes.instances
+        if task.state not in FINISHED and task.state != NONE and not is_written:
+            core.changes.put(TASK, replace(task, state=FAILED, ended_at=core.now, detail=detail))

@@ -1,0 +1,113 @@
+"""A command of any size leaves the ticks and the lease to everything else."""
+
+import asyncio
+from collections import Counter
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runtime import NotRunning
+from runtime.engine import pacing
+from runtime.sdk import DAG, EmptyOperator, task
+from runtime.stores.queries import runs
+from runtime.stores.tables.runs import RUN, TASK
+from tests.runtime.engine.helpers import Gate, reaches, states
+from tests.support import eventually
+
+SLICE, LENGTH = 20, 300
+
+
+@pytest.fixture(autouse=True)
+def small_slices(monkeypatch):
+    monkeypatch.setattr(pacing, "SLICE", SLICE)
+    monkeypatch.setattr(runs, "PAGE", 70)
+
+
+def wide(calls, beside=None, **options):
+    with DAG("wide") as made:
+
+        @task(**options)
+        async def each(x):
+            calls[x] += 1
+
+        @task
+        async def last():
+            calls["last"] += 1
+
+        each.expand(x=list(range(LENGTH))) >> last()
+        if beside:
+            beside.task("beside")
+    return made
+
+
+def chain():
+    with DAG("chain") as made:
+        EmptyOperator(task_id="a") >> EmptyOperator(task_id="b")
+    return made
+
+
+async def test_other_runs_begin_and_end_during_a_mark_and_its_own_loses_no_outcome(start, faults):
+    calls, gate, sizes, others = Counter(), Gate(), [], []
+
+    def watch(batch):
+        sizes.append(len(batch.puts.get(TASK, ())))
+        if sizes[-1] >= SLICE and not others:
+            gate.open()
+            others.append(asyncio.create_task(other()))
+
+    async def other():
+        await (await rt.trigger("chain")).wait()
+        return sum(sizes)
+
+    async with start(wide(calls, gate, pool="closed"), chain()) as rt:
+        run = await rt.trigger("wide")
+        await reaches(run, "beside", "running")
+        faults.after = watch
+        marked = await rt.mark("wide", run.run_id, "each", "success")
+        await run.wait()
+        assert (len(marked), run.state, calls) == (LENGTH, "success", {"last": 1})
+        assert len(gate.entered) == 1
+        assert await others[0] < LENGTH
+        assert max(sizes) < 2 * SLICE
+
+
+@pytest.mark.parametrize("commits", [1, 8])
+async def test_a_clear_that_a_crash_cuts_short_is_finished_by_the_next_leader(
+    start, faults, commits
+):
+    calls, written = Counter(), []
+
+    def crash(batch):
+        written.extend(batch.puts.get(TASK, ()))
+        if len(written) > commits * SLICE:
+            raise ZeroDivisionError
+
+    made = wide(calls)
+    async with start(made) as rt:
+        await (await rt.trigger("wide", run_id="r")).wait()
+        faults.before = crash
+        with pytest.raises(NotRunning):
+            await rt.clear("wide", run_id="r")
+    faults.clear()
+    assert set(calls.values()) == {1}
+    async with start(made) as rt:
+        await (run := await rt.get_run("wide", "r")).wait()
+        assert await states(run) == {"each": ["success"] * LENGTH, "last": "success"}
+        assert set(calls.values()) == {2}
+
+
+async def test_a_backfill_is_made_and_redone_in_small_commits(start, faults):
+    first = datetime(2029, 1, 1, tzinfo=UTC)
+    with DAG("daily", schedule="@daily", start_date=first, is_paused_upon_creation=True) as made:
+        EmptyOperator(task_id="t")
+
+    async def all_succeeded():
+        return [run.state for run in await rt.list_runs(limit=100)] == ["success"] * 40
+
+    async with start(made) as rt:
+        sizes = []
+        faults.after = lambda batch: sizes.append(len(batch.puts.get(RUN, ())))
+        for redo in ("none", "all"):
+            await rt.backfill("daily", first, first + timedelta(39), redo=redo, max_active_runs=2)
+            await eventually(all_succeeded)
+        assert max(sizes) < 10
