@@ -7,7 +7,7 @@ from tests.runtime.core.random_dags import scopes, sources
 
 OK, SKIPPED, FAILED, BLOCKED = "success", "skipped", "failed", "upstream_failed"
 BAD = {FAILED, BLOCKED}
-ENDED = BAD | {OK, SKIPPED}
+ENDED = BAD | {OK, SKIPPED, "cancelled"}
 EAGER = {"one_success", "one_failed", "one_done"}
 
 

@@ -30,6 +30,7 @@ class Scenario:
         self.simulation = Simulation(self.spec, slots=rng.choice([1, 2, 50]))
         self.standing = set()  # The setup instances whose work no teardown has undone.
         self.ends, self.turned_down, self.committed = {}, {}, {}
+        self.is_cancelled = False
         self.draw_lengths()
         self.draw_outcomes([(name, index) for name in self.tasks for index in range(-1, 3)])
         self.simulation.trigger(1)
@@ -56,7 +57,7 @@ class Scenario:
     def states(self):
         return {key: row.state for key, row in self.rows().items()}
 
-    def drive(self, restarts=2, clears=0):
+    def drive(self, restarts=2, clears=0, cancels=False):
         simulation, rng = self.simulation, self.rng
         for _ in range(2000):
             self.tick()
@@ -68,6 +69,10 @@ class Scenario:
             if clears and rng.random() < 0.15:
                 clears -= 1
                 self.clear(task_ids=(rng.choice(list(self.tasks)),), downstream=True)
+                continue
+            if cancels and rng.random() < 0.2:
+                cancels = False
+                self.cancel()
                 continue
             for dispatch in rng.sample(simulation.running, rng.randint(0, len(simulation.running))):
                 simulation.end(dispatch, self.outcome(dispatch.workload))
@@ -94,6 +99,7 @@ class Scenario:
         self.standing |= {key for key in states if states[key] == OK and before.get(key) != OK}
         for key in ((start.workload.task_id, start.workload.map_index) for start in starts):
             assert before.get(key) not in ENDED
+            assert self.tasks[key[0]].is_teardown or not self.is_cancelled
             if before.get(key) == "running":  # A restart goes on with what had begun.
                 continue
             for setup in reference.setups_of(key[0]):
@@ -129,6 +135,12 @@ class Scenario:
             else:
                 assert indexes == list(range(task.expand.length))
         assert [row.state for row in simulation.rows(RUN)] == [self.reference.run_state(states)]
+
+    def cancel(self):
+        core = self.simulation.core
+        core.runs.halt(core.runs.live[1], "cancelled", "Planned")
+        core.validate()
+        self.is_cancelled = True
 
     def stored(self):
         simulation = self.simulation
@@ -192,6 +204,20 @@ def test_the_core_agrees_with_the_model_through_restarts_clears_and_marks(first)
         except AssertionError as error:
             error.add_note(f"Seed {seed}")
             raise
+
+
+def test_a_cancelled_run_tears_down_all_that_it_set_up():
+    for seed in range(100):
+        scenario = Scenario(seed)
+        scenario.drive(cancels=True)
+        states, reference = scenario.states(), scenario.reference
+        assert set(states.values()) <= ENDED, seed
+        for key in (key for key, state in states.items() if state == OK):
+            if teardown := reference.scopes.get(key[0], [None])[0]:
+                rows = [
+                    scenario.rows()[each] for each in reference.relevant(states, key, [teardown])
+                ]
+                assert rows and all(row.try_number for row in rows), (seed, key)
 
 
 @pytest.mark.parametrize("rule", ["downstream", "upstream"])
