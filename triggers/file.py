@@ -59,7 +59,7 @@ class FileTrigger(PollingTrigger):
             return
         host = current_host.get()
 
-        poll = asyncio.ensure_future(host.sleep_until(host.now() + self.poke_interval))
+        poll = asyncio.ensure_future(host.sleep(self.poke_interval))
         poll.add_done_callback(lambda _: None if poll.cancelled() else changed.set())
         try:
             await changed.wait()

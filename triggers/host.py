@@ -67,6 +67,9 @@ class Host(OtherDags, Protocol):
 
     async def sleep_until(self, moment: float) -> None: ...
 
+    async def sleep(self, seconds: float) -> None:
+        """Wait for a span, which a step of the clock makes no longer or shorter."""
+
     async def connection(self, conn_id: str) -> ConnectionData:
         """Raise `LookupError` if there is no such connection."""
 

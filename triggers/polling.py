@@ -23,5 +23,5 @@ class PollingTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         host = current_host.get()
         while (event := await self.check()) is None:
-            await host.sleep_until(host.now() + self.poke_interval)
+            await host.sleep(self.poke_interval)
         yield event

@@ -89,7 +89,7 @@ class PostgresNotifyTrigger(BaseEventTrigger):
                 if not was_away:
                     self.log.warning("Not listening, until %r is back: %r", self.conn_id, error)
                 was_away = True
-            await host.sleep_until(host.now() + RECONNECT_DELAY)
+            await host.sleep(RECONNECT_DELAY)
 
     async def _listen(
         self, db: asyncpg.Connection[Any], connection: ConnectionData

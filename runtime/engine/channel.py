@@ -62,7 +62,7 @@ class DirectChannel:
         sleepers = self._engine.dispatcher.notices.sleepers
         sleepers[self._workload.id] = moment
         try:
-            await self._engine.clock.sleep_until(moment)
+            await self._engine.clock.sleep(moment - self.now())  # A pause between two checks.
         finally:
             sleepers.pop(self._workload.id, None)
 

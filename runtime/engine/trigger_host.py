@@ -24,6 +24,9 @@ class TriggerHost:
     async def sleep_until(self, moment: float) -> None:
         await self._engine.clock.sleep_until(moment)
 
+    async def sleep(self, seconds: float) -> None:
+        await self._engine.clock.sleep(seconds)
+
     async def connection(self, conn_id: str) -> ConnectionData:
         connection = await current_channel.get().ask(GetConnection(conn_id))
         if connection is None:

@@ -5,29 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from runtime.clock import DOUBT, LONGEST_SLEEP, Clock
+from runtime.clock import DOUBT
 from runtime.sdk import DAG, task
-from runtime.testing import VirtualClock
 from tests.runtime.engine.helpers import Gate, history, reaches
+from tests.support.clocks import SettableClock
 
 HOUR, YEAR = 3600, 365 * 24 * 3600
 START = datetime(2030, 1, 1, tzinfo=UTC)
-
-
-class SettableClock(VirtualClock):
-    """The real clock's judgement, over a virtual time and a wall clock that is `wrong_by`."""
-
-    now = Clock.now
-    wrong_by = 0
-
-    def steady(self):
-        return self._now
-
-    def wall(self):
-        return self._now + self.wrong_by
-
-    def alarm(self, moment, ring):
-        return super().alarm(self._now + min(max(moment - self.now(), 0.001), LONGEST_SLEEP), ring)
 
 
 @pytest.fixture
@@ -120,6 +104,25 @@ async def test_retries_and_timeouts_keep_their_length_through_a_step(start, cloc
         await clock.advance(20)
         assert await history(working, "work") == ["failed"]
         assert await history(retrying, "once") == ["failed", "success"]
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+async def test_polling_goes_on_after_a_step_back(start, clock):
+    checks = []
+
+    @task.sensor(poke_interval=300, mode="poke")
+    async def third_time():
+        checks.append(clock.steady())
+        return len(checks) == 3
+
+    with DAG("polls") as dag:
+        third_time()
+    async with start(dag) as rt:
+        run = await rt.trigger("polls")
+        await clock.advance(1)
+        clock.wrong_by = -YEAR
+        await clock.advance(610)
+        assert await history(run, "third_time") == ["success"]
 
 
 async def test_a_retry_that_a_wrong_clock_stored_is_due_in_its_own_time(start, clock):

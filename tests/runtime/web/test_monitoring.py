@@ -16,6 +16,7 @@ from runtime.executors.base import Executor
 from runtime.sdk import DAG, task
 from runtime.testing import VirtualClock
 from tests.runtime.web.support import connect, daily, held, hosted, open_site, orders
+from tests.support.clocks import SettableClock
 
 PROMETHEUS = Path(__file__).parents[3] / "deploy/prometheus"
 
@@ -130,6 +131,16 @@ async def test_health_knows_whether_anyone_leads(db):
         async with Runtime(db):
             assert await health(http) == (200, "ok", "ok", "elsewhere")
         assert await health(http) == (503, "down", "ok", "none")
+
+
+async def test_health_says_when_the_clock_has_jumped(sqlite_db):
+    clock = SettableClock()
+    async with (
+        open_site(sqlite_db, [], clock=clock, blocked_loop_warning=60) as site,
+        connect(site.url) as http,
+    ):
+        for clock.wrong_by, status in ((3600, "degraded"), (0, "ok")):
+            assert await health(http) == (200, status, "ok", "here")
 
 
 async def test_health_and_the_api_say_when_the_database_is_away(postgres_server, postgres_db):
