@@ -37,6 +37,19 @@ def test_a_variable_comes_back_as_it_was_set(cli, value):
     assert cli("variables", "get", "key").out == f"{value}\n"
 
 
+def test_a_variable_keeps_its_mark_as_a_secret(cli):
+    cli("variables", "set", "DB_PASS", "first-one", "--secret")
+    cli("variables", "set", "DB_PASS", "second-one")
+    cli("variables", "export", "all.json")
+    cli("variables", "delete", "DB_PASS")
+    cli("variables", "import", "all.json")
+    [listed] = json.loads(cli("variables", "list", "--json").out)
+    assert (listed["value"], listed["is_secret"]) == ("***", True)
+    assert cli("variables", "get", "DB_PASS").out == "second-one\n"
+    cli("variables", "set", "DB_PASS", "not-private", "--no-secret")
+    assert "not-private" in cli("variables", "list").out
+
+
 def test_listings_mask_secrets(cli):
     cli("variables", "set", "api_key", "hunter2")
     cli("variables", "set", "shop", '{"user": "ada", "password": "hunter2"}')

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from runtime.sdk import DAG, task
 from tests.runtime.web.support import open_site
 
@@ -42,6 +44,37 @@ async def test_a_connection_is_edited_without_its_secrets_being_seen(each_site):
     assert (stored.password, json.loads(stored.extra), stored.port) == (PASSWORD, extra, 5432)
     await site.put("/connections/db", password=None)
     assert not (await site.get("/connections/db"))["has_password"]
+
+
+async def test_a_variable_that_is_marked_as_secret_stays_so(site):
+    await site.put("/variables/DB_PASS", value=PASSWORD, description="Ours")
+    assert (await site.get("/variables/DB_PASS"))["value"] == PASSWORD
+    await site.put("/variables/DB_PASS", is_secret=True)
+    assert await site.rt.get_variable("DB_PASS") == PASSWORD
+    await site.put("/variables/DB_PASS", value="another-one")
+    await site.rt.session.vault.set_variable("DB_PASS", "as-a-task-would", "Ours")
+    shown = await site.get("/variables/DB_PASS")
+    assert (shown["value"], shown["is_secret"], shown["description"]) == ("***", True, "Ours")
+    assert (await site.http.put("/variables/absent", json={"is_secret": True})).status_code == 400
+
+
+@pytest.mark.parametrize("password", ["postgres", "internal", "dev.int"])
+async def test_a_host_does_not_spell_out_a_password(site, password):
+    await site.put("/connections/other", host="elsewhere", password=password)
+    await site.put("/connections/db", host="postgres.dev.internal", password=password)
+    assert (await site.get("/connections/db"))["host"] == "postgres.dev.internal"
+
+
+async def test_a_mask_is_never_saved(site):
+    await site.put("/connections/db", host=(host := "https://me:hunter22@a"), password=PASSWORD)
+    shown = (await site.get("/connections/db"))["host"]
+    await site.put("/connections/db", host=shown, port=1)
+    for edit in {"host": f"{shown}.example"}, {"password": "***"}, {"extra": {"token": "***"}}:
+        response = await site.http.put("/connections/db", json=edit)
+        assert response.status_code == 400 and "mask" in response.text
+    stored = await site.rt.get_connection("db")
+    assert (stored.host, stored.password, stored.port) == (host, PASSWORD, 1)
+    await site.put("/variables/banner", value="*** Welcome ***")
 
 
 async def test_a_stored_secret_is_masked_though_no_task_here_has_read_it(sqlite_db):
