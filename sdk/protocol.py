@@ -52,6 +52,13 @@ class ListXComs(Request[list[int]]):
     run_id: str | None = None
 
 
+class GetMapLength(Request[int]):
+    """How many instances a mapped task has in the caller's run."""
+
+    answer = int
+    task_id: str
+
+
 class GetXComs(Request[list[tuple[int, bytes]]]):
     """A page of a mapped task's values, with their map indexes, from `first_index` on."""
 
@@ -139,6 +146,7 @@ AnyRequest = (
     GetXCom
     | GetItem
     | ListXComs
+    | GetMapLength
     | GetXComs
     | GetVariable
     | SetVariable

@@ -12,6 +12,9 @@ from msgspec import Struct
 
 RETURN_KEY = "return_value"
 
+EVERY_INSTANCE = "\0instances"
+"""In place of a key in an `XComLength`: count a mapped task's instances, whatever they pushed."""
+
 CallbackKind = Literal["success", "failure", "retry", "skipped", "deadline"]
 
 

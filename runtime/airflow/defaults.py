@@ -25,6 +25,8 @@ AIRFLOW_2 = Defaults(
     max_active_tasks=16,
     dates_in_dag_timezone=False,
     refuse_unused_default_args=False,
+    refuse_testing_outputs=False,
+    zip_by_index=False,
     modernise=modernise,
 )
 AIRFLOW_3 = replace(

@@ -210,7 +210,8 @@ class Attempts:
         self.end(instance, SUCCESS, at)
 
     def skip(self, instance: Instance, reason: str, at: float) -> None:
-        instance.ensure_detail().note = reason or None
+        detail = instance.ensure_detail()
+        detail.note, detail.halted = reason or None, False
         self.end(instance, SKIPPED, at)
 
     def fail(self, instance: Instance, error: Error, at: float, *, retry: bool = True) -> None:

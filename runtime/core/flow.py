@@ -22,6 +22,7 @@ from runtime.core.rules import (
     TURNED_DOWN,
     judge,
 )
+from runtime.sdk.spec import EVERY_INSTANCE
 from runtime.sdk.workloads import Error
 from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS, UPSTREAM_FAILED
 from runtime.stores.tables.runs import EXPANSION, TASK, ExpansionRow, TaskDetail
@@ -30,11 +31,14 @@ if TYPE_CHECKING:
     from runtime.core.core import Core
 
 HALTED = "Skipped because the run was halted. "
-"""Begins the note of a task that is still to be done: its run cannot succeed without it."""
 
 
 def was_halted(detail: TaskDetail | None) -> bool:
-    return bool(detail and detail.note and detail.note.startswith(HALTED))
+    """Whether a skipped task is still to be done: its run cannot succeed without it."""
+    if detail is None or detail.note is None:
+        return False
+    # A row that format 1 wrote has only its note to say so.
+    return detail.note.startswith(HALTED) if detail.halted is None else detail.halted
 
 
 class Flow:
@@ -105,7 +109,8 @@ class Flow:
         elif state == FAILED:
             self._core.runs.task_failed(instance)
         elif state == SKIPPED and of_run and of_run.verdict:
-            instance.ensure_detail().note = HALTED + (of_run.error or "")
+            detail = instance.ensure_detail()
+            detail.note, detail.halted = HALTED + (of_run.error or ""), True
         self.finish(instance, state, self._core.now)
 
     def finish(self, instance: Instance, state: str, at: float) -> None:
@@ -372,8 +377,10 @@ def source_lengths(node: TaskInRun) -> dict[str, dict[str, int]]:
     known: dict[str, dict[str, int]] = {}
     for source in node.step.sources:
         feeder = node.run.node(node.run.plan.steps[source.task_id])
-        none_pushed = {source.key: 0} if feeder.taken is not None else {}
-        known[source.task_id] = none_pushed | known.get(source.task_id, {}) | (feeder.lengths or {})
+        if_mapped = {}
+        if feeder.taken is not None:
+            if_mapped = {source.key: 0, EVERY_INSTANCE: len(feeder.taken)}
+        known[source.task_id] = if_mapped | known.get(source.task_id, {}) | (feeder.lengths or {})
     return known
 
 

@@ -41,6 +41,7 @@ class TaskRequests:
             protocol.GetXCom: self._xcom,
             protocol.GetItem: self._item,
             protocol.ListXComs: self._indexes,
+            protocol.GetMapLength: self._map_length,
             protocol.GetXComs: self._page,
             protocol.GetVariable: self._variable,
             protocol.SetVariable: self._set_variable,
@@ -95,6 +96,9 @@ class TaskRequests:
     async def _indexes(self, ask: protocol.ListXComs, run: RunInfo, _: bool) -> list[int]:
         key = await self._key(run, ask.dag_id, ask.run_id)
         return await xcoms.indexes(self._db, key, ask.task_id, ask.key) if key else []
+
+    async def _map_length(self, ask: protocol.GetMapLength, run: RunInfo, _: bool) -> int:
+        return await xcoms.map_length(self._db, run.key, ask.task_id)
 
     async def _page(self, ask: protocol.GetXComs, run: RunInfo, _: bool) -> list[tuple[int, bytes]]:
         key = await self._key(run, ask.dag_id, ask.run_id)

@@ -53,13 +53,8 @@ class Reference:
         return drive(self.fetch(context["ti"].session.blocking()))
 
 
-class Placeholder(Reference):
-    """What a `@dag` or mapped `@task_group` function gets for an argument."""
-
-    name: str
-
-    def __repr__(self) -> str:
-        return f"<{self.name}, known only when the DAG runs>"
+class Untestable(Reference):
+    """Notices an author's `if` on it, which would go the same way in every run."""
 
     def __bool__(self) -> bool:
         self._refuse_test_by(sys._getframe(1))
@@ -76,7 +71,22 @@ class Placeholder(Reference):
         """An operator that is being built may look at what it was given."""
         names = (each.f_globals.get("__name__") for each, _ in walk_stack(frame))
         if frame is author_frame() and "runtime.sdk.model.constructor" not in names:
-            no_effect(self._too_early(), current_defaults.get())
+            self._refuse_test()
+
+    def _refuse_test(self) -> None:
+        raise NotImplementedError
+
+
+class Placeholder(Untestable):
+    """What a `@dag` or mapped `@task_group` function gets for an argument."""
+
+    name: str
+
+    def __repr__(self) -> str:
+        return f"<{self.name}, known only when the DAG runs>"
+
+    def _refuse_test(self) -> None:
+        no_effect(self._too_early(), current_defaults.get())
 
     def __iter__(self) -> NoReturn:
         raise ArgumentError(self._too_early())

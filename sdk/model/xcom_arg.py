@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError, XComNotFound
 from runtime.sdk.model import scope
-from runtime.sdk.model.argument_copier import Reference
+from runtime.sdk.model.argument_copier import Untestable
 from runtime.sdk.model.lazy_xcoms import LazyXComSequence, TransformedSequence
 from runtime.sdk.model.node import TaskNode, WorkScope
 from runtime.sdk.model.wiring import Wirable, Wirables
-from runtime.sdk.protocol import GetItem, GetXCom
-from runtime.sdk.spec import RETURN_KEY, CombinedLength, Length, XComLength
+from runtime.sdk.protocol import GetItem, GetMapLength, GetXCom
+from runtime.sdk.spec import EVERY_INSTANCE, RETURN_KEY, CombinedLength, Length, XComLength
 from runtime.sdk.support.awaiting import is_async_callable
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ FORMATTED = re.compile(r"{{ task_instance\.xcom_pull\(task_ids='([^']+)', key=")
 """Finds the task of an output that was put in an f-string."""
 
 
-class XComArg(Reference, Wirable):
+class XComArg(Untestable, Wirable):
     """`XComArg(operator, key)` refers to what the operator pushes under the key."""
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -45,6 +45,14 @@ class XComArg(Reference, Wirable):
 
     def wired_nodes(self) -> Sequence[Wirable]:
         return [task for task, _ in self.iter_references()]
+
+    def _refuse_test(self) -> None:
+        if all(task.dag_defaults.refuse_testing_outputs for task, _ in self.iter_references()):
+            raise ArgumentError(
+                f"{self!r} has no value until the DAG runs, so it cannot be tested or compared. "
+                "To choose by its value, pass it to a `@task.branch` function. To ask whether "
+                "there is an output at all, write `is not None`."
+            )
 
     def __iter__(self) -> NoReturn:
         raise ArgumentError(
@@ -61,10 +69,15 @@ class XComArg(Reference, Wirable):
         return _Map(self, f)
 
     def zip(self, *others: XComArg, fillvalue: Any = NOT_GIVEN) -> XComArg:
+        """Pair items by position. A mapped task's instance that left no value gives None."""
         return _Zip((self, *others), fillvalue)
 
     def concat(self, *others: XComArg) -> XComArg:
         return _Concat((self, *others))
+
+    def with_gaps(self) -> XComArg:
+        """The same, with an item for each instance of a mapped task: None if it left no value."""
+        return self
 
     def length(self) -> Length:
         """How many items it has, in terms that the engine can work out."""
@@ -170,6 +183,10 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
             f"Task {source.task_id!r} pushed no XCom with the key {self.key!r}. {remedy}"
         )
 
+    def with_gaps(self) -> XComArg:
+        is_by_index = self.operator.expansion and self.operator.dag_defaults.zip_by_index
+        return _ByIndex(self) if is_by_index else self
+
     def length(self) -> Length:
         return XComLength(self.operator.task_id, self.key)
 
@@ -202,6 +219,34 @@ class _Derived(XComArg):
         return tuple(part.length() for part in self.parts)
 
 
+class _ByIndex(_Derived):
+    """A mapped task's output in which each item's position is its instance's map index."""
+
+    def __init__(self, output: PlainXComArg[Any]) -> None:
+        super().__init__((output,))
+        self._task_id, self._key = output.operator.task_id, output.key
+
+    def __repr__(self) -> str:
+        return repr(self.parts[0])
+
+    async def fetch(self, session: TaskRuntime) -> Any:
+        values = await self.parts[0].fetch(session)
+        if not isinstance(values, LazyXComSequence):  # The reader is in the same mapped group.
+            return values
+        by_index = dict(zip(values.indexes, [value async for value in values], strict=True))
+        return list(map(by_index.get, range(await session.ask(GetMapLength(self._task_id)))))
+
+    def length(self) -> Length:
+        return XComLength(self._task_id, EVERY_INSTANCE)
+
+    def count(self, session: TaskRuntime) -> int:
+        return session.length_of(self._task_id, EVERY_INSTANCE)
+
+    async def item(self, session: TaskRuntime, position: int) -> Any:
+        data = await session.ask(GetXCom(self._task_id, self._key, position))
+        return None if data is None else codec.decode(data)
+
+
 class _Map(_Derived):
     def __init__(self, source: XComArg, function: Callable[[Any], Any]) -> None:
         super().__init__((source,))
@@ -209,6 +254,11 @@ class _Map(_Derived):
 
     async def fetch(self, session: TaskRuntime) -> Any:
         return TransformedSequence(await self.parts[0].items(session), self.function)
+
+    def with_gaps(self) -> XComArg:
+        if (source := self.parts[0].with_gaps()) is self.parts[0]:
+            return self
+        return _Map(source, lambda item: None if item is None else self.function(item))
 
     def length(self) -> Length:
         return self.parts[0].length()
@@ -223,6 +273,7 @@ class _Map(_Derived):
 class _Zip(_Derived):
     def __init__(self, parts: tuple[XComArg, ...], fillvalue: Any) -> None:
         super().__init__(parts)
+        self.parts = tuple(part.with_gaps() for part in parts)
         self.fillvalue = fillvalue
 
     async def fetch(self, session: TaskRuntime) -> Any:
@@ -249,6 +300,10 @@ class _Zip(_Derived):
 class _Concat(_Derived):
     async def fetch(self, session: TaskRuntime) -> Any:
         return [item for part in self.parts for item in await part.items(session)]
+
+    def with_gaps(self) -> XComArg:
+        parts = tuple(part.with_gaps() for part in self.parts)
+        return self if parts == self.parts else _Concat(parts)
 
     def length(self) -> Length:
         return CombinedLength("sum", self._lengths())

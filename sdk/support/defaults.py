@@ -26,6 +26,8 @@ class Defaults(Struct, frozen=True, kw_only=True):
     not_followed: tuple[str, ...] = ()  # A warning for each of Airflow's settings that is lost.
     dates_in_dag_timezone: bool = True  # Otherwise `ds` and its kin are in UTC.
     refuse_unused_default_args: bool = True  # Otherwise they only cause a warning.
+    refuse_testing_outputs: bool = True  # Otherwise `if output:` is always true.
+    zip_by_index: bool = True  # Otherwise `zip` passes over mapped instances that left no value.
     modernise: Callable[[type, dict[str, Any]], None] | None = None
     """Rewrites in place the keywords given to an operator class, before they are checked."""
 

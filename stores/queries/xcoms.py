@@ -26,6 +26,12 @@ async def latest_value(
     return rows[0][0] if rows else None
 
 
+async def map_length(db: Reader, run: int, task_id: str) -> int:
+    """How many instances a mapped task has, whether or not they pushed anything."""
+    query = "SELECT length FROM expansion WHERE run = ? AND task_id = ?"
+    return next((length for (length,) in await db.fetch(query, run, task_id)), 0)
+
+
 async def indexes(db: Reader, run: int, task_id: str, key: str) -> list[int]:
     rows = await db.fetch(f"SELECT map_index {OF_KEY} ORDER BY map_index", run, task_id, key)
     return [row[0] for row in rows]

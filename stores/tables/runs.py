@@ -106,6 +106,7 @@ class TaskDetail(Struct, omit_defaults=True):
     first_started_at: float | None = None
     error: Error | None = None
     note: str | None = None  # Why it is in its state, where that was not its own doing.
+    halted: bool | None = None  # If it was skipped: whether that was because its run was halted.
     wake_at: float | None = None  # When a retry or the next check is due.
     checks: int = 0
     deferred: Deferred | None = None

@@ -1,0 +1,84 @@
+"""Outputs pair by index, and refuse tests whose answer only a run has."""
+
+import pytest
+
+from runtime.airflow.defaults import AIRFLOW_3
+from runtime.sdk import DAG, TriggerDagRunOperator, dag, task
+from runtime.sdk.exceptions import AirflowSkipException, ArgumentError
+from runtime.sdk.support.defaults import current_defaults
+from runtime.testing import sandbox
+
+
+@task
+async def shops():
+    return ["none", "a", "skip", "b", "none"]
+
+
+@task
+async def takings(shop):
+    if shop == "skip":
+        raise AirflowSkipException
+    return None if shop == "none" else f"of {shop}"
+
+
+@task(trigger_rule="none_failed")
+async def echo(value):
+    return value
+
+
+@pytest.fixture
+def as_airflow():
+    token = current_defaults.set(AIRFLOW_3)
+    yield
+    current_defaults.reset(token)
+
+
+async def pairs(combine):
+    """What a mapped task gets, which must be what one that takes them all gets."""
+    with DAG("pairs") as made:
+        names = shops()
+        zipped = combine(names, takings.expand(shop=names))
+        echo.override(task_id="each").expand(value=zipped)
+        echo.override(task_id="all")(zipped)
+    async with sandbox(made) as rt:
+        run = await (await rt.trigger("pairs")).wait(20)
+        assert await run.xcom("each") == await run.xcom("all")
+        return await run.xcom("all")
+
+
+async def test_zip_keeps_the_place_of_an_instance_that_left_no_value():
+    expected = [("none", None), ("a", "of a"), ("skip", None), ("b", "of b"), ("none", None)]
+    assert await pairs(lambda names, sums: names.zip(sums)) == expected
+
+
+async def test_zip_keeps_those_places_through_map_and_concat():
+    found = await pairs(
+        lambda names, sums: sums.map(str.upper).concat(names).zip(names, fillvalue=0)
+    )
+    assert found[:6] == [
+        *[(None, "none"), ("OF A", "a"), (None, "skip"), ("OF B", "b"), (None, "none")],
+        ("none", 0),
+    ]
+
+
+def test_an_output_refuses_a_truth_test_and_a_comparison():
+    @dag
+    def choose():
+        output = shops()
+        for value in (output, output.map(str)):
+            with pytest.raises(ArgumentError, match=r"@task\.branch.*is not None"):
+                bool(value)
+            with pytest.raises(ArgumentError, match="compared"):
+                assert value != "full"
+            assert value in {value} and value not in (None, shops())
+        TriggerDagRunOperator(task_id="start", trigger_dag_id=output, conf=output)
+
+    assert "start" in choose().task_dict
+
+
+def test_in_an_airflow_file_an_output_is_true(as_airflow):
+    @dag
+    def choose():
+        assert (output := shops()) and output != "full"
+
+    assert choose().task_ids == ["shops"]
