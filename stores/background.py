@@ -39,7 +39,7 @@ def in_background(
     return task
 
 
-async def _keep_running(name: str, first: Service, *others: Service) -> None:
+async def keep_running(name: str, first: Service, *others: Service) -> None:
     """Run services together until they return. If one fails, log that and start them again."""
     pause = FIRST_PAUSE
     while True:
@@ -58,4 +58,4 @@ async def _keep_running(name: str, first: Service, *others: Service) -> None:
 
 def start_service(name: str, *services: Service) -> asyncio.Task[None]:
     """For an owner that lives in no task of its own. It cancels the result when it closes."""
-    return in_background(_keep_running(name, *services), name)
+    return in_background(keep_running(name, *services), name)

@@ -11,7 +11,7 @@ from runtime.core.model import LiveDag, RunGate
 from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.controls import cancel_runs
 from runtime.engine.edits import clear_whole, read_runs
-from runtime.engine.pacing import RUN as RUN_WORK
+from runtime.engine.pacing import RUN_WORK
 from runtime.errors import InvalidInput, NotFound
 from runtime.states import SUCCESS
 from runtime.stores.queries.runs import runs_between

@@ -18,6 +18,7 @@ from runtime.core.model import LiveDag
 from runtime.core.placement import check_executors
 from runtime.core.plan import DagIndex
 from runtime.engine.lineage_recorder import Recorder
+from runtime.engine.pacing import RUN_WORK
 from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
 from runtime.lineage.sql_prefetch import has_sql, tables_in
 from runtime.sdk.spec import DagSpec
@@ -113,7 +114,7 @@ class Catalog:
 
     async def deploy(self, found: LoadReport, *, is_here: bool) -> list[LoadError]:
         """Store what was found. From another process, take only DAGs whose code we lack."""
-        engine, texts = self._engine, dict[int, str]()
+        engine, texts, work = self._engine, dict[int, str](), 0
         refused = self._taken_back = []
         await self._recall_asset_events(found)
         for each in found.dags:
@@ -131,11 +132,12 @@ class Catalog:
                     raise
                 log.exception("DAG %r cannot be deployed.", dag_id)
                 self.take_back(dag_id, describe(error))
-        try:
-            await self.lineage.write()
-            await engine.flush()  # Before any run is made of a version that may be refused.
-        finally:
-            self._undo.clear()
+            work += RUN_WORK + len(each.spec.tasks)
+            if work >= engine.pacer.size:
+                work = 0
+                await self._commit_stored()
+                await engine.pacer.pause()
+        await self._commit_stored()
         if is_here:
             self._origins.add(found.origin)
             await self._store_errors(found, refused)
@@ -182,6 +184,14 @@ class Catalog:
     def forget(self, dag_id: str) -> None:
         for key in [key for key in self._plans if key[0] == dag_id]:
             del self._plans[key]
+
+    async def _commit_stored(self) -> None:
+        """Before any tick can make a run of a version that the database may refuse."""
+        try:
+            await self.lineage.write()
+            await self._engine.flush()
+        finally:
+            self._undo.clear()
 
     async def _recall_asset_events(self, found: LoadReport) -> None:
         """Give DAGs that come back the events that were stored for them while they were retired."""

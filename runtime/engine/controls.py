@@ -16,7 +16,7 @@ from runtime.commands import (
 )
 from runtime.core.why import why_run, why_task
 from runtime.engine.edits import waive_callbacks
-from runtime.engine.pacing import RUN as RUN_WORK
+from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict, NotFound, suggestion, unknown_run
 from runtime.sdk.workloads import AssetUpdate

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -16,7 +17,7 @@ from msgspec.structs import replace
 from runtime.commands import Deploy, Deposed
 from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.engine.channel import ImportChannel
-from runtime.errors import InvalidInput
+from runtime.errors import InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
 from runtime.sdk.model.dag import DAG
 from runtime.stores.queries.dags import find_dag
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
 
 PROGRAM = "program"
 """The origin of DAG objects."""
+
+log = logging.getLogger("runtime")
 
 
 class Deployment:
@@ -49,7 +52,7 @@ class Deployment:
         """Give a new leader all that is loaded."""
         await read_ahead(self._session.db, self._whole(PROGRAM))
         answers = {each: engine.inbox.submit(Deploy(self._whole(each))) for each in self._reports}
-        await asyncio.gather(*answers.values())
+        await asyncio.gather(*map(_deployed, answers.values()))
         for refusal in answers[PROGRAM].result():
             raise InvalidInput(refusal.message)
 
@@ -140,11 +143,14 @@ class Deployment:
         async with contextlib.aclosing(folder.watch()) as reports:
             async for report in reports:
                 found = await self._with_timetables(report)
-                await read_ahead(self._session.db, found)
+                try:
+                    await read_ahead(self._session.db, found)
+                except Exception:  # The leader then reads each DAG's SQL, and blames the right one.
+                    log.exception("The SQL in %s cannot be read ahead.", found.origin)
                 self._keep(found)
                 if engine := self._session.engine:
                     with contextlib.suppress(Deposed):
-                        await engine.inbox.submit(Deploy(found))
+                        await _deployed(engine.inbox.submit(Deploy(found)))
                 self._known |= {each.spec.dag_id: found.origin for each in found.dags}
                 async with self._news:
                     self._news.notify_all()
@@ -180,3 +186,9 @@ class Deployment:
                     folder.variable_changed(key)
             seen = stamps
             await asyncio.sleep(0.25)  # On SQLite every commit is a hint.
+
+
+async def _deployed(answer: asyncio.Future[list[LoadError]]) -> None:
+    """The leader logs a deployment that fails, and goes on with the DAGs that it has."""
+    with contextlib.suppress(OperationError):
+        await answer

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from runtime.core.changes import Changes
+from runtime.core.containment import describe
 from runtime.core.model import Dispatch
 from runtime.core.placement import LOOP, PROCESS, THREAD, ExecutorLimits, shared_executors
 from runtime.engine.channel import DirectChannel, Notices
@@ -32,6 +33,7 @@ from runtime.sdk.workloads import (
 )
 from runtime.settings import Settings
 from runtime.states import QUEUED
+from runtime.stores.background import keep_running
 from runtime.stores.queries.reader import patiently
 from runtime.stores.signing import signing_key
 from runtime.stores.tables.workers import CLAIM, ClaimRow
@@ -131,8 +133,10 @@ class Dispatcher:
             await asyncio.wait(self.tasks.values(), timeout=self.settings.kill_grace + 2)
         while self._started:
             await self._started.pop().stop()
+
+    async def tidy_objects(self) -> None:
         if self._offloader:
-            await self._offloader.stop()
+            await keep_running("runtime object storage", self._offloader.tidy_up)
 
     def act(self, changes: Changes) -> None:
         for dispatch in changes.stops:
@@ -221,10 +225,10 @@ class Dispatcher:
         executor, workload = self.executors[dispatch.executor], dispatch.workload
         outcome: Outcome | None = None
         is_apart = dispatch.executor not in (LOOP, THREAD) and executor.capabilities.immediate
-        if is_apart and isinstance(workload, ExecuteTask):
-            upstream = dispatch.instance.node.step.spec.upstream
-            workload.inputs = self._engine.resources.values.inputs(workload, upstream)
         try:
+            if is_apart and isinstance(workload, ExecuteTask):
+                upstream = dispatch.instance.node.step.spec.upstream
+                workload.inputs = self._engine.resources.values.inputs(workload, upstream)
             if type(workload) is not ExecuteTask or workload.resume or workload.executor_config:
                 workload = await self.sealer.open(workload)
             if dispatch.adopted:
@@ -239,15 +243,18 @@ class Dispatcher:
         except (Exception, SystemExit) as error:
             log.exception("The executor %r failed.", dispatch.executor)
             outcome = sanitize_outcome(self._blame(dispatch, error), workload)
-        if (large := self.notices.large.pop(workload.id, None)) and dispatch.stopped:
-            outcome = Failed(Error("Stopped", "The attempt was stopped."), xcoms=tuple(large))
-        elif isinstance(outcome, Failed) and isinstance(workload, ExecuteCallback):
-            log_callback_failure(workload, outcome.error)
         try:
+            if (large := self.notices.large.pop(workload.id, None)) and dispatch.stopped:
+                outcome = Failed(Error("Stopped", "The attempt was stopped."), xcoms=tuple(large))
+            elif isinstance(outcome, Failed) and isinstance(workload, ExecuteCallback):
+                log_callback_failure(workload, outcome.error)
             if outcome and self._offloader and self._offloader.has_large(outcome):
                 await self._report_large(self._offloader, dispatch, outcome)
             else:
                 self._report(dispatch, outcome)
+        except Exception as error:  # Or the attempt would seem to run for good.
+            log.exception("The outcome of an attempt is lost.")
+            self._report(dispatch, Failed(Error("ExecutorError", describe(error))))
         finally:
             del self.tasks[workload.id]
             self._reasons.pop(workload.id, None)

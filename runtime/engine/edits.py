@@ -21,7 +21,7 @@ from runtime.core.selection import (
     to_clear,
     to_mark,
 )
-from runtime.engine.pacing import RUN
+from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
 from runtime.errors import unknown_run
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
@@ -50,7 +50,7 @@ async def clear(engine: Engine, command: Clear) -> list[Touched]:
                 detail = f"{len(cleared)} task(s)"
                 engine.inbox.audit(command, "clear", row.dag_id, row.run_id, detail=detail)
                 await _apply(engine, stored, edit, command.conf)
-            await engine.pacer.spend(RUN + len(cleared))
+            await engine.pacer.spend(RUN_WORK + len(cleared))
     return touched
 
 
@@ -60,7 +60,7 @@ async def clear_whole(engine: Engine, runs: list[StoredRun], conf: bytes | None)
         plan = partial(_plan_clear, stored, [Selection(stored.row.dag_id)])
         edit, cleared = await engine.pacer.compute(_size(stored), plan)
         await _apply(engine, stored, edit, conf)
-        await engine.pacer.spend(RUN + len(cleared))
+        await engine.pacer.spend(RUN_WORK + len(cleared))
 
 
 async def mark(engine: Engine, command: Mark) -> list[Touched]:
@@ -74,7 +74,7 @@ async def mark(engine: Engine, command: Mark) -> list[Touched]:
                 row, detail = stored.row, f"{len(marked)} task(s) as {command.state}"
                 engine.inbox.audit(command, "mark", row.dag_id, row.run_id, detail=detail)
                 await _apply(engine, stored, edit)
-            await engine.pacer.spend(RUN + len(marked))
+            await engine.pacer.spend(RUN_WORK + len(marked))
     return touched
 
 

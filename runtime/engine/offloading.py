@@ -9,7 +9,6 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from runtime.sdk.workloads import Error, ExecuteTask, Failed, Outcome, Workload, XCom
-from runtime.stores.background import start_service
 from runtime.stores.errors import StoreError
 from runtime.stores.objects.logs import move_logs
 from runtime.stores.tables.objects import OBJECT, ObjectRow
@@ -37,11 +36,6 @@ class Offloader:
         self._changed: defaultdict[int, set[InstanceKey]] = defaultdict(set)
         self._ended: set[int] = set()
         self._woken = asyncio.Event()
-        self._task = start_service("runtime object storage", self._tidy_up)
-
-    async def stop(self) -> None:
-        self._task.cancel()
-        await asyncio.wait([self._task])
 
     def has_large(self, outcome: Outcome) -> bool:
         return any(len(xcom.value) > self._threshold for xcom in getattr(outcome, "xcoms", ()))
@@ -80,7 +74,7 @@ class Offloader:
         if self._changed or self._ended:
             self._woken.set()
 
-    async def _tidy_up(self) -> None:
+    async def tidy_up(self) -> None:
         loop = asyncio.get_running_loop()
         full_sweep = loop.time()
         while True:

@@ -14,7 +14,7 @@ T = TypeVar("T")
 SLICE = 5000
 """The most work between two ticks, in task instances. A smaller command is one transaction."""
 
-RUN = 10
+RUN_WORK = 10
 """What a run or a DAG counts as, beside its tasks."""
 
 BETWEEN_TICKS = 0.02

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from runtime.engine import term
 from runtime.engine.engine import Engine, Mode
 from runtime.errors import Conflict, NotRunning
 from runtime.executors.watchdog import Watchdog
+from runtime.stores.background import keep_running
 from runtime.stores.candidate import Candidate
 from runtime.stores.errors import CommitsLost, CutOff, LeaseLost, StoreUnavailable
 from runtime.stores.lease import Lease, leader
@@ -143,7 +145,10 @@ class Supervisor:
         if self._mode == "lead":
             await self.deployment.loaded()
             engine.post(_warn_of_dags_without_code, engine)
-        while self._mode == "lead":
+            await keep_running("runtime cleaning", partial(self._keep_tidying, engine))
+
+    async def _keep_tidying(self, engine: Engine) -> None:
+        while True:
             await asyncio.sleep(1.0)
             with contextlib.suppress(StoreUnavailable):
                 await self._tidy(engine)

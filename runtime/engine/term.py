@@ -48,6 +48,7 @@ async def serve(
                 services.start_soon(duties, engine)
                 services.start_soon(engine.run)
                 services.start_soon(engine.inbox.listen)
+                services.start_soon(engine.dispatcher.tidy_objects)
                 services.start_soon(guard.look_for_standbys)
                 services.start_soon(guard.watch)
                 await stop.wait()

@@ -14,11 +14,11 @@ from typing import Any
 import anyio
 from msgspec.structs import asdict
 
-from runtime.commands.load_report import LoadReport
+from runtime.commands.load_report import LoadError, LoadReport
 from runtime.errors import NotFound
 from runtime.loading import modules
 from runtime.loading.imports import Import
-from runtime.loading.ledger import DagOwners
+from runtime.loading.ledger import DagOwners, Result
 from runtime.loading.migration import Scanned, migration_of
 from runtime.loading.parsers import Parsers
 from runtime.loading.sweep import FolderScanner, Snapshot
@@ -239,7 +239,11 @@ class _Loader:
 
     async def _import(self, latest: Import, before: Import | None) -> None:
         path = latest.source.path
-        result = await latest.run(self._parsers)
+        try:
+            result = await latest.run(self._parsers)
+        except Exception as error:
+            log.exception("Loading %s failed.", path)
+            result = Result(error=LoadError(path, f"The loader failed on this file: {error!r}"))
         digests = self._snapshot.digests
         if before and result.error:
             # It may not have got far enough to read what must be mended.

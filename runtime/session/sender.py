@@ -12,6 +12,7 @@ from msgspec import Struct, msgpack
 
 from runtime import errors
 from runtime.commands import Command, Reply
+from runtime.stores.background import in_background
 from runtime.stores.candidate import Candidate
 from runtime.stores.errors import LeaseLost, StoreError, StoreUnavailable
 from runtime.stores.lease import STAND_IN
@@ -83,7 +84,7 @@ class CommandSender:
                 await asyncio.wait_for(self._session.db.write(self._batch()), 2)
 
     async def _run(self) -> None:
-        hints = asyncio.create_task(self._listen())
+        hints = in_background(self._listen(), "runtime replies", self.fail)
         try:
             while True:
                 with contextlib.suppress(TimeoutError):

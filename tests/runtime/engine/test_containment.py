@@ -15,7 +15,9 @@ from runtime.core.runs import Runs
 from runtime.core.schedules import Schedules
 from runtime.engine import subscriptions
 from runtime.engine.catalog import Catalog
+from runtime.engine.dispatcher import Dispatcher
 from runtime.sdk import DAG, Asset, EmptyOperator, task
+from runtime.sdk.workloads import Succeeded
 from runtime.stores.hints import Hints
 from runtime.testing import sandbox
 from tests.runtime.engine.helpers import Gate, reaches, states
@@ -283,3 +285,17 @@ async def test_a_background_service_that_raises_is_logged_and_started_again(capl
         await anext(rings)
     await hints.close()
     assert "unforeseen" in caplog.text
+
+
+async def test_an_outcome_that_cannot_be_passed_on_fails_its_attempt(monkeypatch):
+    original = Dispatcher._report
+
+    def broken(self, dispatch, outcome):
+        if isinstance(outcome, Succeeded):
+            raise ZeroDivisionError("unforeseen")
+        original(self, dispatch, outcome)
+
+    monkeypatch.setattr(Dispatcher, "_report", broken)
+    async with sandbox(pipeline("d")) as rt:
+        with pytest.raises(RunFailed, match="unforeseen"):
+            await (await rt.trigger("d")).result()

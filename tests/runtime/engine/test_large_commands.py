@@ -10,6 +10,7 @@ from runtime import NotRunning
 from runtime.engine import pacing
 from runtime.sdk import DAG, EmptyOperator, task
 from runtime.stores.queries import runs
+from runtime.stores.tables.dags import VERSION
 from runtime.stores.tables.runs import RUN, TASK
 from tests.runtime.engine.helpers import Gate, reaches, states
 from tests.support import eventually
@@ -111,3 +112,11 @@ async def test_a_backfill_is_made_and_redone_in_small_commits(start, faults):
             await rt.backfill("daily", first, first + timedelta(39), redo=redo, max_active_runs=2)
             await eventually(all_succeeded)
         assert max(sizes) < 10
+
+
+async def test_many_dags_are_deployed_in_small_commits(start, faults):
+    sizes = []
+    faults.after = lambda batch: sizes.append(len(batch.puts.get(VERSION, ())))
+    async with start(*(DAG(f"d{number}") for number in range(12))) as rt:
+        assert len(await rt.list_dags()) == 12
+    assert max(sizes) == 2
