@@ -26,7 +26,7 @@ from tests.runtime.executors.remote.support import (
     start,
     starts,
 )
-from tests.runtime.executors.support import is_alive
+from tests.runtime.executors.support import is_alive, logged
 from tests.support import eventually, free_port
 from tests.support.services import Redis, runtime_command
 
@@ -162,6 +162,7 @@ async def test_health_and_metrics_show_the_broker_its_workers_and_the_backlog(si
         with site.worker() as worker:
             assert await site.broker_is(True, backlog=0, workers=1) == "ok"
             assert 'runtime_queue_workers{executor="tested",queue="default"} 1' in await metrics()
+            await logged(run, "hold", "holding")  # Until then, a stop may hand it back.
             worker.process.terminate()
             await site.broker_is(True, backlog=0, workers=0)
             assert (await released(run, tmp_path)).state == "success"
