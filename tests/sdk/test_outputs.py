@@ -27,7 +27,7 @@ async def echo(value):
 
 
 @pytest.fixture
-def as_airflow():
+async def as_airflow():
     token = current_defaults.set(AIRFLOW_3)
     yield
     current_defaults.reset(token)
@@ -61,6 +61,10 @@ async def test_zip_keeps_those_places_through_map_and_concat():
     ]
 
 
+async def test_in_an_airflow_file_zip_passes_over_them(as_airflow):
+    assert await pairs(lambda names, sums: names.zip(sums)) == [("none", "of a"), ("a", "of b")]
+
+
 def test_an_output_refuses_a_truth_test_and_a_comparison():
     @dag
     def choose():
@@ -76,7 +80,7 @@ def test_an_output_refuses_a_truth_test_and_a_comparison():
     assert "start" in choose().task_dict
 
 
-def test_in_an_airflow_file_an_output_is_true(as_airflow):
+async def test_in_an_airflow_file_an_output_is_true(as_airflow):
     @dag
     def choose():
         assert (output := shops()) and output != "full"
