@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal
 
 from runtime.core.changes import Changes
@@ -21,6 +22,7 @@ from runtime.engine.pacing import Pacer
 from runtime.engine.recovery import recover
 from runtime.engine.salvage import Salvage
 from runtime.engine.subscriptions import Subscriptions
+from runtime.sdk import masking
 from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.table import Batch
@@ -92,8 +94,12 @@ class Engine:
     async def prepare(self) -> None:
         self.core.now = self.clock.now()
         if self.mode != "caretake":
-            await patiently(self.resources.session.vault.check)
+            vault = self.resources.session.vault
+            for step in vault.check, vault.mask_live_runs:
+                await patiently(step)
             await self.dispatcher.start()
+        with suppress(StoreError):  # A damaged secret fails only the tasks that read it.
+            await self.resources.session.vault.mask_all()
         await recover(self)
 
     async def run(self) -> None:
@@ -178,6 +184,8 @@ class Engine:
             contain(self.core, error, *arguments)
 
     async def commit(self, batch: Batch) -> None:
+        if masking.known:
+            await self.resources.secrets.add_to(batch)
         began = time.monotonic()
         await patiently(self.lease.commit, batch)
         self.commit_seconds = time.monotonic() - began
