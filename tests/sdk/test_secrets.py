@@ -216,6 +216,19 @@ async def test_tasks_read_the_backend_then_the_environment_then_the_store(monkey
         assert await run.xcom("in_thread") == [{"n": [1]}, None, "1 vault-host"]
 
 
+@pytest.mark.parametrize("template", ["{{ params.absent }}", "{{ var.value.absent }}"])
+async def test_a_template_that_fails_names_its_field(template):
+    @task
+    async def show(text):
+        return text
+
+    with DAG("d") as dag:
+        show(text=template)
+    async with sandbox(dag) as rt:
+        run = await (await rt.trigger("d")).wait()
+        assert "The field 'op_kwargs' cannot be rendered." in await run.log("show")
+
+
 LEAKY = """
 import logging, os
 from runtime.sdk import DAG, BashOperator, mask_secret, task
