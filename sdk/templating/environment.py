@@ -30,14 +30,20 @@ class HelpfulUndefined(jinja2.StrictUndefined):
 
     __slots__ = ()
 
-    @property
-    def _undefined_message(self) -> str:
-        message, owner = super()._undefined_message, self._undefined_obj
-        if owner is missing or self._undefined_hint:
-            return message
-        names = owner if isinstance(owner, Mapping) else dir(owner)
-        known = [name for name in names if isinstance(name, str) and not name.startswith("_")]
-        return f"{message}.{suggest(str(self._undefined_name), known)}"
+    def __init__(
+        self,
+        hint: str | None = None,
+        obj: Any = missing,
+        name: str | None = None,
+        exc: Any = jinja2.UndefinedError,
+    ) -> None:
+        def with_suggestion(message: str) -> Any:
+            names = obj if isinstance(obj, Mapping) else dir(obj)
+            known = [each for each in names if isinstance(each, str) and not each.startswith("_")]
+            return exc(f"{message}.{suggest(str(name), known)}")
+
+        make_error: Any = exc if obj is missing or hint else with_suggestion
+        super().__init__(hint, obj, name, make_error)
 
 
 def _date_filter(write: Callable[[Any], str]) -> Callable[[Any], str | None]:
