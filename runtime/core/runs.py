@@ -19,13 +19,13 @@ AUTOMATIC = ("scheduled", "asset_triggered")
 
 
 class Runs:
+    """Owns the live runs: their states, their turns at the gates, their deadlines and timeouts."""
+
     def __init__(self, core: Core) -> None:
         self._core = core
         self.live: dict[int, LiveRun] = {}
         self.backfills: dict[int, RunGate] = {}
-        self.blocked: dict[
-            LiveRun, set[TaskInRun]
-        ] = {}  # With the tasks that wait for the previous run.
+        self.blocked: dict[LiveRun, set[TaskInRun]] = {}  # Tasks that wait for the previous run.
         self._gates: dict[RunGate, None] = {}  # Those that may be able to let a run in.
 
     @property

@@ -18,6 +18,8 @@ Timer = list[Any]
 
 
 class Timers:
+    """Owns the heap. A cancelled timer stays in it until it is due, or such timers are half."""
+
     def __init__(self, frozen: FrozenRuns, on_error: Callable[[Exception, object], None]) -> None:
         self._frozen, self._on_error = frozen, on_error
         self._heap: list[Timer] = []

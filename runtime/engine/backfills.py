@@ -40,8 +40,17 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     last = dag.row.last_start
     dag.backfilled.update(tick.start for tick in new if last is None or tick.start > last)
     stored = await read_runs(engine, redone) if redone else []
-    key, options = core.new_id(), (command.reverse, command.redo, command.max_active_runs)
-    backfill = BackfillRow(key, command.dag_id, command.since, command.until, *options, core.now)
+    key = core.new_id()
+    backfill = BackfillRow(
+        id=key,
+        dag_id=command.dag_id,
+        first_date=command.since,
+        last_date=command.until,
+        reverse=command.reverse,
+        redo=command.redo,
+        max_active_runs=command.max_active_runs,
+        created_at=core.now,
+    )
     core.changes.put(BACKFILL, backfill)
     core.runs.backfills[key] = RunGate(command.max_active_runs, command.reverse)
     engine.inbox.audit(command, "backfill", command.dag_id, detail=f"{key}: {len(dates)} date(s)")

@@ -215,8 +215,19 @@ class Catalog:
         if is_here:
             self._check(origin, found, dag)
         if dag is None:
-            row = DagRow(spec.dag_id, 0, "", "", "", "", "", None, None, core.now)
-            row.paused = spec.paused_upon_creation
+            row = DagRow(
+                dag_id=spec.dag_id,
+                version=0,
+                origin="",
+                file="",
+                project="",
+                schedule="",
+                tags="",
+                owner=None,
+                description=None,
+                created_at=core.now,
+                paused=spec.paused_upon_creation,
+            )
             dag = core.dags[spec.dag_id] = LiveDag(row)
         row, before = dag.row, astuple(dag.row)
         if found.text is not None and id(found.text) not in texts:  # A file's DAGs share one.
@@ -258,9 +269,14 @@ class Catalog:
             spec = steady_start(spec, row, core.now)
         else:
             row.version, row.digest = row.version + 1, new_digest
-            encoded = msgpack.encode(spec), msgpack.encode(replace(found.source, text=None))
             version = VersionRow(
-                row.dag_id, row.version, new_digest, core.now, *encoded, text_digest
+                dag_id=row.dag_id,
+                version=row.version,
+                digest=new_digest,
+                created_at=core.now,
+                spec=msgpack.encode(spec),
+                source=msgpack.encode(replace(found.source, text=None)),
+                text_digest=text_digest,
             )
             core.changes.put(VERSION, version)
             if text_digest and (SOURCE, (text_digest,)) not in core.changes.rows:
