@@ -38,7 +38,7 @@ class Progress:
             self._change(instance)
         is_due = time.monotonic() - self._tallied_at > TALLY_INTERVAL
         for key, instance in mapped.items():
-            if (is_due or not instance.node.open) and self._tallies[key]:
+            if (is_due or not instance.task.open) and self._tallies[key]:
                 self._tallied_at = time.monotonic()
                 self._tell(key[1], output.tally(self._tallies[key]))
         self._flush()

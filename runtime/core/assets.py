@@ -55,11 +55,11 @@ class Assets:
         row, wanted = dag.row, set[Watch]()
         if (
             row.assets
-            and dag.plan
+            and dag.dag_index
             and self._core.schedules_runs
             and not (row.paused or row.retired)
         ):
-            watched = (a for a in dag.plan.spec.assets if a.uri in row.assets.splitlines())
+            watched = (a for a in dag.dag_index.spec.assets if a.uri in row.assets.splitlines())
             wanted = {(asset.uri, trigger) for asset in watched for trigger in asset.watchers}
         for watch in self._watches.pop(row.dag_id, set()) - wanted:
             del self._wanted[watch][row.dag_id]
@@ -76,16 +76,23 @@ class Assets:
         """The URI of the one scheduled-on asset with this name, or else the text itself."""
         if "://" in name or self._consumers.get(name):
             return name
-        plans = (dag.plan for dag in self._core.dags.values() if dag.row.assets and dag.plan)
-        named = {asset.uri for plan in plans for asset in plan.spec.assets if asset.name == name}
+        dag_indexes = (
+            dag.dag_index for dag in self._core.dags.values() if dag.row.assets and dag.dag_index
+        )
+        named = {
+            asset.uri
+            for dag_index in dag_indexes
+            for asset in dag_index.spec.assets
+            if asset.name == name
+        }
         return named.pop() if len(named) == 1 else name
 
     def emit(self, update: AssetUpdate, by: Instance | None = None) -> AssetEventRow:
         core = self._core
         event = AssetEventRow(core.new_id(), update.uri, update.extra, core.now)
         if by:
-            event.dag_id, event.run_id = by.node.run.row.dag_id, by.node.run.row.run_id
-            event.task_id, event.map_index = by.node.step.task_id, by.index
+            event.dag_id, event.run_id = by.task.run.row.dag_id, by.task.run.row.run_id
+            event.task_id, event.map_index = by.task.indexed.task_id, by.index
         core.changes.put(ASSET_EVENT, event)
         for dag in self._consumers.get(update.uri, {}).values():
             if self._has_ended(dag):
@@ -99,7 +106,7 @@ class Assets:
     def consume(self, dag: LiveDag) -> None:
         """Start a run with all pending events, if the DAG's condition holds and it has room."""
         core, row = self._core, dag.row
-        condition = dag.source and dag.plan and dag.plan.spec.schedule.assets
+        condition = dag.source and dag.dag_index and dag.dag_index.spec.schedule.assets
         if not (condition and core.schedules.has_room(dag) and _holds(condition, dag.asset_events)):
             return
         if self._has_ended(dag):
@@ -118,7 +125,7 @@ class Assets:
         dag.asset_events = {}
 
     def _has_ended(self, dag: LiveDag) -> bool:
-        end_date = dag.plan.spec.schedule.end_date if dag.plan else None
+        end_date = dag.dag_index.spec.schedule.end_date if dag.dag_index else None
         return end_date is not None and end_date < self._core.now
 
     def _watch(self, watch: Watch) -> None:

@@ -61,8 +61,8 @@ def retry_delay(spec: TaskSpec, failures: int) -> float:
     return min(delay, max(MAX_RETRY_DELAY, spec.retry_delay) if longest is None else longest)
 
 
-def _rank(node: TaskInRun) -> float:
-    return (BACKFILL_RANK if node.run.row.backfill else 0) - node.step.priority
+def _rank(task: TaskInRun) -> float:
+    return (BACKFILL_RANK if task.run.row.backfill else 0) - task.indexed.priority
 
 
 class Attempts:
@@ -75,20 +75,20 @@ class Attempts:
         """Queue an instance whose next attempt, check or resumption may begin."""
         if instance.state == NONE:
             instance.state = SCHEDULED
-        self._core.admission.offer(instance, self, _rank(instance.node))
+        self._core.admission.offer(instance, self, _rank(instance.task))
 
-    def offer_indexes(self, node: TaskInRun) -> None:
+    def offer_indexes(self, task: TaskInRun) -> None:
         """Queue all of a mapped task's undecided indexes as one entry."""
-        self._core.admission.offer(node, self, _rank(node))
+        self._core.admission.offer(task, self, _rank(task))
 
     def needs(self, work: Instance | TaskInRun) -> Needs:
         placer = self._core.placer
         if isinstance(work, TaskInRun):
             return placer.needs(work)
-        needs = placer.needs(work.node)
+        needs = placer.needs(work.task)
         if work.held:
             needs = tuple(need for need in needs if need not in work.held)
-        if work.detail and work.detail.crashes >= 2 and not work.node.step.spec.sensor:
+        if work.detail and work.detail.crashes >= 2 and not work.task.indexed.spec.sensor:
             needs = ((placer.crash_suspect_limit, 1), *needs)
         return needs
 
@@ -106,7 +106,7 @@ class Attempts:
         if instance.held:
             core.admission.release(instance.held)
             needs, instance.held = needs + instance.held, ()
-        placement = core.placer.place(instance.node)
+        placement = core.placer.place(instance.task)
         workload_id = next(core.dispatches.ids)
         if instance.state != UP_FOR_RESCHEDULE:  # A check is written only if it ends the wait.
             self._open_try(instance)
@@ -119,15 +119,15 @@ class Attempts:
     def dispatch(
         self, instance: Instance, placement: Placement, needs: Needs, workload_id: int
     ) -> Dispatch:
-        core, node, executor = self._core, instance.node, placement.executor
-        spec, detail = node.step.spec, instance.detail or UNTOUCHED
+        core, task, executor = self._core, instance.task, placement.executor
+        spec, detail = task.indexed.spec, instance.detail or UNTOUCHED
         timed = spec.execution_timeout is not None or (spec.sensor and executor.name != LOOP)
-        if node.sources is None and node.step.sources:
-            node.sources = source_lengths(node)
+        if task.sources is None and task.indexed.sources:
+            task.sources = source_lengths(task)
         started_at = instance.started_at or core.now
         workload = ExecuteTask(  # Positional, as every task passes here.
             workload_id,
-            node.run.info,
+            task.run.info,
             placement.source,
             spec.task_id,
             instance.index,
@@ -137,8 +137,8 @@ class Attempts:
             detail.first_started_at or started_at,
             detail.clears,
             detail.checks,
-            node.sources,
-            node.step.mapped_keys,
+            task.sources,
+            task.indexed.mapped_keys,
             detail.deferred.resume if detail.deferred else None,
             bool(timed) or not executor.immediate,
             spec.queue,
@@ -195,7 +195,7 @@ class Attempts:
     def push(self, instance: Instance, xcoms: tuple[XCom, ...]) -> None:
         for xcom in xcoms:
             self._core.changes.xcoms.setdefault(instance.key, {})[xcom.key] = xcom.value
-            if xcom.key in instance.node.step.mapped_keys:
+            if xcom.key in instance.task.indexed.mapped_keys:
                 detail = instance.ensure_detail()
                 length = -1 if xcom.length is None else xcom.length
                 detail.lengths = (detail.lengths or {}) | {xcom.key: length}
@@ -215,11 +215,11 @@ class Attempts:
         self.end(instance, SKIPPED, at)
 
     def fail(self, instance: Instance, error: Error, at: float, *, retry: bool = True) -> None:
-        core, spec, detail = self._core, instance.node.step.spec, instance.ensure_detail()
+        core, spec, detail = self._core, instance.task.indexed.spec, instance.ensure_detail()
         detail.error = error
         failures = instance.try_number - detail.free_tries
         failure = Failure(
-            run=instance.node.run.info,
+            run=instance.task.run.info,
             task_id=spec.task_id,
             map_index=instance.index,
             try_number=instance.try_number,
@@ -240,7 +240,7 @@ class Attempts:
         core = self._core
         if instance.detail:
             _forget_wait(instance.detail)
-        if instance.node.step.spec.callbacks:
+        if instance.task.indexed.spec.callbacks:
             instance.state, instance.ended_at = state, at
             core.callbacks.for_ended_task(instance)
         if state == FAILED:
@@ -260,7 +260,7 @@ class Attempts:
 
     def interrupt(self, instance: Instance, *, crashed: bool) -> None:
         """An attempt was cut off because the runtime itself stopped or died."""
-        core, spec, detail = self._core, instance.node.step.spec, instance.ensure_detail()
+        core, spec, detail = self._core, instance.task.indexed.spec, instance.ensure_detail()
         self.detach(instance, "shutdown")
         detail.crashes += crashed
         cause = f"The runtime {'died' if crashed else 'stopped'} while this attempt was running"

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from runtime.core.admission import CALLBACK_RANK, Needs
 from runtime.core.attempts import MAX_RESTARTS
+from runtime.core.dag_index import DagIndex
 from runtime.core.model import Dispatch, Instance, InstanceKey, LiveDag, LiveRun
 from runtime.core.placement import ExecutorLimits
-from runtime.core.plan import DagIndex
 from runtime.sdk.spec import CallbackKind
 from runtime.sdk.workloads import Error, ExecuteCallback, NotStarted, Outcome, Source, XCom
 from runtime.states import FAILED, SKIPPED, SUCCESS
@@ -29,7 +29,7 @@ class PendingCallback(Struct, eq=False):
     row: CallbackRow
     call: ExecuteCallback
     dag: LiveDag
-    plan: DagIndex
+    dag_index: DagIndex
     ticket: int = 0
 
 
@@ -45,7 +45,7 @@ class Callbacks:
             self.for_task(instance, kind)
 
     def for_task(self, instance: Instance, kind: CallbackKind) -> None:
-        run, spec = instance.node.run, instance.node.step.spec
+        run, spec = instance.task.run, instance.task.indexed.spec
         if kind in spec.callbacks:
             detail = instance.ensure_detail()
             call = replace(
@@ -65,7 +65,7 @@ class Callbacks:
 
     def for_run(self, run: LiveRun) -> None:
         kind = KINDS.get(run.row.state)
-        if kind and kind in run.plan.spec.callbacks:
+        if kind and kind in run.dag_index.spec.callbacks:
             call, detail = _call(run, kind), run.ensure_detail()
             call.failed_task_id = detail.failed_task_id
             call.error = Error("RunFailed", detail.error) if detail.error else None
@@ -78,8 +78,10 @@ class Callbacks:
         if key := instance_of(call):
             self._core.changes.xcoms.setdefault(key, {})[xcom.key] = xcom.value
 
-    def restore(self, row: CallbackRow, dag: LiveDag, plan: DagIndex) -> None:
-        self._keep(PendingCallback(row, msgpack.decode(row.call, type=ExecuteCallback), dag, plan))
+    def restore(self, row: CallbackRow, dag: LiveDag, dag_index: DagIndex) -> None:
+        self._keep(
+            PendingCallback(row, msgpack.decode(row.call, type=ExecuteCallback), dag, dag_index)
+        )
 
     def waive(self, dag: LiveDag) -> None:
         """Stop a DAG's callbacks that run, and forget those that wait."""
@@ -121,7 +123,7 @@ class Callbacks:
         row = CallbackRow(self._core.new_id(), run.key, msgpack.encode(call))
         self._core.changes.put(CALLBACK, row)
         if run.is_ours:
-            self._keep(PendingCallback(row, call, run.dag, run.plan))
+            self._keep(PendingCallback(row, call, run.dag, run.dag_index))
 
     def _keep(self, owed: PendingCallback) -> None:
         self.owed[owed.row.id] = owed
@@ -134,10 +136,14 @@ class Callbacks:
             self._core.admission.offer(owed, self, CALLBACK_RANK)
 
     def _place(self, owed: PendingCallback) -> tuple[ExecutorLimits, Source]:
-        call, dag, plan, source = owed.call, owed.dag, owed.plan, owed.plan.source
-        if dag.plan and dag.source and (call.task_id is None or call.task_id in dag.plan.steps):
-            plan, source = dag.plan, dag.source
-        spec, task = plan.spec, plan.steps[call.task_id].spec if call.task_id else None
+        call, dag, dag_index, source = owed.call, owed.dag, owed.dag_index, owed.dag_index.source
+        if (
+            dag.dag_index
+            and dag.source
+            and (call.task_id is None or call.task_id in dag.dag_index.tasks)
+        ):
+            dag_index, source = dag.dag_index, dag.source
+        spec, task = dag_index.spec, dag_index.tasks[call.task_id].spec if call.task_id else None
         if call.kind == "deadline":
             is_async = all(deadline.is_async for deadline in spec.deadlines)
         else:

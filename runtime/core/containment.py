@@ -34,7 +34,7 @@ def owner_of(core: Core, subjects: Iterable[object]) -> LiveRun | LiveDag | Pend
             case LiveRun() | LiveDag() | PendingCallback():
                 return subject
             case Instance():
-                return subject.node.run
+                return subject.task.run
             case TaskInRun():
                 return subject.run
             case Dispatch():
@@ -72,12 +72,12 @@ def set_aside(core: Core, run: LiveRun, reason: str, others: Iterable[Instance] 
     """Fail a run at once. A clear rebuilds it from its rows.
 
     Its counters may be half updated, so nothing is derived from them, and no teardown runs.
-    `others` are instances of the run that its nodes may not hold.
+    `others` are instances of the run that its tasks may not hold.
     """
     detail = run.ensure_detail()
     detail.verdict, detail.error = FAILED, reason
-    for node in run.nodes.values():
-        node.ticket = 0
+    for task in run.tasks.values():
+        task.ticket = 0
     for instance in [*run.live_instances(), *others]:
         core.attempts.detach(instance, "user")
         if instance.state not in FINISHED:

@@ -11,12 +11,12 @@ from runtime.core.attempts import Attempts
 from runtime.core.callbacks import Callbacks
 from runtime.core.changes import Changes
 from runtime.core.containment import contain
+from runtime.core.dag_index import DagIndex
 from runtime.core.dispatches import Dispatches
 from runtime.core.flow import Flow
 from runtime.core.frozen import FrozenRuns
 from runtime.core.model import LiveDag
 from runtime.core.placement import ExecutorLimits, Placer
-from runtime.core.plan import DagIndex
 from runtime.core.runs import Runs
 from runtime.core.schedules import Schedules
 from runtime.core.timers import Timers
@@ -89,9 +89,9 @@ class Core:
         self.last_id = max(self.last_id + 1, int(self.now * 1e6))
         return self.last_id
 
-    def install(self, dag: LiveDag, plan: DagIndex, source: Source) -> None:
+    def install(self, dag: LiveDag, dag_index: DagIndex, source: Source) -> None:
         """Make this the code that the DAG's attempts use from now on."""
-        dag.plan, dag.source = plan, source
+        dag.dag_index, dag.source = dag_index, source
         self.placer.refresh(dag)
         self.runs.refresh(dag)
         self.schedules.arm(dag)

@@ -66,7 +66,7 @@ class Dispatches:
         """Keep what a stopped task pushes as it ends. Its next try is held until then."""
         if not isinstance(dispatch.workload, ExecuteTask):
             return
-        core, key, dag = self._core, dispatch.instance.key, dispatch.instance.node.run.dag
+        core, key, dag = self._core, dispatch.instance.key, dispatch.instance.task.run.dag
         if not self.holds[key].is_cleared and core.dags.get(dag.row.dag_id) is dag:
             for xcom in xcoms:
                 core.changes.xcoms.setdefault(key, {})[xcom.key] = xcom.value

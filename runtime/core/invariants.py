@@ -1,6 +1,6 @@
 """Checks every counter of the core against what it counts. `model.py` says what each one means.
 
-The core keeps its counters by small steps, so that an event costs little. This works them out
+The core keeps its counters by increments, so that an event costs little. This works them out
 again from the graph and the instances, at a cost that only tests can afford.
 """
 
@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 
 from runtime.core.admission import Entry, Limit, Needs
 from runtime.core.callbacks import instance_of
+from runtime.core.dag_index import IndexedTask
 from runtime.core.model import Instance, LiveRun, TaskInRun
-from runtime.core.plan import IndexedTask
 from runtime.core.rules import ANY, BAD, RUN, SCOPE, TURNED_DOWN
 from runtime.core.runs import AUTOMATIC
 from runtime.sdk.workloads import ExecuteTask
@@ -54,9 +54,9 @@ def _name(subject: object) -> str:
         case LiveRun():
             return f"Run {subject.row.run_id!r} of {subject.row.dag_id!r}"
         case TaskInRun():
-            return f"{_name(subject.run)}, task {subject.step.task_id!r}"
+            return f"{_name(subject.run)}, task {subject.indexed.task_id!r}"
         case Instance():
-            return f"{_name(subject.node)}, index {subject.index} ({subject.state})"
+            return f"{_name(subject.task)}, index {subject.index} ({subject.state})"
         case Limit():
             return f"The limit on {subject.name}"
     return subject if isinstance(subject, str) else type(subject).__name__
@@ -81,12 +81,12 @@ def _check_runs(core: Core) -> None:
     for run, tasks in core.runs.blocked.items():
         _require(live.get(run.key) is run, run, "a run that waits for the previous one is live")
         for task in tasks:
-            _require(run.nodes.get(task.step) is task, task, "a blocked task belongs to its run")
+            _require(run.tasks.get(task.indexed) is task, task, "a blocked task belongs to its run")
 
 
 def _check_run(run: LiveRun) -> None:
     _require(run.row.state in (QUEUED, RUNNING), run, "a live run is queued or running")
-    everything = run.plan.steps.values()
+    everything = run.dag_index.tasks.values()
     _expect(run, "open", sum(_is_open(run, indexed) for indexed in everything))
     _require(run.open or not run.is_active, run, "a run ends with its last task")
     needs: dict[IndexedTask, list[IndexedTask]] = {indexed: [] for indexed in everything}
@@ -97,8 +97,10 @@ def _check_run(run: LiveRun) -> None:
         for below in indexed.dependents:
             needs[below].append(indexed)
     for indexed in everything:
-        if (task := run.nodes.get(indexed)) is None:
-            is_untouched = not any(_outcomes(run, parent) for parent in run.plan.parents(indexed))
+        if (task := run.tasks.get(indexed)) is None:
+            is_untouched = not any(
+                _outcomes(run, parent) for parent in run.dag_index.parents(indexed)
+            )
             _require(is_untouched, run, f"{indexed.task_id!r} has been told of what ended above it")
             continue
         _expect(task, "prerequisites", sum(_is_open(run, each) for each in needs[indexed]))
@@ -109,19 +111,19 @@ def _check_run(run: LiveRun) -> None:
 
 
 def _is_open(run: LiveRun, indexed: IndexedTask) -> bool:
-    return indexed not in run.nodes or run.nodes[indexed].open > 0
+    return indexed not in run.tasks or run.tasks[indexed].open > 0
 
 
 def _outcomes(run: LiveRun, indexed: IndexedTask) -> int:
-    return run.nodes[indexed].outcomes if indexed in run.nodes else 0
+    return run.tasks[indexed].outcomes if indexed in run.tasks else 0
 
 
 def _check_upstreams(task: TaskInRun, setups: list[IndexedTask]) -> None:
     run = task.run
-    parents = run.plan.parents(task.step)
-    beside = [parent for parent in parents if parent.shares_indexes_with(task.step)]
+    parents = run.dag_index.parents(task.indexed)
+    beside = [parent for parent in parents if parent.shares_indexes_with(task.indexed)]
     whole = [parent for parent in parents if parent not in beside]
-    unexpanded = [p for p in beside if not _is_open(run, p) and run.nodes[p].taken is None]
+    unexpanded = [p for p in beside if not _is_open(run, p) and run.tasks[p].taken is None]
     _expect(task, "waiting", sum(_is_open(run, parent) for parent in whole))
     _expect(task, "same_index_waiting", len(beside) - len(unexpanded))
 
@@ -129,7 +131,7 @@ def _check_upstreams(task: TaskInRun, setups: list[IndexedTask]) -> None:
     seen += [(_outcomes(run, setup) & ANY) << SCOPE for setup in setups]
     _expect(task, "seen", reduce(or_, seen, task.seen & TURNED_DOWN))
 
-    expanded = [run.nodes[p] for p in beside if p in run.nodes and run.nodes[p].taken is not None]
+    expanded = [run.tasks[p] for p in beside if p in run.tasks and run.tasks[p].taken is not None]
     _expect(task, "expanded_upstreams", len(expanded))
     if task.verdict is not None or task.taken is None:
         return
@@ -151,8 +153,8 @@ def _has_ended(task: TaskInRun, index: int) -> bool:
 def _check_instances(task: TaskInRun) -> None:
     taken = task.taken
     for index, instance in task.instances.items():
-        _require(instance.node is task, instance, "an instance belongs to its task")
-        _expect(instance, "key", (task.run.key, task.step.task_id, index))
+        _require(instance.task is task, instance, "an instance belongs to its task")
+        _expect(instance, "key", (task.run.key, task.indexed.task_id, index))
         _require(instance.state not in FINISHED, instance, "a finished instance leaves memory")
         if taken is not None:
             _require(0 <= index < len(taken), instance, "an index lies within the length")
@@ -207,7 +209,7 @@ def _check_tickets(core: Core, instances: list[Instance]) -> None:
     entries: list[Entry] = list(core.admission.ready)
     entries += [e for limit in _limits(core) for queue in limit.parked.values() for e in queue]
     standing = Counter(id(work) for _, ticket, work, *_ in entries if work.ticket == ticket)
-    tasks = [task for run in core.runs.live.values() for task in run.nodes.values()]
+    tasks = [task for run in core.runs.live.values() for task in run.tasks.values()]
     for group in (instances, tasks, core.callbacks.owed.values()):
         for work in group:
             _require(standing.pop(id(work), 0) == bool(work.ticket), work, "a ticket has one entry")
@@ -239,7 +241,7 @@ def _check_progress(core: Core, instance: Instance, settling: set[Instance]) -> 
         not instance.held or instance.state not in (QUEUED, RUNNING), instance, "it holds once"
     )
     if instance.state in (QUEUED, RUNNING):
-        _require(dispatch or not instance.node.run.is_ours, instance, "it has a workload")
+        _require(dispatch or not instance.task.run.is_ours, instance, "it has a workload")
         _require(not instance.ticket, instance, "an attempt under way is not queued again")
         return
     _require(not dispatch or instance.state in WAITING, instance, "it has no workload yet")

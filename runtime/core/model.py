@@ -55,7 +55,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from runtime.core.admission import Limit, Needs
-from runtime.core.plan import DagIndex, IndexedTask
+from runtime.core.dag_index import DagIndex, IndexedTask
 from runtime.core.rules import ANY, SKIP
 from runtime.core.timers import Timer
 from runtime.sdk.spec import TriggerSpec
@@ -100,7 +100,7 @@ class LiveDag:
 
     def __init__(self, row: DagRow) -> None:
         self.row = row
-        self.plan: DagIndex | None = None  # The newest version, once something has needed it.
+        self.dag_index: DagIndex | None = None  # The newest version, once something has needed it.
         self.source: Source | None = None
         self.gate = RunGate()
         self.runs: dict[int, LiveRun] = {}
@@ -126,6 +126,7 @@ class LiveRun:
 
     __slots__ = (
         "dag",
+        "dag_index",
         "detail",
         "failed",
         "gate",
@@ -133,24 +134,23 @@ class LiveRun:
         "is_ours",
         "key",
         "limits",
-        "nodes",
         "open",
-        "plan",
         "row",
+        "tasks",
         "timers",
     )
 
-    def __init__(self, row: RunRow, dag: LiveDag, plan: DagIndex, gate: RunGate) -> None:
+    def __init__(self, row: RunRow, dag: LiveDag, dag_index: DagIndex, gate: RunGate) -> None:
         self.key = row.id
         self.row = row
         self.dag = dag
-        self.plan = plan
+        self.dag_index = dag_index
         self.gate = gate
         self.info = row.info()
         self.detail: RunDetail | None = None
         self.is_ours = True  # Otherwise it is in memory only to be edited, and nothing starts.
-        self.nodes: dict[IndexedTask, TaskInRun] = {}  # Made when something first happens to them.
-        self.open = len(plan.steps)
+        self.tasks: dict[IndexedTask, TaskInRun] = {}  # Made when something first happens to them.
+        self.open = len(dag_index.tasks)
         self.failed = False  # One of the tasks that decide its state has failed.
         self.limits: dict[str, Limit] | None = None
         self.timers: tuple[Timer, ...] = ()
@@ -163,14 +163,19 @@ class LiveRun:
     def is_halted(self) -> bool:
         return bool(self.detail and self.detail.verdict)
 
-    def node(self, step: IndexedTask) -> TaskInRun:
-        node = self.nodes.get(step)
-        if node is None:
-            node = TaskInRun(
-                self, step, {}, step.upstreams, step.same_index_upstreams, step.prerequisites
+    def task(self, indexed: IndexedTask) -> TaskInRun:
+        task = self.tasks.get(indexed)
+        if task is None:
+            task = TaskInRun(
+                self,
+                indexed,
+                {},
+                indexed.upstreams,
+                indexed.same_index_upstreams,
+                indexed.prerequisites,
             )
-            self.nodes[step] = node
-        return node
+            self.tasks[indexed] = task
+        return task
 
     def ensure_detail(self) -> RunDetail:
         if self.detail is None:
@@ -178,8 +183,8 @@ class LiveRun:
         return self.detail
 
     def live_instances(self) -> Iterator[Instance]:
-        for node in self.nodes.values():
-            yield from (each for each in node.instances.values() if each.state != NONE)
+        for task in self.tasks.values():
+            yield from (each for each in task.instances.values() if each.state != NONE)
 
 
 class TaskInRun(Struct, eq=False):
@@ -190,7 +195,7 @@ class TaskInRun(Struct, eq=False):
     """
 
     run: LiveRun
-    step: IndexedTask
+    indexed: IndexedTask
     instances: dict[int, Instance]
     """The unfinished ones that are more than an index."""
     waiting: int
@@ -233,7 +238,7 @@ class TaskInRun(Struct, eq=False):
     def instance(self, index: int) -> Instance:
         instance = self.instances.get(index)
         if instance is None:
-            instance = Instance(self, index, (self.run.key, self.step.task_id, index))
+            instance = Instance(self, index, (self.run.key, self.indexed.task_id, index))
             self.instances[index] = instance
         return instance
 
@@ -259,7 +264,7 @@ class TaskInRun(Struct, eq=False):
 class Instance(Struct, eq=False):
     """One index of a task in a run. The fields from `key` to `detail` are its stored row."""
 
-    node: TaskInRun
+    task: TaskInRun
     index: int
     key: InstanceKey
     state: str = NONE

@@ -30,12 +30,12 @@ def new_run(
     is_ours: bool = True,
 ) -> LiveRun:
     """Queue a run of the DAG's newest version. Without a `run_id` it is named after its kind."""
-    assert dag.plan
+    assert dag.dag_index
     row = RunRow(
         id=core.new_id(),
         dag_id=dag.row.dag_id,
         run_id=run_id or "",
-        version=dag.plan.version,
+        version=dag.dag_index.version,
         kind=kind,
         state=QUEUED,
         conf=conf,
@@ -47,8 +47,8 @@ def new_run(
         backfill=backfill,
     )
     if run_id is None:
-        row.run_id = _name(core, row, by_date=dag.plan.spec.schedule.names_runs_by_date)
-    run = core.runs.add(dag, row, dag.plan, is_ours=is_ours)
+        row.run_id = _name(core, row, by_date=dag.dag_index.spec.schedule.names_runs_by_date)
+    run = core.runs.add(dag, row, dag.dag_index, is_ours=is_ours)
     core.changes.runs[run.key] = run
     return run
 

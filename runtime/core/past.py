@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from runtime.core.dag_index import IndexedTask
 from runtime.core.flow import was_halted
 from runtime.core.model import LiveRun
-from runtime.core.plan import IndexedTask
 from runtime.states import NONE, SKIPPED, SUCCESS
 from runtime.stores.tables.runs import RunRow, TaskRow
 
 
 def follows_manual_runs(run: LiveRun) -> bool:
     """Whether a manual run can be the previous one. A schedule that catches up follows its own."""
-    return run.row.kind == "manual" or not run.plan.spec.schedule.catchup
+    return run.row.kind == "manual" or not run.dag_index.spec.schedule.catchup
 
 
 def awaited_tasks(task: IndexedTask) -> list[str]:
@@ -31,6 +31,6 @@ def went_well(task: IndexedTask, previous: RunRow, states: Mapping[str, Iterable
 
 def left_work_undone(run: LiveRun, skipped: Iterable[TaskRow]) -> bool:
     """Whether a halt skipped one of the previous run's awaited instances, rather than a choice."""
-    if run.plan.source.airflow:  # Airflow lets any skip pass.
+    if run.dag_index.source.airflow:  # Airflow lets any skip pass.
         return False
     return any(was_halted(row.decode_detail()) for row in skipped)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from runtime.core.admission import Limit, Needs
+from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag, TaskInRun
-from runtime.core.plan import DagIndex
 from runtime.errors import InvalidInput, suggestion
 from runtime.executors.base import Capabilities
 from runtime.sdk.spec import DagSpec, TaskSpec
@@ -94,19 +94,19 @@ class Placer:
         )
         self._teams = {p: name for name, t in core.settings.teams.items() for p in t.projects}
 
-    def place(self, node: TaskInRun) -> Placement:
-        run = node.run
-        placement = run.dag.placements.get(node.step)
+    def place(self, task: TaskInRun) -> Placement:
+        run = task.run
+        placement = run.dag.placements.get(task.indexed)
         if placement is None:
-            placement = self._place(run.dag, run.plan, node.step.spec)
-            run.dag.placements[node.step] = placement
+            placement = self._place(run.dag, run.dag_index, task.indexed.spec)
+            run.dag.placements[task.indexed] = placement
         return placement
 
-    def needs(self, node: TaskInRun) -> Needs:
-        run, spec = node.run, node.step.spec
+    def needs(self, task: TaskInRun) -> Needs:
+        run, spec = task.run, task.indexed.spec
         if not run.is_ours:
             return ((self.no_scheduler_limit, 1),)
-        needs = self.place(node).needs
+        needs = self.place(task).needs
         if spec.max_active_tis_per_dagrun is None:
             return needs
         run.limits = limits = run.limits or {}
@@ -117,13 +117,13 @@ class Placer:
 
     def refresh(self, dag: LiveDag) -> None:
         """Take up the limits of a DAG's newest version."""
-        assert dag.plan
+        assert dag.dag_index
         dag.placements.clear()
         dag.code.capacity = inf
-        dag.tasks.capacity = dag.plan.spec.max_active_tasks or inf
+        dag.tasks.capacity = dag.dag_index.spec.max_active_tasks or inf
         for task_id, limit in dag.task_limits.items():
-            if step := dag.plan.steps.get(task_id):
-                limit.capacity = step.spec.max_active_tis_per_dag or inf
+            if indexed := dag.dag_index.tasks.get(task_id):
+                limit.capacity = indexed.spec.max_active_tis_per_dag or inf
         for limit in (dag.code, dag.tasks, *dag.task_limits.values()):
             if limit.parked:
                 self._core.admission.reconsider(limit)
@@ -162,11 +162,11 @@ class Placer:
             self.pools[name] = Pool(name)
         return self.pools[name]
 
-    def _place(self, dag: LiveDag, plan: DagIndex, task: TaskSpec) -> Placement:
+    def _place(self, dag: LiveDag, dag_index: DagIndex, task: TaskSpec) -> Placement:
         """Limits come from the run's own version; code, and so the executor, from the newest."""
-        spec, source, code = plan.spec, plan.source, task
-        if dag.plan and dag.source and (newest := dag.plan.steps.get(task.task_id)):
-            spec, source, code = dag.plan.spec, dag.source, newest.spec
+        spec, source, code = dag_index.spec, dag_index.source, task
+        if dag.dag_index and dag.source and (newest := dag.dag_index.tasks.get(task.task_id)):
+            spec, source, code = dag.dag_index.spec, dag.source, newest.spec
         executor = self.executor(spec, source, code.executor or spec.executor, code.is_async)
         needs = [] if dag.source else [(dag.code, 1)]
         if task.max_active_tis_per_dag is not None:

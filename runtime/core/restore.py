@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from runtime.core.dag_index import IndexedTask
 from runtime.core.flow import was_halted
 from runtime.core.model import Instance, LiveRun
-from runtime.core.plan import IndexedTask
 from runtime.core.rules import RUN
 from runtime.sdk.workloads import Error
 from runtime.states import (
@@ -50,15 +50,15 @@ class Rebuild:
         self, core: Core, run: LiveRun, rows: Iterable[TaskRow], expansions: Iterable[ExpansionRow]
     ) -> None:
         self._core, self._run = core, run
-        self.lengths = {run.plan.steps[row.task_id]: row.length for row in expansions}
+        self.lengths = {run.dag_index.tasks[row.task_id]: row.length for row in expansions}
         self.instances: dict[IndexedTask, dict[int, Instance]] = {}
         self._cleared: dict[IndexedTask, set[int]] = {}
         self._stored: list[Instance] = []  # Those that nothing in memory is looking after yet.
         self._live = {instance.key: instance for instance in run.live_instances()}
-        for node in run.nodes.values():
-            node.ticket = 0
+        for task in run.tasks.values():
+            task.ticket = 0
         core.runs.blocked.pop(run, None)
-        run.nodes, run.open, run.failed = {}, len(run.plan.steps), False
+        run.tasks, run.open, run.failed = {}, len(run.dag_index.tasks), False
         self.load(rows)
 
     def load(self, rows: Iterable[TaskRow]) -> None:
@@ -66,28 +66,30 @@ class Rebuild:
         for row in rows:
             self._load(row, self._live)
 
-    def instance(self, step: IndexedTask, index: int) -> Instance:
-        of_step = self.instances.setdefault(step, {})
+    def instance(self, indexed: IndexedTask, index: int) -> Instance:
+        of_step = self.instances.setdefault(indexed, {})
         if index not in of_step:
             run = self._run
-            of_step[index] = Instance(run.node(step), index, (run.key, step.task_id, index))
+            of_step[index] = Instance(run.task(indexed), index, (run.key, indexed.task_id, index))
         return of_step[index]
 
     def clear(self, instance: Instance) -> None:
         """Make an instance as if it had never run, but for its history."""
         core, clears = self._core, instance.ensure_detail().clears
         self._unstart(instance)
-        self._cleared.setdefault(instance.node.step, set()).add(instance.index)
+        self._cleared.setdefault(instance.task.indexed, set()).add(instance.index)
         instance.detail = TaskDetail(free_tries=instance.try_number, clears=clears + 1)
         core.changes.drop(XCOM, instance.key)
         core.changes.drop(RENDERED, instance.key)
 
     def hold_back(self) -> None:
         """Make tasks that are between tries wait for cleared upstreams and prerequisites."""
-        whole = {child for step in self._cleared for child in step.downstream + step.dependents}
-        below = [each for step in whole for each in self.instances.get(step, {}).values()]
-        for step, indexes in self._cleared.items():
-            for child in step.same_index_children + step.same_index_dependents:
+        whole = {
+            child for indexed in self._cleared for child in indexed.downstream + indexed.dependents
+        }
+        below = [each for indexed in whole for each in self.instances.get(indexed, {}).values()]
+        for indexed, indexes in self._cleared.items():
+            for child in indexed.same_index_children + indexed.same_index_dependents:
                 of_child = self.instances.get(child, {})
                 below += [each for at, each in of_child.items() if at in indexes or -1 in indexes]
         for instance in below:
@@ -104,13 +106,13 @@ class Rebuild:
         one comes back, its tries go on from there and its idempotency key is new.
         """
         core, run = self._core, self._run
-        for step in list(self.lengths):
-            if all(each.state == NONE for each in self.instances.get(step, {}).values()):
-                del self.lengths[step]
-                core.changes.batch.delete(EXPANSION, run=run.key, task_id=step.task_id)
+        for indexed in list(self.lengths):
+            if all(each.state == NONE for each in self.instances.get(indexed, {}).values()):
+                del self.lengths[indexed]
+                core.changes.batch.delete(EXPANSION, run=run.key, task_id=indexed.task_id)
         for task_id, index, tries in dropped:
-            if (step := run.plan.steps[task_id]) not in self.lengths:
-                instance = self.instance(step, index)
+            if (indexed := run.dag_index.tasks[task_id]) not in self.lengths:
+                instance = self.instance(indexed, index)
                 core.changes.instances[instance.key] = instance
                 instance.try_number = tries
                 instance.detail = TaskDetail(free_tries=tries, clears=core.new_id())
@@ -137,11 +139,13 @@ class Rebuild:
         run.detail.has_cancelled = any(instance.state == CANCELLED for instance in instances)
         for instance in instances:
             if instance.state == FAILED:
-                run.detail.failed_task_id = instance.node.step.task_id
+                run.detail.failed_task_id = instance.task.indexed.task_id
                 run.detail.error = str(instance.ensure_detail().error)
                 break
             if was_halted(instance.detail):
-                run.detail.error = f"{instance.node.step.task_id}: {instance.ensure_detail().note}"
+                run.detail.error = (
+                    f"{instance.task.indexed.task_id}: {instance.ensure_detail().note}"
+                )
         self._core.changes.runs[run.key] = run
 
     def finish(self) -> None:
@@ -153,13 +157,13 @@ class Rebuild:
         core, run = self._core, self._run
         for unstarted in self._live.values():
             core.attempts.detach(unstarted, "user")
-        for step, length in self.lengths.items():
-            core.flow.expand(run.node(step), length)
+        for indexed, length in self.lengths.items():
+            core.flow.expand(run.task(indexed), length)
         instances = self._all()
         yield from _in_steps(size, instances, self._attach_all)
-        for node in run.nodes.values():
-            if node.verdict and node.step.spec.expand:  # It ended without expanding.
-                core.flow.drop_leftovers(node)
+        for task in run.tasks.values():
+            if task.verdict and task.indexed.spec.expand:  # It ended without expanding.
+                core.flow.drop_leftovers(task)
         finished = [instance for instance in instances if instance.state in FINISHED]
         yield from _in_steps(size, finished, core.flow.recount)
         yield from _in_steps(size, self._stored, self._resume_all)
@@ -175,19 +179,19 @@ class Rebuild:
 
     def _load(self, row: TaskRow, live: dict[tuple[int, str, int], Instance]) -> None:
         run = self._run
-        step, key = run.plan.steps[row.task_id], (run.key, row.task_id, row.map_index)
+        indexed, key = run.dag_index.tasks[row.task_id], (run.key, row.task_id, row.map_index)
         if row.state != NONE and key in live:
             instance = live.pop(key)
-            instance.node = run.node(step)
+            instance.task = run.task(indexed)
         else:
             detail = row.decode_detail() if row.detail else None
             times = row.started_at, row.ended_at
             instance = Instance(
-                run.node(step), row.map_index, key, row.state, row.try_number, *times, detail
+                run.task(indexed), row.map_index, key, row.state, row.try_number, *times, detail
             )
             if row.state not in FINISHED:
                 self._stored.append(instance)
-        self.instances.setdefault(step, {})[row.map_index] = instance
+        self.instances.setdefault(indexed, {})[row.map_index] = instance
 
     def _unstart(self, instance: Instance) -> None:
         self._close_attempt(instance)
@@ -212,20 +216,20 @@ class Rebuild:
                 self._resume(instance)
 
     def _attach(self, instance: Instance) -> None:
-        node = instance.node
+        task = instance.task
         if instance.state not in FINISHED:
-            node.instances[instance.index] = instance
+            task.instances[instance.index] = instance
         if instance.state == NONE:
             return
-        if node.taken is None:
-            node.verdict = RUN
+        if task.taken is None:
+            task.verdict = RUN
         else:
-            node.taken[instance.index] = 1
+            task.taken[instance.index] = 1
 
     def _resume(self, instance: Instance) -> None:
-        core, detail, node = self._core, instance.ensure_detail(), instance.node
+        core, detail, task = self._core, instance.ensure_detail(), instance.task
         if instance.state in WAITING:
-            core.waits.wait(instance, core.placer.needs(node))
+            core.waits.wait(instance, core.placer.needs(task))
         elif instance.state == UP_FOR_RETRY:
             instance.timer = core.timers.add(detail.wake_at or 0, core.attempts.offer, instance)
         elif instance.state == SCHEDULED:
@@ -236,11 +240,11 @@ class Rebuild:
             core.attempts.interrupt(instance, crashed=True)
 
     def _adopt(self, instance: Instance, workload_id: int) -> None:
-        core, node = self._core, instance.node
-        if not node.run.is_ours:
+        core, task = self._core, instance.task
+        if not task.run.is_ours:
             return
-        placement = core.placer.place(node)
-        needs = tuple(need for need in core.placer.needs(node) if not need[0].window)
+        placement = core.placer.place(task)
+        needs = tuple(need for need in core.placer.needs(task) if not need[0].window)
         dispatch = core.attempts.dispatch(instance, placement, needs, workload_id)
         dispatch.adopted = True
         if instance.state == RUNNING:

@@ -6,8 +6,8 @@ from heapq import heappop, heappush
 from math import inf
 from typing import TYPE_CHECKING
 
+from runtime.core.dag_index import DagIndex
 from runtime.core.model import Instance, LiveDag, LiveRun, RunGate, TaskInRun
-from runtime.core.plan import DagIndex
 from runtime.core.rules import RUN
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SCHEDULED, SKIPPED, SUCCESS
 from runtime.stores.tables.runs import RunRow
@@ -32,10 +32,12 @@ class Runs:
     def has_work(self) -> bool:
         return bool(self._gates)
 
-    def add(self, dag: LiveDag, row: RunRow, plan: DagIndex, *, is_ours: bool = True) -> LiveRun:
+    def add(
+        self, dag: LiveDag, row: RunRow, dag_index: DagIndex, *, is_ours: bool = True
+    ) -> LiveRun:
         """Take a queued or running run into memory."""
         gate = self.backfills.get(row.backfill or 0, dag.gate)
-        run = LiveRun(row, dag, plan, gate)
+        run = LiveRun(row, dag, dag_index, gate)
         run.is_ours = is_ours
         run.detail = row.decode_detail() if row.detail else None
         self.live[row.id] = dag.runs[row.id] = run
@@ -49,8 +51,8 @@ class Runs:
 
     def refresh(self, dag: LiveDag) -> None:
         """Take up a DAG's newest limit, and let in the runs that waited for its code."""
-        assert dag.plan
-        spec = dag.plan.spec
+        assert dag.dag_index
+        spec = dag.dag_index.spec
         dag.gate.capacity = 1 if spec.schedule.is_continuous else spec.max_active_runs or inf
         self._gates.update({run.gate: None for run in dag.runs.values()})
 
@@ -76,9 +78,9 @@ class Runs:
 
     def begin(self, run: LiveRun) -> None:
         core, row = self._core, run.row
-        if row.started_at is None and not run.nodes and run.dag.plan:
-            run.plan, run.open = run.dag.plan, len(run.dag.plan.steps)
-            row.version = run.plan.version
+        if row.started_at is None and not run.tasks and run.dag.dag_index:
+            run.dag_index, run.open = run.dag.dag_index, len(run.dag.dag_index.tasks)
+            row.version = run.dag_index.version
         row.state, row.started_at = RUNNING, core.now
         run.info = row.info()
         run.gate.active += 1
@@ -91,16 +93,16 @@ class Runs:
             self.end(run)
 
     def task_failed(self, instance: Instance) -> None:
-        run, error = instance.node.run, instance.detail and instance.detail.error
+        run, error = instance.task.run, instance.detail and instance.detail.error
         detail = run.ensure_detail()
         if detail.failed_task_id is None:
-            detail.failed_task_id = instance.node.step.task_id
+            detail.failed_task_id = instance.task.indexed.task_id
             detail.error = detail.error or (str(error) if error else None)
             self._core.changes.runs[run.key] = run
         if (
-            run.plan.spec.fail_fast
+            run.dag_index.spec.fail_fast
             and not detail.verdict
-            and not instance.node.step.spec.is_teardown
+            and not instance.task.indexed.spec.is_teardown
         ):
             self.halt(run, FAILED, f"fail_fast: {detail.failed_task_id!r} failed", instance)
 
@@ -120,17 +122,17 @@ class Runs:
         again, detail.verdict = detail.verdict is not None, verdict
         detail.error = detail.error if spare else reason
         core.changes.runs[run.key] = run
-        if not run.is_active and not run.nodes:
+        if not run.is_active and not run.tasks:
             self.end(run)
             return
         if not run.is_active:
             self.begin(run)
         unstarted = CANCELLED if verdict == CANCELLED else SKIPPED
-        for node in run.nodes.values():
-            if node.verdict == RUN and (again or not node.step.spec.is_teardown):
-                node.verdict, node.ticket = unstarted, 0
+        for task in run.tasks.values():
+            if task.verdict == RUN and (again or not task.indexed.spec.is_teardown):
+                task.verdict, task.ticket = unstarted, 0
         for instance in list(run.live_instances()):
-            if instance is not spare and (again or not instance.node.step.spec.is_teardown):
+            if instance is not spare and (again or not instance.task.indexed.spec.is_teardown):
                 core.attempts.detach(instance, "user")
                 instance.ensure_detail().note = reason
                 if skip or (instance.state == SCHEDULED and instance.started_at is None):
@@ -147,7 +149,7 @@ class Runs:
         if row.state == SUCCESS and run.detail:
             run.detail.error = run.detail.failed_task_id = None
         core.changes.runs[run.key] = run
-        if run.plan.spec.callbacks:
+        if run.dag_index.spec.callbacks:
             core.callbacks.for_run(run)
         core.schedules.run_ended(dag, row.state)
 
@@ -164,7 +166,7 @@ class Runs:
         for timer in run.timers:
             self._core.timers.cancel(timer)
         self.blocked.pop(run, None)
-        run.nodes = {}
+        run.tasks = {}
 
     def waive_deadlines(self, run: LiveRun) -> None:
         """A finished run that is brought back was not late for what passed in the meantime."""
@@ -172,17 +174,17 @@ class Runs:
         run.ensure_detail().missed_deadlines += tuple(passed)
         self._set_timers(run)
 
-    def block(self, node: TaskInRun) -> None:
-        waiting = self.blocked.setdefault(node.run, set())
-        if node not in waiting:
-            waiting.add(node)
-            self._core.changes.past.append(node)
+    def block(self, task: TaskInRun) -> None:
+        waiting = self.blocked.setdefault(task.run, set())
+        if task not in waiting:
+            waiting.add(task)
+            self._core.changes.past.append(task)
 
-    def unblock(self, node: TaskInRun) -> None:
-        if waiting := self.blocked.get(node.run):
-            waiting.discard(node)
+    def unblock(self, task: TaskInRun) -> None:
+        if waiting := self.blocked.get(task.run):
+            waiting.discard(task)
             if not waiting:
-                del self.blocked[node.run]
+                del self.blocked[task.run]
 
     def yield_to_earlier(self) -> None:
         """Send back to the queue each run that only waits for an earlier one that it keeps out."""
@@ -207,7 +209,7 @@ class Runs:
             self._gates[run.gate] = None
 
     def _set_timers(self, run: LiveRun) -> None:
-        spec, row, timers = run.plan.spec, run.row, self._core.timers
+        spec, row, timers = run.dag_index.spec, run.row, self._core.timers
         if not (spec.deadlines or spec.dagrun_timeout):
             return
         for timer in run.timers:
@@ -225,7 +227,7 @@ class Runs:
 
     def _time_out(self, run: LiveRun) -> None:
         if not run.ensure_detail().verdict:
-            seconds = run.plan.spec.dagrun_timeout
+            seconds = run.dag_index.spec.dagrun_timeout
             reason = f"The run took longer than its dagrun_timeout of {seconds:g} s."
             self.halt(run, FAILED, reason, skip=True)
 
@@ -251,7 +253,7 @@ def _deadlines(run: LiveRun) -> dict[int, float]:
     references = {"logical_date": row.logical_date, "queued_at": row.created_at, "epoch": 0.0}
     return {
         position: reference + deadline.after
-        for position, deadline in enumerate(run.plan.spec.deadlines)
+        for position, deadline in enumerate(run.dag_index.spec.deadlines)
         if (reference := references[deadline.reference]) is not None and position not in missed
     }
 
@@ -262,4 +264,4 @@ def _order(run: LiveRun) -> float:
 
 
 def _is_idle(run: LiveRun) -> bool:
-    return not any(node.ticket for node in run.nodes.values()) and not any(run.live_instances())
+    return not any(task.ticket for task in run.tasks.values()) and not any(run.live_instances())

@@ -32,9 +32,9 @@ class Schedules:
     def has_room(self, dag: LiveDag) -> bool:
         """Whether the DAG may get another run without anyone asking."""
         row, gate = dag.row, dag.gate
-        if not self._core.schedules_runs or row.paused or row.retired or dag.plan is None:
+        if not self._core.schedules_runs or row.paused or row.retired or dag.dag_index is None:
             return False
-        most = dag.plan.spec.max_active_runs or AUTOMATIC_RUNS
+        most = dag.dag_index.spec.max_active_runs or AUTOMATIC_RUNS
         return dag.automatic_runs < most and gate.active + gate.queued < gate.capacity
 
     def arm(self, dag: LiveDag) -> None:
@@ -70,7 +70,7 @@ class Schedules:
         return [dag.row.dag_id for dag in dags]
 
     def run_ended(self, dag: LiveDag, state: str) -> None:
-        most = dag.plan and dag.plan.spec.max_consecutive_failed_dag_runs
+        most = dag.dag_index and dag.dag_index.spec.max_consecutive_failed_dag_runs
         if most and state in (SUCCESS, FAILED):
             dag.row.failures_in_a_row = dag.row.failures_in_a_row + 1 if state == FAILED else 0
             self._core.changes.dags[dag.row.dag_id] = dag

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from runtime.commands import Selection
+from runtime.core.dag_index import DagIndex, IndexedTask, closure
 from runtime.core.flow import was_halted
-from runtime.core.plan import DagIndex, IndexedTask, closure
 from runtime.errors import NotFound, suggestion
 from runtime.states import NONE, SKIPPED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
 from runtime.stores.tables.runs import ExpansionRow, RunRow, TaskRow
@@ -25,22 +25,22 @@ class StoredRun(Struct):
     """A run as it is committed, with the version of the DAG that it follows."""
 
     row: RunRow
-    plan: DagIndex
+    dag_index: DagIndex
     tasks: list[TaskRow]
     expansions: list[ExpansionRow]
 
     def states(self) -> dict[Target, str]:
-        return {(self.plan.steps[t.task_id], t.map_index): t.state for t in self.tasks}
+        return {(self.dag_index.tasks[t.task_id], t.map_index): t.state for t in self.tasks}
 
     def halted(self) -> set[Target]:
         """Those that fail_fast or the run's timeout kept from running."""
         skipped = (t for t in self.tasks if t.state == SKIPPED and was_halted(t.decode_detail()))
-        return {(self.plan.steps[t.task_id], t.map_index) for t in skipped}
+        return {(self.dag_index.tasks[t.task_id], t.map_index) for t in skipped}
 
 
 def check_selection(runs: Sequence[StoredRun], selection: Selection) -> None:
     """Refuse a task that none of the runs has, and a map index that the one named run lacks."""
-    known = {name for plan in {run.plan for run in runs} for name in _names(plan)}
+    known = {name for dag_index in {run.dag_index for run in runs} for name in _names(dag_index)}
     for task_id in selection.task_ids or () if runs else ():
         if task_id not in known:
             remedy = suggestion(task_id, known, "List them with `runtime tasks list`.")
@@ -51,7 +51,7 @@ def check_selection(runs: Sequence[StoredRun], selection: Selection) -> None:
 
 def to_clear(stored: StoredRun, selection: Selection) -> list[Target]:
     """The selected instances that have a state, and the setups and teardowns that go with them."""
-    named, chosen = _tasks(stored.plan, selection)
+    named, chosen = _tasks(stored.dag_index, selection)
     states, halted = stored.states(), stored.halted()
     targets = [
         (task, index)
@@ -62,16 +62,16 @@ def to_clear(stored: StoredRun, selection: Selection) -> list[Target]:
     if all(task.spec.is_teardown for task, _ in targets):
         return targets
     decided = _by_task(target for target, state in states.items() if state != NONE)
-    return targets + _setups_to_redo(stored.plan, targets, decided)
+    return targets + _setups_to_redo(stored.dag_index, targets, decided)
 
 
 def to_mark(stored: StoredRun, selection: Selection, state: str) -> list[Target]:
     """The selected instances in another state, with those that nothing has happened to yet."""
-    named, chosen = _tasks(stored.plan, selection)
+    named, chosen = _tasks(stored.dag_index, selection)
     states, lengths = stored.states(), {row.task_id: row.length for row in stored.expansions}
     return [
         (task, index)
-        for task in stored.plan.steps.values()
+        for task in stored.dag_index.tasks.values()
         if task in chosen
         for index in (range(lengths[task.task_id]) if task.task_id in lengths else (-1,))
         if _wants(named, selection, task, index) and states.get((task, index)) != state
@@ -91,47 +91,49 @@ def freed_by_success(stored: StoredRun, marked: list[Target]) -> list[Target]:
         if (state == UPSTREAM_FAILED or target in halted) and target not in spared
     )
     reached, freed = _by_task(marked), list[Target]()
-    for task in stored.plan.steps.values():
+    for task in stored.dag_index.tasks.values():
         if own := reached.get(task):
             freed += _targets(task, blocked[task] if -1 in own else blocked[task] & (own | {-1}))
             for child in task.children:
                 reached[child] |= own if task.shares_indexes_with(child) else {-1}
 
-    tried = ((stored.plan.steps[t.task_id], t.map_index) for t in stored.tasks if t.try_number)
+    tried = ((stored.dag_index.tasks[t.task_id], t.map_index) for t in stored.tasks if t.try_number)
     begun = _by_task(t for t in tried if t[0].spec.is_teardown and t not in spared)
     made = _by_task(t for t, state in states.items() if state == SUCCESS and t not in spared)
     undone = begun.copy()
-    for setup in stored.plan.steps.values():
+    for setup in stored.dag_index.tasks.values():
         for teardown in (each for each in _teardowns(setup) if begun[each]):
             undone[setup] |= _matching(teardown, begun[teardown], setup, made)
-    return freed + _setups_to_redo(stored.plan, freed, undone)
+    return freed + _setups_to_redo(stored.dag_index, freed, undone)
 
 
-def _names(plan: DagIndex) -> Iterator[str]:
-    yield from plan.steps
-    yield from (group.group_id for group in plan.spec.groups if group.group_id)
+def _names(dag_index: DagIndex) -> Iterator[str]:
+    yield from dag_index.tasks
+    yield from (group.group_id for group in dag_index.spec.groups if group.group_id)
 
 
 def _require_index(stored: StoredRun, selection: Selection) -> None:
     if (index := selection.map_index) is None:
         return
-    named, _ = _tasks(stored.plan, selection)
-    lengths = [row.length for row in stored.expansions if stored.plan.steps[row.task_id] in named]
+    named, _ = _tasks(stored.dag_index, selection)
+    lengths = [
+        row.length for row in stored.expansions if stored.dag_index.tasks[row.task_id] in named
+    ]
     if not (0 <= index < max(lengths, default=0) or (index < 0 and len(lengths) < len(named))):
         remedy = f"Give one from 0 to {max(lengths) - 1}." if any(lengths) else "Leave it out."
         names = ", ".join(selection.task_ids or ())
         raise NotFound(f"In run {stored.row.run_id!r}, {names} has no map index {index}. {remedy}")
 
 
-def _tasks(plan: DagIndex, selection: Selection) -> tuple[set[IndexedTask], set[IndexedTask]]:
+def _tasks(dag_index: DagIndex, selection: Selection) -> tuple[set[IndexedTask], set[IndexedTask]]:
     """The tasks that a selection names, and those together with the relatives it asks for."""
     if selection.task_ids is None:
-        return set(), set(plan.steps.values())
-    ids = ([n] if n in plan.steps else plan.spec.members(n) for n in selection.task_ids)
-    named = {plan.steps[task_id] for members in ids for task_id in members}
+        return set(), set(dag_index.tasks.values())
+    ids = ([n] if n in dag_index.tasks else dag_index.spec.members(n) for n in selection.task_ids)
+    named = {dag_index.tasks[task_id] for members in ids for task_id in members}
     chosen = set(named)
     if selection.upstream:
-        chosen |= closure(named, plan.parents)
+        chosen |= closure(named, dag_index.parents)
     if selection.downstream:
         chosen |= closure(named, lambda task: task.children)
     return named, chosen
@@ -145,18 +147,20 @@ def _wants(named: set[IndexedTask], selection: Selection, task: IndexedTask, ind
     return task not in named and not (group and any(n.spec.mapped_group == group for n in named))
 
 
-def _setups_to_redo(plan: DagIndex, work: list[Target], among: Indexes) -> list[Target]:
+def _setups_to_redo(dag_index: DagIndex, work: list[Target], among: Indexes) -> list[Target]:
     """The setups that work needs again, as a teardown undoes them, together with the teardowns.
 
     A setup that is done again needs its own setups. In a mapped group, each index has its own.
     """
-    teardowns = {task: found for task in plan.steps.values() if (found := _teardowns(task))}
+    teardowns = {task: found for task in dag_index.tasks.values() if (found := _teardowns(task))}
     if not teardowns:
         return []
     again, last = _by_task(work), list[Target]()
-    for task in reversed(plan.steps.values()):  # So that a task comes before its setups.
+    for task in reversed(dag_index.tasks.values()):  # So that a task comes before its setups.
         if own := again.get(task):
-            for setup in (plan.steps[name] for name in (*task.spec.upstream, *task.spec.setups)):
+            for setup in (
+                dag_index.tasks[name] for name in (*task.spec.upstream, *task.spec.setups)
+            ):
                 if setup in teardowns:
                     again[setup] |= _matching(task, own, setup, among)
             for teardown in teardowns.get(task, ()):

@@ -74,20 +74,20 @@ class Waits:
         return core.timers.add(wait, self._wait_timed_out, instance) if wait < inf else None
 
     def needs(self, instance: Instance) -> Needs:
-        run = instance.node.run
+        run = instance.task.run
         return ((run.dag.code if run.is_ours else self._core.placer.no_scheduler_limit, 1),)
 
     def start(self, instance: Instance, needs: Needs) -> None:
         """Run a deferred task's trigger."""
-        core, node, deferred = self._core, instance.node, instance.ensure_detail().deferred
+        core, task, deferred = self._core, instance.task, instance.ensure_detail().deferred
         assert deferred
         workload = RunTrigger(
             id=next(core.dispatches.ids),
-            source=core.placer.place(node).source,
+            source=core.placer.place(task).source,
             trigger=deferred.trigger,
-            dag_id=node.run.info.dag_id,
-            run=node.run.info,
-            task_id=node.step.task_id,
+            dag_id=task.run.info.dag_id,
+            run=task.run.info,
+            task_id=task.indexed.task_id,
             map_index=instance.index,
             try_number=instance.try_number,
         )
@@ -123,13 +123,17 @@ class Waits:
         core.attempts.offer(instance)
 
     def _attempt_timed_out(self, instance: Instance) -> None:
-        seconds = instance.node.step.spec.execution_timeout
+        seconds = instance.task.indexed.spec.execution_timeout
         message = f"The task did not finish within its execution_timeout of {seconds:g} s."
         self._core.attempts.detach(instance, "timeout")
         self._core.attempts.fail(instance, Error("AirflowTaskTimeout", message), self._core.now)
 
     def _wait_timed_out(self, instance: Instance) -> None:
-        attempts, now, sensor = self._core.attempts, self._core.now, instance.node.step.spec.sensor
+        attempts, now, sensor = (
+            self._core.attempts,
+            self._core.now,
+            instance.task.indexed.spec.sensor,
+        )
         attempts.detach(instance, "timeout")
         if sensor is None:
             message = "The trigger did not fire within the timeout given to defer()."
@@ -145,12 +149,12 @@ class Waits:
 
 
 def _attempt_deadline(instance: Instance) -> float:
-    seconds = instance.node.step.spec.execution_timeout
+    seconds = instance.task.indexed.spec.execution_timeout
     return inf if seconds is None else (instance.started_at or 0) + seconds
 
 
 def _wait_deadline(instance: Instance) -> float:
-    sensor, detail, deadline = instance.node.step.spec.sensor, instance.detail, inf
+    sensor, detail, deadline = instance.task.indexed.spec.sensor, instance.detail, inf
     if sensor:
         deadline = (
             (detail and detail.first_started_at) or instance.started_at or 0

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from runtime.core.admission import blocker
+from runtime.core.dag_index import IndexedTask
 from runtime.core.model import Instance, LiveRun, TaskInRun
-from runtime.core.plan import IndexedTask
 from runtime.core.rules import RUN
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
@@ -29,26 +29,28 @@ def why_run(core: Core, run: LiveRun) -> str:
         owner = "backfill" if run.row.backfill else "DAG"
         return f"It waits for its turn: the {owner}'s max_active_runs is {run.gate.capacity:g}."
     blocked = core.runs.blocked.get(run, ())
-    begun = {instance.node for instance in run.live_instances()}
-    front = [n for n in run.nodes.values() if n.open and (n.verdict or n in begun or n in blocked)]
-    reasons = [f"{n.step.task_id}: {why_task(core, run, n.step, None)}" for n in front[:NAMED]]
+    begun = {instance.task for instance in run.live_instances()}
+    front = [n for n in run.tasks.values() if n.open and (n.verdict or n in begun or n in blocked)]
+    reasons = [
+        f"{n.indexed.task_id}: {why_task(core, run, n.indexed, None)}" for n in front[:NAMED]
+    ]
     return " ".join(reasons) + (f" ({len(front) - NAMED} more.)" if len(front) > NAMED else "")
 
 
-def why_task(core: Core, run: LiveRun, step: IndexedTask, index: int | None) -> str:
+def why_task(core: Core, run: LiveRun, indexed: IndexedTask, index: int | None) -> str:
     """With no index, speak for the first instance that is unfinished."""
     if not run.is_active or not run.is_ours:
         return f"Its run is not under way. {why_run(core, run)}"
-    node = run.node(step)
-    live = (each for each in node.instances.values() if each.state != NONE)
+    task = run.task(indexed)
+    live = (each for each in task.instances.values() if each.state != NONE)
     instance = next((each for each in live if index in (None, each.index)), None)
     if instance:
         return _why_instance(core, instance)
-    if not node.open or (node.taken and index is not None and any(node.taken[index : index + 1])):
+    if not task.open or (task.taken and index is not None and any(task.taken[index : index + 1])):
         return "It has finished."
-    if node in core.runs.blocked.get(run, ()):
+    if task in core.runs.blocked.get(run, ()):
         return "It waits for the previous run to succeed at this task (depends_on_past)."
-    return _why_not_started(core, node) if node.verdict == RUN else _why_not_ready(node)
+    return _why_not_started(core, task) if task.verdict == RUN else _why_not_ready(task)
 
 
 def _why_instance(core: Core, instance: Instance) -> str:
@@ -109,10 +111,12 @@ def _why_not_started(core: Core, work: Instance | TaskInRun) -> str:
     return f"It waits for {limit.name}{usage}."
 
 
-def _why_not_ready(node: TaskInRun) -> str:
-    run, spec = node.run, node.step.spec
-    needed = dict.fromkeys([*spec.upstream, *spec.setups, *(s.task_id for s in node.step.sources)])
-    pending = [task_id for task_id in needed if run.node(run.plan.steps[task_id]).open]
+def _why_not_ready(task: TaskInRun) -> str:
+    run, spec = task.run, task.indexed.spec
+    needed = dict.fromkeys(
+        [*spec.upstream, *spec.setups, *(s.task_id for s in task.indexed.sources)]
+    )
+    pending = [task_id for task_id in needed if run.task(run.dag_index.tasks[task_id]).open]
     more = f" and {len(pending) - NAMED} more" if len(pending) > NAMED else ""
     names = ", ".join(map(repr, pending[:NAMED]))
     return f"It waits for {names}{more} upstream, under the rule {spec.trigger_rule}."

@@ -14,9 +14,9 @@ from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.commands.versions import digest, steady_start, version_digest
 from runtime.core.assets import uris
 from runtime.core.containment import contain, describe
+from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag
 from runtime.core.placement import check_executors
-from runtime.core.plan import DagIndex
 from runtime.engine.lineage_recorder import Recorder
 from runtime.engine.pacing import RUN_WORK
 from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
@@ -55,7 +55,7 @@ class Catalog:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.lineage = Recorder(engine)
-        self._plans: WeakValueDictionary[tuple[str, int], DagIndex] = WeakValueDictionary()
+        self._dag_indexes: WeakValueDictionary[tuple[str, int], DagIndex] = WeakValueDictionary()
         self._origins: set[str] = set()  # Those that this process loads.
         self._refused: dict[str, dict[str, LoadError]] = {}  # By origin and file.
         self._errors: dict[str, dict[str, LoadError]] = {}
@@ -78,25 +78,25 @@ class Catalog:
         return dag
 
     async def newest(self, dag: LiveDag) -> DagIndex:
-        dag.plan = dag.plan or await self.plan(dag, dag.row.version)
-        return dag.plan
+        dag.dag_index = dag.dag_index or await self.dag_index(dag, dag.row.version)
+        return dag.dag_index
 
-    async def plan(self, dag: LiveDag, version: int) -> DagIndex:
+    async def dag_index(self, dag: LiveDag, version: int) -> DagIndex:
         dag_id, db = dag.row.dag_id, self._engine.db
-        if plan := self._plans.get((dag_id, version)):
-            return plan
+        if dag_index := self._dag_indexes.get((dag_id, version)):
+            return dag_index
         row = await find_version(db, dag_id, version)
         if row is None:
             raise NotFound(f"Version {version} of DAG {dag_id!r} is no longer stored.")
         source = _with_text(msgpack.decode(row.source, type=Source), await source_text(db, row))
-        plan = self._plans[dag_id, version] = DagIndex(spec_of(row), version, source)
-        return plan
+        dag_index = self._dag_indexes[dag_id, version] = DagIndex(spec_of(row), version, source)
+        return dag_index
 
     def schedule(self, dag: LiveDag) -> Schedule | None:
         """The DAG's timetable, unless it has none or it is custom code that is not here."""
-        if dag.schedule or dag.plan is None:
+        if dag.schedule or dag.dag_index is None:
             return dag.schedule
-        return self._build_schedule(dag, dag.plan.spec, dag.source)
+        return self._build_schedule(dag, dag.dag_index.spec, dag.source)
 
     def manual_tick(
         self, dag: LiveDag, date: float, stands_in: bool
@@ -154,19 +154,19 @@ class Catalog:
         if (dag := core.dags.get(dag_id)) is None:
             return True
         if undo.row is None or undo.row.version != dag.row.version:
-            self._plans.pop((dag_id, dag.row.version), None)
+            self._dag_indexes.pop((dag_id, dag.row.version), None)
             core.changes.rows.pop((VERSION, (dag_id, dag.row.version)), None)
         core.assets.subscribe(dag, undo.row.assets if undo.row else "")
         if undo.dag and undo.row:
-            dag.row, dag.plan, dag.source = undo.row, undo.dag.plan, undo.dag.source
+            dag.row, dag.dag_index, dag.source = undo.row, undo.dag.dag_index, undo.dag.source
             dag.schedule = undo.dag.schedule
         else:
             dag.row.retired = True
             core.changes.dags.pop(dag_id, None)
             del core.dags[dag_id]
         core.timers.cancel(dag.timer)
-        if undo.dag and dag.plan and dag.source:
-            self._engine.attempt(core.install, dag, dag.plan, dag.source)
+        if undo.dag and dag.dag_index and dag.source:
+            self._engine.attempt(core.install, dag, dag.dag_index, dag.source)
         elif not undo.dag:
             core.assets.refresh(dag)
         return True
@@ -176,14 +176,14 @@ class Catalog:
         row = dag.row
         is_broken = row.file in self._errors.get(row.origin, ())
         if row.origin in self._origins and (row.retired or is_broken):
-            plan = await self.newest(dag)
-            if plan.source.text is not None and dag.source is not plan.source:
+            dag_index = await self.newest(dag)
+            if dag_index.source.text is not None and dag.source is not dag_index.source:
                 dag.schedule = self.schedule(dag)
-                self._engine.core.install(dag, plan, plan.source)
+                self._engine.core.install(dag, dag_index, dag_index.source)
 
     def forget(self, dag_id: str) -> None:
-        for key in [key for key in self._plans if key[0] == dag_id]:
-            del self._plans[key]
+        for key in [key for key in self._dag_indexes if key[0] == dag_id]:
+            del self._dag_indexes[key]
 
     async def _commit_stored(self) -> None:
         """Before any tick can make a run of a version that the database may refuse."""
@@ -241,17 +241,17 @@ class Catalog:
         core.assets.subscribe(dag, "\n".join(sorted(set(uris(spec.schedule.assets)))))
         if astuple(row) != before:
             core.changes.dags[row.dag_id] = dag
-        plan = self._plans.get((row.dag_id, row.version))
-        if plan is None or plan.spec != spec:
-            plan = DagIndex(spec, row.version, _with_text(source, found.text))
-        dag.plan = self._plans[row.dag_id, row.version] = plan
+        dag_index = self._dag_indexes.get((row.dag_id, row.version))
+        if dag_index is None or dag_index.spec != spec:
+            dag_index = DagIndex(spec, row.version, _with_text(source, found.text))
+        dag.dag_index = self._dag_indexes[row.dag_id, row.version] = dag_index
         if row.version != version or not was_deployed:
             # SQL was read beforehand, unless the DAG then seemed to be deployed as it is.
             tables = found.tables or (await tables_in([spec]) if has_sql(spec) else {})
             self.lineage.stored(row, spec, tables, was_deployed=was_deployed)
         if is_here:
             dag.schedule = self._safe_schedule(dag, spec, source)
-            self._engine.attempt(core.install, dag, plan, source)
+            self._engine.attempt(core.install, dag, dag_index, source)
 
     def _check(self, origin: str, found: FoundDag, dag: LiveDag | None) -> None:
         check_executors(found.spec, self._engine.settings)

@@ -125,7 +125,9 @@ async def send_signal(engine: Engine, command: SendSignal) -> None:
 
 async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEventRow:
     if "://" not in command.uri:  # It may be a name that only a DAG whose file is away knows.
-        for dag in [dag for dag in engine.core.dags.values() if dag.row.assets and not dag.plan]:
+        for dag in [
+            dag for dag in engine.core.dags.values() if dag.row.assets and not dag.dag_index
+        ]:
             await engine.catalog.newest(dag)
     uri = engine.core.assets.uri_of(command.uri)
     engine.inbox.audit(command, "asset event", detail=uri)
@@ -139,5 +141,5 @@ async def explain(engine: Engine, command: Explain) -> str | None:
         rows = await runs_by_key(engine.db, [command.run]) if engine.mode != "lead" else []
         is_live = rows and rows[0].ended_at is None
         return "It waits for a scheduler: none is running it." if is_live else None
-    step = run.plan.steps.get(command.task_id or "")
-    return why_task(core, run, step, command.map_index) if step else why_run(core, run)
+    indexed = run.dag_index.tasks.get(command.task_id or "")
+    return why_task(core, run, indexed, command.map_index) if indexed else why_run(core, run)

@@ -227,7 +227,7 @@ class Dispatcher:
         is_apart = dispatch.executor not in (LOOP, THREAD) and executor.capabilities.immediate
         try:
             if is_apart and isinstance(workload, ExecuteTask):
-                upstream = dispatch.instance.node.step.spec.upstream
+                upstream = dispatch.instance.task.indexed.spec.upstream
                 workload.inputs = self._engine.resources.values.inputs(workload, upstream)
             if type(workload) is not ExecuteTask or workload.resume or workload.executor_config:
                 workload = await self.sealer.open(workload)

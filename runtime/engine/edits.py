@@ -89,8 +89,10 @@ async def waive_callbacks(engine: Engine, dag: LiveDag) -> None:
 async def read_runs(engine: Engine, rows: list[RunRow]) -> list[StoredRun]:
     stored = await engine.pacer.meanwhile(contents(engine.db, [row.id for row in rows]))
     dags, catalog = engine.core.dags, engine.catalog
-    plans = {key: await catalog.plan(dags[key[0]], key[1]) for key in set(map(_version, rows))}
-    return [StoredRun(row, plans[_version(row)], *stored[row.id]) for row in rows]
+    dag_indexes = {
+        key: await catalog.dag_index(dags[key[0]], key[1]) for key in set(map(_version, rows))
+    }
+    return [StoredRun(row, dag_indexes[_version(row)], *stored[row.id]) for row in rows]
 
 
 def _version(row: RunRow) -> tuple[str, int]:

@@ -69,7 +69,7 @@ class Emitter:
                 self._note(run, None, "START")
         for (table, key), values in changes.rows.items():
             if table is ATTEMPT and (instance := changes.instances.get(key[:3])):
-                self._note_replaced(instance.node.run, AttemptRow(*values))
+                self._note_replaced(instance.task.run, AttemptRow(*values))
         for instance in changes.instances.values():
             self._note_latest(instance)
         for run in changes.runs.values():
@@ -87,7 +87,7 @@ class Emitter:
             log.warning("Stopping with %d OpenLineage events unsent.", left)
 
     def _note_latest(self, instance: Instance) -> None:
-        run, state = instance.node.run, instance.state
+        run, state = instance.task.run, instance.state
         if state == QUEUED:
             self._said[run.key].setdefault((*instance.key[1:], instance.try_number), "")
         elif state in TYPES and (instance.started_at is not None or state == SUCCESS):

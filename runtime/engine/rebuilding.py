@@ -64,8 +64,8 @@ async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveR
     unknown = row.backfill and row.backfill not in core.runs.backfills
     if unknown and (backfill := await engine.db.one(BACKFILL, "WHERE id = ?", row.backfill)):
         core.runs.backfills[backfill.id] = RunGate(backfill.max_active_runs, backfill.reverse)
-    plan = await engine.catalog.plan(dag, row.version)
-    return core.runs.add(dag, row, plan, is_ours=to_run or engine.mode == "lead")
+    dag_index = await engine.catalog.dag_index(dag, row.version)
+    return core.runs.add(dag, row, dag_index, is_ours=to_run or engine.mode == "lead")
 
 
 async def rebuild(
@@ -87,11 +87,11 @@ async def rebuild(
 
 
 async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit, rows: int) -> None:
-    pacer, steps, done = engine.pacer, run.plan.steps, 0
+    pacer, tasks, done = engine.pacer, run.dag_index.tasks, 0
     for state, targets in ((edit.state, edit.marked), (None, edit.cleared)):
         for task_id, all_indexes in targets.items():
             async for indexes in pacer.slices(all_indexes):
-                for instance in (rebuilt.instance(steps[task_id], index) for index in indexes):
+                for instance in (rebuilt.instance(tasks[task_id], index) for index in indexes):
                     if state is None:
                         rebuilt.clear(instance)
                     else:
@@ -100,7 +100,7 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
                 done = 0
                 await pacer.pause()
     dropped = []
-    if any(task.expand for task in run.plan.spec.tasks):
+    if any(task.expand for task in run.dag_index.spec.tasks):
         reading = engine.db.fetch(DROPPED, run.key)
         dropped = await (pacer.meanwhile(reading) if rows > pacer.size else reading)
     if edit.state is None:

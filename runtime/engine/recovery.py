@@ -88,7 +88,9 @@ async def _recover_callbacks(engine: Engine) -> None:
     for row in owed:
         if (run := runs.get(row.run)) and (dag := engine.core.dags.get(run.dag_id)):
             try:
-                engine.core.callbacks.restore(row, dag, await engine.catalog.plan(dag, run.version))
+                engine.core.callbacks.restore(
+                    row, dag, await engine.catalog.dag_index(dag, run.version)
+                )
                 continue
             except Exception as error:
                 if engine.is_fatal(error):

@@ -43,11 +43,11 @@ class Happening(Struct, frozen=True):
     def of(cls, kind: str, run: LiveRun, attempt: AttemptRow | None, now: float) -> Happening:
         timed = attempt or run.row
         at = (timed.started_at if kind == "START" else timed.ended_at) or now
-        about = kind, at, run.plan.spec.project, run.info, bool(run.plan.source.airflow)
+        about = kind, at, run.dag_index.spec.project, run.info, bool(run.dag_index.source.airflow)
         if attempt is None:
             return cls(*about, error=run.detail.error if run.detail else None)
         error = str(msgspec.msgpack.decode(attempt.error, type=Error)) if attempt.error else None
-        task = run.plan.steps[attempt.task_id].spec
+        task = run.dag_index.tasks[attempt.task_id].spec
         return cls(*about, task, (attempt.map_index, attempt.try_number), error)
 
 

@@ -145,7 +145,7 @@ class Salvage:
                         each for each in dag.asset_events.pop(event.uri, ()) if each != event.id
                     ]
                     dag.asset_events |= {event.uri: left} if left else {}
-            for run in {instance.node.run for instance in changes.instances.values()}:
+            for run in {instance.task.run for instance in changes.instances.values()}:
                 if (run.row.dag_id, run.row.run_id) == (event.dag_id, event.run_id):
                     await self._blame_run(run.key, table, reason)
 

@@ -41,12 +41,14 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
             await load_runs(engine, [row], to_run=True)
         return row
     dag = engine.catalog.deployed(command.dag_id)
-    plan = dag.plan or await engine.catalog.newest(dag)
+    dag_index = dag.dag_index or await engine.catalog.newest(dag)
     date = start = end = command.logical_date
     now = core.now
-    if date is not None and plan.spec.schedule.timetable is not None:
+    if date is not None and dag_index.spec.schedule.timetable is not None:
         is_chosen = command.date_is_given and date != round(now, 6)
-        _, start, end = engine.catalog.manual_tick(dag, date, is_chosen and not plan.source.airflow)
+        _, start, end = engine.catalog.manual_tick(
+            dag, date, is_chosen and not dag_index.source.airflow
+        )
     row = new_run(
         core,
         dag,

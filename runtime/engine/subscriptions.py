@@ -48,7 +48,7 @@ class Subscriptions:
         if not self._watchers:
             return
         changed: dict[str, list[float]] = {dag_id: [] for dag_id in changes.dags}
-        runs = {instance.node.run for instance in changes.instances.values()}
+        runs = {instance.task.run for instance in changes.instances.values()}
         for run in runs.union(changes.runs.values()):
             date = run.row.logical_date
             changed.setdefault(run.row.dag_id, []).append(inf if date is None else date)
@@ -93,20 +93,20 @@ class Subscriptions:
                 if not self._listeners[address]:
                     del self._listeners[address]
 
-    def watch_past(self, nodes: list[TaskInRun]) -> None:
-        for node in nodes:
-            blame = partial(self._blame, node)
-            task = in_background(self._await_past(node), "runtime depends_on_past", blame)
-            self._past.add(task)
-            task.add_done_callback(self._past.discard)
+    def watch_past(self, tasks: list[TaskInRun]) -> None:
+        for task in tasks:
+            blame = partial(self._blame, task)
+            waiter = in_background(self._await_past(task), "runtime depends_on_past", blame)
+            self._past.add(waiter)
+            waiter.add_done_callback(self._past.discard)
 
     async def close(self) -> None:
         for task in self._past:
             task.cancel()
         await asyncio.gather(*self._past, return_exceptions=True)
 
-    def _blame(self, node: TaskInRun, error: Exception) -> None:
-        self._engine.post(contain, self._engine.core, error, node)
+    def _blame(self, task: TaskInRun, error: Exception) -> None:
+        self._engine.post(contain, self._engine.core, error, task)
 
     async def _stored_signal(self, name: str, dag_id: str, run_id: str) -> bytes | None:
         clause = "WHERE name = ? AND dag_id IN (?, '') AND run_id IN (?, '') ORDER BY run_id DESC"
@@ -117,30 +117,30 @@ class Subscriptions:
             self.looking -= 1
         return rows[0].payload if rows else None
 
-    async def _await_past(self, node: TaskInRun) -> None:
+    async def _await_past(self, task: TaskInRun) -> None:
         """Only runs from the previous one on are watched, or n waiting runs would cost n²."""
-        core, row = self._engine.core, node.run.row
+        core, row = self._engine.core, task.run.row
         span = Span(-inf, row.logical_date or 0)
-        manual = follows_manual_runs(node.run)
+        manual = follows_manual_runs(task.run)
         async with aclosing(self.changes(row.dag_id, span)) as changes:
             async for _ in changes:
-                if node not in core.runs.blocked.get(node.run, ()):
+                if task not in core.runs.blocked.get(task.run, ()):
                     return
                 span.since = -inf  # Until it is known which run is the previous one.
                 past = await previous_run(self._engine.db, row.dag_id, span.until, manual=manual)
                 span.since = past.logical_date or 0 if past else -inf
-                if past is None or await self._is_met(node, past):
-                    self._engine.post(core.flow.past_met, node)
+                if past is None or await self._is_met(task, past):
+                    self._engine.post(core.flow.past_met, task)
                     return
 
-    async def _is_met(self, node: TaskInRun, previous: RunRow) -> bool:
+    async def _is_met(self, task: TaskInRun, previous: RunRow) -> bool:
         db = self._engine.db
-        (status,) = await statuses(db, [previous], awaited_tasks(node.step))
-        if not went_well(node.step, previous, status.tasks):
+        (status,) = await statuses(db, [previous], awaited_tasks(task.indexed))
+        if not went_well(task.indexed, previous, status.tasks):
             return False
         clause = "WHERE run = ? AND task_id = ? AND state = ?"
         for task_id in (name for name, states in status.tasks.items() if SKIPPED in states):
             skipped = await db.select(TASK, clause, previous.id, task_id, SKIPPED)
-            if left_work_undone(node.run, skipped):
+            if left_work_undone(task.run, skipped):
                 return False
         return True

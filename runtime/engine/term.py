@@ -121,7 +121,7 @@ def _is_worth_waiting_for(engine: Engine, dispatch: Dispatch) -> bool:
     if not isinstance(dispatch.workload, ExecuteTask):
         return False
     is_durable = engine.core.placer.executors[dispatch.executor].durable
-    return not is_durable and dispatch.instance.node.step.spec.sensor is None
+    return not is_durable and dispatch.instance.task.indexed.spec.sensor is None
 
 
 def _interrupt(engine: Engine) -> None:

@@ -134,8 +134,8 @@ class Session:
     async def spec(self, dag_id: str, version: int | None = None) -> DagSpec:
         """A version of a DAG; by default the newest."""
         here = self.engine and self.engine.core.dags.get(dag_id)
-        if here and here.source and here.plan and version in (None, here.plan.version):
-            return here.plan.spec
+        if here and here.source and here.dag_index and version in (None, here.dag_index.version):
+            return here.dag_index.spec
         dag = await self.dag(dag_id)
         # A version's number comes again if the DAG is deleted, or the database loses a deploy.
         key = dag_id, version or dag.version, dag.created_at, dag.version, dag.digest

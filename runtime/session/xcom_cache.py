@@ -60,7 +60,7 @@ class XComCache:
                 shelves[key[0]].pop(key[1], None)
         for key, values in changes.xcoms.items():
             instance = changes.instances.get(key)
-            is_read_alone = instance and (key[2] < 0 or instance.node.step.same_index_children)
+            is_read_alone = instance and (key[2] < 0 or instance.task.indexed.same_index_children)
             if instance and is_read_alone and instance.state == SUCCESS:
                 recent[key] = {
                     k: v for k, v in values.items() if len(v) <= RECENT_SIZE and v[:1] != MARK

@@ -121,7 +121,7 @@ class Feed:
         seen.has_news.set()
         seen.dags.update(changes.dags)
         if len(seen.runs) <= RUNS_NAMED:
-            for run in {*changes.runs.values(), *(i.node.run for i in changes.instances.values())}:
+            for run in {*changes.runs.values(), *(i.task.run for i in changes.instances.values())}:
                 seen.runs[run.row.dag_id, run.row.run_id] = run.row.state
 
     async def _announce(self) -> None:

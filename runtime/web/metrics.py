@@ -58,7 +58,7 @@ class CommitMetrics:
         tasks, add_duration = self.tasks, self.task_seconds.add
         for instance in changes.instances.values():
             if instance.state in OUTCOMES:
-                tasks[instance.node.run.row.dag_id, instance.state] += 1
+                tasks[instance.task.run.row.dag_id, instance.state] += 1
                 if instance.started_at and instance.ended_at:
                     add_duration(instance.ended_at - instance.started_at)
         try:

@@ -3,9 +3,9 @@
 from msgspec import msgpack
 
 from runtime.core.core import Core
+from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag
 from runtime.core.placement import ExecutorLimits
-from runtime.core.plan import DagIndex
 from runtime.core.restore import Rebuild
 from runtime.executors.base import Capabilities
 from runtime.sdk.spec import DagSpec
@@ -34,11 +34,11 @@ class Simulation:
         self.core = core = Core(Settings(), {"loop": slots}, self.term)
         core.now = self.now
         self.dag = core.dags["d"] = LiveDag(DagRow("d", 1, "", "", "", "", "", None, None, 0.0))
-        plan = self.plan = DagIndex(self.spec, 1, SOURCE)
+        dag_index = self.dag_index = DagIndex(self.spec, 1, SOURCE)
         for row in self.rows(RUN):
             if row.ended_at is None:
-                self.rebuild(core.runs.add(self.dag, row, plan)).finish()
-        core.install(self.dag, plan, SOURCE)
+                self.rebuild(core.runs.add(self.dag, row, dag_index)).finish()
+        core.install(self.dag, dag_index, SOURCE)
 
     def rebuild(self, run):
         tasks = [row for row in self.rows(TASK) if row.run == run.key]
@@ -50,7 +50,7 @@ class Simulation:
         run = self.core.runs.live.get(row.id)
         if run is None:
             row.state, row.ended_at = "queued", None
-            run = self.core.runs.add(self.dag, row, self.plan)
+            run = self.core.runs.add(self.dag, row, self.dag_index)
         rebuild = self.rebuild(run)
         for target in marked:
             rebuild.mark(rebuild.instance(*target), "success", "test")
@@ -64,7 +64,7 @@ class Simulation:
 
     def trigger(self, key):
         row = RunRow(key, "d", str(key), 1, "manual", "queued", b"", 0, 0)
-        self.core.changes.runs[key] = self.core.runs.add(self.dag, row, self.dag.plan)
+        self.core.changes.runs[key] = self.core.runs.add(self.dag, row, self.dag.dag_index)
 
     def tick(self):
         self.core.now = self.now = self.now + 1

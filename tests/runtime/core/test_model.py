@@ -8,7 +8,7 @@ import random
 import pytest
 
 from runtime.commands import Selection
-from runtime.core.plan import DagIndex, closure
+from runtime.core.dag_index import DagIndex, closure
 from runtime.core.selection import StoredRun, freed_by_success, to_clear
 from runtime.sdk.spec import DagSpec, TaskSpec
 from runtime.sdk.workloads import Error, Failed, Skipped, Succeeded, XCom
@@ -145,7 +145,9 @@ class Scenario:
     def stored(self):
         simulation = self.simulation
         (row,) = simulation.rows(RUN)
-        return StoredRun(row, simulation.plan, simulation.rows(TASK), simulation.rows(EXPANSION))
+        return StoredRun(
+            row, simulation.dag_index, simulation.rows(TASK), simulation.rows(EXPANSION)
+        )
 
     def clear(self, **selection):
         return self.edit(to_clear(self.stored(), Selection("d", **selection)))
@@ -174,7 +176,7 @@ class Scenario:
         if not failed:
             return before
         key = self.rng.choice(sorted(failed))
-        marked = [(stored.plan.steps[key[0]], key[1])]
+        marked = [(stored.dag_index.tasks[key[0]], key[1])]
         freed = self.edit(freed_by_success(stored, marked), marked)
         self.ends[key], self.turned_down[key] = OK, ()
         self.tick()
@@ -234,7 +236,7 @@ def test_a_priority_counts_each_relative_once(rule):
             )
             for n in range(15)
         ]
-        plan = DagIndex(DagSpec("d", tuple(tasks)), 1, SOURCE)
-        relatives = plan.parents if rule == "upstream" else lambda step: step.children
-        for step in plan.steps.values():
-            assert step.priority == sum(s.spec.priority_weight for s in closure([step], relatives))
+        dag_index = DagIndex(DagSpec("d", tuple(tasks)), 1, SOURCE)
+        relatives = dag_index.parents if rule == "upstream" else lambda task: task.children
+        for task in dag_index.tasks.values():
+            assert task.priority == sum(s.spec.priority_weight for s in closure([task], relatives))

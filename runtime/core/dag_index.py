@@ -74,69 +74,69 @@ class DagIndex:
         self.spec = spec
         self.version = version
         self.source = source
-        self.steps = {task.task_id: IndexedTask(task) for task in spec.tasks}
-        for step in self.steps.values():
-            self._wire(step)
+        self.tasks = {task.task_id: IndexedTask(task) for task in spec.tasks}
+        for task in self.tasks.values():
+            self._wire(task)
         self.roots = [
-            step
-            for step in self.steps.values()
-            if not step.spec.upstream or step.spec.trigger_rule == "always"
+            task
+            for task in self.tasks.values()
+            if not task.spec.upstream or task.spec.trigger_rule == "always"
         ]
-        for step in self.steps.values():
-            step.is_leaf = _decides_run(step) and not any(map(_decides_run, step.children))
-            if step.spec.is_teardown:
-                self._hold_back(step)
+        for task in self.tasks.values():
+            task.is_leaf = _decides_run(task) and not any(map(_decides_run, task.children))
+            if task.spec.is_teardown:
+                self._hold_back(task)
         self._weigh()
 
-    def parents(self, step: IndexedTask) -> list[IndexedTask]:
-        return [self.steps[task_id] for task_id in step.spec.upstream]
+    def parents(self, task: IndexedTask) -> list[IndexedTask]:
+        return [self.tasks[task_id] for task_id in task.spec.upstream]
 
-    def _wire(self, step: IndexedTask) -> None:
-        spec = step.spec
-        for parent in self.parents(step):
-            if step.shares_indexes_with(parent):
-                parent.same_index_children.append(step)
-                step.same_index_upstreams += 1
+    def _wire(self, task: IndexedTask) -> None:
+        spec = task.spec
+        for parent in self.parents(task):
+            if task.shares_indexes_with(parent):
+                parent.same_index_children.append(task)
+                task.same_index_upstreams += 1
             else:
-                parent.downstream.append(step)
-                step.upstreams += 1
+                parent.downstream.append(task)
+                task.upstreams += 1
         for task_id in spec.setups if spec.trigger_rule != "always" else ():
-            setup = self.steps[task_id]
-            _require(step, setup)
-            if not step.shares_indexes_with(setup):
-                setup.guarded_by_setup.append(step)
-        for source in step.sources:
-            feeder = self.steps[source.task_id]
-            feeder.dependents.append(step)
-            step.prerequisites += 1
+            setup = self.tasks[task_id]
+            _require(task, setup)
+            if not task.shares_indexes_with(setup):
+                setup.guarded_by_setup.append(task)
+        for source in task.sources:
+            feeder = self.tasks[source.task_id]
+            feeder.dependents.append(task)
+            task.prerequisites += 1
             if source.key not in feeder.mapped_keys:
                 feeder.mapped_keys += (source.key,)
 
     def _hold_back(self, teardown: IndexedTask) -> None:
         """A teardown waits for all between its setups and itself, not only its parents."""
         direct = self.parents(teardown)
-        below = closure((s for s in direct if s.spec.is_setup), lambda step: step.children)
+        below = closure((s for s in direct if s.spec.is_setup), lambda task: task.children)
         between = closure(
-            below.intersection(direct), lambda step: below.intersection(self.parents(step))
+            below.intersection(direct), lambda task: below.intersection(self.parents(task))
         )
-        for step in between.difference(direct):
-            _require(teardown, step)
+        for task in between.difference(direct):
+            _require(teardown, task)
 
     def _weigh(self) -> None:
-        steps = list(self.steps.values())
-        rules = {step.spec.weight_rule for step in steps}
+        tasks = list(self.tasks.values())
+        rules = {task.spec.weight_rule for task in tasks}
         if "downstream" in rules:
-            _add_weights(steps[::-1], lambda step: step.children, "downstream")
+            _add_weights(tasks[::-1], lambda task: task.children, "downstream")
         if "upstream" in rules:
-            _add_weights(steps, self.parents, "upstream")
-        for step in steps:  # In a mapped group, finish the indexes begun before beginning more.
-            for child in step.same_index_children:
-                is_no_lighter = child.spec.priority_weight >= step.spec.priority_weight
+            _add_weights(tasks, self.parents, "upstream")
+        for task in tasks:  # In a mapped group, finish the indexes begun before beginning more.
+            for child in task.same_index_children:
+                is_no_lighter = child.spec.priority_weight >= task.spec.priority_weight
                 if (
                     is_no_lighter
-                    and child.spec.weight_rule == step.spec.weight_rule == "downstream"
+                    and child.spec.weight_rule == task.spec.weight_rule == "downstream"
                 ):
-                    child.priority = max(child.priority, step.priority + 1)
+                    child.priority = max(child.priority, task.priority + 1)
 
 
 def length_of(length: Length, known: dict[str, dict[str, int]]) -> int:
@@ -152,7 +152,7 @@ def length_of(length: Length, known: dict[str, dict[str, int]]) -> int:
 def closure(
     start: Iterable[IndexedTask], relatives: Callable[[IndexedTask], Iterable[IndexedTask]]
 ) -> set[IndexedTask]:
-    """The given steps and all that `relatives` leads to."""
+    """The given tasks and all that `relatives` leads to."""
     found = set(start)
     pending = list(found)
     while pending:
@@ -162,13 +162,13 @@ def closure(
     return found
 
 
-def _require(step: IndexedTask, prerequisite: IndexedTask) -> None:
-    if step.shares_indexes_with(prerequisite):
-        prerequisite.same_index_dependents.append(step)
-        step.same_index_prerequisites.append(prerequisite)
+def _require(task: IndexedTask, prerequisite: IndexedTask) -> None:
+    if task.shares_indexes_with(prerequisite):
+        prerequisite.same_index_dependents.append(task)
+        task.same_index_prerequisites.append(prerequisite)
     else:
-        prerequisite.dependents.append(step)
-        step.prerequisites += 1
+        prerequisite.dependents.append(task)
+        task.prerequisites += 1
 
 
 def _sources(length: Length) -> Iterator[XComLength]:
@@ -179,41 +179,41 @@ def _sources(length: Length) -> Iterator[XComLength]:
             yield from _sources(part)
 
 
-def _decides_run(step: IndexedTask) -> bool:
-    return not step.spec.is_teardown or step.spec.on_failure_fail_dagrun
+def _decides_run(task: IndexedTask) -> bool:
+    return not task.spec.is_teardown or task.spec.on_failure_fail_dagrun
 
 
 def _add_weights(
-    steps: Sequence[IndexedTask], relatives: Callable[[IndexedTask], list[IndexedTask]], rule: str
+    tasks: Sequence[IndexedTask], relatives: Callable[[IndexedTask], list[IndexedTask]], rule: str
 ) -> None:
-    """Give each step with that rule the weights of all it reaches, each counted once.
+    """Give each task with that rule the weights of all it reaches, each counted once.
 
-    Steps come after their relatives. What a step reaches is a set of bits, dropped after its last
+    Tasks come after their relatives. What a task reaches is a set of bits, dropped after its last
     use. It is counted only where paths may meet, and built only if something above needs it.
     """
-    related = {step: relatives(step) for step in steps}
-    tracked = closure((s for s in steps if len(related[s]) > 1), related.__getitem__)
+    related = {task: relatives(task) for task in tasks}
+    tracked = closure((s for s in tasks if len(related[s]) > 1), related.__getitem__)
     uses = dict.fromkeys(tracked, 0)
-    for step in tracked:
-        for other in related[step]:
+    for task in tracked:
+        for other in related[task]:
             uses[other] += 1
     totals: dict[IndexedTask, int] = {}
     reached: dict[IndexedTask, int] = {}
     by_weight: dict[int, int] = {}
-    for position, step in enumerate(steps):
-        others, weight, bits = related[step], step.spec.priority_weight, 0
-        if step in tracked:
+    for position, task in enumerate(tasks):
+        others, weight, bits = related[task], task.spec.priority_weight, 0
+        if task in tracked:
             for other in others:
                 uses[other] -= 1
                 bits |= reached[other] if uses[other] else reached.pop(other)
-            if uses[step]:
-                reached[step] = bits | 1 << position
+            if uses[task]:
+                reached[task] = bits | 1 << position
             if weight != 1:
                 by_weight[weight] = by_weight.get(weight, 0) | 1 << position
         if len(others) > 1:
             extra = sum((w - 1) * (bits & having).bit_count() for w, having in by_weight.items())
-            totals[step] = weight + bits.bit_count() + extra
+            totals[task] = weight + bits.bit_count() + extra
         else:
-            totals[step] = weight + (totals[others[0]] if others else 0)
-        if step.spec.weight_rule == rule:
-            step.priority = totals[step]
+            totals[task] = weight + (totals[others[0]] if others else 0)
+        if task.spec.weight_rule == rule:
+            task.priority = totals[task]
