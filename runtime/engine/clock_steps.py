@@ -5,9 +5,12 @@ from __future__ import annotations
 import logging
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from runtime.core.containment import contain
 from runtime.core.model import Instance, LiveDag, LiveRun
 from runtime.engine.recovery import dates_taken
+from runtime.sdk.spec import ScheduleSpec
 from runtime.states import DEFERRED
 from runtime.stores.tables.runs import RUN
 
@@ -103,9 +106,21 @@ class ClockSteps:
         )
         if run:
             return run.run_after, run.interval_start, run.interval_end
+        spec = (await engine.catalog.newest(dag)).spec.schedule
+        if not spec.catchup:
+            return None, None, None
         # The earlier runs may have been cleaned away, and must not be caught up with again.
-        catches_up = (await engine.catalog.newest(dag)).spec.schedule.catchup
-        return (now if catches_up else None,) * 3
+        return (now, now, now) if spec.is_custom else _last_due(spec, dag.row.created_at, now)
+
+
+def _last_due(spec: ScheduleSpec, created_at: float, now: float) -> tuple[float | None, ...]:
+    from runtime.sdk.timetables.schedule import Schedule
+
+    first = Schedule(spec, created_at).next(None, now)
+    if first is None or first.run_after > now:
+        return None, None, None
+    latest = Schedule(replace(spec, catchup=False), created_at).next(first, now)
+    return latest if latest and latest.run_after <= now else first
 
 
 def _is_a_date(moment: float, about: object) -> bool:

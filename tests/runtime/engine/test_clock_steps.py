@@ -1,7 +1,7 @@
 """The system's clock is set, by mistake or to mend one."""
 
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -19,8 +19,8 @@ def clock():
     return SettableClock(START, patience=0.01)
 
 
-def hourly(**options):
-    with DAG("hourly", schedule="@hourly", **options) as dag:
+def hourly(schedule="@hourly", **options):
+    with DAG("hourly", schedule=schedule, **options) as dag:
         task(nothing)()
     return dag
 
@@ -88,6 +88,22 @@ async def test_a_date_that_ran_early_does_not_run_again(start, clock):
         clock.wrong_by = 0
         await clock.advance(3 * HOUR)
         assert [hour for hour in await hours_run(rt) if hour] == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("is_cleaned", [False, True], ids=["never due", "cleaned"])
+async def test_a_schedule_with_no_real_run_keeps_to_its_grid(start, clock, is_cleaned):
+    first = START + timedelta(hours=-5 if is_cleaned else 1)
+    await clock.advance(100)
+    clock.wrong_by = 3 * HOUR
+    async with start(hourly(timedelta(hours=1), start_date=first, catchup=True)) as rt:
+        await clock.advance(1)
+        early = set(await hours_run(rt))
+        if is_cleaned:
+            await rt.session.db.transact([("DELETE FROM dag_run", ())])
+        clock.wrong_by = 0
+        await clock.advance(4 * HOUR)
+        assert await hours_run(rt) == ([1, 2, 3, 4] if is_cleaned else sorted(early | {4}))
 
 
 @pytest.mark.parametrize("step", [YEAR, -YEAR])
