@@ -163,8 +163,8 @@ class Flow:
 
     def drop_leftovers(self, task: TaskInRun, indexes: range = range(-1, 0)) -> None:
         """Remove instances that a clear left behind and the new length has no place for."""
-        for index, instance in list(task.instances.items()) if task.instances else ():
-            if index not in indexes and instance.state == NONE:
+        for index in [at for at in task.instances if at not in indexes] if task.instances else ():
+            if (instance := task.instances[index]).state == NONE:
                 del task.instances[index]
                 self._core.changes.instances.pop(instance.key, None)
                 self._core.changes.drop(TASK, instance.key)

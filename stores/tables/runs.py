@@ -96,7 +96,7 @@ class TaskRow(Row):
         return msgpack.decode(self.detail, type=TaskDetail) if self.detail else TaskDetail()
 
 
-class TaskDetail(Struct, omit_defaults=True):
+class TaskDetail(Struct, omit_defaults=True, gc=False):
     """What few task instances have, and no query filters on."""
 
     free_tries: int = 0  # Tries that do not count against `retries`: interrupted or cleared.
