@@ -77,8 +77,8 @@ class Core:
     def validate(self) -> None:
         """Raise `AssertionError` if a counter is wrong, or if unfinished work could never go on.
 
-        It holds between any two calls into the core, but not while a `Rebuild` is open. It visits
-        everything in memory, so it is for tests and simulations.
+        It holds between any two calls into the core, so long as a run with an open `Rebuild` is
+        frozen. It visits everything in memory, so it is for tests and simulations.
         """
         from runtime.core.invariants import validate
 

@@ -115,7 +115,7 @@ class DagIndex:
     def _hold_back(self, teardown: IndexedTask) -> None:
         """A teardown waits for all between its setups and itself, not only its parents."""
         direct = self.parents(teardown)
-        below = closure((s for s in direct if s.spec.is_setup), lambda task: task.children)
+        below = closure((p for p in direct if p.spec.is_setup), lambda task: task.children)
         between = closure(
             below.intersection(direct), lambda task: below.intersection(self.parents(task))
         )
@@ -192,7 +192,7 @@ def _add_weights(
     use. It is counted only where paths may meet, and built only if something above needs it.
     """
     related = {task: relatives(task) for task in tasks}
-    tracked = closure((s for s in tasks if len(related[s]) > 1), related.__getitem__)
+    tracked = closure((t for t in tasks if len(related[t]) > 1), related.__getitem__)
     uses = dict.fromkeys(tracked, 0)
     for task in tracked:
         for other in related[task]:

@@ -28,11 +28,13 @@ if TYPE_CHECKING:
 def validate(core: Core) -> None:
     """Raise `AssertionError`, naming the first invariant that does not hold."""
     _check_runs(core)
-    for run in core.runs.live.values():
+    # A frozen run may be half rebuilt, and its timers and queue entries are put aside.
+    runs = [run for run in core.runs.live.values() if run.key not in core.frozen.keys]
+    for run in runs:
         _check_run(run)
-    instances = [each for run in core.runs.live.values() for each in run.live_instances()]
+    instances = [each for run in runs for each in run.live_instances()]
     _check_limits(core, instances)
-    _check_tickets(core, instances)
+    _check_tickets(core, runs, instances)
     _check_holds(core)
     settling = {instance for instance, _ in core.flow.settling}
     for instance in instances:
@@ -199,24 +201,26 @@ def _check_limits(core: Core, instances: list[Instance]) -> None:
     for limit in _limits(core):
         if limit.window:  # Its units come back by the clock, whoever took them.
             continue
-        _expect(limit, "used", used[limit])
+        if not (core.frozen.keys and limit.used > used[limit]):  # A frozen run may hold the rest.
+            _expect(limit, "used", used[limit])
         fits = any(limit.used + units <= limit.capacity for units in limit.parked)
-        if fits and not core.admission.has_work and not core.admission.ready:
-            _require(False, limit, "work that fits is not left parked")
+        is_at_rest = not core.admission.has_work and not core.admission.ready
+        _require(not (fits and is_at_rest), limit, "work that fits is not left parked")
 
 
-def _check_tickets(core: Core, instances: list[Instance]) -> None:
+def _check_tickets(core: Core, runs: list[LiveRun], instances: list[Instance]) -> None:
     entries: list[Entry] = list(core.admission.ready)
     entries += [e for limit in _limits(core) for queue in limit.parked.values() for e in queue]
     standing = Counter(id(work) for _, ticket, work, *_ in entries if work.ticket == ticket)
-    tasks = [task for run in core.runs.live.values() for task in run.tasks.values()]
+    tasks = [task for run in runs for task in run.tasks.values()]
     for group in (instances, tasks, core.callbacks.owed.values()):
         for work in group:
             _require(standing.pop(id(work), 0) == bool(work.ticket), work, "a ticket has one entry")
     for _, _, queued, *_ in entries:
         # An expanded task keeps its ticket until it finds that it has no index left.
         is_spent = isinstance(queued, TaskInRun) and all(queued.taken or ())
-        _require(id(queued) not in standing or is_spent, queued, "queued work is live")
+        is_stray = id(queued) in standing and not (is_spent or core.frozen.keys)
+        _require(not is_stray, queued, "queued work is live")
 
 
 def _check_holds(core: Core) -> None:
@@ -237,10 +241,8 @@ def _check_progress(core: Core, instance: Instance, settling: set[Instance]) -> 
     if dispatch:
         is_out = core.dispatches.active.get(dispatch.workload.id) is dispatch
         _require(is_out and not dispatch.stopped, instance, "its workload is with an executor")
-    _require(
-        not instance.held or instance.state not in (QUEUED, RUNNING), instance, "it holds once"
-    )
     if instance.state in (QUEUED, RUNNING):
+        _require(not instance.held, instance, "its limits are held by its workload alone")
         _require(dispatch or not instance.task.run.is_ours, instance, "it has a workload")
         _require(not instance.ticket, instance, "an attempt under way is not queued again")
         return

@@ -3,15 +3,16 @@
 Only the rows of runs and instances are stored. Every counter here is derived from them, is built
 again by `restore.py`, and is checked against its definition by `Core.validate`.
 
-A run is in memory while it is queued or running. `Runs` makes each of its transitions:
+A run is in memory while it is queued or running. `Runs` makes most of its transitions:
 
     from       to         when                                                    where
-    (new)      queued     a trigger, a schedule, an asset or a backfill makes it  create
+    (new)      queued     a trigger, a schedule, an asset or a backfill makes it  new_run
     queued     running    its gate has room and its DAG's code is here            begin
     running    queued     it is idle, and keeps out the run that it waits for     yield_to_earlier
     running    success    its last task ends, and no leaf failed                  end
     running    failed     the same but a leaf failed, or fail_fast or a timeout   end
     running    cancelled  its last task ends after a cancel                       halt, end
+    (live)     failed     the scheduler itself fails on it                        set_aside
     queued     cancelled  it is cancelled before anything happened in it          halt
     (ended)    queued     one of its instances is cleared or marked               add
 
@@ -38,6 +39,9 @@ An instance is in memory from when something is known of it until it ends:
     deferred            as from running     it has no method to resume, or     Waits
                                             its trigger fails or times out
     (unfinished)        (ended)             its run is halted                  Runs.halt
+    (unfinished)        failed              its run is set aside               set_aside
+    scheduled,          none                a task that it needs is cleared    Rebuild.hold_back
+    up_for_retry
     (any)               none                it is cleared                      Rebuild.clear
     (any)               (ended)             it is marked                       Rebuild.mark
 

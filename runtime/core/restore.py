@@ -67,11 +67,11 @@ class Rebuild:
             self._load(row, self._live)
 
     def instance(self, indexed: IndexedTask, index: int) -> Instance:
-        of_step = self.instances.setdefault(indexed, {})
-        if index not in of_step:
+        of_task = self.instances.setdefault(indexed, {})
+        if index not in of_task:
             run = self._run
-            of_step[index] = Instance(run.task(indexed), index, (run.key, indexed.task_id, index))
-        return of_step[index]
+            of_task[index] = Instance(run.task(indexed), index, (run.key, indexed.task_id, index))
+        return of_task[index]
 
     def clear(self, instance: Instance) -> None:
         """Make an instance as if it had never run, but for its history."""
@@ -149,10 +149,10 @@ class Rebuild:
         self._core.changes.runs[run.key] = run
 
     def finish(self) -> None:
-        for _ in self.finish_in_steps(sys.maxsize):
+        for _ in self.finish_in_slices(sys.maxsize):
             pass
 
-    def finish_in_steps(self, size: int) -> Iterator[None]:
+    def finish_in_slices(self, size: int) -> Iterator[None]:
         """Yield after each so many instances. Until the end, the run has to stay frozen."""
         core, run = self._core, self._run
         for unstarted in self._live.values():
@@ -160,13 +160,13 @@ class Rebuild:
         for indexed, length in self.lengths.items():
             core.flow.expand(run.task(indexed), length)
         instances = self._all()
-        yield from _in_steps(size, instances, self._attach_all)
+        yield from _in_slices(size, instances, self._attach_all)
         for task in run.tasks.values():
             if task.verdict and task.indexed.spec.expand:  # It ended without expanding.
                 core.flow.drop_leftovers(task)
         finished = [instance for instance in instances if instance.state in FINISHED]
-        yield from _in_steps(size, finished, core.flow.recount)
-        yield from _in_steps(size, self._stored, self._resume_all)
+        yield from _in_slices(size, finished, core.flow.recount)
+        yield from _in_slices(size, self._stored, self._resume_all)
         if run.row.ended_at is not None:
             return
         if not run.open:
@@ -175,7 +175,7 @@ class Rebuild:
             core.flow.review(run)
 
     def _all(self) -> list[Instance]:
-        return [instance for of_step in self.instances.values() for instance in of_step.values()]
+        return [instance for of_task in self.instances.values() for instance in of_task.values()]
 
     def _load(self, row: TaskRow, live: dict[tuple[int, str, int], Instance]) -> None:
         run = self._run
@@ -251,7 +251,7 @@ class Rebuild:
             core.attempts.began(dispatch)
 
 
-def _in_steps(
+def _in_slices(
     size: int, instances: list[Instance], do: Callable[[list[Instance]], None]
 ) -> Iterator[None]:
     for start in range(0, len(instances), size):

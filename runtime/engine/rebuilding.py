@@ -80,7 +80,7 @@ async def rebuild(
             rebuilt.load(rows)
         if run.detail and run.detail.edit:
             await _carry_out(engine, run, rebuilt, run.detail.edit, len(tasks))
-        for _ in rebuilt.finish_in_steps(pacer.size):
+        for _ in rebuilt.finish_in_slices(pacer.size):
             await pacer.pause()
     finally:
         core.frozen.thaw(run.key)
