@@ -48,6 +48,7 @@ class Candidate:
         )
         if lease:
             self._last, self._highest_term = None, lease.term
+            await self.withdraw()
         return lease
 
     async def stand_by(self) -> None:
@@ -63,6 +64,7 @@ class Candidate:
     async def withdraw(self) -> None:
         """If this fails, the leader only stays more careful than it need be."""
         if self._stands_behind is not None:
+            self._stands_behind = None
             batch = Batch()
             batch.notify = True
             batch.delete(STANDBY, id=self._id)

@@ -51,7 +51,7 @@ async def standing(db: Database) -> Standing:
     [(holder, host, pid, term, tick, expires_at, sign, duration, *about)] = await db.fetch(
         f"SELECT holder, host, pid, term, tick, expires_at, sign, duration, {db.dialect.now}, "
         f"{db.dialect.up_since}, ({READ_FORMAT}), "
-        "(SELECT count(*) FROM standby WHERE standby.term = lease.term) FROM lease"
+        "(SELECT count(*) FROM standby) FROM lease"
     )
     now, up_since, found, standbys = about
     refuse_newer(db.name, found)

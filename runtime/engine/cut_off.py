@@ -31,8 +31,7 @@ class CutOffGuard:
     async def look_for_standbys(self) -> None:
         engine = self._engine
         async for _ in engine.resources.db.hints():
-            query = "SELECT 1 FROM standby WHERE term = ? LIMIT 1"
-            self._has_standby = bool(await engine.db.fetch(query, engine.lease.term))
+            self._has_standby = bool(await engine.db.fetch("SELECT 1 FROM standby LIMIT 1"))
             await asyncio.sleep(BETWEEN_LOOKS)
 
     async def watch(self) -> None:

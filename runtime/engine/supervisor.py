@@ -153,6 +153,9 @@ class Supervisor:
             with contextlib.suppress(StoreUnavailable):
                 await self._tidy(engine)
             await engine.clock.sleep(RETENTION_INTERVAL)
+            with contextlib.suppress(StoreUnavailable):  # A standby that lives has spoken by now.
+                silent = "DELETE FROM standby WHERE term < ?"
+                await self.session.db.transact([(silent, [engine.lease.term])])
 
     async def _tidy(self, engine: Engine) -> None:
         db, days = self.session.db, self.session.settings.retention_days
@@ -160,8 +163,7 @@ class Supervisor:
         if not engine.clock_steps.may_delete(before):
             return
         abandoned = "DELETE FROM command WHERE reply IS NOT NULL AND at < ?"
-        outlived = "DELETE FROM standby WHERE term < (SELECT term FROM lease)"
-        await db.transact([(abandoned, [time.time() - REPLY_LIFE]), (outlived, [])])
+        await db.transact([(abandoned, [time.time() - REPLY_LIFE])])
         if days is not None:
             from runtime.stores.care import clean
 

@@ -27,7 +27,7 @@ class StandbyRow(Row):
     """A process that would take over. One that stops in order takes its row away."""
 
     id: str
-    term: int  # Of the leader that it waits behind.
+    term: int  # Of the leader that it last waited behind. It counts for the next ones too.
 
 
 FORMAT = Table("runtime_format", FormatRow, ("format",))

@@ -102,3 +102,21 @@ async def test_a_leader_with_no_standby_keeps_its_tasks_through_any_outage(postg
         (folder / "enough").touch()
         await run.result(timeout=30)
         assert [await history(run, name) for name in TASKS] == [["success"]] * len(TASKS)
+
+
+async def test_a_new_leader_minds_a_standby_that_only_the_last_one_saw(postgres_db, folder):
+    async with (
+        Proxy(postgres_db) as proxy,
+        Proxy(postgres_db) as far,
+        Runtime(postgres_db) as first,
+    ):
+        new = Runtime(proxy.url, folder / "load.py", lease_duration=LEASE)
+        async with Runtime(far.url), new:
+            cut(far, "drop")
+            await first.stop()
+            await new.trigger("load")
+            await eventually(lambda: all(beats(folder)))
+            cut(proxy, "drop")
+            await eventually(lambda: not new.is_leader, timeout=10)
+            (folder / "enough").touch()
+            mend(proxy), mend(far)
