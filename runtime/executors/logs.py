@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import TextIO
 
 from runtime.executors import programs
-from runtime.executors.lines import LineBuffer
+from runtime.processes.lines import LineBuffer, write_all
 from runtime.sdk.masking import mask, secrets_of
 from runtime.sdk.protocol import Channel, Log, current_channel
 from runtime.sdk.workloads import Error, Failed, Workload
@@ -240,9 +240,3 @@ def finish_prints(channel: Channel) -> None:
     programs.catch_up(channel)
     if _unfinished and (entry := _unfinished.pop(id(channel), None)):
         channel.tell(Log(entry[1].finish()))
-
-
-def write_all(fd: int, data: bytes) -> None:
-    view = memoryview(data)
-    while view:
-        view = view[os.write(fd, view) :]

@@ -8,9 +8,11 @@ import time
 from runtime.clock import Clock
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import fail
-from runtime.executors.pool import wire
-from runtime.executors.pool.family import WorkerGroup
-from runtime.executors.pool.handle import Process, RootForkServer
+from runtime.executors.pool.messages import REPORTS, Done, Execute, Kill, Killed
+from runtime.executors.pool.worker_group import WorkerGroup
+from runtime.loading.modules import host_path
+from runtime.processes.messages import ChannelSettings
+from runtime.processes.process import Process, Program, RootOnDemand
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import (
     Error,
@@ -28,8 +30,8 @@ class ProcessExecutor(Executor):
     """It needs only its host's `settings`, `clock`, `channel` and `stop_reason`, which a remote
     worker has too.
 
-    `idle_timeout` is the seconds after which an unused worker or template ends. `max_templates`
-    is how many versions of DAG files stay warm, beyond which only those in use do.
+    `idle_timeout` is the seconds after which an unused worker or fork server ends.
+    `max_templates` is how many versions of DAG files stay warm, beyond which only those in use do.
     """
 
     capabilities = Capabilities(immediate=True)
@@ -39,34 +41,38 @@ class ProcessExecutor(Executor):
     ) -> None:
         super().__init__(parallelism)
         self._idle_timeout = idle_timeout
-        self._max_templates = max_templates
-        self._families: dict[Source, WorkerGroup] = {}
-        self._root: RootForkServer | None = None
-        self._closing: set[asyncio.Task[None]] = set()
+        self._most_groups = max_templates
+        self._groups: dict[Source, WorkerGroup] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     async def start(self, host: ExecutorHost) -> None:
         await super().start(host)
         self._grace = host.settings.kill_grace
-        self._wall_clock = type(host.clock) is Clock
+        self._clock_offset = 0.0 if type(host.clock) is Clock else None
+        program = Program(
+            module="runtime.executors.pool.worker",
+            path=host_path,
+            reports=REPORTS,
+            kill_grace=self._grace,
+        )
+        self._root = RootOnDemand(program, patience=self._grace)
 
     async def stop(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
-        while self._families:
-            self._families.popitem()[1].close()
-        self._close_root()
-        await asyncio.gather(*self._closing)
+        while self._groups:
+            self._groups.popitem()[1].close()
+        await self._root.close()
 
     async def execute(self, workload: Workload) -> Outcome:
         if isinstance(workload, RunTrigger):
             return NotStarted("triggers run only on the loop executor")
         channel = self.host.channel(workload)
-        family = self._families.get(workload.source) or self._new_family(workload.source)
-        if not family.idle:
+        group = self._groups.get(workload.source) or self._new_group(workload.source)
+        if not group.idle:
             self._limit_idle_workers()
-        worker = await family.take(workload.run.dag_id, channel)
+        worker = await group.take(workload.run.dag_id, channel)
         if not isinstance(worker, Process):
             return fail(channel, worker) if isinstance(worker, Error) else worker
         worker.channel, worker.is_logged = channel, True
@@ -74,18 +80,18 @@ class ProcessExecutor(Executor):
             return await self._run(worker, workload, channel)
         finally:
             worker.release_channel()
-            family.give_back(worker)
+            group.give_back(worker)
 
     async def _run(
         self, worker: Process, workload: ExecuteTask | ExecuteCallback, channel: Channel
     ) -> Outcome:
-        terms = wire.Terms(channel.xcom_limit, channel.base_url, self._wall_clock)
+        settings = ChannelSettings(channel.xcom_limit, channel.base_url, self._clock_offset)
         try:
-            done = await worker.order(wire.Execute(workload, terms))
+            done = await worker.order(Execute(workload, settings), Done)
         except asyncio.CancelledError:
             await self._interrupt(worker, self.host.stop_reason(workload) == "timeout")
             raise
-        if isinstance(done, wire.Done):
+        if done is not None:
             if not done.is_clean:
                 await worker.terminate(self._grace)
             return done.outcome
@@ -95,27 +101,27 @@ class ProcessExecutor(Executor):
 
     async def _interrupt(self, worker: Process, is_timeout: bool) -> None:
         try:
-            await asyncio.wait([worker.order(wire.Kill(is_timeout))], timeout=self._grace)
+            await asyncio.wait([worker.order(Kill(is_timeout), Killed)], timeout=self._grace)
             await worker.terminate(self._grace)
         finally:
             worker.kill()
 
-    def _new_family(self, source: Source) -> WorkerGroup:
-        unused = [item for item in self._families.items() if not item[1].is_in_use]
+    def _new_group(self, source: Source) -> WorkerGroup:
+        unused = [item for item in self._groups.items() if not item[1].is_in_use]
         unused.sort(key=lambda item: item[1].last_used)
-        for old, _ in unused[: max(len(self._families) + 1 - self._max_templates, 0)]:
-            self._families.pop(old).close()
-        family = WorkerGroup(source, self._live_root, self.host.settings.import_timeout)
-        self._families[source] = family
+        for old, _ in unused[: max(len(self._groups) + 1 - self._most_groups, 0)]:
+            self._groups.pop(old).close()
+        group = WorkerGroup(source, self._root, self.host.settings.import_timeout)
+        self._groups[source] = group
         self._schedule_shrink()
-        return family
+        return group
 
     def _limit_idle_workers(self) -> None:
-        """Before one family grows: the others keep no more idle workers than there are slots."""
-        if len(self._families) > 1:
-            families = self._families.values()
-            for _ in range(sum(len(family.idle) for family in families) - self.parallelism):
-                max(families, key=lambda family: len(family.idle)).idle.pop(0).kill()
+        """Before one group grows: the others keep no more idle workers than there are slots."""
+        if len(self._groups) > 1:
+            groups = self._groups.values()
+            for _ in range(sum(len(group.idle) for group in groups) - self.parallelism):
+                max(groups, key=lambda group: len(group.idle)).idle.pop(0).kill()
 
     def _schedule_shrink(self) -> None:
         if self._timer is None:
@@ -125,25 +131,12 @@ class ProcessExecutor(Executor):
     def _shrink(self) -> None:
         self._timer = None
         stale = time.monotonic() - self._idle_timeout
-        for source, family in list(self._families.items()):
-            while family.idle and family.idle[0].idle_since < stale:
-                family.idle.pop(0).kill()
-            if family.last_used < stale and not family.is_in_use:
-                self._families.pop(source).close()
-        if self._families:
+        for source, group in list(self._groups.items()):
+            while group.idle and group.idle[0].idle_since < stale:
+                group.idle.pop(0).kill()
+            if group.last_used < stale and not group.is_in_use:
+                self._groups.pop(source).close()
+        if self._groups:
             self._schedule_shrink()
         else:
-            self._close_root()
-
-    def _live_root(self) -> RootForkServer:
-        if self._root is None or not self._root.is_usable:
-            self._close_root()
-            self._root = RootForkServer(self._grace)
-        return self._root
-
-    def _close_root(self) -> None:
-        if self._root:
-            task = asyncio.create_task(self._root.close(self._grace))
-            self._closing.add(task)
-            task.add_done_callback(self._closing.discard)
-            self._root = None
+            self._root.dismiss()

@@ -19,7 +19,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
-from runtime.executors.lines import LineBuffer
+from runtime.processes.lines import LineBuffer
 from runtime.sdk.protocol import Channel, Log, current_channel
 
 STREAMS = {"stdout": 5, "stderr": 6}  # With their places among the arguments of `Popen.__init__`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
@@ -14,11 +14,19 @@ from runtime.commands.load_report import FoundDag, LoadError
 from runtime.loading.digests import digest, revision_of
 from runtime.loading.failures import locate
 from runtime.loading.ledger import Result
-from runtime.loading.messages import Answer, Parse, Parsed
+from runtime.loading.messages import Parse, Parsed
 from runtime.loading.parsers import ParserLost, Parsers
 from runtime.loading.sweep import Snapshot
-from runtime.sdk import masking
-from runtime.sdk.protocol import Channel, GetConnection, GetVariable, Secret, SetVariable
+from runtime.sdk.protocol import (
+    Channel,
+    GetConnection,
+    GetVariable,
+    Notice,
+    Request,
+    RequestFailed,
+    Secret,
+    SetVariable,
+)
 from runtime.sdk.workloads import Source
 from runtime.settings import Settings
 
@@ -80,35 +88,34 @@ class Import:
             may_be_airflow=self.plan.is_airflow is None,
             only_through=None if as_airflow else self.plan.only_through,
         )
-        parsed = await parsers.run(job, self._relay)
-        assert isinstance(parsed, Parsed)
-        return parsed
+        return await parsers.run(job, Parsed, cast(Channel, self))  # A parser only asks and tells.
 
-    async def _relay(self, message: Any) -> Answer | None:
-        channel = self._channel_for(self.source.airflow is not None)
-        key = None
-        match message:
-            case Secret():
-                channel.tell(message)
-                return None
+    def tell(self, notice: Notice) -> None:
+        if isinstance(notice, Secret):  # The others are about an attempt, and there is none.
+            self._channel_for(self.source.airflow is not None).tell(notice)
+
+    async def ask(self, request: Request[Any]) -> Any:
+        """Answer the file, and note what its result now depends on."""
+        channel, key = self._channel_for(self.source.airflow is not None), None
+        match request:
             case SetVariable():
-                self._written.add(message.key)
+                self._written.add(request.key)
             case GetVariable():
-                key = "variable", message.key
+                key = "variable", request.key
             case GetConnection():
-                key = "connection", message.conn_id
+                key = "connection", request.conn_id
             case _:
-                return Answer(failure="Only a running task can ask about runs and XComs.")
+                raise RequestFailed("Only a running task can ask about runs and XComs.")
         if key:
             self.values[key] = ""  # Noted first, so that a change during the read is not missed.
         try:
-            value = msgspec.msgpack.encode(await channel.ask(message))
+            value: Any = await channel.ask(cast(Any, request))
         except Exception as error:
             self.may_pass_next_time = True
-            return Answer(failure=str(error))
+            raise RequestFailed(str(error)) from error
         if key:
-            self.values[key] = digest(value)
-        return Answer(msgspec.Raw(value), secrets=masking.stored_in(value, masking.known))
+            self.values[key] = digest(msgspec.msgpack.encode(value))
+        return value
 
     def _result(self, parsed: Parsed) -> Result:
         self.source = replace(self.source, revision=self._revision(parsed))

@@ -121,13 +121,15 @@ class DagCodeCache:
             future.set_running_or_notify_cancel()  # So that no one waiter can cancel it for all.
             return future, True
 
-    def _fulfil(self, future: Future[_Entry], source: Source, dag_id: str, line: Channel) -> None:
+    def _fulfil(
+        self, future: Future[_Entry], source: Source, dag_id: str, channel: Channel
+    ) -> None:
         result: _Entry | LoadFailed
         try:
             self._folders.update(folders_of(source))
             if source.airflow:
                 finder.install_for(self)
-            with importing(source, line):
+            with importing(source, channel):
                 result = self._import(source, dag_id)
                 if source.airflow and dag_id in result.dags:
                     airflow.warm(result.dags[dag_id])

@@ -1,23 +1,18 @@
-"""What the runtime and a parser process say to each other: length-prefixed MessagePack."""
+"""What the runtime and a parser process say to each other."""
 
 from __future__ import annotations
 
-import struct
-from typing import Any
-
-import msgspec
 from msgspec import Struct
 
 from runtime.airflow import Version
 from runtime.commands.load_report import LoadError
-from runtime.sdk.protocol import AnyRequest, Secret
+from runtime.processes.framing import Decoder
+from runtime.processes.messages import CommonOrder, CommonReport
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 
-HEADER = struct.Struct("!I")
 
-
-class Survey(Struct, tag=True):
+class Survey(Struct, tag=True, array_like=True):
     """Read these files without running them."""
 
     paths: list[str]
@@ -33,11 +28,11 @@ class Facts(Struct, omit_defaults=True):
     must_run: bool = False  # Its imports do not settle whether it holds a DAG.
 
 
-class Surveyed(Struct, tag=True):
+class Surveyed(Struct, tag=True, array_like=True):
     facts: list[Facts | None]  # None for a file that cannot be read or has a syntax error.
 
 
-class Parse(Struct, tag=True):
+class Parse(Struct, tag=True, array_like=True):
     """Import a file and compile its DAGs."""
 
     source: Source
@@ -54,7 +49,7 @@ class ParsedDag(Struct):
     depends_on_version: bool = False  # Its runs would differ between Airflow 2 and 3.
 
 
-class Parsed(Struct, tag=True):
+class Parsed(Struct, tag=True, array_like=True):
     dags: list[ParsedDag] = []
     text: str = ""
     error: LoadError | None = None
@@ -65,20 +60,7 @@ class Parsed(Struct, tag=True):
     is_airflow: bool = False  # The answer to `may_be_airflow`.
 
 
-class Started(Struct, tag=True):
-    pid: int
-
-
-class Answer(Struct):
-    value: msgspec.Raw = msgspec.Raw(b"\xc0")
-    failure: str | None = None
-    secrets: set[str] = set()  # Those in the value. A variable's name may not show that it is one.
-
-
 Job = Survey | Parse
-FromParser = Started | Surveyed | Parsed | AnyRequest | Secret
 
-
-def frame(message: Any) -> bytes:
-    body = msgspec.msgpack.encode(message)
-    return HEADER.pack(len(body)) + body
+ORDERS = Decoder(Job | CommonOrder)
+REPORTS = Decoder(Surveyed | Parsed | CommonReport)

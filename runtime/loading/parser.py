@@ -2,123 +2,64 @@
 
 from __future__ import annotations
 
-import asyncio
 import faulthandler
 import os
-import socket
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
-
-import msgspec
+from typing import TYPE_CHECKING, NoReturn
 
 from runtime.loading import modules, survey
 from runtime.loading.failures import describe_failure, is_inside
-from runtime.loading.messages import (
-    HEADER,
-    Answer,
-    Job,
-    Parse,
-    Parsed,
-    ParsedDag,
-    Started,
-    Survey,
-    Surveyed,
-    frame,
-)
+from runtime.loading.messages import Parse, Parsed, ParsedDag, Survey, Surveyed
 from runtime.loading.reads import Reads
 from runtime.loading.scope import importing
+from runtime.processes.child_socket import ChildChannel, ChildSocket
+from runtime.processes.framing import frame
+from runtime.processes.messages import ChannelSettings
 from runtime.sdk.compile.public import without_secrets
 from runtime.sdk.exceptions import DagDefinitionError
-from runtime.sdk.masking import add_environment, add_secret, mask
-from runtime.sdk.protocol import Notice, Request, RequestFailed, Secret
+from runtime.sdk.masking import add_environment, mask
 
 if TYPE_CHECKING:
     from runtime.sdk.model.dag import DAG
 
-T = TypeVar("T")
-
-JOBS = msgspec.msgpack.Decoder(Job)
 _MOST_WARNINGS = 20
 
 
-class Line:
-    """The socket to the runtime, which is also the file's channel for variables and connections."""
-
-    xcom_limit = 0
-    base_url = ""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket = connection
-        self._input = connection.makefile("rb")
-        self._lock = threading.RLock()
-        self.clock_offset = 0.0
-
-    def send(self, message: Any) -> None:
-        with self._lock:
-            self._socket.sendall(frame(message))
-
-    def receive(self) -> bytes:
-        (size,) = HEADER.unpack(self._input.read(HEADER.size))
-        return self._input.read(size)
-
-    def finish(self, result: Parsed | Surveyed) -> NoReturn:
-        self.send(result)
-        os._exit(0)  # Threads and exit handlers that the file left behind must not hold us.
-
-    def ask_blocking(self, request: Request[T]) -> T:
-        with self._lock:
-            self.send(request)
-            answer = msgspec.msgpack.decode(self.receive(), type=Answer)
-        if answer.failure is not None:
-            raise RequestFailed(answer.failure)
-        add_secret(answer.secrets)
-        value: T = msgspec.msgpack.decode(answer.value, type=request.answer)
-        return value
-
-    async def ask(self, request: Request[T]) -> T:
-        return self.ask_blocking(request)
-
-    def tell(self, notice: Notice) -> None:
-        if isinstance(notice, Secret):  # The others are about an attempt, and there is none.
-            self.send(notice)
-
-    def now(self) -> float:
-        return time.time() + self.clock_offset
-
-    async def sleep_until(self, moment: float) -> None:
-        await asyncio.sleep(moment - self.now())
-
-
-def serve(connection: socket.socket, last_words: int) -> NoReturn:
-    """After a crash or a timeout, the stack is written to the descriptor `last_words`."""
-    line = Line(connection)
-    line.send(Started(os.getpid()))
-    job = JOBS.decode(line.receive())
-    faulthandler.enable(last_words)
-    faulthandler.dump_traceback_later(job.timeout, file=last_words, exit=True)
+def serve(connection: ChildSocket, crash_output: int) -> NoReturn:
+    """After a crash or a timeout, the stack is written to the descriptor `crash_output`."""
+    while not connection.orders:
+        if not connection.read():
+            os._exit(1)
+    job = connection.orders.popleft()
+    faulthandler.enable(crash_output)
+    faulthandler.dump_traceback_later(job.timeout, file=crash_output, exit=True)
     if isinstance(job, Survey):
-        line.finish(Surveyed([survey.facts_of(path) for path in job.paths]))
-    line.clock_offset = job.now - time.time()
-    line.finish(_parse(job, line))
+        _finish(connection, Surveyed([survey.facts_of(path) for path in job.paths]))
+    _finish(connection, _parse(job, connection))
 
 
-def _parse(job: Parse, line: Line) -> Parsed:
+def _finish(connection: ChildSocket, result: Parsed | Surveyed) -> NoReturn:
+    connection.send(result)
+    os._exit(0)  # Threads and exit handlers that the file left behind must not hold us.
+
+
+def _parse(job: Parse, connection: ChildSocket) -> Parsed:
     source = job.source
     if job.only_through is not None and not any(map(survey.may_make_dags, job.only_through)):
         return Parsed()
     if not source.airflow:
-        sys.meta_path.insert(0, _AirflowGuard(job, line))
+        sys.meta_path.insert(0, _AirflowGuard(job, connection))
     add_environment(os.environ)
+    channel = ChildChannel(connection, 1, ChannelSettings(clock_offset=job.now - time.time()))
     reads, began = Reads(source.root), time.perf_counter()
     result, warned = Parsed(), _keep_warnings(source.root)
     try:
-        with importing(source, line):
+        with importing(source, channel):
             # With no package to import first, this saves listing a folder of thousands of files.
             is_top = os.path.dirname(source.path) == source.root
             record = modules.import_file(source.path, source.root, afresh=is_top)
@@ -182,9 +123,9 @@ def _maker(dag: DAG, helpers: list[modules.Imported]) -> str | None:
 class _AirflowGuard:
     """Notices an import of `airflow` that the text of the folder did not show."""
 
-    def __init__(self, job: Parse, line: Line) -> None:
+    def __init__(self, job: Parse, connection: ChildSocket) -> None:
         self._job = job
-        self._line = line
+        self._connection = connection
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
@@ -196,7 +137,7 @@ class _AirflowGuard:
 
     def exec_module(self, module: ModuleType) -> None:
         if self._job.may_be_airflow:
-            self._line.finish(Parsed(is_airflow=True))
+            _finish(self._connection, Parsed(is_airflow=True))
         raise ModuleNotFoundError(
             "A package imports airflow, but this file is written for runtime.sdk. "
             "Add `import airflow` to load it as an Airflow file, with Airflow's defaults."

@@ -77,9 +77,8 @@ class FolderScanner:
     async def _survey(self, paths: list[str]) -> None:
         found: list[Facts | None] = [None] * len(paths)
         with contextlib.suppress(ParserLost, OSError):
-            result = await self._parsers.run(Survey(paths, max(self._settings.import_timeout, 30)))
-            assert isinstance(result, Surveyed)
-            found = result.facts
+            job = Survey(paths, max(self._settings.import_timeout, 30))
+            found = (await self._parsers.run(job, Surveyed)).facts
         for path, facts in zip(paths, found, strict=True):
             # Running it will say what is wrong. Meanwhile it says what it did before, so that a
             # typing mistake does not change the folder's version.

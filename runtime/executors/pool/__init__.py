@@ -1,9 +1,8 @@
-"""The process pool's parts.
+"""The process executor's parts, on top of `runtime.processes`.
 
 The runtime spawns one clean process, the root. For each version of a DAG file the root forks a
-template, which imports the file and forks the workers. All three are the same program: a process
-becomes a template when it is first asked to fork.
+fork server, which imports the file and forks the workers. All three are the same program,
+`worker`: a process becomes a fork server when it is first asked to fork.
 
-In the runtime: `family`, `handle` and `link`. In the pool's processes: `worker`, `line`,
-`template`, `surroundings` and `warming`. Between them: `wire`.
+Only `worker_group` runs in the runtime's own process.
 """

@@ -14,21 +14,24 @@ import threading
 import traceback
 from collections.abc import Callable
 
-from runtime.executors.pool import wire
-from runtime.executors.pool.line import ChildSocket
+from runtime.executors.pool.messages import Execute, Kill, Load, Reply
+from runtime.processes.child_socket import ChildSocket
+from runtime.processes.messages import Fork
 
-Job = wire.Load | wire.Execute
+Job = Load | Execute
 
 
 class Orders:
-    def __init__(self, line: ChildSocket, kill: Callable[[wire.Kill], None]) -> None:
-        self._line, self._kill = line, kill
+    """Owns the listening thread, and decides which of the two threads reads."""
+
+    def __init__(self, connection: ChildSocket, kill: Callable[[Kill], None]) -> None:
+        self._connection, self._kill = connection, kill
         self._watched = selectors.DefaultSelector()  # It holds the socket only during a job.
         self._reading, self._listening = _thread.allocate_lock(), _thread.allocate_lock()
 
-    def follow(self, do: Callable[[Job], wire.Reply], send: Callable[[wire.Reply], None]) -> None:
+    def follow(self, do: Callable[[Job], Reply], send: Callable[[Reply], None]) -> None:
         """Returns, with no thread left, if the process is asked to fork. That order stays."""
-        fd = self._line.socket.fileno()
+        fd = self._connection.socket.fileno()
         self._listening.acquire()
         _thread.start_new_thread(self._listen, ())  # A `Thread` costs a fork sixty more pages.
         while job := self._next_job():
@@ -41,7 +44,7 @@ class Orders:
             self._watched.close()
 
     def _next_job(self) -> Job | None:
-        orders = self._line.orders
+        orders = self._connection.orders
         with self._reading:
             while not orders:
                 self._read()
@@ -52,29 +55,26 @@ class Orders:
             return job
 
     def _listen(self) -> None:
-        orders = self._line.orders
+        orders = self._connection.orders
         while True:
             self._watched.select()
             with self._reading:
                 if not orders:
                     self._read()
-                if orders and isinstance(orders[0], wire.Fork):
+                if orders and isinstance(orders[0], Fork):
                     return self._listening.release()
 
     def _read(self) -> None:
         try:
-            if self._line.read():
+            if self._connection.read():
                 return self._obey()
         except Exception:
             traceback.print_exc()
-        os.killpg(self._line.pid, signal.SIGKILL)  # Without the runtime, nobody wants the work.
+        # Without the runtime, nobody wants the work.
+        os.killpg(self._connection.pid, signal.SIGKILL)
 
     def _obey(self) -> None:
         """Carry out the orders that come before the next job."""
-        orders = self._line.orders
-        while orders and isinstance(order := orders[0], wire.Answer | wire.Kill):
-            orders.popleft()
-            if isinstance(order, wire.Answer):
-                self._line.answered(order)
-            else:
-                threading.Thread(target=self._kill, args=(order,), daemon=True).start()
+        orders = self._connection.orders
+        while orders and isinstance(orders[0], Kill):
+            threading.Thread(target=self._kill, args=(orders.popleft(),), daemon=True).start()

@@ -40,7 +40,7 @@ def warm_root() -> None:
         contextvars.Context().run(_rehearse)
 
 
-def warm_template(dag: DAG) -> None:
+def warm_for_dag(dag: DAG) -> None:
     """Typed params need jsonschema, which takes as long to import as twenty tasks to run."""
     with contextlib.suppress(Exception):  # A task that reads them will be told what is wrong.
         compile_params(dag.params)

@@ -11,21 +11,22 @@ import traceback
 from typing import NoReturn
 
 from runtime.executors.logs import fail
-from runtime.executors.pool import wire
+from runtime.executors.pool import messages
 from runtime.executors.pool.interruption import Interruption
-from runtime.executors.pool.line import ChildSocket, WorkerChannel
 from runtime.executors.pool.orders import Job, Orders
-from runtime.executors.pool.surroundings import (
+from runtime.executors.pool.process_state import (
     ProcessSnapshot,
     capture_output,
     flush_output,
     redirect_output,
     unshareable,
 )
-from runtime.executors.pool.template import ForkServer, adopt_orphans
-from runtime.executors.pool.warming import warm_template
+from runtime.executors.pool.warming import warm_for_dag, warm_root
 from runtime.executors.runner import Attempt, describe
 from runtime.loading.library import DagCodeCache, LoadFailed
+from runtime.processes.child_socket import ChildChannel, ChildSocket
+from runtime.processes.fork_server import ForkServer, adopt_orphans
+from runtime.processes.messages import ChannelSettings
 from runtime.sdk.operators.child_process import share_process_group
 from runtime.sdk.protocol import current_channel
 from runtime.sdk.workloads import Error, Outcome
@@ -34,20 +35,16 @@ _interruption = Interruption()
 
 
 def main(fd: int, kill_grace: float) -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The host may have been ignoring it.
     _interruption.listen(kill_grace)
     share_process_group()
     output = capture_output()
-    line = ChildSocket(fd)
-    worker = Worker(line, output, DagCodeCache())
-    parent = os.getppid()
+    connection = ChildSocket(fd, messages.ORDERS, has_listener=True)
+    worker = Worker(connection, output, DagCodeCache())
     try:
         while True:
             adopt_orphans()
             worker.serve()
-            fd, pipe = ForkServer(line, kill_grace, parent).serve()
-            parent = line.pid
-            line.move_to(fd)
+            pipe = ForkServer(connection, kill_grace, warm_root).serve()
             os.dup2(pipe, output, inheritable=False)
             os.close(pipe)
             redirect_output(output)
@@ -59,32 +56,32 @@ def main(fd: int, kill_grace: float) -> NoReturn:
 class Worker:
     """User code has the main thread."""
 
-    def __init__(self, line: ChildSocket, output: int, library: DagCodeCache) -> None:
-        self._line = line
+    def __init__(self, connection: ChildSocket, output: int, library: DagCodeCache) -> None:
+        self._connection = connection
         self._output = output
         self._library = library
-        self._channel: WorkerChannel | None = None
+        self._channel: ChildChannel | None = None
         self._attempt: Attempt | None = None
 
     def serve(self) -> None:
         """Returns if the process is asked to fork."""
         threading.setprofile(self._join_task)
-        Orders(self._line, self._kill).follow(self._do, self._send)
+        Orders(self._connection, self._kill).follow(self._do, self._send)
         threading.setprofile(None)
 
-    def _do(self, job: Job) -> wire.Reply:
-        return self._load(job) if isinstance(job, wire.Load) else self._run(job)
+    def _do(self, job: Job) -> messages.Reply:
+        return self._load(job) if isinstance(job, messages.Load) else self._run(job)
 
-    def _send(self, reply: wire.Reply) -> None:
+    def _send(self, reply: messages.Reply) -> None:
         try:
-            self._line.send(reply)
+            self._connection.send(reply)
         except (TypeError, ValueError, OverflowError) as error:
-            if not isinstance(reply, wire.Done) or self._channel is None:
+            if not isinstance(reply, messages.Done) or self._channel is None:
                 raise
             unsendable = Error("BadOutcome", f"The task's outcome cannot be sent: {error!a}.")
-            self._line.send(wire.Done(fail(self._channel, unsendable), reply.is_clean))
+            self._connection.send(messages.Done(fail(self._channel, unsendable), reply.is_clean))
 
-    def _kill(self, order: wire.Kill) -> None:
+    def _kill(self, order: messages.Kill) -> None:
         if attempt := self._attempt:
             ends_by_itself = attempt.runs_a_program
             attempt.kill()
@@ -93,7 +90,7 @@ class Worker:
             elif signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # Or it has its own way.
                 _interruption.raise_in_task(order.is_timeout)
                 _interruption.wait_for_task()
-        self._line.send(wire.Killed())
+        self._connection.send(messages.Killed())
 
     def _join_task(self, *_: object) -> None:
         """Runs first in each new thread, which inherits no context but belongs to the task."""
@@ -101,38 +98,39 @@ class Worker:
         if self._channel:
             current_channel.set(self._channel)
 
-    def _load(self, order: wire.Load) -> wire.Loaded:
+    def _load(self, order: messages.Load) -> messages.Loaded:
         if self._library.get(order.source, order.dag_id) is None:
             before = unshareable()
-            self._channel = channel = WorkerChannel(self._line, self._output, wire.Terms())
+            channel = ChildChannel(self._connection, self._output, ChannelSettings())
+            self._channel = channel
             try:
                 dag = self._library.load_blocking(order.source, order.dag_id, channel)
             except LoadFailed as error:
-                return wire.Loaded(describe(error))
+                return messages.Loaded(describe(error))
             if order.source.airflow:
-                warm_template(dag)
+                warm_for_dag(dag)
             channel.is_open = False
             can_fork = unshareable() == before
         else:
             can_fork = False
-        self._surroundings = ProcessSnapshot(self._output, is_reused=not order.source.airflow)
-        return wire.Loaded(can_fork=can_fork)
+        self._snapshot = ProcessSnapshot(self._output, is_reused=not order.source.airflow)
+        return messages.Loaded(can_fork=can_fork)
 
-    def _run(self, order: wire.Execute) -> wire.Done:
-        channel = WorkerChannel(self._line, self._output, order.terms)
+    def _run(self, order: messages.Execute) -> messages.Done:
+        channel = ChildChannel(self._connection, self._output, order.settings)
         self._channel = channel
         outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
-        if os.getpid() != self._line.pid:
+        if os.getpid() != self._connection.pid:
             os._exit(0)  # The task forked, and its child returned too.
         flush_output()
         is_last = bool(order.workload.source.airflow)
-        is_clean = (is_last or self._surroundings.restore()) and self._surroundings.are_clean()
+        is_clean = (is_last or self._snapshot.restore()) and self._snapshot.are_clean()
         # `on_kill` may be the reason that the task ended, and must be able to finish.
         channel.is_open = not is_clean
         self._attempt = None
-        return wire.Done(outcome, is_clean)
+        return messages.Done(outcome, is_clean)
 
-    def _attempt_to_run(self, order: wire.Execute, channel: WorkerChannel) -> Outcome:
+    def _attempt_to_run(self, order: messages.Execute, channel: ChildChannel) -> Outcome:
         workload = order.workload
         try:
             dag = self._library.load_blocking(workload.source, workload.run.dag_id, channel)

@@ -54,11 +54,11 @@ async def test_idle_processes_end_and_come_back(sqlite_db):
     assert not is_alive(second["parent"])
 
 
-async def test_new_code_gets_new_workers_and_old_templates_make_room(sqlite_db, tmp_path):
+async def test_new_code_gets_new_workers_and_old_fork_servers_make_room(sqlite_db, tmp_path):
     folder = write_dag(tmp_path / "dags", "edited", "old")
     options = {"process": {"max_templates": 1}}
     async with Runtime(sqlite_db, dags=[folder], executors=options) as rt:
-        word, worker, template = await report(rt, "edited")
+        word, worker, fork_server = await report(rt, "edited")
         assert word == "old"
         write_dag(folder, "edited", "newer")
 
@@ -66,7 +66,7 @@ async def test_new_code_gets_new_workers_and_old_templates_make_room(sqlite_db, 
             return (await report(rt, "edited"))[0] == "newer"
 
         await eventually(is_live, interval=0.1)
-        await eventually(lambda: not is_alive(worker) and not is_alive(template))
+        await eventually(lambda: not is_alive(worker) and not is_alive(fork_server))
 
 
 async def test_a_connection_opened_at_import_is_not_shared_by_forks(sqlite_db, tmp_path):
@@ -110,8 +110,8 @@ async def test_each_task_of_an_airflow_file_has_a_fresh_fork(sqlite_db, tmp_path
     async with Runtime(sqlite_db, dags=[file], airflow=3) as rt:
         run = await finished(rt, "classic")
         reports = [await run.xcom("it", map_index=index) for index in range(4)]
-        template = reports[0][1][0]
-        assert [seen for _, seen in reports] == [[template, number] for number in range(4)]
+        fork_server = reports[0][1][0]
+        assert [seen for _, seen in reports] == [[fork_server, number] for number in range(4)]
         workers = {pid for pid, _ in reports}
         assert len(workers) == 4
         await eventually(lambda: not any(map(is_alive, workers)))

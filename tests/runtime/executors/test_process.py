@@ -39,7 +39,7 @@ async def error_of(run):
     return str(task.error)
 
 
-async def test_a_worker_is_a_clean_fork_of_a_template(rt):
+async def test_a_worker_is_a_clean_fork_of_a_fork_server(rt):
     worker = await value_of(rt, "describes_itself")
     assert worker["pid"] == worker["group"]
     assert worker["imported_by"] == worker["parent"] != os.getpid()
@@ -103,14 +103,14 @@ async def test_a_killed_task_fails_names_the_signal_and_gets_its_callback(rt, tm
     await eventually(lambda: called.exists() and called.read_text() == "it")
 
 
-async def test_a_dead_template_fails_its_tasks_and_is_replaced(rt, tmp_path):
+async def test_a_dead_fork_server_fails_its_tasks_and_is_replaced(rt, tmp_path):
     run = await rt.trigger("waits", conf={"file": str(tmp_path / "called")})
-    worker, template = pids_in(await logged(run, "it", "pid"))
-    os.kill(template, signal.SIGKILL)
+    worker, fork_server = pids_in(await logged(run, "it", "pid"))
+    os.kill(fork_server, signal.SIGKILL)
     await run.wait(timeout=60)
-    assert "its template was killed by SIGKILL" in await error_of(run)
+    assert "its fork server was killed by SIGKILL" in await error_of(run)
     await eventually(lambda: not is_alive(worker))
-    assert (await value_of(rt, "describes_itself"))["parent"] != template
+    assert (await value_of(rt, "describes_itself"))["parent"] != fork_server
 
 
 @pytest.mark.parametrize(
@@ -185,9 +185,9 @@ async def test_a_stop_does_not_cut_short_the_clean_up_of_a_cancelled_task(sqlite
 async def test_what_a_task_leaves_running_ends_with_it(rt):
     run = await finished(rt, "leaves_children")
     assert await states(run) == {"it": "success"}
-    worker, template, *children = pids_in(await run.log("it"))
+    worker, fork_server, *children = pids_in(await run.log("it"))
     assert not any(map(is_alive, [worker, *children]))
-    assert is_alive(template)
+    assert is_alive(fork_server)
 
 
 async def test_a_huge_value_is_refused_while_others_carry_on(rt):

@@ -1,7 +1,9 @@
 """A watched folder: what a change makes live, and what it leaves alone."""
 
 import asyncio
+import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -166,13 +168,30 @@ async def test_parsers_die_with_the_runtime(tmp_path):
     await until(lambda: not any(map(is_alive, pids.read_text().split())))
 
 
-async def test_the_template_leaves_when_idle_and_returns_for_a_change(tmp_path, monkeypatch):
+async def test_the_fork_server_leaves_when_idle_and_returns_for_a_change(tmp_path, monkeypatch):
     monkeypatch.setattr("runtime.loading.parsers._IDLE", 0.05)
     write(tmp_path / "a.py", dag_file("a", "import os", "str(os.getppid())"))
     async with watching(tmp_path) as view:
         await until(lambda: not is_alive(view.dags["a"].spec.description))
         write(tmp_path / "b.py", dag_file("b"))
         await view.describes("b", None)
+
+
+async def test_a_file_whose_fork_server_died_is_tried_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("runtime.loading.folder._RETRY", 0.05)
+    note = tmp_path / "pid"
+    waits_once = (
+        "import os, time\n"
+        f"if not os.path.exists({str(note)!r}):\n"
+        f"    print(os.getppid(), file=open({str(note)!r}, 'w'), flush=True)\n"
+        "    time.sleep(60)"
+    )
+    (tmp_path / "dags").mkdir()
+    async with watching(tmp_path / "dags") as view:
+        write(tmp_path / "dags/a.py", dag_file("a", waits_once))
+        await until(lambda: note.exists() and note.read_text())
+        os.kill(int(note.read_text()), signal.SIGKILL)
+        await view.describes("a", None)
 
 
 async def test_the_periodic_pass_sees_what_no_event_tells_of(tmp_path):

@@ -1,4 +1,6 @@
-"""Turns the bytes that a process writes into whole lines of text."""
+"""The output of a process: writing all of it, and reading it as whole lines of text."""
+
+import os
 
 LONGEST_LINE = 1024 * 1024
 """Output with no newline is passed on once this many bytes of it are waiting."""
@@ -30,3 +32,9 @@ class LineBuffer:
     def finish(self) -> str:
         """The unfinished last line, if there is one."""
         return self.feed(b"\n") if self.waiting else ""
+
+
+def write_all(fd: int, data: bytes) -> None:
+    view = memoryview(data)
+    while view:
+        view = view[os.write(fd, view) :]

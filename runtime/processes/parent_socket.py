@@ -9,17 +9,19 @@ import os
 import socket
 from collections import deque
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
-from runtime.executors.lines import LineBuffer
-from runtime.executors.pool.wire import CHUNK, REPORTS, BrokenStream, Frames, Message, Report, frame
+from msgspec import Struct
+
+from runtime.processes.framing import CHUNK, BrokenStream, Decoder, Frames, frame
+from runtime.processes.lines import LineBuffer
 
 CHUNKS_A_TURN = 16
 """More than a socket or a pipe holds, and little enough that other work gets its turn."""
 
 
 class Listener(Protocol):
-    def received(self, report: Report) -> None: ...
+    def received(self, report: Struct) -> None: ...
 
     def printed(self, text: str) -> None: ...
 
@@ -30,13 +32,13 @@ class Listener(Protocol):
 class ParentSocket:
     """`far_ends` are the two descriptors for the process, which whoever hands them over closes."""
 
-    def __init__(self, listener: Listener) -> None:
+    def __init__(self, listener: Listener, reports: Decoder[Any]) -> None:
         self.is_open = True
         self.was_unread = False
         """The process is known to have gone before it read all that was sent."""
         self._listener = listener
         self._loop = asyncio.get_running_loop()
-        self._frames = Frames(REPORTS)
+        self._frames = Frames(reports)
         self._lines = LineBuffer()
         self._unsent: deque[tuple[memoryview, Sequence[int]]] = deque()
         self._is_blocked = False
@@ -53,7 +55,7 @@ class ParentSocket:
         self._loop.add_reader(self._socket.fileno(), self._read_reports)
         self._loop.add_reader(self._output, self._read_output)
 
-    def send(self, message: Message, fds: Sequence[int] = ()) -> None:
+    def send(self, message: Struct, fds: Sequence[int] = ()) -> None:
         """Queue the message, and close `fds` once they have gone with it."""
         self._unsent.append((memoryview(frame(message)), fds))
         if not self.is_open:
@@ -75,7 +77,7 @@ class ParentSocket:
             self._listener.printed(text)
 
     def close(self) -> None:
-        """Pass on the process's last words, and free the descriptors."""
+        """Pass on the process's last reports and output, and free the descriptors."""
         self._read_reports()
         self.drain_output()
         self._stop_listening()

@@ -6,9 +6,11 @@ import random
 
 import pytest
 
-from runtime.executors.lines import LONGEST_LINE, LineBuffer
-from runtime.executors.pool import wire
-from runtime.executors.pool.link import ParentSocket, close_all
+from runtime.executors.pool.messages import ORDERS, REPORTS, Done, Kill, Killed, Loaded, Reply
+from runtime.processes.framing import CHUNK, MARK, BrokenStream, Frames, frame
+from runtime.processes.lines import LONGEST_LINE, LineBuffer
+from runtime.processes.messages import Answer, Ask, CommonReport, Exited, SleepUntil, Tell
+from runtime.processes.parent_socket import ParentSocket, close_all
 from runtime.sdk.protocol import GetXCom, Push, Secret, SetVariable
 from runtime.sdk.spec import TriggerSpec
 from runtime.sdk.workloads import Deferred, Error, Failed, Rescheduled, Resume, Succeeded, XCom
@@ -16,7 +18,7 @@ from tests.support import eventually
 
 
 def random_report(rng):
-    data = rng.randbytes(rng.choice([0, 1, 40, 3 * wire.CHUNK])) + wire.MARK
+    data = rng.randbytes(rng.choice([0, 1, 40, 3 * CHUNK])) + MARK
     text = "".join(rng.choices("a\n\x00é😀", k=rng.randrange(20)))
     outcome = rng.choice(
         [
@@ -26,15 +28,15 @@ def random_report(rng):
             Deferred(TriggerSpec(text, data), Resume(text, data), timeout=1.5),
         ]
     )
-    request = rng.choice([GetXCom(text, "k"), SetVariable(text, None), wire.SleepUntil(2.0)])
+    request = rng.choice([GetXCom(text, "k"), SetVariable(text, None), SleepUntil(2.0)])
     return rng.choice(
         [
-            wire.Done(outcome, True),
-            wire.Ask(rng.randrange(2**40), request),
-            wire.Tell(Push(XCom(text, data))),
-            wire.Loaded(Error("E", text)),
-            wire.Exited(1, -9),
-            wire.Killed(),
+            Done(outcome, True),
+            Ask(rng.randrange(2**40), request),
+            Tell(Push(XCom(text, data))),
+            Loaded(Error("E", text)),
+            Exited(1, -9),
+            Killed(),
         ]
     )
 
@@ -42,13 +44,13 @@ def random_report(rng):
 def cut(rng, data):
     start = 0
     while start < len(data):
-        size = rng.choice([1, 2, 11, 500, wire.CHUNK])
+        size = rng.choice([1, 2, 11, 500, CHUNK])
         yield bytes(data[start : start + size])
         start += size
 
 
 def read(rng, stream, into):
-    frames = wire.Frames(wire.REPORTS)
+    frames = Frames(REPORTS)
     for piece in cut(rng, stream):
         into.extend(frames.feed(piece))
     return into
@@ -58,23 +60,23 @@ def test_messages_survive_any_cutting():
     rng = random.Random(1)
     for _ in range(100):
         reports = [random_report(rng) for _ in range(8)]
-        assert read(rng, b"".join(map(wire.frame, reports)), []) == reports
+        assert read(rng, b"".join(map(frame, reports)), []) == reports
 
 
 def test_damage_is_refused_and_spares_what_came_before():
     rng = random.Random(2)
     refused = 0
     for _ in range(2000):
-        first, damaged, found = random_report(rng), wire.frame(random_report(rng)), []
+        first, damaged, found = random_report(rng), frame(random_report(rng)), []
         for _ in range(rng.randint(1, 4)):
             at = rng.randrange(min(len(damaged), 60))
             damaged[at : at + rng.randrange(2)] = rng.randbytes(rng.randrange(3))
         try:
-            read(rng, wire.frame(first) + damaged, found)
-        except wire.BrokenStream:
+            read(rng, frame(first) + damaged, found)
+        except BrokenStream:
             refused += 1
         assert found[0] == first
-        assert all(isinstance(report, wire.Report) for report in found)
+        assert all(isinstance(report, Reply | CommonReport) for report in found)
     assert refused > 1000
 
 
@@ -99,34 +101,34 @@ class Heard(list):
 
 
 @pytest.fixture
-async def link():
+async def connection():
     heard = Heard()
-    link = ParentSocket(heard)
-    yield link, heard
-    link.close()
-    close_all(link.far_ends)
+    connection = ParentSocket(heard, REPORTS)
+    yield connection, heard
+    connection.close()
+    close_all(connection.far_ends)
 
 
-async def test_a_secret_is_known_before_the_line_that_holds_it(link):
-    link, heard = link
-    line, output = link.far_ends
+async def test_a_secret_is_known_before_the_line_that_holds_it(connection):
+    connection, heard = connection
+    socket, output = connection.far_ends
     os.write(output, b"first\n")  # So that the loop finds the pipe ready before the socket.
-    os.write(line, wire.frame(wire.Tell(Secret("hunter2"))))
+    os.write(socket, frame(Tell(Secret("hunter2"))))
     os.write(output, b"hunter2\n")
     await eventually(lambda: len(heard) == 2)
-    assert heard == [wire.Tell(Secret("hunter2")), "first\nhunter2\n"]
+    assert heard == [Tell(Secret("hunter2")), "first\nhunter2\n"]
 
 
-async def test_a_large_message_waits_for_its_reader_and_not_the_loop(link):
-    link, _ = link
-    messages = [wire.Answer(1, bytes(8 * 1024 * 1024)), wire.Kill()]
+async def test_a_large_message_waits_for_its_reader_and_not_the_loop(connection):
+    connection, _ = connection
+    messages = [Answer(1, bytes(8 * 1024 * 1024)), Kill()]
     for message in messages:
-        link.send(message)
-    frames, found = wire.Frames(wire.ORDERS), []
+        connection.send(message)
+    frames, found = Frames(ORDERS), []
 
     def read_both():
         while len(found) < 2:
-            found.extend(frames.feed(os.read(link.far_ends[0], wire.CHUNK)))
+            found.extend(frames.feed(os.read(connection.far_ends[0], CHUNK)))
 
     await asyncio.to_thread(read_both)
     assert found == messages

@@ -5,11 +5,10 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import NamedTuple
 
-from runtime.executors.pool import wire
-from runtime.executors.pool.handle import Process
+from runtime.executors.pool.messages import Load, Loaded
+from runtime.processes.process import Process, RootOnDemand
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import Error, NotStarted, Source
 
@@ -33,14 +32,14 @@ class Waiter(NamedTuple):
 class WorkerGroup:
     """Workers are reused, except those of an Airflow file, which run one task each."""
 
-    def __init__(self, source: Source, root: Callable[[], Process], import_timeout: float) -> None:
+    def __init__(self, source: Source, root: RootOnDemand, import_timeout: float) -> None:
         self.last_used = time.monotonic()
         self.idle: list[Process] = []  # The one that has been idle longest comes first.
         self._source = source
         self._root = root
         self._import_timeout = import_timeout
         self._loop = asyncio.get_running_loop()
-        self._template: Process | None = None
+        self._fork_server: Process | None = None
         self._has_loaded = False
         self._busy = 0
         self._waiters: deque[Waiter] = deque()
@@ -80,14 +79,14 @@ class WorkerGroup:
             self._grow()
 
     def close(self) -> None:
-        """End the idle workers and the template."""
+        """End the idle workers and the fork server."""
         self._refuse(len(self._waiters), NotStarted("the process pool is closing"))
         for task in self._starting:
             task.cancel()
         while self.idle:
             self.idle.pop().kill()
-        if self._template:
-            self._template.kill()
+        if self._fork_server:
+            self._fork_server.kill()
 
     def _offer(self, worker: Process) -> None:
         if self._waiters:
@@ -105,7 +104,7 @@ class WorkerGroup:
         if not self._waiters:
             return
         first = self._waiters[0]
-        if self._source.airflow and self._template:
+        if self._source.airflow and self._fork_server:
             count = len(self._waiters) + 1 - len(self._starting)
         elif self._starting or self._is_worth_waiting(first):
             return
@@ -126,7 +125,7 @@ class WorkerGroup:
         self._grow()
 
     def _fork_ahead(self, dag_id: str, channel: Channel) -> None:
-        if self._source.airflow and self._template and not self.idle and not self._starting:
+        if self._source.airflow and self._fork_server and not self.idle and not self._starting:
             self._start(dag_id, channel)
 
     def _start(self, dag_id: str, channel: Channel) -> None:
@@ -149,25 +148,25 @@ class WorkerGroup:
         self._grow()
 
     async def _new_worker(self, dag_id: str, channel: Channel) -> Process | Refusal:
-        if self._template and not self._template.is_usable:
-            self._template = None
-        process = (self._template or self._root()).fork(bool(self._source.airflow))
-        if self._template and self._source.airflow:
+        if self._fork_server and not self._fork_server.is_usable:
+            self._fork_server = None
+        process = (self._fork_server or self._root.get()).fork(warm_up=bool(self._source.airflow))
+        if self._fork_server and self._source.airflow:
             return process  # It has the file already, and its task can wait in the socket.
         loaded = await self._load(process, dag_id, channel)
-        if not isinstance(loaded, wire.Loaded):
+        if not isinstance(loaded, Loaded):
             return loaded
-        if loaded.can_fork and not self._template:
-            self._template = process
+        if loaded.can_fork and not self._fork_server:
+            self._fork_server = process
             return await self._new_worker(dag_id, channel)
         return process
 
-    async def _load(self, process: Process, dag_id: str, channel: Channel) -> wire.Loaded | Refusal:
+    async def _load(self, process: Process, dag_id: str, channel: Channel) -> Loaded | Refusal:
         process.channel = channel
         reply = None
         try:
             async with asyncio.timeout(self._import_timeout):
-                reply = await process.order(wire.Load(self._source, dag_id))
+                reply = await process.order(Load(self._source, dag_id), Loaded)
         except TimeoutError:
             return Error(
                 "LoadFailed",
@@ -176,9 +175,9 @@ class WorkerGroup:
             )
         finally:
             process.release_channel()
-            if not isinstance(reply, wire.Loaded) or reply.error:
+            if not isinstance(reply, Loaded) or reply.error:
                 process.kill()
-        if isinstance(reply, wire.Loaded):
+        if isinstance(reply, Loaded):
             return reply.error or reply
         if process.pid is None or process.is_orphan or process.missed_order:
             return NotStarted(f"the worker process {process.fate}")

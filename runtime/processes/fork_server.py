@@ -1,4 +1,4 @@
-"""A pool process that forks others: it reports their ends, and lets nothing outlive them."""
+"""A process that forks others: it reports their ends, and lets nothing outlive them."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NoReturn
 
-from runtime.executors.pool import wire
-from runtime.executors.pool.warming import warm_root
+from runtime.processes.framing import CHUNK
+from runtime.processes.messages import Exited, Fork, Forked
 
 if TYPE_CHECKING:
-    from runtime.executors.pool.line import ChildSocket
+    from runtime.processes.child_socket import ChildSocket
 
 PARENT_CHECK = 0.5
 """Seconds between looks at our parent. Its death usually shows sooner, as the end of the socket,
@@ -36,27 +36,31 @@ class OrphanGroups:
 
     groups: set[int]
     deadline: float
-    report: wire.Exited | None
+    report: Exited | None
 
 
 class ForkServer:
-    def __init__(self, line: ChildSocket, kill_grace: float, parent: int) -> None:
-        self._line = line
-        self._grace = kill_grace
-        self._parent = parent
-        self._tokens: dict[int, int] = {}  # By pid.
-        self._remains: list[OrphanGroups] = []
+    """Owns its children and the process groups that they leave. It must be the only thread."""
 
-    def serve(self) -> tuple[int, int]:
-        """Fork on demand. Returns only in a child, with its socket and its output pipe."""
+    def __init__(
+        self, connection: ChildSocket, kill_grace: float, warm_up: Callable[[], None]
+    ) -> None:
+        self._connection = connection
+        self._grace = kill_grace
+        self._warm_up = warm_up
+        self._tokens: dict[int, int] = {}  # By pid.
+        self._orphans: list[OrphanGroups] = []
+
+    def serve(self) -> int:
+        """Fork on demand. Only a child returns, connected to the runtime, with its output pipe."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         on_child = _signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
-        # The listening thread has returned, but the system may still count it.
+        # The system may still count a thread that has just returned.
         warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning, __name__)
         try:
-            ends = self._fork_on_demand(woken)
+            fd, output = self._fork_on_demand(woken)
         except (EOFError, ConnectionError):
             self._end_everything()
         signal.set_wakeup_fd(-1)
@@ -64,38 +68,39 @@ class ForkServer:
         _signal.signal(signal.SIGCHLD, on_child or _signal.SIG_DFL)
         os.close(woken)
         os.close(wake)
-        return ends
+        self._connection.move_to(fd)
+        return output
 
     def _fork_on_demand(self, woken: int) -> tuple[int, int]:
-        line = self._line
+        connection = self._connection
         poll = select.poll()
         poll.register(woken, select.POLLIN)
-        poll.register(line.socket, select.POLLIN)
-        while os.getppid() == self._parent:
-            if line.orders:
-                order = line.orders.popleft()
-                if isinstance(order, wire.Fork) and (ends := self._fork(order)):
+        poll.register(connection.socket, select.POLLIN)
+        while os.getppid() == connection.parent:
+            if connection.orders:
+                order = connection.orders.popleft()
+                if isinstance(order, Fork) and (ends := self._fork(order)):
                     return ends
                 continue
-            for fd, _ in poll.poll(1000 * (STRAGGLER_CHECK if self._remains else PARENT_CHECK)):
+            for fd, _ in poll.poll(1000 * (STRAGGLER_CHECK if self._orphans else PARENT_CHECK)):
                 if fd == woken:
-                    os.read(woken, wire.CHUNK)
-                elif not line.read():
+                    os.read(woken, CHUNK)
+                elif not connection.read():
                     raise EOFError
             self._reap()
-            self._bury()
+            self._report_finished()
         raise EOFError
 
-    def _fork(self, order: wire.Fork) -> tuple[int, int] | None:
-        if order.for_airflow:
-            warm_root()
+    def _fork(self, order: Fork) -> tuple[int, int] | None:
+        if order.warm_up:
+            self._warm_up()
         gc.freeze()  # Or the child's first collection would copy every page.
         token = order.token
-        ends = self._line.fds.popleft(), self._line.fds.popleft()
+        ends = self._connection.fds.popleft(), self._connection.fds.popleft()
         try:
             pid = os.fork()
         except OSError:
-            self._line.send(wire.Exited(token, None))
+            self._connection.send(Exited(token, None))
         else:
             if pid == 0:
                 os.setpgid(0, 0)
@@ -103,7 +108,7 @@ class ForkServer:
             with contextlib.suppress(OSError):  # Both do it, so it holds whichever runs first.
                 os.setpgid(pid, pid)
             self._tokens[pid] = token
-            self._line.send(wire.Forked(token, pid))
+            self._connection.send(Forked(token, pid))
         for fd in ends:
             os.close(fd)
         return None
@@ -113,28 +118,28 @@ class ForkServer:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, code = ended[0], os.waitstatus_to_exitcode(ended[1])
                 token = self._tokens.pop(pid, None)
-                known = [remains.groups for remains in self._remains]
+                known = [orphans.groups for orphans in self._orphans]
                 groups = self._adopted_groups().difference(*known)
                 if token is not None:
                     groups.add(pid)
                 # A second SIGTERM could cut short the clean-up that the first one began.
                 for group in groups - {pid} if code == -signal.SIGTERM else groups:
                     signal_group(group, signal.SIGTERM)
-                report = None if token is None else wire.Exited(token, code)
-                self._remains.append(OrphanGroups(groups, time.monotonic() + self._grace, report))
+                report = None if token is None else Exited(token, code)
+                self._orphans.append(OrphanGroups(groups, time.monotonic() + self._grace, report))
 
-    def _bury(self) -> None:
-        for remains in self._remains.copy():
+    def _report_finished(self) -> None:
+        for orphans in self._orphans.copy():
             # The number of a group that has ended may be given to another.
-            remains.groups = {group for group in remains.groups if signal_group(group, 0)}
-            if time.monotonic() >= remains.deadline:
-                for group in remains.groups:
+            orphans.groups = {group for group in orphans.groups if signal_group(group, 0)}
+            if time.monotonic() >= orphans.deadline:
+                for group in orphans.groups:
                     signal_group(group, signal.SIGKILL)
-            elif remains.groups:
+            elif orphans.groups:
                 continue
-            self._remains.remove(remains)
-            if remains.report:
-                self._line.send(remains.report)
+            self._orphans.remove(orphans)
+            if orphans.report:
+                self._connection.send(orphans.report)
 
     def _adopted_groups(self) -> set[int]:
         """The groups of the orphans that came to us, which may have left their worker's group.
@@ -144,18 +149,18 @@ class ForkServer:
         """
         groups = set()
         with contextlib.suppress(OSError):
-            pid = self._line.pid
+            pid = self._connection.pid
             with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as listing:
                 children = listing.read().split()
             for orphan in set(map(int, children)).difference(self._tokens):
                 groups.add(os.getpgid(orphan))
-        return groups - {self._line.pid}
+        return groups - {self._connection.pid}
 
     def _end_everything(self) -> NoReturn:
-        """The runtime has gone or is closing the pool."""
+        """The runtime has gone or has no more use for us."""
         if not adopt_orphans():
-            time.sleep(0.2)  # Templates below us must end their own workers first.
-        groups = set(self._tokens).union(*(remains.groups for remains in self._remains))
+            time.sleep(0.2)  # Fork servers below us must end their own workers first.
+        groups = set(self._tokens).union(*(orphans.groups for orphans in self._orphans))
         self._tokens.clear()
         with contextlib.suppress(ChildProcessError):
             while True:

@@ -1,0 +1,47 @@
+"""The orders that the runtime gives a worker, and the worker's replies."""
+
+from __future__ import annotations
+
+from runtime.processes.framing import Decoder
+from runtime.processes.messages import ChannelSettings, CommonOrder, CommonReport, Message
+from runtime.sdk.workloads import Error, ExecuteCallback, ExecuteTask, Outcome, Source
+
+
+class Load(Message):
+    """Import the DAG. The reply is `Loaded`."""
+
+    source: Source
+    dag_id: str
+
+
+class Execute(Message):
+    """The reply is `Done`."""
+
+    workload: ExecuteTask | ExecuteCallback
+    settings: ChannelSettings
+
+
+class Kill(Message):
+    """Call the running task's `on_kill`, and raise in its code. The reply is `Killed`."""
+
+    is_timeout: bool = False
+
+
+class Loaded(Message):
+    error: Error | None = None
+    can_fork: bool = False  # The import left nothing that two processes must not share.
+
+
+class Done(Message):
+    outcome: Outcome
+    is_clean: bool  # The task left nothing behind that the next one would meet.
+
+
+class Killed(Message):
+    pass
+
+
+Reply = Loaded | Done | Killed
+
+ORDERS = Decoder(Load | Execute | Kill | CommonOrder)
+REPORTS = Decoder(Reply | CommonReport)

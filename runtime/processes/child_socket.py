@@ -1,0 +1,142 @@
+"""A process's end of its socket, and the `Channel` that users' code gets over it."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import os
+import socket
+import threading
+import time
+from collections import deque
+from concurrent.futures import Future
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from runtime.clock import Clock
+from runtime.processes.framing import CHUNK, Decoder, Frames, frame
+from runtime.processes.lines import write_all
+from runtime.processes.messages import Answer, Ask, ChannelSettings, Now, SleepUntil, Tell
+from runtime.sdk.masking import add_secret
+from runtime.sdk.protocol import Log, Notice, Request, RequestFailed
+
+T = TypeVar("T")
+
+
+class ChildSocket:
+    """Any thread may send and ask. One thread at a time reads.
+
+    Unless the process `has_listener`, a thread that does, whoever asks reads the answer.
+    """
+
+    def __init__(self, fd: int, orders: Decoder[Any], *, has_listener: bool) -> None:
+        os.set_inheritable(fd, False)
+        self.pid, self.parent = os.getpid(), os.getppid()
+        self.socket = socket.socket(fileno=fd)
+        self.socket.setblocking(True)  # Whatever default timeout a DAG file has set.
+        self.orders: deque[Any] = deque()
+        self.fds: deque[int] = deque()
+        self._frames = Frames(orders)
+        self._has_listener = has_listener
+        self._sending, self._reading = threading.Lock(), threading.RLock()
+        self._ids = itertools.count()
+        self._asked: dict[int, Future[Any]] = {}
+
+    def move_to(self, fd: int) -> None:
+        """In a new fork, take over its own socket. That copies fewer pages than a new object."""
+        os.dup2(fd, self.socket.fileno(), inheritable=False)
+        os.close(fd)
+        while self.fds:
+            os.close(self.fds.pop())
+        self.pid, self.parent = os.getpid(), self.pid
+        self.orders.clear()
+        self._frames.clear()
+
+    def read(self) -> bool:
+        """Wait for more bytes, which bring answers, `orders` and `fds`. False at the end."""
+        try:
+            data, fds, _, _ = socket.recv_fds(self.socket, CHUNK, 2)
+        except OSError:
+            return False
+        self.fds.extend(fds)
+        for message in self._frames.feed(data):
+            if isinstance(message, Answer):
+                self._answered(message)
+            else:
+                self.orders.append(message)
+        return bool(data)
+
+    def send(self, report: msgspec.Struct) -> None:
+        data = frame(report)
+        with self._sending:
+            self.socket.sendall(data)
+
+    def ask(self, request: Any) -> Future[Any]:
+        answer: Future[Any] = Future()
+        answer.set_running_or_notify_cancel()  # It stays open for `_answered`, whoever gives up.
+        number = next(self._ids)
+        self._asked[number] = answer
+        self.send(Ask(number, request))
+        if not self._has_listener:
+            with self._reading:
+                while not answer.done():
+                    if not self.read():
+                        raise RequestFailed("The runtime has stopped.")
+        return answer
+
+    def _answered(self, answer: Answer) -> None:
+        future = self._asked.pop(answer.id)
+        if answer.error is None:
+            add_secret(answer.secrets)
+            future.set_result(answer.value)
+        else:
+            future.set_exception(RequestFailed(answer.error))
+
+
+class ChildChannel:
+    """Log text shares the pipe of the task's prints, which keeps the two in order."""
+
+    def __init__(self, connection: ChildSocket, output: int, settings: ChannelSettings) -> None:
+        self.xcom_limit = settings.xcom_limit
+        self.base_url = settings.base_url
+        self.is_open = True
+        self._connection = connection
+        self._output = output
+        self._clock_offset = settings.clock_offset
+
+    async def ask(self, request: Request[T]) -> T:
+        return _typed(request, await asyncio.wrap_future(self._own_connection().ask(request)))
+
+    def ask_blocking(self, request: Request[T]) -> T:
+        return _typed(request, self._own_connection().ask(request).result())
+
+    def tell(self, notice: Notice) -> None:
+        if isinstance(notice, Log):
+            write_all(self._output, notice.text.encode(errors="backslashreplace"))
+        elif self.is_open:
+            self._own_connection().send(Tell(notice))
+
+    def now(self) -> float:
+        offset = self._clock_offset
+        return self.ask_blocking(Now()) if offset is None else time.time() + offset
+
+    async def sleep_until(self, moment: float) -> None:
+        if self._clock_offset is not None:
+            await Clock().sleep_until(moment - self._clock_offset)
+        else:
+            await self.ask(SleepUntil(moment))
+
+    def _own_connection(self) -> ChildSocket:
+        if not self.is_open:
+            raise RequestFailed("The task that made this request has ended.")
+        if os.getpid() != self._connection.pid:
+            raise RequestFailed(
+                "A process forked by a task cannot reach XComs, variables or connections. "
+                "Use them in the task itself, and pass the values."
+            )
+        return self._connection
+
+
+def _typed(request: Request[T], value: object) -> T:
+    return cast(T, msgspec.convert(value, request.answer))
