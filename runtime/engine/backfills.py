@@ -31,7 +31,13 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     await engine.flush()
     rows = await runs_between(engine.db, command.dag_id, command.since, command.until)
     existing = {row.logical_date: row for row in rows}  # The latest run of each date.
-    dates = [BackfillDate(t.start, _action(existing.get(t.start), command.redo)) for t in ticks]
+    # If a crash cut this command short, its first run says so, and it goes on from where it was.
+    command_id = engine.inbox.command_id
+    own = (r for r in rows if command_id and r.detail and r.decode_detail().edited_by == command_id)
+    begun = next((row.backfill for row in own), None)
+    dates = [
+        BackfillDate(t.start, _action(existing.get(t.start), command.redo, begun)) for t in ticks
+    ]
     if command.dry_run:
         return BackfillPlan(None, dates)
     redone = [existing[date.logical_date] for date in dates if date.action == "redo"]
@@ -40,7 +46,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     last = dag.row.last_start
     dag.backfilled.update(tick.start for tick in new if last is None or tick.start > last)
     stored = await read_runs(engine, redone) if redone else []
-    key = core.new_id()
+    key = begun or core.new_id()
     backfill = BackfillRow(
         id=key,
         dag_id=command.dag_id,
@@ -51,14 +57,16 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
         max_active_runs=command.max_active_runs,
         created_at=core.now,
     )
-    core.changes.put(BACKFILL, backfill)
-    core.runs.backfills[key] = RunGate(command.max_active_runs, command.reverse)
-    engine.inbox.audit(command, "backfill", command.dag_id, detail=f"{key}: {len(dates)} date(s)")
+    core.runs.backfills.setdefault(key, RunGate(command.max_active_runs, command.reverse))
+    if not begun:
+        core.changes.put(BACKFILL, backfill)
+        detail = f"{key}: {len(dates)} date(s)"
+        engine.inbox.audit(command, "backfill", command.dag_id, detail=detail)
     for row in redone:
         row.backfill = key
     await clear_whole(engine, stored, None if command.conf == EMPTY_CONF else command.conf)
     for tick in new:
-        new_run(
+        run = new_run(
             core,
             dag,
             kind="backfill",
@@ -69,6 +77,8 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
             backfill=key,
             is_ours=engine.mode == "lead",
         )
+        if tick is new[0]:
+            run.ensure_detail().edited_by = command_id
         await engine.pacer.spend(RUN_WORK)
     return BackfillPlan(key, dates)
 
@@ -86,9 +96,11 @@ async def cancel(engine: Engine, command: CancelBackfill) -> None:
     engine.inbox.audit(command, "cancel backfill", backfill.dag_id, detail=str(backfill.id))
 
 
-def _action(run: RunRow | None, redo: str) -> Literal["create", "redo", "skip"]:
+def _action(run: RunRow | None, redo: str, begun: int | None) -> Literal["create", "redo", "skip"]:
     if run is None:
         return "create"
+    if begun and run.backfill == begun:
+        return "skip"
     wanted = redo == "all" or (redo == "failed" and run.state != SUCCESS)
     never_ran = run.started_at is None  # It was cancelled while it was queued.
     return "redo" if run.ended_at is not None and (wanted or never_ran) else "skip"

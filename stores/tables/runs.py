@@ -77,7 +77,7 @@ class RunDetail(Struct, omit_defaults=True):
     missed_deadlines: tuple[int, ...] = ()
     earlier_ends: tuple[EarlierEnd, ...] = ()
     edit: Edit | None = None  # One that is only partly committed.
-    edited_by: str | None = None  # The id of the last command that cleared or marked in it.
+    edited_by: str | None = None  # The id of the last command that edited or made it.
 
 
 class TaskRow(Row):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runtime import NotRunning
+from runtime import Client, NotRunning
 from runtime.engine import pacing
 from runtime.sdk import DAG, EmptyOperator, task
 from runtime.stores.queries import runs
@@ -120,3 +120,22 @@ async def test_many_dags_are_deployed_in_small_commits(start, faults):
     async with start(*(DAG(f"d{number}") for number in range(12))) as rt:
         assert len(await rt.list_dags()) == 12
     assert max(sizes) == 2
+
+
+async def test_a_backfill_that_a_crash_cuts_short_goes_on_as_the_same_one(start, faults, db, clock):
+    first, made = datetime(2029, 1, 1, tzinfo=UTC), set()
+    with DAG("daily", schedule="@daily", start_date=first, is_paused_upon_creation=True) as daily:
+        EmptyOperator(task_id="t")
+
+    def crash(batch):
+        made.update(row[0] for row in batch.puts.get(RUN, ()))
+        if len(made) > 10:
+            faults.clear()
+            raise ZeroDivisionError
+
+    async with start(daily) as rt, Client(db, clock=clock) as client:
+        faults.before = crash
+        await client.backfill("daily", first, first + timedelta(19))
+        assert rt.supervisor.ended.is_set()
+        assert len(await client.list_backfills()) == 1
+        assert len(await client.list_runs(limit=100)) == 20
