@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from runtime import Client, Runtime
-from runtime.sdk import DAG, masking, task
+from runtime.sdk import DAG, FileSensor, masking, task
 from runtime.stores.tables import TABLES
 from runtime.web.api import ROUTES
 from runtime.web.routing import VIEWER
@@ -219,3 +219,27 @@ async def test_a_secret_stays_hidden_with_no_key_and_leaves_with_its_run(db, mon
         assert "HUSHkept" not in repr(await client.session.db.fetch("SELECT * FROM hidden_text"))
         await client.clean("2200-01-01")
         assert not await client.session.db.fetch("SELECT * FROM hidden_text WHERE run <> 0")
+
+
+async def test_a_sealed_path_and_an_old_secret_outlive_a_change_of_key(db, tmp_path, monkeypatch):
+    forget(monkeypatch)
+    new_key = "YW5vdGhlci1rZXktdGhhdC1vbmx5LXRlc3RzLXVzZSE="
+    with DAG("waits") as dag:
+        path = f"{tmp_path}/{{{{ var.value.drop_token }}}}"
+        FileSensor(task_id="file", filepath=path, deferrable=True, poke_interval=0.05)
+
+    async with Runtime(db, [dag], secret_key=KEY) as rt:
+        await rt.set_variable("drop_token", "HUSHpath")
+        await rt.trigger("waits", run_id="r")
+        async with asyncio.timeout(PATIENCE):
+            while not any(each.trigger for each in await rt.list_waiting()):
+                await asyncio.sleep(0.02)
+        assert "HUSH" not in repr(await rt.session.db.fetch("SELECT * FROM task_instance"))
+        await rt.set_variable("drop_token", "another")
+    async with Client(db, secret_key=f"{new_key},{KEY}") as client:
+        await client.session.vault.rotate()
+    forget(monkeypatch)
+    (tmp_path / "HUSHpath").touch()
+    async with Runtime(db, [dag], secret_key=new_key) as rt:
+        assert (await (await rt.get_run("waits", "r")).wait(PATIENCE)).state == "success"
+        assert masking.mask("HUSHpath") == "***"
