@@ -157,6 +157,7 @@ class Failed(Struct, tag="failed", array_like=True):
     retry: bool = True
     xcoms: tuple[XCom, ...] = ()
     label: str | None = None
+    is_load_failure: bool = False  # The DAG could not be imported, so none of the task's code ran.
 
 
 class Rescheduled(Struct, tag="rescheduled", array_like=True, gc=False):

@@ -44,7 +44,7 @@ def sanitize_outcome(outcome: Outcome, workload: Workload) -> Outcome:
         outcome.error = Error(error.type, message, traceback)
         source = workload.source
         is_from_disk = source.text is None and source.module is None
-        if error.type.endswith("LoadFailed") and is_from_disk and isinstance(workload, ExecuteTask):
+        if outcome.is_load_failure and is_from_disk and isinstance(workload, ExecuteTask):
             # The file may have broken just now. Once that is known, the stored text is sent.
             return NotStarted(outcome.error.message)
     if isinstance(outcome, Succeeded) and workload.run:

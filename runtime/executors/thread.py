@@ -11,7 +11,14 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
-from runtime.executors.logs import current_workload, fail, finish_prints, logging_capture, note
+from runtime.executors.logs import (
+    current_workload,
+    fail,
+    fail_to_load,
+    finish_prints,
+    logging_capture,
+    note,
+)
 from runtime.executors.runner import Attempt, describe
 from runtime.executors.thread_stop import ThreadStop
 from runtime.loading.library import LoadFailed
@@ -46,7 +53,7 @@ class ThreadExecutor(Executor):
         try:
             dag = library.get(source, dag_id) or await library.load(source, dag_id, channel)
         except LoadFailed as error:
-            return fail(channel, describe(error))
+            return fail_to_load(channel, describe(error))
         attempt, stop = Attempt(workload, dag, channel), ThreadStop()
         try:
             running = self._threads.call(lambda: _run(attempt, channel, stop))
