@@ -4,8 +4,8 @@ import { followLinks, go, match } from "./core/address.js";
 import { ApiError } from "./core/api.js";
 import { h, render } from "./core/dom.js";
 import { watchChanges } from "./core/live.js";
+import { PageState } from "./core/page-state.js";
 import { resume } from "./core/session.js";
-import { View } from "./core/view.js";
 import { signInPage } from "./pages/sign-in.js";
 import { empty, notice } from "./parts/blocks.js";
 import { frame } from "./parts/frame.js";
@@ -14,15 +14,15 @@ import { ROUTES } from "./routes.js";
 const TICK = 10_000;
 const root = document.getElementById("app");
 const shown = { section: null, content: null, problem: null, isLive: true };
-let view = null;
+let pageState = null;
 let pathname = null;
 
 function paint() {
   const { section, content, problem, isLive } = shown;
   const stale = problem && content && notice("warning", `${problem.message} This may be out of date.`);
   const page = h("div.page", { key: pathname }, stale, content ?? failure(problem));
-  render(root, frame({ section, isLive, redraw: () => view.redraw() }, page));
-  document.title = [view.title, "runtime"].filter(Boolean).join(" · ");
+  render(root, frame({ section, isLive, redraw: () => pageState.redraw() }, page));
+  document.title = [pageState.title, "runtime"].filter(Boolean).join(" · ");
 }
 
 function failure(error) {
@@ -41,7 +41,7 @@ function show(content, error = null) {
 }
 
 function askToSignIn(error) {
-  view?.close();
+  pageState?.close();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   document.title = "Sign in · runtime";
   render(root, signInPage(error));
@@ -53,21 +53,21 @@ async function notFound() {
 
 function route() {
   if (location.hash.startsWith("#token=")) return location.reload();
-  if (location.pathname === pathname) return view.redraw();
+  if (location.pathname === pathname) return pageState.redraw();
   const [pattern, section, page] = ROUTES.find(([pattern]) => match(pattern)) ?? [];
-  view?.close();
+  pageState?.close();
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   pathname = location.pathname;
   Object.assign(shown, { section, content: null, problem: null });
-  view = new View(page ?? notFound, page ? match(pattern) : {}, show);
-  view.redraw();
+  pageState = new PageState(page ?? notFound, page ? match(pattern) : {}, show);
+  pageState.redraw();
 }
 
 // Without the stream, each failed attempt to open it refreshes the page instead.
 function onChange(change) {
   const wasLive = shown.isLive;
   shown.isLive = change !== null;
-  view.notice(change && wasLive ? change : { everything: true });
+  pageState.notice(change && wasLive ? change : { everything: true });
 }
 
 function onKey(event) {
@@ -88,11 +88,11 @@ async function start() {
   followLinks();
   addEventListener("popstate", route);
   addEventListener("keydown", onKey);
-  addEventListener("acted", () => view.refresh());
+  addEventListener("acted", () => pageState.refresh());
   route();
   watchChanges(onChange);
   // Times such as "3m ago" move on by themselves, and a failed fetch is tried again.
-  setInterval(() => document.hidden || view.redraw(), TICK);
+  setInterval(() => document.hidden || pageState.redraw(), TICK);
 }
 
 start();

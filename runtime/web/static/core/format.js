@@ -2,7 +2,12 @@
 
 import { preferences } from "./preferences.js";
 
-const UNITS = [["d", 86400], ["h", 3600], ["m", 60], ["s", 1]];
+const UNITS = [
+  ["d", 86400],
+  ["h", 3600],
+  ["m", 60],
+  ["s", 1],
+];
 const numbers = new Intl.NumberFormat("en");
 
 export const isUtc = () => preferences.zone === "utc";
@@ -51,5 +56,4 @@ export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 export const words = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
-export const instanceName = (task) =>
-  task.map_index >= 0 ? `${task.task_id} [${task.map_index}]` : task.task_id;
+export const instanceName = (task) => (task.map_index >= 0 ? `${task.task_id} [${task.map_index}]` : task.task_id);

@@ -11,9 +11,11 @@ import { openForm } from "./dialog.js";
 import { textArea } from "./fields.js";
 
 export const decisionButtons = (wait) =>
-  h("div.actions",
+  h(
+    "div.actions",
     action("Reject", () => decisionForm(wait, false)),
-    action("Approve", () => decisionForm(wait, true), { kind: "primary" }));
+    action("Approve", () => decisionForm(wait, true), { kind: "primary" }),
+  );
 
 function decisionForm(wait, approved) {
   openForm({

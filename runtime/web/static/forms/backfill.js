@@ -12,7 +12,11 @@ import { checkbox, input, momentInput, row, select, textArea } from "./fields.js
 import { previewOf } from "./preview.js";
 
 const DAY = 86_400_000;
-const REDO = [["none", "Leave them"], ["failed", "Run failed ones again"], ["all", "Run all again"]];
+const REDO = [
+  ["none", "Leave them"],
+  ["failed", "Run failed ones again"],
+  ["all", "Run all again"],
+];
 
 export function backfillForm(dag) {
   const today = Math.floor(Date.now() / DAY) * DAY;
@@ -32,10 +36,12 @@ export function backfillForm(dag) {
     fields: [
       row(
         momentInput("since", "From", { value: today - 7 * DAY, required: true }),
-        momentInput("until", "To", { value: today - DAY, required: true })),
+        momentInput("until", "To", { value: today - DAY, required: true }),
+      ),
       row(
         select("redo", "Dates that have a run", REDO),
-        input("max_active_runs", "Runs at once", { type: "number", min: 1, value: "16", required: true })),
+        input("max_active_runs", "Runs at once", { type: "number", min: 1, value: "16", required: true }),
+      ),
       textArea("conf", "Conf", { rows: 1, placeholder: "A JSON object" }),
       row(checkbox("reverse", "Newest first"), checkbox("cascade", "Also the DAGs that wait for it")),
     ],
@@ -57,7 +63,12 @@ function describe(counts) {
 }
 
 function plan({ counts, dates, downstream }) {
-  const own = previewOf(describe(counts), dates, (date) => [dateTime(date.logical_date), tag(words(date.action))], total(counts));
+  const own = previewOf(
+    describe(counts),
+    dates,
+    (date) => [dateTime(date.logical_date), tag(words(date.action))],
+    total(counts),
+  );
   const others = downstream.map((other) => h("p", `Also ${other.dag_id}. ${other.refusal ?? describe(other.counts)}`));
   return { ...own, content: [own.content, others] };
 }
@@ -70,10 +81,19 @@ export function cancelBackfillForm(backfill) {
     isDangerous: true,
     async preview() {
       const runsIn = (state) => get("runs", { backfill_id: backfill.id, state });
-      const [{ runs }, ...pages] = await Promise.all([get(path("backfills", backfill.id)), runsIn("running"), runsIn("queued")]);
+      const [{ runs }, ...pages] = await Promise.all([
+        get(path("backfills", backfill.id)),
+        runsIn("running"),
+        runsIn("queued"),
+      ]);
       const count = (runs.running ?? 0) + (runs.queued ?? 0);
       const items = pages.flatMap((page) => page.items);
-      return previewOf(`${plural(count, "unfinished run")} will be cancelled.`, items, (run) => [run.run_id, badge(run.state)], count);
+      return previewOf(
+        `${plural(count, "unfinished run")} will be cancelled.`,
+        items,
+        (run) => [run.run_id, badge(run.state)],
+        count,
+      );
     },
     submit: () => post(path("backfills", backfill.id, "cancel")).then(() => "The backfill is cancelled."),
   });

@@ -18,14 +18,26 @@ export function openForm({ title, about, fields, verb, isDangerous, preview, sub
   function draw(changes) {
     const { outlook, problem, isReady, isBusy } = Object.assign(state, changes);
     const send = { class: isDangerous ? "danger" : "primary", disabled: !isReady, "aria-disabled": isBusy };
-    render(dialog, h("form", { onsubmit, oninput },
-      h("header", h("h2", title), about && h("p.sub", about)),
-      h("div.dialog-body", fields,
-        preview && h("div.preview", { "aria-live": "polite" }, outlook ?? h("p.sub", problem ? "No preview." : "Looking…"))),
-      h("div.dialog-problem", { role: "alert" }, problem && notice("error", problem)),
-      h("footer",
-        h("button.button", { type: "button", onclick: () => dialog.close() }, "Close"),
-        h("button.button", send, verb))));
+    render(
+      dialog,
+      h(
+        "form",
+        { onsubmit, oninput },
+        h("header", h("h2", title), about && h("p.sub", about)),
+        h(
+          "div.dialog-body",
+          fields,
+          preview &&
+            h("div.preview", { "aria-live": "polite" }, outlook ?? h("p.sub", problem ? "No preview." : "Looking…")),
+        ),
+        h("div.dialog-problem", { role: "alert" }, problem && notice("error", problem)),
+        h(
+          "footer",
+          h("button.button", { type: "button", onclick: () => dialog.close() }, "Close"),
+          h("button.button", send, verb),
+        ),
+      ),
+    );
   }
 
   async function look(edit) {

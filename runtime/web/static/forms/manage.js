@@ -17,7 +17,9 @@ export function editButtons(name, address, consequence, edit) {
       isDangerous: true,
       submit: () => remove(address).then(() => `Deleted ${name}.`),
     });
-  return h("div.actions",
+  return h(
+    "div.actions",
     button("Edit", edit, { role: "admin", kind: "small", name: `Edit ${name}` }),
-    button("Delete", confirm, { role: "admin", kind: "small", name: `Delete ${name}` }));
+    button("Delete", confirm, { role: "admin", kind: "small", name: `Delete ${name}` }),
+  );
 }

@@ -41,8 +41,12 @@ function editorFor(name, key, param, value, required) {
   const isNullable = [param.type].flat().includes("null");
   const choices = param.enum ?? (type === "boolean" && isNullable ? [null, true, false] : null);
   const common = { hint, required: required && !isNullable, readonly: "const" in param };
-  const editor = (shown, decode, make, props) =>
-    ({ name, shown, decode, field: make(name, label, { ...common, value: shown, ...props }) });
+  const editor = (shown, decode, make, props) => ({
+    name,
+    shown,
+    decode,
+    field: make(name, label, { ...common, value: shown, ...props }),
+  });
 
   if (choices) return { name, ...choiceEditor(name, label, choices, param, value, common) };
   if (type === "boolean") {

@@ -54,10 +54,15 @@ export function markForm(target) {
     about: whereOf(target),
     verb: "Mark",
     fields: [
-      select("state", "New state", [["success", "Success"], ["failed", "Failed"]], {
-        value,
-        hint: "A success lets the tasks that it had blocked run.",
-      }),
+      select(
+        "state",
+        "New state",
+        [
+          ["success", "Success"],
+          ["failed", "Failed"],
+        ],
+        { value, hint: "A success lets the tasks that it had blocked run." },
+      ),
       target.task_id && row(reach(target, false)),
     ],
     preview: (values) => effect(target, send({ ...values, dry_run: true }), `be marked ${values.state}`),

@@ -30,12 +30,16 @@ export async function triggerForm(dag, earlier = {}) {
     fields: [
       masked.length > 0 && notice("warning", `Secrets are not copied. Enter again: ${masked.join(", ")}.`),
       params.fields,
-      h("details", { open: !params.fields.length || others.length > 0 },
+      h(
+        "details",
+        { open: !params.fields.length || others.length > 0 },
         h("summary", "Run options"),
         row(
           input("run_id", "Run id", { placeholder: "Made for you" }),
-          momentInput("logical_date", "Logical date", { hint: "If empty, the present." })),
-        textArea("conf", params.fields.length ? "More conf" : "Conf", { value: conf, placeholder: "A JSON object" })),
+          momentInput("logical_date", "Logical date", { hint: "If empty, the present." }),
+        ),
+        textArea("conf", params.fields.length ? "More conf" : "Conf", { value: conf, placeholder: "A JSON object" }),
+      ),
     ],
     async submit(values) {
       const run = await post(dagPath(dag, "runs"), {

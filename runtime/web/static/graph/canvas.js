@@ -8,8 +8,12 @@ const MARGIN = 24;
 const DRAG_FROM = 4;
 const MOVES = { ArrowLeft: [80, 0], ArrowRight: [-80, 0], ArrowUp: [0, 80], ArrowDown: [0, -80] };
 
-export const boxStyle = ({ x, y, width, height }) =>
-  ({ left: `${x}px`, top: `${y}px`, width: `${width}px`, height: `${height}px` });
+export const boxStyle = ({ x, y, width, height }) => ({
+  left: `${x}px`,
+  top: `${y}px`,
+  width: `${width}px`,
+  height: `${height}px`,
+});
 
 /** The edges as one path, which stays quick with thousands of them. */
 export function edgeLayer(lines, kind) {
@@ -43,17 +47,24 @@ export class Canvas {
 
   constructor(label) {
     const zoomBy = (factor) => () => this.#zoom(factor);
-    this.element = element("div.canvas", {
-      tabindex: 0,
-      role: "group",
-      "aria-label": `${label}. Arrow keys move it; plus, minus and zero zoom.`,
-      onpointerdown: (event) => this.#drag(event),
-      onkeydown: (event) => this.#onKey(event),
-      ondragstart: (event) => event.preventDefault(),
-    }, this.#world, h("div.zoom",
-      iconButton("plus", "Zoom in", zoomBy(1.25)),
-      iconButton("minus", "Zoom out", zoomBy(0.8)),
-      iconButton("fit", "Fit", () => this.#fit())));
+    this.element = element(
+      "div.canvas",
+      {
+        tabindex: 0,
+        role: "group",
+        "aria-label": `${label}. Arrow keys move it; plus, minus and zero zoom.`,
+        onpointerdown: (event) => this.#drag(event),
+        onkeydown: (event) => this.#onKey(event),
+        ondragstart: (event) => event.preventDefault(),
+      },
+      this.#world,
+      h(
+        "div.zoom",
+        iconButton("plus", "Zoom in", zoomBy(1.25)),
+        iconButton("minus", "Zoom out", zoomBy(0.8)),
+        iconButton("fit", "Fit", () => this.#fit()),
+      ),
+    );
     this.element.addEventListener("wheel", (event) => this.#onWheel(event), { passive: false });
     this.element.addEventListener("click", (event) => this.#ignoreAfterDrag(event), true);
     this.#world.addEventListener("focusin", (event) => this.#onFocus(event.target));
@@ -155,7 +166,12 @@ export class Canvas {
   #onFocus(target) {
     const node = target.closest(".node, .cluster");
     if (!node || !target.matches(":focus-visible")) return;
-    this.#bringIntoSight({ x: node.offsetLeft, y: node.offsetTop, width: target.offsetWidth, height: target.offsetHeight });
+    this.#bringIntoSight({
+      x: node.offsetLeft,
+      y: node.offsetTop,
+      width: target.offsetWidth,
+      height: target.offsetHeight,
+    });
   }
 
   #drag(start) {
@@ -170,7 +186,8 @@ export class Canvas {
       last = event;
     };
     addEventListener("pointermove", follow, { signal: done.signal });
-    for (const end of ["pointerup", "pointercancel"]) addEventListener(end, () => done.abort(), { signal: done.signal });
+    for (const end of ["pointerup", "pointercancel"])
+      addEventListener(end, () => done.abort(), { signal: done.signal });
   }
 
   #ignoreAfterDrag(event) {

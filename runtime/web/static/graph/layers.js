@@ -13,7 +13,10 @@ export function arrange(boxes, links) {
   const cells = new Map(boxes.map((box) => [box, cellOf(box.width, box.height)]));
   const forward = rank(cells, links);
   const layers = [];
-  const add = (cell) => (layers[cell.rank] ??= []).push(cell);
+  const add = (cell) => {
+    layers[cell.rank] ??= [];
+    layers[cell.rank].push(cell);
+  };
   cells.forEach(add);
   const bends = split(forward, cells, add);
   const filled = layers.filter(Boolean);
@@ -21,7 +24,10 @@ export function arrange(boxes, links) {
   const size = { width: spreadAcross(filled), height: spreadDown(filled) };
   for (const [box, cell] of cells) Object.assign(box, { x: cell.x, y: cell.middle - box.height / 2 });
   for (const link of links) {
-    link.points = (bends.get(link) ?? []).flatMap(({ x, span, middle }) => [[x, middle], [x + span, middle]]);
+    link.points = (bends.get(link) ?? []).flatMap(({ x, span, middle }) => [
+      [x, middle],
+      [x + span, middle],
+    ]);
   }
   return size;
 }
@@ -66,7 +72,8 @@ function split(links, cells, add) {
   const length = ({ from, to }) => cells.get(to).rank - cells.get(from).rank - 1;
   let left = MOST_BENDS;
   for (const link of links.toSorted((one, other) => length(one) - length(other))) {
-    if ((left -= length(link)) < 0) break;
+    left -= length(link);
+    if (left < 0) break;
     const [from, to] = [cells.get(link.from), cells.get(link.to)];
     const between = Array.from({ length: length(link) }, (_, step) => cellOf(0, 0, from.rank + step + 1));
     between.forEach(add);
@@ -92,7 +99,9 @@ function sweep(layers, visit) {
 
 /** Orders each layer by the mean place of its neighbours. */
 function untangle(layers) {
-  const number = (layer) => layer.forEach((cell, place) => (cell.place = (place + 0.5) / layer.length));
+  const number = (layer) => {
+    for (const [place, cell] of layer.entries()) cell.place = (place + 0.5) / layer.length;
+  };
   layers.forEach(number);
   sweep(layers, (layer, side) => {
     for (const cell of layer) cell.pull = mean(cell[side], "place", cell.place);
@@ -135,6 +144,7 @@ function settle(layer, wanted) {
   }
   let next = 0;
   for (const { total, count } of stacks) {
-    for (const cell of layer.slice(next, (next += count))) cell.middle = total / count + cell.offset;
+    for (const cell of layer.slice(next, next + count)) cell.middle = total / count + cell.offset;
+    next += count;
   }
 }

@@ -16,12 +16,15 @@ export function layOut(children, edges) {
     box.links = new Map();
     for (const child of box.children ?? []) boxes.push(Object.assign(child, { parent: box, depth: box.depth + 1 }));
   }
-  boxes.forEach((box, number) => (box.number = number));
+  for (const [number, box] of boxes.entries()) box.number = number;
   const byId = new Map(boxes.map((box) => [box.id, box]));
   const routes = edges.map((edge) => [edge, linkBetween(byId.get(edge.from), byId.get(edge.to))]);
   for (const group of boxes.filter((box) => box.children).reverse()) measure(group);
   for (const box of boxes.slice(1)) [box.x, box.y] = within(box.parent, box.x, box.y);
-  const lines = routes.map(([edge, link]) => ({ ...edge, points: pointsOf(byId.get(edge.from), byId.get(edge.to), link) }));
+  const lines = routes.map(([edge, link]) => ({
+    ...edge,
+    points: pointsOf(byId.get(edge.from), byId.get(edge.to), link),
+  }));
   return { boxes: boxes.slice(1), byId, lines, width: root.width, height: root.height };
 }
 

@@ -45,7 +45,11 @@ export class TaskGraph {
 
   get layout() {
     const top = this.groups.get("")?.children ?? [...this.tasks.keys()];
-    return (this.#layout ??= layOut(top.map((id) => this.#box(id, "")), this.#edges()));
+    this.#layout ??= layOut(
+      top.map((id) => this.#box(id, "")),
+      this.#edges(),
+    );
+    return this.#layout;
   }
 
   #members(id) {

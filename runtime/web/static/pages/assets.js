@@ -10,17 +10,32 @@ import { ago, at, clipped, code, dagLink, empty, heading, listing, runLink, task
 import { action } from "../parts/controls.js";
 import { lineageAddress } from "../parts/lineage-links.js";
 
-export async function assetsPage(view) {
-  if (view.query.uri) return eventsOf(view, view.query.uri);
-  const nothing = empty("No assets", ["One appears once a task has updated it through ", code("outlets"), ", or a DAG is scheduled on it."]);
+export async function assetsPage(pageState) {
+  if (pageState.query.uri) return eventsOf(pageState, pageState.query.uri);
+  const nothing = empty("No assets", [
+    "One appears once a task has updated it through ",
+    code("outlets"),
+    ", or a DAG is scheduled on it.",
+  ]);
   return [
-    heading(view, "Assets", "Data that tasks update and DAGs are scheduled on"),
-    listing(await view.list("assets"), (asset) => asset.uri, {
-      Asset: ({ uri }) => h("a.name", { href: withQuery("assets", { uri }) }, uri),
-      Updated: (asset) => ago(asset.updated_at),
-      Starts: ({ consumers }) => (consumers.length ? h("div.line-up.wrap", consumers.map((dag_id) => dagLink({ dag_id }))) : null),
-      _Actions: ({ uri }) => h("div.actions", buttons(uri, "small")),
-    }, nothing),
+    heading(pageState, "Assets", "Data that tasks update and DAGs are scheduled on"),
+    listing(
+      await pageState.list("assets"),
+      (asset) => asset.uri,
+      {
+        Asset: ({ uri }) => h("a.name", { href: withQuery("assets", { uri }) }, uri),
+        Updated: (asset) => ago(asset.updated_at),
+        Starts: ({ consumers }) =>
+          consumers.length
+            ? h(
+                "div.line-up.wrap",
+                consumers.map((dag_id) => dagLink({ dag_id })),
+              )
+            : null,
+        _Actions: ({ uri }) => h("div.actions", buttons(uri, "small")),
+      },
+      nothing,
+    ),
   ];
 }
 
@@ -29,16 +44,21 @@ const buttons = (uri, kind) => [
   action("Record an event", () => eventForm(uri), { kind }),
 ];
 
-async function eventsOf(view, uri) {
+async function eventsOf(pageState, uri) {
   return [
-    heading(view, uri, "Events of this asset, newest first", buttons(uri)),
-    listing(await view.list("asset-events", { uri }), (event) => event.at + event.run_id, {
-      At: (event) => at(event.at),
-      DAG: dagLink,
-      Task: taskLink,
-      Run: runLink,
-      Extra: (event) => clipped(JSON.stringify(event.extra)),
-    }, empty("No events", "No task has updated this asset yet.")),
+    heading(pageState, uri, "Events of this asset, newest first", buttons(uri)),
+    listing(
+      await pageState.list("asset-events", { uri }),
+      (event) => event.at + event.run_id,
+      {
+        At: (event) => at(event.at),
+        DAG: dagLink,
+        Task: taskLink,
+        Run: runLink,
+        Extra: (event) => clipped(JSON.stringify(event.extra)),
+      },
+      empty("No events", "No task has updated this asset yet."),
+    ),
   ];
 }
 

@@ -8,26 +8,35 @@ import { action } from "../parts/controls.js";
 import { dagHeader } from "../parts/headers.js";
 import { badge, describeCounts, progress } from "../parts/states.js";
 
-export async function backfillsPage(view) {
-  return [heading(view, "Backfills", "Runs for past dates"), await backfillList(view, { DAG: dagLink })];
+export async function backfillsPage(pageState) {
+  return [heading(pageState, "Backfills", "Runs for past dates"), await backfillList(pageState, { DAG: dagLink })];
 }
 
-export async function dagBackfillsPage(view) {
-  return [dagHeader(view, await view.get(dagPath(view.ids)), "Backfills"), await backfillList(view, {})];
+export async function dagBackfillsPage(pageState) {
+  return [
+    dagHeader(pageState, await pageState.get(dagPath(pageState.ids)), "Backfills"),
+    await backfillList(pageState, {}),
+  ];
 }
 
-async function backfillList(view, columns) {
-  const page = await view.list("backfills", view.ids);
+async function backfillList(pageState, columns) {
+  const page = await pageState.list("backfills", pageState.ids);
   const runs = (backfill) => withQuery(dagPath(backfill, "runs"), { backfill_id: backfill.id });
-  return listing(page, (backfill) => backfill.id, {
-    State: (backfill) => badge(backfill.state),
-    ...columns,
-    From: (backfill) => at(backfill.since),
-    To: (backfill) => at(backfill.until),
-    Runs: (backfill) => h("div.line-up", progress(backfill.runs), h("a", { href: runs(backfill) }, describeCounts(backfill.runs))),
-    Started: (backfill) => ago(backfill.created_at),
-    Id: (backfill) => h("span.sub", backfill.id),
-    _Actions: (backfill) =>
-      backfill.state === "running" && action("Cancel", () => cancelBackfillForm(backfill), { kind: "small" }),
-  }, empty("No backfills", "To run a DAG for past dates, choose Backfill at the top of its page."));
+  return listing(
+    page,
+    (backfill) => backfill.id,
+    {
+      State: (backfill) => badge(backfill.state),
+      ...columns,
+      From: (backfill) => at(backfill.since),
+      To: (backfill) => at(backfill.until),
+      Runs: (backfill) =>
+        h("div.line-up", progress(backfill.runs), h("a", { href: runs(backfill) }, describeCounts(backfill.runs))),
+      Started: (backfill) => ago(backfill.created_at),
+      Id: (backfill) => h("span.sub", backfill.id),
+      _Actions: (backfill) =>
+        backfill.state === "running" && action("Cancel", () => cancelBackfillForm(backfill), { kind: "small" }),
+    },
+    empty("No backfills", "To run a DAG for past dates, choose Backfill at the top of its page."),
+  );
 }

@@ -11,11 +11,16 @@ import { clipped, code, empty, heading, listing, tag } from "../parts/blocks.js"
 
 const PLAIN = ["conn_type", "host", "schema", "login", "description"];
 
-export async function connectionsPage(view) {
+export async function connectionsPage(pageState) {
   const nothing = empty("No connections", ["Tasks read them with ", code("Connection.get(conn_id)"), "."]);
   return [
-    heading(view, "Connections", "Stored encrypted. Passwords and extras are never shown.", addButton("connection", connectionForm)),
-    listing(await view.list("connections"), (connection) => connection.conn_id, COLUMNS, nothing),
+    heading(
+      pageState,
+      "Connections",
+      "Stored encrypted. Passwords and extras are never shown.",
+      addButton("connection", connectionForm),
+    ),
+    listing(await pageState.list("connections"), (connection) => connection.conn_id, COLUMNS, nothing),
   ];
 }
 
@@ -29,7 +34,9 @@ const COLUMNS = {
   Extra: (connection) => connection.extra_keys.join(", ") || null,
   Description: (connection) => clipped(connection.description),
   _Actions: (connection) =>
-    editButtons(connection.conn_id, path("connections", connection.conn_id), "Tasks will no longer find it.", () => connectionForm(connection)),
+    editButtons(connection.conn_id, path("connections", connection.conn_id), "Tasks will no longer find it.", () =>
+      connectionForm(connection),
+    ),
 };
 
 function connectionForm(connection) {
@@ -40,11 +47,19 @@ function connectionForm(connection) {
     about: !connection && "It changes a connection that has the same id.",
     verb: "Save",
     fields: [
-      row(!connection && text("conn_id", "Id", { required: true }), text("conn_type", "Type", { placeholder: "postgres" })),
+      row(
+        !connection && text("conn_id", "Id", { required: true }),
+        text("conn_type", "Type", { placeholder: "postgres" }),
+      ),
       row(text("host", "Host"), text("port", "Port", { type: "number", min: 0, max: 65535 }), text("schema", "Schema")),
       row(
         text("login", "Login"),
-        input("password", "Password", { type: "password", autocomplete: "new-password", placeholder: connection?.has_password && kept })),
+        input("password", "Password", {
+          type: "password",
+          autocomplete: "new-password",
+          placeholder: connection?.has_password && kept,
+        }),
+      ),
       connection?.has_password && checkbox("forget", "Remove the stored password"),
       textArea("extra", "Extra", { placeholder: connection?.extra_keys.length ? kept : "A JSON object" }),
       text("description", "Description"),

@@ -15,9 +15,9 @@ const PARAM_COLUMNS = {
   Description: ([, param]) => param.description && h("span.wrap", param.description),
 };
 
-export async function dagDetailsPage(view) {
-  const dag = await view.get(dagPath(view.ids));
-  const [graph, schema] = await Promise.all([graphOf(view, dag), view.get(dagPath(dag, "params"))]);
+export async function dagDetailsPage(pageState) {
+  const dag = await pageState.get(dagPath(pageState.ids));
+  const [graph, schema] = await Promise.all([graphOf(pageState, dag), pageState.get(dagPath(dag, "params"))]);
   const params = Object.entries(schema.properties);
   const doc = graph.doc
     ? h("div.padded", markdown(graph.doc))
@@ -34,11 +34,20 @@ export async function dagDetailsPage(view) {
     "Its logical date": at(dag.next_logical_date),
   });
   return [
-    dagHeader(view, dag, "Details"),
-    h("div.columns",
-      h("div.stack",
+    dagHeader(pageState, dag, "Details"),
+    h(
+      "div.columns",
+      h(
+        "div.stack",
         card("Documentation", null, doc),
-        params.length > 0 && card("Params", null, table(params, ([name]) => name, PARAM_COLUMNS))),
-      card("Details", null, h("div.padded", details))),
+        params.length > 0 &&
+          card(
+            "Params",
+            null,
+            table(params, ([name]) => name, PARAM_COLUMNS),
+          ),
+      ),
+      card("Details", null, h("div.padded", details)),
+    ),
   ];
 }

@@ -14,24 +14,28 @@ import { stateName } from "../parts/states.js";
 const SHOWN = { "": "All", active: "Active", paused: "Paused", retired: "Retired" };
 const FILTERS = { active: { paused: false }, paused: { paused: true }, retired: { retired: true } };
 
-export async function dagsPage(view) {
-  const { search, tag, project, show } = view.query;
+export async function dagsPage(pageState) {
+  const { search, tag, project, show } = pageState.query;
   const [board, errors] = await Promise.all([
-    view.list("dags", { search, tag, project, ...FILTERS[show] }),
-    view.get("load-errors"),
+    pageState.list("dags", { search, tag, project, ...FILTERS[show] }),
+    pageState.get("load-errors"),
   ]);
   const isFiltered = search || tag || project || show;
   const nothing = isFiltered ? empty("No DAG matches", h("a", { href: "dags" }, "Remove the filters")) : noDags();
   return [
-    heading(view, "DAGs", plural(board.total, show === "retired" ? "retired DAG" : "DAG")),
-    errors.length > 0 && h("details.card.load-errors",
-      h("summary", `${plural(errors.length, "file")} failed to load`),
-      h("ul.items", errors.map(loadErrorItem))),
+    heading(pageState, "DAGs", plural(board.total, show === "retired" ? "retired DAG" : "DAG")),
+    errors.length > 0 &&
+      h(
+        "details.card.load-errors",
+        h("summary", `${plural(errors.length, "file")} failed to load`),
+        h("ul.items", errors.map(loadErrorItem)),
+      ),
     toolbar(
       searchFilter("search", "Search DAGs"),
       segmentFilter("show", "DAGs shown", SHOWN),
       countedFilter("tag", "Tag", board.tags, 0),
-      countedFilter("project", "Project", board.projects, 1)),
+      countedFilter("project", "Project", board.projects, 1),
+    ),
     listing(board, (dag) => dag.dag_id, COLUMNS, nothing),
   ];
 }
@@ -43,13 +47,24 @@ function countedFilter(name, label, counts, needless) {
 
 function recentRun(run) {
   const title = [run.run_id, stateName(run.state), took(run)].filter(Boolean).join(" · ");
-  return h("a.mark", { key: run.run_id, href: runPath(run), title, tabindex: -1, "aria-label": title, "data-state": run.state });
+  return h("a.mark", {
+    key: run.run_id,
+    href: runPath(run),
+    title,
+    tabindex: -1,
+    "aria-label": title,
+    "data-state": run.state,
+  });
 }
 
 const COLUMNS = {
   DAG: (dag) => [
-    h("div.line-up", dagLink(dag), dagFlags(dag),
-      dag.tags.map((tag) => h("a.tag", { href: here({ tag, after: null }), tabindex: -1 }, tag))),
+    h(
+      "div.line-up",
+      dagLink(dag),
+      dagFlags(dag),
+      dag.tags.map((tag) => h("a.tag", { href: here({ tag, after: null }), tabindex: -1 }, tag)),
+    ),
     dag.error && h("div.error-text.clip", { title: dag.error }, dag.error),
     dag.description && h("div.sub.clip", dag.description),
   ],
@@ -61,8 +76,13 @@ const COLUMNS = {
   "Parse time": (dag) => dag.parse_seconds && h("span.sub", duration(dag.parse_seconds)),
   _Actions(dag) {
     const small = (verb, onclick) => action(verb, onclick, { kind: "small", name: `${verb} ${dag.dag_id}` });
-    return !dag.retired && h("div.actions",
-      small(dag.paused ? "Unpause" : "Pause", () => pauseForm(dag)),
-      small("Trigger", () => triggerForm(dag)));
+    return (
+      !dag.retired &&
+      h(
+        "div.actions",
+        small(dag.paused ? "Unpause" : "Pause", () => pauseForm(dag)),
+        small("Trigger", () => triggerForm(dag)),
+      )
+    );
   },
 };

@@ -13,13 +13,13 @@ const STEPS = [0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120
 const DAY = 86400;
 const MOST_TICKS = 8;
 
-export async function ganttPage(view) {
-  const { run, tasks } = await view.get(runPath(view.ids, "summary"));
+export async function ganttPage(pageState) {
+  const { run, tasks } = await pageState.get(runPath(pageState.ids, "summary"));
   const attempts = tasks.flatMap(attemptsOf);
   const chart = attempts.length
-    ? ganttCard(view, tasks, timeScale(attempts))
+    ? ganttCard(pageState, tasks, timeScale(attempts))
     : h("div.card.chart", empty("Nothing has started", "Each task appears here once it starts."));
-  return [runHeader(view, run, "Gantt"), await withPanel(view, run, chart)];
+  return [runHeader(pageState, run, "Gantt"), await withPanel(pageState, run, chart)];
 }
 
 function attemptsOf(task) {
@@ -40,19 +40,29 @@ function timeScale(attempts) {
   return { start: moments[0], step, ticks, share: (span) => `${span / 10 / (ticks * step)}%` };
 }
 
-function ganttCard(view, tasks, scale) {
-  const [rows, more] = firstRows(view, tasks.filter((task) => includes(task.task_id, view.query.search)));
-  const ticks = Array.from({ length: scale.ticks }, (_, place) => h("span", place ? duration(place * scale.step) : "0"));
-  return h("div.card.chart",
+function ganttCard(pageState, tasks, scale) {
+  const [rows, more] = firstRows(
+    pageState,
+    tasks.filter((task) => includes(task.task_id, pageState.query.search)),
+  );
+  const ticks = Array.from({ length: scale.ticks }, (_, place) =>
+    h("span", place ? duration(place * scale.step) : "0"),
+  );
+  return h(
+    "div.card.chart",
     toolbar(searchFilter("search", "Filter tasks"), spacer(), h("span.sub", `From ${dateTime(scale.start)}`)),
-    h("div.scroll.grow.gantt", { style: { "--ticks": scale.ticks } },
+    h(
+      "div.scroll.grow.gantt",
+      { style: { "--ticks": scale.ticks } },
       h("div.gantt-row.gantt-head", h("span", "Task"), h("div.ticks", ticks), h("span.end", "Duration")),
-      rows.map((task) => ganttRow(view, task, scale)),
-      more),
-    legend(new Set(tasks.flatMap((task) => [task, ...task.past_attempts]).map(({ state }) => state))));
+      rows.map((task) => ganttRow(pageState, task, scale)),
+      more,
+    ),
+    legend(new Set(tasks.flatMap((task) => [task, ...task.past_attempts]).map(({ state }) => state))),
+  );
 }
 
-function ganttRow(view, task, scale) {
+function ganttRow(pageState, task, scale) {
   const bar = (attempt) => {
     const [start, end] = spanOf(attempt);
     const title = `Try ${attempt.try_number} · ${stateName(attempt.state)} · ${dateTime(start)} · ${took(attempt)}`;
@@ -60,8 +70,11 @@ function ganttRow(view, task, scale) {
     return h("span.bar", { style, title, "data-state": attempt.state, class: attempt !== task && "past" });
   };
   const { task_id } = task;
-  return h("a.gantt-row", { key: task_id, href: here(selection(task_id)), "aria-current": task_id === view.query.task },
+  return h(
+    "a.gantt-row",
+    { key: task_id, href: here(selection(task_id)), "aria-current": task_id === pageState.query.task },
     h("span.line-up", mark(task.state), h("span.clip", { title: task_id }, task_id)),
     h("div.track", attemptsOf(task).map(bar)),
-    h("span.sub.end", took(task)));
+    h("span.sub.end", took(task)),
+  );
 }

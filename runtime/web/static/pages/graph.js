@@ -12,37 +12,47 @@ import { icon } from "../parts/icons.js";
 import { legend, mark, mostPressing, progress, stateName, total } from "../parts/states.js";
 import { graphOf, selection, taskFacts, withPanel } from "../parts/task-panel.js";
 
-export async function runGraphPage(view) {
-  const { run, tasks } = await view.get(runPath(view.ids, "summary"));
-  const chart = await graphCard(view, run, tasks);
-  return [runHeader(view, run, "Graph"), await withPanel(view, run, chart)];
+export async function runGraphPage(pageState) {
+  const { run, tasks } = await pageState.get(runPath(pageState.ids, "summary"));
+  const chart = await graphCard(pageState, run, tasks);
+  return [runHeader(pageState, run, "Graph"), await withPanel(pageState, run, chart)];
 }
 
-export async function dagGraphPage(view) {
-  const dag = await view.get(dagPath(view.ids));
-  const of = { dag_id: dag.dag_id, version: view.query.version ?? dag.version };
-  const [graph, latest] = await Promise.all([graphOf(view, of), view.get(dagPath(dag, "runs"), { limit: 1 })]);
-  const spec = graph.tasks.find((task) => task.task_id === view.query.task);
+export async function dagGraphPage(pageState) {
+  const dag = await pageState.get(dagPath(pageState.ids));
+  const of = { dag_id: dag.dag_id, version: pageState.query.version ?? dag.version };
+  const [graph, latest] = await Promise.all([
+    graphOf(pageState, of),
+    pageState.get(dagPath(dag, "runs"), { limit: 1 }),
+  ]);
+  const spec = graph.tasks.find((task) => task.task_id === pageState.query.task);
   const states = latest.items.map((run) => h("a.button", { href: runPath(run) }, "Show the latest run"));
-  const panel = spec && h("section.card.panel.narrow", { "aria-label": "Task" },
-    h("header", h("h2.clip.grow", spec.task_id), iconLink("close", "Close the panel", here(selection(null)))),
-    h("div.panel-body", taskFacts(spec, dag)));
-  return [dagHeader(view, dag, "Graph"), h("div.split", await graphCard(view, of, [], states), panel)];
+  const panel =
+    spec &&
+    h(
+      "section.card.panel.narrow",
+      { "aria-label": "Task" },
+      h("header", h("h2.clip.grow", spec.task_id), iconLink("close", "Close the panel", here(selection(null)))),
+      h("div.panel-body", taskFacts(spec, dag)),
+    );
+  return [dagHeader(pageState, dag, "Graph"), h("div.split", await graphCard(pageState, of, [], states), panel)];
 }
 
-async function graphCard(view, of, tasks, ...extras) {
-  const graph = await graphOf(view, of);
-  const model = view.keep(`graph ${of.version}`, () => new TaskGraph(graph));
-  const canvas = view.keep("canvas", () => new Canvas("Graph of tasks"));
-  const state = view.keep("graph state", () => ({ sought: "", found: null, toggled: null }));
-  const chosen = model.tasks.has(view.query.task) ? view.query.task : null;
+async function graphCard(pageState, of, tasks, ...extras) {
+  const graph = await graphOf(pageState, of);
+  const model = pageState.keep(`graph ${of.version}`, () => new TaskGraph(graph));
+  const canvas = pageState.keep("canvas", () => new Canvas("Graph of tasks"));
+  const state = pageState.keep("graph state", () => ({ sought: "", found: null, toggled: null }));
+  const chosen = model.tasks.has(pageState.query.task) ? pageState.query.task : null;
   if (chosen && chosen !== state.chosen) model.uncover(chosen);
   state.chosen = chosen;
-  const change = (edit, toggled = null) => () => {
-    edit();
-    state.toggled = toggled;
-    view.redraw();
-  };
+  const change =
+    (edit, toggled = null) =>
+    () => {
+      edit();
+      state.toggled = toggled;
+      pageState.redraw();
+    };
 
   const { layout } = model;
   const summaries = new Map(tasks.map((task) => [task.task_id, task]));
@@ -50,7 +60,12 @@ async function graphCard(view, of, tasks, ...extras) {
     const isDimmed = !box.members.some((id) => includes(id, state.sought));
     const props = { key: box.id, style: boxStyle(box), class: isDimmed && "dimmed" };
     if (box.task) return taskNode(box, props, summaries.get(box.id), box.id === chosen);
-    return groupNode(box, props, summaries, change(() => model.toggle(box.id), box.id));
+    return groupNode(
+      box,
+      props,
+      summaries,
+      change(() => model.toggle(box.id), box.id),
+    );
   };
   layout.edges ??= edgeLayer(layout.lines);
   const near = layout.lines.filter(({ from, to }) => from === chosen || to === chosen);
@@ -59,28 +74,40 @@ async function graphCard(view, of, tasks, ...extras) {
   const focus = state.toggled ?? chosen ?? (pressing.find(Boolean) ?? graph.tasks[0])?.task_id;
   const content = [layout.edges, edgeLayer(near, "near"), layout.boxes.map(node), labels];
 
-  return h("div.card.chart",
+  return h(
+    "div.card.chart",
     toolbar(
-      finder(view, model, canvas, state),
+      finder(pageState, model, canvas, state),
       model.groups.size > 1 && [
-        button("Expand all", change(() => model.setAll(true))),
-        button("Collapse all", change(() => model.setAll(false))),
+        button(
+          "Expand all",
+          change(() => model.setAll(true)),
+        ),
+        button(
+          "Collapse all",
+          change(() => model.setAll(false)),
+        ),
       ],
-      spacer(), extras, h("span.sub", plural(graph.tasks.length, "task"))),
+      spacer(),
+      extras,
+      h("span.sub", plural(graph.tasks.length, "task")),
+    ),
     canvas.show(layout, content, layout.byId.get(model.shownAs(focus))),
-    tasks.length > 0 && legend(new Set(tasks.map((task) => task.state))));
+    tasks.length > 0 && legend(new Set(tasks.map((task) => task.state))),
+  );
 }
 
 /** Typing goes to the first task that matches, and Enter to the next. */
-function finder(view, model, canvas, state) {
+function finder(pageState, model, canvas, state) {
   const seek = (sought, after) => {
     const ids = sought ? [...model.tasks.keys()].filter((id) => includes(id, sought)) : [];
     Object.assign(state, { sought, found: ids[(ids.indexOf(after) + 1) % ids.length] });
     if (state.found) {
-      model.uncover((state.toggled = state.found));
+      state.toggled = state.found;
+      model.uncover(state.found);
       canvas.reveal(model.layout.byId.get(state.found));
     }
-    view.redraw();
+    pageState.redraw();
   };
   return searchBox("Find a task", {
     oninput: (event) => seek(event.target.value, null),
@@ -93,10 +120,13 @@ function taskNode({ id, label, task }, props, summary, isChosen) {
   const status = summary && (summary.counts ? `${number(total(summary.counts))} mapped` : stateName(summary.state));
   const parts = summary ? [status, took(summary)] : [role, task.operator];
   const link = { href: here(selection(id)), title: id, "data-state": summary?.state, "aria-current": isChosen };
-  return h("a.node", { ...props, ...link },
+  return h(
+    "a.node",
+    { ...props, ...link },
     summary && mark(summary.state),
     h("span.grow", h("span.name.clip", label), h("span.sub.clip", parts.filter(Boolean).join(" · "))),
-    summary?.counts && progress(summary.counts));
+    summary?.counts && progress(summary.counts),
+  );
 }
 
 function groupNode({ id, label, members, children }, props, summaries, onclick) {
@@ -105,8 +135,11 @@ function groupNode({ id, label, members, children }, props, summaries, onclick) 
     return h("div.cluster", props, h("button", toggle, icon("down"), h("span.clip", label)));
   }
   const state = mostPressing(members.map((member) => summaries.get(member)?.state));
-  return h("button.node.group", { ...props, ...toggle, "data-state": state },
+  return h(
+    "button.node.group",
+    { ...props, ...toggle, "data-state": state },
     state && mark(state),
     h("span.grow", h("span.name.clip", label), h("span.sub.clip", plural(members.length, "task"))),
-    icon("right"));
+    icon("right"),
+  );
 }

@@ -15,16 +15,16 @@ const LARGE = 60; // From this many rows, groups start closed.
 const LABEL_EVERY = 5;
 const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
-export async function gridPage(view) {
-  const { runs: limit, before, run } = view.query;
+export async function gridPage(pageState) {
+  const { runs: limit, before, run } = pageState.query;
   const [dag, grid] = await Promise.all([
-    view.get(dagPath(view.ids)),
-    view.get(dagPath(view.ids, "grid"), { limit, after: before }),
+    pageState.get(dagPath(pageState.ids)),
+    pageState.get(dagPath(pageState.ids, "grid"), { limit, after: before }),
   ]);
-  const chart = grid.runs.length || before ? gridCard(view, grid) : h("div.card.chart", noRuns(dag));
-  const body = await withPanel(view, run && { ...view.ids, run_id: run }, chart);
-  view.keep(`revealed ${run} ${view.query.task}`, () => requestAnimationFrame(revealChosen));
-  return [dagHeader(view, dag, "Grid"), body];
+  const chart = grid.runs.length || before ? gridCard(pageState, grid) : h("div.card.chart", noRuns(dag));
+  const body = await withPanel(pageState, run && { ...pageState.ids, run_id: run }, chart);
+  pageState.keep(`revealed ${run} ${pageState.query.task}`, () => requestAnimationFrame(revealChosen));
+  return [dagHeader(pageState, dag, "Grid"), body];
 }
 
 // The panel takes room from the grid, and could hide the very cell that opened it.
@@ -33,41 +33,61 @@ function revealChosen() {
 }
 
 function noRuns(dag) {
-  const advice = dag.next_run_after && !dag.paused ? `The first is due at ${dateTime(dag.next_run_after)}.` : "None is scheduled.";
-  return empty("No runs yet", advice, !dag.retired && action("Trigger the first run", () => triggerForm(dag), { kind: "primary" }));
+  const advice =
+    dag.next_run_after && !dag.paused ? `The first is due at ${dateTime(dag.next_run_after)}.` : "None is scheduled.";
+  return empty(
+    "No runs yet",
+    advice,
+    !dag.retired && action("Trigger the first run", () => triggerForm(dag), { kind: "primary" }),
+  );
 }
 
-function gridCard(view, grid) {
+function gridCard(pageState, grid) {
   const runs = grid.runs.toReversed();
-  const [rows, more] = firstRows(view, visibleRows(view, grid), 100);
+  const [rows, more] = firstRows(pageState, visibleRows(pageState, grid), 100);
   const counts = [10, 25, 50, 100].map((count) => [count, plural(count, "run")]);
   // One cell takes the Tab key, and arrow keys lead to the rest.
   const entry = { row: rows.find((row) => !row.is_group), run: runs.at(-1) };
-  return h("div.card.chart",
+  return h(
+    "div.card.chart",
     toolbar(
       searchFilter("search", "Filter tasks"),
       segmentFilter("only", "Tasks shown", { "": "All", failed: "Failed" }),
       spacer(),
       grid.next && h("a.button", { href: here({ before: grid.next }) }, "Older"),
-      view.query.before && h("a.button", { href: here({ before: null }) }, "Newest"),
-      selectFilter("runs", "Runs shown", counts, view.query.runs ?? 25)),
-    h("div.scroll.grow.from-right",
-      h("table.grid", { "aria-label": "Runs by tasks", onkeydown: moveFocus },
-        gridHead(view, runs),
-        h("tbody", rows.map((row) =>
-          h("tr", { key: `${row.is_group} ${row.id}` },
-            rowHead(view, row),
-            runs.map((run) => cell(view, row, run, row === entry.row && run === entry.run)),
-            h("td.rest")))))),
+      pageState.query.before && h("a.button", { href: here({ before: null }) }, "Newest"),
+      selectFilter("runs", "Runs shown", counts, pageState.query.runs ?? 25),
+    ),
+    h(
+      "div.scroll.grow.from-right",
+      h(
+        "table.grid",
+        { "aria-label": "Runs by tasks", onkeydown: moveFocus },
+        gridHead(pageState, runs),
+        h(
+          "tbody",
+          rows.map((row) =>
+            h(
+              "tr",
+              { key: `${row.is_group} ${row.id}` },
+              rowHead(pageState, row),
+              runs.map((run) => cell(pageState, row, run, row === entry.row && run === entry.run)),
+              h("td.rest"),
+            ),
+          ),
+        ),
+      ),
+    ),
     !rows.length && empty("No task matches", "Change the filter to see more."),
     more,
-    legend(new Set(runs.flatMap((run) => run.states))));
+    legend(new Set(runs.flatMap((run) => run.states))),
+  );
 }
 
 /** Rows with `places`, the positions in a run's states that each sums up. */
-function visibleRows(view, { rows, runs }) {
-  const toggled = view.keep("toggled groups", () => new Set());
-  const { search, only } = view.query;
+function visibleRows(pageState, { rows, runs }) {
+  const toggled = pageState.keep("toggled groups", () => new Set());
+  const { search, only } = pageState.query;
   const isFiltered = Boolean(search || only);
   const hasFailed = (place) => runs.some((run) => run.states[place] === "failed");
   const all = [];
@@ -84,27 +104,33 @@ function visibleRows(view, { rows, runs }) {
   return all.filter((row) => row.places.length && !row.isHidden);
 }
 
-function gridHead(view, runs) {
+function gridHead(pageState, runs) {
   const longest = Math.max(...runs.map(secondsOf), 0.001);
   const column = (run, place) => {
     const moment = run.logical_date ?? run.started_at;
     const title = [run.run_id, stateName(run.state), took(run)].filter(Boolean).join(" · ");
     const height = `${Math.max(4, (100 * secondsOf(run)) / longest)}%`;
     const isLabelled = moment && (runs.length - 1 - place) % LABEL_EVERY === 0;
-    return h("th", { key: run.run_id, scope: "col", class: run.run_id === view.query.run && "chosen" },
+    return h(
+      "th",
+      { key: run.run_id, scope: "col", class: run.run_id === pageState.query.run && "chosen" },
       isLabelled && h("span.grid-date", dateTime(moment).slice(5, 10), h("br"), clockTime(moment)),
-      h("a.run-column", { href: runPath(run), title, "aria-label": title, tabindex: -1 },
+      h(
+        "a.run-column",
+        { href: runPath(run), title, "aria-label": title, tabindex: -1 },
         h("span.run-bar", h("span", { "data-state": run.state, style: { height } })),
-        mark(run.state)));
+        mark(run.state),
+      ),
+    );
   };
   const corner = h("th.corner", h("span.sub", duration(longest)), h("span", "Runs"));
   return h("thead", h("tr", corner, runs.map(column), h("td.rest")));
 }
 
-function rowHead(view, row) {
+function rowHead(pageState, row) {
   const onclick = () => {
     if (!row.toggled.delete(row.id)) row.toggled.add(row.id);
-    view.redraw();
+    pageState.redraw();
   };
   const label = h("span.clip", { title: row.id }, row.label, row.is_mapped && h("span.faint", " [ ]"));
   const content = row.is_group
@@ -113,24 +139,28 @@ function rowHead(view, row) {
   return h("th", { scope: "row", style: { "--depth": row.depth } }, content);
 }
 
-function cell(view, row, run, isEntry) {
+function cell(pageState, row, run, isEntry) {
   const state = mostPressing(row.places.map((place) => run.states[place]));
-  const props = { key: run.run_id, class: run.run_id === view.query.run && "chosen" };
+  const props = { key: run.run_id, class: run.run_id === pageState.query.run && "chosen" };
   if (!state || (row.is_group && row.isOpen)) return h("td", props);
   if (row.is_group) return h("td", props, mark(state));
   const own = (values) => Object.hasOwn(values, row.id) && values[row.id];
   const [counts, tries] = [own(run.counts), own(run.tries)];
   const title = [row.id, run.run_id, counts ? describeCounts(counts) : stateName(state), tries && `try ${tries}`];
   const text = title.filter(Boolean).join(" · ");
-  return h("td", props, h("a.mark", {
-    href: here({ ...selection(row.id), run: run.run_id }),
-    class: tries && "retried",
-    title: text,
-    tabindex: isEntry ? 0 : -1,
-    "data-state": state,
-    "aria-label": text,
-    "aria-current": props.class && row.id === view.query.task ? true : null,
-  }));
+  return h(
+    "td",
+    props,
+    h("a.mark", {
+      href: here({ ...selection(row.id), run: run.run_id }),
+      class: tries && "retried",
+      title: text,
+      tabindex: isEntry ? 0 : -1,
+      "data-state": state,
+      "aria-label": text,
+      "aria-current": props.class && row.id === pageState.query.task ? true : null,
+    }),
+  );
 }
 
 function moveFocus(event) {
@@ -139,9 +169,9 @@ function moveFocus(event) {
   event.preventDefault();
   const [down, right] = STEPS[event.key];
   const { rows } = event.currentTarget;
-  let [row, column] = [start.parentElement.rowIndex, start.cellIndex];
-  for (let next; (next = rows[(row += down)]?.cells[(column += right)]); ) {
-    const target = next.querySelector("a, button");
+  const cellAt = (step) => rows[start.parentElement.rowIndex + step * down]?.cells[start.cellIndex + step * right];
+  for (let step = 1; cellAt(step); step += 1) {
+    const target = cellAt(step).querySelector("a, button");
     if (target) return target.focus();
   }
 }

@@ -16,17 +16,18 @@ const BOTH = ["upstream", "downstream"];
 const DEPTHS = [["", "Any depth"], ...[1, 2, 3, 5, 10].map((depth) => [depth, plural(depth, "step")])];
 const PLAIN_EDGES = ["task", "inlet", "outlet", "schedule"];
 
-export async function lineagePage(view) {
-  const { target } = view.query;
-  const top = heading(view, "Lineage", "What it depends on, what a change affects, and why it is late or failed");
-  if (!target) return [top, toolbar(targetBox(target)), await startingPoints(view)];
+export async function lineagePage(pageState) {
+  const { target } = pageState.query;
+  const top = heading(pageState, "Lineage", "What it depends on, what a change affects, and why it is late or failed");
+  if (!target) return [top, toolbar(targetBox(target)), await startingPoints(pageState)];
   const controls = toolbar(
     targetBox(target),
     segmentFilter("level", "Detail", { "": "DAGs", tasks: "Tasks" }),
     segmentFilter("direction", "Direction", DIRECTIONS),
     selectFilter("depth", "Depth", DEPTHS),
-    asOfInput(view.query.as_of));
-  const [graph, answer] = await Promise.all([explained(graphCard(view)), answerPanel(view)]);
+    asOfInput(pageState.query.as_of),
+  );
+  const [graph, answer] = await Promise.all([explained(graphCard(pageState)), answerPanel(pageState)]);
   return [top, controls, h("div.split", h("div.card.chart", graph), answer)];
 }
 
@@ -46,43 +47,61 @@ function targetBox(value) {
 function asOfInput(asOf) {
   const onchange = ({ target }) => target.validity.valid && filter({ as_of: fromInput(target.value) });
   const isMoment = asOf?.includes("T") && !Number.isNaN(Date.parse(asOf));
-  const props = { type: "datetime-local", step: 1, max: "9999-12-30T00:00", value: isMoment ? toInput(asOf) : "", onchange };
+  const props = {
+    type: "datetime-local",
+    step: 1,
+    max: "9999-12-30T00:00",
+    value: isMoment ? toInput(asOf) : "",
+    onchange,
+  };
   return [
     h("label.line-up", h("span.sub", `As of (${zoneName()})`), h("input", props)),
     asOf && h("a.chip", { href: here({ as_of: null }) }, isMoment ? "Back to now" : `Version ${asOf} ×`),
   ];
 }
 
-async function startingPoints(view) {
-  const [dags, assets] = await Promise.all([view.get("dags", { runs: 1 }), view.get("assets")]);
+async function startingPoints(pageState) {
+  const [dags, assets] = await Promise.all([pageState.get("dags", { runs: 1 }), pageState.get("assets")]);
   const choice = (of) => h("a.chip", { href: lineageAddress(of) }, targetOf(of));
   const choices = (title, { items }) =>
     card(title, null, h("div.padded", items.length ? toolbar(items.map(choice)) : h("p.sub", "There is none yet.")));
   return [choices("Start from a DAG", dags), choices("Start from an asset", assets)];
 }
 
-async function graphCard(view) {
-  const { target, depth, as_of, direction, level } = view.query;
+async function graphCard(pageState) {
+  const { target, depth, as_of, direction, level } = pageState.query;
   const directions = BOTH.includes(direction) ? [direction] : BOTH;
-  const answers = await Promise.all(directions.map((each) => view.get(`lineage/${each}`, { target, depth, as_of })));
-  const layout = view.keep(JSON.stringify([level, answers]), () => lineageLayout(answers, level === "tasks"));
-  const canvas = view.keep(`canvas ${level} ${target}`, () => new Canvas("Lineage graph"));
+  const answers = await Promise.all(
+    directions.map((each) => pageState.get(`lineage/${each}`, { target, depth, as_of })),
+  );
+  const layout = pageState.keep(JSON.stringify([level, answers]), () => lineageLayout(answers, level === "tasks"));
+  const canvas = pageState.keep(`canvas ${level} ${target}`, () => new Canvas("Lineage graph"));
   const [start] = answers[0].nodes;
-  const labels = layout.lines.filter(({ kind }) => !PLAIN_EDGES.includes(kind)).map((line) => edgeLabel({ ...line, label: line.kind }));
+  const labels = layout.lines
+    .filter(({ kind }) => !PLAIN_EDGES.includes(kind))
+    .map((line) => edgeLabel({ ...line, label: line.kind }));
   const focus = layout.byId.get(start.id) ?? layout.boxes.find((box) => box.node.dag_id === start.dag_id);
   const boxes = layout.boxes.map((box) => (box.children ? dagBox(box, start) : nodeBox(box, box === focus)));
   return [
     canvas.show(layout, [edgeLayer(layout.lines), boxes, labels], focus),
-    layout.omitted > 0 && notice("info", `${plural(layout.omitted, "farther node")} not drawn. Choose a depth or a direction.`),
+    layout.omitted > 0 &&
+      notice("info", `${plural(layout.omitted, "farther node")} not drawn. Choose a depth or a direction.`),
   ];
 }
 
 function dagBox(box, start) {
   const { node } = box;
   const isStart = start.kind === "dag" && start.dag_id === node.dag_id;
-  return h("div.cluster", { key: box.id, style: boxStyle(box), "aria-current": isStart },
-    h("a", { href: dagPath(node), title: `Open ${node.dag_id}` },
-      h("span.name.clip", node.dag_id), node.project && tag(node.project)));
+  return h(
+    "div.cluster",
+    { key: box.id, style: boxStyle(box), "aria-current": isStart },
+    h(
+      "a",
+      { href: dagPath(node), title: `Open ${node.dag_id}` },
+      h("span.name.clip", node.dag_id),
+      node.project && tag(node.project),
+    ),
+  );
 }
 
 function nodeBox(box, isStart) {
@@ -92,19 +111,26 @@ function nodeBox(box, isStart) {
   const remark = problem || (node.kind === "dag" ? node.project : node.owner);
   const href = here({ target: targetOf(isAsset ? { uri: node.id } : node), run_id: null });
   const props = { key: box.id, href, style: boxStyle(box), title: node.unread_sql ?? node.id };
-  return h("a.node", { ...props, class: node.is_missing ? "missing" : node.kind, "aria-current": isStart },
+  return h(
+    "a.node",
+    { ...props, class: node.is_missing ? "missing" : node.kind, "aria-current": isStart },
     node.kind !== "task" && icon(isAsset ? "assets" : "dags"),
-    h("span.grow", h("span.name.clip", label), h("span.sub.clip", remark)));
+    h("span.grow", h("span.name.clip", label), h("span.sub.clip", remark)),
+  );
 }
 
-async function answerPanel(view) {
-  const { target, depth, as_of, run_id } = view.query;
-  const question = view.query.question === "cause" ? "cause" : "impact";
-  const answer = question === "cause"
-    ? view.get("lineage/cause", { target, run_id, depth, as_of }).then(causeOf)
-    : view.get("lineage/impact", { target, depth, as_of }).then(impactOf);
+async function answerPanel(pageState) {
+  const { target, depth, as_of, run_id } = pageState.query;
+  const question = pageState.query.question === "cause" ? "cause" : "impact";
+  const answer =
+    question === "cause"
+      ? pageState.get("lineage/cause", { target, run_id, depth, as_of }).then(causeOf)
+      : pageState.get("lineage/impact", { target, depth, as_of }).then(impactOf);
   const links = { Impact: here({ question: null }), Cause: here({ question: "cause" }) };
-  return h("section.card.panel.narrow", { "aria-label": words(question) },
+  return h(
+    "section.card.panel.narrow",
+    { "aria-label": words(question) },
     h("div.panel-tabs", tabs("Question", links, words(question))),
-    h("div.panel-body", await explained(answer)));
+    h("div.panel-body", await explained(answer)),
+  );
 }

@@ -11,8 +11,8 @@ import { describeCounts, legend, mark, shares, total } from "../parts/states.js"
 const HOUR = 3_600_000;
 const SHOWN = 8;
 
-export async function overviewPage(view) {
-  const data = await view.get("overview");
+export async function overviewPage(pageState) {
+  const data = await pageState.get("overview");
   const { counts, activity, failures } = data;
   const about = `${plural(counts.dags, "DAG")}${counts.paused ? `, ${number(counts.paused)} paused` : ""}`;
   const recovered = failures.filter((failure) => failure.is_recovered);
@@ -20,24 +20,46 @@ export async function overviewPage(view) {
   const span = isWholeDay ? "in 24 hours" : `since ${clockTime(activity.since)}`;
   const runs = (count) => (count === 1 ? "run" : "runs");
   return [
-    heading(view, "Overview", about),
-    h("div.tiles",
+    heading(pageState, "Overview", about),
+    h(
+      "div.tiles",
       tile("failed", "Failed", activity.runs.failed, `${runs(activity.runs.failed)} ${span}`, "runs?state=failed"),
-      tile("running", "Running", counts.running, `${runs(counts.running)}, ${number(counts.queued)} queued`, "runs?state=running"),
+      tile(
+        "running",
+        "Running",
+        counts.running,
+        `${runs(counts.running)}, ${number(counts.queued)} queued`,
+        "runs?state=running",
+      ),
       tile("deferred", "Waiting", counts.waiting, "sensors and approvals", "waiting"),
-      tile("success", "Succeeded", activity.runs.success, `${runs(activity.runs.success)} ${span}`, "runs?state=success")),
-    h("div.columns",
-      h("div.stack",
+      tile(
+        "success",
+        "Succeeded",
+        activity.runs.success,
+        `${runs(activity.runs.success)} ${span}`,
+        "runs?state=success",
+      ),
+    ),
+    h(
+      "div.columns",
+      h(
+        "div.stack",
         attention(data),
-        recovered.length > 0 && card("Failed earlier, and succeeded since", null, h("ul.items", recovered.map(failureItem)))),
-      h("div.stack", activityCard(data), liveCard(data), upcomingCard(data))),
+        recovered.length > 0 &&
+          card("Failed earlier, and succeeded since", null, h("ul.items", recovered.map(failureItem))),
+      ),
+      h("div.stack", activityCard(data), liveCard(data), upcomingCard(data)),
+    ),
   ];
 }
 
 function tile(state, label, count, unit, href) {
-  return h("a.card.tile", { href },
+  return h(
+    "a.card.tile",
+    { href },
     h("span.line-up", h("span.mark", { "data-state": state }), label),
-    h("span", h("strong", number(count ?? 0)), h("span.sub", unit)));
+    h("span", h("strong", number(count ?? 0)), h("span.sub", unit)),
+  );
 }
 
 function attention({ counts, failures, load_errors, unschedulable, approvals }) {
@@ -48,35 +70,60 @@ function attention({ counts, failures, load_errors, unschedulable, approvals }) 
     ...unschedulable.map(unschedulableItem),
   ];
   const calm = counts.dags ? empty("All clear", "No DAG is failing, and nothing waits for a decision.") : noDags();
-  return card("Needs attention", items.length > 0 && tag(number(items.length)), items.length ? h("ul.items", items) : calm);
+  return card(
+    "Needs attention",
+    items.length > 0 && tag(number(items.length)),
+    items.length ? h("ul.items", items) : calm,
+  );
 }
 
 function failureItem(failure) {
   const { task_id, dag_id, error, run_id } = failure;
   const where = task_id && [h("span.faint", " / "), instanceName(failure)];
-  return h("li", { key: runKey(failure) },
-    h("a.item", { href: task_id ? taskAddress(failure) : runPath(failure) },
+  return h(
+    "li",
+    { key: runKey(failure) },
+    h(
+      "a.item",
+      { href: task_id ? taskAddress(failure) : runPath(failure) },
       mark("failed"),
-      h("div.grow",
+      h(
+        "div.grow",
         h("div.name.clip", dag_id, where),
         error && h("div.error-text.clip", { title: error }, error),
-        h("div.sub.clip", ago(failure.ended_at), ` · ${run_id}`, failure.failures > 1 && ` · ${failure.failures} recent failures`)),
-      h("span.button", task_id ? "Open log" : "Open run")));
+        h(
+          "div.sub.clip",
+          ago(failure.ended_at),
+          ` · ${run_id}`,
+          failure.failures > 1 && ` · ${failure.failures} recent failures`,
+        ),
+      ),
+      h("span.button", task_id ? "Open log" : "Open run"),
+    ),
+  );
 }
 
 function approvalItem(wait) {
-  return h("li.item", { key: taskKey(wait) },
+  return h(
+    "li.item",
+    { key: taskKey(wait) },
     mark("deferred"),
-    h("div.grow",
+    h(
+      "div.grow",
       h("a.name.clip", { href: taskAddress(wait) }, wait.subject),
-      h("div.sub.clip", ago(wait.since), ` · ${wait.dag_id} / ${instanceName(wait)} asks for approval`)),
-    decisionButtons(wait));
+      h("div.sub.clip", ago(wait.since), ` · ${wait.dag_id} / ${instanceName(wait)} asks for approval`),
+    ),
+    decisionButtons(wait),
+  );
 }
 
 function unschedulableItem(dag) {
-  return h("li.item", { key: `schedule ${dag.dag_id}` },
+  return h(
+    "li.item",
+    { key: `schedule ${dag.dag_id}` },
     mark("upstream_failed"),
-    h("div.grow", h("div", dagLink(dag), " cannot be scheduled"), h("div.error-text", dag.error)));
+    h("div.grow", h("div", dagLink(dag), " cannot be scheduled"), h("div.error-text", dag.error)),
+  );
 }
 
 function activityCard({ now, activity }) {
@@ -89,10 +136,16 @@ function activityCard({ now, activity }) {
     const title = `${dateTime(hour).slice(0, 16)}: ${describeCounts(runs) || "no runs"}`;
     return h("div", { title }, h("div", { style: { height: `${(100 * total(runs)) / most}%` } }, shares(runs)));
   };
-  return card("Runs by hour", h("span.sub", plural(total(activity.runs), "run")),
+  return card(
+    "Runs by hour",
+    h("span.sub", plural(total(activity.runs), "run")),
     h("div.hours", { role: "img", "aria-label": describeCounts(activity.runs) || "No runs" }, hours.map(column)),
-    h("div.hours-axis.sub", hours.filter((_, place) => place % 6 === 0).map((hour) => h("span", clockTime(hour)))),
-    legend(new Set(Object.keys(activity.runs))));
+    h(
+      "div.hours-axis.sub",
+      hours.filter((_, place) => place % 6 === 0).map((hour) => h("span", clockTime(hour))),
+    ),
+    legend(new Set(Object.keys(activity.runs))),
+  );
 }
 
 function briefList(items, line, nothing) {
@@ -100,16 +153,35 @@ function briefList(items, line, nothing) {
 }
 
 function liveCard({ live }) {
-  const line = (run) => h("li", { key: runKey(run) },
-    h("a.item", { href: runPath(run) },
-      mark(run.state), h("span.name.clip", run.dag_id), h("span.sub.clip.grow", run.run_id), h("span.sub", took(run))));
+  const line = (run) =>
+    h(
+      "li",
+      { key: runKey(run) },
+      h(
+        "a.item",
+        { href: runPath(run) },
+        mark(run.state),
+        h("span.name.clip", run.dag_id),
+        h("span.sub.clip.grow", run.run_id),
+        h("span.sub", took(run)),
+      ),
+    );
   const all = h("a", { href: "runs?state=running" }, "See all");
   return card("Under way", live.length > SHOWN && all, briefList(live, line, "No run is under way."));
 }
 
 function upcomingCard({ upcoming }) {
-  const line = (dag) => h("li", { key: dag.dag_id },
-    h("a.item", { href: dagPath(dag) },
-      h("span.name.clip", dag.dag_id), h("span.sub.clip.grow", dag.schedule), h("span.sub", ago(dag.next_run_after))));
+  const line = (dag) =>
+    h(
+      "li",
+      { key: dag.dag_id },
+      h(
+        "a.item",
+        { href: dagPath(dag) },
+        h("span.name.clip", dag.dag_id),
+        h("span.sub.clip.grow", dag.schedule),
+        h("span.sub", ago(dag.next_run_after)),
+      ),
+    );
   return card("Up next", null, briefList(upcoming, line, "No run is scheduled."));
 }

@@ -9,20 +9,22 @@ import { checkbox, input, row } from "../forms/fields.js";
 import { addButton, editButtons } from "../forms/manage.js";
 import { clipped, empty, heading, listing } from "../parts/blocks.js";
 
-export async function poolsPage(view) {
-  const page = { items: await view.get("pools") };
+export async function poolsPage(pageState) {
+  const page = { items: await pageState.get("pools") };
   const nothing = empty("No pools", "A pool limits how many of the tasks that name it run at once.");
   return [
-    heading(view, "Pools", "Limits that tasks share across DAGs", addButton("pool", poolForm)),
+    heading(pageState, "Pools", "Limits that tasks share across DAGs", addButton("pool", poolForm)),
     listing(page, (pool) => pool.name, COLUMNS, nothing),
   ];
 }
 
 function usage({ used, slots }) {
   const width = `${slots > 0 ? Math.min(100, (100 * used) / slots) : 0}%`;
-  return h("div.line-up",
+  return h(
+    "div.line-up",
     h("span.progress", h("span", { "data-state": "running", style: { width } })),
-    slots < 0 ? `${number(used)}, no limit` : `${number(used)} of ${number(slots)}`);
+    slots < 0 ? `${number(used)}, no limit` : `${number(used)} of ${number(slots)}`,
+  );
 }
 
 const COLUMNS = {
@@ -46,7 +48,8 @@ function poolForm(pool) {
       input("slots", "Slots", { ...numeric(pool?.slots ?? 8, -1), required: true, hint: "-1 is no limit." }),
       row(
         input("rate", "Most starts", { ...numeric(pool?.rate, 1), placeholder: "No limit" }),
-        input("per", "In seconds", { ...numeric(pool?.per ?? 1, 0), step: "any", required: true })),
+        input("per", "In seconds", { ...numeric(pool?.per ?? 1, 0), step: "any", required: true }),
+      ),
       input("description", "Description", { value: pool?.description }),
       checkbox("include_deferred", "Waiting tasks take slots too", pool?.include_deferred),
     ],

@@ -10,34 +10,51 @@ import { TASK_COLUMNS } from "../parts/instances.js";
 import { mark, stateName, TASK_STATES } from "../parts/states.js";
 import { taskPanel } from "../parts/task-panel.js";
 
-export async function runTasksPage(view) {
+export async function runTasksPage(pageState) {
   const [run, page] = await Promise.all([
-    view.get(runPath(view.ids)),
-    view.list(runPath(view.ids, "tasks"), { state: view.query.state }),
+    pageState.get(runPath(pageState.ids)),
+    pageState.list(runPath(pageState.ids, "tasks"), { state: pageState.query.state }),
   ]);
   const states = TASK_STATES.map((state) => [state, stateName(state)]);
-  const columns = { Task: (task) => taskLink({ ...view.ids, ...task }), ...TASK_COLUMNS };
+  const columns = { Task: (task) => taskLink({ ...pageState.ids, ...task }), ...TASK_COLUMNS };
   return [
-    runHeader(view, run, "Tasks"),
+    runHeader(pageState, run, "Tasks"),
     toolbar(selectFilter("state", "State", [["", "Any state"], ...states])),
     listing(page, taskKey, columns, empty("No tasks", "None is in this state.")),
   ];
 }
 
-export async function taskPage(view) {
-  const { run, tasks } = await view.get(runPath(view.ids, "summary"));
-  const [rows, more] = firstRows(view, tasks.filter((task) => includes(task.task_id, view.query.search)));
+export async function taskPage(pageState) {
+  const { run, tasks } = await pageState.get(runPath(pageState.ids, "summary"));
+  const [rows, more] = firstRows(
+    pageState,
+    tasks.filter((task) => includes(task.task_id, pageState.query.search)),
+  );
   const line = ({ task_id, ...task }) =>
-    h("a.item", { key: task_id, href: taskPath({ ...run, task_id }), "aria-current": task_id === view.ids.task_id },
-      mark(task.state), h("span.clip.grow", { title: task_id }, task_id), h("span.sub", took(task)));
-  const list = h("nav.card.task-list", { "aria-label": "Tasks of this run" },
+    h(
+      "a.item",
+      { key: task_id, href: taskPath({ ...run, task_id }), "aria-current": task_id === pageState.ids.task_id },
+      mark(task.state),
+      h("span.clip.grow", { title: task_id }, task_id),
+      h("span.sub", took(task)),
+    );
+  const list = h(
+    "nav.card.task-list",
+    { "aria-label": "Tasks of this run" },
     toolbar(searchFilter("search", "Filter tasks")),
-    h("div.scroll.brief", rows.map(line), more));
-  return [runHeader(view, run, "Tasks"), h("div.split", list, await taskPanel(view, run, view.ids.task_id))];
+    h("div.scroll.brief", rows.map(line), more),
+  );
+  return [
+    runHeader(pageState, run, "Tasks"),
+    h("div.split", list, await taskPanel(pageState, run, pageState.ids.task_id)),
+  ];
 }
 
-export async function runDetailsPage(view) {
-  const [run, log] = await Promise.all([view.get(runPath(view.ids)), view.get(runPath(view.ids, "log"))]);
+export async function runDetailsPage(pageState) {
+  const [run, log] = await Promise.all([
+    pageState.get(runPath(pageState.ids)),
+    pageState.get(runPath(pageState.ids, "log")),
+  ]);
   const details = facts({
     "Run id": run.run_id,
     Kind: words(run.kind),
@@ -50,11 +67,15 @@ export async function runDetailsPage(view) {
     Backfill: run.backfill_id,
   });
   return [
-    runHeader(view, run, "Details"),
-    h("div.columns",
-      h("div.stack",
+    runHeader(pageState, run, "Details"),
+    h(
+      "div.columns",
+      h(
+        "div.stack",
         card("Conf", null, h("div.padded", jsonBlock(run.conf))),
-        log.text && card("Log of the DAG's callbacks", null, h("div.padded", textBlock(log.text)))),
-      card("Details", null, h("div.padded", details))),
+        log.text && card("Log of the DAG's callbacks", null, h("div.padded", textBlock(log.text))),
+      ),
+      card("Details", null, h("div.padded", details)),
+    ),
   ];
 }

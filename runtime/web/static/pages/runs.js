@@ -10,34 +10,40 @@ import { badge, RUN_STATES, stateName } from "../parts/states.js";
 
 const KINDS = ["manual", "scheduled", "backfill", "asset_triggered"];
 
-export async function runsPage(view) {
-  return [heading(view, "Runs", "Of all DAGs, newest first"), await runList(view, "runs", { DAG: dagLink })];
+export async function runsPage(pageState) {
+  return [heading(pageState, "Runs", "Of all DAGs, newest first"), await runList(pageState, "runs", { DAG: dagLink })];
 }
 
-export async function dagRunsPage(view) {
-  const dag = await view.get(dagPath(view.ids));
-  return [dagHeader(view, dag, "Runs"), await runList(view, dagPath(dag, "runs"), {})];
+export async function dagRunsPage(pageState) {
+  const dag = await pageState.get(dagPath(pageState.ids));
+  return [dagHeader(pageState, dag, "Runs"), await runList(pageState, dagPath(dag, "runs"), {})];
 }
 
-async function runList(view, path, columns) {
-  const { state, kind, backfill_id } = view.query;
-  const page = await view.list(path, { state, kind, backfill_id });
+async function runList(pageState, path, columns) {
+  const { state, kind, backfill_id } = pageState.query;
+  const page = await pageState.list(path, { state, kind, backfill_id });
   const states = Object.fromEntries(RUN_STATES.map((each) => [each, stateName(each)]));
   const advice = state || kind ? "None matches these filters." : "Trigger a DAG, or wait for its schedule.";
   return [
     toolbar(
       segmentFilter("state", "State", { "": "All", ...states }),
       selectFilter("kind", "Kind", [["", "Any kind"], ...KINDS.map((each) => [each, words(each)])]),
-      backfill_id && h("a.chip", { href: here({ backfill_id: null, after: null }) }, `Backfill ${backfill_id} ×`)),
-    listing(page, runKey, {
-      State: (run) => badge(run.state),
-      ...columns,
-      Run: runLink,
-      Kind: (run) => words(run.kind),
-      "Logical date": (run) => at(run.logical_date),
-      Started: (run) => ago(run.started_at),
-      Duration: took,
-      Error: (run) => clipped(run.error),
-    }, empty("No runs", advice)),
+      backfill_id && h("a.chip", { href: here({ backfill_id: null, after: null }) }, `Backfill ${backfill_id} ×`),
+    ),
+    listing(
+      page,
+      runKey,
+      {
+        State: (run) => badge(run.state),
+        ...columns,
+        Run: runLink,
+        Kind: (run) => words(run.kind),
+        "Logical date": (run) => at(run.logical_date),
+        Started: (run) => ago(run.started_at),
+        Duration: took,
+        Error: (run) => clipped(run.error),
+      },
+      empty("No runs", advice),
+    ),
   ];
 }

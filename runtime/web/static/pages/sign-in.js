@@ -10,8 +10,10 @@ import { brand } from "../parts/frame.js";
 /** `error` is the API's refusal. Unless it asks for a token, signing in happens elsewhere. */
 export function signInPage(error) {
   const elsewhere = [notice("warning", error.message), button("Try again", () => location.reload())];
-  return h("main.sign-in",
-    h("div.card", h("div.brand", brand()), error.asksForToken ? tokenForm(error.linkProblem) : elsewhere));
+  return h(
+    "main.sign-in",
+    h("div.card", h("div.brand", brand()), error.asksForToken ? tokenForm(error.linkProblem) : elsewhere),
+  );
 }
 
 function tokenForm(linkProblem) {
@@ -25,10 +27,20 @@ function tokenForm(linkProblem) {
       render(problem, notice("error", refusal.message));
     }
   }
-  return h("form", { onsubmit },
+  return h(
+    "form",
+    { onsubmit },
     h("h1", "Sign in"),
-    h("p.sub", "Open the link that ", code("runtime serve"), " printed, or paste a token. ", code("runtime tokens link"), " makes a new link."),
+    h(
+      "p.sub",
+      "Open the link that ",
+      code("runtime serve"),
+      " printed, or paste a token. ",
+      code("runtime tokens link"),
+      " makes a new link.",
+    ),
     input("token", "Token", { type: "password", required: true, autofocus: true }),
     problem,
-    h("button.button.primary", "Sign in"));
+    h("button.button.primary", "Sign in"),
+  );
 }

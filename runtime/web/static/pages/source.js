@@ -6,39 +6,66 @@ import { ago, empty, spacer, tag, toolbar } from "../parts/blocks.js";
 import { pager } from "../parts/controls.js";
 import { dagHeader } from "../parts/headers.js";
 
-const KEYWORDS = "and as assert async await break class continue def del elif else except False finally for from global if import in is lambda None nonlocal not or pass raise return True try while with yield";
-const TOKENS = new RegExp([
-  "(?<comment>#.*)",
-  String.raw`(?<string>"""[^]*?"""|'''[^]*?'''|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')`,
-  String.raw`(?<decorator>@[\w.]+)`,
-  String.raw`\b(?<keyword>${KEYWORDS.replaceAll(" ", "|")})\b`,
-  String.raw`\b(?<number>\d[\d_.]*)`,
-].join("|"), "g");
+const KEYWORDS =
+  "and as assert async await break class continue def del elif else except False finally for from global if import in is lambda None nonlocal not or pass raise return True try while with yield";
+const TOKENS = new RegExp(
+  [
+    "(?<comment>#.*)",
+    String.raw`(?<string>"""[^]*?"""|'''[^]*?'''|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*')`,
+    String.raw`(?<decorator>@[\w.]+)`,
+    String.raw`\b(?<keyword>${KEYWORDS.replaceAll(" ", "|")})\b`,
+    String.raw`\b(?<number>\d[\d_.]*)`,
+  ].join("|"),
+  "g",
+);
 
-export async function sourcePage(view) {
-  const [dag, versions] = await Promise.all([view.get(dagPath(view.ids)), view.list(dagPath(view.ids, "versions"))]);
-  const version = Number(view.query.version ?? dag.version);
-  const { text } = await view.get(dagPath(dag, "source"), { version });
+export async function sourcePage(pageState) {
+  const [dag, versions] = await Promise.all([
+    pageState.get(dagPath(pageState.ids)),
+    pageState.list(dagPath(pageState.ids, "versions")),
+  ]);
+  const version = Number(pageState.query.version ?? dag.version);
+  const { text } = await pageState.get(dagPath(dag, "source"), { version });
   const line = (each) =>
-    h("a.item", { key: each.version, href: here({ version: each.version }), "aria-current": each.version === version },
-      h("span", `Version ${each.version}`), each.version === dag.version && tag("Newest"), spacer(),
-      h("span.sub", ago(each.created_at)));
+    h(
+      "a.item",
+      { key: each.version, href: here({ version: each.version }), "aria-current": each.version === version },
+      h("span", `Version ${each.version}`),
+      each.version === dag.version && tag("Newest"),
+      spacer(),
+      h("span.sub", ago(each.created_at)),
+    );
   const graph = h("a.button", { href: withQuery(dagPath(dag, "graph"), { version }) }, "Graph of this version");
   return [
-    dagHeader(view, dag, "Source"),
-    h("div.split",
-      h("nav.card.task-list", { "aria-label": "Versions" }, h("div.scroll.brief", versions.items.map(line), pager(versions))),
-      h("div.card.chart",
+    dagHeader(pageState, dag, "Source"),
+    h(
+      "div.split",
+      h(
+        "nav.card.task-list",
+        { "aria-label": "Versions" },
+        h("div.scroll.brief", versions.items.map(line), pager(versions)),
+      ),
+      h(
+        "div.card.chart",
         toolbar(h("span.sub.clip.grow", dag.file), graph),
-        text === null ? empty("No source", "This DAG was not defined in a file.") : listed(text))),
+        text === null ? empty("No source", "This DAG was not defined in a file.") : listed(text),
+      ),
+    ),
   ];
 }
 
 function listed(text) {
-  const numbers = text.trimEnd().split("\n").map((_, place) => place + 1).join("\n");
-  return h("div.scroll.grow.source", { tabindex: 0 },
+  const numbers = text
+    .trimEnd()
+    .split("\n")
+    .map((_, place) => place + 1)
+    .join("\n");
+  return h(
+    "div.scroll.grow.source",
+    { tabindex: 0 },
     h("pre.faint.numbers", { "aria-hidden": true }, numbers),
-    h("pre", highlighted(text)));
+    h("pre", highlighted(text)),
+  );
 }
 
 function highlighted(text) {

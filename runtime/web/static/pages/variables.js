@@ -8,11 +8,11 @@ import { input, textArea } from "../forms/fields.js";
 import { addButton, editButtons } from "../forms/manage.js";
 import { clipped, code, empty, heading, listing, tag } from "../parts/blocks.js";
 
-export async function variablesPage(view) {
+export async function variablesPage(pageState) {
   const nothing = empty("No variables", ["Tasks read them with ", code("Variable.get(key)"), "."]);
   return [
-    heading(view, "Variables", "Stored encrypted. Secret values are masked.", addButton("variable", variableForm)),
-    listing(await view.list("variables"), (variable) => variable.key, COLUMNS, nothing),
+    heading(pageState, "Variables", "Stored encrypted. Secret values are masked.", addButton("variable", variableForm)),
+    listing(await pageState.list("variables"), (variable) => variable.key, COLUMNS, nothing),
   ];
 }
 
@@ -21,7 +21,9 @@ const COLUMNS = {
   Value: ({ value, is_masked }) => h("div.line-up", h("code.clip", value.slice(0, 200)), is_masked && tag("Secret")),
   Description: (variable) => clipped(variable.description),
   _Actions: (variable) =>
-    editButtons(variable.key, path("variables", variable.key), "Tasks will no longer find it.", () => variableForm(variable)),
+    editButtons(variable.key, path("variables", variable.key), "Tasks will no longer find it.", () =>
+      variableForm(variable),
+    ),
 };
 
 function variableForm(variable) {

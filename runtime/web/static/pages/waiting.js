@@ -6,11 +6,11 @@ import { ago, code, dagLink, empty, heading, listing, runLink, taskKey, taskLink
 import { action, segmentFilter } from "../parts/controls.js";
 import { badge } from "../parts/states.js";
 
-export async function waitingPage(view) {
-  const page = await view.list("waiting", { only_approvals: view.query.only === "approvals" });
+export async function waitingPage(pageState) {
+  const page = await pageState.list("waiting", { only_approvals: pageState.query.only === "approvals" });
   const nothing = empty("Nothing is waiting", "Sensors between checks, deferred tasks and approvals are listed here.");
   return [
-    heading(view, "Waiting", "Sensors, triggers and approvals. None of them holds a slot."),
+    heading(pageState, "Waiting", "Sensors, triggers and approvals. None of them holds a slot."),
     toolbar(segmentFilter("only", "Tasks shown", { "": "All", approvals: "Approvals" })),
     listing(page, taskKey, COLUMNS, nothing),
   ];

@@ -8,11 +8,9 @@ import { pager } from "./controls.js";
 
 const LONGEST_VALUE = 100_000;
 
-export function heading(view, title, about, ...actions) {
-  view.title = title;
-  return h("header.heading",
-    h("div.grow", h("h1", title), h("p.sub", about)),
-    h("div.actions", actions));
+export function heading(pageState, title, about, ...actions) {
+  pageState.title = title;
+  return h("header.heading", h("div.grow", h("h1", title), h("p.sub", about)), h("div.actions", actions));
 }
 
 export const toolbar = (...controls) => h("div.toolbar", controls);
@@ -21,8 +19,7 @@ export const spacer = () => h("span.grow");
 export const card = (title, aside, ...content) =>
   h("section.card", { "aria-label": title }, h("header", h("h2", title), aside), content);
 
-export const empty = (title, advice, ...actions) =>
-  h("div.empty", h("h3", title), h("p", advice), actions);
+export const empty = (title, advice, ...actions) => h("div.empty", h("h3", title), h("p", advice), actions);
 
 export const notice = (kind, ...content) => h("div.notice", { class: kind }, content);
 export const tag = (text, kind) => h("span.tag", { class: kind }, text);
@@ -33,10 +30,14 @@ export const clipped = (text) => text && h("span.clip", { title: text }, text);
 /** `columns` maps each heading to a function of the row. Those that start with "_" are unseen. */
 export function table(rows, key, columns) {
   const entries = Object.entries(columns);
-  const head = ([name]) =>
-    h("th", { scope: "col" }, name.startsWith("_") ? h("span.unseen", name.slice(1)) : name);
+  const head = ([name]) => h("th", { scope: "col" }, name.startsWith("_") ? h("span.unseen", name.slice(1)) : name);
   const cell = (row, [name, show]) => h("td", { class: name === "_Actions" && "end" }, show(row) ?? dash());
-  const line = (row, place) => h("tr", { key: key(row, place) }, entries.map((entry) => cell(row, entry)));
+  const line = (row, place) =>
+    h(
+      "tr",
+      { key: key(row, place) },
+      entries.map((entry) => cell(row, entry)),
+    );
   return h("div.scroll", h("table.table", h("thead", h("tr", entries.map(head))), h("tbody", rows.map(line))));
 }
 
@@ -68,8 +69,7 @@ export const jsonBlock = (value) => textBlock(pretty(value));
 
 export const dagLink = (of) => of.dag_id && h("a.name", { href: dagPath(of) }, of.dag_id);
 export const taskLink = (of) => of.task_id && h("a.name", { href: taskAddress(of) }, instanceName(of));
-export const runLink = (of) =>
-  of.run_id && h("a.id.clip", { href: runPath(of), title: of.run_id }, of.run_id);
+export const runLink = (of) => of.run_id && h("a.id.clip", { href: runPath(of), title: of.run_id }, of.run_id);
 
 export const runKey = (run) => JSON.stringify([run.dag_id, run.run_id]);
 export const taskKey = (task) => JSON.stringify([task.dag_id, task.run_id, task.task_id, task.map_index]);

@@ -13,8 +13,7 @@ export function button(label, onclick, { role = "viewer", kind, symbol, name } =
   return may(role) && h("button.button", props, symbol && icon(symbol), label);
 }
 
-export const action = (label, onclick, options) =>
-  button(label, onclick, { role: "operator", ...options });
+export const action = (label, onclick, options) => button(label, onclick, { role: "operator", ...options });
 
 export const iconButton = (symbol, label, onclick) =>
   h("button.button.bare", { type: "button", onclick, title: label, "aria-label": label }, icon(symbol));
@@ -24,8 +23,7 @@ export const iconLink = (symbol, label, href) =>
 
 /** `links` maps each label to its address. */
 export function tabs(label, links, current) {
-  const tab = ([name, href]) =>
-    h("a", { key: name, href, "aria-current": name === current ? "page" : null }, name);
+  const tab = ([name, href]) => h("a", { key: name, href, "aria-current": name === current ? "page" : null }, name);
   return h("nav.tabs", { "aria-label": label }, Object.entries(links).map(tab));
 }
 
@@ -68,17 +66,23 @@ export const includes = (text, sought) => text.toLowerCase().includes((sought ??
 
 export function pager({ next }) {
   const isLater = "after" in currentQuery();
-  return (next || isLater) && h("nav.pager", { "aria-label": "Pages" },
-    isLater && h("a.button", { href: here({ after: null }) }, "First page"),
-    next && h("a.button", { href: here({ after: next }) }, "Next page", icon("right")));
+  return (
+    (next || isLater) &&
+    h(
+      "nav.pager",
+      { "aria-label": "Pages" },
+      isLater && h("a.button", { href: here({ after: null }) }, "First page"),
+      next && h("a.button", { href: here({ after: next }) }, "Next page", icon("right")),
+    )
+  );
 }
 
 /** The first of many rows, and a button for more, as thousands at once would be slow. */
-export function firstRows(view, rows, step = 200) {
-  const shown = view.keep("rows shown", () => ({ count: step }));
+export function firstRows(pageState, rows, step = 200) {
+  const shown = pageState.keep("rows shown", () => ({ count: step }));
   const more = () => {
     shown.count += step;
-    view.redraw();
+    pageState.redraw();
   };
   const rest = rows.length - shown.count;
   const footer = rest > 0 && h("div.pager", button(`Show ${Math.min(rest, step)} more of ${rest}`, more));

@@ -22,16 +22,26 @@ export const brand = () => [h("img", { src: "static/icon.svg", alt: "" }), "runt
 export function frame({ section, isLive, redraw }, page) {
   const skip = () => document.querySelector("main").focus();
   const status = h("span.live", { class: !isLive && "lost" }, isLive ? "Live" : "Reconnecting");
-  return h("div.frame",
+  return h(
+    "div.frame",
     h("button.button.skip", { onclick: skip }, "Skip to the content"),
-    h("aside.sidebar",
+    h(
+      "aside.sidebar",
       h("div.sidebar-head", h("a.brand", { href: "./" }, brand()), status),
-      h("nav.menu", { "aria-label": "Main" }, MENU.map((group) => menuGroup(group, section))),
-      h("div.sidebar-foot",
+      h(
+        "nav.menu",
+        { "aria-label": "Main" },
+        MENU.map((group) => menuGroup(group, section)),
+      ),
+      h(
+        "div.sidebar-foot",
         preference("theme", "Theme", THEMES, redraw),
         preference("zone", `Times are in ${zoneName()}`, ZONES, redraw),
-        account())),
-    h("main", { tabindex: -1 }, page));
+        account(),
+      ),
+    ),
+    h("main", { tabindex: -1 }, page),
+  );
 }
 
 function menuGroup([heading, names], section) {
@@ -53,8 +63,10 @@ function preference(name, label, choices, redraw) {
 
 function account() {
   const leave = () => signOut().catch((error) => toast(error.message));
-  return h("div.account",
+  return h(
+    "div.account",
     h("span.avatar", { "aria-hidden": true }, [...me.name][0]),
     h("div.grow", h("div.clip", { title: me.name }, me.name), h("div.sub", words(me.role))),
-    me.uses_tokens && iconButton("leave", "Sign out", leave));
+    me.uses_tokens && iconButton("leave", "Sign out", leave),
+  );
 }

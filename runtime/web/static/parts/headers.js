@@ -19,17 +19,17 @@ function crumbs(...links) {
 }
 
 function top(trail, title, marks, actions, details) {
-  return h("header.subject",
-    h("div.heading",
-      h("div.title.grow", trail, h("h1.clip", { title }, title), marks),
-      h("div.actions", actions)),
-    facts(details, "inline"));
+  return h(
+    "header.subject",
+    h("div.heading", h("div.title.grow", trail, h("h1.clip", { title }, title), marks), h("div.actions", actions)),
+    facts(details, "inline"),
+  );
 }
 
 export const dagFlags = (dag) => [dag.paused && tag("Paused", "warning"), dag.retired && tag("Retired", "warning")];
 
-export function dagHeader(view, dag, current) {
-  view.title = `${dag.dag_id} · ${current}`;
+export function dagHeader(pageState, dag, current) {
+  pageState.title = `${dag.dag_id} · ${current}`;
   const actions = !dag.retired && [
     action(dag.paused ? "Unpause" : "Pause", () => pauseForm(dag), { symbol: dag.paused ? "play" : "pause" }),
     action("Backfill", () => backfillForm(dag), { symbol: "backfills" }),
@@ -50,8 +50,8 @@ export function dagHeader(view, dag, current) {
   ];
 }
 
-export function runHeader(view, run, current) {
-  view.title = `${view.ids.task_id ?? run.run_id} · ${run.dag_id}`;
+export function runHeader(pageState, run, current) {
+  pageState.title = `${pageState.ids.task_id ?? run.run_id} · ${run.dag_id}`;
   const actions = [
     !isFinished(run.state) && action("Cancel run", () => cancelForm(run)),
     action("Mark run…", () => markForm(run)),
@@ -67,18 +67,18 @@ export function runHeader(view, run, current) {
       Duration: took(run),
       Version: run.version,
     }),
-    runProblem(view, run),
+    runProblem(pageState, run),
     tabs("Run", { Graph: runPath(run), ...Object.fromEntries(pages) }, current),
   ];
 }
 
-function runProblem(view, run) {
+function runProblem(pageState, run) {
   if (run.state === "queued") {
-    const why = view.peek(runPath(run, "why"));
+    const why = pageState.peek(runPath(run, "why"));
     return why && notice("info", h("strong", "Why it waits: "), why.reason);
   }
   // A task's panel tells of its own error.
-  if (run.state !== "failed" || view.ids.task_id || view.query.task) return null;
+  if (run.state !== "failed" || pageState.ids.task_id || pageState.query.task) return null;
   const task_id = run.failed_task_id;
   const where = task_id && [h("a.name", { href: taskPath({ ...run, task_id }) }, task_id), " failed. "];
   return (where || run.error) && notice("error", where, h("span.error-text", run.error));

@@ -15,9 +15,9 @@ export const TASK_COLUMNS = {
   Error: (task) => clipped(task.error),
 };
 
-export async function instances(view, task) {
-  const { state } = view.query;
-  const page = await view.list(runPath(task, "tasks"), { task_id: task.task_id, state });
+export async function instances(pageState, task) {
+  const { state } = pageState.query;
+  const page = await pageState.list(runPath(task, "tasks"), { task_id: task.task_id, state });
   const link = ({ map_index, rendered_map_index: label }) =>
     h("a.name", { href: here({ map_index, after: null }) }, label ? `${map_index} · ${label}` : map_index);
   const rows = page.items.length

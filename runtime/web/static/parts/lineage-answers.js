@@ -18,31 +18,52 @@ export function impactOf({ projects, assets, unread_sql }) {
     Object.entries(projects).map(([project, affected]) => section(`Project ${project}`, affected.map(affectedItem))),
     section("Assets", assets.map(asset)),
     Object.entries(unread_sql).map(([task, why]) =>
-      h("div.padded", notice("warning", `${task} may write more tables: ${why}`))),
+      h("div.padded", notice("warning", `${task} may write more tables: ${why}`)),
+    ),
   ];
 }
 
 function affectedItem(dag) {
-  return h("li.item",
+  return h(
+    "li.item",
     h("div.grow", dagLink(dag), h("div.sub", dag.tasks.join(", "))),
-    h("div.sub.end",
+    h(
+      "div.sub.end",
       h("div", dag.owners.join(", ")),
-      dag.paused ? tag("Paused", "warning") : dag.next_run_after && ["Runs ", ago(dag.next_run_after)]));
+      dag.paused ? tag("Paused", "warning") : dag.next_run_after && ["Runs ", ago(dag.next_run_after)],
+    ),
+  );
 }
 
 export const causeOf = ({ steps, roots }) => [
   section("Where it starts", roots.map(stepItem)),
-  steps.length > 1 && section("Followed from the target", steps.map((step) => stepItem({ ...step, error: null, note: null }))),
+  steps.length > 1 &&
+    section(
+      "Followed from the target",
+      steps.map((step) => stepItem({ ...step, error: null, note: null })),
+    ),
 ];
 
 function stepItem(step) {
   const isKnown = TASK_STATES.includes(step.state);
   const href = !step.run_id ? dagPath(step) : step.task_id ? taskAddress(step) : runPath(step);
-  return h("li", h("a.item", { href },
-    mark(isKnown ? step.state : "none"),
-    h("div.grow",
-      h("div.name", step.dag_id, step.task_id && ` / ${instanceName(step)}`),
-      step.error && h("div.error-text", step.error),
-      step.note && h("div", step.note),
-      h("div.sub", isKnown ? stateName(step.state) : words(step.state), step.logical_date && [" · ", at(step.logical_date)]))));
+  return h(
+    "li",
+    h(
+      "a.item",
+      { href },
+      mark(isKnown ? step.state : "none"),
+      h(
+        "div.grow",
+        h("div.name", step.dag_id, step.task_id && ` / ${instanceName(step)}`),
+        step.error && h("div.error-text", step.error),
+        step.note && h("div", step.note),
+        h(
+          "div.sub",
+          isKnown ? stateName(step.state) : words(step.state),
+          step.logical_date && [" · ", at(step.logical_date)],
+        ),
+      ),
+    ),
+  );
 }

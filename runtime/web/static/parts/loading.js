@@ -5,14 +5,23 @@ import { ago, code, empty } from "./blocks.js";
 import { mark } from "./states.js";
 
 export const noDags = () =>
-  empty("No DAGs yet", ["Put a Python file in the DAG folder and it appears here. ", code("runtime init"), " writes one to start from."]);
+  empty("No DAGs yet", [
+    "Put a Python file in the DAG folder and it appears here. ",
+    code("runtime init"),
+    " writes one to start from.",
+  ]);
 
 export function loadErrorItem({ file, line, message, at }) {
   const place = line ? `${file}:${line}` : file;
-  return h("li.item", { key: `file ${file} ${message}` },
+  return h(
+    "li.item",
+    { key: `file ${file} ${message}` },
     mark("failed"),
-    h("div.grow",
+    h(
+      "div.grow",
       h("div.clip", { title: place }, h("span.name", file.split(/[\\/]/).at(-1)), " does not load"),
       h("div.error-text", message),
-      h("div.sub.clip", ago(at), ` · ${place}`)));
+      h("div.sub.clip", ago(at), ` · ${place}`),
+    ),
+  );
 }

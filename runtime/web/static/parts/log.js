@@ -8,6 +8,7 @@ import { iconButton, includes, searchBox } from "./controls.js";
 const POLL = 1000;
 const LINES_SHOWN = 10_000;
 const BLOCK = 200;
+// biome-ignore lint/suspicious/noControlCharactersInRegex: A colour code starts with the escape character.
 const COLOUR_CODES = /\x1b\[[0-9;]*[A-Za-z]/g;
 const RECORD = /^(\d{4}-\d\d-\d\dT[\d:.]+Z) ([A-Z]+) /;
 const ALARMING = /^(Traceback \(most recent call last\)|[\w.]*(Error|Exception)\b)/;
@@ -67,12 +68,16 @@ export class Log {
     const nothing = this.#sought ? "No line matches." : !this.#status && "Nothing was logged.";
     render(text, lines.length ? this.#blocksOf(lines, first) : h("div.faint", nothing));
     const count = `${first ? `The last ${number(lines.length - first)} of ` : ""}${plural(lines.length, "line")}`;
-    render(this.element,
-      h("div.log-bar",
+    render(
+      this.element,
+      h(
+        "div.log-bar",
         searchBox("Filter lines", { oninput: (event) => this.#seek(event.target.value) }),
         h("span.grow.sub", [count, this.#status].filter(Boolean).join(" · ")),
-        iconButton("download", "Download the log", () => this.#download())),
-      text);
+        iconButton("download", "Download the log", () => this.#download()),
+      ),
+      text,
+    );
     if (isAtEnd && getSelection().isCollapsed) text.scrollTop = text.scrollHeight;
   }
 

@@ -1,71 +1,52 @@
-// A small part of Markdown, for documentation: headings, lists, code, emphasis and web links.
-// Everything else, HTML and images included, stays text.
+// Markdown, for documentation. The library only parses, and its tokens become elements through `h`.
+// So HTML stays text, and only web links are followed. An image is a link, as the pages load nothing from other hosts.
 
 import { h } from "../core/dom.js";
+import MarkdownIt from "../vendor/markdown-it.js";
 
-const INLINE = /`([^`]+)`|\*\*([^*]+)\*\*|\*([^*\s][^*]*)\*|\[([^[\]]+)\]\((https?:\/\/[^\s()]+)\)/g;
-const ITEM = /^\s*(?:[-*+]|\d+\.)\s+/;
-const HEADING = /^(#{1,6})\s+(.*)/;
-const FENCE = /^\s*```/;
+const parser = new MarkdownIt({ html: false });
+parser.validateLink = (address) => /^https?:\/\//i.test(address);
 
-export function markdown(text) {
-  const lines = dedent(text.split(/\r?\n/));
-  const blocks = [];
-  for (let start = 0; start < lines.length; ) {
-    const [block, next] = readBlock(lines, start);
-    blocks.push(block);
-    start = next;
-  }
-  return h("div.prose", blocks);
-}
+export const markdown = (text) => h("div.prose", nest(parser.parse(dedent(text), {})));
 
 // A docstring is indented like its code, but for its first line.
-function dedent([first, ...rest]) {
+function dedent(text) {
+  const [first, ...rest] = text.split(/\r?\n/);
   const depths = rest.filter((line) => line.trim()).map((line) => line.search(/\S/));
   const common = depths.reduce((least, depth) => Math.min(least, depth), Infinity);
-  return [first.trimStart(), ...rest.map((line) => line.slice(common))];
+  return [first.trimStart(), ...rest.map((line) => line.slice(common))].join("\n");
 }
 
-function readBlock(lines, start) {
-  const line = lines[start];
-  const until = (ends) => {
-    let end = start + 1;
-    while (end < lines.length && !ends(lines[end])) end += 1;
-    return end;
-  };
-  const isBreak = (text) => !text.trim() || HEADING.test(text) || FENCE.test(text);
-  if (!line.trim()) return [null, start + 1];
-  if (FENCE.test(line)) {
-    const end = until((text) => FENCE.test(text));
-    return [h("pre.value", lines.slice(start + 1, end).join("\n")), end + 1];
+/** Makes a tree of tokens, which come as a flat list that opens and closes elements. */
+function nest(tokens) {
+  const open = [{ content: [] }];
+  for (const token of tokens) {
+    if (token.nesting > 0) {
+      open.push({ token, content: [] });
+    } else {
+      const made = token.nesting < 0 ? container(open.pop()) : leaf(token);
+      open.at(-1).content.push(made);
+    }
   }
-  const title = line.match(HEADING);
-  if (title) return [h(title[1].length < 3 ? "h3" : "h4", inline(title[2])), start + 1];
-  if (ITEM.test(line)) {
-    const end = until(isBreak);
-    return [list(lines.slice(start, end)), end];
-  }
-  const end = until((text) => isBreak(text) || ITEM.test(text));
-  return [h("p", inline(lines.slice(start, end).join(" "))), end];
+  return open[0].content;
 }
 
-function list(lines) {
-  const items = [];
-  for (const line of lines) {
-    items.push(ITEM.test(line) ? line.replace(ITEM, "") : `${items.pop()} ${line.trim()}`);
-  }
-  return h(/^\s*\d/.test(lines[0]) ? "ol" : "ul", items.map((item) => h("li", inline(item))));
+function container({ token, content }) {
+  if (token.hidden) return content; // The paragraphs of a list without blank lines.
+  if (token.tag === "a") return link(token.attrGet("href"), content);
+  if (token.tag === "table") return h("div.scroll", h("table", content));
+  // The page's own headings take the first two levels.
+  if (token.type === "heading_open") return h(token.tag < "h3" ? "h3" : "h4", content);
+  const [, alignment] = token.attrGet("style")?.split(":") ?? [];
+  return h(token.tag, { start: token.attrGet("start"), style: { "text-align": alignment } }, content);
 }
 
-function inline(text) {
-  const parts = [];
-  let position = 0;
-  for (const found of text.matchAll(INLINE)) {
-    const [whole, code, strong, stressed, label, href] = found;
-    parts.push(text.slice(position, found.index));
-    if (href) parts.push(h("a", { href, target: "_blank", rel: "noopener noreferrer" }, label));
-    else parts.push(h(code ? "code" : strong ? "strong" : "em", code ?? strong ?? stressed));
-    position = found.index + whole.length;
-  }
-  return [...parts, text.slice(position)];
+function leaf({ type, tag, content, children, attrs }) {
+  if (type === "inline") return nest(children);
+  if (type === "image") return link(Object.fromEntries(attrs).src, content || "Image");
+  if (type === "softbreak") return " ";
+  if (type === "fence" || type === "code_block") return h("pre.value", content.trimEnd());
+  return tag ? h(tag, content) : content;
 }
+
+const link = (href, label) => (href ? h("a", { href, target: "_blank", rel: "noopener noreferrer" }, label) : label);

@@ -5,8 +5,18 @@ import { number, sum, words } from "../core/format.js";
 
 // The most pressing first. A group shows the first that any of its tasks has.
 export const TASK_STATES = [
-  "failed", "up_for_retry", "running", "queued", "scheduled", "deferred", "up_for_reschedule",
-  "upstream_failed", "cancelled", "none", "success", "skipped",
+  "failed",
+  "up_for_retry",
+  "running",
+  "queued",
+  "scheduled",
+  "deferred",
+  "up_for_reschedule",
+  "upstream_failed",
+  "cancelled",
+  "none",
+  "success",
+  "skipped",
 ];
 export const RUN_STATES = ["failed", "running", "queued", "success", "cancelled"];
 
@@ -26,13 +36,17 @@ export const badge = (state, text = stateName(state)) =>
   h("span.badge", { "data-state": state }, h("span.mark", { "data-state": state }), text);
 
 export const legend = (states) =>
-  h("div.legend", TASK_STATES.filter((state) => states.has(state)).map((state) => badge(state)));
+  h(
+    "div.legend",
+    TASK_STATES.filter((state) => states.has(state)).map((state) => badge(state)),
+  );
 
-export const ordered = (counts) =>
-  TASK_STATES.filter((state) => counts[state]).map((state) => [state, counts[state]]);
+export const ordered = (counts) => TASK_STATES.filter((state) => counts[state]).map((state) => [state, counts[state]]);
 
 export const describeCounts = (counts) =>
-  ordered(counts).map(([state, count]) => `${number(count)} ${stateName(state).toLowerCase()}`).join(", ");
+  ordered(counts)
+    .map(([state, count]) => `${number(count)} ${stateName(state).toLowerCase()}`)
+    .join(", ");
 
 export const total = (counts) => sum(Object.values(counts));
 

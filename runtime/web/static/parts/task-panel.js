@@ -22,34 +22,37 @@ const TABS = {
 };
 
 /** The query that selects a task beside a chart, or with null closes the panel. */
-export const selection = (task_id) =>
-  ({ task: task_id, map_index: null, try_number: null, state: null, after: null });
+export const selection = (task_id) => ({ task: task_id, map_index: null, try_number: null, state: null, after: null });
 
 /** A chart with, if the address selects a task, its panel beside it. */
-export async function withPanel(view, run, chart) {
-  const panel = run && view.query.task && (await taskPanel(view, run, view.query.task, true));
+export async function withPanel(pageState, run, chart) {
+  const panel = run && pageState.query.task && (await taskPanel(pageState, run, pageState.query.task, true));
   return h("div.split", chart, panel);
 }
 
-export async function taskPanel(view, run, task_id, isBeside = false) {
+export async function taskPanel(pageState, run, task_id, isBeside = false) {
   const { dag_id, run_id } = run;
-  const summary = await view.get(runPath(run, "summary"));
+  const summary = await pageState.get(runPath(run, "summary"));
   const whole = summary.tasks.find((task) => task.task_id === task_id);
   const close = isBeside && iconLink("close", "Close the panel", here(selection(null)));
   if (!whole) return h("section.card.panel", empty("No such task", `This run has no task ${task_id}.`, close));
 
-  const ids = { dag_id, run_id, task_id, map_index: Number(view.query.map_index || -1) };
+  const ids = { dag_id, run_id, task_id, map_index: Number(pageState.query.map_index || -1) };
   const isList = Boolean(whole.counts) && ids.map_index < 0;
-  const own = isList ? whole : await view.get(taskPath(ids), { map_index: ids.map_index });
+  const own = isList ? whole : await pageState.get(taskPath(ids), { map_index: ids.map_index });
   const task = { ...own, ...ids, version: summary.run.version };
-  return h("section.card.panel", { "aria-label": "Task" },
-    h("header",
+  return h(
+    "section.card.panel",
+    { "aria-label": "Task" },
+    h(
+      "header",
       h("h2.clip", { title: task_id }, instanceName(task)),
       badge(task.state),
-      h("div.actions.grow", actions(task),
-        isBeside && iconLink("open", "Open as a page", taskAddress(ids)), close)),
-    h("div.panel-summary", headline(task, whole, isBeside), explanation(view, task)),
-    isList ? await instances(view, task) : await tabbed(view, task));
+      h("div.actions.grow", actions(task), isBeside && iconLink("open", "Open as a page", taskAddress(ids)), close),
+    ),
+    h("div.panel-summary", headline(task, whole, isBeside), explanation(pageState, task)),
+    isList ? await instances(pageState, task) : await tabbed(pageState, task),
+  );
 }
 
 function actions(task) {
@@ -63,55 +66,61 @@ function actions(task) {
 function headline(task, whole, isBeside) {
   const all = here({ map_index: null, try_number: null, after: null });
   const isInstance = whole.counts && task.map_index >= 0;
-  return facts({
-    Run: isBeside && h("a", { href: runPath(task) }, task.run_id),
-    Instance: isInstance && [task.rendered_map_index ?? task.map_index, " · ", h("a", { href: all }, "all")],
-    Started: at(task.started_at),
-    Duration: took(task),
-    Try: task.try_number > 0 && number(task.try_number),
-  }, "inline");
+  return facts(
+    {
+      Run: isBeside && h("a", { href: runPath(task) }, task.run_id),
+      Instance: isInstance && [task.rendered_map_index ?? task.map_index, " · ", h("a", { href: all }, "all")],
+      Started: at(task.started_at),
+      Duration: took(task),
+      Try: task.try_number > 0 && number(task.try_number),
+    },
+    "inline",
+  );
 }
 
-function explanation(view, task) {
+function explanation(pageState, task) {
   const { task_id, map_index, state } = task;
   const isWaiting = !isFinished(state) && state !== "running";
-  const why = isWaiting && view.peek(runPath(task, "why"), { task_id, map_index: map_index < 0 ? null : map_index });
+  const why =
+    isWaiting && pageState.peek(runPath(task, "why"), { task_id, map_index: map_index < 0 ? null : map_index });
   const cause = h("a", { href: lineageAddress(task, "cause") }, "Find the cause");
   return [
     task.error && state !== "success" && notice("error", h("span.error-text", task.error)),
     task.note && notice("info", task.note),
     state === "upstream_failed" && notice("warning", "A task that this one depends on has failed. ", cause),
-    state === "deferred" && approval(view, task),
+    state === "deferred" && approval(pageState, task),
     why && notice("info", h("strong", "Why it waits: "), why.reason),
   ];
 }
 
-function approval(view, task) {
-  const asked = view.peek("waiting", { dag_id: task.dag_id, only_approvals: true, limit: 1000 });
+function approval(pageState, task) {
+  const asked = pageState.peek("waiting", { dag_id: task.dag_id, only_approvals: true, limit: 1000 });
   const isOurs = (wait) => ["run_id", "task_id", "map_index"].every((id) => wait[id] === task[id]);
   const wait = asked?.items.find(isOurs);
   return wait && notice("ask", h("strong.grow", wait.subject), decisionButtons(wait));
 }
 
-async function tabbed(view, task) {
-  const [label, show] = TABS[Object.hasOwn(TABS, view.query.tab) ? view.query.tab : "log"];
+async function tabbed(pageState, task) {
+  const [label, show] = TABS[Object.hasOwn(TABS, pageState.query.tab) ? pageState.query.tab : "log"];
   const links = Object.entries(TABS).map(([tab, [name]]) => [name, here({ tab, after: null })]);
   const tries = task.attempts.map((attempt) => [attempt.try_number, `Try ${attempt.try_number}`]);
   const hasChoice = show === logTab && tries.length > 1;
   return [
-    h("div.panel-tabs",
+    h(
+      "div.panel-tabs",
       tabs("Task", Object.fromEntries(links), label),
-      hasChoice && selectFilter("try_number", "Attempt", [["", "Latest try"], ...tries])),
-    h("div.panel-body", { key: label }, await show(view, task)),
+      hasChoice && selectFilter("try_number", "Attempt", [["", "Latest try"], ...tries]),
+    ),
+    h("div.panel-body", { key: label }, await show(pageState, task)),
   ];
 }
 
-function logTab(view, task) {
+function logTab(pageState, task) {
   const latest = task.attempts.at(-1);
   if (!latest) return empty("No log", "This task has not run.");
-  const query = { map_index: task.map_index, try_number: Number(view.query.try_number || latest.try_number) };
+  const query = { map_index: task.map_index, try_number: Number(pageState.query.try_number || latest.try_number) };
   const make = () => new Log(taskPath(task, "log"), query, `${task.task_id}.${query.try_number}.log`);
-  return view.keep(`log ${taskAddress(task)} ${query.try_number}`, make).element;
+  return pageState.keep(`log ${taskAddress(task)} ${query.try_number}`, make).element;
 }
 
 function attemptsTab(_, task) {
@@ -127,8 +136,8 @@ function attemptsTab(_, task) {
 
 const named = (name, block) => h("div.named", { key: name }, h("h3", name), block);
 
-async function xcomsTab(view, task) {
-  const page = await view.list(runPath(task, "xcoms"), { task_id: task.task_id, map_index: task.map_index });
+async function xcomsTab(pageState, task) {
+  const page = await pageState.list(runPath(task, "xcoms"), { task_id: task.task_id, map_index: task.map_index });
   if (!page.items.length) return empty("No XComs", "What the task returns or pushes is shown here.");
   return [page.items.map((xcom) => named(xcom.key, jsonBlock(xcom.value))), pager(page)];
 }
@@ -139,17 +148,21 @@ function renderedTab(_, task) {
   return fields.map(([name, text]) => named(name, textBlock(text)));
 }
 
-async function aboutTab(view, task) {
-  const graph = await graphOf(view, task);
-  return taskFacts(graph.tasks.find(({ task_id }) => task_id === task.task_id), task);
+async function aboutTab(pageState, task) {
+  const graph = await graphOf(pageState, task);
+  return taskFacts(
+    graph.tasks.find(({ task_id }) => task_id === task.task_id),
+    task,
+  );
 }
 
-export const graphOf = (view, { dag_id, version }) =>
-  view.get(dagPath({ dag_id }, "graph"), { version }, { isFixed: true });
+export const graphOf = (pageState, { dag_id, version }) =>
+  pageState.get(dagPath({ dag_id }, "graph"), { version }, { isFixed: true });
 
 /** What a task's definition says. */
 export function taskFacts(spec, { dag_id }) {
-  return h("div.padded",
+  return h(
+    "div.padded",
     spec.doc && markdown(spec.doc),
     facts({
       Operator: spec.operator,
@@ -162,5 +175,6 @@ export function taskFacts(spec, { dag_id }) {
       Reads: spec.inlets.join(", "),
       Writes: spec.outlets.join(", "),
       Lineage: h("a", { href: lineageAddress({ dag_id, ...spec }) }, "What it needs and affects"),
-    }));
+    }),
+  );
 }

@@ -1,6 +1,6 @@
 // One visit to a page: the answers it has fetched, what it keeps, and when it is drawn again.
 //
-// A page is an async function from a view to its content. It is called again for every change,
+// A page is an async function from a PageState to its content. It is called again for every change,
 // and fetches again only what may be out of date.
 
 import { currentQuery, withQuery } from "./address.js";
@@ -9,7 +9,7 @@ import { get } from "./api.js";
 const SHORTEST_PAUSE = 400;
 const PAUSE_PER_WORK = 4;
 
-export class View {
+export class PageState {
   title = "";
   isClosed = false;
   #page;
@@ -52,10 +52,12 @@ export class View {
     const slot = this.keep(`peek ${withQuery(path, query)}`, () => ({ value: null }));
     if (slot.age !== this.#age && !slot.isPending) {
       Object.assign(slot, { age: this.#age, isPending: true });
-      get(path, query).catch(() => null).then((value) => {
-        Object.assign(slot, { value, isPending: false });
-        this.redraw();
-      });
+      get(path, query)
+        .catch(() => null)
+        .then((value) => {
+          Object.assign(slot, { value, isPending: false });
+          this.redraw();
+        });
     }
     return slot.value;
   }
