@@ -126,8 +126,9 @@ class Scenario:
         """Lift what holds work back, and wait until nothing is left to do."""
         world, calm = self.world, self.world.now
         needs_beat = bool(world.jumps or world.losses)
-        release = None
-        while world.now < calm + RECOVERY:
+        # A process that started on a wrong time doubts the right one at first.
+        release, deadline = None, calm + RECOVERY + (self.doubt if world.jumps else 0)
+        while world.now < deadline:
             if world.violations:
                 return
             self._restock()

@@ -164,7 +164,8 @@ class World(logging.Handler):
                 text = text.replace(str(self.store._root), "")
             self.tell(f"{process} logs: {text}")
             error = record.exc_info and record.exc_info[1]
-            if error and not isinstance(error, StoreError | pipelines.Planned):
+            is_expected = type(error).__name__ in ("Planned", "Interrupted")  # A task's failures.
+            if error and not (is_expected or isinstance(error, StoreError)):
                 self.story.append(self.format(record))
                 self.violate(f"crash: {process} logged {error!r}")
 
@@ -241,8 +242,8 @@ class World(logging.Handler):
 
 
 def _validated(tick):
-    async def tick_and_validate(engine):
-        await tick(engine)
+    async def tick_and_validate(engine, **options):
+        await tick(engine, **options)
         engine.core.validate()
 
     return tick_and_validate
