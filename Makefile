@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SEED ?= 1
 EXTRAS := $(VENV)/.extras
 
-.PHONY: demo test lint soak bench
+.PHONY: demo test lint soak simulate bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
@@ -20,6 +20,9 @@ lint: $(EXTRAS)
 
 soak: $(EXTRAS)
 	SOAK_SECONDS=1200 SOAK_SEED=$(SEED) $(BIN)/pytest -n 2 -rP tests/soak
+
+simulate: $(EXTRAS)
+	$(BIN)/python -m tests.simulation --first $(SEED) --seeds 10000
 
 bench: $(EXTRAS)
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/compare.py $(ARGS)
