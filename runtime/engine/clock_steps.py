@@ -11,7 +11,7 @@ from runtime.core.containment import contain
 from runtime.core.model import Instance, LiveDag, LiveRun
 from runtime.engine.recovery import dates_taken
 from runtime.sdk.spec import ScheduleSpec
-from runtime.states import DEFERRED
+from runtime.states import DEFERRED, FINISHED
 from runtime.stores.tables.runs import RUN
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class ClockSteps:
         else:
             step = stepped - self.followed
             core.timers.move(lambda moment, about: 0.0 if _is_a_date(moment, about) else step)
+            for run in core.runs.live.values():
+                self._move_beginnings(run, step)
         self.followed = stepped
         for dag in core.dags.values() if self._engine.mode == "lead" else ():
             if self._is_ahead(dag.row.created_at) or self._is_ahead(dag.row.last_run_after):
@@ -62,6 +64,24 @@ class ClockSteps:
         clock = self._engine.clock
         is_early = clock.now() < self._first_tick + FIRST_MINUTES and self._last_stored < before
         return not (is_early or clock.is_in_doubt or clock.steady() < clock.stepped_at + DAY)
+
+    def _move_beginnings(self, run: LiveRun, step: float) -> None:
+        """Timers that are set later, also by the next leader, count from these moments."""
+        changes = self._core.changes
+        if run.row.started_at is not None:
+            run.row.started_at += step
+            changes.runs[run.row.id] = run
+        for instance in run.live_instances():
+            if instance.started_at is None or instance.state in FINISHED:
+                continue
+            instance.started_at += step
+            instance.ended_at = instance.ended_at and instance.ended_at + step
+            if detail := instance.detail:
+                detail.first_started_at = detail.first_started_at and detail.first_started_at + step
+                detail.deferred_at = detail.deferred_at and detail.deferred_at + step
+                if detail.wake_at and instance.state != DEFERRED:
+                    detail.wake_at += step
+            changes.instances[instance.key] = instance
 
     def _is_ahead(self, moment: float | None) -> bool:
         return moment is not None and moment > self._core.now + SKEW

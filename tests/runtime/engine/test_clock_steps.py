@@ -141,6 +141,28 @@ async def test_polling_goes_on_after_a_step_back(start, clock):
         assert await history(run, "third_time") == ["success"]
 
 
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+@pytest.mark.parametrize("step", [YEAR, -YEAR])
+async def test_a_sensor_keeps_its_timeout_through_a_step_and_a_restart(start, clock, step):
+    @task.sensor(poke_interval=300, timeout=HOUR)
+    async def never():
+        return False
+
+    with DAG("polls", dagrun_timeout=2 * HOUR) as dag:
+        never()
+    async with start(dag) as rt:
+        await rt.trigger("polls", run_id="r")
+        await clock.advance(1)
+        clock.wrong_by = step
+        await clock.advance(HOUR / 2)
+    async with start(dag) as rt:
+        run = await rt.get_run("polls", "r")
+        await clock.advance(HOUR / 2 - 60)
+        assert (await run.task("never")).state == "up_for_reschedule"
+        await clock.advance(120)
+        assert await history(run, "never") == ["failed"]
+
+
 async def test_a_retry_that_a_wrong_clock_stored_is_due_in_its_own_time(start, clock):
     clock.wrong_by = YEAR
     async with start(flaky()) as rt:
