@@ -82,13 +82,23 @@ def attempts_never_overlap(world):
 
 
 def _could_not_know(world, first, second):
-    """A frozen leader's tasks go on, and so do those of one that has never seen the standby."""
-    if first.node is second.node:
+    """The cases under "A body runs at least once"."""
+    old, new = first.node, second.node
+    if old is new:
         return False
-    if any(start <= second.began and first.ended <= end + 0.5 for start, end in first.node.freezes):
+    if any(start <= second.began and first.ended <= end + 0.5 for start, end in old.freezes):
         return True
-    met = [at for at in first.node.link.contacts if at < second.began]
-    return bool(met) and second.node.started_at > met[-1] - SETTINGS["lease_duration"] / 2
+    if any(first.began <= end <= second.began for _, end in world.losses):
+        return True
+    contacts = [at for at in old.link.contacts if at < second.began]
+    if not contacts:
+        return False
+    # It takes a few exchanges, perhaps on a slow link, for a standby to become known.
+    known_by = contacts[-1] - SETTINGS["lease_duration"] / 2
+    led_from = max(at for at in old.terms.values() if at <= first.began)
+    led_before = any(at < led_from for at in new.terms.values())
+    was_away = not any(led_from < at < known_by for at in new.link.contacts)
+    return new.started_at > known_by or (led_before and was_away)
 
 
 def nothing_finished_repeats(world):
@@ -209,6 +219,8 @@ def _untouched_runs_succeed(world):
     for key, dag_id, run_id, state in read(ended):
         if edits_of(world, (dag_id, run_id)) or _has_crashed_out(world, dag_id):
             continue
+        if state == "failed" and dag_id == "orders" and world.was_misled:
+            continue  # Its sensor has timed out.
         if state != "success":
             yield f"value: run {dag_id} {run_id} ended as {state}"
             continue

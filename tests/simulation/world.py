@@ -20,9 +20,10 @@ from runtime.engine.inbox import Pending
 from runtime.executors.watchdog import Watchdog
 from runtime.stores.errors import StoreError
 from tests.simulation import pipelines
-from tests.simulation.machines import Process, ProcessClock, Time
+from tests.simulation.machines import EPOCH, Process, ProcessClock, Time
 from tests.simulation.stores import File, Link, Server
 
+OF_TASKS = "Planned", "Interrupted", "AirflowSensorTimeout"  # Judged by how their runs end.
 SETTINGS = {"lease_duration": 6, "kill_grace": 1, "shutdown_grace": 1}
 
 
@@ -62,6 +63,7 @@ class Node:
         self.link = Link(world, self.process)
         self.started_at = inf
         self.stopping = asyncio.Event()
+        self.terms = {}  # When each of its engines first ticked.
         self.freezes = []  # From when to when.
         options = {"clock": ProcessClock(self.process), **SETTINGS}
         self.is_client = edition is None
@@ -130,6 +132,7 @@ class World(logging.Handler):
         self.announced = set()  # The runs whose callback has run to its end.
         self.losses = []  # Spans of time whose commits are gone.
         self.jumps = []  # Spans of time in which a clock was wrong.
+        self.was_misled = False  # A term began with a clock far ahead, as if after a long stop.
         self.is_deleted = False
         self.story, self.violations = [], []
 
@@ -164,8 +167,7 @@ class World(logging.Handler):
                 text = text.replace(str(self.store._root), "")
             self.tell(f"{process} logs: {text}")
             error = record.exc_info and record.exc_info[1]
-            is_expected = type(error).__name__ in ("Planned", "Interrupted")  # A task's failures.
-            if error and not (is_expected or isinstance(error, StoreError)):
+            if error and not (type(error).__name__ in OF_TASKS or isinstance(error, StoreError)):
                 self.story.append(self.format(record))
                 self.violate(f"crash: {process} logged {error!r}")
 
@@ -210,7 +212,7 @@ class World(logging.Handler):
             patch.setattr("runtime.client.connect", self._connect)
             patch.setattr(Watchdog, "start", lambda _: None)
             patch.setattr(threading.Thread, "start", self._refuse_thread)
-            patch.setattr(Engine, "tick", _validated(Engine.tick))
+            patch.setattr(Engine, "tick", self._watched(Engine.tick))
             for kind in asyncio.Event, Pending:
                 patch.setattr(kind, "__hash__", _hash_by_first_use(), raising=False)
             logger = logging.getLogger("runtime")
@@ -226,6 +228,17 @@ class World(logging.Handler):
     def _connect(self, *_, **__):
         return self.store.connect(self.true.running.node)
 
+    def _watched(self, tick):
+        async def tick_and_validate(engine, **options):
+            terms = self.true.running.node.terms
+            if engine not in terms:
+                terms[engine] = self.now
+                self.was_misled |= engine.clock.now() > EPOCH + self.now + 24 * 3600
+            await tick(engine, **options)
+            engine.core.validate()
+
+        return tick_and_validate
+
     def _refuse_thread(self):
         self.violate("thread: one was started, and would run outside the virtual time")
         raise RuntimeError("The simulation has no threads.")
@@ -239,14 +252,6 @@ class World(logging.Handler):
             node.kill()
         self.true.turns = 0
         self.true.run(self.outside.create_task(unwound()))
-
-
-def _validated(tick):
-    async def tick_and_validate(engine, **options):
-        await tick(engine, **options)
-        engine.core.validate()
-
-    return tick_and_validate
 
 
 def _hash_by_first_use():
