@@ -85,7 +85,9 @@ class ProcessExecutor(Executor):
     async def _run(
         self, worker: Process, workload: ExecuteTask | ExecuteCallback, channel: Channel
     ) -> Outcome:
-        settings = ChannelSettings(channel.xcom_limit, channel.base_url, self._clock_offset)
+        # A worker that first read the clock during a jump would take the wrong time for right.
+        offset = None if self.host.clock.is_in_doubt else self._clock_offset
+        settings = ChannelSettings(channel.xcom_limit, channel.base_url, offset)
         try:
             done = await worker.order(Execute(workload, settings), Done)
         except asyncio.CancelledError:

@@ -7,7 +7,6 @@ import itertools
 import os
 import socket
 import threading
-import time
 from collections import deque
 from concurrent.futures import Future
 from typing import Any, TypeVar, cast
@@ -22,6 +21,8 @@ from runtime.sdk.masking import add_secret
 from runtime.sdk.protocol import Log, Notice, Request, RequestFailed
 
 T = TypeVar("T")
+
+_clock = Clock()  # One for the process, which must have read it before to notice a jump.
 
 
 class ChildSocket:
@@ -119,11 +120,11 @@ class ChildChannel:
 
     def now(self) -> float:
         offset = self._clock_offset
-        return self.ask_blocking(Now()) if offset is None else time.time() + offset
+        return self.ask_blocking(Now()) if offset is None else _clock.now() + offset
 
     async def sleep_until(self, moment: float) -> None:
         if self._clock_offset is not None:
-            await Clock().sleep_until(moment - self._clock_offset)
+            await _clock.sleep(moment - self.now())
         else:
             await self.ask(SleepUntil(moment))
 
