@@ -390,10 +390,12 @@ def _may_go_by_index(task: TaskInRun) -> bool:
     It waits for what could still end it as a whole, so that timing does not choose between one
     instance and many. That delays no start, except under a rule that need not wait for all.
     """
-    is_unsure = (
-        task.waiting or task.prerequisites or task.expanded_upstreams < task.same_index_waiting
-    )
-    return not is_unsure or not task.indexed.sources or task.indexed.spec.trigger_rule in EAGER
+    rule = task.indexed.spec.trigger_rule
+    if not task.indexed.sources or rule in EAGER:
+        return True
+    if task.waiting or task.prerequisites or task.expanded_upstreams < task.same_index_waiting:
+        return False
+    return judge(rule, task.seen, False) is None  # Otherwise it is on the agenda, to end whole.
 
 
 def _is_current(task: TaskInRun) -> bool:

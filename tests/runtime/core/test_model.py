@@ -4,13 +4,14 @@ The simulation calls `Core.validate` after each step.
 """
 
 import random
+from itertools import permutations
 
 import pytest
 
 from runtime.commands import Selection
 from runtime.core.dag_index import DagIndex, closure
 from runtime.core.selection import StoredRun, freed_by_success, to_clear
-from runtime.sdk.spec import DagSpec, TaskSpec
+from runtime.sdk.spec import DagSpec, TaskSpec, XComLength
 from runtime.sdk.workloads import Error, Failed, Skipped, Succeeded, XCom
 from runtime.stores.tables.runs import EXPANSION, RUN, TASK
 from tests.runtime.core.random_dags import random_dag, sources
@@ -220,6 +221,30 @@ def test_a_cancelled_run_tears_down_all_that_it_set_up():
                     scenario.rows()[each] for each in reference.relevant(states, key, [teardown])
                 ]
                 assert rows and all(row.try_number for row in rows), (seed, key)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+@pytest.mark.parametrize("in_one_tick", [False, True])
+def test_timing_does_not_decide_whether_a_skipped_task_in_a_group_expands(order, in_one_tick):
+    grouped = {"expand": XComLength("items"), "mapped_group": "g", "is_async": True}
+    tasks = (
+        TaskSpec("items", "op", is_async=True),
+        TaskSpec("outside", "op", ("items",), is_async=True),
+        TaskSpec("first", "op", ("items",), **grouped),
+        TaskSpec("second", "op", ("first", "outside"), **grouped),
+    )
+    simulation = Simulation(DagSpec("d", tasks), slots=9)
+    simulation.trigger(1)
+    simulation.end(*simulation.tick(), Succeeded((XCom("return_value", b"", 2),)))
+    started = simulation.tick()
+    for dispatch in (started[place] for place in order):
+        is_outside = dispatch.workload.task_id == "outside"
+        simulation.end(dispatch, Skipped("") if is_outside else Succeeded())
+        if not in_one_tick:
+            simulation.tick()
+    simulation.tick()
+    rows = [row for row in simulation.rows(TASK) if row.task_id == "second"]
+    assert [(row.map_index, row.state) for row in rows] == [(-1, SKIPPED)]
 
 
 @pytest.mark.parametrize("rule", ["downstream", "upstream"])
