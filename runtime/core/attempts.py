@@ -8,7 +8,7 @@ from msgspec import msgpack
 
 from runtime.core.admission import Needs
 from runtime.core.changes import Failure
-from runtime.core.flow import source_lengths
+from runtime.core.expansion import source_lengths
 from runtime.core.model import Dispatch, Instance, TaskInRun
 from runtime.core.placement import LOOP, Placement
 from runtime.sdk.spec import TaskSpec

@@ -7,24 +7,10 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from runtime.core.dag_index import length_of
+from runtime.core.expansion import find_length, length_in_group, may_go_by_index
 from runtime.core.model import Instance, LiveRun, TaskInRun
-from runtime.core.rules import (
-    ANY,
-    BAD,
-    BITS,
-    EAGER,
-    OK,
-    RUN,
-    SCOPE,
-    SETUP,
-    SKIP,
-    TURNED_DOWN,
-    judge,
-)
-from runtime.sdk.spec import EVERY_INSTANCE
-from runtime.sdk.workloads import Error
-from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS, UPSTREAM_FAILED
+from runtime.core.rules import ANY, BAD, BITS, OK, RUN, SCOPE, SETUP, SKIP, TURNED_DOWN, judge
+from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS
 from runtime.stores.tables.runs import EXPANSION, TASK, ExpansionRow, TaskDetail
 
 if TYPE_CHECKING:
@@ -225,7 +211,7 @@ class Flow:
     def _hear(self, task: TaskInRun, below: TaskInRun, index: int, bit: int, ended: int) -> None:
         if below.verdict is not None:
             return
-        if below.taken is None and (not ended or _may_go_by_index(below)):
+        if below.taken is None and (not ended or may_go_by_index(below)):
             self._expand_like(below, [task])
         if below.taken is None or (index < len(below.taken) and not below.taken[index]):
             instance = below.instance(index)
@@ -234,14 +220,7 @@ class Flow:
             self._consider_index(instance)
 
     def _expand_like(self, task: TaskInRun, others: Iterable[TaskInRun]) -> None:
-        """Take the length from the group's tasks above, if one has expanded.
-
-        Their lengths differ only after a partial clear. The shortest counts, as a task that has
-        finished would never speak for the indexes beyond its own.
-        """
-        parents = filter(task.indexed.shares_indexes_with, task.run.dag_index.parents(task.indexed))
-        above = (*others, *map(task.run.task, parents))
-        if length := min((len(each.taken) for each in above if each.taken), default=0):
+        if length := length_in_group(task, others):
             self._record_expansion(task, length)
             self._agenda.append(task)  # For the indexes that it heard of before.
 
@@ -286,7 +265,7 @@ class Flow:
         done = not task.waiting and not task.same_index_waiting
         verdict = self._verdict(task, -1, task.seen, done)
         if verdict is None:
-            if task.indexed.same_index_upstreams and task.taken is None and _may_go_by_index(task):
+            if task.indexed.same_index_upstreams and task.taken is None and may_go_by_index(task):
                 self._expand_like(task, ())
             if task.indexed.same_index_prerequisites:
                 self._split_by_index(task, done)
@@ -295,7 +274,9 @@ class Flow:
                     self._consider_index(instance)
             return
         if task.indexed.spec.expand and task.taken is None:
-            verdict = self._try_to_expand(task, verdict)
+            length, verdict = find_length(task, verdict, self._core.settings.max_map_length)
+            if length:
+                self._record_expansion(task, length)
         task.verdict = verdict
         if task.taken is None:
             self.drop_leftovers(task)
@@ -335,67 +316,9 @@ class Flow:
         else:
             self.settling.append((instance, verdict))
 
-    def _try_to_expand(self, task: TaskInRun, verdict: str) -> str:
-        """Expand a mapped task if its length can be known, and return the verdict that stands."""
-        indexed, run = task.indexed, task.run
-        assert indexed.spec.expand
-        known = source_lengths(task)
-        missing = {
-            source: run.task(run.dag_index.tasks[source.task_id]).outcomes
-            for source in indexed.sources
-            if known[source.task_id].get(source.key, -1) < 0
-        }
-        if indexed.sources and verdict not in (RUN, SUCCESS):
-            # A rule that skips must not hide that the input failed. A branch or a halt may.
-            is_by_rule = verdict == SKIPPED and not task.seen & TURNED_DOWN and not run.is_halted
-            has_failed = any(outcomes & BAD for outcomes in missing.values())
-            return UPSTREAM_FAILED if is_by_rule and has_failed else verdict
-        if missing:
-            source = max(missing, key=lambda source: missing[source] & (OK | BAD))
-            note = f"{source.task_id!r} left no list or dict under {source.key!r} to map over"
-            task.instance(-1).ensure_detail().note = note
-            return UPSTREAM_FAILED if missing[source] & (OK | BAD) else SKIPPED
-        length, limit = length_of(indexed.spec.expand, known), self._core.settings.max_map_length
-        if length > limit:
-            task.instance(-1).ensure_detail().error = Error(
-                "MapTooLong",
-                f"Task {indexed.task_id!r} would be mapped {length:,} times, over the limit of "
-                f"{limit:,}. Map over batches, or raise the max_map_length setting.",
-            )
-            return FAILED
-        if length:
-            self._record_expansion(task, length)
-        return verdict if length or verdict not in (RUN, SUCCESS) else SKIPPED
-
     def _record_expansion(self, task: TaskInRun, length: int) -> None:
         self.expand(task, length)
         self._core.changes.put(EXPANSION, ExpansionRow(task.run.key, task.indexed.task_id, length))
-
-
-def source_lengths(task: TaskInRun) -> dict[str, dict[str, int]]:
-    """The lengths of what a task is mapped over, by task and key."""
-    known: dict[str, dict[str, int]] = {}
-    for source in task.indexed.sources:
-        feeder = task.run.task(task.run.dag_index.tasks[source.task_id])
-        if_mapped = {}
-        if feeder.taken is not None:
-            if_mapped = {source.key: 0, EVERY_INSTANCE: len(feeder.taken)}
-        known[source.task_id] = if_mapped | known.get(source.task_id, {}) | (feeder.lengths or {})
-    return known
-
-
-def _may_go_by_index(task: TaskInRun) -> bool:
-    """Whether a task in a mapped group may expand, to be judged index by index.
-
-    It waits for what could still end it as a whole, so that timing does not choose between one
-    instance and many. That delays no start, except under a rule that need not wait for all.
-    """
-    rule = task.indexed.spec.trigger_rule
-    if not task.indexed.sources or rule in EAGER:
-        return True
-    if task.waiting or task.prerequisites or task.expanded_upstreams < task.same_index_waiting:
-        return False
-    return judge(rule, task.seen, False) is None  # Otherwise it is on the agenda, to end whole.
 
 
 def _is_current(task: TaskInRun) -> bool:
