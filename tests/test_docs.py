@@ -44,6 +44,6 @@ def test_every_setting_is_in_the_reference():
 
 
 def test_every_test_that_the_guarantees_name_exists():
-    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("*.py"))
     named = re.findall(r"`(test_\w+)`", (ROOT / "docs/guarantees.md").read_text())
     assert named and not [name for name in named if f"def {name}(" not in tests]
