@@ -16,7 +16,6 @@ from runtime.stores.database import connect
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from runtime.engine.engine import Observer
     from runtime.web import Auth
 
 
@@ -38,8 +37,7 @@ class Client(Operations):
     ) -> None:
         self.settings = Settings.load({"db": db} | overrides, base=settings)
         self.clock = clock or Clock()
-        self.observers: list[Observer] = []
-        """Called on the loop after each commit that this process makes. They must be quick."""
+        self.observers = []
         self._create = create
         self._actor = local_actor()
 

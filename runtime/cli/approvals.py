@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 from runtime.cli import output, tables
 from runtime.cli.options import Db, MapIndex, connected
-from runtime.cli.runs import WhichRun, find_run
+from runtime.cli.runs import WhichRun
 
 Comment = Annotated[str, Parameter(help="Why. The task gets it with the decision.")]
 
@@ -61,7 +61,7 @@ async def _decide(
 ) -> None:
     index = -1 if map_index is None else map_index
     async with connected(db) as client:
-        run = await find_run(client, dag_id, run_id)
+        run = await client.find_run(dag_id, run_id)
         await run.task(task_id, index)  # A mistyped name gets a suggestion.
         await client.decide(dag_id, run.run_id, task_id, approved, map_index=index, comment=comment)
     verdict = "Approved" if approved else "Rejected"

@@ -12,7 +12,7 @@ from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Db, Json, connected, connected_to_show
 from runtime.cli.reading import json_argument, object_argument
-from runtime.cli.runs import LATEST, find_run
+from runtime.operations.runs import LATEST
 from runtime.queries.records import AssetEventView, SignalView
 
 signals = App(
@@ -80,7 +80,7 @@ async def send(
     value = None if payload is None else json_argument("The payload", payload)
     async with connected(db) as client:
         if dag_id and run_id == LATEST:  # Any other may be of a run that is yet to come.
-            run_id = (await find_run(client, dag_id, run_id)).run_id
+            run_id = (await client.find_run(dag_id, run_id)).run_id
         await client.signal(name, value, dag_id=dag_id, run_id=run_id)
     output.say(f"Sent {name}.")
 

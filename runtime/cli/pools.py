@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from cyclopts import App, Parameter
 from msgspec import Meta, Struct
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from runtime.cli import exchange, output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
@@ -96,12 +96,15 @@ async def set_pool(
     per
         That period; by default one second.
     """
-    given = {"include_deferred": include_deferred, "rate": rate, "per": per}
-    changes = {k: v for k, v in (given | {"description": description}).items() if v is not None}
     async with connected(db, create=True) as client:
-        pool = (await _stored(client)).get(name) or _pool(name, 0)
-        pool = replace(pool, slots=slots, **changes)
-        await client.set_pool(**asdict(replace(pool, rate=pool.rate or None)))
+        await client.update_pool(
+            name,
+            slots,
+            include_deferred=include_deferred,
+            rate=rate,
+            per=per,
+            description=description,
+        )
     output.say(f"Set {name}.")
 
 

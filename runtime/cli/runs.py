@@ -26,13 +26,12 @@ from runtime.cli.options import (
 from runtime.cli.reading import confirm
 from runtime.client import Client
 from runtime.commands import Touched
-from runtime.errors import InvalidInput, NotFound, OperationError
+from runtime.errors import InvalidInput, OperationError
 from runtime.operations.base import PAGE
 from runtime.operations.run import Run
+from runtime.operations.runs import LATEST
 from runtime.queries.records import RunView
 from runtime.states import SUCCESS
-
-LATEST = "latest"
 
 WhichRun = Annotated[str, Parameter(help="The run's id, or `latest`.")]
 WhichRuns = Annotated[
@@ -97,7 +96,7 @@ async def show(
 ) -> None:
     """Show a run and its tasks."""
     async with connected_to_show(db) as client:
-        run = await find_run(client, dag_id, run_id)
+        run = await client.find_run(dag_id, run_id)
         view, tasks = run.details, await run.tasks()
     if as_json:
         return output.print_json(asdict(view) | {"tasks": tasks})
@@ -128,7 +127,7 @@ async def wait(
     if timeout is not None and not 0 <= timeout < float("inf"):
         raise InvalidInput(f"--timeout is {timeout}. Give a number of seconds, from zero up.")
     async with connected_to_show(db) as client:
-        run = await find_run(client, dag_id, run_id)
+        run = await client.find_run(dag_id, run_id)
         if run.details.ended_at is None:
             await note_if_unattended(client)
         return await await_ending(run, timeout, as_json)
@@ -138,7 +137,7 @@ async def wait(
 async def cancel(dag_id: str, run_id: WhichRun, /, *, db: Db = None) -> None:
     """Stop a run's tasks. Its teardowns still run; cancel again to stop those."""
     async with connected(db) as client:
-        run = await find_run(client, dag_id, run_id)
+        run = await client.find_run(dag_id, run_id)
         await run.cancel()
     output.say(f"{'Cancelled' if run.details.ended_at else 'Cancelling'} {run.run_id}.")
 
@@ -160,22 +159,10 @@ async def clear(
 ) -> None:
     """Run a run's tasks again. For a span of dates it asks first."""
     async with connected(db) as client:
-        name = run_id and (await find_run(client, dag_id, run_id)).run_id
+        name = run_id and (await client.find_run(dag_id, run_id)).run_id
         change = partial(client.clear, dag_id, name, since=since, until=until, cascade=cascade)
         asks = run_id is None and not yes
         await clear_tasks(client, partial(change, only_failed=only_failed), asks, dry_run, as_json)
-
-
-async def find_run(client: Client, dag_id: str, run_id: str) -> Run:
-    """`latest` means the newest run, unless a run has that very id."""
-    try:
-        return await client.get_run(dag_id, run_id)
-    except NotFound:
-        if run_id != LATEST:
-            raise
-    for newest in await client.list_runs(dag_id, limit=1):
-        return await client.get_run(dag_id, newest.run_id)
-    raise NotFound(f"DAG {dag_id!r} has no runs yet. Start one with `runtime dags trigger`.")
 
 
 async def await_ending(run: Run, timeout: float | None, as_json: bool) -> int:

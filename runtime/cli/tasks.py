@@ -10,9 +10,10 @@ from cyclopts import App, Parameter
 from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Cascade, Db, DryRun, Json, MapIndex, Since, Until, Yes, connected
-from runtime.cli.runs import LATEST, OnlyFailed, WhichRun, clear_tasks, find_run, print_touched
+from runtime.cli.runs import OnlyFailed, WhichRun, clear_tasks, print_touched
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count
+from runtime.operations.runs import LATEST
 from runtime.operations.waiting import WaitView
 from runtime.queries.records import TaskView
 
@@ -76,7 +77,7 @@ async def list_tasks(
         Only those in this state, such as failed or running.
     """
     async with connected(db) as client:
-        run = await find_run(client, dag_id, run_id)
+        run = await client.find_run(dag_id, run_id)
         await TASKS.show(partial(run.list_tasks, task_id, state=state), paging)
 
 
@@ -134,7 +135,7 @@ async def clear(
     if not (is_span or names):
         raise InvalidInput("Say which runs to clear: give a run id, or --since or --until.")
     async with connected(db) as client:
-        run_id = None if is_span else (await find_run(client, dag_id, names[0])).run_id
+        run_id = None if is_span else (await client.find_run(dag_id, names[0])).run_id
         task_ids = names if is_span else names[1:]
         change = partial(
             client.clear,
@@ -178,7 +179,7 @@ async def mark(
         A task, or a group.
     """
     async with connected(db) as client:
-        run = await find_run(client, dag_id, run_id)
+        run = await client.find_run(dag_id, run_id)
         change = partial(client.mark, dag_id, run.run_id, task_id, state, map_index=map_index)
         touched = await change(upstream=upstream, downstream=downstream, dry_run=dry_run)
     print_touched(touched, f"{'Would mark' if dry_run else 'Marked'} as {state}", as_json, dry_run)
@@ -207,7 +208,7 @@ async def logs(
     """
     index = -1 if map_index is None else map_index
     async with connected(db) as client:
-        run = await find_run(client, dag_id, run_id)
+        run = await client.find_run(dag_id, run_id)
         task = await run.task(task_id, index)
         if try_number is not None:
             require_count("--try-number", try_number)
@@ -238,5 +239,5 @@ async def why(
     if map_index is not None and task_id is None:
         raise InvalidInput("A map index needs the task that it belongs to. Name the task.")
     async with connected(db) as client:
-        answer = await (await find_run(client, dag_id, run_id)).why(task_id, map_index)
+        answer = await (await client.find_run(dag_id, run_id)).why(task_id, map_index)
     return output.print_json({"why": answer}) if as_json else output.say(answer)

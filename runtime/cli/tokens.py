@@ -10,7 +10,8 @@ from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Db, connected
 from runtime.errors import InvalidInput
-from runtime.operations.tokens import Role, TokenView, local_address
+from runtime.operations.declaring import Role
+from runtime.operations.tokens import TokenView, local_address
 from runtime.urls import is_http_url
 
 app = App(

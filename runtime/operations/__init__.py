@@ -1,10 +1,167 @@
 """The one set of operations behind `Runtime`, `Client`, the command line, the API and the pages."""
 
-from runtime.operations.backfills import BackfillOperations
-from runtime.operations.lineage import LineageOperations
-from runtime.operations.overview import OverviewOperations
-from runtime.operations.tokens import TokenOperations
+from __future__ import annotations
+
+from secrets import randbelow
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from runtime.commands import Command
+from runtime.errors import InvalidInput, NotRunning
+from runtime.operations import (
+    backfills,
+    configuration,
+    dags,
+    events,
+    lineage,
+    runs,
+    secrets,
+    summaries,
+    tokens,
+    upkeep,
+    waiting,
+)
+from runtime.operations.base import EARLIEST, LATEST, When, require_name
+from runtime.sdk.support.dates import to_moment
+from runtime.stores.table import Batch
+from runtime.stores.tables.commands import AUDIT, AuditRow
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Observer
+    from runtime.session.session import Session
+    from runtime.settings import Settings
+
+T = TypeVar("T")
 
 
-class Operations(OverviewOperations, BackfillOperations, LineageOperations, TokenOperations):
-    """Reads go to the store. Changes go to the leader, and return once they are committed."""
+class Operations:
+    """Owns the session and the name of who is asking. Each operation is in a topic module.
+
+    Reads go to the store. Changes go to the leader, and return once they are committed.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_actor")  # `acting_as` shares all but the actor.
+
+    _session: Session | None = None
+    _actor: str
+    settings: Settings
+    observers: list[Observer]
+    """Called on the loop after each commit that this process makes. They must be quick."""
+
+    list_dags = dags.list_dags
+    get_dag = dags.get_dag
+    get_spec = dags.get_spec
+    list_versions = dags.list_versions
+    get_source = dags.get_source
+    list_load_errors = dags.list_load_errors
+    pause = dags.pause
+    unpause = dags.unpause
+    delete_dag = dags.delete_dag
+
+    trigger = runs.trigger
+    get_run = runs.get_run
+    find_run = runs.find_run
+    list_runs = runs.list_runs
+    cancel = runs.cancel
+    preview_cancel = runs.preview_cancel
+    clear = runs.clear
+    mark = runs.mark
+
+    backfill = backfills.backfill
+    get_backfill = backfills.get_backfill
+    list_backfills = backfills.list_backfills
+    cancel_backfill = backfills.cancel_backfill
+
+    signal = events.signal
+    decide = events.decide
+    list_signals = events.list_signals
+    emit_asset_event = events.emit_asset_event
+    list_asset_events = events.list_asset_events
+
+    list_waiting = waiting.list_waiting
+
+    upstream = lineage.upstream
+    downstream = lineage.downstream
+    impact = lineage.impact
+    cause = lineage.cause
+    lineage_diff = lineage.lineage_diff
+    rebuild_lineage = lineage.rebuild_lineage
+
+    overview = summaries.overview
+    dag_board = summaries.dag_board
+    grid = summaries.grid
+    run_summary = summaries.run_summary
+    graph = summaries.graph
+    params_schema = summaries.params_schema
+    pool_usage = summaries.pool_usage
+    list_assets = summaries.list_assets
+
+    set_pool = configuration.set_pool
+    update_pool = configuration.update_pool
+    delete_pool = configuration.delete_pool
+    list_pools = configuration.list_pools
+    get_variable = configuration.get_variable
+    set_variable = configuration.set_variable
+    delete_variable = configuration.delete_variable
+    list_variables = configuration.list_variables
+    get_connection = configuration.get_connection
+    set_connection = configuration.set_connection
+    delete_connection = configuration.delete_connection
+    list_connections = configuration.list_connections
+    store_secrets = configuration.store_secrets
+
+    list_masked_variables = secrets.list_masked_variables
+    get_masked_variable = secrets.get_masked_variable
+    update_variable = secrets.update_variable
+    list_masked_connections = secrets.list_masked_connections
+    get_masked_connection = secrets.get_masked_connection
+    update_connection = secrets.update_connection
+
+    create_token = tokens.create_token
+    create_sign_in_link = tokens.create_sign_in_link
+    list_tokens = tokens.list_tokens
+    revoke_token = tokens.revoke_token
+
+    leader = upkeep.leader
+    list_audit = upkeep.list_audit
+    clean = upkeep.clean
+
+    @property
+    def session(self) -> Session:
+        session = self._session
+        if session is None or session.closed:
+            name = type(self).__name__
+            raise NotRunning(f"This {name} is not started. Use `async with`, or await start().")
+        session.require_own_loop()
+        if session.failure:
+            raise session.failure
+        return session
+
+    def acting_as(self, actor: str) -> Self:
+        """The same operations, recorded in the audit trail under another name."""
+        other = object.__new__(type(self))
+        other.__dict__ = self.__dict__  # So that it follows a later start or stop.
+        other._actor = require_name("actor", actor)
+        return other
+
+    async def _submit(self, command: Command[T]) -> T:
+        command.actor = self._actor
+        return await self.session.submit(command)
+
+    def _moment(self, name: str, value: When | None) -> float | None:
+        return None if value is None else self._given_moment(name, value)
+
+    def _given_moment(self, name: str, value: When) -> float:
+        try:
+            moment = to_moment(value, self.session.settings.default_timezone)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise InvalidInput(f"{name}: {error}") from None
+        if not EARLIEST <= moment <= LATEST:
+            raise InvalidInput(f"{name} is {value}. Give a date in the years 1000 to 9000.")
+        return moment
+
+    async def _audit(self, action: str, detail: str) -> None:
+        """Record a change that does not go through the leader, whose keys end in 000."""
+        now, batch = self.session.clock.now(), Batch()
+        key = int(now * 1e6) * 1000 + 1 + randbelow(999)
+        batch.put(AUDIT, AuditRow(key, now, self._actor, action, detail=detail))
+        await self.session.db.write(batch)

@@ -1,18 +1,13 @@
-"""What all operations share: the session, who is asking, and the checks on their arguments."""
+"""The checks on arguments that operations share, and paging."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, date, datetime
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, TypeVar
 
-from runtime.commands import Command
-from runtime.errors import InvalidInput, NotRunning, suggestion
+from runtime.errors import InvalidInput, suggestion
 from runtime.queries.records import Page
-from runtime.sdk.support.dates import to_moment
-
-if TYPE_CHECKING:
-    from runtime.session.session import Session
 
 T = TypeVar("T")
 V = TypeVar("V")
@@ -24,47 +19,6 @@ PAGE = 100
 LONGEST_PAGE = 10_000
 LONGEST_NAME = 250
 EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9001))
-
-
-class Base:
-    __slots__ = ("__dict__", "__weakref__", "_actor")  # `acting_as` shares all but the actor.
-
-    _session: Session | None = None
-    _actor: str
-
-    @property
-    def session(self) -> Session:
-        session = self._session
-        if session is None or session.closed:
-            name = type(self).__name__
-            raise NotRunning(f"This {name} is not started. Use `async with`, or await start().")
-        session.require_own_loop()
-        if session.failure:
-            raise session.failure
-        return session
-
-    def acting_as(self, actor: str) -> Self:
-        """The same operations, recorded in the audit trail under another name."""
-        other = object.__new__(type(self))
-        other.__dict__ = self.__dict__  # So that it follows a later start or stop.
-        other._actor = require_name("actor", actor)
-        return other
-
-    async def _submit(self, command: Command[T]) -> T:
-        command.actor = self._actor
-        return await self.session.submit(command)
-
-    def _moment(self, name: str, value: When | None) -> float | None:
-        return None if value is None else self._given_moment(name, value)
-
-    def _given_moment(self, name: str, value: When) -> float:
-        try:
-            moment = to_moment(value, self.session.settings.default_timezone)
-        except (ValueError, TypeError, OverflowError) as error:
-            raise InvalidInput(f"{name}: {error}") from None
-        if not EARLIEST <= moment <= LATEST:
-            raise InvalidInput(f"{name} is {value}. Give a date in the years 1000 to 9000.")
-        return moment
 
 
 def require_name(kind: str, name: object) -> str:

@@ -2,93 +2,113 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from runtime.commands import DeleteDag, SetPaused
 from runtime.errors import Conflict, NotFound
-from runtime.operations.base import PAGE, Base, number_after, one_more, page_of
+from runtime.operations.base import PAGE, number_after, one_more, page_of
+from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
 from runtime.queries.records import DagView, LoadErrorView, Page, VersionView, when
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries.dags import find_version, source_text
 from runtime.stores.queries.reader import Where
 from runtime.stores.tables.dags import DAG, LOAD_ERROR
 
+if TYPE_CHECKING:
+    from runtime.operations import Operations
 
-class DagOperations(Base):
-    async def list_dags(
-        self,
-        *,
-        search: str | None = None,
-        tag: str | None = None,
-        project: str | None = None,
-        paused: bool | None = None,
-        retired: bool | None = False,
-        limit: int = PAGE,
-        after: str | None = None,
-    ) -> Page[DagView]:
-        """DAGs in order of id. `retired=None` includes those whose file is gone."""
-        where = Where().contains("dag_id", search).contains("tags", tag and f"\n{tag}\n")
-        where.add("project = ?", project).add("paused = ?", paused).add("retired = ?", retired)
-        where.add("dag_id > ?", after)
-        clause = f"{where} ORDER BY dag_id LIMIT ?"
-        rows = await self.session.db.select(DAG, clause, *where.args, one_more(limit))
-        return page_of(rows, limit, DagView.of, lambda row: row.dag_id)
 
-    async def get_dag(self, dag_id: str) -> DagView:
-        return DagView.of(await self.session.dag(dag_id))
+@operation(role=VIEWER)
+async def list_dags(
+    self: Operations,
+    *,
+    search: str | None = None,
+    tag: str | None = None,
+    project: str | None = None,
+    paused: bool | None = None,
+    retired: bool | None = False,
+    limit: int = PAGE,
+    after: str | None = None,
+) -> Page[DagView]:
+    """DAGs in order of id. `retired=None` includes those whose file is gone."""
+    where = Where().contains("dag_id", search).contains("tags", tag and f"\n{tag}\n")
+    where.add("project = ?", project).add("paused = ?", paused).add("retired = ?", retired)
+    where.add("dag_id > ?", after)
+    clause = f"{where} ORDER BY dag_id LIMIT ?"
+    rows = await self.session.db.select(DAG, clause, *where.args, one_more(limit))
+    return page_of(rows, limit, DagView.of, lambda row: row.dag_id)
 
-    async def get_spec(self, dag_id: str, version: int | None = None) -> DagSpec:
-        """The DAG's tasks, groups and settings as plain data; by default its newest version."""
-        return await self.session.spec(dag_id, version)
 
-    async def list_versions(
-        self, dag_id: str, *, limit: int = PAGE, after: str | None = None
-    ) -> Page[VersionView]:
-        """Newest first."""
-        await self.session.dag(dag_id)
-        where = Where().add("dag_id = ?", dag_id).add("version < ?", number_after(after))
-        query = (
-            f"SELECT version, created_at, digest FROM dag_version {where} ORDER BY 1 DESC LIMIT ?"
+@operation(role=VIEWER)
+async def get_dag(self: Operations, dag_id: str) -> DagView:
+    return DagView.of(await self.session.dag(dag_id))
+
+
+@operation(role=VIEWER)
+async def get_spec(self: Operations, dag_id: str, version: int | None = None) -> DagSpec:
+    """The DAG's tasks, groups and settings as plain data; by default its newest version."""
+    return await self.session.spec(dag_id, version)
+
+
+@operation(role=VIEWER)
+async def list_versions(
+    self: Operations, dag_id: str, *, limit: int = PAGE, after: str | None = None
+) -> Page[VersionView]:
+    """Newest first."""
+    await self.session.dag(dag_id)
+    where = Where().add("dag_id = ?", dag_id).add("version < ?", number_after(after))
+    query = f"SELECT version, created_at, digest FROM dag_version {where} ORDER BY 1 DESC LIMIT ?"
+    rows = await self.session.db.fetch(query, *where.args, one_more(limit))
+    return page_of(rows, limit, lambda r: VersionView(r[0], when(r[1]), r[2]), lambda r: r[0])
+
+
+@operation(role=VIEWER)
+async def get_source(self: Operations, dag_id: str, version: int | None = None) -> str | None:
+    """The text of the file that defined that version, if there was one."""
+    db, dag = self.session.db, await self.session.dag(dag_id)
+    row = await find_version(db, dag_id, version or dag.version)
+    if row is None:
+        raise NotFound(f"DAG {dag_id!r} has no version {version}; its newest is {dag.version}.")
+    return await source_text(db, row)
+
+
+@operation(role=VIEWER)
+async def list_load_errors(self: Operations) -> list[LoadErrorView]:
+    rows = await self.session.db.select(LOAD_ERROR, "ORDER BY file")
+    return [LoadErrorView(row.file, row.line, row.message, when(row.at)) for row in rows]
+
+
+@operation(role=OPERATOR)
+async def pause(self: Operations, dag_id: str) -> None:
+    """Stop new scheduled runs. Runs under way finish, and manual triggers still run."""
+    await self.session.dag(dag_id)
+    await self._submit(SetPaused(dag_id, True))
+
+
+@operation(role=OPERATOR)
+async def unpause(self: Operations, dag_id: str) -> None:
+    await self.session.dag(dag_id)
+    await self._submit(SetPaused(dag_id, False))
+
+
+@operation(role=ADMIN)
+async def delete_dag(self: Operations, dag_id: str, *, force: bool = False) -> None:
+    """Delete a DAG with its history, but for its lineage.
+
+    Refused while it has a run under way and, without `force`, while other DAGs depend on it.
+    """
+    from runtime.lineage.edges import name_of
+    from runtime.lineage.problems import listed
+    from runtime.stores.care import delete_dag_history
+    from runtime.stores.queries.lineage import dependents
+
+    await self.session.dag(dag_id)
+    if not force and (tasks := await dependents(self.session.db, dag_id)):
+        raise Conflict(
+            f"DAG {dag_id!r} is needed by {listed([*map(name_of, tasks)])}. Remove those "
+            "dependencies first, or delete it with force."
         )
-        rows = await self.session.db.fetch(query, *where.args, one_more(limit))
-        return page_of(rows, limit, lambda r: VersionView(r[0], when(r[1]), r[2]), lambda r: r[0])
-
-    async def get_source(self, dag_id: str, version: int | None = None) -> str | None:
-        """The text of the file that defined that version, if there was one."""
-        db, dag = self.session.db, await self.session.dag(dag_id)
-        row = await find_version(db, dag_id, version or dag.version)
-        if row is None:
-            raise NotFound(f"DAG {dag_id!r} has no version {version}; its newest is {dag.version}.")
-        return await source_text(db, row)
-
-    async def list_load_errors(self) -> list[LoadErrorView]:
-        rows = await self.session.db.select(LOAD_ERROR, "ORDER BY file")
-        return [LoadErrorView(row.file, row.line, row.message, when(row.at)) for row in rows]
-
-    async def pause(self, dag_id: str) -> None:
-        """Stop new scheduled runs. Runs under way finish, and manual triggers still run."""
-        await self.session.dag(dag_id)
-        await self._submit(SetPaused(dag_id, True))
-
-    async def unpause(self, dag_id: str) -> None:
-        await self.session.dag(dag_id)
-        await self._submit(SetPaused(dag_id, False))
-
-    async def delete_dag(self, dag_id: str, *, force: bool = False) -> None:
-        """Delete a DAG with its history, but for its lineage.
-
-        Refused while it has a run under way and, without `force`, while other DAGs depend on it.
-        """
-        from runtime.lineage.edges import name_of
-        from runtime.lineage.problems import listed
-        from runtime.stores.care import delete_dag_history
-        from runtime.stores.queries.lineage import dependents
-
-        await self.session.dag(dag_id)
-        if not force and (tasks := await dependents(self.session.db, dag_id)):
-            raise Conflict(
-                f"DAG {dag_id!r} is needed by {listed([*map(name_of, tasks)])}. Remove those "
-                "dependencies first, or delete it with force."
-            )
-        await self._submit(DeleteDag(dag_id))
-        await delete_dag_history(self.session.db, dag_id)
-        await self._submit(DeleteDag(dag_id, is_emptied=True))
-        await self.session.values.sweep(self.session.db)
+    await self._submit(DeleteDag(dag_id))
+    await delete_dag_history(self.session.db, dag_id)
+    await self._submit(DeleteDag(dag_id, is_emptied=True))
+    await self.session.values.sweep(self.session.db)

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runtime.commands import EmitAssetEvent, SendSignal
 from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
 from runtime.operations.base import (
     PAGE,
-    Base,
     number_after,
     one_more,
     page_of,
     require_count,
     require_name,
 )
+from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries.instances import OF_INSTANCE, marker, unmark
 from runtime.queries.records import AssetEventView, Page, SignalView, shown, when
 from runtime.sdk import codec
@@ -25,90 +25,99 @@ from runtime.stores.queries.runs import find_run
 from runtime.stores.tables.events import ASSET_EVENT, SIGNAL, AssetEventRow, SignalRow
 from runtime.stores.tables.runs import TASK
 
+if TYPE_CHECKING:
+    from runtime.operations import Operations
+
 APPROVAL_TRIGGER = "runtime.triggers.signal.ApprovalTrigger"
 
 
-class EventOperations(Base):
-    async def signal(
-        self,
-        name: str,
-        payload: Any = None,
-        *,
-        dag_id: str | None = None,
-        run_id: str | None = None,
-    ) -> None:
-        """Send a signal to one run or, with no run named, to all. It is kept until awaited."""
-        command = SendSignal(require_name("signal", name), self.session.encode("payload", payload))
-        if (dag_id is None) != (run_id is None):
-            raise InvalidInput("To send a signal to one run, give both its DAG id and its run id.")
-        if dag_id is not None:
-            await self.session.dag(dag_id)
-            command.dag_id, command.run_id = dag_id, require_name("run id", run_id)
-        await self._submit(command)
+@operation(role=OPERATOR)
+async def signal(
+    self: Operations,
+    name: str,
+    payload: Any = None,
+    *,
+    dag_id: str | None = None,
+    run_id: str | None = None,
+) -> None:
+    """Send a signal to one run or, with no run named, to all. It is kept until awaited."""
+    command = SendSignal(require_name("signal", name), self.session.encode("payload", payload))
+    if (dag_id is None) != (run_id is None):
+        raise InvalidInput("To send a signal to one run, give both its DAG id and its run id.")
+    if dag_id is not None:
+        await self.session.dag(dag_id)
+        command.dag_id, command.run_id = dag_id, require_name("run id", run_id)
+    await self._submit(command)
 
-    async def decide(
-        self,
-        dag_id: str,
-        run_id: str,
-        task_id: str,
-        approved: bool,
-        *,
-        map_index: int = -1,
-        comment: str = "",
-    ) -> None:
-        """Approve or reject a task that is waiting for an approval. The first decision stands."""
-        db, name = self.session.db, require_name("task id", task_id)
-        run = await find_run(db, require_name("DAG id", dag_id), require_name("run id", run_id))
-        if run is None:
-            raise unknown_run(dag_id, run_id)
-        row = await db.one(
-            TASK, OF_INSTANCE, run.id, name, require_count("map_index", map_index, -1)
+
+@operation(role=OPERATOR)
+async def decide(
+    self: Operations,
+    dag_id: str,
+    run_id: str,
+    task_id: str,
+    approved: bool,
+    *,
+    map_index: int = -1,
+    comment: str = "",
+) -> None:
+    """Approve or reject a task that is waiting for an approval. The first decision stands."""
+    db, name = self.session.db, require_name("task id", task_id)
+    run = await find_run(db, require_name("DAG id", dag_id), require_name("run id", run_id))
+    if run is None:
+        raise unknown_run(dag_id, run_id)
+    row = await db.one(TASK, OF_INSTANCE, run.id, name, require_count("map_index", map_index, -1))
+    waiting = row.decode_detail().deferred if row and row.state == DEFERRED else None
+    if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
+        known = [each.task_id for each in (await self.session.spec(dag_id, run.version)).tasks]
+        if name not in known:
+            remedy = suggestion(name, known, "See `runtime tasks list`.")
+            raise NotFound(f"DAG {dag_id!r} has no task {name!r} in this run. {remedy}")
+        raise Conflict(
+            f"Task {task_id!r} of run {run_id!r} is not waiting for an approval. "
+            "See `runtime tasks why`."
         )
-        waiting = row.decode_detail().deferred if row and row.state == DEFERRED else None
-        if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
-            known = [each.task_id for each in (await self.session.spec(dag_id, run.version)).tasks]
-            if name not in known:
-                remedy = suggestion(name, known, "See `runtime tasks list`.")
-                raise NotFound(f"DAG {dag_id!r} has no task {name!r} in this run. {remedy}")
-            raise Conflict(
-                f"Task {task_id!r} of run {run_id!r} is not waiting for an approval. "
-                "See `runtime tasks why`."
-            )
-        payload = {"approved": approved, "by": self._actor, "comment": comment}
-        signal = codec.readable(waiting.trigger.kwargs)["name"]
-        encoded = self.session.encode("comment", payload)
-        await self._submit(SendSignal(signal, encoded, dag_id, run_id, is_decision=True))
+    payload = {"approved": approved, "by": self._actor, "comment": comment}
+    signal = codec.readable(waiting.trigger.kwargs)["name"]
+    encoded = self.session.encode("comment", payload)
+    await self._submit(SendSignal(signal, encoded, dag_id, run_id, is_decision=True))
 
-    async def list_signals(
-        self, name: str | None = None, *, limit: int = PAGE, after: str | None = None
-    ) -> Page[SignalView]:
-        where = Where().add("name = ?", name)
-        if after is not None:
-            where.add("(name, dag_id, run_id) > (?, ?, ?)", *unmark(after, (str, str, str)))
-        clause = f"{where} ORDER BY name, dag_id, run_id LIMIT ?"
-        rows = await self.session.db.select(SIGNAL, clause, *where.args, one_more(limit))
-        return page_of(rows, limit, _signal, lambda row: marker(row.name, row.dag_id, row.run_id))
 
-    async def emit_asset_event(
-        self, uri: str, extra: Mapping[str, Any] | None = None
-    ) -> AssetEventView:
-        """Record that an asset has changed, which starts the DAGs that are scheduled on it."""
-        if not (isinstance(uri, str) and uri.isprintable() and 0 < len(uri.encode()) <= 1500):
-            raise InvalidInput(
-                f"The asset URI {uri!r:.80} is not 1 to 1,500 bytes of plain text. "
-                "Give an asset's `uri`."
-            )
-        encoded = self.session.encode("extra data", dict(extra or {}))
-        return _event(await self._submit(EmitAssetEvent(uri, encoded)))
+@operation(role=VIEWER)
+async def list_signals(
+    self: Operations, name: str | None = None, *, limit: int = PAGE, after: str | None = None
+) -> Page[SignalView]:
+    where = Where().add("name = ?", name)
+    if after is not None:
+        where.add("(name, dag_id, run_id) > (?, ?, ?)", *unmark(after, (str, str, str)))
+    clause = f"{where} ORDER BY name, dag_id, run_id LIMIT ?"
+    rows = await self.session.db.select(SIGNAL, clause, *where.args, one_more(limit))
+    return page_of(rows, limit, _signal, lambda row: marker(row.name, row.dag_id, row.run_id))
 
-    async def list_asset_events(
-        self, uri: str | None = None, *, limit: int = PAGE, after: str | None = None
-    ) -> Page[AssetEventView]:
-        """Newest first."""
-        where = Where().add("uri = ?", uri).add("id < ?", number_after(after))
-        clause = f"{where} ORDER BY id DESC LIMIT ?"
-        rows = await self.session.db.select(ASSET_EVENT, clause, *where.args, one_more(limit))
-        return page_of(rows, limit, _event, lambda row: row.id)
+
+@operation(role=OPERATOR)
+async def emit_asset_event(
+    self: Operations, uri: str, extra: Mapping[str, Any] | None = None
+) -> AssetEventView:
+    """Record that an asset has changed, which starts the DAGs that are scheduled on it."""
+    if not (isinstance(uri, str) and uri.isprintable() and 0 < len(uri.encode()) <= 1500):
+        raise InvalidInput(
+            f"The asset URI {uri!r:.80} is not 1 to 1,500 bytes of plain text. "
+            "Give an asset's `uri`."
+        )
+    encoded = self.session.encode("extra data", dict(extra or {}))
+    return _event(await self._submit(EmitAssetEvent(uri, encoded)))
+
+
+@operation(role=VIEWER)
+async def list_asset_events(
+    self: Operations, uri: str | None = None, *, limit: int = PAGE, after: str | None = None
+) -> Page[AssetEventView]:
+    """Newest first."""
+    where = Where().add("uri = ?", uri).add("id < ?", number_after(after))
+    clause = f"{where} ORDER BY id DESC LIMIT ?"
+    rows = await self.session.db.select(ASSET_EVENT, clause, *where.args, one_more(limit))
+    return page_of(rows, limit, _event, lambda row: row.id)
 
 
 def _signal(row: SignalRow) -> SignalView:

@@ -13,6 +13,7 @@ from msgspec import msgpack
 from runtime.commands import Explain
 from runtime.errors import NotFound, RunFailed, suggestion, unknown_run
 from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of, require_choice
+from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import instances
 from runtime.queries.records import (
     AttemptView,
@@ -35,7 +36,7 @@ from runtime.stores.tables.objects import MARK
 from runtime.stores.tables.runs import RENDERED, RunRow
 
 if TYPE_CHECKING:
-    from runtime.operations.runs import RunOperations
+    from runtime.operations import Operations
 
 FOLLOW_INTERVAL = 0.1
 
@@ -48,7 +49,7 @@ class Run:
 
     __slots__ = ("_operations", "_row")
 
-    def __init__(self, operations: RunOperations, row: RunRow) -> None:
+    def __init__(self, operations: Operations, row: RunRow) -> None:
         self._operations = operations
         self._row = row
 
@@ -80,6 +81,7 @@ class Run:
     def details(self) -> RunView:
         return RunView.of(self._row)
 
+    @operation(role=VIEWER)
     async def refresh(self) -> Self:
         rows = await runs_by_key(self._operations.session.db, [self._row.id])
         if not rows:
@@ -87,6 +89,7 @@ class Run:
         self._row = rows[0]
         return self
 
+    @operation(role=VIEWER)
     async def wait(self, timeout: timedelta | float | None = None) -> Self:
         """Wait for any final state. A timeout raises `TimeoutError` and leaves the run alone."""
         timeout = None if timeout is None else to_seconds(timeout)
@@ -105,6 +108,7 @@ class Run:
                 raise TimeoutError(message) from None
         return self
 
+    @operation(role=VIEWER)
     async def result(self, timeout: timedelta | float | None = None) -> Any:
         """Wait, then give the DAG's declared result, or None.
 
@@ -151,16 +155,19 @@ class Run:
                 return instance
         return None
 
+    @operation(role=OPERATOR)
     async def cancel(self) -> None:
         await self._operations.cancel(self.dag_id, self.run_id)
         await self.refresh()
 
+    @operation(role=VIEWER)
     async def spec(self) -> DagSpec:
         """The version of the DAG that this run has."""
         if self._row.started_at is None:  # It takes the newest as it starts.
             await self.refresh()
         return await self._operations.session.spec(self.dag_id, self._row.version)
 
+    @operation(role=VIEWER)
     async def xcom(self, task_id: str, key: str = RETURN_KEY, map_index: int | None = None) -> Any:
         """A task's value, or None. For a mapped task with no index given, the list of them."""
         values, run = self._operations.session.values, self._row.id
@@ -176,6 +183,7 @@ class Run:
             first = page[-1][0] + 1
         return found
 
+    @operation(role=VIEWER)
     async def list_xcoms(
         self,
         task_id: str | None = None,
@@ -188,7 +196,7 @@ class Run:
     ) -> Page[XComView]:
         """Values in a form that is safe to show: no class is looked up.
 
-        Unless `whole` is set, a note stands in for one that is large or in object storage.
+        Values over 1 MiB or in object storage are given only with `whole`.
         """
         session = self._operations.session
         where = Where().add("run = ?", self._row.id).add("task_id = ?", task_id)
@@ -215,6 +223,7 @@ class Run:
                 xcom.value = TOO_LARGE
         return page
 
+    @operation(role=VIEWER)
     async def tasks(self) -> list[TaskView]:
         """Every task instance, each after its upstreams."""
         page = await self.list_tasks(limit=LONGEST_PAGE)
@@ -225,6 +234,7 @@ class Run:
         order = {task.task_id: place for place, task in enumerate((await self.spec()).tasks)}
         return sorted(found, key=lambda task: order[task.task_id])
 
+    @operation(role=VIEWER)
     async def list_tasks(
         self,
         task_id: str | None = None,
@@ -242,10 +252,12 @@ class Run:
             found, limit, lambda t: t, lambda t: instances.marker(t.task_id, t.map_index)
         )
 
+    @operation(role=VIEWER)
     async def task(self, task_id: str, map_index: int = -1) -> TaskView:
         await self._task(task_id)
         return await instances.one(self._operations.session.db, self._row.id, task_id, map_index)
 
+    @operation(role=VIEWER)
     async def attempts(self, task_id: str, map_index: int = -1) -> list[AttemptView]:
         """Every attempt of a task instance, oldest first, also from before a clear."""
         await self._task(task_id)
@@ -253,6 +265,7 @@ class Run:
             self._operations.session.db, self._row.id, task_id, map_index
         )
 
+    @operation(role=VIEWER)
     async def rendered(self, task_id: str, map_index: int = -1) -> dict[str, str]:
         """The task's templated fields as its latest attempt saw them."""
         await self._task(task_id)
@@ -262,6 +275,7 @@ class Run:
         await self._learn_secrets()
         return {name: mask(text) for name, text in fields.items()}
 
+    @operation(role=VIEWER)
     async def log(
         self, task_id: str | None, map_index: int = -1, try_number: int | None = None
     ) -> str:
@@ -273,6 +287,7 @@ class Run:
             parts.append(chunk.text)
         return "".join(parts)
 
+    @operation(role=VIEWER)
     async def read_log(
         self,
         task_id: str | None,
@@ -280,7 +295,10 @@ class Run:
         try_number: int | None = None,
         after: int = 0,
     ) -> LogChunk:
-        """The next part of a log."""
+        """The next part of an attempt's log; by default of the latest attempt.
+
+        Pass `position` as `after` until `is_complete`.
+        """
         latest = await self.task(task_id, map_index) if task_id is not None else None
         db, key = self._operations.session.db, (self._row.id, task_id or "", map_index)
         chunk = await instances.log_chunk(
@@ -290,6 +308,7 @@ class Run:
             chunk.text = mask(chunk.text, await self._learn_secrets())
         return chunk
 
+    @operation(role=VIEWER)
     async def follow_log(
         self, task_id: str, map_index: int = -1, try_number: int | None = None
     ) -> AsyncIterator[str]:
@@ -307,6 +326,7 @@ class Run:
             else:
                 await asyncio.sleep(FOLLOW_INTERVAL)
 
+    @operation(role=VIEWER)
     async def why(self, task_id: str | None = None, map_index: int | None = None) -> str:
         """Say what the run, or one of its tasks, is waiting for."""
         if task_id is not None:

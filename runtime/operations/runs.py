@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from types import EllipsisType
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from runtime.commands import Cancel, Clear, Mark, Selection, Touched
-from runtime.errors import InvalidInput, unknown_run
+from runtime.errors import InvalidInput, NotFound, unknown_run
 from runtime.operations.base import (
     PAGE,
-    Base,
     When,
     number_after,
     one_more,
@@ -19,133 +18,175 @@ from runtime.operations.base import (
     require_count,
     require_name,
 )
+from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.operations.run import Run
 from runtime.queries.records import Page, RunView
-from runtime.states import CANCELLED, FAILED, QUEUED, RUN_STATES, RUNNING, SUCCESS
+from runtime.queries.summaries import TaskSummary
+from runtime.states import CANCELLED, FAILED, FINISHED, QUEUED, RUN_STATES, RUNNING, SUCCESS
+from runtime.stores.queries import runs as stored
 from runtime.stores.queries.reader import Where
-from runtime.stores.queries.runs import find_run
 from runtime.stores.tables.runs import LIVE, RUN, UNSUCCESSFUL
 
+if TYPE_CHECKING:
+    from runtime.operations import Operations
+
+LATEST = "latest"
 KINDS = ("manual", "scheduled", "backfill", "asset_triggered")
 
 INDEXED = {QUEUED: LIVE, RUNNING: LIVE, FAILED: UNSUCCESSFUL, CANCELLED: UNSUCCESSFUL}
 
 
-class RunOperations(Base):
-    async def trigger(
-        self,
-        dag_id: str,
-        *,
-        conf: Mapping[str, Any] | None = None,
-        run_id: str | None = None,
-        logical_date: When | EllipsisType | None = ...,
-    ) -> Run:
-        """Start a run, and return once it is committed.
+@operation(role=OPERATOR)
+async def trigger(
+    self: Operations,
+    dag_id: str,
+    *,
+    conf: Mapping[str, Any] | None = None,
+    run_id: str | None = None,
+    logical_date: When | EllipsisType | None = ...,
+) -> Run:
+    """Start a run, and return once it is committed.
 
-        The same `run_id` with the same inputs returns the existing run. The logical date is the
-        present unless one is given; None makes a run that has none.
-        """
-        session, is_given = self.session, logical_date is not ...
-        if isinstance(logical_date, EllipsisType):
-            date: float | None = round(session.clock.now(), 6)
-        else:
-            date = self._moment("logical_date", logical_date)
-        row = await session.trigger(dag_id, conf, run_id, date, self._actor, date_is_given=is_given)
-        return Run(self, row)
+    The same `run_id` with the same inputs returns the existing run. The logical date is the
+    present unless one is given; None makes a run that has none.
+    """
+    session, is_given = self.session, logical_date is not ...
+    if isinstance(logical_date, EllipsisType):
+        date: float | None = round(session.clock.now(), 6)
+    else:
+        date = self._moment("logical_date", logical_date)
+    row = await session.trigger(dag_id, conf, run_id, date, self._actor, date_is_given=is_given)
+    return Run(self, row)
 
-    async def get_run(self, dag_id: str, run_id: str) -> Run:
-        name = require_name("DAG id", dag_id), require_name("run id", run_id)
-        row = await find_run(self.session.db, *name)
-        if row is None:
-            await self.session.dag(dag_id)
-            raise unknown_run(dag_id, run_id)
-        return Run(self, row)
 
-    async def list_runs(
-        self,
-        dag_id: str | None = None,
-        *,
-        state: str | None = None,
-        kind: str | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        backfill_id: int | None = None,
-        limit: int = PAGE,
-        after: str | None = None,
-    ) -> Page[RunView]:
-        """Newest first. `since` and `until` bound the logical date, and are included."""
-        require_choice("run state", state, RUN_STATES)
-        require_choice("kind of run", kind, KINDS)
-        where = Where().add("dag_id = ?", dag_id).add("state = ?", state).add("kind = ?", kind)
-        where.add("logical_date >= ?", self._moment("since", since))
-        where.add("logical_date <= ?", self._moment("until", until))
-        where.add("backfill = ?", backfill_id).add("id < ?", number_after(after))
-        if state in INDEXED:
-            where.add(INDEXED[state])
-        clause = f"{where} ORDER BY id DESC LIMIT ?"
-        rows = await self.session.db.select(RUN, clause, *where.args, one_more(limit))
-        if dag_id is not None and not rows:
-            await self.session.dag(dag_id)
-        return page_of(rows, limit, RunView.of, lambda row: row.id)
-
-    async def cancel(self, dag_id: str, run_id: str) -> None:
-        """Stop a run's tasks. Its teardowns still run; cancel again to stop those under way."""
-        await self._submit(Cancel(require_name("DAG id", dag_id), require_name("run id", run_id)))
-
-    async def clear(
-        self,
-        dag_id: str,
-        run_id: str | None = None,
-        task_ids: str | Sequence[str] | None = None,
-        *,
-        map_index: int | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        upstream: bool = False,
-        downstream: bool = False,
-        only_failed: bool = False,
-        cascade: bool = False,
-        dry_run: bool = False,
-    ) -> list[Touched]:
-        """Run tasks again, in one run or in those of a span of logical dates.
-
-        `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
-        first. With `cascade`, the tasks of other DAGs that waited for these are cleared too.
-        Return the instances that are cleared or, on a dry run, would be.
-        """
-        if run_id is None and since is None and until is None:
-            raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
-        selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
-        selection.since, selection.until = (
-            self._moment("since", since),
-            self._moment("until", until),
-        )
-        selection.only_failed = only_failed
+@operation(role=VIEWER)
+async def get_run(self: Operations, dag_id: str, run_id: str) -> Run:
+    name = require_name("DAG id", dag_id), require_name("run id", run_id)
+    row = await stored.find_run(self.session.db, *name)
+    if row is None:
         await self.session.dag(dag_id)
-        if not cascade:
-            return await self._submit(Clear([selection], dry_run))
-        from runtime.lineage.cascade import with_downstream
+        raise unknown_run(dag_id, run_id)
+    return Run(self, row)
 
-        return await self._submit(Clear(await with_downstream(self.session, selection), dry_run))
 
-    async def mark(
-        self,
-        dag_id: str,
-        run_id: str,
-        task_ids: str | Sequence[str] | None,
-        state: Literal["success", "failed"],
-        *,
-        map_index: int | None = None,
-        upstream: bool = False,
-        downstream: bool = False,
-        dry_run: bool = False,
-    ) -> list[Touched]:
-        """Set the state of tasks by hand. A success lets the tasks that it had blocked run."""
-        require_choice("state to mark", state, (SUCCESS, FAILED))
-        run_id = require_name("run id", run_id)
-        selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
+@operation(role=VIEWER)
+async def find_run(self: Operations, dag_id: str, run_id: str = LATEST) -> Run:
+    """As `get_run`, but `latest` means the newest run, unless a run has that very id."""
+    try:
+        return await self.get_run(dag_id, run_id)
+    except NotFound:
+        if run_id != LATEST:
+            raise
+    for newest in await self.list_runs(dag_id, limit=1):
+        return await self.get_run(dag_id, newest.run_id)
+    raise NotFound(f"DAG {dag_id!r} has no runs yet. Start one with `runtime dags trigger`.")
+
+
+@operation(role=VIEWER)
+async def list_runs(
+    self: Operations,
+    dag_id: str | None = None,
+    *,
+    state: str | None = None,
+    kind: str | None = None,
+    since: When | None = None,
+    until: When | None = None,
+    backfill_id: int | None = None,
+    limit: int = PAGE,
+    after: str | None = None,
+) -> Page[RunView]:
+    """Newest first. `since` and `until` bound the logical date, and are included."""
+    require_choice("run state", state, RUN_STATES)
+    require_choice("kind of run", kind, KINDS)
+    where = Where().add("dag_id = ?", dag_id).add("state = ?", state).add("kind = ?", kind)
+    where.add("logical_date >= ?", self._moment("since", since))
+    where.add("logical_date <= ?", self._moment("until", until))
+    where.add("backfill = ?", backfill_id).add("id < ?", number_after(after))
+    if state in INDEXED:
+        where.add(INDEXED[state])
+    clause = f"{where} ORDER BY id DESC LIMIT ?"
+    rows = await self.session.db.select(RUN, clause, *where.args, one_more(limit))
+    if dag_id is not None and not rows:
         await self.session.dag(dag_id)
-        return await self._submit(Mark(selection, state, dry_run))
+    return page_of(rows, limit, RunView.of, lambda row: row.id)
+
+
+@operation(role=OPERATOR)
+async def cancel(self: Operations, dag_id: str, run_id: str) -> None:
+    """Stop a run's tasks. Its teardowns still run; cancel again to stop those under way."""
+    await self._submit(Cancel(require_name("DAG id", dag_id), require_name("run id", run_id)))
+
+
+@operation(role=VIEWER)
+async def preview_cancel(self: Operations, dag_id: str, run_id: str) -> list[TaskSummary]:
+    """The unfinished tasks that cancelling the run would stop."""
+    summary = await self.run_summary(dag_id, run_id)
+    spec = await self.get_spec(dag_id, summary.run.version)
+    teardowns = {task.task_id for task in spec.tasks if task.is_teardown}
+    return [
+        task
+        for task in (summary.tasks if summary.run.ended_at is None else [])
+        if (task.counts or {task.state: 1}).keys() - FINISHED and task.task_id not in teardowns
+    ]
+
+
+@operation(role=OPERATOR)
+async def clear(
+    self: Operations,
+    dag_id: str,
+    run_id: str | None = None,
+    task_ids: str | Sequence[str] | None = None,
+    *,
+    map_index: int | None = None,
+    since: When | None = None,
+    until: When | None = None,
+    upstream: bool = False,
+    downstream: bool = False,
+    only_failed: bool = False,
+    cascade: bool = False,
+    dry_run: bool = False,
+) -> list[Touched]:
+    """Run tasks again, in one run or in those of a span of logical dates.
+
+    `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
+    first. With `cascade`, the tasks of other DAGs that waited for these are cleared too.
+    Return the instances that are cleared or, on a dry run, would be.
+    """
+    if run_id is None and since is None and until is None:
+        raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
+    selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
+    selection.since, selection.until = (
+        self._moment("since", since),
+        self._moment("until", until),
+    )
+    selection.only_failed = only_failed
+    await self.session.dag(dag_id)
+    if not cascade:
+        return await self._submit(Clear([selection], dry_run))
+    from runtime.lineage.cascade import with_downstream
+
+    return await self._submit(Clear(await with_downstream(self.session, selection), dry_run))
+
+
+@operation(role=OPERATOR)
+async def mark(
+    self: Operations,
+    dag_id: str,
+    run_id: str,
+    task_ids: str | Sequence[str] | None,
+    state: Literal["success", "failed"],
+    *,
+    map_index: int | None = None,
+    upstream: bool = False,
+    downstream: bool = False,
+    dry_run: bool = False,
+) -> list[Touched]:
+    """Set the state of tasks by hand. A success lets the tasks that it had blocked run."""
+    require_choice("state to mark", state, (SUCCESS, FAILED))
+    run_id = require_name("run id", run_id)
+    selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
+    await self.session.dag(dag_id)
+    return await self._submit(Mark(selection, state, dry_run))
 
 
 def _select(

@@ -9,21 +9,20 @@ import hashlib
 import secrets
 import time
 from datetime import datetime
-from typing import Literal, get_args
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from runtime.errors import Conflict, InvalidInput, NotFound, suggestion
 from runtime.operations.base import require_choice, require_name
-from runtime.operations.upkeep import UpkeepOperations
+from runtime.operations.declaring import ADMIN, ROLES, Role, operation
 from runtime.queries.records import when
 from runtime.stores.database import Database
 from runtime.stores.tables.tokens import TOKEN, TokenRow
 
-Role = Literal["viewer", "operator", "admin"]
-ROLES: tuple[Role, ...] = get_args(Role)
-"""Each may do all that the ones before it may."""
+if TYPE_CHECKING:
+    from runtime.operations import Operations
 
 DAY = 24 * 3600
 LONGEST_DAYS = 36_500
@@ -42,41 +41,46 @@ class TokenView(Struct):
     expires_at: datetime | None
 
 
-class TokenOperations(UpkeepOperations):
-    async def create_token(self, name: str, role: Role, *, days: float | None = None) -> str:
-        """Make a token and return its secret, which cannot be read again."""
-        require_choice("role", role, ROLES)
-        if days is not None and not 0 < days <= LONGEST_DAYS:
-            raise InvalidInput(f"days is {days!r}. Give more than 0 and at most {LONGEST_DAYS:,}.")
-        if require_name("token name", name) == LINK_NAME:
-            raise InvalidInput(f"The name {name!r} is kept for sign-in links. Choose another.")
-        secret = await _issue(self.session.db, name, role, "token", days and days * DAY)
-        await self._audit("create token", f"{name} ({role})")
-        return secret
+@operation(role=ADMIN, audit="create token", detail="{name} ({role})")
+async def create_token(
+    self: Operations, name: str, role: Role, *, days: float | None = None
+) -> str:
+    """Make a token and return its secret, which cannot be read again."""
+    require_choice("role", role, ROLES)
+    if days is not None and not 0 < days <= LONGEST_DAYS:
+        raise InvalidInput(f"days is {days!r}. Give more than 0 and at most {LONGEST_DAYS:,}.")
+    if require_name("token name", name) == LINK_NAME:
+        raise InvalidInput(f"The name {name!r} is kept for sign-in links. Choose another.")
+    return await _issue(self.session.db, name, role, "token", days and days * DAY)
 
-    async def create_sign_in_link(self, base_url: str, role: Role = "admin") -> str:
-        """Make an address that signs one browser in, within the next hour."""
-        require_choice("role", role, ROLES)
-        secret = await _issue(self.session.db, LINK_NAME, role, "link", LINK_LIFE)
-        # A browser sends a fragment to no server, so no proxy or access log sees it.
-        return f"{base_url.rstrip('/')}/#token={secret}"
 
-    async def list_tokens(self) -> list[TokenView]:
-        """The tokens, unused sign-in links and browser sessions that are valid now."""
-        clause = f"WHERE {UNEXPIRED} ORDER BY name, created_at"
-        return [
-            TokenView(row.name, row.role, row.kind, when(row.created_at), when(row.expires_at))
-            for row in await self.session.db.select(TOKEN, clause, time.time())
-        ]
+@operation(role=ADMIN)
+async def create_sign_in_link(self: Operations, base_url: str, role: Role = "admin") -> str:
+    """Make an address that signs one browser in, within the next hour."""
+    require_choice("role", role, ROLES)
+    secret = await _issue(self.session.db, LINK_NAME, role, "link", LINK_LIFE)
+    # A browser sends a fragment to no server, so no proxy or access log sees it.
+    return f"{base_url.rstrip('/')}/#token={secret}"
 
-    async def revoke_token(self, name: str) -> None:
-        """End a token, and the browser sessions that were opened with it."""
-        db, name = self.session.db, require_name("token name", name)
-        if await db.transact([("DELETE FROM access_token WHERE name = ?", [name])]) == [0]:
-            known = {row.name for row in await db.select(TOKEN)}
-            remedy = suggestion(name, known, "See `runtime tokens list`.")
-            raise NotFound(f"There is no token {name!r}. {remedy}")
-        await self._audit("revoke token", name)
+
+@operation(role=ADMIN)
+async def list_tokens(self: Operations) -> list[TokenView]:
+    """The tokens, unused sign-in links and browser sessions that are valid now."""
+    clause = f"WHERE {UNEXPIRED} ORDER BY name, created_at"
+    return [
+        TokenView(row.name, row.role, row.kind, when(row.created_at), when(row.expires_at))
+        for row in await self.session.db.select(TOKEN, clause, time.time())
+    ]
+
+
+@operation(role=ADMIN, audit="revoke token", detail="{name}")
+async def revoke_token(self: Operations, name: str) -> None:
+    """End a token, and the browser sessions that were opened with it."""
+    db, name = self.session.db, require_name("token name", name)
+    if await db.transact([("DELETE FROM access_token WHERE name = ?", [name])]) == [0]:
+        known = {row.name for row in await db.select(TOKEN)}
+        remedy = suggestion(name, known, "See `runtime tokens list`.")
+        raise NotFound(f"There is no token {name!r}. {remedy}")
 
 
 def local_address(host: str, port: int) -> str:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from runtime.operations.base import PAGE, one_more, page_of
-from runtime.operations.events import APPROVAL_TRIGGER, EventOperations
+from runtime.operations.declaring import VIEWER, operation
+from runtime.operations.events import APPROVAL_TRIGGER
 from runtime.queries.instances import marker, unmark
 from runtime.queries.records import Page, when
 from runtime.sdk import codec
@@ -15,6 +17,9 @@ from runtime.sdk.masking import mask
 from runtime.stores.queries.overview import waiting_tasks
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.runs import RunRow, TaskRow
+
+if TYPE_CHECKING:
+    from runtime.operations import Operations
 
 SIGNALS = (APPROVAL_TRIGGER, "runtime.triggers.signal.SignalTrigger")
 
@@ -49,23 +54,23 @@ class WaitView(Struct):
         return view
 
 
-class WaitingOperations(EventOperations):
-    async def list_waiting(
-        self,
-        dag_id: str | None = None,
-        *,
-        only_approvals: bool = False,
-        limit: int = PAGE,
-        after: str | None = None,
-    ) -> Page[WaitView]:
-        """Sensors between checks, deferred tasks and approvals. Older runs come first."""
-        db, start = self.session.db, () if after is None else unmark(after, (int, str, int))
-        holding = APPROVAL_TRIGGER.encode() if only_approvals else None
-        tasks = await waiting_tasks(db, dag_id, holding, start, one_more(limit))
-        runs = {row.id: row for row in await runs_by_key(db, list({task.run for task in tasks}))}
-        return page_of(
-            tasks,
-            limit,
-            lambda task: WaitView.of(runs[task.run], task),
-            lambda task: marker(task.run, task.task_id, task.map_index),
-        )
+@operation(role=VIEWER)
+async def list_waiting(
+    self: Operations,
+    dag_id: str | None = None,
+    *,
+    only_approvals: bool = False,
+    limit: int = PAGE,
+    after: str | None = None,
+) -> Page[WaitView]:
+    """Sensors between checks, deferred tasks and approvals. Older runs come first."""
+    db, start = self.session.db, () if after is None else unmark(after, (int, str, int))
+    holding = APPROVAL_TRIGGER.encode() if only_approvals else None
+    tasks = await waiting_tasks(db, dag_id, holding, start, one_more(limit))
+    runs = {row.id: row for row in await runs_by_key(db, list({task.run for task in tasks}))}
+    return page_of(
+        tasks,
+        limit,
+        lambda task: WaitView.of(runs[task.run], task),
+        lambda task: marker(task.run, task.task_id, task.map_index),
+    )

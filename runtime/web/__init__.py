@@ -8,11 +8,11 @@ from runtime.web.access import Auth, User
 from runtime.web.app import App
 
 if TYPE_CHECKING:
-    from runtime.client import Client
+    from runtime.operations import Operations
 
 __all__ = ["App", "Auth", "User", "create_app"]
 
 
-def create_app(operations: Client, *, auth: Auth) -> App:
+def create_app(operations: Operations, *, auth: Auth) -> App:
     """`auth` is "tokens", or a function from a request to `(role, name)` or None."""
     return App(operations, auth)

@@ -11,9 +11,10 @@ from urllib.parse import quote, urlsplit
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runtime.client import Client
 from runtime.errors import InvalidInput
-from runtime.operations.tokens import ROLES, SESSION_LIFE, Role, find_token
+from runtime.operations import Operations
+from runtime.operations.declaring import ROLES, Role
+from runtime.operations.tokens import SESSION_LIFE, find_token
 from runtime.stores.tables.tokens import TokenRow
 from runtime.web.responses import Refusal
 from runtime.web.routing import API
@@ -33,7 +34,7 @@ Auth = Literal["tokens"] | Callable[[Request], Identity | Awaitable[Identity]]
 
 
 class Access:
-    def __init__(self, operations: Client, auth: Auth) -> None:
+    def __init__(self, operations: Operations, auth: Auth) -> None:
         if auth != "tokens" and not callable(auth):
             raise InvalidInput(
                 f'auth is {auth!r:.80}. Give "tokens", or a function that takes the request and '

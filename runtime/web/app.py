@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from runtime.client import Client
+from runtime.operations import Operations
 from runtime.operations.run import Run
 from runtime.web.access import Access, Auth, User
 from runtime.web.api import ROUTES
@@ -27,7 +27,7 @@ BODY_MARGIN = 64 * 1024
 class App:
     """It needs no lifespan, which a mounted app never gets: the host starts the runtime."""
 
-    def __init__(self, operations: Client, auth: Auth) -> None:
+    def __init__(self, operations: Operations, auth: Auth) -> None:
         self.operations = operations
         self.access = Access(operations, auth)
         self.feed = Feed(operations)
@@ -64,7 +64,7 @@ class App:
         except Exception as error:
             return as_error(error, is_trusted=user is not None)
 
-    def _acting_as(self, user: User | None) -> Client:
+    def _acting_as(self, user: User | None) -> Operations:
         return self.operations.acting_as(user.name) if user else self.operations
 
     async def _read(self, route: Route, call: Call, arguments: dict[str, Any]) -> Response:
@@ -80,6 +80,8 @@ async def _answer(route: Route, call: Call, arguments: dict[str, Any]) -> Respon
     if route.signature.subject is Run:
         subject = await call.operations.get_run(*(arguments.pop(name) for name in RUN_NAME))
     result = await route.handler(subject, **arguments)
+    if route.answer:
+        result = route.answer(result)
     if route.signature.result is type(None):
         return Response(status_code=204)
     return result if isinstance(result, Response) else as_json(hide_secrets(result))

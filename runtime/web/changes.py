@@ -18,6 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from runtime.errors import OperationError
+from runtime.operations.declaring import VIEWER, operation
 from runtime.states import QUEUED, RUNNING
 from runtime.stores.background import start_service
 from runtime.stores.database import Database
@@ -25,11 +26,11 @@ from runtime.stores.errors import StoreError
 from runtime.stores.queries.overview import milestones, run_progress
 from runtime.stores.queries.runs import runs_by_key
 from runtime.web.responses import encode
-from runtime.web.routing import VIEWER, Call
+from runtime.web.routing import Call
 
 if TYPE_CHECKING:
-    from runtime.client import Client
     from runtime.core.changes import Changes
+    from runtime.operations import Operations
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
 PAUSE_PER_WORK = 20  # So that open pages take about a twentieth of the process's time.
@@ -84,7 +85,7 @@ class Pending:
 
 
 class Feed:
-    def __init__(self, operations: Client) -> None:
+    def __init__(self, operations: Operations) -> None:
         self.work = 0.0
         """Processor seconds that have gone into answering reads since the last event."""
         self.is_closed = False
@@ -137,7 +138,7 @@ class Feed:
 class Follower:
     """While another process leads, finds its changes by comparing readings of the store."""
 
-    def __init__(self, operations: Client, seen: Pending) -> None:
+    def __init__(self, operations: Operations, seen: Pending) -> None:
         self._operations, self._seen = operations, seen
         self._hinted = asyncio.Event()
         self._milestones: tuple[Any, ...] = ()
@@ -179,6 +180,7 @@ class Follower:
             seen.has_news.set()
 
 
+@operation(role=VIEWER)
 async def stream(call: Call) -> Annotated[Response, Change]:
     """Server-sent events, each with a JSON description of what has changed.
 

@@ -19,9 +19,9 @@ from runtime.web.health import brokers_of, loop_lag
 from runtime.web.metrics import CommitMetrics, Histogram
 
 if TYPE_CHECKING:
-    from runtime.client import Client
     from runtime.engine.engine import Engine
     from runtime.executors.base import BrokerStatus
+    from runtime.operations import Operations
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 WAITS = (states.DEFERRED, states.UP_FOR_RESCHEDULE, states.UP_FOR_RETRY)
@@ -36,7 +36,7 @@ class Snapshot(Collector):
         return self._metrics
 
 
-async def exposition(operations: Client, tally: CommitMetrics) -> bytes:
+async def exposition(operations: Operations, tally: CommitMetrics) -> bytes:
     """Only the leader reports on the shared state, so that a sum over processes is right."""
     metrics = []
     if engine := operations.session.engine:
@@ -103,7 +103,7 @@ def _of_brokers(brokers: Mapping[str, BrokerStatus]) -> Iterator[Metric]:
     yield _gauge("queue_workers", "Live workers that take from the queue.", labels, workers)
 
 
-async def _of_store(operations: Client) -> list[Metric]:
+async def _of_store(operations: Operations) -> list[Metric]:
     db = operations.session.db
     parsed = "SELECT file, max(parse_seconds) FROM dag WHERE NOT retired GROUP BY file"
     seconds = {(file,): took for file, took in await db.fetch(parsed) if took is not None}

@@ -11,15 +11,16 @@ from starlette.responses import Response
 
 from runtime.errors import NotRunning
 from runtime.executors.base import BrokerStatus
+from runtime.operations.declaring import ANYONE, operation
 from runtime.sdk.workloads import ExecuteTask
 from runtime.stores.errors import StoreError
 from runtime.web.responses import as_json
 from runtime.web.routing import Call
 
 if TYPE_CHECKING:
-    from runtime.client import Client
     from runtime.clock import Clock
     from runtime.engine.engine import Engine
+    from runtime.operations import Operations
 
 STORE_PATIENCE = 3.0
 OVERDUE = 60.0
@@ -42,6 +43,7 @@ class Health(Struct):
     loop_lag: float
 
 
+@operation(role=ANYONE)
 async def health(call: Call) -> Annotated[Response, Health]:
     """Whether work can go on. The status code is 503 if it cannot."""
     operations = call.app.operations
@@ -75,7 +77,7 @@ def _has_jumped(clock: Clock) -> bool:
     return clock.is_in_doubt
 
 
-async def loop_lag(operations: Client) -> float:
+async def loop_lag(operations: Operations) -> float:
     """How long ready work waits for the loop now, or the watchdog's latest timer did."""
     began = time.perf_counter()
     await asyncio.sleep(0)

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from starlette.responses import Response
 
 from runtime.errors import NotRunning
+from runtime.operations.declaring import VIEWER, operation
 from runtime.states import FINISHED, UP_FOR_RETRY
 from runtime.web.routing import Call
 
 if TYPE_CHECKING:
-    from runtime.client import Client
     from runtime.core.changes import Changes
+    from runtime.operations import Operations
 
 DURATIONS = (0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 LATENCIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
@@ -36,7 +37,7 @@ class Histogram:
 class CommitMetrics:
     """An observer of commits."""
 
-    def __init__(self, operations: Client) -> None:
+    def __init__(self, operations: Operations) -> None:
         self._operations = operations
         self.tasks: dict[tuple[str, str], int] = defaultdict(int)  # By DAG and state.
         self.runs: dict[tuple[str, str], int] = defaultdict(int)
@@ -46,7 +47,7 @@ class CommitMetrics:
         self._newest = 0  # The id of the last scheduled run that was counted.
 
     @classmethod
-    def of(cls, operations: Client) -> CommitMetrics:
+    def of(cls, operations: Operations) -> CommitMetrics:
         """A runtime has one, however many apps it is mounted in."""
         for observer in operations.observers:
             if isinstance(observer, cls):
@@ -80,6 +81,7 @@ class CommitMetrics:
                     self.run_seconds.add(seconds)
 
 
+@operation(role=VIEWER)
 async def scrape(call: Call) -> Response:
     """Metrics in Prometheus's text format."""
     from runtime.web.exposition import MEDIA_TYPE, exposition

@@ -11,6 +11,7 @@ from urllib.parse import quote
 import msgspec
 from starlette.responses import Response
 
+from runtime.operations.declaring import VIEWER, operation
 from runtime.web.responses import CODES, ErrorBody
 from runtime.web.routing import Call, Route
 
@@ -19,6 +20,7 @@ Json = dict[str, Any]
 REFERENCE = "#/components/schemas/{name}"
 
 
+@operation(role=VIEWER)
 async def describe(call: Call) -> dict[str, Any]:
     """This API as an OpenAPI 3.1 document."""
     from runtime.web.api import SECTIONS
@@ -34,7 +36,7 @@ def document(sections: Mapping[str, list[Route]]) -> Json:
     paths: dict[str, Json] = {}
     names: set[str] = set()
     for (section, route), result in zip(routes, results, strict=True):
-        name = route.handler.__name__
+        name = route.alias or route.handler.__name__
         name += f"_by_{route.names[-1]}" if name in names else ""
         names.add(name)
         operation = {"operationId": name, "tags": [section], **_operation(route, result)}

@@ -6,7 +6,7 @@ import functools
 import inspect
 import operator
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date, datetime
 from types import UnionType
 from typing import Annotated, Any
@@ -35,17 +35,28 @@ Field = tuple[str, Any] | tuple[str, Any, Any]
 class Signature:
     """What a handler takes and returns, as msgspec types."""
 
-    def __init__(self, handler: Callable[..., Any], in_path: list[str], *, has_body: bool) -> None:
-        hints = typing.get_type_hints(handler, include_extras=True)
+    def __init__(
+        self,
+        handler: Callable[..., Any],
+        in_path: list[str],
+        *,
+        has_body: bool,
+        answer: Callable[[Any], Any] | None,
+        withheld: str | None,
+    ) -> None:
+        hints = typing.get_type_hints(
+            handler, localns={"Operations": Operations}, include_extras=True
+        )
         first, *rest = inspect.signature(handler).parameters.values()
-        is_of_run = getattr(Run, handler.__name__, None) is handler
-        self.subject = hints.get(first.name, Run if is_of_run else Operations)
-        self.result = hints["return"]
-        fields = {each.name: _field(each, hints[each.name]) for each in rest}
+        self.subject = hints.get(first.name, Run)  # Only a method leaves it unannotated.
+        self.result = (typing.get_type_hints(answer) if answer else hints)["return"]
+        fields = {
+            each.name: _field(each, hints[each.name]) for each in rest if each.name != withheld
+        }
         if self.subject is Run:
             fields |= {name: (name, str) for name in RUN_NAME}
         title = handler.__name__.title().replace("_", "")
-        self.path = _struct(f"{title}Path", [fields.pop(name) for name in in_path])
+        self.path = _struct(f"{title}Path", [fields.pop(name)[:2] for name in in_path])
         self.query = _struct(f"{title}Query", [] if has_body else list(fields.values()))
         self.body = _struct(f"{title}Body", list(fields.values())) if has_body else None
 
@@ -63,9 +74,11 @@ def _field(parameter: inspect.Parameter, hint: Any) -> Field:
     kinds = list(typing.get_args(hint)) if is_union else [hint]
     if datetime in kinds:  # The operations read the text, since they know the default time zone.
         kinds = [kind for kind in kinds if kind not in (date, str)]
+    if Sequence[str] in kinds:  # One name in place of a list is a convenience of Python's.
+        kinds = [kind for kind in kinds if kind is not str]
     wire = functools.reduce(operator.or_, (WIRE_TYPES.get(kind, kind) for kind in kinds))
     if parameter.default is parameter.empty:
-        return parameter.name, wire
+        return (parameter.name, wire, None) if type(None) in kinds else (parameter.name, wire)
     return parameter.name, wire, parameter.default
 
 

@@ -1,16 +1,15 @@
-"""A route is a method, a path, a role and an async function. All else is read from that function.
+"""A route is a method, a path and an operation. All else is read from the operation.
 
-Its first parameter is the `Call`, the `Operations`, or the `Run` that the path names; so a method
-of `Operations` or `Run` can be routed to as it is. Its other parameters come from the path if that
-names them, otherwise from the JSON body of a POST or PUT, otherwise from the query. Its docstring
-and annotations make the OpenAPI description.
+Its first parameter is the `Operations`, the `Run` that the path names, or the `Call`. The others
+come from the path if that names them, otherwise from the JSON body of a POST or PUT, otherwise
+from the query. Its docstring and annotations make the OpenAPI description.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote_to_bytes
@@ -20,7 +19,7 @@ from starlette.types import Scope
 
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations import Operations
-from runtime.operations.tokens import Role
+from runtime.operations.declaring import role_of
 from runtime.web.parameters import Signature
 from runtime.web.responses import Refusal
 
@@ -30,17 +29,14 @@ if TYPE_CHECKING:
 
 API = "/api/v1"
 
-VIEWER: Role = "viewer"
-OPERATOR: Role = "operator"
-ADMIN: Role = "admin"
-ANYONE = None
-
 # Browsers resolve "." and ".." however they are escaped, so these ids are written "~." and "~..".
 GUARDED_DOTS = re.compile(r"~+\.\.?")
 
 
 @dataclass(slots=True)
 class Call:
+    """One request and who made it, for a handler that needs more than the operations."""
+
     app: App
     request: Request
     user: User | None
@@ -49,12 +45,22 @@ class Call:
 
 @dataclass
 class Route:
+    """One address of the API, and how its form differs from the operation's, if it does."""
+
     method: str
     path: str  # Under `API`, as in "/dags/{dag_id}".
-    role: Role | None  # The least that may call it.
-    handler: Callable[..., Awaitable[Any]]
+    operation: Callable[..., Awaitable[Any]]
+    _: KW_ONLY
+    via: Callable[..., Awaitable[Any]] | None = None  # Called in its place, with other arguments.
+    answer: Callable[[Any], Any] | None = None  # Reshapes the result.
+    withheld: str | None = None  # A parameter that a request may not set.
+    alias: str | None = None  # The OpenAPI operationId, if not the handler's name.
     media_type: str = "application/json"  # Any other is for a handler that returns a `Response`.
     prefix: str = API
+
+    def __post_init__(self) -> None:
+        self.role = role_of(self.operation)
+        self.handler = self.via or self.operation
 
     @property
     def address(self) -> str:
@@ -66,7 +72,13 @@ class Route:
 
     @cached_property
     def signature(self) -> Signature:
-        return Signature(self.handler, self.names, has_body=self.method in ("POST", "PUT"))
+        return Signature(
+            self.handler,
+            self.names,
+            has_body=self.method in ("POST", "PUT"),
+            answer=self.answer,
+            withheld=self.withheld,
+        )
 
 
 @dataclass

@@ -10,10 +10,10 @@ import httpx
 import pytest
 
 from runtime import Client, Runtime
+from runtime.operations.declaring import VIEWER
 from runtime.sdk import DAG, FileSensor, masking, task
 from runtime.stores.tables import TABLES
 from runtime.web.api import ROUTES
-from runtime.web.routing import VIEWER
 from tests.runtime.web.support import KEY, PATIENCE
 
 PLANTED = re.compile(r"HUSH\w+")

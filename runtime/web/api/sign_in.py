@@ -9,7 +9,8 @@ from starlette.responses import Response
 
 from runtime.errors import Conflict
 from runtime.operations import Operations
-from runtime.operations.tokens import Role, close_session, find_token, open_session
+from runtime.operations.declaring import ANYONE, VIEWER, Role, operation
+from runtime.operations.tokens import close_session, find_token, open_session
 from runtime.web.access import User, session_of
 from runtime.web.responses import as_json
 from runtime.web.routing import Call
@@ -28,12 +29,14 @@ class NewToken(Struct):
     token: str
 
 
+@operation(role=VIEWER)
 async def me(call: Call) -> Me:
     """Who is asking."""
     assert call.user
     return _me(call, call.user)
 
 
+@operation(role=ANYONE)
 async def sign_in(call: Call, token: str) -> Annotated[Response, Me]:
     """Exchange a token, or the secret of a sign-in link, for a session cookie."""
     access, db = call.app.access, call.operations.session.db
@@ -48,6 +51,7 @@ async def sign_in(call: Call, token: str) -> Annotated[Response, Me]:
     return response
 
 
+@operation(role=VIEWER)
 async def sign_out(call: Call) -> Annotated[Response, None]:
     """End this browser's session."""
     if secret := session_of(call.request):

@@ -1,46 +1,52 @@
-"""Handlers for variables and connections, which take secrets in and never give them back."""
+"""Operations on variables and connections that take secrets in and never give them back."""
 
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from runtime.errors import InvalidInput, NotFound
-from runtime.operations import Operations
 from runtime.operations.base import PAGE, one_more, page_of
+from runtime.operations.declaring import ADMIN, OPERATOR, operation
 from runtime.queries.records import Page
 from runtime.queries.shown_secrets import ConnectionView, VariableView
 from runtime.stores.vault import VariableData
 from runtime.triggers.host import ConnectionData
 
+if TYPE_CHECKING:
+    from runtime.operations import Operations
+
 Port = Annotated[int, Meta(ge=0, le=65535)]
 
 
-async def list_variables(
-    operations: Operations, limit: int = PAGE, after: str | None = None
+@operation(role=OPERATOR)
+async def list_masked_variables(
+    self: Operations, limit: int = PAGE, after: str | None = None
 ) -> Page[VariableView]:
     """Variables by key. A value is masked if it is secret, as are secrets inside one."""
-    rest = {v.key: v for v in await operations.list_variables() if v.key > (after or "")}
+    rest = {v.key: v for v in await self.list_variables() if v.key > (after or "")}
     return page_of(sorted(rest)[: one_more(limit)], limit, lambda k: VariableView.of(rest[k]), str)
 
 
-async def get_variable(operations: Operations, key: str) -> VariableView:
+@operation(role=OPERATOR)
+async def get_masked_variable(self: Operations, key: str) -> VariableView:
     """A variable, with its secrets masked."""
-    return VariableView.of(await _stored_variable(operations, key))
+    return VariableView.of(await _stored_variable(self, key))
 
 
-async def _stored_variable(operations: Operations, key: str) -> VariableData:
-    for variable in await operations.list_variables():
+async def _stored_variable(self: Operations, key: str) -> VariableData:
+    for variable in await self.list_variables():
         if variable.key == key:
             return variable
     raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
 
 
-async def set_variable(
-    operations: Operations,
+@operation(role=ADMIN)
+async def update_variable(
+    self: Operations,
     key: str,
     value: str | UnsetType = UNSET,
     description: str | UnsetType | None = UNSET,
@@ -49,7 +55,7 @@ async def set_variable(
     """Create or change a variable. A field that is left out stays. `is_secret` hides any value."""
     before = VariableData(key, "")
     try:
-        before = await _stored_variable(operations, key)
+        before = await _stored_variable(self, key)
     except NotFound:
         if value is UNSET:
             raise InvalidInput(f"There is no variable {key!r} yet. Give its value.") from None
@@ -57,25 +63,28 @@ async def set_variable(
     if description is UNSET or description == VariableView.of(before).description:
         description = before.description
     text = before.value if value is UNSET else value
-    await operations.set_variable(key, text, description, is_secret=is_secret)
+    await self.set_variable(key, text, description, is_secret=is_secret)
 
 
-async def list_connections(
-    operations: Operations, limit: int = PAGE, after: str | None = None
+@operation(role=OPERATOR)
+async def list_masked_connections(
+    self: Operations, limit: int = PAGE, after: str | None = None
 ) -> Page[ConnectionView]:
     """Connections by id, without passwords and without the values of their extras."""
-    rest = {c.conn_id: c for c in await operations.list_connections() if c.conn_id > (after or "")}
+    rest = {c.conn_id: c for c in await self.list_connections() if c.conn_id > (after or "")}
     ids = sorted(rest)[: one_more(limit)]
     return page_of(ids, limit, lambda conn_id: ConnectionView.of(rest[conn_id]), str)
 
 
-async def get_connection(operations: Operations, conn_id: str) -> ConnectionView:
+@operation(role=OPERATOR)
+async def get_masked_connection(self: Operations, conn_id: str) -> ConnectionView:
     """A connection, without its password and without the values of its extra."""
-    return ConnectionView.of(await operations.get_connection(conn_id))
+    return ConnectionView.of(await self.get_connection(conn_id))
 
 
-async def set_connection(
-    operations: Operations,
+@operation(role=ADMIN)
+async def update_connection(
+    self: Operations,
     conn_id: str,
     conn_type: str | UnsetType | None = UNSET,
     host: str | UnsetType | None = UNSET,
@@ -100,8 +109,8 @@ async def set_connection(
     given = {name: value for name, value in fields.items() if value is not UNSET}
     before = ConnectionData(conn_id)
     with suppress(NotFound):
-        before = await operations.get_connection(conn_id)
+        before = await self.get_connection(conn_id)
     shown = msgspec.structs.asdict(ConnectionView.of(before))
     # A form sends back what it was shown, masks and all.
     changed = {name: value for name, value in given.items() if value != shown.get(name, UNSET)}
-    await operations.store_secrets(connections=[msgspec.structs.replace(before, **changed)])
+    await self.store_secrets(connections=[msgspec.structs.replace(before, **changed)])
