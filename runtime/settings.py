@@ -34,47 +34,83 @@ class Team(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
-    """Spans are in seconds and sizes in bytes."""
+    """Spans are in seconds and sizes in bytes. `make docs` writes docs/settings.md from this."""
 
+    # Store and DAGs
     db: str = "sqlite:///.runtime/state.db"
+    """`sqlite:///relative.db`, `sqlite:////absolute.db` or `postgresql://...`"""
     db_schema: str | None = None
+    """The PostgreSQL schema for our tables"""
     secret_key: str | None = None
+    """Encrypts variables and connections; see [the database](database.md#secrets)"""
     secrets_backend: str | None = None
-    default_timezone: str = "UTC"
-    airflow: Literal[2, 3] | None = None
-
-    host: str = "127.0.0.1"
-    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
-    base_url: str | None = None
-
-    loop_slots: Count = 256
-    thread_slots: Count = 32
-    process_slots: Count = 32
-    executors: dict[str, dict[str, Any]] = {}
-    teams: dict[str, Team] = {}
-    pools: dict[str, Count] = {}
-
-    shutdown_grace: Annotated[float, Meta(ge=0)] = 30.0
-    kill_grace: Seconds = 3.0
-    start_timeout: Seconds = 600.0
-    callback_timeout: Seconds = 600.0
+    """The import path of a [secrets backend](secrets.md#a-secrets-backend)"""
     lease_duration: Seconds = 12.0
-    blocked_loop_warning: Seconds = 1.0
-    import_timeout: Seconds = 30.0
-    rescan_interval: Seconds = 600.0
+    """How long a leader that is frozen or cut off keeps the lead"""
     retention_days: Annotated[float, Meta(gt=0)] | None = None
+    """Each hour, delete history older than this"""
+    default_timezone: str = "UTC"
+    """What a date with no zone means"""
+    airflow: Literal[2, 3] | None = None
+    """2 or 3: the version that Airflow files were written for"""
+    import_timeout: Seconds = 30.0
+    """For one DAG file"""
+    rescan_interval: Seconds = 600.0
+    """How often unchanged files are imported again"""
 
+    # Running
+    loop_slots: Count = 256
+    """Async tasks at once"""
+    thread_slots: Count = 32
+    """Tasks in threads at once"""
+    process_slots: Count = 32
+    """Tasks in processes at once"""
+    executors: dict[str, dict[str, Any]] = {}
+    """Further [executors](executors.md), by name, with their options"""
+    teams: dict[str, Team] = {}
+    """Projects with executors of their own; see [deployment](deployment.md)"""
+    pools: dict[str, Count] = {}
+    """Slots by pool name, set each time a leader starts"""
+    shutdown_grace: Annotated[float, Meta(ge=0)] = 30.0
+    """How long a stop waits for running tasks"""
+    kill_grace: Seconds = 3.0
+    """Between asking a process to end and killing it"""
+    start_timeout: Seconds = 600.0
+    """How long an executor may hold a task before it begins"""
+    callback_timeout: Seconds = 600.0
+    """For the callbacks of one event"""
+    blocked_loop_warning: Seconds = 1.0
+    """Code that holds the loop this long is named in a warning"""
+
+    # Web and outside systems
+    host: str = "127.0.0.1"
+    """Where `runtime serve` listens"""
+    port: Annotated[int, Meta(ge=0, le=65535)] = 8080
+    """0 takes any free port"""
+    base_url: str | None = None
+    """The address of the pages, for links in alerts"""
     object_storage: str | None = None
+    """The URL of a bucket or folder for large XComs"""
     object_storage_options: dict[str, Any] = {}
+    """Its endpoint, credentials and other options"""
     object_threshold: Count = MIB
+    """Larger XComs go to object storage"""
     openlineage_url: str | None = None
+    """Where to send [OpenLineage](lineage.md) events"""
 
+    # Limits
     max_xcom_size: Count = 64 * MIB
+    """The pushing task fails"""
     max_object_size: Count = 1024 * MIB
+    """The same, with object storage"""
     max_conf_size: Count = MIB
+    """The trigger, signal or asset event is refused"""
     max_log_size: Count = 16 * MIB
+    """The attempt's log is cut, and says so"""
     max_map_length: Count = 1_000_000
+    """The mapped task fails"""
     max_tasks: Count = 100_000
+    """The DAG is not loaded"""
 
     @classmethod
     def load(

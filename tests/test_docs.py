@@ -1,6 +1,7 @@
 """Every Python example in the manual runs, and every link in it leads somewhere."""
 
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,13 @@ def test_links_lead_to_files_and_headings(page):
         if heading:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.M)
             assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+@pytest.mark.parametrize("name", ["api", "cli", "settings"])
+def test_the_generated_tables_are_fresh(name):
+    page = (ROOT / f"docs/{name}.md").read_text()
+    assert "<!-- generated" in page
+    assert runpy.run_path(ROOT / "docs/generate.py")["refreshed"](page) == page, "Run `make docs`."
 
 
 def test_every_setting_is_in_the_reference():
