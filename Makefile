@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SEED ?= 1
 EXTRAS := $(VENV)/.extras
+BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test lint soak simulate bench
+.PHONY: demo test lint format soak simulate bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
@@ -17,6 +18,11 @@ lint: $(EXTRAS)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIOME) check --error-on-warnings
+
+format: $(EXTRAS)
+	$(BIN)/ruff format .
+	$(BIOME) check --error-on-warnings --write
 
 soak: $(EXTRAS)
 	SOAK_SECONDS=1200 SOAK_SEED=$(SEED) $(BIN)/pytest -n 2 -rP tests/soak
