@@ -5,9 +5,11 @@ import { ApiError } from "./core/api.js";
 import { h, render } from "./core/dom.js";
 import { watchChanges } from "./core/live.js";
 import { PageState } from "./core/page-state.js";
+import { settleScroll } from "./core/scroll.js";
 import { resume } from "./core/session.js";
 import { signInPage } from "./pages/sign-in.js";
 import { empty, notice } from "./parts/blocks.js";
+import { button } from "./parts/controls.js";
 import { frame } from "./parts/frame.js";
 import { ROUTES } from "./routes.js";
 
@@ -27,17 +29,18 @@ function paint() {
 
 function failure(error) {
   const title = error.status === 404 ? "Not found" : "This page cannot be shown";
-  return empty(title, error.message, h("a.button", { href: "./" }, "Go to the overview"));
+  const retry = error.isPassing && button("Try again", () => pageState.refresh());
+  return empty(title, error.message, retry || h("a.button", { href: "./" }, "Go to the overview"));
 }
 
 function show(content, error = null) {
   if (error?.status === 401) return askToSignIn(error);
   if (error && !(error instanceof ApiError)) console.error(error);
-  const isPassing = error?.status === 0 || error?.status >= 500;
   const isFirst = !shown.content && !shown.problem;
-  Object.assign(shown, { content: isPassing ? shown.content : content, problem: error });
+  Object.assign(shown, { content: error?.isPassing ? shown.content : content, problem: error });
   paint();
-  if (isFirst && document.activeElement === document.body) root.querySelector("main").focus();
+  if (content) settleScroll(pageState.query);
+  if (isFirst && document.activeElement === document.body) root.querySelector("main").focus({ preventScroll: true });
 }
 
 function askToSignIn(error) {

@@ -1,5 +1,7 @@
 // Addresses of pages and API routes. All are relative to <base>, which holds the mount prefix.
 
+import { rememberScroll } from "./scroll.js";
+
 const BASE = new URL(document.baseURI).pathname;
 
 // A browser would resolve the ids "." and "..", so they travel with a "~" before them.
@@ -41,6 +43,7 @@ export function match(pattern) {
 }
 
 export function go(address, { replace = false } = {}) {
+  if (!replace) rememberScroll();
   history[replace ? "replaceState" : "pushState"](null, "", address);
   dispatchEvent(new PopStateEvent("popstate"));
 }

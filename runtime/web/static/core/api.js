@@ -8,7 +8,15 @@ export class ApiError extends Error {
     super(message);
     Object.assign(this, { status, asksForToken });
   }
+
+  /** The server is away or in trouble, so the same request may succeed later. */
+  get isPassing() {
+    return this.status === 0 || this.status >= 500;
+  }
 }
+
+/** The API points to the command that lists things, which the pages list themselves. */
+const withoutCommands = (message) => message.replace(/ See `runtime [^`]*`\.$/, "");
 
 async function call(method, address, body) {
   const headers = body ? { "content-type": "application/json" } : {};
@@ -23,7 +31,7 @@ async function call(method, address, body) {
   // A proxy in between may answer in a form of its own.
   const isJson = response.headers.get("content-type")?.startsWith("application/json");
   const message = (isJson && parse(text).error?.message) || `The server answered ${response.status}.`;
-  throw new ApiError(response.status, message, response.headers.has("www-authenticate"));
+  throw new ApiError(response.status, withoutCommands(message), response.headers.has("www-authenticate"));
 }
 
 export const get = (address, query) => call("GET", withQuery(address, query));

@@ -16,10 +16,15 @@ export async function signIn(token) {
 export async function resume() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
   if (token) {
+    const link = location.href;
     history.replaceState(null, "", location.pathname + location.search);
     try {
       return await signIn(token);
     } catch (refusal) {
+      if (refusal.isPassing) {
+        history.replaceState(null, "", link); // The next try needs the secret.
+        throw refusal;
+      }
       // A link works once, and this browser may be the one that used it.
       me = await get("me").catch((error) => {
         throw Object.assign(error, { linkProblem: refusal.message });

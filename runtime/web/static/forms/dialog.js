@@ -5,6 +5,7 @@ import { notice } from "../parts/blocks.js";
 import { toast } from "../parts/toast.js";
 
 const TYPING_PAUSE = 200;
+const RETRY = 2000;
 
 /**
  * `submit(values)` does the work and may return a message to show. `preview(values)` gives
@@ -47,6 +48,7 @@ export function openForm({ title, about, fields, verb, isDangerous, preview, sub
       if (edit === edits) draw({ outlook: content, problem: null, isReady: !isEmpty });
     } catch (error) {
       if (edit === edits) draw({ outlook: null, problem: error.message });
+      if (error.isPassing) setTimeout(look, RETRY, edit);
     }
   }
 

@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { number } from "../core/format.js";
+import { clippedName } from "../parts/blocks.js";
 
 const LISTED = 100;
 
@@ -9,7 +10,7 @@ const LISTED = 100;
 export function previewOf(summary, items, describe, count = items.length) {
   const line = (item) => {
     const [name, remark] = describe(item);
-    return h("li", h("span.clip.grow", name), remark);
+    return h("li", h("span.grow", clippedName(name)), remark);
   };
   const rest = count - Math.min(items.length, LISTED);
   const lines = [items.slice(0, LISTED).map(line), rest > 0 && h("li.sub", `and ${number(rest)} more`)];

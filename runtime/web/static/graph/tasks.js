@@ -1,5 +1,6 @@
 // A DAG's tasks and groups as boxes and edges, given which groups are open.
 
+import { folding } from "../core/folding.js";
 import { layOut } from "./layout.js";
 
 const HEIGHT = 48;
@@ -16,31 +17,26 @@ export class TaskGraph {
     this.groups = new Map(graph.groups.map((group) => [group.group_id, group]));
     this.parents = new Map(graph.groups.flatMap((group) => group.children.map((id) => [id, group.group_id])));
     this.closed = new Set();
-    this.setAll(graph.tasks.length < LARGE);
   }
 
-  setAll(isOpen) {
-    this.closed = new Set(isOpen ? [] : [...this.groups.keys()].filter(Boolean));
-    this.#layout = null;
+  /** Opens and closes the groups as the address's query says. */
+  foldBy(query) {
+    const isOpen = folding(query, this.tasks.size < LARGE);
+    const holding = this.groupsAround(query.task);
+    const closed = new Set([...this.groups.keys()].filter((id) => id && !isOpen(id, holding.includes(id))));
+    if ([...closed].join() !== [...this.closed].join()) this.#layout = null;
+    this.closed = closed;
   }
 
-  toggle(groupId) {
-    if (!this.closed.delete(groupId)) this.closed.add(groupId);
-    this.#layout = null;
-  }
-
-  /** Opens the groups that hide a task. */
-  uncover(taskId) {
-    while (this.shownAs(taskId) !== taskId) this.toggle(this.shownAs(taskId));
+  /** The outermost comes first. */
+  groupsAround(id) {
+    const parent = this.parents.get(id);
+    return parent ? [...this.groupsAround(parent), parent] : [];
   }
 
   /** The task itself, or the outermost closed group that holds it. */
   shownAs(taskId) {
-    let shown = taskId;
-    for (let id = this.parents.get(taskId); id; id = this.parents.get(id)) {
-      if (this.closed.has(id)) shown = id;
-    }
-    return shown;
+    return this.groupsAround(taskId).find((id) => this.closed.has(id)) ?? taskId;
   }
 
   get layout() {

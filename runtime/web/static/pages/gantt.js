@@ -3,7 +3,7 @@
 import { here, runPath } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { dateTime, duration, took } from "../core/format.js";
-import { empty, spacer, toolbar } from "../parts/blocks.js";
+import { clippedName, empty, spacer, toolbar } from "../parts/blocks.js";
 import { firstRows, includes, searchFilter } from "../parts/controls.js";
 import { runHeader } from "../parts/headers.js";
 import { isFinished, legend, mark, stateName } from "../parts/states.js";
@@ -42,8 +42,8 @@ function timeScale(attempts) {
 
 function ganttCard(pageState, tasks, scale) {
   const [rows, more] = firstRows(
-    pageState,
     tasks.filter((task) => includes(task.task_id, pageState.query.search)),
+    (task) => task.task_id === pageState.query.task,
   );
   const ticks = Array.from({ length: scale.ticks }, (_, place) =>
     h("span", place ? duration(place * scale.step) : "0"),
@@ -73,7 +73,7 @@ function ganttRow(pageState, task, scale) {
   return h(
     "a.gantt-row",
     { key: task_id, href: here(selection(task_id)), "aria-current": task_id === pageState.query.task },
-    h("span.line-up", mark(task.state), h("span.clip", { title: task_id }, task_id)),
+    h("span.line-up", mark(task.state), clippedName(task_id)),
     h("div.track", attemptsOf(task).map(bar)),
     h("span.sub.end", took(task)),
   );

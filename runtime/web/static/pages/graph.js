@@ -1,11 +1,12 @@
 // The graph of a DAG as it is defined, and of a run with its live states.
 
-import { dagPath, here, runPath } from "../core/address.js";
+import { currentQuery, dagPath, here, runPath } from "../core/address.js";
 import { h } from "../core/dom.js";
+import { fold, foldAll } from "../core/folding.js";
 import { number, plural, took } from "../core/format.js";
 import { boxStyle, Canvas, edgeLabel, edgeLayer } from "../graph/canvas.js";
 import { TaskGraph } from "../graph/tasks.js";
-import { spacer, toolbar } from "../parts/blocks.js";
+import { clippedName, spacer, toolbar } from "../parts/blocks.js";
 import { button, iconLink, includes, searchBox } from "../parts/controls.js";
 import { dagHeader, runHeader } from "../parts/headers.js";
 import { icon } from "../parts/icons.js";
@@ -32,7 +33,7 @@ export async function dagGraphPage(pageState) {
     h(
       "section.card.panel.narrow",
       { "aria-label": "Task" },
-      h("header", h("h2.clip.grow", spec.task_id), iconLink("close", "Close the panel", here(selection(null)))),
+      h("header", h("h2.grow", clippedName(spec.task_id)), iconLink("close", "Close the panel", here(selection(null)))),
       h("div.panel-body", taskFacts(spec, dag)),
     );
   return [dagHeader(pageState, dag, "Graph"), h("div.split", await graphCard(pageState, of, [], states), panel)];
@@ -44,15 +45,15 @@ async function graphCard(pageState, of, tasks, ...extras) {
   const canvas = pageState.keep("canvas", () => new Canvas("Graph of tasks"));
   const state = pageState.keep("graph state", () => ({ sought: "", found: null, toggled: null }));
   const chosen = model.tasks.has(pageState.query.task) ? pageState.query.task : null;
-  if (chosen && chosen !== state.chosen) model.uncover(chosen);
-  state.chosen = chosen;
-  const change =
-    (edit, toggled = null) =>
-    () => {
-      edit();
-      state.toggled = toggled;
-      pageState.redraw();
-    };
+  model.foldBy(pageState.query);
+  const toggle = (box) => () => {
+    state.toggled = box.id;
+    fold([box.id], !box.children);
+  };
+  const toggleAll = (isOpen) => () => {
+    state.toggled = null;
+    foldAll(isOpen);
+  };
 
   const { layout } = model;
   const summaries = new Map(tasks.map((task) => [task.task_id, task]));
@@ -60,12 +61,7 @@ async function graphCard(pageState, of, tasks, ...extras) {
     const isDimmed = !box.members.some((id) => includes(id, state.sought));
     const props = { key: box.id, style: boxStyle(box), class: isDimmed && "dimmed" };
     if (box.task) return taskNode(box, props, summaries.get(box.id), box.id === chosen);
-    return groupNode(
-      box,
-      props,
-      summaries,
-      change(() => model.toggle(box.id), box.id),
-    );
+    return groupNode(box, props, summaries, toggle(box));
   };
   layout.edges ??= edgeLayer(layout.lines);
   const near = layout.lines.filter(({ from, to }) => from === chosen || to === chosen);
@@ -78,16 +74,7 @@ async function graphCard(pageState, of, tasks, ...extras) {
     "div.card.chart",
     toolbar(
       finder(pageState, model, canvas, state),
-      model.groups.size > 1 && [
-        button(
-          "Expand all",
-          change(() => model.setAll(true)),
-        ),
-        button(
-          "Collapse all",
-          change(() => model.setAll(false)),
-        ),
-      ],
+      model.groups.size > 1 && [button("Expand all", toggleAll(true)), button("Collapse all", toggleAll(false))],
       spacer(),
       extras,
       h("span.sub", plural(graph.tasks.length, "task")),
@@ -104,7 +91,8 @@ function finder(pageState, model, canvas, state) {
     Object.assign(state, { sought, found: ids[(ids.indexOf(after) + 1) % ids.length] });
     if (state.found) {
       state.toggled = state.found;
-      model.uncover(state.found);
+      if (model.shownAs(state.found) !== state.found) fold(model.groupsAround(state.found), true);
+      model.foldBy(currentQuery());
       canvas.reveal(model.layout.byId.get(state.found));
     }
     pageState.redraw();
@@ -124,7 +112,7 @@ function taskNode({ id, label, task }, props, summary, isChosen) {
     "a.node",
     { ...props, ...link },
     summary && mark(summary.state),
-    h("span.grow", h("span.name.clip", label), h("span.sub.clip", parts.filter(Boolean).join(" · "))),
+    h("span.grow", h("span.name", clippedName(label, id)), h("span.sub.clip", parts.filter(Boolean).join(" · "))),
     summary?.counts && progress(summary.counts),
   );
 }
@@ -132,14 +120,14 @@ function taskNode({ id, label, task }, props, summary, isChosen) {
 function groupNode({ id, label, members, children }, props, summaries, onclick) {
   const toggle = { type: "button", onclick, title: id, "aria-expanded": Boolean(children) };
   if (children) {
-    return h("div.cluster", props, h("button", toggle, icon("down"), h("span.clip", label)));
+    return h("div.cluster", props, h("button", toggle, icon("down"), clippedName(label, id)));
   }
   const state = mostPressing(members.map((member) => summaries.get(member)?.state));
   return h(
     "button.node.group",
     { ...props, ...toggle, "data-state": state },
     state && mark(state),
-    h("span.grow", h("span.name.clip", label), h("span.sub.clip", plural(members.length, "task"))),
+    h("span.grow", h("span.name", clippedName(label, id)), h("span.sub.clip", plural(members.length, "task"))),
     icon("right"),
   );
 }

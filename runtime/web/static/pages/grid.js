@@ -2,9 +2,10 @@
 
 import { dagPath, here, runPath } from "../core/address.js";
 import { h } from "../core/dom.js";
+import { fold, folding } from "../core/folding.js";
 import { clockTime, dateTime, duration, plural, secondsOf, took } from "../core/format.js";
 import { triggerForm } from "../forms/trigger.js";
-import { empty, spacer, tag, toolbar } from "../parts/blocks.js";
+import { clippedName, empty, spacer, tag, toolbar } from "../parts/blocks.js";
 import { action, firstRows, includes, searchFilter, segmentFilter, selectFilter } from "../parts/controls.js";
 import { dagHeader } from "../parts/headers.js";
 import { icon } from "../parts/icons.js";
@@ -23,13 +24,7 @@ export async function gridPage(pageState) {
   ]);
   const chart = grid.runs.length || before ? gridCard(pageState, grid) : h("div.card.chart", noRuns(dag));
   const body = await withPanel(pageState, run && { ...pageState.ids, run_id: run }, chart);
-  pageState.keep(`revealed ${run} ${pageState.query.task}`, () => requestAnimationFrame(revealChosen));
   return [dagHeader(pageState, dag, "Grid"), body];
-}
-
-// The panel takes room from the grid, and could hide the very cell that opened it.
-function revealChosen() {
-  document.querySelector(".grid [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
 }
 
 function noRuns(dag) {
@@ -44,7 +39,7 @@ function noRuns(dag) {
 
 function gridCard(pageState, grid) {
   const runs = grid.runs.toReversed();
-  const [rows, more] = firstRows(pageState, visibleRows(pageState, grid), 100);
+  const [rows, more] = firstRows(visibleRows(pageState, grid), (row) => row.id === pageState.query.task, 100);
   const counts = [10, 25, 50, 100].map((count) => [count, plural(count, "run")]);
   // One cell takes the Tab key, and arrow keys lead to the rest.
   const entry = { row: rows.find((row) => !row.is_group), run: runs.at(-1) };
@@ -70,7 +65,7 @@ function gridCard(pageState, grid) {
             h(
               "tr",
               { key: `${row.is_group} ${row.id}` },
-              rowHead(pageState, row),
+              rowHead(row),
               runs.map((run) => cell(pageState, row, run, row === entry.row && run === entry.run)),
               h("td.rest"),
             ),
@@ -86,22 +81,21 @@ function gridCard(pageState, grid) {
 
 /** Rows with `places`, the positions in a run's states that each sums up. */
 function visibleRows(pageState, { rows, runs }) {
-  const toggled = pageState.keep("toggled groups", () => new Set());
-  const { search, only } = pageState.query;
-  const isFiltered = Boolean(search || only);
+  const { search, only, task } = pageState.query;
+  const isOpen = folding(pageState.query, Boolean(search || only) || rows.length < LARGE);
   const hasFailed = (place) => runs.some((run) => run.states[place] === "failed");
   const all = [];
   const around = [];
   rows.forEach((spec, place) => {
     around.length = Math.min(around.length, spec.depth);
-    const isOpen = (isFiltered || rows.length < LARGE) !== toggled.has(spec.id);
-    const row = { ...spec, places: [], isOpen, toggled, isHidden: around.some((group) => !group.isOpen) };
+    const row = { ...spec, places: [], groups: [...around], isOpen: isOpen(spec.id) };
+    if (row.id === task) for (const group of around) group.isOpen = isOpen(group.id, true);
     const isMatch = !row.is_group && includes(row.id, search) && (!only || hasFailed(place));
     all.push(row);
     if (row.is_group) around.push(row);
     else if (isMatch) for (const each of [row, ...around]) each.places.push(place);
   });
-  return all.filter((row) => row.places.length && !row.isHidden);
+  return all.filter((row) => row.places.length && row.groups.every((group) => group.isOpen));
 }
 
 function gridHead(pageState, runs) {
@@ -127,12 +121,9 @@ function gridHead(pageState, runs) {
   return h("thead", h("tr", corner, runs.map(column), h("td.rest")));
 }
 
-function rowHead(pageState, row) {
-  const onclick = () => {
-    if (!row.toggled.delete(row.id)) row.toggled.add(row.id);
-    pageState.redraw();
-  };
-  const label = h("span.clip", { title: row.id }, row.label, row.is_mapped && h("span.faint", " [ ]"));
+function rowHead(row) {
+  const onclick = () => fold([row.id], !row.isOpen);
+  const label = [clippedName(row.label, row.id), row.is_mapped && h("span.faint", " [ ]")];
   const content = row.is_group
     ? h("button", { type: "button", onclick, "aria-expanded": row.isOpen }, icon(row.isOpen ? "down" : "right"), label)
     : h("div", label, row.is_removed && tag("Removed"));

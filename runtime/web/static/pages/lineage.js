@@ -5,15 +5,17 @@ import { h } from "../core/dom.js";
 import { fromInput, plural, toInput, words, zoneName } from "../core/format.js";
 import { boxStyle, Canvas, edgeLabel, edgeLayer } from "../graph/canvas.js";
 import { lineageLayout } from "../graph/lineage.js";
-import { card, empty, heading, notice, tag, toolbar } from "../parts/blocks.js";
+import { card, clippedName, empty, heading, notice, tag, toolbar } from "../parts/blocks.js";
 import { searchBox, segmentFilter, selectFilter, tabs } from "../parts/controls.js";
 import { icon } from "../parts/icons.js";
 import { causeOf, impactOf } from "../parts/lineage-answers.js";
 import { lineageAddress, targetOf } from "../parts/lineage-links.js";
+import { stateName } from "../parts/states.js";
 
 const DIRECTIONS = { "": "Both", upstream: "Upstream", downstream: "Downstream" };
 const BOTH = ["upstream", "downstream"];
 const DEPTHS = [["", "Any depth"], ...[1, 2, 3, 5, 10].map((depth) => [depth, plural(depth, "step")])];
+const RUNS_OFFERED = 25;
 const PLAIN_EDGES = ["task", "inlet", "outlet", "schedule"];
 
 export async function lineagePage(pageState) {
@@ -98,7 +100,7 @@ function dagBox(box, start) {
     h(
       "a",
       { href: dagPath(node), title: `Open ${node.dag_id}` },
-      h("span.name.clip", node.dag_id),
+      h("span.name.clip", clippedName(node.dag_id)),
       node.project && tag(node.project),
     ),
   );
@@ -115,16 +117,16 @@ function nodeBox(box, isStart) {
     "a.node",
     { ...props, class: node.is_missing ? "missing" : node.kind, "aria-current": isStart },
     node.kind !== "task" && icon(isAsset ? "assets" : "dags"),
-    h("span.grow", h("span.name.clip", label), h("span.sub.clip", remark)),
+    h("span.grow", h("span.name", clippedName(label, props.title)), h("span.sub.clip", remark)),
   );
 }
 
 async function answerPanel(pageState) {
-  const { target, depth, as_of, run_id } = pageState.query;
+  const { target, depth, as_of } = pageState.query;
   const question = pageState.query.question === "cause" ? "cause" : "impact";
   const answer =
     question === "cause"
-      ? pageState.get("lineage/cause", { target, run_id, depth, as_of }).then(causeOf)
+      ? causeWithPicker(pageState)
       : pageState.get("lineage/impact", { target, depth, as_of }).then(impactOf);
   const links = { Impact: here({ question: null }), Cause: here({ question: "cause" }) };
   return h(
@@ -133,4 +135,17 @@ async function answerPanel(pageState) {
     h("div.panel-tabs", tabs("Question", links, words(question))),
     h("div.panel-body", await explained(answer)),
   );
+}
+
+async function causeWithPicker(pageState) {
+  const { target, depth, as_of, run_id } = pageState.query;
+  const cause = await pageState.get("lineage/cause", { target, run_id, depth, as_of });
+  const [first] = cause.steps;
+  if (!first.run_id) return causeOf(cause);
+  const runsIn = (state) => pageState.get(dagPath(first, "runs"), { state, limit: RUNS_OFFERED });
+  const [newest, failed] = await Promise.all([runsIn(null), runsIn("failed")]);
+  const runs = [...newest.items, ...failed.items];
+  const labels = new Map(runs.map((run) => [run.run_id, `${stateName(run.state)} · ${run.run_id}`]));
+  if (!labels.has(first.run_id)) labels.set(first.run_id, first.run_id);
+  return [h("div.padded", selectFilter("run_id", "Run", [...labels], first.run_id)), causeOf(cause, failed.items[0])];
 }

@@ -4,7 +4,7 @@ import { dagPath, runPath, taskAddress } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { clockTime, dateTime, instanceName, number, plural, took } from "../core/format.js";
 import { decisionButtons } from "../forms/approval.js";
-import { ago, card, dagLink, empty, heading, runKey, tag, taskKey } from "../parts/blocks.js";
+import { ago, card, clippedName, dagLink, empty, heading, runKey, tag, taskKey } from "../parts/blocks.js";
 import { loadErrorItem, noDags } from "../parts/loading.js";
 import { describeCounts, legend, mark, shares, total } from "../parts/states.js";
 
@@ -79,7 +79,7 @@ function attention({ counts, failures, load_errors, unschedulable, approvals }) 
 
 function failureItem(failure) {
   const { task_id, dag_id, error, run_id } = failure;
-  const where = task_id && [h("span.faint", " / "), instanceName(failure)];
+  const where = task_id ? `${dag_id} / ${instanceName(failure)}` : dag_id;
   return h(
     "li",
     { key: runKey(failure) },
@@ -89,7 +89,7 @@ function failureItem(failure) {
       mark("failed"),
       h(
         "div.grow",
-        h("div.name.clip", dag_id, where),
+        h("div.name", clippedName(where)),
         error && h("div.error-text.clip", { title: error }, error),
         h(
           "div.sub.clip",
@@ -161,8 +161,8 @@ function liveCard({ live }) {
         "a.item",
         { href: runPath(run) },
         mark(run.state),
-        h("span.name.clip", run.dag_id),
-        h("span.sub.clip.grow", run.run_id),
+        h("span.name.clip", clippedName(run.dag_id)),
+        h("span.sub.grow", clippedName(run.run_id)),
         h("span.sub", took(run)),
       ),
     );
@@ -178,7 +178,7 @@ function upcomingCard({ upcoming }) {
       h(
         "a.item",
         { href: dagPath(dag) },
-        h("span.name.clip", dag.dag_id),
+        h("span.name.clip", clippedName(dag.dag_id)),
         h("span.sub.clip.grow", dag.schedule),
         h("span.sub", ago(dag.next_run_after)),
       ),

@@ -3,7 +3,19 @@
 import { runPath, taskPath } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { took, words } from "../core/format.js";
-import { at, card, empty, facts, jsonBlock, listing, taskKey, taskLink, textBlock, toolbar } from "../parts/blocks.js";
+import {
+  at,
+  card,
+  clippedName,
+  empty,
+  facts,
+  jsonBlock,
+  listing,
+  taskKey,
+  taskLink,
+  textBlock,
+  toolbar,
+} from "../parts/blocks.js";
 import { firstRows, includes, searchFilter, selectFilter } from "../parts/controls.js";
 import { runHeader } from "../parts/headers.js";
 import { TASK_COLUMNS } from "../parts/instances.js";
@@ -27,15 +39,15 @@ export async function runTasksPage(pageState) {
 export async function taskPage(pageState) {
   const { run, tasks } = await pageState.get(runPath(pageState.ids, "summary"));
   const [rows, more] = firstRows(
-    pageState,
     tasks.filter((task) => includes(task.task_id, pageState.query.search)),
+    (task) => task.task_id === pageState.ids.task_id,
   );
   const line = ({ task_id, ...task }) =>
     h(
       "a.item",
       { key: task_id, href: taskPath({ ...run, task_id }), "aria-current": task_id === pageState.ids.task_id },
       mark(task.state),
-      h("span.clip.grow", { title: task_id }, task_id),
+      h("span.grow", clippedName(task_id)),
       h("span.sub", took(task)),
     );
   const list = h(

@@ -7,6 +7,8 @@ import { pretty } from "../core/json.js";
 import { pager } from "./controls.js";
 
 const LONGEST_VALUE = 100_000;
+// What tells a name from its like: all from its date on, or else its last characters.
+const TELLING_END = /^(.{6,}?)(\d{4}-\d\d-\d\d.*|.{12})$/su;
 
 export function heading(pageState, title, about, ...actions) {
   pageState.title = title;
@@ -27,11 +29,18 @@ export const dash = () => h("span.faint", "–");
 export const code = (text) => h("code", text);
 export const clipped = (text) => text && h("span.clip", { title: text }, text);
 
+/** A name that loses its middle where room is short. The style sheet draws the end, so the name is copied whole. */
+export function clippedName(name, title = name) {
+  const [, start = name, end] = name.match(TELLING_END) ?? [];
+  return h("span.clip.middle", { title, "data-end": end }, h("span.clip", start, end && h("span", end)));
+}
+
 /** `columns` maps each heading to a function of the row. Those that start with "_" are unseen. */
 export function table(rows, key, columns) {
   const entries = Object.entries(columns);
   const head = ([name]) => h("th", { scope: "col" }, name.startsWith("_") ? h("span.unseen", name.slice(1)) : name);
-  const cell = (row, [name, show]) => h("td", { class: name === "_Actions" && "end" }, show(row) ?? dash());
+  const cell = (row, [name, show]) =>
+    h("td", name === "_Actions" ? { class: "end" } : { "data-label": name }, show(row) ?? dash());
   const line = (row, place) =>
     h(
       "tr",
@@ -69,7 +78,7 @@ export const jsonBlock = (value) => textBlock(pretty(value));
 
 export const dagLink = (of) => of.dag_id && h("a.name", { href: dagPath(of) }, of.dag_id);
 export const taskLink = (of) => of.task_id && h("a.name", { href: taskAddress(of) }, instanceName(of));
-export const runLink = (of) => of.run_id && h("a.id.clip", { href: runPath(of), title: of.run_id }, of.run_id);
+export const runLink = (of) => of.run_id && h("a.id", { href: runPath(of) }, clippedName(of.run_id));
 
 export const runKey = (run) => JSON.stringify([run.dag_id, run.run_id]);
 export const taskKey = (task) => JSON.stringify([task.dag_id, task.run_id, task.task_id, task.map_index]);

@@ -1,6 +1,6 @@
 // Buttons, tabs and filters. A filter lives in the address, so that it can be shared.
 
-import { currentQuery, filter, here } from "../core/address.js";
+import { currentQuery, filter, go, here } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { may } from "../core/session.js";
 import { icon } from "./icons.js";
@@ -8,9 +8,9 @@ import { icon } from "./icons.js";
 const TYPING_PAUSE = 150;
 
 /** With a `role`, the button is left out for those who lack it. */
-export function button(label, onclick, { role = "viewer", kind, symbol, name } = {}) {
+export function button(label, onclick, { role, kind, symbol, name } = {}) {
   const props = { type: "button", class: kind, onclick, "aria-label": name };
-  return may(role) && h("button.button", props, symbol && icon(symbol), label);
+  return (!role || may(role)) && h("button.button", props, symbol && icon(symbol), label);
 }
 
 export const action = (label, onclick, options) => button(label, onclick, { role: "operator", ...options });
@@ -77,14 +77,12 @@ export function pager({ next }) {
   );
 }
 
-/** The first of many rows, and a button for more, as thousands at once would be slow. */
-export function firstRows(pageState, rows, step = 200) {
-  const shown = pageState.keep("rows shown", () => ({ count: step }));
-  const more = () => {
-    shown.count += step;
-    pageState.redraw();
-  };
-  const rest = rows.length - shown.count;
+/** The first of many rows, up to the chosen one at least, and a button for more. Thousands at once would be slow. */
+export function firstRows(rows, isChosen, step = 200) {
+  const needed = Math.max(1, Number(currentQuery().rows) || 0, rows.findIndex(isChosen) + 1);
+  const count = Math.ceil(needed / step) * step;
+  const more = () => go(here({ rows: count + step }), { replace: true });
+  const rest = rows.length - count;
   const footer = rest > 0 && h("div.pager", button(`Show ${Math.min(rest, step)} more of ${rest}`, more));
-  return [rows.slice(0, shown.count), footer];
+  return [rows.slice(0, count), footer];
 }

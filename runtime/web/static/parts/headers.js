@@ -7,21 +7,21 @@ import { backfillForm } from "../forms/backfill.js";
 import { pauseForm } from "../forms/pause.js";
 import { cancelForm, clearForm, markForm } from "../forms/repair.js";
 import { triggerForm } from "../forms/trigger.js";
-import { ago, at, facts, notice, tag } from "./blocks.js";
+import { ago, at, clippedName, facts, notice, tag } from "./blocks.js";
 import { action, tabs } from "./controls.js";
 import { icon } from "./icons.js";
 import { lineageAddress } from "./lineage-links.js";
 import { badge, isFinished } from "./states.js";
 
 function crumbs(...links) {
-  const crumb = ([label, href]) => [h("a.clip", { href }, label), icon("right")];
+  const crumb = ([label, href]) => [h("a.clip", { href }, clippedName(label)), icon("right")];
   return h("nav.crumbs", { "aria-label": "Breadcrumbs" }, links.map(crumb));
 }
 
 function top(trail, title, marks, actions, details) {
   return h(
     "header.subject",
-    h("div.heading", h("div.title.grow", trail, h("h1.clip", { title }, title), marks), h("div.actions", actions)),
+    h("div.heading", h("div.title.grow", trail, h("h1.clip", clippedName(title)), marks), h("div.actions", actions)),
     facts(details, "inline"),
   );
 }

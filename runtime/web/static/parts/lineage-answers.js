@@ -1,6 +1,6 @@
 // The two questions beside the lineage graph: what a change affects, and why something failed.
 
-import { dagPath, runPath, taskAddress } from "../core/address.js";
+import { dagPath, here, runPath, taskAddress } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { instanceName, plural, words } from "../core/format.js";
 import { ago, at, dagLink, empty, notice, tag } from "./blocks.js";
@@ -35,14 +35,18 @@ function affectedItem(dag) {
   );
 }
 
-export const causeOf = ({ steps, roots }) => [
-  section("Where it starts", roots.map(stepItem)),
-  steps.length > 1 &&
-    section(
-      "Followed from the target",
-      steps.map((step) => stepItem({ ...step, error: null, note: null })),
-    ),
-];
+/** `failedRun` is offered if nothing went wrong in the run that was asked about. */
+export function causeOf({ steps, roots }, failedRun) {
+  if (["success", "skipped"].includes(steps[0].state)) {
+    const offer = failedRun && h("a.button", { href: here({ run_id: failedRun.run_id }) }, "Show the last failed run");
+    return empty("Nothing went wrong", `It ended as ${steps[0].state} in the run ${steps[0].run_id}.`, offer);
+  }
+  const followed = steps.map((step) => stepItem({ ...step, error: null, note: null }));
+  return [
+    section("Where it starts", roots.map(stepItem)),
+    steps.length > 1 && section("Followed from the target", followed),
+  ];
+}
 
 function stepItem(step) {
   const isKnown = TASK_STATES.includes(step.state);

@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import { instanceName, number, took } from "../core/format.js";
 import { decisionButtons } from "../forms/approval.js";
 import { clearForm, markForm } from "../forms/repair.js";
-import { at, clipped, empty, facts, jsonBlock, notice, table, textBlock } from "./blocks.js";
+import { at, clipped, clippedName, empty, facts, jsonBlock, notice, table, textBlock } from "./blocks.js";
 import { action, iconLink, pager, selectFilter, tabs } from "./controls.js";
 import { instances } from "./instances.js";
 import { lineageAddress } from "./lineage-links.js";
@@ -46,11 +46,11 @@ export async function taskPanel(pageState, run, task_id, isBeside = false) {
     { "aria-label": "Task" },
     h(
       "header",
-      h("h2.clip", { title: task_id }, instanceName(task)),
+      h("h2.clip", clippedName(instanceName(task))),
       badge(task.state),
       h("div.actions.grow", actions(task), isBeside && iconLink("open", "Open as a page", taskAddress(ids)), close),
     ),
-    h("div.panel-summary", headline(task, whole, isBeside), explanation(pageState, task)),
+    h("div.panel-summary", headline(task, whole, isBeside), await explanation(pageState, task)),
     isList ? await instances(pageState, task) : await tabbed(pageState, task),
   );
 }
@@ -78,16 +78,20 @@ function headline(task, whole, isBeside) {
   );
 }
 
-function explanation(pageState, task) {
+async function explanation(pageState, task) {
   const { task_id, map_index, state } = task;
   const isWaiting = !isFinished(state) && state !== "running";
   const why =
     isWaiting && pageState.peek(runPath(task, "why"), { task_id, map_index: map_index < 0 ? null : map_index });
   const cause = h("a", { href: lineageAddress(task, "cause") }, "Find the cause");
+  const isHeld = ["failed", "deferred", "up_for_reschedule"].includes(state);
+  const awaited = isHeld ? (await specOf(pageState, task)).links.filter(({ kind }) => kind !== "marker") : [];
+  const others = [...new Set(awaited.map((link) => link.dag_id))].join(", ");
   return [
     task.error && state !== "success" && notice("error", h("span.error-text", task.error)),
     task.note && notice("info", task.note),
     state === "upstream_failed" && notice("warning", "A task that this one depends on has failed. ", cause),
+    others && notice("info", `It depends on ${others}. `, cause),
     state === "deferred" && approval(pageState, task),
     why && notice("info", h("strong", "Why it waits: "), why.reason),
   ];
@@ -111,7 +115,7 @@ async function tabbed(pageState, task) {
       tabs("Task", Object.fromEntries(links), label),
       hasChoice && selectFilter("try_number", "Attempt", [["", "Latest try"], ...tries]),
     ),
-    h("div.panel-body", { key: label }, await show(pageState, task)),
+    h("div.panel-body", { key: `${taskAddress(task)} ${label}` }, await show(pageState, task)),
   ];
 }
 
@@ -149,11 +153,12 @@ function renderedTab(_, task) {
 }
 
 async function aboutTab(pageState, task) {
+  return taskFacts(await specOf(pageState, task), task);
+}
+
+async function specOf(pageState, task) {
   const graph = await graphOf(pageState, task);
-  return taskFacts(
-    graph.tasks.find(({ task_id }) => task_id === task.task_id),
-    task,
-  );
+  return graph.tasks.find(({ task_id }) => task_id === task.task_id);
 }
 
 export const graphOf = (pageState, { dag_id, version }) =>
