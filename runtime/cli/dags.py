@@ -200,6 +200,8 @@ async def delete(dag_id: str, /, *, force: bool = False, yes: Yes = False, db: D
 
 
 class _Errors(Listing[LoadErrorView]):
+    """Prints load errors, which are too long for a table."""
+
     def print_rows(self, items: list[LoadErrorView]) -> None:
         """A message is no use cut to a cell."""
         output.say("\n\n".join(map(tables.located, items)))

@@ -21,6 +21,8 @@ LINGER = 3.0
 
 
 class _Console(logging.Handler):
+    """Writes log records to the terminal."""
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             # Not through sys.stderr, which inside a task leads to the task's log.

@@ -24,6 +24,8 @@ Fetch = Callable[..., Awaitable[Page[T]]]
 @Parameter(name="*")
 @dataclass(frozen=True, kw_only=True)
 class Paging:
+    """The flags that every listing takes."""
+
     limit: int | None = None
     "The most rows to show; by default 100 in a table, and all with --json."
 

@@ -25,6 +25,8 @@ log = logging.getLogger("runtime")
 
 
 class _Service(Runtime):
+    """The runtime as `runtime serve` starts it."""
+
     _patience = 0.0  # HTTP answers at once, and DAGs go live as their files load.
 
 

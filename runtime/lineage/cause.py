@@ -43,7 +43,13 @@ class _Run(Struct):
         row = self.row
         state, index = self.states.get(task_id, (NONE, -1)) if task_id else (row.state, -1)
         return CauseStep(
-            row.dag_id, state, None, task_id, index, row.run_id, when(row.logical_date)
+            dag_id=row.dag_id,
+            state=state,
+            project=None,
+            task_id=task_id,
+            map_index=index,
+            run_id=row.run_id,
+            logical_date=when(row.logical_date),
         )
 
 

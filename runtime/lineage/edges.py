@@ -26,6 +26,8 @@ Tables = Mapping[str, SqlTables]
 
 
 class Edge(Struct, frozen=True, order=True, gc=False):
+    """One dependency that a task declares."""
+
     task_id: str
     task_version: str
     kind: str

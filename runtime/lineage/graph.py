@@ -68,6 +68,8 @@ def sources(dags: Mapping[str, Inside | None], node: Node) -> list[Node]:
 
 
 class LineageGraph:
+    """Owns the DAGs and edges of one step of history, which it reads as a walk reaches them."""
+
     def __init__(self, db: Reader, step: int) -> None:
         self.db, self.step = db, step
         self.dags: dict[str, Inside | None] = {"": None}

@@ -25,6 +25,8 @@ Instance = tuple[str, str, int]
 
 
 class Present(StoredDags):
+    """Reads runs and task instances as they are now."""
+
     async def run(self, dag_id: str, run_id: str) -> RunRow | None:
         return await find_run(self._db, dag_id, run_id)
 

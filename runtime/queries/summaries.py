@@ -130,7 +130,12 @@ def _rows(newest: DagSpec, others: Collection[DagSpec]) -> list[GridRow]:
     rows = list(rows_of(newest))
     known = {row.id for row in rows if not row.is_group}
     removed = {t.task_id: t for spec in others for t in spec.tasks if t.task_id not in known}
-    return rows + [GridRow(n, n, 0, False, t.expand is not None, True) for n, t in removed.items()]
+    return rows + [
+        GridRow(
+            id=n, label=n, depth=0, is_group=False, is_mapped=t.expand is not None, is_removed=True
+        )
+        for n, t in removed.items()
+    ]
 
 
 def _blank(rows: list[GridRow], spec: DagSpec) -> list[str | None]:
@@ -180,4 +185,11 @@ def _merged(task_id: str, rows: Sequence[tuple[Any, ...]], length: int | None) -
     if length and not counts.keys() <= states.FINISHED:
         end = None
     tries = max((row[5] for row in rows), default=0)
-    return TaskSummary(task_id, state, tries, when(start), when(end), counts if length else None)
+    return TaskSummary(
+        task_id=task_id,
+        state=state,
+        try_number=tries,
+        started_at=when(start),
+        ended_at=when(end),
+        counts=counts if length else None,
+    )

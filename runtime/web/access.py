@@ -25,6 +25,8 @@ PRIVATE_NAMES = (".localhost", ".local", ".internal", ".svc")  # No public DNS a
 
 
 class User(NamedTuple):
+    """Who is asking."""
+
     role: str
     name: str
 
@@ -34,6 +36,8 @@ Auth = Literal["tokens"] | Callable[[Request], Identity | Awaitable[Identity]]
 
 
 class Access:
+    """Owns the way that users are identified, and admits or refuses each request."""
+
     def __init__(self, operations: Operations, auth: Auth) -> None:
         if auth != "tokens" and not callable(auth):
             raise InvalidInput(
