@@ -18,6 +18,7 @@ from runtime.sdk.workloads import (
     Succeeded,
     Workload,
 )
+from runtime.stores.dialect import storable_text
 
 LONGEST_LABEL = 250
 LONGEST_MESSAGE = 16 * 1024
@@ -27,8 +28,7 @@ LONGEST_TRACEBACK = 64 * 1024
 def storable(text: str, workload: Workload, head: int = sys.maxsize, tail: int = 0) -> str:
     """A workload's text masked, then cut, and without what a database refuses."""
     conf = secrets_of(workload.run.conf) if workload.run else None
-    text = mask_and_cut(text, head, tail, conf)
-    return text.replace("\0", "\ufffd").encode(errors="replace").decode()
+    return storable_text(mask_and_cut(text, head, tail, conf))
 
 
 def sanitize_outcome(outcome: Outcome, workload: Workload) -> Outcome:

@@ -8,6 +8,7 @@ from typing import Any
 
 from runtime.sdk.masking import mask, mask_and_cut
 from runtime.sdk.workloads import Error
+from runtime.stores.dialect import storable_text
 
 LONGEST_END = 128 * 1024
 """Of each end of a text. Far more than the leader keeps, which knows more secrets and cuts last."""
@@ -36,8 +37,7 @@ def _is_ours(names: dict[str, Any]) -> bool:
 
 def _storable(text: str) -> str:
     """Masked before it is cut, and with nothing that UTF-8 or a database refuses."""
-    text = mask(text).replace("\0", "\\0").encode(errors="backslashreplace").decode()
-    return mask_and_cut(text, LONGEST_END, LONGEST_END)
+    return mask_and_cut(storable_text(mask(text)), LONGEST_END, LONGEST_END)
 
 
 def rebuild(error: Error) -> BaseException:
