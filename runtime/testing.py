@@ -17,6 +17,7 @@ from runtime.clock import Clock
 from runtime.embedded import Runtime
 from runtime.errors import InvalidInput, suggestion
 from runtime.operations.base import When
+from runtime.sdk.operators.replacing import replaced
 from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.workloads import RunTrigger
 
@@ -143,7 +144,7 @@ async def sandbox(
     with tempfile.TemporaryDirectory(dir=memory) as folder, contextlib.ExitStack() as undo:
         for name, body in (replace or {}).items():
             for task in _tasks_named(name, dags):
-                undo.enter_context(task.replaced_by(body))
+                undo.enter_context(replaced(task, body))
         url = f"sqlite:///{folder}/state.db"
         settings.setdefault("shutdown_grace", 0)
         async with Runtime(url, dags, clock=clock, **settings) as runtime:

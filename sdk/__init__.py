@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from runtime.sdk.codec import CodecError, register_type
     from runtime.sdk.connection import Connection
     from runtime.sdk.decorators.assets import asset
+    from runtime.sdk.decorators.dags import DAG, dag
     from runtime.sdk.decorators.groups import task_group
     from runtime.sdk.decorators.tasks import result, setup, task, teardown
     from runtime.sdk.exceptions import (
@@ -20,8 +21,8 @@ if TYPE_CHECKING:
     )
     from runtime.sdk.hook import BaseHook
     from runtime.sdk.masking import mask_secret
+    from runtime.sdk.model.argument_copier import literal
     from runtime.sdk.model.context import Context, get_current_context
-    from runtime.sdk.model.dag import DAG, dag
     from runtime.sdk.model.deadlines import (
         AsyncCallback,
         DeadlineAlert,
@@ -77,7 +78,6 @@ if TYPE_CHECKING:
         WeekDay,
     )
     from runtime.sdk.states import DagRunState, TaskInstanceState, TriggerRule, WeightRule
-    from runtime.sdk.templating import literal
     from runtime.sdk.timetables import (
         AssetOrTimeSchedule,
         AssetTriggeredTimetable,
@@ -213,7 +213,7 @@ _HOMES = {
     "runtime.sdk.codec": "CodecError register_type",
     "runtime.sdk.connection": "Connection",
     "runtime.sdk.model.context": "Context get_current_context",
-    "runtime.sdk.model.dag": "DAG dag",
+    "runtime.sdk.decorators.dags": "DAG dag",
     "runtime.sdk.model.deadlines": "AsyncCallback DeadlineAlert DeadlineReference SyncCallback",
     "runtime.sdk.decorators.assets": "asset",
     "runtime.sdk.model.decorator": "Task task_decorator_factory",
@@ -257,7 +257,7 @@ _HOMES = {
         "TimeDeltaSensorAsync TimeSensor TimeSensorAsync WaitSensor WeekDay"
     ),
     "runtime.sdk.states": "DagRunState TaskInstanceState TriggerRule WeightRule",
-    "runtime.sdk.templating": "literal",
+    "runtime.sdk.model.argument_copier": "literal",
     "runtime.sdk.timetables": (
         "AssetOrTimeSchedule AssetTriggeredTimetable ContinuousTimetable "
         "CronDataIntervalTimetable CronTriggerTimetable DagRunInfo DataInterval "
@@ -277,11 +277,6 @@ class _Package(ModuleType):
                 value = vars(self)[name] = getattr(importlib.import_module(home), name)
                 return value
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}", name=name, obj=self)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the module `runtime.sdk.model.dag` must not hide the decorator of the same name.
-        if not (name in __all__ and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return __all__

@@ -13,6 +13,8 @@ from runtime.sdk import masking
 from runtime.sdk.exceptions import AirflowNotFoundException
 from runtime.sdk.protocol import GetConnection, current_channel
 from runtime.sdk.support.checks import suggest
+from runtime.sdk.support.environment import from_environment, outside_a_task
+from runtime.sdk.support.semantics import NATIVE, Semantics
 from runtime.triggers.host import ConnectionData
 
 _FIELDS = ConnectionData.__struct_fields__
@@ -162,12 +164,15 @@ class Connection:
         return f"Connection(conn_id={self.conn_id!r}, conn_type={self.conn_type!r})"
 
 
-def _outside(conn_id: str) -> ConnectionData:
-    from runtime.sdk import secrets
+def from_environment_connection(conn_id: str, semantics: Semantics) -> ConnectionData | None:
+    text = from_environment(f"CONN_{conn_id.upper()}", semantics)
+    return Connection.parse(conn_id, text).to_data() if text else None
 
-    data = secrets.from_environment_connection(conn_id, airflow=False)
+
+def _outside(conn_id: str) -> ConnectionData:
+    data = from_environment_connection(conn_id, NATIVE)
     if data is None:
-        raise secrets.outside_a_task(f"Connection {conn_id!r}", f"RUNTIME_CONN_{conn_id.upper()}")
+        raise outside_a_task(f"Connection {conn_id!r}", f"RUNTIME_CONN_{conn_id.upper()}")
     return data
 
 

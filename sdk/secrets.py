@@ -1,9 +1,8 @@
-"""Where variables and connections come from besides the store: a backend, and the environment."""
+"""`SecretsBackend`: an outside vault that variables and connections may come from."""
 
 from __future__ import annotations
 
 import asyncio
-import os
 import pkgutil
 from collections.abc import Awaitable, Callable
 from typing import Any, final
@@ -56,25 +55,3 @@ def load_backend(path: str) -> SecretsBackend:
     if not (isinstance(cls, type) and issubclass(cls, SecretsBackend)):
         raise ValueError(f"The secrets_backend {path!r} must be a subclass of SecretsBackend.")
     return cls()
-
-
-def from_environment_variable(key: str, airflow: bool) -> str | None:
-    return _from_environment(f"VAR_{key.upper()}", airflow)
-
-
-def from_environment_connection(conn_id: str, airflow: bool) -> ConnectionData | None:
-    text = _from_environment(f"CONN_{conn_id.upper()}", airflow)
-    return Connection.parse(conn_id, text).to_data() if text else None
-
-
-def outside_a_task(what: str, environment_name: str) -> RuntimeError:
-    # Not "not found": a default would silently stand in for a value that is stored.
-    return RuntimeError(
-        f"{what} was read outside a task and outside the loading of a DAG file, where the store "
-        f"cannot be reached. Read it in a task or a template, or set {environment_name}."
-    )
-
-
-def _from_environment(name: str, airflow: bool) -> str | None:
-    value = os.environ.get(f"RUNTIME_{name}")
-    return os.environ.get(f"AIRFLOW_{name}") if value is None and airflow else value

@@ -8,7 +8,8 @@ from typing import Any
 from runtime.sdk import masking
 from runtime.sdk.exceptions import AirflowNotFoundException
 from runtime.sdk.protocol import Channel, GetVariable, SetVariable, current_channel
-from runtime.sdk.secrets import from_environment_variable, outside_a_task
+from runtime.sdk.support.environment import from_environment, outside_a_task
+from runtime.sdk.support.semantics import NATIVE, Semantics
 
 
 class VariableNotFound(AirflowNotFoundException, KeyError):
@@ -61,8 +62,12 @@ def _channel(key: str) -> Channel:
     )
 
 
+def from_environment_variable(key: str, semantics: Semantics) -> str | None:
+    return from_environment(f"VAR_{key.upper()}", semantics)
+
+
 def _outside(key: str) -> str:
-    text = from_environment_variable(key, airflow=False)
+    text = from_environment_variable(key, NATIVE)
     if text is None:
         raise outside_a_task(f"Variable {key!r}", f"RUNTIME_VAR_{key.upper()}")
     return text

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from runtime.sdk.spec import CallbackKind, TriggerSpec
+from runtime.sdk.support.semantics import BY_AIRFLOW_VERSION, Semantics
 
 StopReason = Literal["timeout", "user", "shutdown"]
 
@@ -25,6 +26,10 @@ class Source(Struct, frozen=True, omit_defaults=True):
     timezone: str = "UTC"
     module: str | None = None  # Set for a DAG object handed to `Runtime`: its module's name.
     text: str | None = None  # Set to run this stored source in place of the file on disk.
+
+    @property
+    def semantics(self) -> Semantics:
+        return BY_AIRFLOW_VERSION[self.airflow]
 
     @property
     def folder(self) -> str:

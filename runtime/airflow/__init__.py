@@ -8,15 +8,15 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from runtime.airflow import finder
-from runtime.airflow.defaults import defaults_for
+from runtime.airflow.defaults import semantics_for
 from runtime.airflow.providers import ProvidersManager, package_of
 from runtime.airflow.versions import Version
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.decorators.dags import DAG
 
-__all__ = ["Version", "defaults_for", "install", "last_source", "plugins_folder", "warm"]
+__all__ = ["Version", "install", "last_source", "plugins_folder", "semantics_for", "warm"]
 
 last_source = Source("")
 """The file that this process began to import last."""
@@ -33,7 +33,7 @@ def warm(dag: DAG) -> None:
     """Do once what each task would otherwise do again in its own fork."""
     if any(map(package_of, sys.modules.copy())):
         ProvidersManager().hooks  # noqa: B018
-    if dag.defaults.airflow == 2 and dag.schedule is not None:
+    if dag.semantics.airflow == 2 and dag.schedule is not None:
         with suppress(Exception):  # A task that needs it will say what is wrong.
             dag.ticks().following(0.0)
 

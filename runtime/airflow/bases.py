@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from runtime import sdk
 from runtime.sdk import templating
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.model.argument_copier import SCALARS
 from runtime.sdk.model.context import get_current_context
-from runtime.sdk.support.checks import no_effect
-from runtime.sdk.support.defaults import current_defaults
+from runtime.sdk.support.checks import SCALARS, no_effect
+from runtime.sdk.support.semantics import current_semantics
 from runtime.triggers import base as triggers
 
 if TYPE_CHECKING:
@@ -221,4 +220,4 @@ class AirflowPlugin:
         for name, value in vars(cls).items():
             if value and name not in imported and not name.startswith("_"):
                 message = f"The plugin {cls.__name__} sets {name}, which has no effect."
-                no_effect(message, current_defaults.get())
+                no_effect(message, current_semantics.get())

@@ -19,7 +19,7 @@ from runtime.sdk.spec import DagSpec
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import no_effect
 from runtime.sdk.support.dates import to_moment, to_pendulum
-from runtime.sdk.support.defaults import current_defaults
+from runtime.sdk.support.semantics import current_semantics
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -45,7 +45,7 @@ class DAG(LeavesOut, sdk.DAG):
         default_args: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> None:
-        defaults = current_defaults.get()
+        semantics = current_semantics.get()
         given = [
             each for each in (schedule, schedule_interval, timetable or ...) if each is not ...
         ]
@@ -54,9 +54,9 @@ class DAG(LeavesOut, sdk.DAG):
         self._has_default_schedule = not given
         for name in _FOR_THE_WEB_PAGES:
             if options.pop(name, None):
-                no_effect(f"DAG {dag_id!r} sets {name}, which has no effect.", defaults)
-        for message in defaults.not_followed:
-            no_effect(message, defaults)
+                no_effect(f"DAG {dag_id!r} sets {name}, which has no effect.", semantics)
+        for message in semantics.not_followed:
+            no_effect(message, semantics)
         if concurrency is not None:
             options["max_active_tasks"] = concurrency
         if fail_stop is not None:
@@ -65,11 +65,11 @@ class DAG(LeavesOut, sdk.DAG):
         super().__init__(
             dag_id,
             description=description,
-            schedule=given[0] if given else timedelta(days=1) if defaults.airflow == 2 else None,
+            schedule=given[0] if given else timedelta(days=1) if semantics.airflow == 2 else None,
             default_args=default_args,
             **options,
         )
-        if defaults.airflow == 2:
+        if semantics.airflow == 2:
             self.context_keys = KEYS_OF_2
 
     @property
@@ -81,7 +81,7 @@ class DAG(LeavesOut, sdk.DAG):
     def compile(self) -> DagSpec:
         if self._has_default_schedule and self.catchup and not self.is_daily_in_2:
             self.schedule = None  # There is no date to catch up from.
-            self.use_default_timezone(self.defaults.timezone)
+            self.use_default_timezone(self.semantics.timezone)
         for task in self.tasks:
             if function := vars(task).get("python_callable"):
                 for name in CONTEXT_KEYS.keys() & parameters_of(function).keywords:
@@ -91,7 +91,7 @@ class DAG(LeavesOut, sdk.DAG):
                         task.defined_at,
                     )
         spec = super().compile()
-        is_2 = self.defaults.airflow == 2
+        is_2 = self.semantics.airflow == 2
         return replace(spec, schedule=replace(spec.schedule, names_runs_by_date=is_2))
 
     @property

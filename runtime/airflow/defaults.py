@@ -10,28 +10,8 @@ from msgspec.structs import replace
 
 from runtime.airflow.cfg import Cfg, boolean, converted
 from runtime.airflow.keywords import modernise
-from runtime.sdk.support.defaults import Defaults
+from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import Source
-
-AIRFLOW_2 = Defaults(
-    airflow=2,
-    cron_intervals=True,
-    delta_intervals=True,
-    catchup=True,
-    paused_upon_creation=True,
-    sensor_mode="poke",
-    restart_if_interrupted=False,
-    max_active_runs=16,
-    max_active_tasks=16,
-    dates_in_dag_timezone=False,
-    refuse_unused_default_args=False,
-    refuse_testing_outputs=False,
-    zip_by_index=False,
-    modernise=modernise,
-)
-AIRFLOW_3 = replace(
-    AIRFLOW_2, airflow=3, cron_intervals=False, delta_intervals=False, catchup=False
-)
 
 Settings = tuple[tuple[str, str, str, Callable[[str], Any]], ...]
 """Our name, then Airflow's section, key and type. Of two with one name, the later wins."""
@@ -59,10 +39,11 @@ _OF_TASKS: Settings = (
 )
 
 
-def defaults_for(source: Source) -> Defaults:
+def semantics_for(source: Source) -> Semantics:
     cfg = Cfg(source)
     return replace(
-        AIRFLOW_2 if source.airflow == 2 else AIRFLOW_3,
+        source.semantics,
+        modernise=modernise,
         timezone=cfg.timezone(),
         task_arguments=_read(cfg, _OF_TASKS),
         not_followed=tuple(_not_followed(cfg)),

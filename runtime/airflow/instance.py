@@ -69,7 +69,7 @@ class DagRun(LeavesOut, instance.DagRun):
         if not isinstance(session, TaskRuntime):
             raise TypeError(refusal("Making a DagRun", "Use TriggerDagRunOperator."))
         super().__init__(session, *args, **kwargs)
-        is_old = session.dag.defaults.airflow == 2 and self.run_type == "asset_triggered"
+        is_old = session.dag.semantics.airflow == 2 and self.run_type == "asset_triggered"
         self.run_type = DagRunType.DATASET_TRIGGERED if is_old else DagRunType(self.run_type)
 
     @property
@@ -185,7 +185,7 @@ class TaskInstance(LeavesOut, instance.TaskInstance):
         if key is None:
             raise ValueError(refusal("xcom_pull(key=None)", "Name the key."))
         pull, where = super().xcom_pull, (dag_id, key, include_prior_dates)
-        if self.session.dag.defaults.airflow != 2:
+        if self.session.dag.semantics.airflow != 2:
             return pull(task_ids, *where, map_indexes=map_indexes, default=default, run_id=run_id)
         indexes = NOT_GIVEN if map_indexes is None else map_indexes
         if task_ids is None and dag_id not in (None, self.dag_id):

@@ -21,6 +21,7 @@ from runtime.loading.folder import Folder
 from runtime.operations.base import require_count
 from runtime.sdk import masking, protocol
 from runtime.sdk.support.dates import to_moment
+from runtime.sdk.support.semantics import Semantics
 from runtime.session.secret_resolver import SecretResolver
 from runtime.settings import Settings
 from runtime.stores.errors import StoreError
@@ -83,7 +84,7 @@ async def scan(path: Path, settings: Settings, vault: Vault | None) -> LoadRepor
     return await Folder(path, settings, _channels(settings, vault)).scan()
 
 
-def _channels(settings: Settings, vault: Vault | None) -> Callable[[bool], protocol.Channel]:
+def _channels(settings: Settings, vault: Vault | None) -> Callable[[Semantics], protocol.Channel]:
     resolver = SecretResolver(settings.secrets_backend, vault)
     try:
         _ = resolver.backend  # One message, and not one for each file.
@@ -99,9 +100,9 @@ class _ReadOnlyChannel:
     base_url = ""
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, resolver: SecretResolver, airflow: bool
+        self, loop: asyncio.AbstractEventLoop, resolver: SecretResolver, semantics: Semantics
     ) -> None:
-        self._loop, self._resolver, self._airflow = loop, resolver, airflow
+        self._loop, self._resolver, self._semantics = loop, resolver, semantics
 
     async def ask(self, request: protocol.Request[T]) -> T:
         return await asyncio.wrap_future(
@@ -126,12 +127,12 @@ class _ReadOnlyChannel:
         try:
             match request:
                 case protocol.GetVariable(key):
-                    return await self._resolver.variable(key, self._airflow)
+                    return await self._resolver.variable(key, self._semantics)
                 case protocol.SetVariable(key, value):
                     self._resolver.unsaved[key] = value
                     return None
                 case protocol.GetConnection(conn_id):
-                    return await self._resolver.connection(conn_id, self._airflow)
+                    return await self._resolver.connection(conn_id, self._semantics)
                 case protocol.GetRuns():
                     return []
         except (StoreError, ValueError) as error:

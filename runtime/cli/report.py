@@ -22,6 +22,7 @@ from runtime.loading.migration import Migration, Scanned
 from runtime.queries.records import when
 from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Channel
+from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.timetables.schedule import Schedule, Tick
 from runtime.settings import Settings
 from runtime.stores.queries.reader import Reader
@@ -51,10 +52,10 @@ class Report(Struct):
 
 
 class Checker:
-    """`channel_for(is_airflow)` answers what files read while they are imported."""
+    """`channel_for(semantics)` answers what files read while they are imported."""
 
     def __init__(
-        self, settings: Settings, channel_for: Callable[[bool], Channel], db: Reader | None
+        self, settings: Settings, channel_for: Callable[[Semantics], Channel], db: Reader | None
     ) -> None:
         self._settings, self._channel_for, self._db = settings, channel_for, db
         self._library = DagCodeCache(settings.import_timeout)
@@ -88,7 +89,7 @@ class Checker:
         if spec.schedule.timetable is None:
             return
         if spec.schedule.is_custom:
-            channel = self._channel_for(bool(source.airflow))
+            channel = self._channel_for(source.semantics)
             timetable = (await self._library.load(source, spec.dag_id, channel)).timetable
         schedule = Schedule(spec.schedule, now, timetable)
         tick: Tick | None = None

@@ -114,8 +114,7 @@ class Assets:
         if row.start_date is not None and core.now < row.start_date:
             core.timers.add(row.start_date, self.consume, dag)
             return
-        # Airflow 3 gives these runs no dates.
-        date = core.now if dag.source and dag.source.airflow != 3 else None
+        date = core.now if dag.source and dag.source.semantics.asset_runs_have_dates else None
         key = new_run(
             core, dag, kind="asset_triggered", logical_date=date, interval=(date, date)
         ).key

@@ -31,6 +31,6 @@ def went_well(task: IndexedTask, previous: RunRow, states: Mapping[str, Iterable
 
 def left_work_undone(run: LiveRun, skipped: Iterable[TaskRow]) -> bool:
     """Whether a halt skipped one of the previous run's awaited instances, rather than a choice."""
-    if run.dag_index.source.airflow:  # Airflow lets any skip pass.
+    if not run.dag_index.source.semantics.halted_past_blocks:
         return False
     return any(was_halted(row.decode_detail()) for row in skipped)

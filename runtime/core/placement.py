@@ -141,13 +141,13 @@ class Placer:
     ) -> ExecutorLimits:
         if name and (named := self._named(spec, name)):
             return named
-        on_loop = is_async and not source.airflow
+        on_loop = is_async and source.semantics.async_tasks_on_loop
         if not on_loop and (default := self._named(spec, "default")):
             return default
         return self.built_in(spec, source, is_async)
 
     def built_in(self, spec: DagSpec, source: Source, is_async: bool) -> ExecutorLimits:
-        on_loop = is_async and not source.airflow
+        on_loop = is_async and source.semantics.async_tasks_on_loop
         name = LOOP if on_loop else PROCESS if source.module is None else THREAD
         return self._named(spec, name) or self.executors[name]
 

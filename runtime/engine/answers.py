@@ -9,6 +9,7 @@ from runtime.commands import Clear, Selection
 from runtime.errors import Conflict, OperationError
 from runtime.sdk import codec, masking, protocol
 from runtime.sdk.protocol import AssetEventData, PastRun, Request, RequestFailed
+from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo
 from runtime.session.secret_resolver import SecretResolver
 from runtime.stores.errors import StoreError
@@ -37,7 +38,7 @@ class TaskRequests:
         self._session = session
         self._vault = Vault(db, session.settings.secret_key)
         self._secrets = SecretResolver(session.settings.secrets_backend, self._vault)
-        self._handlers: dict[type, Callable[[Any, Any, bool], Awaitable[Any]]] = {
+        self._handlers: dict[type, Callable[[Any, Any, Semantics], Awaitable[Any]]] = {
             protocol.GetXCom: self._xcom,
             protocol.GetItem: self._item,
             protocol.ListXComs: self._indexes,
@@ -52,13 +53,13 @@ class TaskRequests:
             protocol.StartRun: self._start_run,
         }
 
-    async def answer(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
-        """`run` is the caller's, and `airflow` says whether its code is an Airflow file."""
+    async def answer(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
+        """`run` and `semantics` are the caller's."""
         if run is None and not isinstance(request, OUTSIDE_A_RUN):
             raise RequestFailed("XComs and runs can be read only while a task is running.")
         engine = self._session.engine
         try:
-            answer: T = await self._handlers[type(request)](request, run, airflow)
+            answer: T = await self._handlers[type(request)](request, run, semantics)
             if _rests_on_absence(request, answer):
                 if engine is None:
                     raise RequestFailed("The value cannot be read: this process no longer leads.")
@@ -76,7 +77,7 @@ class TaskRequests:
             await patiently(self._vault.mask_run, row.id)
         return row.id if row else None
 
-    async def _xcom(self, ask: protocol.GetXCom, run: RunInfo, _: bool) -> bytes | None:
+    async def _xcom(self, ask: protocol.GetXCom, run: RunInfo, _: object) -> bytes | None:
         is_own = ask.dag_id is None and ask.run_id is None
         key = run.key if is_own else await self._key(run, ask.dag_id, ask.run_id)
         address = ask.task_id, ask.map_index, ask.key
@@ -90,23 +91,27 @@ class TaskRequests:
         stored = await xcoms.latest_value(self._db, ask.dag_id or run.dag_id, until, *address)
         return stored and await self._values.resolve(stored)
 
-    async def _item(self, ask: protocol.GetItem, run: RunInfo, _: bool) -> bytes:
+    async def _item(self, ask: protocol.GetItem, run: RunInfo, _: object) -> bytes:
         return await self._values.item(run.key, ask.task_id, ask.key, ask.position)
 
-    async def _indexes(self, ask: protocol.ListXComs, run: RunInfo, _: bool) -> list[int]:
+    async def _indexes(self, ask: protocol.ListXComs, run: RunInfo, _: object) -> list[int]:
         key = await self._key(run, ask.dag_id, ask.run_id)
         return await xcoms.indexes(self._db, key, ask.task_id, ask.key) if key else []
 
-    async def _map_length(self, ask: protocol.GetMapLength, run: RunInfo, _: bool) -> int:
+    async def _map_length(self, ask: protocol.GetMapLength, run: RunInfo, _: object) -> int:
         return await xcoms.map_length(self._db, run.key, ask.task_id)
 
-    async def _page(self, ask: protocol.GetXComs, run: RunInfo, _: bool) -> list[tuple[int, bytes]]:
+    async def _page(
+        self, ask: protocol.GetXComs, run: RunInfo, _: object
+    ) -> list[tuple[int, bytes]]:
         key = await self._key(run, ask.dag_id, ask.run_id)
         address = ask.task_id, ask.key, ask.first_index, ask.limit
         return await self._values.page(key, *address) if key else []
 
-    async def _variable(self, ask: protocol.GetVariable, _: object, airflow: bool) -> str | None:
-        return await patiently(self._secrets.variable, ask.key, airflow)
+    async def _variable(
+        self, ask: protocol.GetVariable, _: object, semantics: Semantics
+    ) -> str | None:
+        return await patiently(self._secrets.variable, ask.key, semantics)
 
     async def _set_variable(self, ask: protocol.SetVariable, *_: object) -> None:
         if ask.value is None:
@@ -116,12 +121,12 @@ class TaskRequests:
             await patiently(self._vault.set_variable, ask.key, ask.value, ask.description)
 
     async def _connection(
-        self, ask: protocol.GetConnection, _: object, airflow: bool
+        self, ask: protocol.GetConnection, _: object, semantics: Semantics
     ) -> ConnectionData | None:
-        return await patiently(self._secrets.connection, ask.conn_id, airflow)
+        return await patiently(self._secrets.connection, ask.conn_id, semantics)
 
     async def _previous_run(
-        self, ask: protocol.GetPreviousRun, run: RunInfo, _: bool
+        self, ask: protocol.GetPreviousRun, run: RunInfo, _: object
     ) -> PastRun | None:
         date = run.run_after if run.logical_date is None else run.logical_date
         row = await runs.previous_run(self._db, run.dag_id, date, state=ask.state)
@@ -132,7 +137,7 @@ class TaskRequests:
         return await runs.statuses(self._db, rows, ask.task_ids)
 
     async def _asset_events(
-        self, ask: protocol.GetAssetEvents, run: RunInfo, _: bool
+        self, ask: protocol.GetAssetEvents, run: RunInfo, _: object
     ) -> list[AssetEventData]:
         consumed = "id IN (SELECT event FROM asset_use WHERE run = ?)"
         where, argument = (consumed, run.key) if ask.uri is None else ("uri = ?", ask.uri)
@@ -141,7 +146,7 @@ class TaskRequests:
             for e in await self._db.select(ASSET_EVENT, f"WHERE {where} ORDER BY id", argument)
         ]
 
-    async def _start_run(self, ask: protocol.StartRun, run: RunInfo, airflow: bool) -> bool:
+    async def _start_run(self, ask: protocol.StartRun, run: RunInfo, semantics: Semantics) -> bool:
         session, actor = self._session, f"{run.dag_id} {run.run_id}"
         masking.keep_secret(run.conf, ask.conf)
         if ask.refuse_paused and (await session.dag(ask.dag_id)).paused:
@@ -152,7 +157,7 @@ class TaskRequests:
                 return True
             if ask.reset:
                 clear = Clear([Selection(ask.dag_id, ask.run_id)], actor=actor)
-                if not airflow:  # Airflow keeps the old conf.
+                if semantics.reset_run_takes_new_conf:
                     spec = await session.spec(ask.dag_id, row.version)
                     clear.conf = session.encode_conf(spec, codec.decode(ask.conf))
                 await session.submit(clear)

@@ -23,6 +23,7 @@ from runtime.sdk.protocol import (
     Request,
     Secret,
 )
+from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, Workload, XCom
 from runtime.stores.tables.runs import RENDERED, RenderedRow
 
@@ -46,11 +47,11 @@ class DirectChannel:
         resources, run = self._engine.resources, self._workload.run
         if run and (known := resources.values.recall(request, run.key)) is not None:
             return known
-        return await resources.side.ask(request, run, bool(self._workload.source.airflow))
+        return await resources.side.ask(request, run, self._workload.source.semantics)
 
     def ask_blocking(self, request: Request[T]) -> T:
         side, workload = self._engine.resources.side, self._workload
-        return side.ask_blocking(request, workload.run, bool(workload.source.airflow))
+        return side.ask_blocking(request, workload.run, workload.source.semantics)
 
     def tell(self, notice: Notice) -> None:
         self._engine.dispatcher.notices.receive(self._workload, notice)
@@ -73,15 +74,15 @@ class ImportChannel:
     xcom_limit = 0
     base_url = ""
 
-    def __init__(self, resources: ProcessServices, airflow: bool) -> None:
+    def __init__(self, resources: ProcessServices, semantics: Semantics) -> None:
         self._resources = resources
-        self._airflow = airflow
+        self._semantics = semantics
 
     async def ask(self, request: Request[T]) -> T:
-        return await self._resources.side.ask(request, None, self._airflow)
+        return await self._resources.side.ask(request, None, self._semantics)
 
     def ask_blocking(self, request: Request[T]) -> T:
-        return self._resources.side.ask_blocking(request, None, self._airflow)
+        return self._resources.side.ask_blocking(request, None, self._semantics)
 
     def tell(self, notice: Notice) -> None:
         if isinstance(notice, Secret):

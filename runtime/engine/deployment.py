@@ -19,7 +19,7 @@ from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.engine.channel import ImportChannel
 from runtime.errors import InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
-from runtime.sdk.model.dag import DAG
+from runtime.sdk.decorators.dags import DAG
 from runtime.stores.queries.dags import find_dag
 from runtime.stores.queries.reader import PatientReader, patiently
 
@@ -160,7 +160,7 @@ class Deployment:
         errors = {}
         for each in found.dags:
             if each.spec.schedule.is_custom:
-                channel = ImportChannel(self._resources, bool(each.source.airflow))
+                channel = ImportChannel(self._resources, each.source.semantics)
                 try:
                     await self._resources.library.load(each.source, each.spec.dag_id, channel)
                 except Exception as error:

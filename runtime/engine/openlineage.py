@@ -136,7 +136,7 @@ class Emitter:
         found: Connections = {}
         for name in {sql.conn_id for sql in happening.task.sql} if happening.task else ():
             ask = GetConnection(name) if name else None
-            if ask and (data := await self._requests.answer(ask, None, happening.is_airflow)):
+            if ask and (data := await self._requests.answer(ask, None, happening.semantics)):
                 found[name] = Connection.from_data(data)
         return found
 

@@ -14,6 +14,7 @@ from runtime.queries.records import when
 from runtime.sdk.connection import Connection
 from runtime.sdk.masking import mask
 from runtime.sdk.spec import TaskSpec
+from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import Error, RunInfo
 from runtime.stores.tables.runs import AttemptRow
 
@@ -34,7 +35,7 @@ class Happening(Struct, frozen=True):
     at: float
     project: str
     run: RunInfo
-    is_airflow: bool
+    semantics: Semantics
     task: TaskSpec | None = None
     attempt: tuple[int, int] = (-1, 0)  # Map index and try.
     error: str | None = None
@@ -43,7 +44,7 @@ class Happening(Struct, frozen=True):
     def of(cls, kind: str, run: LiveRun, attempt: AttemptRow | None, now: float) -> Happening:
         timed = attempt or run.row
         at = (timed.started_at if kind == "START" else timed.ended_at) or now
-        about = kind, at, run.dag_index.spec.project, run.info, bool(run.dag_index.source.airflow)
+        about = kind, at, run.dag_index.spec.project, run.info, run.dag_index.source.semantics
         if attempt is None:
             return cls(*about, error=run.detail.error if run.detail else None)
         error = str(msgspec.msgpack.decode(attempt.error, type=Error)) if attempt.error else None

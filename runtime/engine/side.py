@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.engine.answers import TaskRequests
 from runtime.sdk.protocol import Request, RequestFailed, StartRun
+from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo
 from runtime.stores.database import Database, connect
 from runtime.stores.queries.reader import patiently
@@ -34,15 +35,15 @@ class BlockingRequestLoop:
         self._opening: asyncio.Task[tuple[Database, TaskRequests]] | None = None
         self._closed = False
 
-    def ask_blocking(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
+    def ask_blocking(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
         if run and (known := self._session.values.recall(request, run.key)) is not None:
             return known
-        return self._submit(request, run, airflow).result()
+        return self._submit(request, run, semantics).result()
 
-    async def ask(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
+    async def ask(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
         if threading.get_ident() == self._main_thread:
-            return await self._main_answers.answer(request, run, airflow)
-        return await asyncio.wrap_future(self._submit(request, run, airflow))
+            return await self._main_answers.answer(request, run, semantics)
+        return await asyncio.wrap_future(self._submit(request, run, semantics))
 
     async def close(self) -> None:
         with self._lock:
@@ -51,11 +52,11 @@ class BlockingRequestLoop:
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._wind_up(), loop))
             loop.call_soon_threadsafe(loop.stop)
 
-    def _submit(self, request: Request[T], run: RunInfo | None, airflow: bool) -> Future[T]:
+    def _submit(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> Future[T]:
         if issubclass(type(request), StartRun):  # Only the engine can answer this one.
             if threading.get_ident() == self._main_thread:
                 raise RequestFailed("A task on the event loop must await the start of a run.")
-            answer = self._main_answers.answer(request, run, airflow)
+            answer = self._main_answers.answer(request, run, semantics)
             return asyncio.run_coroutine_threadsafe(answer, self._main)
         with self._lock:
             if self._closed:
@@ -63,13 +64,15 @@ class BlockingRequestLoop:
             if self._loop is None:
                 self._loop = asyncio.SelectorEventLoop()
                 threading.Thread(target=_serve, args=(self._loop,), daemon=True).start()
-            return asyncio.run_coroutine_threadsafe(self._answer(request, run, airflow), self._loop)
+            return asyncio.run_coroutine_threadsafe(
+                self._answer(request, run, semantics), self._loop
+            )
 
-    async def _answer(self, request: Request[T], run: RunInfo | None, airflow: bool) -> T:
+    async def _answer(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
         if self._opening is None or (self._opening.done() and self._opening.exception()):
             self._opening = asyncio.create_task(self._open())
         _, answers = await asyncio.shield(self._opening)
-        return await answers.answer(request, run, airflow)
+        return await answers.answer(request, run, semantics)
 
     async def _open(self) -> tuple[Database, TaskRequests]:
         session = self._session

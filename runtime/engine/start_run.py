@@ -47,7 +47,7 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
     if date is not None and dag_index.spec.schedule.timetable is not None:
         is_chosen = command.date_is_given and date != round(now, 6)
         _, start, end = engine.catalog.manual_tick(
-            dag, date, is_chosen and not dag_index.source.airflow
+            dag, date, is_chosen and dag_index.source.semantics.chosen_date_starts_interval
         )
     row = new_run(
         core,

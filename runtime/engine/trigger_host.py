@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from runtime.lineage.stored_dags import expected_dates, tasks_in
 from runtime.sdk import codec
 from runtime.sdk.protocol import GetConnection, GetRuns, current_channel
+from runtime.sdk.support.semantics import NATIVE
 from runtime.triggers.host import ConnectionData, RunStatus
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class TriggerHost:
         task_ids: Sequence[str] = (),
     ) -> list[RunStatus]:
         request = GetRuns(dag_id, since, until, run_id, tuple(task_ids))
-        return await self._engine.resources.answers.answer(request, None, False)
+        return await self._engine.resources.answers.answer(request, None, NATIVE)
 
     async def expected_runs(self, dag_id: str, since: float, until: float) -> list[float] | None:
         catalog, dag = self._engine.catalog, self._engine.core.dags.get(dag_id)

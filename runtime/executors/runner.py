@@ -29,7 +29,7 @@ from runtime.sdk.exceptions import (
 from runtime.sdk.masking import MARGIN, mask, masked_repr
 from runtime.sdk.model.asset_events import OutletEvents
 from runtime.sdk.model.context import Context, current_context
-from runtime.sdk.model.dag import DAG
+from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator, as_list
 from runtime.sdk.model.preparing import RenderPlan
@@ -65,7 +65,9 @@ class Attempt:
     _is_blocking = _owns_process = _is_killed = False
     _running: BaseOperator | None = None
 
-    def __init__(self, workload: ExecuteTask | ExecuteCallback, dag: DAG, channel: Channel) -> None:
+    def __init__(
+        self, workload: ExecuteTask | ExecuteCallback, dag: BaseDAG, channel: Channel
+    ) -> None:
         self._session = TaskRuntime(workload, dag, channel)
 
     def run_blocking(self, owns_process: bool = False) -> Outcome:
@@ -96,7 +98,7 @@ class Attempt:
                 session.skip += tuple(request.tasks)
                 return self._succeeded(workload, context, None)
             except SystemExit as request:
-                if request.code or workload.source.airflow != 2:
+                if request.code or not workload.source.semantics.exit_zero_succeeds:
                     raise
                 return self._succeeded(workload, context, None)
         except AirflowSkipException as skip:
@@ -160,7 +162,7 @@ class Attempt:
         session.task = task
         await plan.fill(task, context)
         self._running, self._context = task, context
-        if self._owns_process and workload.source.airflow:
+        if self._owns_process and workload.source.semantics.exports_run_to_environment:
             os.environ.update(session.airflow_environment())
         if plan.has_hooks:
             await self._before(task, context)

@@ -24,6 +24,7 @@ from runtime.loading.parsers import Parsers
 from runtime.loading.sweep import FolderScanner, Snapshot
 from runtime.loading.watcher import Watcher
 from runtime.sdk.protocol import Channel
+from runtime.sdk.support.semantics import Semantics
 from runtime.settings import Settings
 
 _PAUSE = 0.05  # Between two looks or two reports, so that a burst is taken in batches.
@@ -34,7 +35,7 @@ log = logging.getLogger("runtime")
 
 
 class Folder:
-    """`channel_for(is_airflow)` answers reads of variables and connections at import.
+    """`channel_for(semantics)` answers reads of variables and connections at import.
 
     `known` gives the file of each DAG id that is live already, and so wins over a duplicate.
     """
@@ -43,7 +44,7 @@ class Folder:
         self,
         path: Path,
         settings: Settings,
-        channel_for: Callable[[bool], Channel],
+        channel_for: Callable[[Semantics], Channel],
         known: Mapping[str, str] | None = None,
     ) -> None:
         self.origin = os.path.abspath(path)
@@ -101,7 +102,7 @@ class _Loader:
         self,
         path: str,
         settings: Settings,
-        channel_for: Callable[[bool], Channel],
+        channel_for: Callable[[Semantics], Channel],
         ledger: DagOwners,
     ) -> None:
         self._settings = settings

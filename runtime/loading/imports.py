@@ -27,6 +27,7 @@ from runtime.sdk.protocol import (
     Secret,
     SetVariable,
 )
+from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import Source
 from runtime.settings import Settings
 
@@ -37,7 +38,7 @@ class Import:
         path: str,
         snapshot: Snapshot,
         settings: Settings,
-        channel_for: Callable[[bool], Channel],
+        channel_for: Callable[[Semantics], Channel],
     ) -> None:
         self.plan = snapshot.plans[path]
         self.files = {file: snapshot.digests[file] for file in (path, *self.plan.helpers)}
@@ -84,7 +85,7 @@ class Import:
             self.source,
             timeout=self._settings.import_timeout,
             max_tasks=self._settings.max_tasks,
-            now=self._channel_for(as_airflow).now(),
+            now=self._channel_for(self.source.semantics).now(),
             may_be_airflow=self.plan.is_airflow is None,
             only_through=None if as_airflow else self.plan.only_through,
         )
@@ -92,11 +93,11 @@ class Import:
 
     def tell(self, notice: Notice) -> None:
         if isinstance(notice, Secret):  # The others are about an attempt, and there is none.
-            self._channel_for(self.source.airflow is not None).tell(notice)
+            self._channel_for(self.source.semantics).tell(notice)
 
     async def ask(self, request: Request[Any]) -> Any:
         """Answer the file, and note what its result now depends on."""
-        channel, key = self._channel_for(self.source.airflow is not None), None
+        channel, key = self._channel_for(self.source.semantics), None
         match request:
             case SetVariable():
                 self._written.add(request.key)

@@ -25,7 +25,7 @@ from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.decorators.dags import DAG
 
 __all__ = ["DagCodeCache", "LoadFailed"]
 

@@ -24,10 +24,10 @@ from typing import TYPE_CHECKING
 from runtime.loading.digests import Stamp, digest, stamp_of
 from runtime.loading.failures import is_inside
 from runtime.sdk.protocol import current_channel
-from runtime.sdk.support.defaults import Defaults, current_defaults
+from runtime.sdk.support.semantics import Semantics, current_semantics
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.decorators.dags import DAG
 
 _RESERVED = sys.stdlib_module_names | {"__main__", "airflow", "runtime"}
 
@@ -42,7 +42,7 @@ class Imported:
     stamp: Stamp | None
     text: str
     is_stored: bool  # The text is an old version's, not the disk's.
-    defaults: Defaults = field(default_factory=current_defaults.get)
+    semantics: Semantics = field(default_factory=current_semantics.get)
     dags: list[DAG] = field(default_factory=list)  # Those that it registered or holds as globals.
     sizes: dict[int, int] = field(default_factory=dict)  # By a DAG's id(), its tasks at the end.
     children: list[Imported] = field(default_factory=list)  # What it was the first to import.
@@ -100,7 +100,7 @@ def read_source(path: str) -> str:
 
 
 def _execute(record: Imported) -> None:
-    from runtime.sdk.model.dag import DAG, collect
+    from runtime.sdk.decorators.dags import DAG, collect
 
     code = compile(record.text, record.path, "exec", dont_inherit=True)
     with collect() as registered:
@@ -237,7 +237,7 @@ def import_file(path: str, root: str, *, afresh: bool = False) -> Imported:
         for other in list(_imported.values()):
             if other.is_stored and (other.path == path or other.leaf in read_source(path)):
                 _unregister(other)
-            elif other.path == path and other.defaults != current_defaults.get():
+            elif other.path == path and other.semantics != current_semantics.get():
                 _forget([other])  # A file of the other kind imported it.
     if is_importable and not afresh:
         if name not in sys.modules or _is_ours(name):

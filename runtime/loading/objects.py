@@ -14,20 +14,20 @@ from runtime.commands.load_report import FoundDag
 from runtime.loading import modules
 from runtime.loading.digests import digest
 from runtime.loading.failures import LoadFailed
-from runtime.loading.scope import defaults_of
+from runtime.loading.scope import semantics_of
 from runtime.sdk.compile.public import without_secrets
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.decorators.dags import DAG
 
 _registered: list[DAG] = []  # By modules that this process imported, which run only once.
 
 
 def describe(dag: DAG, timezone: str) -> FoundDag:
     source = Source(dag.fileloc, timezone=timezone, module=dag.module)
-    with defaults_of(source):
+    with semantics_of(source):
         dag.use_default_timezone(timezone)
         spec = dag.compile()
     text = "".join(linecache.getlines(source.path)) or None
@@ -43,7 +43,7 @@ def _revision(spec: DagSpec) -> str:
 
 def rebuild(source: Source, dag_id: str) -> DAG:
     """Get the DAG from its module, in a process that it was not handed to."""
-    from runtime.sdk.model.dag import collect
+    from runtime.sdk.decorators.dags import collect
 
     name = source.module
     if not name or name == "__main__":
@@ -74,7 +74,7 @@ def rebuild(source: Source, dag_id: str) -> DAG:
 
 def _candidates(module: ModuleType, registered: list[DAG]) -> Iterator[DAG]:
     """The module's DAGs, then what its `@dag` functions build when given no arguments."""
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.decorators.dags import DAG
 
     values = list(vars(module).values())
     yield from (value for value in values if issubclass(type(value), DAG))

@@ -25,7 +25,7 @@ from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.masking import add_environment, mask
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.decorators.dags import DAG
 
 _MOST_WARNINGS = 20
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from runtime import airflow
 from runtime.loading import modules
 from runtime.sdk.protocol import Channel, current_channel
-from runtime.sdk.support.defaults import Defaults, current_defaults
+from runtime.sdk.support.semantics import Semantics, current_semantics
 from runtime.sdk.workloads import Source
 
 
@@ -21,15 +21,15 @@ def folders_of(source: Source) -> list[str]:
 
 
 @contextmanager
-def defaults_of(source: Source) -> Iterator[None]:
-    defaults = (
-        airflow.defaults_for(source) if source.airflow else Defaults(timezone=source.timezone)
+def semantics_of(source: Source) -> Iterator[None]:
+    semantics = (
+        airflow.semantics_for(source) if source.airflow else Semantics(timezone=source.timezone)
     )
-    token = current_defaults.set(defaults)
+    token = current_semantics.set(semantics)
     try:
         yield
     finally:
-        current_defaults.reset(token)
+        current_semantics.reset(token)
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def importing(source: Source, channel: Channel) -> Iterator[None]:
         airflow.install(source)
     token = current_channel.set(channel)
     try:
-        with defaults_of(source):
+        with semantics_of(source):
             yield
     finally:
         current_channel.reset(token)

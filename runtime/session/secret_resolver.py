@@ -7,7 +7,10 @@ from functools import cached_property
 from typing import TypeVar
 
 from runtime.sdk import masking, secrets
+from runtime.sdk.connection import from_environment_connection
 from runtime.sdk.protocol import RequestFailed
+from runtime.sdk.support.semantics import Semantics
+from runtime.sdk.variable import from_environment_variable
 from runtime.stores.vault import Vault
 from runtime.triggers.host import ConnectionData
 
@@ -17,7 +20,7 @@ T = TypeVar("T")
 class SecretResolver:
     """Owns the order of the look-up. The secrets in what it finds are masked from then on.
 
-    `airflow` says whether an Airflow file asks, which also sees Airflow's environment variables.
+    `semantics` are those of the file that asks, and say which environment variables it sees.
     """
 
     def __init__(self, backend_path: str | None, vault: Vault | None) -> None:
@@ -30,12 +33,12 @@ class SecretResolver:
         """Raises `ValueError` if the setting names no backend."""
         return secrets.load_backend(self._backend_path) if self._backend_path else None
 
-    async def variable(self, key: str, airflow: bool) -> str | None:
+    async def variable(self, key: str, semantics: Semantics) -> str | None:
         value, is_secret = None, False
         if self.backend:
             value = await _from_backend(self.backend.aget_variable(key), key)
         if value is None:
-            value = secrets.from_environment_variable(key, airflow)
+            value = from_environment_variable(key, semantics)
         if value is None and key in self.unsaved:
             value = self.unsaved[key]
         elif value is None and self._vault and (stored := await self._vault.find_variable(key)):
@@ -43,13 +46,13 @@ class SecretResolver:
         masking.add_variable(key, value, is_secret=is_secret)
         return value
 
-    async def connection(self, conn_id: str, airflow: bool) -> ConnectionData | None:
+    async def connection(self, conn_id: str, semantics: Semantics) -> ConnectionData | None:
         found = None
         if self.backend:
             outside = await _from_backend(self.backend.aget_connection(conn_id), conn_id)
             found = outside.to_data() if outside else None
         if found is None:
-            found = secrets.from_environment_connection(conn_id, airflow)
+            found = from_environment_connection(conn_id, semantics)
         if found is None and self._vault:
             found = await self._vault.get_connection(conn_id)
         if found:

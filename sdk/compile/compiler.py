@@ -13,7 +13,7 @@ from runtime.sdk.assets import Asset
 from runtime.sdk.compile import validation
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.location import Location
-from runtime.sdk.model.dag import DAG
+from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.model.groups import TaskGroup
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
@@ -37,7 +37,6 @@ from runtime.sdk.support.checks import choose
 from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.support.digests import digest
 from runtime.sdk.templating import strings_in
-from runtime.sdk.timetables import compile_schedule
 
 _KINDS: tuple[CallbackKind, ...] = ("success", "failure", "retry", "skipped")
 
@@ -55,15 +54,15 @@ def _blamed_on(what: str, where: Location) -> Iterator[None]:
         raise DagDefinitionError(f"{what}: {error}", where) from error
 
 
-def compile_dag(dag: DAG) -> DagSpec:
+def compile_dag(dag: BaseDAG) -> DagSpec:
     with _blamed_on(f"DAG {dag.dag_id!r}", dag.location):
         for task in dag.tasks:
             _plan(task)
-        if dag.defaults.airflow is None:
+        if dag.semantics.formatted_outputs_are_wired:
             _wire_formatted(dag)
         tasks = dag.topological_sort()
         validation.check_dag(dag)
-        schedule, setups, result = schedule_of(dag), _indirect_setups(tasks), dag.result
+        schedule, setups, result = dag.schedule_spec(), _indirect_setups(tasks), dag.result
         paused, params = dag.is_paused_upon_creation, compile_params(dag.params)
         validation.check_runs_can_start(dag, schedule, params)
         return DagSpec(
@@ -81,7 +80,7 @@ def compile_dag(dag: DAG) -> DagSpec:
             max_consecutive_failed_dag_runs=dag.max_consecutive_failed_dag_runs or None,
             dagrun_timeout=_seconds(dag.dagrun_timeout),
             fail_fast=bool(dag.fail_fast),
-            paused_upon_creation=dag.defaults.paused_upon_creation if paused is None else paused,
+            paused_upon_creation=dag.semantics.paused_upon_creation if paused is None else paused,
             executor=dag.executor,
             callbacks=_callbacks(dag),
             deadlines=tuple(alert.spec(dag.timezone_name) for alert in dag.deadline),
@@ -91,20 +90,6 @@ def compile_dag(dag: DAG) -> DagSpec:
             doc=_doc(dag.doc_md),
             tags=tuple(sorted(dag.tags)),
         )
-
-
-def schedule_of(dag: DAG) -> ScheduleSpec:
-    start = _moment(dag.start_date, dag)
-    if start is None and dag.tasks and all(task.start_date for task in dag.tasks):
-        start = min(_moment(task.start_date, dag) or 0.0 for task in dag.tasks)
-    return compile_schedule(
-        dag.timetable,
-        timezone=dag.timezone_name,
-        start_date=start,
-        end_date=_moment(dag.end_date, dag),
-        catchup=dag.catchup,
-        skip_ticks_later_than=_seconds(dag.skip_ticks_later_than),
-    )
 
 
 def _plan(task: BaseOperator) -> None:
@@ -118,7 +103,7 @@ def _plan(task: BaseOperator) -> None:
                 source.precede(task)
 
 
-def _wire_formatted(dag: DAG) -> None:
+def _wire_formatted(dag: BaseDAG) -> None:
     """An output in an f-string makes an edge, as one that is passed does. Airflow's makes none."""
     sources = {task.task_id: task for task in dag.tasks if task.is_formatted}
     below = {task_id: {task_id} for task_id in sources}  # As far as known; it spares most walks.
@@ -158,7 +143,7 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             max_retry_delay=_seconds(task.max_retry_delay),
             execution_timeout=_seconds(task.execution_timeout) or None,
             restart_if_interrupted=(
-                dag.defaults.restart_if_interrupted if restart is None else bool(restart)
+                dag.semantics.restart_if_interrupted if restart is None else bool(restart)
             ),
             sensor=task.sensor_spec(),
             executor=task.executor,
@@ -224,7 +209,7 @@ def _indirect_setups(tasks: list[BaseOperator]) -> dict[str, list[str]]:
     return found
 
 
-def _assets(dag: DAG) -> tuple[AssetSpec, ...]:
+def _assets(dag: BaseDAG) -> tuple[AssetSpec, ...]:
     named = [item for task in dag.tasks for item in (*task.outlets, *task.inlets)]
     specs: dict[str, AssetSpec] = {}
     for asset in (*dag.timetable.assets(), *named):
@@ -233,7 +218,7 @@ def _assets(dag: DAG) -> tuple[AssetSpec, ...]:
     return tuple(specs.values())
 
 
-def _callbacks(owner: BaseOperator | DAG) -> dict[CallbackKind, bool]:
+def _callbacks(owner: BaseOperator | BaseDAG) -> dict[CallbackKind, bool]:
     found = {}
     for kind in _KINDS:
         if callbacks := callbacks_of(owner, kind):
@@ -248,7 +233,7 @@ def _plain(config: Any) -> dict[str, Any]:
     return codec.readable(codec.encode(dict(config))) if config else {}
 
 
-def _moment(date: Any, dag: DAG) -> float | None:
+def _moment(date: Any, dag: BaseDAG) -> float | None:
     return None if date is None else to_moment(date, dag.timezone_name)
 
 

@@ -11,7 +11,7 @@ from runtime.sdk.assets import Asset
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError, FailFastDagInvalidTriggerRule
 from runtime.sdk.location import Location
 from runtime.sdk.model.constructor import accepted_arguments
-from runtime.sdk.model.dag import DAG
+from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.operators.branch import SkipMixin
@@ -25,7 +25,7 @@ _UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 _FAIL_FAST_RULES = (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS)
 
 
-def check_dag(dag: DAG) -> None:
+def check_dag(dag: BaseDAG) -> None:
     check_count("max_active_runs", dag.max_active_runs, 1)
     check_count("max_active_tasks", dag.max_active_tasks, 1)
     check_count("max_consecutive_failed_dag_runs", dag.max_consecutive_failed_dag_runs, 0)
@@ -37,22 +37,24 @@ def check_dag(dag: DAG) -> None:
     for name in ("catchup", "fail_fast", "is_paused_upon_creation"):
         if isinstance(value := getattr(dag, name), str):
             no_effect(
-                f"{name} is the text {value!r}. Give True or False.", dag.defaults, dag.location
+                f"{name} is the text {value!r}. Give True or False.", dag.semantics, dag.location
             )
 
 
-def check_runs_can_start(dag: DAG, schedule: ScheduleSpec, params: dict[str, ParamSpec]) -> None:
+def check_runs_can_start(
+    dag: BaseDAG, schedule: ScheduleSpec, params: dict[str, ParamSpec]
+) -> None:
     start, end = schedule.start_date, schedule.end_date
     if start is not None and end is not None and end < start:
-        no_effect("end_date is before start_date. Swap or remove one.", dag.defaults, dag.location)
-    for name, param in params.items() if dag.defaults.airflow is None else ():
+        no_effect("end_date is before start_date. Swap or remove one.", dag.semantics, dag.location)
+    for name, param in params.items() if dag.semantics.refuse_unknown_schema_keywords else ():
         check_keywords(name, param.schema)
     try:
         if schedule.timetable is not None or schedule.assets is not None:
             validate_conf(params, {})
     except ParamValidationError as error:
         message = f"A scheduled run has no conf, so each param needs a valid default. {error}"
-        no_effect(message.removesuffix(" Give it in conf."), dag.defaults, dag.location)
+        no_effect(message.removesuffix(" Give it in conf."), dag.semantics, dag.location)
 
 
 def check_task(task: BaseOperator) -> None:
@@ -67,11 +69,13 @@ def check_task(task: BaseOperator) -> None:
     for item in (*task.inlets, *task.outlets):
         if not isinstance(item, Asset):
             no_effect(
-                f"The inlet or outlet {item!r} is not an Asset.", task.dag_defaults, task.defined_at
+                f"The inlet or outlet {item!r} is not an Asset.",
+                task.dag_semantics,
+                task.defined_at,
             )
     _check_rule(task)
     _check_mapped_branch(task)
-    if task.dag_defaults.airflow is None:
+    if task.dag_semantics.check_templates_at_load:
         _check_templates(task)
 
 
@@ -142,14 +146,14 @@ def _check_mapped_branch(task: BaseOperator) -> None:
             f"Task {task.task_id!r} is mapped, so it cannot skip the tasks below it. "
             "Put them together in a @task_group, and expand that."
         )
-        no_effect(message, task.dag_defaults, task.defined_at)
+        no_effect(message, task.dag_semantics, task.defined_at)
 
 
 def _class_of(task: BaseOperator) -> type[BaseOperator]:
     return task.operator_class if isinstance(task, MappedOperator) else type(task)
 
 
-def _check_default_args(dag: DAG) -> None:
+def _check_default_args(dag: BaseDAG) -> None:
     """A key that no task takes is a mistake."""
     taken = set(accepted_arguments(BaseOperator))
     strangers = [(k, at) for keys, at in _default_args(dag) for k in keys if k not in taken]
@@ -163,12 +167,12 @@ def _check_default_args(dag: DAG) -> None:
         if key not in taken:
             message = f"No task of DAG {dag.dag_id!r} takes {key!r} from default_args."
             message += suggest(str(key), taken, " Remove it.")
-            if dag.defaults.refuse_unused_default_args:
+            if dag.semantics.refuse_unused_default_args:
                 raise ArgumentError(message, where)
             warn(message, where)
 
 
-def _default_args(dag: DAG) -> Iterator[tuple[Iterable[Any], Location]]:
+def _default_args(dag: BaseDAG) -> Iterator[tuple[Iterable[Any], Location]]:
     yield dag.default_args, dag.location
     for group in dag.task_group_dict.values():
         yield group.default_args, group.location

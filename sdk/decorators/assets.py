@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from runtime.sdk.assets import Asset, AssetWatcher
+from runtime.sdk.decorators.dags import DAG
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.model.dag import DAG
 from runtime.sdk.operators.python import PythonOperator
 from runtime.sdk.support.calling import context_keywords, parameters_of
 from runtime.sdk.support.checks import suggest

@@ -22,8 +22,8 @@ from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.location import author_frame
 from runtime.sdk.model.node import TaskNode
 from runtime.sdk.support.awaiting import drive
-from runtime.sdk.support.checks import no_effect
-from runtime.sdk.support.defaults import current_defaults
+from runtime.sdk.support.checks import SCALARS, no_effect
+from runtime.sdk.support.semantics import current_semantics
 
 if TYPE_CHECKING:
     from collections.abc import Mapping
@@ -32,8 +32,6 @@ if TYPE_CHECKING:
     from runtime.sdk.model.task_runtime import TaskRuntime
 
 Maker = Callable[[Sequence[Any]], Any]
-
-SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 class Reference:
@@ -86,7 +84,7 @@ class Placeholder(Untestable):
         return f"<{self.name}, known only when the DAG runs>"
 
     def _refuse_test(self) -> None:
-        no_effect(self._too_early(), current_defaults.get())
+        no_effect(self._too_early(), current_semantics.get())
 
     def __iter__(self) -> NoReturn:
         raise ArgumentError(self._too_early())
@@ -111,6 +109,11 @@ class LiteralValue(Reference):
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
         return self.value
+
+
+def literal(value: Any) -> Any:
+    """Keep a value in a template field from being rendered or taken for a file's name."""
+    return LiteralValue(value)
 
 
 class ArgumentCopier:

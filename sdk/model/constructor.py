@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model import scope
 from runtime.sdk.support.checks import check_names
-from runtime.sdk.support.defaults import current_defaults
+from runtime.sdk.support.semantics import current_semantics
 from runtime.signatures import signature_of
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def defaults_for(group: TaskGroup | None, own: Mapping[str, Any] | None) -> Mapp
 def modernise(cls: type, given: dict[str, Any]) -> None:
     """Let the kind of file rewrite old keywords. A mapped task is built again when it runs."""
     group = scope.group_for(given.get("dag"), given.get("task_group"))
-    if rewrite := (group.dag.defaults if group else current_defaults.get()).modernise:
+    if rewrite := (group.dag.semantics if group else current_semantics.get()).modernise:
         rewrite(cls, given)
 
 

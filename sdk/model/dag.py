@@ -1,13 +1,12 @@
-"""`DAG` and `@dag`: the container that tasks join, with its schedule and settings."""
+"""The container that tasks join, with its schedule and settings."""
 
 from __future__ import annotations
 
 import copy
-import functools
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Self, overload
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 from runtime.sdk.exceptions import (
     AirflowDagCycleException,
@@ -18,31 +17,25 @@ from runtime.sdk.exceptions import (
 )
 from runtime.sdk.location import author_frame
 from runtime.sdk.model import scope
-from runtime.sdk.model.argument_copier import ArgumentCopier
 from runtime.sdk.model.context_keys import KEYS, NATIVE_KEYS
 from runtime.sdk.model.dag_param import DagParam
 from runtime.sdk.model.groups import TaskGroup
 from runtime.sdk.model.instance import DagRun, TaskInstance
 from runtime.sdk.model.operator import BaseOperator, Callbacks, as_list, as_span
-from runtime.sdk.model.scope import collect
 from runtime.sdk.model.xcom_arg import PlainXComArg
 from runtime.sdk.params import Param, ParamsDict
 from runtime.sdk.support import ordering
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import check_id, check_names, no_effect, suggest
-from runtime.sdk.support.dates import zone_name
-from runtime.sdk.support.defaults import current_defaults
-from runtime.sdk.timetables import resolve
+from runtime.sdk.support.dates import to_moment, to_seconds, zone_name
+from runtime.sdk.support.semantics import current_semantics
+from runtime.sdk.timetables import compile_schedule, resolve
 
 if TYPE_CHECKING:
     from runtime.sdk.model.context import Key
     from runtime.sdk.model.deadlines import DeadlineAlert
-    from runtime.sdk.spec import DagSpec
+    from runtime.sdk.spec import ScheduleSpec
     from runtime.sdk.timetables.schedule import Schedule
-
-__all__ = ["DAG", "DagParam", "collect", "dag"]
-
-P = ParamSpec("P")
 
 # Airflow's arguments for things that the runtime does another way, or not at all.
 _WITHOUT_EFFECT = (
@@ -54,9 +47,8 @@ _WITHOUT_EFFECT = (
 )
 
 
-class DAG:
-    """Tasks made inside `with DAG(...)` join it. An argument left as None takes its default from
-    `runtime.sdk.support.defaults`."""
+class BaseDAG:
+    """Owns a DAG's tasks, groups and settings. Authors make its subclass `DAG`."""
 
     task_instance_class = TaskInstance
     dag_run_class = DagRun
@@ -99,27 +91,27 @@ class DAG:
         check_id("DAG", dag_id)
         check_id("project", project)
         self.dag_id = dag_id
-        self.defaults = defaults = current_defaults.get()
+        self.semantics = semantics = current_semantics.get()
         self._check_others(others)
         author = author_frame()
         self.location = (author.f_code.co_filename, author.f_lineno)
         self.fileloc = os.path.abspath(author.f_code.co_filename)
         self.module: str = author.f_globals.get("__name__", "__main__")
-        self.default_args = {**defaults.task_arguments, **(default_args or {})}
+        self.default_args = {**semantics.task_arguments, **(default_args or {})}
         self.params = ParamsDict(self.default_args.pop("params", None))
         self.params.update(params or {})
         self.start_date = start_date or self.default_args.get("start_date")
         self.end_date = end_date or self.default_args.get("end_date")
         self.schedule = schedule
-        self.catchup = defaults.catchup if catchup is None else catchup
+        self.catchup = semantics.catchup if catchup is None else catchup
         self.skip_ticks_later_than = skip_ticks_later_than
         self.is_paused_upon_creation = is_paused_upon_creation
         self.project = project
         self.executor = executor
-        self.max_active_runs = _first(max_active_runs, defaults.max_active_runs)
-        self.max_active_tasks = _first(max_active_tasks, defaults.max_active_tasks)
+        self.max_active_runs = _first(max_active_runs, semantics.max_active_runs)
+        self.max_active_tasks = _first(max_active_tasks, semantics.max_active_tasks)
         self.max_consecutive_failed_dag_runs = _first(
-            max_consecutive_failed_dag_runs, defaults.max_failed_runs
+            max_consecutive_failed_dag_runs, semantics.max_failed_runs
         )
         self.dagrun_timeout = as_span("dagrun_timeout", dagrun_timeout) if dagrun_timeout else None
         self.fail_fast = fail_fast
@@ -139,7 +131,7 @@ class DAG:
         self.auto_register = auto_register
 
         self.is_collected = False
-        self.context_keys: Mapping[str, Key] = KEYS if defaults.airflow else NATIVE_KEYS
+        self.context_keys: Mapping[str, Key] = KEYS if semantics.has_full_context else NATIVE_KEYS
         """What tasks find in their context. A subclass may put more here."""
         self.task_dict: dict[str, BaseOperator] = {}
         self.task_group_dict: dict[str, TaskGroup] = {}
@@ -148,12 +140,12 @@ class DAG:
         """For each id that has been repeated as `id__1` and so on, the highest number."""
         self.labels: dict[tuple[str, str], str] = {}
         self.result: PlainXComArg[Any] | None = None
-        self._other_rendering: DAG | None = None
+        self._other_rendering: BaseDAG | None = None
         self._ticks: Schedule | None = None
-        self.use_default_timezone(defaults.timezone)
+        self.use_default_timezone(semantics.timezone)
 
     def _check_others(self, others: Mapping[str, Any]) -> None:
-        known = [*parameters_of(DAG.__init__).keywords, *_WITHOUT_EFFECT, "allowed_run_types"]
+        known = [*parameters_of(BaseDAG.__init__).keywords, *_WITHOUT_EFFECT, "allowed_run_types"]
         if others.get("allowed_run_types") is not None:
             raise ArgumentError(
                 f"DAG {self.dag_id!r} sets allowed_run_types, which is not supported."
@@ -163,7 +155,7 @@ class DAG:
         check_names(f"DAG {self.dag_id!r}", others, known)
         for name, value in others.items():
             if value:
-                no_effect(f"DAG {self.dag_id!r} sets {name}, which has no effect.", self.defaults)
+                no_effect(f"DAG {self.dag_id!r} sets {name}, which has no effect.", self.semantics)
 
     def use_default_timezone(self, timezone: str) -> None:
         """Say what naive dates mean. The zone of an aware `start_date` still wins."""
@@ -171,7 +163,7 @@ class DAG:
         self.timezone_name = timezone
         if isinstance(start, datetime) and start.tzinfo is not None:
             self.timezone_name = zone_name(start) or _offset_zone(start)
-        self.timetable = resolve(self.schedule, self.timezone_name, self.defaults)
+        self.timetable = resolve(self.schedule, self.timezone_name, self.semantics)
         self._ticks = None
 
     def __repr__(self) -> str:
@@ -185,12 +177,6 @@ class DAG:
         scope.leave()
         if error_type is None:
             scope.register(self)
-
-    def compile(self) -> DagSpec:
-        """Check the whole DAG, and give the plain data that the engine schedules from."""
-        from runtime.sdk.compile.compiler import compile_dag
-
-        return compile_dag(self)
 
     @property
     def tasks(self) -> list[BaseOperator]:
@@ -221,13 +207,6 @@ class DAG:
         import pendulum
 
         return pendulum.timezone(self.timezone_name)
-
-    @property
-    def task(self) -> Any:
-        """`@dag.task` is `@task` for this DAG."""
-        from runtime.sdk.decorators.tasks import task
-
-        return functools.partial(task, dag=self)
 
     def has_task(self, task_id: str) -> bool:
         return task_id in self.task_dict
@@ -286,7 +265,7 @@ class DAG:
         self.add_task(output.operator)
         if self.result is not None and repr(self.result) != repr(output):
             message = f"DAG {self.dag_id!r} has one result, {self.result!r}, so {output!r} is none."
-            no_effect(message, self.defaults)
+            no_effect(message, self.semantics)
         else:
             self.result = output
         return output
@@ -332,17 +311,30 @@ class DAG:
         message = f"DAG {self.dag_id!r} has a cycle: {path}. Remove one of these edges."
         raise AirflowDagCycleException(message, cycle[0].defined_at)
 
+    def schedule_spec(self) -> ScheduleSpec:
+        zone, late = self.timezone_name, self.skip_ticks_later_than
+        start = None if self.start_date is None else to_moment(self.start_date, zone)
+        if start is None and self.tasks and all(task.start_date for task in self.tasks):
+            start = min(to_moment(task.start_date, zone) for task in self.tasks if task.start_date)
+        return compile_schedule(
+            self.timetable,
+            timezone=zone,
+            start_date=start,
+            end_date=None if self.end_date is None else to_moment(self.end_date, zone),
+            catchup=self.catchup,
+            skip_ticks_later_than=None if late is None else to_seconds(late),
+        )
+
     def ticks(self) -> Schedule:
         """The schedule as a whole, to find the dates before and after a run's."""
-        from runtime.sdk.compile.compiler import schedule_of
         from runtime.sdk.timetables.schedule import Schedule
 
         if self._ticks is None:
-            spec = schedule_of(self)
+            spec = self.schedule_spec()
             self._ticks = Schedule(spec, 0.0, self.timetable if spec.is_custom else None)
         return self._ticks
 
-    def rendering(self, native: bool | None) -> DAG:
+    def rendering(self, native: bool | None) -> BaseDAG:
         """This DAG's template settings, for a task that may have its own choice of native."""
         if native is None or native == self.render_template_as_native_obj:
             return self
@@ -365,54 +357,3 @@ def _offset_zone(start: datetime) -> str:
             'Give it one, such as tzinfo=ZoneInfo("Asia/Kolkata").'
         )
     return f"Etc/GMT{-hours:+d}" if hours else "UTC"
-
-
-@overload
-def dag(function: Callable[P, object], /) -> Callable[P, DAG]: ...
-@overload
-def dag(dag_id: str = "", **options: Any) -> Callable[[Callable[P, object]], Callable[P, DAG]]: ...
-def dag(dag_id: Any = "", *, dag_class: type[DAG] = DAG, **options: Any) -> Any:
-    """Turn a function into one that builds a DAG. Its arguments become params, and a task's
-    output that it returns becomes the DAG's result."""
-
-    def decorate(function: Callable[..., object]) -> Callable[..., DAG]:
-        @functools.wraps(function)
-        def build(*args: Any, **kwargs: Any) -> DAG:
-            call = parameters_of(function).signature.bind(*args, **kwargs)
-            call.apply_defaults()
-            name = dag_id if dag_id and isinstance(dag_id, str) else function.__name__
-            with dag_class(name, **options) as built:
-                _attribute(built, function)
-                for key, value in call.arguments.items():
-                    parameter = call.signature.parameters[key]
-                    if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                        call.arguments[key] = built.param(key, value)
-                _take_result(built, function(*call.args, **call.kwargs))
-            return built
-
-        return build
-
-    return decorate(dag_id) if callable(dag_id) else decorate
-
-
-def _take_result(built: DAG, returned: object) -> None:
-    """An Airflow file may return anything, and so may a DAG that has declared its result."""
-    is_ours = built.defaults.airflow is None and built.result is None
-    if isinstance(returned, PlainXComArg):
-        built.add_result(returned)
-    elif is_ours and isinstance(returned, BaseOperator):
-        built.add_result(returned.output)
-    elif is_ours and ArgumentCopier(returned).references:
-        raise DagDefinitionError(
-            f"DAG {built.dag_id!r} returns {returned!r:.200}, but a result is the output of one "
-            "task. Pass the values to a last task and return its output, or return nothing.",
-            built.location,
-        )
-
-
-def _attribute(built: DAG, function: Callable[..., object]) -> None:
-    """A DAG belongs to the file whose top level builds it, or else to its function's."""
-    built.doc_md = built.doc_md or function.__doc__
-    if author_frame().f_code.co_name != "<module>":
-        built.fileloc = os.path.abspath(function.__code__.co_filename)
-        built.module = function.__module__

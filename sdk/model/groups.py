@@ -15,7 +15,7 @@ from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import check_id, check_names, no_effect, suggest
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.model.dag import BaseDAG
     from runtime.sdk.model.mapping import Expansion
     from runtime.sdk.model.operator import BaseOperator
 
@@ -32,7 +32,7 @@ class TaskGroup(Wirable):
         group_display_name: str = "",
         prefix_group_id: bool = True,
         parent_group: TaskGroup | None = None,
-        dag: DAG | None = None,
+        dag: BaseDAG | None = None,
         default_args: Mapping[str, Any] | None = None,
         tooltip: str = "",
         doc_md: str | None = None,
@@ -51,7 +51,7 @@ class TaskGroup(Wirable):
         if parent.depth >= MAX_DEPTH:
             raise DagDefinitionError(f"Group {group_id!r} is nested more than {MAX_DEPTH} deep.")
         if ui_color or ui_fgcolor:
-            no_effect("ui_color and ui_fgcolor have no effect on a group.", parent.dag.defaults)
+            no_effect("ui_color and ui_fgcolor have no effect on a group.", parent.dag.semantics)
         name = parent.unused_name(group_id) if add_suffix_on_collision else group_id
         self._start(parent.dag, parent, parent.child_id(name))
         self.label = group_display_name or name
@@ -63,7 +63,7 @@ class TaskGroup(Wirable):
         self.dag.claim_id(self.group_id)
         self.dag.task_group_dict[self.group_id] = parent.children[self.group_id] = self
 
-    def _start(self, dag: DAG, parent: TaskGroup | None, group_id: str) -> None:
+    def _start(self, dag: BaseDAG, parent: TaskGroup | None, group_id: str) -> None:
         self.dag = dag
         self.parent_group = parent
         self.group_id = group_id
@@ -78,7 +78,7 @@ class TaskGroup(Wirable):
         self.expansion: Expansion | None = parent.expansion if parent else None
 
     @classmethod
-    def create_root(cls, dag: DAG) -> Self:
+    def create_root(cls, dag: BaseDAG) -> Self:
         root = cls.__new__(cls)
         root._start(dag, None, "")
         root.label = root.group_display_name = root.tooltip = ""

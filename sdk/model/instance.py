@@ -30,7 +30,7 @@ Indexes = int | Iterable[int] | None
 def date_in(session: TaskRuntime, moment: float | None) -> DateTime | None:
     """A moment as the DAG's tasks see it."""
     dag = session.dag
-    zone = dag.timezone_name if dag.defaults.dates_in_dag_timezone else "UTC"
+    zone = dag.timezone_name if dag.semantics.dates_in_dag_timezone else "UTC"
     return None if moment is None else to_pendulum(moment, zone)
 
 

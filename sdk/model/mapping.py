@@ -12,7 +12,7 @@ from runtime.sdk.model.preparing import prepare_value
 from runtime.sdk.model.xcom_arg import NOT_GIVEN, XComArg
 from runtime.sdk.spec import RETURN_KEY, CombinedLength, FixedLength, Length
 from runtime.sdk.support.checks import no_effect
-from runtime.sdk.support.defaults import current_defaults
+from runtime.sdk.support.semantics import current_semantics
 
 if TYPE_CHECKING:
     from runtime.sdk.model.operator import BaseOperator
@@ -167,7 +167,7 @@ class MappedArgument(_Mapped, Placeholder):
         self.is_from_trigger = expansion.has_trigger_text
 
     def __format__(self, spec: str) -> str:
-        no_effect(self._too_early(), current_defaults.get())
+        no_effect(self._too_early(), current_semantics.get())
         return repr(self)
 
     async def fetch(self, session: TaskRuntime) -> Any:

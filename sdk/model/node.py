@@ -13,7 +13,7 @@ from runtime.sdk.model.wiring import Wirable, Wirables, connect, nodes_of
 from runtime.sdk.states import TriggerRule
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.model.dag import BaseDAG
     from runtime.sdk.model.groups import TaskGroup
     from runtime.sdk.model.mapping import Expansion
     from runtime.sdk.model.operator import BaseOperator
@@ -38,7 +38,7 @@ class TaskNode(Wirable):
     on_failure_fail_dagrun = False
 
     @property
-    def dag(self) -> DAG:
+    def dag(self) -> BaseDAG:
         if self.task_group is None:
             raise DagDefinitionError(
                 f"Task {self.task_id!r} is in no DAG. Create it inside `with DAG(...)` or `@dag`."
@@ -46,13 +46,13 @@ class TaskNode(Wirable):
         return self.task_group.dag
 
     @dag.setter
-    def dag(self, dag: DAG) -> None:
+    def dag(self, dag: BaseDAG) -> None:
         dag.add_task(cast("BaseOperator", self))
 
     def has_dag(self) -> bool:
         return self.task_group is not None
 
-    def get_dag(self) -> DAG | None:
+    def get_dag(self) -> BaseDAG | None:
         return self.dag if self.has_dag() else None
 
     @property

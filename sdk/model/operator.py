@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
@@ -20,13 +19,13 @@ from runtime.sdk.spec import RETURN_KEY, LinkSpec, SensorSpec, SqlSpec
 from runtime.sdk.states import TriggerRule, WeightRule
 from runtime.sdk.support.awaiting import is_async_callable
 from runtime.sdk.support.checks import check_id, choose, no_effect, suggest
-from runtime.sdk.support.defaults import Defaults, current_defaults
+from runtime.sdk.support.semantics import Semantics, current_semantics
 from runtime.sdk.templating import Language, TemplateError, is_file, render
 from runtime.sdk.templating.files import text_of
 
 if TYPE_CHECKING:
     from runtime.sdk.model.context import Context
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.model.dag import BaseDAG
     from runtime.sdk.model.groups import TaskGroup
     from runtime.sdk.model.mapped_operator import OperatorPartial
     from runtime.sdk.model.preparing import RenderPlan
@@ -73,7 +72,7 @@ class BaseOperator(TaskNode):
         self,
         *,
         task_id: str,
-        dag: DAG | None = None,
+        dag: BaseDAG | None = None,
         task_group: TaskGroup | None = None,
         default_args: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
@@ -131,7 +130,7 @@ class BaseOperator(TaskNode):
     ) -> None:
         check_id("task", task_id)
         group = scope.group_for(dag, task_group)
-        self.dag_defaults: Defaults = group.dag.defaults if group else current_defaults.get()
+        self.dag_semantics: Semantics = group.dag.semantics if group else current_semantics.get()
         self.defined_at = locate()
         self.task_id = task_id
         self.upstream_task_ids = set()
@@ -174,7 +173,7 @@ class BaseOperator(TaskNode):
         self.render_template_as_native_obj = render_template_as_native_obj
         self.inlets = as_list(inlets)
         self.outlets = as_list(outlets)
-        self.owner = owner or ("airflow" if self.dag_defaults.airflow else "")
+        self.owner = owner or self.dag_semantics.owner
         self.task_display_name = task_display_name
         self.doc, self.doc_md, self.doc_rst = doc, doc_md, doc_rst
         self.doc_json, self.doc_yaml = doc_json, doc_yaml
@@ -203,7 +202,7 @@ class BaseOperator(TaskNode):
 
     def _disregard(self, **given: object) -> None:
         names = " and ".join(name for name, value in given.items() if value)
-        no_effect(f"Task {self.task_id!r} sets {names}, which has no effect.", self.dag_defaults)
+        no_effect(f"Task {self.task_id!r} sets {names}, which has no effect.", self.dag_semantics)
 
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {vars(self).get('task_id')}>"
@@ -243,12 +242,6 @@ class BaseOperator(TaskNode):
     def log(self) -> logging.Logger:
         name = vars(self).get("_logger_name") or self.task_type
         return logging.getLogger(f"runtime.task.{name}")
-
-    def replaced_by(self, body: Callable[..., Any]) -> AbstractContextManager[None]:
-        """For tests: `body` takes the place of the task's function, or of `execute` or `poke`."""
-        from runtime.sdk.operators.replacing import replaced
-
-        return replaced(self, body)
 
     def wire_references(self) -> None:
         """Make each task whose output is in a template field an upstream of this one."""

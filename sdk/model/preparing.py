@@ -8,7 +8,6 @@ from typing import Any
 from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.masking import MARGIN, mask, mask_value
 from runtime.sdk.model.argument_copier import (
-    SCALARS,
     ArgumentCopier,
     LiteralValue,
     Maker,
@@ -19,7 +18,7 @@ from runtime.sdk.model.context import Context
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.protocol import Rendered
-from runtime.sdk.support.checks import suggest
+from runtime.sdk.support.checks import SCALARS, suggest
 from runtime.sdk.templating import needs_rendering, refuse_trigger_text
 
 RENDERED_LIMIT = 4096
@@ -28,7 +27,7 @@ RENDERED_LIMIT = 4096
 _SHARED = accepted_arguments(BaseOperator).keys() | {
     "_logger_name",
     "_unmapped_from",
-    "dag_defaults",
+    "dag_semantics",
     "downstream_task_ids",
     "expansion",
     "defined_at",

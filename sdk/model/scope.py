@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from runtime.sdk.exceptions import DagDefinitionError
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.model.dag import BaseDAG
     from runtime.sdk.model.groups import TaskGroup
 
 # The groups whose `with` blocks are open, innermost last. A DAG's block opens its root group.
 _open: ContextVar[tuple[TaskGroup, ...]] = ContextVar("open_groups", default=())
-_collected: ContextVar[list[DAG] | None] = ContextVar("collected_dags", default=None)
+_collected: ContextVar[list[BaseDAG] | None] = ContextVar("collected_dags", default=None)
 
 
 def enter(group: TaskGroup) -> None:
@@ -26,7 +26,7 @@ def leave() -> None:
     _open.set(_open.get()[:-1])
 
 
-def group_for(dag: DAG | None = None, group: TaskGroup | None = None) -> TaskGroup | None:
+def group_for(dag: BaseDAG | None = None, group: TaskGroup | None = None) -> TaskGroup | None:
     """The group for a task or group that was given these arguments; None outside any DAG."""
     if group is not None:
         if dag is not None and dag is not group.dag:
@@ -39,9 +39,9 @@ def group_for(dag: DAG | None = None, group: TaskGroup | None = None) -> TaskGro
 
 
 @contextmanager
-def collect() -> Iterator[list[DAG]]:
+def collect() -> Iterator[list[BaseDAG]]:
     """Yield a list that gains each DAG built inside, unless it has `auto_register=False`."""
-    dags: list[DAG] = []
+    dags: list[BaseDAG] = []
     token = _collected.set(dags)
     try:
         yield dags
@@ -49,7 +49,7 @@ def collect() -> Iterator[list[DAG]]:
         _collected.reset(token)
 
 
-def register(dag: DAG) -> None:
+def register(dag: BaseDAG) -> None:
     dags = _collected.get()
     if dags is not None and dag.auto_register and not dag.is_collected:
         dag.is_collected = True

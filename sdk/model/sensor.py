@@ -65,7 +65,7 @@ class BaseSensorOperator(BaseOperator):
             raise ArgumentError("never_fail includes soft_fail. Give only one of them.")
         self.poke_interval = as_span("poke_interval", poke_interval).total_seconds()
         self.timeout = as_span("timeout", self._or_default(timeout)).total_seconds()
-        self.mode = mode or self.dag_defaults.sensor_mode
+        self.mode = mode or self.dag_semantics.sensor_mode
         self.soft_fail = soft_fail
         self.silent_fail = silent_fail
         self.never_fail = never_fail
@@ -92,11 +92,11 @@ class BaseSensorOperator(BaseOperator):
         timeout = to_seconds(
             timedelta.max if self.timeout is None else self._or_default(self.timeout)
         )
-        holds_slot = (self.mode or self.dag_defaults.sensor_mode) == "poke"
+        holds_slot = (self.mode or self.dag_semantics.sensor_mode) == "poke"
         return SensorSpec(timeout, bool(self.soft_fail or self.never_fail), holds_slot)
 
     def _or_default(self, timeout: timedelta | float | EllipsisType) -> timedelta | float:
-        return self.dag_defaults.sensor_timeout if timeout is ... else timeout
+        return self.dag_semantics.sensor_timeout if timeout is ... else timeout
 
     def poke(self, context: Context) -> Any:
         """Check once. Return something true, or a `PokeReturnValue`."""

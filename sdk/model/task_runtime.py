@@ -16,7 +16,7 @@ from runtime.sdk.support.awaiting import run_to_end
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, XCom
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.model.dag import BaseDAG
     from runtime.sdk.model.operator import BaseOperator
 
 T = TypeVar("T")
@@ -36,7 +36,9 @@ class TaskRuntime:
     holds_pushes = False
     """Set for a sensor's check, whose XComs count only if it is the last."""
 
-    def __init__(self, workload: ExecuteTask | ExecuteCallback, dag: DAG, channel: Channel) -> None:
+    def __init__(
+        self, workload: ExecuteTask | ExecuteCallback, dag: BaseDAG, channel: Channel
+    ) -> None:
         self.workload = workload
         self.dag = dag
         self.channel = channel

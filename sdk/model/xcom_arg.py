@@ -47,7 +47,7 @@ class XComArg(Untestable, Wirable):
         return [task for task, _ in self.iter_references()]
 
     def _refuse_test(self) -> None:
-        if all(task.dag_defaults.refuse_testing_outputs for task, _ in self.iter_references()):
+        if all(task.dag_semantics.refuse_testing_outputs for task, _ in self.iter_references()):
             raise ArgumentError(
                 f"{self!r} has no value until the DAG runs, so it cannot be tested or compared. "
                 "To choose by its value, pass it to a `@task.branch` function. To ask whether "
@@ -123,7 +123,7 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         self.operator.is_formatted = True
         pull = f"task_ids={self.operator.task_id!r}, key={self.key!r}"
         here = scope.group_for()
-        lane = here and here.dag.defaults.airflow is None and here.mapped_group
+        lane = here and here.dag.semantics.formatted_outputs_are_wired and here.mapped_group
         if lane and lane.expansion is self.operator.expansion:
             pull += ", map_indexes=task_instance.map_index"
         return "{{ task_instance.xcom_pull(" + pull + ") }}"
@@ -161,9 +161,9 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         source = self.operator
         if self._is_many(session):
             values = await self.items(session)
-            # Airflow gives None for a mapped group without values, but not for a mapped task.
             group = source.task_group and source.task_group.mapped_group
-            return None if group and source.dag_defaults.airflow and not values else values
+            is_none = group and not values and source.dag_semantics.empty_group_gives_none
+            return None if is_none else values
         index = -1 if source.expansion is None else session.workload.map_index
         inputs = session.inputs if self.key == RETURN_KEY else None
         data = inputs.values.get((source.task_id, index)) if inputs else None
@@ -174,8 +174,8 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
             return None
         remedy = "If it returns a dict with that key, give it `multiple_outputs=True`."
         if source.multiple_outputs:
-            is_airflow = source.dag_defaults.airflow  # There, any missing key is None.
-            whole = not is_airflow and await session.ask(GetXCom(source.task_id, RETURN_KEY, index))
+            is_strict = source.dag_semantics.refuse_missing_output_keys
+            whole = is_strict and await session.ask(GetXCom(source.task_id, RETURN_KEY, index))
             if not whole:  # It was skipped, say.
                 return None
             remedy = f"It has {', '.join(map(repr, codec.readable(whole))):.300}."
@@ -184,7 +184,7 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         )
 
     def with_gaps(self) -> XComArg:
-        is_by_index = self.operator.expansion and self.operator.dag_defaults.zip_by_index
+        is_by_index = self.operator.expansion and self.operator.dag_semantics.zip_by_index
         return _ByIndex(self) if is_by_index else self
 
     def length(self) -> Length:

@@ -50,8 +50,8 @@ class RunsBash(RunsPrograms, BaseOperator):
 
     def get_env(self, context: Context) -> dict[str, Any]:
         inherited = inherited_environment() if self.env is None or self.append_env else {}
-        is_airflow = self.dag_defaults.airflow
-        about_run = get_current_context().session.airflow_environment() if is_airflow else {}
+        exports = self.dag_semantics.exports_run_to_environment
+        about_run = get_current_context().session.airflow_environment() if exports else {}
         return {**inherited, **(self.env or {}), **about_run}
 
     def run_command(self, context: Context) -> Ended:

@@ -21,7 +21,7 @@ class SkipMixin:
         One index of a mapped group decides only for the tasks of that group."""
         lane = ti.task.expansion
         task_ids = [task.task_id for task in tasks if lane is None or task.expansion is lane]
-        if task_ids and ti.map_index < 0 and ti.task.dag_defaults.airflow != 2:
+        if task_ids and ti.map_index < 0 and ti.task.dag_semantics.skipping_ends_task:
             raise DownstreamTasksSkipped(tasks=task_ids)
         ti.session.skip += tuple(task_ids)
 

@@ -67,7 +67,7 @@ class _ForeignPython(RunsPrograms, PythonOperator):
             raise ArgumentError(f"serializer must be one of {_SERIALIZERS}, not {serializer!r}.")
         if expect_airflow:
             no_effect(
-                "expect_airflow has no effect: only plain data is passed on.", self.dag_defaults
+                "expect_airflow has no effect: only plain data is passed on.", self.dag_semantics
             )
         self.serializer = serializer or "pickle"
         self.string_args = [string_args] if isinstance(string_args, str) else string_args

@@ -158,7 +158,7 @@ class ExternalTaskSensor(ExternalWait):
         if self.execution_date_fn is not None:
             return Match(is_computed=True)
         delta = to_seconds(self.execution_delta or 0)
-        by_calendar = self.dag_defaults.dates_in_dag_timezone and not isinstance(
+        by_calendar = self.dag_semantics.dates_in_dag_timezone and not isinstance(
             getattr(self.dag.timetable, "delta", None), timedelta
         )
         return Match(delta, zone=self.dag.timezone_name if delta and by_calendar else "UTC")

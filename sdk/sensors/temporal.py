@@ -62,9 +62,9 @@ class DateTimeSensor(MomentSensor):
 
     def moment(self, context: Context) -> float:
         zone = (
-            self.dag_defaults.timezone
-            if self.dag_defaults.airflow
-            else context.session.dag.timezone_name
+            context.session.dag.timezone_name
+            if self.dag_semantics.sensor_times_in_dag_timezone
+            else self.dag_semantics.timezone
         )
         return to_moment(self.target_time, zone)
 
@@ -146,7 +146,7 @@ class DayOfWeekSensor(MomentSensor):
 
     def moment(self, context: Context) -> float | None:
         session = context.session
-        zone = session.dag.timezone_name if self.dag_defaults.dates_in_dag_timezone else "UTC"
+        zone = session.dag.timezone_name if self.dag_semantics.dates_in_dag_timezone else "UTC"
 
         def day_of(moment: float) -> date:
             return datetime.fromtimestamp(moment, ZoneInfo(zone)).date()

@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.location import Location, locate
-from runtime.sdk.support.defaults import Defaults
+from runtime.sdk.support.semantics import Semantics
 
+SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 E = TypeVar("E", bound=StrEnum)
 
 ID_LIMIT = 250
@@ -63,8 +64,8 @@ def warn(message: str, where: Location | None = None) -> None:
     warnings.warn_explicit(message, UserWarning, *(where or locate()))
 
 
-def no_effect(message: str, defaults: Defaults, where: Location | None = None) -> None:
+def no_effect(message: str, semantics: Semantics, where: Location | None = None) -> None:
     """Refuse something that would do nothing. An Airflow file must still load, so only warn."""
-    if defaults.airflow is None:
+    if semantics.refuse_no_effect:
         raise DagDefinitionError(message, where)
     warn(message, where)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from runtime.sdk.exceptions import AirflowException
-from runtime.sdk.model.argument_copier import SCALARS, LiteralValue
+from runtime.sdk.support.checks import SCALARS
 
 Language = Literal["shell", "sql", "path", "url"]
 
@@ -21,11 +21,6 @@ class TemplateError(AirflowException):
 
 class UnsafeTemplateError(TemplateError):
     """Rendering would let text that came with a trigger become shell, SQL or path syntax."""
-
-
-def literal(value: Any) -> Any:
-    """Keep a value in a template field from being rendered or taken for a file's name."""
-    return LiteralValue(value)
 
 
 def needs_rendering(value: Any, template_ext: Sequence[str] = (), dag: Any = None) -> bool:
@@ -115,9 +110,10 @@ def _is_template(text: str, template_ext: Sequence[str], dag: Any) -> bool:
         return True
     if dag is None:
         return False
-    # Airflow passes every string through Jinja, which drops a final newline and rewrites others.
     is_altered = text.endswith("\n") or "\r" in text
-    return bool(dag.render_template_as_native_obj or (is_altered and dag.defaults.airflow))
+    return bool(
+        dag.render_template_as_native_obj or (is_altered and dag.semantics.renders_plain_text)
+    )
 
 
 def _is_reference(value: Any) -> bool:

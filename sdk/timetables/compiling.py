@@ -8,7 +8,7 @@ import msgspec
 
 from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.spec import ScheduleSpec
-from runtime.sdk.support.defaults import Defaults
+from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.timetables import builtin
 from runtime.sdk.timetables.base import Timetable
 from runtime.sdk.timetables.delta import is_span
@@ -23,11 +23,11 @@ class StoredTimetable(msgspec.Struct, omit_defaults=True):
     waits: bool = False
 
 
-def resolve(schedule: object, timezone: str, defaults: Defaults) -> Timetable:
+def resolve(schedule: object, timezone: str, semantics: Semantics) -> Timetable:
     """The timetable that `DAG(schedule=...)` means."""
-    timetable = _timetable_for(schedule, defaults)
+    timetable = _timetable_for(schedule, semantics)
     timetable.validate()
-    return timetable.for_dag(timezone, waits_for_first_tick=defaults.airflow is None)
+    return timetable.for_dag(timezone, waits_for_first_tick=semantics.waits_for_first_tick)
 
 
 def compile_schedule(
@@ -54,7 +54,7 @@ def compile_schedule(
     )
 
 
-def _timetable_for(schedule: Any, defaults: Defaults) -> Timetable:
+def _timetable_for(schedule: Any, semantics: Semantics) -> Timetable:
     if schedule is None:
         return builtin.NullTimetable()
     if isinstance(schedule, Timetable):
@@ -64,11 +64,11 @@ def _timetable_for(schedule: Any, defaults: Defaults) -> Timetable:
             return builtin.OnceTimetable()
         if word == "@continuous":
             return builtin.ContinuousTimetable()
-        if defaults.cron_intervals:
+        if semantics.cron_intervals:
             return builtin.CronDataIntervalTimetable(schedule)
         return builtin.CronTriggerTimetable(schedule)
     if is_span(schedule):
-        if defaults.delta_intervals:
+        if semantics.delta_intervals:
             return builtin.DeltaDataIntervalTimetable(schedule)
         return builtin.DeltaTriggerTimetable(schedule)
     if builtin.is_asset(schedule) or isinstance(schedule, list | tuple):

@@ -33,7 +33,7 @@ from runtime.sdk import (
     task_group,
     teardown,
 )
-from runtime.sdk.model.dag import collect
+from runtime.sdk.model.scope import collect
 from runtime.sdk.spec import (
     AssetCondition,
     CombinedLength,
@@ -46,7 +46,7 @@ from runtime.sdk.spec import (
     SqlSpec,
     XComLength,
 )
-from runtime.sdk.support.defaults import Defaults, current_defaults
+from runtime.sdk.support.semantics import BY_AIRFLOW_VERSION, current_semantics
 from runtime.triggers.file import FileDeleteTrigger
 from runtime.triggers.temporal import TimeDeltaTrigger
 
@@ -74,9 +74,9 @@ def tasks_of(built):
 
 @pytest.fixture
 def airflow_defaults():
-    token = current_defaults.set(Defaults(airflow=3, refuse_unused_default_args=False))
+    token = current_semantics.set(BY_AIRFLOW_VERSION[3])
     yield
-    current_defaults.reset(token)
+    current_semantics.reset(token)
 
 
 @task_group
@@ -359,7 +359,7 @@ def test_assets_and_deadlines_are_compiled():
 
 SCRIPT = """
 import sys
-from runtime.sdk.model.dag import DAG
+from runtime.sdk.decorators.dags import DAG
 from runtime.sdk import dag, task
 import runtime.executors.runner
 

@@ -2,10 +2,9 @@
 
 import pytest
 
-from runtime.airflow.defaults import AIRFLOW_3
 from runtime.sdk import DAG, TriggerDagRunOperator, dag, task
 from runtime.sdk.exceptions import AirflowSkipException, ArgumentError
-from runtime.sdk.support.defaults import current_defaults
+from runtime.sdk.support.semantics import BY_AIRFLOW_VERSION, current_semantics
 from runtime.testing import sandbox
 
 
@@ -28,9 +27,9 @@ async def echo(value):
 
 @pytest.fixture
 async def as_airflow():
-    token = current_defaults.set(AIRFLOW_3)
+    token = current_semantics.set(BY_AIRFLOW_VERSION[3])
     yield
-    current_defaults.reset(token)
+    current_semantics.reset(token)
 
 
 async def pairs(combine):

@@ -450,10 +450,10 @@ def test_an_operator_may_have_its_own_location_and_defaults(bench):
 
         def __init__(self, location, defaults, **kwargs):
             super().__init__(**kwargs)
-            self.location, self.defaults = location, defaults
+            self.location, self.semantics = location, defaults
 
         def poke(self, context):
-            return PokeReturnValue(True, [self.location, self.defaults])
+            return PokeReturnValue(True, [self.location, self.semantics])
 
     with DAG("d") as dag:
         Job.partial(task_id="t", location="{{ run_id }}").expand(defaults=["yes"])

@@ -10,12 +10,13 @@ import pytest
 
 from runtime import Runtime
 from runtime.sdk import DAG, BaseHook, Connection, Variable, codec, masking, task
+from runtime.sdk.connection import from_environment_connection
 from runtime.sdk.masking import add_secret, add_variable, looks_secret, mask, mask_value
 from runtime.sdk.secrets import (
     SecretsBackend,
-    from_environment_connection,
-    from_environment_variable,
 )
+from runtime.sdk.support.semantics import BY_AIRFLOW_VERSION, NATIVE
+from runtime.sdk.variable import from_environment_variable
 from runtime.testing import sandbox
 from runtime.triggers.host import ConnectionData
 
@@ -165,12 +166,12 @@ def test_a_malformed_connection_is_refused_without_showing_it(text):
 def test_airflows_environment_names_count_only_for_airflow_files(monkeypatch):
     monkeypatch.setenv("AIRFLOW_VAR_A", "theirs")
     monkeypatch.setenv("AIRFLOW_CONN_C", "postgresql://host")
-    assert from_environment_variable("a", airflow=False) is None
-    assert from_environment_variable("a", airflow=True) == "theirs"
-    assert from_environment_connection("c", airflow=False) is None
-    assert from_environment_connection("c", airflow=True).conn_type == "postgres"
+    assert from_environment_variable("a", NATIVE) is None
+    assert from_environment_variable("a", BY_AIRFLOW_VERSION[3]) == "theirs"
+    assert from_environment_connection("c", NATIVE) is None
+    assert from_environment_connection("c", BY_AIRFLOW_VERSION[3]).conn_type == "postgres"
     monkeypatch.setenv("RUNTIME_VAR_A", "")
-    assert from_environment_variable("a", airflow=True) == ""
+    assert from_environment_variable("a", BY_AIRFLOW_VERSION[3]) == ""
 
 
 def test_outside_a_task_a_default_never_stands_in_for_the_store(monkeypatch):

@@ -9,11 +9,11 @@ from dateutil.relativedelta import relativedelta
 
 from runtime.sdk import timetables
 from runtime.sdk.support.dates import to_moment
-from runtime.sdk.support.defaults import Defaults
+from runtime.sdk.support.semantics import BY_AIRFLOW_VERSION
 from runtime.sdk.timetables.schedule import Schedule
 
 CASES = json.loads(Path(__file__).with_name("schedules.json").read_text())
-AIRFLOW_3 = Defaults(airflow=3, cron_intervals=False, delta_intervals=False)
+AIRFLOW_3 = BY_AIRFLOW_VERSION[3]
 
 # The ticks of a trigger timetable, or the boundaries between intervals, in UTC.
 RIGHT_RUNS = {

@@ -12,7 +12,7 @@ from dateutil.relativedelta import FR, relativedelta
 from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.spec import ScheduleSpec
 from runtime.sdk.support.dates import to_moment
-from runtime.sdk.support.defaults import NATIVE
+from runtime.sdk.support.semantics import NATIVE
 from runtime.sdk.timetables import (
     CronDataIntervalTimetable,
     CronTriggerTimetable,

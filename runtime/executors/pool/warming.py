@@ -8,21 +8,24 @@ import functools
 import importlib
 from typing import TYPE_CHECKING, Any, cast
 
-from runtime.airflow.defaults import AIRFLOW_3
+from msgspec.structs import replace
+
+from runtime.airflow.keywords import modernise
 from runtime.executors.runner import Attempt
 from runtime.sdk import codec
 from runtime.sdk.params import compile_params
 from runtime.sdk.protocol import Channel, Notice
-from runtime.sdk.support.defaults import current_defaults
+from runtime.sdk.support.semantics import current_semantics
 from runtime.sdk.workloads import ExecuteTask, RunInfo, Source
 
 if TYPE_CHECKING:
-    from runtime.sdk.model.dag import DAG
+    from runtime.sdk.decorators.dags import DAG
 
 MODULES = (
     "_strptime",
     "encodings.unicode_escape",
     "runtime.sdk.compile.compiler",
+    "runtime.sdk.decorators.dags",
     "runtime.sdk.decorators.groups",
     "runtime.sdk.operators.bash",
     "runtime.sdk.operators.empty",
@@ -53,11 +56,12 @@ def _rehearse() -> None:
     def step(text: str, ti: Any = None) -> str:
         return text
 
-    current_defaults.set(AIRFLOW_3)
+    source = Source("", airflow=3)
+    current_semantics.set(replace(source.semantics, modernise=modernise))
     with DAG("rehearsal") as dag:
         task(step)("{{ ds | replace('-', '') }}")
     run = RunInfo(0, dag.dag_id, "", "manual", 0.0, 0.0, 0.0, 0.0, 0.0, codec.encode({}))
-    workload = ExecuteTask(0, run, Source("", airflow=3), "step", -1, 1, 0, 0.0, 0.0)
+    workload = ExecuteTask(0, run, source, "step", -1, 1, 0, 0.0, 0.0)
     Attempt(workload, dag, cast(Channel, _Unheard())).run_blocking()
 
 

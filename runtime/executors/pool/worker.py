@@ -107,13 +107,15 @@ class Worker:
                 dag = self._library.load_blocking(order.source, order.dag_id, channel)
             except LoadFailed as error:
                 return messages.Loaded(describe(error))
-            if order.source.airflow:
+            if order.source.semantics.process_per_task:
                 warm_for_dag(dag)
             channel.is_open = False
             can_fork = unshareable() == before
         else:
             can_fork = False
-        self._snapshot = ProcessSnapshot(self._output, is_reused=not order.source.airflow)
+        self._snapshot = ProcessSnapshot(
+            self._output, is_reused=not order.source.semantics.process_per_task
+        )
         return messages.Loaded(can_fork=can_fork)
 
     def _run(self, order: messages.Execute) -> messages.Done:
@@ -123,7 +125,7 @@ class Worker:
         if os.getpid() != self._connection.pid:
             os._exit(0)  # The task forked, and its child returned too.
         flush_output()
-        is_last = bool(order.workload.source.airflow)
+        is_last = order.workload.source.semantics.process_per_task
         is_clean = (is_last or self._snapshot.restore()) and self._snapshot.are_clean()
         # `on_kill` may be the reason that the task ended, and must be able to finish.
         channel.is_open = not is_clean

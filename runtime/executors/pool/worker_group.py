@@ -36,6 +36,7 @@ class WorkerGroup:
         self.last_used = time.monotonic()
         self.idle: list[Process] = []  # The one that has been idle longest comes first.
         self._source = source
+        self._process_per_task = source.semantics.process_per_task
         self._root = root
         self._import_timeout = import_timeout
         self._loop = asyncio.get_running_loop()
@@ -72,7 +73,7 @@ class WorkerGroup:
     def give_back(self, worker: Process) -> None:
         self._busy -= 1
         self.last_used = time.monotonic()
-        if worker.is_usable and not self._source.airflow:
+        if worker.is_usable and not self._process_per_task:
             self._offer(worker)
         else:
             worker.kill()
@@ -104,7 +105,7 @@ class WorkerGroup:
         if not self._waiters:
             return
         first = self._waiters[0]
-        if self._source.airflow and self._fork_server:
+        if self._process_per_task and self._fork_server:
             count = len(self._waiters) + 1 - len(self._starting)
         elif self._starting or self._is_worth_waiting(first):
             return
@@ -125,7 +126,7 @@ class WorkerGroup:
         self._grow()
 
     def _fork_ahead(self, dag_id: str, channel: Channel) -> None:
-        if self._source.airflow and self._fork_server and not self.idle and not self._starting:
+        if self._process_per_task and self._fork_server and not self.idle and not self._starting:
             self._start(dag_id, channel)
 
     def _start(self, dag_id: str, channel: Channel) -> None:
@@ -150,8 +151,8 @@ class WorkerGroup:
     async def _new_worker(self, dag_id: str, channel: Channel) -> Process | Refusal:
         if self._fork_server and not self._fork_server.is_usable:
             self._fork_server = None
-        process = (self._fork_server or self._root.get()).fork(warm_up=bool(self._source.airflow))
-        if self._fork_server and self._source.airflow:
+        process = (self._fork_server or self._root.get()).fork(warm_up=self._process_per_task)
+        if self._fork_server and self._process_per_task:
             return process  # It has the file already, and its task can wait in the socket.
         loaded = await self._load(process, dag_id, channel)
         if not isinstance(loaded, Loaded):

@@ -1,0 +1,97 @@
+"""`DAG` and `@dag`. They stand above the model, since a DAG decorates tasks and compiles itself."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ParamSpec, cast, overload
+
+from runtime.sdk.exceptions import DagDefinitionError
+from runtime.sdk.location import author_frame
+from runtime.sdk.model import scope
+from runtime.sdk.model.argument_copier import ArgumentCopier
+from runtime.sdk.model.dag import BaseDAG
+from runtime.sdk.model.operator import BaseOperator
+from runtime.sdk.model.xcom_arg import PlainXComArg
+from runtime.sdk.support.calling import parameters_of
+
+if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
+    from runtime.sdk.spec import DagSpec
+
+P = ParamSpec("P")
+
+
+class DAG(BaseDAG):
+    """Tasks made inside `with DAG(...)` join it. An argument left as None takes its default from
+    `runtime.sdk.support.semantics`."""
+
+    def compile(self) -> DagSpec:
+        """Check the whole DAG, and give the plain data that the engine schedules from."""
+        from runtime.sdk.compile.compiler import compile_dag
+
+        return compile_dag(self)
+
+    @property
+    def task(self) -> Any:
+        """`@dag.task` is `@task` for this DAG."""
+        from runtime.sdk.decorators.tasks import task
+
+        return functools.partial(task, dag=self)
+
+
+# The model knows only `BaseDAG`, of which none is ever made.
+collect = cast("Callable[[], AbstractContextManager[list[DAG]]]", scope.collect)
+
+
+@overload
+def dag(function: Callable[P, object], /) -> Callable[P, DAG]: ...
+@overload
+def dag(dag_id: str = "", **options: Any) -> Callable[[Callable[P, object]], Callable[P, DAG]]: ...
+def dag(dag_id: Any = "", *, dag_class: type[DAG] = DAG, **options: Any) -> Any:
+    """Turn a function into one that builds a DAG. Its arguments become params, and a task's
+    output that it returns becomes the DAG's result."""
+
+    def decorate(function: Callable[..., object]) -> Callable[..., DAG]:
+        @functools.wraps(function)
+        def build(*args: Any, **kwargs: Any) -> DAG:
+            call = parameters_of(function).signature.bind(*args, **kwargs)
+            call.apply_defaults()
+            name = dag_id if dag_id and isinstance(dag_id, str) else function.__name__
+            with dag_class(name, **options) as built:
+                _attribute(built, function)
+                for key, value in call.arguments.items():
+                    parameter = call.signature.parameters[key]
+                    if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                        call.arguments[key] = built.param(key, value)
+                _take_result(built, function(*call.args, **call.kwargs))
+            return built
+
+        return build
+
+    return decorate(dag_id) if callable(dag_id) else decorate
+
+
+def _take_result(built: DAG, returned: object) -> None:
+    """An Airflow file may return anything, and so may a DAG that has declared its result."""
+    is_meant = built.semantics.result_from_any_return and built.result is None
+    if isinstance(returned, PlainXComArg):
+        built.add_result(returned)
+    elif is_meant and isinstance(returned, BaseOperator):
+        built.add_result(returned.output)
+    elif is_meant and ArgumentCopier(returned).references:
+        raise DagDefinitionError(
+            f"DAG {built.dag_id!r} returns {returned!r:.200}, but a result is the output of one "
+            "task. Pass the values to a last task and return its output, or return nothing.",
+            built.location,
+        )
+
+
+def _attribute(built: DAG, function: Callable[..., object]) -> None:
+    """A DAG belongs to the file whose top level builds it, or else to its function's."""
+    built.doc_md = built.doc_md or function.__doc__
+    if author_frame().f_code.co_name != "<module>":
+        built.fileloc = os.path.abspath(function.__code__.co_filename)
+        built.module = function.__module__

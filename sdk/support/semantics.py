@@ -1,0 +1,122 @@
+"""Every way in which an Airflow file behaves differently from one written for `runtime.sdk`.
+
+Code asks for a flag, never whether a file is Airflow's. A DAG has the flags that were in force as
+it was built, with the team's settings. `Source.semantics` has them without those settings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+
+class Semantics(Struct, frozen=True, kw_only=True):
+    """Owns the rules of one kind of DAG file. Each default is ours, and its comment says why.
+
+    It is no part of `DagSpec`, whose bytes are a DAG's version: a new flag would make new versions.
+    """
+
+    airflow: Literal[2, 3] | None = None  # Only for `runtime.airflow`, to offer a version's names.
+
+    # What an argument means when it is left out.
+    timezone: str = "UTC"  # A naive date must mean the same on every machine.
+    catchup: bool = False  # An old start_date should not start a flood of runs.
+    paused_upon_creation: bool = False  # A DAG is deployed in order to run.
+    sensor_mode: Literal["poke", "reschedule"] = "reschedule"  # Waiting should hold no slot.
+    sensor_timeout: float = 7 * 24 * 3600.0  # A forgotten sensor must end some day.
+    restart_if_interrupted: bool = True  # A crash is not the task's fault, so it costs no try.
+    max_active_runs: int | None = None  # Executors and pools already bound the work.
+    max_active_tasks: int | None = None  # As above.
+    max_failed_runs: int | None = None  # A DAG that pauses itself is a surprise.
+    owner: str = ""  # Nobody is named unless the author names them.
+    task_arguments: dict[str, Any] = {}  # A team's settings lie under each DAG's `default_args`.
+
+    # What is refused. A file that Airflow loads must still load, so there it is at most a warning.
+    refuse_no_effect: bool = True  # What would do nothing is most likely a mistake.
+    refuse_unused_default_args: bool = True  # A key that no task takes is most likely misspelt.
+    refuse_testing_outputs: bool = True  # `if output:` would be true in every run.
+    refuse_unknown_schema_keywords: bool = True  # A misspelt one in a `Param` checks nothing.
+    refuse_missing_output_keys: bool = True  # None would hide a misspelt key.
+    check_templates_at_load: bool = True  # A bad template is better found before a run.
+    not_followed: tuple[str, ...] = ()  # A warning for each of Airflow's settings that is lost.
+    modernise: Callable[[type, dict[str, Any]], None] | None = None
+    """Rewrites in place an operator's keywords, which may have older names, before their check."""
+
+    # Schedules and dates.
+    cron_intervals: bool = True  # A run works on the span that has just ended.
+    delta_intervals: bool = True  # As above, for a timedelta.
+    waits_for_first_tick: bool = True  # Deploying a DAG should not run a tick that has passed.
+    dates_in_dag_timezone: bool = True  # `ds` is the author's day, which may not be UTC's.
+    sensor_times_in_dag_timezone: bool = True  # A naive time reads as the DAG's schedule does.
+    asset_runs_have_dates: bool = True  # Templates that use `ds` work in every run.
+    chosen_date_starts_interval: bool = True  # A run by hand for a date is that date's run.
+    halted_past_blocks: bool = True  # Work that a halt skipped is undone, for `depends_on_past`.
+    reset_run_takes_new_conf: bool = True  # Or the caller's conf would be dropped in silence.
+
+    # Values that pass between tasks.
+    result_from_any_return: bool = True  # What a `@dag` function returns is meant as its result.
+    formatted_outputs_are_wired: bool = True  # An output in an f-string is as one that is passed.
+    zip_by_index: bool = True  # Passing over an instance without a value would shift the pairs.
+    empty_group_gives_none: bool = False  # An empty list can be looped over, as a mapped task's.
+    renders_plain_text: bool = False  # Jinja would drop a final newline, and rewrite others.
+
+    # How a task runs.
+    async_tasks_on_loop: bool = True  # Whoever writes them for this loop knows not to block it.
+    process_per_task: bool = False  # Reuse is faster, but Airflow's tasks may leave state behind.
+    exports_run_to_environment: bool = False  # Only Airflow's scripts read `AIRFLOW_CTX_*`.
+    environment_prefixes: tuple[str, ...] = ("RUNTIME_",)  # A host's `AIRFLOW_*` are not for us.
+    has_full_context: bool = False  # Some of Airflow's keys mean nothing in our own DAGs.
+    exit_zero_succeeds: bool = False  # A task that calls `sys.exit` has not finished its work.
+    skipping_ends_task: bool = True  # The skip is then stored with the task's success.
+
+
+NATIVE = Semantics()
+_AIRFLOW = Semantics(
+    paused_upon_creation=True,
+    sensor_mode="poke",
+    restart_if_interrupted=False,
+    max_active_runs=16,
+    max_active_tasks=16,
+    owner="airflow",
+    refuse_no_effect=False,
+    refuse_unused_default_args=False,
+    refuse_testing_outputs=False,
+    refuse_unknown_schema_keywords=False,
+    refuse_missing_output_keys=False,
+    check_templates_at_load=False,
+    waits_for_first_tick=False,
+    dates_in_dag_timezone=False,
+    sensor_times_in_dag_timezone=False,
+    chosen_date_starts_interval=False,
+    halted_past_blocks=False,
+    reset_run_takes_new_conf=False,
+    result_from_any_return=False,
+    formatted_outputs_are_wired=False,
+    zip_by_index=False,
+    empty_group_gives_none=True,
+    renders_plain_text=True,
+    async_tasks_on_loop=False,
+    process_per_task=True,
+    has_full_context=True,
+    exports_run_to_environment=True,
+    environment_prefixes=("RUNTIME_", "AIRFLOW_"),
+)
+BY_AIRFLOW_VERSION = {
+    None: NATIVE,
+    2: replace(
+        _AIRFLOW, airflow=2, catchup=True, exit_zero_succeeds=True, skipping_ends_task=False
+    ),
+    3: replace(
+        _AIRFLOW,
+        airflow=3,
+        cron_intervals=False,
+        delta_intervals=False,
+        asset_runs_have_dates=False,
+    ),
+}
+
+current_semantics: ContextVar[Semantics] = ContextVar("current_semantics", default=NATIVE)
