@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
 from runtime.stores.tables.secrets import HIDDEN
-from runtime.stores.tables.system import LEASE, STANDBY
+from runtime.stores.tables.system import LEASE, SERVER, STANDBY
 
 
 def from_format_1(dialect: Dialect) -> list[str]:
@@ -20,4 +20,6 @@ def from_format_1(dialect: Dialect) -> list[str]:
         *dialect.create_table(STANDBY),
         # Secrets that history may hold, and that no variable or connection does.
         *dialect.create_table(HIDDEN),
+        # A sign-in link names the port that the server really uses.
+        *dialect.create_table(SERVER),
     ]

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from runtime.cli import exchange, output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, Json, connected, connected_to_show
+from runtime.cli.options import Db, Json, Search, connected, connected_to_show
 from runtime.cli.reading import STDIN, object_argument, read_text
 from runtime.errors import Conflict, InvalidInput
 from runtime.queries.shown_secrets import ConnectionView, masked_text
@@ -59,10 +59,14 @@ class Fields:
 
 
 @app.command(name="list")
-async def list_connections(*, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
+async def list_connections(
+    *, search: Search = None, db: Db = None, paging: Paging = FIRST_PAGE
+) -> None:
     """List the stored connections, with secrets masked."""
     async with connected_to_show(db) as client:
-        await CONNECTIONS.show_list([*map(_masked, await client.list_connections())], paging)
+        stored = await client.list_connections()
+    found = [_masked(each) for each in stored if ConnectionView.of(each).matches(search)]
+    await CONNECTIONS.show_list(found, paging)
 
 
 @app.command

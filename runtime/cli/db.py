@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, DryRun, Json, Yes, connected, load_settings
+from runtime.cli.options import Db, DryRun, Json, Search, Yes, connected, load_settings
 from runtime.cli.reading import confirm
 from runtime.client import Client
 from runtime.errors import InvalidInput
@@ -43,7 +43,12 @@ AUDIT = Listing[AuditView](
 
 
 async def audit(
-    dag_id: str | None = None, /, *, db: Db = None, paging: Paging = FIRST_PAGE
+    dag_id: str | None = None,
+    /,
+    *,
+    search: Search = None,
+    db: Db = None,
+    paging: Paging = FIRST_PAGE,
 ) -> None:
     """See who asked for what, newest first.
 
@@ -51,7 +56,7 @@ async def audit(
       runtime audit orders --limit 10
     """
     async with connected(db) as client:
-        await AUDIT.show(partial(client.list_audit, dag_id), paging)
+        await AUDIT.show(partial(client.list_audit, dag_id, search=search), paging)
 
 
 @app.command

@@ -25,6 +25,7 @@ Db = Annotated[
     ),
 ]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value and nothing else.")]
+Search = Annotated[str | None, Parameter(help="Only those that show this text, in any case.")]
 Yes = Annotated[bool, Parameter(alias="-y", help="Do not ask first.")]
 DryRun = Annotated[bool, Parameter(help="Show what would change, and change nothing.")]
 Cascade = Annotated[bool, Parameter(help="Also what waited for these in other DAGs.")]

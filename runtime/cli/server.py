@@ -18,6 +18,7 @@ from runtime.errors import NotRunning, OperationError
 from runtime.executors.remote.open_connections import OpenConnections
 from runtime.operations.tokens import local_address
 from runtime.stores.queries.reader import patiently
+from runtime.stores.servers import record_server
 from runtime.web.app import App
 from runtime.web.responses import as_error
 
@@ -45,6 +46,7 @@ async def serving(rt: Runtime) -> AsyncIterator[str]:
         resources = rt.supervisor.resources
         port = listener.getsockname()[1]
         resources.base_url = resources.base_url or local_address(rt.settings.host, port)
+        await patiently(record_server, rt.session.db, resources.base_url)
         link = await patiently(rt.create_sign_in_link, resources.base_url)
         app = App(rt, "tokens")
         async with running(_Site(rt, app), listener):

@@ -50,7 +50,7 @@ WAITS = Listing[WaitView](
         "run": lambda wait: wait.run_id,
         "task": lambda wait: tables.label(wait.task_id, wait.map_index),
         "since": lambda wait: wait.since,
-        "for": lambda wait: wait.subject or wait.signal or wait.wake_at or wait.trigger,
+        "for": lambda wait: wait.subject or wait.signal or wait.wake_at or wait.awaits,
     },
     "Nothing is waiting.",
 )

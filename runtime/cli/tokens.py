@@ -12,6 +12,7 @@ from runtime.cli.options import Db, connected
 from runtime.errors import InvalidInput
 from runtime.operations.declaring import Role
 from runtime.operations.tokens import TokenView, local_address
+from runtime.stores.servers import local_server
 from runtime.urls import is_http_url
 
 app = App(
@@ -62,7 +63,7 @@ async def create(
 async def link(
     *,
     url: Annotated[
-        str | None, Parameter(help="The server's address; by default from the settings.")
+        str | None, Parameter(help="By default base_url, or where the server here listens.")
     ] = None,
     role: Rights = "admin",
     db: Db = None,
@@ -77,7 +78,8 @@ async def link(
         raise InvalidInput(f"--url {url!r} is not an address. Begin it with http:// or https://.")
     async with connected(db) as client:
         settings = client.settings
-        address = url or settings.base_url or local_address(settings.host, settings.port)
+        known = url or settings.base_url or await local_server(client.session.db)
+        address = known or local_address(settings.host, settings.port)
         output.say(await client.create_sign_in_link(address, role))
 
 

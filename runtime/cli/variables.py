@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from runtime.cli import exchange, output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, Json, connected, connected_to_show
+from runtime.cli.options import Db, Json, Search, connected, connected_to_show
 from runtime.cli.reading import STDIN, read_text
 from runtime.queries.shown_secrets import VariableView
 from runtime.stores.vault import VariableData
@@ -36,11 +36,13 @@ VARIABLES = Listing[dict[str, Any]](
 
 
 @app.command(name="list")
-async def list_variables(*, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
+async def list_variables(
+    *, search: Search = None, db: Db = None, paging: Paging = FIRST_PAGE
+) -> None:
     """List the stored variables, with secrets masked."""
     async with connected_to_show(db) as client:
         variables = await client.list_variables()
-    rows = [asdict(VariableView.of(each)) for each in variables]
+    rows = [asdict(view) for view in map(VariableView.of, variables) if view.matches(search)]
     await VARIABLES.show_list(rows, paging)
 
 

@@ -13,6 +13,7 @@ from runtime.sdk import codec
 from runtime.sdk.masking import mask
 from runtime.sdk.spec import TriggerSpec
 from runtime.states import DEFERRED, NONE, QUEUED, RUNNING, UP_FOR_RESCHEDULE, UP_FOR_RETRY
+from runtime.triggers.descriptions import describe
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -75,29 +76,7 @@ def _why_instance(core: Core, instance: Instance) -> str:
 
 
 def _awaited(trigger: TriggerSpec) -> str:
-    """Only our own triggers are described, since another's arguments may hold a secret."""
-    module, _, name = trigger.classpath.rpartition(".")
-    given = codec.readable(trigger.kwargs) if module.startswith("runtime.triggers.") else None
-    match name, given:
-        case "FileTrigger", {"filepath": str(path)}:
-            return f"a file that matches {mask(path)!r}"
-        case "SignalTrigger", {"name": signal}:
-            return f"the signal {signal!r}"
-        case "ApprovalTrigger", {}:
-            return "someone to approve or reject it"
-        case "ExternalTrigger", {"condition": condition}:
-            names = ", ".join(map(repr, sorted(_dag_ids(condition))))
-            return f"runs of {names}. See `runtime lineage cause`"
-    return f"the trigger {name}"
-
-
-def _dag_ids(condition: object) -> set[str]:
-    match condition:
-        case {"dag_id": str(dag_id)}:
-            return {dag_id}
-        case {"parts": [*parts]}:
-            return {dag_id for part in parts for dag_id in _dag_ids(part)}
-    return set()
+    return mask(describe(trigger.classpath, codec.readable(trigger.kwargs)))
 
 
 def _why_not_started(core: Core, work: Instance | TaskInRun) -> str:

@@ -180,9 +180,9 @@ async def _unknown(graph: LineageGraph, target: str, meanings: list[Node]) -> No
         if inside := graph.dags[dag_id]:
             known += [name_of((dag_id, task)) for task in inside.members("")]
     if target in known:
-        return NotFound(f"DAG {target!r} was not deployed at that time. Try another --as-of.")
+        return NotFound(f"DAG {target!r} was not deployed at that time. Ask about another time.")
     known += [f"project:{p}" for (p,) in await graph.db.fetch("SELECT DISTINCT project FROM dag")]
     if target in known:
-        return NotFound(f"{target!r} had no deployed DAG at that time. Try another --as-of.")
+        return NotFound(f"{target!r} had no deployed DAG at that time. Ask about another time.")
     remedy = suggestion(target, known, "Give a DAG, dag.task, project:name or an asset's URI.")
     return NotFound(f"There is no DAG, task or asset {target!r}. {remedy}")

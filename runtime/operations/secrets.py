@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
@@ -24,11 +25,13 @@ Port = Annotated[int, Meta(ge=0, le=65535)]
 
 @operation(role=OPERATOR)
 async def list_masked_variables(
-    self: Operations, limit: int = PAGE, after: str | None = None
+    self: Operations, limit: int = PAGE, after: str | None = None, search: str | None = None
 ) -> Page[VariableView]:
     """Variables by key. A value is masked if it is secret, as are secrets inside one."""
     rest = {v.key: v for v in await self.list_variables() if v.key > (after or "")}
-    return page_of(sorted(rest)[: one_more(limit)], limit, lambda k: VariableView.of(rest[k]), str)
+    views = (VariableView.of(rest[key]) for key in sorted(rest))
+    found = islice((view for view in views if view.matches(search)), one_more(limit))
+    return page_of(list(found), limit, lambda view: view, lambda view: view.key)
 
 
 @operation(role=OPERATOR)
@@ -68,12 +71,13 @@ async def update_variable(
 
 @operation(role=OPERATOR)
 async def list_masked_connections(
-    self: Operations, limit: int = PAGE, after: str | None = None
+    self: Operations, limit: int = PAGE, after: str | None = None, search: str | None = None
 ) -> Page[ConnectionView]:
     """Connections by id, without passwords and without the values of their extras."""
     rest = {c.conn_id: c for c in await self.list_connections() if c.conn_id > (after or "")}
-    ids = sorted(rest)[: one_more(limit)]
-    return page_of(ids, limit, lambda conn_id: ConnectionView.of(rest[conn_id]), str)
+    views = (ConnectionView.of(rest[conn_id]) for conn_id in sorted(rest))
+    found = islice((view for view in views if view.matches(search)), one_more(limit))
+    return page_of(list(found), limit, lambda view: view, lambda view: view.conn_id)
 
 
 @operation(role=OPERATOR)

@@ -19,7 +19,7 @@ from runtime.queries.summaries import Grid, RunBrief, RunSummary
 from runtime.queries.usage import PoolUsage
 from runtime.stores.queries import overview as queries
 from runtime.stores.queries.reader import Where
-from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.queries.runs import find_run, runs_by_key
 from runtime.stores.tables.dags import DAG
 from runtime.stores.tables.runs import RUN
 
@@ -144,15 +144,33 @@ async def dag_board(
 
 
 @operation(role=VIEWER)
-async def grid(self: Operations, dag_id: str, *, limit: int = 25, after: str | None = None) -> Grid:
-    """A DAG's newest runs by its tasks, which are in topological order within their groups."""
+async def grid(
+    self: Operations,
+    dag_id: str,
+    *,
+    only_failed: bool = False,
+    with_run: str | None = None,
+    limit: int = 25,
+    after: str | None = None,
+) -> Grid:
+    """A DAG's newest runs by its tasks, which are in topological order within their groups.
+
+    `only_failed` leaves out the runs in which nothing failed. The run whose id is `with_run` is
+    there even if the page would not reach it.
+    """
     where = Where().add("dag_id = ?", dag_id).add("id < ?", number_after(after))
+    if only_failed:
+        where.add(queries.HAS_FAILURE)
     size = require_count("limit", limit, most=200)
     await self.session.dag(dag_id)
     clause = f"{where} ORDER BY id DESC LIMIT ?"
     rows = await self.session.db.select(RUN, clause, *where.args, size + 1)
     page = page_of(rows, size, lambda row: row, lambda row: row.id)
-    return await summaries.grid(self.session, dag_id, page.items, page.next)
+    runs = {row.id: row for row in page}
+    if with_run and (wanted := await find_run(self.session.db, dag_id, with_run)):
+        runs[wanted.id] = wanted
+    newest_first = [runs[key] for key in sorted(runs, reverse=True)]
+    return await summaries.grid(self.session, dag_id, newest_first, page.next)
 
 
 @operation(role=VIEWER)

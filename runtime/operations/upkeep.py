@@ -16,6 +16,10 @@ from runtime.stores.tables.commands import AUDIT, AuditRow
 if TYPE_CHECKING:
     from runtime.operations import Operations
 
+AUDIT_TEXT = " || ' ' || ".join(
+    f"coalesce({column}, '')" for column in ("actor", "action", "dag_id", "run_id", "detail")
+)
+
 
 @operation(role=VIEWER)
 async def leader(self: Operations) -> LeaderInfo | None:
@@ -24,10 +28,16 @@ async def leader(self: Operations) -> LeaderInfo | None:
 
 @operation(role=VIEWER)
 async def list_audit(
-    self: Operations, dag_id: str | None = None, *, limit: int = PAGE, after: str | None = None
+    self: Operations,
+    dag_id: str | None = None,
+    *,
+    search: str | None = None,
+    limit: int = PAGE,
+    after: str | None = None,
 ) -> Page[AuditView]:
-    """Who asked for what, newest first."""
+    """Who asked for what, newest first. `search` is looked for in all but the time."""
     where = Where().add("dag_id = ?", dag_id).add("id < ?", number_after(after))
+    where.contains(AUDIT_TEXT, search)
     clause = f"{where} ORDER BY id DESC LIMIT ?"
     rows = await self.session.db.select(AUDIT, clause, *where.args, one_more(limit))
     return page_of(rows, limit, _view, lambda row: row.id)

@@ -17,6 +17,7 @@ from runtime.sdk.masking import mask
 from runtime.stores.queries.overview import waiting_tasks
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.runs import RunRow, TaskRow
+from runtime.triggers.descriptions import describe
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
@@ -38,6 +39,7 @@ class WaitView(Struct):
     signal: str | None = None
     subject: str | None = None
     body: str | None = None
+    awaits: str = "its next check"  # In words, to follow "It waits for".
 
     @classmethod
     def of(cls, run: RunRow, task: TaskRow) -> WaitView:
@@ -46,8 +48,9 @@ class WaitView(Struct):
         view = cls(*name, task.state, when(notes.deferred_at or task.started_at))
         if notes.deferred:
             view.trigger, view.wake_at = notes.deferred.trigger.classpath, when(notes.wake_at)
-        if notes.deferred and view.trigger in SIGNALS:
             arguments = codec.readable(notes.deferred.trigger.kwargs)
+            view.awaits = mask(describe(view.trigger, arguments))
+        if view.trigger in SIGNALS:
             view.signal = arguments["name"]
             if view.trigger == APPROVAL_TRIGGER:
                 view.subject, view.body = mask(arguments["subject"]), mask(arguments["body"])

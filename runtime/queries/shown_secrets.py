@@ -32,6 +32,9 @@ class VariableView(Struct):
         description = mask_value(data.description)
         return cls(data.key, shown, description, shown != data.value, data.is_secret)
 
+    def matches(self, search: str | None) -> bool:
+        return _is_among(search, self.key, self.value, self.description)
+
 
 class ConnectionView(Struct):
     """Any value of the extra may be a secret, whatever its name, so only the names are shown."""
@@ -55,6 +58,15 @@ class ConnectionView(Struct):
         host, schema, login = (_name(text, own) for text in (data.host, data.schema, data.login))
         rest = data.port, mask_value(data.description), bool(data.password), keys
         return cls(data.conn_id, data.conn_type, host, schema, login, *rest)
+
+    def matches(self, search: str | None) -> bool:
+        names = self.conn_id, self.conn_type, self.host, self.schema, self.login
+        return _is_among(search, *names, self.description)
+
+
+def _is_among(search: str | None, *shown: str | None) -> bool:
+    """Only what is shown is searched, or a secret could be guessed a letter at a time."""
+    return not search or any(search.casefold() in text.casefold() for text in shown if text)
 
 
 def _name(text: str | None, own: SecretSet) -> str | None:

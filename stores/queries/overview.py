@@ -17,6 +17,11 @@ FAILURES_READ = 1000
 UNION_PARTS = 100
 MICROSECONDS = 10**6  # A run's id is the moment of its creation in these.
 
+HAS_FAILURE = (
+    "(state = 'failed' OR EXISTS "
+    "(SELECT 1 FROM task_instance t WHERE t.run = dag_run.id AND t.state = 'failed'))"
+)
+
 
 async def latest_runs(db: Reader, dag_ids: Sequence[str], count: int) -> Rows:
     """DAG id, run id, state, kind, logical date, start and end of each DAG's newest runs."""

@@ -74,8 +74,8 @@ class Where:
     def contains(self, column: str, text: str | None) -> Where:
         if text is None:
             return self
-        escaped = text.lower().replace("!", "!!").replace("%", "!%").replace("_", "!_")
-        return self.add(f"lower({column}) LIKE ? ESCAPE '!'", f"%{escaped}%")
+        escaped = text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+        return self.add(f"lower({column}) LIKE lower(?) ESCAPE '!'", f"%{escaped}%")
 
     def __str__(self) -> str:
         return "WHERE " + " AND ".join(self._conditions) if self._conditions else ""

@@ -1,4 +1,4 @@
-"""Tables about the store itself: its format and who leads it, in one row each, and who waits to."""
+"""Tables about the store itself: its format, who leads it, who waits to, and who serves it."""
 
 from __future__ import annotations
 
@@ -30,8 +30,18 @@ class StandbyRow(Row):
     term: int  # Of the leader that it last waited behind. It counts for the next ones too.
 
 
+class ServerRow(Row):
+    """A process that serves the pages, or did until it stopped."""
+
+    host: str
+    pid: int
+    address: str
+    started_at: float
+
+
 FORMAT = Table("runtime_format", FormatRow, ("format",))
 LEASE = Table("lease", LeaseRow, ("id",))
 STANDBY = Table("standby", StandbyRow, ("id",))
+SERVER = Table("server", ServerRow, ("host", "pid"))
 
-TABLES = (FORMAT, LEASE, STANDBY)
+TABLES = (FORMAT, LEASE, STANDBY, SERVER)

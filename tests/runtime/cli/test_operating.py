@@ -199,6 +199,11 @@ def test_an_asset_event_starts_a_run(cli, server):
     assert run["kind"] == "asset_triggered"
 
 
+def test_a_link_names_the_port_that_the_server_took(cli, server):
+    address, _, _ = cli("tokens", "link").out.partition("#")
+    server.until_said(f"{address}#token=")
+
+
 def test_deleting_a_dag_asks_first(cli, monkeypatch):
     monkeypatch.setattr("sys.stdin", io.StringIO(""))
     assert "pass --yes" in cli("dags", "delete", "doomed", code=2).err

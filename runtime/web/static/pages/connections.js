@@ -7,12 +7,16 @@ import { parseObject } from "../core/json.js";
 import { openForm } from "../forms/dialog.js";
 import { checkbox, input, row, textArea } from "../forms/fields.js";
 import { addButton, editButtons } from "../forms/manage.js";
-import { clipped, code, empty, heading, listing, tag } from "../parts/blocks.js";
+import { clipped, code, empty, heading, listing, tag, toolbar } from "../parts/blocks.js";
+import { searchFilter } from "../parts/controls.js";
 
 const PLAIN = ["conn_type", "host", "schema", "login", "description"];
 
 export async function connectionsPage(pageState) {
-  const nothing = empty("No connections", ["Tasks read them with ", code("Connection.get(conn_id)"), "."]);
+  const { search } = pageState.query;
+  const nothing = search
+    ? empty("No connection matches", "Secrets are not searched.")
+    : empty("No connections", ["Tasks read them with ", code("Connection.get(conn_id)"), "."]);
   return [
     heading(
       pageState,
@@ -20,7 +24,8 @@ export async function connectionsPage(pageState) {
       "Stored encrypted. Passwords and extras are never shown.",
       addButton("connection", connectionForm),
     ),
-    listing(await pageState.list("connections"), (connection) => connection.conn_id, COLUMNS, nothing),
+    toolbar(searchFilter("search", "Search connections")),
+    listing(await pageState.list("connections", { search }), (connection) => connection.conn_id, COLUMNS, nothing),
   ];
 }
 

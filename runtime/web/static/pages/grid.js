@@ -17,14 +17,20 @@ const LABEL_EVERY = 5;
 const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 
 export async function gridPage(pageState) {
-  const { runs: limit, before, run } = pageState.query;
-  const [dag, grid] = await Promise.all([
-    pageState.get(dagPath(pageState.ids)),
-    pageState.get(dagPath(pageState.ids, "grid"), { limit, after: before }),
-  ]);
-  const chart = grid.runs.length || before ? gridCard(pageState, grid) : h("div.card.chart", noRuns(dag));
+  const { before, only, run } = pageState.query;
+  const [dag, grid] = await Promise.all([pageState.get(dagPath(pageState.ids)), gridOf(pageState)]);
+  const chart = grid.runs.length || before || only ? gridCard(pageState, grid) : h("div.card.chart", noRuns(dag));
   const body = await withPanel(pageState, run && { ...pageState.ids, run_id: run }, chart);
   return [dagHeader(pageState, dag, "Grid"), body];
+}
+
+/** The chosen run stays in the grid when newer ones have come since the address was made. */
+async function gridOf(pageState) {
+  const { runs: limit, before, only, run } = pageState.query;
+  const query = { limit, after: before, only_failed: only ? true : null };
+  const grid = await pageState.get(dagPath(pageState.ids, "grid"), query);
+  if (!run || grid.runs.some(({ run_id }) => run_id === run)) return grid;
+  return pageState.get(dagPath(pageState.ids, "grid"), { ...query, with_run: run });
 }
 
 function noRuns(dag) {
@@ -73,7 +79,7 @@ function gridCard(pageState, grid) {
         ),
       ),
     ),
-    !rows.length && empty("No task matches", "Change the filter to see more."),
+    !rows.length && empty("No task matches", `Change the filter${grid.next ? ", or look at older runs" : ""}.`),
     more,
     legend(new Set(runs.flatMap((run) => run.states))),
   );

@@ -6,13 +6,18 @@ import { h } from "../core/dom.js";
 import { openForm } from "../forms/dialog.js";
 import { input, textArea } from "../forms/fields.js";
 import { addButton, editButtons } from "../forms/manage.js";
-import { clipped, code, empty, heading, listing, tag } from "../parts/blocks.js";
+import { clipped, code, empty, heading, listing, tag, toolbar } from "../parts/blocks.js";
+import { searchFilter } from "../parts/controls.js";
 
 export async function variablesPage(pageState) {
-  const nothing = empty("No variables", ["Tasks read them with ", code("Variable.get(key)"), "."]);
+  const { search } = pageState.query;
+  const nothing = search
+    ? empty("No variable matches", "Secrets are not searched.")
+    : empty("No variables", ["Tasks read them with ", code("Variable.get(key)"), "."]);
   return [
     heading(pageState, "Variables", "Stored encrypted. Secret values are masked.", addButton("variable", variableForm)),
-    listing(await pageState.list("variables"), (variable) => variable.key, COLUMNS, nothing),
+    toolbar(searchFilter("search", "Search variables")),
+    listing(await pageState.list("variables", { search }), (variable) => variable.key, COLUMNS, nothing),
   ];
 }
 

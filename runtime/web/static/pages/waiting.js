@@ -2,8 +2,21 @@
 
 import { h } from "../core/dom.js";
 import { decisionButtons, signalForm } from "../forms/approval.js";
-import { ago, code, dagLink, empty, heading, listing, runLink, taskKey, taskLink, toolbar } from "../parts/blocks.js";
+import {
+  ago,
+  at,
+  code,
+  dagLink,
+  empty,
+  heading,
+  listing,
+  runLink,
+  taskKey,
+  taskLink,
+  toolbar,
+} from "../parts/blocks.js";
 import { action, segmentFilter } from "../parts/controls.js";
+import { lineageAddress } from "../parts/lineage-links.js";
 import { badge } from "../parts/states.js";
 
 export async function waitingPage(pageState) {
@@ -16,11 +29,14 @@ export async function waitingPage(pageState) {
   ];
 }
 
-function awaited({ subject, signal, trigger, wake_at }) {
+function awaited(wait) {
+  const { subject, signal, awaits, trigger, wake_at } = wait;
   if (subject !== null) return h("span.name.wrap", subject);
   if (signal) return ["The signal ", code(signal)];
-  if (!trigger) return "Its next check";
-  return [trigger.split(".").at(-1), wake_at && [", ", ago(wake_at)]];
+  if (wake_at) return [at(wake_at), ", ", ago(wake_at)];
+  const text = awaits[0].toUpperCase() + awaits.slice(1);
+  if (!trigger?.endsWith(".ExternalTrigger")) return h("span.wrap", text);
+  return h("a.wrap", { href: lineageAddress(wait, "cause"), title: "Find the cause" }, text);
 }
 
 const COLUMNS = {
