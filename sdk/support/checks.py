@@ -21,10 +21,9 @@ _ID = re.compile(r"[\w.-]+")
 
 def suggest(name: str, known: Iterable[str], otherwise: str = "") -> str:
     """A sentence, with a space before it, that offers the nearest known name."""
-    from difflib import get_close_matches
+    from runtime.errors import suggestion
 
-    similar = get_close_matches(name, list(known), n=1)
-    return f" Did you mean {similar[0]!r}?" if similar else otherwise
+    return f" {offer}" if (offer := suggestion(name, known, "")) else otherwise
 
 
 def check_id(kind: str, value: object) -> None:
