@@ -5,7 +5,7 @@ SEED ?= 1
 EXTRAS := $(VENV)/.extras
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo test lint format soak simulate bench
+.PHONY: demo docs test lint format soak simulate bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
@@ -23,6 +23,9 @@ lint: $(EXTRAS)
 format: $(EXTRAS)
 	$(BIN)/ruff format .
 	$(BIOME) check --error-on-warnings --write
+
+docs: $(VENV)/.base
+	$(BIN)/python docs/generate.py
 
 soak: $(EXTRAS)
 	SOAK_SECONDS=1200 SOAK_SEED=$(SEED) $(BIN)/pytest -n 2 -rP tests/soak
