@@ -14,8 +14,8 @@ from runtime.client import Client
 from runtime.clock import Clock
 from runtime.engine.deployment import Deployment
 from runtime.engine.dispatcher import create_executors
-from runtime.engine.engine import Mode
 from runtime.engine.resources import ProcessServices
+from runtime.engine.role import LEADER, SOLO
 from runtime.engine.supervisor import Supervisor
 from runtime.errors import NotRunning
 from runtime.settings import Settings
@@ -32,7 +32,7 @@ class Runtime(Client):
     `dags` are DAG objects, or paths of files and folders. Other keyword arguments are settings.
     """
 
-    _mode: Mode = "lead"
+    _role = LEADER
     _patience = 2.0  # How long `start` waits for DAG files. Slower ones go live as they load.
 
     def __init__(
@@ -70,7 +70,7 @@ class Runtime(Client):
             await self.session.vault.check()
             self._send_openlineage()
             resources = ProcessServices(self.session, self.observers)
-            self._supervisor = Supervisor(resources, Deployment(resources, self._dags), self._mode)
+            self._supervisor = Supervisor(resources, Deployment(resources, self._dags), self._role)
             self.clock.attach(self._supervisor)
             await self._supervisor.start(self._patience)
         except BaseException:
@@ -119,5 +119,5 @@ class Runtime(Client):
 class SoloRuntime(Runtime):
     """Runs only what it triggers itself, and refuses a database that has a leader."""
 
-    _mode: Mode = "solo"
+    _role = SOLO
     _patience = float("inf")

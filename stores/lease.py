@@ -20,7 +20,7 @@ from runtime.stores.tables.system import LEASE, LeaseRow
 # Nobody can renew while the server is down, so a leader gets this long once it is back.
 AFTER_RESTART = 2.0
 
-STAND_IN = "a client"
+COMMANDS_ONLY_HOLDER = "a client"
 """The holder that only applies commands while nobody leads. It yields to any other, or a busy
 client, which takes the lease again and again, could keep a scheduler out for good."""
 
@@ -121,7 +121,7 @@ class Lease:
         cls, db: Database, holder: str, duration: float, *, seen: Standing, term: int
     ) -> Lease | None:
         """As `acquire`, after a look of the caller's own."""
-        yields = seen.leader.holder == STAND_IN != holder
+        yields = seen.leader.holder == COMMANDS_ONLY_HOLDER != holder
         if not seen.expired and not yields:
             if _may_be_cut_off(db, seen) or not await db.has_vanished(seen.sign):
                 return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, TypeVar, get_args
 
 from msgspec import Struct
 
@@ -15,14 +15,16 @@ T = TypeVar("T")
 
 
 class Command(Struct, Generic[T], tag=True, kw_only=True):
-    """A request whose answer is a `T`. `answer` is that type again, for decoding."""
+    """A request whose answer is a `T`. Its class name and its fields are stored."""
 
-    answer: ClassVar[Any] = None
     actor: str = ""
+
+    @classmethod
+    def answer_type(cls) -> Any:
+        return get_args(vars(cls)["__orig_bases__"][0])[0]
 
 
 class Trigger(Command[RunRow]):
-    answer = RunRow
     dag_id: str
     run_id: str
     conf: bytes
@@ -61,14 +63,12 @@ class Selection(Struct, omit_defaults=True):
 
 
 class Clear(Command[list[Touched]]):
-    answer = list[Touched]
     selections: list[Selection]
     dry_run: bool = False
     conf: bytes | None = None  # What the runs go on with, in place of their own.
 
 
 class Mark(Command[list[Touched]]):
-    answer = list[Touched]
     selection: Selection
     state: Literal["success", "failed"]
     dry_run: bool = False
@@ -89,7 +89,6 @@ class DeleteDag(Command[None]):
 class Deploy(Command[list[LoadError]]):
     """Store what was loaded. The answer lists the DAGs that were refused."""
 
-    answer = list[LoadError]
     found: LoadReport
 
 
@@ -104,7 +103,6 @@ class BackfillPlan(Struct):
 
 
 class StartBackfill(Command[BackfillPlan]):
-    answer = BackfillPlan
     dag_id: str
     since: float
     until: float
@@ -133,7 +131,6 @@ class SendSignal(Command[None]):
 
 
 class EmitAssetEvent(Command[AssetEventRow]):
-    answer = AssetEventRow
     uri: str
     extra: bytes
 
@@ -141,27 +138,9 @@ class EmitAssetEvent(Command[AssetEventRow]):
 class Explain(Command[str | None]):
     """Ask what a run or task waits for. There is no answer if the run has ended."""
 
-    answer = str | None
     run: int
     task_id: str | None = None
     map_index: int | None = None
-
-
-AnyCommand = (
-    Trigger
-    | Cancel
-    | Clear
-    | Mark
-    | SetPaused
-    | DeleteDag
-    | Deploy
-    | StartBackfill
-    | CancelBackfill
-    | SetPool
-    | SendSignal
-    | EmitAssetEvent
-    | Explain
-)
 
 
 class Reply(Struct):

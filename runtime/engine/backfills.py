@@ -11,6 +11,7 @@ from runtime.core.model import LiveDag, RunGate
 from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.controls import cancel_runs
 from runtime.engine.edits import clear_whole, read_runs
+from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.errors import InvalidInput, NotFound
 from runtime.states import SUCCESS
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 MAX_RUNS = 100_000
 
 
+@handles(StartBackfill, revives_runs=True)
 async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     core, dag = engine.core, engine.catalog.deployed(command.dag_id)
     ticks = await _ticks(engine, dag, command)
@@ -61,7 +63,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     if not begun:
         core.changes.put(BACKFILL, backfill)
         detail = f"{key}: {len(dates)} date(s)"
-        engine.inbox.audit(command, "backfill", command.dag_id, detail=detail)
+        engine.inbox.audit(command, Audit("backfill", command.dag_id, detail=detail))
     for row in redone:
         row.backfill = key
     await clear_whole(engine, stored, None if command.conf == EMPTY_CONF else command.conf)
@@ -75,7 +77,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
             logical_date=tick.start,
             interval=(tick.start, tick.end),
             backfill=key,
-            is_ours=engine.mode == "lead",
+            is_ours=engine.role.schedules,
         )
         if tick is new[0]:
             run.ensure_detail().edited_by = command_id
@@ -83,8 +85,8 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     return BackfillPlan(key, dates)
 
 
+@handles(CancelBackfill, reads_store=True)
 async def cancel(engine: Engine, command: CancelBackfill) -> None:
-    await engine.flush()
     is_a_key = 0 < command.id < 2**63
     backfill = await engine.db.one(BACKFILL, "WHERE id = ?", command.id) if is_a_key else None
     if backfill is None:
@@ -93,7 +95,7 @@ async def cancel(engine: Engine, command: CancelBackfill) -> None:
     engine.core.changes.put(BACKFILL, backfill)
     rows = await engine.db.select(RUN, f"WHERE backfill = ? AND {LIVE}", command.id)
     await cancel_runs(engine, rows, f"Its backfill was cancelled by {command.actor}.")
-    engine.inbox.audit(command, "cancel backfill", backfill.dag_id, detail=str(backfill.id))
+    engine.inbox.audit(command, Audit("cancel backfill", backfill.dag_id, detail=str(backfill.id)))
 
 
 def _action(run: RunRow | None, redo: str, begun: int | None) -> Literal["create", "redo", "skip"]:

@@ -46,7 +46,7 @@ class ClockSteps:
             for run in core.runs.live.values():
                 self._move_beginnings(run, step)
         self.followed = stepped
-        for dag in core.dags.values() if self._engine.mode == "lead" else ():
+        for dag in core.dags.values() if self._engine.role.schedules else ():
             if self._is_ahead(dag.row.created_at) or self._is_ahead(dag.row.last_run_after):
                 try:
                     await self._rewind(dag)

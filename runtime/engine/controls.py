@@ -16,6 +16,7 @@ from runtime.commands import (
 )
 from runtime.core.why import why_run, why_task
 from runtime.engine.edits import waive_callbacks
+from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict, NotFound, suggestion, unknown_run
@@ -31,14 +32,14 @@ if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
 
+@handles(Cancel, reads_store=True)
 async def cancel(engine: Engine, command: Cancel) -> None:
-    await engine.flush()
     row = await find_run(engine.db, command.dag_id, command.run_id)
     if row is None:
         raise unknown_run(command.dag_id, command.run_id)
     if row.ended_at is None:
         await cancel_runs(engine, [row], f"Cancelled by {command.actor}.")
-        engine.inbox.audit(command, "cancel", row.dag_id, row.run_id)
+        engine.inbox.audit(command, Audit("cancel", row.dag_id, row.run_id))
 
 
 async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
@@ -55,17 +56,17 @@ async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
         await engine.pacer.spend(RUN_WORK * len(part))
 
 
+@handles(SetPaused, audit=lambda c: Audit("pause" if c.paused else "unpause", c.dag_id))
 async def set_paused(engine: Engine, command: SetPaused) -> None:
     engine.core.schedules.set_paused(engine.catalog.stored(command.dag_id), command.paused)
-    engine.inbox.audit(command, "pause" if command.paused else "unpause", command.dag_id)
 
 
+@handles(DeleteDag, reads_store=True)
 async def delete_dag(engine: Engine, command: DeleteDag) -> None:
     """Remove the DAG and its history. One that is still deployed comes back when next loaded."""
     from runtime.stores.care import delete_dag_history
 
     core, dag = engine.core, engine.catalog.stored(command.dag_id)
-    await engine.flush()
     if live := await engine.db.one(RUN, f"WHERE {LIVE} AND dag_id = ? LIMIT 1", command.dag_id):
         raise Conflict(
             f"DAG {command.dag_id!r} has a run under way, {live.run_id!r}. "
@@ -85,13 +86,17 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
         del core.dags[command.dag_id]
         engine.catalog.forget(command.dag_id)
         core.changes.batch.delete(DAG, dag_id=command.dag_id)
-        engine.inbox.audit(command, "delete", command.dag_id)
+        engine.inbox.audit(command, Audit("delete", command.dag_id))
         await engine.flush()
         await patiently(delete_dag_history, engine.resources.db, command.dag_id)
 
 
+@handles(
+    SetPool,
+    reads_store=True,
+    audit=lambda c: Audit("set pool" if c.pool else "delete pool", detail=c.name),
+)
 async def set_pool(engine: Engine, command: SetPool) -> None:
-    await engine.flush()
     changes = engine.core.changes
     if command.pool:
         changes.put(POOL, command.pool)
@@ -102,9 +107,9 @@ async def set_pool(engine: Engine, command: SetPool) -> None:
             raise NotFound(f"There is no pool {command.name!r}. {remedy}")
         changes.batch.delete(POOL, name=command.name)
     engine.core.placer.set_pool(command.name, command.pool)
-    engine.inbox.audit(command, "set pool" if command.pool else "delete pool", detail=command.name)
 
 
+@handles(SendSignal, audit=lambda c: Audit("signal", c.dag_id or None, c.run_id or None, c.name))
 async def send_signal(engine: Engine, command: SendSignal) -> None:
     address = command.name, command.dag_id, command.run_id
     if command.is_decision:
@@ -119,10 +124,9 @@ async def send_signal(engine: Engine, command: SendSignal) -> None:
     signal = SignalRow(*address, command.payload, engine.core.now, command.actor)
     engine.core.changes.put(SIGNAL, signal)
     engine.after_commit(partial(engine.subscriptions.deliver, signal))
-    about = command.dag_id or None, command.run_id or None
-    engine.inbox.audit(command, "signal", *about, detail=command.name)
 
 
+@handles(EmitAssetEvent)
 async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEventRow:
     if "://" not in command.uri:  # It may be a name that only a DAG whose file is away knows.
         for dag in [
@@ -130,15 +134,16 @@ async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEven
         ]:
             await engine.catalog.newest(dag)
     uri = engine.core.assets.uri_of(command.uri)
-    engine.inbox.audit(command, "asset event", detail=uri)
+    engine.inbox.audit(command, Audit("asset event", detail=uri))
     return engine.core.assets.emit(AssetUpdate(uri, command.extra))
 
 
+@handles(Explain)
 async def explain(engine: Engine, command: Explain) -> str | None:
     core = engine.core
     run = core.runs.live.get(command.run)
     if run is None:
-        rows = await runs_by_key(engine.db, [command.run]) if engine.mode != "lead" else []
+        rows = [] if engine.role.schedules else await runs_by_key(engine.db, [command.run])
         is_live = rows and rows[0].ended_at is None
         return "It waits for a scheduler: none is running it." if is_live else None
     indexed = run.dag_index.tasks.get(command.task_id or "")

@@ -75,10 +75,8 @@ class Dispatcher:
         self.triggers: Host = TriggerHost(engine)
         self.notices = Notices(engine)
         self.sealer = Sealer(self.signing_key)
-        self.executors = create_executors(
-            Settings() if engine.mode == "caretake" else self.settings
-        )
-        if engine.mode == "solo":
+        self.executors = create_executors(self.settings if engine.role.executes else Settings())
+        if not engine.role.schedules:
             self._use_local_pool()
         self.term = engine.lease.term
         self.tasks: dict[int, asyncio.Task[None]] = {}
@@ -89,7 +87,7 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._offloader: Offloader | None = None
         self._is_stopped = False
-        self._is_recovering = engine.mode == "lead"
+        self._is_recovering = engine.role.schedules
 
     @property
     def is_stopping(self) -> bool:

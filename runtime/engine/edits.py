@@ -21,6 +21,7 @@ from runtime.core.selection import (
     to_clear,
     to_mark,
 )
+from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
 from runtime.errors import unknown_run
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
 
+@handles(Clear, revives_runs=True)
 async def clear(engine: Engine, command: Clear) -> list[Touched]:
     chosen: dict[int, tuple[StoredRun, list[Selection]]] = {}
     touched = []
@@ -48,7 +50,7 @@ async def clear(engine: Engine, command: Clear) -> list[Touched]:
             has_effect = cleared or (row.state in UNSUCCESSFUL and not stored.tasks)
             if has_effect and not command.dry_run:
                 detail = f"{len(cleared)} task(s)"
-                engine.inbox.audit(command, "clear", row.dag_id, row.run_id, detail=detail)
+                engine.inbox.audit(command, Audit("clear", row.dag_id, row.run_id, detail))
                 await _apply(engine, stored, edit, command.conf)
             await engine.pacer.spend(RUN_WORK + len(cleared))
     return touched
@@ -63,6 +65,7 @@ async def clear_whole(engine: Engine, runs: list[StoredRun], conf: bytes | None)
         await engine.pacer.spend(RUN_WORK + len(cleared))
 
 
+@handles(Mark, revives_runs=True)
 async def mark(engine: Engine, command: Mark) -> list[Touched]:
     touched = []
     with _thawing(engine):
@@ -72,7 +75,7 @@ async def mark(engine: Engine, command: Mark) -> list[Touched]:
             touched += marked
             if marked and not command.dry_run:
                 row, detail = stored.row, f"{len(marked)} task(s) as {command.state}"
-                engine.inbox.audit(command, "mark", row.dag_id, row.run_id, detail=detail)
+                engine.inbox.audit(command, Audit("mark", row.dag_id, row.run_id, detail))
                 await _apply(engine, stored, edit)
             await engine.pacer.spend(RUN_WORK + len(marked))
     return touched

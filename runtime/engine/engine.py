@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from runtime.core.changes import Changes
 from runtime.core.containment import contain, owner_of
@@ -20,6 +20,7 @@ from runtime.engine.inbox import CommandInbox
 from runtime.engine.logs import Logs
 from runtime.engine.pacing import Pacer
 from runtime.engine.recovery import recover
+from runtime.engine.role import Role
 from runtime.engine.salvage import Salvage
 from runtime.engine.subscriptions import Subscriptions
 from runtime.sdk import masking
@@ -32,19 +33,15 @@ if TYPE_CHECKING:
     from runtime.engine.resources import ProcessServices
     from runtime.stores.lease import Lease
 
-Mode = Literal["lead", "solo", "caretake"]
-"""A solo engine runs only what its own process triggers. A caretaker runs nothing: it applies
-commands while there is no leader."""
-
 Observer = Callable[[Changes], None]
 
 
 class Engine:
-    def __init__(self, resources: ProcessServices, lease: Lease, mode: Mode) -> None:
+    def __init__(self, resources: ProcessServices, lease: Lease, role: Role) -> None:
         self.resources = resources
         self.settings, self.clock = resources.settings, resources.clock
         self.db = PatientReader(resources.db)
-        self.mode = mode
+        self.role = role
         has_objects = self.settings.object_storage is not None
         self.xcom_limit = (
             self.settings.max_object_size if has_objects else self.settings.max_xcom_size
@@ -52,7 +49,7 @@ class Engine:
         self.lease = lease
         self.dispatcher = Dispatcher(self)
         self.core = Core(self.settings, self.dispatcher.slots(), lease.term)
-        self.core.schedules_runs = mode == "lead"
+        self.core.schedules_runs = role.schedules
         self.catalog = Catalog(self)
         self.clock_steps = ClockSteps(self)
         self.pacer = Pacer(self)
@@ -93,7 +90,7 @@ class Engine:
 
     async def prepare(self) -> None:
         self.core.now = self.clock.now()
-        if self.mode != "caretake":
+        if self.role.executes:
             vault = self.resources.session.vault
             for step in vault.check, vault.mask_live_runs:
                 await patiently(step)

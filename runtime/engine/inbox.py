@@ -6,21 +6,21 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Collection
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from copy import copy
-from functools import partial
+from functools import cache, partial
 from itertools import islice, takewhile
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 import msgspec
 from msgspec import Struct, msgpack
 
-from runtime import commands
-from runtime.commands import AnyCommand, Command, Deposed, Reply, Trigger
+from runtime.commands import Command, Deploy, Deposed, Reply, Trigger
 from runtime.core.containment import describe
 from runtime.core.core import BUDGET
-from runtime.engine import backfills, controls, edits, start_run
+from runtime.engine import backfills, controls, edits, start_run  # noqa: F401 (they register)
+from runtime.engine.handlers import HANDLERS, Audit
 from runtime.errors import InvalidInput, OperationError
 from runtime.stores.queries.reader import patiently
 from runtime.stores.table import Table, Values
@@ -34,25 +34,10 @@ T = TypeVar("T")
 
 log = logging.getLogger("runtime")
 
-HANDLERS: dict[type[Command[Any]], Callable[[Engine, Any], Awaitable[Any]]] = {
-    commands.Cancel: controls.cancel,
-    commands.Clear: edits.clear,
-    commands.Mark: edits.mark,
-    commands.SetPaused: controls.set_paused,
-    commands.DeleteDag: controls.delete_dag,
-    commands.StartBackfill: backfills.start,
-    commands.CancelBackfill: backfills.cancel,
-    commands.SetPool: controls.set_pool,
-    commands.SendSignal: controls.send_signal,
-    commands.EmitAssetEvent: controls.emit_asset_event,
-    commands.Explain: controls.explain,
-}
-
-REVIVING = commands.Clear, commands.Mark, commands.StartBackfill
-"""These bring finished runs back, so no cleaner may delete one between the read and the commit."""
-
 
 class Pending(Struct, eq=False):
+    """A command that is not answered yet, and where its answer goes."""
+
     command: Command[Any]
     caller: asyncio.Future[Any] | None = None
     row: CommandRow | None = None  # Set if it came through the database.
@@ -61,6 +46,8 @@ class Pending(Struct, eq=False):
 
 
 class CommandInbox:
+    """Owns each command from its arrival until its answer is committed."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.waiting: deque[Pending] = deque()
@@ -92,16 +79,10 @@ class CommandInbox:
         for pending in list(self._unanswered):
             self._answer(pending, Deposed())
 
-    def audit(
-        self, command: Command[Any], action: str, *about: str | None, detail: str | None = None
-    ) -> None:
-        """Record who asked for what. `about` is the DAG id and the run id, as far as known."""
+    def audit(self, command: Command[Any], entry: Audit) -> None:
+        """Record who asked for what, in the same commit as the change."""
         core = self._engine.core
-        dag_id, run_id = (*about, None, None)[:2]
-        row = AuditRow(
-            core.new_id() * 1000, core.now, command.actor, action, dag_id, run_id, detail
-        )
-        core.changes.put(AUDIT, row)
+        core.changes.put(AUDIT, AuditRow(core.new_id() * 1000, core.now, command.actor, *entry))
 
     async def listen(self) -> None:
         """Collect commands whenever another process may have written one."""
@@ -130,7 +111,7 @@ class CommandInbox:
             await self._trigger(triggers)
             triggers = []
             self.command_id = pending.row.id if pending.row else pending.id
-            self._is_deploying = isinstance(pending.command, commands.Deploy)
+            self._is_deploying = isinstance(pending.command, Deploy)
             try:
                 await self._apply(pending)
             except Exception as error:
@@ -160,22 +141,27 @@ class CommandInbox:
 
     async def _apply(self, pending: Pending) -> None:
         command, engine = pending.command, self._engine
-        if isinstance(command, commands.Deploy):
+        if isinstance(command, Deploy):
             is_here = pending.row is None
-            self._reply(pending, await engine.catalog.deploy(command.found, is_here=is_here))
-        elif type(command) not in HANDLERS:
+            return self._reply(pending, await engine.catalog.deploy(command.found, is_here=is_here))
+        if (handler := HANDLERS.get(type(command))) is None:
             raise InvalidInput("The leader cannot read this command. Run one version everywhere.")
-        elif isinstance(command, REVIVING) and not command.dry_run:
-            async with _holding_history(engine):
-                self._reply(pending, await HANDLERS[type(command)](engine, command))
+        is_real = not getattr(command, "dry_run", False)
+        holds_history = handler.revives_runs and is_real
+        async with _holding_history(engine) if holds_history else nullcontext():
+            if handler.reads_store:
                 await engine.flush()
-        else:
             changes, earlier = engine.core.changes, len(engine.core.changes.rows)
-            answer = await HANDLERS[type(command)](engine, command)
-            rows = engine.core.changes.rows
-            earlier = earlier if engine.core.changes is changes else 0
-            pending.rows = set(islice(reversed(rows), max(len(rows) - earlier, 0)))
+            answer = await handler.apply(engine, command)
+            if handler.audit and is_real:
+                self.audit(command, handler.audit(command))
+            if not holds_history:
+                rows = engine.core.changes.rows
+                earlier = earlier if engine.core.changes is changes else 0
+                pending.rows = set(islice(reversed(rows), max(len(rows) - earlier, 0)))
             self._reply(pending, answer)
+            if holds_history:
+                await engine.flush()
 
     async def _trigger(self, group: list[Pending]) -> None:
         """Triggers that arrive together share one look-up of their run ids."""
@@ -189,7 +175,8 @@ class CommandInbox:
                 await self._trigger([pending])
             return
         for pending, command in zip(group, asked, strict=True):
-            is_ours = self._engine.mode == "lead" or pending.row is None
+            role = self._engine.role
+            is_ours = role.schedules or (role.executes and pending.row is None)
             try:
                 row = await start_run.trigger(self._engine, command, known, is_ours)
                 pending.rows = ((RUN, (row.id,)),)
@@ -243,9 +230,14 @@ async def _holding_history(engine: Engine) -> AsyncIterator[None]:
         yield
 
 
+@cache
+def _decoder() -> msgpack.Decoder[Any]:
+    return msgpack.Decoder(Union[Trigger, Deploy, *HANDLERS])
+
+
 def _decoded(row: CommandRow) -> Command[Any]:
     try:
-        command: Command[Any] = msgpack.decode(row.body, type=AnyCommand)
+        command: Command[Any] = _decoder().decode(row.body)
     except msgspec.DecodeError:
         return Command()
     return command

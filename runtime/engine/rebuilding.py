@@ -65,7 +65,7 @@ async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveR
     if unknown and (backfill := await engine.db.one(BACKFILL, "WHERE id = ?", row.backfill)):
         core.runs.backfills[backfill.id] = RunGate(backfill.max_active_runs, backfill.reverse)
     dag_index = await engine.catalog.dag_index(dag, row.version)
-    return core.runs.add(dag, row, dag_index, is_ours=to_run or engine.mode == "lead")
+    return core.runs.add(dag, row, dag_index, is_ours=to_run or engine.role.schedules)
 
 
 async def rebuild(

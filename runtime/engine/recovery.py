@@ -49,7 +49,7 @@ async def recover(engine: Engine) -> None:
         core.dags[row.dag_id] = dag = LiveDag(row)
         core.assets.subscribe(dag, row.assets)
     await _recover_pools(engine)
-    if engine.mode != "lead":
+    if not engine.role.schedules:
         engine.pacer.may_tick = True
         return
     live, half_edited = list[RunRow](), list[RunRow]()
@@ -75,7 +75,7 @@ def _is_half_edited(row: RunRow) -> bool:
 
 async def _recover_pools(engine: Engine) -> None:
     pools = {row.name: row for row in await engine.db.select(POOL)}
-    for name, slots in engine.settings.pools.items() if engine.mode != "caretake" else ():
+    for name, slots in engine.settings.pools.items() if engine.role.executes else ():
         pools.setdefault(name, PoolRow(name, slots)).slots = slots
         engine.core.changes.put(POOL, pools[name])
     for name, row in pools.items():

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from runtime.commands import Trigger
 from runtime.core.new_run import new_run
+from runtime.engine.handlers import Audit
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict
 from runtime.sdk import codec
@@ -37,7 +38,7 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         row = known[name]
         _require_same(row, command)
         is_left_over = row.ended_at is None and row.id not in core.runs.live
-        if engine.mode == "solo" and is_ours and is_left_over:  # Nobody else would finish it.
+        if is_ours and is_left_over and not engine.role.schedules:  # Nobody else would finish it.
             await load_runs(engine, [row], to_run=True)
         return row
     dag = engine.catalog.deployed(command.dag_id)
@@ -57,9 +58,9 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         conf=command.conf,
         logical_date=date,
         interval=(start, end),
-        is_ours=is_ours and engine.mode != "caretake",
+        is_ours=is_ours,
     ).row
-    engine.inbox.audit(command, "trigger", *name)
+    engine.inbox.audit(command, Audit("trigger", *name))
     known[name] = row
     return row
 

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 import anyio
 
 from runtime.engine import term
-from runtime.engine.engine import Engine, Mode
+from runtime.engine.engine import Engine
+from runtime.engine.role import Role
 from runtime.errors import Conflict, NotRunning
 from runtime.executors.watchdog import Watchdog
 from runtime.stores.background import keep_running
@@ -33,12 +34,12 @@ log = logging.getLogger("runtime")
 
 
 class Supervisor:
-    def __init__(self, resources: ProcessServices, deployment: Deployment, mode: Mode) -> None:
+    def __init__(self, resources: ProcessServices, deployment: Deployment, role: Role) -> None:
         self.resources, self.deployment = resources, deployment
         self.session = resources.session
         self.watchdog = Watchdog(resources.settings)
         self.ended = asyncio.Event()  # Set after a stop, and after a fatal error.
-        self._mode = mode
+        self._role = role
         self._candidate = Candidate(
             self.session.db, "runtime", resources.settings.lease_duration, deployment.doubt_store
         )
@@ -96,7 +97,7 @@ class Supervisor:
             if lease := await self._acquire():
                 await self._lead(lease)
                 continue
-            if self._mode == "solo":
+            if not self._role.schedules:
                 await self._refuse_beside_leader()
             else:
                 self._ready.set()
@@ -107,7 +108,7 @@ class Supervisor:
     async def _acquire(self) -> Lease | None:
         try:
             lease = await self._candidate.acquire()
-            if lease is None and self._mode == "lead":
+            if lease is None and self._role.schedules:
                 await self._candidate.stand_by()
             return lease
         except StoreUnavailable as error:
@@ -123,12 +124,12 @@ class Supervisor:
             )
 
     async def _lead(self, lease: Lease) -> None:
-        engine = Engine(self.resources, lease, self._mode)
+        engine = Engine(self.resources, lease, self._role)
         engine.core.last_id = self._last_id  # Callers may hold keys that the database has lost.
         try:
             await term.serve(engine, self._stop, self._take_up)
         except LeaseLost as loss:
-            if self._mode == "solo":
+            if not self._role.schedules:
                 raise
             _report(loss)
             if isinstance(loss, CommitsLost):
@@ -142,7 +143,7 @@ class Supervisor:
         await self.deployment.install(engine)
         self.session.run_waiters.look()
         self._ready.set()
-        if self._mode == "lead":
+        if self._role.schedules:
             await self.deployment.loaded()
             engine.post(_warn_of_dags_without_code, engine)
             await keep_running("runtime cleaning", partial(self._keep_tidying, engine))

@@ -16,6 +16,7 @@ from runtime.core.model import Dispatch, Instance
 from runtime.engine.cut_off import CutOffGuard
 from runtime.engine.engine import Engine
 from runtime.engine.resources import ProcessServices
+from runtime.engine.role import COMMANDS_ONLY
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask
 from runtime.states import QUEUED, RUNNING
 from runtime.stores.errors import StoreError
@@ -63,9 +64,9 @@ async def serve(
             await _hand_over(engine)
 
 
-async def caretake(session: Session, lease: Lease) -> None:
+async def serve_commands_only(session: Session, lease: Lease) -> None:
     """Apply the commands that are waiting, and let go again."""
-    engine = Engine(ProcessServices(session, []), lease, "caretake")
+    engine = Engine(ProcessServices(session, []), lease, COMMANDS_ONLY)
     try:
         await engine.prepare()
         await engine.inbox.collect()

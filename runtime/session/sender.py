@@ -15,7 +15,7 @@ from runtime.commands import Command, Reply
 from runtime.stores.background import in_background
 from runtime.stores.candidate import Candidate
 from runtime.stores.errors import LeaseLost, StoreError, StoreUnavailable
-from runtime.stores.lease import STAND_IN
+from runtime.stores.lease import COMMANDS_ONLY_HOLDER
 from runtime.stores.queries.reader import in_lists, patiently
 from runtime.stores.table import Batch
 from runtime.stores.tables.commands import COMMAND, REPLY_LIFE, CommandRow
@@ -47,7 +47,9 @@ class CommandSender:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._candidate = Candidate(session.db, STAND_IN, session.settings.lease_duration)
+        self._candidate = Candidate(
+            session.db, COMMANDS_ONLY_HOLDER, session.settings.lease_duration
+        )
         self._outbox: list[CommandRow] = []
         self._callers: dict[str, Sent] = {}
         self._collected: list[str] = []  # Replies to delete with the next write.
@@ -66,7 +68,7 @@ class CommandSender:
         reply = await caller
         if reply.error:
             raise getattr(errors, reply.error, errors.OperationError)(reply.body.decode())
-        answer: T = msgpack.decode(reply.body, type=command.answer)
+        answer: T = msgpack.decode(reply.body, type=command.answer_type())
         return answer
 
     def fail(self, failure: Exception) -> None:
@@ -109,7 +111,7 @@ class CommandSender:
         is_quiet = time.monotonic() - self._answered_at > PATIENCE
         if self._callers and is_quiet and not self._session.can_lead:
             with contextlib.suppress(StoreUnavailable, LeaseLost):
-                await self._stand_in()
+                await self._apply_ourselves()
 
     def _batch(self) -> Batch:
         batch = Batch()
@@ -164,13 +166,13 @@ class CommandSender:
         if not sent.caller.done():
             sent.caller.set_result(reply)
 
-    async def _stand_in(self) -> None:
+    async def _apply_ourselves(self) -> None:
         """With no leader, take the lease just long enough to apply the commands ourselves."""
         session = self._session
         self._answered_at = time.monotonic()
         if lease := await self._candidate.acquire():
-            from runtime.engine.term import caretake
+            from runtime.engine.term import serve_commands_only
 
-            await caretake(session, lease)
+            await serve_commands_only(session, lease)
             await self._collect()
             self._answered_at = -PATIENCE

@@ -4,7 +4,7 @@ import asyncio
 
 from runtime import Client, Runtime
 from runtime.sdk import DAG, EmptyOperator
-from runtime.stores.lease import STAND_IN, Lease
+from runtime.stores.lease import COMMANDS_ONLY_HOLDER, Lease
 
 
 async def test_a_scheduler_takes_over_in_the_middle_of_a_clients_command(db, monkeypatch):
@@ -24,7 +24,7 @@ async def test_a_scheduler_takes_over_in_the_middle_of_a_clients_command(db, mon
     async with Client(db, lease_duration=600) as client:
         asking = asyncio.create_task(client.trigger("d"))
         await stalled.wait()
-        assert (await client.leader()).holder == STAND_IN
+        assert (await client.leader()).holder == COMMANDS_ONLY_HOLDER
         async with Runtime(db, [dag]) as rt:
             is_leader = rt.is_leader
             go_on.set()

@@ -1,0 +1,21 @@
+"""What the holder of the lease does beside applying commands."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Role(NamedTuple):
+    """Fixed for the life of an engine."""
+
+    executes: bool
+    """It starts its executors, and runs what its own process triggers."""
+    schedules: bool
+    """It also recovers and runs every other run, follows timetables, and cleans up."""
+
+
+LEADER = Role(executes=True, schedules=True)
+SOLO = Role(executes=True, schedules=False)
+"""For `runtime run`. It refuses a database that has a leader."""
+COMMANDS_ONLY = Role(executes=False, schedules=False)
+"""For a client that finds no leader, just until its commands are applied."""
