@@ -16,6 +16,7 @@ from runtime.stores.database import connect
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
+    from runtime.stores.lease import Lease
     from runtime.web import Auth
 
 
@@ -59,10 +60,16 @@ class Client(Operations):
             self._session.require_own_loop()
             raise Conflict(f"This {type(self).__name__} is started already. Stop it first.")
         db = await connect(self.settings.db, self.settings.db_schema, create=self._create)
-        self._session = Session(db, self.settings, self.clock)
+        self._session = Session(db, self.settings, self.clock, _serve_commands_only)
 
     async def stop(self) -> None:
         if self._session and not self._session.closed:
             self._session.require_own_loop()
             with anyio.CancelScope(shield=True):
                 await self._session.close()
+
+
+async def _serve_commands_only(session: Session, lease: Lease) -> None:
+    from runtime.engine.term import serve_commands_only  # Most clients never need the engine.
+
+    await serve_commands_only(session, lease)

@@ -8,10 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from math import inf
-from typing import TYPE_CHECKING, Protocol
-
-if TYPE_CHECKING:
-    from runtime.engine.supervisor import Supervisor
+from typing import Protocol
 
 LONGEST_SLEEP = 30.0
 """The loop's timers ignore suspension and steps of the wall clock, so we look again this often."""
@@ -87,10 +84,10 @@ class Clock:
         delay = min(max(moment - self.now(), 0.001), LONGEST_SLEEP)
         return asyncio.get_running_loop().call_later(delay, ring)
 
-    def attach(self, runtime: Supervisor) -> None:
+    def attach(self, runtime: object) -> None:
         """Told of each runtime that starts on it, so that a virtual clock can wait for them."""
 
-    def detach(self, runtime: Supervisor) -> None:
+    def detach(self, runtime: object) -> None:
         """Told of each that stops."""
 
     async def sleep(self, seconds: float) -> None:

@@ -13,7 +13,7 @@ import anyio
 from runtime.client import Client
 from runtime.clock import Clock
 from runtime.engine.deployment import Deployment
-from runtime.engine.dispatcher import create_executors
+from runtime.engine.dispatcher import Dispatcher, create_executors
 from runtime.engine.resources import ProcessServices
 from runtime.engine.role import LEADER, SOLO
 from runtime.engine.supervisor import Supervisor
@@ -54,13 +54,22 @@ class Runtime(Client):
     @property
     def is_leader(self) -> bool:
         session = self._session
-        return session is not None and session.engine is not None and session.pid == os.getpid()
+        return session is not None and session.leader is not None and session.pid == os.getpid()
 
     @property
     def supervisor(self) -> Supervisor:
         if self._supervisor is None:
             raise NotRunning("This Runtime is not started. Use `async with`, or await start().")
         return self._supervisor
+
+    @property
+    def database_name(self) -> str:
+        return self.session.db.name
+
+    def local_dispatcher(self) -> Dispatcher | None:
+        """For the execution API: what has the workers' attempts, if this process leads."""
+        engine = self.supervisor.resources.engine
+        return engine.dispatcher if engine else None
 
     async def start(self) -> None:
         create_executors(self.settings)  # A follower, too, should hear of a wrong setting now.

@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 from collections.abc import Iterable
 
+LONGEST_NAME = 250
+
 
 class OperationError(Exception):
     """An operation was refused or could not be done."""
@@ -33,6 +35,14 @@ class RunFailed(OperationError):
         super().__init__(message)
         self.task_id = task_id
         self.error = error
+
+
+def require_name(kind: str, name: object) -> str:
+    if isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= LONGEST_NAME:
+        return name
+    raise InvalidInput(
+        f"The {kind} {name!r:.80} is not usable. Give 1 to {LONGEST_NAME} bytes of printable text."
+    )
 
 
 def unknown_dag(dag_id: str, known: Iterable[str], hint: str = "") -> NotFound:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from datetime import timedelta
 from heapq import heappop, heappush
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from runtime.clock import Clock
 from runtime.embedded import Runtime
@@ -61,11 +61,11 @@ class VirtualClock(Clock):
         heappush(self._alarms, (moment, next(self._serial), alarm))
         return alarm
 
-    def attach(self, runtime: Supervisor) -> None:
-        self._runtimes.append(runtime)
+    def attach(self, runtime: object) -> None:
+        self._runtimes.append(cast("Supervisor", runtime))
 
-    def detach(self, runtime: Supervisor) -> None:
-        self._runtimes.remove(runtime)
+    def detach(self, runtime: object) -> None:
+        self._runtimes.remove(cast("Supervisor", runtime))
 
     async def advance(self, span: timedelta | float = 0) -> None:
         """Move on, stopping at each moment when something is due until it is done."""
@@ -98,7 +98,7 @@ class VirtualClock(Clock):
         while quiet < QUIET_TURNS:
             await asyncio.sleep(0)
             quiet += 1
-            for engine in [each.session.engine for each in self._runtimes]:
+            for engine in [each.resources.engine for each in self._runtimes]:
                 if engine and not engine.resting.is_set():
                     quiet = 0
                     with contextlib.suppress(TimeoutError):

@@ -14,8 +14,8 @@ from runtime.states import FAILED, FINISHED, NONE, QUEUED, SCHEDULED, UP_FOR_RET
 from runtime.stores.tables.runs import LOG, LogRow
 
 if TYPE_CHECKING:
-    from runtime.core.changes import Changes
     from runtime.core.model import Instance
+    from runtime.session.commit import Commit
 
 TALLY_INTERVAL = 1.0
 
@@ -29,12 +29,11 @@ class Progress:
         self._tallies = defaultdict[tuple[int, str], Counter[str]](Counter)
         self._lines: list[str] = []
 
-    def observe(self, changes: Changes) -> None:
-        for (table, _), values in changes.rows.items():
-            if table is LOG:
-                self._log(LogRow(*values))
-        mapped = {key[:2]: each for key, each in changes.instances.items() if key[2] >= 0}
-        for instance in changes.instances.values():
+    def observe(self, commit: Commit) -> None:
+        for row in commit.rows(LOG):
+            self._log(row)
+        mapped = {key[:2]: each for key, each in commit.instances.items() if key[2] >= 0}
+        for instance in commit.instances.values():
             self._change(instance)
         is_due = time.monotonic() - self._tallied_at > TALLY_INTERVAL
         for key, instance in mapped.items():

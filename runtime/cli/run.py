@@ -131,10 +131,10 @@ class _Solo:
         """The store may also hold DAGs and errors from other files, and from earlier loads."""
         errors = await self._rt.list_load_errors()
         broken = {error.file for error in errors if error.at.timestamp() >= began}
-        engine = self._rt.session.engine
-        assert engine
-        dags = engine.core.dags.items()
-        loaded = sorted(name for name, dag in dags if dag.source and dag.row.file not in broken)
+        leader = self._rt.session.leader
+        assert leader
+        files = leader.statistics.loaded_files()
+        loaded = sorted(name for name, path in files.items() if path not in broken)
         if dag_id in loaded or (dag_id is None and len(loaded) == 1 and not broken):
             return dag_id or loaded[0]
         if broken:

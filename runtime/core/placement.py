@@ -12,7 +12,6 @@ from runtime.core.admission import Limit, Needs
 from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag, TaskInRun
 from runtime.errors import InvalidInput, suggestion
-from runtime.executors.base import Capabilities
 from runtime.sdk.spec import DagSpec, TaskSpec
 from runtime.sdk.workloads import Source
 from runtime.stores.tables.dags import PoolRow
@@ -46,11 +45,20 @@ def check_executors(spec: DagSpec, settings: Settings) -> None:
 class ExecutorLimits:
     """An executor, as the core sees it. A team's own is named `team/name`."""
 
-    def __init__(self, name: str, parallelism: int, max_checks: int, can: Capabilities) -> None:
+    def __init__(
+        self,
+        name: str,
+        parallelism: int,
+        max_checks: int,
+        *,
+        immediate: bool,
+        durable: bool,
+        callbacks: bool,
+    ) -> None:
         self.name = name
         self.tasks = Limit(f"a slot of the executor {name!r}", parallelism)
         self.checks = Limit(f"a turn among the sensor checks of {name!r}", max_checks)
-        self.immediate, self.durable, self.callbacks = can.immediate, can.durable, can.callbacks
+        self.immediate, self.durable, self.callbacks = immediate, durable, callbacks
 
 
 class Pool:

@@ -57,13 +57,13 @@ class TaskRequests:
         """`run` and `semantics` are the caller's."""
         if run is None and not isinstance(request, OUTSIDE_A_RUN):
             raise RequestFailed("XComs and runs can be read only while a task is running.")
-        engine = self._session.engine
+        leader = self._session.leader
         try:
             answer: T = await self._handlers[type(request)](request, run, semantics)
             if _rests_on_absence(request, answer):
-                if engine is None:
+                if leader is None:
                     raise RequestFailed("The value cannot be read: this process no longer leads.")
-                await engine.lease.confirm(self._db)
+                await leader.lease.confirm(self._db)
         except (StoreError, OperationError) as error:
             raise RequestFailed(str(error)) from error
         return answer

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -82,7 +82,7 @@ class Deployment:
         await self._until(dag_id)
         origin = self._known.get(dag_id)
         found = origin and self._dags[origin].get(dag_id)
-        if not origin or not found or self._session.engine or dag_id in self._stored:
+        if not origin or not found or self._session.leader or dag_id in self._stored:
             return
         if not await find_dag(self._session.db, dag_id):
             alone = replace(self._reports[origin], dags=[found], loaded=[])
@@ -148,9 +148,9 @@ class Deployment:
                 except Exception:  # The leader then reads each DAG's SQL, and blames the right one.
                     log.exception("The SQL in %s cannot be read ahead.", found.origin)
                 self._keep(found)
-                if engine := self._session.engine:
+                if leader := self._session.leader:
                     with contextlib.suppress(Deposed):
-                        await _deployed(engine.inbox.submit(Deploy(found)))
+                        await _deployed(leader.submit(Deploy(found)))
                 self._known |= {each.spec.dag_id: found.origin for each in found.dags}
                 async with self._news:
                     self._news.notify_all()
@@ -188,7 +188,7 @@ class Deployment:
             await asyncio.sleep(0.25)  # On SQLite every commit is a hint.
 
 
-async def _deployed(answer: asyncio.Future[list[LoadError]]) -> None:
+async def _deployed(answer: Awaitable[list[LoadError]]) -> None:
     """The leader logs a deployment that fails, and goes on with the DAGs that it has."""
     with contextlib.suppress(OperationError):
         await answer

@@ -66,7 +66,7 @@ def _named(settings: Settings) -> Iterator[tuple[str, str, dict[str, Any]]]:
 
 
 class Dispatcher:
-    """The `ExecutorHost` of every executor."""
+    """Owns the executors, whose `ExecutorHost` it is, and a task for each workload under way."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -93,12 +93,27 @@ class Dispatcher:
     def is_stopping(self) -> bool:
         return self._is_stopped or not self._engine.core.schedules_runs
 
+    @property
+    def is_leading(self) -> bool:
+        return self._engine.resources.engine is self._engine
+
+    def is_active(self, workload_id: int) -> bool:
+        return workload_id in self._engine.core.dispatches.active
+
+    async def settled(self) -> None:
+        await self._engine.settled()
+
     def slots(self) -> dict[str, ExecutorLimits]:
         return {
             name: ExecutorLimits(
-                name, executor.parallelism, executor.max_checks, executor.capabilities
+                name,
+                parallelism=each.parallelism,
+                max_checks=each.max_checks,
+                immediate=each.capabilities.immediate,
+                durable=each.capabilities.durable,
+                callbacks=each.capabilities.callbacks,
             )
-            for name, executor in self.executors.items()
+            for name, each in self.executors.items()
         }
 
     async def start(self) -> None:
@@ -112,7 +127,7 @@ class Dispatcher:
         if any(executor.capabilities.remote for executor in self._started):
             from runtime.executors.remote.api import listen_for_followers
 
-            self._relay = await listen_for_followers(self._engine)
+            self._relay = await listen_for_followers(self, self._engine.resources.db.name)
 
     async def stop(self) -> None:
         """End all work, give it a moment to clean up, and stop the executors."""

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.core.changes import Changes
 from runtime.core.containment import contain, owner_of
@@ -24,16 +24,20 @@ from runtime.engine.role import Role
 from runtime.engine.salvage import Salvage
 from runtime.engine.subscriptions import Subscriptions
 from runtime.sdk import masking
+from runtime.session.statistics import Statistics
 from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.table import Batch
 
 if TYPE_CHECKING:
     from runtime.clock import Alarm
+    from runtime.commands import Command
     from runtime.engine.resources import ProcessServices
+    from runtime.sdk.spec import DagSpec
+    from runtime.sdk.timetables.schedule import Schedule
     from runtime.stores.lease import Lease
 
-Observer = Callable[[Changes], None]
+T = TypeVar("T")
 
 
 class Engine:
@@ -56,6 +60,7 @@ class Engine:
         self.inbox = CommandInbox(self)
         self.logs = Logs(self)
         self.subscriptions = Subscriptions(self)
+        self.statistics = Statistics(self.core, self.dispatcher.executors)
         self.commit_seconds = 0.0  # How long the latest commit took.
         self.resting = asyncio.Event()
         self._events: deque[tuple[Any, ...]] = deque()
@@ -66,6 +71,20 @@ class Engine:
         self._woken = False
         self._sleeper: asyncio.Future[None] | None = None
         self._alarm: tuple[float, Alarm] | None = None
+
+    def submit(self, command: Command[T], command_id: str | None = None) -> asyncio.Future[T]:
+        return self.inbox.submit(command, command_id)
+
+    def live_spec(self, dag_id: str, version: int | None) -> DagSpec | None:
+        dag = self.core.dags.get(dag_id)
+        index = dag.dag_index if dag and dag.source else None
+        return index.spec if index and version in (None, index.version) else None
+
+    def is_live(self, run_key: int) -> bool:
+        return run_key in self.core.runs.live
+
+    def schedule(self, dag_id: str) -> Schedule | None:
+        return dag.schedule if (dag := self.core.dags.get(dag_id)) else None
 
     def post(self, *event: Any) -> None:
         """Have the next tick call a function of the core, with the arguments that follow it."""
@@ -168,7 +187,7 @@ class Engine:
                 await self.commit(batch)
             except BatchRefused:
                 await Salvage(self, changes).commit()
-            self.resources.committed(changes)
+            self.resources.committed(changes, at=self.core.now, seconds=self.commit_seconds)
             self.attempt(self.subscriptions.publish, changes)
         self.dispatcher.act(changes)
         self.subscriptions.watch_past(changes.past)

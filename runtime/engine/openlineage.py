@@ -33,8 +33,8 @@ from runtime.stores.tables.runs import ATTEMPT, AttemptRow
 if TYPE_CHECKING:
     import httpx
 
-    from runtime.core.changes import Changes
     from runtime.core.model import Instance, LiveRun
+    from runtime.session.commit import Commit
     from runtime.session.session import Session
 
 QUEUE = 10_000
@@ -63,16 +63,16 @@ class Emitter:
         self._has_warned = False
         self._sender = start_service("runtime OpenLineage", self._send_all)
 
-    def observe(self, changes: Changes) -> None:
-        for run in changes.runs.values():
+    def observe(self, commit: Commit) -> None:
+        for run in commit.runs:
             if run.row.started_at is not None:
                 self._note(run, None, "START")
-        for (table, key), values in changes.rows.items():
-            if table is ATTEMPT and (instance := changes.instances.get(key[:3])):
-                self._note_replaced(instance.task.run, AttemptRow(*values))
-        for instance in changes.instances.values():
+        for attempt in commit.rows(ATTEMPT):
+            if instance := commit.instances.get((attempt.run, attempt.task_id, attempt.map_index)):
+                self._note_replaced(instance.task.run, attempt)
+        for instance in commit.instances.values():
             self._note_latest(instance)
-        for run in changes.runs.values():
+        for run in commit.runs:
             if run.row.ended_at is not None:
                 if run.row.started_at is not None:
                     self._note(run, None, TYPES[run.row.state])

@@ -14,14 +14,19 @@ from runtime.engine.secret_recorder import SecretRecorder
 from runtime.engine.side import BlockingRequestLoop
 from runtime.loading.library import DagCodeCache
 from runtime.sdk import masking
+from runtime.session.commit import Commit, Observer
 
 if TYPE_CHECKING:
     from runtime.core.changes import Changes
-    from runtime.engine.engine import Observer
+    from runtime.engine.engine import Engine
     from runtime.session.session import Session
+
+log = logging.getLogger("runtime")
 
 
 class ProcessServices:
+    """Owns what outlives a term: loaded code, the answering of requests, and the observers."""
+
     def __init__(self, session: Session, observers: list[Observer]) -> None:
         self.session = session
         self.settings, self.clock, self.db = session.settings, session.clock, session.db
@@ -32,6 +37,7 @@ class ProcessServices:
         self.side = BlockingRequestLoop(session, self.answers)
         self.context = contextvars.copy_context()  # What attempts start from.
         self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
+        self.engine: Engine | None = None  # Set while this process leads.
         self._warned = ""
         self.observers = observers
         self.secrets = SecretRecorder(session.vault)
@@ -42,19 +48,33 @@ class ProcessServices:
         """Log a warning, unless it is the same as the last."""
         if message != self._warned:
             self._warned = message
-            logging.getLogger("runtime").warning(message)
+            log.warning(message)
 
-    def committed(self, changes: Changes) -> None:
+    def committed(self, changes: Changes, *, at: float, seconds: float) -> None:
+        """Tell the cache, the observers and those who wait for runs."""
         try:
             self.values.note(changes)
         except Exception:
-            logging.getLogger("runtime").exception("The cache of XComs failed, and is emptied.")
+            log.exception("The cache of XComs failed, and is emptied.")
             self.values.clear()
-        for observer in tuple(self.observers):
-            try:
-                observer(changes)
-            except Exception:
-                logging.getLogger("runtime").exception("An observer failed.")
+        if self.observers:
+            self._tell_observers(
+                Commit(
+                    at=at,
+                    seconds=seconds,
+                    dag_ids=changes.dags,
+                    runs=changes.runs.values(),
+                    instances=changes.instances,
+                    other_rows=changes.rows,
+                )
+            )
         for run in changes.runs.values():
             if run.row.ended_at is not None:
                 self.session.run_waiters.announce(copy(run.row))
+
+    def _tell_observers(self, commit: Commit) -> None:
+        for observer in tuple(self.observers):
+            try:
+                observer(commit)
+            except Exception:
+                log.exception("An observer failed.")

@@ -45,7 +45,7 @@ async def serve(
         async with anyio.create_task_group() as services:
             services.start_soon(_renew, engine)
             if await _unless(stop, engine.prepare()):
-                session.engine = engine
+                session.leader = engine.resources.engine = engine
                 services.start_soon(duties, engine)
                 services.start_soon(engine.run)
                 services.start_soon(engine.inbox.listen)
@@ -58,7 +58,7 @@ async def serve(
     except BaseExceptionGroup as group:
         raise first_error(group) from None
     finally:
-        session.engine = None
+        session.leader = engine.resources.engine = None
         engine.inbox.close()
         with anyio.CancelScope(shield=True):
             await _hand_over(engine)

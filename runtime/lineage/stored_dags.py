@@ -52,10 +52,8 @@ class StoredDags:
     async def expected_runs(self, dag_id: str, since: float, until: float) -> list[float] | None:
         from runtime.sdk.timetables.schedule import Schedule
 
-        spec, engine = await self._session.spec(dag_id), self._session.engine
-        schedule = None
-        if engine and dag_id in engine.core.dags:
-            schedule = engine.core.dags[dag_id].schedule
+        spec, leader = await self._session.spec(dag_id), self._session.leader
+        schedule = leader.schedule(dag_id) if leader else None
         if schedule is None and spec.schedule.timetable and not spec.schedule.is_custom:
             schedule = Schedule(spec.schedule, (await self._session.dag(dag_id)).created_at)
         return await expected_dates(spec, schedule, since, until)

@@ -7,7 +7,6 @@ import sys
 import threading
 from typing import Any
 
-import runtime
 from runtime.loading.digests import MISSING, content_of
 from runtime.loading.failures import is_inside
 
@@ -23,7 +22,7 @@ class Reads:
         self._digests: dict[str, str] = {}
         self._written: set[str] = set()
         self._busy = threading.local()
-        package = os.path.dirname(runtime.__file__)
+        package = os.path.dirname(os.path.dirname(__file__))
         ours = [os.path.realpath(f"{package}/{part}") for part in ("sdk", "triggers")]
         library = os.path.dirname(os.__file__)
         self._fixed = tuple(f"{folder}/" for folder in (*_SYSTEM, library, package, *ours))

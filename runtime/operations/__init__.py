@@ -6,7 +6,7 @@ from secrets import randbelow
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from runtime.commands import Command
-from runtime.errors import InvalidInput, NotRunning
+from runtime.errors import InvalidInput, NotRunning, require_name
 from runtime.operations import (
     backfills,
     configuration,
@@ -20,13 +20,13 @@ from runtime.operations import (
     upkeep,
     waiting,
 )
-from runtime.operations.base import EARLIEST, LATEST, When, require_name
+from runtime.operations.base import EARLIEST, LATEST, When
 from runtime.sdk.support.dates import to_moment
 from runtime.stores.table import Batch
 from runtime.stores.tables.commands import AUDIT, AuditRow
 
 if TYPE_CHECKING:
-    from runtime.engine.engine import Observer
+    from runtime.session.commit import Observer
     from runtime.session.session import Session
     from runtime.settings import Settings
 

@@ -17,16 +17,7 @@ When = datetime | date | str
 
 PAGE = 100
 LONGEST_PAGE = 10_000
-LONGEST_NAME = 250
 EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9001))
-
-
-def require_name(kind: str, name: object) -> str:
-    if isinstance(name, str) and name.isprintable() and 0 < len(name.encode()) <= LONGEST_NAME:
-        return name
-    raise InvalidInput(
-        f"The {kind} {name!r:.80} is not usable. Give 1 to {LONGEST_NAME} bytes of printable text."
-    )
 
 
 def require_choice(kind: str, value: str | None, choices: Collection[str]) -> None:

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import asdict, astuple
 
 from runtime.commands import SetPool
-from runtime.errors import InvalidInput, NotFound
-from runtime.operations.base import require_count, require_name
+from runtime.errors import InvalidInput, NotFound, require_name
+from runtime.operations.base import require_count
 from runtime.operations.declaring import ADMIN, VIEWER, operation
 from runtime.queries.records import PoolView
 from runtime.queries.shown_secrets import refuse_masks

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from runtime.commands import EmitAssetEvent, SendSignal
-from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
+from runtime.errors import Conflict, InvalidInput, NotFound, require_name, suggestion, unknown_run
 from runtime.operations.base import (
     PAGE,
     number_after,
     one_more,
     page_of,
     require_count,
-    require_name,
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries.instances import OF_INSTANCE, marker, unmark

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from runtime.commands.load_report import LoadReport
-from runtime.errors import InvalidInput
+from runtime.errors import InvalidInput, require_name
 from runtime.lineage.records import Cause, Difference, Direction, Impact, Lineage, Rebuilt
-from runtime.operations.base import When, require_count, require_name
+from runtime.operations.base import When, require_count
 from runtime.operations.declaring import ADMIN, VIEWER, operation
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
 from runtime.commands import Cancel, Clear, Mark, Selection, Touched
-from runtime.errors import InvalidInput, NotFound, unknown_run
+from runtime.errors import InvalidInput, NotFound, require_name, unknown_run
 from runtime.operations.base import (
     PAGE,
     When,
@@ -16,7 +16,6 @@ from runtime.operations.base import (
     page_of,
     require_choice,
     require_count,
-    require_name,
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.operations.run import Run

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from runtime.errors import Conflict, InvalidInput, NotFound, suggestion
-from runtime.operations.base import require_choice, require_name
+from runtime.errors import Conflict, InvalidInput, NotFound, require_name, suggestion
+from runtime.operations.base import require_choice
 from runtime.operations.declaring import ADMIN, ROLES, Role, operation
 from runtime.queries.records import when
 from runtime.stores.database import Database

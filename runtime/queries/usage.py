@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict
 
@@ -12,7 +13,6 @@ from runtime.states import WAITING
 from runtime.stores.queries.overview import busy_tasks
 
 if TYPE_CHECKING:
-    from runtime.core.admission import Limit
     from runtime.sdk.spec import TaskSpec
     from runtime.session.session import Session
 
@@ -23,25 +23,13 @@ class PoolUsage(PoolView):
 
 
 async def pool_usage(session: Session, pools: list[PoolView]) -> list[PoolUsage]:
-    if engine := session.engine:
-        live = engine.core.placer.pools
-        used = Counter({name: pool.slots.used for name, pool in live.items()})
-        waiting = Counter({name: queued(p.slots) + queued(p.rate) for name, p in live.items()})
-        return [PoolUsage(**asdict(p), used=used[p.name], queued=waiting[p.name]) for p in pools]
+    if leader := session.leader:
+        slots = leader.statistics.pool_slots(only_limited=False)
+        used = Counter({name: each.used for name, each in slots.items()})
+        queued = partial(leader.statistics.queued_at_pool, for_rate_too=True)
+        return [PoolUsage(**asdict(p), used=used[p.name], queued=queued(p.name)) for p in pools]
     used = await _stored_use(session, {pool.name for pool in pools if pool.include_deferred})
     return [PoolUsage(**asdict(pool), used=used[pool.name], queued=None) for pool in pools]
-
-
-def queued(limit: Limit) -> int:
-    """How many tasks could start but for this limit."""
-    entries = (entry for heap in limit.parked.values() for entry in heap)
-    return sum(_size(work) for _, ticket, work, _, _ in entries if work.ticket == ticket)
-
-
-def _size(work: Any) -> int:
-    """All the unstarted indexes of a mapped task are queued as one entry."""
-    taken: bytearray | None = getattr(work, "taken", None)
-    return 1 if taken is None else taken.count(0)
 
 
 async def _stored_use(session: Session, counting_waits: set[str]) -> Counter[str]:

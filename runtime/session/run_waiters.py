@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class RunWaiters:
+    """Owns the futures of those who wait for runs, and the task that reads the store for them."""
+
     def __init__(self, session: Session) -> None:
         self._session = session
         self._waiters: dict[int, list[asyncio.Future[RunRow]]] = {}
@@ -26,8 +28,8 @@ class RunWaiters:
         waiter: asyncio.Future[RunRow] = asyncio.get_running_loop().create_future()
         waiters = self._waiters.setdefault(key, [])
         waiters.append(waiter)
-        engine = self._session.engine
-        if engine is None or key not in engine.core.runs.live:
+        leader = self._session.leader
+        if leader is None or not leader.is_live(key):
             self.look()
         try:
             return await waiter
@@ -60,15 +62,15 @@ class RunWaiters:
 
     async def _listen(self) -> None:
         async for _ in self._session.db.hints():
-            if self._session.engine is None:
+            if self._session.leader is None:
                 self.look()
 
     async def _read(self) -> None:
         db = PatientReader(self._session.db)
         while await self._look.wait():
             self._look.clear()
-            engine = self._session.engine
-            keys = [key for key in self._waiters if not (engine and key in engine.core.runs.live)]
+            leader = self._session.leader
+            keys = [key for key in self._waiters if not (leader and leader.is_live(key))]
             try:
                 rows = {row.id: row for row in await runs_by_key(db, keys)}
             except Exception as error:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import os
 import time
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import Struct, msgpack
@@ -15,7 +16,7 @@ from runtime.commands import Command, Reply
 from runtime.stores.background import in_background
 from runtime.stores.candidate import Candidate
 from runtime.stores.errors import LeaseLost, StoreError, StoreUnavailable
-from runtime.stores.lease import COMMANDS_ONLY_HOLDER
+from runtime.stores.lease import COMMANDS_ONLY_HOLDER, Lease
 from runtime.stores.queries.reader import in_lists, patiently
 from runtime.stores.table import Batch
 from runtime.stores.tables.commands import COMMAND, REPLY_LIFE, CommandRow
@@ -45,8 +46,8 @@ class Sent(Struct):
 class CommandSender:
     """Owns this process's commands until they are answered. Sending one again never repeats it."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, serve: Callable[[Lease], Awaitable[None]]) -> None:
+        self._session, self._serve = session, serve
         self._candidate = Candidate(
             session.db, COMMANDS_ONLY_HOLDER, session.settings.lease_duration
         )
@@ -168,11 +169,8 @@ class CommandSender:
 
     async def _apply_ourselves(self) -> None:
         """With no leader, take the lease just long enough to apply the commands ourselves."""
-        session = self._session
         self._answered_at = time.monotonic()
         if lease := await self._candidate.acquire():
-            from runtime.engine.term import serve_commands_only
-
-            await serve_commands_only(session, lease)
+            await self._serve(lease)
             await self._collect()
             self._answered_at = -PATIENCE

@@ -8,14 +8,14 @@ import os
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import ValidationError, msgpack
 
 from runtime.clock import Clock
 from runtime.commands import Command, Deploy, Deposed, Explain, Trigger
-from runtime.errors import InvalidInput, NotFound, NotRunning, unknown_dag
-from runtime.operations.base import require_name
+from runtime.errors import InvalidInput, NotFound, NotRunning, require_name, unknown_dag
 from runtime.sdk import codec
 from runtime.sdk.spec import DagSpec
 from runtime.session.run_waiters import RunWaiters
@@ -29,7 +29,8 @@ from runtime.stores.tables.runs import RunRow
 from runtime.stores.vault import Vault
 
 if TYPE_CHECKING:
-    from runtime.engine.engine import Engine
+    from runtime.session.leader import LocalLeader
+    from runtime.stores.lease import Lease
 
 T = TypeVar("T")
 
@@ -61,14 +62,25 @@ def _identify(command: Command[Any]) -> str | None:
 
 
 class Session:
-    def __init__(self, db: Database, settings: Settings, clock: Clock) -> None:
+    """Owns the open database and its caches, and takes each command to whoever leads.
+
+    `serve_commands_only` applies the waiting commands under a lease, for when nobody leads.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        settings: Settings,
+        clock: Clock,
+        serve_commands_only: Callable[[Session, Lease], Awaitable[None]],
+    ) -> None:
         self.db, self.settings, self.clock = db, settings, clock
         self.loop, self.pid = asyncio.get_running_loop(), os.getpid()
         self.values = XComCache(db, settings)
         self.vault = Vault(db, settings.secret_key)
         self.run_waiters = RunWaiters(self)
-        self.sender = CommandSender(self)
-        self.engine: Engine | None = None  # Set while this process leads.
+        self.sender = CommandSender(self, partial(serve_commands_only, self))
+        self.leader: LocalLeader | None = None  # Set while this process leads.
         self.can_lead = False
         self.await_dag: Callable[[str], Awaitable[None]] | None = None
         """Waits until a DAG that this process may be loading is in the store."""
@@ -93,9 +105,9 @@ class Session:
         if not isinstance(command, Trigger | Deploy):  # Those are built from checked parts.
             _require_typed(command)
         command_id = _identify(command)
-        if self.engine:
+        if self.leader:
             try:
-                return await self.engine.inbox.submit(command, command_id)
+                return await self.leader.submit(command, command_id)
             except Deposed:
                 if isinstance(command, Trigger):
                     command.id_is_new = False
@@ -133,9 +145,8 @@ class Session:
 
     async def spec(self, dag_id: str, version: int | None = None) -> DagSpec:
         """A version of a DAG; by default the newest."""
-        here = self.engine and self.engine.core.dags.get(dag_id)
-        if here and here.source and here.dag_index and version in (None, here.dag_index.version):
-            return here.dag_index.spec
+        if self.leader and (spec := self.leader.live_spec(dag_id, version)):
+            return spec
         dag = await self.dag(dag_id)
         # A version's number comes again if the DAG is deleted, or the database loses a deploy.
         key = dag_id, version or dag.version, dag.created_at, dag.version, dag.digest
@@ -167,8 +178,15 @@ class Session:
             name = f"manual__{moment.isoformat(timespec='seconds')}_{os.urandom(6).hex()}"
         elif (name := require_name("run id", run_id)).startswith(RESERVED):
             raise InvalidInput(f"The run id {name!r} begins as the scheduler's do. Choose another.")
-        is_new = run_id is None and self.engine is not None
-        command = Trigger(dag_id, name, encoded, logical_date, date_is_given, is_new, actor=actor)
+        command = Trigger(
+            dag_id=dag_id,
+            run_id=name,
+            conf=encoded,
+            logical_date=logical_date,
+            date_is_given=date_is_given,
+            id_is_new=run_id is None and self.leader is not None,
+            actor=actor,
+        )
         return await self.submit(command)
 
     def encode_conf(self, spec: DagSpec, conf: Mapping[str, Any] | None) -> bytes:

@@ -29,8 +29,8 @@ from runtime.web.responses import encode
 from runtime.web.routing import Call
 
 if TYPE_CHECKING:
-    from runtime.core.changes import Changes
     from runtime.operations import Operations
+    from runtime.session.commit import Commit
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
 PAUSE_PER_WORK = 20  # So that open pages take about a twentieth of the process's time.
@@ -117,12 +117,12 @@ class Feed:
         for reader in self._readers:
             reader.has_news.set()
 
-    def _committed(self, changes: Changes) -> None:
+    def _committed(self, commit: Commit) -> None:
         seen = self._seen
         seen.has_news.set()
-        seen.dags.update(changes.dags)
+        seen.dags.update(commit.dag_ids)
         if len(seen.runs) <= RUNS_NAMED:
-            for run in {*changes.runs.values(), *(i.task.run for i in changes.instances.values())}:
+            for run in commit.touched_runs():
                 seen.runs[run.row.dag_id, run.row.run_id] = run.row.state
 
     async def _announce(self) -> None:
@@ -155,7 +155,7 @@ class Follower:
             self._hinted.clear()
             with contextlib.suppress(StoreError, OperationError):
                 session = self._operations.session
-                if session.engine is None:
+                if session.leader is None:
                     await self._compare(session.db)
                 elif self._milestones:  # This process has taken over since the last reading.
                     self._milestones = ()

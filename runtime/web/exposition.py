@@ -1,8 +1,7 @@
-"""Turns the tally, the engine's state and the store's into Prometheus metrics, at each scrape."""
+"""Turns the counts of commits, the leader and the store into Prometheus metrics, at each scrape."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any
@@ -14,14 +13,13 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from runtime import states
-from runtime.queries.usage import queued
-from runtime.web.health import brokers_of, loop_lag
+from runtime.web.health import loop_lag
 from runtime.web.metrics import CommitMetrics, Histogram
 
 if TYPE_CHECKING:
-    from runtime.engine.engine import Engine
     from runtime.executors.base import BrokerStatus
     from runtime.operations import Operations
+    from runtime.session.statistics import Statistics
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 WAITS = (states.DEFERRED, states.UP_FOR_RESCHEDULE, states.UP_FOR_RETRY)
@@ -36,17 +34,17 @@ class Snapshot(Collector):
         return self._metrics
 
 
-async def exposition(operations: Operations, tally: CommitMetrics) -> bytes:
+async def exposition(operations: Operations, commits: CommitMetrics) -> bytes:
     """Only the leader reports on the shared state, so that a sum over processes is right."""
     metrics = []
-    if engine := operations.session.engine:
-        metrics = [*_of_brokers(await brokers_of(engine)), *await _of_store(operations)]
-    lag, engine = await loop_lag(operations), operations.session.engine
+    if leader := operations.session.leader:
+        metrics = [*_of_brokers(await leader.statistics.brokers()), *await _of_store(operations)]
+    lag, leader = await loop_lag(operations), operations.session.leader
     metrics += [
-        _gauge("leader", "1 if this process leads.", (), {(): engine is not None}),
+        _gauge("leader", "1 if this process leads.", (), {(): leader is not None}),
         _gauge("loop_lag_seconds", "How late the event loop is.", (), {(): lag}),
-        *_of_tally(tally, engine.core.dags if engine else ()),
-        *(_of_engine(engine) if engine else ()),
+        *_of_commits(commits, leader.statistics.dag_ids() if leader else ()),
+        *(_of_leader(leader.statistics) if leader else ()),
     ]
     registry = CollectorRegistry()  # The global one would clash with the host's.
     registry.register(Snapshot(metrics))
@@ -54,40 +52,42 @@ async def exposition(operations: Operations, tally: CommitMetrics) -> bytes:
     return generate_latest(registry)
 
 
-def _of_tally(tally: CommitMetrics, dag_ids: Iterable[str]) -> Iterator[Metric]:
+def _of_commits(commits: CommitMetrics, dag_ids: Iterable[str]) -> Iterator[Metric]:
     # A counter that first appears at 1 has no increase, and the first failure would go unnoticed.
     zeros = {(dag_id, states.FAILED): 0 for dag_id in dag_ids}
     for name, about, counts in (
-        ("task_outcomes", "Task instances that ended, or failed and await a retry.", tally.tasks),
-        ("run_outcomes", "Runs that ended.", tally.runs),
+        ("task_outcomes", "Task instances that ended, or failed and await a retry.", commits.tasks),
+        ("run_outcomes", "Runs that ended.", commits.runs),
     ):
         family = CounterMetricFamily(f"runtime_{name}", about, labels=BY_DAG_AND_STATE)
         for labels, count in (zeros | counts).items():
             family.add_metric(labels, count)
         yield family
-    latest = {(dag_id,): seconds for dag_id, seconds in tally.last_run_seconds.items()}
+    latest = {(dag_id,): seconds for dag_id, seconds in commits.last_run_seconds.items()}
     yield _gauge("last_run_duration_seconds", "The DAG's latest ended run.", ["dag_id"], latest)
-    yield _histogram("task_duration", "From an attempt's start to its end.", tally.task_seconds)
-    yield _histogram("run_duration", "From a run's start to its end.", tally.run_seconds)
-    yield _histogram("scheduling_delay", "From a scheduled run's tick to its making.", tally.delay)
-    yield _histogram("commit_duration", "One transaction of the scheduler.", tally.commit_seconds)
+    yield _histogram("task_duration", "From an attempt's start to its end.", commits.task_seconds)
+    yield _histogram("run_duration", "From a run's start to its end.", commits.run_seconds)
+    yield _histogram(
+        "scheduling_delay", "From a scheduled run's tick to its making.", commits.delay
+    )
+    yield _histogram("commit_duration", "One transaction of the scheduler.", commits.commit_seconds)
 
 
-def _of_engine(engine: Engine) -> Iterator[Metric]:
-    placer, runs = engine.core.placer, engine.core.runs.live.values()
-    executors = {(name,): each.tasks for name, each in placer.executors.items()}
-    pools = {(name,): each.slots for name, each in placer.pools.items() if each.is_limited}
-    for kind, limits in ("executor", executors), ("pool", pools):
-        slots = {key: limit.capacity for key, limit in limits.items()}
-        used = {key: limit.used for key, limit in limits.items()}
-        waiting = {key: queued(limit) for key, limit in limits.items()}
+def _of_leader(statistics: Statistics) -> Iterator[Metric]:
+    for kind, limits, queued in (
+        ("executor", statistics.executor_slots(), statistics.queued_at_executor),
+        ("pool", statistics.pool_slots(only_limited=True), statistics.queued_at_pool),
+    ):
+        slots = {(name,): limit.capacity for name, limit in limits.items()}
+        used = {(name,): limit.used for name, limit in limits.items()}
+        waiting = {(name,): queued(name) for name in limits}
         yield _gauge(f"{kind}_slots", f"The {kind}'s slots.", [kind], slots)
         yield _gauge(f"{kind}_slots_used", f"The {kind}'s slots in use.", [kind], used)
         yield _gauge(f"{kind}_queued_tasks", "Tasks that wait for a slot.", [kind], waiting)
-    live = Counter(run.row.state for run in runs)
+    live = statistics.run_states()
     by_state = {(state,): live[state] for state in (states.QUEUED, states.RUNNING)}
     yield _gauge("live_runs", "Runs that have not ended.", ["state"], by_state)
-    tasks = Counter(instance.state for run in runs for instance in run.live_instances())
+    tasks = statistics.task_states()
     waits = {(state,): tasks[state] for state in WAITS}
     yield _gauge("waiting_tasks", "Tasks that wait without a slot.", ["state"], waits)
 

@@ -12,14 +12,12 @@ from starlette.responses import Response
 from runtime.errors import NotRunning
 from runtime.executors.base import BrokerStatus
 from runtime.operations.declaring import ANYONE, operation
-from runtime.sdk.workloads import ExecuteTask
 from runtime.stores.errors import StoreError
 from runtime.web.responses import as_json
 from runtime.web.routing import Call
 
 if TYPE_CHECKING:
     from runtime.clock import Clock
-    from runtime.engine.engine import Engine
     from runtime.operations import Operations
 
 STORE_PATIENCE = 3.0
@@ -51,7 +49,7 @@ async def health(call: Call) -> Annotated[Response, Health]:
     try:
         async with asyncio.timeout(STORE_PATIENCE):
             holder = await operations.leader()
-        engine = operations.session.engine
+        leader = operations.session.leader
     except NotRunning:
         report.store = "closed"
     except (StoreError, TimeoutError):
@@ -59,11 +57,17 @@ async def health(call: Call) -> Annotated[Response, Health]:
     else:
         report.leader = "none"
         if holder and holder.holder == "runtime":
-            report.leader = "here" if engine else "elsewhere"
-            report.executors = _executors(engine) if engine else {}
-            brokers = await brokers_of(engine) if engine else {}
-            for name, broker in brokers.items():
-                report.executors[name].broker = broker
+            report.leader = "here" if leader else "elsewhere"
+            brokers = await leader.statistics.brokers() if leader else {}
+            if leader:
+                due_by = (
+                    operations.session.clock.now() + operations.settings.start_timeout - OVERDUE
+                )
+                overdue = leader.statistics.not_begun(due_by=due_by)
+                report.executors = {
+                    name: ExecutorHealth(int(capacity), used, overdue[name], brokers.get(name))
+                    for name, (capacity, used) in leader.statistics.executor_slots().items()
+                }
             is_cut_off = any(broker.holds_work_up for broker in brokers.values())
             is_late = report.loop_lag > operations.settings.blocked_loop_warning
             is_stuck = any(each.overdue for each in report.executors.values())
@@ -87,26 +91,3 @@ async def loop_lag(operations: Operations) -> float:
     except NotRunning:
         return lag
     return max(lag, supervisor.watchdog.lag) if supervisor else lag
-
-
-async def brokers_of(engine: Engine) -> dict[str, BrokerStatus]:
-    """By the name of each executor that has one."""
-    executors = dict(engine.dispatcher.executors)
-    found = await asyncio.gather(*(each.broker_status() for each in executors.values()))
-    return {name: status for name, status in zip(executors, found, strict=True) if status}
-
-
-def _executors(engine: Engine) -> dict[str, ExecutorHealth]:
-    executors = engine.core.placer.executors
-    found = {
-        name: ExecutorHealth(int(each.tasks.capacity), each.tasks.used)
-        for name, each in executors.items()
-    }
-    slow = {name for name, each in executors.items() if not each.immediate}
-    # An executor's timer runs from when it was given the work, until the work begins.
-    due_by = engine.clock.now() + engine.settings.start_timeout - OVERDUE
-    for dispatch in engine.core.dispatches.active.values():
-        if dispatch.executor in slow and not dispatch.began and dispatch.timer:
-            is_task = isinstance(dispatch.workload, ExecuteTask) and not dispatch.stopped
-            found[dispatch.executor].overdue += is_task and dispatch.timer[0] < due_by
-    return found

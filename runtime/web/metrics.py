@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING
 
 from starlette.responses import Response
 
-from runtime.errors import NotRunning
 from runtime.operations.declaring import VIEWER, operation
 from runtime.states import FINISHED, UP_FOR_RETRY
 from runtime.web.routing import Call
 
 if TYPE_CHECKING:
-    from runtime.core.changes import Changes
     from runtime.operations import Operations
+    from runtime.session.commit import Commit
 
 DURATIONS = (0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 LATENCIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
@@ -37,8 +36,7 @@ class Histogram:
 class CommitMetrics:
     """An observer of commits."""
 
-    def __init__(self, operations: Operations) -> None:
-        self._operations = operations
+    def __init__(self) -> None:
         self.tasks: dict[tuple[str, str], int] = defaultdict(int)  # By DAG and state.
         self.runs: dict[tuple[str, str], int] = defaultdict(int)
         self.last_run_seconds: dict[str, float] = {}
@@ -52,26 +50,20 @@ class CommitMetrics:
         for observer in operations.observers:
             if isinstance(observer, cls):
                 return observer
-        operations.observers.append(tally := cls(operations))
-        return tally
+        operations.observers.append(metrics := cls())
+        return metrics
 
-    def __call__(self, changes: Changes) -> None:
+    def __call__(self, commit: Commit) -> None:
         tasks, add_duration = self.tasks, self.task_seconds.add
-        for instance in changes.instances.values():
+        for instance in commit.instances.values():
             if instance.state in OUTCOMES:
                 tasks[instance.task.run.row.dag_id, instance.state] += 1
                 if instance.started_at and instance.ended_at:
                     add_duration(instance.ended_at - instance.started_at)
-        try:
-            engine = self._operations.session.engine
-        except NotRunning:  # The last commits of a runtime that is stopping on an error.
-            engine = None
-        if engine:
-            self.commit_seconds.add(engine.commit_seconds)
-        for run in changes.runs.values():
+        self.commit_seconds.add(commit.seconds)
+        for run in commit.runs:
             row = run.row
-            is_new = engine and row.created_at == engine.core.now and row.id > self._newest
-            if row.kind == "scheduled" and is_new:
+            if row.kind == "scheduled" and row.created_at == commit.at and row.id > self._newest:
                 self._newest = row.id
                 self.delay.add(row.created_at - row.run_after)
             if row.ended_at is not None:

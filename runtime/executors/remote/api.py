@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import msgspec
 from msgspec import msgpack
@@ -27,8 +27,8 @@ from runtime.sdk.protocol import RequestFailed
 from runtime.stores.errors import StoreError
 
 if TYPE_CHECKING:
-    from runtime.embedded import Runtime
-    from runtime.engine.engine import Engine
+    from runtime.executors.base import Executor
+    from runtime.stores.lease import LeaderInfo
 
 T = TypeVar("T")
 
@@ -37,12 +37,40 @@ COMMIT_PATIENCE = 8.0  # Less than a worker's timeout, or its repeats would pile
 NOT_LEADING = "This process does not lead."
 
 
+class Dispatcher(Protocol):
+    """The part of a leader that has the workers' attempts."""
+
+    term: int
+    executors: dict[str, Executor]
+
+    @property
+    def is_leading(self) -> bool: ...
+
+    def is_active(self, workload_id: int) -> bool: ...
+
+    async def settled(self) -> None:
+        """Wait until all that was reported so far is committed."""
+
+
+class Process(Protocol):
+    """The `Runtime` that serves this API, whether or not it leads."""
+
+    @property
+    def database_name(self) -> str: ...
+
+    def local_dispatcher(self) -> Dispatcher | None: ...
+
+    async def leader(self) -> LeaderInfo | None: ...
+
+
 class Refusal(Exception):
+    """An answer other than 200."""
+
     def __init__(self, status: int, message: str) -> None:
         self.status, self.message = status, message
 
 
-def create_app(rt: Runtime) -> ASGIApp:
+def create_app(rt: Process) -> ASGIApp:
     """Mount it at /execution, outside the authentication of users."""
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
@@ -59,30 +87,27 @@ def create_app(rt: Runtime) -> ASGIApp:
     return app
 
 
-async def listen_for_followers(engine: Engine) -> asyncio.Server | None:
-    database = engine.resources.db.name
-    return await relay.listen(database, engine.lease.term, partial(_while_leading, engine))
+async def listen_for_followers(dispatcher: Dispatcher, database: str) -> asyncio.Server | None:
+    return await relay.listen(database, dispatcher.term, partial(_while_leading, dispatcher))
 
 
-async def _from_the_leader(rt: Runtime, request: Request) -> relay.Answer | None:
+async def _from_the_leader(rt: Process, request: Request) -> relay.Answer | None:
     with suppress(NotRunning, StoreError):
-        session = rt.supervisor.session
-        if session.engine:
-            return await _while_leading(session.engine, request)
+        if dispatcher := rt.local_dispatcher():
+            return await _while_leading(dispatcher, request)
         if other := await rt.leader():
-            return await relay.forward(request, session.db.name, other)
+            return await relay.forward(request, rt.database_name, other)
     return None
 
 
-async def _while_leading(engine: Engine, request: Request) -> relay.Answer:
+async def _while_leading(dispatcher: Dispatcher, request: Request) -> relay.Answer:
     """A deposed leader's commits never come, and its workers must not wait for them."""
-    session = engine.resources.session
-    if session.engine is not engine:
+    if not dispatcher.is_leading:
         return 503, NOT_LEADING.encode()
-    call = asyncio.create_task(_serve(engine, request))
+    call = asyncio.create_task(_serve(dispatcher, request))
     try:
         while not (await asyncio.wait([call], timeout=LEADER_CHECK))[0]:
-            if session.engine is not engine:
+            if not dispatcher.is_leading:
                 raise Refusal(503, NOT_LEADING)
         return 200, msgpack.encode(call.result())
     except Refusal as refusal:
@@ -91,11 +116,11 @@ async def _while_leading(engine: Engine, request: Request) -> relay.Answer:
         call.cancel()
 
 
-async def _serve(engine: Engine, request: Request) -> object:
+async def _serve(dispatcher: Dispatcher, request: Request) -> object:
     name = request.scope["path"].rpartition("/")[2]
     if request.method != "POST" or name not in ("claim", "ask", "report"):
         raise Refusal(404, "The execution API takes a POST to claim, ask or report.")
-    executor, assignment = await _authenticate(engine, request)
+    executor, assignment = await _authenticate(dispatcher, request)
     if name == "claim":
         return await _claim(executor, assignment, await _body(request, assignment, wire.Claim))
     if not assignment.claimed.is_set():
@@ -103,23 +128,25 @@ async def _serve(engine: Engine, request: Request) -> object:
     if name == "ask":
         return await _ask(assignment, await _body(request, assignment, wire.Ask))
     report = await _body(request, assignment, wire.Report)
-    return await _report(engine, assignment, report, executor.heartbeat)
+    return await _report(dispatcher, assignment, report, executor.heartbeat)
 
 
-async def _authenticate(engine: Engine, request: Request) -> tuple[RemoteExecutor, Assignment]:
+async def _authenticate(
+    dispatcher: Dispatcher, request: Request
+) -> tuple[RemoteExecutor, Assignment]:
     token = request.headers.get("authorization", "").removeprefix("Bearer ")
     named = named_by(token)
-    if named and named.term > engine.lease.term:
+    if named and named.term > dispatcher.term:
         raise Refusal(503, "The token is from a later leader.")
-    remote = [e for e in engine.dispatcher.executors.values() if isinstance(e, RemoteExecutor)]
+    remote = [e for e in dispatcher.executors.values() if isinstance(e, RemoteExecutor)]
     if not (named and remote and remote[0].signer.is_genuine(token, named)):
         raise Refusal(401, "The token is not from a scheduler of this database.")
     for executor in remote:
         if assignment := executor.assignments.get(named.workload_id):
             return executor, assignment
-    if named.workload_id in engine.core.dispatches.active:
+    if dispatcher.is_active(named.workload_id):
         raise Refusal(503, "The attempt is being taken over.")
-    await engine.settled()  # Until its end is committed, the next leader could still want it.
+    await dispatcher.settled()  # Until its end is committed, the next leader could still want it.
     raise Refusal(410, "The attempt is over.")
 
 
@@ -154,7 +181,7 @@ async def _ask(assignment: Assignment, ask: wire.Ask) -> wire.Answer:
 
 
 async def _report(
-    engine: Engine, assignment: Assignment, report: wire.Report, heartbeat: float
+    dispatcher: Dispatcher, assignment: Assignment, report: wire.Report, heartbeat: float
 ) -> wire.Receipt:
     if not assignment.closed.is_set():
         assignment.receive(report)
@@ -165,7 +192,7 @@ async def _report(
             raise Refusal(503, NOT_LEADING)
         return wire.Receipt(stop=True)
     if report.notices:  # While this waits the worker sends no heartbeat, so it must not be long.
-        await _within(heartbeat, engine.settled())
+        await _within(heartbeat, dispatcher.settled())
     return wire.Receipt(stop=assignment.must_stop)
 
 

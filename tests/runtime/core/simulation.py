@@ -7,7 +7,6 @@ from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag
 from runtime.core.placement import ExecutorLimits
 from runtime.core.restore import Rebuild
-from runtime.executors.base import Capabilities
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.settings import Settings
@@ -30,7 +29,9 @@ class Simulation:
         """Lose all that is not committed, and recover."""
         self.term += 1
         self.running = []
-        slots = ExecutorLimits("loop", self.slots, self.slots, Capabilities(immediate=True))
+        slots = ExecutorLimits(
+            "loop", self.slots, self.slots, immediate=True, durable=False, callbacks=True
+        )
         self.core = core = Core(Settings(), {"loop": slots}, self.term)
         core.now = self.now
         self.dag = core.dags["d"] = LiveDag(DagRow("d", 1, "", "", "", "", "", None, None, 0.0))

@@ -134,7 +134,7 @@ class Driver:
                 assert tries == list(range(1, task.try_number + 1)), (run, task)
 
     def check_nothing_is_held(self):
-        core = self.rt.session.engine.core
+        core = self.rt.session.leader.core
         dag, placer = core.dags["d"], core.placer
         limits = [dag.code, dag.tasks, placer.crash_suspect_limit, *dag.task_limits.values()]
         limits += [each for pool in placer.pools.values() for each in (pool.slots, pool.rate)]

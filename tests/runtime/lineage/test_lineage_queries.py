@@ -185,7 +185,7 @@ async def test_impact_is_by_project_with_owners_and_next_runs():
 async def test_a_row_is_written_only_when_a_dependency_changes_and_with_its_version():
     async with sandbox(clock=VirtualClock()) as rt:
         commits = []
-        rt.observers.append(lambda changes: commits.append({t.name for t, _ in changes.rows}))
+        rt.observers.append(lambda commit: commits.append({t.name for t, _ in commit.other_rows}))
         await deploy(rt, books())
         assert {"dag_version", "lineage"} in [
             names & {"dag_version", "lineage"} for names in commits
@@ -199,8 +199,8 @@ async def test_a_row_is_written_only_when_a_dependency_changes_and_with_its_vers
 
 async def test_versions_stored_in_one_tick_leave_one_open_row():
     async with sandbox(clock=VirtualClock()) as rt:
-        desk = rt.session.engine.inbox
-        for answer in [desk.submit(Deploy(found(books(name)))) for name in "abc"]:
+        leader = rt.session.leader
+        for answer in [leader.submit(Deploy(found(books(name)))) for name in "abc"]:
             await answer
         edges, _ = await rows(rt)
         assert [edge.up_name for edge in edges if edge.closed is None] == ["c"]
@@ -331,7 +331,7 @@ async def test_queries_agree_with_a_brute_force_walk_and_rebuild_with_the_rows(d
             world = world | {name: random_dag(rng, name) for name in rng.sample(NAMES, 3)}
             if rng.random() < 0.5:
                 del world[gone := rng.choice(sorted(world))]
-                if rng.random() < 0.5 and gone in rt.session.engine.core.dags:
+                if rng.random() < 0.5 and gone in rt.session.leader.core.dags:
                     await rt.clock.advance(30)
                     await rt.delete_dag(gone, force=True)
             past.append((await deploy(rt, *(dag for dag, _ in world.values())), world))

@@ -89,7 +89,7 @@ class TestCelery(ExecutorContract):
 
     async def test_a_second_delivery_never_runs_the_body(self, rt, site, tmp_path):
         run = await held(rt, tmp_path)
-        executor = rt.session.engine.dispatcher.executors["tested"]
+        executor = rt.session.leader.dispatcher.executors["tested"]
         (token,) = (each.token for each in executor.assignments.values() if not each.must_stop)
 
         async def deliver_again():

@@ -141,7 +141,7 @@ async def test_an_unschedulable_pod_fails_when_its_time_is_up(server, kubelet, t
 async def test_a_rate_limit_on_pulls_is_waited_out_past_every_timeout(server, kubelet, tmp_path):
     kubelet.setbacks.append(failed_pull("ErrImagePull", "429 Too Many Requests: toomanyrequests"))
     async with scheduler_on(server, tmp_path, free_port(), pending_timeout=60) as rt:
-        executor = rt.session.engine.dispatcher.executors["tested"]
+        executor = rt.session.leader.dispatcher.executors["tested"]
         run = await start(rt, "holds", tmp_path)
         await logged(run, "hold", "Too Many Requests")
         (name,) = kubelet.of(run)
