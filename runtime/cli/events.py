@@ -52,6 +52,7 @@ ASSET_EVENTS = Listing[AssetEventView](
         "dag": lambda event: event.dag_id,
         "run": lambda event: event.run_id,
         "task": lambda event: event.task_id,
+        "started": lambda event: ", ".join(f"{r.dag_id} {r.run_id}" for r in event.started) or None,
         "extra": lambda event: event.extra or None,
     },
     "No asset events.",

@@ -25,6 +25,7 @@ AsOf = Annotated[
     str | None,
     Parameter(metavar="ISO|VERSION", help="Answer for a past time, or a version of the DAG."),
 ]
+OwnTasks = Annotated[bool, Parameter(help="Also all the tasks inside the target.")]
 Format = Annotated[
     Literal["tree", "mermaid", "dot"], Parameter(name="--format", help="How to draw it.")
 ]
@@ -49,13 +50,15 @@ async def upstream(
     *,
     depth: Depth = None,
     as_of: AsOf = None,
+    own_tasks: OwnTasks = False,
     form: Format = "tree",
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Show what the target depends on."""
     async with connected(db) as client:
-        _draw(await client.upstream(target, depth=depth, as_of=as_of), form, as_json)
+        found = await client.upstream(target, depth=depth, as_of=as_of, own_tasks=own_tasks)
+    _draw(found, form, as_json)
 
 
 @app.command
@@ -65,13 +68,15 @@ async def downstream(
     *,
     depth: Depth = None,
     as_of: AsOf = None,
+    own_tasks: OwnTasks = False,
     form: Format = "tree",
     db: Db = None,
     as_json: Json = False,
 ) -> None:
     """Show what depends on the target."""
     async with connected(db) as client:
-        _draw(await client.downstream(target, depth=depth, as_of=as_of), form, as_json)
+        found = await client.downstream(target, depth=depth, as_of=as_of, own_tasks=own_tasks)
+    _draw(found, form, as_json)
 
 
 @app.command

@@ -98,10 +98,13 @@ async def show(
     async with connected_to_show(db) as client:
         run = await client.find_run(dag_id, run_id)
         view, tasks = run.details, await run.tasks()
+        events = (await client.list_starting_events(dag_id, view.run_id)).items
     if as_json:
-        return output.print_json(asdict(view) | {"tasks": tasks})
+        return output.print_json(asdict(view) | {"tasks": tasks, "asset_events": events})
     fields = {heading: of(view) for heading, of in RUNS.columns.items()}
     fields |= {"kind": view.kind, "version": view.version, "conf": view.conf}
+    if events:
+        fields["started by"] = ", ".join(dict.fromkeys(event.uri for event in events))
     output.print_fields(fields | {"failed at": view.failed_task_id, "error": view.error})
     output.say()
     tables.print_run_tasks(tasks)

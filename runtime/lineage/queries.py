@@ -98,8 +98,14 @@ async def _project(graph: LineageGraph, name: str) -> list[Node]:
 
 
 async def lineage(
-    graph: LineageGraph, target: str, direction: Direction, depth: int | None
+    graph: LineageGraph,
+    target: str,
+    direction: Direction,
+    depth: int | None,
+    *,
+    own_tasks: bool = False,
 ) -> Lineage:
+    """Without `own_tasks`, a task of the target is there only if it leads out of the target."""
     seeds = await resolve(graph, target)
     reached, steps = await graph.walk(seeds, direction, depth), graph.steps[direction]
     edges = {
@@ -107,9 +113,10 @@ async def lineage(
         for node, level in reached.items()
         if level != depth
         for other, kind in steps.get(node, ())
-        if level or reached[other] or kind != "task"
+        if level or reached[other] or kind != "task" or (own_tasks and node[1])
     }
-    joined = {node for edge in edges for node in edge[:2]} - {seeds[0]}
+    joined = {node for edge in edges for node in edge[:2]}.union(seeds if own_tasks else ())
+    joined.discard(seeds[0])
     nodes = [seeds[0], *sorted(joined, key=lambda node: (reached[node], node))]
     names = _names(nodes)
     return Lineage(

@@ -76,6 +76,7 @@ class Operations:
     list_signals = events.list_signals
     emit_asset_event = events.emit_asset_event
     list_asset_events = events.list_asset_events
+    list_starting_events = events.list_starting_events
 
     list_waiting = waiting.list_waiting
 

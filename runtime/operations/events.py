@@ -15,13 +15,14 @@ from runtime.operations.base import (
     require_count,
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
+from runtime.queries import asset_events
 from runtime.queries.instances import OF_INSTANCE, marker, unmark
 from runtime.queries.records import AssetEventView, Page, SignalView, shown, when
 from runtime.sdk import codec
 from runtime.states import DEFERRED
 from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import find_run
-from runtime.stores.tables.events import ASSET_EVENT, SIGNAL, AssetEventRow, SignalRow
+from runtime.stores.tables.events import SIGNAL, SignalRow
 from runtime.stores.tables.runs import TASK
 
 if TYPE_CHECKING:
@@ -105,7 +106,8 @@ async def emit_asset_event(
             "Give an asset's `uri`."
         )
     encoded = self.session.encode("extra data", dict(extra or {}))
-    return _event(await self._submit(EmitAssetEvent(uri, encoded)))
+    row = await self._submit(EmitAssetEvent(uri, encoded))
+    return (await asset_events.views(self.session.db, [row]))[row.id]
 
 
 @operation(role=VIEWER)
@@ -113,17 +115,34 @@ async def list_asset_events(
     self: Operations, uri: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[AssetEventView]:
     """Newest first."""
-    where = Where().add("uri = ?", uri).add("id < ?", number_after(after))
-    clause = f"{where} ORDER BY id DESC LIMIT ?"
-    rows = await self.session.db.select(ASSET_EVENT, clause, *where.args, one_more(limit))
-    return page_of(rows, limit, _event, lambda row: row.id)
+    return await _events(self, limit, after, uri=uri)
+
+
+@operation(role=VIEWER)
+async def list_starting_events(
+    self: Operations, dag_id: str, run_id: str, *, limit: int = PAGE, after: str | None = None
+) -> Page[AssetEventView]:
+    """The asset events that started a run, newest first."""
+    run = await self.get_run(dag_id, run_id)
+    return await _events(self, limit, after, started=run._row.id)
+
+
+async def _events(
+    self: Operations,
+    limit: int,
+    after: str | None,
+    *,
+    uri: str | None = None,
+    started: int | None = None,
+) -> Page[AssetEventView]:
+    db, before = self.session.db, number_after(after)
+    rows = await asset_events.newest(
+        db, uri=uri, started=started, before=before, limit=one_more(limit)
+    )
+    views = await asset_events.views(db, rows)
+    return page_of(rows, limit, lambda row: views[row.id], lambda row: row.id)
 
 
 def _signal(row: SignalRow) -> SignalView:
     address = row.name, row.dag_id or None, row.run_id or None
     return SignalView(*address, shown(row.payload), when(row.sent_at), row.actor)
-
-
-def _event(row: AssetEventRow) -> AssetEventView:
-    by = row.dag_id, row.run_id, row.task_id
-    return AssetEventView(row.uri, shown(row.extra), when(row.at), *by)

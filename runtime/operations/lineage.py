@@ -30,18 +30,34 @@ _indexes: WeakKeyDictionary[Session, Index] = WeakKeyDictionary()
 
 @operation(role=VIEWER)
 async def upstream(
-    self: Operations, target: str, *, depth: int | None = None, as_of: AsOf = None
+    self: Operations,
+    target: str,
+    *,
+    depth: int | None = None,
+    as_of: AsOf = None,
+    own_tasks: bool = False,
 ) -> Lineage:
-    """What the target depends on, up to `depth` edges away. `as_of` is a time or a version."""
-    return await _lineage(self, target, "upstream", depth, as_of)
+    """What the target depends on, up to `depth` edges away. `as_of` is a time or a version.
+
+    `own_tasks` adds all the tasks inside the target, and the edges between them.
+    """
+    return await _lineage(self, target, "upstream", depth, as_of, own_tasks=own_tasks)
 
 
 @operation(role=VIEWER)
 async def downstream(
-    self: Operations, target: str, *, depth: int | None = None, as_of: AsOf = None
+    self: Operations,
+    target: str,
+    *,
+    depth: int | None = None,
+    as_of: AsOf = None,
+    own_tasks: bool = False,
 ) -> Lineage:
-    """What depends on the target, up to `depth` edges away. `as_of` is a time or a version."""
-    return await _lineage(self, target, "downstream", depth, as_of)
+    """What depends on the target, up to `depth` edges away. `as_of` is a time or a version.
+
+    `own_tasks` adds all the tasks inside the target, and the edges between them.
+    """
+    return await _lineage(self, target, "downstream", depth, as_of, own_tasks=own_tasks)
 
 
 @operation(role=VIEWER)
@@ -98,12 +114,18 @@ async def rebuild_lineage(self: Operations) -> Rebuilt:
 
 
 async def _lineage(
-    self: Operations, target: str, direction: Direction, depth: int | None, as_of: AsOf
+    self: Operations,
+    target: str,
+    direction: Direction,
+    depth: int | None,
+    as_of: AsOf,
+    *,
+    own_tasks: bool,
 ) -> Lineage:
     from runtime.lineage.queries import lineage
 
     graph, _ = await _graph_and_moment(self, target, depth, as_of)
-    return await lineage(graph, target, direction, depth)
+    return await lineage(graph, target, direction, depth, own_tasks=own_tasks)
 
 
 async def _graph_and_moment(

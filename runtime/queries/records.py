@@ -218,13 +218,21 @@ class SignalView(Struct):
     actor: str
 
 
+class RunName(Struct):
+    dag_id: str
+    run_id: str
+
+
 class AssetEventView(Struct):
+    """The DAG, run and task made the event. `started` has the runs that it led to."""
+
     uri: str
     extra: Any
     at: datetime
     dag_id: str | None
     run_id: str | None
     task_id: str | None
+    started: list[RunName] = []
 
 
 class AuditView(Struct):

@@ -1,8 +1,8 @@
 """Things can be found through the API: by search, by failure, and by what they wait for."""
 
-from runtime.sdk import DAG, ExternalTaskSensor, FileSensor
+from runtime.sdk import DAG, Asset, EmptyOperator, ExternalTaskSensor, FileSensor
 from runtime.stores.servers import local_server
-from tests.runtime.web.support import open_site
+from tests.runtime.web.support import open_site, orders, part
 
 
 async def names(site, path, field, **query):
@@ -65,3 +65,28 @@ async def test_a_wait_says_what_it_awaits(sqlite_db, tmp_path):
 
 async def test_the_store_knows_the_port_that_a_server_took(each_site):
     assert await local_server(each_site.rt.session.db) == each_site.url
+
+
+async def test_a_run_and_the_events_that_started_it_name_each_other(db):
+    with DAG("report", schedule=[Asset("s3://lake/orders")]) as report:
+        EmptyOperator(task_id="send")
+    async with open_site(db, [orders(), report]) as site:
+        await site.run("orders", "one")
+        await site.post("/asset-events", uri="s3://lake/other")
+        [run] = (await site.until("/dags/report/runs", lambda page: page["items"]))["items"]
+        started = [{"dag_id": "report", "run_id": run["run_id"]}]
+        assert await names(site, "/asset-events", "started") == [[], started]
+        path = f"/dags/report/runs/{part(run['run_id'])}/asset-events"
+        assert await names(site, path, "run_id") == ["one"]
+        assert await names(site, "/dags/orders/runs/one/asset-events", "uri") == []
+
+
+async def test_lineage_can_hold_the_targets_own_tasks(site):
+    for direction in ("upstream", "downstream"):
+        found = await site.get(f"/lineage/{direction}", target="release", own_tasks=True)
+        assert [node["id"] for node in found["nodes"]] == ["release", "release.ask", "release.ship"]
+        assert [(e["upstream"], e["downstream"]) for e in found["edges"]] == [
+            ("release.ask", "release.ship")
+        ]
+    alone = await site.get("/lineage/upstream", target="daily", own_tasks=True)
+    assert [node["id"] for node in alone["nodes"]] == ["daily", "daily.tick"]

@@ -1,12 +1,23 @@
 // Assets, the DAGs that are scheduled on them, and their events.
 
-import { withQuery } from "../core/address.js";
 import { post } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { parseObject } from "../core/json.js";
 import { openForm } from "../forms/dialog.js";
 import { textArea } from "../forms/fields.js";
-import { ago, at, clipped, code, dagLink, empty, heading, listing, runLink, taskLink } from "../parts/blocks.js";
+import {
+  ago,
+  assetLink,
+  at,
+  clipped,
+  code,
+  dagLink,
+  empty,
+  heading,
+  listing,
+  runLink,
+  taskLink,
+} from "../parts/blocks.js";
 import { action } from "../parts/controls.js";
 import { lineageAddress } from "../parts/lineage-links.js";
 
@@ -23,7 +34,7 @@ export async function assetsPage(pageState) {
       await pageState.list("assets"),
       (asset) => asset.uri,
       {
-        Asset: ({ uri }) => h("a.name", { href: withQuery("assets", { uri }) }, uri),
+        Asset: assetLink,
         Updated: (asset) => ago(asset.updated_at),
         Starts: ({ consumers }) =>
           consumers.length
@@ -44,19 +55,31 @@ const buttons = (uri, kind) => [
   action("Record an event", () => eventForm(uri), { kind }),
 ];
 
+/** The columns that tell of an event and of the task that made it. */
+export const EVENT_COLUMNS = {
+  At: (event) => at(event.at),
+  DAG: dagLink,
+  Task: taskLink,
+  Run: runLink,
+  Extra: (event) => clipped(JSON.stringify(event.extra)),
+};
+
+function startedRuns({ started }) {
+  return started.length
+    ? h(
+        "div",
+        started.map((run) => h("div.line-up", dagLink(run), runLink(run))),
+      )
+    : null;
+}
+
 async function eventsOf(pageState, uri) {
   return [
     heading(pageState, uri, "Events of this asset, newest first", buttons(uri)),
     listing(
       await pageState.list("asset-events", { uri }),
       (event) => event.at + event.run_id,
-      {
-        At: (event) => at(event.at),
-        DAG: dagLink,
-        Task: taskLink,
-        Run: runLink,
-        Extra: (event) => clipped(JSON.stringify(event.extra)),
-      },
+      { ...EVENT_COLUMNS, Started: startedRuns },
       empty("No events", "No task has updated this asset yet."),
     ),
   ];

@@ -74,7 +74,7 @@ async function graphCard(pageState) {
   const { target, depth, as_of, direction, level } = pageState.query;
   const directions = BOTH.includes(direction) ? [direction] : BOTH;
   const answers = await Promise.all(
-    directions.map((each) => pageState.get(`lineage/${each}`, { target, depth, as_of })),
+    directions.map((each) => pageState.get(`lineage/${each}`, { target, depth, as_of, own_tasks: level === "tasks" })),
   );
   const layout = pageState.keep(JSON.stringify([level, answers]), () => lineageLayout(answers, level === "tasks"));
   const canvas = pageState.keep(`canvas ${level} ${target}`, () => new Canvas("Lineage graph"));

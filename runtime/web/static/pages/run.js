@@ -4,6 +4,7 @@ import { runPath, taskPath } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { took, words } from "../core/format.js";
 import {
+  assetLink,
   at,
   card,
   clippedName,
@@ -11,16 +12,18 @@ import {
   facts,
   jsonBlock,
   listing,
+  table,
   taskKey,
   taskLink,
   textBlock,
   toolbar,
 } from "../parts/blocks.js";
-import { firstRows, includes, searchFilter, selectFilter } from "../parts/controls.js";
+import { firstRows, includes, pager, searchFilter, selectFilter } from "../parts/controls.js";
 import { runHeader } from "../parts/headers.js";
 import { TASK_COLUMNS } from "../parts/instances.js";
 import { mark, stateName, TASK_STATES } from "../parts/states.js";
 import { taskPanel } from "../parts/task-panel.js";
+import { EVENT_COLUMNS } from "./assets.js";
 
 export async function runTasksPage(pageState) {
   const [run, page] = await Promise.all([
@@ -63,9 +66,10 @@ export async function taskPage(pageState) {
 }
 
 export async function runDetailsPage(pageState) {
-  const [run, log] = await Promise.all([
+  const [run, log, events] = await Promise.all([
     pageState.get(runPath(pageState.ids)),
     pageState.get(runPath(pageState.ids, "log")),
+    pageState.list(runPath(pageState.ids, "asset-events")),
   ]);
   const details = facts({
     "Run id": run.run_id,
@@ -80,6 +84,13 @@ export async function runDetailsPage(pageState) {
   });
   return [
     runHeader(pageState, run, "Details"),
+    events.items.length > 0 &&
+      card(
+        "Started by these asset events",
+        null,
+        table(events.items, (_, place) => place, { Asset: assetLink, ...EVENT_COLUMNS }),
+        pager(events),
+      ),
     h(
       "div.columns",
       h(

@@ -1,6 +1,6 @@
 // The pieces that pages are built from: headings, cards, tables, facts and links.
 
-import { dagPath, runPath, taskAddress } from "../core/address.js";
+import { dagPath, runPath, taskAddress, withQuery } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { dateTime, instanceName, number, relative, zoneName } from "../core/format.js";
 import { pretty } from "../core/json.js";
@@ -76,6 +76,7 @@ export function textBlock(text) {
 
 export const jsonBlock = (value) => textBlock(pretty(value));
 
+export const assetLink = ({ uri }) => h("a.name", { href: withQuery("assets", { uri }) }, uri);
 export const dagLink = (of) => of.dag_id && h("a.name", { href: dagPath(of) }, of.dag_id);
 export const taskLink = (of) => of.task_id && h("a.name", { href: taskAddress(of) }, instanceName(of));
 export const runLink = (of) => of.run_id && h("a.id", { href: runPath(of) }, clippedName(of.run_id));

@@ -61,7 +61,8 @@ export function runHeader(pageState, run, current) {
   const pages = ["Gantt", "Tasks", "Details"].map((name) => [name, runPath(run, name.toLowerCase())]);
   return [
     top(crumbs(["DAGs", "dags"], [run.dag_id, dagPath(run)]), run.run_id, badge(run.state), actions, {
-      Kind: words(run.kind),
+      Kind:
+        run.kind === "asset_triggered" ? h("a", { href: runPath(run, "details") }, words(run.kind)) : words(run.kind),
       "Logical date": at(run.logical_date),
       Started: at(run.started_at),
       Duration: took(run),
