@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 import traceback
 from typing import Any
 
+from runtime.sdk.codec.names import loaded
 from runtime.sdk.masking import mask, mask_and_cut
 from runtime.sdk.workloads import Error
 from runtime.stores.dialect import storable_text
@@ -67,5 +67,5 @@ def _lookalike(error: Error, base: type[BaseException]) -> type[BaseException]:
 
 def _loaded_class(path: str) -> type[BaseException]:
     module, _, name = path.rpartition(".")
-    found = vars(sys.modules[module]).get(name) if module in sys.modules else None
+    found = loaded(f"{module}:{name}")
     return found if isinstance(found, type) and issubclass(found, BaseException) else _Unknown

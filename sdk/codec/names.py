@@ -14,6 +14,27 @@ _KEPT_PER_NAME = 32
 # the latest last. They are kept alive, since a stored value may be all that is left of one.
 _unlisted: dict[str, tuple[type, ...]] = {}
 
+# Our own classes that a task could return or raise, by the module that format 1 stored for them.
+# A migration cannot rewrite those names: the values may be in object storage.
+_MOVED = {
+    "runtime.lineage.views": "runtime.lineage.records",
+    "runtime.operations.outline": "runtime.queries.outline",
+    "runtime.operations.summaries": "runtime.queries.summaries",
+    "runtime.operations.usage": "runtime.queries.usage",
+    "runtime.operations.views": "runtime.queries.records",
+    "runtime.sdk.child_process": "runtime.sdk.operators.child_process",
+    "runtime.sdk.deadlines": "runtime.sdk.model.deadlines",
+    "runtime.sdk.notifiers": "runtime.sdk.notify.senders",
+}
+_RENAMED = {"runtime.operations.outline:Graph": "runtime.queries.outline:DagOutline"}
+
+
+def loaded(name: str) -> object:
+    """What a loaded module holds under a stored name, or None."""
+    module, _, path = _RENAMED.get(name, name).partition(":")
+    found = _listed(f"{module}:{path}")
+    return _listed(f"{_MOVED[module]}:{path}") if found is None and module in _MOVED else found
+
 
 def name_of(cls: type) -> str:
     name = f"{cls.__module__}:{cls.__qualname__}"
@@ -57,7 +78,7 @@ def _listed(name: str) -> object:
 
 
 def _candidates(name: str) -> Iterator[object]:
-    yield _listed(name)
+    yield loaded(name)
     yield from reversed(_unlisted.get(name, ()))
     # Another process stored it, and this one ran the same function that defines the class.
     module, _, path = name.partition(":")
