@@ -271,6 +271,8 @@ _HOMES = {
 
 
 class _Package(ModuleType):
+    """Imports each public name on first use, so that a DAG file loads only what it needs."""
+
     def __getattr__(self, name: str) -> Any:
         for home, names in _HOMES.items():
             if name in names.split():

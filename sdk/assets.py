@@ -110,6 +110,8 @@ class AssetAlias(Asset):
 
 
 class _Combination(BaseAsset):
+    """Owns the parts of a condition on several assets."""
+
     how: Literal["all", "any"]
 
     def __init__(self, *parts: BaseAsset) -> None:
@@ -128,10 +130,14 @@ class _Combination(BaseAsset):
 
 
 class AssetAll(_Combination):
+    """`a & b`: met when each part has had an event."""
+
     how = "all"
 
 
 class AssetAny(_Combination):
+    """`a | b`: met when any part has had an event."""
+
     how = "any"
 
 

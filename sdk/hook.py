@@ -9,6 +9,8 @@ from runtime.sdk.connection import Connection
 
 
 class BaseHook:
+    """The base of a client for an outside system, which finds its connection by id."""
+
     def __init__(self, logger_name: str | None = None) -> None:
         self._logger_name = logger_name
 

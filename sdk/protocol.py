@@ -24,6 +24,8 @@ class Request(Struct, Generic[T], tag=True, gc=False):
 
 
 class GetXCom(Request[bytes | None]):
+    """Asks for one encoded value, of the caller's run unless another is named."""
+
     answer = bytes | None
     task_id: str
     key: str
@@ -72,6 +74,8 @@ class GetXComs(Request[list[tuple[int, bytes]]]):
 
 
 class GetVariable(Request[str | None]):
+    """Asks for a variable's text. The answer is None if there is none."""
+
     answer = str | None
     key: str
 
@@ -86,17 +90,23 @@ class SetVariable(Request[None]):
 
 
 class GetConnection(Request[ConnectionData | None]):
+    """Asks for a connection. The answer is None if there is none."""
+
     answer = ConnectionData | None
     conn_id: str
 
 
 class PastRun(Struct):
+    """An earlier run, and how it stands."""
+
     run: RunInfo
     state: str
     ended_at: float | None
 
 
 class GetPreviousRun(Request[PastRun | None]):
+    """Asks for the run before the caller's, or the last before it in a given state."""
+
     answer = PastRun | None
     state: str | None = None
 
@@ -113,6 +123,8 @@ class GetRuns(Request[list[RunStatus]]):
 
 
 class AssetEventData(Struct):
+    """An asset's event as a task receives it, with the task that emitted it, if any."""
+
     uri: str
     extra: bytes
     at: float
@@ -169,10 +181,14 @@ class Push(Struct, tag=True):
 
 
 class Log(Struct, tag=True):
+    """Text for the log of the workload that sends it."""
+
     text: str  # Whole lines, each with its newline.
 
 
 class Rendered(Struct, tag=True):
+    """A task's template fields as they were rendered, to be shown with it."""
+
     fields: dict[str, str]  # Readable text for each field that a template changed.
 
 

@@ -23,6 +23,8 @@ class Spec(Struct, frozen=True, omit_defaults=True):
 
 
 class FixedLength(Spec, frozen=True, tag="fixed"):
+    """A mapped input whose length is known when the DAG is built."""
+
     length: int
 
 
@@ -44,13 +46,15 @@ Length = FixedLength | XComLength | CombinedLength
 
 
 class SensorSpec(Spec, frozen=True):
+    """What the scheduler must know of a sensor between its checks."""
+
     timeout: float
     soft_fail: bool = False
     holds_slot: bool = False  # mode="poke"
 
 
 class LinkSpec(Spec, frozen=True):
-    """A task's declared tie to another DAG. With no task and no group it means the whole DAG."""
+    """A task's declared link to another DAG. With no task and no group it means the whole DAG."""
 
     kind: Literal["sensor", "dependent", "trigger", "marker"]
     dag_id: str
@@ -68,12 +72,16 @@ class SqlSpec(Spec, frozen=True):
 
 
 class SqlTables(Spec, frozen=True):
+    """The tables that SQL reads and writes, or why they cannot be told."""
+
     reads: tuple[str, ...] = ()
     writes: tuple[str, ...] = ()
     problem: str | None = None  # Why the statement could not be read.
 
 
 class TaskSpec(Spec, frozen=True):
+    """All that the scheduler knows of a task. Its code stays in the DAG's file."""
+
     task_id: str
     operator: str
     upstream: tuple[str, ...] = ()
@@ -151,6 +159,8 @@ class AssetCondition(Spec, frozen=True):
 
 
 class AssetSpec(Spec, frozen=True):
+    """An asset that a DAG names, with the triggers that watch it."""
+
     uri: str
     name: str | None = None
     group: str | None = None
@@ -175,6 +185,8 @@ class ScheduleSpec(Spec, frozen=True):
 
 
 class ParamSpec(Spec, frozen=True):
+    """A param's JSON schema and its encoded default."""
+
     schema: dict[str, Any] = {}
     default: bytes | None = None  # In the value codec; None if the trigger must supply a value.
     description: str | None = None
@@ -190,11 +202,15 @@ class DeadlineSpec(Spec, frozen=True):
 
 
 class ResultSpec(Spec, frozen=True):
+    """The XCom that is a run's result."""
+
     task_id: str
     key: str = RETURN_KEY
 
 
 class DagSpec(Spec, frozen=True):
+    """All that the scheduler knows of a DAG. Its bytes make the DAG's version."""
+
     dag_id: str
     tasks: tuple[TaskSpec, ...] = ()  # Each comes after all of its upstreams.
     groups: tuple[GroupSpec, ...] = ()  # The root comes first.

@@ -30,6 +30,8 @@ class WeightRule(StrEnum):
 
 
 class TaskInstanceState(StrEnum):
+    """The states of a task in a run, as authors name them."""
+
     SCHEDULED = auto()
     QUEUED = auto()
     RUNNING = auto()
@@ -45,6 +47,8 @@ class TaskInstanceState(StrEnum):
 
 
 class DagRunState(StrEnum):
+    """The states of a run, as authors name them."""
+
     QUEUED = auto()
     RUNNING = auto()
     SUCCESS = auto()
@@ -52,6 +56,8 @@ class DagRunState(StrEnum):
 
 
 class DagRunType(StrEnum):
+    """What made a run."""
+
     MANUAL = auto()
     SCHEDULED = auto()
     BACKFILL_JOB = "backfill"

@@ -38,6 +38,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
 
 class RunInfo(Struct, frozen=True, array_like=True, gc=False):
+    """What task code is told of its run."""
+
     key: int
     dag_id: str
     run_id: str
@@ -62,12 +64,16 @@ class Error(Struct, frozen=True, omit_defaults=True):
 
 
 class XCom(Struct, array_like=True, gc=False):
+    """An encoded value that a task leaves under a key."""
+
     key: str
     value: bytes
     length: int | None = None  # Set if a task could be mapped over the value.
 
 
 class AssetUpdate(Struct, array_like=True):
+    """A task's word that an asset has changed."""
+
     uri: str
     extra: bytes
 
@@ -88,6 +94,8 @@ class Inputs(Struct, array_like=True, gc=False):
 
 
 class ExecuteTask(Struct, tag="task", array_like=True, gc=False):
+    """An order to run one try of a task, or to resume it."""
+
     id: int  # Unique to this dispatch. Every write names it, so a stale one changes nothing.
     run: RunInfo
     source: Source
@@ -109,6 +117,8 @@ class ExecuteTask(Struct, tag="task", array_like=True, gc=False):
 
 
 class ExecuteCallback(Struct, tag="callback", array_like=True):
+    """An order to call a task's or a DAG's callbacks of one kind."""
+
     id: int
     run: RunInfo
     source: Source
@@ -145,6 +155,8 @@ Workload = ExecuteTask | ExecuteCallback | RunTrigger
 
 
 class Succeeded(Struct, tag="succeeded", array_like=True, gc=False):
+    """The work is done. It carries all that is stored along with the success."""
+
     xcoms: tuple[XCom, ...] = ()
     skip: tuple[str, ...] = ()  # Tasks that a branch or a short circuit turned down.
     assets: tuple[AssetUpdate, ...] = ()
@@ -152,12 +164,16 @@ class Succeeded(Struct, tag="succeeded", array_like=True, gc=False):
 
 
 class Skipped(Struct, tag="skipped", array_like=True):
+    """The task chose to be skipped."""
+
     reason: str = ""
     xcoms: tuple[XCom, ...] = ()
     label: str | None = None
 
 
 class Failed(Struct, tag="failed", array_like=True):
+    """The try failed. `retry` says whether another may follow."""
+
     error: Error
     retry: bool = True
     xcoms: tuple[XCom, ...] = ()

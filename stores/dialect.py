@@ -11,6 +11,8 @@ from runtime.stores.table import Batch, Index, Table, Values
 
 
 class Column(NamedTuple):
+    """A field of a row, as a database must declare it."""
+
     name: str
     kind: type
     nullable: bool
@@ -69,6 +71,8 @@ def deletions(batch: Batch) -> Iterator[tuple[Deletion, list[Values]]]:
 
 
 class Dialect:
+    """Owns the SQL that differs between databases: types, the time, and definitions."""
+
     types: Mapping[type, str]
     now: str  # The database's clock, in seconds since 1970.
     up_since: str  # When the database last became reachable.

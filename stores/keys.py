@@ -15,6 +15,8 @@ HOW_TO_MAKE = "Make one with `openssl rand -base64 32`."
 
 
 class Key:
+    """Owns one secret key, and encrypts and decrypts with it."""
+
     def __init__(self, text: str, source: str) -> None:
         try:
             raw = base64.b64decode(text.strip(), altchars=b"-_", validate=True)

@@ -19,6 +19,8 @@ Values = tuple[Any, ...]
 
 
 class Index(Struct, frozen=True):
+    """An index of a table, over all its rows or those that `where` picks."""
+
     name: str
     columns: tuple[str, ...]
     where: str | None = None

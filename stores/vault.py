@@ -37,6 +37,8 @@ _STAMPS = (
 
 
 class VariableData(Struct, omit_defaults=True):
+    """A variable as it is before encryption."""
+
     key: str
     value: str
     description: str | None = None

@@ -41,14 +41,20 @@ class TaskEndEvent(TriggerEvent):
 
 
 class TaskSuccessEvent(TaskEndEvent):
+    """Ends the deferred task as a success, without resuming it."""
+
     state = "success"
 
 
 class TaskFailedEvent(TaskEndEvent):
+    """Ends the deferred task as a failure, without resuming it."""
+
     state = "failed"
 
 
 class TaskSkippedEvent(TaskEndEvent):
+    """Ends the deferred task as skipped, without resuming it."""
+
     state = "skipped"
 
 

@@ -42,6 +42,8 @@ class Need(Struct, frozen=True, omit_defaults=True, tag="need"):
 
 
 class Condition(Struct, frozen=True, tag="condition"):
+    """Needs on other DAGs, joined so that all or any must be met."""
+
     how: Literal["all", "any"]
     parts: tuple[Need | Condition, ...]
 
@@ -73,6 +75,8 @@ class Finding(Struct):
 
 
 class Judgement(Struct):
+    """The verdict on a condition, with what is still unmet."""
+
     verdict: Verdict
     unmet: list[Finding] = []
 
@@ -145,7 +149,14 @@ def _judge_run(
     rowless = [ABSENT if run.state in _ENDED else "none"]
     states = [(task, state) for task in task_ids for state in run.tasks.get(task, rowless)]
     findings = [
-        Finding(_verdict(need, state), state, need.dag_id, date, run.run_id, task or None)
+        Finding(
+            _verdict(need, state),
+            state,
+            need.dag_id,
+            logical_date=date,
+            run_id=run.run_id,
+            task_id=task or None,
+        )
         for task, state in states or [("", run.state)]
     ]
     return _combine("all", [_alone(finding) for finding in findings])

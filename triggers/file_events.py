@@ -65,6 +65,8 @@ class FileWatch:
 
 
 class _Watcher:
+    """Owns an event loop's watch on folders, which its file triggers share."""
+
     _of_loop: ClassVar[dict[asyncio.AbstractEventLoop, _Watcher]] = {}
 
     @classmethod

@@ -68,6 +68,8 @@ class _Templater:
 
 
 class BaseOperator(sdk.BaseOperator, _Templater, ABC):
+    """Our operator, with the members that Airflow's subclasses expect."""
+
     operator_extra_links: Iterable[BaseOperatorLink] = ()
     ui_color = "#fff"
     ui_fgcolor = "#000"
@@ -122,6 +124,8 @@ def _render_with_hooks(task: BaseOperator, context: Names, jinja_env: object = N
 
 
 class BaseSensorOperator(sdk.BaseSensorOperator, BaseOperator):
+    """Our sensor, with the members that Airflow's subclasses expect."""
+
     valid_modes = ("poke", "reschedule")
 
 
@@ -144,6 +148,8 @@ def apply_defaults(init: T) -> T:
 
 
 class SkipMixin(sdk.SkipMixin):
+    """Our mixin, with `skip` as Airflow's operators call it."""
+
     def skip(self, *args: Any, **kwargs: Any) -> None:
         """Takes Airflow 3's `(ti, tasks)` or Airflow 2's `(dag_run, execution_date, tasks)`."""
         tasks = kwargs["tasks"] if "tasks" in kwargs else args[min(len(args), 3) - 1]
@@ -151,6 +157,8 @@ class SkipMixin(sdk.SkipMixin):
 
 
 class BaseNotifier(sdk.BaseNotifier, _Templater):
+    """Our notifier, with Airflow's ways to render templates."""
+
     def render_template(self, content: Any, context: Names, *_: object) -> Any:
         dag = context["dag"]
         return templating.render(content, context, dag=dag, template_ext=self.template_ext)
@@ -167,6 +175,8 @@ class BaseOperatorLink:
 
 
 class BaseTrigger(triggers.BaseTrigger):
+    """Our trigger, with the attributes that Airflow's triggers read."""
+
     # Airflow sets these, and providers do without them if they are None.
     task_instance = None
     trigger_id = None
@@ -176,7 +186,7 @@ class BaseTrigger(triggers.BaseTrigger):
 
 
 class BaseEventTrigger(BaseTrigger, triggers.BaseEventTrigger):
-    pass
+    """A trigger that can watch an asset, as Airflow's providers subclass it."""
 
 
 class TriggerEvent(triggers.TriggerEvent):
@@ -206,6 +216,8 @@ class StartTriggerArgs:
 
 
 class Dataset(sdk.Asset):
+    """Airflow 2's name for an asset."""
+
     def __init__(self, uri: str, extra: Mapping[str, Any] | None = None) -> None:
         super().__init__(uri, extra=extra)
 

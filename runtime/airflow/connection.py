@@ -13,6 +13,8 @@ from runtime.sdk.variable import VariableNotFound
 
 
 class Variable(sdk.Variable):
+    """Our `Variable`, with Airflow's keywords and further methods."""
+
     @classmethod
     def get(
         cls, key: str, default: Any = ..., deserialize_json: bool = False, *, default_var: Any = ...
@@ -37,6 +39,8 @@ class Variable(sdk.Variable):
 
 
 class Connection(sdk.Connection):
+    """Our `Connection`, with the methods that providers call."""
+
     @classmethod
     def get_connection_from_secrets(cls, conn_id: str) -> Connection:
         return cls.get(conn_id)
@@ -66,6 +70,8 @@ class Connection(sdk.Connection):
 
 
 class LoggingMixin:
+    """Gives a provider's class its `log`."""
+
     def __init__(self, context: object = None) -> None:
         """Airflow gives `context` to its log handlers. Ours know the task already."""
 
@@ -79,6 +85,8 @@ class LoggingMixin:
 
 
 class BaseHook(sdk.BaseHook, LoggingMixin):
+    """Our hook, which gives Airflow's kind of `Connection`."""
+
     @classmethod
     def get_connection(cls, conn_id: str) -> Connection:
         return Connection.get(conn_id)

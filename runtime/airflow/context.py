@@ -75,6 +75,8 @@ def determine_kwargs(
 
 
 class ParsingContext(NamedTuple):
+    """What `get_parsing_context` gives: the DAG and task that a file is imported for."""
+
     dag_id: str | None = None
     task_id: str | None = None
 

@@ -29,6 +29,8 @@ _FOR_THE_WEB_PAGES = ("default_view", "orientation", "full_filepath")
 
 
 class DAG(LeavesOut, sdk.DAG):
+    """Our DAG, with the arguments and attributes of the file's version of Airflow."""
+
     task_instance_class = TaskInstance
     dag_run_class = DagRun
 

@@ -32,6 +32,8 @@ with open(sys.argv[2], "wb") as file:
 
 
 class _Tasks:
+    """Airflow's `task`: our decorators, and those that providers add."""
+
     def __call__(self, *args: Any, **options: Any) -> Any:
         return sdk.task(*args, **options)
 

@@ -67,17 +67,17 @@ class HITLOperator(BaseOperator):
         return f"{'some' if self.multiple else 'one'} of the options {self.options}"
 
     def execute(self, context: Context) -> Any:
-        session, span = context.session, self.response_timeout
+        runtime, span = context.session, self.response_timeout
         for notifier in self.notifiers:
             if is_pending(pending := notifier(context)):
                 run_to_end(pending)
-        name, run = approval_signal(self.task_id, session.workload.map_index), session.workload.run
+        name, run = approval_signal(self.task_id, runtime.workload.map_index), runtime.workload.run
         body = str(self.body or "")
         if self.options != [APPROVE, REJECT] or self.own_params:
             form = f'{{"chosen_options": [...], "params_input": {ParamsDict(self.own_params)}}}'
             body += f"\n\nTo choose {self._expected()}, send the signal {name} with {form}."
-        question = session.masked(self.subject), session.masked(body.strip())
-        until = None if span is None else session.channel.now() + to_seconds(span)
+        question = runtime.masked(self.subject), runtime.masked(body.strip())
+        until = None if span is None else runtime.channel.now() + to_seconds(span)
         trigger = ApprovalTrigger(name, run.dag_id, run.run_id, *question, until=until)
         self.defer(trigger=trigger, method_name="execute_complete")
 
@@ -122,6 +122,8 @@ class HITLOperator(BaseOperator):
 
 
 class ApprovalOperator(HITLOperator, SkipMixin):
+    """Asks a person to approve or to reject."""
+
     APPROVE, REJECT = APPROVE, REJECT
 
     def __init__(

@@ -24,6 +24,8 @@ _ABSENT: Any = object()
 
 
 class TaskInstanceKey(NamedTuple):
+    """What names one try of a task, in Airflow's order."""
+
     dag_id: str
     task_id: str
     run_id: str
@@ -37,7 +39,7 @@ class OtherTask(LeavesOut):
     def __init__(self, run: DagRun, task_id: str, state: str | None) -> None:
         self.dag_id, self.run_id, self.task_id, self.state = run.dag_id, run.run_id, task_id, state
         self.logical_date = self.execution_date = run.logical_date
-        self._session = run.session
+        self._runtime = run.runtime
 
     def __repr__(self) -> str:
         return f"<TaskInstance {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
@@ -47,7 +49,7 @@ class OtherTask(LeavesOut):
 
     @property
     def log_url(self) -> str:
-        return instance.task_url(self._session, self.run_id, self.task_id)
+        return instance.task_url(self._runtime, self.run_id, self.task_id)
 
 
 class OtherRun(LeavesOut):
@@ -65,11 +67,13 @@ class OtherRun(LeavesOut):
 
 
 class DagRun(LeavesOut, instance.DagRun):
-    def __init__(self, session: Any = None, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(session, TaskRuntime):
+    """Our `DagRun`, with the further members of Airflow's."""
+
+    def __init__(self, runtime: Any = None, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(runtime, TaskRuntime):
             raise TypeError(refusal("Making a DagRun", "Use TriggerDagRunOperator."))
-        super().__init__(session, *args, **kwargs)
-        is_old = session.dag.semantics.airflow == 2 and self.run_type == "asset_triggered"
+        super().__init__(runtime, *args, **kwargs)
+        is_old = runtime.dag.semantics.airflow == 2 and self.run_type == "asset_triggered"
         self.run_type = DagRunType.DATASET_TRIGGERED if is_old else DagRunType(self.run_type)
 
     @property
@@ -86,7 +90,7 @@ class DagRun(LeavesOut, instance.DagRun):
 
     @property
     def dag(self) -> Any:
-        return self.session.dag
+        return self.runtime.dag
 
     def get_dag(self) -> Any:
         return self.dag
@@ -96,15 +100,15 @@ class DagRun(LeavesOut, instance.DagRun):
 
     def get_task_instances(self, state: Collection[str | None] | None = None) -> list[OtherTask]:
         wanted = [state] if isinstance(state, str) else state
-        found = self._tasks(sorted(self.session.dag.task_dict))
+        found = self._tasks(sorted(self.runtime.dag.task_dict))
         return [task for task in found if not wanted or task.state in wanted]
 
     def get_task_instance(self, task_id: str) -> OtherTask | None:
-        return self._tasks([task_id])[0] if self.session.dag.has_task(task_id) else None
+        return self._tasks([task_id])[0] if self.runtime.dag.has_task(task_id) else None
 
     def _tasks(self, task_ids: list[str]) -> list[OtherTask]:
         ask = GetRuns(self.dag_id, run_id=self.run_id, task_ids=tuple(task_ids))
-        states = self.session.channel.ask_blocking(ask)[0].tasks
+        states = self.runtime.channel.ask_blocking(ask)[0].tasks
         return [
             OtherTask(self, task_id, None if state == "none" else state)
             for task_id in task_ids
@@ -114,25 +118,27 @@ class DagRun(LeavesOut, instance.DagRun):
     @staticmethod
     def find(dag_id: str, run_id: str | None = None, *, state: str | None = None) -> list[OtherRun]:
         """A DAG's runs by logical date. It works only while a task runs."""
-        session = get_current_context().session
-        runs = session.channel.ask_blocking(GetRuns(dag_id, run_id=run_id))
+        runtime = get_current_context().session
+        runs = runtime.channel.ask_blocking(GetRuns(dag_id, run_id=run_id))
         return [
-            OtherRun(dag_id, run.run_id, date_in(session, run.logical_date), run.state)
+            OtherRun(dag_id, run.run_id, date_in(runtime, run.logical_date), run.state)
             for run in sorted(runs, key=lambda run: run.logical_date or 0)
             if state in (None, run.state)
         ]
 
 
 class TaskInstance(LeavesOut, instance.TaskInstance):
-    def __init__(self, session: Any = None, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(session, TaskRuntime):
+    """Our `TaskInstance`, with the further members of Airflow's."""
+
+    def __init__(self, runtime: Any = None, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(runtime, TaskRuntime):
             remedy = "Use the context's `ti`, or dag_run.get_task_instance(task_id)."
             raise TypeError(refusal("Making a TaskInstance", remedy))
-        super().__init__(session, *args, **kwargs)
+        super().__init__(runtime, *args, **kwargs)
 
     @cached_property
     def dag_run(self) -> DagRun:
-        return DagRun(self.session, self.session.workload.run)
+        return DagRun(self.runtime, self.runtime.workload.run)
 
     def get_dagrun(self) -> DagRun:
         return self.dag_run
@@ -185,7 +191,7 @@ class TaskInstance(LeavesOut, instance.TaskInstance):
         if key is None:
             raise ValueError(refusal("xcom_pull(key=None)", "Name the key."))
         pull, where = super().xcom_pull, (dag_id, key, include_prior_dates)
-        if self.session.dag.semantics.airflow != 2:
+        if self.runtime.dag.semantics.airflow != 2:
             return pull(task_ids, *where, map_indexes=map_indexes, default=default, run_id=run_id)
         indexes = NOT_GIVEN if map_indexes is None else map_indexes
         if task_ids is None and dag_id not in (None, self.dag_id):
@@ -202,13 +208,13 @@ class TaskInstance(LeavesOut, instance.TaskInstance):
 
     def _pushers(self, key: str, looks_back: bool) -> Iterator[str]:
         """The tasks that may have pushed the key, the latest first as far as the graph tells."""
-        session = self.session
-        if key in session.pushed:
+        runtime = self.runtime
+        if key in runtime.pushed:
             yield self.task_id
         above = self.task.get_flat_relative_ids(upstream=True)
-        order = [task.task_id for task in reversed(session.dag.topological_sort())]
+        order = [task.task_id for task in reversed(runtime.dag.topological_sort())]
         for task_id in sorted(order, key=lambda task_id: task_id not in above):
-            if looks_back or session.channel.ask_blocking(ListXComs(task_id, key)):
+            if looks_back or runtime.channel.ask_blocking(ListXComs(task_id, key)):
                 yield task_id
 
 

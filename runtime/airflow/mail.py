@@ -77,6 +77,8 @@ def send_email(
 
 
 class EmailOperator(BaseOperator):
+    """Sends one email."""
+
     template_fields: Collection[str] = ("to", "subject", "html_content", "files")
     template_ext = (".html",)
 

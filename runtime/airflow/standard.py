@@ -18,6 +18,8 @@ from runtime.triggers.file import FileDeleteTrigger
 
 
 class _BranchOnDate(BaseBranchOperator):
+    """Follows one of two branches, by whether a condition holds at a date."""
+
     def __init__(
         self,
         *,
@@ -43,6 +45,8 @@ class _BranchOnDate(BaseBranchOperator):
 
 
 class BranchDayOfWeekOperator(_BranchOnDate):
+    """Branches on the day of the week."""
+
     def __init__(self, *, week_day: str | WeekDay | Iterable[str | WeekDay], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.week_day = week_day
@@ -83,11 +87,15 @@ class BranchDateTimeOperator(_BranchOnDate):
 
 
 class SubprocessResult(NamedTuple):
+    """A command's exit code, and its last line of output."""
+
     exit_code: int
     output: str
 
 
 class SubprocessHook(RunsPrograms, BaseHook):
+    """Runs a command, and logs its output."""
+
     def run_command(
         self,
         command: Sequence[str],
@@ -106,6 +114,8 @@ class SubprocessHook(RunsPrograms, BaseHook):
 
 
 class FSHook(BaseHook):
+    """Gives the folder that a connection names."""
+
     def __init__(self, fs_conn_id: str = "fs_default") -> None:
         self.basepath = self.get_connection(fs_conn_id).extra_dejson.get("path", "")
 
@@ -114,6 +124,8 @@ class FSHook(BaseHook):
 
 
 class DirectoryFileDeleteTrigger(FileDeleteTrigger):
+    """`FileDeleteTrigger`, for a file given by its folder and its name."""
+
     def __init__(self, *, directory: str, filename: str, poke_interval: float = 5.0) -> None:
         super().__init__(os.path.join(directory, filename), poke_interval)
         self.directory, self.filename = directory, filename
@@ -123,16 +135,16 @@ class DirectoryFileDeleteTrigger(FileDeleteTrigger):
 
 
 class DuplicateStateError(AirflowException):
-    pass
+    """Airflow's error for a state that a sensor was given in two roles."""
 
 
 class ExternalDagFailedError(AirflowException):
-    pass
+    """Airflow's error for an awaited DAG that failed."""
 
 
 class ExternalTaskFailedError(AirflowException):
-    pass
+    """Airflow's error for an awaited task that failed."""
 
 
 class ExternalTaskGroupFailedError(AirflowException):
-    pass
+    """Airflow's error for an awaited group that failed."""

@@ -10,6 +10,8 @@ from runtime.sdk.states import DagRunState, TaskInstanceState
 
 
 class State:
+    """Airflow's one namespace for the states of tasks and of runs."""
+
     NONE = None
     SCHEDULED = TaskInstanceState.SCHEDULED
     QUEUED = TaskInstanceState.QUEUED
@@ -35,6 +37,8 @@ class State:
 
 
 class DagRunType(StrEnum):
+    """What made a run, with Airflow 2's name for a run that assets started."""
+
     MANUAL = states.DagRunType.MANUAL.value
     SCHEDULED = states.DagRunType.SCHEDULED.value
     BACKFILL_JOB = states.DagRunType.BACKFILL_JOB.value

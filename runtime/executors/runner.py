@@ -68,21 +68,21 @@ class Attempt:
     def __init__(
         self, workload: ExecuteTask | ExecuteCallback, dag: BaseDAG, channel: Channel
     ) -> None:
-        self._session = TaskRuntime(workload, dag, channel)
+        self._runtime = TaskRuntime(workload, dag, channel)
 
     def run_blocking(self, owns_process: bool = False) -> Outcome:
         self._is_blocking, self._owns_process = True, owns_process
-        self._session = self._session.blocking()
+        self._runtime = self._runtime.blocking()
         return drive(self.run())
 
     async def run(self) -> Outcome:
         """Whatever the author's code raises becomes an outcome. Only cancellation rises."""
-        session = self._session
-        workload, context = session.workload, Context(session)
-        current_channel.set(session.channel)
+        runtime = self._runtime
+        workload, context = runtime.workload, Context(runtime)
+        current_channel.set(runtime.channel)
         current_context.set(context)
         if workload.announce:
-            session.channel.tell(Began())
+            runtime.channel.tell(Began())
         if isinstance(workload, ExecuteCallback):
             return await self._call_back(workload, context)
         try:
@@ -91,11 +91,11 @@ class Attempt:
             except AirflowRescheduleException as request:
                 at = request.reschedule_date
                 is_moment = isinstance(at, float | int)
-                return Rescheduled(at if is_moment else to_moment(at, session.dag.timezone_name))  # type: ignore[arg-type]
+                return Rescheduled(at if is_moment else to_moment(at, runtime.dag.timezone_name))  # type: ignore[arg-type]
             except TaskDeferred as request:
                 return self._deferred(request)
             except DownstreamTasksSkipped as request:
-                session.skip += tuple(request.tasks)
+                runtime.skip += tuple(request.tasks)
                 return self._succeeded(workload, context, None)
             except SystemExit as request:
                 if request.code or not workload.source.semantics.exit_zero_succeeds:
@@ -103,7 +103,7 @@ class Attempt:
                 return self._succeeded(workload, context, None)
         except AirflowSkipException as skip:
             reason = describe(skip).message
-            session.channel.tell(Log(f"Skipped: {reason}\n" if reason else "Skipped.\n"))
+            runtime.channel.tell(Log(f"Skipped: {reason}\n" if reason else "Skipped.\n"))
             return Skipped(reason, self._unsent(), self._label_if_possible(context))
         except BaseException as error:
             retry = not isinstance(error, _NOT_RETRIED)
@@ -112,7 +112,7 @@ class Attempt:
             )
         finally:
             if self._is_killed:
-                session.send_held()
+                runtime.send_held()
 
     @property
     def runs_a_program(self) -> bool:
@@ -129,41 +129,41 @@ class Attempt:
                 with ThreadPoolExecutor(1) as thread:
                     thread.submit(contextvars.copy_context().run, run_to_end, pending).result()
         except BaseException as error:
-            self._session.channel.tell(Log(f"on_kill failed:\n{describe(error).traceback}"))
-        self._session.send_held()
+            self._runtime.channel.tell(Log(f"on_kill failed:\n{describe(error).traceback}"))
+        self._runtime.send_held()
 
     async def akill(self) -> None:
         try:
             if is_pending(pending := self._on_kill()):
                 await pending
         except (Exception, SystemExit) as error:
-            self._session.channel.tell(Log(f"on_kill failed:\n{describe(error).traceback}"))
-        self._session.send_held()
+            self._runtime.channel.tell(Log(f"on_kill failed:\n{describe(error).traceback}"))
+        self._runtime.send_held()
 
     def _on_kill(self) -> Any:
         self._is_killed = True
         task = vars(self).pop("_running", None)  # One step, so two threads cannot both get it.
         if task is None:
             return None
-        current_channel.set(self._session.channel)  # This may be another thread than the task's.
+        current_channel.set(self._runtime.channel)  # This may be another thread than the task's.
         current_context.set(self._context)
         return task.on_kill()
 
     async def _execute(self, workload: ExecuteTask, context: Context) -> Succeeded:
-        session = self._session
-        session.task = declared = session.dag.get_task(workload.task_id)
+        runtime = self._runtime
+        runtime.task = declared = runtime.dag.get_task(workload.task_id)
         if isinstance(declared, MappedOperator):
-            task, fetched = await declared.unmap(session)
+            task, fetched = await declared.unmap(runtime)
             plan = RenderPlan(task, fetched)
         else:
             if declared.run_plan is None:
                 declared.run_plan = RenderPlan(declared)
             task, plan = declared.fresh_copy(), declared.run_plan
-        session.task = task
+        runtime.task = task
         await plan.fill(task, context)
         self._running, self._context = task, context
         if self._owns_process and workload.source.semantics.exports_run_to_environment:
-            os.environ.update(session.airflow_environment())
+            os.environ.update(runtime.airflow_environment())
         if plan.has_hooks:
             await self._before(task, context)
         if workload.resume is None:
@@ -186,7 +186,7 @@ class Attempt:
         return run_to_end(result) if self._is_blocking else await result
 
     async def _before(self, task: BaseOperator, context: Context) -> None:
-        self._session.holds_pushes = isinstance(task, BaseSensorOperator) and task.reschedule
+        self._runtime.holds_pushes = isinstance(task, BaseSensorOperator) and task.reschedule
         for hook in (*as_list(task.pre_execute_hook), task.pre_execute):
             await self._finish(hook(context))
         await self._call_each(as_list(task.on_execute_callback), context)
@@ -207,23 +207,23 @@ class Attempt:
             return end.value
 
     def _succeeded(self, workload: ExecuteTask, context: Context, result: Any) -> Succeeded:
-        session = self._session
-        task = session.task
+        runtime = self._runtime
+        task = runtime.task
         assert task is not None
         if result is not None and task.do_xcom_push:
             if task.multiple_outputs:
-                _keep_each(session, result)
-            session.keep(RETURN_KEY, result)
+                _keep_each(runtime, result)
+            runtime.keep(RETURN_KEY, result)
         if workload.mapped_keys and workload.map_index < 0:
-            _check_mappable(session, workload.mapped_keys)
+            _check_mappable(runtime, workload.mapped_keys)
         events = context.computed("outlet_events")
         assets = (events or OutletEvents()).updates(task.outlets) if task.outlets or events else ()
         label = _label(task, context) if task.map_index_template else None
-        return Succeeded(tuple(session.unsent.values()), session.skip, assets, label)
+        return Succeeded(tuple(runtime.unsent.values()), runtime.skip, assets, label)
 
     def _deferred(self, request: TaskDeferred) -> Deferred:
         trigger = request.trigger
-        trigger.anchor(self._session.channel.now())
+        trigger.anchor(self._runtime.channel.now())
         wake_at, event = trigger.due() or (None, None)
         resume = Resume(
             "" if getattr(trigger, "end_from_trigger", False) else request.method_name or "",
@@ -234,11 +234,11 @@ class Attempt:
         return Deferred(trigger_spec(trigger), resume, timeout, wake_at, self._unsent())
 
     def _unsent(self) -> tuple[XCom, ...]:
-        return tuple(self._session.unsent.values())
+        return tuple(self._runtime.unsent.values())
 
     def _label_if_possible(self, context: Context) -> str | None:
         """A task that ended early may not have set what its label needs."""
-        task = self._session.task
+        task = self._runtime.task
         try:
             return _label(task, context) if task and task.map_index_template else None
         except Exception:
@@ -254,19 +254,19 @@ class Attempt:
         ):
             raise error
         described = describe(error)
-        self._session.channel.tell(Log(described.traceback))
+        self._runtime.channel.tell(Log(described.traceback))
         return described
 
     async def _call_back(self, workload: ExecuteCallback, context: Context) -> Outcome:
-        session, dag = self._session, self._session.dag
+        runtime, dag = self._runtime, self._runtime.dag
         try:
             task_id = workload.task_id or workload.failed_task_id
-            session.task = dag.get_task(task_id).fresh_copy() if task_id else None
+            runtime.task = dag.get_task(task_id).fresh_copy() if task_id else None
             if workload.kind == "deadline":
                 context["deadline"] = alert = dag.deadline[workload.map_index]
                 callbacks: list[Any] = [alert.callback]
             else:
-                owner = session.task if session.task and workload.task_id else dag
+                owner = runtime.task if runtime.task and workload.task_id else dag
                 callbacks = callbacks_of(owner, workload.kind)
         except LookupError as error:
             return Failed(self._report(error), retry=False)
@@ -301,7 +301,7 @@ def _resume(task: BaseOperator, resume: Resume, context: Context) -> Any:
     return task.resume_execution(resume.method, arguments, context)
 
 
-def _keep_each(session: TaskRuntime, result: object) -> None:
+def _keep_each(runtime: TaskRuntime, result: object) -> None:
     if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
         raise TypeError(
             "With multiple_outputs, which a dict return annotation turns on, a task must return a "
@@ -309,19 +309,19 @@ def _keep_each(session: TaskRuntime, result: object) -> None:
             f"Got: {masked_repr(result)}"
         )
     for key, value in result.items():
-        session.keep(key, value)
+        runtime.keep(key, value)
 
 
-def _check_mappable(session: TaskRuntime, keys: tuple[str, ...]) -> None:
-    workload = session.workload
+def _check_mappable(runtime: TaskRuntime, keys: tuple[str, ...]) -> None:
+    workload = runtime.workload
     assert isinstance(workload, ExecuteTask)
     for key in keys:
-        xcom = session.pushed.get(key)
+        xcom = runtime.pushed.get(key)
         if xcom is None and workload.resume is not None and key != RETURN_KEY:
             continue  # It may have been pushed before the task deferred.
         if xcom is None or xcom.length is None:
             given = "nothing" if xcom is None else type(codec.decode(xcom.value)).__name__
-            session.unsent.clear()
+            runtime.unsent.clear()
             raise UnmappableXComTypePushed(
                 f"Other tasks are mapped over {key!r} of task {workload.task_id!r}, so it must be "
                 f"a list, a tuple or a dict, but the task gave {given}."

@@ -97,8 +97,8 @@ def _plan(task: BaseOperator) -> None:
     if type(task) is EmptyOperator or isinstance(task, MappedOperator):
         return
     task.run_plan = RenderPlan(task)
-    for _, recipe in task.run_plan.fields:
-        for reference in recipe.references:
+    for _, copier in task.run_plan.fields:
+        for reference in copier.references:
             for source, _ in reference.iter_references():
                 source.precede(task)
 

@@ -23,6 +23,8 @@ class AssetDefinition(Asset):
 
 
 class _AssetOperator(PythonOperator):
+    """The one task of the DAG that `@asset` makes."""
+
     custom_operator_name = "@asset"
 
     def call(self, context: Mapping[str, Any]) -> Any:

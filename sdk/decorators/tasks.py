@@ -41,6 +41,8 @@ class Decorator(Protocol):
 
 
 class TaskDecorators(Decorator, Protocol):
+    """The type of `task`, for type checkers and editors."""
+
     python: Decorator
     branch: Decorator
     short_circuit: Decorator
@@ -84,6 +86,8 @@ VARIANTS: dict[str, Callable[..., Any] | str] = {
 
 
 class _Tasks:
+    """`task` itself: a decorator, with one for each kind of operator as its attributes."""
+
     def __call__(self, *args: Any, **options: Any) -> Any:
         return self.python(*args, **options)
 

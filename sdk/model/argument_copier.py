@@ -44,11 +44,11 @@ class Reference:
         """The tasks and keys that it reads."""
         return iter(())
 
-    async def fetch(self, session: TaskRuntime) -> Any:
+    async def fetch(self, runtime: TaskRuntime) -> Any:
         raise NotImplementedError
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
-        return drive(self.fetch(context["ti"].session.blocking()))
+        return drive(self.fetch(context["ti"].runtime.blocking()))
 
 
 class Untestable(Reference):
@@ -104,7 +104,7 @@ class LiteralValue(Reference):
     def __init__(self, value: Any) -> None:
         self.value = value
 
-    async def fetch(self, session: TaskRuntime) -> Any:
+    async def fetch(self, runtime: TaskRuntime) -> Any:
         return self.value
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
@@ -128,7 +128,7 @@ class ArgumentCopier:
         self._hidden: tuple[int, ...] = ()  # Positions of references where no template looks.
         self._path: set[int] = set()
         maker = self._maker(value)
-        del self._path, self._known  # A DAG keeps a recipe or two for each of its tasks.
+        del self._path, self._known  # A DAG keeps a copier or two for each of its tasks.
         self.is_constant = maker is None
         self.make: Maker = maker or (lambda _: value)
 

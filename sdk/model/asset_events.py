@@ -22,12 +22,12 @@ _ADDED = "added_assets"
 class AssetEvent:
     """One update of an asset."""
 
-    def __init__(self, session: TaskRuntime, data: AssetEventData, uri: str, extra: Any) -> None:
+    def __init__(self, runtime: TaskRuntime, data: AssetEventData, uri: str, extra: Any) -> None:
         self.uri = uri
         self.asset = Asset(uri)
         self.extra = extra
         self.alias_uri = None if uri == data.uri else data.uri
-        self.timestamp = date_in(session, data.at)
+        self.timestamp = date_in(runtime, data.at)
         self.source_dag_id = data.dag_id
         self.source_run_id = data.run_id
         self.source_task_id = data.task_id
@@ -37,13 +37,13 @@ class AssetEvent:
         return f"<AssetEvent {self.uri} at {self.timestamp}>"
 
 
-def _events(session: TaskRuntime, uri: str | None) -> list[AssetEvent]:
+def _events(runtime: TaskRuntime, uri: str | None) -> list[AssetEvent]:
     """An alias's event stands for those of the assets that were added to it."""
     events = []
-    for data in session.channel.ask_blocking(GetAssetEvents(uri)):
+    for data in runtime.channel.ask_blocking(GetAssetEvents(uri)):
         extra = codec.decode(data.extra)
         added = extra.get(_ADDED) if data.uri.startswith("alias:") else None
-        events += [AssetEvent(session, data, *each) for each in added or [(data.uri, extra)]]
+        events += [AssetEvent(runtime, data, *each) for each in added or [(data.uri, extra)]]
     return events
 
 
@@ -57,12 +57,12 @@ def _uri(key: Asset | str, known: Iterable[Any]) -> str:
 class InletEvents:
     """`inlet_events[asset]` is the list of that asset's events, oldest first."""
 
-    def __init__(self, session: TaskRuntime) -> None:
-        self._session = session
+    def __init__(self, runtime: TaskRuntime) -> None:
+        self._runtime = runtime
 
     def __getitem__(self, key: Asset | str | int) -> list[AssetEvent]:
-        inlets = self._session.task.inlets if self._session.task else []
-        return _events(self._session, _uri(inlets[key] if isinstance(key, int) else key, inlets))
+        inlets = self._runtime.task.inlets if self._runtime.task else []
+        return _events(self._runtime, _uri(inlets[key] if isinstance(key, int) else key, inlets))
 
     def for_asset(self, *, name: str | None = None, uri: str | None = None) -> list[AssetEvent]:
         return self[Asset(name, uri) if uri else name or ""]
@@ -71,14 +71,14 @@ class InletEvents:
 class TriggeringEvents(Mapping[Asset, list[AssetEvent]]):
     """The events that started this run, by asset."""
 
-    def __init__(self, session: TaskRuntime) -> None:
-        self._session = session
+    def __init__(self, runtime: TaskRuntime) -> None:
+        self._runtime = runtime
 
     @cached_property
     def _by_asset(self) -> dict[Asset, list[AssetEvent]]:
-        declared = {asset.uri: asset for asset in self._session.dag.timetable.assets()}
+        declared = {asset.uri: asset for asset in self._runtime.dag.timetable.assets()}
         found: dict[Asset, list[AssetEvent]] = {}
-        for event in _events(self._session, None):
+        for event in _events(self._runtime, None):
             event.asset = declared.get(event.uri, event.asset)
             found.setdefault(event.asset, []).append(event)
         return found

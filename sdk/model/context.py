@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from runtime.sdk.model.task_runtime import TaskRuntime
 
 
-def _always(session: TaskRuntime) -> bool:
+def _always(runtime: TaskRuntime) -> bool:
     return True
 
 
@@ -29,8 +29,8 @@ class Context(MutableMapping[str, Any]):
 
     __slots__ = ("_values", "arguments", "session")
 
-    def __init__(self, session: TaskRuntime) -> None:
-        self.session = session
+    def __init__(self, runtime: TaskRuntime) -> None:
+        self.session = runtime
         self._values: dict[str, Any] = {}
         self.arguments: Mapping[str, Any] = {}
         """The keywords of the task's function, once it is called. They hide no other key."""

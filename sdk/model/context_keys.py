@@ -14,12 +14,12 @@ from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.workloads import ExecuteCallback
 
 
-def is_dated(session: TaskRuntime) -> bool:
-    return session.workload.run.logical_date is not None
+def is_dated(runtime: TaskRuntime) -> bool:
+    return runtime.workload.run.logical_date is not None
 
 
-def has_task(session: TaskRuntime) -> bool:
-    return session.task is not None
+def has_task(runtime: TaskRuntime) -> bool:
+    return runtime.task is not None
 
 
 def _of_task(name: str) -> Key:
@@ -36,25 +36,25 @@ def formatted(source: str, pattern: str) -> Key:
 
 
 def _instance(context: Context) -> Any:
-    session = context.session
-    assert session.task is not None
-    return session.dag.task_instance_class(session, session.task.task_id)
+    runtime = context.session
+    assert runtime.task is not None
+    return runtime.dag.task_instance_class(runtime, runtime.task.task_id)
 
 
 def _dag_run(context: Context) -> Any:
-    session, workload = context.session, context.session.workload
+    runtime, workload = context.session, context.session.workload
     if isinstance(workload, ExecuteCallback) and workload.task_id is None:
-        return session.dag.dag_run_class(session, workload.run, workload.state, workload.ended_at)
-    return session.dag.dag_run_class(session, workload.run)
+        return runtime.dag.dag_run_class(runtime, workload.run, workload.state, workload.ended_at)
+    return runtime.dag.dag_run_class(runtime, workload.run)
 
 
 def _params(context: Context) -> dict[str, Any]:
     """The run's conf over the task's params over the DAG's."""
-    session = context.session
-    declared = session.task.params if session.task else copy.deepcopy(session.dag.params)
+    runtime = context.session
+    declared = runtime.task.params if runtime.task else copy.deepcopy(runtime.dag.params)
     declared.update(context["dag_run"].conf)
-    recipe = ArgumentCopier(declared.validate())
-    params: dict[str, Any] = recipe.make(recipe.references)
+    copier = ArgumentCopier(declared.validate())
+    params: dict[str, Any] = copier.make(copier.references)
     return params
 
 

@@ -21,5 +21,5 @@ class DagParam(Placeholder):
         """A template, so that an f-string gives the value when the task runs."""
         return "{{ params[" + repr(self.name) + "] }}"
 
-    async def fetch(self, session: TaskRuntime) -> Any:
-        return Context(session)["params"][self.name]
+    async def fetch(self, runtime: TaskRuntime) -> Any:
+        return Context(runtime)["params"][self.name]

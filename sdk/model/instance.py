@@ -27,16 +27,16 @@ if TYPE_CHECKING:
 Indexes = int | Iterable[int] | None
 
 
-def date_in(session: TaskRuntime, moment: float | None) -> DateTime | None:
+def date_in(runtime: TaskRuntime, moment: float | None) -> DateTime | None:
     """A moment as the DAG's tasks see it."""
-    dag = session.dag
+    dag = runtime.dag
     zone = dag.timezone_name if dag.semantics.dates_in_dag_timezone else "UTC"
     return None if moment is None else to_pendulum(moment, zone)
 
 
-def task_url(session: TaskRuntime, run_id: str, task_id: str) -> str:
-    dag, run, task = map(_path_segment, (session.workload.run.dag_id, run_id, task_id))
-    return f"{session.channel.base_url.rstrip('/')}/dags/{dag}/runs/{run}/tasks/{task}"
+def task_url(runtime: TaskRuntime, run_id: str, task_id: str) -> str:
+    dag, run, task = map(_path_segment, (runtime.workload.run.dag_id, run_id, task_id))
+    return f"{runtime.channel.base_url.rstrip('/')}/dags/{dag}/runs/{run}/tasks/{task}"
 
 
 class DagRun:
@@ -44,12 +44,12 @@ class DagRun:
 
     def __init__(
         self,
-        session: TaskRuntime,
+        runtime: TaskRuntime,
         run: RunInfo,
         state: str = "running",
         ended_at: float | None = None,
     ) -> None:
-        self.session = session
+        self.runtime = runtime
         self.info = run
         self.dag_id = run.dag_id
         self.run_id = run.run_id
@@ -66,35 +66,35 @@ class DagRun:
 
     @property
     def logical_date(self) -> DateTime | None:
-        return date_in(self.session, self.info.logical_date)
+        return date_in(self.runtime, self.info.logical_date)
 
     @property
     def data_interval_start(self) -> DateTime | None:
-        return date_in(self.session, self.info.interval_start)
+        return date_in(self.runtime, self.info.interval_start)
 
     @property
     def data_interval_end(self) -> DateTime | None:
-        return date_in(self.session, self.info.interval_end)
+        return date_in(self.runtime, self.info.interval_end)
 
     @property
     def run_after(self) -> DateTime | None:
-        return date_in(self.session, self.info.run_after)
+        return date_in(self.runtime, self.info.run_after)
 
     @property
     def start_date(self) -> DateTime | None:
-        return date_in(self.session, self.info.started_at)
+        return date_in(self.runtime, self.info.started_at)
 
     @property
     def end_date(self) -> DateTime | None:
-        return date_in(self.session, self._ended_at)
+        return date_in(self.runtime, self._ended_at)
 
 
 class TaskInstance:
     """One try of one task, and its way to XComs. Each blocking method has an `a` form to await."""
 
-    def __init__(self, session: TaskRuntime, task_id: str) -> None:
-        workload = session.workload
-        self.session = session
+    def __init__(self, runtime: TaskRuntime, task_id: str) -> None:
+        workload = runtime.workload
+        self.runtime = runtime
         self.task_id = task_id
         self.dag_id = workload.run.dag_id
         self.run_id = workload.run.run_id
@@ -109,15 +109,15 @@ class TaskInstance:
 
     @property
     def task(self) -> BaseOperator:
-        return self.session.task or self.session.dag.get_task(self.task_id)
+        return self.runtime.task or self.runtime.dag.get_task(self.task_id)
 
     @property
     def start_date(self) -> DateTime | None:
-        return date_in(self.session, self.session.workload.started_at)
+        return date_in(self.runtime, self.runtime.workload.started_at)
 
     @property
     def end_date(self) -> DateTime | None:
-        return date_in(self.session, getattr(self.session.workload, "ended_at", None))
+        return date_in(self.runtime, getattr(self.runtime.workload, "ended_at", None))
 
     @property
     def duration(self) -> float | None:
@@ -127,7 +127,7 @@ class TaskInstance:
     @property
     def idempotency_key(self) -> str:
         """The same in every try and after a restart; different once the task is cleared."""
-        workload = self.session.workload
+        workload = self.runtime.workload
         if not isinstance(workload, ExecuteTask):
             raise AttributeError("Only a running task has an idempotency_key, not a callback.")
         parts = (self.dag_id, self.run_id, workload.run.key, self.task_id, self.map_index)
@@ -136,15 +136,15 @@ class TaskInstance:
     @property
     def log_url(self) -> str:
         """The page of this try, below the runtime's `base_url`."""
-        page = task_url(self.session, self.run_id, self.task_id)
+        page = task_url(self.runtime, self.run_id, self.task_id)
         attempt = f"&try_number={self.try_number}" if self.try_number else ""
         return f"{page}?map_index={self.map_index}{attempt}"
 
     def xcom_push(self, key: str, value: Any) -> None:
-        self.session.push(key, value)
+        self.runtime.push(key, value)
 
     async def axcom_push(self, key: str, value: Any) -> None:
-        self.session.push(key, value)
+        self.runtime.push(key, value)
 
     def xcom_pull(
         self,
@@ -158,7 +158,7 @@ class TaskInstance:
         run_id: str | None = None,
     ) -> Any:
         """One task's value, or a list for several tasks or indexes and for a mapped task."""
-        pull = _Pull(self, self.session.blocking(), GetXCom("", key, -1, dag_id, run_id), default)
+        pull = _Pull(self, self.runtime.blocking(), GetXCom("", key, -1, dag_id, run_id), default)
         return drive(pull.values(task_ids, map_indexes, include_prior_dates))
 
     async def axcom_pull(
@@ -172,20 +172,20 @@ class TaskInstance:
         default: Any = None,
         run_id: str | None = None,
     ) -> Any:
-        pull = _Pull(self, self.session, GetXCom("", key, -1, dag_id, run_id), default)
+        pull = _Pull(self, self.runtime, GetXCom("", key, -1, dag_id, run_id), default)
         return await pull.values(task_ids, map_indexes, include_prior_dates)
 
     def get_previous_dagrun(self, state: str | None = None) -> DagRun | None:
-        return previous_run(self.session, state)
+        return previous_run(self.runtime, state)
 
     def get_dagrun_state(self, dag_id: str, run_id: str) -> str | None:
-        runs = self.session.channel.ask_blocking(GetRuns(dag_id, run_id=run_id))
+        runs = self.runtime.channel.ask_blocking(GetRuns(dag_id, run_id=run_id))
         return runs[0].state if runs else None
 
     def get_template_context(self) -> Any:
         from runtime.sdk.model.context import Context
 
-        return Context(self.session)
+        return Context(self.runtime)
 
 
 def _path_segment(name: str) -> str:
@@ -193,21 +193,21 @@ def _path_segment(name: str) -> str:
     return f"~{name}" if name.lstrip("~") in (".", "..") else quote(name, safe="")
 
 
-def previous_run(session: TaskRuntime, state: str | None) -> DagRun | None:
-    past = session.channel.ask_blocking(GetPreviousRun(state and str(state)))
+def previous_run(runtime: TaskRuntime, state: str | None) -> DagRun | None:
+    past = runtime.channel.ask_blocking(GetPreviousRun(state and str(state)))
     if past is None:
         return None
-    return session.dag.dag_run_class(session, past.run, past.state, past.ended_at)
+    return runtime.dag.dag_run_class(runtime, past.run, past.state, past.ended_at)
 
 
 class _Pull:
     """One call of `xcom_pull`."""
 
     def __init__(
-        self, ti: TaskInstance, session: TaskRuntime, wanted: GetXCom, default: Any
+        self, ti: TaskInstance, runtime: TaskRuntime, wanted: GetXCom, default: Any
     ) -> None:
         self.ti = ti
-        self.session = session
+        self.runtime = runtime
         self.key = wanted.key
         self.dag_id = None if wanted.dag_id == ti.dag_id else wanted.dag_id
         self.run_id = None if wanted.run_id == ti.run_id else wanted.run_id
@@ -234,7 +234,7 @@ class _Pull:
 
     def _warn_of_unknown(self, task_ids: list[str]) -> None:
         """No error, since the run may have begun when the DAG still had such a task."""
-        known = self.session.dag.task_dict
+        known = self.runtime.dag.task_dict
         for task_id in task_ids:
             if task_id not in known:
                 remedy = suggest(str(task_id), known)
@@ -247,10 +247,10 @@ class _Pull:
         """A task's values, and whether they are those of mapped instances."""
         if self._is_own(task_id):
             return [await self._one(task_id, self.ti.map_index)], False
-        task = self.session.dag.task_dict.get(task_id) if self.dag_id is None else None
+        task = self.runtime.dag.task_dict.get(task_id) if self.dag_id is None else None
         if task is None or task.is_mapped:
             values = await LazyXComSequence.open(
-                self.session, task_id, self.key, self.dag_id, self.run_id
+                self.runtime, task_id, self.key, self.dag_id, self.run_id
             )
             if values.indexes:
                 return [value async for value in values], values.indexes != [-1]
@@ -258,8 +258,15 @@ class _Pull:
 
     async def _one(self, task_id: str, index: int) -> Any:
         own = self._is_own(task_id) and index == self.ti.map_index
-        if own and self.key in self.session.pushed:
-            return codec.decode(self.session.pushed[self.key].value)
-        request = GetXCom(task_id, self.key, index, self.dag_id, self.run_id, self.looks_back)
-        data = await self.session.ask(request)
+        if own and self.key in self.runtime.pushed:
+            return codec.decode(self.runtime.pushed[self.key].value)
+        request = GetXCom(
+            task_id,
+            self.key,
+            index,
+            dag_id=self.dag_id,
+            run_id=self.run_id,
+            include_prior_dates=self.looks_back,
+        )
+        data = await self.runtime.ask(request)
         return self.default if data is None else codec.decode(data)

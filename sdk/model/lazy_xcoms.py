@@ -39,6 +39,8 @@ class LazySequence(Sequence[Any]):
 
 
 class TransformedSequence(LazySequence):
+    """Another lazy sequence, with a function applied to each item as it is read."""
+
     def __init__(self, source: Sequence[Any], function: Callable[[Any], Any]) -> None:
         self._source = source
         self._function = function
@@ -56,8 +58,8 @@ class LazyXComSequence(LazySequence):
     `async for` reads the pages without blocking the loop; every other form blocks for them.
     """
 
-    def __init__(self, session: TaskRuntime, request: ListXComs, indexes: list[int]) -> None:
-        self._session = session
+    def __init__(self, runtime: TaskRuntime, request: ListXComs, indexes: list[int]) -> None:
+        self._runtime = runtime
         self._request = request
         self.indexes = indexes
         self._page: dict[int, bytes] = {}
@@ -66,16 +68,16 @@ class LazyXComSequence(LazySequence):
     @classmethod
     async def open(
         cls,
-        session: TaskRuntime,
+        runtime: TaskRuntime,
         task_id: str,
         key: str,
         dag_id: str | None = None,
         run_id: str | None = None,
     ) -> LazyXComSequence:
         request = ListXComs(task_id, key, dag_id, run_id)
-        values = cls(session, request, await session.ask(request))
+        values = cls(runtime, request, await runtime.ask(request))
         if values.indexes:
-            values._keep(await session.ask(values._page_from(0)))
+            values._keep(await runtime.ask(values._page_from(0)))
         return values
 
     def __len__(self) -> int:
@@ -86,13 +88,13 @@ class LazyXComSequence(LazySequence):
             # A reader that steps back off the page is probably going backwards.
             back = position + 1 < len(self) and self.indexes[position + 1] in self._page
             start = max(position + 1 - self._page_size, 0) if back else position
-            self._keep(self._session.channel.ask_blocking(self._page_from(start)))
+            self._keep(self._runtime.channel.ask_blocking(self._page_from(start)))
         return self._decode(position)
 
     async def __aiter__(self) -> AsyncIterator[Any]:
         for position, index in enumerate(self.indexes):
             if index not in self._page:
-                self._keep(await self._session.ask(self._page_from(position)))
+                self._keep(await self._runtime.ask(self._page_from(position)))
             yield self._decode(position)
 
     def _page_from(self, position: int) -> GetXComs:

@@ -34,6 +34,8 @@ _PLACE = (
 
 
 class OperatorPartial:
+    """Owns the arguments given to `partial`, until `expand` makes the mapped task."""
+
     def __init__(self, operator_class: type[BaseOperator], kwargs: dict[str, Any]) -> None:
         modernise(operator_class, kwargs)
         explain_call(operator_class, kwargs, {"task_id"})
@@ -113,10 +115,10 @@ class MappedOperator(BaseOperator):
     def sql_statements(self) -> tuple[SqlSpec, ...]:
         return self.stand_in().sql_statements()
 
-    async def unmap(self, session: TaskRuntime) -> tuple[BaseOperator, dict[str, Any]]:
+    async def unmap(self, runtime: TaskRuntime) -> tuple[BaseOperator, dict[str, Any]]:
         """This index's operator, and those of its arguments that came from other tasks."""
         assert self.expansion is not None and self.task_group is not None
-        mapped, written = await self.expansion.arguments(session)
+        mapped, written = await self.expansion.arguments(runtime)
         _refuse_unmappable(mapped)
         if self._strict:
             refuse_repeats(self.partial_kwargs, mapped)
@@ -125,7 +127,7 @@ class MappedOperator(BaseOperator):
         for name, value in arguments.items():
             # References in template fields are left for rendering, which knows to skip them.
             if name not in self.operator_class.template_fields and ArgumentCopier(value).references:
-                fetched[name] = await prepare_value(value, session, renders=False)
+                fetched[name] = await prepare_value(value, runtime, renders=False)
         arguments = {k: v for k, v in arguments.items() if k not in ("dag", "task_group")} | fetched
         operator = object.__new__(self.operator_class)
         vars(operator)["_unmapped_from"] = {name: getattr(self, name) for name in _PLACE}

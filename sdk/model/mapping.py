@@ -28,10 +28,10 @@ class Literal:
     def length(self) -> Length:
         return FixedLength(len(self.items))
 
-    def count(self, session: TaskRuntime) -> int:
+    def count(self, runtime: TaskRuntime) -> int:
         return len(self.items)
 
-    async def item(self, session: TaskRuntime, position: int) -> Any:
+    async def item(self, runtime: TaskRuntime, position: int) -> Any:
         if position >= len(self.items):
             raise IndexError(
                 f"This run has an index {position}, but the list that the task is mapped over "
@@ -77,13 +77,13 @@ class Expansion:
         """The values that stand in the DAG file, by argument. Only these are rendered."""
         raise NotImplementedError
 
-    async def arguments(self, session: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
+    async def arguments(self, runtime: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
         """This instance's arguments, and which of them are as the author wrote them."""
         raise NotImplementedError
 
-    async def argument(self, session: TaskRuntime, name: str) -> tuple[Any, bool]:
+    async def argument(self, runtime: TaskRuntime, name: str) -> tuple[Any, bool]:
         """One of those arguments, or `NOT_GIVEN`, and whether it is as the author wrote it."""
-        arguments, written = await self.arguments(session)
+        arguments, written = await self.arguments(runtime)
         return arguments.get(name, NOT_GIVEN), name in written
 
 
@@ -104,18 +104,18 @@ class Product(Expansion):
             if isinstance(source, Literal):
                 yield name, source.items
 
-    async def arguments(self, session: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
-        found = {name: await self.argument(session, name) for name in self.names}
+    async def arguments(self, runtime: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
+        found = {name: await self.argument(runtime, name) for name in self.names}
         return {k: v for k, (v, _) in found.items()}, {k for k in found if found[k][1]}
 
-    async def argument(self, session: TaskRuntime, name: str) -> tuple[Any, bool]:
-        place, position = self.names.index(name), session.workload.map_index
+    async def argument(self, runtime: TaskRuntime, name: str) -> tuple[Any, bool]:
+        place, position = self.names.index(name), runtime.workload.map_index
         source = self.sources[place]
         for faster in self.sources[place + 1 :]:
-            position //= faster.count(session)
+            position //= faster.count(runtime)
         if place:
-            position %= source.count(session)
-        return await source.item(session, position), type(source) is Literal
+            position %= source.count(runtime)
+        return await source.item(runtime, position), type(source) is Literal
 
 
 class Rows(Expansion):
@@ -134,20 +134,22 @@ class Rows(Expansion):
             if isinstance(row, Mapping):
                 yield from row.items()
 
-    async def arguments(self, session: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
-        row = await self.sources[0].item(session, session.workload.map_index)
+    async def arguments(self, runtime: TaskRuntime) -> tuple[dict[str, Any], set[str]]:
+        row = await self.sources[0].item(runtime, runtime.workload.map_index)
         is_written = isinstance(self.sources[0], Literal) and not isinstance(row, XComArg)
         if isinstance(row, XComArg):
-            row = await row.fetch(session)
+            row = await row.fetch(runtime)
         if not isinstance(row, Mapping) or not all(isinstance(name, str) for name in row):
             raise TypeError(
                 "expand_kwargs() takes a list of dicts with text keys, but item "
-                f"{session.workload.map_index} is another {type(row).__name__}."
+                f"{runtime.workload.map_index} is another {type(row).__name__}."
             )
         return dict(row), set(row) if is_written else set()
 
 
 class _Mapped(Reference):
+    """Stands in a mapped task's argument for the value that is its instance's own."""
+
     def __init__(self, expansion: Expansion) -> None:
         self.expansion = expansion
 
@@ -170,14 +172,14 @@ class MappedArgument(_Mapped, Placeholder):
         no_effect(self._too_early(), current_semantics.get())
         return repr(self)
 
-    async def fetch(self, session: TaskRuntime) -> Any:
-        value, is_written = await self.expansion.argument(session, self.name)
+    async def fetch(self, runtime: TaskRuntime) -> Any:
+        value, is_written = await self.expansion.argument(runtime, self.name)
         if value is NOT_GIVEN:
             value, is_written = self.default, True
         if value is NOT_GIVEN:
-            index = session.workload.map_index
+            index = runtime.workload.map_index
             raise TypeError(f"Item {index} of expand_kwargs() has no {self.name!r}.")
-        return await prepare_value(value, session, renders=self.renders) if is_written else value
+        return await prepare_value(value, runtime, renders=self.renders) if is_written else value
 
 
 class MappedKeywords(_Mapped):
@@ -197,13 +199,13 @@ class MappedKeywords(_Mapped):
         for reference in ArgumentCopier(self.fixed).references:
             yield from reference.iter_references()
 
-    async def fetch(self, session: TaskRuntime) -> Any:
-        arguments, written = await self.expansion.arguments(session)
+    async def fetch(self, runtime: TaskRuntime) -> Any:
+        arguments, written = await self.expansion.arguments(runtime)
         if self.strict:
             refuse_repeats(self.fixed, arguments)
         literal = {k: v for k, v in (self.inherited | self.fixed).items() if k not in arguments}
         literal |= {name: arguments[name] for name in written}
-        return arguments | await prepare_value(literal, session)
+        return arguments | await prepare_value(literal, runtime)
 
 
 def refuse_repeats(fixed: Mapping[str, Any], mapped: Mapping[str, Any]) -> None:

@@ -262,7 +262,7 @@ class BaseOperator(TaskNode):
         return None
 
     def links(self) -> tuple[LinkSpec, ...]:
-        """The other DAGs that this task waits for, starts or declares a tie to."""
+        """The other DAGs that this task waits for, starts or declares a link to."""
         return ()
 
     def sql_statements(self) -> tuple[SqlSpec, ...]:

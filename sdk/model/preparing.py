@@ -57,17 +57,17 @@ class RenderPlan:
             value = _field(task, field)
             if value is None or (type(value) is tuple and not value):
                 continue
-            recipe = ArgumentCopier(LiteralValue(value) if field in fetched else value, known)
-            if not recipe.is_constant:
-                self.fields.append((field, recipe))
-            if _has_templates(task, bare := _without_references(recipe)):
+            copier = ArgumentCopier(LiteralValue(value) if field in fetched else value, known)
+            if not copier.is_constant:
+                self.fields.append((field, copier))
+            if _has_templates(task, bare := _without_references(copier)):
                 self.templates[field] = bare
         self.copies: list[tuple[str, Maker, Sequence[Reference]]] = []
         for name in state.keys() - _SHARED:
             if type(state[name]) not in SCALARS and name not in task.template_fields:
-                recipe = ArgumentCopier(state[name])
-                if not recipe.is_constant:
-                    self.copies.append((name, recipe.make, recipe.references))
+                copier = ArgumentCopier(state[name])
+                if not copier.is_constant:
+                    self.copies.append((name, copier.make, copier.references))
         self.renders = bool(self.templates) or (
             kind.render_template_fields is not BaseOperator.render_template_fields
         )
@@ -81,33 +81,33 @@ class RenderPlan:
 
     async def fill(self, task: BaseOperator, context: Context) -> None:
         """Turn a shallow copy of the operator into the one that this try runs."""
-        session, state = context.session, task.__dict__
+        runtime, state = context.session, task.__dict__
         task.inlets, task.outlets = task.inlets.copy(), task.outlets.copy()
         for name, make, references in self.copies:
             state[name] = make(references)
-        for field, recipe in self.fields:
+        for field, copier in self.fields:
             values = []
-            for reference in recipe.references:
-                values.append(await reference.fetch(session))
+            for reference in copier.references:
+                values.append(await reference.fetch(runtime))
                 if reference.is_from_trigger and (language := task.field_language(field)):
                     refuse_trigger_text(values[-1], context, language)
-            setattr(task, field, (recipe.make_shielded if self.renders else recipe.make)(values))
+            setattr(task, field, (copier.make_shielded if self.renders else copier.make)(values))
         if self.renders:
             task.render_template_fields(context)
             if not context["task_reschedule_count"]:  # A sensor's later checks write nothing.
                 shown = {field: readable_field(getattr(task, field)) for field in self.templates}
-                session.channel.tell(Rendered(shown))
+                runtime.channel.tell(Rendered(shown))
 
 
-async def prepare_value(value: Any, session: TaskRuntime, *, renders: bool = True) -> Any:
+async def prepare_value(value: Any, runtime: TaskRuntime, *, renders: bool = True) -> Any:
     """As `Plan.fill`, for one value that an author wrote."""
     if type(value) in SCALARS and type(value) is not str:
         return value
-    recipe, task = ArgumentCopier(value), session.task
-    values = [await reference.fetch(session) for reference in recipe.references]
-    if renders and task and _has_templates(task, _without_references(recipe)):
-        return task.render_template(recipe.make_shielded(values), Context(session))
-    return recipe.make(values)
+    copier, task = ArgumentCopier(value), runtime.task
+    values = [await reference.fetch(runtime) for reference in copier.references]
+    if renders and task and _has_templates(task, _without_references(copier)):
+        return task.render_template(copier.make_shielded(values), Context(runtime))
+    return copier.make(values)
 
 
 def _field(task: BaseOperator, field: str) -> Any:
@@ -123,8 +123,8 @@ def _has_templates(task: BaseOperator, value: Any) -> bool:
     return needs_rendering(value, task.template_ext, dag)
 
 
-def _without_references(recipe: ArgumentCopier) -> Any:
-    return recipe.make([None] * len(recipe.references))
+def _without_references(copier: ArgumentCopier) -> Any:
+    return copier.make([None] * len(copier.references))
 
 
 def readable_field(value: Any) -> str:

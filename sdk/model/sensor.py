@@ -109,11 +109,11 @@ class BaseSensorOperator(BaseOperator):
         return drive(self._wait(context, is_async=False))
 
     async def _wait(self, context: Context, is_async: bool) -> Any:
-        session = get_current_context().session
-        workload, channel = session.workload, session.channel
+        runtime = get_current_context().session
+        workload, channel = runtime.workload, runtime.channel
         assert isinstance(workload, ExecuteTask)
         deadline, checks = workload.first_started_at + self.timeout, workload.checks
-        reschedule = session.holds_pushes = self.mode == "reschedule"
+        reschedule = runtime.holds_pushes = self.mode == "reschedule"
         while True:
             try:
                 answer = self.poke(context)
@@ -132,7 +132,7 @@ class BaseSensorOperator(BaseOperator):
             if is_async:
                 await channel.sleep_until(wake_at)
             else:
-                session.sleep_until_blocking(wake_at)
+                runtime.sleep_until_blocking(wake_at)
             checks += 1
 
     def _forgive(self, error: BaseException) -> bool:

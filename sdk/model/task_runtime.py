@@ -27,7 +27,7 @@ _MAPPABLE = (list, tuple, dict)
 
 
 class TaskRuntime:
-    """Code is written once, against `await session.ask(...)`. Off the loop that call blocks."""
+    """Code is written once, against `await runtime.ask(...)`. Off the loop that call blocks."""
 
     task: BaseOperator | None = None
     """This try's copy of the operator; None in a callback of the DAG."""

@@ -83,15 +83,15 @@ class XComArg(Untestable, Wirable):
         """How many items it has, in terms that the engine can work out."""
         raise NotImplementedError
 
-    def count(self, session: TaskRuntime) -> int:
+    def count(self, runtime: TaskRuntime) -> int:
         """That number, in a task that is mapped over it."""
         raise NotImplementedError
 
-    async def item(self, session: TaskRuntime, position: int) -> Any:
+    async def item(self, runtime: TaskRuntime, position: int) -> Any:
         raise NotImplementedError
 
-    async def items(self, session: TaskRuntime) -> Sequence[Any]:
-        value = await self.fetch(session)
+    async def items(self, runtime: TaskRuntime) -> Sequence[Any]:
+        value = await self.fetch(runtime)
         if isinstance(value, dict):
             return list(value.items())
         if isinstance(value, Sequence) and not isinstance(value, str | bytes):
@@ -147,27 +147,27 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
     def iter_references(self) -> Iterator[tuple[BaseOperator, str]]:
         yield self.operator, self.key
 
-    def _is_many(self, session: TaskRuntime) -> bool:
+    def _is_many(self, runtime: TaskRuntime) -> bool:
         """Whether the reader gets the values of all instances: it is outside their mapped group."""
         expansion = self.operator.expansion
-        return expansion is not None and not (session.task and session.task.expansion is expansion)
+        return expansion is not None and not (runtime.task and runtime.task.expansion is expansion)
 
-    async def items(self, session: TaskRuntime) -> Sequence[Any]:
-        if self._is_many(session):
-            return await LazyXComSequence.open(session, self.operator.task_id, self.key)
-        return await super().items(session)
+    async def items(self, runtime: TaskRuntime) -> Sequence[Any]:
+        if self._is_many(runtime):
+            return await LazyXComSequence.open(runtime, self.operator.task_id, self.key)
+        return await super().items(runtime)
 
-    async def fetch(self, session: TaskRuntime) -> Any:
+    async def fetch(self, runtime: TaskRuntime) -> Any:
         source = self.operator
-        if self._is_many(session):
-            values = await self.items(session)
+        if self._is_many(runtime):
+            values = await self.items(runtime)
             group = source.task_group and source.task_group.mapped_group
             is_none = group and not values and source.dag_semantics.empty_group_gives_none
             return None if is_none else values
-        index = -1 if source.expansion is None else session.workload.map_index
-        inputs = session.inputs if self.key == RETURN_KEY else None
+        index = -1 if source.expansion is None else runtime.workload.map_index
+        inputs = runtime.inputs if self.key == RETURN_KEY else None
         data = inputs.values.get((source.task_id, index)) if inputs else None
-        data = data or await session.ask(GetXCom(source.task_id, self.key, index))
+        data = data or await runtime.ask(GetXCom(source.task_id, self.key, index))
         if data is not None:
             return codec.decode(data)
         if self.key == RETURN_KEY:
@@ -175,7 +175,7 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         remedy = "If it returns a dict with that key, give it `multiple_outputs=True`."
         if source.multiple_outputs:
             is_strict = source.dag_semantics.refuse_missing_output_keys
-            whole = is_strict and await session.ask(GetXCom(source.task_id, RETURN_KEY, index))
+            whole = is_strict and await runtime.ask(GetXCom(source.task_id, RETURN_KEY, index))
             if not whole:  # It was skipped, say.
                 return None
             remedy = f"It has {', '.join(map(repr, codec.readable(whole))):.300}."
@@ -190,13 +190,13 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
     def length(self) -> Length:
         return XComLength(self.operator.task_id, self.key)
 
-    def count(self, session: TaskRuntime) -> int:
-        return session.length_of(self.operator.task_id, self.key)
+    def count(self, runtime: TaskRuntime) -> int:
+        return runtime.length_of(self.operator.task_id, self.key)
 
-    async def item(self, session: TaskRuntime, position: int) -> Any:
-        task_id, inputs = self.operator.task_id, session.inputs if self.key == RETURN_KEY else None
+    async def item(self, runtime: TaskRuntime, position: int) -> Any:
+        task_id, inputs = self.operator.task_id, runtime.inputs if self.key == RETURN_KEY else None
         data = inputs.items.get((task_id, position)) if inputs else None
-        return codec.decode(data or await session.ask(GetItem(task_id, self.key, position)))
+        return codec.decode(data or await runtime.ask(GetItem(task_id, self.key, position)))
 
 
 class _Derived(XComArg):
@@ -229,31 +229,33 @@ class _ByIndex(_Derived):
     def __repr__(self) -> str:
         return repr(self.parts[0])
 
-    async def fetch(self, session: TaskRuntime) -> Any:
-        values = await self.parts[0].fetch(session)
+    async def fetch(self, runtime: TaskRuntime) -> Any:
+        values = await self.parts[0].fetch(runtime)
         if not isinstance(values, LazyXComSequence):  # The reader is in the same mapped group.
             return values
         by_index = dict(zip(values.indexes, [value async for value in values], strict=True))
-        return list(map(by_index.get, range(await session.ask(GetMapLength(self._task_id)))))
+        return list(map(by_index.get, range(await runtime.ask(GetMapLength(self._task_id)))))
 
     def length(self) -> Length:
         return XComLength(self._task_id, EVERY_INSTANCE)
 
-    def count(self, session: TaskRuntime) -> int:
-        return session.length_of(self._task_id, EVERY_INSTANCE)
+    def count(self, runtime: TaskRuntime) -> int:
+        return runtime.length_of(self._task_id, EVERY_INSTANCE)
 
-    async def item(self, session: TaskRuntime, position: int) -> Any:
-        data = await session.ask(GetXCom(self._task_id, self._key, position))
+    async def item(self, runtime: TaskRuntime, position: int) -> Any:
+        data = await runtime.ask(GetXCom(self._task_id, self._key, position))
         return None if data is None else codec.decode(data)
 
 
 class _Map(_Derived):
+    """What `output.map(function)` gives."""
+
     def __init__(self, source: XComArg, function: Callable[[Any], Any]) -> None:
         super().__init__((source,))
         self.function = function
 
-    async def fetch(self, session: TaskRuntime) -> Any:
-        return TransformedSequence(await self.parts[0].items(session), self.function)
+    async def fetch(self, runtime: TaskRuntime) -> Any:
+        return TransformedSequence(await self.parts[0].items(runtime), self.function)
 
     def with_gaps(self) -> XComArg:
         if (source := self.parts[0].with_gaps()) is self.parts[0]:
@@ -263,21 +265,23 @@ class _Map(_Derived):
     def length(self) -> Length:
         return self.parts[0].length()
 
-    def count(self, session: TaskRuntime) -> int:
-        return self.parts[0].count(session)
+    def count(self, runtime: TaskRuntime) -> int:
+        return self.parts[0].count(runtime)
 
-    async def item(self, session: TaskRuntime, position: int) -> Any:
-        return self.function(await self.parts[0].item(session, position))
+    async def item(self, runtime: TaskRuntime, position: int) -> Any:
+        return self.function(await self.parts[0].item(runtime, position))
 
 
 class _Zip(_Derived):
+    """What `output.zip(...)` gives."""
+
     def __init__(self, parts: tuple[XComArg, ...], fillvalue: Any) -> None:
         super().__init__(parts)
         self.parts = tuple(part.with_gaps() for part in parts)
         self.fillvalue = fillvalue
 
-    async def fetch(self, session: TaskRuntime) -> Any:
-        columns = [await part.items(session) for part in self.parts]
+    async def fetch(self, runtime: TaskRuntime) -> Any:
+        columns = [await part.items(runtime) for part in self.parts]
         if self.fillvalue is NOT_GIVEN:
             return list(zip(*columns, strict=False))
         return list(zip_longest(*columns, fillvalue=self.fillvalue))
@@ -285,21 +289,23 @@ class _Zip(_Derived):
     def length(self) -> Length:
         return CombinedLength("min" if self.fillvalue is NOT_GIVEN else "max", self._lengths())
 
-    def count(self, session: TaskRuntime) -> int:
+    def count(self, runtime: TaskRuntime) -> int:
         pick = min if self.fillvalue is NOT_GIVEN else max
-        return pick(part.count(session) for part in self.parts)
+        return pick(part.count(runtime) for part in self.parts)
 
-    async def item(self, session: TaskRuntime, position: int) -> Any:
+    async def item(self, runtime: TaskRuntime, position: int) -> Any:
         row = [
-            await part.item(session, position) if position < part.count(session) else self.fillvalue
+            await part.item(runtime, position) if position < part.count(runtime) else self.fillvalue
             for part in self.parts
         ]
         return tuple(row)
 
 
 class _Concat(_Derived):
-    async def fetch(self, session: TaskRuntime) -> Any:
-        return [item for part in self.parts for item in await part.items(session)]
+    """What `output.concat(...)` gives."""
+
+    async def fetch(self, runtime: TaskRuntime) -> Any:
+        return [item for part in self.parts for item in await part.items(runtime)]
 
     def with_gaps(self) -> XComArg:
         parts = tuple(part.with_gaps() for part in self.parts)
@@ -308,12 +314,12 @@ class _Concat(_Derived):
     def length(self) -> Length:
         return CombinedLength("sum", self._lengths())
 
-    def count(self, session: TaskRuntime) -> int:
-        return sum(part.count(session) for part in self.parts)
+    def count(self, runtime: TaskRuntime) -> int:
+        return sum(part.count(runtime) for part in self.parts)
 
-    async def item(self, session: TaskRuntime, position: int) -> Any:
+    async def item(self, runtime: TaskRuntime, position: int) -> Any:
         for part in self.parts[:-1]:
-            if position < part.count(session):
-                return await part.item(session, position)
-            position -= part.count(session)
-        return await self.parts[-1].item(session, position)
+            if position < part.count(runtime):
+                return await part.item(runtime, position)
+            position -= part.count(runtime)
+        return await self.parts[-1].item(runtime, position)

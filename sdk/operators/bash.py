@@ -122,7 +122,7 @@ class _BashFunction(CallsFunction, BashOperator):
             raise TypeError(f"A @task.bash function must return a command, not {given}.")
         self._refuse_pasted_arguments(command, context)
         self.bash_command = self._render_command(command, context)
-        context["ti"].session.channel.tell(
+        context["ti"].runtime.channel.tell(
             Rendered({"bash_command": readable_field(self.bash_command)})
         )
         return super().execute(context)

@@ -23,7 +23,7 @@ class SkipMixin:
         task_ids = [task.task_id for task in tasks if lane is None or task.expansion is lane]
         if task_ids and ti.map_index < 0 and ti.task.dag_semantics.skipping_ends_task:
             raise DownstreamTasksSkipped(tasks=task_ids)
-        ti.session.skip += tuple(task_ids)
+        ti.runtime.skip += tuple(task_ids)
 
     def skip_below(self, ti: TaskInstance, *, everything: bool) -> None:
         """Skip the direct downstreams, or all the tasks below, but for teardowns."""
@@ -37,6 +37,8 @@ class SkipMixin:
 
 
 class BranchMixIn(SkipMixin):
+    """Lets an operator follow some of its downstream tasks and skip the rest."""
+
     def do_branch(self, context: Context, branches_to_execute: Any) -> Any:
         self.skip_all_except(context["ti"], branches_to_execute)
         return branches_to_execute

@@ -42,6 +42,8 @@ def exit_codes(codes: int | Container[int] | None) -> Container[int]:
 
 
 class Ended(NamedTuple):
+    """How a program ended: its exit code, and the last line that it printed."""
+
     code: int
     last_line: str
 

@@ -43,18 +43,20 @@ def is_written_out(*names: object) -> bool:
     return all(n is None or (isinstance(n, str) and "{{" not in n and "{%" not in n) for n in names)
 
 
-def wait_links(kind: Any, tie: ExternalDependency) -> list[LinkSpec]:
+def wait_links(kind: Any, dependency: ExternalDependency) -> list[LinkSpec]:
     """A link for each task that is waited for. Where their names are not known, for the DAG."""
-    need = tie.need
+    need = dependency.need
     if need is None or not need.dag_id or not is_written_out(need.dag_id, need.project):
         return []
     if not is_written_out(need.group_id, *need.task_ids):
         need = replace(need, task_ids=(), group_id=None)
-        tie = ExternalDependency(replace(tie.match, is_computed=True))
+        dependency = ExternalDependency(replace(dependency.match, is_computed=True))
     task_ids: tuple[str | None, ...] = need.task_ids or (None,)
     links = []
     for task_id in task_ids:
-        alone = replace(tie, need=replace(need, task_ids=(task_id,))) if task_id else tie
+        alone = (
+            replace(dependency, need=replace(need, task_ids=(task_id,))) if task_id else dependency
+        )
         names = need.dag_id, task_id, need.group_id, need.project
         links.append(LinkSpec(kind, *names, alone.detail()))
     return links

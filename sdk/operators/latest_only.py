@@ -19,8 +19,8 @@ class LatestOnlyOperator(BaseBranchOperator):
 
 
 def _is_superseded(context: Context) -> bool:
-    session = context.session
-    run, timetable = session.workload.run, session.dag.timetable
+    runtime = context.session
+    run, timetable = runtime.workload.run, runtime.dag.timetable
     if run.kind not in ("scheduled", "backfill") or isinstance(timetable, ContinuousTimetable):
         return False
     if run.interval_start is None or run.interval_end is None:
@@ -30,4 +30,4 @@ def _is_superseded(context: Context) -> bool:
         last_automated_data_interval=interval,
         restriction=TimeRestriction(interval.start, None, catchup=True),
     )
-    return following is not None and following.run_after.timestamp() <= session.channel.now()
+    return following is not None and following.run_after.timestamp() <= runtime.channel.now()

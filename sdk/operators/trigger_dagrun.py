@@ -77,20 +77,20 @@ class TriggerDagRunOperator(BaseOperator):
         return (LinkSpec("trigger", self.trigger_dag_id, detail=detail),)
 
     async def execute(self, context: Context) -> None:
-        session, dag_id = context.session, self.trigger_dag_id
+        runtime, dag_id = context.session, self.trigger_dag_id
         date, (run_id, is_own) = self._date(context), self._run_id(context)
         reset = self.reset_dag_run and not is_own
         request = StartRun(dag_id, run_id, self._conf(), date, reset)
         request.refuse_paused = self.fail_when_dag_is_paused
         if context["ti"].try_number > 1 and not (reset and self._retry_after_wait(context)):
-            assert isinstance(session.workload, ExecuteTask)
-            request.own_since = session.workload.first_started_at
-        if not await session.ask(request) and not is_own:
+            assert isinstance(runtime.workload, ExecuteTask)
+            request.own_since = runtime.workload.first_started_at
+        if not await runtime.ask(request) and not is_own:
             taken = f"DAG {dag_id!r} already has a run {run_id!r}."
             if self.skip_when_already_exists:
                 raise AirflowSkipException(taken)
             raise AirflowFailException(f"{taken} Use another id, or set reset_dag_run=True.")
-        session.push(external.RUN_ID_KEY, run_id)
+        runtime.push(external.RUN_ID_KEY, run_id)
         self.log.info("Triggered run %s of DAG %s.", run_id, dag_id)
         if self.wait_for_completion:
             need = Need(

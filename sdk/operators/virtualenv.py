@@ -50,6 +50,8 @@ _PORTABLE_KEYS = (
 
 
 class _ForeignPython(RunsPrograms, PythonOperator):
+    """Calls the task's function in another interpreter, passing values through files."""
+
     def __init__(
         self,
         *,
@@ -203,8 +205,8 @@ class PythonVirtualenvOperator(_ForeignPython):
         requirements = self._requirements_text()
         if self.venv_cache_path is None:
             return self._create(folder / "venv", base, requirements, folder)
-        recipe = (base, sys.version, requirements, self.system_site_packages)
-        digest = hashlib.sha256(repr((recipe, self.pip_install_options)).encode()).hexdigest()
+        ingredients = (base, sys.version, requirements, self.system_site_packages)
+        digest = hashlib.sha256(repr((ingredients, self.pip_install_options)).encode()).hexdigest()
         venv = Path(self.venv_cache_path, f"venv-{digest[:16]}").absolute()
         with _locked(venv.with_suffix(".lock")):
             if not (venv / "complete").exists():

@@ -103,8 +103,12 @@ class DependentSensor(ExternalWait):
     def links(self) -> tuple[LinkSpec, ...]:
         if self.on is None:  # It is mapped over.
             return ()
-        ties = map(self._tie, self._whole().items())
-        return tuple(link for tie in ties for link in external.wait_links("dependent", tie))
+        dependencies = map(self._dependency, self._whole().items())
+        return tuple(
+            link
+            for dependency in dependencies
+            for link in external.wait_links("dependent", dependency)
+        )
 
     def condition(self, context: Context) -> Condition:
         run = context.session.workload.run
@@ -112,7 +116,7 @@ class DependentSensor(ExternalWait):
 
         def resolve(whole: Dependency) -> Condition:
             parts = (
-                self._tie(part).at(date) if isinstance(part, Upstream) else resolve(part)
+                self._dependency(part).at(date) if isinstance(part, Upstream) else resolve(part)
                 for part in whole.parts
             )
             return Condition(whole.how, tuple(parts))
@@ -122,7 +126,7 @@ class DependentSensor(ExternalWait):
     def _whole(self) -> Dependency:
         return Dependency("all", as_list(self.on))
 
-    def _tie(self, item: Upstream) -> ExternalDependency:
+    def _dependency(self, item: Upstream) -> ExternalDependency:
         failed = () if self.wait_on_failure else _FINAL  # Allowed states are looked at first.
         match = replace(item.match, zone=self.dag.timezone_name)
         return ExternalDependency(match, replace(item.need, failed=failed))

@@ -209,11 +209,11 @@ class ExternalTaskMarker(BaseOperator):
     def links(self) -> tuple[LinkSpec, ...]:
         if not external.is_written_out(self.external_dag_id, self.external_task_id):
             return ()
-        tie = ExternalDependency(
+        dependency = ExternalDependency(
             Match(is_computed=self.logical_date is not None, depth=self.recursion_depth)
         )
         names = self.external_dag_id, self.external_task_id
-        return (LinkSpec("marker", *names, detail=tie.detail()),)
+        return (LinkSpec("marker", *names, detail=dependency.detail()),)
 
     async def execute(self, context: Context) -> None:
         if self.logical_date is not None:

@@ -66,13 +66,14 @@ class HttpSensor(DeferrableSensor):
         return self._request() if self.response_check is None else None
 
     def _request(self) -> HttpTrigger:
+        default_connection = None if is_http_url(self.endpoint) else "http_default"
         return HttpTrigger(
-            self.endpoint,
-            self.http_conn_id or (None if is_http_url(self.endpoint) else "http_default"),
-            self.method,
-            self.request_params,
-            self.headers,
-            self.response_error_codes_allowlist,
-            self.request_timeout,
-            self.poke_interval,
+            endpoint=self.endpoint,
+            http_conn_id=self.http_conn_id or default_connection,
+            method=self.method,
+            data=self.request_params,
+            headers=self.headers,
+            waiting_codes=self.response_error_codes_allowlist,
+            request_timeout=self.request_timeout,
+            poke_interval=self.poke_interval,
         )

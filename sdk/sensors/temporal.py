@@ -119,6 +119,8 @@ class WaitSensor(MomentSensor):
 
 
 class WeekDay(IntEnum):
+    """The days of the week, by their ISO numbers."""
+
     MONDAY = 1
     TUESDAY = 2
     WEDNESDAY = 3
@@ -145,22 +147,24 @@ class DayOfWeekSensor(MomentSensor):
         self._days = week_days(week_day)
 
     def moment(self, context: Context) -> float | None:
-        session = context.session
-        zone = session.dag.timezone_name if self.dag_semantics.dates_in_dag_timezone else "UTC"
+        runtime = context.session
+        zone = runtime.dag.timezone_name if self.dag_semantics.dates_in_dag_timezone else "UTC"
 
         def day_of(moment: float) -> date:
             return datetime.fromtimestamp(moment, ZoneInfo(zone)).date()
 
         if self.use_task_logical_date:
-            run = session.workload.run
+            run = runtime.workload.run
             day = day_of(run.run_after if run.logical_date is None else run.logical_date)
             return 0.0 if day.isoweekday() in self._days else None
-        today = day_of(session.channel.now())
+        today = day_of(runtime.channel.now())
         ahead = min((wanted - today.isoweekday()) % 7 for wanted in self._days)
         return to_moment(today + timedelta(days=ahead), zone)
 
 
 class _AlwaysDefers(MomentSensor):
+    """A sensor of a moment that defers, whatever its mode."""
+
     def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
         super().__init__(deferrable=deferrable, **kwargs)
 

@@ -61,6 +61,8 @@ def _safe(value: Any) -> Any:
 
 
 class _Context(Context):
+    """Shows the guard each name that a template looks up."""
+
     def resolve_or_missing(self, key: str) -> Any:
         value = super().resolve_or_missing(key)
         if value is missing or key in self.vars:
@@ -69,6 +71,8 @@ class _Context(Context):
 
 
 class _CodeGenerator(CodeGenerator):
+    """Compiles `~` into a call that the guard can follow."""
+
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
         self.write("environment.join(")
         for part in node.nodes:
@@ -78,6 +82,8 @@ class _CodeGenerator(CodeGenerator):
 
 
 class GuardedEnvironment(SandboxedEnvironment):
+    """A Jinja sandbox that follows the trigger's text through each operation."""
+
     context_class = _Context
     code_generator_class = _CodeGenerator
     intercepted_binops = frozenset({"+", "*", "%", "/"})

@@ -45,6 +45,8 @@ def shell_places(script: str) -> list[str]:
 
 
 class _Scanner:
+    """Owns the position and the open quotes while shell text is read."""
+
     def __init__(self, script: str) -> None:
         self._script = script
         self._places: list[str] = []

@@ -118,14 +118,16 @@ class _Shaped:
 
 
 class _Dict(_Shaped, dict[Any, Any]):
-    pass
+    """A dict that came with the trigger."""
 
 
 class _Tuple(_Shaped, tuple[Any, ...]):
-    pass
+    """A tuple that came with the trigger."""
 
 
 class _List(_Shaped, list[Any]):
+    """A list that came with the trigger."""
+
     def __getitem__(self, key: Any) -> Any:
         part = super().__getitem__(key)
         return _shaped(_List(part), self.origin) if isinstance(key, slice) else part

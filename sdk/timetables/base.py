@@ -22,6 +22,8 @@ asked_at: ContextVar[float] = ContextVar("asked_at")
 
 
 class DataInterval(NamedTuple):
+    """The span of time that a run covers."""
+
     start: DateTime
     end: DateTime
 
@@ -39,6 +41,8 @@ class TimeRestriction(NamedTuple):
 
 
 class DagRunInfo(NamedTuple):
+    """A timetable's answer: when the next run may start, and what it covers."""
+
     run_after: DateTime
     data_interval: DataInterval
 

@@ -87,6 +87,8 @@ class ContinuousTimetable(RuleTimetable):
 
 
 class _CronTimetable(RuleTimetable):
+    """What the timetables that tick on cron expressions share."""
+
     def __init__(self, crons: Sequence[str], timezone: str | tzinfo | None) -> None:
         if not crons:
             raise DagDefinitionError(f"{type(self).__name__} needs at least one cron expression.")
@@ -155,6 +157,8 @@ class CronTriggerTimetable(MultipleCronTriggerTimetable):
 
 
 class _DeltaTimetable(RuleTimetable):
+    """What the timetables that tick at a fixed distance share."""
+
     def __init__(self, delta: timedelta | relativedelta) -> None:
         check_step(delta)
         self.delta = delta

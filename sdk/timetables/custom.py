@@ -13,6 +13,8 @@ _LOOK_BACK = (60, 3600, 86_400, 32 * 86_400, 367 * 86_400)
 
 
 class CustomRule:
+    """Asks an author's own timetable the questions that a built-in rule answers."""
+
     def __init__(self, timetable: Timetable, end_date: float | None, first_stored: float) -> None:
         self._timetable = timetable
         self._end_date = end_date

@@ -203,6 +203,8 @@ class Triggers(Rule, frozen=True, tag="triggers"):
 
 
 class Events(Rule, frozen=True, tag="events"):
+    """Ticks at each of a list of moments."""
+
     moments: tuple[float, ...]  # Ascending.
     restrict_manual: bool = False
 
@@ -237,6 +239,8 @@ class Events(Rule, frozen=True, tag="events"):
 
 
 class Once(Rule, frozen=True, tag="once"):
+    """Ticks a single time."""
+
     def next(self, last: Tick | None, now: float, bounds: Bounds) -> Tick | None:
         return Tick.exact(_beginning(bounds)) if last is None else None
 

@@ -66,6 +66,8 @@ async def delete_dag_history(db: Database, dag_id: str) -> dict[str, int]:
 
 
 class _Cleaning:
+    """Owns one pass that deletes old history, a batch at a time."""
+
     def __init__(
         self,
         db: Database,

@@ -8,17 +8,23 @@ from runtime.stores.database import Database
 from runtime.triggers.external_dates import Match
 
 
-class _Tie(Struct):
+class _Dependency(Struct):
+    """As much of a link's detail as tells which of the other DAG's runs it means."""
+
     match: Match | None = None
 
 
 class _Link(Struct):
+    """As much of a `LinkSpec` as tells which runs it waits for."""
+
     kind: str
     dag_id: str
-    detail: _Tie = field(default_factory=_Tie)
+    detail: _Dependency = field(default_factory=_Dependency)
 
 
 class _Task(Struct):
+    """As much of a `TaskSpec` as tells which runs it waits for."""
+
     links: list[_Link] = []
     depends_on_past: bool = False
     wait_for_downstream: bool = False
@@ -57,8 +63,8 @@ async def needed_runs(db: Database, horizon: float) -> set[int]:
         if any(task.depends_on_past or task.wait_for_downstream for task in tasks):
             needed += await _predecessors(db, dag_id)
         waits = (link for task in tasks for link in task.links if link.kind != "marker")
-        if ties := {(link.dag_id, link.detail.match) for link in waits if link.detail.match}:
-            needed += await _awaited(db, dag_id, ties, horizon)
+        if awaited := {(link.dag_id, link.detail.match) for link in waits if link.detail.match}:
+            needed += await _awaited(db, dag_id, awaited, horizon)
     return {run for (run,) in needed if run is not None}
 
 
@@ -71,7 +77,7 @@ async def _tasks_that_wait(db: Database, dag_id: str, version: int) -> list[_Tas
 
 
 async def _awaited(
-    db: Database, dag_id: str, ties: set[tuple[str, Match]], horizon: float
+    db: Database, dag_id: str, awaited: set[tuple[str, Match]], horizon: float
 ) -> list[tuple[int | None]]:
     """The other DAGs' runs, from the first that a live or a future run of this one looks at."""
     dates = await db.fetch(
@@ -84,7 +90,7 @@ async def _awaited(
     )
     first = min([horizon, *(date for (date,) in dates if date is not None)])
     runs, found = "SELECT id FROM dag_run WHERE dag_id = ?", []
-    for other, match in ties:
+    for other, match in awaited:
         if match.is_computed:
             found += await db.fetch(runs, other)
         else:

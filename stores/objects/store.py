@@ -34,6 +34,8 @@ UNUSED = (
 
 
 class Objects:
+    """Owns the values that are kept in object storage in place of the database."""
+
     def __init__(self, backend: XComBackend) -> None:
         self._backend = backend
 

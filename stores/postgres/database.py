@@ -43,6 +43,8 @@ _LEADER_SETTINGS = {
 
 
 class Postgres(Database):
+    """Owns the connections to a PostgreSQL store."""
+
     dialect = PostgresDialect()
     time_to_return = 0.6
 

@@ -32,6 +32,8 @@ _TYPES: dict[type, str] = {
 
 
 class PostgresDialect(Dialect):
+    """PostgreSQL's types and clock."""
+
     types = _TYPES | {str: 'text COLLATE "C"'}
     now = "date_part('epoch', clock_timestamp())"
     up_since = "date_part('epoch', pg_postmaster_start_time())"

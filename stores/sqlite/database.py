@@ -45,6 +45,8 @@ _WRITER = """
 
 
 class SQLite(Database):
+    """Owns the connections to a SQLite file."""
+
     dialect = SQLiteDialect()
 
     def __init__(self, location: str, schema: str | None) -> None:
@@ -190,6 +192,8 @@ class SQLite(Database):
 
 
 class SQLiteSeat(Seat):
+    """The leader's way to commit to a SQLite file."""
+
     def __init__(self, db: SQLite) -> None:
         token = secrets.token_hex(8)
         self.sign = f"'{token}'"

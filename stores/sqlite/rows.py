@@ -27,6 +27,8 @@ CHEAP_TO_COPY = 4096
 
 
 class SQLiteDialect(Dialect):
+    """SQLite's types and clock."""
+
     types = {int: "INTEGER", float: "REAL", str: "TEXT", bytes: "BLOB", bool: "INTEGER"}  # noqa: RUF012
     now = "((julianday('now') - 2440587.5) * 86400.0)"
     up_since = "0"

@@ -17,6 +17,8 @@ class CommandRow(Row):
 
 
 class AuditRow(Row):
+    """Who did what, and when."""
+
     id: int
     at: float
     actor: str

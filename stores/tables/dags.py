@@ -6,6 +6,8 @@ from runtime.stores.table import Index, Row, Table
 
 
 class DagRow(Row):
+    """A DAG as it stands now, with its current version."""
+
     dag_id: str
     version: int
     origin: str  # The folder, file or program that it came from. Only that origin retires it.
@@ -34,6 +36,8 @@ class DagRow(Row):
 
 
 class VersionRow(Row):
+    """One version of a DAG: its spec, and where its code is."""
+
     dag_id: str
     version: int  # Counts from 1 for each DAG.
     digest: str
@@ -51,6 +55,8 @@ class SourceRow(Row):
 
 
 class LoadErrorRow(Row):
+    """Why a file did not load."""
+
     origin: str
     file: str
     line: int | None
@@ -59,6 +65,8 @@ class LoadErrorRow(Row):
 
 
 class PoolRow(Row):
+    """A pool's limits."""
+
     name: str
     slots: int
     include_deferred: bool = False

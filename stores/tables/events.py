@@ -6,6 +6,8 @@ from runtime.stores.table import Index, Row, Table
 
 
 class BackfillRow(Row):
+    """A backfill's range of dates and its options."""
+
     id: int
     dag_id: str
     first_date: float
@@ -18,6 +20,8 @@ class BackfillRow(Row):
 
 
 class AssetEventRow(Row):
+    """One change of an asset, with the task that made it, if any."""
+
     id: int
     uri: str
     extra: bytes
@@ -38,6 +42,8 @@ class AssetUseRow(Row):
 
 
 class SignalRow(Row):
+    """A signal that was sent, with its payload."""
+
     name: str
     dag_id: str  # This and `run_id` are empty if it was sent to every run.
     run_id: str

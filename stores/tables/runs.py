@@ -14,6 +14,8 @@ OF_A_TICK = "kind IN ('scheduled', 'backfill')"
 
 
 class RunRow(Row):
+    """One run of a DAG."""
+
     id: int  # Rises with the time of creation.
     dag_id: str
     run_id: str
@@ -136,12 +138,16 @@ class AttemptRow(Row):
 
 
 class ExpansionRow(Row):
+    """How many instances a mapped task has in a run."""
+
     run: int
     task_id: str
     length: int
 
 
 class XComRow(Row):
+    """One value that a task left."""
+
     run: int
     task_id: str
     map_index: int
@@ -150,6 +156,8 @@ class XComRow(Row):
 
 
 class RenderedRow(Row):
+    """A task's template fields as they were last rendered."""
+
     run: int
     task_id: str
     map_index: int
@@ -157,6 +165,8 @@ class RenderedRow(Row):
 
 
 class LogRow(Row):
+    """A piece of one try's log."""
+
     run: int
     task_id: str  # Empty for the callbacks of the DAG.
     map_index: int

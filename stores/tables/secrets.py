@@ -12,6 +12,8 @@ EVERYWHERE = 0  # In the place of a run.
 
 
 class SecretRow(Row):
+    """An encrypted variable or connection, with the fingerprint of its key."""
+
     name: str
     token: bytes
     fingerprint: str  # Of the key that encrypted it.

@@ -6,6 +6,8 @@ from runtime.stores.table import Index, Row, Table
 
 
 class TokenRow(Row):
+    """An access token's digest and role. The token itself is not kept."""
+
     digest: str  # Of the secret, which is never stored.
     name: str  # A session has the name of what it was opened with.
     role: str

@@ -6,6 +6,8 @@ from runtime.stores.table import Row, Table
 
 
 class SigningKeyRow(Row):
+    """The secret that signs what remote workers are given."""
+
     id: int  # There is one row.
     fingerprint: str  # Of the secret key that encrypts it; empty if the database has none.
     secret: bytes
