@@ -14,8 +14,8 @@ from runtime.cli.runs import OnlyFailed, WhichRun, clear_tasks, print_touched
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count
 from runtime.operations.runs import LATEST
-from runtime.operations.waiting import WaitView
 from runtime.queries.records import TaskView
+from runtime.queries.waiting import WaitView
 
 Upstream = Annotated[bool, Parameter(help="Also all the tasks before them.")]
 Downstream = Annotated[bool, Parameter(help="Also all the tasks after them.")]

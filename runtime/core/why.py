@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from runtime.core.core import Core
 
 NAMED = 3
+NO_SCHEDULER = "It waits for a scheduler: none is running it."
 
 
 def why_run(core: Core, run: LiveRun) -> str:
     if not run.is_ours:
-        return "It waits for a scheduler: none is running it. Start one with `runtime serve`."
+        return f"{NO_SCHEDULER} Start one with `runtime serve`."
     if run.dag.source is None:
         return f"It waits for {run.dag.code.name}. Deploy the DAG to the leading process."
     if not run.is_active:

@@ -17,22 +17,17 @@ from runtime.lineage.problems import tie_of
 from runtime.lineage.records import DownstreamBackfill
 from runtime.lineage.stored_dags import StoredDags
 from runtime.lineage.waits import date_of, recorded
+from runtime.queries import run_history
 from runtime.stores.queries.lineage import waits_on
-from runtime.stores.queries.reader import Where
 from runtime.stores.queries.runs import runs_by_name
 from runtime.stores.tables.lineage import EdgeRow
-from runtime.stores.tables.runs import RUN, RunRow
+from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import Need
 
 if TYPE_CHECKING:
     from runtime.session.session import Session
 
 Span = tuple[float, float]
-
-HAS_BEGUN = (
-    "EXISTS (SELECT 1 FROM task_instance t WHERE t.run = dag_run.id AND t.task_id = ? "
-    "AND t.state <> 'none')"
-)
 
 
 async def with_downstream(session: Session, selection: Selection) -> list[Selection]:
@@ -78,7 +73,7 @@ async def _waiting(session: Session, edge: EdgeRow, touched: list[RunRow]) -> li
         return []
     found = []
     reach = None if match.is_computed else match.reach(dates[0], dates[-1])
-    for run in await _begun(session, edge, reach):
+    for run in await run_history.with_task_begun(session.db, edge.down_dag, edge.down_name, reach):
         spans = [] if match.is_computed else [match.span(date_of(run))]
         if needs := await _needs(session, run, edge.down_name):
             spans = [need.span for need in needs if need.span and need.dag_id == edge.up_dag]
@@ -92,24 +87,15 @@ async def _marked(session: Session, edge: EdgeRow, touched: list[RunRow]) -> lis
         needs = await _needs(session, run, edge.up_name) if is_computed else []
         spans = [need.span for need in needs] if is_computed else [(date_of(run), date_of(run))]
         for span in spans:
-            found += await _begun(session, edge, span)
+            found += await run_history.with_task_begun(
+                session.db, edge.down_dag, edge.down_name, span
+            )
     return found
 
 
 async def _needs(session: Session, run: RunRow, task_id: str) -> list[Need]:
     conditions = (await recorded(session, run.id, task_id)).values()
     return [need for condition in conditions for need in condition.needs()]
-
-
-async def _begun(session: Session, edge: EdgeRow, span: Span | None) -> list[RunRow]:
-    """The downstream's runs in which the edge's task has begun."""
-    where = Where().add("dag_id = ?", edge.down_dag).add(HAS_BEGUN, edge.down_name)
-    if span:
-        dated = (
-            "logical_date BETWEEN ? AND ? OR (logical_date IS NULL AND run_after BETWEEN ? AND ?)"
-        )
-        where.add(f"({dated})", *span, *span)
-    return await session.db.select(RUN, f"{where} ORDER BY id", *where.args)
 
 
 def _holds(span: Span, dates: list[float]) -> bool:

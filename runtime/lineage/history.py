@@ -10,11 +10,13 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from runtime.lineage.stored_dags import StoredDags
+from runtime.queries import run_history
 from runtime.queries.instances import Place, one
 from runtime.queries.records import TaskView
 from runtime.states import NONE, QUEUED, RUNNING
+from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import find_run, runs_between
-from runtime.stores.tables.runs import ATTEMPT, EXPANSION, LIVE, RUN, TASK, RunDetail, RunRow
+from runtime.stores.tables.runs import ATTEMPT, EXPANSION, TASK, RunDetail, RunRow
 from runtime.triggers.host import RunStatus
 
 if TYPE_CHECKING:
@@ -32,13 +34,11 @@ class Present(StoredDags):
 
     async def telling_run(self, dag_id: str) -> str | None:
         """The oldest run under way, which has waited longest, or else the newest."""
-        row = await self._db.one(RUN, f"WHERE dag_id = ? AND {LIVE} ORDER BY id LIMIT 1", dag_id)
-        row = row or await self._db.one(RUN, "WHERE dag_id = ? ORDER BY id DESC LIMIT 1", dag_id)
+        row = await run_history.oldest_live_or_newest(self._db, dag_id)
         return row.run_id if row else None
 
     async def instances(self, run: int) -> Sequence[Instance]:
-        query = "SELECT task_id, state, min(map_index) FROM task_instance WHERE run = ?"
-        return await self._db.fetch(f"{query} GROUP BY task_id, state", run)
+        return await run_history.first_in_each_state(self._db, run)
 
     async def instance(self, run: int, task_id: str, index: int) -> TaskView:
         return await one(self._db, run, task_id, index)
@@ -57,12 +57,10 @@ class Past(Present):
         return self._then(row) if row and self._had_come(row.created_at) else None
 
     async def telling_run(self, dag_id: str) -> str | None:
-        made = "WHERE dag_id = ? AND created_at <= ?"
-        unended = f"{made} AND ({LIVE} OR ended_at > ?) ORDER BY id"
-        for candidate in await self._db.select(RUN, unended, dag_id, self._moment, self._moment):
+        for candidate in await run_history.unended_at(self._db, dag_id, self._moment):
             if self._then(candidate).ended_at is None:
                 return candidate.run_id
-        row = await self._db.one(RUN, f"{made} ORDER BY id DESC LIMIT 1", dag_id, self._moment)
+        row = await run_history.newest_at(self._db, dag_id, self._moment)
         return row.run_id if row else None
 
     async def instances(self, run: int) -> Sequence[Instance]:
@@ -109,7 +107,7 @@ class Past(Present):
         if run in self._views:
             return self._views[run]
         views = self._views[run] = {}
-        for attempt in await self._db.select(ATTEMPT, "WHERE run = ? ORDER BY try_number", run):
+        for attempt in await rows_with(self._db, ATTEMPT, "try_number", run=run):
             place = attempt.task_id, attempt.map_index
             if self._had_come(attempt.ended_at):
                 view = views[place] = TaskView(*place, attempt.state)
@@ -117,14 +115,14 @@ class Past(Present):
                     view.error, view.traceback = str(error), error.traceback or None
             elif self._had_come(attempt.started_at):
                 views[place] = TaskView(*place, RUNNING)
-        for row in await self._db.select(TASK, "WHERE run = ?", run):
+        for row in await rows_with(self._db, TASK, run=run):
             place = row.task_id, row.map_index
             if self._had_come(row.ended_at):
                 views[place] = TaskView.of(row)
             elif self._had_come(row.started_at):
                 views[place] = TaskView(*place, RUNNING)
         begun = Counter(task_id for task_id, _ in views)
-        for mapped in await self._db.select(EXPANSION, "WHERE run = ?", run):
+        for mapped in await rows_with(self._db, EXPANSION, run=run):
             if 0 < begun[mapped.task_id] < mapped.length:
                 places = ((mapped.task_id, index) for index in range(mapped.length))
                 place = next(place for place in places if place not in views)

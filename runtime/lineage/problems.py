@@ -18,8 +18,8 @@ from runtime.lineage.sql_prefetch import tables_in
 from runtime.sdk.operators.external import ExternalDependency
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries import lineage as stored
+from runtime.stores.queries.dags import deployed_files
 from runtime.stores.queries.reader import Reader
-from runtime.stores.tables.lineage import EDGE
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class World:
     async def deployed(cls, db: Reader) -> Self:
         world, (step, _) = cls(), await stored.latest(db)
         world.dags = {era.dag_id: Inside.of(era) for era in await stored.eras_at(db, step)}
-        for row in await db.select(EDGE, f"WHERE {stored.HELD}", step, step):
+        for row in await stored.edges_at(db, step):
             world.edges[row.dag_id].add(Edge.of(row))
         return world
 
@@ -154,7 +154,7 @@ async def difference(db: Reader, found: LoadReport) -> Difference:
 
 async def _removed(db: Reader, found: LoadReport) -> list[str]:
     """The deployed DAGs that this folder or file would retire, even if it is a copy elsewhere."""
-    files = dict[str, str](await db.fetch("SELECT dag_id, file FROM dag WHERE NOT retired"))
+    files = await deployed_files(db)
     homes = {found.origin}
     for each in found.dags:
         tail = each.source.path.removeprefix(found.origin)

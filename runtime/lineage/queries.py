@@ -18,7 +18,8 @@ from runtime.lineage.records import (
 )
 from runtime.queries.records import when
 from runtime.stores.queries import lineage as stored
-from runtime.stores.queries.reader import Reader, in_lists
+from runtime.stores.queries.dags import all_dag_ids, all_projects, dags_by_id
+from runtime.stores.queries.reader import Reader
 
 
 class Index:
@@ -152,11 +153,9 @@ async def impact(graph: LineageGraph, target: str, depth: int | None) -> Impact:
 
 
 async def _upcoming(db: Reader, dag_ids: list[str]) -> dict[str, tuple[bool, float | None]]:
-    query = "SELECT dag_id, paused, next_run_after FROM dag WHERE dag_id IN"
+    rows = await dags_by_id(db, dag_ids)
     return {
-        dag_id: (bool(paused), None if paused else due)
-        for marks, part in in_lists(dag_ids)
-        for dag_id, paused, due in await db.fetch(f"{query} {marks}", *part)
+        row.dag_id: (bool(row.paused), None if row.paused else row.next_run_after) for row in rows
     }
 
 
@@ -182,13 +181,13 @@ def _view(graph: LineageGraph, node: Node, name: str, depth: int) -> LineageNode
 
 
 async def _unknown(graph: LineageGraph, target: str, meanings: list[Node]) -> NotFound:
-    known = [dag_id for (dag_id,) in await graph.db.fetch("SELECT dag_id FROM dag")]
+    known = await all_dag_ids(graph.db)
     for dag_id, _ in meanings:
         if inside := graph.dags[dag_id]:
             known += [name_of((dag_id, task)) for task in inside.members("")]
     if target in known:
         return NotFound(f"DAG {target!r} was not deployed at that time. Ask about another time.")
-    known += [f"project:{p}" for (p,) in await graph.db.fetch("SELECT DISTINCT project FROM dag")]
+    known += [f"project:{p}" for p in await all_projects(graph.db)]
     if target in known:
         return NotFound(f"{target!r} had no deployed DAG at that time. Ask about another time.")
     remedy = suggestion(target, known, "Give a DAG, dag.task, project:name or an asset's URI.")

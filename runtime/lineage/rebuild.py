@@ -15,9 +15,11 @@ from runtime.lineage.records import Rebuilt
 from runtime.lineage.sql_prefetch import tables_in
 from runtime.stores.database import Database
 from runtime.stores.queries import lineage as stored
-from runtime.stores.queries.dags import spec_of
+from runtime.stores.queries.dags import find_dag, find_version, spec_of
+from runtime.stores.queries.lineage import dags_with_eras, eras_after, versions_without_era
+from runtime.stores.queries.reader import rows_among
 from runtime.stores.table import Batch
-from runtime.stores.tables.dags import DAG, VERSION, VersionRow
+from runtime.stores.tables.dags import VERSION, VersionRow
 from runtime.stores.tables.lineage import EDGE, ERA, REBUILD, EdgeRow, EraRow, RebuildRow, Shape
 
 DAGS_AT_ONCE = 50
@@ -29,7 +31,7 @@ Versions = dict[tuple[int, str], VersionRow]
 async def rebuild(db: Database, now: float) -> Rebuilt:
     await _restore_eras(db, now)
     history, total = _History(), Rebuilt()
-    dag_ids = sorted(key for (key,) in await db.fetch("SELECT DISTINCT dag_id FROM lineage_era"))
+    dag_ids = await dags_with_eras(db)
     for start in range(0, len(dag_ids), DAGS_AT_ONCE):
         part = dag_ids[start : start + DAGS_AT_ONCE]
         while not await _rebuild_some(db, part, history, total, now):
@@ -46,8 +48,7 @@ class _History:
 
     async def catch_up(self, db: Database) -> set[str]:
         """Return the DAGs that have changed since the last call."""
-        query = "SELECT dag_id, step, project FROM lineage_era WHERE step > ?"
-        rows = await db.fetch(f"{query} ORDER BY step", self._step)
+        rows = await eras_after(db, self._step)
         for dag_id, self._step, project in rows:
             self._eras[dag_id].append((self._step, project))
         return {row[0] for row in rows}
@@ -62,13 +63,12 @@ async def _rebuild_some(
     db: Database, dag_ids: list[str], history: _History, total: Rebuilt, now: float
 ) -> bool:
     await history.catch_up(db)
-    these = f"WHERE dag_id IN ({', '.join('?' * len(dag_ids))})"
     eras, versions, rows = defaultdict(list), defaultdict[str, Versions](dict), defaultdict(list)
-    for era in await db.select(ERA, f"{these} ORDER BY step", *dag_ids):
+    for era in await rows_among(db, ERA, "dag_id", dag_ids, "step"):
         eras[era.dag_id].append(era)
-    for version in await db.select(VERSION, these, *dag_ids):
+    for version in await rows_among(db, VERSION, "dag_id", dag_ids):
         versions[version.dag_id][version.version, version.digest] = version
-    for row in await db.select(EDGE, f"{these} ORDER BY opened, position", *dag_ids):
+    for row in await rows_among(db, EDGE, "dag_id", dag_ids, "opened", "position"):
         rows[row.dag_id].append(row)
     batch, counts, involved = Batch(), Rebuilt(len(dag_ids)), set(dag_ids)
     for dag_id in dag_ids:
@@ -116,15 +116,10 @@ async def _replay(
 
 async def _restore_eras(db: Database, now: float) -> None:
     """Give an era to each stored version that has lost its own."""
-    lost = await db.fetch(
-        "SELECT dag_id, version, digest, created_at FROM dag_version v WHERE NOT EXISTS (SELECT 1 "
-        "FROM lineage_era e WHERE e.dag_id = v.dag_id AND e.version = v.version "
-        "AND e.digest = v.digest) ORDER BY dag_id, version"
-    )
     batch, steps = Batch(), dict[str, int]()
-    for dag_id, number, digest, at in lost:
-        version = await db.one(VERSION, "WHERE dag_id = ? AND version = ?", dag_id, number)
-        dag = await db.one(DAG, "WHERE dag_id = ?", dag_id)
+    for dag_id, number, digest, at in await versions_without_era(db):
+        version = await find_version(db, dag_id, number)
+        dag = await find_dag(db, dag_id)
         if version and dag:
             spec = spec_of(version)
             step = steps[dag_id] = max(int(at * 1e6), steps.get(dag_id, 0) + 1)

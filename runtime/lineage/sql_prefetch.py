@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from runtime.commands.load_report import LoadReport
 from runtime.commands.versions import digest, version_digest
 from runtime.sdk.spec import DagSpec, SqlTables
-from runtime.stores.queries.reader import PatientReader, Reader, in_lists
+from runtime.stores.queries.dags import dags_by_id
+from runtime.stores.queries.reader import PatientReader, Reader
 
 
 def has_sql(spec: DagSpec) -> bool:
@@ -32,12 +33,11 @@ async def read_texts(texts: set[str]) -> dict[str, SqlTables]:
 async def read_ahead(db: Reader, found: LoadReport) -> None:
     """Set `tables` on each DAG that has SQL, unless it is deployed as it is."""
     unread = {d.spec.dag_id: d for d in found.dags if d.tables is None and has_sql(d.spec)}
-    for marks, part in in_lists(list(unread)):
-        query = f"SELECT dag_id, digest FROM dag WHERE dag_id IN {marks} AND NOT retired"
-        for dag_id, stored in await PatientReader(db).fetch(query, *part):
-            spec, text = unread[dag_id].spec, unread[dag_id].text
-            if stored == version_digest(spec, None if text is None else digest(text.encode())):
-                del unread[dag_id]
+    for row in await dags_by_id(PatientReader(db), list(unread)):
+        spec, text = unread[row.dag_id].spec, unread[row.dag_id].text
+        current = version_digest(spec, None if text is None else digest(text.encode()))
+        if row.digest == current and not row.retired:
+            del unread[row.dag_id]
     tables = await tables_in(each.spec for each in unread.values())
     for each in unread.values():
         each.tables = {sql.text: tables[sql.text] for task in each.spec.tasks for sql in task.sql}

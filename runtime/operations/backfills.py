@@ -20,9 +20,10 @@ from runtime.operations.base import (
     require_count,
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
+from runtime.queries import listings
 from runtime.queries.records import BackfillView, Page, when
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SUCCESS
-from runtime.stores.queries.reader import Where, in_lists
+from runtime.stores.queries.reader import row_with
 from runtime.stores.tables.events import BACKFILL, BackfillRow
 
 if TYPE_CHECKING:
@@ -54,7 +55,15 @@ async def backfill(
     if span[0] > span[1]:
         raise InvalidInput(f"The span ends ({until}) before it begins ({since}). Swap the two.")
     encoded = self.session.encode_conf(await self.session.spec(dag_id), conf)
-    command = StartBackfill(dag_id, *span, encoded, max_active_runs, reverse, redo, dry_run)
+    command = StartBackfill(
+        dag_id,
+        *span,
+        conf=encoded,
+        max_active_runs=max_active_runs,
+        reverse=reverse,
+        redo=redo,
+        dry_run=dry_run,
+    )
     plan = await self._submit(command)
     if not cascade:
         return CascadedPlan(plan.id, plan.dates)
@@ -73,35 +82,29 @@ async def backfill(
 
 @operation(role=VIEWER)
 async def get_backfill(self: Operations, backfill_id: int) -> BackfillView:
-    row = await self.session.db.one(BACKFILL, "WHERE id = ?", backfill_id)
+    """A backfill, with its runs counted by state."""
+    row = await row_with(self.session.db, BACKFILL, id=backfill_id)
     if row is None:
         raise NotFound(f"There is no backfill {backfill_id}. See `runtime backfill list`.")
-    return _view(row, (await _progress(self, [row]))[row.id])
+    return _view(row, (await listings.backfill_progress(self.session.db, [row.id]))[row.id])
 
 
 @operation(role=VIEWER)
 async def list_backfills(
     self: Operations, dag_id: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[BackfillView]:
-    where = Where().add("dag_id = ?", dag_id).add("id < ?", number_after(after))
-    clause = f"{where} ORDER BY id DESC LIMIT ?"
-    rows = await self.session.db.select(BACKFILL, clause, *where.args, one_more(limit))
-    progress = await _progress(self, rows)
+    """Backfills, newest first."""
+    rows = await listings.newest(
+        self.session.db, BACKFILL, one_more(limit), number_after(after), dag_id=dag_id
+    )
+    progress = await listings.backfill_progress(self.session.db, [row.id for row in rows])
     return page_of(rows, limit, lambda row: _view(row, progress[row.id]), lambda row: row.id)
 
 
 @operation(role=OPERATOR)
 async def cancel_backfill(self: Operations, backfill_id: int) -> None:
+    """Cancel a backfill's unfinished runs."""
     await self._submit(CancelBackfill(backfill_id))
-
-
-async def _progress(self: Operations, rows: list[BackfillRow]) -> dict[int, dict[str, int]]:
-    progress: dict[int, dict[str, int]] = {row.id: {} for row in rows}
-    for marks, keys in in_lists(list(progress)):
-        query = f"SELECT backfill, state, count(*) FROM dag_run WHERE backfill IN {marks}"
-        for key, state, count in await self.session.db.fetch(f"{query} GROUP BY 1, 2", *keys):
-            progress[key][state] = count
-    return progress
 
 
 def _view(row: BackfillRow, runs: dict[str, int]) -> BackfillView:
@@ -109,7 +112,15 @@ def _view(row: BackfillRow, runs: dict[str, int]) -> BackfillView:
         state = RUNNING
     else:
         state = CANCELLED if row.cancelled else FAILED if runs.keys() - {SUCCESS} else SUCCESS
-    span, options = (when(row.first_date), when(row.last_date)), (row.reverse, row.redo)
     return BackfillView(
-        row.id, row.dag_id, *span, *options, row.max_active_runs, when(row.created_at), state, runs
+        id=row.id,
+        dag_id=row.dag_id,
+        since=when(row.first_date),
+        until=when(row.last_date),
+        reverse=row.reverse,
+        redo=row.redo,
+        max_active_runs=row.max_active_runs,
+        created_at=when(row.created_at),
+        state=state,
+        runs=runs,
     )

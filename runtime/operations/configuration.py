@@ -16,6 +16,7 @@ from runtime.operations.declaring import ADMIN, VIEWER, operation
 from runtime.queries.records import PoolView
 from runtime.queries.shown_secrets import refuse_masks
 from runtime.sdk.masking import MASK
+from runtime.stores.queries.reader import rows_with
 from runtime.stores.table import Table
 from runtime.stores.tables.dags import POOL, PoolRow
 from runtime.stores.tables.secrets import CONNECTION, VARIABLE, SecretRow
@@ -62,6 +63,7 @@ async def update_pool(self: Operations, name: str, slots: int, **changes: Any) -
 
 @operation(role=ADMIN)
 async def delete_pool(self: Operations, name: str) -> None:
+    """Delete a pool. Tasks that name it wait until it is made again."""
     await self._submit(SetPool(require_name("pool", name), None))
 
 
@@ -69,7 +71,7 @@ async def delete_pool(self: Operations, name: str) -> None:
 async def list_pools(self: Operations) -> list[PoolView]:
     return [
         PoolView(row.name, row.slots, row.include_deferred, row.rate, row.per, row.description)
-        for row in await self.session.db.select(POOL, "ORDER BY name")
+        for row in await rows_with(self.session.db, POOL, "name")
     ]
 
 
@@ -99,6 +101,7 @@ async def set_variable(
 
 @operation(role=ADMIN, audit="delete variable", detail="{key}")
 async def delete_variable(self: Operations, key: str) -> None:
+    """Delete a variable."""
     if not await self.session.vault.delete_variable(require_name("variable", key)):
         raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
 
@@ -131,6 +134,7 @@ async def set_connection(self: Operations, conn_id: str, uri_or_json: str) -> No
 
 @operation(role=ADMIN, audit="delete connection", detail="{conn_id}")
 async def delete_connection(self: Operations, conn_id: str) -> None:
+    """Delete a connection."""
     if not await self.session.vault.delete_connection(require_name("connection", conn_id)):
         raise NotFound(f"There is no connection {conn_id!r}. See `runtime connections list`.")
 

@@ -8,11 +8,12 @@ from runtime.commands import DeleteDag, SetPaused
 from runtime.errors import Conflict, NotFound
 from runtime.operations.base import PAGE, number_after, one_more, page_of
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
+from runtime.queries import listings
 from runtime.queries.records import DagView, LoadErrorView, Page, VersionView, when
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries.dags import find_version, source_text
-from runtime.stores.queries.reader import Where
-from runtime.stores.tables.dags import DAG, LOAD_ERROR
+from runtime.stores.queries.reader import rows_with
+from runtime.stores.tables.dags import LOAD_ERROR
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
@@ -31,16 +32,22 @@ async def list_dags(
     after: str | None = None,
 ) -> Page[DagView]:
     """DAGs in order of id. `retired=None` includes those whose file is gone."""
-    where = Where().contains("dag_id", search).contains("tags", tag and f"\n{tag}\n")
-    where.add("project = ?", project).add("paused = ?", paused).add("retired = ?", retired)
-    where.add("dag_id > ?", after)
-    clause = f"{where} ORDER BY dag_id LIMIT ?"
-    rows = await self.session.db.select(DAG, clause, *where.args, one_more(limit))
+    rows = await listings.dags(
+        self.session.db,
+        one_more(limit),
+        after,
+        search=search,
+        tag=tag,
+        project=project,
+        paused=paused,
+        retired=retired,
+    )
     return page_of(rows, limit, DagView.of, lambda row: row.dag_id)
 
 
 @operation(role=VIEWER)
 async def get_dag(self: Operations, dag_id: str) -> DagView:
+    """One DAG."""
     return DagView.of(await self.session.dag(dag_id))
 
 
@@ -54,11 +61,11 @@ async def get_spec(self: Operations, dag_id: str, version: int | None = None) ->
 async def list_versions(
     self: Operations, dag_id: str, *, limit: int = PAGE, after: str | None = None
 ) -> Page[VersionView]:
-    """Newest first."""
+    """The versions that `version` chooses from, newest first."""
     await self.session.dag(dag_id)
-    where = Where().add("dag_id = ?", dag_id).add("version < ?", number_after(after))
-    query = f"SELECT version, created_at, digest FROM dag_version {where} ORDER BY 1 DESC LIMIT ?"
-    rows = await self.session.db.fetch(query, *where.args, one_more(limit))
+    rows = await listings.versions(
+        self.session.db, one_more(limit), number_after(after), dag_id=dag_id
+    )
     return page_of(rows, limit, lambda r: VersionView(r[0], when(r[1]), r[2]), lambda r: r[0])
 
 
@@ -74,7 +81,8 @@ async def get_source(self: Operations, dag_id: str, version: int | None = None) 
 
 @operation(role=VIEWER)
 async def list_load_errors(self: Operations) -> list[LoadErrorView]:
-    rows = await self.session.db.select(LOAD_ERROR, "ORDER BY file")
+    """The files that do not load."""
+    rows = await rows_with(self.session.db, LOAD_ERROR, "file")
     return [LoadErrorView(row.file, row.line, row.message, when(row.at)) for row in rows]
 
 
@@ -87,6 +95,7 @@ async def pause(self: Operations, dag_id: str) -> None:
 
 @operation(role=OPERATOR)
 async def unpause(self: Operations, dag_id: str) -> None:
+    """Let the DAG's schedule start runs."""
     await self.session.dag(dag_id)
     await self._submit(SetPaused(dag_id, False))
 

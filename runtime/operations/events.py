@@ -15,20 +15,19 @@ from runtime.operations.base import (
     require_count,
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
-from runtime.queries import asset_events
-from runtime.queries.instances import OF_INSTANCE, marker, unmark
+from runtime.queries import asset_events, listings
+from runtime.queries.instances import marker
 from runtime.queries.records import AssetEventView, Page, SignalView, shown, when
+from runtime.queries.waiting import APPROVAL_TRIGGER
 from runtime.sdk import codec
 from runtime.states import DEFERRED
-from runtime.stores.queries.reader import Where
+from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import find_run
-from runtime.stores.tables.events import SIGNAL, SignalRow
+from runtime.stores.tables.events import SignalRow
 from runtime.stores.tables.runs import TASK
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
-
-APPROVAL_TRIGGER = "runtime.triggers.signal.ApprovalTrigger"
 
 
 @operation(role=OPERATOR)
@@ -66,7 +65,8 @@ async def decide(
     run = await find_run(db, require_name("DAG id", dag_id), require_name("run id", run_id))
     if run is None:
         raise unknown_run(dag_id, run_id)
-    row = await db.one(TASK, OF_INSTANCE, run.id, name, require_count("map_index", map_index, -1))
+    index = require_count("map_index", map_index, -1)
+    row = await row_with(db, TASK, run=run.id, task_id=name, map_index=index)
     waiting = row.decode_detail().deferred if row and row.state == DEFERRED else None
     if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
         known = [each.task_id for each in (await self.session.spec(dag_id, run.version)).tasks]
@@ -87,11 +87,8 @@ async def decide(
 async def list_signals(
     self: Operations, name: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[SignalView]:
-    where = Where().add("name = ?", name)
-    if after is not None:
-        where.add("(name, dag_id, run_id) > (?, ?, ?)", *unmark(after, (str, str, str)))
-    clause = f"{where} ORDER BY name, dag_id, run_id LIMIT ?"
-    rows = await self.session.db.select(SIGNAL, clause, *where.args, one_more(limit))
+    """The signals that were sent, by name."""
+    rows = await listings.signals(self.session.db, one_more(limit), after, name=name)
     return page_of(rows, limit, _signal, lambda row: marker(row.name, row.dag_id, row.run_id))
 
 
@@ -114,7 +111,7 @@ async def emit_asset_event(
 async def list_asset_events(
     self: Operations, uri: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[AssetEventView]:
-    """Newest first."""
+    """Changes to assets, newest first."""
     return await _events(self, limit, after, uri=uri)
 
 

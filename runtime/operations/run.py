@@ -14,7 +14,7 @@ from runtime.commands import Explain
 from runtime.errors import NotFound, RunFailed, suggestion, unknown_run
 from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of, require_choice
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
-from runtime.queries import instances
+from runtime.queries import instances, listings
 from runtime.queries.records import (
     AttemptView,
     LogChunk,
@@ -30,7 +30,7 @@ from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
 from runtime.sdk.support.dates import to_seconds
 from runtime.states import CANCELLED, FAILED, SUCCESS, TASK_STATES, UPSTREAM_FAILED
 from runtime.stores.errors import StoreError
-from runtime.stores.queries.reader import Where
+from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.objects import MARK
 from runtime.stores.tables.runs import RENDERED, RunRow
@@ -199,17 +199,14 @@ class Run:
         Values over 1 MiB or in object storage are given only with `whole`.
         """
         session = self._operations.session
-        where = Where().add("run = ?", self._row.id).add("task_id = ?", task_id)
-        where.add("map_index = ?", map_index)
-        if after is not None:
-            where.add(
-                "(task_id, map_index, key) > (?, ?, ?)", *instances.unmark(after, (str, int, str))
-            )
-        stored = "value" if whole else f"CASE WHEN length(value) <= {LARGEST_SHOWN} THEN value END"
-        rows = await session.db.fetch(
-            f"SELECT task_id, map_index, key, {stored} FROM xcom {where} "
-            "ORDER BY task_id, map_index, key LIMIT ?",
-            *(*where.args, one_more(limit)),
+        rows = await listings.xcoms(
+            session.db,
+            one_more(limit),
+            after,
+            largest=None if whole else LARGEST_SHOWN,
+            run=self._row.id,
+            task_id=task_id,
+            map_index=map_index,
         )
         page = page_of(
             rows, limit, lambda row: XComView(*row), lambda row: instances.marker(*row[:3])
@@ -269,8 +266,8 @@ class Run:
     async def rendered(self, task_id: str, map_index: int = -1) -> dict[str, str]:
         """The task's templated fields as its latest attempt saw them."""
         await self._task(task_id)
-        key = self._row.id, task_id, map_index
-        row = await self._operations.session.db.one(RENDERED, instances.OF_INSTANCE, *key)
+        db = self._operations.session.db
+        row = await row_with(db, RENDERED, run=self._row.id, task_id=task_id, map_index=map_index)
         fields = msgpack.decode(row.fields, type=dict[str, str]) if row else {}
         await self._learn_secrets()
         return {name: mask(text) for name, text in fields.items()}

@@ -19,20 +19,17 @@ from runtime.operations.base import (
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.operations.run import Run
+from runtime.queries import listings
 from runtime.queries.records import Page, RunView
 from runtime.queries.summaries import TaskSummary
-from runtime.states import CANCELLED, FAILED, FINISHED, QUEUED, RUN_STATES, RUNNING, SUCCESS
+from runtime.states import FAILED, FINISHED, RUN_STATES, SUCCESS
 from runtime.stores.queries import runs as stored
-from runtime.stores.queries.reader import Where
-from runtime.stores.tables.runs import LIVE, RUN, UNSUCCESSFUL
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
 
 LATEST = "latest"
 KINDS = ("manual", "scheduled", "backfill", "asset_triggered")
-
-INDEXED = {QUEUED: LIVE, RUNNING: LIVE, FAILED: UNSUCCESSFUL, CANCELLED: UNSUCCESSFUL}
 
 
 @operation(role=OPERATOR)
@@ -94,17 +91,20 @@ async def list_runs(
     limit: int = PAGE,
     after: str | None = None,
 ) -> Page[RunView]:
-    """Newest first. `since` and `until` bound the logical date, and are included."""
+    """Runs, newest first. `since` and `until` bound the logical date, and are included."""
     require_choice("run state", state, RUN_STATES)
     require_choice("kind of run", kind, KINDS)
-    where = Where().add("dag_id = ?", dag_id).add("state = ?", state).add("kind = ?", kind)
-    where.add("logical_date >= ?", self._moment("since", since))
-    where.add("logical_date <= ?", self._moment("until", until))
-    where.add("backfill = ?", backfill_id).add("id < ?", number_after(after))
-    if state in INDEXED:
-        where.add(INDEXED[state])
-    clause = f"{where} ORDER BY id DESC LIMIT ?"
-    rows = await self.session.db.select(RUN, clause, *where.args, one_more(limit))
+    rows = await listings.runs(
+        self.session.db,
+        one_more(limit),
+        number_after(after),
+        dag_id=dag_id,
+        state=state,
+        kind=kind,
+        backfill=backfill_id,
+        since=self._moment("since", since),
+        until=self._moment("until", until),
+    )
     if dag_id is not None and not rows:
         await self.session.dag(dag_id)
     return page_of(rows, limit, RunView.of, lambda row: row.id)

@@ -7,18 +7,14 @@ from typing import TYPE_CHECKING
 
 from runtime.operations.base import PAGE, When, number_after, one_more, page_of
 from runtime.operations.declaring import ADMIN, VIEWER, operation
+from runtime.queries import listings
 from runtime.queries.records import AuditView, Page, when
 from runtime.stores import lease
 from runtime.stores.lease import LeaderInfo
-from runtime.stores.queries.reader import Where
-from runtime.stores.tables.commands import AUDIT, AuditRow
+from runtime.stores.tables.commands import AuditRow
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
-
-AUDIT_TEXT = " || ' ' || ".join(
-    f"coalesce({column}, '')" for column in ("actor", "action", "dag_id", "run_id", "detail")
-)
 
 
 @operation(role=VIEWER)
@@ -36,10 +32,9 @@ async def list_audit(
     after: str | None = None,
 ) -> Page[AuditView]:
     """Who asked for what, newest first. `search` is looked for in all but the time."""
-    where = Where().add("dag_id = ?", dag_id).add("id < ?", number_after(after))
-    where.contains(AUDIT_TEXT, search)
-    clause = f"{where} ORDER BY id DESC LIMIT ?"
-    rows = await self.session.db.select(AUDIT, clause, *where.args, one_more(limit))
+    rows = await listings.audit(
+        self.session.db, one_more(limit), number_after(after), dag_id=dag_id, search=search
+    )
     return page_of(rows, limit, _view, lambda row: row.id)
 
 

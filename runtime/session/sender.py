@@ -17,6 +17,7 @@ from runtime.stores.background import in_background
 from runtime.stores.candidate import Candidate
 from runtime.stores.errors import LeaseLost, StoreError, StoreUnavailable
 from runtime.stores.lease import COMMANDS_ONLY_HOLDER, Lease
+from runtime.stores.queries.leader import replies_to
 from runtime.stores.queries.reader import in_lists, patiently
 from runtime.stores.table import Batch
 from runtime.stores.tables.commands import COMMAND, REPLY_LIFE, CommandRow
@@ -136,9 +137,8 @@ class CommandSender:
 
     async def _collect(self) -> None:
         unposted, now = {row.id for row in self._outbox}, time.monotonic()
-        for marks, keys in in_lists([key for key in self._callers if key not in unposted]):
-            query = f"SELECT id, reply FROM command WHERE id IN {marks}"
-            replies: dict[str, bytes | None] = dict(await self._session.db.fetch(query, *keys))
+        for _, keys in in_lists([key for key in self._callers if key not in unposted]):
+            replies = await replies_to(self._session.db, keys)
             for sent in filter(None, [self._callers.get(key) for key in keys]):
                 if sent.row.id not in replies:
                     self._replace_missing(sent)

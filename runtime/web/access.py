@@ -14,7 +14,7 @@ from starlette.responses import Response
 from runtime.errors import InvalidInput
 from runtime.operations import Operations
 from runtime.operations.declaring import ROLES, Role
-from runtime.operations.tokens import SESSION_LIFE, find_token
+from runtime.queries.tokens import SESSION_LIFE, find_token
 from runtime.stores.tables.tokens import TokenRow
 from runtime.web.responses import Refusal
 from runtime.web.routing import API

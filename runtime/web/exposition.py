@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from runtime import states
+from runtime.stores.queries.overview import load_figures
 from runtime.web.health import loop_lag
 from runtime.web.metrics import CommitMetrics, Histogram
 
@@ -104,13 +105,8 @@ def _of_brokers(brokers: Mapping[str, BrokerStatus]) -> Iterator[Metric]:
 
 
 async def _of_store(operations: Operations) -> list[Metric]:
-    db = operations.session.db
-    parsed = "SELECT file, max(parse_seconds) FROM dag WHERE NOT retired GROUP BY file"
-    seconds = {(file,): took for file, took in await db.fetch(parsed) if took is not None}
-    [(errors, broken)] = await db.fetch(
-        "SELECT (SELECT count(*) FROM load_error), "
-        "(SELECT count(*) FROM dag WHERE error IS NOT NULL AND NOT retired)"
-    )
+    parsed, errors, broken = await load_figures(operations.session.db)
+    seconds = {(file,): took for file, took in parsed if took is not None}
     return [
         _gauge("parse_duration_seconds", "The file's latest import.", ["file"], seconds),
         _gauge("load_errors", "DAG files that failed to load.", (), {(): errors}),

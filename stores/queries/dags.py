@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from msgspec import msgpack
 
 from runtime.sdk.spec import DagSpec
-from runtime.stores.queries.reader import Reader
+from runtime.stores.queries.reader import Reader, Where, rows_among
 from runtime.stores.tables.dags import DAG, SOURCE, VERSION, DagRow, VersionRow
 
 
@@ -24,3 +26,21 @@ async def source_text(db: Reader, version: VersionRow) -> str | None:
 
 def spec_of(version: VersionRow) -> DagSpec:
     return msgpack.decode(version.spec, type=DagSpec)
+
+
+async def all_dag_ids(db: Reader) -> list[str]:
+    return [dag_id for (dag_id,) in await db.fetch("SELECT dag_id FROM dag")]
+
+
+async def all_projects(db: Reader) -> list[str]:
+    return [project for (project,) in await db.fetch("SELECT DISTINCT project FROM dag")]
+
+
+async def deployed_files(db: Reader, origin: str | None = None) -> dict[str, str]:
+    """The file of each DAG that is not retired."""
+    where = Where().add("origin = ?", origin).add("NOT retired")
+    return dict[str, str](await db.fetch(f"SELECT dag_id, file FROM dag {where}", *where.args))
+
+
+async def dags_by_id(db: Reader, ids: Sequence[str]) -> list[DagRow]:
+    return await rows_among(db, DAG, "dag_id", ids)

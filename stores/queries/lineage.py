@@ -124,3 +124,24 @@ async def dependents(db: Reader, dag_id: str) -> list[tuple[str, str]]:
         "AND o.dag_id <> ?)"
     )
     return sorted((row[0], row[1]) for row in await db.fetch(query, *[dag_id] * 7))
+
+
+async def edges_at(db: Reader, step: int) -> list[EdgeRow]:
+    return await db.select(EDGE, f"WHERE {HELD}", step, step)
+
+
+async def dags_with_eras(db: Reader) -> list[str]:
+    return sorted(key for (key,) in await db.fetch("SELECT DISTINCT dag_id FROM lineage_era"))
+
+
+async def eras_after(db: Reader, step: int) -> list[tuple[Any, ...]]:
+    query = "SELECT dag_id, step, project FROM lineage_era WHERE step > ? ORDER BY step"
+    return await db.fetch(query, step)
+
+
+async def versions_without_era(db: Reader) -> list[tuple[Any, ...]]:
+    return await db.fetch(
+        "SELECT dag_id, version, digest, created_at FROM dag_version v WHERE NOT EXISTS (SELECT 1 "
+        "FROM lineage_era e WHERE e.dag_id = v.dag_id AND e.version = v.version "
+        "AND e.digest = v.digest) ORDER BY dag_id, version"
+    )

@@ -146,3 +146,13 @@ async def milestones(db: Reader) -> tuple[Any, ...]:
         "(SELECT max(at) FROM load_error)"
     )
     return row
+
+
+async def load_figures(db: Reader) -> tuple[Rows, int, int]:
+    """Each file with its seconds to import, and how many files and schedules fail."""
+    parsed = "SELECT file, max(parse_seconds) FROM dag WHERE NOT retired GROUP BY file"
+    [(errors, broken)] = await db.fetch(
+        "SELECT (SELECT count(*) FROM load_error), "
+        "(SELECT count(*) FROM dag WHERE error IS NOT NULL AND NOT retired)"
+    )
+    return await db.fetch(parsed), errors, broken

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from math import inf
 from typing import Any, Protocol, TypeVar
 
@@ -86,3 +86,30 @@ def in_lists(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
     for start in range(0, len(values), 500):
         part = values[start : start + 500]
         yield f"({', '.join('?' * len(part))})", part
+
+
+async def rows_with(db: Reader, table: Table[R], /, *order: str, **values: Any) -> list[R]:
+    """The rows whose columns have these values, sorted by the columns in `order`."""
+    by = f" ORDER BY {', '.join(order)}" if order else ""
+    return await db.select(table, _having(values) + by, *values.values())
+
+
+async def row_with(db: Reader, table: Table[R], /, **values: Any) -> R | None:
+    return await db.one(table, f"{_having(values)} LIMIT 1", *values.values())
+
+
+async def rows_among(
+    db: Reader, table: Table[R], column: str, values: Sequence[Any], *order: str
+) -> list[R]:
+    """The rows whose column has one of the values. `order` holds among those with one value."""
+    by = f" ORDER BY {', '.join(order)}" if order else ""
+    return [
+        row
+        for marks, part in in_lists(values)
+        for row in await db.select(table, f"WHERE {column} IN {marks}{by}", *part)
+    ]
+
+
+def _having(columns: Iterable[str]) -> str:
+    conditions = " AND ".join(f"{column} = ?" for column in columns)
+    return conditions and f"WHERE {conditions}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.queries.reader import Reader, Where, in_lists, rows_among
 from runtime.stores.tables.runs import EXPANSION, RUN, TASK, ExpansionRow, RunRow, TaskRow
 from runtime.triggers.host import RunStatus
 
@@ -17,11 +17,7 @@ async def find_run(db: Reader, dag_id: str, run_id: str) -> RunRow | None:
 
 
 async def runs_by_key(db: Reader, keys: Sequence[int]) -> list[RunRow]:
-    return [
-        row
-        for marks, part in in_lists(keys)
-        for row in await db.select(RUN, f"WHERE id IN {marks}", *part)
-    ]
+    return await rows_among(db, RUN, "id", keys)
 
 
 async def runs_by_name(db: Reader, dag_id: str, run_ids: Sequence[str]) -> list[RunRow]:

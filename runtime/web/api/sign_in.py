@@ -10,7 +10,7 @@ from starlette.responses import Response
 from runtime.errors import Conflict
 from runtime.operations import Operations
 from runtime.operations.declaring import ANYONE, VIEWER, Role, operation
-from runtime.operations.tokens import close_session, find_token, open_session
+from runtime.queries.tokens import close_session, find_token, open_session
 from runtime.web.access import User, session_of
 from runtime.web.responses import as_json
 from runtime.web.routing import Call

@@ -1,0 +1,118 @@
+"""The rows of each listing: at most `limit`, after a place. A filter of None is left out."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from runtime.queries.instances import unmark
+from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING
+from runtime.stores.queries.overview import HAS_FAILURE
+from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.table import R, Table
+from runtime.stores.tables.commands import AUDIT, AuditRow
+from runtime.stores.tables.dags import DAG, DagRow
+from runtime.stores.tables.events import SIGNAL, SignalRow
+from runtime.stores.tables.runs import LIVE, RUN, UNSUCCESSFUL, RunRow
+
+Rows = list[tuple[Any, ...]]
+
+AUDIT_TEXT = " || ' ' || ".join(
+    f"coalesce({column}, '')" for column in ("actor", "action", "dag_id", "run_id", "detail")
+)
+INDEXED = {QUEUED: LIVE, RUNNING: LIVE, FAILED: UNSUCCESSFUL, CANCELLED: UNSUCCESSFUL}
+"""The condition of the partial index that holds the runs in each state."""
+
+
+async def newest(
+    db: Reader, table: Table[R], limit: int, after: int | None, **filters: Any
+) -> list[R]:
+    """For a table whose `id` grows with time."""
+    where = _equal(filters).add("id < ?", after)
+    return await db.select(table, f"{where} ORDER BY id DESC LIMIT ?", *where.args, limit)
+
+
+async def runs(
+    db: Reader,
+    limit: int,
+    after: int | None,
+    *,
+    since: float | None = None,
+    until: float | None = None,
+    with_failure: bool = False,
+    **filters: Any,
+) -> list[RunRow]:
+    where = _equal(filters).add("logical_date >= ?", since).add("logical_date <= ?", until)
+    where.add("id < ?", after)
+    if with_failure:
+        where.add(HAS_FAILURE)
+    if filters.get("state") in INDEXED:
+        where.add(INDEXED[filters["state"]])
+    return await db.select(RUN, f"{where} ORDER BY id DESC LIMIT ?", *where.args, limit)
+
+
+async def dags(
+    db: Reader,
+    limit: int,
+    after: str | None,
+    *,
+    search: str | None,
+    tag: str | None,
+    **filters: Any,
+) -> list[DagRow]:
+    where = _equal(filters).contains("dag_id", search).contains("tags", tag and f"\n{tag}\n")
+    where.add("dag_id > ?", after)
+    return await db.select(DAG, f"{where} ORDER BY dag_id LIMIT ?", *where.args, limit)
+
+
+async def audit(
+    db: Reader, limit: int, after: int | None, *, dag_id: str | None, search: str | None
+) -> list[AuditRow]:
+    where = Where().add("dag_id = ?", dag_id).add("id < ?", after).contains(AUDIT_TEXT, search)
+    return await db.select(AUDIT, f"{where} ORDER BY id DESC LIMIT ?", *where.args, limit)
+
+
+async def versions(db: Reader, limit: int, after: int | None, *, dag_id: str) -> Rows:
+    """Number, moment and digest, newest first."""
+    where = Where().add("dag_id = ?", dag_id).add("version < ?", after)
+    query = f"SELECT version, created_at, digest FROM dag_version {where} ORDER BY 1 DESC LIMIT ?"
+    return await db.fetch(query, *where.args, limit)
+
+
+async def signals(
+    db: Reader, limit: int, after: str | None, *, name: str | None
+) -> list[SignalRow]:
+    where = Where().add("name = ?", name)
+    if after is not None:
+        where.add("(name, dag_id, run_id) > (?, ?, ?)", *unmark(after, (str, str, str)))
+    clause = f"{where} ORDER BY name, dag_id, run_id LIMIT ?"
+    return await db.select(SIGNAL, clause, *where.args, limit)
+
+
+async def xcoms(
+    db: Reader, limit: int, after: str | None, *, largest: int | None, **filters: Any
+) -> Rows:
+    """Task id, map index, key and value. A value of more than `largest` bytes is None."""
+    where, place = _equal(filters), "task_id, map_index, key"
+    if after is not None:
+        where.add(f"({place}) > (?, ?, ?)", *unmark(after, (str, int, str)))
+    value = f"CASE WHEN length(value) <= {largest:d} THEN value END" if largest else "value"
+    query = f"SELECT {place}, {value} FROM xcom {where} ORDER BY {place} LIMIT ?"
+    return await db.fetch(query, *where.args, limit)
+
+
+async def backfill_progress(db: Reader, ids: Sequence[int]) -> dict[int, dict[str, int]]:
+    """How many of each backfill's runs are in each state."""
+    progress: dict[int, dict[str, int]] = {key: {} for key in ids}
+    for marks, keys in in_lists(ids):
+        query = f"SELECT backfill, state, count(*) FROM dag_run WHERE backfill IN {marks}"
+        for key, state, count in await db.fetch(f"{query} GROUP BY 1, 2", *keys):
+            progress[key][state] = count
+    return progress
+
+
+def _equal(filters: dict[str, Any]) -> Where:
+    where = Where()
+    for column, value in filters.items():
+        where.add(f"{column} = ?", value)
+    return where

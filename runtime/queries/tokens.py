@@ -1,0 +1,78 @@
+"""Keeps tokens, sign-in links and browser sessions, as digests of their secrets."""
+
+from __future__ import annotations
+
+import hashlib
+import secrets
+import time
+
+from msgspec.structs import astuple
+
+from runtime.errors import Conflict
+from runtime.stores.database import Database
+from runtime.stores.tables.tokens import TOKEN, TokenRow
+
+SESSION_LIFE = 30 * 24 * 3600
+UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
+
+
+async def valid_tokens(db: Database) -> list[TokenRow]:
+    return await db.select(TOKEN, f"WHERE {UNEXPIRED} ORDER BY name, created_at", time.time())
+
+
+async def remove_token(db: Database, name: str) -> bool:
+    return await db.transact([("DELETE FROM access_token WHERE name = ?", [name])]) != [0]
+
+
+async def find_token(db: Database, secret: str) -> TokenRow | None:
+    return await db.one(TOKEN, f"WHERE digest = ? AND {UNEXPIRED}", _digest(secret), time.time())
+
+
+async def open_session(db: Database, token: TokenRow) -> str | None:
+    """The secret of a new session, or None if the token has gone. A link is used up by it."""
+    secret, now = _new_secret(), time.time()
+    ends = now + SESSION_LIFE
+    if token.kind == "token":
+        ends = min(ends, token.expires_at or ends)
+        change = (
+            "INSERT INTO access_token SELECT ?, name, role, 'session', ?, ? FROM access_token "
+            "WHERE digest = ?"
+        )
+    else:
+        change = (
+            "UPDATE access_token SET digest = ?, kind = 'session', created_at = ?, expires_at = ? "
+            "WHERE digest = ? AND kind = 'link'"
+        )
+    [changed] = await db.transact([(change, [_digest(secret), now, ends, token.digest])])
+    return secret if changed else None
+
+
+async def close_session(db: Database, secret: str) -> None:
+    removal = "DELETE FROM access_token WHERE digest = ? AND kind = 'session'"
+    await db.transact([(removal, [_digest(secret)])])
+
+
+async def issue(db: Database, name: str, role: str, kind: str, life: float | None) -> str:
+    secret, now = _new_secret(), time.time()
+    row = TokenRow(_digest(secret), name, role, kind, now, life and now + life)
+    _, added = await db.transact(
+        [
+            ("DELETE FROM access_token WHERE expires_at <= ?", [now]),
+            (
+                "INSERT INTO access_token VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                astuple(row),
+            ),
+        ]
+    )
+    if not added:
+        raise Conflict(f"There is a token {name!r} already. Revoke it, or choose another name.")
+    return secret
+
+
+def _new_secret() -> str:
+    return f"rt_{secrets.token_urlsafe(32)}"
+
+
+def _digest(secret: str) -> str:
+    """A secret of 256 random bits cannot be guessed, so a slow hash would add nothing."""
+    return hashlib.sha256(secret.encode()).hexdigest()

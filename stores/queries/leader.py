@@ -1,0 +1,130 @@
+"""What the leader reads to recover and to apply commands, and the rows that it tidies away."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from runtime.stores.database import Database
+from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.tables.commands import COMMAND, CommandRow
+from runtime.stores.tables.events import (
+    ASSET_EVENT,
+    ASSET_USE,
+    SIGNAL,
+    AssetEventRow,
+    AssetUseRow,
+    SignalRow,
+)
+from runtime.stores.tables.runs import CALLBACK, LIVE, OF_A_TICK, RUN, CallbackRow, RunRow
+
+KEYS = (
+    "SELECT max(id) FROM dag_run",
+    "SELECT max(id) / 1000 FROM audit",
+    "SELECT max(id) FROM asset_event",
+    "SELECT max(id) FROM callback",
+    "SELECT max(id) FROM backfill",
+    "SELECT max(step) FROM lineage_era",
+)
+
+
+async def highest_key(db: Reader) -> int:
+    [keys] = await db.fetch("SELECT " + ", ".join(f"({query})" for query in KEYS))
+    return int(max(key or 0 for key in keys))
+
+
+async def live_runs(db: Reader, *, backfill: int | None = None) -> list[RunRow]:
+    where = Where().add("backfill = ?", backfill).add(LIVE)
+    return await db.select(RUN, f"{where} ORDER BY id", *where.args)
+
+
+async def any_live_run(db: Reader, dag_id: str) -> RunRow | None:
+    return await db.one(RUN, f"WHERE {LIVE} AND dag_id = ? LIMIT 1", dag_id)
+
+
+async def latest_run_ids(db: Reader) -> dict[str, str]:
+    """For each DAG, the run of its schedule's latest tick."""
+    query = (
+        "SELECT dag_id, (SELECT run_id FROM dag_run r WHERE r.dag_id = d.dag_id "
+        f"AND logical_date = last_start AND {OF_A_TICK}) FROM dag d WHERE last_start IS NOT NULL"
+    )
+    return dict[str, str](await db.fetch(query))
+
+
+async def last_run_due(db: Reader, dag_id: str, now: float) -> RunRow | None:
+    due = "dag_id = ? AND kind = 'scheduled' AND run_after <= ?"
+    return await db.one(RUN, f"WHERE {due} ORDER BY logical_date DESC LIMIT 1", dag_id, now)
+
+
+async def backfilled_ahead(db: Reader) -> list[tuple[Any, ...]]:
+    """Id and latest tick of each DAG that has a run for a later tick."""
+    latest = f"SELECT max(logical_date) FROM dag_run r WHERE r.dag_id = d.dag_id AND {OF_A_TICK}"
+    ahead = f"coalesce(last_start, -1e18) < ({latest})"
+    return await db.fetch(f"SELECT dag_id, last_start FROM dag d WHERE {ahead}")
+
+
+async def dates_taken(db: Reader, dag_id: str, *, after: float | None) -> set[float]:
+    """The later dates of a DAG's schedule that have their runs already."""
+    dates = (
+        f"SELECT logical_date FROM dag_run WHERE dag_id = ? AND logical_date > ? AND {OF_A_TICK}"
+    )
+    return {date for (date,) in await db.fetch(dates, dag_id, -1e18 if after is None else after)}
+
+
+async def dropped_tries(db: Reader, run: int) -> list[tuple[Any, ...]]:
+    """Task id, map index and highest try of the instances that have attempts but no row."""
+    return await db.fetch(
+        "SELECT task_id, map_index, max(try_number) FROM attempt a WHERE run = ? AND NOT EXISTS "
+        "(SELECT 1 FROM task_instance t WHERE t.run = a.run AND t.task_id = a.task_id "
+        "AND t.map_index = a.map_index) GROUP BY 1, 2",
+        run,
+    )
+
+
+async def callbacks_of(db: Reader, dag_id: str) -> list[CallbackRow]:
+    of_dag = "WHERE (SELECT dag_id FROM dag_run WHERE dag_run.id = callback.run) = ?"
+    return await db.select(CALLBACK, of_dag, dag_id)
+
+
+async def unconsumed_events(db: Reader, dag_id: str | None = None) -> list[AssetUseRow]:
+    where = Where().add("dag_id = ?", dag_id).add("run IS NULL")
+    return await db.select(ASSET_USE, f"{where} ORDER BY event", *where.args)
+
+
+async def asset_events(db: Reader, uri: str | None, run: int) -> list[AssetEventRow]:
+    """Those of an asset or, with no URI, those that started the run."""
+    consumed = "id IN (SELECT event FROM asset_use WHERE run = ?)"
+    where, argument = (consumed, run) if uri is None else ("uri = ?", uri)
+    return await db.select(ASSET_EVENT, f"WHERE {where} ORDER BY id", argument)
+
+
+async def signals_for(db: Reader, name: str, dag_id: str, run_id: str) -> list[SignalRow]:
+    """One sent to the run comes before one sent to all."""
+    clause = "WHERE name = ? AND dag_id IN (?, '') AND run_id IN (?, '') ORDER BY run_id DESC"
+    return await db.select(SIGNAL, clause, name, dag_id, run_id)
+
+
+async def unanswered_commands(db: Reader) -> list[CommandRow]:
+    return await db.select(COMMAND, "WHERE reply IS NULL ORDER BY at")
+
+
+async def replies_to(db: Reader, ids: Sequence[str]) -> dict[str, bytes | None]:
+    """A command that is not stored is left out, and one that is not answered has None."""
+    query = "SELECT id, reply FROM command WHERE id IN"
+    return {
+        row[0]: row[1]
+        for marks, part in in_lists(ids)
+        for row in await db.fetch(f"{query} {marks}", *part)
+    }
+
+
+async def has_standby(db: Reader) -> bool:
+    return bool(await db.fetch("SELECT 1 FROM standby LIMIT 1"))
+
+
+async def forget_standbys(db: Database, *, before_term: int) -> None:
+    await db.transact([("DELETE FROM standby WHERE term < ?", [before_term])])
+
+
+async def forget_replies(db: Database, *, before: float) -> None:
+    await db.transact([("DELETE FROM command WHERE reply IS NOT NULL AND at < ?", [before])])
