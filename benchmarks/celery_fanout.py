@@ -89,7 +89,7 @@ async def runtime_rate(folder, url, tasks, store):
         Runtime(db, dags, executors=executors, port=0, blocked_loop_warning=60) as rt,
         serving(rt),
     ):
-        where = "--broker", url, "--scheduler", rt.supervisor.resources.base_url
+        where = "--broker", url, "--scheduler", rt.supervisor.services.base_url
         worker = sys.executable, "-m", "runtime", "worker", dags, "--concurrency", CONCURRENCY
         with running(folder, *worker, *where):
             for count in (WARM_UP, tasks):

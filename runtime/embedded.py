@@ -14,7 +14,7 @@ from runtime.client import Client
 from runtime.clock import Clock
 from runtime.engine.deployment import Deployment
 from runtime.engine.dispatcher import Dispatcher, create_executors
-from runtime.engine.resources import ProcessServices
+from runtime.engine.process_services import ProcessServices
 from runtime.engine.role import LEADER, SOLO
 from runtime.engine.supervisor import Supervisor
 from runtime.errors import NotRunning
@@ -68,7 +68,7 @@ class Runtime(Client):
 
     def local_dispatcher(self) -> Dispatcher | None:
         """For the execution API: what has the workers' attempts, if this process leads."""
-        engine = self.supervisor.resources.engine
+        engine = self.supervisor.services.engine
         return engine.dispatcher if engine else None
 
     async def start(self) -> None:
@@ -78,8 +78,8 @@ class Runtime(Client):
         try:
             await self.session.vault.check()
             self._send_openlineage()
-            resources = ProcessServices(self.session, self.observers)
-            self._supervisor = Supervisor(resources, Deployment(resources, self._dags), self._role)
+            services = ProcessServices(self.session, self.observers)
+            self._supervisor = Supervisor(services, Deployment(services, self._dags), self._role)
             self.clock.attach(self._supervisor)
             await self._supervisor.start(self._patience)
         except BaseException:
@@ -102,7 +102,7 @@ class Runtime(Client):
     def hurry(self) -> None:
         """Cut short the grace period of a stop: running tasks are interrupted at once."""
         if self._supervisor:
-            self._supervisor.session.loop.call_soon_threadsafe(self._supervisor.resources.hurry.set)
+            self._supervisor.session.loop.call_soon_threadsafe(self._supervisor.services.hurry.set)
 
     def _send_openlineage(self) -> None:
         if self.settings.openlineage_url:

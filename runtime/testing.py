@@ -98,12 +98,12 @@ class VirtualClock(Clock):
         while quiet < QUIET_TURNS:
             await asyncio.sleep(0)
             quiet += 1
-            for engine in [each.resources.engine for each in self._runtimes]:
-                if engine and not engine.resting.is_set():
+            for engine in [each.services.engine for each in self._runtimes]:
+                if engine and not engine.tick.resting.is_set():
                     quiet = 0
                     with contextlib.suppress(TimeoutError):
                         async with asyncio.timeout(0.1):
-                            await engine.resting.wait()
+                            await engine.tick.resting.wait()
                 elif engine and self._is_working(engine):
                     quiet = 0
                     await self._briefly(engine)
@@ -123,7 +123,7 @@ class VirtualClock(Clock):
         """Let quick tasks end without a real sleep; give slow ones the processor."""
         for _ in range(QUIET_TURNS):
             await asyncio.sleep(0)
-            if not engine.resting.is_set():
+            if not engine.tick.resting.is_set():
                 return
         await asyncio.sleep(0.001)
 

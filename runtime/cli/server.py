@@ -43,11 +43,11 @@ class Server(uvicorn.Server):
 async def serving(rt: Runtime) -> AsyncIterator[str]:
     """Serve a started runtime at its `host` and `port` settings, and yield a sign-in link."""
     with _listen(rt.settings.host, rt.settings.port) as listener:
-        resources = rt.supervisor.resources
+        services = rt.supervisor.services
         port = listener.getsockname()[1]
-        resources.base_url = resources.base_url or local_address(rt.settings.host, port)
-        await patiently(record_server, rt.session.db, resources.base_url)
-        link = await patiently(rt.create_sign_in_link, resources.base_url)
+        services.base_url = services.base_url or local_address(rt.settings.host, port)
+        await patiently(record_server, rt.session.db, services.base_url)
+        link = await patiently(rt.create_sign_in_link, services.base_url)
         app = App(rt, "tokens")
         async with running(_Site(rt, app), listener):
             try:

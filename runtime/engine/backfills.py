@@ -30,7 +30,7 @@ MAX_RUNS = 100_000
 async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     core, dag = engine.core, engine.catalog.deployed(command.dag_id)
     ticks = await _ticks(engine, dag, command)
-    await engine.flush()
+    await engine.tick.flush()
     rows = await runs_between(engine.db, command.dag_id, command.since, command.until)
     existing = {row.logical_date: row for row in rows}  # The latest run of each date.
     # If a crash cut this command short, its first run says so, and it goes on from where it was.
@@ -122,7 +122,7 @@ async def _ticks(engine: Engine, dag: LiveDag, command: StartBackfill) -> list[T
     try:
         ticks = await engine.pacer.meanwhile(asyncio.to_thread(list, islice(dates, MAX_RUNS + 1)))
     except (Exception, SystemExit) as error:
-        if isinstance(error, Exception) and engine.is_fatal(error):
+        if isinstance(error, Exception) and engine.tick.is_fatal(error):
             raise
         raise InvalidInput(f"The timetable of {name} failed: {error!r}") from error
     if len(ticks) > MAX_RUNS:

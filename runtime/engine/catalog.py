@@ -128,7 +128,7 @@ class Catalog:
             except OperationError as refusal:
                 self.take_back(dag_id, str(refusal))
             except Exception as error:
-                if engine.is_fatal(error):
+                if engine.tick.is_fatal(error):
                     raise
                 log.exception("DAG %r cannot be deployed.", dag_id)
                 self.take_back(dag_id, describe(error))
@@ -166,7 +166,7 @@ class Catalog:
             del core.dags[dag_id]
         core.timers.cancel(dag.timer)
         if undo.dag and dag.dag_index and dag.source:
-            self._engine.attempt(core.install, dag, dag.dag_index, dag.source)
+            self._engine.tick.attempt(core.install, dag, dag.dag_index, dag.source)
         elif not undo.dag:
             core.assets.refresh(dag)
         return True
@@ -189,7 +189,7 @@ class Catalog:
         """Before any tick can make a run of a version that the database may refuse."""
         try:
             await self.lineage.write()
-            await self._engine.flush()
+            await self._engine.tick.flush()
         finally:
             self._undo.clear()
 
@@ -199,7 +199,7 @@ class Catalog:
         known = (engine.core.dags.get(each.spec.dag_id) for each in found.dags)
         returning = [dag for dag in known if dag and dag.row.retired and dag.row.assets]
         if returning:
-            await engine.flush()
+            await engine.tick.flush()
         for dag in returning:
             pending = "WHERE dag_id = ? AND run IS NULL ORDER BY event"
             uses, dag.asset_events = await engine.db.select(ASSET_USE, pending, dag.row.dag_id), {}
@@ -251,7 +251,7 @@ class Catalog:
             self.lineage.stored(row, spec, tables, was_deployed=was_deployed)
         if is_here:
             dag.schedule = self._safe_schedule(dag, spec, source)
-            self._engine.attempt(core.install, dag, dag_index, source)
+            self._engine.tick.attempt(core.install, dag, dag_index, source)
 
     def _check(self, origin: str, found: FoundDag, dag: LiveDag | None) -> None:
         check_executors(found.spec, self._engine.settings)
@@ -301,7 +301,7 @@ class Catalog:
 
         if not spec.schedule.is_custom:
             return Schedule(spec.schedule, dag.row.created_at)
-        code = source and self._engine.resources.library.get(source, spec.dag_id)
+        code = source and self._engine.services.code_cache.get(source, spec.dag_id)
         return Schedule(spec.schedule, dag.row.created_at, code.timetable) if code else None
 
     async def _store_errors(self, found: LoadReport, refused: list[LoadError]) -> None:
@@ -314,7 +314,7 @@ class Catalog:
         known = self._errors.get(origin)
         if errors == known:
             return
-        await self._engine.flush()
+        await self._engine.tick.flush()
         self._errors[origin] = errors
         core.changes.batch.delete(LOAD_ERROR, origin=origin)
         for file, error in errors.items():
@@ -343,7 +343,7 @@ class Catalog:
                 try:
                     await self.use_stored_code(dag)
                 except Exception as error:
-                    if self._engine.is_fatal(error):
+                    if self._engine.tick.is_fatal(error):
                         raise
                     contain(core, error, dag)
 

@@ -29,7 +29,7 @@ from runtime.stores.tables.runs import RENDERED, RenderedRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
-    from runtime.engine.resources import ProcessServices
+    from runtime.engine.process_services import ProcessServices
 
 T = TypeVar("T")
 
@@ -41,17 +41,17 @@ class DirectChannel:
         self._engine = engine
         self._workload = workload
         self.xcom_limit = engine.xcom_limit
-        self.base_url = engine.resources.base_url
+        self.base_url = engine.services.base_url
 
     async def ask(self, request: Request[T]) -> T:
-        resources, run = self._engine.resources, self._workload.run
-        if run and (known := resources.values.recall(request, run.key)) is not None:
+        services, run = self._engine.services, self._workload.run
+        if run and (known := services.xcom_cache.recall(request, run.key)) is not None:
             return known
-        return await resources.side.ask(request, run, self._workload.source.semantics)
+        return await services.blocking_requests.ask(request, run, self._workload.source.semantics)
 
     def ask_blocking(self, request: Request[T]) -> T:
-        side, workload = self._engine.resources.side, self._workload
-        return side.ask_blocking(request, workload.run, workload.source.semantics)
+        requests, workload = self._engine.services.blocking_requests, self._workload
+        return requests.ask_blocking(request, workload.run, workload.source.semantics)
 
     def tell(self, notice: Notice) -> None:
         self._engine.dispatcher.notices.receive(self._workload, notice)
@@ -74,25 +74,25 @@ class ImportChannel:
     xcom_limit = 0
     base_url = ""
 
-    def __init__(self, resources: ProcessServices, semantics: Semantics) -> None:
-        self._resources = resources
+    def __init__(self, services: ProcessServices, semantics: Semantics) -> None:
+        self._services = services
         self._semantics = semantics
 
     async def ask(self, request: Request[T]) -> T:
-        return await self._resources.side.ask(request, None, self._semantics)
+        return await self._services.blocking_requests.ask(request, None, self._semantics)
 
     def ask_blocking(self, request: Request[T]) -> T:
-        return self._resources.side.ask_blocking(request, None, self._semantics)
+        return self._services.blocking_requests.ask_blocking(request, None, self._semantics)
 
     def tell(self, notice: Notice) -> None:
         if isinstance(notice, Secret):
             masking.add_secret(notice.value)
 
     def now(self) -> float:
-        return self._resources.clock.now()
+        return self._services.clock.now()
 
     async def sleep_until(self, moment: float) -> None:
-        await self._resources.clock.sleep_until(moment)
+        await self._services.clock.sleep_until(moment)
 
 
 class Notices:
@@ -109,7 +109,7 @@ class Notices:
         if isinstance(notice, Secret):
             masking.add_secret(notice.value)
             if workload.run:
-                engine.resources.secrets.declare(workload.run.key, notice.value)
+                engine.services.secrets.declare(workload.run.key, notice.value)
         elif threading.get_ident() != self._thread:
             if not self._loop.is_closed():  # A thread that we gave up on may outlive the loop.
                 self._loop.call_soon_threadsafe(self.receive, workload, notice)
@@ -118,12 +118,12 @@ class Notices:
         elif isinstance(notice, Began):
             if dispatch := self._wanted(workload):
                 dispatch.announced = True
-                engine.post(self.began, workload)
+                engine.tick.post(self.began, workload)
         elif isinstance(notice, Push) and len(notice.xcom.value) > PUSH_LIMIT:
             if workload.id in engine.dispatcher.tasks:
                 self.large.setdefault(workload.id, []).append(notice.xcom)
         else:
-            engine.post(self._apply, workload, notice)
+            engine.tick.post(self._apply, workload, notice)
 
     def began(self, workload: Workload) -> None:
         dispatch = self._wanted(workload)

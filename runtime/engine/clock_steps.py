@@ -51,7 +51,7 @@ class ClockSteps:
                 try:
                     await self._rewind(dag)
                 except Exception as error:
-                    if self._engine.is_fatal(error):
+                    if self._engine.tick.is_fatal(error):
                         raise
                     contain(core, error, dag)
 

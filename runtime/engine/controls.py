@@ -52,7 +52,7 @@ async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
         await load_runs(engine, [row for row in part if row.id in unloaded])
         for row in part:
             if run := runs.live.get(row.id):
-                engine.attempt(runs.halt, run, CANCELLED, reason)
+                engine.tick.attempt(runs.halt, run, CANCELLED, reason)
         await engine.pacer.spend(RUN_WORK * len(part))
 
 
@@ -81,14 +81,14 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
     core.assets.subscribe(dag, "")
     await waive_callbacks(engine, dag)
     core.changes.dags[command.dag_id] = dag
-    await engine.flush()
+    await engine.tick.flush()
     if command.is_emptied:
         del core.dags[command.dag_id]
         engine.catalog.forget(command.dag_id)
         core.changes.batch.delete(DAG, dag_id=command.dag_id)
         engine.inbox.audit(command, Audit("delete", command.dag_id))
-        await engine.flush()
-        await patiently(delete_dag_history, engine.resources.db, command.dag_id)
+        await engine.tick.flush()
+        await patiently(delete_dag_history, engine.services.db, command.dag_id)
 
 
 @handles(
@@ -113,7 +113,7 @@ async def set_pool(engine: Engine, command: SetPool) -> None:
 async def send_signal(engine: Engine, command: SendSignal) -> None:
     address = command.name, command.dag_id, command.run_id
     if command.is_decision:
-        await engine.flush()
+        await engine.tick.flush()
         first = await engine.db.one(
             SIGNAL, "WHERE name = ? AND dag_id = ? AND run_id = ?", *address
         )
@@ -123,7 +123,7 @@ async def send_signal(engine: Engine, command: SendSignal) -> None:
             )
     signal = SignalRow(*address, command.payload, engine.core.now, command.actor)
     engine.core.changes.put(SIGNAL, signal)
-    engine.after_commit(partial(engine.subscriptions.deliver, signal))
+    engine.tick.after_commit(partial(engine.subscriptions.deliver, signal))
 
 
 @handles(EmitAssetEvent)

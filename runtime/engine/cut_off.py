@@ -30,7 +30,7 @@ class CutOffGuard:
 
     async def look_for_standbys(self) -> None:
         engine = self._engine
-        async for _ in engine.resources.db.hints():
+        async for _ in engine.services.db.hints():
             self._has_standby = bool(await engine.db.fetch("SELECT 1 FROM standby LIMIT 1"))
             await asyncio.sleep(BETWEEN_LOOKS)
 
@@ -43,7 +43,7 @@ class CutOffGuard:
                 await asyncio.sleep(self._reserve / 8)
                 if self._must_stop():
                     self._loop.call_later(self._reserve * 6 / 8, self._kill_what_is_left)
-                    name = self._engine.resources.db.name
+                    name = self._engine.services.db.name
                     raise CutOff(f"This process cannot renew its lease on {name}.")
 
     def _time_left(self) -> float:

@@ -25,7 +25,7 @@ from runtime.stores.queries.reader import PatientReader, patiently
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
-    from runtime.engine.resources import ProcessServices
+    from runtime.engine.process_services import ProcessServices
     from runtime.loading.folder import Folder
 
 PROGRAM = "program"
@@ -35,8 +35,8 @@ log = logging.getLogger("runtime")
 
 
 class Deployment:
-    def __init__(self, resources: ProcessServices, given: Sequence[Any]) -> None:
-        self._resources, self._session = resources, resources.session
+    def __init__(self, services: ProcessServices, given: Sequence[Any]) -> None:
+        self._services, self._session = services, services.session
         self._paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
         self._loading = len(self._paths)
         self._news = asyncio.Condition()
@@ -68,7 +68,7 @@ class Deployment:
             for path in self._paths:
                 known = {row[0]: row[1] for row in await db.fetch(stored, os.path.abspath(path))}
                 folders.append(
-                    Folder(path, settings, partial(ImportChannel, self._resources), known)
+                    Folder(path, settings, partial(ImportChannel, self._services), known)
                 )
                 group.start_soon(self._watch, folders[-1])
                 group.start_soon(self._count_loaded, folders[-1])
@@ -119,7 +119,7 @@ class Deployment:
                 raise InvalidInput(f"{dag!r:.100} in `dags` is neither a DAG nor a path.{hint}")
             if dag.dag_id in found:
                 raise InvalidInput(f"Two DAGs in `dags` have the id {dag.dag_id!r}. Rename one.")
-            found[dag.dag_id] = self._resources.library.add(dag, settings.default_timezone)
+            found[dag.dag_id] = self._services.code_cache.add(dag, settings.default_timezone)
             if (count := len(found[dag.dag_id].spec.tasks)) > settings.max_tasks:
                 raise InvalidInput(
                     f"DAG {dag.dag_id!r} has {count:,} tasks, over the limit of "
@@ -160,9 +160,9 @@ class Deployment:
         errors = {}
         for each in found.dags:
             if each.spec.schedule.is_custom:
-                channel = ImportChannel(self._resources, each.source.semantics)
+                channel = ImportChannel(self._services, each.source.semantics)
                 try:
-                    await self._resources.library.load(each.source, each.spec.dag_id, channel)
+                    await self._services.code_cache.load(each.source, each.spec.dag_id, channel)
                 except Exception as error:
                     errors[each.source.path] = LoadError(each.source.path, str(error))
         return replace(found, errors=[*found.errors, *errors.values()]) if errors else found

@@ -71,7 +71,7 @@ class Dispatcher:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.settings, self.clock = engine.settings, engine.clock
-        self.library = engine.resources.library
+        self.library = engine.services.code_cache
         self.triggers: Host = TriggerHost(engine)
         self.notices = Notices(engine)
         self.sealer = Sealer(self.signing_key)
@@ -95,13 +95,13 @@ class Dispatcher:
 
     @property
     def is_leading(self) -> bool:
-        return self._engine.resources.engine is self._engine
+        return self._engine.services.engine is self._engine
 
     def is_active(self, workload_id: int) -> bool:
         return workload_id in self._engine.core.dispatches.active
 
     async def settled(self) -> None:
-        await self._engine.settled()
+        await self._engine.tick.settled()
 
     def slots(self) -> dict[str, ExecutorLimits]:
         return {
@@ -127,7 +127,7 @@ class Dispatcher:
         if any(executor.capabilities.remote for executor in self._started):
             from runtime.executors.remote.api import listen_for_followers
 
-            self._relay = await listen_for_followers(self, self._engine.resources.db.name)
+            self._relay = await listen_for_followers(self, self._engine.services.db.name)
 
     async def stop(self) -> None:
         """End all work, give it a moment to clean up, and stop the executors."""
@@ -154,7 +154,7 @@ class Dispatcher:
     def act(self, changes: Changes) -> None:
         for dispatch in changes.stops:
             self._cancel(dispatch.workload.id, dispatch.stopped or "user")
-        context, create_task = self._engine.resources.context, self._loop.create_task
+        context, create_task = self._engine.services.context, self._loop.create_task
         for dispatch in changes.starts:
             if dispatch.stopped and not dispatch.adopted:
                 self._report(dispatch, None)
@@ -179,7 +179,7 @@ class Dispatcher:
         return self._reasons.get(workload.id)
 
     async def signing_key(self) -> bytes:
-        return await patiently(signing_key, self._engine.resources.db, self.settings.secret_key)
+        return await patiently(signing_key, self._engine.services.db, self.settings.secret_key)
 
     async def claim(self, workload: Workload, claimant: str = "") -> bool:
         dispatch = self._engine.core.dispatches.active.get(workload.id)
@@ -188,12 +188,12 @@ class Dispatcher:
         if dispatch.began or dispatch.announced:
             return bool(claimant) and await self._has_claimed(workload, claimant)
         dispatch.announced = True
-        self._engine.post(self._begin, dispatch, claimant)
-        await self._engine.settled()
+        self._engine.tick.post(self._begin, dispatch, claimant)
+        await self._engine.tick.settled()
         return not dispatch.stopped
 
     def keep_waiting(self, workload: Workload) -> None:
-        self._engine.post(self._expect_later, workload)
+        self._engine.tick.post(self._expect_later, workload)
 
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         if dispatch := self._engine.core.dispatches.active.get(workload.id):
@@ -202,7 +202,7 @@ class Dispatcher:
                 await self._report_large(self._offloader, dispatch, outcome)
             else:
                 self._report(dispatch, outcome)
-        await self._engine.settled()
+        await self._engine.tick.settled()
 
     def _use_local_pool(self) -> None:
         for name, executor in self.executors.items():
@@ -229,7 +229,7 @@ class Dispatcher:
     async def _has_claimed(self, workload: Workload, claimant: str) -> bool:
         if not isinstance(workload, ExecuteTask):
             return False
-        await self._engine.settled()
+        await self._engine.tick.settled()
         key = workload.run.key, workload.task_id, workload.map_index
         row = await self._engine.db.one(CLAIM, "WHERE (run, task_id, map_index) = (?, ?, ?)", *key)
         return row == ClaimRow(*key, workload.id, claimant)
@@ -241,7 +241,7 @@ class Dispatcher:
         try:
             if is_apart and isinstance(workload, ExecuteTask):
                 upstream = dispatch.instance.task.indexed.spec.upstream
-                workload.inputs = self._engine.resources.values.inputs(workload, upstream)
+                workload.inputs = self._engine.services.xcom_cache.inputs(workload, upstream)
             if type(workload) is not ExecuteTask or workload.resume or workload.executor_config:
                 workload = await self.sealer.open(workload)
             if dispatch.adopted:
@@ -278,7 +278,7 @@ class Dispatcher:
         if workload.id not in self._engine.core.dispatches.active:
             return
         for xcom in getattr(outcome, "xcoms", ()):  # The commit will see only their references.
-            self._engine.resources.secrets.look_at(
+            self._engine.services.secrets.look_at(
                 workload.run.key if workload.run else 0, xcom.value
             )
         moving = asyncio.create_task(objects.move(workload, outcome))
@@ -290,10 +290,10 @@ class Dispatcher:
                     moving.cancel()
                     raise
         outcome, rows = moving.result()
-        self._engine.post(
+        self._engine.tick.post(
             self._engine.core.dispatches.ended, dispatch, sanitize_outcome(outcome, workload), at
         )
-        self._engine.post(objects.settle, rows)
+        self._engine.tick.post(objects.settle, rows)
 
     def _blame(self, dispatch: Dispatch, error: BaseException) -> Outcome:
         reason = f"{type(error).__name__}: {error}"
@@ -303,7 +303,9 @@ class Dispatcher:
         return Failed(Error("ExecutorError", f"The executor {dispatch.executor!r} raised {reason}"))
 
     def _report(self, dispatch: Dispatch, outcome: Outcome | None) -> None:
-        self._engine.post(self._engine.core.dispatches.ended, dispatch, outcome, self.clock.now())
+        self._engine.tick.post(
+            self._engine.core.dispatches.ended, dispatch, outcome, self.clock.now()
+        )
 
     def _cancel(self, workload_id: int, reason: StopReason) -> None:
         if task := self.tasks.get(workload_id):

@@ -112,7 +112,7 @@ def _thawing(engine: Engine) -> Iterator[None]:
 
 
 async def _select_runs(engine: Engine, selection: Selection, *, freeze: bool) -> list[StoredRun]:
-    await engine.flush()
+    await engine.tick.flush()
     dag_id, run_id = engine.catalog.stored(selection.dag_id).row.dag_id, selection.run_id
     rows = await runs_between(engine.db, dag_id, selection.since, selection.until, run_id)
     if run_id is not None and not rows:
@@ -185,6 +185,6 @@ async def _apply(engine: Engine, stored: StoredRun, edit: Edit, conf: bytes | No
     try:
         await rebuild(engine, run, stored.tasks, stored.expansions)
     except Exception as error:
-        if not engine.is_fatal(error):
+        if not engine.tick.is_fatal(error):
             abandon(engine, run.row, stored.tasks, error, were_live)
         raise

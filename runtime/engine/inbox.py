@@ -71,7 +71,7 @@ class CommandInbox:
         pending = Pending(command, caller, id=command_id)
         self._unanswered.add(pending)
         self.waiting.append(pending)
-        self._engine.wake()
+        self._engine.tick.wake()
         return caller
 
     def close(self) -> None:
@@ -86,7 +86,7 @@ class CommandInbox:
 
     async def listen(self) -> None:
         """Collect commands whenever another process may have written one."""
-        async for _ in self._engine.resources.db.hints():
+        async for _ in self._engine.services.db.hints():
             await self.collect()
 
     async def collect(self) -> None:
@@ -97,7 +97,7 @@ class CommandInbox:
             if row.id not in self._taken:
                 self._taken.add(row.id)
                 self.waiting.append(Pending(_decoded(row), row=row))
-                self._engine.wake()
+                self._engine.tick.wake()
 
     async def serve(self) -> None:
         triggers: list[Pending] = []
@@ -131,7 +131,7 @@ class CommandInbox:
             self._reply(pending, InvalidInput(reason))
 
     def _refusal(self, pending: Pending, error: Exception) -> OperationError:
-        if self._engine.is_fatal(error):
+        if self._engine.tick.is_fatal(error):
             raise error
         if isinstance(error, OperationError):
             return error
@@ -150,7 +150,7 @@ class CommandInbox:
         holds_history = handler.revives_runs and is_real
         async with _holding_history(engine) if holds_history else nullcontext():
             if handler.reads_store:
-                await engine.flush()
+                await engine.tick.flush()
             changes, earlier = engine.core.changes, len(engine.core.changes.rows)
             answer = await handler.apply(engine, command)
             if handler.audit and is_real:
@@ -161,7 +161,7 @@ class CommandInbox:
                 pending.rows = set(islice(reversed(rows), max(len(rows) - earlier, 0)))
             self._reply(pending, answer)
             if holds_history:
-                await engine.flush()
+                await engine.tick.flush()
 
     async def _trigger(self, group: list[Pending]) -> None:
         """Triggers that arrive together share one look-up of their run ids."""
@@ -187,19 +187,19 @@ class CommandInbox:
     def _reply(self, pending: Pending, answer: Any) -> None:
         engine, row = self._engine, pending.row
         if not self._uncommitted:
-            engine.after_commit(self._uncommitted.clear)
+            engine.tick.after_commit(self._uncommitted.clear)
         self._uncommitted.append(pending)
         if row is not None:
             self._store_reply(row.id, answer)
             engine.core.changes.batch.notify = True
-            engine.after_commit(partial(self._answered.add, row.id))
+            engine.tick.after_commit(partial(self._answered.add, row.id))
             return
-        engine.after_commit(partial(self._answer, pending, answer))
+        engine.tick.after_commit(partial(self._answer, pending, answer))
         if pending.id is not None:
             while self._delivered:  # Only now, so that they cost no commit of their own.
                 engine.core.changes.batch.delete(COMMAND, id=self._delivered.pop())
             self._store_reply(pending.id, answer)
-            engine.after_commit(partial(self._delivered.append, pending.id))
+            engine.tick.after_commit(partial(self._delivered.append, pending.id))
 
     def _store_reply(self, command_id: str, answer: Any) -> None:
         if isinstance(answer, OperationError):
@@ -226,7 +226,7 @@ async def _holding_history(engine: Engine) -> AsyncIterator[None]:
     from runtime.stores.care import holding_history
 
     async with AsyncExitStack() as stack:
-        await patiently(lambda: stack.enter_async_context(holding_history(engine.resources.db)))
+        await patiently(lambda: stack.enter_async_context(holding_history(engine.services.db)))
         yield
 
 

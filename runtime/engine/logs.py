@@ -44,7 +44,7 @@ class Logs:
             cut = f"\n[The log was cut here, at {limit:,} bytes: the max_log_size setting.]\n"
             data = (data[:room].decode(errors="ignore") + cut).encode()
         self._pending.setdefault(place, []).append(data)
-        self._engine.wake()
+        self._engine.tick.wake()
 
     def flush(self) -> None:
         core = self._engine.core

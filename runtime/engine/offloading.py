@@ -30,8 +30,8 @@ class Offloader:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._db, self._term = engine.resources.db, engine.lease.term
-        self._objects = engine.resources.values.objects
+        self._db, self._term = engine.services.db, engine.lease.term
+        self._objects = engine.services.xcom_cache.objects
         self._threshold = min(engine.settings.object_threshold, engine.settings.max_xcom_size)
         self._changed: defaultdict[int, set[InstanceKey]] = defaultdict(set)
         self._ended: set[int] = set()

@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import msgpack
 
-from runtime.engine.answers import TaskRequests
 from runtime.engine.run_events import Connections, Happening, encode
+from runtime.engine.task_requests import TaskRequests
 from runtime.errors import InvalidInput
 from runtime.lineage.sql_prefetch import read_texts
 from runtime.sdk.connection import Connection

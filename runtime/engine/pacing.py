@@ -40,7 +40,7 @@ class Pacer:
         self.work = 0
         await asyncio.sleep(0)
         if self.may_tick:
-            await self._engine.tick(within_command=True)
+            await self._engine.run_tick(within_command=True)
 
     async def slices(self, items: Sequence[T]) -> AsyncIterator[Sequence[T]]:
         for start in range(0, len(items), self.size):

@@ -54,7 +54,7 @@ async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False)
             if tasks or expansions or row.state != QUEUED or (run.detail and run.detail.edit):
                 await rebuild(engine, run, tasks, expansions)
         except Exception as error:
-            if engine.is_fatal(error):
+            if engine.tick.is_fatal(error):
                 raise
             abandon(engine, row, tasks, error)
 

@@ -93,7 +93,7 @@ async def _recover_callbacks(engine: Engine) -> None:
                 )
                 continue
             except Exception as error:
-                if engine.is_fatal(error):
+                if engine.tick.is_fatal(error):
                     raise
                 log.exception("A callback of run %r of DAG %r is lost.", run.run_id, run.dag_id)
         engine.core.changes.batch.delete(CALLBACK, id=row.id)

@@ -79,7 +79,7 @@ class Salvage:
         batch.notify = True
         await self._engine.commit(batch)
         changes.xcoms = {}
-        self._engine.resources.values.clear()
+        self._engine.services.xcom_cache.clear()
         for part in self._refusals.keys() - parts.keys():
             changes.rows.pop((part.table, part.owner), None)
 
@@ -106,7 +106,7 @@ class Salvage:
         batches = [batch for _, batch in parts]
         try:
             if parts:
-                await patiently(self._engine.resources.db.rehearse, _joined(accepted + batches))
+                await patiently(self._engine.services.db.rehearse, _joined(accepted + batches))
         except BatchRefused as refusal:
             if len(parts) == 1:
                 return [(parts[0][0], refusal)]

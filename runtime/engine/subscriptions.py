@@ -106,7 +106,7 @@ class Subscriptions:
         await asyncio.gather(*self._past, return_exceptions=True)
 
     def _blame(self, task: TaskInRun, error: Exception) -> None:
-        self._engine.post(contain, self._engine.core, error, task)
+        self._engine.tick.post(contain, self._engine.core, error, task)
 
     async def _stored_signal(self, name: str, dag_id: str, run_id: str) -> bytes | None:
         clause = "WHERE name = ? AND dag_id IN (?, '') AND run_id IN (?, '') ORDER BY run_id DESC"
@@ -130,7 +130,7 @@ class Subscriptions:
                 past = await previous_run(self._engine.db, row.dag_id, span.until, manual=manual)
                 span.since = past.logical_date or 0 if past else -inf
                 if past is None or await self._is_met(task, past):
-                    self._engine.post(core.flow.past_met, task)
+                    self._engine.tick.post(core.flow.past_met, task)
                     return
 
     async def _is_met(self, task: TaskInRun, previous: RunRow) -> bool:

@@ -25,7 +25,7 @@ from runtime.stores.tables.commands import REPLY_LIFE
 
 if TYPE_CHECKING:
     from runtime.engine.deployment import Deployment
-    from runtime.engine.resources import ProcessServices
+    from runtime.engine.process_services import ProcessServices
 
 STANDBY_POLL = 0.25
 RETENTION_INTERVAL = 3600.0
@@ -34,14 +34,14 @@ log = logging.getLogger("runtime")
 
 
 class Supervisor:
-    def __init__(self, resources: ProcessServices, deployment: Deployment, role: Role) -> None:
-        self.resources, self.deployment = resources, deployment
-        self.session = resources.session
-        self.watchdog = Watchdog(resources.settings)
+    def __init__(self, services: ProcessServices, deployment: Deployment, role: Role) -> None:
+        self.services, self.deployment = services, deployment
+        self.session = services.session
+        self.watchdog = Watchdog(services.settings)
         self.ended = asyncio.Event()  # Set after a stop, and after a fatal error.
         self._role = role
         self._candidate = Candidate(
-            self.session.db, "runtime", resources.settings.lease_duration, deployment.doubt_store
+            self.session.db, "runtime", services.settings.lease_duration, deployment.doubt_store
         )
         self._last_id = 0
         self._stop = asyncio.Event()
@@ -68,17 +68,17 @@ class Supervisor:
 
     async def stop(self) -> None:
         await self.drain()
-        await self.resources.side.close()
-        self.resources.library.close()
+        await self.services.blocking_requests.close()
+        self.services.code_cache.close()
 
     async def _run(self) -> None:
         """A fatal error makes operations raise. It never reaches the host's tasks."""
         self.watchdog.start()
         try:
-            async with anyio.create_task_group() as services:
-                services.start_soon(self.deployment.follow)
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(self.deployment.follow)
                 await self._lead_or_stand_by()
-                services.cancel_scope.cancel()
+                tasks.cancel_scope.cancel()
         except Exception as error:
             self._error = cause = term.first_error(error)
             if self._ready.is_set():
@@ -112,7 +112,7 @@ class Supervisor:
                 await self._candidate.stand_by()
             return lease
         except StoreUnavailable as error:
-            self.resources.warn_once(f"Waiting for the database: {error}")
+            self.services.warn_once(f"Waiting for the database: {error}")
             return None
 
     async def _refuse_beside_leader(self) -> None:
@@ -124,7 +124,7 @@ class Supervisor:
             )
 
     async def _lead(self, lease: Lease) -> None:
-        engine = Engine(self.resources, lease, self._role)
+        engine = Engine(self.services, lease, self._role)
         engine.core.last_id = self._last_id  # Callers may hold keys that the database has lost.
         try:
             await term.serve(engine, self._stop, self._take_up)
@@ -145,7 +145,7 @@ class Supervisor:
         self._ready.set()
         if self._role.schedules:
             await self.deployment.loaded()
-            engine.post(_warn_of_dags_without_code, engine)
+            engine.tick.post(_warn_of_dags_without_code, engine)
             await keep_running("runtime cleaning", partial(self._keep_tidying, engine))
 
     async def _keep_tidying(self, engine: Engine) -> None:

@@ -15,7 +15,7 @@ from runtime.core.admission import CALLBACK_RANK
 from runtime.core.model import Dispatch, Instance
 from runtime.engine.cut_off import CutOffGuard
 from runtime.engine.engine import Engine
-from runtime.engine.resources import ProcessServices
+from runtime.engine.process_services import ProcessServices
 from runtime.engine.role import COMMANDS_ONLY
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask
 from runtime.states import QUEUED, RUNNING
@@ -40,25 +40,25 @@ async def serve(
     engine: Engine, stop: asyncio.Event, duties: Callable[[Engine], Coroutine[Any, Any, None]]
 ) -> None:
     """Lead until `stop` is set and the work has drained. Raises LeaseLost if deposed."""
-    session, guard = engine.resources.session, CutOffGuard(engine)
+    session, guard = engine.services.session, CutOffGuard(engine)
     try:
-        async with anyio.create_task_group() as services:
-            services.start_soon(_renew, engine)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_renew, engine)
             if await _unless(stop, engine.prepare()):
-                session.leader = engine.resources.engine = engine
-                services.start_soon(duties, engine)
-                services.start_soon(engine.run)
-                services.start_soon(engine.inbox.listen)
-                services.start_soon(engine.dispatcher.tidy_objects)
-                services.start_soon(guard.look_for_standbys)
-                services.start_soon(guard.watch)
+                session.leader = engine.services.engine = engine
+                tasks.start_soon(duties, engine)
+                tasks.start_soon(engine.run)
+                tasks.start_soon(engine.inbox.listen)
+                tasks.start_soon(engine.dispatcher.tidy_objects)
+                tasks.start_soon(guard.look_for_standbys)
+                tasks.start_soon(guard.watch)
                 await stop.wait()
                 await _drain(engine)
-            services.cancel_scope.cancel()
+            tasks.cancel_scope.cancel()
     except BaseExceptionGroup as group:
         raise first_error(group) from None
     finally:
-        session.leader = engine.resources.engine = None
+        session.leader = engine.services.engine = None
         engine.inbox.close()
         with anyio.CancelScope(shield=True):
             await _hand_over(engine)
@@ -71,7 +71,7 @@ async def serve_commands_only(session: Session, lease: Lease) -> None:
         await engine.prepare()
         await engine.inbox.collect()
         while engine.inbox.waiting or engine.core.has_work:
-            await engine.tick()
+            await engine.run_tick()
     finally:
         with anyio.CancelScope(shield=True):
             await _hand_over(engine)
@@ -100,20 +100,20 @@ async def _drain(engine: Engine) -> None:
     core = engine.core
     core.schedules_runs, core.admission.worst_rank = False, CALLBACK_RANK
     with anyio.move_on_after(engine.settings.shutdown_grace):
-        await _unless(engine.resources.hurry, _let_finish(engine))
+        await _unless(engine.services.hurry, _let_finish(engine))
     with anyio.move_on_after(HANDOVER) as last_commit:
-        engine.post(_interrupt, engine)
-        await engine.settled()
+        engine.tick.post(_interrupt, engine)
+        await engine.tick.settled()
     if last_commit.cancelled_caught:
         log.warning("Stopping without the database. The next leader recovers what was running.")
 
 
 async def _let_finish(engine: Engine) -> None:
     active = engine.core.dispatches.active
-    await engine.settled()
+    await engine.tick.settled()
     while any(_is_worth_waiting_for(engine, each) for each in active.values()):
         await asyncio.sleep(0.01)
-        await engine.settled()
+        await engine.tick.settled()
 
 
 def _is_worth_waiting_for(engine: Engine, dispatch: Dispatch) -> bool:
@@ -142,6 +142,6 @@ async def _hand_over(engine: Engine) -> None:
         await engine.subscriptions.close()
         await engine.dispatcher.stop()
     finally:
-        engine.resources.values.clear()
+        engine.services.xcom_cache.clear()
         with anyio.move_on_after(HANDOVER), contextlib.suppress(StoreError):
             await engine.lease.release()

@@ -52,7 +52,7 @@ class TriggerHost:
         task_ids: Sequence[str] = (),
     ) -> list[RunStatus]:
         request = GetRuns(dag_id, since, until, run_id, tuple(task_ids))
-        return await self._engine.resources.answers.answer(request, None, NATIVE)
+        return await self._engine.services.task_requests.answer(request, None, NATIVE)
 
     async def expected_runs(self, dag_id: str, since: float, until: float) -> list[float] | None:
         catalog, dag = self._engine.catalog, self._engine.core.dags.get(dag_id)

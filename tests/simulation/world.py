@@ -212,7 +212,7 @@ class World(logging.Handler):
             patch.setattr("runtime.client.connect", self._connect)
             patch.setattr(Watchdog, "start", lambda _: None)
             patch.setattr(threading.Thread, "start", self._refuse_thread)
-            patch.setattr(Engine, "tick", self._watched(Engine.tick))
+            patch.setattr(Engine, "run_tick", self._watched(Engine.run_tick))
             for kind in asyncio.Event, Pending:
                 patch.setattr(kind, "__hash__", _hash_by_first_use(), raising=False)
             logger = logging.getLogger("runtime")

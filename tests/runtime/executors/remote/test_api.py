@@ -206,7 +206,7 @@ async def test_tokens_outlast_a_rotation_of_the_secret_key(site):
 
 async def test_a_worker_finds_the_leader_past_a_dead_address_and_a_follower(site, tmp_path):
     async with site.scheduler(FAR) as rt, Runtime(site.db, port=0) as follower, serving(follower):
-        others = f"http://127.0.0.1:{free_port()}", follower.supervisor.resources.base_url
+        others = f"http://127.0.0.1:{free_port()}", follower.supervisor.services.base_url
         async with site.worker(*others):
             run = await start(rt, "senses", tmp_path)
             assert ((await only_task(run)).state, (await only_task(run)).try_number) == (
@@ -219,7 +219,7 @@ async def test_a_worker_finds_the_leader_past_a_dead_address_and_a_follower(site
 @pytest.mark.parametrize("anyio_backend", [("asyncio", {"use_uvloop": each}) for each in (0, 1)])
 async def test_a_follower_passes_calls_on_to_a_leader_on_its_machine(site, anyio_backend):
     async with site.scheduler() as rt, Runtime(site.db, port=0) as follower, serving(follower):
-        site.url = follower.supervisor.resources.base_url
+        site.url = follower.supervisor.services.base_url
         run, token = await rt.trigger("plain"), await site.tokens.get()
         assert (await site.post("forged", "report", bytes(5_000_000))).status_code == 401
         assert (await site.post(token, "claim", wire.Claim("ann/1"))).status_code == 200

@@ -11,7 +11,7 @@ import threading
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from runtime.engine.answers import TaskRequests
+from runtime.engine.task_requests import TaskRequests
 from runtime.sdk.protocol import Request, RequestFailed, StartRun
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo
@@ -25,11 +25,11 @@ T = TypeVar("T")
 
 
 class BlockingRequestLoop:
-    def __init__(self, session: Session, main_answers: TaskRequests) -> None:
+    def __init__(self, session: Session, main_requests: TaskRequests) -> None:
         self._session = session
         self._main = asyncio.get_running_loop()
         self._main_thread = threading.get_ident()
-        self._main_answers = main_answers
+        self._main_requests = main_requests
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._opening: asyncio.Task[tuple[Database, TaskRequests]] | None = None
@@ -42,7 +42,7 @@ class BlockingRequestLoop:
 
     async def ask(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
         if threading.get_ident() == self._main_thread:
-            return await self._main_answers.answer(request, run, semantics)
+            return await self._main_requests.answer(request, run, semantics)
         return await asyncio.wrap_future(self._submit(request, run, semantics))
 
     async def close(self) -> None:
@@ -56,7 +56,7 @@ class BlockingRequestLoop:
         if issubclass(type(request), StartRun):  # Only the engine can answer this one.
             if threading.get_ident() == self._main_thread:
                 raise RequestFailed("A task on the event loop must await the start of a run.")
-            answer = self._main_answers.answer(request, run, semantics)
+            answer = self._main_requests.answer(request, run, semantics)
             return asyncio.run_coroutine_threadsafe(answer, self._main)
         with self._lock:
             if self._closed:
@@ -71,8 +71,8 @@ class BlockingRequestLoop:
     async def _answer(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
         if self._opening is None or (self._opening.done() and self._opening.exception()):
             self._opening = asyncio.create_task(self._open())
-        _, answers = await asyncio.shield(self._opening)
-        return await answers.answer(request, run, semantics)
+        _, requests = await asyncio.shield(self._opening)
+        return await requests.answer(request, run, semantics)
 
     async def _open(self) -> tuple[Database, TaskRequests]:
         session = self._session

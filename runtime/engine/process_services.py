@@ -9,9 +9,9 @@ import os
 from copy import copy
 from typing import TYPE_CHECKING
 
-from runtime.engine.answers import TaskRequests
+from runtime.engine.blocking_requests import BlockingRequestLoop
 from runtime.engine.secret_recorder import SecretRecorder
-from runtime.engine.side import BlockingRequestLoop
+from runtime.engine.task_requests import TaskRequests
 from runtime.loading.library import DagCodeCache
 from runtime.sdk import masking
 from runtime.session.commit import Commit, Observer
@@ -31,10 +31,10 @@ class ProcessServices:
         self.session = session
         self.settings, self.clock, self.db = session.settings, session.clock, session.db
         self.base_url = (self.settings.base_url or "").rstrip("/")
-        self.values = session.values
-        self.library = DagCodeCache(self.settings.import_timeout)
-        self.answers = TaskRequests(self.db, session.values, session)
-        self.side = BlockingRequestLoop(session, self.answers)
+        self.xcom_cache = session.values
+        self.code_cache = DagCodeCache(self.settings.import_timeout)
+        self.task_requests = TaskRequests(self.db, session.values, session)
+        self.blocking_requests = BlockingRequestLoop(session, self.task_requests)
         self.context = contextvars.copy_context()  # What attempts start from.
         self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
         self.engine: Engine | None = None  # Set while this process leads.
@@ -53,10 +53,10 @@ class ProcessServices:
     def committed(self, changes: Changes, *, at: float, seconds: float) -> None:
         """Tell the cache, the observers and those who wait for runs."""
         try:
-            self.values.note(changes)
+            self.xcom_cache.note(changes)
         except Exception:
             log.exception("The cache of XComs failed, and is emptied.")
-            self.values.clear()
+            self.xcom_cache.clear()
         if self.observers:
             self._tell_observers(
                 Commit(
