@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING
 
 from runtime.commands import (
@@ -66,6 +65,14 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
     """Remove the DAG and its history. One that is still deployed comes back when next loaded."""
     from runtime.stores.care import delete_dag_history
 
+    # A leader may have died between the commit below and that of its answer.
+    if not command.is_emptied or command.dag_id in engine.core.dags:
+        await _retire_or_remove(engine, command)
+    if command.is_emptied:
+        await patiently(delete_dag_history, engine.services.db, command.dag_id)
+
+
+async def _retire_or_remove(engine: Engine, command: DeleteDag) -> None:
     core, dag = engine.core, engine.catalog.stored(command.dag_id)
     if live := await engine.db.one(RUN, f"WHERE {LIVE} AND dag_id = ? LIMIT 1", command.dag_id):
         raise Conflict(
@@ -88,7 +95,6 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
         core.changes.batch.delete(DAG, dag_id=command.dag_id)
         engine.inbox.audit(command, Audit("delete", command.dag_id))
         await engine.tick.flush()
-        await patiently(delete_dag_history, engine.services.db, command.dag_id)
 
 
 @handles(
@@ -112,8 +118,10 @@ async def set_pool(engine: Engine, command: SetPool) -> None:
 @handles(SendSignal, audit=lambda c: Audit("signal", c.dag_id or None, c.run_id or None, c.name))
 async def send_signal(engine: Engine, command: SendSignal) -> None:
     address = command.name, command.dag_id, command.run_id
-    if command.is_decision:
+    # One that replaced another in the same commit would not hear that its row is refused.
+    if command.is_decision or (SIGNAL, address) in engine.core.changes.rows:
         await engine.tick.flush()
+    if command.is_decision:
         first = await engine.db.one(
             SIGNAL, "WHERE name = ? AND dag_id = ? AND run_id = ?", *address
         )
@@ -122,8 +130,14 @@ async def send_signal(engine: Engine, command: SendSignal) -> None:
                 f"{first.actor} has already answered this approval. Clear its task to ask again."
             )
     signal = SignalRow(*address, command.payload, engine.core.now, command.actor)
-    engine.core.changes.put(SIGNAL, signal)
-    engine.tick.after_commit(partial(engine.subscriptions.deliver, signal))
+    changes = engine.core.changes
+    changes.put(SIGNAL, signal)
+
+    def deliver() -> None:
+        if (SIGNAL, address) in changes.rows:  # A row that the database refused is taken out.
+            engine.subscriptions.deliver(signal)
+
+    engine.tick.after_commit(deliver)
 
 
 @handles(EmitAssetEvent)

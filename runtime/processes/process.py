@@ -21,6 +21,7 @@ from runtime.processes.parent_socket import ParentSocket, close_all
 from runtime.sdk import masking
 from runtime.sdk.operators.child_process import inherited_environment
 from runtime.sdk.protocol import Channel, GetConnection, GetVariable, Log, RequestFailed
+from runtime.stores.background import in_background
 
 R = TypeVar("R")
 
@@ -262,14 +263,14 @@ class RootOnDemand:
 
     def dismiss(self) -> None:
         if self._root:
-            task = asyncio.create_task(self._root.close(self._patience))
+            task = in_background(self._root.close(self._patience), "runtime closing a fork server")
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
             self._root = None
 
     async def close(self) -> None:
         self.dismiss()
-        await asyncio.gather(*self._closing)
+        await asyncio.gather(*self._closing, return_exceptions=True)  # They are logged.
 
 
 async def _relay(request: Any, channel: Channel | None) -> object:

@@ -5,10 +5,13 @@ import logging
 import os
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from runtime import InvalidInput, NotFound, OperationError, RunFailed
+from runtime.clock import Clock
+from runtime.commands import DeleteDag
 from runtime.core.attempts import Attempts
 from runtime.core.flow import Flow
 from runtime.core.runs import Runs
@@ -16,8 +19,11 @@ from runtime.core.schedules import Schedules
 from runtime.engine import subscriptions
 from runtime.engine.catalog import Catalog
 from runtime.engine.dispatcher import Dispatcher
-from runtime.sdk import DAG, Asset, EmptyOperator, task
+from runtime.executors.process import ProcessExecutor
+from runtime.processes.process import RootForkServer
+from runtime.sdk import DAG, Asset, EmptyOperator, SignalSensor, task
 from runtime.sdk.workloads import Succeeded
+from runtime.settings import Settings
 from runtime.stores.hints import Hints
 from runtime.testing import sandbox
 from tests.runtime.engine.helpers import Gate, reaches, states
@@ -127,7 +133,7 @@ def break_for_bad(monkeypatch, owner, name):
 
     def broken(*arguments, **keywords):
         for each in arguments:
-            for step in ("node", "run", "row"):
+            for step in ("task", "run", "row"):
                 each = each if callable(inner := getattr(each, step, each)) else inner
             if getattr(each, "dag_id", None) == "bad":
                 raise ZeroDivisionError("unforeseen")
@@ -299,3 +305,43 @@ async def test_an_outcome_that_cannot_be_passed_on_fails_its_attempt(monkeypatch
     async with sandbox(pipeline("d")) as rt:
         with pytest.raises(RunFailed, match="unforeseen"):
             await (await rt.trigger("d")).result()
+
+
+async def test_a_refused_signal_wakes_no_task(start):
+    with DAG("d") as dag:
+        SignalSensor(task_id="paid", name="paid")
+    async with start(dag) as rt:
+        run = await rt.trigger("d")
+        await reaches(run, "paid", "deferred")
+        await forbid(rt, "signal", "actor = 'refused'")
+        sent = [rt.acting_as("refused").signal("paid", each) for each in ("a", "b")]
+        errors = await asyncio.gather(*sent, return_exceptions=True)
+        assert [type(error) for error in errors] == [InvalidInput] * 2
+        await rt.signal("paid", "stored")
+        await run.wait()
+        assert await run.xcom("paid") == "stored"
+
+
+async def test_a_deletion_that_is_sent_again_after_its_commit_succeeds_once(start):
+    async with start(pipeline("d")) as rt:
+        await rt.delete_dag("d")
+        await rt.session.submit(DeleteDag("d", is_emptied=True))  # As if its answer was lost.
+        assert [entry.action for entry in await rt.list_audit("d")] == ["delete"]
+        with pytest.raises(NotFound):
+            await rt.delete_dag("d")
+
+
+async def test_a_fork_server_that_fails_to_close_is_logged(monkeypatch, caplog):
+    really_close = RootForkServer.close
+
+    async def close(self, patience):
+        await really_close(self, patience)
+        raise OSError("It is stuck.")
+
+    monkeypatch.setattr(RootForkServer, "close", close)
+    executor = ProcessExecutor()
+    await executor.start(SimpleNamespace(settings=Settings(), clock=Clock()))
+    executor._root.get()
+    await executor.stop()
+    assert "closing a fork server" in caplog.text
+    assert "It is stuck." in caplog.text
