@@ -47,6 +47,8 @@ CONNECTIONS = Listing[dict[str, Any]](
 @Parameter(name="*", group="Fields, in place of a URI")
 @dataclass(frozen=True, kw_only=True)
 class Fields:
+    """The flags that give a connection field by field, in place of a URI."""
+
     conn_type: Annotated[str | None, Parameter(name=["--type", "--conn-type"])] = None
     host: Annotated[str | None, Parameter(alias="--conn-host")] = None
     port: Annotated[str | None, Parameter(alias="--conn-port")] = None

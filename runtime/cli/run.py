@@ -99,6 +99,8 @@ def _load_errors_unlogged() -> Iterator[None]:
 
 
 class _Solo:
+    """Owns the one run of `runtime run`, from choosing its DAG to its end, and the signals."""
+
     def __init__(self, rt: SoloRuntime, progress: Progress | None) -> None:
         self._rt, self._progress = rt, progress
         self._interrupted = asyncio.Event()

@@ -54,4 +54,11 @@ async def clean(
 
 
 def _view(row: AuditRow) -> AuditView:
-    return AuditView(when(row.at), row.actor, row.action, row.dag_id, row.run_id, row.detail)
+    return AuditView(
+        at=when(row.at),
+        actor=row.actor,
+        action=row.action,
+        dag_id=row.dag_id,
+        run_id=row.run_id,
+        detail=row.detail,
+    )

@@ -85,6 +85,8 @@ class Pending:
 
 
 class Feed:
+    """Owns the open streams of changes, and merges what they have yet to be told."""
+
     def __init__(self, operations: Operations) -> None:
         self.work = 0.0
         """Processor seconds that have gone into answering reads since the last event."""

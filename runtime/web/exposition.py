@@ -28,6 +28,8 @@ BY_DAG_AND_STATE = ("dag_id", "state")
 
 
 class Snapshot(Collector):
+    """Holds metrics that were gathered already, for Prometheus's client to format."""
+
     def __init__(self, metrics: list[Metric]) -> None:
         self._metrics = metrics
 

@@ -22,6 +22,8 @@ OUTCOMES = FINISHED | {UP_FOR_RETRY}
 
 
 class Histogram:
+    """Counts observations in buckets with fixed bounds."""
+
     def __init__(self, bounds: tuple[float, ...]) -> None:
         self.bounds = bounds
         self.counts = [0] * (len(bounds) + 1)
