@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 
 class BlockingRequestLoop:
+    """Owns the second loop, its thread and its connection, and picks the loop for each request."""
+
     def __init__(self, session: Session, main_requests: TaskRequests) -> None:
         self._session = session
         self._main = asyncio.get_running_loop()

@@ -52,6 +52,8 @@ class _Undo(NamedTuple):
 
 
 class Catalog:
+    """Owns the indexes of versions in use, the load errors, and the undoing of a deployment."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.lineage = Recorder(engine)

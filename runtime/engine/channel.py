@@ -35,6 +35,8 @@ T = TypeVar("T")
 
 
 class DirectChannel:
+    """One workload's line to the leader, within the leader's process."""
+
     __slots__ = ("_engine", "_workload", "base_url", "xcom_limit")
 
     def __init__(self, engine: Engine, workload: Workload) -> None:
@@ -96,6 +98,8 @@ class ImportChannel:
 
 
 class Notices:
+    """Turns what workloads tell, from any thread, into events of the tick."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._loop = asyncio.get_running_loop()

@@ -35,6 +35,8 @@ log = logging.getLogger("runtime")
 
 
 class Deployment:
+    """Owns the latest DAGs that this process has loaded, and hands them to each of its terms."""
+
     def __init__(self, services: ProcessServices, given: Sequence[Any]) -> None:
         self._services, self._session = services, services.session
         self._paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]

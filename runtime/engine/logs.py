@@ -23,6 +23,8 @@ log = logging.getLogger("runtime")
 
 
 class Logs:
+    """Owns the text that awaits the next commit, and the size of each live attempt's log."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._pending: dict[Place, list[bytes]] = {}

@@ -54,6 +54,8 @@ log = logging.getLogger("runtime")
 
 
 class Emitter:
+    """Owns the queue of unsent events, and remembers what it has said of each live run."""
+
     def __init__(self, session: Session) -> None:
         self._url, self._auth = _endpoint(session.settings.openlineage_url or "")
         self._clock = session.clock

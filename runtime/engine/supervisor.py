@@ -34,6 +34,8 @@ log = logging.getLogger("runtime")
 
 
 class Supervisor:
+    """Owns the task in which the runtime stands by or leads, with a new engine for each term."""
+
     def __init__(self, services: ProcessServices, deployment: Deployment, role: Role) -> None:
         self.services, self.deployment = services, deployment
         self.session = services.session

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class TriggerHost:
+    """What a trigger may ask of the leader. It has no state of its own."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 

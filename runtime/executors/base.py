@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
+    """What the scheduler may assume of an executor."""
+
     immediate: bool = False
     """Work begins at once and always gets an outcome. Otherwise a task is `queued` until it tells
     `Began` or is claimed, and is sent again if that takes longer than `start_timeout`."""
@@ -51,6 +53,8 @@ class BrokerStatus(Struct, frozen=True):
 
 
 class ExecutorHost(Protocol):
+    """What the leader offers to an executor for the length of a term."""
+
     settings: Settings
     clock: Clock
     library: DagCodeCache

@@ -24,6 +24,8 @@ Rule = tuple[Callable[[str], object], bool]  # What it matches, and whether that
 
 
 class IgnoreFile:
+    """The rules of one ignore file, under each reading of its syntax."""
+
     def __init__(self, path: str, root: str) -> None:
         """Raises `OSError` or `ValueError` for a file that cannot be understood."""
         text = Path(path).read_text(encoding="utf-8-sig")

@@ -13,6 +13,8 @@ from runtime.loading.sweep import Snapshot
 
 
 class AirflowFile(Struct):
+    """What one Airflow file needs in order to run here."""
+
     file: str
     loads: bool
     airflow: Version  # What it was loaded as.
@@ -22,6 +24,8 @@ class AirflowFile(Struct):
 
 
 class Migration(Struct):
+    """What a folder's Airflow files need in order to run here."""
+
     version: Version | None
     reason: str
     install: list[str]
@@ -29,6 +33,8 @@ class Migration(Struct):
 
 
 class Scanned(LoadReport):
+    """The report of a single scan of a folder."""
+
     migration: Migration | None = None  # None if there is no Airflow file.
 
 

@@ -22,6 +22,8 @@ _BATCH = 250
 
 @dataclass
 class Snapshot:
+    """A folder as one scan saw it, with the plan for importing each file."""
+
     root: str
     is_file: bool
     listing: tree.Listing

@@ -20,6 +20,8 @@ _SETTLED_NS = 2_000_000_000  # File times can be this coarse, so a younger stamp
 
 @dataclass
 class Listing:
+    """What one walk of a folder found."""
+
     files: dict[str, frozenset[Reading]] = field(default_factory=dict)  # And who sees each.
     folders: set[str] = field(default_factory=set)
     links: set[str] = field(default_factory=set)  # Files whose content is kept somewhere else.

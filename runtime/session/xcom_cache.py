@@ -37,6 +37,8 @@ pages. A change to the task drops the shelf, so a read that was under way lands 
 
 
 class XComCache:
+    """Owns the recent XComs in memory, and the reads of others that are under way."""
+
     def __init__(self, db: Reader, settings: Settings) -> None:
         self._db = PatientReader(db)
         self._settings = settings

@@ -54,6 +54,8 @@ def _unanswered(error: Exception) -> ClusterError:
 
 
 class Cluster:
+    """Owns the client of one cluster's API, and the namespace that it works in."""
+
     def __init__(self, kubeconfig: str | None, context: str | None, namespace: str | None) -> None:
         """Blocks, as it reads files."""
         try:

@@ -35,6 +35,8 @@ class CredentialsError(Exception):
 
 
 class _Credential(msgspec.Struct):
+    """What an `exec` command prints."""
+
     status: dict[str, Any]
 
 

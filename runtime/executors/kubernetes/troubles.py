@@ -22,6 +22,8 @@ _REFUSED = re.compile(
 
 
 class Trouble(NamedTuple):
+    """What is wrong with a pod."""
+
     kind: str
     text: str  # Follows the words "The pod".
 

@@ -28,17 +28,21 @@ class Kill(Message):
 
 
 class Loaded(Message):
+    """The import of a DAG's code has ended."""
+
     error: Error | None = None
     can_fork: bool = False  # The import left nothing that two processes must not share.
 
 
 class Done(Message):
+    """A workload has ended."""
+
     outcome: Outcome
     is_clean: bool  # The task left nothing behind that the next one would meet.
 
 
 class Killed(Message):
-    pass
+    """The answer to `Kill`."""
 
 
 Reply = Loaded | Done | Killed

@@ -23,6 +23,8 @@ Refusal = Error | NotStarted
 
 
 class Waiter(NamedTuple):
+    """A workload that waits for a worker."""
+
     worker: asyncio.Future[Process | Refusal]
     since: float
     dag_id: str

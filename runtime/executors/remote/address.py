@@ -64,6 +64,8 @@ class Connection(asyncio.Protocol):
 
 
 class Address:
+    """One scheduler's URL, and the open connections to it."""
+
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url)

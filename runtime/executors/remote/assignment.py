@@ -14,6 +14,8 @@ from runtime.stores.tables.objects import MARK
 
 
 class Assignment:
+    """Owns what the leader knows of one remote attempt: its claim, its reports and its end."""
+
     def __init__(self, host: ExecutorHost, workload: wire.Work, token: str, began: bool) -> None:
         self.workload, self.token = workload, token
         self.channel = host.channel(workload)

@@ -32,6 +32,8 @@ class Refused(Exception):
 
 
 class Schedulers:
+    """Owns a worker's addresses of schedulers, and remembers which of them last led."""
+
     def __init__(self, urls: Sequence[str], patience: float) -> None:
         self._addresses = [Address(url) for url in urls]
         self._leader = 0

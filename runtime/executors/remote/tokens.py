@@ -10,6 +10,8 @@ FORM = re.compile(r"([0-9]{1,19})\.([0-9]{1,19})\.[0-9a-f]{64}")
 
 
 class Named(NamedTuple):
+    """The attempt that a token is for."""
+
     workload_id: int
     term: int  # Of the leader that made the token.
 
@@ -21,6 +23,8 @@ def named_by(token: str) -> Named | None:
 
 
 class Signer:
+    """Holds the key that all leaders share, and makes and checks tokens with it."""
+
     def __init__(self, key: bytes) -> None:
         self._key = key
 

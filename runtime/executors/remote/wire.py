@@ -34,6 +34,8 @@ class Claim(Struct):
 
 
 class Grant(Struct):
+    """The answer to a claim that succeeds."""
+
     workload: Work
     heartbeat: float  # Seconds between reports, at most.
     xcom_limit: int
@@ -48,6 +50,8 @@ class Ask(Struct):
 
 
 class Answer(Struct):
+    """The value that was asked for, or why there is none."""
+
     value: Any = None
     error: str | None = None
 
@@ -62,4 +66,6 @@ class Report(Struct, omit_defaults=True):
 
 
 class Receipt(Struct):
+    """The answer to a report. It may tell the worker to stop."""
+
     stop: bool = False
