@@ -9,10 +9,9 @@ from msgspec.structs import replace
 
 from runtime.core.containment import contain
 from runtime.core.model import Instance, LiveDag, LiveRun
-from runtime.engine.recovery import dates_taken
 from runtime.sdk.spec import ScheduleSpec
 from runtime.states import DEFERRED, FINISHED
-from runtime.stores.tables.runs import RUN
+from runtime.stores.queries.leader import dates_taken, last_run_due
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -107,7 +106,7 @@ class ClockSteps:
         if self._is_ahead(row.last_run_after):
             last = await self._last_real_tick(dag)
             row.last_run_after, row.last_start, row.last_end = last
-            dag.backfilled = await dates_taken(engine, row.dag_id, after=row.last_start)
+            dag.backfilled = await dates_taken(engine.db, row.dag_id, after=row.last_start)
             log.error(
                 "DAG %r was scheduled by a clock that was ahead, and goes on from the present. "
                 "%d dates to come have their runs already: clear those to run them again.",
@@ -120,10 +119,7 @@ class ClockSteps:
 
     async def _last_real_tick(self, dag: LiveDag) -> tuple[float | None, ...]:
         engine, now = self._engine, self._core.now
-        due = "dag_id = ? AND kind = 'scheduled' AND run_after <= ?"
-        run = await engine.db.one(
-            RUN, f"WHERE {due} ORDER BY logical_date DESC LIMIT 1", dag.row.dag_id, now
-        )
+        run = await last_run_due(engine.db, dag.row.dag_id, now)
         if run:
             return run.run_after, run.interval_start, run.interval_end
         spec = (await engine.catalog.newest(dag)).spec.schedule

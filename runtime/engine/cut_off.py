@@ -9,6 +9,7 @@ import asyncio
 from typing import TYPE_CHECKING
 
 from runtime.stores.errors import CutOff
+from runtime.stores.queries.leader import has_standby
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -31,7 +32,7 @@ class CutOffGuard:
     async def look_for_standbys(self) -> None:
         engine = self._engine
         async for _ in engine.services.db.hints():
-            self._has_standby = bool(await engine.db.fetch("SELECT 1 FROM standby LIMIT 1"))
+            self._has_standby = await has_standby(engine.db)
             await asyncio.sleep(BETWEEN_LOOKS)
 
     async def watch(self) -> None:

@@ -34,7 +34,7 @@ from runtime.sdk.workloads import (
 from runtime.settings import Settings
 from runtime.states import QUEUED
 from runtime.stores.background import keep_running
-from runtime.stores.queries.reader import patiently
+from runtime.stores.queries.reader import patiently, row_with
 from runtime.stores.signing import signing_key
 from runtime.stores.tables.workers import CLAIM, ClaimRow
 from runtime.triggers.host import Host
@@ -231,7 +231,7 @@ class Dispatcher:
             return False
         await self._engine.tick.settled()
         key = workload.run.key, workload.task_id, workload.map_index
-        row = await self._engine.db.one(CLAIM, "WHERE (run, task_id, map_index) = (?, ?, ?)", *key)
+        row = await row_with(self._engine.db, CLAIM, run=key[0], task_id=key[1], map_index=key[2])
         return row == ClaimRow(*key, workload.id, claimant)
 
     async def _execute(self, dispatch: Dispatch) -> None:

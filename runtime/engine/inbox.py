@@ -22,6 +22,7 @@ from runtime.core.core import BUDGET
 from runtime.engine import backfills, controls, edits, start_run  # noqa: F401 (they register)
 from runtime.engine.handlers import HANDLERS, Audit
 from runtime.errors import InvalidInput, OperationError
+from runtime.stores.queries.leader import unanswered_commands
 from runtime.stores.queries.reader import patiently
 from runtime.stores.table import Table, Values
 from runtime.stores.tables.commands import AUDIT, COMMAND, AuditRow, CommandRow
@@ -93,7 +94,7 @@ class CommandInbox:
         # A row that was answered while we read may still show as open, so it stays taken till then.
         self._taken -= self._answered
         self._answered.clear()
-        for row in await self._engine.db.select(COMMAND, "WHERE reply IS NULL ORDER BY at"):
+        for row in await unanswered_commands(self._engine.db):
             if row.id not in self._taken:
                 self._taken.add(row.id)
                 self.waiting.append(Pending(_decoded(row), row=row))

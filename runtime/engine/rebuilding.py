@@ -18,6 +18,8 @@ from runtime.core.model import Instance, LiveRun, RunGate
 from runtime.core.restore import Rebuild
 from runtime.sdk.workloads import Error
 from runtime.states import FAILED, FINISHED, NONE, QUEUED
+from runtime.stores.queries.leader import dropped_tries
+from runtime.stores.queries.reader import row_with, rows_with
 from runtime.stores.queries.runs import contents
 from runtime.stores.tables.events import BACKFILL, SIGNAL
 from runtime.stores.tables.runs import (
@@ -35,11 +37,6 @@ from runtime.triggers.signal import approval_signal
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
-DROPPED = (
-    "SELECT task_id, map_index, max(try_number) FROM attempt a WHERE run = ? AND NOT EXISTS "
-    "(SELECT 1 FROM task_instance t WHERE t.run = a.run AND t.task_id = a.task_id "
-    "AND t.map_index = a.map_index) GROUP BY 1, 2"
-)
 
 log = logging.getLogger("runtime")
 
@@ -62,7 +59,7 @@ async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False)
 async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveRun:
     core, dag = engine.core, engine.core.dags[row.dag_id]
     unknown = row.backfill and row.backfill not in core.runs.backfills
-    if unknown and (backfill := await engine.db.one(BACKFILL, "WHERE id = ?", row.backfill)):
+    if unknown and (backfill := await row_with(engine.db, BACKFILL, id=row.backfill)):
         core.runs.backfills[backfill.id] = RunGate(backfill.max_active_runs, backfill.reverse)
     dag_index = await engine.catalog.dag_index(dag, row.version)
     return core.runs.add(dag, row, dag_index, is_ours=to_run or engine.role.schedules)
@@ -101,7 +98,7 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
                 await pacer.pause()
     dropped = []
     if any(task.expand for task in run.dag_index.spec.tasks):
-        reading = engine.db.fetch(DROPPED, run.key)
+        reading = dropped_tries(engine.db, run.key)
         dropped = await (pacer.meanwhile(reading) if rows > pacer.size else reading)
     if edit.state is None:
         await _withdraw_decisions(engine, run.row, edit)
@@ -113,8 +110,8 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
 
 async def _withdraw_decisions(engine: Engine, row: RunRow, edit: Edit) -> None:
     """A cleared approval asks again: what was approved before may no longer be what will run."""
-    of_run = "SELECT name FROM signal WHERE dag_id = ? AND run_id = ?"
-    sent = {name for (name,) in await engine.db.fetch(of_run, row.dag_id, row.run_id)}
+    signals = await rows_with(engine.db, SIGNAL, dag_id=row.dag_id, run_id=row.run_id)
+    sent = {signal.name for signal in signals}
     for task_id, indexes in edit.cleared.items() if sent else ():
         for name in sent.intersection(approval_signal(task_id, index) for index in indexes):
             engine.core.changes.batch.delete(

@@ -10,41 +10,32 @@ from msgspec import DecodeError
 
 from runtime.core.model import LiveDag
 from runtime.engine.rebuilding import load_runs
+from runtime.stores.queries.leader import (
+    backfilled_ahead,
+    dates_taken,
+    highest_key,
+    latest_run_ids,
+    live_runs,
+    unconsumed_events,
+)
+from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.dags import DAG, POOL, PoolRow
-from runtime.stores.tables.events import ASSET_USE
 from runtime.stores.tables.runs import (
     CALLBACK,
-    LIVE,
-    OF_A_TICK,
-    RUN,
     RunRow,
 )
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
-KEYS = (
-    "SELECT max(id) FROM dag_run",
-    "SELECT max(id) / 1000 FROM audit",
-    "SELECT max(id) FROM asset_event",
-    "SELECT max(id) FROM callback",
-    "SELECT max(id) FROM backfill",
-    "SELECT max(step) FROM lineage_era",
-)
-
-LATEST_RUN_IDS = (
-    "SELECT dag_id, (SELECT run_id FROM dag_run r WHERE r.dag_id = d.dag_id "
-    f"AND logical_date = last_start AND {OF_A_TICK}) FROM dag d WHERE last_start IS NOT NULL"
-)
 
 log = logging.getLogger("runtime")
 
 
 async def recover(engine: Engine) -> None:
     core, db = engine.core, engine.db
-    highest = await db.fetch("SELECT " + ", ".join(f"({query})" for query in KEYS))
-    core.last_id = max(core.last_id, *(key or 0 for key in highest[0]))
+    core.last_id = max(await highest_key(db), core.last_id)
     for row in await db.select(DAG):
         core.dags[row.dag_id] = dag = LiveDag(row)
         core.assets.subscribe(dag, row.assets)
@@ -53,16 +44,16 @@ async def recover(engine: Engine) -> None:
         engine.pacer.may_tick = True
         return
     live, half_edited = list[RunRow](), list[RunRow]()
-    for row_of_run in await db.select(RUN, f"WHERE {LIVE} ORDER BY id"):
+    for row_of_run in await live_runs(db):
         (half_edited if _is_half_edited(row_of_run) else live).append(row_of_run)
     for start in range(0, len(live), 500):
         await load_runs(engine, live[start : start + 500])
     await _recover_callbacks(engine)
-    for use in await db.select(ASSET_USE, "WHERE run IS NULL"):
+    for use in await unconsumed_events(db):
         if use.dag_id in core.dags:
             core.dags[use.dag_id].asset_events.setdefault(use.uri, []).append(use.event)
     await _recover_backfilled(engine)
-    core.schedules.latest_run_ids = {row[0]: row[1] for row in await db.fetch(LATEST_RUN_IDS)}
+    core.schedules.latest_run_ids = await latest_run_ids(db)
     engine.pacer.may_tick = True
     await load_runs(engine, half_edited)  # Last, since finishing an edit takes ticks.
 
@@ -83,7 +74,7 @@ async def _recover_pools(engine: Engine) -> None:
 
 
 async def _recover_callbacks(engine: Engine) -> None:
-    owed = await engine.db.select(CALLBACK, "ORDER BY id")
+    owed = await rows_with(engine.db, CALLBACK, "id")
     runs = {run.id: run for run in await runs_by_key(engine.db, list({row.run for row in owed}))}
     for row in owed:
         if (run := runs.get(row.run)) and (dag := engine.core.dags.get(run.dag_id)):
@@ -101,17 +92,5 @@ async def _recover_callbacks(engine: Engine) -> None:
 
 async def _recover_backfilled(engine: Engine) -> None:
     """Find the dates that backfills took ahead of their schedules."""
-    last = "coalesce(last_start, -1e18)"
-    latest = f"SELECT max(logical_date) FROM dag_run r WHERE r.dag_id = d.dag_id AND {OF_A_TICK}"
-    ahead = f"SELECT dag_id, last_start FROM dag d WHERE {last} < ({latest})"
-    for dag_id, last_start in await engine.db.fetch(ahead):
-        engine.core.dags[dag_id].backfilled = await dates_taken(engine, dag_id, after=last_start)
-
-
-async def dates_taken(engine: Engine, dag_id: str, *, after: float | None) -> set[float]:
-    """The later dates of a DAG's schedule that have their runs already."""
-    dates = (
-        f"SELECT logical_date FROM dag_run WHERE dag_id = ? AND logical_date > ? AND {OF_A_TICK}"
-    )
-    rows = await engine.db.fetch(dates, dag_id, -1e18 if after is None else after)
-    return {date for (date,) in rows}
+    for dag_id, last_start in await backfilled_ahead(engine.db):
+        engine.core.dags[dag_id].backfilled = await dates_taken(engine.db, dag_id, after=last_start)

@@ -18,7 +18,7 @@ from runtime.core.model import Instance, LiveRun
 from runtime.sdk.workloads import Error
 from runtime.states import FAILED, SUCCESS
 from runtime.stores.errors import BatchRefused
-from runtime.stores.queries.reader import patiently
+from runtime.stores.queries.reader import patiently, row_with
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.table import Batch, Table, Values
 from runtime.stores.tables.dags import DAG, POOL, VERSION
@@ -135,7 +135,7 @@ class Salvage:
         if table is POOL:
             stored = None
             with contextlib.suppress(BatchRefused):  # The name may be what it refuses.
-                stored = await self._engine.db.one(POOL, "WHERE name = ?", *key)
+                stored = await row_with(self._engine.db, POOL, name=key[0])
             core.placer.set_pool(key[0], stored)
         elif table is ASSET_EVENT:
             event = AssetEventRow(*changes.rows[table, key])

@@ -14,8 +14,8 @@ from runtime.sdk.workloads import RunInfo
 from runtime.session.secret_resolver import SecretResolver
 from runtime.stores.errors import StoreError
 from runtime.stores.queries import runs, xcoms
+from runtime.stores.queries.leader import asset_events
 from runtime.stores.queries.reader import PatientReader, patiently
-from runtime.stores.tables.events import ASSET_EVENT
 from runtime.stores.vault import Vault
 from runtime.triggers.host import ConnectionData, RunStatus
 
@@ -139,11 +139,9 @@ class TaskRequests:
     async def _asset_events(
         self, ask: protocol.GetAssetEvents, run: RunInfo, _: object
     ) -> list[AssetEventData]:
-        consumed = "id IN (SELECT event FROM asset_use WHERE run = ?)"
-        where, argument = (consumed, run.key) if ask.uri is None else ("uri = ?", ask.uri)
         return [
             AssetEventData(e.uri, e.extra, e.at, e.dag_id, e.run_id, e.task_id, e.map_index)
-            for e in await self._db.select(ASSET_EVENT, f"WHERE {where} ORDER BY id", argument)
+            for e in await asset_events(self._db, ask.uri, run.key)
         ]
 
     async def _start_run(self, ask: protocol.StartRun, run: RunInfo, semantics: Semantics) -> bool:
