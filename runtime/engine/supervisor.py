@@ -21,6 +21,7 @@ from runtime.stores.background import keep_running
 from runtime.stores.candidate import Candidate
 from runtime.stores.errors import CommitsLost, CutOff, LeaseLost, StoreUnavailable
 from runtime.stores.lease import Lease, leader
+from runtime.stores.queries.leader import forget_replies, forget_standbys
 from runtime.stores.tables.commands import REPLY_LIFE
 
 if TYPE_CHECKING:
@@ -157,16 +158,14 @@ class Supervisor:
                 await self._tidy(engine)
             await engine.clock.sleep(RETENTION_INTERVAL)
             with contextlib.suppress(StoreUnavailable):  # A standby that lives has spoken by now.
-                silent = "DELETE FROM standby WHERE term < ?"
-                await self.session.db.transact([(silent, [engine.lease.term])])
+                await forget_standbys(self.session.db, before_term=engine.lease.term)
 
     async def _tidy(self, engine: Engine) -> None:
         db, days = self.session.db, self.session.settings.retention_days
         before = engine.clock.now() - (inf if days is None else days * 24 * 3600)
         if not engine.clock_steps.may_delete(before):
             return
-        abandoned = "DELETE FROM command WHERE reply IS NOT NULL AND at < ?"
-        await db.transact([(abandoned, [time.time() - REPLY_LIFE])])
+        await forget_replies(db, before=time.time() - REPLY_LIFE)
         if days is not None:
             from runtime.stores.care import clean
 
