@@ -28,6 +28,8 @@ _HELD = "id = 1 AND term = ? AND token = ? AND expires_at > 0"
 
 
 class LeaderInfo(Struct, frozen=True):
+    """The process that holds the lease, and its term."""
+
     holder: str
     host: str
     pid: int

@@ -23,6 +23,8 @@ _CONTEXT_NAMES = ("context", "ctx", "kwargs")
 
 
 class Verdict(NamedTuple):
+    """The version of Airflow that files are loaded as, and why."""
+
     version: Version | None
     reason: str
 

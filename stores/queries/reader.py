@@ -18,6 +18,8 @@ log = logging.getLogger("runtime")
 
 
 class Reader(Protocol):
+    """The part of a database that a query needs. It cannot write."""
+
     async def fetch(self, sql: str, *args: Any) -> list[tuple[Any, ...]]: ...
 
     async def select(self, table: Table[R], clause: str = "", *args: Any) -> list[R]: ...

@@ -6,10 +6,14 @@ from runtime.stores.table import Row, Table
 
 
 class FormatRow(Row):
+    """The number of the format that the store is in."""
+
     format: int
 
 
 class LeaseRow(Row):
+    """Who leads, in which term, and until when."""
+
     id: int
     term: int  # Rises with each new leader.
     tick: int  # The last batch committed in this term.
