@@ -31,7 +31,7 @@ class App:
         self.operations = operations
         self.access = Access(operations, auth)
         self.feed = Feed(operations)
-        self.tally = CommitMetrics.of(operations)
+        self.commit_metrics = CommitMetrics.of(operations)
         self._learning: Shared[None] = Shared()
         self._router = Router()
         self._router.add(ROUTES)

@@ -80,4 +80,6 @@ async def scrape(call: Call) -> Response:
     """Metrics in Prometheus's text format."""
     from runtime.web.exposition import MEDIA_TYPE, exposition
 
-    return Response(await exposition(call.app.operations, call.app.tally), media_type=MEDIA_TYPE)
+    return Response(
+        await exposition(call.app.operations, call.app.commit_metrics), media_type=MEDIA_TYPE
+    )
