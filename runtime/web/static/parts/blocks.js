@@ -38,7 +38,10 @@ export function clippedName(name, title = name) {
 /** `columns` maps each heading to a function of the row. Those that start with "_" are unseen. */
 export function table(rows, key, columns) {
   const entries = Object.entries(columns);
-  const head = ([name]) => h("th", { scope: "col" }, name.startsWith("_") ? h("span.unseen", name.slice(1)) : name);
+  const head = ([name]) =>
+    name.startsWith("_")
+      ? h("th.end", { scope: "col" }, h("span.unseen", name.slice(1)))
+      : h("th", { scope: "col" }, name);
   const cell = (row, [name, show]) =>
     h("td", name === "_Actions" ? { class: "end" } : { "data-label": name }, show(row) ?? dash());
   const line = (row, place) =>

@@ -91,7 +91,7 @@ async function explanation(pageState, task) {
     task.error && state !== "success" && notice("error", h("span.error-text", task.error)),
     task.note && notice("info", task.note),
     state === "upstream_failed" && notice("warning", "A task that this one depends on has failed. ", cause),
-    others && notice("info", `It depends on ${others}. `, cause),
+    others && notice("info", `The cause may lie in ${others}. `, cause),
     state === "deferred" && approval(pageState, task),
     why && notice("info", h("strong", "Why it waits: "), why.reason),
   ];
