@@ -90,3 +90,9 @@ async def test_lineage_can_hold_the_targets_own_tasks(site):
         ]
     alone = await site.get("/lineage/upstream", target="daily", own_tasks=True)
     assert [node["id"] for node in alone["nodes"]] == ["daily", "daily.tick"]
+
+
+async def test_a_refusal_that_the_pages_show_quotes_no_flag(site):
+    query = {"target": "orders", "as_of": "2001-01-01T00:00:00Z"}
+    refusal = (await site.http.get("/lineage/upstream", params=query)).json()["error"]
+    assert refusal["message"].endswith("not deployed at that time. Ask about another time.")
