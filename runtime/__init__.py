@@ -9,8 +9,10 @@ if TYPE_CHECKING:
     from runtime.client import Client
     from runtime.embedded import Runtime
     from runtime.errors import (
+        Changed,
         Conflict,
         InvalidInput,
+        NotAllowed,
         NotFound,
         NotRunning,
         OperationError,
@@ -19,9 +21,11 @@ if TYPE_CHECKING:
     from runtime.operations.run import Run
 
 __all__ = [
+    "Changed",
     "Client",
     "Conflict",
     "InvalidInput",
+    "NotAllowed",
     "NotFound",
     "NotRunning",
     "OperationError",

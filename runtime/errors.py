@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 LONGEST_NAME = 250
 
@@ -20,8 +20,20 @@ class Conflict(OperationError):
     """The request is sound but the present state does not allow it."""
 
 
+class Changed(Conflict):
+    """What the request was to act on no longer has the revision that the request names."""
+
+
+class NotAllowed(OperationError):
+    """Only certain people may do this, and the one who asks is not among them."""
+
+
 class InvalidInput(OperationError, ValueError):
-    """An argument or a setting is wrong."""
+    """An argument or a setting is wrong. `fields` says what is wrong with each param, by name."""
+
+    def __init__(self, message: str, fields: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.fields = dict(fields or {})
 
 
 class NotRunning(OperationError):

@@ -25,6 +25,7 @@ _SECRET_NAME = re.compile(
     "|(?:api|access|private|account|signing|encryption)[-_. ]?key"
     "|service[-_. ]?account|connection[-_. ]?string|(?<![a-z])pwd(?![a-z])"
 )
+_COUNT_OF_TOKENS = re.compile("tokens|token[-_. ]?(?:count|limit|budget|ttl|expir|life)")
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/:@]*:([^\s/]+)@")
 
 _DSN_PASSWORD = re.compile(r"(?i)(?<![^\s;?&])((?:password|pwd)=)([^\s;&]+)")
@@ -47,6 +48,13 @@ known = SecretSet()
 def looks_secret(name: object) -> bool:
     """Whether a variable, key or field with this name should be taken to hold a secret."""
     return isinstance(name, str) and _SECRET_NAME.search(name.lower()) is not None
+
+
+def _names_a_secret(name: object, value: object) -> bool:
+    """A number under a name such as `max_tokens` is an amount."""
+    if isinstance(name, str) and isinstance(value, int | float):
+        name = _COUNT_OF_TOKENS.sub("", name.lower())
+    return looks_secret(name)
 
 
 def add_secret(value: Any, name: str | None = None) -> None:
@@ -135,7 +143,7 @@ def keep_secret(conf: bytes, data: bytes) -> None:
 
 def secrets_in(value: Any, name: object = None, is_secret: bool = False) -> Iterator[str]:
     """What is under a secret name, and passwords in addresses. With no name, the value itself."""
-    is_secret = is_secret or looks_secret(name)
+    is_secret = is_secret or _names_a_secret(name, value)
     if isinstance(value, Mapping):
         for key, item in value.items():
             yield from secrets_in(item, str(key), is_secret)
@@ -178,7 +186,7 @@ def masked_repr(value: object, longest: int = 80) -> str:
 
 def mask_value(value: Any, name: object = None, beside: SecretSet | None = None) -> Any:
     """A copy of JSON-like data with known secrets, and whatever has a secret name, hidden."""
-    if looks_secret(name) and value is not None and not isinstance(value, bool):
+    if _names_a_secret(name, value) and value is not None and not isinstance(value, bool):
         return MASK
     if isinstance(value, str):
         return hide_passwords(mask(value, beside))

@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import json
 import re
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from datetime import datetime, time
 from functools import lru_cache
 from typing import Any
@@ -16,6 +17,8 @@ from runtime.sdk.spec import ParamSpec
 from runtime.sdk.support.checks import suggest
 
 _NO_DEFAULT: Any = ...
+
+_KINDS = {str: "string", bool: "boolean", int: "number", float: "number"}
 
 _URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:[^\s<>\"]*")
 _DURATION = re.compile(
@@ -37,6 +40,10 @@ _OTHER_KEYWORDS = """title description default examples deprecated readOnly writ
 
 class ParamValidationError(ValueError):
     """A parameter has no value, or one that its schema does not allow."""
+
+    def __init__(self, message: str, problems: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.problems = dict(problems or {})  # By the param's name, in words for beside its field.
 
 
 class Param:
@@ -157,15 +164,49 @@ def check_keywords(name: str, schema: Mapping[str, Any]) -> None:
             raise ParamValidationError(f"Param {name!r} has no keyword {keyword!r}.{remedy}")
 
 
-def validate_conf(params: dict[str, ParamSpec], conf: dict[str, Any]) -> None:
-    """Check the value that each parameter would have in a run with this conf."""
+def compile_task_params(
+    of_tasks: Iterable[Mapping[str, Any]], of_dag: Collection[str]
+) -> dict[str, ParamSpec]:
+    """The params that only tasks declare, which a conf may set too. Each keeps what all agree on.
+
+    A bare default gives only its kind. It is often computed, and would make each load a version.
+    """
+    found: dict[str, ParamSpec] = {}
+    for params in of_tasks:
+        given = params._params if isinstance(params, ParamsDict) else params
+        for name in (name for name in given if isinstance(name, str) and name not in of_dag):
+            spec = ParamSpec(kind_of(given[name]))
+            if isinstance(given[name], Param):
+                with suppress(ParamValidationError):  # The task says so, when it reads the param.
+                    spec = _compile(name, given[name])
+            first = found.setdefault(name, spec)
+            if spec != first:
+                schema = first.schema if spec.schema == first.schema else {}
+                found[name] = ParamSpec(schema, description=first.description)
+    return found
+
+
+def kind_of(default: Any) -> dict[str, str]:
+    """A keyword that checks nothing, and tells a form which field suits a default it cannot see."""
+    kind = _KINDS.get(type(default))
+    return {"x-kind": kind} if kind else {}
+
+
+def validate_conf(params: Mapping[str, ParamSpec], conf: Mapping[str, Any]) -> None:
+    """Check the value that each parameter would have in a run with this conf. Name every fault."""
+    messages, problems = [], {}
     for name, param in params.items():
-        if name in conf:
-            _validate(f"param {name!r}", param.schema, conf[name])
-        elif param.default is None:
-            _validate(f"param {name!r}", param.schema, _NO_DEFAULT)
-        elif param.schema and not param.is_secret:
-            _validate(f"param {name!r}", param.schema, decode(param.default))
+        label = f"param {name!r}"
+        try:
+            if name in conf or param.default is None:
+                _validate(label, param.schema, conf.get(name, _NO_DEFAULT))
+            elif param.schema and not param.is_secret:
+                _validate(label, param.schema, decode(param.default))
+        except ParamValidationError as error:
+            messages.append(str(error))
+            problems[name] = error.problems.get(label, str(error))
+    if problems:
+        raise ParamValidationError(" ".join(messages), problems)
 
 
 def _compile(name: str, param: Param) -> ParamSpec:
@@ -184,7 +225,8 @@ def _compile(name: str, param: Param) -> ParamSpec:
 
 def _validate(label: str, schema: dict[str, Any], value: Any) -> None:
     if value is _NO_DEFAULT:
-        raise ParamValidationError(f"No value for {label}, which has no default. Give it in conf.")
+        message = f"No value for {label}, which has no default. Give it in conf."
+        raise ParamValidationError(message, {label: "Give a value."})
     if not schema:
         return
     from jsonschema.exceptions import best_match
@@ -202,7 +244,9 @@ def _validate(label: str, schema: dict[str, Any], value: Any) -> None:
         message = error.message
         if looks_secret(label + place):
             message = message.replace(repr(error.instance), MASK)
-        raise ParamValidationError(mask(f"Invalid input for {label}{place}: {message}."))
+        brief = f"{place}: {message}." if place else f"{message}."
+        whole = f"Invalid input for {label}{place}: {message}."
+        raise ParamValidationError(mask(whole), {label: mask(brief)})
 
 
 def _schema_text(label: str, schema: dict[str, Any]) -> str:

@@ -218,6 +218,7 @@ class DagSpec(Spec, frozen=True):
     project: str = "default"
     schedule: ScheduleSpec = ScheduleSpec()
     params: dict[str, ParamSpec] = {}
+    task_params: dict[str, ParamSpec] = {}  # Declared only by tasks. No conf has to give them.
     assets: tuple[AssetSpec, ...] = ()  # Every asset that the DAG names.
     result: ResultSpec | None = None
 

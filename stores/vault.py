@@ -87,8 +87,15 @@ class Vault:
         return await self._read(VARIABLE, VariableData, "ORDER BY name")
 
     async def variable_stamps(self) -> dict[str, float]:
-        """When each variable was last set. Needs no key."""
-        return dict(await self._db.fetch("SELECT name, updated_at FROM variable"))
+        return await self.stamps(VARIABLE)
+
+    async def stamps(self, table: Table[SecretRow]) -> dict[str, float]:
+        """When each was last set. Needs no key."""
+        return dict(await self._db.fetch(f"SELECT name, updated_at FROM {table.name}"))
+
+    async def stamp(self, table: Table[SecretRow], name: str) -> float | None:
+        row = await self._db.one(table, "WHERE name = ?", name)
+        return row.updated_at if row else None
 
     async def get_connection(self, conn_id: str) -> ConnectionData | None:
         found = await self._read(CONNECTION, ConnectionData, "WHERE name = ?", conn_id)
@@ -117,6 +124,26 @@ class Vault:
         for (table, name), data in packed.items():
             batch.put(table, SecretRow(name, key.encrypt(data), key.fingerprint, now))
         await self._replace(batch, given)
+
+    async def replace_if_stamped(
+        self, table: Table[SecretRow], name: str, new: Stored | None, stamp: float | None
+    ) -> bool:
+        """Set or delete one, unless it was set since `stamp` or, with no stamp, exists at all."""
+        same = "WHERE name = ? AND updated_at = ?"
+        statement: Statement = f"DELETE FROM {table.name} {same}", (name, stamp)
+        if new is not None:
+            key = await self._writing_key()
+            row = key.encrypt(_packed(name, new)), key.fingerprint, time.time(), name
+            change = f"UPDATE {table.name} SET token = ?, fingerprint = ?, updated_at = ? {same}"
+            create = (
+                f"INSERT INTO {table.name} (token, fingerprint, updated_at, name) "
+                "VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+            )
+            statement = (create, row) if stamp is None else (change, (*row, stamp))
+        await self._replace(Batch(), {(table, name): new})  # First, as a crash may come between.
+        [count] = await self._db.transact([statement])
+        await self._replace(Batch(), {})  # Tells the other processes.
+        return count > 0
 
     async def mask_all(self) -> None:
         """Teach this process the secrets that are stored or ever were. Cheap if none is new."""

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
+from typing import Any
 
 from runtime.triggers.base import BaseTrigger, TriggerEvent
 from runtime.triggers.host import current_host
+
+CHECKED_ANSWER = "runtime:answer:"
+"""Begins the name of a signal that only `decide` sends, once it has checked who answers."""
 
 
 class SignalTrigger(BaseTrigger):
@@ -24,7 +28,8 @@ class SignalTrigger(BaseTrigger):
 class ApprovalTrigger(SignalTrigger):
     """A signal that a person sends. The question is stored with the wait, so it can be shown.
 
-    If nobody has answered by the moment `until`, it fires with None.
+    If nobody has answered by the moment `until`, it fires with None. `form` holds the options and
+    fields of a question that is more than a yes or no.
     """
 
     def __init__(
@@ -35,11 +40,13 @@ class ApprovalTrigger(SignalTrigger):
         subject: str,
         body: str = "",
         until: float | None = None,
+        form: dict[str, Any] | None = None,
     ) -> None:
         super().__init__(name, dag_id, run_id)
         self.subject = subject
         self.body = body
         self.until = until
+        self.form = form
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         host = current_host.get()

@@ -1,20 +1,27 @@
-"""Airflow's human-in-the-loop operators. A person answers with an approval or a signal."""
+"""Airflow's human-in-the-loop operators. A person answers in the pages, or with a signal."""
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
-from runtime.airflow.unsupported import refusal
-from runtime.sdk import BaseOperator, BranchMixIn, Context, ParamsDict, SkipMixin
+from runtime.sdk import BaseOperator, BranchMixIn, Context, ParamsDict, PythonOperator, SkipMixin
+from runtime.sdk.compile.public import public_param
 from runtime.sdk.exceptions import AirflowException, AirflowFailException, ArgumentError
+from runtime.sdk.model.context import get_current_context
 from runtime.sdk.model.operator import as_list
+from runtime.sdk.params import ParamValidationError, compile_params
+from runtime.sdk.questions import APPROVE, REJECT, Form
 from runtime.sdk.support.awaiting import is_pending, run_to_end
 from runtime.sdk.support.dates import to_pendulum, to_seconds
-from runtime.triggers.signal import ApprovalTrigger, approval_signal
+from runtime.triggers.signal import CHECKED_ANSWER, ApprovalTrigger, approval_signal
 
-APPROVE, REJECT = "Approve", "Reject"
+Notifiers = Callable[..., Any] | Sequence[Callable[..., Any]] | None
+Users = Mapping[str, str] | Sequence[Mapping[str, str]] | None
+
+log = logging.getLogger("airflow.task")
 
 
 class HITLRejectException(AirflowException):
@@ -26,13 +33,10 @@ class HITLTimeoutError(AirflowException):
 
 
 class HITLOperator(BaseOperator):
-    """Waits for `{"chosen_options": [...], "params_input": {...}}`, or for an approval.
-
-    Approving chooses "Approve", or else the defaults or the only option.
-    Rejecting chooses "Reject".
-    """
+    """Waits until a person chooses among `options` and fills in its `params`."""
 
     template_fields: Collection[str] = ("subject", "body")
+    params_are_asked = True
 
     def __init__(
         self,
@@ -42,77 +46,36 @@ class HITLOperator(BaseOperator):
         body: str | None = None,
         defaults: str | Sequence[str] | None = None,
         multiple: bool = False,
-        notifiers: Callable[..., Any] | Sequence[Callable[..., Any]] | None = None,
-        assigned_users: object = None,
+        notifiers: Notifiers = None,
+        assigned_users: Users = None,
         response_timeout: timedelta | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if assigned_users:
-            raise ArgumentError(refusal("assigned_users", "Any operator's token may answer."))
         self.subject, self.body = subject, body
         self.options, self.defaults, self.multiple = list(options), as_list(defaults), multiple
-        self.notifiers = as_list(notifiers)
+        self.notifiers, self.assigned_users = as_list(notifiers), assigned_users
         self.response_timeout = response_timeout or self.execution_timeout
         if response_timeout is None:
             self.execution_timeout = None
-        if not self.options or (self.defaults and not self._allows(self.defaults)):
-            raise ArgumentError(f"The defaults {self.defaults} must be {self._expected()}.")
+        _form(self.options, self.defaults, multiple, assigned_users)
 
-    def _allows(self, chosen: Sequence[object]) -> bool:
-        is_counted = len(chosen) == 1 or (self.multiple and len(chosen) > 1)
-        return is_counted and all(option in self.options for option in chosen)
-
-    def _expected(self) -> str:
-        return f"{'some' if self.multiple else 'one'} of the options {self.options}"
+    def _form(self) -> Form:
+        choices = self.options, self.defaults, self.multiple
+        return _form(*choices, self.assigned_users, self.own_params)
 
     def execute(self, context: Context) -> Any:
-        runtime, span = context.session, self.response_timeout
-        for notifier in self.notifiers:
-            if is_pending(pending := notifier(context)):
-                run_to_end(pending)
-        name, run = approval_signal(self.task_id, runtime.workload.map_index), runtime.workload.run
-        body = str(self.body or "")
-        if self.options != [APPROVE, REJECT] or self.own_params:
-            form = f'{{"chosen_options": [...], "params_input": {ParamsDict(self.own_params)}}}'
-            body += f"\n\nTo choose {self._expected()}, send the signal {name} with {form}."
-        question = runtime.masked(self.subject), runtime.masked(body.strip())
-        until = None if span is None else runtime.channel.now() + to_seconds(span)
-        trigger = ApprovalTrigger(name, run.dag_id, run.run_id, *question, until=until)
+        form = self._form()
+        if form.assigned:
+            signal = _checked_signal(context, 0)
+        else:
+            signal = approval_signal(self.task_id, context.session.workload.map_index)
+        _notify(context, self.notifiers)
+        trigger = _trigger(context, signal, self.subject, self.body, form, self.response_timeout)
         self.defer(trigger=trigger, method_name="execute_complete")
 
     def execute_complete(self, context: Context, event: Any = None) -> Any:
-        if event is None and not self.defaults:
-            raise HITLTimeoutError(f"Nobody answered within {self.response_timeout}.")
-        answer: Any = {"chosen_options": self.defaults} if event is None else event
-        chosen = self._chosen(answer) if isinstance(answer, dict) else []
-        if not self._allows(chosen):
-            raise AirflowFailException(
-                f"The answer {event!r:.200} does not choose {self._expected()}. Clear this task, "
-                'and send {"chosen_options": [...]}.'
-            )
-        params, given = ParamsDict(self.own_params), answer.get("params_input") or {}
-        if unknown := sorted(given.keys() - params.keys()):
-            raise AirflowFailException(
-                f"The answer gives {unknown}, which the task has no param for."
-            )
-        params.update(given)
-        by = answer.get("by")
-        return {
-            "chosen_options": chosen,
-            "params_input": params.validate(),
-            "responded_at": to_pendulum(context.session.channel.now()),
-            "responded_by_user": by and {"id": by, "name": by},
-        }
-
-    def _chosen(self, answer: Mapping[str, Any]) -> list[str]:
-        if answer.get("approved") is False:
-            return [REJECT]
-        if answer.get("approved") is not True:
-            return as_list(answer.get("chosen_options"))
-        if APPROVE in self.options:
-            return [APPROVE]
-        return self.defaults or (self.options if len(self.options) == 1 else [])
+        return _response(self._form(), self.own_params, event, context.session.channel.now())
 
     @staticmethod
     def generate_link_to_ui_from_context(*, context: Context, base_url: str | None = None) -> str:
@@ -167,3 +130,130 @@ class HITLEntryOperator(HITLOperator):
         if "options" not in kwargs:
             kwargs = {"options": ["OK"], "defaults": ["OK"]} | kwargs
         super().__init__(**kwargs)
+
+
+def request_input(
+    *,
+    subject: str,
+    options: Sequence[str],
+    body: str | None = None,
+    defaults: str | Sequence[str] | None = None,
+    multiple: bool = False,
+    params: Mapping[str, Any] | None = None,
+    notifiers: Notifiers = None,
+    assigned_users: Users = None,
+    timeout: timedelta | None = None,
+    key: str | None = None,
+) -> dict[str, Any]:
+    """Ask from inside a task's function, which stops here and gives up its slot.
+
+    With the answer, the function runs again from its start, and this call returns it. `key`, by
+    default the subject, tells one try's questions apart.
+    """
+    context = get_current_context()
+    task, key = context["task"], subject if key is None else key
+    if not isinstance(task, PythonOperator):
+        raise TypeError(
+            f"request_input() cannot resume a {type(task).__name__}. Call it in a @task function."
+        )
+    form, answers = _form(options, defaults, multiple, assigned_users, params), task.answers
+    if key in answers:
+        return _response(form, params, *answers[key])
+    _notify(context, notifiers)
+    signal = _checked_signal(context, len(answers))
+    task.defer(
+        trigger=_trigger(context, signal, subject, body, form, timeout),
+        method_name="execute_with_answer",
+        kwargs={"key": key, "earlier": dict(answers)},
+    )
+
+
+def _form(
+    options: Sequence[str],
+    defaults: str | Sequence[str] | None,
+    multiple: bool,
+    users: Users,
+    params: Mapping[str, Any] | None = None,
+) -> Form:
+    people = [users] if isinstance(users, Mapping) else list(users or ())
+    if not all(isinstance(user, Mapping) and user.get("name") for user in people):
+        raise ArgumentError('Give each of assigned_users as {"id": ..., "name": TOKEN_NAME}.')
+    if not options or not all(isinstance(option, str) for option in options):
+        raise ArgumentError(f"The options are {options!r:.80}. Give a list of one or more texts.")
+    form = Form(
+        options=tuple(options),
+        defaults=tuple(as_list(defaults)),
+        multiple=bool(multiple),
+        params={name: public_param(name, each) for name, each in compile_params(params).items()},
+        assigned=tuple(str(user["name"]) for user in people),
+    )
+    if form.defaults and not form.allows(form.defaults):
+        raise ArgumentError(f"The defaults {list(form.defaults)} must be {form.expected()}.")
+    return form
+
+
+def _checked_signal(context: Context, asked_before: int) -> str:
+    """Each question of each try has its own, so that no earlier answer is taken for its."""
+    task = context["ti"]
+    return f"{CHECKED_ANSWER}{task.task_id}:{task.map_index}:{task.try_number}:{asked_before}"
+
+
+def _notify(context: Context, notifiers: Notifiers) -> None:
+    for notifier in as_list(notifiers):
+        if is_pending(pending := notifier(context)):
+            run_to_end(pending)
+
+
+def _trigger(
+    context: Context,
+    signal: str,
+    subject: str,
+    body: str | None,
+    form: Form,
+    span: timedelta | None,
+) -> ApprovalTrigger:
+    runtime, run = context.session, context.session.workload.run
+    return ApprovalTrigger(
+        signal,
+        run.dag_id,
+        run.run_id,
+        subject=runtime.masked(subject),
+        body=runtime.masked(body or "").strip(),
+        until=None if span is None else runtime.channel.now() + to_seconds(span),
+        form=form.stored(),
+    )
+
+
+def _response(
+    form: Form, params: Mapping[str, Any] | None, event: Any, at: float
+) -> dict[str, Any]:
+    """The answer as Airflow gives it. With no event, the time for it ran out."""
+    if event is None and not form.defaults:
+        raise HITLTimeoutError("Nobody answered in time, and there are no defaults.")
+    answer: Any = {"chosen_options": form.defaults} if event is None else event
+    if not isinstance(answer, dict) or not form.allows(chosen := _chosen(form, answer)):
+        raise AirflowFailException(
+            f"The answer {event!r:.200} does not choose {form.expected()}. "
+            "Clear this task, and answer again."
+        )
+    values, given = ParamsDict(params), answer.get("params_input") or {}
+    try:
+        form.check_params(given)
+        values.update(given)
+    except ParamValidationError as error:
+        raise AirflowFailException(f"The answer is refused. {error}") from None
+    by = answer.get("by")
+    who = "the defaults" if event is None else by or "someone"
+    log.info("%s", f"Answered {', '.join(chosen)} by {who}. {answer.get('comment', '')}".strip())
+    return {
+        "chosen_options": chosen,
+        "params_input": values.validate(),
+        "responded_at": to_pendulum(at),
+        "responded_by_user": by and {"id": by, "name": by},
+    }
+
+
+def _chosen(form: Form, answer: Mapping[str, Any]) -> list[str]:
+    if isinstance(approved := answer.get("approved"), bool):
+        return form.options_for(approved)
+    return as_list(answer.get("chosen_options"))

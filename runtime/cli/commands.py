@@ -26,6 +26,7 @@ SECTIONS = {
         ("runs", "runs:app", "List, wait for, cancel and clear runs."),
         ("tasks", "tasks:app", "List, clear and mark tasks, read logs, and ask why one waits."),
         ("backfill", "backfill:app", "Run a DAG for a span of past dates."),
+        ("answer", "approvals:answer", "Answer a task that offers options or has fields."),
         ("approve", "approvals:approve", "Approve a task that waits for a decision."),
         ("reject", "approvals:reject", "Reject a task that waits for a decision."),
         ("signals", "events:signals", "Send and list named signals."),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import partial
 
 from cyclopts import App
@@ -156,7 +157,13 @@ async def trigger(
     """
     arguments = trigger_arguments(conf, run_id, logical_date)
     async with connected(db) as client:
+        is_old = False
+        if run_id is not None:
+            with suppress(NotFound):
+                is_old = bool(await client.get_run(dag_id, run_id))
         run = await client.trigger(dag_id, **arguments)
+        if is_old:
+            output.note(f"The run {run.run_id} exists already ({run.state}). None was started.")
         if not as_json:
             output.say(run.run_id)
         await note_if_unattended(client)

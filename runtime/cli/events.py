@@ -82,8 +82,10 @@ async def send(
     async with connected(db) as client:
         if dag_id and run_id == LATEST:  # Any other may be of a run that is yet to come.
             run_id = (await client.find_run(dag_id, run_id)).run_id
-        await client.signal(name, value, dag_id=dag_id, run_id=run_id)
+        woken = await client.signal(name, value, dag_id=dag_id, run_id=run_id)
     output.say(f"Sent {name}.")
+    if woken == 0:
+        output.note("No task waits for it now. It is kept for one that does later.")
 
 
 @signals.command(name="list")

@@ -26,6 +26,7 @@ from runtime.cli.options import (
 from runtime.cli.reading import confirm
 from runtime.client import Client
 from runtime.commands import Touched
+from runtime.commands.revisions import revision_of
 from runtime.errors import InvalidInput, OperationError
 from runtime.operations.base import PAGE
 from runtime.operations.run import Run
@@ -195,10 +196,13 @@ async def clear_tasks(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    if asks and not dry_run and (planned := await change(dry_run=True)):
+    revision = None
+    if asks and not dry_run:
+        revision = revision_of(planned := await change(dry_run=True))
+    if revision and planned:
         runs = output.counted(len({(each.dag_id, each.run_id) for each in planned}), "run")
         confirm(f"Clear {output.counted(len(planned), 'task instance')} in {runs}?", yes=False)
-    touched = await change(dry_run=dry_run)
+    touched = await change(dry_run=dry_run, revision=revision)
     print_touched(touched, "Would clear" if dry_run else "Cleared", as_json, dry_run)
     if touched and not dry_run:
         await note_if_unattended(client)

@@ -36,6 +36,7 @@ class Trigger(Command[RunRow]):
 class Cancel(Command[None]):
     dag_id: str
     run_id: str
+    revision: str | None = None
 
 
 class Touched(Struct, gc=False):
@@ -46,6 +47,7 @@ class Touched(Struct, gc=False):
     task_id: str
     map_index: int
     state: str
+    try_number: int = 0
 
 
 class Selection(Struct, omit_defaults=True):
@@ -66,12 +68,14 @@ class Clear(Command[list[Touched]]):
     selections: list[Selection]
     dry_run: bool = False
     conf: bytes | None = None  # What the runs go on with, in place of their own.
+    revision: str | None = None
 
 
 class Mark(Command[list[Touched]]):
     selection: Selection
     state: Literal["success", "failed"]
     dry_run: bool = False
+    revision: str | None = None
 
 
 class SetPaused(Command[None]):
@@ -100,6 +104,7 @@ class BackfillDate(Struct):
 class BackfillPlan(Struct):
     id: int | None  # None after a dry run.
     dates: list[BackfillDate]
+    revision: str = ""
 
 
 class StartBackfill(Command[BackfillPlan]):
@@ -111,23 +116,40 @@ class StartBackfill(Command[BackfillPlan]):
     reverse: bool
     redo: Literal["none", "failed", "all"]
     dry_run: bool
+    revision: str | None = None
 
 
 class CancelBackfill(Command[None]):
     id: int
+    revision: str | None = None
 
 
 class SetPool(Command[None]):
     name: str
     pool: PoolRow | None  # None deletes it.
+    revision: str | None = None
 
 
-class SendSignal(Command[None]):
+class SendSignal(Command[int | None]):
+    """The answer is how many waits it ends, which only a leader that schedules knows."""
+
     name: str
     payload: bytes
     dag_id: str = ""
     run_id: str = ""
-    is_decision: bool = False  # Then it replaces none that was sent before.
+    revision: str | None = None
+
+
+class Decide(Command[None]):
+    """Send the signal that answers a task's question, if that is still the one asked."""
+
+    run: int
+    task_id: str
+    map_index: int
+    revision: str
+    signal: SendSignal
+    action: str  # With `detail`, what the audit trail says.
+    detail: str
 
 
 class EmitAssetEvent(Command[AssetEventRow]):

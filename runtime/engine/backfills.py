@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, StartBackfill
+from runtime.commands.revisions import backfill_revision, require_revision, revision_of
 from runtime.core.model import LiveDag, RunGate
 from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.controls import cancel_runs
@@ -40,9 +41,11 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     dates = [
         BackfillDate(t.start, _action(existing.get(t.start), command.redo, begun)) for t in ticks
     ]
-    if command.dry_run:
-        return BackfillPlan(None, dates)
     redone = [existing[date.logical_date] for date in dates if date.action == "redo"]
+    revision = revision_of((dates, [row.ended_at for row in redone]))
+    require_revision(None if begun else command.revision, revision, "The backfill's plan")
+    if command.dry_run:
+        return BackfillPlan(None, dates, revision)
     new = [tick for tick, date in zip(ticks, dates, strict=True) if date.action == "create"]
     # At once, or the schedule could take one of these dates while the runs are being made.
     last = dag.row.last_start
@@ -82,7 +85,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
         if tick is new[0]:
             run.ensure_detail().edited_by = command_id
         await engine.pacer.spend(RUN_WORK)
-    return BackfillPlan(key, dates)
+    return BackfillPlan(key, dates, revision)
 
 
 @handles(CancelBackfill, reads_store=True)
@@ -91,9 +94,11 @@ async def cancel(engine: Engine, command: CancelBackfill) -> None:
     backfill = await engine.db.one(BACKFILL, "WHERE id = ?", command.id) if is_a_key else None
     if backfill is None:
         raise NotFound(f"There is no backfill {command.id}. See `runtime backfill list`.")
+    rows = await engine.db.select(RUN, f"WHERE backfill = ? AND {LIVE}", command.id)
+    present = backfill_revision(is_cancelled=backfill.cancelled, is_running=bool(rows))
+    require_revision(command.revision, present, f"Backfill {command.id}")
     backfill.cancelled = True
     engine.core.changes.put(BACKFILL, backfill)
-    rows = await engine.db.select(RUN, f"WHERE backfill = ? AND {LIVE}", command.id)
     await cancel_runs(engine, rows, f"Its backfill was cancelled by {command.actor}.")
     engine.inbox.audit(command, Audit("cancel backfill", backfill.dag_id, detail=str(backfill.id)))
 

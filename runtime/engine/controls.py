@@ -6,12 +6,20 @@ from typing import TYPE_CHECKING
 
 from runtime.commands import (
     Cancel,
+    Decide,
     DeleteDag,
     EmitAssetEvent,
     Explain,
     SendSignal,
     SetPaused,
     SetPool,
+)
+from runtime.commands.revisions import (
+    question_revision,
+    require_revision,
+    revision_of,
+    run_revision,
+    signal_revision,
 )
 from runtime.core.why import why_run, why_task
 from runtime.engine.edits import waive_callbacks
@@ -20,12 +28,12 @@ from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict, NotFound, suggestion, unknown_run
 from runtime.sdk.workloads import AssetUpdate
-from runtime.states import CANCELLED
-from runtime.stores.queries.reader import patiently
+from runtime.states import CANCELLED, DEFERRED
+from runtime.stores.queries.reader import patiently, row_with
 from runtime.stores.queries.runs import find_run, runs_by_key
 from runtime.stores.tables.dags import DAG, POOL
 from runtime.stores.tables.events import SIGNAL, AssetEventRow, SignalRow
-from runtime.stores.tables.runs import LIVE, RUN, RunRow
+from runtime.stores.tables.runs import LIVE, RUN, TASK, RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -36,6 +44,7 @@ async def cancel(engine: Engine, command: Cancel) -> None:
     row = await find_run(engine.db, command.dag_id, command.run_id)
     if row is None:
         raise unknown_run(command.dag_id, command.run_id)
+    require_revision(command.revision, run_revision(row), f"The run {row.run_id!r}")
     if row.ended_at is None:
         await cancel_runs(engine, [row], f"Cancelled by {command.actor}.")
         engine.inbox.audit(command, Audit("cancel", row.dag_id, row.run_id))
@@ -103,6 +112,9 @@ async def _retire_or_remove(engine: Engine, command: DeleteDag) -> None:
     audit=lambda c: Audit("set pool" if c.pool else "delete pool", detail=c.name),
 )
 async def set_pool(engine: Engine, command: SetPool) -> None:
+    if command.revision is not None:
+        stored = await row_with(engine.db, POOL, name=command.name)
+        require_revision(command.revision, revision_of(stored), f"The pool {command.name!r}")
     changes = engine.core.changes
     if command.pool:
         changes.put(POOL, command.pool)
@@ -116,20 +128,45 @@ async def set_pool(engine: Engine, command: SetPool) -> None:
 
 
 @handles(SendSignal, audit=lambda c: Audit("signal", c.dag_id or None, c.run_id or None, c.name))
-async def send_signal(engine: Engine, command: SendSignal) -> None:
+async def send_signal(engine: Engine, command: SendSignal) -> int | None:
     address = command.name, command.dag_id, command.run_id
     # One that replaced another in the same commit would not hear that its row is refused.
-    if command.is_decision or (SIGNAL, address) in engine.core.changes.rows:
+    if command.revision is not None or (SIGNAL, address) in engine.core.changes.rows:
         await engine.tick.flush()
-    if command.is_decision:
-        first = await engine.db.one(
-            SIGNAL, "WHERE name = ? AND dag_id = ? AND run_id = ?", *address
+    if command.revision is not None:
+        present = signal_revision(await _stored_signal(engine, command))
+        require_revision(command.revision, present, f"The signal {command.name!r}")
+    signal = _send(engine, command, command.actor)
+    return engine.subscriptions.count_listeners(signal) if engine.role.schedules else None
+
+
+@handles(
+    Decide,
+    reads_store=True,
+    audit=lambda c: Audit(c.action, c.signal.dag_id, c.signal.run_id, c.detail),
+)
+async def decide(engine: Engine, command: Decide) -> None:
+    first = await _stored_signal(engine, command.signal)
+    if first and first.payload == command.signal.payload:
+        return  # The same person says the same again.
+    if first:
+        raise Conflict(
+            f"{first.actor} has already answered this approval. Clear its task to ask again."
         )
-        if first and first.payload != command.payload:
-            raise Conflict(
-                f"{first.actor} has already answered this approval. Clear its task to ask again."
-            )
-    signal = SignalRow(*address, command.payload, engine.core.now, command.actor)
+    name = {"run": command.run, "task_id": command.task_id, "map_index": command.map_index}
+    task = await row_with(engine.db, TASK, **name, state=DEFERRED)
+    require_revision(command.revision, question_revision(task) if task else "none", "The question")
+    _send(engine, command.signal, command.actor)
+
+
+async def _stored_signal(engine: Engine, command: SendSignal) -> SignalRow | None:
+    run = {"dag_id": command.dag_id, "run_id": command.run_id}
+    return await row_with(engine.db, SIGNAL, name=command.name, **run)
+
+
+def _send(engine: Engine, command: SendSignal, actor: str) -> SignalRow:
+    address = command.name, command.dag_id, command.run_id
+    signal = SignalRow(*address, command.payload, engine.core.now, actor)
     changes = engine.core.changes
     changes.put(SIGNAL, signal)
 
@@ -138,6 +175,7 @@ async def send_signal(engine: Engine, command: SendSignal) -> None:
             engine.subscriptions.deliver(signal)
 
     engine.tick.after_commit(deliver)
+    return signal
 
 
 @handles(EmitAssetEvent)

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from runtime.commands import Clear, Mark, Selection, Touched
+from runtime.commands.revisions import require_revision, revision_of
 from runtime.core.model import LiveDag
 from runtime.core.selection import (
     StoredRun,
@@ -32,28 +33,28 @@ from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
+Planner = Callable[[], tuple[Edit, list[Touched]]]
+Plan = tuple[StoredRun, Edit, list[Touched]]
+
 
 @handles(Clear, revives_runs=True)
 async def clear(engine: Engine, command: Clear) -> list[Touched]:
     chosen: dict[int, tuple[StoredRun, list[Selection]]] = {}
-    touched = []
     with _thawing(engine):
         for selection in command.selections:
             for stored in await _select_runs(engine, selection, freeze=not command.dry_run):
                 chosen.setdefault(stored.row.id, (stored, []))[1].append(selection)
-        for stored, selections in chosen.values():
-            plan = partial(_plan_clear, stored, selections)
-            edit, cleared = await engine.pacer.compute(_size(stored), plan)
-            touched += cleared
+        planners = [(run, partial(_plan_clear, run, wanted)) for run, wanted in chosen.values()]
+        plans = await _plan_all(engine, planners, command.revision)
+        for stored, edit, cleared in () if command.dry_run else plans:
             row = stored.row
             # A run that was stopped before it began has no rows, but can be queued again.
-            has_effect = cleared or (row.state in UNSUCCESSFUL and not stored.tasks)
-            if has_effect and not command.dry_run:
+            if cleared or (row.state in UNSUCCESSFUL and not stored.tasks):
                 detail = f"{len(cleared)} task(s)"
                 engine.inbox.audit(command, Audit("clear", row.dag_id, row.run_id, detail))
                 await _apply(engine, stored, edit, command.conf)
             await engine.pacer.spend(RUN_WORK + len(cleared))
-    return touched
+    return _all_touched(plans)
 
 
 async def clear_whole(engine: Engine, runs: list[StoredRun], conf: bytes | None) -> None:
@@ -67,18 +68,39 @@ async def clear_whole(engine: Engine, runs: list[StoredRun], conf: bytes | None)
 
 @handles(Mark, revives_runs=True)
 async def mark(engine: Engine, command: Mark) -> list[Touched]:
-    touched = []
     with _thawing(engine):
-        for stored in await _select_runs(engine, command.selection, freeze=not command.dry_run):
-            plan = partial(_plan_mark, stored, command)
-            edit, marked = await engine.pacer.compute(_size(stored), plan)
-            touched += marked
-            if marked and not command.dry_run:
+        runs = await _select_runs(engine, command.selection, freeze=not command.dry_run)
+        planners = [(stored, partial(_plan_mark, stored, command)) for stored in runs]
+        plans = await _plan_all(engine, planners, command.revision)
+        for stored, edit, marked in () if command.dry_run else plans:
+            if marked:
                 row, detail = stored.row, f"{len(marked)} task(s) as {command.state}"
                 engine.inbox.audit(command, Audit("mark", row.dag_id, row.run_id, detail))
                 await _apply(engine, stored, edit)
             await engine.pacer.spend(RUN_WORK + len(marked))
-    return touched
+    return _all_touched(plans)
+
+
+async def _plan_all(
+    engine: Engine, planners: Sequence[tuple[StoredRun, Planner]], revision: str | None
+) -> list[Plan]:
+    """Plan for every run before any is changed, so that a refusal leaves all as they were."""
+    # A command that a crash cut short comes again, and goes on with the runs that it had left.
+    command_id, plans = engine.inbox.command_id, list[Plan]()
+    for stored, planner in planners:
+        if command_id and stored.row.decode_detail().edited_by == command_id:
+            revision = None  # It was checked then.
+            continue
+        edit, touched = await engine.pacer.compute(_size(stored), planner)
+        plans.append((stored, edit, touched))
+        await engine.pacer.spend(RUN_WORK + len(touched))
+    if revision is not None:
+        require_revision(revision, revision_of(_all_touched(plans)), "The list of tasks")
+    return plans
+
+
+def _all_touched(plans: list[Plan]) -> list[Touched]:
+    return [each for _, _, touched in plans for each in touched]
 
 
 async def waive_callbacks(engine: Engine, dag: LiveDag) -> None:
@@ -124,11 +146,7 @@ async def _select_runs(engine: Engine, selection: Selection, *, freeze: bool) ->
     engine.core.frozen.freeze(row.id for row in rows if freeze)
     runs = await read_runs(engine, rows)
     check_selection(runs, selection)
-    # A command that a crash cut short comes again, and goes on with the runs that it had left.
-    command_id = engine.inbox.command_id
-    return [
-        run for run in runs if not command_id or run.row.decode_detail().edited_by != command_id
-    ]
+    return runs
 
 
 def _size(stored: StoredRun) -> int:
@@ -157,8 +175,9 @@ def _by_task(targets: list[Target]) -> dict[str, list[int]]:
 
 
 def _touched(stored: StoredRun, targets: list[Target]) -> list[Touched]:
-    states, name = stored.states(), (stored.row.dag_id, stored.row.run_id)
-    return [Touched(*name, task.task_id, i, states.get((task, i), NONE)) for task, i in targets]
+    rows = {(row.task_id, row.map_index): (row.state, row.try_number) for row in stored.tasks}
+    name, keys = (stored.row.dag_id, stored.row.run_id), ((t.task_id, i) for t, i in targets)
+    return [Touched(*name, *key, *rows.get(key, (NONE, 0))) for key in keys]
 
 
 async def _apply(engine: Engine, stored: StoredRun, edit: Edit, conf: bytes | None = None) -> None:

@@ -75,6 +75,9 @@ class Subscriptions:
             if not watchers:
                 del self._watchers[dag_id]
 
+    def count_listeners(self, signal: SignalRow) -> int:
+        return len(self._listeners.get((signal.name, signal.dag_id, signal.run_id), ()))
+
     def deliver(self, signal: SignalRow) -> None:
         for listener in self._listeners.get((signal.name, signal.dag_id, signal.run_id), ()):
             if not listener.done():

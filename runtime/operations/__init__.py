@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from runtime.commands import Command
 from runtime.errors import InvalidInput, NotRunning, require_name
 from runtime.operations import (
+    approvals,
     backfills,
     configuration,
     dags,
@@ -72,13 +73,14 @@ class Operations:
     cancel_backfill = backfills.cancel_backfill
 
     signal = events.signal
-    decide = events.decide
     list_signals = events.list_signals
     emit_asset_event = events.emit_asset_event
     list_asset_events = events.list_asset_events
     list_starting_events = events.list_starting_events
 
     list_waiting = waiting.list_waiting
+    get_approval = approvals.get_approval
+    decide = approvals.decide
 
     upstream = lineage.upstream
     downstream = lineage.downstream

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from msgspec.structs import replace
 
 from runtime.commands import BackfillPlan, CancelBackfill, StartBackfill
+from runtime.commands.revisions import backfill_revision, require_revision, revision_of
 from runtime.errors import InvalidInput, NotFound
 from runtime.lineage.records import CascadedPlan
 from runtime.operations.base import (
@@ -43,6 +44,7 @@ async def backfill(
     conf: Mapping[str, Any] | None = None,
     cascade: bool = False,
     dry_run: bool = False,
+    revision: str | None = None,
 ) -> CascadedPlan:
     """Run a DAG for each of its logical dates in a span, both ends included.
 
@@ -64,9 +66,16 @@ async def backfill(
         redo=redo,
         dry_run=dry_run,
     )
-    plan = await self._submit(command)
     if not cascade:
-        return CascadedPlan(plan.id, plan.dates)
+        plan = await self._submit(replace(command, revision=revision))
+        return CascadedPlan(plan.id, plan.dates, plan.revision)
+    if revision is not None:
+        present = await _cascade(self, replace(command, dry_run=True))
+        require_revision(revision, present.revision, "The backfill's plan")
+    return await _cascade(self, command)
+
+
+async def _cascade(self: Operations, command: StartBackfill) -> CascadedPlan:
     from runtime.lineage.cascade import backfill_downstream
 
     async def start(other: str, dates: tuple[float, float]) -> BackfillPlan:
@@ -76,8 +85,10 @@ async def backfill(
             replace(command, dag_id=other, since=since, until=until, conf=empty)
         )
 
-    downstream = await backfill_downstream(self.session, dag_id, plan, start)
-    return CascadedPlan(plan.id, plan.dates, downstream)
+    plan = await self._submit(command)
+    downstream = await backfill_downstream(self.session, command.dag_id, plan, start)
+    revision = revision_of((plan.revision, downstream))
+    return CascadedPlan(plan.id, plan.dates, revision, downstream)
 
 
 @operation(role=VIEWER)
@@ -102,9 +113,11 @@ async def list_backfills(
 
 
 @operation(role=OPERATOR)
-async def cancel_backfill(self: Operations, backfill_id: int) -> None:
+async def cancel_backfill(
+    self: Operations, backfill_id: int, *, revision: str | None = None
+) -> None:
     """Cancel a backfill's unfinished runs."""
-    await self._submit(CancelBackfill(backfill_id))
+    await self._submit(CancelBackfill(backfill_id, revision))
 
 
 def _view(row: BackfillRow, runs: dict[str, int]) -> BackfillView:
@@ -123,4 +136,5 @@ def _view(row: BackfillRow, runs: dict[str, int]) -> BackfillView:
         created_at=when(row.created_at),
         state=state,
         runs=runs,
+        revision=backfill_revision(is_cancelled=row.cancelled, is_running=state == RUNNING),
     )

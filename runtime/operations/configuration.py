@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import asdict, astuple
 
 from runtime.commands import SetPool
+from runtime.commands.revisions import changed, require_revision, revision_of
 from runtime.errors import InvalidInput, NotFound, require_name
 from runtime.operations.base import require_count
 from runtime.operations.declaring import ADMIN, VIEWER, operation
@@ -39,6 +40,7 @@ async def set_pool(
     rate: int | None = None,
     per: float = 1.0,
     description: str | None = None,
+    revision: str | None = None,
 ) -> None:
     """Create or change a pool. -1 slots is no limit; `rate` bounds starts in `per` seconds."""
     require_count("slots", slots, least=-1)
@@ -49,7 +51,7 @@ async def set_pool(
     if description is not None and CONTROL.search(description):
         raise InvalidInput("The pool's description has control characters. Remove them.")
     row = PoolRow(require_name("pool", name), slots, include_deferred, rate, per, description)
-    await self._submit(SetPool(name, row))
+    await self._submit(SetPool(name, row, revision))
 
 
 @operation(role=ADMIN)
@@ -62,9 +64,9 @@ async def update_pool(self: Operations, name: str, slots: int, **changes: Any) -
 
 
 @operation(role=ADMIN)
-async def delete_pool(self: Operations, name: str) -> None:
+async def delete_pool(self: Operations, name: str, *, revision: str | None = None) -> None:
     """Delete a pool. Tasks that name it wait until it is made again."""
-    await self._submit(SetPool(require_name("pool", name), None))
+    await self._submit(SetPool(require_name("pool", name), None, revision))
 
 
 @operation(role=VIEWER)
@@ -100,9 +102,11 @@ async def set_variable(
 
 
 @operation(role=ADMIN, audit="delete variable", detail="{key}")
-async def delete_variable(self: Operations, key: str) -> None:
+async def delete_variable(self: Operations, key: str, *, revision: str | None = None) -> None:
     """Delete a variable."""
-    if not await self.session.vault.delete_variable(require_name("variable", key)):
+    if revision is not None:
+        await _replace_shown(self, VARIABLE, key, None, revision)
+    elif not await self.session.vault.delete_variable(require_name("variable", key)):
         raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
 
 
@@ -133,9 +137,11 @@ async def set_connection(self: Operations, conn_id: str, uri_or_json: str) -> No
 
 
 @operation(role=ADMIN, audit="delete connection", detail="{conn_id}")
-async def delete_connection(self: Operations, conn_id: str) -> None:
+async def delete_connection(self: Operations, conn_id: str, *, revision: str | None = None) -> None:
     """Delete a connection."""
-    if not await self.session.vault.delete_connection(require_name("connection", conn_id)):
+    if revision is not None:
+        await _replace_shown(self, CONNECTION, conn_id, None, revision)
+    elif not await self.session.vault.delete_connection(require_name("connection", conn_id)):
         raise NotFound(f"There is no connection {conn_id!r}. See `runtime connections list`.")
 
 
@@ -165,6 +171,40 @@ async def store_secrets(
     for action, names in ("set variable", keys), ("set connection", ids):
         if names:
             await self._audit(action, ", ".join(names))
+
+
+async def store_shown(self: Operations, new: Stored, revision: str | None) -> None:
+    """Store one variable or connection, unless it has changed since it had this revision."""
+    if revision is None:
+        if isinstance(new, VariableData):
+            return await self.store_secrets(variables=[new])
+        return await self.store_secrets(connections=[new])
+    if isinstance(new, VariableData):
+        table, name, blank = VARIABLE, new.key, cast(Stored, VariableData(new.key, ""))
+    else:
+        table, name, blank = CONNECTION, new.conn_id, ConnectionData(new.conn_id)
+    await _refuse_masks(self, table, new, blank)
+    await _replace_shown(self, table, name, new, revision)
+    await self._audit(f"set {table.name}", name)
+
+
+async def require_shown(
+    self: Operations, table: Table[SecretRow], name: str, revision: str | None
+) -> float | None:
+    """When it was last set, which is all that its revision tells of a secret."""
+    stamp = await self.session.vault.stamp(table, require_name(table.name, name))
+    require_revision(revision, revision_of(stamp), f"The {table.name} {name!r}")
+    if stamp is None and name != name.strip():
+        raise InvalidInput(f"The {table.name} {name!r} has spaces around its name. Remove them.")
+    return stamp
+
+
+async def _replace_shown(
+    self: Operations, table: Table[SecretRow], name: str, new: Stored | None, revision: str
+) -> None:
+    stamp = await require_shown(self, table, name, revision)
+    if not await self.session.vault.replace_if_stamped(table, name, new, stamp):
+        raise changed(revision, None, f"The {table.name} {name!r}")
 
 
 async def _refuse_masks(

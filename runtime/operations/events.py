@@ -1,4 +1,4 @@
-"""Operations on what wakes or starts work from outside: signals, approvals and asset events."""
+"""Operations on what wakes or starts work from outside: signals and asset events."""
 
 from __future__ import annotations
 
@@ -6,25 +6,20 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from runtime.commands import EmitAssetEvent, SendSignal
-from runtime.errors import Conflict, InvalidInput, NotFound, require_name, suggestion, unknown_run
+from runtime.commands.revisions import signal_revision
+from runtime.errors import InvalidInput, require_name
 from runtime.operations.base import (
     PAGE,
     number_after,
     one_more,
     page_of,
-    require_count,
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import asset_events, listings
 from runtime.queries.instances import marker
 from runtime.queries.records import AssetEventView, Page, SignalView, shown, when
-from runtime.queries.waiting import APPROVAL_TRIGGER
-from runtime.sdk import codec
-from runtime.states import DEFERRED
-from runtime.stores.queries.reader import row_with
-from runtime.stores.queries.runs import find_run
 from runtime.stores.tables.events import SignalRow
-from runtime.stores.tables.runs import TASK
+from runtime.triggers.signal import CHECKED_ANSWER
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
@@ -38,49 +33,22 @@ async def signal(
     *,
     dag_id: str | None = None,
     run_id: str | None = None,
-) -> None:
-    """Send a signal to one run or, with no run named, to all. It is kept until awaited."""
+    revision: str | None = None,
+) -> int | None:
+    """Send a signal to one run or, with no run named, to all. It is kept until awaited.
+
+    Return how many waiting tasks it wakes, or None if no scheduler is running.
+    """
     command = SendSignal(require_name("signal", name), self.session.encode("payload", payload))
+    command.revision = revision
+    if name.startswith(CHECKED_ANSWER):
+        raise InvalidInput(f"The signal {name!r} is the runtime's own. Answer the task's approval.")
     if (dag_id is None) != (run_id is None):
         raise InvalidInput("To send a signal to one run, give both its DAG id and its run id.")
     if dag_id is not None:
         await self.session.dag(dag_id)
         command.dag_id, command.run_id = dag_id, require_name("run id", run_id)
-    await self._submit(command)
-
-
-@operation(role=OPERATOR)
-async def decide(
-    self: Operations,
-    dag_id: str,
-    run_id: str,
-    task_id: str,
-    approved: bool,
-    *,
-    map_index: int = -1,
-    comment: str = "",
-) -> None:
-    """Approve or reject a task that is waiting for an approval. The first decision stands."""
-    db, name = self.session.db, require_name("task id", task_id)
-    run = await find_run(db, require_name("DAG id", dag_id), require_name("run id", run_id))
-    if run is None:
-        raise unknown_run(dag_id, run_id)
-    index = require_count("map_index", map_index, -1)
-    row = await row_with(db, TASK, run=run.id, task_id=name, map_index=index)
-    waiting = row.decode_detail().deferred if row and row.state == DEFERRED else None
-    if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
-        known = [each.task_id for each in (await self.session.spec(dag_id, run.version)).tasks]
-        if name not in known:
-            remedy = suggestion(name, known, "See `runtime tasks list`.")
-            raise NotFound(f"DAG {dag_id!r} has no task {name!r} in this run. {remedy}")
-        raise Conflict(
-            f"Task {task_id!r} of run {run_id!r} is not waiting for an approval. "
-            "See `runtime tasks why`."
-        )
-    payload = {"approved": approved, "by": self._actor, "comment": comment}
-    signal = codec.readable(waiting.trigger.kwargs)["name"]
-    encoded = self.session.encode("comment", payload)
-    await self._submit(SendSignal(signal, encoded, dag_id, run_id, is_decision=True))
+    return await self._submit(command)
 
 
 @operation(role=VIEWER)
@@ -142,4 +110,6 @@ async def _events(
 
 def _signal(row: SignalRow) -> SignalView:
     address = row.name, row.dag_id or None, row.run_id or None
-    return SignalView(*address, shown(row.payload), when(row.sent_at), row.actor)
+    return SignalView(
+        *address, shown(row.payload), when(row.sent_at), row.actor, signal_revision(row)
+    )

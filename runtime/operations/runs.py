@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
 from runtime.commands import Cancel, Clear, Mark, Selection, Touched
-from runtime.errors import InvalidInput, NotFound, require_name, unknown_run
+from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
 from runtime.operations.base import (
     PAGE,
     When,
@@ -40,17 +41,23 @@ async def trigger(
     conf: Mapping[str, Any] | None = None,
     run_id: str | None = None,
     logical_date: When | EllipsisType | None = ...,
+    exist_ok: bool = True,
 ) -> Run:
     """Start a run, and return once it is committed.
 
-    The same `run_id` with the same inputs returns the existing run. The logical date is the
-    present unless one is given; None makes a run that has none.
+    The same `run_id` with the same inputs returns the existing run, unless `exist_ok` is false.
+    The logical date is the present unless one is given; None makes a run that has none.
     """
     session, is_given = self.session, logical_date is not ...
     if isinstance(logical_date, EllipsisType):
         date: float | None = round(session.clock.now(), 6)
     else:
         date = self._moment("logical_date", logical_date)
+    if run_id is not None and not exist_ok:
+        with suppress(NotFound):
+            run = await self.get_run(dag_id, run_id)
+            problem = f"already has a run {run_id!r} ({run.state}). None was started."
+            raise Conflict(f"DAG {dag_id!r} {problem} Choose another run id.")
     row = await session.trigger(dag_id, conf, run_id, date, self._actor, date_is_given=is_given)
     return Run(self, row)
 
@@ -111,9 +118,12 @@ async def list_runs(
 
 
 @operation(role=OPERATOR)
-async def cancel(self: Operations, dag_id: str, run_id: str) -> None:
+async def cancel(
+    self: Operations, dag_id: str, run_id: str, *, revision: str | None = None
+) -> None:
     """Stop a run's tasks. Its teardowns still run; cancel again to stop those under way."""
-    await self._submit(Cancel(require_name("DAG id", dag_id), require_name("run id", run_id)))
+    name = require_name("DAG id", dag_id), require_name("run id", run_id)
+    await self._submit(Cancel(*name, revision))
 
 
 @operation(role=VIEWER)
@@ -144,12 +154,14 @@ async def clear(
     only_failed: bool = False,
     cascade: bool = False,
     dry_run: bool = False,
+    revision: str | None = None,
 ) -> list[Touched]:
     """Run tasks again, in one run or in those of a span of logical dates.
 
     `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
     first. With `cascade`, the tasks of other DAGs that waited for these are cleared too.
-    Return the instances that are cleared or, on a dry run, would be.
+    Return the instances that are cleared or, on a dry run, would be. Given the `revision`
+    of a dry run's list, it raises `Changed` unless the list is still the same.
     """
     if run_id is None and since is None and until is None:
         raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
@@ -161,10 +173,12 @@ async def clear(
     selection.only_failed = only_failed
     await self.session.dag(dag_id)
     if not cascade:
-        return await self._submit(Clear([selection], dry_run))
+        return await self._submit(Clear([selection], dry_run, revision=revision))
     from runtime.lineage.cascade import with_downstream
 
-    return await self._submit(Clear(await with_downstream(self.session, selection), dry_run))
+    return await self._submit(
+        Clear(await with_downstream(self.session, selection), dry_run, revision=revision)
+    )
 
 
 @operation(role=OPERATOR)
@@ -179,13 +193,14 @@ async def mark(
     upstream: bool = False,
     downstream: bool = False,
     dry_run: bool = False,
+    revision: str | None = None,
 ) -> list[Touched]:
     """Set the state of tasks by hand. A success lets the tasks that it had blocked run."""
     require_choice("state to mark", state, (SUCCESS, FAILED))
     run_id = require_name("run id", run_id)
     selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
     await self.session.dag(dag_id)
-    return await self._submit(Mark(selection, state, dry_run))
+    return await self._submit(Mark(selection, state, dry_run, revision))
 
 
 def _select(

@@ -98,7 +98,8 @@ async def graph(self: Operations, dag_id: str, version: int | None = None) -> Da
 @operation(role=VIEWER)
 async def params_schema(self: Operations, dag_id: str) -> dict[str, Any]:
     """What a run's conf may hold, as JSON Schema. A secret default is left out."""
-    return outline.params_schema(await self.session.spec(dag_id))
+    spec = await self.session.spec(dag_id)
+    return outline.params_schema(spec.params, spec.task_params)
 
 
 @operation(role=VIEWER)

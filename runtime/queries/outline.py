@@ -5,7 +5,7 @@ A spec also holds what may be secret, such as executor settings, and so is never
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -105,11 +105,14 @@ def rows_of(spec: DagSpec) -> Iterator[GridRow]:
             pending += [(child, name, depth + 1) for child in reversed(group.children)]
 
 
-def params_schema(spec: DagSpec) -> dict[str, Any]:
+def params_schema(
+    params: Mapping[str, ParamSpec], optional: Mapping[str, ParamSpec] | None = None
+) -> dict[str, Any]:
+    every = {**params, **(optional or {})}
     return {
         "type": "object",
-        "properties": {name: _property(name, param) for name, param in spec.params.items()},
-        "required": [name for name, param in spec.params.items() if param.default is None],
+        "properties": {name: _property(name, param) for name, param in every.items()},
+        "required": [name for name, param in params.items() if param.default is None],
     }
 
 

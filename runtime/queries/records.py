@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from msgspec import Struct
 
+from runtime.commands.revisions import run_revision
 from runtime.sdk import codec
 from runtime.sdk.masking import mask_value
 from runtime.sdk.support.dates import LAST_MOMENT
@@ -113,6 +114,7 @@ class RunView(Struct):
     backfill_id: int | None
     failed_task_id: str | None
     error: str | None
+    revision: str
 
     @classmethod
     def of(cls, row: RunRow) -> RunView:
@@ -134,6 +136,7 @@ class RunView(Struct):
             row.backfill,
             notes.failed_task_id,
             notes.error,
+            run_revision(row),
         )
 
 
@@ -198,6 +201,7 @@ class BackfillView(Struct):
     created_at: datetime
     state: str  # running, cancelled, failed or success
     runs: dict[str, int]  # How many are in each state.
+    revision: str
 
 
 class PoolView(Struct):
@@ -216,6 +220,7 @@ class SignalView(Struct):
     payload: Any
     sent_at: datetime
     actor: str
+    revision: str
 
 
 class RunName(Struct):

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import re
 from contextlib import suppress
+from operator import ne
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -25,12 +27,13 @@ class VariableView(Struct):
     description: str | None
     is_masked: bool
     is_secret: bool
+    revision: str
 
     @classmethod
-    def of(cls, data: VariableData) -> VariableView:
+    def of(cls, data: VariableData, revision: str = "") -> VariableView:
         shown = MASK if data.is_secret else masked_text(data.value, data.key)
         description = mask_value(data.description)
-        return cls(data.key, shown, description, shown != data.value, data.is_secret)
+        return cls(data.key, shown, description, shown != data.value, data.is_secret, revision)
 
     def matches(self, search: str | None) -> bool:
         return _is_among(search, self.key, self.value, self.description)
@@ -48,16 +51,17 @@ class ConnectionView(Struct):
     description: str | None
     has_password: bool
     extra_keys: list[str]
+    revision: str
 
     @classmethod
-    def of(cls, data: ConnectionData) -> ConnectionView:
+    def of(cls, data: ConnectionData, revision: str = "") -> ConnectionView:
         keys: list[str] = []
         with suppress(msgspec.DecodeError, RecursionError):
             keys = list(msgspec.json.decode(data.extra or "{}", type=dict[str, msgspec.Raw]))
         own = SecretSet(secrets_of_connection(data))
         host, schema, login = (_name(text, own) for text in (data.host, data.schema, data.login))
         rest = data.port, mask_value(data.description), bool(data.password), keys
-        return cls(data.conn_id, data.conn_type, host, schema, login, *rest)
+        return cls(data.conn_id, data.conn_type, host, schema, login, *rest, revision)
 
     def matches(self, search: str | None) -> bool:
         names = self.conn_id, self.conn_type, self.host, self.schema, self.login
@@ -82,6 +86,29 @@ def masked_text(text: str, name: str | None = None) -> str:
         if shown != MASK and (masked := mask_value(data := json.loads(text))) != data:
             return json.dumps(masked, ensure_ascii=False)
     return shown
+
+
+def with_secrets_restored(text: str, stored: VariableData) -> str:
+    """Edited JSON, with the stored secrets in the places where it still has their masks."""
+    shown = VariableView.of(stored).value
+    if MASK in text and shown not in (MASK, stored.value):
+        with suppress(ValueError, RecursionError):
+            given = json.loads(text)
+            whole = _restored(given, json.loads(shown), json.loads(stored.value))
+            if whole != given:
+                return json.dumps(whole, ensure_ascii=False)
+    return text
+
+
+def _restored(given: Any, shown: Any, stored: Any) -> Any:
+    if isinstance(given, dict) and isinstance(shown, dict):
+        kept = given.keys() & shown.keys() & stored.keys()
+        return given | {key: _restored(given[key], shown[key], stored[key]) for key in kept}
+    are_alike = isinstance(given, list) and isinstance(shown, list) and len(given) == len(shown)
+    # If more than one item differs they may have moved, and would get each other's secrets.
+    if are_alike and sum(map(ne, given, shown)) <= 1:
+        return list(map(_restored, given, shown, stored))
+    return stored if isinstance(given, str) and given == shown else given
 
 
 def refuse_masks(new: Stored, old: Stored) -> None:

@@ -6,11 +6,13 @@ from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
+from runtime.commands.revisions import revision_of
 from runtime.queries.records import PoolView
 from runtime.states import WAITING
 from runtime.stores.queries.overview import busy_tasks
+from runtime.stores.tables.dags import PoolRow
 
 if TYPE_CHECKING:
     from runtime.sdk.spec import TaskSpec
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 
 
 class PoolUsage(PoolView):
+    revision: str
     used: int
     queued: int | None  # Only the leader knows.
 
@@ -27,9 +30,14 @@ async def pool_usage(session: Session, pools: list[PoolView]) -> list[PoolUsage]
         slots = leader.statistics.pool_slots(only_limited=False)
         used = Counter({name: each.used for name, each in slots.items()})
         queued = partial(leader.statistics.queued_at_pool, for_rate_too=True)
-        return [PoolUsage(**asdict(p), used=used[p.name], queued=queued(p.name)) for p in pools]
+        return [_usage(pool, used[pool.name], queued(pool.name)) for pool in pools]
     used = await _stored_use(session, {pool.name for pool in pools if pool.include_deferred})
-    return [PoolUsage(**asdict(pool), used=used[pool.name], queued=None) for pool in pools]
+    return [_usage(pool, used[pool.name], None) for pool in pools]
+
+
+def _usage(pool: PoolView, used: int, queued: int | None) -> PoolUsage:
+    revision = revision_of(PoolRow(*astuple(pool)))
+    return PoolUsage(**asdict(pool), revision=revision, used=used, queued=queued)
 
 
 async def _stored_use(session: Session, counting_waits: set[str]) -> Counter[str]:

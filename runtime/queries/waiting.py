@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from datetime import datetime
+from typing import Any
 
 from msgspec import Struct
 
+from runtime.commands.revisions import question_revision
+from runtime.queries.outline import params_schema
 from runtime.queries.records import when
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
+from runtime.sdk.questions import Form
+from runtime.states import DEFERRED
 from runtime.stores.tables.runs import RunRow, TaskRow
 from runtime.triggers.descriptions import describe
 from runtime.triggers.signal import ApprovalTrigger, SignalTrigger
@@ -17,8 +22,30 @@ SIGNAL_TRIGGER = f"{SignalTrigger.__module__}.{SignalTrigger.__name__}"
 APPROVAL_TRIGGER = f"{ApprovalTrigger.__module__}.{ApprovalTrigger.__name__}"
 
 
+class QuestionView(Struct):
+    """What may be answered, and by whom: with nobody `assigned`, by any operator."""
+
+    options: tuple[str, ...]
+    defaults: tuple[str, ...]
+    multiple: bool
+    params: dict[str, Any]  # Its fields, as JSON Schema.
+    assigned: tuple[str, ...]
+    revision: str
+
+    @classmethod
+    def of(cls, task: TaskRow, form: Form) -> QuestionView:
+        return cls(
+            options=form.options,
+            defaults=form.defaults,
+            multiple=form.multiple,
+            params=params_schema(form.params),
+            assigned=form.assigned,
+            revision=question_revision(task),
+        )
+
+
 class WaitView(Struct):
-    """A sensor between checks has no `trigger`. An approval has a `subject`."""
+    """A sensor between checks has no `trigger`. An approval has a `subject` and a `question`."""
 
     dag_id: str
     run_id: str
@@ -32,6 +59,7 @@ class WaitView(Struct):
     subject: str | None = None
     body: str | None = None
     awaits: str = "its next check"  # In words, to follow "It waits for".
+    question: QuestionView | None = None
 
     @classmethod
     def of(cls, run: RunRow, task: TaskRow) -> WaitView:
@@ -46,4 +74,14 @@ class WaitView(Struct):
             view.signal = arguments["name"]
             if view.trigger == APPROVAL_TRIGGER:
                 view.subject, view.body = mask(arguments["subject"]), mask(arguments["body"])
+                view.question = QuestionView.of(task, Form.of(arguments.get("form")))
         return view
+
+
+def question_of(task: TaskRow) -> dict[str, Any] | None:
+    """The arguments of the `ApprovalTrigger` that the task waits for, if it does."""
+    waiting = task.decode_detail().deferred if task.state == DEFERRED else None
+    if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
+        return None
+    arguments: dict[str, Any] = codec.readable(waiting.trigger.kwargs)
+    return arguments

@@ -194,13 +194,15 @@ class Session:
         if not isinstance(conf, Mapping) or not all(isinstance(key, str) for key in conf):
             raise InvalidInput(f"The conf {conf!r:.80} is not usable. Give names with values.")
         encoded = self.encode("conf", dict(conf))
-        if spec.params:
+        if spec.params or spec.task_params:
             from runtime.sdk.params import ParamValidationError, validate_conf
 
+            given = {name: param for name, param in spec.task_params.items() if name in conf}
             try:
-                validate_conf(spec.params, dict(conf))
+                validate_conf(spec.params | given, conf)
             except ParamValidationError as error:
-                raise InvalidInput(f"DAG {spec.dag_id!r} refuses this conf. {error}") from None
+                message = f"DAG {spec.dag_id!r} refuses this conf. {error}"
+                raise InvalidInput(message, error.problems) from None
         return encoded
 
     def encode(self, kind: str, value: Any) -> bytes:

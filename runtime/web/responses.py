@@ -14,7 +14,15 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 
-from runtime.errors import Conflict, InvalidInput, NotFound, NotRunning, OperationError
+from runtime.errors import (
+    Changed,
+    Conflict,
+    InvalidInput,
+    NotAllowed,
+    NotFound,
+    NotRunning,
+    OperationError,
+)
 from runtime.sdk.masking import mask
 from runtime.stores.errors import BatchRefused, StoreError
 
@@ -37,6 +45,7 @@ CODES = {
     404: "not_found",
     405: "method_not_allowed",
     409: "conflict",
+    412: "changed",
     413: "too_large",
     500: "internal",
     503: "unavailable",
@@ -45,7 +54,9 @@ CODES = {
 # The first that fits decides.
 STATUSES: tuple[tuple[type[Exception], int], ...] = (
     (InvalidInput, 400),
+    (NotAllowed, 403),
     (NotFound, 404),
+    (Changed, 412),
     (Conflict, 409),
     (NotRunning, 503),
     (OperationError, 409),
@@ -67,9 +78,10 @@ class Refusal(HTTPException):
     """An error that exists only in HTTP."""
 
 
-class Problem(Struct):
+class Problem(Struct, omit_defaults=True):
     code: str
     message: str
+    fields: dict[str, str] = {}  # What is wrong with each param, by its name.
 
 
 class ErrorBody(Struct):
@@ -114,4 +126,6 @@ def as_error(error: Exception, *, is_trusted: bool) -> Response:
         message = "The request failed on an error in the server. Its log has the cause."
     elif status == 503 and not is_trusted:
         message = "The runtime or its database is unavailable. See /health."
-    return as_json(ErrorBody(Problem(CODES.get(status, "error"), mask(message))), status, headers)
+    fields = error.fields if isinstance(error, InvalidInput) else {}
+    problem = Problem(CODES.get(status, "error"), mask(message), fields)
+    return as_json(ErrorBody(problem), status, headers)

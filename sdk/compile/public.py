@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runtime.sdk import codec
 from runtime.sdk.masking import MASK, mask, mask_secret, mask_value, secrets_in
-from runtime.sdk.params import ParamValidationError, validate_conf
+from runtime.sdk.params import ParamValidationError, kind_of, validate_conf
 from runtime.sdk.spec import DagSpec, ParamSpec, Spec, TaskSpec
 
 S = TypeVar("S", bound=Spec)
@@ -19,7 +19,7 @@ _SHORTEST_DEFAULT = 8  # A shorter one, such as token_type="bearer", is not hidd
 
 def without_secrets(spec: DagSpec) -> DagSpec:
     """What the engine needs as it is, a watcher's arguments or an executor's, it seals itself."""
-    for name, param in spec.params.items():
+    for name, param in (spec.params | spec.task_params).items():
         if param.default is not None:
             found = secrets_in(codec.readable(param.default), name)
             mask_secret([text for text in found if len(text) >= _SHORTEST_DEFAULT])
@@ -29,7 +29,8 @@ def without_secrets(spec: DagSpec) -> DagSpec:
         groups=tuple(_masked(group, "display_name", "tooltip") for group in spec.groups),
         labels=tuple((*edge[:2], mask_value(edge[2])) for edge in spec.labels),
         schedule=_masked(spec.schedule, "summary"),
-        params={name: _param(name, param) for name, param in spec.params.items()},
+        params={name: public_param(name, each) for name, each in spec.params.items()},
+        task_params={name: public_param(name, each) for name, each in spec.task_params.items()},
         assets=tuple(_masked(asset, "group", "extra") for asset in spec.assets),
     )
 
@@ -49,7 +50,7 @@ def _task(task: TaskSpec) -> TaskSpec:
     return _masked(task, "owner", "display_name", "doc")
 
 
-def _param(name: str, param: ParamSpec) -> ParamSpec:
+def public_param(name: str, param: ParamSpec) -> ParamSpec:
     # A keyword that is left out here is still checked when a task reads the param.
     schema = {k: v for k, v in param.schema.items() if mask(text := json.dumps(v)) == text}
     public = replace(_masked(param, "description"), schema=schema)
@@ -59,4 +60,6 @@ def _param(name: str, param: ParamSpec) -> ParamSpec:
         validate_conf({name: param}, {})
     except ParamValidationError:
         return replace(public, default=None)
+    if not isinstance(value, str):
+        public = replace(public, schema=schema | kind_of(value))
     return replace(public, default=codec.encode(MASK), is_secret=True)

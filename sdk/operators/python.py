@@ -53,6 +53,9 @@ class CallsFunction(BaseOperator):
 class PythonOperator(CallsFunction):
     """Calls `python_callable`. A parameter named after a key of the context gets its value."""
 
+    answers: Mapping[str, tuple[Any, float]] = {}
+    """What people have answered to this try's questions, and when."""
+
     def __init__(self, *, show_return_value_in_logs: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.show_return_value_in_logs = show_return_value_in_logs
@@ -72,6 +75,13 @@ class PythonOperator(CallsFunction):
         if self.is_async:
             return self._conclude_later(result, context)
         return self.conclude(run_to_end(result), context)
+
+    def execute_with_answer(
+        self, context: Context, event: Any, key: str, earlier: Mapping[str, tuple[Any, float]]
+    ) -> Any:
+        """Run the function again from its start, after it deferred to ask a question."""
+        self.answers = {**earlier, key: (event, context.session.channel.now())}
+        return self.execute(context)
 
     async def _conclude_later(self, result: Awaitable[Any], context: Context) -> Any:
         return self.conclude(await result, context)

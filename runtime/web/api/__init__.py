@@ -45,6 +45,7 @@ SECTIONS: dict[str, list[Route]] = {
         Route("POST", DAG + "/clear", Ops.clear, answer=runs.effect),
         Route("POST", RUN + "/mark", Ops.mark, answer=runs.effect),
         Route("GET", "/waiting", Ops.list_waiting),
+        Route("GET", TASK + "/approval", Ops.get_approval),
         Route("POST", TASK + "/approval", Ops.decide),
     ],
     "Backfills": [
@@ -55,7 +56,7 @@ SECTIONS: dict[str, list[Route]] = {
     ],
     "Events": [
         Route("GET", "/signals", Ops.list_signals),
-        Route("POST", "/signals", Ops.signal),
+        Route("POST", "/signals", Ops.signal, answer=runs.sent),
         Route("GET", "/assets", Ops.list_assets),
         Route("GET", "/asset-events", Ops.list_asset_events),
         Route("POST", "/asset-events", Ops.emit_asset_event),

@@ -11,6 +11,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
 
 from runtime.commands import BackfillPlan, Touched
+from runtime.commands.revisions import revision_of
 from runtime.lineage.records import CascadedPlan
 from runtime.operations import Operations
 from runtime.operations.run import Run
@@ -39,6 +40,7 @@ class Effect(Struct):
 
     count: int
     items: list[Touched]
+    revision: str
 
 
 class PlannedDate(Struct):
@@ -62,11 +64,18 @@ class Backfilled(Struct):
     counts: dict[str, int]
     dates: list[PlannedDate]
     downstream: list[Cascaded]
+    revision: str
 
 
 class TaskDetails(TaskView, kw_only=True):
     attempts: list[AttemptView]
     rendered: dict[str, str]
+
+
+class Sent(Struct):
+    """How many waiting tasks the signal woke. Null if no scheduler is running."""
+
+    woken: int | None
 
 
 class Reason(Struct):
@@ -79,15 +88,18 @@ async def trigger(
     conf: dict[str, Any] | None = None,
     run_id: str | None = None,
     logical_date: datetime | UnsetType | None = UNSET,
+    exist_ok: bool = True,
     wait: Patience = 0,
 ) -> RunView:
     """Start a run, and answer once it is committed.
 
-    The same `run_id` with the same inputs gives the existing run. The logical date is the present
-    unless one is given; null makes a run that has none.
+    The same `run_id` with the same inputs gives the existing run, unless `exist_ok` is false. The
+    logical date is the present unless one is given; null makes a run that has none.
     """
     date = ... if logical_date is UNSET else logical_date
-    run = await operations.trigger(dag_id, conf=conf, run_id=run_id, logical_date=date)
+    run = await operations.trigger(
+        dag_id, conf=conf, run_id=run_id, logical_date=date, exist_ok=exist_ok
+    )
     return await get_run(run, wait)
 
 
@@ -105,7 +117,7 @@ def backfilled(plan: CascadedPlan) -> Backfilled:
         Cascaded(each.dag_id, each.plan.id if each.plan else None, _counts(each.plan), each.refusal)
         for each in plan.downstream
     ]
-    return Backfilled(plan.id, _counts(plan), dates, downstream)
+    return Backfilled(plan.id, _counts(plan), dates, downstream, plan.revision)
 
 
 def _counts(plan: BackfillPlan | None) -> dict[str, int]:
@@ -125,12 +137,16 @@ async def read_callback_log(run: Run, after: int = 0) -> LogChunk:
 
 
 async def cancel(
-    operations: Operations, dag_id: str, run_id: str, dry_run: bool = False
+    operations: Operations,
+    dag_id: str,
+    run_id: str,
+    dry_run: bool = False,
+    revision: str | None = None,
 ) -> list[TaskSummary]:
     """Stop a run, and list its unfinished tasks. Teardowns still run, unless asked twice."""
     stopped = await operations.preview_cancel(dag_id, run_id)
     if not dry_run:
-        await operations.cancel(dag_id, run_id)
+        await operations.cancel(dag_id, run_id, revision=revision)
     return stopped
 
 
@@ -139,7 +155,11 @@ def source(text: str | None) -> Source:
 
 
 def effect(touched: list[Touched]) -> Effect:
-    return Effect(len(touched), touched[:LISTED])
+    return Effect(len(touched), touched[:LISTED], revision_of(touched))
+
+
+def sent(woken: int | None) -> Sent:
+    return Sent(woken)
 
 
 def reason(text: str) -> Reason:

@@ -4,9 +4,14 @@ import { withQuery } from "./address.js";
 import { parse } from "./json.js";
 
 export class ApiError extends Error {
-  constructor(status, message, asksForToken = false) {
+  constructor(status, message, { asksForToken = false, fields = {} } = {}) {
     super(message);
-    Object.assign(this, { status, asksForToken });
+    Object.assign(this, { status, asksForToken, fields });
+  }
+
+  /** What the request was to act on is no longer as it was shown. */
+  get isChanged() {
+    return this.status === 412;
   }
 
   /** The server is away or in trouble, so the same request may succeed later. */
@@ -30,8 +35,10 @@ async function call(method, address, body) {
   if (response.ok) return text ? parse(text) : null;
   // A proxy in between may answer in a form of its own.
   const isJson = response.headers.get("content-type")?.startsWith("application/json");
-  const message = (isJson && parse(text).error?.message) || `The server answered ${response.status}.`;
-  throw new ApiError(response.status, withoutCommands(message), response.headers.has("www-authenticate"));
+  const problem = isJson ? parse(text).error : null;
+  const message = problem?.message || `The server answered ${response.status}.`;
+  const asksForToken = response.headers.has("www-authenticate");
+  throw new ApiError(response.status, withoutCommands(message), { asksForToken, fields: problem?.fields });
 }
 
 export const get = (address, query) => call("GET", withQuery(address, query));

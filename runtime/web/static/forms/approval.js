@@ -1,46 +1,52 @@
-// Deciding an approval, and sending the signal that a task waits for.
+// Answering a task that asks a person: with a yes or no, or with its options and fields.
 
 import { taskPath } from "../core/address.js";
-import { post } from "../core/api.js";
+import { get, post } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { instanceName } from "../core/format.js";
-import { parseField } from "../core/json.js";
+import { FieldError } from "../core/json.js";
 import { action } from "../parts/controls.js";
 import { markdown } from "../parts/markdown.js";
 import { openForm } from "./dialog.js";
-import { textArea } from "./fields.js";
+import { choices, textArea } from "./fields.js";
+import { paramFields } from "./params.js";
 
-export const decisionButtons = (wait) =>
-  h(
-    "div.actions",
-    action("Reject", () => decisionForm(wait, false)),
-    action("Approve", () => decisionForm(wait, true), { kind: "primary" }),
-  );
+const isYesOrNo = ({ options, multiple }) => !multiple && options.join("\n") === "Approve\nReject";
 
-function decisionForm(wait, approved) {
-  openForm({
-    title: wait.subject,
-    about: `${wait.dag_id} · ${wait.run_id} · ${instanceName(wait)}`,
-    verb: approved ? "Approve" : "Reject",
-    isDangerous: !approved,
-    fields: [wait.body && markdown(wait.body), textArea("comment", "Comment", { rows: 2 })],
-    async submit({ comment }) {
-      await post(taskPath(wait, "approval"), { approved, comment, map_index: wait.map_index });
-      return approved ? "Approved." : "Rejected.";
-    },
-  });
+export function decisionButtons(wait) {
+  const button = (label, verdict, kind) => action(label, () => openForm(formOf(wait, verdict)), { kind });
+  if (!isYesOrNo(wait.question)) return h("div.actions", button("Answer…", null, "primary"));
+  return h("div.actions", button("Reject", "Reject"), button("Approve", "Approve", "primary"));
 }
 
-export function signalForm({ signal: name, dag_id, run_id }) {
-  openForm({
-    title: `Send the signal ${name}`,
-    about: `To ${dag_id} · ${run_id}`,
-    verb: "Send",
-    fields: textArea("payload", "Payload", { placeholder: "JSON, or nothing" }),
-    async submit(values) {
-      const payload = parseField("The payload", values.payload.trim() || "null");
-      await post("signals", { name, payload, dag_id, run_id });
-      return "The signal is sent.";
+/** `verdict` is the option that the pressed button stands for, if it stands for one. */
+function formOf(wait, verdict) {
+  const { options, defaults, multiple, params: schema, assigned, revision } = wait.question;
+  const params = paramFields(schema, {});
+  const ticked = options.length === 1 ? options : defaults;
+  return {
+    title: wait.subject,
+    about: `${wait.dag_id} · ${wait.run_id} · ${instanceName(wait)}`,
+    verb: verdict ?? "Send the answer",
+    isDangerous: verdict === "Reject",
+    startsAfresh: true,
+    fields: [
+      wait.body && markdown(wait.body),
+      assigned.length > 0 && h("p.sub", `Only ${assigned.join(" or ")} may answer.`),
+      !verdict && choices("options", multiple ? "Choose any" : "Choose one", options, { multiple, ticked }),
+      params.fields,
+      textArea("comment", "Comment", { rows: 2 }),
+    ],
+    async reload() {
+      const now = await get(taskPath(wait, "approval"), { map_index: wait.map_index });
+      return formOf(now, isYesOrNo(now.question) ? verdict : null);
     },
-  });
+    async submit(values) {
+      const chosen = verdict ? [verdict] : options.filter((_, place) => values[`options-${place}`]);
+      if (!chosen.length) throw new FieldError({ options: "Choose an option." });
+      const answer = { options: chosen, comment: values.comment, map_index: wait.map_index, revision };
+      await params.send(values, (given) => post(taskPath(wait, "approval"), { ...answer, params: given }));
+      return { Approve: "Approved.", Reject: "Rejected." }[verdict] ?? `Answered ${chosen.join(", ")}.`;
+    },
+  };
 }

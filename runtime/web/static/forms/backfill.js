@@ -20,14 +20,14 @@ const REDO = [
 
 export function backfillForm(dag) {
   const today = Math.floor(Date.now() / DAY) * DAY;
-  const send = (values, dry_run) =>
+  const send = (values, options) =>
     post(dagPath(dag, "backfills"), {
       ...values,
       since: fromInput(values.since),
       until: fromInput(values.until),
       max_active_runs: Number(values.max_active_runs),
-      conf: parseObject("The conf", values.conf),
-      dry_run,
+      conf: parseObject("conf", values.conf),
+      ...options,
     });
   openForm({
     title: `Backfill ${dag.dag_id}`,
@@ -47,10 +47,10 @@ export function backfillForm(dag) {
     ],
     async preview(values) {
       if (!values.since || !values.until) return previewOf("Give both ends of the span.", []);
-      return plan(await send(values, true));
+      return plan(await send(values, { dry_run: true }));
     },
-    async submit(values) {
-      await send(values, false);
+    async submit(values, { revision }) {
+      await send(values, { revision });
       go(dagPath(dag, "backfills"));
       return "The backfill has started.";
     },
@@ -62,7 +62,7 @@ function describe(counts) {
   return parts.length ? `${plural(total(counts), "date")}: ${parts.join(", ")}.` : "No date is in this span.";
 }
 
-function plan({ counts, dates, downstream }) {
+function plan({ counts, dates, downstream, revision }) {
   const own = previewOf(
     describe(counts),
     dates,
@@ -70,7 +70,7 @@ function plan({ counts, dates, downstream }) {
     total(counts),
   );
   const others = downstream.map((other) => h("p", `Also ${other.dag_id}. ${other.refusal ?? describe(other.counts)}`));
-  return { ...own, content: [own.content, others] };
+  return { ...own, content: [own.content, others], revision };
 }
 
 export function cancelBackfillForm(backfill) {
@@ -81,20 +81,22 @@ export function cancelBackfillForm(backfill) {
     isDangerous: true,
     async preview() {
       const runsIn = (state) => get("runs", { backfill_id: backfill.id, state });
-      const [{ runs }, ...pages] = await Promise.all([
+      const [{ runs, revision }, ...pages] = await Promise.all([
         get(path("backfills", backfill.id)),
         runsIn("running"),
         runsIn("queued"),
       ]);
       const count = (runs.running ?? 0) + (runs.queued ?? 0);
       const items = pages.flatMap((page) => page.items);
-      return previewOf(
+      const preview = previewOf(
         `${plural(count, "unfinished run")} will be cancelled.`,
         items,
         (run) => [run.run_id, badge(run.state)],
         count,
       );
+      return { ...preview, revision };
     },
-    submit: () => post(path("backfills", backfill.id, "cancel")).then(() => "The backfill is cancelled."),
+    submit: (_, { revision }) =>
+      post(path("backfills", backfill.id, "cancel"), { revision }).then(() => "The backfill is cancelled."),
   });
 }

@@ -3,21 +3,27 @@
 import { element, h, render } from "../core/dom.js";
 import { notice } from "../parts/blocks.js";
 import { toast } from "../parts/toast.js";
+import { markFields, setValues, valuesOf } from "./fields.js";
 
 const TYPING_PAUSE = 200;
 const RETRY = 2000;
 
 /**
- * `submit(values)` does the work and may return a message to show. `preview(values)` gives
- * { content, isEmpty }, and the form can be sent only while the preview is of its present values.
+ * `submit(values, { revision, edited })` does the work and may return a message to show. `edited`
+ * has only the values that differ from those that the form began with.
+ *
+ * `preview(values)` gives { content, isEmpty, revision }, and the form can be sent only while the
+ * preview is of its present values. If the server answers that the revision has changed, the form
+ * shows the new preview. A form without one has `reload()`, which gives the form as it now is.
  */
-export function openForm({ title, about, fields, verb, isDangerous, preview, submit }) {
+export function openForm(form, earlier) {
+  const { title, about, fields, verb, isDangerous, preview, reload, submit } = form;
   const dialog = element("dialog", { "aria-label": title, onclose: () => dialog.remove() });
-  const state = { outlook: null, problem: null, isReady: !preview, isBusy: false };
+  const state = { outlook: null, problem: null, warning: earlier?.warning, isReady: !preview, isBusy: false };
   let edits = 0;
 
   function draw(changes) {
-    const { outlook, problem, isReady, isBusy } = Object.assign(state, changes);
+    const { outlook, problem, warning, isReady, isBusy } = Object.assign(state, changes);
     const send = { class: isDangerous ? "danger" : "primary", disabled: !isReady, "aria-disabled": isBusy };
     render(
       dialog,
@@ -31,7 +37,11 @@ export function openForm({ title, about, fields, verb, isDangerous, preview, sub
           preview &&
             h("div.preview", { "aria-live": "polite" }, outlook ?? h("p.sub", problem ? "No preview." : "Looking…")),
         ),
-        h("div.dialog-problem", { role: "alert" }, problem && notice("error", problem)),
+        h(
+          "div.dialog-problem",
+          { role: "alert" },
+          problem ? notice("error", problem) : warning && notice("warning", warning),
+        ),
         h(
           "footer",
           h("button.button", { type: "button", onclick: () => dialog.close() }, "Close"),
@@ -41,45 +51,76 @@ export function openForm({ title, about, fields, verb, isDangerous, preview, sub
     );
   }
 
+  const explain = (error) => (markFields(dialog, error.fields) ? "Correct the marked fields." : error.message);
+
   async function look(edit) {
     if (edit !== edits || !dialog.open) return;
     try {
-      const { content, isEmpty } = await preview(valuesOf(dialog));
-      if (edit === edits) draw({ outlook: content, problem: null, isReady: !isEmpty });
+      const { content, isEmpty, revision } = await preview(valuesOf(dialog));
+      if (edit !== edits) return;
+      markFields(dialog);
+      draw({ outlook: content, problem: null, isReady: !isEmpty, revision });
     } catch (error) {
-      if (edit === edits) draw({ outlook: null, problem: error.message });
+      if (edit === edits) draw({ outlook: null, problem: explain(error) });
       if (error.isPassing) setTimeout(look, RETRY, edit);
     }
   }
 
   function oninput() {
     if (!preview) return;
-    draw({ isReady: false });
+    draw({ isReady: false, warning: null });
     setTimeout(look, TYPING_PAUSE, ++edits);
   }
 
-  async function onsubmit(event) {
-    event.preventDefault();
-    if (state.isBusy || !state.isReady) return;
-    draw({ isBusy: true, problem: null });
+  async function showChange(warning, edited) {
+    if (preview) {
+      draw({ isBusy: false, isReady: false, outlook: null, warning });
+      return look(++edits);
+    }
+    const next = await reload();
+    dialog.close();
+    openForm(next, { warning, initial, edited: next.startsAfresh ? {} : edited });
+  }
+
+  async function send() {
+    const values = valuesOf(dialog);
+    const edited = differing(values, initial);
     try {
-      const message = await submit(valuesOf(dialog));
+      const message = await submit(values, { revision: state.revision, edited });
       dialog.close();
       if (message) toast(message);
-      dispatchEvent(new Event("acted"));
     } catch (error) {
-      draw({ isBusy: false, problem: error.message });
+      if (!error.isChanged || !(preview || reload)) throw error;
+      await showChange(error.message, edited);
     }
+    dispatchEvent(new Event("acted"));
+  }
+
+  function onsubmit(event) {
+    event.preventDefault();
+    if (state.isBusy || !state.isReady) return;
+    markFields(dialog);
+    draw({ isBusy: true, problem: null });
+    send().catch((error) => draw({ isBusy: false, problem: explain(error) }));
   }
 
   document.body.append(dialog);
   draw();
   dialog.showModal();
+  const initial = valuesOf(dialog);
+  if (earlier && !form.startsAfresh) carryOver(dialog, earlier, initial);
   if (preview) look(edits);
 }
 
-function valuesOf(dialog) {
-  const inputs = [...dialog.querySelectorAll("[name]")];
-  const read = (input) => (input.type === "checkbox" ? input.checked : input.value);
-  return Object.fromEntries(inputs.map((input) => [input.name, read(input)]));
+const differing = (values, others) =>
+  Object.fromEntries(Object.entries(values).filter(([name, value]) => value !== others[name]));
+
+/** Keeps what was typed into the form's earlier self, and points out what someone else has changed. */
+function carryOver(dialog, { initial, edited }, stored) {
+  const remark = ([name, value]) => [
+    name,
+    name in edited ? `Someone changed this to: ${value}` : "Someone changed this.",
+  ];
+  setValues(dialog, edited);
+  markFields(dialog, Object.fromEntries(Object.entries(differing(stored, initial)).map(remark)), { isWrong: false });
 }

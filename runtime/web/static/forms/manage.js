@@ -1,25 +1,49 @@
 // The buttons, for admins, that add, edit and delete a pool, a variable or a connection.
 
+import { withQuery } from "../core/address.js";
 import { remove } from "../core/api.js";
 import { h } from "../core/dom.js";
+import { pretty } from "../core/json.js";
 import { button } from "../parts/controls.js";
 import { openForm } from "./dialog.js";
 
-export const addButton = (noun, edit) =>
-  button(`Add ${noun}`, () => edit(), { role: "admin", kind: "primary", symbol: "plus" });
+/** The revision of what does not exist, so that adding never replaces. */
+export const ABSENT = "";
 
-export function editButtons(name, address, consequence, edit) {
-  const confirm = () =>
-    openForm({
-      title: `Delete ${name}`,
-      about: consequence,
-      verb: "Delete",
-      isDangerous: true,
-      submit: () => remove(address).then(() => `Deleted ${name}.`),
-    });
+export const isMasked = (value) => pretty(value).includes("***");
+
+/**
+ * A kind has its `noun`, the `consequence` of deleting one, `nameOf(thing)`, `addressOf(name)`,
+ * `load(name)`, and `form(thing)` for the fields and `submit`. A form that adds gets no thing.
+ */
+export function addButton(kind) {
+  const add = () => openForm({ title: `Add a ${kind.noun}`, verb: "Save", ...kind.form() });
+  return button(`Add ${kind.noun}`, add, { role: "admin", kind: "primary", symbol: "plus" });
+}
+
+export function editButtons(kind, shown) {
+  const name = kind.nameOf(shown);
+  const editing = (thing) => ({
+    title: `Edit ${name}`,
+    verb: "Save",
+    reload: () => kind.load(name).then(editing),
+    ...kind.form(thing),
+  });
+  const deleting = ({ revision }) => ({
+    title: `Delete ${name}`,
+    about: kind.consequence,
+    verb: "Delete",
+    isDangerous: true,
+    reload: () => kind.load(name).then(deleting),
+    submit: () => remove(withQuery(kind.addressOf(name), { revision })).then(() => `Deleted ${name}.`),
+  });
   return h(
     "div.actions",
-    button("Edit", edit, { role: "admin", kind: "small", name: `Edit ${name}` }),
-    button("Delete", confirm, { role: "admin", kind: "small", name: `Delete ${name}` }),
+    button("Edit", () => openForm(editing(shown)), { role: "admin", kind: "small", name: `Edit ${name}` }),
+    button("Delete", () => openForm(deleting(shown)), { role: "admin", kind: "small", name: `Delete ${name}` }),
   );
 }
+
+/** Of the named fields, those that were edited. An empty one is null. */
+export const editedTexts = (edited, names) =>
+  Object.fromEntries(names.filter((name) => name in edited).map((name) => [name, edited[name] || null]));

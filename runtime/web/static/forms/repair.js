@@ -1,7 +1,7 @@
 // Clear, mark and cancel, for a run or one of its tasks. Each first shows what it will touch.
 
 import { dagPath, filter, runPath } from "../core/address.js";
-import { post } from "../core/api.js";
+import { get, post } from "../core/api.js";
 import { instanceName, plural } from "../core/format.js";
 import { badge, describeCounts } from "../parts/states.js";
 import { openForm } from "./dialog.js";
@@ -19,10 +19,11 @@ const reach = (target, downstream) =>
   target.task_id && [checkbox("downstream", "Downstream too", downstream), checkbox("upstream", "Upstream too")];
 
 async function effect(target, request, outcome) {
-  const { count, items } = await request;
+  const { count, items, revision } = await request;
   const summary = count ? `${plural(count, "task instance")} will ${outcome}.` : "No task would change.";
   const place = (task) => (whereOf(task) === whereOf(target) ? "" : `${whereOf(task)} · `);
-  return previewOf(summary, items, (task) => [place(task) + instanceName(task), badge(task.state)], count);
+  const describe = (task) => [place(task) + instanceName(task), badge(task.state)];
+  return { ...previewOf(summary, items, describe, count), revision };
 }
 
 export function clearForm(target) {
@@ -38,8 +39,8 @@ export function clearForm(target) {
       checkbox("cascade", "Also the tasks of other DAGs that waited for these"),
     ],
     preview: (values) => effect(target, send({ ...values, dry_run: true }), "run again"),
-    async submit(values) {
-      const { count } = await send(values);
+    async submit(values, { revision }) {
+      const { count } = await send({ ...values, revision });
       filter({ try_number: null });
       return `Cleared ${plural(count, "task instance")}.`;
     },
@@ -66,7 +67,10 @@ export function markForm(target) {
       target.task_id && row(reach(target, false)),
     ],
     preview: (values) => effect(target, send({ ...values, dry_run: true }), `be marked ${values.state}`),
-    submit: async (values) => `Marked ${plural((await send(values)).count, "task instance")}.`,
+    async submit(values, { revision }) {
+      const { count } = await send({ ...values, revision });
+      return `Marked ${plural(count, "task instance")}.`;
+    },
   });
 }
 
@@ -77,11 +81,13 @@ export function cancelForm(run) {
     verb: "Cancel the run",
     isDangerous: true,
     async preview() {
+      const { revision, state, ended_at } = await get(runPath(run));
+      if (ended_at) return previewOf(["The run has ended: ", badge(state)], []);
       const tasks = await post(runPath(run, "cancel"), { dry_run: true });
       const summary = `${plural(tasks.length, "unfinished task")} will be cancelled. Teardowns still run.`;
       const describe = (task) => [task.task_id, task.counts ? describeCounts(task.counts) : badge(task.state)];
-      return { ...previewOf(summary, tasks, describe), isEmpty: false };
+      return { ...previewOf(summary, tasks, describe), isEmpty: false, revision };
     },
-    submit: () => post(runPath(run, "cancel")).then(() => "The run is cancelled."),
+    submit: (_, { revision }) => post(runPath(run, "cancel"), { revision }).then(() => "The run is cancelled."),
   });
 }

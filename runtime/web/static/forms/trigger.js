@@ -9,20 +9,26 @@ import { notice } from "../parts/blocks.js";
 import { toast } from "../parts/toast.js";
 import { openForm } from "./dialog.js";
 import { input, momentInput, row, textArea } from "./fields.js";
+import { isMasked } from "./manage.js";
 import { paramFields } from "./params.js";
 
-const MASK = "***";
+/** Made here, so that pressing again after a lost answer asks for the same run. */
+function newRunId() {
+  const random = [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0"));
+  return `manual__${new Date().toISOString().slice(0, 19)}+00:00_${random.join("")}`;
+}
 
 /** `earlier` is the conf of a run to start from. */
 export async function triggerForm(dag, earlier = {}) {
   const schema = await get(dagPath(dag, "params")).catch((error) => toast(error.message));
   if (!schema) return;
   // The API masks secrets, and a mask must not be sent back as the value.
-  const masked = Object.keys(earlier).filter((key) => pretty(earlier[key]).includes(MASK));
+  const masked = Object.keys(earlier).filter((key) => isMasked(earlier[key]));
   const usable = Object.entries(earlier).filter(([key]) => !masked.includes(key));
   const others = usable.filter(([key]) => !Object.hasOwn(schema.properties, key));
   const params = paramFields(schema, Object.fromEntries(usable));
   const conf = others.length ? pretty(Object.fromEntries(others)) : "";
+  let madeId;
   openForm({
     title: `Trigger ${dag.dag_id}`,
     about: dag.paused ? "The DAG is paused, but a run that you trigger still runs." : dag.description,
@@ -42,11 +48,16 @@ export async function triggerForm(dag, earlier = {}) {
       ),
     ],
     async submit(values) {
-      const run = await post(dagPath(dag, "runs"), {
-        conf: { ...params.read(values), ...parseObject("The conf", values.conf) },
-        run_id: values.run_id || null,
-        logical_date: fromInput(values.logical_date) ?? undefined,
-      });
+      madeId ??= newRunId();
+      const typedId = values.run_id.trim();
+      const run = await params.send(values, (given) =>
+        post(dagPath(dag, "runs"), {
+          conf: { ...given, ...parseObject("conf", values.conf) },
+          run_id: typedId || madeId,
+          exist_ok: !typedId,
+          logical_date: fromInput(values.logical_date) ?? undefined,
+        }),
+      );
       go(runPath(run));
     },
   });

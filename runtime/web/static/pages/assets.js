@@ -92,7 +92,7 @@ function eventForm(uri) {
     verb: "Record",
     fields: textArea("extra", "Extra", { placeholder: "A JSON object" }),
     async submit(values) {
-      await post("asset-events", { uri, extra: parseObject("The extra", values.extra) });
+      await post("asset-events", { uri, extra: parseObject("extra", values.extra) });
       return "The event is recorded.";
     },
   });

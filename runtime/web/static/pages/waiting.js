@@ -1,7 +1,8 @@
 // Tasks that wait without holding a slot: approvals, sensors and triggers.
 
 import { h } from "../core/dom.js";
-import { decisionButtons, signalForm } from "../forms/approval.js";
+import { decisionButtons } from "../forms/approval.js";
+import { replaceSignalForm, signalForm } from "../forms/signal.js";
 import {
   ago,
   at,
@@ -20,14 +21,37 @@ import { lineageAddress } from "../parts/lineage-links.js";
 import { badge } from "../parts/states.js";
 
 export async function waitingPage(pageState) {
-  const page = await pageState.list("waiting", { only_approvals: pageState.query.only === "approvals" });
-  const nothing = empty("Nothing is waiting", "Sensors between checks, deferred tasks and approvals are listed here.");
+  const { only } = pageState.query;
   return [
     heading(pageState, "Waiting", "Sensors, triggers and approvals. None of them holds a slot."),
-    toolbar(segmentFilter("only", "Tasks shown", { "": "All", approvals: "Approvals" })),
-    listing(page, taskKey, COLUMNS, nothing),
+    toolbar(segmentFilter("only", "Shown", { "": "All", approvals: "Approvals", signals: "Signals sent" })),
+    await (only === "signals" ? signals(pageState) : waits(pageState, only === "approvals")),
   ];
 }
+
+async function waits(pageState, only_approvals) {
+  const nothing = empty("Nothing is waiting", "Sensors between checks, deferred tasks and approvals are listed here.");
+  return listing(await pageState.list("waiting", { only_approvals }), taskKey, COLUMNS, nothing);
+}
+
+async function signals(pageState) {
+  const nothing = empty("No signals", "Signals and the answers to approvals are listed here.");
+  const key = ({ name, dag_id, run_id }) => JSON.stringify([name, dag_id, run_id]);
+  return listing(await pageState.list("signals"), key, SIGNAL_COLUMNS, nothing);
+}
+
+// An answer stands until its task is cleared.
+const isAnswer = ({ name }) => /^(approval|runtime:answer):/.test(name);
+
+const SIGNAL_COLUMNS = {
+  Signal: (signal) => h("span.name.wrap", signal.name),
+  DAG: (signal) => (signal.dag_id ? dagLink(signal) : "All"),
+  Run: (signal) => (signal.run_id ? runLink(signal) : "All"),
+  Payload: (signal) => h("code.wrap", JSON.stringify(signal.payload).slice(0, 300)),
+  By: (signal) => signal.actor,
+  Sent: (signal) => ago(signal.sent_at),
+  _Actions: (signal) => !isAnswer(signal) && action("Replace", () => replaceSignalForm(signal)),
+};
 
 function awaited(wait) {
   const { subject, signal, awaits, trigger, wake_at } = wait;

@@ -1,0 +1,59 @@
+// The form for a connection. It sends only what was edited, so the rest stays as it is stored.
+
+import { path } from "../core/address.js";
+import { get, put } from "../core/api.js";
+import { parseObject } from "../core/json.js";
+import { checkbox, choices, input, row, textArea } from "./fields.js";
+import { ABSENT, editedTexts } from "./manage.js";
+
+const addressOf = (conn_id) => path("connections", conn_id);
+
+export const CONNECTION = {
+  noun: "connection",
+  consequence: "Tasks will no longer find it.",
+  nameOf: (connection) => connection.conn_id,
+  addressOf,
+  load: (conn_id) => get(addressOf(conn_id)),
+  form,
+};
+
+function form(connection) {
+  const text = (name, label, props) => input(name, label, { value: String(connection?.[name] ?? ""), ...props });
+  const keys = connection?.extra_keys ?? [];
+  return {
+    fields: [
+      row(
+        !connection && text("conn_id", "Id", { required: true, pattern: ".*\\S.*" }),
+        text("conn_type", "Type", { placeholder: "postgres" }),
+      ),
+      row(text("host", "Host"), text("port", "Port", { type: "number", min: 0, max: 65535 }), text("schema", "Schema")),
+      row(
+        text("login", "Login"),
+        input("password", "Password", {
+          type: "password",
+          autocomplete: "new-password",
+          placeholder: connection?.has_password && "Leave empty to keep it",
+        }),
+      ),
+      connection?.has_password && checkbox("forget", "Remove the stored password"),
+      textArea("extra", "Extra", {
+        placeholder: "A JSON object",
+        hint: keys.length > 0 && "Keys to add or replace. The others stay.",
+      }),
+      keys.length > 0 && choices("remove", "Remove from the extra", keys, { multiple: true, idOf: (key) => key }),
+      textArea("description", "Description", { rows: 2, value: connection?.description }),
+    ],
+    async submit(values, { edited }) {
+      const conn_id = connection?.conn_id ?? values.conn_id.trim();
+      await put(addressOf(conn_id), {
+        ...editedTexts(edited, ["conn_type", "host", "schema", "login", "description"]),
+        port: values.port ? Number(values.port) : null,
+        password: values.password || (values.forget ? null : undefined),
+        set_extra: parseObject("extra", values.extra),
+        remove_extra: keys.filter((key) => values[`remove-${key}`]),
+        revision: connection?.revision ?? ABSENT,
+      });
+      return `Saved ${conn_id}.`;
+    },
+  };
+}

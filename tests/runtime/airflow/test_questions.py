@@ -1,0 +1,100 @@
+"""A task's question can be answered by those whom it names, and only as it was shown."""
+
+import pytest
+
+from runtime import Changed, InvalidInput, NotAllowed, Runtime
+from tests.runtime.loading.support import until, write
+
+FILE = """
+from airflow.providers.standard.operators.hitl import ApprovalOperator, HITLOperator
+from airflow.sdk import DAG, Param
+
+with DAG("choice"):
+    HITLOperator(
+        task_id="ask",
+        subject="What now?",
+        options=["delete", "archive"],
+        defaults="delete",
+        params={"days": Param(7, type="integer", minimum=1), "why": Param(type="string")},
+    )
+
+with DAG("assigned"):
+    ApprovalOperator(task_id="ask", subject="Publish?", assigned_users=[{"id": "1", "name": "ann"}])
+"""
+
+
+@pytest.fixture
+async def rt(tmp_path, sqlite_db):
+    async with Runtime(sqlite_db, dags=[write(tmp_path / "q.py", FILE)]) as runtime:
+        await runtime.loaded()
+        yield runtime
+
+
+async def asked(rt, after=None):
+    """The next question."""
+
+    async def others():
+        waits = await rt.list_waiting()
+        return [each for each in waits if not after or each.question != after.question]
+
+    await until(others)
+    return (await others())[0]
+
+
+async def result(run):
+    assert (await run.wait(30)).state == "success"
+    return await run.xcom("ask")
+
+
+async def test_options_and_fields_are_shown_checked_and_recorded(rt):
+    run, where = await rt.trigger("choice", run_id="r"), ("choice", "r", "ask")
+    question = (await asked(rt)).question
+    assert (question.options, question.defaults) == (("delete", "archive"), ("delete",))
+    assert (question.params["properties"]["days"]["default"], question.params["required"]) == (
+        7,
+        ["why"],
+    )
+    assert (await rt.params_schema("choice"))["properties"] == {}
+
+    for approved in (True, False):
+        with pytest.raises(InvalidInput, match="one of the options"):
+            await rt.decide(*where, approved)
+    with pytest.raises(InvalidInput) as refusal:
+        await rt.decide(*where, options=["archive"], params={"days": 0})
+    assert list(refusal.value.fields) == ["days", "why"]
+
+    bob = rt.acting_as("bob")
+    await bob.decide(*where, options=["archive"], params={"why": "old"}, comment="As agreed")
+    answer = await result(run)
+    assert (answer["chosen_options"], answer["params_input"]) == (
+        ["archive"],
+        {"days": 7, "why": "old"},
+    )
+    entry = (await rt.list_audit())[0]
+    assert (entry.actor, entry.action, entry.detail) == ("bob", "answer", "ask: archive. As agreed")
+    assert "Answered archive by bob. As agreed" in (await run.read_log("ask")).text
+
+
+async def test_a_question_that_was_asked_anew_is_not_answered_unseen(rt):
+    run, where = await rt.trigger("assigned", run_id="r"), ("assigned", "r", "ask")
+    first, ann = await asked(rt), rt.acting_as("ann")
+    await rt.clear("assigned", "r")
+    second = await asked(rt, after=first)
+    with pytest.raises(Changed):
+        await ann.decide(*where, True, revision=first.question.revision)
+    await ann.decide(*where, False, revision=second.question.revision)
+    assert (await result(run))["chosen_options"] == ["Reject"]
+    assert (await rt.list_audit())[0].action == "reject"
+
+
+async def test_only_an_assigned_user_answers(rt):
+    run, where = await rt.trigger("assigned", run_id="r"), ("assigned", "r", "ask")
+    wait, bob = await asked(rt), rt.acting_as("bob")
+    with pytest.raises(NotAllowed, match="Only ann"):
+        await bob.decide(*where, True)
+    as_ann = {"approved": True, "by": "ann"}
+    assert await bob.signal("approval:ask", as_ann, dag_id="assigned", run_id="r") == 0
+    with pytest.raises(InvalidInput, match="runtime's own"):
+        await bob.signal(wait.signal, as_ann, dag_id="assigned", run_id="r")
+    await rt.acting_as("ann").decide(*where, False)
+    assert (await result(run))["chosen_options"] == ["Reject"]
