@@ -96,6 +96,13 @@ class GetConnection(Request[ConnectionData | None]):
     conn_id: str
 
 
+class GetFiles(Request[dict[str, bytes]]):
+    """The contents of a version's files, by digest. One that is not stored is left out."""
+
+    answer = dict[str, bytes]
+    digests: list[str]
+
+
 class PastRun(Struct):
     """An earlier run, and how it stands."""
 
@@ -163,6 +170,7 @@ AnyRequest = (
     | GetVariable
     | SetVariable
     | GetConnection
+    | GetFiles
     | GetPreviousRun
     | GetRuns
     | GetAssetEvents

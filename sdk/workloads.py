@@ -9,6 +9,7 @@ import os
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runtime.sdk.spec import CallbackKind, TriggerSpec
 from runtime.sdk.support.semantics import BY_AIRFLOW_VERSION, Semantics
@@ -25,7 +26,18 @@ class Source(Struct, frozen=True, omit_defaults=True):
     airflow: Literal[2, 3] | None = None
     timezone: str = "UTC"
     module: str | None = None  # Set for a DAG object handed to `Runtime`: its module's name.
-    text: str | None = None  # Set to run this stored source in place of the file on disk.
+    text_digest: str = ""  # Of the file as it is stored. Without one, the file on disk is run.
+    manifest: str = ""  # The digest of the `Manifest` of its other files, if it has any.
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether it can be run from the store. A program's own module never is."""
+        return self.module is None and bool(self.text_digest)
+
+    @property
+    def files(self) -> tuple[str, str]:
+        """Equal for two sources whose stored files are."""
+        return self.text_digest, self.manifest
 
     @property
     def semantics(self) -> Semantics:
@@ -35,6 +47,33 @@ class Source(Struct, frozen=True, omit_defaults=True):
     def folder(self) -> str:
         """The root or, for a file that has none, the file's own folder."""
         return self.root or os.path.dirname(self.path)
+
+    def moved_to(self, root: str) -> Source:
+        """The same code, at its place in a folder that is elsewhere."""
+        if self.module is not None or root == self.root:
+            return self
+        path = os.path.join(root, os.path.relpath(self.path, self.folder))
+        return replace(self, path=path, root=root)
+
+
+class Manifest(Struct, omit_defaults=True):
+    """Owns the digest of each file of a version, beside the DAG's own.
+
+    Paths are relative to the DAG folder, so that it can move. It is stored as MessagePack under a
+    digest of its own, which `Source.manifest` holds.
+    """
+
+    modules: dict[str, str] = {}
+    read: dict[str, str] = {}  # What the import opened.
+    listings: dict[str, list[str]] = {}  # What it listed. The name of a folder ends in a slash.
+    templates: dict[str, dict[str, str]] = {}  # By DAG id, and the name that Jinja is asked for.
+
+    def code_digests(self) -> set[str]:
+        """Those that are stored even where nothing can be encrypted."""
+        return set(self.modules.values()).union(*(t.values() for t in self.templates.values()))
+
+    def digests(self) -> set[str]:
+        return self.code_digests().union(self.read.values())
 
 
 class RunInfo(Struct, frozen=True, array_like=True, gc=False):
@@ -178,7 +217,6 @@ class Failed(Struct, tag="failed", array_like=True):
     retry: bool = True
     xcoms: tuple[XCom, ...] = ()
     label: str | None = None
-    is_load_failure: bool = False  # The DAG could not be imported, so none of the task's code ran.
 
 
 class Rescheduled(Struct, tag="rescheduled", array_like=True, gc=False):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
+from runtime.stores.tables.dags import FILE
 from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.system import LEASE, SERVER, STANDBY
 
@@ -20,6 +21,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         *dialect.create_table(STANDBY),
         # Secrets that history may hold, and that no variable or connection does.
         *dialect.create_table(HIDDEN),
+        # The helpers, templates and read files of versions.
+        *dialect.create_table(FILE),
         # A sign-in link names the port that the server really uses.
         *dialect.create_table(SERVER),
     ]

@@ -1,11 +1,11 @@
-"""Variables and connections, encrypted at rest."""
+"""Variables, connections and the files of versions, encrypted at rest."""
 
 from __future__ import annotations
 
 import asyncio
 import os
 import time
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct, msgpack
@@ -14,8 +14,10 @@ from runtime.sdk import masking
 from runtime.stores.database import Database, Statement
 from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.keys import HOW_TO_MAKE, Key, keys_in_file, parse_keys
+from runtime.stores.queries.reader import in_lists
 from runtime.stores.signing import signing_key
 from runtime.stores.table import Batch, Table
+from runtime.stores.tables.dags import FILE, SOURCE, FileRow
 from runtime.stores.tables.secrets import (
     CONNECTION,
     EVERYWHERE,
@@ -174,11 +176,49 @@ class Vault:
         data = msgpack.encode([text.encode(errors="replace").decode() for text in texts])
         return HiddenRow(run, os.urandom(16).hex(), key.encrypt(data), key.fingerprint)
 
+    async def can_encrypt(self) -> bool:
+        """A key file is made if there may be one."""
+        if not self._keys:
+            await self._read_key_file(create=False)
+        return bool(self._keys or (self._db.key_file and await self._writing_key()))
+
+    async def file_row(self, digest: str, data: bytes, now: float) -> FileRow:
+        """Encrypted. Raises `StoreError` if there is no key."""
+        key = next(iter(self._keys.values()), None) or await self._writing_key()
+        return FileRow(digest, key.encrypt(data), key.fingerprint, now)
+
+    async def read_files(self, digests: Sequence[str]) -> dict[str, bytes]:
+        """The files of versions, but for those that are not stored or that we have no key for."""
+        found: dict[str, bytes] = {}
+        for marks, part in in_lists(digests):
+            clause = f"WHERE digest IN {marks}"
+            found |= {row.digest: row.text for row in await self._db.select(SOURCE, clause, *part)}
+            is_all = all(digest in found for digest in part)
+            for row in () if is_all else await self._db.select(FILE, clause, *part):
+                if row.fingerprint and row.fingerprint not in self._keys:
+                    await self._read_key_file(create=False)
+                if not row.fingerprint:
+                    found[row.digest] = row.token
+                elif (key := self._keys.get(row.fingerprint)) and (
+                    (data := key.decrypt(row.token)) is not None
+                ):
+                    found[row.digest] = data
+        return found
+
+    async def readable_files(self) -> set[str]:
+        """The digests that `read_files` has, DAG files aside."""
+        rows = await self._db.fetch("SELECT digest, fingerprint FROM dag_file")
+        if any(mark and mark not in self._keys for _, mark in rows):
+            await self._read_key_file(create=False)
+        return {digest for digest, mark in rows if not mark or mark in self._keys}
+
     async def rotate(self) -> int:
         """Encrypt with the first key all that is under another. Returns how many secrets it was."""
         await self.check()
         await self._read_key_file(create=False)
-        updates: dict[Table[Any], list[Statement]] = {VARIABLE: [], CONNECTION: [], HIDDEN: []}
+        updates: dict[Table[Any], list[Statement]] = {
+            table: [] for table in (VARIABLE, CONNECTION, HIDDEN, FILE)
+        }
         for table, statements in updates.items():
             # Matching the old token leaves alone a secret that is set meanwhile.
             same = " AND ".join(f"{column} = ?" for column in (*table.key, "token"))
@@ -189,7 +229,7 @@ class Vault:
                     token = key.encrypt(await self._decrypted(table, row))
                     place = [getattr(row, column) for column in table.key]
                     statements.append((sql, (token, key.fingerprint, *place, row.token)))
-        await self._db.transact(updates[HIDDEN])
+        await self._db.transact(updates[HIDDEN] + updates[FILE])
         if await self._db.one(SIGNING_KEY, ""):
             await signing_key(self._db, self._secret_key)  # Which encrypts it anew.
         return sum(await self._db.transact(updates[VARIABLE] + updates[CONNECTION]))
@@ -241,7 +281,8 @@ class Vault:
     async def _decrypted(self, table: Table[SecretRow], row: SecretRow) -> bytes:
         data = (await self._key(row.fingerprint)).decrypt(row.token)
         if data is None:
-            raise StoreError(f"The stored {table.name} {row.name!r} is damaged. Set it again.")
+            name = getattr(row, table.key[-1])
+            raise StoreError(f"The stored {table.name} {name!r} is damaged. Set it again.")
         return data
 
     async def _delete(self, table: Table[SecretRow], name: str) -> bool:

@@ -90,7 +90,7 @@ class Checker:
             return
         if spec.schedule.is_custom:
             channel = self._channel_for(source.semantics)
-            timetable = (await self._library.load(source, spec.dag_id, channel)).timetable
+            timetable = (await self._library.load_found(found, channel)).timetable
         schedule = Schedule(spec.schedule, now, timetable)
         tick: Tick | None = None
         while len(runs) < count and (tick := schedule.next(tick, now)):

@@ -54,7 +54,8 @@ def worker(
     Parameters
     ----------
     dags
-        This machine's copy of the DAG folder; by default ./dags, or else the scheduler's own path.
+        This machine's copy of the DAG folder, for files that are no part of a version; by default
+        ./dags, or else the scheduler's own path. Code is fetched from the scheduler.
     scheduler
         Where `runtime serve` listens. Repeat it for standbys. By default the base_url setting.
     executor
@@ -75,7 +76,7 @@ def worker(
     settings = load_settings()
     if dags is None:
         dags = DEFAULT_FOLDER if DEFAULT_FOLDER.is_dir() else None
-    elif not dags.exists():
+    elif not (once or dags.exists()):  # A pod is told of a folder that its image may lack.
         raise NotFound(f"There is no DAG file or folder at {dags.absolute()}.")
     urls = scheduler or [settings.base_url or f"http://127.0.0.1:{settings.port}"]
     slots = 1 if once else concurrency or CONCURRENCY

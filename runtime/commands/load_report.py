@@ -14,6 +14,7 @@ class FoundDag(Struct):
     text: str | None = None  # The defining file as it was read, where there is one.
     parse_seconds: float | None = None
     tables: dict[str, SqlTables] | None = None  # What each text of SQL reads and writes.
+    files: dict[str, bytes] = {}  # The manifest of the source and all that it names, by digest.
 
 
 class LoadError(Struct, omit_defaults=True):

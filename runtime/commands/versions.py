@@ -8,6 +8,7 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from runtime.sdk.spec import DagSpec
+from runtime.sdk.workloads import Source
 from runtime.stores.tables.dags import DagRow
 
 DAY = 24 * 3600.0
@@ -17,7 +18,7 @@ def digest(data: bytes) -> str:
     return blake2b(data, digest_size=16).hexdigest()
 
 
-def version_digest(spec: DagSpec, text_digest: str | None) -> str:
+def version_digest(spec: DagSpec, source: Source) -> str:
     """Start and end dates are left out, as many files compute them from the time of import."""
     tasks = tuple(
         replace(task, start_date=None, end_date=None) if task.start_date or task.end_date else task
@@ -25,7 +26,8 @@ def version_digest(spec: DagSpec, text_digest: str | None) -> str:
     )
     schedule = replace(spec.schedule, start_date=None, end_date=None)
     timeless = replace(spec, tasks=tasks, schedule=schedule)
-    return digest(msgpack.encode((timeless, text_digest), order="deterministic"))
+    files = source.text_digest + source.manifest or None
+    return digest(msgpack.encode((timeless, files), order="deterministic"))
 
 
 def steady_start(spec: DagSpec, row: DagRow, now: float) -> DagSpec:

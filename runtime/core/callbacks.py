@@ -136,25 +136,19 @@ class Callbacks:
             self._core.admission.offer(owed, self, CALLBACK_RANK)
 
     def _place(self, owed: PendingCallback) -> tuple[ExecutorLimits, Source]:
-        call, dag, dag_index, source = owed.call, owed.dag, owed.dag_index, owed.dag_index.source
-        if (
-            dag.dag_index
-            and dag.source
-            and (call.task_id is None or call.task_id in dag.dag_index.tasks)
-        ):
-            dag_index, source = dag.dag_index, dag.source
+        call, placer = owed.call, self._core.placer
+        dag_index, source = placer.code_for(owed.dag, owed.dag_index, call.task_id)
         spec, task = dag_index.spec, dag_index.tasks[call.task_id].spec if call.task_id else None
         if call.kind == "deadline":
             is_async = all(deadline.is_async for deadline in spec.deadlines)
         else:
             is_async = (task or spec).callbacks.get(call.kind, False)
-        placer = self._core.placer
         executor = placer.executor(
             spec, source, (task and task.executor) or spec.executor, is_async
         )
         if not executor.callbacks or executor.immediate:
             executor = placer.built_in(spec, source, is_async)
-        return executor, source
+        return placer.off_the_loop(owed.dag, spec, source, executor), source
 
     def _conclude(self, dispatch: Dispatch, outcome: Outcome, at: float) -> None:
         owed = dispatch.owner

@@ -90,7 +90,7 @@ class Core:
         return self.last_id
 
     def install(self, dag: LiveDag, dag_index: DagIndex, source: Source) -> None:
-        """Make this the code that the DAG's attempts use from now on."""
+        """Make this the DAG's newest version, whose code is here."""
         dag.dag_index, dag.source = dag_index, source
         self.placer.refresh(dag)
         self.runs.refresh(dag)

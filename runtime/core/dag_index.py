@@ -70,7 +70,6 @@ class DagIndex:
     """Owns one version's tasks, by id and in topological order. It never changes once made."""
 
     def __init__(self, spec: DagSpec, version: int, source: Source) -> None:
-        """`source` holds the stored text, for tasks that newer code no longer has."""
         self.spec = spec
         self.version = version
         self.source = source

@@ -159,6 +159,28 @@ class Placer:
         name = LOOP if on_loop else PROCESS if source.module is None else THREAD
         return self._named(spec, name) or self.executors[name]
 
+    def code_for(
+        self, dag: LiveDag, dag_index: DagIndex, task_id: str | None
+    ) -> tuple[DagIndex, Source]:
+        """The version and the code for a task or a callback of a run of the version `dag_index`."""
+        own, newest, present = dag_index.source, dag.dag_index, dag.source
+        if newest is None or present is None:
+            return dag_index, own
+        follows = dag_index.spec.follows_newest or newest.spec.follows_newest
+        is_pinned = own.is_stored and own.files != present.files and not follows
+        if not is_pinned and (task_id is None or task_id in newest.tasks):
+            return newest, present
+        return dag_index, own.moved_to(present.root or own.root)
+
+    def off_the_loop(
+        self, dag: LiveDag, spec: DagSpec, source: Source, executor: ExecutorLimits
+    ) -> ExecutorLimits:
+        """Of a DAG's files, only the newest version works in the runtime's own process."""
+        is_older = source.is_stored and dag.source is not None and source is not dag.source
+        if is_older and executor.name.rpartition("/")[2] in (LOOP, THREAD):
+            return self._named(spec, PROCESS) or self.executors[PROCESS]
+        return executor
+
     def _named(self, spec: DagSpec, name: str) -> ExecutorLimits | None:
         if "/" in name:
             return None
@@ -171,17 +193,20 @@ class Placer:
         return self.pools[name]
 
     def _place(self, dag: LiveDag, dag_index: DagIndex, task: TaskSpec) -> Placement:
-        """Limits come from the run's own version; code, and so the executor, from the newest."""
-        spec, source, code = dag_index.spec, dag_index.source, task
-        if dag.dag_index and dag.source and (newest := dag.dag_index.tasks.get(task.task_id)):
-            spec, source, code = dag.dag_index.spec, dag.source, newest.spec
+        """Limits that all runs share come from the newest version."""
+        version, source = self.code_for(dag, dag_index, task.task_id)
+        spec, code = version.spec, version.tasks[task.task_id].spec
         executor = self.executor(spec, source, code.executor or spec.executor, code.is_async)
+        if code.sensor is None:  # Waiting must not take a process for each version.
+            executor = self.off_the_loop(dag, spec, source, executor)
+        newest = dag.dag_index if dag.dag_index and dag.source else dag_index
         needs = [] if dag.source else [(dag.code, 1)]
         if task.max_active_tis_per_dag is not None:
-            most = code.max_active_tis_per_dag or inf  # All versions share it, so the newest says.
+            shared = newest.tasks[task.task_id].spec if task.task_id in newest.tasks else task
+            most = shared.max_active_tis_per_dag or inf
             limit = Limit("the task's max_active_tis_per_dag", most, keeps_waiting=True)
             needs.append((dag.task_limits.setdefault(task.task_id, limit), 1))
-        if spec.max_active_tasks:
+        if newest.spec.max_active_tasks:
             needs.append((dag.tasks, 1))
         pool = self._pool(task.pool or DEFAULT_POOL)
         if pool.is_limited:

@@ -11,7 +11,7 @@ from msgspec import msgpack
 from msgspec.structs import astuple, replace
 
 from runtime.commands.load_report import FoundDag, LoadError, LoadReport
-from runtime.commands.versions import digest, steady_start, version_digest
+from runtime.commands.versions import steady_start, version_digest
 from runtime.core.assets import uris
 from runtime.core.containment import contain, describe
 from runtime.core.dag_index import DagIndex
@@ -19,13 +19,15 @@ from runtime.core.model import LiveDag
 from runtime.core.placement import check_executors
 from runtime.engine.lineage_recorder import Recorder
 from runtime.engine.pacing import RUN_WORK
+from runtime.engine.version_files import FileKeeper
 from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
 from runtime.lineage.sql_prefetch import has_sql, tables_in
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.stores.dialect import storable_text
-from runtime.stores.queries.dags import find_version, source_text, spec_of
+from runtime.stores.queries.dags import find_version, source_of, spec_of
 from runtime.stores.tables.dags import (
+    FILE,
     LOAD_ERROR,
     SOURCE,
     VERSION,
@@ -63,6 +65,8 @@ class Catalog:
         self._errors: dict[str, dict[str, LoadError]] = {}
         self._undo: dict[str, _Undo] = {}
         self._taken_back: list[LoadError] = []
+        self._files = FileKeeper(engine.services.session.vault)
+        engine.services.code_cache.sources_in_use = self._sources_in_use
 
     def stored(self, dag_id: str) -> LiveDag:
         dags = self._engine.core.dags
@@ -90,8 +94,8 @@ class Catalog:
         row = await find_version(db, dag_id, version)
         if row is None:
             raise NotFound(f"Version {version} of DAG {dag_id!r} is no longer stored.")
-        source = _with_text(msgpack.decode(row.source, type=Source), await source_text(db, row))
-        dag_index = self._dag_indexes[dag_id, version] = DagIndex(spec_of(row), version, source)
+        dag_index = DagIndex(spec_of(row), version, source_of(row))
+        self._dag_indexes[dag_id, version] = dag_index
         return dag_index
 
     def schedule(self, dag: LiveDag) -> Schedule | None:
@@ -116,7 +120,7 @@ class Catalog:
 
     async def deploy(self, found: LoadReport, *, is_here: bool) -> list[LoadError]:
         """Store what was found. From another process, take only DAGs whose code we lack."""
-        engine, texts, work = self._engine, dict[int, str](), 0
+        engine, work = self._engine, 0
         refused = self._taken_back = []
         await self._recall_asset_events(found)
         for each in found.dags:
@@ -126,7 +130,7 @@ class Catalog:
                 continue
             self._undo[dag_id] = _Undo(each.source.path, copy(dag), copy(dag.row) if dag else None)
             try:
-                await self._store(found.origin, each, texts, is_here)
+                await self._store(found.origin, each, is_here)
             except OperationError as refusal:
                 self.take_back(dag_id, str(refusal))
             except Exception as error:
@@ -152,6 +156,7 @@ class Catalog:
         if (undo := self._undo.pop(dag_id, None)) is None:
             return False
         core = self._engine.core
+        self._files.take_back(dag_id)
         self._taken_back.append(LoadError(undo.file, reason))
         if (dag := core.dags.get(dag_id)) is None:
             return True
@@ -179,13 +184,18 @@ class Catalog:
         is_broken = row.file in self._errors.get(row.origin, ())
         if row.origin in self._origins and (row.retired or is_broken):
             dag_index = await self.newest(dag)
-            if dag_index.source.text is not None and dag.source is not dag_index.source:
+            if dag_index.source.is_stored and dag.source is not dag_index.source:
                 dag.schedule = self.schedule(dag)
                 self._engine.core.install(dag, dag_index, dag_index.source)
 
     def forget(self, dag_id: str) -> None:
+        self._files.forget(dag_id)
         for key in [key for key in self._dag_indexes if key[0] == dag_id]:
             del self._dag_indexes[key]
+
+    def _sources_in_use(self) -> list[Source]:
+        """Safe on any thread."""
+        return [each.source for ref in self._dag_indexes.valuerefs() if (each := ref())]
 
     async def _commit_stored(self) -> None:
         """Before any tick can make a run of a version that the database may refuse."""
@@ -194,6 +204,7 @@ class Catalog:
             await self._engine.tick.flush()
         finally:
             self._undo.clear()
+            self._files.committed()
 
     async def _recall_asset_events(self, found: LoadReport) -> None:
         """Give DAGs that come back the events that were stored for them while they were retired."""
@@ -208,14 +219,15 @@ class Catalog:
             for use in uses:
                 dag.asset_events.setdefault(use.uri, []).append(use.event)
 
-    async def _store(
-        self, origin: str, found: FoundDag, texts: dict[int, str], is_here: bool
-    ) -> None:
+    async def _store(self, origin: str, found: FoundDag, is_here: bool) -> None:
         found = replace(found, spec=await self._engine.dispatcher.sealer.seal_spec(found.spec))
         core, spec, source = self._engine.core, found.spec, found.source
         dag = core.dags.get(spec.dag_id)
         if is_here:
             self._check(origin, found, dag)
+        is_new = bool(found.files) and not (dag and dag.row.digest == version_digest(spec, source))
+        for file in await self._files.rows(found, is_new=is_new, now=core.now):
+            core.changes.put(FILE, file)
         if dag is None:
             row = DagRow(
                 dag_id=spec.dag_id,
@@ -232,11 +244,8 @@ class Catalog:
             )
             dag = core.dags[spec.dag_id] = LiveDag(row)
         row, before = dag.row, astuple(dag.row)
-        if found.text is not None and id(found.text) not in texts:  # A file's DAGs share one.
-            texts[id(found.text)] = digest(found.text.encode())
-        text_digest = texts.get(id(found.text))
         version, was_deployed = row.version, row.version > 0 and not row.retired
-        spec = self._version(row, found, text_digest)
+        spec = self._version(row, found)
         row.origin, row.file, row.retired = origin, source.path, False
         row.parse_seconds = found.parse_seconds
         _describe(row, spec)
@@ -245,7 +254,7 @@ class Catalog:
             core.changes.dags[row.dag_id] = dag
         dag_index = self._dag_indexes.get((row.dag_id, row.version))
         if dag_index is None or dag_index.spec != spec:
-            dag_index = DagIndex(spec, row.version, _with_text(source, found.text))
+            dag_index = DagIndex(spec, row.version, source)
         dag.dag_index = self._dag_indexes[row.dag_id, row.version] = dag_index
         if row.version != version or not was_deployed:
             # SQL was read beforehand, unless the DAG then seemed to be deployed as it is.
@@ -263,10 +272,10 @@ class Catalog:
                 f"{found.source.path}. Rename one of them."
             )
 
-    def _version(self, row: DagRow, found: FoundDag, text_digest: str | None) -> DagSpec:
+    def _version(self, row: DagRow, found: FoundDag) -> DagSpec:
         """Store a new version if the DAG has changed, and return the spec to go by."""
         core, spec = self._engine.core, found.spec
-        new_digest = version_digest(spec, text_digest)
+        new_digest, text_digest = version_digest(spec, found.source), found.source.text_digest
         if new_digest == row.digest:
             spec = steady_start(spec, row, core.now)
         else:
@@ -277,8 +286,8 @@ class Catalog:
                 digest=new_digest,
                 created_at=core.now,
                 spec=msgpack.encode(spec),
-                source=msgpack.encode(replace(found.source, text=None)),
-                text_digest=text_digest,
+                source=msgpack.encode(found.source),
+                text_digest=text_digest or None,
             )
             core.changes.put(VERSION, version)
             if text_digest and (SOURCE, (text_digest,)) not in core.changes.rows:
@@ -303,7 +312,9 @@ class Catalog:
 
         if not spec.schedule.is_custom:
             return Schedule(spec.schedule, dag.row.created_at)
-        code = source and self._engine.services.code_cache.get(source, spec.dag_id)
+        code = source and self._engine.services.code_cache.get(
+            source, spec.dag_id, even_outdated=True
+        )
         return Schedule(spec.schedule, dag.row.created_at, code.timetable) if code else None
 
     async def _store_errors(self, found: LoadReport, refused: list[LoadError]) -> None:
@@ -348,11 +359,6 @@ class Catalog:
                     if self._engine.tick.is_fatal(error):
                         raise
                     contain(core, error, dag)
-
-
-def _with_text(source: Source, text: str | None) -> Source:
-    """A program's own module is never run again from a stored copy."""
-    return replace(source, text=text) if source.module is None else source
 
 
 def _describe(row: DagRow, spec: DagSpec) -> None:

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from runtime.commands import Deploy, Deposed
 from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.engine.channel import ImportChannel
+from runtime.engine.version_files import save_files
 from runtime.errors import InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
 from runtime.sdk.decorators.dags import DAG
@@ -87,7 +88,9 @@ class Deployment:
         if not origin or not found or self._session.leader or dag_id in self._stored:
             return
         if not await find_dag(self._session.db, dag_id):
-            alone = replace(self._reports[origin], dags=[found], loaded=[])
+            # A command is stored in clear, so the files do not travel in it.
+            await save_files(self._session, found)
+            alone = replace(self._reports[origin], dags=[replace(found, files={})], loaded=[])
             await read_ahead(self._session.db, alone)
             await self._session.submit(Deploy(alone))
         self._stored.add(dag_id)
@@ -102,16 +105,7 @@ class Deployment:
                 await self._news.wait_for(lambda: not self._loading or dag_id in self._known)
 
     def _whole(self, origin: str) -> LoadReport:
-        """All of an origin. A file that is broken now runs from the text that last loaded."""
-        report = self._reports[origin]
-        broken = {error.file for error in report.errors}
-        dags = [
-            replace(each, source=replace(each.source, text=each.text))
-            if each.source.path in broken
-            else each
-            for each in self._dags[origin].values()
-        ]
-        return replace(report, dags=dags)
+        return replace(self._reports[origin], dags=list(self._dags[origin].values()))
 
     def _compile(self, objects: list[Any]) -> list[FoundDag]:
         settings, found = self._session.settings, dict[str, FoundDag]()
@@ -164,7 +158,7 @@ class Deployment:
             if each.spec.schedule.is_custom:
                 channel = ImportChannel(self._services, each.source.semantics)
                 try:
-                    await self._services.code_cache.load(each.source, each.spec.dag_id, channel)
+                    await self._services.code_cache.load_found(each, channel)
                 except Exception as error:
                     errors[each.source.path] = LoadError(each.source.path, str(error))
         return replace(found, errors=[*found.errors, *errors.values()]) if errors else found

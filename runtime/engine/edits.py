@@ -26,6 +26,7 @@ from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
 from runtime.errors import unknown_run
+from runtime.sdk.spec import DagSpec
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
@@ -167,6 +168,10 @@ def _plan_mark(stored: StoredRun, command: Mark) -> tuple[Edit, list[Touched]]:
     return edit, _touched(stored, targets)
 
 
+def _shape(spec: DagSpec) -> dict[str, object]:
+    return {task.task_id: (task.upstream, task.expand) for task in spec.tasks}
+
+
 def _by_task(targets: list[Target]) -> dict[str, list[int]]:
     indexes = defaultdict(list)
     for task, index in targets:
@@ -189,7 +194,11 @@ async def _apply(engine: Engine, stored: StoredRun, edit: Edit, conf: bytes | No
         if row.ended_at is not None:
             end = EarlierEnd(row.state, row.decode_detail().error, row.ended_at, core.now)
             row.state, row.ended_at = QUEUED, None
-            row.started_at = row.started_at or core.now  # It keeps its version.
+            row.started_at = row.started_at or core.now
+        if edit.state is None:
+            newest = await engine.catalog.newest(core.dags[row.dag_id])
+            if _shape(newest.spec) == _shape(stored.dag_index.spec):
+                row.version = newest.version  # A task is cleared to run the mended code.
         run = await add_run(engine, row)
         if end:
             run.ensure_detail().earlier_ends += (end,)

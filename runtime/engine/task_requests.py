@@ -26,7 +26,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-OUTSIDE_A_RUN = protocol.GetVariable, protocol.SetVariable, protocol.GetConnection, protocol.GetRuns
+OUTSIDE_A_RUN = (
+    protocol.GetFiles,
+    protocol.GetVariable,
+    protocol.SetVariable,
+    protocol.GetConnection,
+    protocol.GetRuns,
+)
 
 
 class TaskRequests:
@@ -47,6 +53,7 @@ class TaskRequests:
             protocol.GetVariable: self._variable,
             protocol.SetVariable: self._set_variable,
             protocol.GetConnection: self._connection,
+            protocol.GetFiles: self._files,
             protocol.GetPreviousRun: self._previous_run,
             protocol.GetRuns: self._runs,
             protocol.GetAssetEvents: self._asset_events,
@@ -124,6 +131,9 @@ class TaskRequests:
         self, ask: protocol.GetConnection, _: object, semantics: Semantics
     ) -> ConnectionData | None:
         return await patiently(self._secrets.connection, ask.conn_id, semantics)
+
+    async def _files(self, ask: protocol.GetFiles, *_: object) -> dict[str, bytes]:
+        return await patiently(self._vault.read_files, ask.digests)
 
     async def _previous_run(
         self, ask: protocol.GetPreviousRun, run: RunInfo, _: object

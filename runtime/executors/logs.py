@@ -54,12 +54,6 @@ def fail(channel: Channel, error: Error, *, retry: bool = True) -> Failed:
     return Failed(error, retry)
 
 
-def fail_to_load(channel: Channel, error: Error) -> Failed:
-    outcome = fail(channel, error)
-    outcome.is_load_failure = True
-    return outcome
-
-
 class LoggingCapture:
     """Copies task code's records, from INFO up, to its log, for as long as anyone holds it.
 

@@ -9,9 +9,7 @@ from msgspec import msgpack
 from runtime.sdk.masking import keep_secret, mask_and_cut, secrets_of
 from runtime.sdk.workloads import (
     Error,
-    ExecuteTask,
     Failed,
-    NotStarted,
     Outcome,
     Rescheduled,
     Skipped,
@@ -42,11 +40,6 @@ def sanitize_outcome(outcome: Outcome, workload: Workload) -> Outcome:
         half = LONGEST_TRACEBACK // 2
         traceback = storable(error.traceback, workload, half, half)
         outcome.error = Error(error.type, message, traceback)
-        source = workload.source
-        is_from_disk = source.text is None and source.module is None
-        if outcome.is_load_failure and is_from_disk and isinstance(workload, ExecuteTask):
-            # The file may have broken just now. Once that is known, the stored text is sent.
-            return NotStarted(outcome.error.message)
     if isinstance(outcome, Succeeded) and workload.run:
         for update in outcome.assets:
             keep_secret(workload.run.conf, update.extra)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import pkgutil
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 
@@ -14,6 +13,7 @@ from runtime.executors.base import ExecutorHost
 from runtime.executors.logs import fail, finish_prints, note
 from runtime.executors.runner import describe
 from runtime.loading.library import LoadFailed
+from runtime.loading.module_set import current_set, is_hosts, set_of
 from runtime.loading.scope import importing
 from runtime.sdk import codec
 from runtime.sdk.protocol import AssetChanged, Channel, Notice, Request, T, current_channel
@@ -39,7 +39,7 @@ HOOK_TIMEOUT = 30.0
 class TriggerRunner:
     def __init__(self, host: ExecutorHost) -> None:
         self._host = host
-        self._shared: dict[tuple[type[BaseTrigger], bytes], _SharedWatcher] = {}
+        self._shared: dict[tuple[type[BaseTrigger], bytes, object], _SharedWatcher] = {}
 
     async def execute(self, workload: RunTrigger) -> Outcome:
         """Run the trigger until its first event or, for an asset, for as long as it yields."""
@@ -71,7 +71,7 @@ class TriggerRunner:
         channel: Channel,
         is_killed: Callable[[], bool],
     ) -> Outcome:
-        key = (type(trigger), workload.trigger.kwargs)
+        key = (type(trigger), workload.trigger.kwargs, current_set.get())
         watcher = self._shared.get(key)
         if watcher is None or watcher.is_decided:
             watcher = self._shared[key] = _SharedWatcher(channel)
@@ -105,11 +105,15 @@ class TriggerRunner:
             cls = await self._import_class(classpath, source, channel)
         if cls is None or cls.needs_dag_code or _may_be_outdated(cls, source):
             try:
-                await self._host.library.load(source, workload.dag_id, channel)
+                dag = await self._host.library.load(source, workload.dag_id, channel)
             except LoadFailed:
-                if cls is None:
+                if cls is None or _may_be_outdated(cls, source):
                     raise
+            else:
+                current_set.set(set_of(dag))  # For the rest of this workload's task.
             cls = defined_trigger(classpath)
+            if cls and _may_be_outdated(cls, source) and "<locals>" not in classpath:
+                cls = None  # It may be another version's.
         return cls or await self._import_class(classpath, source, channel)
 
     async def _import_class(
@@ -282,8 +286,7 @@ def _no_event(trigger: BaseTrigger) -> Error:
 
 
 def _may_be_outdated(cls: type, source: Source) -> bool:
-    """Whether the class comes from the DAG's folder, where it may have been edited since."""
+    """Whether the class comes from the DAG's folder, of which each version has its own."""
     if source.module is not None or cls.__module__.startswith("runtime."):
         return False
-    path = getattr(sys.modules.get(cls.__module__), "__file__", None)
-    return path is None or path.startswith(source.root or source.path)
+    return not is_hosts(cls.__module__)

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Iterable
 
 from runtime.commands.load_report import LoadReport
-from runtime.commands.versions import digest, version_digest
+from runtime.commands.versions import version_digest
 from runtime.sdk.spec import DagSpec, SqlTables
 from runtime.stores.queries.dags import dags_by_id
 from runtime.stores.queries.reader import PatientReader, Reader
@@ -34,8 +34,7 @@ async def read_ahead(db: Reader, found: LoadReport) -> None:
     """Set `tables` on each DAG that has SQL, unless it is deployed as it is."""
     unread = {d.spec.dag_id: d for d in found.dags if d.tables is None and has_sql(d.spec)}
     for row in await dags_by_id(PatientReader(db), list(unread)):
-        spec, text = unread[row.dag_id].spec, unread[row.dag_id].text
-        current = version_digest(spec, None if text is None else digest(text.encode()))
+        current = version_digest(unread[row.dag_id].spec, unread[row.dag_id].source)
         if row.digest == current and not row.retired:
             del unread[row.dag_id]
     tables = await tables_in(each.spec for each in unread.values())

@@ -7,8 +7,10 @@ import os
 import stat
 from collections.abc import Mapping
 
+from runtime.commands import versions
+
 MISSING = ""
-_LARGEST_READ = 16 * 1024 * 1024
+LARGEST_READ = 16 * 1024 * 1024
 
 Stamp = tuple[int, int, int, int]
 
@@ -35,10 +37,10 @@ def content_of(path: str) -> str:
             return digest(os.fsencode("/".join(names)))
         if not stat.S_ISREG(status.st_mode):
             return MISSING
-        if status.st_size > _LARGEST_READ:
+        if status.st_size > LARGEST_READ:
             return f"{status.st_size}@{status.st_mtime_ns}"
         with open(path, "rb") as file:
-            return digest(file.read())
+            return versions.digest(file.read())
     except (OSError, ValueError):
         return MISSING
 
@@ -46,9 +48,3 @@ def content_of(path: str) -> str:
 def revision_of(text: str, inputs: Mapping[str, str]) -> str:
     """The revision of a file with this text, given the digests of all else that it read."""
     return f"{digest(text.encode())}+{digest(ascii(sorted(inputs.items())).encode())}"
-
-
-def contradicts(revision: str, text: str) -> bool:
-    """Whether the revision was made from some other text."""
-    own, separator, _ = revision.partition("+")
-    return bool(separator) and own != digest(text.encode())

@@ -16,7 +16,8 @@ from msgspec.structs import asdict
 
 from runtime.commands.load_report import LoadError, LoadReport
 from runtime.errors import NotFound
-from runtime.loading import modules
+from runtime.loading import isolation
+from runtime.loading.capture import Capturer
 from runtime.loading.imports import Import
 from runtime.loading.ledger import DagOwners, Result
 from runtime.loading.migration import Scanned, migration_of
@@ -109,6 +110,7 @@ class _Loader:
         self._channel_for = channel_for
         self._ledger = ledger
         self._parsers = Parsers()
+        self._capturer = Capturer()
         self._sweeper = FolderScanner(path, settings, self._parsers)
         self._watcher: Watcher | None = None
         self._imports: dict[str, Import] = {}  # The latest of each file, maybe still under way.
@@ -148,6 +150,7 @@ class _Loader:
         """Queue each file that is new or whose inputs have changed."""
         inputs = {file for latest in self._imports.values() for file in latest.files}
         self._snapshot = snapshot = await self._sweeper.sweep(inputs)
+        self._capturer.keep_only(snapshot.digests)
         self._ledger.note_files(snapshot.plans.keys())
         if self._watcher:
             self._watcher.follow(snapshot)
@@ -241,7 +244,7 @@ class _Loader:
     async def _import(self, latest: Import, before: Import | None) -> None:
         path = latest.source.path
         try:
-            result = await latest.run(self._parsers)
+            result = await latest.run(self._parsers, self._capturer)
         except Exception as error:
             log.exception("Loading %s failed.", path)
             result = Result(error=LoadError(path, f"The loader failed on this file: {error!r}"))
@@ -251,7 +254,7 @@ class _Loader:
             latest.files = {f: digests[f] for f in before.files if f in digests} | latest.files
         elif before and before.source.revision != latest.source.revision:
             # This process may hold helper modules that read what has just changed.
-            await asyncio.to_thread(modules.forget, latest.files.keys() - {path})
+            isolation.outdate(latest.files.keys() - {path})
         del self._running[path]
         self._ledger.record(path, result)
         self._has_news.set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 from collections.abc import Callable
 from typing import Any, cast
@@ -10,7 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.airflow.versions import refusal
+from runtime.commands import versions
 from runtime.commands.load_report import FoundDag, LoadError
+from runtime.loading.capture import Captured, Capturer
 from runtime.loading.digests import digest, revision_of
 from runtime.loading.failures import locate
 from runtime.loading.ledger import Result
@@ -30,6 +33,8 @@ from runtime.sdk.protocol import (
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import Source
 from runtime.settings import Settings
+
+_TRIES = 3  # A file that never holds still is taken as it is.
 
 
 class Import:
@@ -64,12 +69,15 @@ class Import:
     def depends_on_variable(self, key: str) -> bool:
         return ("variable", key) in self.values and key not in self._written
 
-    async def run(self, parsers: Parsers) -> Result:
+    async def run(self, parsers: Parsers, capturer: Capturer) -> Result:
         path, root = self.source.path, self.source.root
         try:
-            parsed = await self._parse(parsers, bool(self.plan.is_airflow))
-            if parsed.is_airflow:
-                parsed = await self._parse(parsers, True)
+            for _ in range(_TRIES):
+                parsed = await self._parse(parsers, bool(self.plan.is_airflow))
+                if parsed.is_airflow:
+                    parsed = await self._parse(parsers, True)
+                if (captured := await self._capture(parsed, capturer)).is_whole:
+                    break
         except ParserLost as lost:
             return Result(error=locate(str(lost), lost.frames, path, root))
         except OSError as error:
@@ -77,7 +85,16 @@ class Import:
             return Result(error=LoadError(path, f"The file could not be parsed: {error}."))
         self.files |= parsed.reads
         self.warnings, self.missing = parsed.warnings, parsed.missing
-        return Result(error=parsed.error) if parsed.error else self._result(parsed)
+        return Result(error=parsed.error) if parsed.error else self._result(parsed, captured)
+
+    async def _capture(self, parsed: Parsed, capturer: Capturer) -> Captured:
+        has_files = self.plan.helpers or parsed.modules or parsed.opened or parsed.templates
+        if not (parsed.dags and has_files):
+            return Captured("", {}, is_whole=True)
+        seen = self.files | parsed.reads
+        return await asyncio.to_thread(
+            capturer.capture, self.source, parsed, self.plan.helpers, seen
+        )
 
     async def _parse(self, parsers: Parsers, as_airflow: bool) -> Parsed:
         self.source = replace(self.source, airflow=self.plan.version if as_airflow else None)
@@ -118,8 +135,13 @@ class Import:
             self.values[key] = digest(msgspec.msgpack.encode(value))
         return value
 
-    def _result(self, parsed: Parsed) -> Result:
-        self.source = replace(self.source, revision=self._revision(parsed))
+    def _result(self, parsed: Parsed, captured: Captured) -> Result:
+        self.source = replace(
+            self.source,
+            revision=self._revision(parsed),
+            text_digest=versions.digest(parsed.text.encode()),
+            manifest=captured.manifest,
+        )
         result = Result()
         undecided = self.plan.undecided if self.source.airflow else None
         own = [dag for dag in parsed.dags if not dag.made_in]
@@ -129,7 +151,9 @@ class Import:
                 result.borrowed[dag_id] = dag.made_in
             if undecided and dag.depends_on_version:
                 result.refused[dag_id] = refusal(dag_id, undecided)
-            result.dags[dag_id] = FoundDag(dag.spec, self.source, parsed.text, parsed.seconds)
+            result.dags[dag_id] = FoundDag(
+                dag.spec, self.source, parsed.text, parsed.seconds, files=captured.contents
+            )
         return result
 
     def _revision(self, parsed: Parsed) -> str:

@@ -5,23 +5,22 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import threading
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
-from msgspec.structs import replace
-
 from runtime import airflow
 from runtime.airflow import finder
 from runtime.commands.load_report import FoundDag
 from runtime.errors import suggestion
-from runtime.loading import modules, objects
-from runtime.loading.digests import contradicts
+from runtime.loading import isolation, module_set, modules, objects, overlay
 from runtime.loading.failures import LoadFailed, describe_failure
-from runtime.loading.modules import Imported
-from runtime.loading.scope import folders_of, importing
-from runtime.sdk.protocol import Channel
+from runtime.loading.module_set import ModuleSet
+from runtime.loading.scope import importing
+from runtime.loading.stored_files import Ask, StoredFiles, fetch
+from runtime.sdk.protocol import Channel, GetFiles
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
@@ -29,25 +28,31 @@ if TYPE_CHECKING:
 
 __all__ = ["DagCodeCache", "LoadFailed"]
 
-_TEXTS_KEPT = 4  # Stored versions of one file that stay loaded.
 _libraries: WeakSet[DagCodeCache] = WeakSet()  # Several runtimes in one process may share a folder.
 
 
 @dataclass
 class _Entry:
     dags: dict[str, DAG]
-    record: Imported | None = None
+    modules: ModuleSet | None = None  # None for a DAG object.
 
 
 class DagCodeCache:
-    """Safe on any thread. Each source is imported on its own, so a slow one holds up no other."""
+    """Owns the DAGs that this process has imported, each from the stored files of its version.
 
-    def __init__(self, import_timeout: float = 30.0) -> None:
+    Safe on any thread. Each source is imported on its own, so a slow one holds up no other.
+    With `owns_process` there is only one source, whose modules need not be kept apart.
+    """
+
+    def __init__(self, import_timeout: float = 30.0, *, owns_process: bool = False) -> None:
+        self.sources_in_use: Callable[[], Collection[Source]] = tuple
+        """Those that stay loaded when another version of their file is."""
         self._import_timeout = import_timeout
+        self._owns_process = owns_process
         self._objects: dict[str, DAG] = {}
         self._entries: dict[Source, _Entry] = {}
-        self._by_path: dict[str, list[Source]] = {}  # Oldest first.
-        self._newest: dict[str, Source] = {}  # The last that was asked for from the disk.
+        self._by_path: dict[str, list[Source]] = {}
+        self._asked_last: dict[str, Source] = {}  # By path. An earlier import may end later.
         self._pending: dict[Source, Future[_Entry]] = {}
         self._folders: set[str] = set()
         self._lock = threading.Lock()
@@ -59,12 +64,12 @@ class DagCodeCache:
         self._objects[dag.dag_id] = dag
         return found
 
-    def get(self, source: Source, dag_id: str) -> DAG | None:
+    def get(self, source: Source, dag_id: str, *, even_outdated: bool = False) -> DAG | None:
         """The DAG, if having it takes no import."""
-        if source.module is not None and source.text is None and dag_id in self._objects:
+        if source.module is not None and dag_id in self._objects:
             return self._objects[dag_id]
-        entry = self._entry(source)
-        if entry is None or (entry.record is not None and not entry.record.is_current):
+        entry = self._entries.get(source)
+        if entry is None or (entry.modules and not entry.modules.is_current and not even_outdated):
             return None
         return entry.dags.get(dag_id)
 
@@ -74,18 +79,43 @@ class DagCodeCache:
             return dag
         future, is_ours = self._claim(source)
         if is_ours:
-            self._fulfil(future, source, dag_id, channel)
+            self._fulfil(future, source, dag_id, channel, lambda ask: channel.ask_blocking(ask))
         return _pick(future.result(), source, dag_id)
 
     async def load(self, source: Source, dag_id: str, channel: Channel) -> DAG:
         """As `load_blocking`, in a thread that is abandoned after the import timeout."""
+        loop = asyncio.get_running_loop()
+
+        def ask(request: GetFiles) -> dict[str, bytes]:
+            return asyncio.run_coroutine_threadsafe(channel.ask(request), loop).result()
+
+        return await self._load(source, dag_id, channel, ask)
+
+    async def load_found(self, found: FoundDag, channel: Channel) -> DAG:
+        """As `load`, for a version that is not stored yet."""
+        contents = found.files | {found.source.text_digest: (found.text or "").encode()}
+        return await self._load(found.source, found.spec.dag_id, channel, lambda _: contents)
+
+    def close(self) -> None:
+        """Undo what imports did to `sys.path`, `sys.modules` and `sys.meta_path`."""
+        finder.release(self)
+        ours, self._folders = self._folders, set()
+        folders = ours.difference(*(other._folders for other in list(_libraries)))
+        for folder in folders:
+            modules.release_folder(folder)
+        isolation.release_folders(folders)
+        if not modules.has_folders():
+            overlay.uninstall()
+            module_set.remove_finder()
+
+    async def _load(self, source: Source, dag_id: str, channel: Channel, ask: Ask) -> DAG:
         if (dag := self.get(source, dag_id)) is not None:
             return dag
         future, is_ours = self._claim(source)
         if is_ours:
             threading.Thread(
                 target=contextvars.copy_context().run,
-                args=(self._fulfil, future, source, dag_id, channel),
+                args=(self._fulfil, future, source, dag_id, channel, ask),
                 name="runtime-import",
                 daemon=True,
             ).start()
@@ -99,43 +129,34 @@ class DagCodeCache:
             ) from None
         return _pick(entry, source, dag_id)
 
-    def close(self) -> None:
-        """Undo what imports did to `sys.path`, `sys.modules` and `sys.meta_path`."""
-        finder.release(self)
-        folders, self._folders = self._folders, set()
-        for folder in folders.difference(*(other._folders for other in list(_libraries))):
-            modules.release_folder(folder)
-
-    def _entry(self, source: Source) -> _Entry | None:
-        """For a stored text, the import of the same revision from the disk will do."""
-        entry = self._entries.get(source)
-        if entry is None and source.text is not None:
-            return self._entries.get(replace(source, text=None))
-        return entry
-
     def _claim(self, source: Source) -> tuple[Future[_Entry], bool]:
         with self._lock:
             if future := self._pending.get(source):
                 return future, False
             future = self._pending[source] = Future()
+            self._asked_last[source.path] = source
             future.set_running_or_notify_cancel()  # So that no one waiter can cancel it for all.
             return future, True
 
     def _fulfil(
-        self, future: Future[_Entry], source: Source, dag_id: str, channel: Channel
+        self, future: Future[_Entry], source: Source, dag_id: str, channel: Channel, ask: Ask
     ) -> None:
         result: _Entry | LoadFailed
         try:
-            self._folders.update(folders_of(source))
+            self._folders.update(modules.folders_of(source))
             if source.airflow:
                 finder.install_for(self)
             with importing(source, channel):
-                result = self._import(source, dag_id)
+                if source.module is None:
+                    result = self._import(source, fetch(source, ask))
+                else:
+                    result = _Entry({dag_id: objects.rebuild(source, dag_id)})
                 if source.airflow and dag_id in result.dags:
                     airflow.warm(result.dags[dag_id])
+            self._keep(source, result)
         except BaseException as error:
-            # Code that works is better than none while one of its helper modules is broken.
-            result = self._entry(source) or _failure(error, source)
+            # An earlier import of the same files is better than none.
+            result = self._entries.get(source) or _failure(error, source)
         with self._lock:
             del self._pending[source]
         if isinstance(result, LoadFailed):
@@ -143,46 +164,35 @@ class DagCodeCache:
         else:
             future.set_result(result)
 
-    def _import(self, source: Source, dag_id: str) -> _Entry:
-        if source.module is not None:
-            return self._keep(source, _Entry({dag_id: objects.rebuild(source, dag_id)}))
-        modules.forget_edited()
-        root = source.folder
-        if source.text is None:
-            self._newest[source.path] = source
-            self._forget_other_revision(source)
-            is_stuck = any(s.path == source.path and s != source for s in self._pending.copy())
-            record = modules.import_file(source.path, root, afresh=is_stuck)
-        else:
-            name, _ = modules.module_name(source.path, root)
-            record = modules.run_file(name, source.path, source.text)
-        dags = {dag.dag_id: dag for dag in record.dags}
-        if dag_id not in dags:
-            for helper in modules.with_helpers(record):
-                dags = {dag.dag_id: dag for dag in helper.dags} | dags
-        entry = _Entry(dags, record)
-        # The file may have been edited again, and must not be remembered as what it is not.
-        return entry if contradicts(source.revision, record.text) else self._keep(source, entry)
+    def _import(self, source: Source, files: StoredFiles) -> _Entry:
+        if files.read or files.listings:
+            overlay.install()
+        owner = ModuleSet(files) if self._owns_process else isolation.set_for(source, files)
+        record = owner.import_file(source)
+        own = [other for other in owner.finished if files.module_at(other.path) is not None]
+        # Where no helper is stored, the set is this file's alone.
+        holders = [*(own if len(files.modules) > 1 else owner.finished), record]
+        dags = {dag.dag_id: dag for holder in holders for dag in holder.dags}
+        for dag_id, templates in files.templates.items():
+            if dag_id in dags:
+                dags[dag_id].stored_templates = templates
+        return _Entry(dags, owner)
 
-    def _forget_other_revision(self, source: Source) -> None:
-        for other in tuple(self._by_path.get(source.path, ())):
-            entry = self._entries.get(other)
-            is_other = other.text is None and other != source
-            if is_other and entry and entry.record and entry.record.is_current:
-                modules.forget(record.path for record in modules.with_helpers(entry.record))
-
-    def _keep(self, source: Source, entry: _Entry) -> _Entry:
+    def _keep(self, source: Source, entry: _Entry) -> None:
+        """Of the file's other imports, the latest of each version that is in use stays."""
         with self._lock:
             self._entries[source] = entry
-            if source.module is None:
-                known = [s for s in self._by_path.get(source.path, ()) if s != source] + [source]
-                on_disk = [s for s in known if s.text is None]
-                kept = [s for s in on_disk if s == self._newest[s.path]] or on_disk[-1:]
-                kept += [s for s in known if s.text is not None][-_TEXTS_KEPT:]
-                self._by_path[source.path] = kept
-                for dropped in set(known).difference(kept):
-                    del self._entries[dropped]
-        return entry
+            if source.module is not None:
+                return
+            others = [other for other in self._by_path.get(source.path, ()) if other != source]
+            in_use = {each.files for each in self.sources_in_use()} if others else set()
+            kept = {other.files: other for other in others if other.files in in_use}
+            kept[source.files] = source
+            if (last := self._asked_last[source.path]) in others:
+                kept[last.files] = last
+            self._by_path[source.path] = list(kept.values())
+            for dropped in {*others, source}.difference(kept.values()):
+                del self._entries[dropped]
 
 
 def _pick(entry: _Entry, source: Source, dag_id: str) -> DAG:

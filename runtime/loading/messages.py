@@ -23,6 +23,7 @@ class Facts(Struct, omit_defaults=True):
     """What a file's text says about it."""
 
     imports: list[str] = []  # Anywhere in the file. A relative one keeps its dots.
+    named: list[str] = []  # What it gives to `import_module` in so many words.
     needs: list[str] = []  # Its imports from `airflow`, but for those that it can do without.
     signs: dict[Version, str] = {}
     must_run: bool = False  # Its imports do not settle whether it holds a DAG.
@@ -54,6 +55,9 @@ class Parsed(Struct, tag=True, array_like=True):
     text: str = ""
     error: LoadError | None = None
     reads: dict[str, str] = {}  # The digest of each file and folder that the import looked at.
+    modules: list[str] = []  # The folder's files that it imported.
+    opened: list[str] = []  # Those of `reads` that the file's own code asked for.
+    templates: dict[str, dict[str, str]] = {}  # Their paths, by DAG id and name.
     warnings: list[str] = []  # About what the file sets to no effect.
     missing: str | None = None  # The module whose absence is the error.
     seconds: float = 0.0

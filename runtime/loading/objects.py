@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from runtime.commands import versions
 from runtime.commands.load_report import FoundDag
-from runtime.loading import modules
 from runtime.loading.digests import digest
 from runtime.loading.failures import LoadFailed
 from runtime.loading.scope import semantics_of
@@ -31,7 +31,9 @@ def describe(dag: DAG, timezone: str) -> FoundDag:
         dag.use_default_timezone(timezone)
         spec = dag.compile()
     text = "".join(linecache.getlines(source.path)) or None
-    return FoundDag(without_secrets(spec), replace(source, revision=_revision(spec)), text)
+    text_digest = versions.digest(text.encode()) if text else ""
+    source = replace(source, revision=_revision(spec), text_digest=text_digest)
+    return FoundDag(without_secrets(spec), source, text)
 
 
 def _revision(spec: DagSpec) -> str:
@@ -51,15 +53,10 @@ def rebuild(source: Source, dag_id: str) -> DAG:
             f"DAG {dag_id!r} is defined in the main script, which cannot be imported without "
             "running the program again. Move the DAG into a module of its own."
         )
-    if source.text is None:
-        with collect() as registered:
-            module = importlib.import_module(name)
-        _registered.extend(registered)
-        registered = _registered
-    else:
-        record = modules.run_file(name, source.path, source.text)
-        module, registered = record.module, record.dags
-    for dag in _candidates(module, registered):
+    with collect() as registered:
+        module = importlib.import_module(name)
+    _registered.extend(registered)
+    for dag in _candidates(module, _registered):
         if (
             dag.dag_id == dag_id
             and describe(dag, source.timezone).source.revision == source.revision

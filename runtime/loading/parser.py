@@ -12,11 +12,14 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING, NoReturn
 
-from runtime.loading import modules, survey
+from runtime.loading import survey
 from runtime.loading.failures import describe_failure, is_inside
 from runtime.loading.messages import Parse, Parsed, ParsedDag, Survey, Surveyed
+from runtime.loading.module_set import Imported, ModuleSet
 from runtime.loading.reads import Reads
 from runtime.loading.scope import importing
+from runtime.loading.stored_files import StoredFiles
+from runtime.loading.templates import template_files
 from runtime.processes.child_socket import ChildChannel, ChildSocket
 from runtime.processes.framing import frame
 from runtime.processes.messages import ChannelSettings
@@ -58,12 +61,18 @@ def _parse(job: Parse, connection: ChildSocket) -> Parsed:
     channel = ChildChannel(connection, 1, ChannelSettings(clock_offset=job.now - time.time()))
     reads, began = Reads(source.root), time.perf_counter()
     result, warned = Parsed(), _keep_warnings(source.root)
+    modules, opened = ModuleSet(StoredFiles(source.root)), set[str]()
     try:
         with importing(source, channel):
             # With no package to import first, this saves listing a folder of thousands of files.
             is_top = os.path.dirname(source.path) == source.root
-            record = modules.import_file(source.path, source.root, afresh=is_top)
-            result.dags = _compile(record, job.max_tasks)
+            record = modules.import_file(source, afresh=is_top)
+            opened = reads.so_far()
+            helpers = [other for other in modules.finished if other is not record and other.path]
+            dags = _dags(record, helpers, job.max_tasks)
+            result.dags = [_parsed(dag, helpers) for dag in dags]
+            result.templates = {dag.dag_id: named for dag in dags if (named := template_files(dag))}
+        result.modules = [helper.path for helper in helpers]
         result.text = record.text
         frame(result)  # A value that cannot be sent is the file's error, not a crash.
     except BaseException as error:
@@ -74,6 +83,7 @@ def _parse(job: Parse, connection: ChildSocket) -> Parsed:
         result.error.message = mask(result.error.message)
     result.seconds = time.perf_counter() - began
     result.reads = reads.finish()
+    result.opened = sorted(opened.intersection(result.reads) - {source.path, *result.modules})
     return result
 
 
@@ -90,8 +100,7 @@ def _keep_warnings(root: str) -> dict[str, None]:
     return kept
 
 
-def _compile(record: modules.Imported, max_tasks: int) -> list[ParsedDag]:
-    helpers = [other for other in modules.imported() if other is not record]
+def _dags(record: Imported, helpers: list[Imported], max_tasks: int) -> list[DAG]:
     dags: dict[str, DAG] = {}
     for dag in (dag for holder in (record, *helpers) for dag in holder.dags):
         if dags.setdefault(dag.dag_id, dag) is not dag and dag in record.dags:
@@ -105,16 +114,16 @@ def _compile(record: modules.Imported, max_tasks: int) -> list[ParsedDag]:
                 f"{max_tasks:,}. Map a task with expand(), split the DAG, or raise the setting.",
                 dag.location,
             )
-    return [_parsed(dag, helpers) for dag in dags.values()]
+    return list(dags.values())
 
 
-def _parsed(dag: DAG, helpers: list[modules.Imported]) -> ParsedDag:
+def _parsed(dag: DAG, helpers: list[Imported]) -> ParsedDag:
     spec = without_secrets(dag.compile())
     is_timed = spec.schedule.timetable is not None or getattr(dag, "is_daily_in_2", False)
     return ParsedDag(spec, _maker(dag, helpers), is_timed)
 
 
-def _maker(dag: DAG, helpers: list[modules.Imported]) -> str | None:
+def _maker(dag: DAG, helpers: list[Imported]) -> str | None:
     """The first imported file to end with the DAG as it is now."""
     size = len(dag.task_dict)
     return next((helper.path for helper in helpers if helper.sizes.get(id(dag)) == size), None)

@@ -62,12 +62,17 @@ class ImportGraph:
             elif top in ("airflow", "runtime"):
                 foreign.add(name)
             elif top not in sys.stdlib_module_names:
+                # `from dags.common import x` works where the folder above is on `sys.path`.
+                above = [os.path.dirname(b) for b in self._bases if os.path.basename(b) == top]
                 # Its own folder counts too, since files often put that on `sys.path`.
-                found = (self._resolve(base, name) for base in (*self._bases, folder))
+                found = (self._resolve(base, name) for base in (*self._bases, folder, *above))
                 if hit := next(filter(None, found), None):
                     files.update(hit)
                 else:
                     foreign.add(name)
+        for name in self.facts(path).named:
+            found = (self._resolve(base, name) for base in (*self._bases, folder))
+            files.update(next(filter(None, found), ()))
         return _Node(frozenset(files), frozenset(foreign))
 
     def _resolve(self, base: str, name: str) -> list[str] | None:

@@ -61,6 +61,9 @@ class Reads:
         if path not in self._digests and path.isprintable():
             self._digests[path] = content_of(path)
 
+    def so_far(self) -> set[str]:
+        return set(self._digests.copy())
+
     def finish(self) -> dict[str, str]:
         """Leaves out what the import itself wrote or removed, or it would set itself off again."""
         self._busy.on = True

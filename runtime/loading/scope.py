@@ -12,14 +12,6 @@ from runtime.sdk.support.semantics import Semantics, current_semantics
 from runtime.sdk.workloads import Source
 
 
-def folders_of(source: Source) -> list[str]:
-    """The folders that the source can import from, in order."""
-    if source.module:
-        return []
-    root = source.folder
-    return [root, airflow.plugins_folder(root)] if source.airflow else [root]
-
-
 @contextmanager
 def semantics_of(source: Source) -> Iterator[None]:
     semantics = (
@@ -35,7 +27,7 @@ def semantics_of(source: Source) -> Iterator[None]:
 @contextmanager
 def importing(source: Source, channel: Channel) -> Iterator[None]:
     """The folders and Airflow's names stay afterwards, for imports inside task bodies."""
-    if folders := folders_of(source):
+    if folders := modules.folders_of(source):
         modules.use_folders(folders)
     if source.airflow:
         airflow.install(source)

@@ -14,6 +14,7 @@ from runtime.loading.messages import Facts
 from runtime.loading.modules import read_source
 
 _RUNS_OTHER_CODE = re.compile(r"runtime\.sdk|\b(exec|__import__|import_module|run_path)\(")
+_IMPORT_BY_NAME = re.compile(r"""\b(?:import_module|__import__)\(\s*["'](\w[\w.]*)["']\s*[,)]""")
 _IMPORTS_AN_SDK = re.compile(
     rb"^\s*((from|import)\s+(airflow|runtime\.sdk)|from\s+runtime\s+import\s+sdk)\b", re.MULTILINE
 )
@@ -30,6 +31,7 @@ def facts_of(path: str) -> Facts | None:
     is_marked = "airflow" in lowered and "dag" in lowered
     return Facts(
         imports=sorted(set(_imports(tree))),
+        named=_IMPORT_BY_NAME.findall(text),
         needs=sorted({n for n in _imports(tree, optional=False) if n.startswith("airflow.")}),
         signs=signs_in(tree),
         must_run=is_marked or bool(_RUNS_OTHER_CODE.search(text)),

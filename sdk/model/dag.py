@@ -40,7 +40,6 @@ if TYPE_CHECKING:
 # Airflow's arguments for things that the runtime does another way, or not at all.
 _WITHOUT_EFFECT = (
     "access_control",
-    "disable_bundle_versioning",
     "owner_links",
     "rerun_with_latest_version",
     "sla_miss_callback",
@@ -52,6 +51,8 @@ class BaseDAG:
 
     task_instance_class = TaskInstance
     dag_run_class = DagRun
+    stored_templates: Mapping[str, bytes] | None = None
+    """The template files of its version, by name. They come before those of the live folder."""
 
     def __init__(
         self,
@@ -86,6 +87,7 @@ class BaseDAG:
         doc_md: str | None = None,
         tags: Collection[str] | None = None,
         auto_register: bool = True,
+        disable_bundle_versioning: bool = False,
         **others: Any,
     ) -> None:
         check_id("DAG", dag_id)
@@ -129,6 +131,7 @@ class BaseDAG:
         self.doc_md = doc_md
         self.tags = {tags} if isinstance(tags, str) else set(tags or ())
         self.auto_register = auto_register
+        self.disable_bundle_versioning = disable_bundle_versioning
 
         self.is_collected = False
         self.context_keys: Mapping[str, Key] = KEYS if semantics.has_full_context else NATIVE_KEYS

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -46,6 +47,22 @@ class HelpfulUndefined(jinja2.StrictUndefined):
         super().__init__(hint, obj, name, make_error)
 
 
+class VersionLoader(jinja2.FileSystemLoader):
+    """Gives the template files that the DAG's version has stored, and others from the disk."""
+
+    def __init__(self, folders: tuple[str, ...], stored: Mapping[str, bytes]) -> None:
+        super().__init__(folders, encoding="utf-8-sig")
+        self._stored = stored
+
+    def get_source(
+        self, environment: jinja2.Environment, template: str
+    ) -> tuple[str, str, Callable[[], bool]]:
+        if template not in self._stored:
+            return super().get_source(environment, template)
+        text = io.TextIOWrapper(io.BytesIO(self._stored[template]), self.encoding).read()
+        return text, os.path.join(self.searchpath[0], template), lambda: True
+
+
 def _date_filter(write: Callable[[Any], str]) -> Callable[[Any], str | None]:
     return lambda value: None if value is None else write(value)
 
@@ -73,7 +90,12 @@ class _Settings:
 
 def environment_for(dag: Any, *, guarded: bool = False) -> SandboxedEnvironment:
     kind = NativeSandbox if dag.render_template_as_native_obj else SandboxedEnvironment
-    given = (dag.user_defined_macros, dag.user_defined_filters, dag.jinja_environment_kwargs)
+    given = (
+        dag.user_defined_macros,
+        dag.user_defined_filters,
+        dag.jinja_environment_kwargs,
+        dag.stored_templates,
+    )
     mappings = tuple(mapping or None for mapping in given)
     return _build(
         _Settings(
@@ -119,10 +141,10 @@ def describe(text: str, from_file: bool, line: int | None) -> str:
 
 @lru_cache(maxsize=256)
 def _build(settings: _Settings) -> SandboxedEnvironment:
-    macros, filters, options = (mapping or {} for mapping in settings.mappings)
+    macros, filters, options, stored = (mapping or {} for mapping in settings.mappings)
     is_strict = settings.undefined in (None, jinja2.StrictUndefined)
     defaults = {
-        "loader": jinja2.FileSystemLoader(settings.folders, encoding="utf-8-sig"),
+        "loader": VersionLoader(settings.folders, stored),
         "undefined": HelpfulUndefined if is_strict else settings.undefined,
         "extensions": ["jinja2.ext.do"],
     }

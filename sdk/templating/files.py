@@ -15,10 +15,16 @@ def search_folders(dag: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys([home, *(os.path.join(home, path) for path in paths)]))
 
 
+def path_of(name: str, dag: Any) -> str | None:
+    """Where Jinja would find a template file."""
+    parts = name.split("/")
+    paths = () if ".." in parts else (os.path.join(f, *parts) for f in search_folders(dag))
+    return next(filter(os.path.isfile, paths), None)
+
+
 def text_of(name: str, dag: Any) -> str:
     """A template file's text or, if Jinja could not load it either, its name."""
-    parts = name.split("/")
-    for folder in () if ".." in parts else search_folders(dag):
-        with suppress(OSError, ValueError):
-            return Path(folder, *parts).read_text("utf-8-sig")
+    with suppress(OSError, ValueError):
+        if path := path_of(name, dag):
+            return Path(path).read_text("utf-8-sig")
     return name

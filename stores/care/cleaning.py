@@ -11,13 +11,14 @@ from typing import Any
 
 from runtime.stores.care.holds import TAKE_TURN, is_held
 from runtime.stores.care.needed import long_retired, needed_runs
+from runtime.stores.care.version_files import unused_files
 from runtime.stores.database import Database, Statement
 from runtime.stores.dialect import listed, marks
 from runtime.stores.errors import StoreError
 from runtime.stores.table import Table, Values
 from runtime.stores.tables import TABLES
 from runtime.stores.tables.commands import AUDIT, COMMAND, REPLY_LIFE
-from runtime.stores.tables.dags import SOURCE, VERSION
+from runtime.stores.tables.dags import FILE, SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
 from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN
 
@@ -194,13 +195,16 @@ class _Cleaning:
         ]
         is_unused = "NOT EXISTS (SELECT 1 FROM dag_version WHERE text_digest = dag_source.digest)"
         await self._delete_keys(SOURCE, texts, is_unused, [])
+        for stored_at, digests in (await unused_files(self._db, going)).items():
+            # A deploy that wants one of them again meanwhile stores it anew.
+            await self._delete_keys(FILE, digests, "stored_at = ?", [stored_at])
 
     async def _clean_table(self, table: Table[Any], condition: str) -> None:
         async for page in self._pages(table, condition):
             await self._delete_keys(table, page, condition, self._scope_args)
 
     async def _delete_keys(
-        self, table: Table[Any], keys: list[Values], condition: str, args: list[str]
+        self, table: Table[Any], keys: list[Values], condition: str, args: list[Any]
     ) -> None:
         """Delete rows if the condition still holds once they are locked."""
         if self._dry_run:

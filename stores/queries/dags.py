@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from runtime.sdk.spec import DagSpec
+from runtime.sdk.workloads import Source
 from runtime.stores.queries.reader import Reader, Where, rows_among
 from runtime.stores.tables.dags import DAG, SOURCE, VERSION, DagRow, VersionRow
 
@@ -22,6 +24,12 @@ async def find_version(db: Reader, dag_id: str, version: int) -> VersionRow | No
 async def source_text(db: Reader, version: VersionRow) -> str | None:
     row = version.text_digest and await db.one(SOURCE, "WHERE digest = ?", version.text_digest)
     return row.text.decode() if row else None
+
+
+def source_of(version: VersionRow) -> Source:
+    """In format 1 only the row has the digest of the file."""
+    source = msgpack.decode(version.source, type=Source)
+    return replace(source, text_digest=version.text_digest or "")
 
 
 def spec_of(version: VersionRow) -> DagSpec:

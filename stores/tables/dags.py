@@ -43,7 +43,7 @@ class VersionRow(Row):
     digest: str
     created_at: float
     spec: bytes  # A `DagSpec`.
-    source: bytes  # A `Source`, without its text.
+    source: bytes  # A `Source`.
     text_digest: str | None
 
 
@@ -52,6 +52,15 @@ class SourceRow(Row):
 
     digest: str
     text: bytes
+
+
+class FileRow(Row):
+    """A `Manifest`, or a file that one names, kept once however many versions share it."""
+
+    digest: str
+    token: bytes
+    fingerprint: str  # Of the key that encrypted it. Empty if it is not encrypted.
+    stored_at: float  # When a new version last wanted it.
 
 
 class LoadErrorRow(Row):
@@ -80,7 +89,8 @@ VERSION = Table(
     "dag_version", VersionRow, ("dag_id", "version"), (Index("version_text", ("text_digest",)),)
 )
 SOURCE = Table("dag_source", SourceRow, ("digest",))
+FILE = Table("dag_file", FileRow, ("digest",))
 LOAD_ERROR = Table("load_error", LoadErrorRow, ("origin", "file"))
 POOL = Table("pool", PoolRow, ("name",))
 
-TABLES = (DAG, VERSION, SOURCE, LOAD_ERROR, POOL)
+TABLES = (DAG, VERSION, SOURCE, FILE, LOAD_ERROR, POOL)

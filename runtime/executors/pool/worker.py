@@ -39,7 +39,7 @@ def main(fd: int, kill_grace: float) -> NoReturn:
     share_process_group()
     output = capture_output()
     connection = ChildSocket(fd, messages.ORDERS, has_listener=True)
-    worker = Worker(connection, output, DagCodeCache())
+    worker = Worker(connection, output, DagCodeCache(owns_process=True))
     try:
         while True:
             adopt_orphans()

@@ -19,10 +19,12 @@ from runtime.executors.outcomes import sanitize_outcome, storable
 from runtime.executors.process import ProcessExecutor
 from runtime.executors.remote import wire
 from runtime.executors.remote.client import UNREADABLE, Refused, Schedulers
+from runtime.executors.remote.file_cache import FileCache
 from runtime.executors.remote.tokens import named_by
 from runtime.sdk import masking
 from runtime.sdk.protocol import (
     GetConnection,
+    GetFiles,
     GetVariable,
     Log,
     Notice,
@@ -45,7 +47,7 @@ log = logging.getLogger("runtime")
 
 
 class Worker:
-    """With `dags`, a DAG's file is looked for there, at its place in the scheduler's folder."""
+    """Code comes from the scheduler. With `dags`, that is the folder for all other files."""
 
     def __init__(
         self, schedulers: Schedulers, dags: Path | None, settings: Settings, concurrency: int
@@ -55,6 +57,7 @@ class Worker:
         self._root = dags and os.path.abspath(dags if dags.is_dir() else dags.parent)
         self._name = re.sub("[^!-~]", "_", f"{os.getpid()}@{os.uname().nodename}")
         self._pool = ProcessExecutor(concurrency)
+        self._files = FileCache()
         self._links: dict[int, HttpChannel] = {}
         self._stoppable: set[asyncio.Task[Any]] = set()
         self._is_interrupted = False
@@ -99,7 +102,7 @@ class Worker:
 
     async def _run(self, token: str, grant: wire.Grant) -> None:
         workload = replace(grant.workload, source=self._here(grant.workload.source))
-        self._links[workload.id] = link = HttpChannel(self._schedulers, token, grant)
+        self._links[workload.id] = link = HttpChannel(self._schedulers, token, grant, self._files)
         running = asyncio.create_task(self._pool.execute(workload))
         self._stoppable.add(running)
         if self._is_interrupted:
@@ -118,16 +121,16 @@ class Worker:
             del self._links[workload.id]
 
     def _here(self, source: Source) -> Source:
-        if self._root is None or source.module is not None:
-            return source
-        place = os.path.relpath(source.path, source.folder)
-        return replace(source, path=os.path.join(self._root, place), root=self._root)
+        return source.moved_to(self._root) if self._root else source
 
 
 class HttpChannel:
     """An attempt's channel. It masks secrets itself, as a new leader has not seen them."""
 
-    def __init__(self, schedulers: Schedulers, token: str, grant: wire.Grant) -> None:
+    def __init__(
+        self, schedulers: Schedulers, token: str, grant: wire.Grant, files: FileCache
+    ) -> None:
+        self._files = files
         self.xcom_limit, self.base_url = grant.xcom_limit, grant.base_url
         self._schedulers, self._token, self._grant = schedulers, token, grant
         self._notices: list[wire.Told] = []
@@ -136,6 +139,11 @@ class HttpChannel:
         self._told = asyncio.Event()
 
     async def ask(self, request: Request[T]) -> T:
+        if issubclass(type(request), GetFiles):
+            return cast(T, await self._files.get(cast(GetFiles, request), self._ask))
+        return await self._ask(request)
+
+    async def _ask(self, request: Request[T]) -> T:
         asked = cast(Any, request)
         try:
             answer = await self._schedulers.call("ask", self._token, wire.Ask(asked), wire.Answer)

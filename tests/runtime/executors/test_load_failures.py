@@ -1,4 +1,4 @@
-"""Only a real failure to import a DAG has its task sent again."""
+"""An error in a task, or in the import before it, fails the attempt and is in its log."""
 
 import pytest
 
@@ -28,3 +28,15 @@ async def test_a_tasks_error_is_its_failure_whatever_it_is_called(tmp_path, name
         with pytest.raises(RunFailed) as raised:
             await run.result(20)
     assert raised.value.error == f"{name}: bad row"
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+async def test_an_import_that_raises_fails_the_attempt_at_once(tmp_path, kind):
+    guard = f"import os\nassert not os.path.exists({str(tmp_path / 'away')!r}), 'service is away'"
+    (tmp_path / "load.py").write_text(guard + FILE.replace("async def", kind))
+    async with sandbox(tmp_path) as rt:
+        await rt.loaded()
+        (tmp_path / "away").touch()
+        run = await (await rt.trigger("load")).wait(20)
+        assert [attempt.state for attempt in await run.attempts("pay")] == ["failed"]
+        assert "service is away" in await run.log("pay")

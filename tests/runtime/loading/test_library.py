@@ -5,6 +5,7 @@ import contextlib
 import importlib
 import os
 import py_compile
+import shutil
 import sys
 import threading
 import types
@@ -12,10 +13,19 @@ import types
 import pytest
 from msgspec.structs import replace
 
+from runtime.commands.versions import digest
 from runtime.loading.library import DagCodeCache, LoadFailed
 from runtime.sdk import DAG
 from runtime.sdk.workloads import Source
-from tests.runtime.loading.support import Variables, counting, dag_file, scan, watching, write
+from tests.runtime.loading.support import (
+    Variables,
+    counting,
+    dag_file,
+    scan,
+    until,
+    watching,
+    write,
+)
 
 CHANNEL = Variables(key="value")
 
@@ -35,6 +45,17 @@ def described(library, source, dag_id="a"):
     return library.load_blocking(source, dag_id, CHANNEL).description
 
 
+def stored(path, text):
+    """A version of the file, and a channel that has its text."""
+    key = digest(text.encode())
+    channel = types.SimpleNamespace(ask_blocking=lambda _: {key: text.encode()})
+    return source_of(path, key, text_digest=key), "a", channel
+
+
+async def description(library, found):
+    return (await library.load_found(found, CHANNEL)).description
+
+
 async def test_a_file_is_imported_once_however_many_ask(library, tmp_path):
     source = source_of(write(tmp_path / "a.py", dag_file("a", counting(tmp_path / "tally"))))
     assert library.get(source, "a") is None
@@ -50,7 +71,7 @@ async def test_a_module_has_one_name_everywhere_and_hides_nothing(library, tmp_p
     names = {}
     for found in (await scan(tmp_path)).dags:
         dag_id = found.spec.dag_id
-        names[dag_id] = described(library, found.source, dag_id)
+        names[dag_id] = await description(library, found)
         assert names[dag_id] == found.spec.description
         assert sys.modules[names[dag_id]].__file__ == found.source.path
     assert (names["plain"], names["team.nested"]) == ("plain", "team.nested")
@@ -85,26 +106,48 @@ def test_a_new_revision_reloads_helpers_and_drops_the_old_one(library, tmp_path)
     assert library.get(apart, "b") is not None
 
 
-def test_files_that_share_a_helper_agree_on_its_classes_after_a_reload(library, tmp_path):
+async def test_files_that_share_a_helper_agree_on_its_classes_after_a_reload(library, tmp_path):
     write(tmp_path / "shapes.py", "class Point: ...")
-    text = "from shapes import Point"
-    a, b = (write(tmp_path / f"{n}.py", dag_file(n, text, "str(id(Point))")) for n in "ab")
-    first = described(library, source_of(a))
-    assert described(library, source_of(b), "b") == first
-    second = described(library, source_of(b, "2"), "b")
-    assert described(library, source_of(a)) == second == str(id(sys.modules["shapes"].Point))
+    for name in "ab":
+        write(tmp_path / f"{name}.py", dag_file(name, "from shapes import Point", "str(id(Point))"))
+    async with watching(tmp_path) as view:
+        first, before = await description(library, view.dags["a"]), view.dags["b"].source
+        assert await description(library, view.dags["b"]) == first
+        write(tmp_path / "b.py", (tmp_path / "b.py").read_text() + "# Edited.")
+        await until(lambda: view.dags["b"].source != before)
+        second = await description(library, view.dags["b"])
+        assert await description(library, view.dags["a"]) == second
+        assert second == str(id(sys.modules["shapes"].Point))
 
 
 async def test_a_first_import_does_not_get_a_helper_with_an_old_setting(library, tmp_path):
-    config = write(tmp_path / "config.txt", "old")
-    write(tmp_path / "helper.py", f"VALUE = open({str(config)!r}).read()")
+    config, dags = write(tmp_path / "config.txt", "old"), tmp_path / "dags"
+    write(dags / "helper.py", f"VALUE = open({str(config)!r}).read()")
     for name in "ab":
-        write(tmp_path / f"{name}.py", dag_file(name, "import helper", "helper.VALUE"))
-    async with watching(tmp_path) as view:
-        assert described(library, view.dags["a"].source) == "old"
+        write(dags / f"{name}.py", dag_file(name, "import helper", "helper.VALUE"))
+    async with watching(dags) as view:
+        assert await description(library, view.dags["a"]) == "old"
         write(config, "new")
         await view.describes("b", "new")
-        assert described(library, view.dags["b"].source, "b") == "new"
+        assert await description(library, view.dags["b"]) == "new"
+
+
+async def test_every_form_of_import_works_between_stored_modules(library, tmp_path):
+    write(tmp_path / "pack/__init__.py", "from . import one\n__all__ = ['one', 'two']")
+    write(tmp_path / "pack/one.py", "import pack.deep.three as three\nN = three.N + 1")
+    write(tmp_path / "pack/two.py", "from .deep.three import N")
+    write(tmp_path / "pack/deep/three.py", "from .. import one  # A circle.\nN = 3")
+    before = """
+        import importlib, xml.dom.minidom
+        from pack import *
+        try: from pack import absent
+        except ImportError: absent = 0
+        same = importlib.import_module("pack.two") is two
+    """
+    write(tmp_path / "a.py", dag_file("a", before, "f'{one.N} {two.N} {absent} {same}'"))
+    (found,) = (await scan(tmp_path)).dags
+    shutil.rmtree(tmp_path / "pack")
+    assert await description(library, found) == found.spec.description == "4 3 0 True"
 
 
 async def test_stale_bytecode_never_wins(library, tmp_path):
@@ -115,24 +158,16 @@ async def test_stale_bytecode_never_wins(library, tmp_path):
     os.utime(helper, ns=(then, then))
     write(tmp_path / "a.py", dag_file("a", "import helper", "helper.VALUE"))
     (found,) = (await scan(tmp_path)).dags
-    assert found.spec.description == described(library, found.source) == "new"
+    assert found.spec.description == await description(library, found) == "new"
 
 
 def test_stored_text_runs_beside_the_present_file_or_without_it(library, tmp_path):
     path = write(tmp_path / "a.py", dag_file("a", description="'new ' + __name__"))
-    old = source_of(path, "0", text=dag_file("a", description="'old ' + __name__"))
+    old = stored(path, dag_file("a", description="'old ' + __name__"))
+    assert library.load_blocking(*old).description == "old a"
     assert described(library, source_of(path)) == "new a"
-    assert described(library, old) == "old a"
-    assert sys.modules["a"].dag.description == "new a"
     path.unlink()
-    assert described(library, replace(old, revision="-1")) == "old a"
-
-
-def test_stored_text_that_came_first_is_not_taken_for_the_file(library, tmp_path):
-    path = write(tmp_path / "a.py", dag_file("a", description="'new'"))
-    old = source_of(path, "0", text=dag_file("a", description="'old'"))
-    assert (described(library, old), described(library, source_of(path))) == ("old", "new")
-    assert library.get(old, "a").description == "old"
+    assert library.load_blocking(*old).description == "old a"
 
 
 def test_two_folders_each_get_their_own_helper(library, tmp_path):
@@ -231,13 +266,3 @@ def test_closing_gives_the_process_back_as_it_was(library, tmp_path):
     library.close()
     assert str(tmp_path) not in sys.path
     assert "a" not in sys.modules
-
-
-def test_a_loaded_dag_outlasts_a_broken_helper_while_others_are_imported(library, tmp_path):
-    helper = write(tmp_path / "shared_text.py", "TEXT = 'good'")
-    text = dag_file("a", "from shared_text import TEXT", description="TEXT")
-    source = source_of(write(tmp_path / "a.py", text))
-    assert described(library, source) == "good"
-    write(helper, "TEXT = broken(")
-    described(library, source_of(write(tmp_path / "b.py", dag_file("b"))), "b")
-    assert described(library, replace(source, text=text)) == "good"

@@ -49,7 +49,7 @@ async def gives(rt, **expected):
     await until(is_live)
 
 
-async def test_a_run_keeps_its_graph_and_a_removed_task_runs_from_stored_source(db, flow, tmp_path):
+async def test_a_run_keeps_its_graph_and_its_code(db, flow, tmp_path):
     path = flow(first="wait", removed="return 'old'", kept="return 'old'")
     original = path.read_text()
     async with Runtime(db, tmp_path / "dags") as rt:
@@ -58,7 +58,7 @@ async def test_a_run_keeps_its_graph_and_a_removed_task_runs_from_stored_source(
         flow(first="wait", kept="return 'new'", added="return 'new'")
         await has_version(rt, 2)
         (tmp_path / "go").touch()
-        assert await values(before) == {"first": None, "removed": "old", "kept": "new"}
+        assert await values(before) == {"first": None, "removed": "old", "kept": "old"}
         after = await rt.trigger("flow")
         assert await values(after) == {"first": None, "kept": "new", "added": "new"}
         assert (before.details.version, after.details.version) == (1, 2)
@@ -72,7 +72,8 @@ async def test_the_same_holds_when_the_file_changes_between_two_runtimes(sqlite_
     flow(first="return 'new'", added="return 'new'")
     async with Runtime(sqlite_db, tmp_path / "dags") as rt:
         run = await rt.get_run("flow", "before")
-        assert await values(run) == {"first": "new", "removed": "old"}
+        (tmp_path / "go").touch()
+        assert await values(run) == {"first": None, "removed": "old"}
 
 
 async def test_a_moving_start_date_makes_one_version_and_one_run_a_tick(db, tmp_path):

@@ -32,6 +32,7 @@ from tests.runtime.executors.remote.support import (
     starts,
 )
 from tests.runtime.executors.support import is_alive, logged
+from tests.runtime.loading.support import write
 from tests.support import eventually, free_port, require
 from tests.support.services import runtime_command
 
@@ -97,6 +98,39 @@ def site(sqlite_db):
 
 def result(value):
     return wire.Report(is_last=True, outcome=Succeeded((XCom("return_value", value),)))
+
+
+async def test_a_worker_without_the_folder_fetches_each_file_of_a_runs_version_once(site, tmp_path):
+    asked, dags = [], tmp_path / "dags"
+
+    class Counting(Schedulers):
+        async def call(self, name, token, message, answer):
+            asked.extend(getattr(getattr(message, "request", None), "digests", ()))
+            return await super().call(name, token, message, answer)
+
+    text = """
+        import helper
+        from runtime.sdk import DAG, task
+        with DAG("flow", executor="tested"):
+            task(lambda: [helper.WORD, __file__], task_id="work")()
+    """
+    write(dags / "flow.py", text)
+    write(dags / "helper.py", "WORD = 'old'")
+    async with site.scheduler(dags) as rt:
+        runs = {"old": await rt.trigger("flow")}
+        write(dags / "helper.py", "WORD = 'new'")
+
+        async def is_deployed():
+            return (await rt.get_dag("flow")).version == 2
+
+        await eventually(is_deployed)
+        runs["new"] = await rt.trigger("flow")
+        (empty := tmp_path / "empty").mkdir()
+        async with Worker(Counting([site.url], 60), empty, Settings(), 1) as worker:
+            for word, run in runs.items():
+                assert await worker.run(await site.tokens.get())
+                assert await (await run.wait(60)).xcom("work") == [word, str(empty / "flow.py")]
+    assert len(asked) == len(set(asked)) == 5  # The DAG's file, and two helpers with manifests.
 
 
 async def test_only_the_first_claimant_is_granted_also_by_the_next_leader(db):

@@ -1,0 +1,129 @@
+"""The files of a version in memory, found by the paths that they have in the live folder."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+
+from msgspec import msgpack
+
+from runtime import airflow
+from runtime.loading.failures import LoadFailed
+from runtime.sdk.protocol import GetFiles, RequestFailed
+from runtime.sdk.workloads import Manifest, Source
+
+Ask = Callable[[GetFiles], Mapping[str, bytes]]
+
+
+def spellings(root: str) -> dict[str, str]:
+    """The ways to write the DAG folder and `plugins`, each with what stands for it in a manifest.
+
+    Files often resolve `__file__`, and a folder that is deployed by a link then has another path.
+    """
+    plugins, real = airflow.plugins_folder(root), os.path.realpath(root)
+    beside = plugins, os.path.realpath(plugins), airflow.plugins_folder(real)
+    found = dict.fromkeys((root, real), ".")
+    return found | {folder: "../plugins" for folder in beside if folder not in found}
+
+
+def relative_to(folders: Mapping[str, str], path: str) -> str | None:
+    """The name that a manifest has for an absolute path. `folders` are the `spellings`."""
+    for folder, name in folders.items():
+        if path == folder:
+            return name
+        if path.startswith(inside := os.path.join(folder, "")):
+            return f"{name}/{path[len(inside) :]}".removeprefix("./")
+    return None
+
+
+class StoredFiles:
+    """Owns the contents of one version, or of several that agree, by their relative paths."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.modules: dict[str, bytes] = {}
+        self.read: dict[str, bytes] = {}
+        self.listings: dict[str, list[str]] = {}
+        self.templates: dict[str, dict[str, bytes]] = {}
+        self.folders = {"."}
+        self.names = {os.path.basename(root)}  # Of its files and folders, also without `.py`.
+        self._spellings = spellings(root)
+
+    def place(self, path: str) -> str | None:
+        """The relative path, if it may be that of a stored file or folder."""
+        path = os.path.abspath(path)
+        if place := relative_to(self._spellings, path):
+            return place
+        if os.path.basename(path) not in self.names:
+            return None
+        return relative_to(spellings(self.root), path)  # A link may have been swapped since.
+
+    def module_at(self, path: str) -> bytes | None:
+        return self.modules.get(self.place(path) or "")
+
+    def has_file(self, path: str) -> bool:
+        return self.module_at(path) is not None or os.path.isfile(path)
+
+    def is_namespace(self, path: str) -> bool:
+        """Whether helpers were imported from the folder while it had no `__init__.py`."""
+        inside = f"{self.place(path)}/"
+        return len(self.modules) > 1 and any(p.startswith(inside) for p in self.modules.copy())
+
+    def agrees_with(self, other: StoredFiles) -> bool:
+        return (
+            all(other.modules.get(place, text) == text for place, text in self.modules.items())
+            and all(other.read.get(place, data) == data for place, data in self.read.items())
+            and all(
+                other.listings.get(place, seen) == seen for place, seen in self.listings.items()
+            )
+        )
+
+    def add(
+        self,
+        modules: Mapping[str, bytes],
+        read: Mapping[str, bytes],
+        listings: Mapping[str, list[str]],
+    ) -> None:
+        self.modules.update(modules)
+        self.read.update(read)
+        self.listings.update(listings)
+        self.folders.update(listings)
+        for place in (*modules, *read, *listings):
+            parts = place.split("/")
+            self.names.update(parts, [parts[-1].removesuffix(".py")])
+            self.folders.update("/".join(parts[:end]) for end in range(1, len(parts)))
+
+
+def fetch(source: Source, ask: Ask) -> StoredFiles:
+    """What the source has stored. Without a digest that is nothing. Raises `LoadFailed`."""
+    files = StoredFiles(source.folder)
+    if not source.text_digest:
+        return files
+    contents = _contents(source, ask, {source.text_digest, source.manifest} - {""})
+    manifest = Manifest()
+    if source.manifest in contents:
+        manifest = msgpack.decode(contents[source.manifest], type=Manifest)
+        contents |= _contents(source, ask, manifest.digests())
+    if manifest.code_digests().union([source.text_digest, source.manifest]) - {"", *contents}:
+        raise LoadFailed(
+            f"This version of {source.path} is no longer stored whole, or was encrypted under a "
+            "secret key that is gone. Restore the key, or move the run to the newest version."
+        )
+
+    def filled(digests: Mapping[str, str]) -> dict[str, bytes]:
+        return {name: contents[digest] for name, digest in digests.items() if digest in contents}
+
+    own = {os.path.relpath(source.path, source.folder): source.text_digest}
+    read = filled(manifest.read)
+    # Where read files are not stored they come from the live folder, which must then be listed.
+    listings = manifest.listings if len(read) == len(manifest.read) else {}
+    files.add(filled(manifest.modules | own), read, listings)
+    files.templates = {dag_id: filled(named) for dag_id, named in manifest.templates.items()}
+    return files
+
+
+def _contents(source: Source, ask: Ask, digests: set[str]) -> dict[str, bytes]:
+    try:
+        return dict(ask(GetFiles(sorted(digests))))
+    except RequestFailed as error:
+        raise LoadFailed(f"The code of {source.path} could not be fetched: {error}") from None
