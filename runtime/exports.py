@@ -1,0 +1,26 @@
+"""Imports a package's public names on first use. Its `__init__.pyi` is the one list of them."""
+
+from __future__ import annotations
+
+import ast
+import importlib
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def lazy_exports(package: str) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
+    """The package's `__all__`, `__getattr__` and `__dir__`."""
+    module = sys.modules[package]
+    with open(f"{module.__path__[0]}/__init__.pyi", "rb") as stub:
+        imports = [node for node in ast.parse(stub.read()).body if isinstance(node, ast.ImportFrom)]
+    homes = {alias.name: f"{package}.{node.module}" for node in imports for alias in node.names}
+
+    def load(name: str) -> Any:
+        if name not in homes:
+            message = f"module {package!r} has no attribute {name!r}"
+            raise AttributeError(message, name=name, obj=module)
+        value = vars(module)[name] = getattr(importlib.import_module(homes[name]), name)
+        return value
+
+    return list(homes), load, lambda: list(homes)
