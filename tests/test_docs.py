@@ -46,6 +46,14 @@ def test_the_generated_tables_are_fresh(name):
     assert runpy.run_path(ROOT / "docs/generate.py")["refreshed"](page) == page, "Run `make docs`."
 
 
+def test_the_architecture_maps_every_folder_and_names_only_paths_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    named = set(re.findall(r"`([\w/]+(?:/|\.pyi?))`", page))
+    assert not [path for path in named if not (ROOT / path).exists()]
+    folders = [init.parent for init in ROOT.glob("runtime/*/__init__.py")]
+    assert {f"{folder.resolve().relative_to(ROOT.resolve())}/" for folder in folders} <= named
+
+
 def test_every_setting_is_in_the_reference():
     listed = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text(), re.M)
     assert sorted(listed) == sorted(Settings.__struct_fields__)
