@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, cast
@@ -21,7 +21,7 @@ from runtime.sdk.model.preparing import RenderPlan
 from runtime.sdk.model.xcom_arg import FORMATTED
 from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.operators.empty import EmptyOperator
-from runtime.sdk.params import compile_params
+from runtime.sdk.params import compile_params, compile_task_params
 from runtime.sdk.spec import (
     AssetSpec,
     CallbackKind,
@@ -73,6 +73,7 @@ def compile_dag(dag: BaseDAG) -> DagSpec:
             project=dag.project,
             schedule=schedule,
             params=params,
+            task_params=compile_task_params(_own_params(tasks), params),
             assets=_assets(dag),
             result=None if result is None else ResultSpec(result.operator.task_id, result.key),
             max_active_runs=dag.max_active_runs,
@@ -208,6 +209,14 @@ def _indirect_setups(tasks: list[BaseOperator]) -> dict[str, list[str]]:
             if not task.is_teardown and task.trigger_rule != TriggerRule.ALWAYS:
                 found.setdefault(task_id, []).append(setup.task_id)
     return found
+
+
+def _own_params(tasks: Iterable[BaseOperator]) -> Iterator[Mapping[str, Any]]:
+    """Those that a conf may set. The params of a question are for its answer to set."""
+    for task in tasks:
+        own, kind = task.own_params, getattr(task, "operator_class", type(task))
+        if own and isinstance(own, Mapping) and not getattr(kind, "params_are_asked", False):
+            yield own
 
 
 def _assets(dag: BaseDAG) -> tuple[AssetSpec, ...]:

@@ -86,6 +86,11 @@ async def test_a_question_that_was_asked_anew_is_not_answered_unseen(rt):
     assert (await result(run))["chosen_options"] == ["Reject"]
     assert (await rt.list_audit())[0].action == "reject"
 
+    await rt.clear("assigned", "r")
+    await asked(rt, after=second)
+    await ann.decide(*where, True)
+    assert (await result(run))["chosen_options"] == ["Approve"]
+
 
 async def test_only_an_assigned_user_answers(rt):
     run, where = await rt.trigger("assigned", run_id="r"), ("assigned", "r", "ask")

@@ -184,6 +184,20 @@ def test_an_approval_is_decided(cli, server, verdict, after):
     assert states(cli, "release", verdict)["second"] == after
 
 
+def test_an_option_is_chosen_by_name_and_what_had_no_effect_is_said(cli, server):
+    trigger = "dags", "trigger", "release", "--run-id", "by-name"
+    assert "exists already" not in cli(*trigger).err
+    assert "exists already" in cli(*trigger).err
+    server.until(lambda: "by-name" in cli("tasks", "waiting", "release").out)
+    answer = "answer", "release", "by-name", "sign_off"
+    assert "['Approve', 'Reject']" in cli(*answer, "Maybe", code=2).err
+    assert "no field for ['n']" in cli(*answer, "Reject", "--params", '{"n": 1}', code=2).err
+    cli(*answer, "Reject")
+    cli("runs", "wait", "release", "by-name")
+    assert states(cli, "release", "by-name")["second"] == "skipped"
+    assert "No task waits" in cli("signals", "send", "unheard").err
+
+
 def test_a_signal_wakes_a_sensor(cli):
     cli("dags", "trigger", "listener")
     cli("signals", "send", "paid", '{"amount": 3, "token": "s3cret"}')

@@ -28,6 +28,8 @@ async def test_the_form_is_told_the_kind_of_each_param_and_those_of_tasks(form_s
     fields = schema["properties"]
     assert fields["max_tokens"] == {"default": 256}
     assert fields["pin_password"] == {"writeOnly": True, "x-kind": "number"}
+    assert fields["rows"] == {"type": "integer", "default": 5}
+    assert fields["table"] == {"x-kind": "string"}
     assert schema["required"] == [] and "k" * 9 not in str(schema)
     assert (await form_site.run("form", "r", max_tokens=128_000))["conf"] == {"max_tokens": 128_000}
 
@@ -38,6 +40,7 @@ async def test_a_refusal_names_every_wrong_param(form_site):
     assert response.json()["error"]["fields"] == {
         "name": "'A' is too short.",
         "ratio": "6 is greater than the maximum of 5.",
+        "rows": "'many' is not of type 'integer'.",
     }
 
 

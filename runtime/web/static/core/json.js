@@ -22,7 +22,9 @@ function withPlainNumbers(value) {
 
 /** Reads an answer of the API. */
 export const parse = (text) =>
-  /\d{16}|\d\.0\b|\de[+\d]/.test(text) ? withPlainNumbers(JSON.parse(text, keepSpelling)) : JSON.parse(text);
+  /\d{16}|[:,[]-?\d+\.0\b|[:,[]-?[\d.]+e\d/.test(text)
+    ? withPlainNumbers(JSON.parse(text, keepSpelling))
+    : JSON.parse(text);
 
 export const pretty = (value) => JSON.stringify(value, null, 2);
 

@@ -49,7 +49,8 @@ function form(connection) {
         ...editedTexts(edited, ["conn_type", "host", "schema", "login", "description"]),
         port: values.port ? Number(values.port) : null,
         password: values.password || (values.forget ? null : undefined),
-        set_extra: parseObject("extra", values.extra),
+        // An extra without keys may be no JSON object at all, and can then only be replaced.
+        [keys.length ? "set_extra" : "extra"]: values.extra.trim() ? parseObject("extra", values.extra) : undefined,
         remove_extra: keys.filter((key) => values[`remove-${key}`]),
         revision: connection?.revision ?? ABSENT,
       });

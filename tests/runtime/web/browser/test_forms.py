@@ -39,14 +39,16 @@ def world():
 
 
 async def test_a_trigger_sends_what_was_typed_and_starts_one_run(visit):
-    page = visit.page
+    page, rt = visit.page, visit.rt
     await visit.sign_in("dags/typed")
     await visit.press("Trigger")
     typed = {"ratio": "2.0", "max_tokens": "512", "note": "call me", "limits": '{"low": 3.0}'}
-    for label, text in (typed | {"Customer": "bob"}).items():
+    for label, text in (typed | {"Customer": "bob", "rows": "7"}).items():
         await page.get_by_label(label).fill(text)
     await visit.press("Trigger", "dialog")
-    await expect(page.locator(".field:has([aria-invalid]) label")).to_have_text(["Customer"])
+    await expect(page.locator(".field:has([aria-invalid]) label")).to_have_text(
+        ["Customer", "rows"]
+    )
 
     async def lose_the_answer(route):
         await route.fetch()
@@ -54,12 +56,22 @@ async def test_a_trigger_sends_what_was_typed_and_starts_one_run(visit):
 
     await page.route("**/runs", lose_the_answer, times=1)
     await page.get_by_label("Customer").fill("Bob")
+    await page.get_by_label("rows").fill("5")
     await visit.press("Trigger", "dialog")
     await visit.sees("answered 504", "dialog")
     await visit.confirm("Trigger")
-    [run] = await visit.rt.list_runs()
+    [run] = await rt.list_runs()
     wanted = {"ratio": 2.0, "max_tokens": 512, "note": "call me", "limits": {"low": 3.0}}
     assert repr(run.conf) == repr(wanted | {"name": "Bob"})
+
+    ended = await rt.get_run("typed", run.run_id)
+    await ended.wait(PATIENCE)
+    await visit.press("Clear run")
+    await visit.sees("Success", "dialog")
+    await rt.mark("typed", run.run_id, "only", "failed")
+    await visit.press("Clear", "dialog")
+    await visit.sees("Failed", "dialog .preview")
+    await visit.confirm("Clear")
 
     await visit.press("Trigger again")
     await expect(page.get_by_label("ratio")).to_have_value("2.0")
@@ -67,7 +79,7 @@ async def test_a_trigger_sends_what_was_typed_and_starts_one_run(visit):
     await page.get_by_label("Run id").fill(run.run_id)
     await visit.press("Trigger", "dialog")
     await visit.sees("already has a run", "dialog")
-    for status in (400, 409, 504):
+    for status in (400, 409, 412, 504):
         visit.forgive(status)
 
 
