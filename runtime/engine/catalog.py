@@ -26,6 +26,9 @@ from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.stores.dialect import storable_text
 from runtime.stores.queries.dags import find_version, source_of, spec_of
+from runtime.stores.queries.leader import (
+    unconsumed_events,
+)
 from runtime.stores.tables.dags import (
     FILE,
     LOAD_ERROR,
@@ -36,7 +39,6 @@ from runtime.stores.tables.dags import (
     SourceRow,
     VersionRow,
 )
-from runtime.stores.tables.events import ASSET_USE
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -214,8 +216,7 @@ class Catalog:
         if returning:
             await engine.tick.flush()
         for dag in returning:
-            pending = "WHERE dag_id = ? AND run IS NULL ORDER BY event"
-            uses, dag.asset_events = await engine.db.select(ASSET_USE, pending, dag.row.dag_id), {}
+            uses, dag.asset_events = await unconsumed_events(engine.db, dag.row.dag_id), {}
             for use in uses:
                 dag.asset_events.setdefault(use.uri, []).append(use.event)
 
