@@ -21,7 +21,7 @@ from runtime.engine.version_files import save_files
 from runtime.errors import InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
 from runtime.sdk.decorators.dags import DAG
-from runtime.stores.queries.dags import find_dag
+from runtime.stores.queries.dags import deployed_files, find_dag
 from runtime.stores.queries.reader import PatientReader, patiently
 
 if TYPE_CHECKING:
@@ -66,10 +66,9 @@ class Deployment:
         from runtime.loading.folder import Folder
 
         db, settings, folders = PatientReader(self._session.db), self._session.settings, []
-        stored = "SELECT dag_id, file FROM dag WHERE origin = ? AND NOT retired"
         async with anyio.create_task_group() as group:
             for path in self._paths:
-                known = {row[0]: row[1] for row in await db.fetch(stored, os.path.abspath(path))}
+                known = await deployed_files(db, os.path.abspath(path))
                 folders.append(
                     Folder(path, settings, partial(ImportChannel, self._services), known)
                 )

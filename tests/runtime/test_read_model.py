@@ -11,7 +11,6 @@ SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|UPDATE \w+ SET|WHERE|ORDER 
 EXCEPTIONS = [
     ROOT / "runtime/engine/backfills.py",
     ROOT / "runtime/engine/controls.py",
-    ROOT / "runtime/engine/deployment.py",
     ROOT / "runtime/engine/edits.py",
     ROOT / "runtime/engine/subscriptions.py",
     ROOT / "runtime/session/session.py",
