@@ -18,8 +18,11 @@ from runtime.core.model import TaskInRun
 from runtime.core.past import awaited_tasks, follows_manual_runs, left_work_undone, went_well
 from runtime.states import SKIPPED
 from runtime.stores.background import in_background
+from runtime.stores.queries.leader import (
+    signals_for,
+)
 from runtime.stores.queries.runs import previous_run, statuses
-from runtime.stores.tables.events import SIGNAL, SignalRow
+from runtime.stores.tables.events import SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
 
 if TYPE_CHECKING:
@@ -112,10 +115,9 @@ class Subscriptions:
         self._engine.tick.post(contain, self._engine.core, error, task)
 
     async def _stored_signal(self, name: str, dag_id: str, run_id: str) -> bytes | None:
-        clause = "WHERE name = ? AND dag_id IN (?, '') AND run_id IN (?, '') ORDER BY run_id DESC"
         self.looking += 1
         try:
-            rows = await self._engine.db.select(SIGNAL, clause, name, dag_id, run_id)
+            rows = await signals_for(self._engine.db, name, dag_id, run_id)
         finally:
             self.looking -= 1
         return rows[0].payload if rows else None

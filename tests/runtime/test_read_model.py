@@ -12,7 +12,6 @@ EXCEPTIONS = [
     ROOT / "runtime/engine/backfills.py",
     ROOT / "runtime/engine/controls.py",
     ROOT / "runtime/engine/edits.py",
-    ROOT / "runtime/engine/subscriptions.py",
     ROOT / "runtime/session/session.py",
 ]
 
