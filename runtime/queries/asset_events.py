@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runtime.queries.records import AssetEventView, RunName, shown, when
-from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.queries.reader import (
+    Reader,
+    Where,
+    fetch_in,
+)
 from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow
 
 
@@ -27,10 +31,9 @@ async def views(db: Reader, rows: Sequence[AssetEventRow]) -> dict[int, AssetEve
     """By the event's id."""
     found = {row.id: _view(row) for row in rows}
     uses = "SELECT u.event, r.dag_id, r.run_id FROM asset_use u JOIN dag_run r ON r.id = u.run"
-    for marks, ids in in_lists(list(found)):
-        query = f"{uses} WHERE u.event IN {marks} ORDER BY r.id"
-        for event, dag_id, run_id in await db.fetch(query, *ids):
-            found[event].started.append(RunName(dag_id, run_id))
+    query = f"{uses} WHERE u.event IN ... ORDER BY r.id"
+    for event, dag_id, run_id in await fetch_in(db, query, list(found)):
+        found[event].started.append(RunName(dag_id, run_id))
     return found
 
 

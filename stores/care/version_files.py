@@ -9,7 +9,9 @@ from msgspec import msgpack
 
 from runtime.sdk.workloads import Manifest, Source
 from runtime.stores.database import Database
-from runtime.stores.queries.reader import in_lists
+from runtime.stores.queries.reader import (
+    fetch_in,
+)
 from runtime.stores.table import Values
 
 
@@ -21,9 +23,9 @@ async def unused_files(db: Database, going: Collection[Values]) -> dict[float, l
     used = {
         msgpack.decode(row[2], type=Source).manifest for row in versions if row[:2] not in going
     }
-    for marks, part in in_lists(list(used)):
-        for (data,) in await db.fetch(f"SELECT token FROM dag_file WHERE digest IN {marks}", *part):
-            used |= msgpack.decode(data, type=Manifest).digests()
+    manifests = "SELECT token FROM dag_file WHERE digest IN ..."
+    for (data,) in await fetch_in(db, manifests, list(used)):
+        used |= msgpack.decode(data, type=Manifest).digests()
     unused = defaultdict(list)
     for digest, stored_at in files:
         if digest not in used:

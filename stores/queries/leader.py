@@ -6,7 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from runtime.stores.database import Database
-from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.queries.reader import (
+    Reader,
+    Where,
+    fetch_in,
+)
 from runtime.stores.tables.commands import COMMAND, CommandRow
 from runtime.stores.tables.events import (
     ASSET_EVENT,
@@ -110,12 +114,8 @@ async def unanswered_commands(db: Reader) -> list[CommandRow]:
 
 async def replies_to(db: Reader, ids: Sequence[str]) -> dict[str, bytes | None]:
     """A command that is not stored is left out, and one that is not answered has None."""
-    query = "SELECT id, reply FROM command WHERE id IN"
-    return {
-        row[0]: row[1]
-        for marks, part in in_lists(ids)
-        for row in await db.fetch(f"{query} {marks}", *part)
-    }
+    query = "SELECT id, reply FROM command WHERE id IN ..."
+    return dict[str, bytes | None](await fetch_in(db, query, ids))
 
 
 async def has_standby(db: Reader) -> bool:

@@ -13,6 +13,7 @@ from runtime.stores.errors import StoreUnavailable
 from runtime.stores.table import R, Table
 
 T = TypeVar("T")
+Rows = list[tuple[Any, ...]]
 
 log = logging.getLogger("runtime")
 
@@ -90,6 +91,24 @@ def in_lists(values: Sequence[T]) -> Iterator[tuple[str, Sequence[T]]]:
         yield f"({', '.join('?' * len(part))})", part
 
 
+async def fetch_in(db: Reader, sql: str, values: Sequence[Any], *args: Any) -> Rows:
+    """Run a query in which `IN ...` stands for the values. Its other `args` come before them."""
+    found: Rows = []
+    for marks, part in in_lists(values):
+        found += await db.fetch(sql.replace("...", marks), *args, *part)
+    return found
+
+
+async def select_in(
+    db: Reader, table: Table[R], clause: str, values: Sequence[Any], *args: Any
+) -> list[R]:
+    """As `fetch_in`, for whole rows."""
+    found: list[R] = []
+    for marks, part in in_lists(values):
+        found += await db.select(table, clause.replace("...", marks), *args, *part)
+    return found
+
+
 async def rows_with(db: Reader, table: Table[R], /, *order: str, **values: Any) -> list[R]:
     """The rows whose columns have these values, sorted by the columns in `order`."""
     by = f" ORDER BY {', '.join(order)}" if order else ""
@@ -105,11 +124,7 @@ async def rows_among(
 ) -> list[R]:
     """The rows whose column has one of the values. `order` holds among those with one value."""
     by = f" ORDER BY {', '.join(order)}" if order else ""
-    return [
-        row
-        for marks, part in in_lists(values)
-        for row in await db.select(table, f"WHERE {column} IN {marks}{by}", *part)
-    ]
+    return await select_in(db, table, f"WHERE {column} IN ...{by}", values)
 
 
 def _having(columns: Iterable[str]) -> str:

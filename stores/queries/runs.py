@@ -5,7 +5,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from runtime.stores.queries.reader import Reader, Where, in_lists, rows_among
+from runtime.stores.queries.reader import (
+    Reader,
+    Where,
+    in_lists,
+    rows_among,
+    select_in,
+)
 from runtime.stores.tables.runs import EXPANSION, RUN, TASK, ExpansionRow, RunRow, TaskRow
 from runtime.triggers.host import RunStatus
 
@@ -21,11 +27,7 @@ async def runs_by_key(db: Reader, keys: Sequence[int]) -> list[RunRow]:
 
 
 async def runs_by_name(db: Reader, dag_id: str, run_ids: Sequence[str]) -> list[RunRow]:
-    return [
-        row
-        for marks, part in in_lists(run_ids)
-        for row in await db.select(RUN, f"WHERE dag_id = ? AND run_id IN {marks}", dag_id, *part)
-    ]
+    return await select_in(db, RUN, "WHERE dag_id = ? AND run_id IN ...", run_ids, dag_id)
 
 
 async def runs_between(
