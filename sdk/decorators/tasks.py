@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import pkgutil
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from runtime.sdk.exceptions import AirflowSkipException, ArgumentError
@@ -62,27 +63,18 @@ class TaskDecorators(Decorator, Protocol):
     ) -> Callable[[T], T]: ...
 
 
-def _decorator_for(operator_class: type[BaseOperator]) -> Callable[..., Any]:
-    def decorate(python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
-        return task_decorator_factory(
-            python_callable, decorated_operator_class=operator_class, **options
-        )
-
-    return decorate
-
-
-VARIANTS: dict[str, Callable[..., Any] | str] = {
-    "python": _decorator_for(PythonOperator),
-    "branch": _decorator_for(BranchPythonOperator),
-    "short_circuit": _decorator_for(ShortCircuitOperator),
-    "sensor": _decorator_for(FunctionSensor),
-    "bash": "runtime.sdk.operators.bash:bash_task",
-    "virtualenv": "runtime.sdk.operators.virtualenv:virtualenv_task",
-    "external_python": "runtime.sdk.operators.virtualenv:external_python_task",
-    "branch_virtualenv": "runtime.sdk.operators.virtualenv:branch_virtualenv_task",
-    "branch_external_python": "runtime.sdk.operators.virtualenv:branch_external_python_task",
+VARIANTS: dict[str, type[BaseOperator] | str] = {
+    "python": PythonOperator,
+    "branch": BranchPythonOperator,
+    "short_circuit": ShortCircuitOperator,
+    "sensor": FunctionSensor,
+    "bash": "runtime.sdk.operators.bash:_BashFunction",
+    "virtualenv": "runtime.sdk:PythonVirtualenvOperator",
+    "external_python": "runtime.sdk:ExternalPythonOperator",
+    "branch_virtualenv": "runtime.sdk:BranchPythonVirtualenvOperator",
+    "branch_external_python": "runtime.sdk:BranchExternalPythonOperator",
 }
-"""What `task.NAME` gives: a decorator, or the path to import it from on first use."""
+"""The operator behind each `task.NAME`, or the path to import it from on first use."""
 
 
 class _Tasks:
@@ -95,7 +87,8 @@ class _Tasks:
         if name not in VARIANTS:
             raise AttributeError(f"There is no @task.{name}.{suggest(name, VARIANTS)}")
         variant = VARIANTS[name]
-        return pkgutil.resolve_name(variant) if isinstance(variant, str) else variant
+        operator = pkgutil.resolve_name(variant) if isinstance(variant, str) else variant
+        return partial(task_decorator_factory, decorated_operator_class=operator)
 
     def run_if(self, condition: Callable[[Context], Any], skip_message: str | None = None) -> Any:
         """Skip the task unless `condition(context)` is true."""

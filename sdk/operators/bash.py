@@ -14,7 +14,6 @@ from runtime.sdk import templating
 from runtime.sdk.exceptions import AirflowException
 from runtime.sdk.masking import masked_repr
 from runtime.sdk.model.context import Context, get_current_context
-from runtime.sdk.model.decorator import task_decorator_factory
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.preparing import readable_field
 from runtime.sdk.operators.child_process import Ended, RunsPrograms, inherited_environment
@@ -147,9 +146,3 @@ class _BashFunction(CallsFunction, BashOperator):
         return templating.render(
             command, context, dag=self.dag, template_ext=_SCRIPT_ENDINGS, language="shell"
         )
-
-
-def bash_task(python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
-    return task_decorator_factory(
-        python_callable, decorated_operator_class=_BashFunction, **options
-    )

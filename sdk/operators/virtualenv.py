@@ -27,7 +27,6 @@ from urllib.parse import quote
 from runtime.sdk.connection import Connection
 from runtime.sdk.exceptions import AirflowException, ArgumentError
 from runtime.sdk.masking import add_secret
-from runtime.sdk.model.decorator import task_decorator_factory
 from runtime.sdk.model.operator import as_list
 from runtime.sdk.operators.child_process import RunsPrograms, inherited_environment
 from runtime.sdk.operators.python import BranchPythonOperator, PythonOperator
@@ -254,19 +253,6 @@ class BranchExternalPythonOperator(ExternalPythonOperator, BranchPythonOperator)
 
 class BranchPythonVirtualenvOperator(PythonVirtualenvOperator, BranchPythonOperator):
     """Follows the tasks whose ids the function returns in a virtual environment."""
-
-
-def _decorator(operator: type[_ForeignPython]) -> Callable[..., Any]:
-    def decorate(python_callable: Callable[..., Any] | None = None, **options: Any) -> Any:
-        return task_decorator_factory(python_callable, decorated_operator_class=operator, **options)
-
-    return decorate
-
-
-virtualenv_task = _decorator(PythonVirtualenvOperator)
-external_python_task = _decorator(ExternalPythonOperator)
-branch_virtualenv_task = _decorator(BranchPythonVirtualenvOperator)
-branch_external_python_task = _decorator(BranchExternalPythonOperator)
 
 
 def definition_of(function: Callable[..., Any]) -> dict[str, Any]:
