@@ -33,7 +33,7 @@ PAGE, PAGES_KEPT = 256, 8
 
 MappedInputCache = dict[Any, Any]
 """What was read of one task for mapping. By key: its items, or for a mapped task its indexes and
-pages. A change to the task drops the shelf, so a read that was under way lands on the old one."""
+pages. A change to the task drops all this, so a read that was under way lands on the old one."""
 
 
 class XComCache:
@@ -43,23 +43,23 @@ class XComCache:
         self._db = PatientReader(db)
         self._settings = settings
         self._recent: OrderedDict[tuple[int, str, int], dict[str, bytes]] = OrderedDict()
-        self._shelves: dict[int, dict[str, MappedInputCache]] = {}
+        self._mapped_inputs: dict[int, dict[str, MappedInputCache]] = {}
         self._reading: dict[tuple[int, Any], asyncio.Task[Any]] = {}
 
     def through(self, db: Reader) -> XComCache:
         """The same memory, read through another loop's connection."""
         other = XComCache(db, self._settings)
-        other._recent, other._shelves = self._recent, self._shelves
+        other._recent, other._mapped_inputs = self._recent, self._mapped_inputs
         return other
 
     def note(self, changes: Changes) -> None:
         """Keep up with what the leader has just committed."""
-        recent, shelves = self._recent, self._shelves
+        recent, mapped_inputs = self._recent, self._mapped_inputs
         for key in (*changes.batch.deletes.get((XCOM, INSTANCE), ()), *changes.xcoms):
             if key in recent:
                 del recent[key]
-            if key[0] in shelves:
-                shelves[key[0]].pop(key[1], None)
+            if key[0] in mapped_inputs:
+                mapped_inputs[key[0]].pop(key[1], None)
         for key, values in changes.xcoms.items():
             instance = changes.instances.get(key)
             is_read_alone = instance and (key[2] < 0 or instance.task.indexed.same_index_children)
@@ -71,17 +71,17 @@ class XComCache:
             recent.popitem(last=False)
         for run in changes.runs.values():
             if run.row.ended_at is not None:
-                shelves.pop(run.key, None)
+                mapped_inputs.pop(run.key, None)
 
     def clear(self) -> None:
         self._recent.clear()
-        self._shelves.clear()
+        self._mapped_inputs.clear()
 
     def recall(self, request: Request[T], run: int) -> T | None:
         """The answer to a request, if it takes no reading."""
         known: Any = None
         if type(request) is GetItem:
-            items = self._shelves.get(run, {}).get(request.task_id, {}).get(request.key)
+            items = self._mapped_inputs.get(run, {}).get(request.task_id, {}).get(request.key)
             if items and request.position < len(items):
                 known = items[request.position]
         elif type(request) is GetXCom and request.dag_id is None and request.run_id is None:
@@ -142,10 +142,10 @@ class XComCache:
         return await self.objects.read(stored) if stored[:1] == MARK else stored
 
     async def item(self, run: int, task_id: str, key: str, position: int) -> bytes:
-        shelf = self._shelves.setdefault(run, {}).setdefault(task_id, {})
-        items = await self._once(shelf, key, partial(self._split, run, task_id, key))
+        cache = self._mapped_inputs.setdefault(run, {}).setdefault(task_id, {})
+        items = await self._once(cache, key, partial(self._split, run, task_id, key))
         if items is None:
-            return await self._nth_value(shelf, run, task_id, key, position)
+            return await self._nth_value(cache, run, task_id, key, position)
         if position >= len(items):
             raise _gone(task_id, position)
         return items[position]
@@ -160,15 +160,15 @@ class XComCache:
             ) from None
 
     async def _nth_value(
-        self, shelf: MappedInputCache, run: int, task: str, key: str, position: int
+        self, cache: MappedInputCache, run: int, task: str, key: str, position: int
     ) -> bytes:
-        indexes = await self._once(shelf, (key,), partial(xcoms.indexes, self._db, run, task, key))
+        indexes = await self._once(cache, (key,), partial(xcoms.indexes, self._db, run, task, key))
         if position >= len(indexes):
             raise _gone(task, position)
         number, offset = divmod(position, PAGE)
         read = partial(xcoms.page, self._db, run, task, key, indexes[number * PAGE], PAGE)
-        shelf.pop((key, number - PAGES_KEPT), None)
-        page = await self._once(shelf, (key, number), read)
+        cache.pop((key, number - PAGES_KEPT), None)
+        page = await self._once(cache, (key, number), read)
         if offset < len(page):
             return await self.resolve(page[offset][1])
         value = await self.get(run, task, indexes[position], key)  # Too large for its page.
@@ -177,23 +177,23 @@ class XComCache:
         return value
 
     async def _once(
-        self, shelf: MappedInputCache, name: Any, read: Callable[[], Awaitable[T]]
+        self, cache: MappedInputCache, name: Any, read: Callable[[], Awaitable[T]]
     ) -> T:
-        """Read something onto the shelf once, however many instances ask for it together."""
-        if name in shelf:
-            known: T = shelf[name]
+        """Read something into the cache once, however many instances ask for it together."""
+        if name in cache:
+            known: T = cache[name]
             return known
 
         async def fill() -> T:
             try:
-                shelf[name] = found = await read()
+                cache[name] = found = await read()
                 return found
             finally:
-                del self._reading[id(shelf), name]
+                del self._reading[id(cache), name]
 
-        if (id(shelf), name) not in self._reading:
-            self._reading[id(shelf), name] = asyncio.create_task(fill())
-        reading: asyncio.Task[T] = self._reading[id(shelf), name]
+        if (id(cache), name) not in self._reading:
+            self._reading[id(cache), name] = asyncio.create_task(fill())
+        reading: asyncio.Task[T] = self._reading[id(cache), name]
         return await asyncio.shield(reading)
 
 
