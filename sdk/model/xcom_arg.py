@@ -123,8 +123,8 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         self.operator.is_formatted = True
         pull = f"task_ids={self.operator.task_id!r}, key={self.key!r}"
         here = scope.group_for()
-        lane = here and here.dag.semantics.formatted_outputs_are_wired and here.mapped_group
-        if lane and lane.expansion is self.operator.expansion:
+        group = here and here.dag.semantics.formatted_outputs_are_wired and here.mapped_group
+        if group and group.expansion is self.operator.expansion:
             pull += ", map_indexes=task_instance.map_index"
         return "{{ task_instance.xcom_pull(" + pull + ") }}"
 

@@ -19,8 +19,8 @@ class SkipMixin:
     def skip(self, ti: TaskInstance, tasks: Iterable[BaseOperator]) -> None:
         """Skip the tasks. As in Airflow 3, this ends an unmapped task with no return value.
         One index of a mapped group decides only for the tasks of that group."""
-        lane = ti.task.expansion
-        task_ids = [task.task_id for task in tasks if lane is None or task.expansion is lane]
+        own = ti.task.expansion
+        task_ids = [task.task_id for task in tasks if own is None or task.expansion is own]
         if task_ids and ti.map_index < 0 and ti.task.dag_semantics.skipping_ends_task:
             raise DownstreamTasksSkipped(tasks=task_ids)
         ti.runtime.skip += tuple(task_ids)
