@@ -51,7 +51,7 @@ class Orders:
             if not isinstance(job := orders[0], Job):
                 return None
             orders.popleft()
-            self._obey()
+            self._carry_out_kills()
             return job
 
     def _listen(self) -> None:
@@ -67,13 +67,13 @@ class Orders:
     def _read(self) -> None:
         try:
             if self._connection.read():
-                return self._obey()
+                return self._carry_out_kills()
         except Exception:
             traceback.print_exc()
         # Without the runtime, nobody wants the work.
         os.killpg(self._connection.pid, signal.SIGKILL)
 
-    def _obey(self) -> None:
+    def _carry_out_kills(self) -> None:
         """Carry out the orders that come before the next job."""
         orders = self._connection.orders
         while orders and isinstance(orders[0], Kill):

@@ -58,7 +58,7 @@ class Worker:
         self._name = re.sub("[^!-~]", "_", f"{os.getpid()}@{os.uname().nodename}")
         self._pool = ProcessExecutor(concurrency)
         self._files = FileCache()
-        self._links: dict[int, HttpChannel] = {}
+        self._channels: dict[int, HttpChannel] = {}
         self._stoppable: set[asyncio.Task[Any]] = set()
         self._is_interrupted = False
 
@@ -74,7 +74,7 @@ class Worker:
         """The scheduler does not say why it stops a task."""
 
     def channel(self, workload: Workload) -> HttpChannel:
-        return self._links[workload.id]
+        return self._channels[workload.id]
 
     def interrupt(self) -> None:
         """Stop the running tasks, and tell the scheduler so."""
@@ -102,13 +102,15 @@ class Worker:
 
     async def _run(self, token: str, grant: wire.Grant) -> None:
         workload = replace(grant.workload, source=self._here(grant.workload.source))
-        self._links[workload.id] = link = HttpChannel(self._schedulers, token, grant, self._files)
+        self._channels[workload.id] = channel = HttpChannel(
+            self._schedulers, token, grant, self._files
+        )
         running = asyncio.create_task(self._pool.execute(workload))
         self._stoppable.add(running)
         if self._is_interrupted:
             running.cancel()
         try:
-            await link.report_until_end(running)
+            await channel.report_until_end(running)
         except Refused as refusal:
             if not running.done():
                 log.warning("Stopping task %r. %s", workload.task_id, refusal)
@@ -118,7 +120,7 @@ class Worker:
                 _stop(running)
                 await asyncio.wait([running])
             self._stoppable.discard(running)
-            del self._links[workload.id]
+            del self._channels[workload.id]
 
     def _here(self, source: Source) -> Source:
         return source.moved_to(self._root) if self._root else source
