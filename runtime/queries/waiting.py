@@ -63,12 +63,12 @@ class WaitView(Struct):
 
     @classmethod
     def of(cls, run: RunRow, task: TaskRow) -> WaitView:
-        notes = task.decode_detail()
+        detail = task.decode_detail()
         name = run.dag_id, run.run_id, task.task_id, task.map_index
-        view = cls(*name, task.state, when(notes.deferred_at or task.started_at))
-        if notes.deferred:
-            view.trigger, view.wake_at = notes.deferred.trigger.classpath, when(notes.wake_at)
-            arguments = codec.readable(notes.deferred.trigger.kwargs)
+        view = cls(*name, task.state, when(detail.deferred_at or task.started_at))
+        if detail.deferred:
+            view.trigger, view.wake_at = detail.deferred.trigger.classpath, when(detail.wake_at)
+            arguments = codec.readable(detail.deferred.trigger.kwargs)
             view.awaits = mask(describe(view.trigger, arguments))
         if view.trigger in (SIGNAL_TRIGGER, APPROVAL_TRIGGER):
             view.signal = arguments["name"]
