@@ -21,6 +21,7 @@ from runtime.stores.background import in_background
 from runtime.stores.queries.leader import (
     signals_for,
 )
+from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.tables.events import SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
@@ -143,9 +144,8 @@ class Subscriptions:
         (status,) = await statuses(db, [previous], awaited_tasks(task.indexed))
         if not went_well(task.indexed, previous, status.tasks):
             return False
-        clause = "WHERE run = ? AND task_id = ? AND state = ?"
         for task_id in (name for name, states in status.tasks.items() if SKIPPED in states):
-            skipped = await db.select(TASK, clause, previous.id, task_id, SKIPPED)
+            skipped = await rows_with(db, TASK, run=previous.id, task_id=task_id, state=SKIPPED)
             if left_work_undone(task.run, skipped):
                 return False
         return True
