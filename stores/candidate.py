@@ -55,8 +55,7 @@ class Candidate:
         """See that the leader of the last look knows of us, and so minds the end of its lease."""
         seen = self._last
         if seen and not (seen.has_standby and self._stands_behind == seen.leader.term):
-            batch = Batch()
-            batch.notify = True
+            batch = Batch(notify=True)
             batch.put(STANDBY, StandbyRow(self._id, seen.leader.term))
             await self._db.write(batch)
             self._stands_behind = seen.leader.term
@@ -65,8 +64,7 @@ class Candidate:
         """If this fails, the leader only stays more careful than it need be."""
         if self._stands_behind is not None:
             self._stands_behind = None
-            batch = Batch()
-            batch.notify = True
+            batch = Batch(notify=True)
             batch.delete(STANDBY, id=self._id)
             with contextlib.suppress(StoreError, TimeoutError):
                 await asyncio.wait_for(self._db.write(batch), WITHDRAWAL_PATIENCE)

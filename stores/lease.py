@@ -176,13 +176,11 @@ class Lease:
 
     async def release(self) -> None:
         """Let another process lead at once. If this fails, the lease is given up all the same."""
-        wake = Batch()
-        wake.notify = True
         try:
             async with self._turn:
                 if not self._ended:
                     change = f"SET expires_at = 0 WHERE {_HELD}"
-                    await self._seat.apply(change, (self.term, self._token), wake)
+                    await self._seat.apply(change, (self.term, self._token), Batch(notify=True))
         finally:
             await self._end()
 

@@ -58,10 +58,10 @@ class Batch:
 
     __slots__ = ("deletes", "notify", "puts")
 
-    def __init__(self) -> None:
+    def __init__(self, *, notify: bool = False) -> None:
         self.puts: dict[Table[Any], list[Values]] = {}
         self.deletes: dict[tuple[Table[Any], tuple[str, ...]], list[Values]] = {}
-        self.notify = False  # Wake the other processes.
+        self.notify = notify  # Wake the other processes.
 
     def __bool__(self) -> bool:
         return bool(self.puts or self.deletes)

@@ -116,8 +116,7 @@ class CommandSender:
                 await self._apply_ourselves()
 
     def _batch(self) -> Batch:
-        batch = Batch()
-        batch.notify = bool(self._outbox)
+        batch = Batch(notify=bool(self._outbox))
         for row in self._outbox:
             batch.put(COMMAND, row)
         for key in self._collected:
