@@ -27,6 +27,8 @@ log = logging.getLogger("runtime")
 
 
 class Alarm(Protocol):
+    """A call that is due later, and can be cancelled until then."""
+
     def cancel(self) -> None: ...
 
 

@@ -31,6 +31,8 @@ QUIET_TURNS = 6
 
 
 class _Alarm:
+    """A call that is due when the virtual clock reaches its moment."""
+
     def __init__(self, ring: Callable[[], object]) -> None:
         self.ring: Callable[[], object] | None = ring
 

@@ -120,6 +120,8 @@ def _parse_yaml(name: str, text: str) -> Any:
         raise InvalidInput(f"Reading {name} needs PyYAML. Run `pip install pyyaml`.") from None
 
     class Loader(yaml.SafeLoader):
+        """Keeps scalars as they were written, and refuses a key that has two values."""
+
         def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
             unique_keys(name, [(str(key.value), value.value) for key, value in node.value])
             mapping = super().construct_mapping(node, deep)

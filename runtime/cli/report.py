@@ -29,6 +29,8 @@ from runtime.stores.queries.reader import Reader
 
 
 class NextRun(Struct):
+    """A run that a DAG would get."""
+
     run_after: datetime
     start: datetime
     end: datetime
@@ -36,6 +38,8 @@ class NextRun(Struct):
 
 
 class DagReport(Struct):
+    """What `runtime check` says of one DAG."""
+
     dag_id: str
     file: str
     tasks: int
@@ -45,6 +49,8 @@ class DagReport(Struct):
 
 
 class Report(Struct):
+    """All that `runtime check` found."""
+
     dags: list[DagReport]
     errors: list[LoadError]
     warnings: list[Problem]  # Not errors, since the DAG that one names may live elsewhere.

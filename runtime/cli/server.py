@@ -33,6 +33,8 @@ CUT_OFF = "The server stopped before it had an answer. The request may still tak
 
 
 class Server(uvicorn.Server):
+    """Uvicorn's server, with signals left to the command."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals belong to whoever started the runtime."""

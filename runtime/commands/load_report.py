@@ -9,6 +9,8 @@ from runtime.sdk.workloads import Source
 
 
 class FoundDag(Struct):
+    """A DAG that loaded, and where its code is."""
+
     spec: DagSpec
     source: Source
     text: str | None = None  # The defining file as it was read, where there is one.
@@ -18,6 +20,8 @@ class FoundDag(Struct):
 
 
 class LoadError(Struct, omit_defaults=True):
+    """Why a file, or a DAG in it, did not load."""
+
     file: str
     message: str
     line: int | None = None

@@ -41,6 +41,8 @@ class Span(Struct):
 
 
 class Subscriptions:
+    """Owns those who wait for a signal, for another DAG, or for a previous run."""
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._watchers: dict[str, dict[asyncio.Event, Span | None]] = {}

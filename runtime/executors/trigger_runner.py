@@ -37,6 +37,8 @@ HOOK_TIMEOUT = 30.0
 
 
 class TriggerRunner:
+    """Owns the running triggers of one term."""
+
     def __init__(self, host: ExecutorHost) -> None:
         self._host = host
         self._shared: dict[tuple[type[BaseTrigger], bytes, object], _SharedWatcher] = {}

@@ -32,6 +32,8 @@ _GRAVITY = {FAILED: 0, CANCELLED: 1, UPSTREAM_FAILED: 2, NONE: 4, SUCCESS: 5, SK
 
 
 class _Run(Struct):
+    """A run, with its tasks and their states at the moment that is asked about."""
+
     row: RunRow
     tasks: dict[str, TaskSpec]
     states: dict[str, tuple[str, int]]  # Of each task's gravest instance, with its map index.

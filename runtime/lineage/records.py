@@ -13,6 +13,8 @@ Direction = Literal["upstream", "downstream"]
 
 
 class LineageNode(Struct, gc=False):
+    """A DAG, task, asset or project, and how many edges it is from the target."""
+
     id: str  # `dag`, `dag.task`, `project:name` or a URI. It can be given as a target.
     kind: Literal["dag", "task", "asset", "project"]
     depth: int
@@ -42,6 +44,8 @@ class Lineage(Struct):
 
 
 class AffectedDag(Struct):
+    """A DAG that depends on the target, with those of its tasks that do."""
+
     dag_id: str
     tasks: list[str]
     owners: list[str]
@@ -51,6 +55,8 @@ class AffectedDag(Struct):
 
 
 class Impact(Struct):
+    """All that depends on a target."""
+
     target: str
     projects: dict[str, list[AffectedDag]]
     assets: list[str]
@@ -81,6 +87,8 @@ class Cause(Struct):
 
 
 class Problem(Struct, frozen=True, order=True):
+    """A dependency that cannot be met, or SQL that could not be read."""
+
     kind: Literal["dangling", "circular", "unproduced", "unread"]
     dag_id: str
     task_id: str
@@ -88,6 +96,8 @@ class Problem(Struct, frozen=True, order=True):
 
 
 class Difference(Struct):
+    """What a deployment would change and break."""
+
     breaks: list[Problem]  # Those that do not stand already.
     added: list[LineageEdge]
     removed: list[LineageEdge]
@@ -96,6 +106,8 @@ class Difference(Struct):
 
 
 class Rebuilt(Struct):
+    """How much a rebuild of the lineage table went through."""
+
     dags: int = 0
     versions: int = 0
     rows: int = 0
@@ -104,10 +116,14 @@ class Rebuilt(Struct):
 
 
 class DownstreamBackfill(Struct):
+    """The backfill that a cascade gives another DAG."""
+
     dag_id: str
     plan: BackfillPlan | None
     refusal: str | None = None  # Why there is no plan.
 
 
 class CascadedPlan(BackfillPlan):
+    """A backfill's plan, with those of the DAGs that wait for it."""
+
     downstream: list[DownstreamBackfill] = field(default_factory=list)

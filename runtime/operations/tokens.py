@@ -27,6 +27,8 @@ LINK_LIFE = 3600
 
 
 class TokenView(Struct):
+    """A token, sign-in link or browser session, without its secret."""
+
     name: str
     role: str
     kind: str

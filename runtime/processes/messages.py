@@ -10,7 +10,7 @@ from runtime.sdk.protocol import AnyRequest, Notice, Request
 
 
 class Message(Struct, tag=True, array_like=True, gc=False):
-    pass
+    """The base of all that crosses a process's socket."""
 
 
 class ChannelSettings(Struct, array_like=True):
@@ -29,6 +29,8 @@ class Fork(Message):
 
 
 class Forked(Message):
+    """The child that `Fork` asked for exists."""
+
     token: int
     pid: int
 
@@ -41,20 +43,28 @@ class Exited(Message):
 
 
 class Now(Request[float]):
+    """Asks for the runtime's time, where that is not the system's."""
+
     answer = float
 
 
 class SleepUntil(Request[None]):
+    """Answered once the runtime's clock has reached the moment."""
+
     answer = None
     moment: float
 
 
 class Ask(Message):
+    """A request of users' code. The `Answer` has the same id."""
+
     id: int
     request: AnyRequest | Now | SleepUntil
 
 
 class Answer(Message):
+    """The value that an `Ask` asked for, or why there is none."""
+
     id: int
     value: Any = None
     error: str | None = None
@@ -62,6 +72,8 @@ class Answer(Message):
 
 
 class Tell(Message):
+    """A notice from users' code, which gets no answer."""
+
     notice: Notice
 
 

@@ -21,6 +21,8 @@ CHUNKS_A_TURN = 16
 
 
 class Listener(Protocol):
+    """Is told what a process reports and prints."""
+
     def received(self, report: Struct) -> None: ...
 
     def printed(self, text: str) -> None: ...

@@ -25,6 +25,8 @@ OVERDUE = 60.0
 
 
 class ExecutorHealth(Struct):
+    """How busy an executor is, and whether its work gets begun."""
+
     slots: int
     used: int
     overdue: int = 0  # Tasks that it was given over a minute ago and has not begun.

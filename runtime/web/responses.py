@@ -79,12 +79,16 @@ class Refusal(HTTPException):
 
 
 class Problem(Struct, omit_defaults=True):
+    """What is wrong with a request."""
+
     code: str
     message: str
     fields: dict[str, str] = {}  # What is wrong with each param, by its name.
 
 
 class ErrorBody(Struct):
+    """The body of every answer that is an error."""
+
     error: Problem
 
 

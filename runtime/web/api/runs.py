@@ -44,6 +44,8 @@ class Effect(Struct):
 
 
 class PlannedDate(Struct):
+    """What a backfill does about one logical date."""
+
     logical_date: datetime
     action: str
 
@@ -68,6 +70,8 @@ class Backfilled(Struct):
 
 
 class TaskDetails(TaskView, kw_only=True):
+    """A task instance, with its attempts and its rendered fields."""
+
     attempts: list[AttemptView]
     rendered: dict[str, str]
 
@@ -79,6 +83,8 @@ class Sent(Struct):
 
 
 class Reason(Struct):
+    """What a run or a task is waiting for."""
+
     reason: str
 
 

@@ -17,6 +17,8 @@ from runtime.web.routing import Call
 
 
 class Me(Struct):
+    """Who is asking, and what the pages must know to act for them."""
+
     name: str
     role: str
     uses_tokens: bool  # Otherwise the host application signs people in and out.
@@ -24,6 +26,8 @@ class Me(Struct):
 
 
 class NewToken(Struct):
+    """A token that was just made, with its secret."""
+
     name: str
     role: str
     token: str
