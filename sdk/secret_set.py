@@ -76,6 +76,9 @@ class SecretSet:
     def __bool__(self) -> bool:
         return bool(self._indexes)
 
+    def __len__(self) -> int:
+        return len(self._secrets) + len(self._words)
+
     def __contains__(self, text: str) -> bool:
         return text in self._secrets
 

@@ -353,7 +353,8 @@ class Catalog:
                 core.changes.dags[row.dag_id] = dag
                 core.schedules.arm(dag)
                 core.assets.refresh(dag)
-            if row.dag_id not in defined and (dag.runs or dag in owing or not row.retired):
+            is_needed = dag.runs or dag in owing if row.retired else row.file in errors
+            if is_needed and row.dag_id not in defined:
                 try:
                     await self.use_stored_code(dag)
                 except Exception as error:

@@ -31,6 +31,7 @@ from runtime.settings import Settings
 _PAUSE = 0.05  # Between two looks or two reports, so that a burst is taken in batches.
 _UNPROMPTED_LOOK = 15.0  # Network file systems send no events.
 _RETRY = 5.0
+_MANY = 16  # If one look outdates as many files, they may share parsers.
 
 log = logging.getLogger("runtime")
 
@@ -115,6 +116,7 @@ class _Loader:
         self._watcher: Watcher | None = None
         self._imports: dict[str, Import] = {}  # The latest of each file, maybe still under way.
         self._queue: OrderedDict[str, None] = OrderedDict()
+        self._many: set[str] = set()  # Those in the queue that were outdated together.
         self._running: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._has_work = asyncio.Event()
@@ -157,10 +159,13 @@ class _Loader:
         for path in (self._imports.keys() | self._queue.keys()) - snapshot.plans.keys():
             self._abandon(path)
             self._imports.pop(path, None)
+        outdated = []
         for path in reversed(snapshot.plans):
             latest = self._imports.get(path)
             if latest.is_outdated(snapshot) if latest else path not in self._queue:
                 self._hurry(path)
+                outdated += [path] if latest else []
+        self._many.update(outdated if len(outdated) >= _MANY else ())
         if any(plan.is_airflow for plan in snapshot.plans.values()):
             self._announce_version()
         self._has_news.set()
@@ -236,7 +241,14 @@ class _Loader:
                 continue
             path, _ = self._queue.popitem(last=False)
             before = self._imports.get(path)
-            latest = Import(path, self._snapshot, self._settings, self._channel_for)
+            latest = Import(
+                path,
+                self._snapshot,
+                self._settings,
+                self._channel_for,
+                is_one_of_many=path in self._many,
+            )
+            self._many.discard(path)
             self._imports[path] = latest
             self._running[path] = self._spawn(self._import(latest, before))
             await asyncio.sleep(0)  # Let it take its place before room is counted again.

@@ -44,6 +44,8 @@ class Import:
         snapshot: Snapshot,
         settings: Settings,
         channel_for: Callable[[Semantics], Channel],
+        *,
+        is_one_of_many: bool = False,
     ) -> None:
         self.plan = snapshot.plans[path]
         self.files = {file: snapshot.digests[file] for file in (path, *self.plan.helpers)}
@@ -56,6 +58,9 @@ class Import:
         self.missing: str | None = None
         """The module whose absence made it fail."""
         self.source = Source(path, snapshot.root, timezone=settings.default_timezone)
+        self._may_share = is_one_of_many and not any(
+            snapshot.graph.facts(file).may_patch for file in self.files
+        )
         self._is_alone = snapshot.is_file
         self._written: set[str] = set()
         self._settings = settings
@@ -105,8 +110,13 @@ class Import:
             now=self._channel_for(self.source.semantics).now(),
             may_be_airflow=self.plan.is_airflow is None,
             only_through=None if as_airflow else self.plan.only_through,
+            may_share=self._may_share,
         )
-        return await parsers.run(job, Parsed, cast(Channel, self))  # A parser only asks and tells.
+        parsed = await parsers.run(job, Parsed, cast(Channel, self))  # It only asks and tells.
+        if parsed.error and self._may_share:  # Only a fresh process may find a file broken.
+            self._may_share = False
+            return await self._parse(parsers, as_airflow)
+        return parsed
 
     def tell(self, notice: Notice) -> None:
         if isinstance(notice, Secret):  # The others are about an attempt, and there is none.

@@ -26,6 +26,7 @@ class Facts(Struct, omit_defaults=True):
     named: list[str] = []  # What it gives to `import_module` in so many words.
     needs: list[str] = []  # Its imports from `airflow`, but for those that it can do without.
     signs: dict[Version, str] = {}
+    may_patch: bool = False  # It may change a module that it imports.
     must_run: bool = False  # Its imports do not settle whether it holds a DAG.
 
 
@@ -42,6 +43,7 @@ class Parse(Struct, tag=True, array_like=True):
     now: float
     may_be_airflow: bool = False  # If it turns out to import `airflow`, stop and say so.
     only_through: tuple[str, ...] | None = None  # Run it only if one of these may make DAGs.
+    may_share: bool = False  # The parser may have imported other files, and may go on to more.
 
 
 class ParsedDag(Struct):
@@ -62,6 +64,7 @@ class Parsed(Struct, tag=True, array_like=True):
     missing: str | None = None  # The module whose absence is the error.
     seconds: float = 0.0
     is_airflow: bool = False  # The answer to `may_be_airflow`.
+    stays: bool = False  # The parser is as it was, and waits for another job.
 
 
 Job = Survey | Parse

@@ -1,4 +1,4 @@
-"""One job in a fresh process: import a DAG file and compile it, or survey some files."""
+"""The job of a parser process: import a DAG file and compile it, or survey some files."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from runtime.loading import survey
 from runtime.loading.failures import describe_failure, is_inside
@@ -20,6 +20,7 @@ from runtime.loading.reads import Reads
 from runtime.loading.scope import importing
 from runtime.loading.stored_files import StoredFiles
 from runtime.loading.templates import template_files
+from runtime.loading.traces import ParserState
 from runtime.processes.child_socket import ChildChannel, ChildSocket
 from runtime.processes.framing import frame
 from runtime.processes.messages import ChannelSettings
@@ -35,15 +36,29 @@ _MOST_WARNINGS = 20
 
 def serve(connection: ChildSocket, crash_output: int) -> NoReturn:
     """After a crash or a timeout, the stack is written to the descriptor `crash_output`."""
+    faulthandler.enable(crash_output)
+    job = _next_job(connection, crash_output)
+    if isinstance(job, Survey):
+        _finish(connection, Surveyed([survey.facts_of(path) for path in job.paths]))
+    add_environment(os.environ)
+    reads, state = Reads(job.source.root), ParserState() if job.may_share else None
+    while True:
+        result = _parse(job, connection, reads)
+        if state is None or result.error or not state.restore():
+            _finish(connection, result)
+        faulthandler.cancel_dump_traceback_later()
+        result.stays = True
+        connection.send(result)
+        job = _next_job(connection, crash_output)
+
+
+def _next_job(connection: ChildSocket, crash_output: int) -> Any:
     while not connection.orders:
         if not connection.read():
             os._exit(1)
     job = connection.orders.popleft()
-    faulthandler.enable(crash_output)
     faulthandler.dump_traceback_later(job.timeout, file=crash_output, exit=True)
-    if isinstance(job, Survey):
-        _finish(connection, Surveyed([survey.facts_of(path) for path in job.paths]))
-    _finish(connection, _parse(job, connection))
+    return job
 
 
 def _finish(connection: ChildSocket, result: Parsed | Surveyed) -> NoReturn:
@@ -51,15 +66,16 @@ def _finish(connection: ChildSocket, result: Parsed | Surveyed) -> NoReturn:
     os._exit(0)  # Threads and exit handlers that the file left behind must not hold us.
 
 
-def _parse(job: Parse, connection: ChildSocket) -> Parsed:
+def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     source = job.source
     if job.only_through is not None and not any(map(survey.may_make_dags, job.only_through)):
         return Parsed()
+    sys.meta_path[:] = [each for each in sys.meta_path if type(each) is not _AirflowGuard]
     if not source.airflow:
         sys.meta_path.insert(0, _AirflowGuard(job, connection))
-    add_environment(os.environ)
     channel = ChildChannel(connection, 1, ChannelSettings(clock_offset=job.now - time.time()))
-    reads, began = Reads(source.root), time.perf_counter()
+    began = time.perf_counter()
+    reads.start()
     result, warned = Parsed(), _keep_warnings(source.root)
     modules, opened = ModuleSet(StoredFiles(source.root)), set[str]()
     try:
@@ -84,6 +100,8 @@ def _parse(job: Parse, connection: ChildSocket) -> Parsed:
     result.seconds = time.perf_counter() - began
     result.reads = reads.finish()
     result.opened = sorted(opened.intersection(result.reads) - {source.path, *result.modules})
+    if job.may_share:
+        modules.release()
     return result
 
 

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from runtime.errors import InvalidInput
 from runtime.loading import modules
-from runtime.loading.messages import REPORTS, Job
+from runtime.loading.messages import REPORTS, Job, Parse, Parsed
 from runtime.processes.process import Process, Program, RootOnDemand, signal_name
 from runtime.sdk.protocol import Channel
 
@@ -78,6 +78,7 @@ class Parsers:
         self._width = min(len(usable(0)) if usable else os.cpu_count() or 1, 8) + 1
         self._root = RootOnDemand(_PROGRAM, patience=1.0)
         self._running: set[Process] = set()
+        self._spare: dict[object, list[Process]] = {}  # By the kind of file that they imported.
         self._ended = asyncio.Event()
         self._idle: asyncio.TimerHandle | None = None
 
@@ -102,8 +103,8 @@ class Parsers:
 
         Raises `ParserLost`, or `OSError` for what is no fault of the file's.
         """
-        root = self._root.get()
-        parser = root.fork(warm_up=bool(self._running) and root.forks + 1 >= _WARM_AFTER)
+        spare, result = self._spare_for(job), None
+        parser = self._take(spare)
         parser.channel = channel
         self._running.add(parser)
         if self._idle:
@@ -115,11 +116,14 @@ class Parsers:
             raise ParserLost("Timeout", 1, job.timeout) from None
         finally:
             parser.release_channel()
-            parser.kill()
+            if isinstance(result, Parsed) and result.stays:
+                spare.append(parser)
+            else:
+                parser.kill()
             self._running.remove(parser)
             self._ended.set()
             if not self._running:
-                self._idle = asyncio.get_running_loop().call_later(_IDLE, self._root.dismiss)
+                self._idle = asyncio.get_running_loop().call_later(_IDLE, self._dismiss)
         if result is not None:
             return result
         if parser.stream_fault:
@@ -132,3 +136,20 @@ class Parsers:
         if self._idle:
             self._idle.cancel()
         await self._root.close()
+
+    def _spare_for(self, job: Job) -> list[Process]:
+        if not (isinstance(job, Parse) and job.may_share):
+            return []
+        return self._spare.setdefault((job.source.root, job.source.airflow), [])
+
+    def _take(self, spare: list[Process]) -> Process:
+        while spare:
+            if (parser := spare.pop()).is_usable:
+                parser.forked_at = time.monotonic()  # From which it counts as slow.
+                return parser
+        root = self._root.get()
+        return root.fork(warm_up=bool(self._running) and root.forks + 1 >= _WARM_AFTER)
+
+    def _dismiss(self) -> None:
+        self._spare.clear()
+        self._root.dismiss()

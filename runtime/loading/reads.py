@@ -15,7 +15,7 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 
 
 class Reads:
-    """An audit hook cannot be removed, so this is for a process that is about to be thrown away."""
+    """An audit hook cannot be removed, so a parser has one of these for all its imports."""
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -60,6 +60,9 @@ class Reads:
             return
         if path not in self._digests and path.isprintable():
             self._digests[path] = content_of(path)
+
+    def start(self) -> None:
+        self._digests, self._written, self._busy.on = {}, set(), False
 
     def so_far(self) -> set[str]:
         return set(self._digests.copy())

@@ -12,6 +12,7 @@ from pathlib import Path
 from runtime.airflow.versions import says_nothing, signs_in
 from runtime.loading.messages import Facts
 from runtime.loading.modules import read_source
+from runtime.loading.traces import may_patch
 
 _RUNS_OTHER_CODE = re.compile(r"runtime\.sdk|\b(exec|__import__|import_module|run_path)\(")
 _IMPORT_BY_NAME = re.compile(r"""\b(?:import_module|__import__)\(\s*["'](\w[\w.]*)["']\s*[,)]""")
@@ -34,6 +35,7 @@ def facts_of(path: str) -> Facts | None:
         named=_IMPORT_BY_NAME.findall(text),
         needs=sorted({n for n in _imports(tree, optional=False) if n.startswith("airflow.")}),
         signs=signs_in(tree),
+        may_patch=may_patch(tree),
         must_run=is_marked or bool(_RUNS_OTHER_CODE.search(text)),
     )
 

@@ -22,6 +22,24 @@ HANG = (
 )
 
 
+async def test_files_that_one_edit_outdates_share_parsers_but_never_what_an_import_left(tmp_path):
+    seen = 'f\'{helper.WORD} {helper.USERS} {os.environ.get("LEFT")} {hasattr(DAG, "left")}\''
+    before = "import os, helper; helper.USERS.append(1)\n"
+    plain = [f"plain_{number}" for number in range(20)]
+    for name in plain:
+        write(tmp_path / f"{name}.py", dag_file(name, before, seen, "doc_md=str(os.getpid())"))
+    for name, line in {"a": "os.environ.update(LEFT='a')", "b": "DAG.left = 1"}.items():
+        write(tmp_path / f"{name}.py", dag_file(name, before + line))
+    write(tmp_path / "helper.py", "WORD, USERS = 'old', []")
+    async with watching(tmp_path) as view:
+        assert len({view.dags[name].spec.doc for name in plain}) == len(plain)
+        write(tmp_path / "helper.py", "WORD, USERS = 'new', []")
+        await until(lambda: all("new" in view.dags[name].spec.description for name in plain))
+    assert {view.dags[name].spec.description for name in plain} == {"new [1] None False"}
+    assert len({view.dags[name].spec.doc for name in plain}) < len(plain)
+    assert len({view.dags[name].source.manifest for name in plain}) == 1
+
+
 async def test_only_the_files_that_a_change_affects_are_imported_again(tmp_path):
     dags, tally = tmp_path / "dags", tmp_path / "tally"
     reads = f"""
