@@ -38,6 +38,8 @@ _TRIES = 3  # A file that never holds still is taken as it is.
 
 
 class Import:
+    """Owns one import of one file, and what its result rests on."""
+
     def __init__(
         self,
         path: str,

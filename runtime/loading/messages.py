@@ -31,6 +31,8 @@ class Facts(Struct, omit_defaults=True):
 
 
 class Surveyed(Struct, tag=True, array_like=True):
+    """A parser's reply with what it learnt of files without running them."""
+
     facts: list[Facts | None]  # None for a file that cannot be read or has a syntax error.
 
 
@@ -47,12 +49,16 @@ class Parse(Struct, tag=True, array_like=True):
 
 
 class ParsedDag(Struct):
+    """One DAG of an imported file."""
+
     spec: DagSpec
     made_in: str | None = None  # Another file of the folder, if the DAG was imported from there.
     depends_on_version: bool = False  # Its runs would differ between Airflow 2 and 3.
 
 
 class Parsed(Struct, tag=True, array_like=True):
+    """A parser's reply to the import of a file."""
+
     dags: list[ParsedDag] = []
     text: str = ""
     error: LoadError | None = None

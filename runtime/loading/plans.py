@@ -25,6 +25,8 @@ class ImportPlan(NamedTuple):
 
 
 class _Node(NamedTuple):
+    """A file in the graph of imports."""
+
     files: frozenset[str]  # What its imports lead to in the folder.
     foreign: frozenset[str]  # Its other imports, the standard library's aside.
 
