@@ -91,8 +91,8 @@ class Folder:
             self._watched.variable_changed(key)
 
     def _loader(self) -> _Loader:
-        ledger = DagOwners(self.origin, self._known)
-        return _Loader(self.origin, self._settings, self._channel_for, ledger)
+        owners = DagOwners(self.origin, self._known)
+        return _Loader(self.origin, self._settings, self._channel_for, owners)
 
 
 class _Loader:
@@ -105,14 +105,14 @@ class _Loader:
         path: str,
         settings: Settings,
         channel_for: Callable[[Semantics], Channel],
-        ledger: DagOwners,
+        owners: DagOwners,
     ) -> None:
         self._settings = settings
         self._channel_for = channel_for
-        self._ledger = ledger
+        self._owners = owners
         self._parsers = Parsers()
         self._capturer = Capturer()
-        self._sweeper = FolderScanner(path, settings, self._parsers)
+        self._scanner = FolderScanner(path, settings, self._parsers)
         self._watcher: Watcher | None = None
         self._imports: dict[str, Import] = {}  # The latest of each file, maybe still under way.
         self._queue: OrderedDict[str, None] = OrderedDict()
@@ -136,7 +136,7 @@ class _Loader:
             raise self._fault
 
     def report(self) -> LoadReport:
-        found = self._ledger.report(self.waiting())
+        found = self._owners.report(self.waiting())
         found.errors += self._snapshot.listing.misnamed
         if unreadable := self._snapshot.listing.errors:
             found.errors += unreadable
@@ -151,9 +151,9 @@ class _Loader:
     async def look(self) -> None:
         """Queue each file that is new or whose inputs have changed."""
         inputs = {file for latest in self._imports.values() for file in latest.files}
-        self._snapshot = snapshot = await self._sweeper.sweep(inputs)
+        self._snapshot = snapshot = await self._scanner.sweep(inputs)
         self._capturer.keep_only(snapshot.digests)
-        self._ledger.note_files(snapshot.plans.keys())
+        self._owners.note_files(snapshot.plans.keys())
         if self._watcher:
             self._watcher.follow(snapshot)
         for path in (self._imports.keys() | self._queue.keys()) - snapshot.plans.keys():
@@ -268,7 +268,7 @@ class _Loader:
             # This process may hold helper modules that read what has just changed.
             isolation.outdate(latest.files.keys() - {path})
         del self._running[path]
-        self._ledger.record(path, result)
+        self._owners.record(path, result)
         self._has_news.set()
         if latest.source.airflow:
             self._announce_version()
