@@ -18,6 +18,8 @@ from runtime.stores.dialect import storable_text
 
 
 class Captured(NamedTuple):
+    """The files that one version of a DAG file needs, as they were read."""
+
     manifest: str  # Its digest, or empty if the DAG file is all there is.
     contents: dict[str, bytes]  # By digest, the manifest's too.
     is_whole: bool  # No file changed between the import and now.
