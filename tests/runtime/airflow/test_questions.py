@@ -7,7 +7,8 @@ from tests.runtime.loading.support import until, write
 
 FILE = """
 from airflow.providers.standard.operators.hitl import ApprovalOperator, HITLOperator
-from airflow.sdk import DAG, Param
+from airflow.sdk import DAG, Param, task
+from runtime.airflow.hitl import request_input
 
 with DAG("choice"):
     HITLOperator(
@@ -20,6 +21,16 @@ with DAG("choice"):
 
 with DAG("assigned"):
     ApprovalOperator(task_id="ask", subject="Publish?", assigned_users=[{"id": "1", "name": "ann"}])
+
+with DAG("midway"):
+    @task
+    def ask():
+        first = request_input(subject="Size?", options=["S", "L"], params={"n": 1})
+        size = first["chosen_options"][0]
+        second = request_input(subject=f"{size}, sure?", options=["Yes", "No"])
+        return [first["params_input"]["n"], second["chosen_options"], second["responded_by_user"]]
+
+    ask()
 """
 
 
@@ -103,3 +114,13 @@ async def test_only_an_assigned_user_answers(rt):
         await bob.signal(wait.signal, as_ann, dag_id="assigned", run_id="r")
     await rt.acting_as("ann").decide(*where, False)
     assert (await result(run))["chosen_options"] == ["Reject"]
+
+
+async def test_a_function_asks_twice_and_gets_each_answer_at_its_call(rt):
+    run, where = await rt.trigger("midway", run_id="r"), ("midway", "r", "ask")
+    first = await asked(rt)
+    await rt.decide(*where, options=["L"], params={"n": 3})
+    assert (await asked(rt, after=first)).subject == "L, sure?"
+    await rt.acting_as("ann").decide(*where, options=["No"])
+    assert await result(run) == [3, ["No"], {"id": "ann", "name": "ann"}]
+    assert (await run.task("ask")).try_number == 1
