@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
 from runtime.stores.tables.dags import FILE
+from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.system import LEASE, SERVER, STANDBY
 
@@ -25,4 +26,7 @@ def from_format_1(dialect: Dialect) -> list[str]:
         *dialect.create_table(FILE),
         # A sign-in link names the port that the server really uses.
         *dialect.create_table(SERVER),
+        # A backfill is cancelled with the one that cascaded to it, and keeps its outcome.
+        dialect.add_column(BACKFILL, "follows", "''"),
+        *dialect.create_table(REDONE),
     ]

@@ -73,7 +73,7 @@ async def create(
     Parameters
     ----------
     since
-        The first logical date.
+        The first logical date. With no time zone, it is in the DAG's.
     until
         The last logical date. A date with no time means its midnight.
     max_active_runs
@@ -127,10 +127,17 @@ async def show(
 
 @app.command
 async def cancel(backfill_id: BackfillId, /, *, db: Db = None) -> None:
-    """Cancel a backfill's unfinished runs."""
+    """Cancel a backfill's unfinished runs, and those of the backfills that it cascaded to."""
     async with connected(db) as client:
         await client.cancel_backfill(backfill_id)
-    output.say(f"Cancelled backfill {backfill_id}.")
+        backfill = await client.get_backfill(backfill_id)
+        if backfill.state in (SUCCESS, FAILED):
+            output.say(f"Nothing was cancelled: the backfill had ended ({backfill.state}).")
+            return
+        output.say(f"Cancelled backfill {backfill_id}.")
+        for other in [await client.get_backfill(key) for key in backfill.downstream]:
+            if other.state not in (SUCCESS, FAILED):
+                output.say(f"Cancelled backfill {other.id} of {other.dag_id}, which waited for it.")
 
 
 def _summary(plan: BackfillPlan) -> str:

@@ -32,7 +32,7 @@ from runtime.operations.base import PAGE
 from runtime.operations.run import Run
 from runtime.operations.runs import LATEST
 from runtime.queries.records import RunView
-from runtime.states import SUCCESS
+from runtime.states import CANCELLED, SUCCESS
 
 WhichRun = Annotated[str, Parameter(help="The run's id, or `latest`.")]
 WhichRuns = Annotated[
@@ -142,8 +142,12 @@ async def cancel(dag_id: str, run_id: WhichRun, /, *, db: Db = None) -> None:
     """Stop a run's tasks. Its teardowns still run; cancel again to stop those."""
     async with connected(db) as client:
         run = await client.find_run(dag_id, run_id)
+        had_ended = run.details.ended_at is not None
         await run.cancel()
-    output.say(f"{'Cancelled' if run.details.ended_at else 'Cancelling'} {run.run_id}.")
+    if had_ended or (run.details.ended_at and run.state != CANCELLED):
+        output.say(f"Nothing was cancelled: {run.run_id} had ended ({run.state}).")
+    else:
+        output.say(f"{'Cancelled' if run.details.ended_at else 'Cancelling'} {run.run_id}.")
 
 
 @app.command

@@ -24,6 +24,10 @@ class Command(Struct, Generic[T], tag=True, kw_only=True):
         return get_args(vars(cls)["__orig_bases__"][0])[0]
 
 
+class Query(Command[T]):
+    """Asks for what only the leader knows. It changes nothing, so a repeat does no harm."""
+
+
 class Trigger(Command[RunRow]):
     dag_id: str
     run_id: str
@@ -62,6 +66,7 @@ class Selection(Struct, omit_defaults=True):
     upstream: bool = False
     downstream: bool = False
     only_failed: bool = False
+    rejoins: str | None = None  # The named task waits again for this run, which it triggered.
 
 
 class Clear(Command[list[Touched]]):
@@ -116,6 +121,7 @@ class StartBackfill(Command[BackfillPlan]):
     reverse: bool
     redo: Literal["none", "failed", "all"]
     dry_run: bool
+    follows: tuple[int, ...] = ()  # The backfills whose runs its own will wait for.
     revision: str | None = None
 
 
@@ -157,12 +163,31 @@ class EmitAssetEvent(Command[AssetEventRow]):
     extra: bytes
 
 
-class Explain(Command[str | None]):
+class Explain(Query[str | None]):
     """Ask what a run or task waits for. There is no answer if the run has ended."""
 
     run: int
     task_id: str | None = None
     map_index: int | None = None
+
+
+class IsCleaningUp(Query[bool]):
+    """Ask whether an attempt that was stopped, or one of its callbacks, has yet to end."""
+
+    run: int
+    task_id: str
+    map_index: int
+
+
+class PoolLoad(Struct):
+    """The slots that are taken of a pool, and the tasks that could start but for it."""
+
+    used: int = 0
+    queued: int = 0
+
+
+class CountPools(Query[dict[str, PoolLoad] | None]):
+    """Ask for the load of each pool, missing ones too. Only a leader that schedules knows."""
 
 
 class Reply(Struct):

@@ -139,7 +139,7 @@ class Attempts:
             detail.checks,
             task.sources,
             task.indexed.mapped_keys,
-            detail.deferred.resume if detail.deferred else None,
+            detail.deferred.resume if detail.deferred else detail.entry,
             bool(timed) or not executor.immediate,
             spec.queue,
             spec.executor_config or None,
@@ -216,7 +216,7 @@ class Attempts:
 
     def fail(self, instance: Instance, error: Error, at: float, *, retry: bool = True) -> None:
         core, spec, detail = self._core, instance.task.indexed.spec, instance.ensure_detail()
-        detail.error = error
+        detail.error, detail.entry = error, None
         failures = instance.try_number - detail.free_tries
         failure = Failure(
             run=instance.task.run.info,

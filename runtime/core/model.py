@@ -164,6 +164,11 @@ class LiveRun:
         return self.row.state == RUNNING
 
     @property
+    def timed_from(self) -> float | None:
+        """The moment from which `dagrun_timeout` counts."""
+        return (self.detail and self.detail.resumed_at) or self.row.started_at
+
+    @property
     def is_halted(self) -> bool:
         return bool(self.detail and self.detail.verdict)
 

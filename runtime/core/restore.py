@@ -15,7 +15,8 @@ from runtime.core.dag_index import IndexedTask
 from runtime.core.flow import was_halted
 from runtime.core.model import Instance, LiveRun
 from runtime.core.rules import RUN
-from runtime.sdk.workloads import Error
+from runtime.sdk import codec
+from runtime.sdk.workloads import Error, Resume
 from runtime.states import (
     CANCELLED,
     FAILED,
@@ -31,6 +32,7 @@ from runtime.stores.tables.runs import (
     EXPANSION,
     RENDERED,
     XCOM,
+    Edit,
     ExpansionRow,
     TaskDetail,
     TaskRow,
@@ -38,6 +40,8 @@ from runtime.stores.tables.runs import (
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
+
+REJOIN = "rejoin"  # A method of `TriggerDagRunOperator`.
 
 
 class Rebuild:
@@ -81,6 +85,10 @@ class Rebuild:
         instance.detail = TaskDetail(free_tries=instance.try_number, clears=clears + 1)
         core.changes.drop(XCOM, instance.key)
         core.changes.drop(RENDERED, instance.key)
+
+    def rejoin(self, instance: Instance, run_id: str) -> None:
+        """Have a cleared instance wait for the run that it had triggered, and start no other."""
+        instance.ensure_detail().entry = Resume(REJOIN, event=codec.encode(run_id))
 
     def hold_back(self) -> None:
         """Make tasks that are between tries wait for cleared upstreams and prerequisites."""
@@ -126,12 +134,14 @@ class Rebuild:
             archived=True, clears=old.clears, lengths=old.lengths, skip=old.skip, note=note
         )
         instance.detail.error = Error("Marked", note) if state == FAILED else None
-        instance.state, instance.ended_at = state, core.now
+        instance.detail.marked_at = core.now
+        has_ended = instance.started_at is not None and instance.ended_at is not None
+        instance.state, instance.ended_at = state, instance.ended_at if has_ended else core.now
         core.changes.instances[instance.key] = instance
         if was_live:
             core.callbacks.for_ended_task(instance)
 
-    def reopen(self) -> None:
+    def reopen(self, edit: Edit) -> None:
         """Forget what was concluded about the run from the instances as they were."""
         run = self._run
         run.detail = replace(run.ensure_detail(), verdict=None, error=None, failed_task_id=None)
@@ -146,6 +156,11 @@ class Rebuild:
                 run.detail.error = (
                     f"{instance.task.indexed.task_id}: {instance.ensure_detail().note}"
                 )
+        if edit.fails_run:
+            run.detail.verdict = FAILED
+            run.detail.error = run.detail.error or f"Marked failed by {edit.actor}."
+        if not run.is_active and run.row.started_at is not None:
+            run.detail.resumed_at = self._core.now if edit.state else None
         self._core.changes.runs[run.key] = run
 
     def finish(self) -> None:

@@ -81,7 +81,11 @@ class Runs:
         if row.started_at is None and not run.tasks and run.dag.dag_index:
             run.dag_index, run.open = run.dag.dag_index, len(run.dag.dag_index.tasks)
             row.version = run.dag_index.version
-        row.state, row.started_at = RUNNING, core.now
+        row.state = RUNNING
+        if run.detail and run.detail.resumed_at:
+            run.detail.resumed_at = core.now
+        else:
+            row.started_at = core.now
         run.info = row.info()
         run.gate.active += 1
         run.gate.queued -= run.is_ours
@@ -209,15 +213,15 @@ class Runs:
             self._gates[run.gate] = None
 
     def _set_timers(self, run: LiveRun) -> None:
-        spec, row, timers = run.dag_index.spec, run.row, self._core.timers
+        spec, timers = run.dag_index.spec, self._core.timers
         if not (spec.deadlines or spec.dagrun_timeout):
             return
         for timer in run.timers:
             timers.cancel(timer)
         due = _deadlines(run).items()
         run.timers = tuple(timers.add(at, self._miss, (run, position)) for position, at in due)
-        if spec.dagrun_timeout and run.is_active and row.started_at is not None:
-            run.timers += (timers.add(row.started_at + spec.dagrun_timeout, self._time_out, run),)
+        if spec.dagrun_timeout and run.is_active and (began := run.timed_from) is not None:
+            run.timers += (timers.add(began + spec.dagrun_timeout, self._time_out, run),)
 
     def _miss(self, deadline: tuple[LiveRun, int]) -> None:
         run, position = deadline

@@ -11,7 +11,16 @@ from runtime.commands import Selection
 from runtime.core.dag_index import DagIndex, IndexedTask, closure
 from runtime.core.flow import was_halted
 from runtime.errors import NotFound, suggestion
-from runtime.states import NONE, SKIPPED, SUCCESS, UNSUCCESSFUL, UPSTREAM_FAILED
+from runtime.states import (
+    FAILED,
+    FINISHED,
+    NONE,
+    RUNNING,
+    SKIPPED,
+    SUCCESS,
+    UNSUCCESSFUL,
+    UPSTREAM_FAILED,
+)
 from runtime.stores.tables.runs import ExpansionRow, RunRow, TaskRow
 
 Target = tuple[IndexedTask, int]
@@ -65,16 +74,26 @@ def to_clear(stored: StoredRun, selection: Selection) -> list[Target]:
     return targets + _setups_to_redo(stored.dag_index, targets, decided)
 
 
+def fails_run(selection: Selection, state: str) -> bool:
+    return selection.task_ids is None and state == FAILED
+
+
 def to_mark(stored: StoredRun, selection: Selection, state: str) -> list[Target]:
-    """The selected instances in another state, with those that nothing has happened to yet."""
+    """The selected instances in another state, with those that nothing has happened to yet.
+
+    To fail a whole run is to stop it: what has finished stays so, and its teardowns still run.
+    """
     named, chosen = _tasks(stored.dag_index, selection)
+    kept = FINISHED if fails_run(selection, state) else {state}
+    if fails_run(selection, state) and stored.row.state == RUNNING:
+        chosen = {task for task in chosen if not task.spec.is_teardown}
     states, lengths = stored.states(), {row.task_id: row.length for row in stored.expansions}
     return [
         (task, index)
         for task in stored.dag_index.tasks.values()
         if task in chosen
         for index in (range(lengths[task.task_id]) if task.task_id in lengths else (-1,))
-        if _wants(named, selection, task, index) and states.get((task, index)) != state
+        if _wants(named, selection, task, index) and states.get((task, index)) not in kept
     ]
 
 

@@ -15,10 +15,12 @@ from runtime.engine.edits import clear_whole, read_runs
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.errors import InvalidInput, NotFound
-from runtime.states import SUCCESS
+from runtime.states import CANCELLED, SUCCESS
+from runtime.stores.queries.backfills import cascaded_from
+from runtime.stores.queries.leader import live_runs
 from runtime.stores.queries.runs import runs_between
-from runtime.stores.tables.events import BACKFILL, BackfillRow
-from runtime.stores.tables.runs import LIVE, RUN, RunRow
+from runtime.stores.tables.events import BACKFILL, REDONE, BackfillRow, RedoneRow
+from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -61,6 +63,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
         redo=command.redo,
         max_active_runs=command.max_active_runs,
         created_at=core.now,
+        follows=" ".join(map(str, command.follows)),
     )
     core.runs.backfills.setdefault(key, RunGate(command.max_active_runs, command.reverse))
     if not begun:
@@ -68,6 +71,8 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
         detail = f"{key}: {len(dates)} date(s)"
         engine.inbox.audit(command, Audit("backfill", command.dag_id, detail=detail))
     for row in redone:
+        if row.backfill:
+            core.changes.put(REDONE, RedoneRow(row.id, row.backfill, row.state))
         row.backfill = key
     await clear_whole(engine, stored, None if command.conf == EMPTY_CONF else command.conf)
     for tick in new:
@@ -94,12 +99,26 @@ async def cancel(engine: Engine, command: CancelBackfill) -> None:
     backfill = await engine.db.one(BACKFILL, "WHERE id = ?", command.id) if is_a_key else None
     if backfill is None:
         raise NotFound(f"There is no backfill {command.id}. See `runtime backfill list`.")
-    rows = await engine.db.select(RUN, f"WHERE backfill = ? AND {LIVE}", command.id)
+    rows = await live_runs(engine.db, backfill=command.id)
     present = backfill_revision(is_cancelled=backfill.cancelled, is_running=bool(rows))
     require_revision(command.revision, present, f"Backfill {command.id}")
+    if not rows:
+        return  # It has finished, and stays as it ended.
+    # Those that wait go first, or their sensors would see the cancelled runs and fail.
+    for each in reversed((await cascaded_from(engine.db, [backfill.id]))[backfill.id]):
+        await _cancel(engine, command, each, await live_runs(engine.db, backfill=each.id))
+    await engine.tick.flush()  # Runs may have ended meanwhile.
+    await _cancel(engine, command, backfill, await live_runs(engine.db, backfill=backfill.id))
+
+
+async def _cancel(
+    engine: Engine, command: CancelBackfill, backfill: BackfillRow, runs: list[RunRow]
+) -> None:
+    if not runs:
+        return
     backfill.cancelled = True
     engine.core.changes.put(BACKFILL, backfill)
-    await cancel_runs(engine, rows, f"Its backfill was cancelled by {command.actor}.")
+    await cancel_runs(engine, runs, f"Backfill {command.id} was cancelled by {command.actor}.")
     engine.inbox.audit(command, Audit("cancel backfill", backfill.dag_id, detail=str(backfill.id)))
 
 
@@ -110,7 +129,8 @@ def _action(run: RunRow | None, redo: str, begun: int | None) -> Literal["create
         return "skip"
     wanted = redo == "all" or (redo == "failed" and run.state != SUCCESS)
     never_ran = run.started_at is None  # It was cancelled while it was queued.
-    return "redo" if run.ended_at is not None and (wanted or never_ran) else "skip"
+    was_cut_short = run.state == CANCELLED and run.backfill is not None
+    return "redo" if run.ended_at is not None and (wanted or never_ran or was_cut_short) else "skip"
 
 
 async def _ticks(engine: Engine, dag: LiveDag, command: StartBackfill) -> list[Tick]:

@@ -69,6 +69,8 @@ class ClockSteps:
         changes = self._core.changes
         if run.row.started_at is not None:
             run.row.started_at += step
+            if run.detail and run.detail.resumed_at:
+                run.detail.resumed_at += step
             changes.runs[run.row.id] = run
         for instance in run.live_instances():
             if instance.started_at is None or instance.state in FINISHED:
@@ -89,7 +91,7 @@ class ClockSteps:
         """A span that was counted from a moment still to come is counted from now."""
         began = None
         if isinstance(about, LiveRun):
-            began = about.row.started_at
+            began = about.timed_from
         elif isinstance(about, Instance) and not _is_a_date(moment, about):
             deferred_at = about.detail and about.detail.deferred_at
             began = max(about.started_at or 0, about.ended_at or 0, deferred_at or 0)

@@ -1,4 +1,4 @@
-"""The short commands: cancel, pause, delete, pools, signals, asset events and explanations."""
+"""The short commands: cancel, pause, delete, pools, signals, asset events and queries."""
 
 from __future__ import annotations
 
@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING
 
 from runtime.commands import (
     Cancel,
+    CountPools,
     Decide,
     DeleteDag,
     EmitAssetEvent,
     Explain,
+    IsCleaningUp,
+    PoolLoad,
     SendSignal,
     SetPaused,
     SetPool,
@@ -27,6 +30,7 @@ from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict, NotFound, suggestion, unknown_run
+from runtime.queries.usage import loads_of
 from runtime.sdk.workloads import AssetUpdate
 from runtime.states import CANCELLED, DEFERRED
 from runtime.stores.queries.reader import patiently, row_with
@@ -200,3 +204,13 @@ async def explain(engine: Engine, command: Explain) -> str | None:
         return "It waits for a scheduler: none is running it." if is_live else None
     indexed = run.dag_index.tasks.get(command.task_id or "")
     return why_task(core, run, indexed, command.map_index) if indexed else why_run(core, run)
+
+
+@handles(IsCleaningUp)
+async def is_cleaning_up(engine: Engine, query: IsCleaningUp) -> bool:
+    return (query.run, query.task_id, query.map_index) in engine.core.dispatches.holds
+
+
+@handles(CountPools)
+async def count_pools(engine: Engine, query: CountPools) -> dict[str, PoolLoad] | None:
+    return loads_of(engine.statistics) if engine.role.schedules else None

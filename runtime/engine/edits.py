@@ -18,6 +18,7 @@ from runtime.core.selection import (
     StoredRun,
     Target,
     check_selection,
+    fails_run,
     freed_by_success,
     to_clear,
     to_mark,
@@ -74,8 +75,9 @@ async def mark(engine: Engine, command: Mark) -> list[Touched]:
         planners = [(stored, partial(_plan_mark, stored, command)) for stored in runs]
         plans = await _plan_all(engine, planners, command.revision)
         for stored, edit, marked in () if command.dry_run else plans:
-            if marked:
-                row, detail = stored.row, f"{len(marked)} task(s) as {command.state}"
+            row, is_whole = stored.row, command.selection.task_ids is None
+            if marked or (is_whole and row.state != command.state):
+                detail = f"{'the run and ' * is_whole}{len(marked)} task(s) as {command.state}"
                 engine.inbox.audit(command, Audit("mark", row.dag_id, row.run_id, detail))
                 await _apply(engine, stored, edit)
             await engine.pacer.spend(RUN_WORK + len(marked))
@@ -156,14 +158,24 @@ def _size(stored: StoredRun) -> int:
 
 def _plan_clear(stored: StoredRun, selections: list[Selection]) -> tuple[Edit, list[Touched]]:
     targets = list({t: None for selection in selections for t in to_clear(stored, selection)})
-    return Edit(cleared=_by_task(targets)), _touched(stored, targets)
+    edit = Edit(cleared=_by_task(targets))
+    for each in selections:
+        if each.rejoins and each.task_ids:
+            task_id, index = each.task_ids[0], -1 if each.map_index is None else each.map_index
+            if index in edit.cleared.get(task_id, ()):
+                edit.rejoined.setdefault(task_id, {})[index] = each.rejoins
+    return edit, _touched(stored, targets)
 
 
 def _plan_mark(stored: StoredRun, command: Mark) -> tuple[Edit, list[Touched]]:
     targets = to_mark(stored, command.selection, command.state)
     freed = freed_by_success(stored, targets) if command.state == SUCCESS else []
     edit = Edit(
-        cleared=_by_task(freed), marked=_by_task(targets), state=command.state, actor=command.actor
+        cleared=_by_task(freed),
+        marked=_by_task(targets),
+        state=command.state,
+        actor=command.actor,
+        fails_run=fails_run(command.selection, command.state),
     )
     return edit, _touched(stored, targets)
 

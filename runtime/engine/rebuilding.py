@@ -102,9 +102,12 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
         dropped = await (pacer.meanwhile(reading) if rows > pacer.size else reading)
     if edit.state is None:
         await _withdraw_decisions(engine, run.row, edit)
+    for task_id, run_ids in edit.rejoined.items():
+        for index, run_id in run_ids.items():
+            rebuilt.rejoin(rebuilt.instance(tasks[task_id], index), run_id)
     rebuilt.hold_back()
     rebuilt.forget_map_lengths((task_id, index, tries) for task_id, index, tries in dropped)
-    rebuilt.reopen()
+    rebuilt.reopen(edit)
     run.ensure_detail().edit = None
 
 

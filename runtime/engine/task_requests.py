@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.commands import Clear, Selection
@@ -12,6 +13,7 @@ from runtime.sdk.protocol import AssetEventData, PastRun, Request, RequestFailed
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo
 from runtime.session.secret_resolver import SecretResolver
+from runtime.stores.audit import record
 from runtime.stores.errors import StoreError
 from runtime.stores.queries import runs, xcoms
 from runtime.stores.queries.leader import asset_events
@@ -39,7 +41,7 @@ class TaskRequests:
     """Each event loop that answers has its own, with its own connections."""
 
     def __init__(self, db: Database, values: XComCache, session: Session) -> None:
-        self._db = PatientReader(db)
+        self._db, self._writer = PatientReader(db), db
         self._values = values
         self._session = session
         self._vault = Vault(db, session.settings.secret_key)
@@ -120,12 +122,22 @@ class TaskRequests:
     ) -> str | None:
         return await patiently(self._secrets.variable, ask.key, semantics)
 
-    async def _set_variable(self, ask: protocol.SetVariable, *_: object) -> None:
-        if ask.value is None:
-            await patiently(self._vault.delete_variable, ask.key)
-        else:
+    async def _set_variable(
+        self, ask: protocol.SetVariable, run: RunInfo | None, _: object
+    ) -> None:
+        if ask.value is not None:
             masking.add_variable(ask.key, ask.value)
             await patiently(self._vault.set_variable, ask.key, ask.value, ask.description)
+        elif not await patiently(self._vault.delete_variable, ask.key):
+            return
+        action = "delete variable" if ask.value is None else "set variable"
+        write = partial(
+            record, self._writer, self._session.clock.now(), action=action, detail=ask.key
+        )
+        if run:
+            await patiently(partial(write, actor=_actor(run), dag_id=run.dag_id, run_id=run.run_id))
+        else:
+            await patiently(partial(write, actor="a DAG file"))
 
     async def _connection(
         self, ask: protocol.GetConnection, _: object, semantics: Semantics
@@ -155,7 +167,7 @@ class TaskRequests:
         ]
 
     async def _start_run(self, ask: protocol.StartRun, run: RunInfo, semantics: Semantics) -> bool:
-        session, actor = self._session, f"{run.dag_id} {run.run_id}"
+        session, actor = self._session, _actor(run)
         masking.keep_secret(run.conf, ask.conf)
         if ask.refuse_paused and (await session.dag(ask.dag_id)).paused:
             remedy = "Unpause it, or unset fail_when_dag_is_paused."
@@ -178,6 +190,11 @@ class TaskRequests:
                 raise
             return False
         return True
+
+
+def _actor(run: RunInfo) -> str:
+    """Who the audit trail says did what a task asked for."""
+    return f"{run.dag_id} {run.run_id}"
 
 
 def _rests_on_absence(request: Request[Any], answer: Any) -> bool:

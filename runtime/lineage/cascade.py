@@ -1,10 +1,12 @@
 """Extends a clear or a backfill to the DAGs that wait for it.
 
-Triggers and assets are not followed: the tasks that run again start new runs by themselves.
+Triggers and assets are not followed downwards: the tasks that run again start new runs by
+themselves. A task that triggered a cleared run and waited for it does wait for it again.
 """
 
 from __future__ import annotations
 
+import json
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -18,7 +20,9 @@ from runtime.lineage.records import DownstreamBackfill
 from runtime.lineage.stored_dags import StoredDags
 from runtime.lineage.waits import date_of, recorded
 from runtime.queries import run_history
-from runtime.stores.queries.lineage import waits_on
+from runtime.sdk import codec
+from runtime.sdk.operators.external import RUN_ID_KEY
+from runtime.stores.queries.lineage import triggers_of, waits_on
 from runtime.stores.queries.runs import runs_by_name
 from runtime.stores.tables.lineage import EdgeRow
 from runtime.stores.tables.runs import RunRow
@@ -34,6 +38,7 @@ async def with_downstream(session: Session, selection: Selection) -> list[Select
     """The selection, then each task that waited for something selected, with all below it."""
     chosen, front, level = [selection], [selection], 0
     seen, picked = set[tuple[str, str, str]](), set[tuple[str, str, str]]()
+    asked = defaultdict[str, set[str]](set)  # The runs whose parents have been looked for.
     while front:
         cleared: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
         for each in await session.submit(Clear(front, dry_run=True)):
@@ -49,6 +54,10 @@ async def with_downstream(session: Session, selection: Selection) -> list[Select
                     below = Selection(*key[:2], task_ids=key[2:], downstream=True)
                     below.only_failed = selection.only_failed
                     front.append(below)
+            async for parent in _parents(session, dag_id, runs.keys() - asked[dag_id]):
+                parent.only_failed = selection.only_failed
+                front.append(parent)
+            asked[dag_id] |= runs.keys()
         chosen += front
     return chosen
 
@@ -64,6 +73,26 @@ async def _waiters(
         find = _marked if edge.kind == "marker" else _waiting
         for run in await find(session, edge, touched) if touched else ():
             yield edge, run
+
+
+async def _parents(session: Session, dag_id: str, run_ids: set[str]) -> AsyncIterator[Selection]:
+    """The task instances that triggered these runs and waited for them, with all below."""
+    wanted = {codec.encode(run_id): run_id for run_id in sorted(run_ids)}
+    for edge in await triggers_of(session.db, dag_id):
+        if not json.loads(edge.detail).get("waits"):
+            continue
+        task = edge.dag_id, edge.task_id
+        for run_id, index, value in await run_history.with_xcom(
+            session.db, *task, RUN_ID_KEY, list(wanted)
+        ):
+            yield Selection(
+                edge.dag_id,
+                run_id,
+                task_ids=(edge.task_id,),
+                map_index=None if index < 0 else index,
+                downstream=True,
+                rejoins=wanted[value],
+            )
 
 
 async def _waiting(session: Session, edge: EdgeRow, touched: list[RunRow]) -> list[RunRow]:
@@ -116,9 +145,12 @@ async def backfill_downstream(
     session: Session,
     dag_id: str,
     plan: BackfillPlan,
-    start: Callable[[str, Span], Awaitable[BackfillPlan]],
+    start: Callable[[str, Span, tuple[int, ...]], Awaitable[BackfillPlan]],
 ) -> list[DownstreamBackfill]:
-    """Backfill each DAG that waits for what the plan runs, after all that it waits for."""
+    """Backfill each DAG that waits for what the plan runs, after all that it waits for.
+
+    `start` is given the DAG, its dates, and the ids of the backfills that it will wait for.
+    """
     above, below, pending = defaultdict(list), dict[str, list[str]](), [dag_id]
     while pending:
         if (name := pending.pop()) not in below:
@@ -127,13 +159,14 @@ async def backfill_downstream(
             pending += below[name]
             for edge in edges:
                 above[edge.down_dag].append(edge)
-    running, results = {dag_id: _to_run(plan)}, []
+    running, ids, results = {dag_id: _to_run(plan)}, {dag_id: plan.id}, []
     for name in reversed(list(post_order([dag_id], below, set()))[:-1]):
         edges = [edge for edge in above[name] if running.get(edge.up_dag)]
         try:
             if dates := await _dates_waiting(session, name, edges, running):
-                plan = await start(name, (min(dates), max(dates)))
-                running[name] = _to_run(plan)
+                follows = {key for edge in edges if (key := ids[edge.up_dag])}
+                plan = await start(name, (min(dates), max(dates)), tuple(sorted(follows)))
+                running[name], ids[name] = _to_run(plan), plan.id
                 results.append(DownstreamBackfill(name, plan))
         except OperationError as refusal:
             results.append(DownstreamBackfill(name, None, str(refusal)))

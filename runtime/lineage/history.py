@@ -117,9 +117,10 @@ class Past(Present):
                 views[place] = TaskView(*place, RUNNING)
         for row in await rows_with(self._db, TASK, run=run):
             place = row.task_id, row.map_index
-            if self._had_come(row.ended_at):
+            marked_at = row.decode_detail().marked_at  # Until then, its last attempt stood.
+            if self._had_come(marked_at or row.ended_at):
                 views[place] = TaskView.of(row)
-            elif self._had_come(row.started_at):
+            elif self._had_come(row.started_at) and not marked_at:
                 views[place] = TaskView(*place, RUNNING)
         begun = Counter(task_id for task_id, _ in views)
         for mapped in await rows_with(self._db, EXPANSION, run=run):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from secrets import randbelow
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from runtime.commands import Command
@@ -23,8 +22,7 @@ from runtime.operations import (
 )
 from runtime.operations.base import EARLIEST, LATEST, When
 from runtime.sdk.support.dates import to_moment
-from runtime.stores.table import Batch
-from runtime.stores.tables.commands import AUDIT, AuditRow
+from runtime.stores.audit import record
 
 if TYPE_CHECKING:
     from runtime.session.commit import Observer
@@ -93,6 +91,7 @@ class Operations:
     dag_board = summaries.dag_board
     grid = summaries.grid
     run_summary = summaries.run_summary
+    run_stretches = summaries.run_stretches
     graph = summaries.graph
     params_schema = summaries.params_schema
     pool_usage = summaries.pool_usage
@@ -150,12 +149,24 @@ class Operations:
         command.actor = self._actor
         return await self.session.submit(command)
 
-    def _moment(self, name: str, value: When | None) -> float | None:
-        return None if value is None else self._given_moment(name, value)
+    async def _span(
+        self, dag_id: str | None, since: When | None, until: When | None
+    ) -> tuple[float | None, float | None]:
+        """Bounds on logical dates, which are read in the time zone of their DAG."""
+        zone = await self._zone(dag_id) if dag_id is not None and (since or until) else None
+        return self._moment("since", since, zone), self._moment("until", until, zone)
 
-    def _given_moment(self, name: str, value: When) -> float:
+    async def _zone(self, dag_id: str) -> str:
+        from runtime.sdk.timetables.compiling import zone_of
+
+        return zone_of((await self.session.spec(dag_id)).schedule)
+
+    def _moment(self, name: str, value: When | None, zone: str | None = None) -> float | None:
+        return None if value is None else self._given_moment(name, value, zone)
+
+    def _given_moment(self, name: str, value: When, zone: str | None = None) -> float:
         try:
-            moment = to_moment(value, self.session.settings.default_timezone)
+            moment = to_moment(value, zone or self.session.settings.default_timezone)
         except (ValueError, TypeError, OverflowError) as error:
             raise InvalidInput(f"{name}: {error}") from None
         if not EARLIEST <= moment <= LATEST:
@@ -163,8 +174,5 @@ class Operations:
         return moment
 
     async def _audit(self, action: str, detail: str) -> None:
-        """Record a change that does not go through the leader, whose keys end in 000."""
-        now, batch = self.session.clock.now(), Batch()
-        key = int(now * 1e6) * 1000 + 1 + randbelow(999)
-        batch.put(AUDIT, AuditRow(key, now, self._actor, action, detail=detail))
-        await self.session.db.write(batch)
+        """Record a change that does not go through the leader."""
+        await record(self.session.db, self.session.clock.now(), self._actor, action, detail)

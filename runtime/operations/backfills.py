@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,6 +25,7 @@ from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import listings
 from runtime.queries.records import BackfillView, Page, when
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SUCCESS
+from runtime.stores.queries import backfills as stored
 from runtime.stores.queries.reader import row_with
 from runtime.stores.tables.events import BACKFILL, BackfillRow
 
@@ -48,12 +50,14 @@ async def backfill(
 ) -> CascadedPlan:
     """Run a DAG for each of its logical dates in a span, both ends included.
 
+    A date with no time zone is in the DAG's.
     `redo` says what becomes of dates that have a finished run. `conf` replaces their own.
     With `cascade`, the DAGs that wait for those runs get a backfill each, without `conf`.
     """
     require_choice("choice for redo", redo, ("none", "failed", "all"))
     require_count("max_active_runs", max_active_runs)
-    span = self._given_moment("since", since), self._given_moment("until", until)
+    zone = await self._zone(dag_id)
+    span = self._given_moment("since", since, zone), self._given_moment("until", until, zone)
     if span[0] > span[1]:
         raise InvalidInput(f"The span ends ({until}) before it begins ({since}). Swap the two.")
     encoded = self.session.encode_conf(await self.session.spec(dag_id), conf)
@@ -78,11 +82,13 @@ async def backfill(
 async def _cascade(self: Operations, command: StartBackfill) -> CascadedPlan:
     from runtime.lineage.cascade import backfill_downstream
 
-    async def start(other: str, dates: tuple[float, float]) -> BackfillPlan:
+    async def start(
+        other: str, dates: tuple[float, float], follows: tuple[int, ...]
+    ) -> BackfillPlan:
         empty = self.session.encode_conf(await self.session.spec(other), None)
         since, until = dates
         return await self._submit(
-            replace(command, dag_id=other, since=since, until=until, conf=empty)
+            replace(command, dag_id=other, since=since, until=until, conf=empty, follows=follows)
         )
 
     plan = await self._submit(command)
@@ -97,7 +103,7 @@ async def get_backfill(self: Operations, backfill_id: int) -> BackfillView:
     row = await row_with(self.session.db, BACKFILL, id=backfill_id)
     if row is None:
         raise NotFound(f"There is no backfill {backfill_id}. See `runtime backfill list`.")
-    return _view(row, (await listings.backfill_progress(self.session.db, [row.id]))[row.id])
+    return (await _views(self, [row]))[row.id]
 
 
 @operation(role=VIEWER)
@@ -108,19 +114,29 @@ async def list_backfills(
     rows = await listings.newest(
         self.session.db, BACKFILL, one_more(limit), number_after(after), dag_id=dag_id
     )
-    progress = await listings.backfill_progress(self.session.db, [row.id for row in rows])
-    return page_of(rows, limit, lambda row: _view(row, progress[row.id]), lambda row: row.id)
+    views = await _views(self, rows)
+    return page_of(rows, limit, lambda row: views[row.id], lambda row: row.id)
 
 
 @operation(role=OPERATOR)
 async def cancel_backfill(
     self: Operations, backfill_id: int, *, revision: str | None = None
 ) -> None:
-    """Cancel a backfill's unfinished runs."""
+    """Cancel a backfill's unfinished runs, and those of the backfills that it cascaded to."""
     await self._submit(CancelBackfill(backfill_id, revision))
 
 
-def _view(row: BackfillRow, runs: dict[str, int]) -> BackfillView:
+async def _views(self: Operations, rows: list[BackfillRow]) -> dict[int, BackfillView]:
+    db, ids = self.session.db, [row.id for row in rows]
+    own, redone = await stored.progress(db, ids), await stored.redone(db, ids)
+    cascaded = await stored.cascaded_from(db, ids)
+    return {row.id: _view(row, own[row.id], redone[row.id], cascaded[row.id]) for row in rows}
+
+
+def _view(
+    row: BackfillRow, own: Counter[str], redone: Counter[str], cascaded: list[BackfillRow]
+) -> BackfillView:
+    runs = dict(own + redone)
     if QUEUED in runs or RUNNING in runs:
         state = RUNNING
     else:
@@ -136,5 +152,7 @@ def _view(row: BackfillRow, runs: dict[str, int]) -> BackfillView:
         created_at=when(row.created_at),
         state=state,
         runs=runs,
+        redone=redone.total(),
+        downstream=[each.id for each in cascaded],
         revision=backfill_revision(is_cancelled=row.cancelled, is_running=state == RUNNING),
     )

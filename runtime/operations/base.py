@@ -13,7 +13,8 @@ T = TypeVar("T")
 V = TypeVar("V")
 
 When = datetime | date | str
-"""A moment. One with no time zone is read in the `default_timezone` setting."""
+"""A moment. One with no time zone is read in the `default_timezone` setting or, where it
+bounds the logical dates of one DAG, in that DAG's zone."""
 
 PAGE = 100
 LONGEST_PAGE = 10_000

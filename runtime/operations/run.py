@@ -14,7 +14,7 @@ from runtime.commands import Explain
 from runtime.errors import NotFound, RunFailed, suggestion, unknown_run
 from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of, require_choice
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
-from runtime.queries import instances, listings
+from runtime.queries import instances, listings, logs
 from runtime.queries.records import (
     AttemptView,
     LogChunk,
@@ -277,11 +277,11 @@ class Run:
         self, task_id: str | None, map_index: int = -1, try_number: int | None = None
     ) -> str:
         """An attempt's log so far; by default the latest. With no task, the DAG's callbacks'."""
-        chunk = await self.read_log(task_id, map_index, try_number)
-        parts = [chunk.text]
-        while chunk.text:
-            chunk = await self.read_log(task_id, map_index, chunk.try_number, chunk.position)
+        _, number = await self._try(task_id, map_index, try_number)
+        key, parts, position = (self._row.id, task_id or "", map_index), [], 0
+        while (chunk := await self._read_log(key, number, position, is_closed=False)).text:
             parts.append(chunk.text)
+            position = chunk.position
         return "".join(parts)
 
     @operation(role=VIEWER)
@@ -294,33 +294,27 @@ class Run:
     ) -> LogChunk:
         """The next part of an attempt's log; by default of the latest attempt.
 
-        Pass `position` as `after` until `is_complete`.
+        Pass `position` as `after` until `is_complete`, which waits for clean-up and callbacks.
         """
-        latest = await self.task(task_id, map_index) if task_id is not None else None
-        db, key = self._operations.session.db, (self._row.id, task_id or "", map_index)
-        chunk = await instances.log_chunk(
-            db, key, latest, try_number, after, self._operations.session.values
-        )
-        if chunk.text:
-            chunk.text = mask(chunk.text, await self._learn_secrets())
-        return chunk
+        latest, number = await self._try(task_id, map_index, try_number)
+        key = self._row.id, task_id or "", map_index
+        is_closed = await logs.is_closed(self._operations.session, key, latest, number)
+        return await self._read_log(key, number, after, is_closed=is_closed)
 
     @operation(role=VIEWER)
     async def follow_log(
         self, task_id: str, map_index: int = -1, try_number: int | None = None
     ) -> AsyncIterator[str]:
-        """An attempt's log as it is written, until the attempt ends."""
+        """An attempt's log as it is written, until its clean-up and callbacks have ended."""
         position = 0
         while True:
             chunk = await self.read_log(task_id, map_index, try_number, position)
             position, try_number = chunk.position, chunk.try_number
             if chunk.text:
                 yield chunk.text
-            elif chunk.is_complete or (await self.refresh())._row.ended_at is not None:
-                if rest := (await self.read_log(task_id, map_index, try_number, position)).text:
-                    yield rest
+            if chunk.is_complete:
                 return
-            else:
+            if not chunk.text:
                 await asyncio.sleep(FOLLOW_INTERVAL)
 
     @operation(role=VIEWER)
@@ -330,6 +324,23 @@ class Run:
             await self._task(task_id)
         answer = await self._operations.session.submit(Explain(self._row.id, task_id, map_index))
         return answer or f"It waits for nothing: the run's state is {(await self.refresh()).state}."
+
+    async def _try(
+        self, task_id: str | None, map_index: int, number: int | None
+    ) -> tuple[TaskView | None, int]:
+        """The instance as it stands, and the number of the try that is meant."""
+        latest = await self.task(task_id, map_index) if task_id is not None else None
+        if number is None:
+            number = max(latest.try_number, 1) if latest else 0
+        return latest, number
+
+    async def _read_log(
+        self, key: logs.Key, number: int, after: int, *, is_closed: bool
+    ) -> LogChunk:
+        chunk = await logs.read(self._operations.session, key, number, after, is_closed=is_closed)
+        if chunk.text:
+            chunk.text = mask(chunk.text, await self._learn_secrets())
+        return chunk
 
     async def _learn_secrets(self) -> SecretSet | None:
         """Call it after reading what is to be shown. Returns the conf's own secrets."""

@@ -23,7 +23,7 @@ from runtime.operations.run import Run
 from runtime.queries import listings
 from runtime.queries.records import Page, RunView
 from runtime.queries.summaries import TaskSummary
-from runtime.states import FAILED, FINISHED, RUN_STATES, SUCCESS
+from runtime.states import FAILED, FINISHED, NONE, RUN_STATES, SUCCESS
 from runtime.stores.queries import runs as stored
 
 if TYPE_CHECKING:
@@ -101,6 +101,7 @@ async def list_runs(
     """Runs, newest first. `since` and `until` bound the logical date, and are included."""
     require_choice("run state", state, RUN_STATES)
     require_choice("kind of run", kind, KINDS)
+    first, last = await self._span(dag_id, since, until)
     rows = await listings.runs(
         self.session.db,
         one_more(limit),
@@ -109,8 +110,8 @@ async def list_runs(
         state=state,
         kind=kind,
         backfill=backfill_id,
-        since=self._moment("since", since),
-        until=self._moment("until", until),
+        since=first,
+        until=last,
     )
     if dag_id is not None and not rows:
         await self.session.dag(dag_id)
@@ -128,15 +129,21 @@ async def cancel(
 
 @operation(role=VIEWER)
 async def preview_cancel(self: Operations, dag_id: str, run_id: str) -> list[TaskSummary]:
-    """The unfinished tasks that cancelling the run would stop."""
+    """The unfinished tasks that cancelling the run would stop.
+
+    If the run is stopping already, those are its teardowns that have begun.
+    """
     summary = await self.run_summary(dag_id, run_id)
     spec = await self.get_spec(dag_id, summary.run.version)
     teardowns = {task.task_id for task in spec.tasks if task.is_teardown}
-    return [
-        task
-        for task in (summary.tasks if summary.run.ended_at is None else [])
-        if (task.counts or {task.state: 1}).keys() - FINISHED and task.task_id not in teardowns
-    ]
+
+    def is_stopped(task: TaskSummary) -> bool:
+        unfinished = (task.counts or {task.state: 1}).keys() - FINISHED
+        if task.task_id in teardowns:
+            return summary.run.is_stopping and bool(unfinished - {NONE})
+        return bool(unfinished)
+
+    return list(filter(is_stopped, summary.tasks)) if summary.run.ended_at is None else []
 
 
 @operation(role=OPERATOR)
@@ -166,10 +173,7 @@ async def clear(
     if run_id is None and since is None and until is None:
         raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
     selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
-    selection.since, selection.until = (
-        self._moment("since", since),
-        self._moment("until", until),
-    )
+    selection.since, selection.until = await self._span(dag_id, since, until)
     selection.only_failed = only_failed
     await self.session.dag(dag_id)
     if not cascade:
@@ -195,7 +199,10 @@ async def mark(
     dry_run: bool = False,
     revision: str | None = None,
 ) -> list[Touched]:
-    """Set the state of tasks by hand. A success lets the tasks that it had blocked run."""
+    """Set the state of tasks by hand. A success lets the tasks that it had blocked run.
+
+    With no `task_ids` the run is marked. To fail it leaves its finished tasks as they are.
+    """
     require_choice("state to mark", state, (SUCCESS, FAILED))
     run_id = require_name("run id", run_id)
     selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)

@@ -18,7 +18,7 @@ from runtime.queries.overview import (
     overview_at,
 )
 from runtime.queries.records import Page
-from runtime.queries.summaries import Grid, RunSummary
+from runtime.queries.summaries import Grid, RunSummary, Stretch
 from runtime.queries.usage import PoolUsage
 from runtime.stores.queries.runs import find_run
 
@@ -90,6 +90,12 @@ async def run_summary(self: Operations, dag_id: str, run_id: str) -> RunSummary:
 
 
 @operation(role=VIEWER)
+async def run_stretches(self: Operations, dag_id: str, run_id: str) -> list[Stretch]:
+    """When a run's mapped tasks were at work, by state, with their earlier attempts."""
+    return await summaries.stretches(self.session, (await self.get_run(dag_id, run_id))._row)
+
+
+@operation(role=VIEWER)
 async def graph(self: Operations, dag_id: str, version: int | None = None) -> DagOutline:
     """A DAG's tasks, edges, groups and documentation; by default of its newest version."""
     return DagOutline.of(await self.session.spec(dag_id, version))
@@ -104,7 +110,10 @@ async def params_schema(self: Operations, dag_id: str) -> dict[str, Any]:
 
 @operation(role=VIEWER)
 async def pool_usage(self: Operations) -> list[PoolUsage]:
-    """Each pool, with its slots in use and the tasks that wait for one."""
+    """Each pool, with its slots in use and the tasks that wait for one.
+
+    A pool that tasks wait for and that does not exist comes first, with `is_missing`.
+    """
     return await usage.pool_usage(self.session, await self.list_pools())
 
 

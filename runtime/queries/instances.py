@@ -9,15 +9,12 @@ from typing import Any
 import msgspec
 
 from runtime.errors import InvalidInput, NotFound
-from runtime.queries.records import AttemptView, LogChunk, TaskView, when
-from runtime.session.xcom_cache import XComCache
-from runtime.states import FINISHED, NONE, UP_FOR_RETRY
+from runtime.queries.records import AttemptView, TaskView, when
+from runtime.states import NONE
 from runtime.stores.queries.reader import Reader, Where
-from runtime.stores.tables.objects import MARK
-from runtime.stores.tables.runs import ATTEMPT, EXPANSION, LOG, TASK, LogRow
+from runtime.stores.tables.runs import ATTEMPT, EXPANSION, TASK
 
 OF_INSTANCE = "WHERE run = ? AND task_id = ? AND map_index = ?"
-LOG_ROWS = 200
 
 Place = tuple[str, int]
 
@@ -90,32 +87,3 @@ async def attempts(db: Reader, run: int, task_id: str, index: int) -> list[Attem
             latest.try_number, latest.state, *times, latest.error
         )
     return list(found.values())
-
-
-async def log_chunk(
-    db: Reader,
-    key: tuple[int, str, int],
-    latest: TaskView | None,
-    number: int | None,
-    after: int,
-    values: XComCache,
-) -> LogChunk:
-    """`latest` was read first, so if it has ended then all of its log is there to read."""
-    if number is None:
-        number = max(latest.try_number, 1) if latest else 0
-    clause = f"{OF_INSTANCE} AND try_number = ? AND position > ? ORDER BY position LIMIT ?"
-    rows = await db.select(LOG, clause, *key, number, after, LOG_ROWS)
-    has_ended = latest is None or number < latest.try_number or latest.state in FINISHED
-    if latest and number == latest.try_number and latest.state in (NONE, UP_FOR_RETRY):
-        has_ended = True
-    text = b"".join([await _text(row, after, values) for row in rows]).decode()
-    position = rows[-1].position if rows else after
-    return LogChunk(text, number, position, has_ended and len(rows) < LOG_ROWS)
-
-
-async def _text(row: LogRow, after: int, values: XComCache) -> bytes:
-    if row.text[:1] != MARK:
-        return row.text
-    from runtime.stores.objects.logs import text_after
-
-    return text_after(await values.resolve(row.text), after)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from runtime.queries.instances import unmark
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING
 from runtime.stores.queries.overview import HAS_FAILURE
-from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.table import R, Table
 from runtime.stores.tables.commands import AUDIT, AuditRow
 from runtime.stores.tables.dags import DAG, DagRow
@@ -99,16 +98,6 @@ async def xcoms(
     value = f"CASE WHEN length(value) <= {largest:d} THEN value END" if largest else "value"
     query = f"SELECT {place}, {value} FROM xcom {where} ORDER BY {place} LIMIT ?"
     return await db.fetch(query, *where.args, limit)
-
-
-async def backfill_progress(db: Reader, ids: Sequence[int]) -> dict[int, dict[str, int]]:
-    """How many of each backfill's runs are in each state."""
-    progress: dict[int, dict[str, int]] = {key: {} for key in ids}
-    for marks, keys in in_lists(ids):
-        query = f"SELECT backfill, state, count(*) FROM dag_run WHERE backfill IN {marks}"
-        for key, state, count in await db.fetch(f"{query} GROUP BY 1, 2", *keys):
-            progress[key][state] = count
-    return progress
 
 
 def _equal(filters: dict[str, Any]) -> Where:

@@ -76,7 +76,9 @@ class DagOutline(Struct):
 
     @classmethod
     def of(cls, spec: DagSpec) -> DagOutline:
-        about = spec.dag_id, spec.display_name, mask_value(spec.doc), spec.schedule.timezone
+        from runtime.sdk.timetables.compiling import zone_of
+
+        about = spec.dag_id, spec.display_name, mask_value(spec.doc), zone_of(spec.schedule)
         return cls(*about, [GraphTask.of(task) for task in spec.tasks], spec.groups, spec.labels)
 
 

@@ -8,9 +8,10 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from runtime.queries.records import DagView, LoadErrorView, Page, when
+from runtime.queries.records import DagView, LoadErrorView, Page, TaskView, when
 from runtime.queries.summaries import RunBrief
-from runtime.queries.waiting import WaitView
+from runtime.queries.waiting import APPROVAL_TRIGGER, WaitView
+from runtime.stores.database import Database
 from runtime.stores.queries import overview as queries
 from runtime.stores.queries.reader import Reader
 from runtime.stores.queries.runs import runs_by_key
@@ -22,13 +23,17 @@ RUNS_COUNTED = 20_000
 
 
 class Failure(RunBrief):
-    """A DAG's latest failed run. `is_recovered` if a later run has succeeded."""
+    """A DAG's latest failure that stands, or else its latest.
+
+    `is_recovered` if a later run has succeeded, for as late a date.
+    """
 
     task_id: str | None
     map_index: int
     error: str | None
     failures: int  # How many of the newest 1,000 failed runs are this DAG's.
     is_recovered: bool
+    is_retired: bool  # Its DAG is no longer deployed.
 
 
 class Counts(Struct):
@@ -37,6 +42,9 @@ class Counts(Struct):
     queued: int
     running: int
     waiting: int  # Tasks. The two above are runs.
+    failing: int  # Deployed DAGs with a failure that stands.
+    unschedulable: int
+    approvals: int
 
 
 class Hour(Struct):
@@ -53,7 +61,7 @@ class Activity(Struct):
 
 
 class Overview(Struct):
-    """Each list but `load_errors` has at most 20 items."""
+    """Each list but `load_errors` has at most 20 items, and `counts` has the totals."""
 
     now: datetime
     counts: Counts
@@ -87,16 +95,17 @@ class AssetView(Struct):
 
 
 async def overview_at(
-    db: Reader, now: float, *, load_errors: list[LoadErrorView], approvals: list[WaitView]
+    db: Database, now: float, *, load_errors: list[LoadErrorView], approvals: list[WaitView]
 ) -> Overview:
     active = "WHERE NOT retired AND"
     broken = await db.select(DAG, f"{active} error IS NOT NULL ORDER BY 1 LIMIT ?", SHOWN)
     due = f"{active} NOT paused AND next_run_after IS NOT NULL ORDER BY next_run_after LIMIT ?"
+    failing, failures = await _failures(db)
     return Overview(
         now=when(now),
-        counts=await _counts(db),
+        counts=await _counts(db, failing),
         activity=await _activity(db, now - DAY),
-        failures=await _failures(db),
+        failures=failures,
         load_errors=load_errors,
         unschedulable=[DagView.of(row) for row in broken],
         approvals=approvals,
@@ -127,15 +136,24 @@ async def assets_by_uri(db: Reader) -> dict[str, AssetView]:
     return assets
 
 
-async def _counts(db: Reader) -> Counts:
-    [row] = await db.fetch(
-        "SELECT (SELECT count(*) FROM dag WHERE NOT retired), "
-        "(SELECT count(*) FROM dag WHERE NOT retired AND paused), "
+async def _counts(db: Database, failing: int) -> Counts:
+    deployed = "SELECT count(*) FROM dag WHERE NOT retired"
+    [(dags, paused, unschedulable, queued, running)] = await db.fetch(
+        f"SELECT ({deployed}), ({deployed} AND paused), ({deployed} AND error IS NOT NULL), "
         "count(*) FILTER (WHERE state = 'queued'), count(*) FILTER (WHERE state = 'running') "
         "FROM dag_run WHERE ended_at IS NULL"
     )
-    dags, paused, queued, running = row
-    return Counts(dags, paused, queued, running, await queries.count_waiting(db))
+    waiting = await queries.count_waiting(db)
+    return Counts(
+        dags=dags,
+        paused=paused,
+        queued=queued,
+        running=running,
+        waiting=waiting,
+        failing=failing,
+        unschedulable=unschedulable,
+        approvals=waiting and await queries.count_waiting(db, APPROVAL_TRIGGER.encode()),
+    )
 
 
 async def _activity(db: Reader, since: float) -> Activity:
@@ -151,20 +169,28 @@ async def _activity(db: Reader, since: float) -> Activity:
     return Activity(when(since), dict(totals), by_hour)
 
 
-async def _failures(db: Reader) -> list[Failure]:
+async def _failures(db: Reader) -> tuple[int, list[Failure]]:
+    """How many DAGs are failing, and the failures to show, with theirs first."""
+    retired = {dag_id for (dag_id,) in await db.fetch("SELECT dag_id FROM dag WHERE retired")}
+    newest_first = await queries.latest_failures(db)
+    standing = [row for row in newest_first if not row[3] and row[0] not in retired]
+    by_dag: dict[str, list[int]] = {}
+    for dag_id, *rest in standing + newest_first:
+        by_dag.setdefault(dag_id, rest)
+    shown = list(by_dag.values())[:SHOWN]
+    runs = {row.id: row for row in await runs_by_key(db, [key for key, _, _ in shown])}
     found = []
-    latest = await queries.latest_failures(db, SHOWN)
-    runs = {row.id: row for row in await runs_by_key(db, [row[0] for row in latest])}
-    for key, count, is_recovered in (row for row in latest if row[0] in runs):
+    for key, count, is_recovered in (row for row in shown if row[0] in runs):
         run, notes = runs[key], runs[key].decode_detail()
-        index = await queries.first_failed_index(db, run, notes.failed_task_id or "")
+        task = await queries.first_failed(db, key, notes.failed_task_id or "")
         failure = Failure(
             **asdict(RunBrief.of(run)),
             task_id=notes.failed_task_id,
-            map_index=index,
-            error=notes.error,
+            map_index=task.map_index if task else -1,
+            error=(task and TaskView.of(task).error) or notes.error,
             failures=count,
             is_recovered=bool(is_recovered),
+            is_retired=run.dag_id in retired,
         )
         found.append(failure)
-    return found
+    return len({row[0] for row in standing}), found

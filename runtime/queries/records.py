@@ -114,6 +114,7 @@ class RunView(Struct):
     backfill_id: int | None
     failed_task_id: str | None
     error: str | None
+    is_stopping: bool  # It was cancelled or has failed, and only its teardowns are left.
     revision: str
 
     @classmethod
@@ -136,7 +137,8 @@ class RunView(Struct):
             row.backfill,
             notes.failed_task_id,
             notes.error,
-            run_revision(row),
+            is_stopping=row.ended_at is None and notes.verdict is not None,
+            revision=run_revision(row),
         )
 
 
@@ -182,7 +184,7 @@ class XComView(Struct):
 
 
 class LogChunk(Struct):
-    """Pass `position` as `after` to read on. `is_complete` once the attempt has ended."""
+    """Pass `position` as `after` to read on. `is_complete` once no more will be written."""
 
     text: str
     try_number: int
@@ -201,6 +203,8 @@ class BackfillView(Struct):
     created_at: datetime
     state: str  # running, cancelled, failed or success
     runs: dict[str, int]  # How many are in each state.
+    redone: int  # Of those, how many a later backfill took over. They count as they had ended.
+    downstream: list[int]  # The backfills that it cascaded to, directly or not.
     revision: str
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
-from runtime.stores.queries.reader import Reader, Where
+from runtime.stores.queries.reader import Reader, Where, in_lists
 from runtime.stores.tables.runs import LIVE, RUN, RunRow
 
 HAS_BEGUN = (
@@ -48,3 +49,18 @@ async def first_in_each_state(db: Reader, run: int) -> list[tuple[Any, ...]]:
 async def indexes_with_xcom(db: Reader, run: int, task_id: str, key: str) -> list[int]:
     query = "SELECT map_index FROM xcom WHERE run = ? AND task_id = ? AND key = ?"
     return [index for (index,) in await db.fetch(query, run, task_id, key)]
+
+
+async def with_xcom(
+    db: Reader, dag_id: str, task_id: str, key: str, values: Sequence[bytes]
+) -> list[tuple[Any, ...]]:
+    """Run id, map index and value of a task's instances that left one of these values."""
+    query = (
+        "SELECT r.run_id, x.map_index, x.value FROM dag_run r JOIN xcom x ON x.run = r.id "
+        "WHERE r.dag_id = ? AND x.task_id = ? AND x.key = ? AND x.value IN"
+    )
+    return [
+        row
+        for marks, part in in_lists(values)
+        for row in await db.fetch(f"{query} {marks} ORDER BY r.id, 2", dag_id, task_id, key, *part)
+    ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Hashable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -29,6 +29,7 @@ BY_INTEREST = (
 )
 LARGE_RUN = 1000
 LARGE_RUNS_KEPT = 200
+SLICES = 500  # Of a run's time. A gap that is shorter than one is too small to draw.
 
 # Counting a large expansion takes long, and the counts of a run that has ended stay as they are.
 _counted: WeakKeyDictionary[Session, OrderedDict[Hashable, queries.Rows]]
@@ -52,6 +53,17 @@ class TaskSummary(Struct):
     ended_at: datetime | None = None
     counts: dict[str, int] | None = None
     past_attempts: list[PastAttempt] = []
+
+
+class Stretch(Struct):
+    """A time in which a mapped task's attempts with one state followed each other with no gap."""
+
+    task_id: str
+    is_past: bool  # A retry, a clear or a mark has replaced them.
+    state: str
+    started_at: datetime
+    ended_at: datetime | None
+    attempts: int
 
 
 class RunSummary(Struct):
@@ -101,6 +113,23 @@ async def summary(session: Session, run: RunRow) -> RunSummary:
         task, times = tasks[past.task_id], (when(past.started_at), when(past.ended_at))
         task.past_attempts.append(PastAttempt(past.try_number, past.state, *times))
     return RunSummary(RunView.of(run), list(tasks.values()))
+
+
+async def stretches(session: Session, run: RunRow) -> list[Stretch]:
+    rows = await queries.mapped_work(session.db, run.id, SLICES)
+    starts = [row[3] for row in rows]
+    gap = timedelta(seconds=(max(starts, default=0) - min(starts, default=0)) / SLICES)
+    found: list[Stretch] = []
+    for task_id, is_past, state, start, end, count in rows:
+        new = Stretch(task_id, bool(is_past), state, when(start), when(end), count)
+        last = found[-1] if found else None
+        is_alike = last and (last.task_id, last.is_past, last.state) == (task_id, is_past, state)
+        if last and is_alike and (last.ended_at is None or new.started_at <= last.ended_at + gap):
+            last.ended_at = last.ended_at and new.ended_at and max(last.ended_at, new.ended_at)
+            last.attempts += count
+        else:
+            found.append(new)
+    return found
 
 
 async def grid(session: Session, dag_id: str, runs: Sequence[RunRow], older: str | None) -> Grid:

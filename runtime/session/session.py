@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from msgspec import ValidationError, msgpack
 
 from runtime.clock import Clock
-from runtime.commands import Command, Deploy, Deposed, Explain, Trigger
+from runtime.commands import Command, Deploy, Deposed, Query, Trigger
 from runtime.errors import InvalidInput, NotFound, NotRunning, require_name, unknown_dag
 from runtime.sdk import codec
 from runtime.sdk.spec import DagSpec
@@ -23,6 +23,7 @@ from runtime.session.sender import CommandSender, new_command_id
 from runtime.session.xcom_cache import XComCache
 from runtime.settings import Settings
 from runtime.stores.database import Database
+from runtime.stores.lease import leader
 from runtime.stores.queries.dags import find_dag, find_version, spec_of
 from runtime.stores.tables.dags import LOAD_ERROR, DagRow
 from runtime.stores.tables.runs import RunRow
@@ -36,6 +37,7 @@ T = TypeVar("T")
 
 RESERVED = ("scheduled__", "backfill__", "asset_triggered__")
 SPECS_KEPT = 256
+QUERY_PATIENCE = 3.0
 
 
 def local_actor() -> str:
@@ -56,7 +58,7 @@ def _require_typed(command: Command[Any]) -> None:
 
 def _identify(command: Command[Any]) -> str | None:
     """An id, unless a repeat does no harm. A trigger has its run id for one."""
-    if isinstance(command, Trigger | Deploy | Explain) or getattr(command, "dry_run", False):
+    if isinstance(command, Trigger | Deploy | Query) or getattr(command, "dry_run", False):
         return None
     return new_command_id()
 
@@ -114,6 +116,13 @@ class Session:
         if self.failure:
             raise self.failure
         return await self.sender.send(command, command_id or new_command_id())
+
+    async def ask_leader(self, query: Query[T]) -> T | None:
+        """None if nobody leads. Raises `TimeoutError` rather than hold up a read for long."""
+        if self.leader is None and await leader(self.db) is None:
+            return None
+        async with asyncio.timeout(QUERY_PATIENCE):
+            return await self.submit(query)
 
     def fail(self, failure: NotRunning) -> None:
         """Make all who wait, and all who ask from now on, raise this."""

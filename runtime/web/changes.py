@@ -23,8 +23,9 @@ from runtime.states import QUEUED, RUNNING
 from runtime.stores.background import start_service
 from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
-from runtime.stores.queries.overview import milestones, run_progress
+from runtime.stores.queries.overview import milestones, run_progress, side_entries
 from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.tables.commands import COMMAND
 from runtime.web.responses import encode
 from runtime.web.routing import Call
 
@@ -121,7 +122,10 @@ class Feed:
 
     def _committed(self, commit: Commit) -> None:
         seen = self._seen
-        seen.has_news.set()
+        is_only_an_answer = commit.other_rows and all(of is COMMAND for of, _ in commit.other_rows)
+        # A page that asks through a follower would otherwise be told to ask again, for ever.
+        if commit.dag_ids or commit.runs or commit.instances or not is_only_an_answer:
+            seen.has_news.set()
         seen.dags.update(commit.dag_ids)
         if len(seen.runs) <= RUNS_NAMED:
             for run in commit.touched_runs():
@@ -138,13 +142,18 @@ class Feed:
 
 
 class Follower:
-    """While another process leads, finds its changes by comparing readings of the store."""
+    """Finds the changes that no commit of this process tells of, by comparing readings.
+
+    Those are all changes while another process leads. Variables, connections and tokens never go
+    through the leader, and show by their entries in the audit trail.
+    """
 
     def __init__(self, operations: Operations, seen: Pending) -> None:
         self._operations, self._seen = operations, seen
         self._hinted = asyncio.Event()
         self._milestones: tuple[Any, ...] = ()
         self._runs: dict[int, tuple[Any, ...]] = {}
+        self._side_entries: int | None = None
 
     async def listen(self) -> None:
         with contextlib.suppress(OperationError):
@@ -162,6 +171,9 @@ class Follower:
                 elif self._milestones:  # This process has taken over since the last reading.
                     self._milestones = ()
                     self._seen.everything = True
+                    self._seen.has_news.set()
+                before, self._side_entries = self._side_entries, await side_entries(session.db)
+                if before not in (None, self._side_entries):
                     self._seen.has_news.set()
             owed = (time.monotonic() - began) * PAUSE_PER_WORK
             await asyncio.sleep(min(max(owed, SHORTEST_PAUSE), LONGEST_PAUSE))

@@ -21,7 +21,10 @@ from runtime.operations.run import Run
 from runtime.web.responses import Refusal
 
 RUN_NAME = ("dag_id", "run_id")
-DATE_HELP = "An ISO 8601 date or time. With no offset, it is read in the default time zone."
+DATE_HELP = (
+    "An ISO 8601 date or time. With no offset, it is read in the default time zone or, if it "
+    "bounds one DAG's logical dates, in that DAG's."
+)
 
 # What both databases can be asked about.
 WIRE_TYPES: dict[Any, Any] = {

@@ -92,19 +92,28 @@ class TriggerDagRunOperator(BaseOperator):
             raise AirflowFailException(f"{taken} Use another id, or set reset_dag_run=True.")
         runtime.push(external.RUN_ID_KEY, run_id)
         self.log.info("Triggered run %s of DAG %s.", run_id, dag_id)
+        self._wait_for(run_id)
+
+    async def rejoin(self, context: Context, event: str) -> None:
+        """Takes the place of `execute` when a clear of the run `event` has cascaded to here."""
+        context.session.push(external.RUN_ID_KEY, event)
+        self.log.info("Run %s of DAG %s was cleared.", event, self.trigger_dag_id)
+        self._wait_for(event)
+
+    async def execute_complete(self, context: Context, event: Any = None) -> None:
+        if event["verdict"] != "met":
+            raise AirflowException(f"The triggered run did not succeed. {event['reason']}.")
+
+    def _wait_for(self, run_id: str) -> None:
         if self.wait_for_completion:
             need = Need(
-                dag_id,
+                self.trigger_dag_id,
                 run_id=run_id,
                 allowed=self.allowed_states,
                 failed=self.failed_states,
                 must_exist=True,
             )
             external.wait_for(self, Condition("all", (need,)))
-
-    async def execute_complete(self, context: Context, event: Any = None) -> None:
-        if event["verdict"] != "met":
-            raise AirflowException(f"The triggered run did not succeed. {event['reason']}.")
 
     def _run_id(self, context: Context) -> tuple[str, bool]:
         """The id, and whether only this task instance can have used it."""

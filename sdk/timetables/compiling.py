@@ -54,6 +54,14 @@ def compile_schedule(
     )
 
 
+def zone_of(schedule: ScheduleSpec) -> str:
+    """The time zone of a DAG's logical dates: its timetable's own, or else the DAG's."""
+    if schedule.timetable is None:
+        return schedule.timezone
+    rule = msgspec.convert(schedule.timetable, StoredTimetable).rule
+    return getattr(getattr(rule, "points", None), "timezone", None) or schedule.timezone
+
+
 def _timetable_for(schedule: Any, semantics: Semantics) -> Timetable:
     if schedule is None:
         return builtin.NullTimetable()

@@ -112,6 +112,11 @@ async def waits_on(db: Reader, dag_id: str) -> list[EdgeRow]:
     return await db.select(EDGE, clause, dag_id)
 
 
+async def triggers_of(db: Reader, dag_id: str) -> list[EdgeRow]:
+    """The edges from the tasks that start runs of this DAG."""
+    return await db.select(EDGE, f"WHERE down_dag = ? AND {OPEN} AND kind = 'trigger'", dag_id)
+
+
 async def dependents(db: Reader, dag_id: str) -> list[tuple[str, str]]:
     """The other DAGs, with their tasks, that wait for it, trigger it, or need its assets."""
     others = f"SELECT dag_id, task_id FROM lineage WHERE {OPEN} AND dag_id <> ? AND"

@@ -7,15 +7,19 @@ from typing import Any
 
 from runtime.stores.database import Database
 from runtime.stores.queries.reader import Reader, Where, in_lists
-from runtime.stores.tables.runs import RUN, TASK, RunRow, TaskRow
+from runtime.stores.tables.runs import RUN, TASK, UNSUCCESSFUL, RunRow, TaskRow
 
 Rows = list[tuple[Any, ...]]
 
 LIVE_RUNS = "SELECT id FROM dag_run WHERE ended_at IS NULL"
 IS_WAITING = "state IN ('deferred', 'up_for_reschedule')"
 FAILURES_READ = 1000
+ENTRIES_READ = 100
 UNION_PARTS = 100
 MICROSECONDS = 10**6  # A run's id is the moment of its creation in these.
+
+COVERS_UNTIL = "CASE WHEN interval_end < created_at THEN interval_end ELSE created_at END"
+"""The end of a run's data interval, or its creation if it has none or that lies ahead."""
 
 HAS_FAILURE = (
     "(state = 'failed' OR EXISTS "
@@ -49,26 +53,60 @@ async def activity(db: Reader, since: float, most: int) -> Rows:
     )
 
 
-async def latest_failures(db: Reader, limit: int) -> Rows:
-    """For each DAG among the newest failed runs: its latest, their count, and a later success."""
+async def latest_failures(db: Reader) -> Rows:
+    """DAG id, key, the DAG's count of failures, and whether a success has made up for the run.
+
+    That takes a later run which covers as late a date. Of the newest failed runs, only those are
+    given whose date no later failure reaches: the others are made up for with that one.
+    """
+    newest = (
+        f"SELECT dag_id, id, {COVERS_UNTIL} AS covers FROM dag_run "
+        f"WHERE {UNSUCCESSFUL} AND state = 'failed' ORDER BY id DESC LIMIT ?"
+    )
+    ranked = (
+        "SELECT *, count(*) OVER (PARTITION BY dag_id) AS failures, max(covers) OVER (PARTITION BY "
+        "dag_id ORDER BY id DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached "
+        f"FROM ({newest}) AS newest"
+    )
     return await db.fetch(
-        "SELECT latest, failures, EXISTS (SELECT 1 FROM dag_run later WHERE "
-        "later.dag_id = failed.dag_id AND later.id > latest AND later.state = 'success') "
-        "FROM (SELECT dag_id, max(id) AS latest, count(*) AS failures FROM "
-        "(SELECT dag_id, id FROM dag_run WHERE state IN ('failed', 'cancelled') "
-        "AND state = 'failed' ORDER BY id DESC LIMIT ?) AS newest GROUP BY dag_id) AS failed "
-        "ORDER BY 3, latest DESC LIMIT ?",
-        *(FAILURES_READ, limit),
+        "SELECT dag_id, id, failures, EXISTS (SELECT 1 FROM dag_run later WHERE "
+        "later.dag_id = failed.dag_id AND later.id > failed.id AND later.state = 'success' "
+        f"AND {COVERS_UNTIL} >= covers) FROM ({ranked}) AS failed "
+        "WHERE reached IS NULL OR covers > reached ORDER BY id DESC",
+        FAILURES_READ,
     )
 
 
-async def first_failed_index(db: Reader, run: RunRow, task_id: str) -> int:
-    rows = await db.fetch(
-        "SELECT map_index FROM task_instance WHERE run = ? AND task_id = ? AND state = 'failed' "
-        "ORDER BY map_index LIMIT 1",
-        *(run.id, task_id),
+async def first_failed(db: Reader, run: int, task_id: str) -> TaskRow | None:
+    clause = "WHERE run = ? AND task_id = ? AND state = 'failed' ORDER BY map_index LIMIT 1"
+    return await db.one(TASK, clause, run, task_id)
+
+
+async def mapped_work(db: Reader, run: int, slices: int) -> Rows:
+    """Task id, whether it is history, state, first start, last end and count of mapped attempts.
+
+    The run's time is cut into so many slices, and attempts that start in the same one are summed
+    up. One that is between tries counts as history. The end is None while any is under way.
+    """
+    columns, mapped = "state, started_at, ended_at", "run = ? AND map_index >= 0"
+    is_archived = (
+        "EXISTS (SELECT 1 FROM attempt a WHERE a.run = t.run AND a.task_id = t.task_id "
+        "AND a.map_index = t.map_index AND a.try_number = t.try_number)"
     )
-    return int(rows[0][0]) if rows else -1
+    work = (
+        f"SELECT task_id, 1 AS past, {columns} FROM attempt WHERE {mapped} UNION ALL "
+        f"SELECT task_id, 0, {columns} FROM task_instance t WHERE {mapped} AND NOT {is_archived}"
+    )
+    started = f"FROM ({work}) AS work WHERE started_at IS NOT NULL"
+    [(first, last)] = await db.fetch(f"SELECT min(started_at), max(started_at) {started}", run, run)
+    if first is None:
+        return []
+    return await db.fetch(
+        "SELECT task_id, past, state, min(started_at), "
+        f"CASE WHEN count(ended_at) = count(*) THEN max(ended_at) END, count(*) {started} "
+        "GROUP BY 1, 2, 3, CAST((started_at - ?) / ? AS INTEGER) ORDER BY 1, 2, 3, 4",
+        *(run, run, first, (last - first) / slices or 1.0),
+    )
 
 
 async def task_counts(db: Reader, run: int) -> Rows:
@@ -98,19 +136,23 @@ async def waiting_tasks(
     db: Database, dag_id: str | None, holding: bytes | None, after: Sequence[Any], limit: int
 ) -> list[TaskRow]:
     """Tasks that wait without a slot; with `holding`, those whose detail has these bytes."""
-    runs = Where().add("ended_at IS NULL").add("dag_id = ?", dag_id)
-    where = Where().add(f"run IN (SELECT id FROM dag_run {runs})", *runs.args).add(IS_WAITING)
-    is_sqlite = db.dialect.types[bytes].upper() == "BLOB"
-    where.add("instr(detail, ?) > 0" if is_sqlite else "position(? IN detail) > 0", holding)
+    where = _waiting(db, dag_id, holding)
     if after:
         where.add("(run, task_id, map_index) > (?, ?, ?)", *after)
     clause = f"{where} ORDER BY run, task_id, map_index LIMIT ?"
     return await db.select(TASK, clause, *where.args, limit)
 
 
-async def count_waiting(db: Reader) -> int:
-    query = f"SELECT count(*) FROM task_instance WHERE run IN ({LIVE_RUNS}) AND {IS_WAITING}"
-    return int((await db.fetch(query))[0][0])
+async def count_waiting(db: Database, holding: bytes | None = None) -> int:
+    where = _waiting(db, None, holding)
+    return int((await db.fetch(f"SELECT count(*) FROM task_instance {where}", *where.args))[0][0])
+
+
+def _waiting(db: Database, dag_id: str | None, holding: bytes | None) -> Where:
+    runs = Where().add("ended_at IS NULL").add("dag_id = ?", dag_id)
+    where = Where().add(f"run IN (SELECT id FROM dag_run {runs})", *runs.args).add(IS_WAITING)
+    is_sqlite = db.dialect.types[bytes].upper() == "BLOB"
+    return where.add("instr(detail, ?) > 0" if is_sqlite else "position(? IN detail) > 0", holding)
 
 
 async def live_runs(db: Reader, limit: int) -> list[RunRow]:
@@ -146,6 +188,15 @@ async def milestones(db: Reader) -> tuple[Any, ...]:
         "(SELECT max(at) FROM load_error)"
     )
     return row
+
+
+async def side_entries(db: Reader) -> int:
+    """A figure that changes with each audit entry which the leader's tick did not write.
+
+    It looks past the highest id, as another machine's clock may be behind.
+    """
+    newest = f"SELECT id FROM audit ORDER BY id DESC LIMIT {ENTRIES_READ}"
+    return hash(tuple(key for (key,) in await db.fetch(newest) if key % 1000))
 
 
 async def load_figures(db: Reader) -> tuple[Rows, int, int]:

@@ -17,6 +17,15 @@ class BackfillRow(Row):
     max_active_runs: int
     created_at: float
     cancelled: bool = False
+    follows: str = ""  # The ids of the backfills that cascaded to it, with spaces between.
+
+
+class RedoneRow(Row):
+    """How a backfill's run had ended when a later backfill took it over."""
+
+    run: int
+    backfill: int
+    state: str
 
 
 class AssetEventRow(Row):
@@ -53,6 +62,7 @@ class SignalRow(Row):
 
 
 BACKFILL = Table("backfill", BackfillRow, ("id",))
+REDONE = Table("redone_run", RedoneRow, ("run", "backfill"), (Index("redone_of", ("backfill",)),))
 ASSET_EVENT = Table("asset_event", AssetEventRow, ("id",), (Index("event_uri", ("uri", "id")),))
 ASSET_USE = Table(
     "asset_use",
@@ -64,4 +74,4 @@ SIGNAL = Table(
     "signal", SignalRow, ("name", "dag_id", "run_id"), (Index("signal_run", ("dag_id", "run_id")),)
 )
 
-TABLES = (BACKFILL, ASSET_EVENT, ASSET_USE, SIGNAL)
+TABLES = (BACKFILL, REDONE, ASSET_EVENT, ASSET_USE, SIGNAL)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct, msgpack
 
-from runtime.sdk.workloads import Deferred, Error, RunInfo
+from runtime.sdk.workloads import Deferred, Error, Resume, RunInfo
 from runtime.stores.table import Index, Row, Table
 
 # A query uses a partial index only if it repeats the index's condition.
@@ -67,6 +67,8 @@ class Edit(Struct, omit_defaults=True):
     marked: dict[str, list[int]] = {}
     state: str | None = None  # What they are marked as.
     actor: str = ""
+    fails_run: bool = False  # The run is marked failed, whatever became of its tasks.
+    rejoined: dict[str, dict[int, str]] = {}  # The run that a cleared instance waits for again.
 
 
 class RunDetail(Struct, omit_defaults=True):
@@ -78,6 +80,7 @@ class RunDetail(Struct, omit_defaults=True):
     has_cancelled: bool = False  # It was brought back with tasks that stay cancelled.
     missed_deadlines: tuple[int, ...] = ()
     earlier_ends: tuple[EarlierEnd, ...] = ()
+    resumed_at: float | None = None  # After a mark it keeps its start, and is timed from here.
     edit: Edit | None = None  # One that is only partly committed.
     edited_by: str | None = None  # The id of the last command that edited or made it.
 
@@ -119,6 +122,8 @@ class TaskDetail(Struct, omit_defaults=True, gc=False):
     lengths: dict[str, int] | None = None  # Of keys that others map over; -1 if it has none.
     skip: tuple[str, ...] = ()
     label: str | None = None
+    marked_at: float | None = None  # Its own times stay those of its last attempt.
+    entry: Resume | None = None  # Where it begins in place of `execute`, until it fails.
 
 
 class AttemptRow(Row):

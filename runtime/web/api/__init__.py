@@ -32,6 +32,7 @@ SECTIONS: dict[str, list[Route]] = {
         Route("POST", DAG + "/runs", Ops.trigger, via=runs.trigger),
         Route("GET", RUN, Ops.get_run, via=runs.get_run),
         Route("GET", RUN + "/summary", Ops.run_summary),
+        Route("GET", RUN + "/stretches", Ops.run_stretches),
         Route("GET", RUN + "/asset-events", Ops.list_starting_events),
         Route("GET", RUN + "/why", Run.why, answer=runs.reason),
         Route("GET", RUN + "/log", Run.read_log, via=runs.read_callback_log),

@@ -11,7 +11,7 @@ from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.settings import Settings
 from runtime.stores.tables.dags import DagRow
-from runtime.stores.tables.runs import EXPANSION, RUN, TASK, RunRow
+from runtime.stores.tables.runs import EXPANSION, RUN, TASK, Edit, RunRow
 
 SOURCE = Source("", module="test")
 
@@ -59,7 +59,7 @@ class Simulation:
             rebuild.clear(rebuild.instance(*target))
         rebuild.hold_back()
         rebuild.forget_map_lengths(())
-        rebuild.reopen()
+        rebuild.reopen(Edit())
         rebuild.finish()
         self.core.validate()
 

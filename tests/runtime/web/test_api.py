@@ -21,7 +21,8 @@ async def test_a_failure_is_found_read_and_fixed(each_site):
     [failure] = overview["failures"]
     assert (failure["run_id"], failure["task_id"], failure["map_index"]) == ("bad", "load.fetch", 1)
     assert (failure["error"], failure["is_recovered"]) == ("ValueError: south is closed", False)
-    assert overview["counts"] == {"dags": 3, "paused": 1, "queued": 0, "running": 0, "waiting": 0}
+    counts = {name: count for name, count in overview["counts"].items() if count}
+    assert counts == {"dags": 3, "paused": 1, "failing": 1}
     assert overview["activity"]["runs"] == {"failed": 1}
 
     log = await site.get(f"{BAD}/tasks/load.fetch/log", map_index=1)
@@ -222,7 +223,7 @@ async def test_a_cancel_is_previewed_and_pools_show_their_use(db):
         assert (pool["slots"], pool["queued"]) == (2, 1)
         await site.until("/dags/held/runs/r/tasks", lambda page: page["items"], state="running")
         async with Client(db) as follower:
-            assert [(p.used, p.queued) for p in await follower.pool_usage()] == [(2, None)]
+            assert [(p.used, p.queued) for p in await follower.pool_usage()] == [(2, 1)]
 
         [touched] = await site.post("/dags/held/runs/r/cancel", dry_run=True)
         assert touched["counts"] == {"running": 2, "none": 1}

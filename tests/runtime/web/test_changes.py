@@ -3,7 +3,8 @@
 import asyncio
 
 from runtime import Client
-from tests.runtime.web.support import PATIENCE, changes, connect, held, hosted, open_site
+from tests.runtime.web.support import KEY, PATIENCE, changes, connect, held, hosted, open_site
+from tests.support import eventually
 
 
 async def reaches(events, state):
@@ -60,3 +61,28 @@ async def test_a_stop_ends_open_streams(sqlite_db):
             request = site.http.build_request("GET", "/changes")
             response = await http.send(request, stream=True)
         assert (await response.aread()).startswith(b"data: ")
+
+
+async def test_the_leader_tells_of_variables_that_any_process_changes(db):
+    async with (
+        open_site(db, []) as site,
+        Client(db, secret_key=KEY) as client,
+        changes(site.http) as events,
+    ):
+        await site.get("/variables")  # As a page does, after the first event.
+        for writer in (site.rt, client):
+            await writer.set_variable("region", "north")
+            assert not (await asyncio.wait_for(anext(events), PATIENCE))["runs"]
+
+
+async def test_every_process_tells_the_queues_of_pools_and_names_a_missing_one(db):
+    async with open_site(db, [held(asyncio.Event(), pool="gpu")]) as site, Client(db) as client:
+
+        async def loads():
+            here, there = await site.rt.pool_usage(), await client.pool_usage()
+            return here == there and [(p.name, p.is_missing, p.used, p.queued) for p in there]
+
+        await site.rt.trigger("held")
+        assert await eventually(loads) == [("gpu", True, 0, 3)]
+        await site.rt.set_pool("gpu", 1)
+        assert await eventually(loads) == [("gpu", False, 1, 2)]

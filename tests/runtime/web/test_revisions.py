@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from runtime import Changed
-from runtime.commands.revisions import ABSENT, revision_of
+from runtime.commands.revisions import ABSENT, backfill_revision, revision_of
 from tests.runtime.web.support import PATIENCE, held, open_site
 
 
@@ -29,10 +29,10 @@ async def test_a_task_that_someone_else_has_cleared_is_not_run_a_third_time(each
 
 async def test_a_mark_is_refused_whole_if_one_of_its_tasks_has_changed(site):
     await site.run("orders", "r")
-    shown = await site.rt.mark("orders", "r", None, "failed", dry_run=True)
+    shown = await site.rt.mark("orders", "r", ["shops", "total"], "failed", dry_run=True)
     await site.rt.mark("orders", "r", "total", "failed")
     with pytest.raises(Changed):
-        await site.rt.mark("orders", "r", None, "failed", revision=revision_of(shown))
+        await site.rt.mark("orders", "r", ["shops", "total"], "failed", revision=revision_of(shown))
     assert (await site.get("/dags/orders/runs/r/tasks/shops"))["state"] == "success"
 
 
@@ -55,7 +55,8 @@ async def test_a_backfill_that_is_sent_twice_runs_its_dates_once(site, cascade):
 
     ended = await site.get(f"/backfills/{started['id']}")
     await site.post(cancel := f"/backfills/{ended['id']}/cancel", revision=ended["revision"])
-    await refused(site, "POST", cancel, revision=ended["revision"])
+    while_running = backfill_revision(is_cancelled=False, is_running=True)
+    await refused(site, "POST", cancel, revision=while_running)
 
 
 @pytest.mark.parametrize(

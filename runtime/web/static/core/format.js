@@ -20,6 +20,9 @@ export function dateTime(moment) {
   return new Date(date - offset).toISOString().slice(0, 19).replace("T", " ");
 }
 
+/** The same form, which is also Sweden's, in a named time zone. */
+export const dateTimeIn = (timeZone, moment) => new Date(moment).toLocaleString("sv-SE", { timeZone });
+
 export const clockTime = (moment) => dateTime(moment).slice(11, 16);
 
 export const toInput = (moment) => dateTime(moment).replace(" ", "T");

@@ -3,12 +3,13 @@
 import { dagPath, go, path } from "../core/address.js";
 import { get, post } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { dateTime, fromInput, number, plural, words } from "../core/format.js";
+import { dateTimeIn, number, plural, words } from "../core/format.js";
 import { parseObject } from "../core/json.js";
 import { tag } from "../parts/blocks.js";
 import { badge, total } from "../parts/states.js";
+import { toast } from "../parts/toast.js";
 import { openForm } from "./dialog.js";
-import { checkbox, input, momentInput, row, select, textArea } from "./fields.js";
+import { checkbox, input, row, select, textArea } from "./fields.js";
 import { previewOf } from "./preview.js";
 
 const DAY = 86_400_000;
@@ -18,13 +19,19 @@ const REDO = [
   ["all", "Run all again"],
 ];
 
-export function backfillForm(dag) {
-  const today = Math.floor(Date.now() / DAY) * DAY;
+export async function backfillForm(dag) {
+  const outline = await get(dagPath(dag, "graph")).catch((error) => toast(error.message));
+  if (!outline) return;
+  const { timezone } = outline;
+  // The server reads a time that names no zone in the DAG's.
+  const today = Date.parse(dateTimeIn(timezone, Date.now()).slice(0, 10));
+  const moment = (name, label, daysAgo, time) => {
+    const value = `${new Date(today - daysAgo * DAY).toISOString().slice(0, 10)}T${time}`;
+    return input(name, `${label} (${timezone})`, { type: "datetime-local", step: 1, value, required: true });
+  };
   const send = (values, options) =>
     post(dagPath(dag, "backfills"), {
       ...values,
-      since: fromInput(values.since),
-      until: fromInput(values.until),
       max_active_runs: Number(values.max_active_runs),
       conf: parseObject("conf", values.conf),
       ...options,
@@ -34,10 +41,7 @@ export function backfillForm(dag) {
     about: "One run for each logical date in the span, both ends included.",
     verb: "Start the backfill",
     fields: [
-      row(
-        momentInput("since", "From", { value: today - 7 * DAY, required: true }),
-        momentInput("until", "To", { value: today - DAY, required: true }),
-      ),
+      row(moment("since", "From", 7, "00:00:00"), moment("until", "To", 1, "23:59:59")),
       row(
         select("redo", "Dates that have a run", REDO),
         input("max_active_runs", "Runs at once", { type: "number", min: 1, value: "16", required: true }),
@@ -47,7 +51,7 @@ export function backfillForm(dag) {
     ],
     async preview(values) {
       if (!values.since || !values.until) return previewOf("Give both ends of the span.", []);
-      return plan(await send(values, { dry_run: true }));
+      return plan(await send(values, { dry_run: true }), timezone);
     },
     async submit(values, { revision }) {
       await send(values, { revision });
@@ -62,16 +66,18 @@ function describe(counts) {
   return parts.length ? `${plural(total(counts), "date")}: ${parts.join(", ")}.` : "No date is in this span.";
 }
 
-function plan({ counts, dates, downstream, revision }) {
+function plan({ counts, dates, downstream, revision }, timezone) {
   const own = previewOf(
     describe(counts),
     dates,
-    (date) => [dateTime(date.logical_date), tag(words(date.action))],
+    (date) => [dateTimeIn(timezone, date.logical_date), tag(words(date.action))],
     total(counts),
   );
   const others = downstream.map((other) => h("p", `Also ${other.dag_id}. ${other.refusal ?? describe(other.counts)}`));
   return { ...own, content: [own.content, others], revision };
 }
+
+const unfinished = (runs) => (runs.running ?? 0) + (runs.queued ?? 0);
 
 export function cancelBackfillForm(backfill) {
   openForm({
@@ -81,12 +87,12 @@ export function cancelBackfillForm(backfill) {
     isDangerous: true,
     async preview() {
       const runsIn = (state) => get("runs", { backfill_id: backfill.id, state });
-      const [{ runs, revision }, ...pages] = await Promise.all([
+      const [{ runs, revision, downstream }, ...pages] = await Promise.all([
         get(path("backfills", backfill.id)),
         runsIn("running"),
         runsIn("queued"),
       ]);
-      const count = (runs.running ?? 0) + (runs.queued ?? 0);
+      const count = unfinished(runs);
       const items = pages.flatMap((page) => page.items);
       const preview = previewOf(
         `${plural(count, "unfinished run")} will be cancelled.`,
@@ -94,7 +100,11 @@ export function cancelBackfillForm(backfill) {
         (run) => [run.run_id, badge(run.state)],
         count,
       );
-      return { ...preview, revision };
+      const others = count ? await Promise.all(downstream.map((id) => get(path("backfills", id)))) : [];
+      const also = ({ dag_id, runs }) =>
+        unfinished(runs) > 0 &&
+        h("p", `Also ${plural(unfinished(runs), "run")} of ${dag_id}, whose backfill waits for this one.`);
+      return { ...preview, content: [preview.content, others.map(also)], revision };
     },
     submit: (_, { revision }) =>
       post(path("backfills", backfill.id, "cancel"), { revision }).then(() => "The backfill is cancelled."),

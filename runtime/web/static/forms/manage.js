@@ -21,6 +21,13 @@ export function addButton(kind) {
   return button(`Add ${kind.noun}`, add, { role: "admin", kind: "primary", symbol: "plus" });
 }
 
+/** For a thing that is needed and does not exist. `draft` fills the form in. */
+export function createButton(kind, draft) {
+  const name = kind.nameOf(draft);
+  const create = () => openForm({ title: `Create ${name}`, verb: "Save", ...kind.form(draft) });
+  return h("div.actions", button("Create", create, { role: "admin", kind: "small", name: `Create ${name}` }));
+}
+
 export function editButtons(kind, shown) {
   const name = kind.nameOf(shown);
   const editing = (thing) => ({

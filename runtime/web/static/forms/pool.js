@@ -13,7 +13,7 @@ export const POOL = {
   nameOf: (pool) => pool.name,
   addressOf,
   async load(name) {
-    const pool = (await get("pools")).find((each) => each.name === name);
+    const pool = (await get("pools")).find((each) => each.name === name && !each.is_missing);
     if (!pool) throw new Error(`The pool ${name} was deleted.`);
     return pool;
   },

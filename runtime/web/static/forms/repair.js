@@ -2,6 +2,7 @@
 
 import { dagPath, filter, runPath } from "../core/address.js";
 import { get, post } from "../core/api.js";
+import { h } from "../core/dom.js";
 import { instanceName, plural } from "../core/format.js";
 import { badge, describeCounts } from "../parts/states.js";
 import { openForm } from "./dialog.js";
@@ -66,10 +67,19 @@ export function markForm(target) {
       ),
       target.task_id && row(reach(target, false)),
     ],
-    preview: (values) => effect(target, send({ ...values, dry_run: true }), `be marked ${values.state}`),
+    async preview(values) {
+      const tasks = await effect(target, send({ ...values, dry_run: true }), `be marked ${values.state}`);
+      if (target.task_id || (await get(runPath(target))).state === values.state) return tasks;
+      const kept = values.state === "failed" ? " Its finished tasks stay as they are." : "";
+      return {
+        ...tasks,
+        isEmpty: false,
+        content: [h("p", `The run will be marked ${values.state}.${kept}`), tasks.content],
+      };
+    },
     async submit(values, { revision }) {
       const { count } = await send({ ...values, revision });
-      return `Marked ${plural(count, "task instance")}.`;
+      return target.task_id ? `Marked ${plural(count, "task instance")}.` : `Marked the run ${values.state}.`;
     },
   });
 }
@@ -81,13 +91,19 @@ export function cancelForm(run) {
     verb: "Cancel the run",
     isDangerous: true,
     async preview() {
-      const { revision, state, ended_at } = await get(runPath(run));
+      const { revision, state, ended_at, is_stopping } = await get(runPath(run));
       if (ended_at) return previewOf(["The run has ended: ", badge(state)], []);
       const tasks = await post(runPath(run, "cancel"), { dry_run: true });
-      const summary = `${plural(tasks.length, "unfinished task")} will be cancelled. Teardowns still run.`;
+      const summary = is_stopping
+        ? `The run is stopping already. This kills ${plural(tasks.length, "teardown")} under way, which may leave things behind.`
+        : `${plural(tasks.length, "unfinished task")} will be cancelled. Teardowns still run.`;
       const describe = (task) => [task.task_id, task.counts ? describeCounts(task.counts) : badge(task.state)];
       return { ...previewOf(summary, tasks, describe), isEmpty: false, revision };
     },
-    submit: (_, { revision }) => post(runPath(run, "cancel"), { revision }).then(() => "The run is cancelled."),
+    async submit(_, { revision }) {
+      await post(runPath(run, "cancel"), { revision });
+      const { ended_at } = await get(runPath(run));
+      return ended_at ? "The run is cancelled." : "The run is stopping. It ends when its teardowns have.";
+    },
   });
 }

@@ -2,6 +2,7 @@
 
 import { dagPath, withQuery } from "../core/address.js";
 import { h } from "../core/dom.js";
+import { number } from "../core/format.js";
 import { cancelBackfillForm } from "../forms/backfill.js";
 import { ago, at, dagLink, empty, heading, listing } from "../parts/blocks.js";
 import { action } from "../parts/controls.js";
@@ -31,7 +32,12 @@ async function backfillList(pageState, columns) {
       From: (backfill) => at(backfill.since),
       To: (backfill) => at(backfill.until),
       Runs: (backfill) =>
-        h("div.line-up", progress(backfill.runs), h("a", { href: runs(backfill) }, describeCounts(backfill.runs))),
+        h(
+          "div.line-up",
+          progress(backfill.runs),
+          h("a", { href: runs(backfill) }, describeCounts(backfill.runs)),
+          backfill.redone > 0 && h("span.sub", `${number(backfill.redone)} redone since`),
+        ),
       Started: (backfill) => ago(backfill.created_at),
       Id: (backfill) => h("span.sub", backfill.id),
       _Actions: (backfill) =>

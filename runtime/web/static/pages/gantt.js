@@ -2,7 +2,7 @@
 
 import { here, runPath } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { dateTime, duration, took } from "../core/format.js";
+import { dateTime, duration, plural, took } from "../core/format.js";
 import { clippedName, empty, spacer, toolbar } from "../parts/blocks.js";
 import { firstRows, includes, searchFilter } from "../parts/controls.js";
 import { runHeader } from "../parts/headers.js";
@@ -14,17 +14,24 @@ const DAY = 86400;
 const MOST_TICKS = 8;
 
 export async function ganttPage(pageState) {
-  const { run, tasks } = await pageState.get(runPath(pageState.ids, "summary"));
-  const attempts = tasks.flatMap(attemptsOf);
-  const chart = attempts.length
-    ? ganttCard(pageState, tasks, timeScale(attempts))
+  const { run, tasks: summaries } = await pageState.get(runPath(pageState.ids, "summary"));
+  const stretches = summaries.some((task) => task.counts) ? await pageState.get(runPath(run, "stretches")) : [];
+  const ofTask = Map.groupBy(stretches, (stretch) => stretch.task_id);
+  const tasks = summaries.map((task) => ({ ...task, bars: barsOf(task, ofTask.get(task.task_id) ?? []) }));
+  const bars = tasks.flatMap((task) => task.bars);
+  const chart = bars.length
+    ? ganttCard(pageState, tasks, timeScale(bars))
     : h("div.card.chart", empty("Nothing has started", "Each task appears here once it starts."));
   return [runHeader(pageState, run, "Gantt"), await withPanel(pageState, run, chart)];
 }
 
-function attemptsOf(task) {
-  const isPast = task.past_attempts.some((past) => past.try_number === task.try_number);
-  return [...task.past_attempts, ...(isPast ? [] : [task])].filter((attempt) => attempt.started_at);
+/** Failures come last, so that nothing is drawn over them. */
+function barsOf(task, stretches) {
+  const past = task.past_attempts.map((attempt) => ({ ...attempt, is_past: true }));
+  const isPast = past.some((attempt) => attempt.try_number === task.try_number);
+  const present = task.counts ? stretches : isPast ? [] : [task];
+  const bars = [...past, ...present].filter((bar) => bar.started_at);
+  return bars.sort((one, other) => (one.state === "failed") - (other.state === "failed"));
 }
 
 function spanOf({ started_at, ended_at, state }) {
@@ -58,23 +65,24 @@ function ganttCard(pageState, tasks, scale) {
       rows.map((task) => ganttRow(pageState, task, scale)),
       more,
     ),
-    legend(new Set(tasks.flatMap((task) => [task, ...task.past_attempts]).map(({ state }) => state))),
+    legend(new Set(tasks.flatMap((task) => [task, ...task.bars]).map(({ state }) => state))),
   );
 }
 
 function ganttRow(pageState, task, scale) {
   const bar = (attempt) => {
     const [start, end] = spanOf(attempt);
-    const title = `Try ${attempt.try_number} · ${stateName(attempt.state)} · ${dateTime(start)} · ${took(attempt)}`;
+    const name = attempt.attempts ? plural(attempt.attempts, "attempt") : `Try ${attempt.try_number}`;
+    const title = `${name} · ${stateName(attempt.state)} · ${dateTime(start)} · ${took(attempt)}`;
     const style = { left: scale.share(start - scale.start), width: scale.share(end - start) };
-    return h("span.bar", { style, title, "data-state": attempt.state, class: attempt !== task && "past" });
+    return h("span.bar", { style, title, "data-state": attempt.state, class: attempt.is_past && "past" });
   };
   const { task_id } = task;
   return h(
     "a.gantt-row",
     { key: task_id, href: here(selection(task_id)), "aria-current": task_id === pageState.query.task },
     h("span.line-up", mark(task.state), clippedName(task_id)),
-    h("div.track", attemptsOf(task).map(bar)),
+    h("div.track", task.bars.map(bar)),
     h("span.sub.end", took(task)),
   );
 }

@@ -11,11 +11,13 @@ import { describeCounts, legend, mark, shares, total } from "../parts/states.js"
 const HOUR = 3_600_000;
 const SHOWN = 8;
 
+const isSettled = (failure) => failure.is_recovered || failure.is_retired;
+
 export async function overviewPage(pageState) {
   const data = await pageState.get("overview");
   const { counts, activity, failures } = data;
   const about = `${plural(counts.dags, "DAG")}${counts.paused ? `, ${number(counts.paused)} paused` : ""}`;
-  const recovered = failures.filter((failure) => failure.is_recovered);
+  const earlier = failures.filter(isSettled);
   const isWholeDay = Date.parse(data.now) - Date.parse(activity.since) > 23.9 * HOUR;
   const span = isWholeDay ? "in 24 hours" : `since ${clockTime(activity.since)}`;
   const runs = (count) => (count === 1 ? "run" : "runs");
@@ -45,8 +47,7 @@ export async function overviewPage(pageState) {
       h(
         "div.stack",
         attention(data),
-        recovered.length > 0 &&
-          card("Failed earlier, and succeeded since", null, h("ul.items", recovered.map(failureItem))),
+        earlier.length > 0 && card("Failed earlier", null, h("ul.items", earlier.map(failureItem))),
       ),
       h("div.stack", activityCard(data), liveCard(data), upcomingCard(data)),
     ),
@@ -63,19 +64,23 @@ function tile(state, label, count, unit, href) {
 }
 
 function attention({ counts, failures, load_errors, unschedulable, approvals }) {
+  const standing = failures.filter((failure) => !isSettled(failure));
   const items = [
-    ...failures.filter((failure) => !failure.is_recovered).map(failureItem),
-    ...approvals.map(approvalItem),
-    ...load_errors.map(loadErrorItem),
-    ...unschedulable.map(unschedulableItem),
+    standing.map(failureItem),
+    moreItem(counts.failing - standing.length, "more failing DAG", "runs?state=failed"),
+    approvals.map(approvalItem),
+    moreItem(counts.approvals - approvals.length, "more approval", "waiting"),
+    load_errors.map(loadErrorItem),
+    unschedulable.map(unschedulableItem),
+    moreItem(counts.unschedulable - unschedulable.length, "more unschedulable DAG", "dags"),
   ];
+  const count = counts.failing + counts.approvals + load_errors.length + counts.unschedulable;
   const calm = counts.dags ? empty("All clear", "No DAG is failing, and nothing waits for a decision.") : noDags();
-  return card(
-    "Needs attention",
-    items.length > 0 && tag(number(items.length)),
-    items.length ? h("ul.items", items) : calm,
-  );
+  return card("Needs attention", count > 0 && tag(number(count)), count ? h("ul.items", items) : calm);
 }
+
+const moreItem = (count, noun, href) =>
+  count > 0 && h("li.item", { key: noun }, h("a", { href }, `And ${plural(count, noun)}`));
 
 function failureItem(failure) {
   const { task_id, dag_id, error, run_id } = failure;
@@ -98,6 +103,7 @@ function failureItem(failure) {
           failure.failures > 1 && ` · ${failure.failures} recent failures`,
         ),
       ),
+      failure.is_retired ? tag("Retired", "warning") : failure.is_recovered && tag("Succeeded since"),
       h("span.button", task_id ? "Open log" : "Open run"),
     ),
   );

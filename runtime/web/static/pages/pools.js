@@ -2,9 +2,9 @@
 
 import { h } from "../core/dom.js";
 import { duration, number } from "../core/format.js";
-import { addButton, editButtons } from "../forms/manage.js";
+import { addButton, createButton, editButtons } from "../forms/manage.js";
 import { POOL } from "../forms/pool.js";
-import { clipped, empty, heading, listing } from "../parts/blocks.js";
+import { clipped, empty, heading, listing, tag } from "../parts/blocks.js";
 
 export async function poolsPage(pageState) {
   const page = { items: await pageState.get("pools") };
@@ -26,9 +26,9 @@ function usage({ used, slots }) {
 
 const COLUMNS = {
   Pool: (pool) => h("span.name", pool.name),
-  "Slots in use": usage,
+  "Slots in use": (pool) => (pool.is_missing ? tag("Does not exist", "warning") : usage(pool)),
   Queued: (pool) => pool.queued && number(pool.queued),
   Rate: (pool) => pool.rate && `${number(pool.rate)} in ${duration(pool.per)}`,
-  Description: (pool) => clipped(pool.description),
-  _Actions: (pool) => editButtons(POOL, pool),
+  Description: (pool) => clipped(pool.is_missing ? "Its tasks wait until it is created." : pool.description),
+  _Actions: (pool) => (pool.is_missing ? createButton(POOL, { ...pool, slots: null }) : editButtons(POOL, pool)),
 };

@@ -11,7 +11,7 @@ import { instances } from "./instances.js";
 import { lineageAddress } from "./lineage-links.js";
 import { Log } from "./log.js";
 import { markdown } from "./markdown.js";
-import { badge, isFinished } from "./states.js";
+import { badge, isFinished, stateName } from "./states.js";
 
 const TABS = {
   log: ["Log", logTab],
@@ -41,19 +41,29 @@ export async function taskPanel(pageState, run, task_id, isBeside = false) {
   const isList = Boolean(whole.counts) && ids.map_index < 0;
   const own = isList ? whole : await pageState.get(taskPath(ids), { map_index: ids.map_index });
   const task = { ...own, ...ids, version: summary.run.version };
+  const shown = { ...task, ...earlierTry(pageState, task) };
   return h(
     "section.card.panel",
     { "aria-label": "Task" },
     h(
       "header",
       h("h2.clip", clippedName(instanceName(task))),
-      badge(task.state),
+      badge(shown.state),
       h("div.actions.grow", actions(task), isBeside && iconLink("open", "Open as a page", taskAddress(ids)), close),
     ),
-    h("div.panel-summary", headline(task, whole, isBeside), await explanation(pageState, task)),
+    h("div.panel-summary", headline(shown, whole, isBeside), await explanation(pageState, task, shown)),
     isList ? await instances(pageState, task) : await tabbed(pageState, task),
   );
 }
+
+/** The attempt that the address chooses, unless that is the task as it stands. */
+function earlierTry({ query }, task) {
+  const attempt = task.attempts?.find(({ try_number }) => try_number === Number(query.try_number));
+  const isPresent = attempt?.try_number === task.try_number && attempt.state === task.state;
+  return attempt && !isPresent && tabOf(query) === "log" ? { ...attempt, isEarlier: true } : null;
+}
+
+const tabOf = (query) => (Object.hasOwn(TABS, query.tab) ? query.tab : "log");
 
 function actions(task) {
   const kind = task.state === "failed" ? "primary" : null;
@@ -78,7 +88,16 @@ function headline(task, whole, isBeside) {
   );
 }
 
-async function explanation(pageState, task) {
+const errorNotice = ({ error, state }) => error && state !== "success" && notice("error", h("span.error-text", error));
+
+async function explanation(pageState, task, shown) {
+  if (shown.isEarlier) {
+    const latest = h("a", { href: here({ try_number: null }) }, "Show the latest");
+    return [
+      errorNotice(shown),
+      notice("info", `This is try ${shown.try_number}. The task is now: ${stateName(task.state)}. `, latest),
+    ];
+  }
   const { task_id, map_index, state } = task;
   const isWaiting = !isFinished(state) && state !== "running";
   const why =
@@ -88,7 +107,7 @@ async function explanation(pageState, task) {
   const awaited = isHeld ? (await specOf(pageState, task)).links.filter(({ kind }) => kind !== "marker") : [];
   const others = [...new Set(awaited.map((link) => link.dag_id))].join(", ");
   return [
-    task.error && state !== "success" && notice("error", h("span.error-text", task.error)),
+    errorNotice(task),
     task.note && notice("info", task.note),
     state === "upstream_failed" && notice("warning", "A task that this one depends on has failed. ", cause),
     others && notice("info", `The cause may lie in ${others}. `, cause),
@@ -105,7 +124,7 @@ function approval(pageState, task) {
 }
 
 async function tabbed(pageState, task) {
-  const [label, show] = TABS[Object.hasOwn(TABS, pageState.query.tab) ? pageState.query.tab : "log"];
+  const [label, show] = TABS[tabOf(pageState.query)];
   const links = Object.entries(TABS).map(([tab, [name]]) => [name, here({ tab, after: null })]);
   const tries = task.attempts.map((attempt) => [attempt.try_number, `Try ${attempt.try_number}`]);
   const hasChoice = show === logTab && tries.length > 1;
