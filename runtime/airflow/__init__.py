@@ -29,10 +29,14 @@ def install(source: Source) -> None:
     finder.install()
 
 
-def warm(dag: DAG) -> None:
-    """Do once what each task would otherwise do again in its own fork."""
+def warm_providers() -> None:
     if any(map(package_of, sys.modules.copy())):
         ProvidersManager().hooks  # noqa: B018
+
+
+def warm(dag: DAG) -> None:
+    """Do once what each task would otherwise do again in its own fork."""
+    warm_providers()
     if dag.semantics.airflow == 2 and dag.schedule is not None:
         with suppress(Exception):  # A task that needs it will say what is wrong.
             dag.ticks().following(0.0)

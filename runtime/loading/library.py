@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import sys
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakSet
@@ -19,6 +21,7 @@ from runtime.loading import isolation, module_set, modules, objects, overlay
 from runtime.loading.failures import LoadFailed, describe_failure
 from runtime.loading.module_set import ModuleSet
 from runtime.loading.scope import importing
+from runtime.loading.steadiness import ImportWatch, Libraries, import_libraries
 from runtime.loading.stored_files import Ask, StoredFiles, fetch
 from runtime.sdk.protocol import Channel, GetFiles
 from runtime.sdk.workloads import Source
@@ -54,6 +57,8 @@ class DagCodeCache:
         self._by_path: dict[str, list[Source]] = {}
         self._asked_last: dict[str, Source] = {}  # By path. An earlier import may end later.
         self._pending: dict[Source, Future[_Entry]] = {}
+        self._prepared: dict[Source, StoredFiles] = {}
+        self._watch: ImportWatch | None = None
         self._folders: set[str] = set()
         self._lock = threading.Lock()
         _libraries.add(self)
@@ -81,6 +86,30 @@ class DagCodeCache:
         if is_ours:
             self._fulfil(future, source, dag_id, channel, lambda ask: channel.ask_blocking(ask))
         return _pick(future.result(), source, dag_id)
+
+    def load_watched(self, source: Source, dag_id: str, channel: Channel) -> ImportWatch:
+        """As `load_blocking`, in a process that it owns. The result says what the import did."""
+        self._watch = watch = ImportWatch()
+        try:
+            self.load_blocking(source, dag_id, channel)
+        finally:
+            self._watch = None
+        return watch
+
+    def prepare(self, source: Source, libraries: Libraries, channel: Channel) -> bool:
+        """Do all of an import but run the folder's code, so that each fork has only that to do.
+
+        False if the libraries themselves ran such code, or made a DAG. Raises `LoadFailed`.
+        """
+        from runtime.sdk.decorators.dags import collect
+
+        self._prepared[source] = files = fetch(source, channel.ask_blocking)
+        files.compile_ahead()
+        with importing(source, channel), collect() as made:
+            import_libraries(libraries)
+            airflow.warm_providers()
+        paths = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
+        return not (made or any(map(modules.is_in_folder, filter(None, list(paths)))))
 
     async def load(self, source: Source, dag_id: str, channel: Channel) -> DAG:
         """As `load_blocking`, in a thread that is abandoned after the import timeout."""
@@ -148,10 +177,10 @@ class DagCodeCache:
                 finder.install_for(self)
             with importing(source, channel):
                 if source.module is None:
-                    result = self._import(source, fetch(source, ask))
+                    result = self._import(source, self._prepared.get(source) or fetch(source, ask))
                 else:
                     result = _Entry({dag_id: objects.rebuild(source, dag_id)})
-                if source.airflow and dag_id in result.dags:
+                if source.airflow and dag_id in result.dags and source not in self._prepared:
                     airflow.warm(result.dags[dag_id])
             self._keep(source, result)
         except BaseException as error:
@@ -168,7 +197,8 @@ class DagCodeCache:
         if files.read or files.listings:
             overlay.install()
         owner = ModuleSet(files) if self._owns_process else isolation.set_for(source, files)
-        record = owner.import_file(source)
+        with self._watch.following(owner) if self._watch else nullcontext():
+            record = owner.import_file(source)
         own = [other for other in owner.finished if files.module_at(other.path) is not None]
         # Where no helper is stored, the set is this file's alone.
         holders = [*(own if len(files.modules) > 1 else owner.finished), record]

@@ -13,16 +13,16 @@ import linecache
 import os
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
-from typing import TYPE_CHECKING, ClassVar
+from types import CodeType, ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakValueDictionary
 
 from runtime.loading import modules
-from runtime.loading.stored_files import StoredFiles
+from runtime.loading.stored_files import StoredFiles, compile_module
 from runtime.sdk.model.context import current_context
 from runtime.sdk.protocol import current_channel
 from runtime.sdk.workloads import Source
@@ -65,6 +65,7 @@ class ModuleSet:
 
     def __init__(self, files: StoredFiles) -> None:
         self.files = files
+        self.execute: Callable[[CodeType, dict[str, Any]], object] = exec
         self.modules: dict[str, Imported] = {}
         self.finished: list[Imported] = []  # In the order of their ends.
         self.is_current = True
@@ -174,9 +175,9 @@ class ModuleSet:
         record.text = modules.read_source(path) if stored is None else stored.decode()
         # Tracebacks and `inspect.getsource` must show this text. With no time, it never expires.
         linecache.cache[path] = len(record.text), None, io.StringIO(record.text).readlines(), path
-        code = compile(record.text, path, "exec", dont_inherit=True)
+        code = self.files.compiled.get(path) or compile_module(record.text, path)
         with collect() as registered:
-            exec(code, vars(record.module))
+            self.execute(code, vars(record.module))
         # Not isinstance, which would wake lazy proxies by asking for their __class__.
         held = [value for value in vars(record.module).values() if issubclass(type(value), DAG)]
         record.dags = list({id(dag): dag for dag in (*registered, *held)}.values())

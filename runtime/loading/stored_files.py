@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from types import CodeType
 
 from msgspec import msgpack
 
@@ -36,6 +38,10 @@ def relative_to(folders: Mapping[str, str], path: str) -> str | None:
     return None
 
 
+def compile_module(text: str, path: str) -> CodeType:
+    return compile(text, path, "exec", dont_inherit=True)
+
+
 class StoredFiles:
     """Owns the contents of one version, or of several that agree, by their relative paths."""
 
@@ -45,6 +51,7 @@ class StoredFiles:
         self.read: dict[str, bytes] = {}
         self.listings: dict[str, list[str]] = {}
         self.templates: dict[str, dict[str, bytes]] = {}
+        self.compiled: dict[str, CodeType] = {}  # By absolute path.
         self.folders = {"."}
         self.names = {os.path.basename(root)}  # Of its files and folders, also without `.py`.
         self._spellings = spellings(root)
@@ -60,6 +67,13 @@ class StoredFiles:
 
     def module_at(self, path: str) -> bytes | None:
         return self.modules.get(self.place(path) or "")
+
+    def compile_ahead(self) -> None:
+        """For a process whose forks each run the modules."""
+        for place, text in self.modules.items():
+            path = os.path.normpath(os.path.join(self.root, place))
+            with suppress(SyntaxError, ValueError):  # Whoever imports it is told.
+                self.compiled[path] = compile_module(text.decode(), path)
 
     def has_file(self, path: str) -> bool:
         return self.module_at(path) is not None or os.path.isfile(path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from runtime.loading.steadiness import Libraries
 from runtime.processes.framing import Decoder
 from runtime.processes.messages import ChannelSettings, CommonOrder, CommonReport, Message
 from runtime.sdk.workloads import Error, ExecuteCallback, ExecuteTask, Outcome, Source
@@ -12,6 +13,14 @@ class Load(Message):
 
     source: Source
     dag_id: str
+    for_one_task: bool = False  # It will not be asked to fork.
+
+
+class Prepare(Message):
+    """Import a file's libraries, and leave the file to each fork. The reply is `Loaded`."""
+
+    source: Source
+    libraries: Libraries
 
 
 class Execute(Message):
@@ -32,6 +41,7 @@ class Loaded(Message):
 
     error: Error | None = None
     can_fork: bool = False  # The import left nothing that two processes must not share.
+    libraries: Libraries | None = None  # Set if the import is good for one task only.
 
 
 class Done(Message):
@@ -47,5 +57,5 @@ class Killed(Message):
 
 Reply = Loaded | Done | Killed
 
-ORDERS = Decoder(Load | Execute | Kill | CommonOrder)
+ORDERS = Decoder(Load | Prepare | Execute | Kill | CommonOrder)
 REPORTS = Decoder(Reply | CommonReport)

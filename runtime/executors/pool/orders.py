@@ -14,11 +14,11 @@ import threading
 import traceback
 from collections.abc import Callable
 
-from runtime.executors.pool.messages import Execute, Kill, Load, Reply
+from runtime.executors.pool.messages import Execute, Kill, Load, Prepare, Reply
 from runtime.processes.child_socket import ChildSocket
 from runtime.processes.messages import Fork
 
-Job = Load | Execute
+Job = Load | Prepare | Execute
 
 
 class Orders:

@@ -70,7 +70,7 @@ class Worker:
         threading.setprofile(None)
 
     def _do(self, job: Job) -> messages.Reply:
-        return self._load(job) if isinstance(job, messages.Load) else self._run(job)
+        return self._run(job) if isinstance(job, messages.Execute) else self._load(job)
 
     def _send(self, reply: messages.Reply) -> None:
         try:
@@ -98,25 +98,40 @@ class Worker:
         if self._channel:
             current_channel.set(self._channel)
 
-    def _load(self, order: messages.Load) -> messages.Loaded:
-        if self._library.get(order.source, order.dag_id) is None:
-            before = unshareable()
-            channel = ChildChannel(self._connection, self._output, ChannelSettings())
-            self._channel = channel
-            try:
-                dag = self._library.load_blocking(order.source, order.dag_id, channel)
-            except LoadFailed as error:
-                return messages.Loaded(describe(error))
-            if order.source.semantics.process_per_task:
-                warm_for_dag(dag)
-            channel.is_open = False
-            can_fork = unshareable() == before
-        else:
-            can_fork = False
+    def _load(self, order: messages.Load | messages.Prepare) -> messages.Loaded:
+        self._channel = channel = ChildChannel(self._connection, self._output, ChannelSettings())
+        try:
+            if isinstance(order, messages.Load):
+                loaded = self._import(order, channel)
+            else:
+                before = unshareable()
+                is_apart = self._library.prepare(order.source, order.libraries, channel)
+                loaded = messages.Loaded(can_fork=is_apart and unshareable() == before)
+        except LoadFailed as error:
+            return messages.Loaded(describe(error))
+        channel.is_open = False
         self._snapshot = ProcessSnapshot(
             self._output, is_reused=not order.source.semantics.process_per_task
         )
-        return messages.Loaded(can_fork=can_fork)
+        return loaded
+
+    def _import(self, order: messages.Load, channel: ChildChannel) -> messages.Loaded:
+        source, dag_id, library = order.source, order.dag_id, self._library
+        if order.for_one_task or library.get(source, dag_id):
+            library.load_blocking(source, dag_id, channel)
+            return messages.Loaded()
+        before = unshareable()
+        if source.semantics.process_per_task:
+            watch = library.load_watched(source, dag_id, channel)
+            count = len(sys.modules)
+            warm_for_dag(library.load_blocking(source, dag_id, channel))
+            if any(watch.doubts()):
+                for name in list(sys.modules)[count:]:
+                    watch.note(name)
+                return messages.Loaded(libraries=watch.libraries)
+        else:
+            library.load_blocking(source, dag_id, channel)
+        return messages.Loaded(can_fork=unshareable() == before)
 
     def _run(self, order: messages.Execute) -> messages.Done:
         channel = ChildChannel(self._connection, self._output, order.settings)

@@ -6,8 +6,9 @@ import asyncio
 import time
 from collections import deque
 from typing import NamedTuple
+from weakref import WeakSet
 
-from runtime.executors.pool.messages import Load, Loaded
+from runtime.executors.pool.messages import Load, Loaded, Prepare
 from runtime.processes.process import Process, RootOnDemand
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import Error, NotStarted, Source
@@ -32,7 +33,11 @@ class Waiter(NamedTuple):
 
 
 class WorkerGroup:
-    """Workers are reused, except those of an Airflow file, which run one task each."""
+    """Workers are reused, except those of an Airflow file, which run one task each.
+
+    If such a file's import may come out differently each time, its fork server has only the
+    libraries, and each worker imports the file when its task is there.
+    """
 
     def __init__(self, source: Source, root: RootOnDemand, import_timeout: float) -> None:
         self.last_used = time.monotonic()
@@ -43,6 +48,9 @@ class WorkerGroup:
         self._import_timeout = import_timeout
         self._loop = asyncio.get_running_loop()
         self._fork_server: Process | None = None
+        self._prepare: Prepare | None = None  # Set once the file is known to be of that kind.
+        self._can_prepare = True
+        self._with_file: WeakSet[Process] = WeakSet()  # Those that found that out.
         self._has_loaded = False
         self._busy = 0
         self._waiters: deque[Waiter] = deque()
@@ -55,6 +63,19 @@ class WorkerGroup:
 
     async def take(self, dag_id: str, channel: Channel) -> Process | Refusal:
         """A worker that has the DAG, to be given back. `channel` answers the import's requests."""
+        worker = await self._take(dag_id, channel)
+        if not (self._prepare and isinstance(worker, Process)) or worker in self._with_file:
+            return worker
+        loaded = None
+        try:
+            order = Load(self._source, dag_id, for_one_task=True)
+            loaded = await self._load(worker, order, channel)
+        finally:
+            if not isinstance(loaded, Loaded):
+                self.give_back(worker)
+        return worker if isinstance(loaded, Loaded) else loaded
+
+    async def _take(self, dag_id: str, channel: Channel) -> Process | Refusal:
         while self.idle:
             if (worker := self.idle.pop()).is_usable:
                 self._busy += 1
@@ -95,6 +116,8 @@ class WorkerGroup:
         if self._waiters:
             self._busy += 1
             self._waiters.popleft().worker.set_result(worker)
+        elif worker in self._with_file:
+            worker.kill()  # Its import would be old by the time of the next task.
         else:
             worker.idle_since = time.monotonic()
             self.idle.append(worker)
@@ -156,20 +179,33 @@ class WorkerGroup:
         process = (self._fork_server or self._root.get()).fork(warm_up=self._process_per_task)
         if self._fork_server and self._process_per_task:
             return process  # It has the file already, and its task can wait in the socket.
-        loaded = await self._load(process, dag_id, channel)
+        if self._prepare and not self._can_prepare:
+            return process
+        order = self._prepare or Load(self._source, dag_id)
+        loaded = await self._load(process, order, channel)
         if not isinstance(loaded, Loaded):
             return loaded
+        if isinstance(order, Prepare):
+            if not loaded.can_fork:
+                self._can_prepare = False
+                process.kill()
+                return await self._new_worker(dag_id, channel)
+        elif loaded.libraries is not None:
+            self._prepare = Prepare(self._source, loaded.libraries)
+            self._with_file.add(process)
         if loaded.can_fork and not self._fork_server:
             self._fork_server = process
             return await self._new_worker(dag_id, channel)
         return process
 
-    async def _load(self, process: Process, dag_id: str, channel: Channel) -> Loaded | Refusal:
+    async def _load(
+        self, process: Process, order: Load | Prepare, channel: Channel
+    ) -> Loaded | Refusal:
         process.channel = channel
         reply = None
         try:
             async with asyncio.timeout(self._import_timeout):
-                reply = await process.order(Load(self._source, dag_id), Loaded)
+                reply = await process.order(order, Loaded)
         except TimeoutError:
             return Error(
                 "LoadFailed",

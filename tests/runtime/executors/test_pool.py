@@ -98,12 +98,12 @@ async def test_each_task_of_an_airflow_file_has_a_fresh_fork(sqlite_db, tmp_path
         textwrap.dedent("""
         import os
         from airflow.sdk import DAG, task
-        SEEN = [os.getpid()]
+        SEEN = []
         with DAG("classic"):
             @task
             def it(number):
                 SEEN.append(number)
-                return os.getpid(), SEEN
+                return os.getpid(), [os.getppid(), *SEEN]
             it.expand(number=[0, 1, 2, 3])
         """)
     )
