@@ -13,6 +13,8 @@ from runtime.airflow.keywords import modernise
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import Source
 
+CHILD_PATH = os.path.join(os.path.dirname(__file__), "for_children")
+
 Settings = tuple[tuple[str, str, str, Callable[[str], Any]], ...]
 """Our name, then Airflow's section, key and type. Of two with one name, the later wins."""
 
@@ -44,6 +46,7 @@ def semantics_for(source: Source) -> Semantics:
     return replace(
         source.semantics,
         modernise=modernise,
+        child_path=CHILD_PATH,
         timezone=cfg.timezone(),
         task_arguments=_read(cfg, _OF_TASKS),
         not_followed=tuple(_not_followed(cfg)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from contextlib import nullcontext
 
 from runtime.clock import Clock
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
@@ -13,6 +14,7 @@ from runtime.executors.pool.worker_group import WorkerGroup
 from runtime.loading.modules import host_path
 from runtime.processes.messages import ChannelSettings
 from runtime.processes.process import Process, Program, RootOnDemand
+from runtime.processes.relay import Relay
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import (
     Error,
@@ -44,6 +46,7 @@ class ProcessExecutor(Executor):
         self._most_groups = max_templates
         self._groups: dict[Source, WorkerGroup] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self._relay: Relay | None = None
 
     async def start(self, host: ExecutorHost) -> None:
         await super().start(host)
@@ -63,12 +66,19 @@ class ProcessExecutor(Executor):
             self._timer = None
         while self._groups:
             self._groups.popitem()[1].close()
+        if self._relay:
+            self._relay.close()
+            self._relay = None
         await self._root.close()
 
     async def execute(self, workload: Workload) -> Outcome:
         if isinstance(workload, RunTrigger):
             return NotStarted("triggers run only on the loop executor")
         channel = self.host.channel(workload)
+        has_relay = workload.source.semantics.children_may_ask
+        if has_relay and not self._relay:
+            self._relay = Relay()
+            await self._relay.start()
         group = self._groups.get(workload.source) or self._new_group(workload.source)
         if not group.idle:
             self._limit_idle_workers()
@@ -77,17 +87,19 @@ class ProcessExecutor(Executor):
             return fail(channel, worker) if isinstance(worker, Error) else worker
         worker.channel, worker.is_logged = channel, True
         try:
-            return await self._run(worker, workload, channel)
+            relay = self._relay if has_relay else None
+            with relay.admitting(channel) if relay else nullcontext("") as address:
+                return await self._run(worker, workload, channel, address)
         finally:
             worker.release_channel()
             group.give_back(worker)
 
     async def _run(
-        self, worker: Process, workload: ExecuteTask | ExecuteCallback, channel: Channel
+        self, worker: Process, workload: ExecuteTask | ExecuteCallback, channel: Channel, relay: str
     ) -> Outcome:
         # A worker that first read the clock during a jump would take the wrong time for right.
         offset = None if self.host.clock.is_in_doubt else self._clock_offset
-        settings = ChannelSettings(channel.xcom_limit, channel.base_url, offset)
+        settings = ChannelSettings(channel.xcom_limit, channel.base_url, offset, relay)
         try:
             done = await worker.order(Execute(workload, settings), Done)
         except asyncio.CancelledError:

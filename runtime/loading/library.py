@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakSet
 
 from runtime import airflow
-from runtime.airflow import finder
+from runtime.airflow import children, finder
 from runtime.commands.load_report import FoundDag
 from runtime.errors import suggestion
 from runtime.loading import isolation, module_set, modules, objects, overlay
@@ -134,6 +134,7 @@ class DagCodeCache:
             modules.release_folder(folder)
         isolation.release_folders(folders)
         if not modules.has_folders():
+            children.remove_from_path()
             overlay.uninstall()
             module_set.remove_finder()
 

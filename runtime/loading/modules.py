@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 
 from runtime import airflow
+from runtime.airflow.defaults import CHILD_PATH
 from runtime.loading.digests import digest
 from runtime.loading.failures import is_inside
 from runtime.sdk.workloads import Source
@@ -81,6 +82,7 @@ def host_path() -> list[str]:
     return [
         entry
         for entry in sys.path
+        if entry != CHILD_PATH
         if not is_in_folder(os.path.join(entry, ""), also_the_hosts=False) or entry in _hosts_own
     ]
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from runtime import airflow
+from runtime.airflow import children
 from runtime.loading import modules
 from runtime.sdk.protocol import Channel, current_channel
 from runtime.sdk.support.semantics import Semantics, current_semantics
@@ -31,6 +32,7 @@ def importing(source: Source, channel: Channel) -> Iterator[None]:
         modules.use_folders(folders)
     if source.airflow:
         airflow.install(source)
+        children.add_to_path()
     token = current_channel.set(channel)
     try:
         with semantics_of(source):

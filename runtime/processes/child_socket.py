@@ -18,7 +18,7 @@ from runtime.processes.framing import CHUNK, Decoder, Frames, frame
 from runtime.processes.lines import write_all
 from runtime.processes.messages import Answer, Ask, ChannelSettings, Now, SleepUntil, Tell
 from runtime.sdk.masking import add_secret
-from runtime.sdk.protocol import Log, Notice, Request, RequestFailed
+from runtime.sdk.protocol import Log, Notice, Request, RequestFailed, Secret
 
 T = TypeVar("T")
 
@@ -95,6 +95,15 @@ class ChildSocket:
             future.set_exception(RequestFailed(answer.error))
 
 
+def connect(relay: str) -> ChildSocket:
+    """For a process that a task has started, given `ChannelSettings.relay`."""
+    token, _, address = relay.partition(" ")
+    with socket.socket(socket.AF_UNIX) as line:
+        line.connect(address.replace("@runtime-", "\0runtime-"))
+        line.sendall(token.encode())
+        return ChildSocket(line.detach(), Decoder(Answer), has_listener=False)
+
+
 class ChildChannel:
     """Log text shares the pipe of the task's prints, which keeps the two in order."""
 
@@ -105,6 +114,8 @@ class ChildChannel:
         self._connection = connection
         self._output = output
         self._clock_offset = settings.clock_offset
+        self._relay = settings.relay
+        self._of_fork: ChildSocket | None = None
 
     async def ask(self, request: Request[T]) -> T:
         return _typed(request, await asyncio.wrap_future(self._own_connection().ask(request)))
@@ -116,7 +127,7 @@ class ChildChannel:
         if isinstance(notice, Log):
             write_all(self._output, notice.text.encode(errors="backslashreplace"))
         elif self.is_open:
-            self._own_connection().send(Tell(notice))
+            self._own_connection(may_relay=isinstance(notice, Secret)).send(Tell(notice))
 
     def now(self) -> float:
         offset = self._clock_offset
@@ -128,15 +139,19 @@ class ChildChannel:
         else:
             await self.ask(SleepUntil(moment))
 
-    def _own_connection(self) -> ChildSocket:
+    def _own_connection(self, may_relay: bool = True) -> ChildSocket:
         if not self.is_open:
             raise RequestFailed("The task that made this request has ended.")
-        if os.getpid() != self._connection.pid:
+        if os.getpid() == self._connection.pid:
+            return self._connection
+        if not (self._relay and may_relay):
             raise RequestFailed(
                 "A process forked by a task cannot reach XComs, variables or connections. "
                 "Use them in the task itself, and pass the values."
             )
-        return self._connection
+        if self._of_fork is None or self._of_fork.pid != os.getpid():
+            self._of_fork = connect(self._relay)
+        return self._of_fork
 
 
 def _typed(request: Request[T], value: object) -> T:

@@ -19,6 +19,7 @@ class ChannelSettings(Struct, array_like=True):
     xcom_limit: int = 0
     base_url: str = ""
     clock_offset: float | None = 0.0  # From the system's time. With None, it asks for the time.
+    relay: str = ""  # How processes that the task starts reach the runtime, if they may.
 
 
 class Fork(Message):

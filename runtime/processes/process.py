@@ -167,15 +167,11 @@ class Process:
             self.kill()
 
     async def _answer(self, ask: Ask, channel: Channel | None) -> None:
+        answer = await answer_to(ask, channel)
         try:
-            answer = Answer(ask.id, await _relay(ask.request, channel))
-            if isinstance(ask.request, GetVariable | GetConnection):
-                encoded = msgpack.encode(answer.value)
-                answer.secrets = tuple(masking.stored_in(encoded, masking.known))
             self._socket.send(answer)
-        except Exception as error:
-            reason = str(error) if isinstance(error, RequestFailed) else repr(error)
-            self._socket.send(Answer(ask.id, error=reason))
+        except Exception as error:  # Its value cannot be encoded.
+            self._socket.send(Answer(ask.id, error=repr(error)))
 
     def _signal(self, number: int) -> None:
         if self.pid is None:
@@ -271,6 +267,17 @@ class RootOnDemand:
     async def close(self) -> None:
         self.dismiss()
         await asyncio.gather(*self._closing, return_exceptions=True)  # They are logged.
+
+
+async def answer_to(ask: Ask, channel: Channel | None) -> Answer:
+    try:
+        answer = Answer(ask.id, await _relay(ask.request, channel))
+        if isinstance(ask.request, GetVariable | GetConnection):
+            encoded = msgpack.encode(answer.value)
+            answer.secrets = tuple(masking.stored_in(encoded, masking.known))
+    except Exception as error:
+        return Answer(ask.id, error=str(error) if isinstance(error, RequestFailed) else repr(error))
+    return answer
 
 
 async def _relay(request: Any, channel: Channel | None) -> object:

@@ -19,6 +19,8 @@ from runtime.sdk.protocol import Log, current_channel
 
 GRACE = 2.0  # Seconds from SIGTERM to SIGKILL.
 
+TASK_VARIABLE = "_RUNTIME_TASK"  # Tells another Python how to reach the task that started it.
+
 # Leads the program's process group, and kills it if its input closes without a line: when the
 # task is stopped, but also when this process dies with no chance to clean up.
 _KEEPER = ("/bin/sh", "-c", "trap '' TERM; read line || kill -s KILL 0")

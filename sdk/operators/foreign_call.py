@@ -19,6 +19,8 @@ from typing import Any
 
 def call(folder: Path) -> None:
     request = json.loads((folder / "request.json").read_text(encoding="utf-8"))
+    if request["path"]:
+        sys.path.insert(0, request["path"])
     serializer = importlib.import_module(request["serializer"])
     if request["needs_pendulum"]:
         importlib.import_module("pendulum")

@@ -28,7 +28,7 @@ from runtime.sdk.connection import Connection
 from runtime.sdk.exceptions import AirflowException, ArgumentError
 from runtime.sdk.masking import add_secret
 from runtime.sdk.model.operator import as_list
-from runtime.sdk.operators.child_process import RunsPrograms, inherited_environment
+from runtime.sdk.operators.child_process import TASK_VARIABLE, RunsPrograms, inherited_environment
 from runtime.sdk.operators.python import BranchPythonOperator, PythonOperator
 from runtime.sdk.support.calling import context_keywords, parameters_of
 from runtime.sdk.support.checks import no_effect
@@ -123,7 +123,9 @@ class _ForeignPython(RunsPrograms, PythonOperator):
                 ) from None
 
     def _environment(self) -> dict[str, str]:
-        return {**(inherited_environment() if self.inherit_env else {}), **(self.env_vars or {})}
+        ours = inherited_environment()
+        kept = {name: ours[name] for name in ours if self.inherit_env or name == TASK_VARIABLE}
+        return {**kept, **(self.env_vars or {})}
 
     def _write_call(self, folder: Path, serializer: Any, keywords: dict[str, Any]) -> None:
         arguments = _portable((list(self.op_args), keywords), keeps_pendulum=True)
@@ -134,6 +136,7 @@ class _ForeignPython(RunsPrograms, PythonOperator):
             "serializer": self.serializer,
             "string_args": [str(text) for text in self.string_args or ()],
             "needs_pendulum": self.expect_pendulum,
+            "path": self.dag_semantics.child_path,
         }
         (folder / "request.json").write_text(json.dumps(request), encoding="utf-8")
 

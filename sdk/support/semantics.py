@@ -67,6 +67,8 @@ class Semantics(Struct, frozen=True, kw_only=True):
     # How a task runs.
     async_tasks_on_loop: bool = True  # Whoever writes them for this loop knows not to block it.
     process_per_task: bool = False  # Reuse is faster, but Airflow's tasks may leave state behind.
+    children_may_ask: bool = False  # A reused worker would hand one task's access to the next.
+    child_path: str = ""  # A folder that other Pythons import from first. Ours need none.
     exports_run_to_environment: bool = False  # Only Airflow's scripts read `AIRFLOW_CTX_*`.
     environment_prefixes: tuple[str, ...] = ("RUNTIME_",)  # A host's `AIRFLOW_*` are not for us.
     has_full_context: bool = False  # Some of Airflow's keys mean nothing in our own DAGs.
@@ -101,6 +103,7 @@ _AIRFLOW = Semantics(
     renders_plain_text=True,
     async_tasks_on_loop=False,
     process_per_task=True,
+    children_may_ask=True,
     has_full_context=True,
     exports_run_to_environment=True,
     environment_prefixes=("RUNTIME_", "AIRFLOW_"),

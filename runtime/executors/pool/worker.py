@@ -10,6 +10,7 @@ import threading
 import traceback
 from typing import NoReturn
 
+from runtime.airflow import children
 from runtime.executors.logs import fail
 from runtime.executors.pool import messages
 from runtime.executors.pool.interruption import Interruption
@@ -100,6 +101,8 @@ class Worker:
 
     def _load(self, order: messages.Load | messages.Prepare) -> messages.Loaded:
         self._channel = channel = ChildChannel(self._connection, self._output, ChannelSettings())
+        if order.source.semantics.children_may_ask:
+            children.add_to_environment()
         try:
             if isinstance(order, messages.Load):
                 loaded = self._import(order, channel)
@@ -136,6 +139,8 @@ class Worker:
     def _run(self, order: messages.Execute) -> messages.Done:
         channel = ChildChannel(self._connection, self._output, order.settings)
         self._channel = channel
+        if order.settings.relay:
+            children.announce_task(order.workload.source, order.settings)
         outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
         if os.getpid() != self._connection.pid:
             os._exit(0)  # The task forked, and its child returned too.
