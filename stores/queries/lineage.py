@@ -6,7 +6,11 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from runtime.stores.queries.reader import Reader, in_lists
+from runtime.stores.queries.reader import (
+    Reader,
+    fetch_in,
+    select_in,
+)
 from runtime.stores.tables.lineage import EDGE, ERA, EdgeRow, EraRow
 
 End = Literal["up", "down"]
@@ -53,11 +57,7 @@ async def eras_at(db: Reader, step: int, dag_ids: Sequence[str] | None = None) -
     """Of the DAGs that were deployed then."""
     if dag_ids is None:
         return await db.select(ERA, f"WHERE {_IN_FORCE}", step)
-    return [
-        row
-        for marks, part in in_lists(dag_ids)
-        for row in await db.select(ERA, f"WHERE dag_id IN {marks} AND {_IN_FORCE}", *part, step)
-    ]
+    return await select_in(db, ERA, f"WHERE {_IN_FORCE} AND dag_id IN ...", dag_ids, step)
 
 
 async def dags_in_project(db: Reader, step: int, project: str) -> list[str]:
@@ -67,12 +67,8 @@ async def dags_in_project(db: Reader, step: int, project: str) -> list[str]:
 
 async def last_projects(db: Reader, dag_ids: Sequence[str]) -> dict[str, str]:
     """Of those DAGs that have ever been deployed."""
-    query = "SELECT dag_id, project FROM lineage_era WHERE dag_id IN"
-    return {
-        dag_id: project
-        for marks, part in in_lists(dag_ids)
-        for dag_id, project in await db.fetch(f"{query} {marks} ORDER BY step", *part)
-    }
+    query = "SELECT dag_id, project FROM lineage_era WHERE dag_id IN ... ORDER BY step"
+    return dict[str, str](await fetch_in(db, query, dag_ids))
 
 
 async def ends_at(
@@ -80,30 +76,21 @@ async def ends_at(
 ) -> list[tuple[Any, ...]]:
     """The upstream end, downstream end and kind of each edge with that end in these places."""
     select = f"SELECT up_dag, up_name, down_dag, down_name, kind FROM lineage WHERE {HELD} AND"
-    places = (f"{end}_dag IN", dag_ids), (f"{end}_dag = '' AND {end}_name IN", assets)
-    return [
-        row
-        for condition, names in places
-        for marks, part in in_lists(names)
-        for row in await db.fetch(f"{select} {condition} {marks}", step, step, *part)
-    ]
+    of_dags, of_assets = (
+        f"{select} {end}_dag IN ...",
+        f"{select} {end}_dag = '' AND {end}_name IN ...",
+    )
+    rows = await fetch_in(db, of_dags, dag_ids, step, step)
+    return rows + await fetch_in(db, of_assets, assets, step, step)
 
 
 async def declared_by(db: Reader, dag_ids: Sequence[str], condition: str = OPEN) -> list[EdgeRow]:
-    return [
-        row
-        for marks, part in in_lists(dag_ids)
-        for row in await db.select(EDGE, f"WHERE dag_id IN {marks} AND {condition}", *part)
-    ]
+    return await select_in(db, EDGE, f"WHERE dag_id IN ... AND {condition}", dag_ids)
 
 
 async def leading_from(db: Reader, dag_ids: Sequence[str]) -> list[EdgeRow]:
     """The open rows whose upstream end is in these DAGs."""
-    return [
-        row
-        for marks, part in in_lists(dag_ids)
-        for row in await db.select(EDGE, f"WHERE up_dag IN {marks} AND {OPEN}", *part)
-    ]
+    return await select_in(db, EDGE, f"WHERE up_dag IN ... AND {OPEN}", dag_ids)
 
 
 async def waits_on(db: Reader, dag_id: str) -> list[EdgeRow]:
