@@ -24,7 +24,7 @@ from runtime.commands.revisions import (
     run_revision,
     signal_revision,
 )
-from runtime.core.why import why_run, why_task
+from runtime.core.why import NO_SCHEDULER, why_run, why_task
 from runtime.engine.edits import waive_callbacks
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
@@ -33,11 +33,14 @@ from runtime.errors import Conflict, NotFound, suggestion, unknown_run
 from runtime.queries.usage import loads_of
 from runtime.sdk.workloads import AssetUpdate
 from runtime.states import CANCELLED, DEFERRED
+from runtime.stores.queries.leader import (
+    any_live_run,
+)
 from runtime.stores.queries.reader import patiently, row_with
 from runtime.stores.queries.runs import find_run, runs_by_key
 from runtime.stores.tables.dags import DAG, POOL
 from runtime.stores.tables.events import SIGNAL, AssetEventRow, SignalRow
-from runtime.stores.tables.runs import LIVE, RUN, TASK, RunRow
+from runtime.stores.tables.runs import TASK, RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -87,7 +90,7 @@ async def delete_dag(engine: Engine, command: DeleteDag) -> None:
 
 async def _retire_or_remove(engine: Engine, command: DeleteDag) -> None:
     core, dag = engine.core, engine.catalog.stored(command.dag_id)
-    if live := await engine.db.one(RUN, f"WHERE {LIVE} AND dag_id = ? LIMIT 1", command.dag_id):
+    if live := await any_live_run(engine.db, command.dag_id):
         raise Conflict(
             f"DAG {command.dag_id!r} has a run under way, {live.run_id!r}. "
             "Pause the DAG, then cancel its runs or wait for them."
@@ -201,7 +204,7 @@ async def explain(engine: Engine, command: Explain) -> str | None:
     if run is None:
         rows = [] if engine.role.schedules else await runs_by_key(engine.db, [command.run])
         is_live = rows and rows[0].ended_at is None
-        return "It waits for a scheduler: none is running it." if is_live else None
+        return NO_SCHEDULER if is_live else None
     indexed = run.dag_index.tasks.get(command.task_id or "")
     return why_task(core, run, indexed, command.map_index) if indexed else why_run(core, run)
 
