@@ -16,12 +16,16 @@ from runtime.sdk.spec import DagSpec, GroupSpec, ParamSpec, TaskSpec
 
 
 class GraphLink(Struct):
+    """A task's link to another DAG."""
+
     kind: str
     dag_id: str
     task_id: str | None
 
 
 class GraphTask(Struct):
+    """A task as a DAG's graph shows it."""
+
     task_id: str
     operator: str
     upstream: tuple[str, ...]

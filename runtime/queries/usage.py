@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 
 class PoolUsage(PoolView):
+    """A pool, with its slots in use and the tasks that wait for one."""
+
     revision: str
     used: int
     queued: int | None  # None while no scheduler answers.

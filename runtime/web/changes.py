@@ -41,6 +41,8 @@ RUNS_NAMED = 200
 
 
 class RunChange(Struct):
+    """A run that has changed, with its present state."""
+
     dag_id: str
     run_id: str
     state: str
