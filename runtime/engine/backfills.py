@@ -17,7 +17,10 @@ from runtime.engine.pacing import RUN_WORK
 from runtime.errors import InvalidInput, NotFound
 from runtime.states import CANCELLED, SUCCESS
 from runtime.stores.queries.backfills import cascaded_from
-from runtime.stores.queries.leader import live_runs
+from runtime.stores.queries.leader import (
+    live_runs,
+)
+from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import runs_between
 from runtime.stores.tables.events import BACKFILL, REDONE, BackfillRow, RedoneRow
 from runtime.stores.tables.runs import RunRow
@@ -96,7 +99,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
 @handles(CancelBackfill, reads_store=True)
 async def cancel(engine: Engine, command: CancelBackfill) -> None:
     is_a_key = 0 < command.id < 2**63
-    backfill = await engine.db.one(BACKFILL, "WHERE id = ?", command.id) if is_a_key else None
+    backfill = await row_with(engine.db, BACKFILL, id=command.id) if is_a_key else None
     if backfill is None:
         raise NotFound(f"There is no backfill {command.id}. See `runtime backfill list`.")
     rows = await live_runs(engine.db, backfill=command.id)
