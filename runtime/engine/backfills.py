@@ -17,9 +17,7 @@ from runtime.engine.pacing import RUN_WORK
 from runtime.errors import InvalidInput, NotFound
 from runtime.states import CANCELLED, SUCCESS
 from runtime.stores.queries.backfills import cascaded_from
-from runtime.stores.queries.leader import (
-    live_runs,
-)
+from runtime.stores.queries.leader import live_runs
 from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import runs_between
 from runtime.stores.tables.events import BACKFILL, REDONE, BackfillRow, RedoneRow

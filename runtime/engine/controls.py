@@ -33,9 +33,7 @@ from runtime.errors import Conflict, NotFound, suggestion, unknown_run
 from runtime.queries.usage import loads_of
 from runtime.sdk.workloads import AssetUpdate
 from runtime.states import CANCELLED, DEFERRED
-from runtime.stores.queries.leader import (
-    any_live_run,
-)
+from runtime.stores.queries.leader import any_live_run
 from runtime.stores.queries.reader import patiently, row_with
 from runtime.stores.queries.runs import find_run, runs_by_key
 from runtime.stores.tables.dags import DAG, POOL

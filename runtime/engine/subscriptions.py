@@ -18,9 +18,7 @@ from runtime.core.model import TaskInRun
 from runtime.core.past import awaited_tasks, follows_manual_runs, left_work_undone, went_well
 from runtime.states import SKIPPED
 from runtime.stores.background import in_background
-from runtime.stores.queries.leader import (
-    signals_for,
-)
+from runtime.stores.queries.leader import signals_for
 from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.tables.events import SignalRow

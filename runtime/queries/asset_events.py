@@ -5,11 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from runtime.queries.records import AssetEventView, RunName, shown, when
-from runtime.stores.queries.reader import (
-    Reader,
-    Where,
-    fetch_in,
-)
+from runtime.stores.queries.reader import Reader, Where, fetch_in
 from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow
 
 

@@ -9,9 +9,7 @@ from msgspec import msgpack
 
 from runtime.sdk.workloads import Manifest, Source
 from runtime.stores.database import Database
-from runtime.stores.queries.reader import (
-    fetch_in,
-)
+from runtime.stores.queries.reader import fetch_in
 from runtime.stores.table import Values
 
 

@@ -6,11 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runtime.stores.database import Database
-from runtime.stores.queries.reader import (
-    Reader,
-    Where,
-    fetch_in,
-)
+from runtime.stores.queries.reader import Reader, Where, fetch_in
 from runtime.stores.tables.commands import COMMAND, CommandRow
 from runtime.stores.tables.events import (
     ASSET_EVENT,

@@ -6,11 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from runtime.stores.queries.reader import (
-    Reader,
-    fetch_in,
-    select_in,
-)
+from runtime.stores.queries.reader import Reader, fetch_in, select_in
 from runtime.stores.tables.lineage import EDGE, ERA, EdgeRow, EraRow
 
 End = Literal["up", "down"]

@@ -5,13 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from runtime.stores.queries.reader import (
-    Reader,
-    Where,
-    in_lists,
-    rows_among,
-    select_in,
-)
+from runtime.stores.queries.reader import Reader, Where, in_lists, rows_among, select_in
 from runtime.stores.tables.runs import EXPANSION, RUN, TASK, ExpansionRow, RunRow, TaskRow
 from runtime.triggers.host import RunStatus
 
