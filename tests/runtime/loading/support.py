@@ -56,7 +56,7 @@ def dag_file(dag_id, before="", description="None", arguments=""):
 
 def counting(tally: Path) -> str:
     """A line of code that leaves a mark in `tally` each time it runs."""
-    return f"print('.', end='', file=open({str(tally)!r}, 'a'), flush=True)\n"
+    return f"with open({str(tally)!r}, 'a') as marks: marks.write('.')\n"
 
 
 def folder_at(path, channel=None, known=None, **settings):

@@ -94,7 +94,7 @@ def test_the_hosts_own_modules_are_never_replaced(library, tmp_path, monkeypatch
 
 def test_a_new_revision_reloads_helpers_and_drops_the_old_one(library, tmp_path):
     config = write(tmp_path / "config.txt", "old")
-    write(tmp_path / "lib/inner.py", f"VALUE = open({str(config)!r}).read()")
+    write(tmp_path / "lib/inner.py", f"with open({str(config)!r}) as file: VALUE = file.read()")
     write(tmp_path / "lib/outer.py", "from lib import inner\nVALUE = inner.VALUE")
     path = write(tmp_path / "a.py", dag_file("a", "from lib import outer", "outer.VALUE"))
     apart = source_of(write(tmp_path / "b.py", dag_file("b")))
@@ -122,7 +122,7 @@ async def test_files_that_share_a_helper_agree_on_its_classes_after_a_reload(lib
 
 async def test_a_first_import_does_not_get_a_helper_with_an_old_setting(library, tmp_path):
     config, dags = write(tmp_path / "config.txt", "old"), tmp_path / "dags"
-    write(dags / "helper.py", f"VALUE = open({str(config)!r}).read()")
+    write(dags / "helper.py", f"with open({str(config)!r}) as file: VALUE = file.read()")
     for name in "ab":
         write(dags / f"{name}.py", dag_file(name, "import helper", "helper.VALUE"))
     async with watching(dags) as view:
