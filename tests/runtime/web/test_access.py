@@ -10,7 +10,8 @@ from fastapi import FastAPI, HTTPException
 from runtime import Runtime
 from runtime.cli.server import serving
 from runtime.errors import Conflict, InvalidInput, OperationError
-from runtime.operations import tokens
+from runtime.operations.declaring import ROLES
+from runtime.queries import tokens
 from runtime.web.api import ROUTES
 from tests.runtime.web.support import changes, connect, daily, hosted, open_site
 
@@ -39,11 +40,11 @@ async def test_every_route_asks_for_a_token_and_its_role(site):
     for token in None, "rt_made-up":
         async with connect(site.url, token) as http:
             assert {await status(http, route) for route in guarded} == {401}
-    for rank, role in enumerate(tokens.ROLES):
+    for rank, role in enumerate(ROLES):
         async with connect(site.url, await site.rt.create_token(role, role)) as http:
             for route in guarded:
                 code = await status(http, route)
-                if tokens.ROLES.index(least_role(route)) > rank:
+                if ROLES.index(least_role(route)) > rank:
                     assert code == 403, (role, route.address)
                 else:
                     assert code in (200, 204, 400, 404), (role, route.address)
