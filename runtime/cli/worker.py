@@ -76,7 +76,9 @@ def worker(
     settings = load_settings()
     if dags is None:
         dags = DEFAULT_FOLDER if DEFAULT_FOLDER.is_dir() else None
-    elif not (once or dags.exists()):  # A pod is told of a folder that its image may lack.
+    elif once and not dags.exists():
+        dags = None  # A pod is told of a folder that its image need not have.
+    elif not dags.exists():
         raise NotFound(f"There is no DAG file or folder at {dags.absolute()}.")
     urls = scheduler or [settings.base_url or f"http://127.0.0.1:{settings.port}"]
     slots = 1 if once else concurrency or CONCURRENCY

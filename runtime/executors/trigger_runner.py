@@ -6,6 +6,7 @@ import asyncio
 import pkgutil
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import anyio.to_thread
 
@@ -29,7 +30,13 @@ from runtime.sdk.workloads import (
     Succeeded,
     XCom,
 )
-from runtime.triggers.base import BaseTrigger, TaskEndEvent, TriggerEvent, defined_trigger
+from runtime.triggers.base import (
+    BaseTrigger,
+    TaskEndEvent,
+    TriggerEvent,
+    classpath_of,
+    defined_trigger,
+)
 from runtime.triggers.host import current_host
 
 HOOK_TIMEOUT = 30.0
@@ -114,8 +121,8 @@ class TriggerRunner:
             else:
                 current_set.set(set_of(dag))  # For the rest of this workload's task.
             cls = defined_trigger(classpath)
-            if cls and _may_be_outdated(cls, source) and "<locals>" not in classpath:
-                cls = None  # It may be another version's.
+            if cls and _may_be_outdated(cls, source):
+                cls = _local_class(classpath, cls) if "<locals>" in classpath else None
         return cls or await self._import_class(classpath, source, channel)
 
     async def _import_class(
@@ -285,6 +292,19 @@ def _encode(value: object, channel: Channel) -> bytes:
 
 def _no_event(trigger: BaseTrigger) -> Error:
     return Error("TaskDeferralError", f"{type(trigger).__name__}.run() ended without an event.")
+
+
+def _local_class(classpath: str, latest: type[BaseTrigger]) -> type[BaseTrigger]:
+    """A class that a function made cannot be imported. Its methods tell whose version it is."""
+    owner = current_set.get()
+    own = {id(vars(record.module)) for record in owner.finished} if owner else set()
+    classes: list[Any] = [BaseTrigger]
+    for cls in classes:
+        classes += cls.__subclasses__()
+        spaces = (id(getattr(value, "__globals__", None)) for value in vars(cls).values())
+        if classpath_of(cls) == classpath and not own.isdisjoint(spaces):
+            latest = cls
+    return latest
 
 
 def _may_be_outdated(cls: type, source: Source) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import glob
 import io
 import os
 import sys
@@ -22,10 +23,25 @@ from runtime.loading.stored_files import StoredFiles
 _originals: list[tuple[object, str, Any]] = []
 
 
+class _Wrapped:
+    """Like the built-in that it stands for, it does not become a method in a class that has it."""
+
+    def __init__(self, wrapper: Any, original: Any) -> None:
+        self._call = functools.partial(wrapper, original)
+        functools.update_wrapper(self, original)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+
 def install() -> None:
     if _originals:
         return
+    # Python 3.13's pathlib lists folders through a class that has kept the function.
+    classes = [value for value in vars(glob).values() if isinstance(value, type)]
+    keepers = [cls for cls in classes if getattr(cls, "scandir", None) is os.scandir]
     for owner, name, wrapper in (
+        *((cls, "scandir", _scandir) for cls in keepers),
         (builtins, "open", _open),
         (io, "open", _open),
         (sys.modules["_io"], "open", _open),  # By this one `runpy` reads.
@@ -35,8 +51,7 @@ def install() -> None:
     ):
         original = getattr(owner, name)
         _originals.append((owner, name, original))
-        # Unlike a function, a partial does not become a method in a class that keeps it.
-        setattr(owner, name, functools.wraps(original)(functools.partial(wrapper, original)))
+        setattr(owner, name, _Wrapped(wrapper, original))
     _originals.append((SourceFileLoader, "get_code", SourceFileLoader.get_code))
     SourceFileLoader.get_code = functools.partialmethod(_get_code, SourceFileLoader.get_code)  # type: ignore[assignment,method-assign]
 

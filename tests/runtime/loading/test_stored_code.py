@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from cryptography.fernet import Fernet
+from msgspec import msgpack
 
 from runtime import Runtime
 from runtime.sdk.workloads import Source
@@ -125,15 +126,20 @@ async def test_an_attempt_under_way_on_the_loop_never_meets_the_next_version(
     assert "helper" not in sys.modules
 
 
-async def test_triggers_of_two_versions_wait_side_by_side(sqlite_db, dags, tmp_path):
+@pytest.mark.parametrize("is_local", [False, True])
+async def test_triggers_of_two_versions_wait_side_by_side(sqlite_db, dags, tmp_path, is_local):
     helper = f"""
         import asyncio, os
         from runtime.triggers.base import BaseTrigger, TriggerEvent
-        class Gate(BaseTrigger):
-            async def run(self):
-                while not os.path.exists({str(tmp_path / "go")!r}):
-                    await asyncio.sleep(0.01)
-                yield TriggerEvent(WORD)
+        def make():
+            {"" if is_local else "global Gate"}
+            class Gate(BaseTrigger):
+                async def run(self):
+                    while not os.path.exists({str(tmp_path / "go")!r}):
+                        await asyncio.sleep(0.01)
+                    yield TriggerEvent(WORD)
+            return Gate
+        Gate = make()
         WORD = %r
     """
     text = """
@@ -282,8 +288,6 @@ async def test_without_a_key_read_files_are_not_stored_and_a_lost_key_spares_the
 
 
 async def test_a_version_of_format_1_runs_its_own_file_with_the_live_helpers(sqlite_db, dags):
-    from msgspec import msgpack
-
     write(dags / "helper.py", "WORD = 'old'")
     path = flow(dags, "return 'old file, ' + helper.WORD", "import helper")
     async with Runtime(sqlite_db, dags, shutdown_grace=0) as rt:

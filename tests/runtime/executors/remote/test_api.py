@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import ssl
 import subprocess
+import sys
 
 import httpx
 import pytest
@@ -131,6 +133,24 @@ async def test_a_worker_without_the_folder_fetches_each_file_of_a_runs_version_o
                 assert await worker.run(await site.tokens.get())
                 assert await (await run.wait(60)).xcom("work") == [word, str(empty / "flow.py")]
     assert len(asked) == len(set(asked)) == 5  # The DAG's file, and two helpers with manifests.
+
+
+async def test_a_pod_needs_no_dag_folder(site, tmp_path):
+    text = """
+        from runtime.sdk import DAG, task
+        with DAG("flow", executor="tested"):
+            task(lambda: __file__, task_id="work")()
+    """
+    path = write(tmp_path / "dags/flow.py", text)
+    async with site.scheduler(path.parent) as rt:
+        run, token = await rt.trigger("flow"), await site.tokens.get()
+        pod = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "runtime", "worker", "--once", f"--scheduler={site.url}"),
+            tmp_path / "absent",
+            env=os.environ | {wire.TOKEN_VARIABLE: token},
+        )
+        assert await pod.wait() == 0
+        assert await (await run.wait(60)).xcom("work") == str(path)
 
 
 async def test_only_the_first_claimant_is_granted_also_by_the_next_leader(db):
