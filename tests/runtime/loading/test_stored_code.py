@@ -82,7 +82,8 @@ async def test_only_the_newest_version_works_on_the_loop_and_callbacks_keep_thei
     sqlite_db, dags, tmp_path
 ):
     told = tmp_path / "told"
-    top = f"import helper\nasync def tell(_): open({str(told)!r}, 'a').write(helper.WORD)"
+    note = f"with open({str(told)!r}, 'a') as file: file.write(helper.WORD)"
+    top = f"import helper\nasync def tell(_):\n    {note}"
     write(dags / "helper.py", "WORD = 'old'")
     flow(dags, "return os.getpid()", top, arguments="on_success_callback=tell")
     async with Runtime(sqlite_db, dags) as rt:
@@ -172,7 +173,7 @@ async def test_a_run_needs_nothing_of_the_folder_and_its_file_keeps_its_path(sql
     top = "(WORD,) = [p.read_text() for p in HERE.glob('conf/*.txt')]"
     body = (
         f"import team.helper as h; assert __file__ == {str(dags / 'flow.py')!r}; "
-        "assert WORD == h.WORD == open(HERE / 'conf/a.txt').read(); return WORD"
+        "assert WORD == h.WORD == (HERE / 'conf/a.txt').read_text(); return WORD"
     )
     flow(dags, body, top, more="BashOperator(task_id='say', bash_command='say.sh')")
     async with Runtime(sqlite_db, dags) as rt:
@@ -251,7 +252,7 @@ async def test_files_are_stored_once_and_encrypted_and_go_with_their_last_run(db
     old_key, new_key = (Fernet.generate_key().decode() for _ in range(2))
     write(dags / "helper.py", "WORD = 'first-hush'")
     write(dags / "word.txt", "read-hush")
-    top = "import helper\nREAD = open(os.path.join(HERE, '../word.txt')).read()"
+    top = "import helper\nREAD = (HERE / '../word.txt').read_text()"
     for name in ("a", "b"):
         flow(dags / name, "return helper.WORD + READ", top, dag_id=name)
     async with Runtime(db, dags, secret_key=old_key, shutdown_grace=0) as rt:
