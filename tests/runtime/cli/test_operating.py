@@ -129,6 +129,7 @@ def test_a_cancelled_run_is_no_success(cli):
     cli("dags", "trigger", "steps", "--run-id", "stuck", "--conf", '{"gate": "never"}')
     cli("runs", "cancel", "steps", "stuck")
     assert "was cancelled" in cli("runs", "wait", "steps", "stuck", code=1).out
+    assert "Nothing was cancelled" in cli("runs", "cancel", "steps", "stuck").out
 
 
 def test_a_listing_is_paged(cli):
@@ -161,6 +162,7 @@ def test_backfill_and_clear_cascade_to_the_dags_that_wait(cli):
     assert "Downstream, report: 1 to create." in cli(*span, "--dry-run").out
     (other,) = cli(*span, "--json").json["downstream"]
     cli("backfill", "show", other["plan"]["id"], "--wait")
+    assert "Nothing was cancelled" in cli("backfill", "cancel", other["plan"]["id"]).out
     touched = cli("runs", "clear", "source", "latest", "--cascade", "--dry-run", "--json").json
     assert {each["dag_id"] for each in touched} == {"source", "report"}
     assert "needed by report.wait" in cli("dags", "delete", "source", "--yes", code=2).err

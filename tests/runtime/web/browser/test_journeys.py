@@ -159,10 +159,10 @@ async def test_mark_cancel_pause_and_backfill_each_show_a_preview_first(visit):
     await visit.follow("daily")
     await visit.sees("No runs yet")
     await visit.press("Backfill")
-    await page.get_by_label("From").fill("2020-01-01T09:00")  # Midnight in UTC.
-    await page.get_by_label("To (").fill("2020-01-03T09:00")
+    await page.get_by_label("From").fill("2020-01-01T00:00")  # In the DAG's zone, not the reader's.
+    await page.get_by_label("To (").fill("2020-01-03T00:00")
     await visit.sees("3 dates", "dialog")
-    await visit.sees("2020-01-01 09:00:00", "dialog")
+    await visit.sees("2020-01-01 00:00:00", "dialog")
     assert not await rt.list_runs("daily")
     await visit.confirm("Start the backfill")
     await visit.sees("3 success")
