@@ -12,7 +12,11 @@ RUN python -m venv /opt/runtime \
 
 FROM python:3.13-slim
 COPY --from=build /opt/runtime /opt/runtime
-RUN useradd --uid 1000 --create-home runtime \
+# With git, each version records the commit of the DAG folder.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends git \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --uid 1000 --create-home runtime \
     && install -d -o runtime /app /app/dags /app/.runtime
 ENV PATH=/opt/runtime/bin:$PATH
 USER 1000

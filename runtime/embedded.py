@@ -29,7 +29,8 @@ if TYPE_CHECKING:
 class Runtime(Client):
     """Runs DAGs on the caller's event loop. Use it with `async with`.
 
-    `dags` are DAG objects, or paths of files and folders. Other keyword arguments are settings.
+    `dags` are DAG objects, or paths of files and folders. `previous` are earlier forms of those
+    objects, kept for the runs that began with them. Other keyword arguments are settings.
     """
 
     _role = LEADER
@@ -40,13 +41,13 @@ class Runtime(Client):
         db: str | None = None,
         dags: Deployable | Iterable[Deployable] = (),
         *,
+        previous: DAG | Iterable[DAG] = (),
         clock: Clock | None = None,
         settings: Settings | None = None,
         **overrides: Any,
     ) -> None:
         super().__init__(db, clock=clock, settings=settings, **overrides)
-        is_one = isinstance(dags, str | os.PathLike) or not isinstance(dags, Iterable)
-        self._dags: list[Any] = [dags] if is_one else list(dags)  # type: ignore[arg-type]
+        self._dags, self._previous = _listed(dags), _listed(previous)
         self._supervisor: Supervisor | None = None
         self._closing = AsyncExitStack()
         self._stopping: asyncio.Task[None] | None = None
@@ -79,7 +80,8 @@ class Runtime(Client):
             await self.session.vault.check()
             self._send_openlineage()
             services = ProcessServices(self.session, self.observers)
-            self._supervisor = Supervisor(services, Deployment(services, self._dags), self._role)
+            deployment = Deployment(services, self._dags, self._previous)
+            self._supervisor = Supervisor(services, deployment, self._role)
             self.clock.attach(self._supervisor)
             await self._supervisor.start(self._patience)
         except BaseException:
@@ -130,3 +132,8 @@ class SoloRuntime(Runtime):
 
     _role = SOLO
     _patience = float("inf")
+
+
+def _listed(given: Any) -> list[Any]:
+    is_one = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
+    return [given] if is_one else list(given)

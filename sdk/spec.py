@@ -6,6 +6,7 @@ Moments are seconds since the epoch and spans are seconds.
 
 from __future__ import annotations
 
+from hashlib import blake2b
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -87,6 +88,8 @@ class TaskSpec(Spec, frozen=True):
     upstream: tuple[str, ...] = ()
     trigger_rule: str = "all_success"
     code: str = ""  # A digest of the task's function or class, the same in every process.
+    reads: tuple[str, ...] | None = None
+    """The results among its arguments. None if it has no upstream, and in format 1."""
     is_async: bool = False
     is_empty: bool = False  # Succeeds without being sent to an executor.
 
@@ -130,6 +133,13 @@ class TaskSpec(Spec, frozen=True):
     owner: str | None = None
     display_name: str | None = None
     doc: str | None = None
+
+
+def inputs_digest(reads: tuple[str, ...], expand: Length | None) -> str:
+    """Of what a task is given by others, so that a worker can tell if its import agrees."""
+    if not reads and expand is None:
+        return ""
+    return blake2b(repr((reads, expand)).encode(), digest_size=6).hexdigest()
 
 
 class GroupSpec(Spec, frozen=True):

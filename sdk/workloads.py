@@ -153,6 +153,7 @@ class ExecuteTask(Struct, tag="task", array_like=True, gc=False):
     queue: str | None = None
     executor_config: dict[str, Any] | None = None
     inputs: Inputs | None = None
+    inputs_digest: str | None = None  # If set, the task is not begun unless its import agrees.
 
 
 class ExecuteCallback(Struct, tag="callback", array_like=True):
@@ -248,6 +249,7 @@ class NotStarted(Struct, tag="not_started", array_like=True):
     """The executor could not begin the work. It is sent again a few times, at no cost in tries."""
 
     reason: str
+    is_held: bool = False  # The code cannot run this task, which waits for some that can.
 
 
 Outcome = Succeeded | Skipped | Failed | Rescheduled | Deferred | Fired | NotStarted

@@ -77,6 +77,14 @@ groups:
         annotations:
           summary: "Tasks have waited for the pool {{ $labels.pool }} for an hour."
 
+      - alert: RuntimeTasksHeld
+        expr: runtime_held_tasks > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "No present code can run some tasks of {{ $labels.dag_id }}."
+          description: Deploy code that fits their runs, or upgrade the runs.
+
       - alert: RuntimeCommitsSlow
         expr: histogram_quantile(0.9, rate(runtime_commit_duration_seconds_bucket[5m])) > 1
         for: 10m

@@ -57,7 +57,8 @@ def check(
     runs
         How many runs of each DAG to show.
     db
-        Read variables, connections and the deployed DAGs from this database.
+        Read variables, connections and the deployed DAGs from this database, and name the live
+        runs that deploying these files would hold.
     """
     settings = load_settings(db=db, airflow=airflow)
     require_count("--runs", runs, least=0, most=100_000)

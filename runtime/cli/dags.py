@@ -22,6 +22,7 @@ from runtime.cli.options import (
 )
 from runtime.cli.reading import confirm, trigger_arguments
 from runtime.cli.runs import await_ending, note_if_unattended
+from runtime.cli.versions import diff, versions, with_commit
 from runtime.errors import NotFound
 from runtime.queries.records import DagView, LoadErrorView
 from runtime.sdk.masking import mask_value
@@ -36,6 +37,8 @@ For example:
   runtime dags pause orders
 """,
 )
+app.command(versions)
+app.command(diff)
 
 
 def _state(dag: DagView) -> str:
@@ -102,6 +105,7 @@ async def show(
     """
     async with connected_to_show(db) as client:
         dag, spec = await client.get_dag(dag_id), await client.get_spec(dag_id)
+        version = await client.get_version(dag_id)
         text = mask_value(await client.get_source(dag_id)) if source else None
     if source:
         if text is None:
@@ -110,7 +114,9 @@ async def show(
     names = "task_id", "operator", "trigger_rule", "retries", "pool", "upstream"
     tasks = [{name: getattr(task, name) for name in names} for task in spec.tasks]
     if as_json:
-        return output.print_json(asdict(dag) | {"params": list(spec.params), "tasks": tasks})
+        return output.print_json(
+            asdict(dag) | {"commit": version.commit, "params": list(spec.params), "tasks": tasks}
+        )
     output.print_fields(
         {
             "dag": dag.dag_id,
@@ -120,7 +126,7 @@ async def show(
             "owner": dag.owner,
             "tags": dag.tags,
             "file": dag.file,
-            "version": dag.version,
+            "version": with_commit(version),
             "schedule": dag.schedule,
             "time zone": spec.schedule.timezone,
             "next run": dag.next_run_after,

@@ -28,6 +28,7 @@ Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value and n
 Search = Annotated[str | None, Parameter(help="Only those that show this text, in any case.")]
 Yes = Annotated[bool, Parameter(alias="-y", help="Do not ask first.")]
 DryRun = Annotated[bool, Parameter(help="Show what would change, and change nothing.")]
+KeepVersion = Annotated[bool, Parameter(help="Do not move the run to the newest version.")]
 Cascade = Annotated[bool, Parameter(help="Also what waited for these in other DAGs.")]
 Airflow = Annotated[
     Literal[2, 3] | None, Parameter(help="Load Airflow files as this version would.")

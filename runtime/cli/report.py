@@ -19,6 +19,7 @@ from runtime.lineage import problems
 from runtime.lineage.records import Problem
 from runtime.loading.library import DagCodeCache
 from runtime.loading.migration import Migration, Scanned
+from runtime.queries.holds import ForeseenHold, foreseen_holds
 from runtime.queries.records import when
 from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Channel
@@ -55,6 +56,7 @@ class Report(Struct):
     errors: list[LoadError]
     warnings: list[Problem]  # Not errors, since the DAG that one names may live elsewhere.
     airflow: Migration | None = None
+    holds: list[ForeseenHold] = []  # The live runs that deploying these files would hold.
 
 
 class Checker:
@@ -70,6 +72,7 @@ class Checker:
         warnings = await problems.check([each.spec for each in found.dags], self._db)
         report = Report([], list(found.errors), warnings)
         report.airflow = found.migration if isinstance(found, Scanned) else None
+        report.holds = await foreseen_holds(self._db, found.dags) if self._db else []
         with contextlib.closing(self._library):
             for each in sorted(found.dags, key=lambda each: each.spec.dag_id):
                 spec, file = each.spec, each.source.path
@@ -118,6 +121,9 @@ def print_report(report: Report) -> None:
         _print_migration(report.airflow)
     for warning in report.warnings:
         output.say(f"Warning: {warning.message}\n")
+    for live in report.holds:
+        output.say(f"Warning: deploying this would hold run {live.run_id} of {live.dag_id}.")
+        output.say("".join(f"  {task_id}: {why}\n" for task_id, why in live.held.items()))
     for error in report.errors:
         output.say(f"{tables.located(error)}\n")
     dags, errors = len(report.dags), len(report.errors)

@@ -1,4 +1,4 @@
-"""`runtime runs`: list, show, wait for, cancel and clear runs."""
+"""`runtime runs`: list, show, wait for, cancel, clear and upgrade runs."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from runtime.cli.options import (
     Db,
     DryRun,
     Json,
+    KeepVersion,
     Since,
     Until,
     Yes,
@@ -24,13 +25,14 @@ from runtime.cli.options import (
     connected_to_show,
 )
 from runtime.cli.reading import confirm
+from runtime.cli.versions import print_move, with_commit
 from runtime.client import Client
 from runtime.commands import Touched
 from runtime.commands.revisions import revision_of
 from runtime.errors import InvalidInput, OperationError
 from runtime.operations.base import PAGE
 from runtime.operations.run import Run
-from runtime.operations.runs import LATEST
+from runtime.operations.runs import LATEST, Cleared
 from runtime.queries.records import RunView
 from runtime.states import CANCELLED, SUCCESS
 
@@ -42,7 +44,7 @@ OnlyFailed = Annotated[bool, Parameter(help="Only tasks that failed, or that a f
 
 app = App(
     name="runs",
-    help="""List, wait for, cancel and clear runs.
+    help="""List, wait for, cancel, clear and upgrade runs.
 
 For example:
   runtime runs list orders --state failed
@@ -100,10 +102,18 @@ async def show(
         run = await client.find_run(dag_id, run_id)
         view, tasks = run.details, await run.tasks()
         events = (await client.list_starting_events(dag_id, view.run_id)).items
+        version = await client.get_version(dag_id, view.version)
     if as_json:
-        return output.print_json(asdict(view) | {"tasks": tasks, "asset_events": events})
+        return output.print_json(
+            asdict(view) | {"commit": version.commit, "tasks": tasks, "asset_events": events}
+        )
     fields = {heading: of(view) for heading, of in RUNS.columns.items()}
-    fields |= {"kind": view.kind, "version": view.version, "conf": view.conf}
+    fields |= {
+        "kind": view.kind,
+        "version": with_commit(version),
+        "held": list(view.held),
+        "conf": view.conf,
+    }
     if events:
         fields["started by"] = ", ".join(dict.fromkeys(event.uri for event in events))
     output.print_fields(fields | {"failed at": view.failed_task_id, "error": view.error})
@@ -160,6 +170,7 @@ async def clear(
     until: Until = None,
     only_failed: OnlyFailed = False,
     cascade: Cascade = False,
+    keep_version: KeepVersion = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     db: Db = None,
@@ -169,8 +180,26 @@ async def clear(
     async with connected(db) as client:
         name = run_id and (await client.find_run(dag_id, run_id)).run_id
         change = partial(client.clear, dag_id, name, since=since, until=until, cascade=cascade)
+        change = partial(change, only_failed=only_failed, keep_version=keep_version)
         asks = run_id is None and not yes
-        await clear_tasks(client, partial(change, only_failed=only_failed), asks, dry_run, as_json)
+        await clear_tasks(client, change, asks, dry_run, as_json)
+
+
+@app.command
+async def upgrade(
+    dag_id: str,
+    run_id: WhichRun,
+    /,
+    *,
+    dry_run: DryRun = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Move a live run to the newest version, graph and code together. What has finished stays."""
+    async with connected(db) as client:
+        run = await client.find_run(dag_id, run_id)
+        move = await client.upgrade(dag_id, run.run_id, dry_run=dry_run)
+    return output.print_json(move) if as_json else print_move(move, dry_run)
 
 
 async def await_ending(run: Run, timeout: float | None, as_json: bool) -> int:
@@ -195,7 +224,7 @@ async def note_if_unattended(client: Client) -> bool:
 
 async def clear_tasks(
     client: Client,
-    change: Callable[..., Awaitable[list[Touched]]],
+    change: Callable[..., Awaitable[Cleared]],
     asks: bool,
     dry_run: bool,
     as_json: bool,
@@ -205,9 +234,15 @@ async def clear_tasks(
         revision = revision_of(planned := await change(dry_run=True))
     if revision and planned:
         runs = output.counted(len({(each.dag_id, each.run_id) for each in planned}), "run")
+        if planned.moves:
+            output.note(
+                f"This moves {output.counted(len(planned.moves), 'run')} to the newest version."
+            )
         confirm(f"Clear {output.counted(len(planned), 'task instance')} in {runs}?", yes=False)
     touched = await change(dry_run=dry_run, revision=revision)
     print_touched(touched, "Would clear" if dry_run else "Cleared", as_json, dry_run)
+    for move in () if as_json else touched.moves[: None if dry_run else PAGE]:
+        print_move(move, dry_run)
     if touched and not dry_run:
         await note_if_unattended(client)
 

@@ -9,7 +9,18 @@ from cyclopts import App, Parameter
 
 from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Cascade, Db, DryRun, Json, MapIndex, Since, Until, Yes, connected
+from runtime.cli.options import (
+    Cascade,
+    Db,
+    DryRun,
+    Json,
+    KeepVersion,
+    MapIndex,
+    Since,
+    Until,
+    Yes,
+    connected,
+)
 from runtime.cli.runs import OnlyFailed, WhichRun, clear_tasks, print_touched
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count
@@ -113,6 +124,7 @@ async def clear(
     downstream: Downstream = False,
     only_failed: OnlyFailed = False,
     cascade: Cascade = False,
+    keep_version: KeepVersion = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     db: Db = None,
@@ -149,6 +161,7 @@ async def clear(
             downstream=downstream,
             only_failed=only_failed,
             cascade=cascade,
+            keep_version=keep_version,
         )
         await clear_tasks(client, change, is_span and not yes, dry_run, as_json)
 

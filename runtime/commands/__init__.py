@@ -52,6 +52,25 @@ class Touched(Struct, gc=False):
     map_index: int
     state: str
     try_number: int = 0
+    to_version: int | None = None  # Set if its run moves to that version.
+
+
+class Move(Struct):
+    """What it does to a run to move it to another version. The lists are of task ids."""
+
+    dag_id: str
+    run_id: str
+    from_version: int
+    to_version: int
+    added: list[str]
+    removed: list[str]  # They leave the run, with their results.
+    restarted: list[str]  # They start again, as their inputs or their mapping differ.
+    kept: dict[str, int]  # By task, the older version that made its result, or is making it.
+
+
+class ClearPlan(Struct):
+    touched: list[Touched]
+    moves: list[Move]
 
 
 class Selection(Struct, omit_defaults=True):
@@ -69,10 +88,18 @@ class Selection(Struct, omit_defaults=True):
     rejoins: str | None = None  # The named task waits again for this run, which it triggered.
 
 
-class Clear(Command[list[Touched]]):
+class Clear(Command[ClearPlan]):
     selections: list[Selection]
     dry_run: bool = False
     conf: bytes | None = None  # What the runs go on with, in place of their own.
+    revision: str | None = None
+    keep_version: bool = False
+
+
+class Upgrade(Command[Move]):
+    dag_id: str
+    run_id: str
+    dry_run: bool = False
     revision: str | None = None
 
 

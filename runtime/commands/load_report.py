@@ -17,6 +17,7 @@ class FoundDag(Struct):
     parse_seconds: float | None = None
     tables: dict[str, SqlTables] | None = None  # What each text of SQL reads and writes.
     files: dict[str, bytes] = {}  # The manifest of the source and all that it names, by digest.
+    commit: str | None = None  # Of the git checkout that it was loaded from.
 
 
 class LoadError(Struct, omit_defaults=True):

@@ -110,6 +110,13 @@ class Admission:
         """Note that a limit may have more room."""
         self._freed[limit] = None
 
+    def dissolve(self, limit: Limit) -> None:
+        """Let all that waits at a limit compete again, as the limit is no more."""
+        for queue in limit.parked.values():
+            for rank, ticket, work, starter, _ in queue:
+                heappush(self.ready, (rank, ticket, work, starter, None))
+        limit.parked.clear()
+
     def admit(self, budget: int) -> None:
         for limit in self._freed:
             self._wake(limit)

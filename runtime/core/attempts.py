@@ -143,6 +143,8 @@ class Attempts:
             bool(timed) or not executor.immediate,
             spec.queue,
             spec.executor_config or None,
+            None,
+            placement.inputs_digest,
         )
         instance.dispatch = dispatch = Dispatch(
             workload, executor.name, needs, instance, self.conclude
@@ -181,7 +183,7 @@ class Attempts:
             self.push(instance, outcome.xcoms)
             self._core.waits.defer(instance, outcome, dispatch)
         elif isinstance(outcome, NotStarted):
-            self._resend(instance, outcome.reason, dispatch)
+            self._resend(instance, outcome, dispatch)
         elif isinstance(outcome, Failed | Skipped):
             self.push(instance, outcome.xcoms)
             instance.ensure_detail().label = outcome.label
@@ -310,9 +312,9 @@ class Attempts:
         instance.try_number += 1
         instance.started_at, instance.ended_at = self._core.now, None
 
-    def _resend(self, instance: Instance, reason: str, dispatch: Dispatch) -> None:
-        core, detail = self._core, instance.ensure_detail()
-        detail.unstarted += 1
+    def _resend(self, instance: Instance, outcome: NotStarted, dispatch: Dispatch) -> None:
+        core, detail, reason = self._core, instance.ensure_detail(), outcome.reason
+        detail.unstarted = 1 if outcome.is_held else detail.unstarted + 1
         if detail.unstarted > MAX_RESENDS:
             name = dispatch.executor
             message = f"The executor {name!r} failed {detail.unstarted} times to start it: {reason}"
@@ -321,6 +323,10 @@ class Attempts:
             return
         instance.state, detail.resuming, detail.dispatch = SCHEDULED, True, None
         core.changes.instances[instance.key] = instance
+        if outcome.is_held:
+            core.holds.hold_for_a_while(instance.task, reason)
+            self.offer(instance)
+            return
         pause = 0.25 * 2**detail.unstarted
         instance.timer = core.timers.add(core.now + pause, self.offer, instance)
 

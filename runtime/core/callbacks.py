@@ -137,7 +137,7 @@ class Callbacks:
 
     def _place(self, owed: PendingCallback) -> tuple[ExecutorLimits, Source]:
         call, placer = owed.call, self._core.placer
-        dag_index, source = placer.code_for(owed.dag, owed.dag_index, call.task_id)
+        dag_index, source, _ = placer.code_for(owed.dag, owed.dag_index, call.task_id)
         spec, task = dag_index.spec, dag_index.tasks[call.task_id].spec if call.task_id else None
         if call.kind == "deadline":
             is_async = all(deadline.is_async for deadline in spec.deadlines)

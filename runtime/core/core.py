@@ -15,6 +15,7 @@ from runtime.core.dag_index import DagIndex
 from runtime.core.dispatches import Dispatches
 from runtime.core.flow import Flow
 from runtime.core.frozen import FrozenRuns
+from runtime.core.holds import Holds
 from runtime.core.model import LiveDag
 from runtime.core.placement import ExecutorLimits, Placer
 from runtime.core.runs import Runs
@@ -47,6 +48,7 @@ class Core:
         self.timers = Timers(self.frozen, self.contain)
         self.admission = Admission(self._rate_used, self.frozen, self.contain)
         self.placer = Placer(self, executors)
+        self.holds = Holds(self)
         self.dispatches = Dispatches(self, term)
         self.flow = Flow(self)
         self.attempts = Attempts(self)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from math import prod
 
 from runtime.sdk.spec import CombinedLength, DagSpec, FixedLength, Length, TaskSpec, XComLength
@@ -86,6 +87,11 @@ class DagIndex:
             if task.spec.is_teardown:
                 self._hold_back(task)
         self._weigh()
+
+    @cached_property
+    def shape(self) -> int:
+        """Equal, within a process, for versions whose tasks have the same ids and upstreams."""
+        return hash(frozenset((task.task_id, task.upstream) for task in self.spec.tasks))
 
     def parents(self, task: IndexedTask) -> list[IndexedTask]:
         return [self.tasks[task_id] for task_id in task.spec.upstream]

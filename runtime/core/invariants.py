@@ -189,7 +189,7 @@ def _limits(core: Core) -> Iterator[Limit]:
     for dag in core.dags.values():
         yield from (dag.code, dag.tasks, *dag.task_limits.values())
     for run in core.runs.live.values():
-        yield from (run.limits or {}).values()
+        yield from (*(run.limits or {}).values(), *(run.holds or {}).values())
 
 
 def _check_limits(core: Core, instances: list[Instance]) -> None:

@@ -26,7 +26,7 @@ An instance is in memory from when something is known of it until it ends:
     scheduled           running             the same, if no worker is awaited  Attempts.start
     queued              running             a worker begins it                 Attempts.began
     queued, running     scheduled           it never began, or the runtime     Attempts._resend,
-                                            stopped under it                   Attempts.interrupt
+                                            stopped under it, or it is held    Attempts.interrupt
     running             success, skipped    its code returns, or skips         Attempts.end
     running             failed              it fails with no retry left        Attempts.fail
     running             up_for_retry        it fails with a retry left         Attempts.fail
@@ -134,6 +134,7 @@ class LiveRun:
         "detail",
         "failed",
         "gate",
+        "holds",
         "info",
         "is_ours",
         "key",
@@ -157,6 +158,7 @@ class LiveRun:
         self.open = len(dag_index.tasks)
         self.failed = False  # One of the tasks that decide its state has failed.
         self.limits: dict[str, Limit] | None = None
+        self.holds: dict[str, Limit] | None = None  # By the id of each held task.
         self.timers: tuple[Timer, ...] = ()
 
     @property

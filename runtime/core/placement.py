@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from runtime.core.admission import Limit, Needs
+from runtime.core.code_choice import Code, choose_code
 from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag, TaskInRun
 from runtime.errors import InvalidInput, suggestion
-from runtime.sdk.spec import DagSpec, TaskSpec
+from runtime.sdk.spec import DagSpec, TaskSpec, inputs_digest
 from runtime.sdk.workloads import Source
 from runtime.stores.tables.dags import PoolRow
 
@@ -87,6 +88,8 @@ class Placement(Struct):
     executor: ExecutorLimits
     source: Source
     needs: Needs
+    hold: str | None  # Why that code must not start it.
+    inputs_digest: str | None  # For a worker to check its import by.
 
 
 class Placer:
@@ -96,6 +99,7 @@ class Placer:
         self._core = core
         self.executors = executors
         self.pools: dict[str, Pool] = {}
+        self.previous: dict[str, list[DagIndex]] = {}  # Earlier DAG objects, by id.
         self.no_scheduler_limit = Limit("a scheduler: none is running this run", 0)
         self.crash_suspect_limit = Limit(
             "its turn: tasks that saw two crashes restart one at a time", 1
@@ -110,11 +114,16 @@ class Placer:
             run.dag.placements[task.indexed] = placement
         return placement
 
-    def needs(self, task: TaskInRun) -> Needs:
+    def needs(self, task: TaskInRun, *, to_start: bool = True) -> Needs:
+        """Only a task that is about to start can be held."""
         run, spec = task.run, task.indexed.spec
         if not run.is_ours:
             return ((self.no_scheduler_limit, 1),)
-        needs = self.place(task).needs
+        placement = self.place(task)
+        may_be_held = (placement.hold or run.holds) and to_start
+        if may_be_held and (hold := self._core.holds.needs(task, placement.hold)):
+            return hold
+        needs = placement.needs
         if spec.max_active_tis_per_dagrun is None:
             return needs
         run.limits = limits = run.limits or {}
@@ -127,6 +136,8 @@ class Placer:
         """Take up the limits of a DAG's newest version."""
         assert dag.dag_index
         dag.placements.clear()
+        for run in dag.runs.values():
+            self._core.holds.lift(run)
         dag.code.capacity = inf
         dag.tasks.capacity = dag.dag_index.spec.max_active_tasks or inf
         for task_id, limit in dag.task_limits.items():
@@ -159,18 +170,12 @@ class Placer:
         name = LOOP if on_loop else PROCESS if source.module is None else THREAD
         return self._named(spec, name) or self.executors[name]
 
-    def code_for(
-        self, dag: LiveDag, dag_index: DagIndex, task_id: str | None
-    ) -> tuple[DagIndex, Source]:
-        """The version and the code for a task or a callback of a run of the version `dag_index`."""
-        own, newest, present = dag_index.source, dag.dag_index, dag.source
-        if newest is None or present is None:
-            return dag_index, own
-        follows = dag_index.spec.follows_newest or newest.spec.follows_newest
-        is_pinned = own.is_stored and own.files != present.files and not follows
-        if not is_pinned and (task_id is None or task_id in newest.tasks):
-            return newest, present
-        return dag_index, own.moved_to(present.root or own.root)
+    def code_for(self, dag: LiveDag, dag_index: DagIndex, task_id: str | None) -> Code:
+        """For a task or a callback of a run of the version `dag_index`."""
+        if dag.dag_index is None or dag.source is None:
+            return Code(dag_index, dag_index.source)
+        present, previous = Code(dag.dag_index, dag.source), self.previous.get(dag.row.dag_id, ())
+        return choose_code(dag_index, task_id, present=present, previous=previous)
 
     def off_the_loop(
         self, dag: LiveDag, spec: DagSpec, source: Source, executor: ExecutorLimits
@@ -194,7 +199,7 @@ class Placer:
 
     def _place(self, dag: LiveDag, dag_index: DagIndex, task: TaskSpec) -> Placement:
         """Limits that all runs share come from the newest version."""
-        version, source = self.code_for(dag, dag_index, task.task_id)
+        version, source, hold = self.code_for(dag, dag_index, task.task_id)
         spec, code = version.spec, version.tasks[task.task_id].spec
         executor = self.executor(spec, source, code.executor or spec.executor, code.is_async)
         if code.sensor is None:  # Waiting must not take a process for each version.
@@ -215,4 +220,6 @@ class Placer:
                 needs.append((pool.rate, 1))
         is_check = task.sensor is not None and not task.sensor.holds_slot
         needs.append((executor.checks if is_check else executor.tasks, 1))
-        return Placement(executor, source, tuple(needs))
+        is_checked = source.module is None and (code.reads is not None or not code.upstream)
+        digest = inputs_digest(code.reads or (), code.expand) if is_checked else None
+        return Placement(executor, source, tuple(needs), hold, digest)

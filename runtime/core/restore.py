@@ -62,6 +62,7 @@ class Rebuild:
         for task in run.tasks.values():
             task.ticket = 0
         core.runs.blocked.pop(run, None)
+        core.holds.lift(run)
         run.tasks, run.open, run.failed = {}, len(run.dag_index.tasks), False
         self.load(rows)
 
@@ -244,7 +245,7 @@ class Rebuild:
     def _resume(self, instance: Instance) -> None:
         core, detail, task = self._core, instance.ensure_detail(), instance.task
         if instance.state in WAITING:
-            core.waits.wait(instance, core.placer.needs(task))
+            core.waits.wait(instance, core.placer.needs(task, to_start=False))
         elif instance.state == UP_FOR_RETRY:
             instance.timer = core.timers.add(detail.wake_at or 0, core.attempts.offer, instance)
         elif instance.state == SCHEDULED:
@@ -259,7 +260,7 @@ class Rebuild:
         if not task.run.is_ours:
             return
         placement = core.placer.place(task)
-        needs = tuple(need for need in core.placer.needs(task) if not need[0].window)
+        needs = tuple(n for n in core.placer.needs(task, to_start=False) if not n[0].window)
         dispatch = core.attempts.dispatch(instance, placement, needs, workload_id)
         dispatch.adopted = True
         if instance.state == RUNNING:

@@ -47,7 +47,20 @@ class Runs:
         else:
             self._enqueue(run)
         self._set_timers(run)
+        if run.detail and is_ours:
+            self._core.holds.lift(run)
         return run
+
+    def move(self, run: LiveRun, dag_index: DagIndex) -> None:
+        """Give a run another version. It must be rebuilt before anything else happens to it."""
+        run.dag_index, run.row.version = dag_index, dag_index.version
+        for task_id, limit in run.limits.items() if run.limits else ():
+            if task := dag_index.tasks.get(task_id):
+                limit.capacity = task.spec.max_active_tis_per_dagrun or inf
+                self._core.admission.reconsider(limit)
+        for timer in run.timers:
+            self._core.timers.cancel(timer)
+        self._set_timers(run)
 
     def refresh(self, dag: LiveDag) -> None:
         """Take up a DAG's newest limit, and let in the runs that waited for its code."""
@@ -144,6 +157,7 @@ class Runs:
                 else:
                     core.attempts.end(instance, verdict, core.now)
         self.blocked.pop(run, None)
+        core.holds.lift(run)
         core.flow.review(run)
 
     def end(self, run: LiveRun) -> None:
@@ -170,6 +184,8 @@ class Runs:
         for timer in run.timers:
             self._core.timers.cancel(timer)
         self.blocked.pop(run, None)
+        if run.holds:
+            self._core.holds.lift(run)
         run.tasks = {}
 
     def waive_deadlines(self, run: LiveRun) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from runtime.core.core import Core
 
 NAMED = 3
+HOLD_REMEDY = "Deploy code that fits, or upgrade the run to the newest version."
 NO_SCHEDULER = "It waits for a scheduler: none is running it."
 
 
@@ -85,6 +86,10 @@ def _why_not_started(core: Core, work: Instance | TaskInRun) -> str:
     if blocked is None:
         return "It is about to start."
     limit, units = blocked
+    task = work if isinstance(work, TaskInRun) else work.task
+    held = task.run.detail and task.run.detail.held
+    if held and (reason := held.get(task.indexed.task_id)):
+        return f"It is held. {reason} {HOLD_REMEDY}"
     usage = (
         f" ({limit.used} of {limit.capacity:g} in use, {units} needed)" if limit.capacity else ""
     )

@@ -289,6 +289,7 @@ class Catalog:
                 spec=msgpack.encode(spec),
                 source=msgpack.encode(found.source),
                 text_digest=text_digest or None,
+                git_commit=found.commit,
             )
             core.changes.put(VERSION, version)
             if text_digest and (SOURCE, (text_digest,)) not in core.changes.rows:

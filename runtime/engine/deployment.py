@@ -16,10 +16,13 @@ from msgspec.structs import replace
 
 from runtime.commands import Deploy, Deposed
 from runtime.commands.load_report import FoundDag, LoadError, LoadReport
+from runtime.core.dag_index import DagIndex
+from runtime.core.placement import check_executors
 from runtime.engine.channel import ImportChannel
 from runtime.engine.version_files import save_files
 from runtime.errors import InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
+from runtime.loading.git import commit_of
 from runtime.sdk.decorators.dags import DAG
 from runtime.stores.queries.dags import deployed_files, find_dag
 from runtime.stores.queries.reader import PatientReader, patiently
@@ -38,7 +41,9 @@ log = logging.getLogger("runtime")
 class Deployment:
     """Owns the latest DAGs that this process has loaded, and hands them to each of its terms."""
 
-    def __init__(self, services: ProcessServices, given: Sequence[Any]) -> None:
+    def __init__(
+        self, services: ProcessServices, given: Sequence[Any], previous: Sequence[Any] = ()
+    ) -> None:
         self._services, self._session = services, services.session
         self._paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
         self._loading = len(self._paths)
@@ -50,9 +55,11 @@ class Deployment:
         objects = [each for each in given if not isinstance(each, str | os.PathLike)]
         self._keep(LoadReport(PROGRAM, self._compile(objects)))
         self._known = dict.fromkeys(self._dags[PROGRAM], PROGRAM)
+        self._previous = self._compile_previous(previous)
 
     async def install(self, engine: Engine) -> None:
         """Give a new leader all that is loaded."""
+        engine.core.placer.previous = self._previous
         await read_ahead(self._session.db, self._whole(PROGRAM))
         answers = {each: engine.inbox.submit(Deploy(self._whole(each))) for each in self._reports}
         await asyncio.gather(*map(_deployed, answers.values()))
@@ -122,6 +129,25 @@ class Deployment:
                 )
         return list(found.values())
 
+    def _compile_previous(self, objects: Sequence[Any]) -> dict[str, list[DagIndex]]:
+        indexes: dict[str, list[DagIndex]] = {}
+        timezone = self._session.settings.default_timezone
+        for dag in objects:
+            if not isinstance(dag, DAG):
+                raise InvalidInput(
+                    f"{dag!r:.100} in `previous` is not a DAG object. Files need no `previous`: "
+                    "their earlier versions are stored."
+                )
+            if dag.dag_id not in self._known and not self._paths:
+                raise InvalidInput(
+                    f"DAG {dag.dag_id!r} is in `previous`, but no DAG in `dags` has that id. "
+                    "Keep it in `dags` until its runs have ended."
+                )
+            found = self._services.code_cache.add_previous(dag, timezone)
+            check_executors(found.spec, self._session.settings)
+            indexes.setdefault(dag.dag_id, []).append(DagIndex(found.spec, 0, found.source))
+        return indexes
+
     def _keep(self, found: LoadReport) -> None:
         dags, loaded = self._dags.setdefault(found.origin, {}), set(found.loaded)
         if found.files is not None:
@@ -137,6 +163,9 @@ class Deployment:
     async def _watch(self, folder: Folder) -> None:
         async with contextlib.aclosing(folder.watch()) as reports:
             async for report in reports:
+                commit = await commit_of(report.origin) if report.dags else None
+                for each in report.dags:
+                    each.commit = commit
                 found = await self._with_timetables(report)
                 try:
                     await read_ahead(self._session.db, found)

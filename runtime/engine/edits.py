@@ -1,4 +1,4 @@
-"""Clears and marks task instances, in live runs and in finished ones.
+"""Clears and marks task instances, in live runs and in finished ones, and upgrades live runs.
 
 The runs that a command has read stay frozen until it is done with them, as others tick meanwhile.
 """
@@ -11,9 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from runtime.commands import Clear, Mark, Selection, Touched
+from runtime.commands import Clear, ClearPlan, Mark, Move, Selection, Touched, Upgrade
 from runtime.commands.revisions import require_revision, revision_of
+from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag
+from runtime.core.moving import as_version, describe_move, older_results, to_restart
 from runtime.core.selection import (
     StoredRun,
     Target,
@@ -24,10 +26,10 @@ from runtime.core.selection import (
     to_mark,
 )
 from runtime.engine.handlers import Audit, handles
+from runtime.engine.moves import adapt_results, move
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
-from runtime.errors import unknown_run
-from runtime.sdk.spec import DagSpec
+from runtime.errors import Conflict, unknown_run
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
@@ -40,29 +42,71 @@ Plan = tuple[StoredRun, Edit, list[Touched]]
 
 
 @handles(Clear, revives_runs=True)
-async def clear(engine: Engine, command: Clear) -> list[Touched]:
+async def clear(engine: Engine, command: Clear) -> ClearPlan:
     chosen: dict[int, tuple[StoredRun, list[Selection]]] = {}
     with _thawing(engine):
         for selection in command.selections:
             for stored in await _select_runs(engine, selection, freeze=not command.dry_run):
                 chosen.setdefault(stored.row.id, (stored, []))[1].append(selection)
-        planners = [(run, partial(_plan_clear, run, wanted)) for run, wanted in chosen.values()]
+        planners, moves = [], []
+        for stored, wanted in chosen.values():
+            version = stored.dag_index if command.keep_version else await _newest(engine, stored)
+            planners.append((stored, partial(_plan_clear, stored, wanted, version)))
         plans = await _plan_all(engine, planners, command.revision)
-        for stored, edit, cleared in () if command.dry_run else plans:
-            row = stored.row
+        for stored, edit, cleared in plans:
+            row, detail = stored.row, f"{len(cleared)} task(s)"
             # A run that was stopped before it began has no rows, but can be queued again.
-            if cleared or (row.state in UNSUCCESSFUL and not stored.tasks):
-                detail = f"{len(cleared)} task(s)"
+            is_changed = cleared or (row.state in UNSUCCESSFUL and not stored.tasks)
+            if is_changed and edit.to_version:
+                moves.append(await _describe(engine, stored, edit))
+                detail += f", from version {row.version} to {edit.to_version}"
+            if is_changed and not command.dry_run:
                 engine.inbox.audit(command, Audit("clear", row.dag_id, row.run_id, detail))
                 await _apply(engine, stored, edit, command.conf)
             await engine.pacer.spend(RUN_WORK + len(cleared))
-    return _all_touched(plans)
+    return ClearPlan(_all_touched(plans), moves)
+
+
+@handles(Upgrade)
+async def upgrade(engine: Engine, command: Upgrade) -> Move:
+    with _thawing(engine):
+        selection = Selection(command.dag_id, command.run_id)
+        [stored] = await _select_runs(engine, selection, freeze=not command.dry_run)
+        row, version, edit = stored.row, await _newest(engine, stored), Edit(is_upgrade=True)
+        is_resent = (
+            engine.inbox.command_id and row.decode_detail().edited_by == engine.inbox.command_id
+        )
+        if row.ended_at is not None and not is_resent:
+            raise Conflict(
+                f"Run {row.run_id!r} of DAG {row.dag_id!r} has ended ({row.state}), so it keeps "
+                f"version {row.version}. Clear it to run it again with the newest."
+            )
+        await engine.pacer.compute(_size(stored), partial(_plan_move, stored, version, edit))
+        described = await _describe(engine, stored, edit)
+        shown = None if is_resent else command.revision
+        require_revision(shown, revision_of(described), "What the upgrade does")
+        if edit.to_version and not (command.dry_run or is_resent):
+            detail = f"from version {row.version} to {version.version}"
+            engine.inbox.audit(command, Audit("upgrade", row.dag_id, row.run_id, detail))
+            await _apply(engine, stored, edit)
+    return described
+
+
+async def _newest(engine: Engine, stored: StoredRun) -> DagIndex:
+    newest = await engine.catalog.newest(engine.core.dags[stored.row.dag_id])
+    return stored.dag_index if newest.version == stored.row.version else newest
+
+
+async def _describe(engine: Engine, stored: StoredRun, edit: Edit) -> Move:
+    describe = partial(describe_move, stored, await _newest(engine, stored), edit)
+    return await engine.pacer.compute(_size(stored), describe)
 
 
 async def clear_whole(engine: Engine, runs: list[StoredRun], conf: bytes | None) -> None:
     """Clear all of some finished runs."""
     for stored in runs:
-        plan = partial(_plan_clear, stored, [Selection(stored.row.dag_id)])
+        whole = [Selection(stored.row.dag_id)]
+        plan = partial(_plan_clear, stored, whole, await _newest(engine, stored))
         edit, cleared = await engine.pacer.compute(_size(stored), plan)
         await _apply(engine, stored, edit, conf)
         await engine.pacer.spend(RUN_WORK + len(cleared))
@@ -156,15 +200,32 @@ def _size(stored: StoredRun) -> int:
     return len(stored.tasks) + sum(expansion.length for expansion in stored.expansions)
 
 
-def _plan_clear(stored: StoredRun, selections: list[Selection]) -> tuple[Edit, list[Touched]]:
-    targets = list({t: None for selection in selections for t in to_clear(stored, selection)})
+def _plan_clear(
+    stored: StoredRun, selections: list[Selection], version: DagIndex
+) -> tuple[Edit, list[Touched]]:
+    """In a run that moves, a task's relatives are those of either version."""
+    views = [stored] if version is stored.dag_index else [stored, as_version(stored, version)]
+    chosen = (t for view in views for selection in selections for t in to_clear(view, selection))
+    targets = list({(task.task_id, index): (task, index) for task, index in chosen}.values())
     edit = Edit(cleared=_by_task(targets))
+    _plan_move(stored, version, edit)
     for each in selections:
         if each.rejoins and each.task_ids:
             task_id, index = each.task_ids[0], -1 if each.map_index is None else each.map_index
             if index in edit.cleared.get(task_id, ()):
                 edit.rejoined.setdefault(task_id, {})[index] = each.rejoins
-    return edit, _touched(stored, targets)
+    return edit, _touched(stored, targets, edit.to_version)
+
+
+def _plan_move(stored: StoredRun, version: DagIndex, edit: Edit) -> None:
+    """Make the edit one of the other version, if that is another."""
+    if version is stored.dag_index:
+        return
+    wanted = {(task_id, index) for task_id, indexes in edit.cleared.items() for index in indexes}
+    wanted.update((task.task_id, index) for task, index in to_restart(stored, version))
+    staying = as_version(stored, version).states()
+    edit.cleared = _by_task([each for each in staying if (each[0].task_id, each[1]) in wanted])
+    edit.to_version = version.version
 
 
 def _plan_mark(stored: StoredRun, command: Mark) -> tuple[Edit, list[Touched]]:
@@ -180,10 +241,6 @@ def _plan_mark(stored: StoredRun, command: Mark) -> tuple[Edit, list[Touched]]:
     return edit, _touched(stored, targets)
 
 
-def _shape(spec: DagSpec) -> dict[str, object]:
-    return {task.task_id: (task.upstream, task.expand) for task in spec.tasks}
-
-
 def _by_task(targets: list[Target]) -> dict[str, list[int]]:
     indexes = defaultdict(list)
     for task, index in targets:
@@ -191,26 +248,24 @@ def _by_task(targets: list[Target]) -> dict[str, list[int]]:
     return dict(indexes)
 
 
-def _touched(stored: StoredRun, targets: list[Target]) -> list[Touched]:
+def _touched(stored: StoredRun, targets: list[Target], version: int | None = None) -> list[Touched]:
     rows = {(row.task_id, row.map_index): (row.state, row.try_number) for row in stored.tasks}
     name, keys = (stored.row.dag_id, stored.row.run_id), ((t.task_id, i) for t, i in targets)
-    return [Touched(*name, *key, *rows.get(key, (NONE, 0))) for key in keys]
+    return [Touched(*name, *key, *rows.get(key, (NONE, 0)), version) for key in keys]
 
 
 async def _apply(engine: Engine, stored: StoredRun, edit: Edit, conf: bytes | None = None) -> None:
     core, row = engine.core, stored.row
     await engine.catalog.use_stored_code(core.dags[row.dag_id])
+    version = await _newest(engine, stored) if edit.to_version else stored.dag_index
+    adapted = await adapt_results(engine, stored, version, edit) if edit.to_version else []
     run = core.runs.live.get(row.id)
     if run is None:
         end = None
         if row.ended_at is not None:
             end = EarlierEnd(row.state, row.decode_detail().error, row.ended_at, core.now)
             row.state, row.ended_at = QUEUED, None
-            row.started_at = row.started_at or core.now
-        if edit.state is None:
-            newest = await engine.catalog.newest(core.dags[row.dag_id])
-            if _shape(newest.spec) == _shape(stored.dag_index.spec):
-                row.version = newest.version  # A task is cleared to run the mended code.
+            row.started_at = row.started_at or core.now  # Only the edit may move it.
         run = await add_run(engine, row)
         if end:
             run.ensure_detail().earlier_ends += (end,)
@@ -223,6 +278,10 @@ async def _apply(engine: Engine, stored: StoredRun, edit: Edit, conf: bytes | No
     core.changes.runs[run.key] = run
     were_live = list(run.live_instances())
     try:
+        if edit.to_version or (detail.made_by and not edit.marked):
+            detail.made_by = older_results(stored, version, edit) or None
+        if edit.to_version:
+            stored = move(core, run, stored, version, adapted)
         await rebuild(engine, run, stored.tasks, stored.expansions)
     except Exception as error:
         if not engine.tick.is_fatal(error):

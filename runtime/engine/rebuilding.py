@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from runtime.core.containment import describe, set_aside
 from runtime.core.model import Instance, LiveRun, RunGate
+from runtime.core.moving import has_place
 from runtime.core.restore import Rebuild
 from runtime.sdk.workloads import Error
 from runtime.states import FAILED, FINISHED, NONE, QUEUED
@@ -97,7 +98,7 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
                 done = 0
                 await pacer.pause()
     dropped = []
-    if any(task.expand for task in run.dag_index.spec.tasks):
+    if edit.to_version or any(task.expand for task in run.dag_index.spec.tasks):
         reading = dropped_tries(engine.db, run.key)
         dropped = await (pacer.meanwhile(reading) if rows > pacer.size else reading)
     if edit.state is None:
@@ -106,8 +107,9 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
         for index, run_id in run_ids.items():
             rebuilt.rejoin(rebuilt.instance(tasks[task_id], index), run_id)
     rebuilt.hold_back()
-    rebuilt.forget_map_lengths((task_id, index, tries) for task_id, index, tries in dropped)
-    rebuilt.reopen(edit)
+    rebuilt.forget_map_lengths(each for each in dropped if has_place(run.dag_index, *each[:2]))
+    if not (edit.is_upgrade and run.is_halted):
+        rebuilt.reopen(edit)
     run.ensure_detail().edit = None
 
 

@@ -16,6 +16,7 @@ from typing import Any
 from runtime.executors.runner_errors import describe, rebuild
 from runtime.sdk import codec
 from runtime.sdk.assets import trigger_spec
+from runtime.sdk.compile.inputs import has_inputs
 from runtime.sdk.exceptions import (
     AirflowFailException,
     AirflowRescheduleException,
@@ -46,6 +47,7 @@ from runtime.sdk.workloads import (
     ExecuteCallback,
     ExecuteTask,
     Failed,
+    NotStarted,
     Outcome,
     Rescheduled,
     Resume,
@@ -86,6 +88,8 @@ class Attempt:
         if isinstance(workload, ExecuteCallback):
             return await self._call_back(workload, context)
         try:
+            if workload.inputs_digest is not None and (hold := _hold(workload, runtime.dag)):
+                return hold
             try:
                 return await self._execute(workload, context)
             except AirflowRescheduleException as request:
@@ -285,6 +289,18 @@ class Attempt:
             except BaseException as error:
                 failure = self._report(error)
         return failure
+
+
+def _hold(workload: ExecuteTask, dag: BaseDAG) -> NotStarted | None:
+    """A file may build another graph than when its version was made, as from a query."""
+    task_id = workload.task_id
+    if task_id not in dag.task_dict:
+        problem = f"no task {task_id!r}"
+    elif not has_inputs(dag.task_dict[task_id], workload.inputs_digest or ""):
+        problem = f"{task_id!r} other inputs than it has in this run"
+    else:
+        return None
+    return NotStarted(f"Importing {workload.source.path} now gives {problem}.", is_held=True)
 
 
 def _reason(workload: ExecuteCallback) -> str:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import linecache
+import threading
 import traceback
+from types import TracebackType
 from typing import Any
 
+from runtime.loading.failures import OWN_LINES
 from runtime.sdk.codec.names import loaded
 from runtime.sdk.masking import mask, mask_and_cut
 from runtime.sdk.workloads import Error
@@ -12,6 +16,8 @@ from runtime.stores.dialect import storable_text
 
 LONGEST_END = 128 * 1024
 """Of each end of a text. Far more than the leader keeps, which knows more secrets and cuts last."""
+
+_quoting = threading.RLock()
 
 
 def describe(error: BaseException) -> Error:
@@ -27,8 +33,23 @@ def describe(error: BaseException) -> Error:
     return Error(
         f"{kind.__module__}.{kind.__qualname__}",
         _storable(message),
-        _storable("".join(traceback.format_exception(kind, error, frames))),
+        _storable(_format(error, frames)),
     )
+
+
+def _format(error: BaseException, frames: TracebackType | None) -> str:
+    """With the lines that ran. Another version of the same path may have been imported since."""
+    own = {}
+    for frame, _ in traceback.walk_tb(frames):
+        if lines := frame.f_globals.get(OWN_LINES):
+            own[lines[-1]] = lines
+    with _quoting:
+        latest = {path: linecache.cache[path] for path in own if path in linecache.cache}
+        linecache.cache.update(own)
+        try:
+            return "".join(traceback.format_exception(type(error), error, frames))
+        finally:
+            linecache.cache.update(latest)
 
 
 def _is_ours(names: dict[str, Any]) -> bool:

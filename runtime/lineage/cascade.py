@@ -41,7 +41,7 @@ async def with_downstream(session: Session, selection: Selection) -> list[Select
     asked = defaultdict[str, set[str]](set)  # The runs whose parents have been looked for.
     while front:
         cleared: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for each in await session.submit(Clear(front, dry_run=True)):
+        for each in (await session.submit(Clear(front, dry_run=True))).touched:
             if (key := (each.dag_id, each.run_id, each.task_id)) not in seen:
                 seen.add(key)
                 cleared[each.dag_id][each.run_id].add(each.task_id)

@@ -10,6 +10,9 @@ from runtime.airflow.needs import how_to_get
 from runtime.commands.load_report import LoadError
 from runtime.sdk.exceptions import DagDefinitionError
 
+OWN_LINES = "__lines__"
+"""In a module of a folder: its entry for `linecache`, which has only one for each path."""
+
 
 class LoadFailed(Exception):
     """This process could not get a DAG's code; the message says why."""

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 from weakref import WeakSet
 
+from msgspec.structs import replace
+
 from runtime import airflow
 from runtime.airflow import children, finder
 from runtime.commands.load_report import FoundDag
@@ -53,6 +55,7 @@ class DagCodeCache:
         self._import_timeout = import_timeout
         self._owns_process = owns_process
         self._objects: dict[str, DAG] = {}
+        self._previous: dict[tuple[Source, str], DAG] = {}
         self._entries: dict[Source, _Entry] = {}
         self._by_path: dict[str, list[Source]] = {}
         self._asked_last: dict[str, Source] = {}  # By path. An earlier import may end later.
@@ -69,8 +72,17 @@ class DagCodeCache:
         self._objects[dag.dag_id] = dag
         return found
 
+    def add_previous(self, dag: DAG, timezone: str) -> FoundDag:
+        """Keep an earlier form of a DAG, under a source that no other object has."""
+        found = objects.describe(dag, timezone)
+        found.source = replace(found.source, text_digest=f"previous {len(self._previous)}")
+        self._previous[found.source, dag.dag_id] = dag
+        return found
+
     def get(self, source: Source, dag_id: str, *, even_outdated: bool = False) -> DAG | None:
         """The DAG, if having it takes no import."""
+        if self._previous and (earlier := self._previous.get((source, dag_id))) is not None:
+            return earlier
         if source.module is not None and dag_id in self._objects:
             return self._objects[dag_id]
         entry = self._entries.get(source)

@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakValueDictionary
 
 from runtime.loading import modules
+from runtime.loading.failures import OWN_LINES
 from runtime.loading.stored_files import StoredFiles, compile_module
 from runtime.sdk.model.context import current_context
 from runtime.sdk.protocol import current_channel
@@ -174,7 +175,8 @@ class ModuleSet:
         path, stored = record.path, self.files.module_at(record.path)
         record.text = modules.read_source(path) if stored is None else stored.decode()
         # Tracebacks and `inspect.getsource` must show this text. With no time, it never expires.
-        linecache.cache[path] = len(record.text), None, io.StringIO(record.text).readlines(), path
+        lines = len(record.text), None, io.StringIO(record.text).readlines(), path
+        linecache.cache[path] = vars(record.module)[OWN_LINES] = lines
         code = self.files.compiled.get(path) or compile_module(record.text, path)
         with collect() as registered:
             self.execute(code, vars(record.module))

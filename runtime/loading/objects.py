@@ -38,7 +38,7 @@ def describe(dag: DAG, timezone: str) -> FoundDag:
 
 def _revision(spec: DagSpec) -> str:
     """Tells apart two DAGs that one function built from different arguments."""
-    tasks = [(task.task_id, task.code, task.upstream) for task in spec.tasks]
+    tasks = [(task.task_id, task.code, task.upstream, task.reads) for task in spec.tasks]
     params = {name: param.default for name, param in spec.params.items()}
     return digest(ascii((spec.dag_id, tasks, params)).encode())
 

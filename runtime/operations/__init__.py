@@ -18,6 +18,7 @@ from runtime.operations import (
     summaries,
     tokens,
     upkeep,
+    versions,
     waiting,
 )
 from runtime.operations.base import EARLIEST, LATEST, When
@@ -49,12 +50,16 @@ class Operations:
     list_dags = dags.list_dags
     get_dag = dags.get_dag
     get_spec = dags.get_spec
-    list_versions = dags.list_versions
-    get_source = dags.get_source
     list_load_errors = dags.list_load_errors
     pause = dags.pause
     unpause = dags.unpause
     delete_dag = dags.delete_dag
+
+    list_versions = versions.list_versions
+    get_version = versions.get_version
+    get_source = versions.get_source
+    compare_versions = versions.compare_versions
+    compare_versions_in_full = versions.compare_versions_in_full
 
     trigger = runs.trigger
     get_run = runs.get_run
@@ -63,6 +68,7 @@ class Operations:
     cancel = runs.cancel
     preview_cancel = runs.preview_cancel
     clear = runs.clear
+    upgrade = runs.upgrade
     mark = runs.mark
 
     backfill = backfills.backfill

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from runtime.commands import DeleteDag, SetPaused
-from runtime.errors import Conflict, NotFound
-from runtime.operations.base import PAGE, number_after, one_more, page_of
+from runtime.errors import Conflict
+from runtime.operations.base import PAGE, one_more, page_of
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
 from runtime.queries import listings
-from runtime.queries.records import DagView, LoadErrorView, Page, VersionView, when
+from runtime.queries.records import DagView, LoadErrorView, Page, when
 from runtime.sdk.spec import DagSpec
-from runtime.stores.queries.dags import find_version, source_text
 from runtime.stores.queries.reader import rows_with
 from runtime.stores.tables.dags import LOAD_ERROR
 
@@ -58,31 +57,10 @@ async def get_spec(self: Operations, dag_id: str, version: int | None = None) ->
 
 
 @operation(role=VIEWER)
-async def list_versions(
-    self: Operations, dag_id: str, *, limit: int = PAGE, after: str | None = None
-) -> Page[VersionView]:
-    """The versions that `version` chooses from, newest first."""
-    await self.session.dag(dag_id)
-    rows = await listings.versions(
-        self.session.db, one_more(limit), number_after(after), dag_id=dag_id
-    )
-    return page_of(rows, limit, lambda r: VersionView(r[0], when(r[1]), r[2]), lambda r: r[0])
-
-
-@operation(role=VIEWER)
-async def get_source(self: Operations, dag_id: str, version: int | None = None) -> str | None:
-    """The text of the file that defined that version, if there was one."""
-    db, dag = self.session.db, await self.session.dag(dag_id)
-    row = await find_version(db, dag_id, version or dag.version)
-    if row is None:
-        raise NotFound(f"DAG {dag_id!r} has no version {version}; its newest is {dag.version}.")
-    return await source_text(db, row)
-
-
-@operation(role=VIEWER)
-async def list_load_errors(self: Operations) -> list[LoadErrorView]:
-    """The files that do not load."""
-    rows = await rows_with(self.session.db, LOAD_ERROR, "file")
+async def list_load_errors(self: Operations, *, dag_id: str | None = None) -> list[LoadErrorView]:
+    """The files that do not load or, with `dag_id`, that DAG's file if it does not."""
+    wanted = {} if dag_id is None else {"file": (await self.session.dag(dag_id)).file}
+    rows = await rows_with(self.session.db, LOAD_ERROR, "file", **wanted)
     return [LoadErrorView(row.file, row.line, row.message, when(row.at)) for row in rows]
 
 

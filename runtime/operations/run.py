@@ -122,7 +122,7 @@ class Run:
             how = "failed" if self.state == "failed" else "was cancelled"
             message = f"Run {self.run_id!r} of {self.dag_id!r} {how}{where}. {notes.error or ''}"
             raise RunFailed(message.rstrip(), notes.failed_task_id, notes.error)
-        if (result := (await self.spec()).result) is None:
+        if (result := (await self._spec_of(self._row)).result) is None:
             return None
         value = await self.xcom(result.task_id, result.key)
         ended_at = self._row.ended_at
@@ -163,9 +163,12 @@ class Run:
     @operation(role=VIEWER)
     async def spec(self) -> DagSpec:
         """The version of the DAG that this run has."""
-        if self._row.started_at is None:  # It takes the newest as it starts.
-            await self.refresh()
-        return await self._operations.session.spec(self.dag_id, self._row.version)
+        # It takes the newest as it starts, and a clear or an upgrade may move it later.
+        rows = await runs_by_key(self._operations.session.db, [self._row.id])
+        return await self._spec_of(rows[0] if rows else self._row)
+
+    async def _spec_of(self, row: RunRow) -> DagSpec:
+        return await self._operations.session.spec(self.dag_id, row.version)
 
     @operation(role=VIEWER)
     async def xcom(self, task_id: str, key: str = RETURN_KEY, map_index: int | None = None) -> Any:

@@ -1,4 +1,4 @@
-"""Operations on runs: trigger, find, list, cancel, clear and mark."""
+"""Operations on runs: trigger, find, list, cancel, clear, upgrade and mark."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
-from runtime.commands import Cancel, Clear, Mark, Selection, Touched
+from runtime.commands import Cancel, Clear, Mark, Move, Selection, Touched, Upgrade
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
 from runtime.operations.base import (
     PAGE,
@@ -31,6 +31,14 @@ if TYPE_CHECKING:
 
 LATEST = "latest"
 KINDS = ("manual", "scheduled", "backfill", "asset_triggered")
+
+
+class Cleared(list[Touched]):
+    """The task instances that a clear touches. `moves` has the runs that change their version."""
+
+    def __init__(self, touched: list[Touched], moves: list[Move]) -> None:
+        super().__init__(touched)
+        self.moves = moves
 
 
 @operation(role=OPERATOR)
@@ -160,13 +168,15 @@ async def clear(
     downstream: bool = False,
     only_failed: bool = False,
     cascade: bool = False,
+    keep_version: bool = False,
     dry_run: bool = False,
     revision: str | None = None,
-) -> list[Touched]:
+) -> Cleared:
     """Run tasks again, in one run or in those of a span of logical dates.
 
     `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
     first. With `cascade`, the tasks of other DAGs that waited for these are cleared too.
+    Each run moves to the DAG's newest version, as by `upgrade`, unless `keep_version` is true.
     Return the instances that are cleared or, on a dry run, would be. Given the `revision`
     of a dry run's list, it raises `Changed` unless the list is still the same.
     """
@@ -176,13 +186,32 @@ async def clear(
     selection.since, selection.until = await self._span(dag_id, since, until)
     selection.only_failed = only_failed
     await self.session.dag(dag_id)
-    if not cascade:
-        return await self._submit(Clear([selection], dry_run, revision=revision))
-    from runtime.lineage.cascade import with_downstream
+    command = Clear([selection], dry_run, revision=revision, keep_version=keep_version)
+    if cascade:
+        from runtime.lineage.cascade import with_downstream
 
-    return await self._submit(
-        Clear(await with_downstream(self.session, selection), dry_run, revision=revision)
-    )
+        command.selections = await with_downstream(self.session, selection)
+    plan = await self._submit(command)
+    return Cleared(plan.touched, plan.moves)
+
+
+@operation(role=OPERATOR)
+async def upgrade(
+    self: Operations,
+    dag_id: str,
+    run_id: str,
+    *,
+    dry_run: bool = False,
+    revision: str | None = None,
+) -> Move:
+    """Move a live run to the DAG's newest version, graph and code together, and say what changes.
+
+    What has finished stays. Given the `revision` of a dry run's answer, it raises `Changed`
+    unless that is still the same.
+    """
+    name = require_name("DAG id", dag_id), require_name("run id", run_id)
+    await self.session.dag(dag_id)
+    return await self._submit(Upgrade(*name, dry_run, revision))
 
 
 @operation(role=OPERATOR)

@@ -72,9 +72,10 @@ async def audit(
 
 
 async def versions(db: Reader, limit: int, after: int | None, *, dag_id: str) -> Rows:
-    """Number, moment and digest, newest first."""
+    """Number, moment, digest and commit, newest first."""
     where = Where().add("dag_id = ?", dag_id).add("version < ?", after)
-    query = f"SELECT version, created_at, digest FROM dag_version {where} ORDER BY 1 DESC LIMIT ?"
+    columns = "version, created_at, digest, git_commit"
+    query = f"SELECT {columns} FROM dag_version {where} ORDER BY 1 DESC LIMIT ?"
     return await db.fetch(query, *where.args, limit)
 
 

@@ -16,6 +16,7 @@ from runtime.stores.queries import overview as queries
 from runtime.stores.queries.reader import Reader
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.dags import DAG
+from runtime.stores.tables.runs import LIVE, RUN
 
 SHOWN = 20
 DAY = 24 * 3600
@@ -36,6 +37,12 @@ class Failure(RunBrief):
     is_retired: bool  # Its DAG is no longer deployed.
 
 
+class HeldRun(RunBrief):
+    """A run with tasks that no present code can run, and why, by their ids."""
+
+    held: dict[str, str]
+
+
 class Counts(Struct):
     dags: int
     paused: int
@@ -44,6 +51,7 @@ class Counts(Struct):
     waiting: int  # Tasks. The two above are runs.
     failing: int  # Deployed DAGs with a failure that stands.
     unschedulable: int
+    held: int  # Runs.
     approvals: int
 
 
@@ -69,6 +77,7 @@ class Overview(Struct):
     failures: list[Failure]
     load_errors: list[LoadErrorView]
     unschedulable: list[DagView]
+    held: list[HeldRun]
     approvals: list[WaitView]
     live: list[RunBrief]
     upcoming: list[DagView]
@@ -101,13 +110,15 @@ async def overview_at(
     broken = await db.select(DAG, f"{active} error IS NOT NULL ORDER BY 1 LIMIT ?", SHOWN)
     due = f"{active} NOT paused AND next_run_after IS NOT NULL ORDER BY next_run_after LIMIT ?"
     failing, failures = await _failures(db)
+    held = await _held(db)
     return Overview(
         now=when(now),
-        counts=await _counts(db, failing),
+        counts=await _counts(db, failing=failing, held=len(held)),
         activity=await _activity(db, now - DAY),
         failures=failures,
         load_errors=load_errors,
         unschedulable=[DagView.of(row) for row in broken],
+        held=held[:SHOWN],
         approvals=approvals,
         live=[RunBrief.of(row) for row in await queries.live_runs(db, SHOWN)],
         upcoming=[DagView.of(row) for row in await db.select(DAG, due, SHOWN)],
@@ -136,7 +147,13 @@ async def assets_by_uri(db: Reader) -> dict[str, AssetView]:
     return assets
 
 
-async def _counts(db: Database, failing: int) -> Counts:
+async def _held(db: Reader) -> list[HeldRun]:
+    rows = await db.select(RUN, f"WHERE {LIVE} AND detail IS NOT NULL ORDER BY id")
+    found = ((row, row.decode_detail().held) for row in rows)
+    return [HeldRun(**asdict(RunBrief.of(row)), held=held) for row, held in found if held]
+
+
+async def _counts(db: Database, *, failing: int, held: int) -> Counts:
     deployed = "SELECT count(*) FROM dag WHERE NOT retired"
     [(dags, paused, unschedulable, queued, running)] = await db.fetch(
         f"SELECT ({deployed}), ({deployed} AND paused), ({deployed} AND error IS NOT NULL), "
@@ -152,6 +169,7 @@ async def _counts(db: Database, failing: int) -> Counts:
         waiting=waiting,
         failing=failing,
         unschedulable=unschedulable,
+        held=held,
         approvals=waiting and await queries.count_waiting(db, APPROVAL_TRIGGER.encode()),
     )
 

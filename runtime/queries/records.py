@@ -12,7 +12,7 @@ from runtime.commands.revisions import run_revision
 from runtime.sdk import codec
 from runtime.sdk.masking import mask_value
 from runtime.sdk.support.dates import LAST_MOMENT
-from runtime.stores.tables.dags import DagRow
+from runtime.stores.tables.dags import DagRow, VersionRow
 from runtime.stores.tables.runs import RunRow, TaskRow
 
 T = TypeVar("T")
@@ -88,6 +88,11 @@ class VersionView(Struct):
     version: int
     created_at: datetime
     digest: str
+    commit: str | None = None  # Of the git checkout that it was first loaded from.
+
+    @classmethod
+    def of(cls, row: VersionRow) -> VersionView:
+        return cls(row.version, when(row.created_at), row.digest, row.git_commit)
 
 
 class LoadErrorView(Struct):
@@ -116,6 +121,7 @@ class RunView(Struct):
     error: str | None
     is_stopping: bool  # It was cancelled or has failed, and only its teardowns are left.
     revision: str
+    held: dict[str, str] = {}  # Why, by the id of each task that no present code can run.
 
     @classmethod
     def of(cls, row: RunRow) -> RunView:
@@ -139,6 +145,7 @@ class RunView(Struct):
             notes.error,
             is_stopping=row.ended_at is None and notes.verdict is not None,
             revision=run_revision(row),
+            held=notes.held or {},
         )
 
 

@@ -110,8 +110,9 @@ async def summary(session: Session, run: RunRow) -> RunSummary:
     tasks = {t.task_id: found.get(t.task_id) or TaskSummary(t.task_id) for t in spec.tasks}
     clause = "WHERE run = ? AND map_index = -1 ORDER BY task_id, try_number"
     for past in await session.db.select(ATTEMPT, clause, run.id):
-        task, times = tasks[past.task_id], (when(past.started_at), when(past.ended_at))
-        task.past_attempts.append(PastAttempt(past.try_number, past.state, *times))
+        times = when(past.started_at), when(past.ended_at)
+        if task := tasks.get(past.task_id):  # A move may have removed it.
+            task.past_attempts.append(PastAttempt(past.try_number, past.state, *times))
     return RunSummary(RunView.of(run), list(tasks.values()))
 
 

@@ -41,6 +41,11 @@ class Statistics:
         runs = self._core.runs.live.values()
         return Counter(instance.state for run in runs for instance in run.live_instances())
 
+    def held_tasks(self) -> dict[str, int]:
+        """By the id of each DAG. A mapped task counts once in each run."""
+        dags = self._core.dags.items()
+        return {name: sum(len(run.holds or ()) for run in d.runs.values()) for name, d in dags}
+
     def executor_slots(self) -> dict[str, Slots]:
         executors = self._placer.executors.items()
         return {name: Slots(e.tasks.capacity, e.tasks.used) for name, e in executors}

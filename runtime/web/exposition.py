@@ -93,6 +93,8 @@ def _of_leader(statistics: Statistics) -> Iterator[Metric]:
     tasks = statistics.task_states()
     waits = {(state,): tasks[state] for state in WAITS}
     yield _gauge("waiting_tasks", "Tasks that wait without a slot.", ["state"], waits)
+    held = {(dag_id,): count for dag_id, count in statistics.held_tasks().items()}
+    yield _gauge("held_tasks", "Tasks that no present code can run.", ["dag_id"], held)
 
 
 def _of_brokers(brokers: Mapping[str, BrokerStatus]) -> Iterator[Metric]:

@@ -11,6 +11,7 @@ from typing import Any, cast
 from runtime.sdk import codec
 from runtime.sdk.assets import Asset
 from runtime.sdk.compile import validation
+from runtime.sdk.compile.inputs import results_read
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.location import Location
 from runtime.sdk.model.dag import BaseDAG
@@ -135,6 +136,7 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             upstream=tuple(sorted(task.upstream_task_ids)),
             trigger_rule=choose(TriggerRule, "trigger_rule", task.trigger_rule).value,
             code=digest(getattr(operator, "python_callable", None) or type(operator)),
+            reads=results_read(task) if task.upstream_task_ids else None,
             is_async=task.is_async,
             is_empty=type(task) is EmptyOperator
             and task.is_async

@@ -59,6 +59,7 @@ class BaseOperator(TaskNode):
     is_decorated = False
     run_plan: RenderPlan | None = None
     """What each try needs, worked out once."""
+    inputs_digest: str | None = None  # Of what other tasks give it, once a worker has asked.
     is_replaced = False  # A test has given it another body.
     is_formatted = False  # Its output was put in an f-string.
 

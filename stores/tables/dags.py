@@ -45,6 +45,7 @@ class VersionRow(Row):
     spec: bytes  # A `DagSpec`.
     source: bytes  # A `Source`.
     text_digest: str | None
+    git_commit: str | None = None  # Of its folder, when it was first loaded.
 
 
 class SourceRow(Row):

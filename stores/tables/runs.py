@@ -67,6 +67,8 @@ class Edit(Struct, omit_defaults=True):
     marked: dict[str, list[int]] = {}
     state: str | None = None  # What they are marked as.
     actor: str = ""
+    to_version: int | None = None  # The run moves to it, with the edit's first commit.
+    is_upgrade: bool = False  # Only that was asked for, so a run that is stopping goes on stopping.
     fails_run: bool = False  # The run is marked failed, whatever became of its tasks.
     rejoined: dict[str, dict[int, str]] = {}  # The run that a cleared instance waits for again.
 
@@ -81,6 +83,8 @@ class RunDetail(Struct, omit_defaults=True):
     missed_deadlines: tuple[int, ...] = ()
     earlier_ends: tuple[EarlierEnd, ...] = ()
     resumed_at: float | None = None  # After a mark it keeps its start, and is timed from here.
+    held: dict[str, str] | None = None  # Why, by the id of each task that is held.
+    made_by: dict[str, int] | None = None  # By task, the earlier version whose result it keeps.
     edit: Edit | None = None  # One that is only partly committed.
     edited_by: str | None = None  # The id of the last command that edited or made it.
 

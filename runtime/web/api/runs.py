@@ -10,11 +10,12 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
 
-from runtime.commands import BackfillPlan, Touched
+from runtime.commands import BackfillPlan, Move, Touched
 from runtime.commands.revisions import revision_of
 from runtime.lineage.records import CascadedPlan
 from runtime.operations import Operations
 from runtime.operations.run import Run
+from runtime.operations.runs import Cleared
 from runtime.queries.records import (
     AttemptView,
     LogChunk,
@@ -40,6 +41,16 @@ class Effect(Struct):
 
     count: int
     items: list[Touched]
+    revision: str
+
+
+class ClearEffect(Effect):
+    """With the first 1,000 of the runs that move to another version."""
+
+    moves: list[Move]
+
+
+class Upgraded(Move):
     revision: str
 
 
@@ -162,6 +173,14 @@ def source(text: str | None) -> Source:
 
 def effect(touched: list[Touched]) -> Effect:
     return Effect(len(touched), touched[:LISTED], revision_of(touched))
+
+
+def cleared(touched: Cleared) -> ClearEffect:
+    return ClearEffect(**asdict(effect(touched)), moves=touched.moves[:LISTED])
+
+
+def upgraded(move: Move) -> Upgraded:
+    return Upgraded(**asdict(move), revision=revision_of(move))
 
 
 def sent(woken: int | None) -> Sent:

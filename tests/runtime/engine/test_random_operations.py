@@ -98,8 +98,10 @@ class Driver:
         scope = {side: rng.random() < 0.3 for side in ("upstream", "downstream")}
         scope["map_index"] = rng.choice([None, target.map_index])
         await run.why(target.task_id, target.map_index)
-        if roll < 0.4:
-            await rt.clear(*names, only_failed=rng.random() < 0.2, **scope)
+        if roll < 0.1:
+            await rt.upgrade("d", run.run_id)
+        elif roll < 0.4:
+            await rt.clear(*names, only_failed=rng.random() < 0.2, keep_version=roll < 0.2, **scope)
         elif roll < 0.5:
             await rt.clear("d", run.run_id, only_failed=rng.random() < 0.5)
         elif roll < 0.8:
@@ -112,7 +114,7 @@ class Driver:
         return [await self.rt.get_run("d", view.run_id) for view in views]
 
     async def drain(self):
-        """Let all runs end. Only a past that has failed may hold one back, and is put right."""
+        """Let all runs end. Only a failed past or a hold may keep one back, and is put right."""
         for _ in range(40):
             await self.clock.advance(1000)
             runs = await self.runs()
@@ -120,6 +122,9 @@ class Driver:
             reasons = [f"{run.run_id}: {await run.why()}" for run in live]
             if not live:
                 return
+            for run in live:
+                if run.details.held:
+                    await self.rt.upgrade("d", run.run_id)
             if any("depends_on_past" in reason for reason in reasons):
                 for run in runs:
                     if run not in live:

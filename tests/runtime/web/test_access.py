@@ -16,7 +16,9 @@ from runtime.web.api import ROUTES
 from tests.runtime.web.support import changes, connect, daily, hosted, open_site
 
 OPEN = {("GET", "/health"), ("POST", "/api/v1/session")}
-ADMINS_ONLY = re.compile(r"(PUT|DELETE) /api/v1/(dags|pools|variables|connections)|\w+ .*/tokens")
+ADMINS_ONLY = re.compile(
+    r"(PUT|DELETE) /api/v1/(dags|pools|variables|connections)|\w+ .*/(tokens|full-difference)"
+)
 OPERATORS_READ = re.compile(r"GET /api/v1/(variables|connections)")
 
 

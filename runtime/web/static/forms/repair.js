@@ -1,14 +1,19 @@
-// Clear, mark and cancel, for a run or one of its tasks. Each first shows what it will touch.
+// Clear, upgrade, mark and cancel, for a run or one of its tasks. Each first shows what it will touch.
 
 import { dagPath, filter, runPath } from "../core/address.js";
 import { get, post } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { instanceName, plural } from "../core/format.js";
+import { brokenFileNotice } from "../parts/loading.js";
 import { badge, describeCounts } from "../parts/states.js";
+import { moveSummary } from "../parts/versions.js";
 import { openForm } from "./dialog.js";
 import { checkbox, row, select } from "./fields.js";
 import { previewOf } from "./preview.js";
 
+const MOVES_SHOWN = 5;
+
+const loadProblem = async ({ dag_id }) => brokenFileNotice(await get("load-errors", { dag_id }));
 const nameOf = (target) => (target.task_id ? instanceName(target) : "this run");
 const whereOf = (target) => `${target.dag_id} · ${target.run_id}`;
 
@@ -20,11 +25,13 @@ const reach = (target, downstream) =>
   target.task_id && [checkbox("downstream", "Downstream too", downstream), checkbox("upstream", "Upstream too")];
 
 async function effect(target, request, outcome) {
-  const { count, items, revision } = await request;
+  const { count, items, revision, moves = [] } = await request;
   const summary = count ? `${plural(count, "task instance")} will ${outcome}.` : "No task would change.";
   const place = (task) => (whereOf(task) === whereOf(target) ? "" : `${whereOf(task)} · `);
   const describe = (task) => [place(task) + instanceName(task), badge(task.state)];
-  return { ...previewOf(summary, items, describe, count), revision };
+  const { isEmpty, content } = previewOf(summary, items, describe, count);
+  const more = moves.length > MOVES_SHOWN && h("p", `${plural(moves.length - MOVES_SHOWN, "more run")} will move too.`);
+  return { isEmpty, revision, content: [content, moves.slice(0, MOVES_SHOWN).map(moveSummary), more] };
 }
 
 export function clearForm(target) {
@@ -38,13 +45,33 @@ export function clearForm(target) {
     fields: [
       row(reach(target, true), checkbox("only_failed", "Only failed", onlyFailed)),
       checkbox("cascade", "Also the tasks of other DAGs that waited for these"),
+      checkbox("keep_version", "Keep the run's own version, if there is a newer one"),
     ],
-    preview: (values) => effect(target, send({ ...values, dry_run: true }), "run again"),
+    async preview(values) {
+      const tasks = await effect(target, send({ ...values, dry_run: true }), "run again");
+      return { ...tasks, content: [await loadProblem(target), tasks.content] };
+    },
     async submit(values, { revision }) {
       const { count } = await send({ ...values, revision });
       filter({ try_number: null });
       return `Cleared ${plural(count, "task instance")}.`;
     },
+  });
+}
+
+export function upgradeForm(run) {
+  const send = (values) => post(runPath(run, "upgrade"), values);
+  openForm({
+    title: "Upgrade this run",
+    about: whereOf(run),
+    verb: "Upgrade",
+    async preview() {
+      const move = await send({ dry_run: true });
+      const isEmpty = move.from_version === move.to_version;
+      const summary = isEmpty ? h("p", "The run has the newest version.") : moveSummary(move);
+      return { isEmpty, revision: move.revision, content: [await loadProblem(run), summary] };
+    },
+    submit: async (_, { revision }) => `The run has version ${(await send({ revision })).to_version}.`,
   });
 }
 

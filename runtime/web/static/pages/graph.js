@@ -21,7 +21,7 @@ export async function runGraphPage(pageState) {
 
 export async function dagGraphPage(pageState) {
   const dag = await pageState.get(dagPath(pageState.ids));
-  const of = { dag_id: dag.dag_id, version: pageState.query.version ?? dag.version };
+  const of = { dag_id: dag.dag_id, version: Number(pageState.query.version ?? dag.version) };
   const [graph, latest] = await Promise.all([
     graphOf(pageState, of),
     pageState.get(dagPath(dag, "runs"), { limit: 1 }),
@@ -36,7 +36,10 @@ export async function dagGraphPage(pageState) {
       h("header", h("h2.grow", clippedName(spec.task_id)), iconLink("close", "Close the panel", here(selection(null)))),
       h("div.panel-body", taskFacts(spec, dag)),
     );
-  return [dagHeader(pageState, dag, "Graph"), h("div.split", await graphCard(pageState, of, [], states), panel)];
+  return [
+    dagHeader(pageState, dag, "Graph", of.version),
+    h("div.split", await graphCard(pageState, of, [], states), panel),
+  ];
 }
 
 async function graphCard(pageState, of, tasks, ...extras) {

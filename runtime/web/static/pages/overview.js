@@ -63,18 +63,20 @@ function tile(state, label, count, unit, href) {
   );
 }
 
-function attention({ counts, failures, load_errors, unschedulable, approvals }) {
+function attention({ counts, failures, load_errors, unschedulable, held, approvals }) {
   const standing = failures.filter((failure) => !isSettled(failure));
   const items = [
     standing.map(failureItem),
     moreItem(counts.failing - standing.length, "more failing DAG", "runs?state=failed"),
+    held.map(heldItem),
+    moreItem(counts.held - held.length, "more held run", "runs?state=running"),
     approvals.map(approvalItem),
     moreItem(counts.approvals - approvals.length, "more approval", "waiting"),
     load_errors.map(loadErrorItem),
     unschedulable.map(unschedulableItem),
     moreItem(counts.unschedulable - unschedulable.length, "more unschedulable DAG", "dags"),
   ];
-  const count = counts.failing + counts.approvals + load_errors.length + counts.unschedulable;
+  const count = counts.failing + counts.held + counts.approvals + load_errors.length + counts.unschedulable;
   const calm = counts.dags ? empty("All clear", "No DAG is failing, and nothing waits for a decision.") : noDags();
   return card("Needs attention", count > 0 && tag(number(count)), count ? h("ul.items", items) : calm);
 }
@@ -105,6 +107,26 @@ function failureItem(failure) {
       ),
       failure.is_retired ? tag("Retired", "warning") : failure.is_recovered && tag("Succeeded since"),
       h("span.button", task_id ? "Open log" : "Open run"),
+    ),
+  );
+}
+
+function heldItem(run) {
+  const [[task_id, reason]] = Object.entries(run.held);
+  return h(
+    "li",
+    { key: `held ${runKey(run)}` },
+    h(
+      "a.item",
+      { href: runPath(run) },
+      mark("scheduled"),
+      h(
+        "div.grow",
+        h("div.name", clippedName(`${run.dag_id} / ${task_id} is held`)),
+        h("div", reason),
+        h("div.sub.clip", run.run_id),
+      ),
+      h("span.button", "Open run"),
     ),
   );
 }

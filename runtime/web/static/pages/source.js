@@ -1,10 +1,12 @@
-// The text of a DAG's file, in each of its versions.
+// The text of a DAG's file, in each of its versions, and the difference between any two.
 
 import { dagPath, here, withQuery } from "../core/address.js";
 import { h } from "../core/dom.js";
+import { may } from "../core/session.js";
 import { ago, empty, spacer, tag, toolbar } from "../parts/blocks.js";
-import { pager } from "../parts/controls.js";
+import { pager, selectFilter } from "../parts/controls.js";
 import { dagHeader } from "../parts/headers.js";
+import { commitTag, differenceView } from "../parts/versions.js";
 
 const KEYWORDS =
   "and as assert async await break class continue def del elif else except False finally for from global if import in is lambda None nonlocal not or pass raise return True try while with yield";
@@ -25,19 +27,27 @@ export async function sourcePage(pageState) {
     pageState.list(dagPath(pageState.ids, "versions")),
   ]);
   const version = Number(pageState.query.version ?? dag.version);
-  const { text } = await pageState.get(dagPath(dag, "source"), { version });
+  const old = pageState.query.since;
+  const content = await (old ? difference(pageState, dag, old, version) : source(pageState, dag, version));
+  const others = versions.items.filter((each) => each.version !== version);
+  const choices = others.map((each) => [String(each.version), `Changes since version ${each.version}`]);
   const line = (each) =>
     h(
       "a.item",
-      { key: each.version, href: here({ version: each.version }), "aria-current": each.version === version },
+      {
+        key: each.version,
+        href: here({ version: each.version, since: null }),
+        "aria-current": each.version === version,
+      },
       h("span", `Version ${each.version}`),
       each.version === dag.version && tag("Newest"),
+      commitTag(each.commit),
       spacer(),
       h("span.sub", ago(each.created_at)),
     );
   const graph = h("a.button", { href: withQuery(dagPath(dag, "graph"), { version }) }, "Graph of this version");
   return [
-    dagHeader(pageState, dag, "Source"),
+    dagHeader(pageState, dag, "Source", version),
     h(
       "div.split",
       h(
@@ -47,11 +57,25 @@ export async function sourcePage(pageState) {
       ),
       h(
         "div.card.chart",
-        toolbar(h("span.sub.clip.grow", dag.file), graph),
-        text === null ? empty("No source", "This DAG was not defined in a file.") : listed(text),
+        toolbar(
+          h("span.sub.clip.grow", dag.file),
+          others.length > 0 && selectFilter("since", "Compare", [["", "Whole file"], ...choices]),
+          graph,
+        ),
+        content,
       ),
     ),
   ];
+}
+
+async function source(pageState, dag, version) {
+  const { text } = await pageState.get(dagPath(dag, "source"), { version });
+  return text === null ? empty("No source", "This DAG was not defined in a file.") : listed(text);
+}
+
+async function difference(pageState, dag, old, version) {
+  const address = dagPath(dag, may("admin") ? "full-difference" : "difference");
+  return differenceView(await pageState.get(address, { old, new: version }));
 }
 
 function listed(text) {

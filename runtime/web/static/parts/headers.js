@@ -5,13 +5,15 @@ import { h } from "../core/dom.js";
 import { took, words } from "../core/format.js";
 import { backfillForm } from "../forms/backfill.js";
 import { pauseForm } from "../forms/pause.js";
-import { cancelForm, clearForm, markForm } from "../forms/repair.js";
+import { cancelForm, clearForm, markForm, upgradeForm } from "../forms/repair.js";
 import { triggerForm } from "../forms/trigger.js";
 import { ago, at, clippedName, facts, notice, tag } from "./blocks.js";
 import { action, tabs } from "./controls.js";
 import { icon } from "./icons.js";
 import { lineageAddress } from "./lineage-links.js";
+import { brokenFileNotice } from "./loading.js";
 import { badge, isFinished } from "./states.js";
+import { versionLink } from "./versions.js";
 
 function crumbs(...links) {
   const crumb = ([label, href]) => [h("a.clip", { href }, clippedName(label)), icon("right")];
@@ -28,7 +30,10 @@ function top(trail, title, marks, actions, details) {
 
 export const dagFlags = (dag) => [dag.paused && tag("Paused", "warning"), dag.retired && tag("Retired", "warning")];
 
-export function dagHeader(pageState, dag, current) {
+const loadProblem = (pageState, { dag_id }) => brokenFileNotice(pageState.peek("load-errors", { dag_id }));
+
+/** `version` is the one that the page shows. */
+export function dagHeader(pageState, dag, current, version = dag.version) {
   pageState.title = `${dag.dag_id} · ${current}`;
   const actions = !dag.retired && [
     action(dag.paused ? "Unpause" : "Pause", () => pauseForm(dag), { symbol: dag.paused ? "play" : "pause" }),
@@ -43,8 +48,12 @@ export function dagHeader(pageState, dag, current) {
       "Next run": !dag.paused && ago(dag.next_run_after),
       Owner: dag.owner,
       Project: dag.project,
-      Version: dag.version,
+      Version: [
+        versionLink(pageState, { ...dag, version }),
+        version !== dag.version && ` (the newest is ${dag.version})`,
+      ],
     }),
+    loadProblem(pageState, dag),
     dag.error && notice("error", dag.error),
     tabs("DAG", { Grid: dagPath(dag), ...links, Lineage: lineageAddress(dag) }, current),
   ];
@@ -52,7 +61,9 @@ export function dagHeader(pageState, dag, current) {
 
 export function runHeader(pageState, run, current) {
   pageState.title = `${pageState.ids.task_id ?? run.run_id} · ${run.dag_id}`;
+  const isOlder = !isFinished(run.state) && pageState.peek(dagPath(run))?.version > run.version;
   const actions = [
+    isOlder && action("Upgrade run", () => upgradeForm(run)),
     !isFinished(run.state) && action("Cancel run", () => cancelForm(run)),
     action("Mark run…", () => markForm(run)),
     action("Clear run", () => clearForm(run), { symbol: "again" }),
@@ -66,14 +77,20 @@ export function runHeader(pageState, run, current) {
       "Logical date": at(run.logical_date),
       Started: at(run.started_at),
       Duration: took(run),
-      Version: run.version,
+      Version: versionLink(pageState, run),
     }),
+    loadProblem(pageState, run),
     runProblem(pageState, run),
     tabs("Run", { Graph: runPath(run), ...Object.fromEntries(pages) }, current),
   ];
 }
 
 function runProblem(pageState, run) {
+  const [held] = Object.entries(run.held);
+  if (held) {
+    const remedy = " Deploy code that fits, or upgrade the run.";
+    return notice("warning", h("strong", `${held[0]} is held. `), held[1], remedy);
+  }
   if (run.state === "queued") {
     const why = pageState.peek(runPath(run, "why"));
     return why && notice("info", h("strong", "Why it waits: "), why.reason);

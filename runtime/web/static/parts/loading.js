@@ -1,7 +1,7 @@
 // What is said of the DAG folder: that it has no DAGs, or a file that does not load.
 
 import { h } from "../core/dom.js";
-import { ago, code, empty } from "./blocks.js";
+import { ago, code, empty, notice } from "./blocks.js";
 import { mark } from "./states.js";
 
 export const noDags = () =>
@@ -24,4 +24,12 @@ export function loadErrorItem({ file, line, message, at }) {
       h("div.sub.clip", ago(at), ` · ${place}`),
     ),
   );
+}
+
+/** Says that a DAG's file is broken, if `errors`, its load errors, have any. */
+export function brokenFileNotice(errors) {
+  const [{ file, line, message } = {}] = errors ?? [];
+  const place = line ? `${file}:${line}` : file;
+  const consequence = " does not load, so the last version that did is the newest. ";
+  return file && notice("error", h("span.name", place), consequence, h("span.error-text", message));
 }

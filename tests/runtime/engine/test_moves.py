@@ -1,0 +1,152 @@
+"""A clear or an upgrade moves a run to the newest version, graph and code together."""
+
+import pytest
+
+from runtime import Client
+from runtime.commands.revisions import revision_of
+from runtime.errors import Changed, Conflict
+from runtime.sdk import DAG, SignalSensor, task
+from tests.runtime.engine.helpers import Gate, history, reaches, states
+
+
+def step(task_id, value=None, **options):
+    async def body(*inputs):
+        assert value != "broken"
+        return list(inputs) if value is None else value
+
+    return task(body, task_id=task_id, **options)
+
+
+def first():
+    with DAG("flow") as dag:
+        step("report")(step("load", "broken")(step("extract", [1, 2])()))
+    return dag
+
+
+def second():
+    with DAG("flow") as dag:
+        step("report")(step("store")(step("extract", [3])(), step("rate", 7)()))
+    return dag
+
+
+def waiting(*names, **options):
+    with DAG("flow") as dag:
+        go = SignalSensor(task_id="go", name="go")
+        for name in names:
+            step(name, name, **options)() >> go
+    return dag
+
+
+async def failed(start):
+    async with start(first()) as rt:
+        assert (await (await rt.trigger("flow", run_id="a")).wait(10)).state == "failed"
+
+
+async def test_a_clear_says_what_its_move_does_and_does_that(start):
+    await failed(start)
+    async with start(second()) as rt:
+        run = await rt.get_run("flow", "a")
+        preview = await rt.clear("flow", "a", "load", downstream=True, dry_run=True)
+        [move] = preview.moves
+        assert (move.from_version, move.to_version, move.kept) == (1, 2, {"extract": 1})
+        assert (sorted(move.added), move.removed) == (["rate", "store"], ["load"])
+        assert (await run.refresh()).details.version == 1
+        await rt.clear("flow", "a", "load", downstream=True, revision=revision_of(preview))
+        assert (await run.wait(10)).state == "success" and run.details.version == 2
+        assert await run.xcom("report") == [[[1, 2], 7]]
+        assert "load" not in await states(run)
+        assert len((await rt.run_summary("flow", "a")).tasks) == 4
+        assert "from version 1 to 2" in (await rt.list_audit())[0].detail
+    async with start(first()) as rt:  # A rollback brings the task back, and its tries go on.
+        [move] = (await rt.clear("flow", "a", "report")).moves
+        assert (move.to_version, move.kept) == (3, {"extract": 1})
+        run = await (await rt.get_run("flow", "a")).wait(10)
+        assert await history(run, "load") == ["failed", "failed"]
+
+
+async def test_a_clear_is_refused_if_a_deploy_came_after_its_preview(start, db):
+    await failed(start)
+    async with Client(db) as client:
+        preview = await client.clear("flow", "a", dry_run=True)
+        assert preview.moves == []
+    async with start(second()) as rt:
+        with pytest.raises(Changed):
+            await rt.clear("flow", "a", revision=revision_of(preview))
+        assert (await rt.clear("flow", "a", keep_version=True, dry_run=True)).moves == []
+        with pytest.raises(Conflict, match="has ended"):
+            await rt.upgrade("flow", "a")
+
+
+async def test_an_upgrade_with_no_scheduler_clears_nothing(start, db):
+    async with start(waiting("old", "same")) as rt:
+        await reaches(await rt.trigger("flow", run_id="a"), "go", "deferred")
+    async with start(waiting("new", "same")):
+        pass
+    async with Client(db) as client:
+        preview = await client.upgrade("flow", "a", dry_run=True)
+        assert (preview.added, preview.removed, preview.restarted) == (["new"], ["old"], ["go"])
+        with pytest.raises(Changed):
+            await client.upgrade("flow", "a", revision="0")
+        assert await client.upgrade("flow", "a", revision=revision_of(preview)) == preview
+        assert (await client.upgrade("flow", "a")).from_version == 2
+    async with start(waiting("new", "same")) as rt:
+        await rt.signal("go", dag_id="flow", run_id="a")
+        run = await (await rt.get_run("flow", "a")).wait(10)
+        assert await states(run) == dict.fromkeys(["new", "same", "go"], "success")
+        assert await history(run, "same") == ["success"]
+        assert "old" not in {each.task_id for each in await run.list_xcoms()}
+
+
+def fanning(is_mapped):
+    with DAG("flow") as dag:
+
+        @task
+        async def double(value):
+            return value * 2
+
+        @task.branch
+        async def choose():
+            return "go"
+
+        items, go = step("items", [1, 2])(), SignalSensor(task_id="go", name="go")
+        doubled = double.expand(value=items) if is_mapped else double(items)
+        others = [step(name)() for name in ["left", "right"][: 1 + is_mapped]]
+        doubled >> choose() >> [go, *others]
+    return dag
+
+
+@pytest.mark.parametrize("is_mapped", [True, False])
+async def test_a_task_that_is_mapped_anew_starts_again_and_a_branch_keeps_its_choice(
+    start, is_mapped
+):
+    async with start(fanning(not is_mapped)) as rt:
+        await reaches(await rt.trigger("flow", run_id="a"), "go", "deferred")
+    async with start(fanning(is_mapped)) as rt:
+        assert (await rt.upgrade("flow", "a")).restarted == ["double"]
+        await rt.signal("go", dag_id="flow", run_id="a")
+        run = await (await rt.get_run("flow", "a")).wait(10)
+        assert await run.xcom("double") == ([2, 4] if is_mapped else [1, 2, 1, 2])
+        assert await history(run, "items") == ["success"]
+        assert (await states(run)).get("right") == ("skipped" if is_mapped else None)
+
+
+async def test_an_upgrade_lets_a_cancelled_run_go_on_stopping(start):
+    gate = Gate()
+
+    def with_teardown(*names):
+        with waiting(*names) as dag:
+            setup, teardown = step("setup")().as_setup(), gate.task("tidy").as_teardown()
+            setup >> dag.get_task("go") >> teardown
+            setup >> teardown
+        return dag
+
+    async with start(with_teardown()) as rt:
+        await reaches(run := await rt.trigger("flow", run_id="a"), "go", "deferred")
+        await run.cancel()
+        await gate.holds(1)
+    async with start(with_teardown("new")) as rt:
+        await rt.upgrade("flow", "a")
+        gate.open()
+        run = await (await rt.get_run("flow", "a")).wait(10)
+        assert run.state == "cancelled" and (await states(run))["new"] == "cancelled"
+        assert (await states(run))["tidy"] == "success"
