@@ -10,6 +10,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from runtime.commands.versions import digest
+from runtime.loading import archives
 from runtime.loading.digests import LARGEST_READ, MISSING, content_of
 from runtime.loading.messages import Parsed
 from runtime.loading.stored_files import relative_to, spellings
@@ -49,10 +50,16 @@ class Capturer:
             if key:
                 into[name], contents[key] = key, data
 
-        own = relative_to(folders, path)
+        own, archive = relative_to(folders, path), archives.archive_of(path)
+        if archive:
+            _take_archive(archive, root, manifest, contents)
+            manifest.modules.pop(own or "", None)
+            changed += [archive] * (content_of(archive) != seen.get(archive))
         for file in sorted({*helpers, *parsed.modules, *parsed.opened}):
             place = relative_to(folders, file)
             if place in (None, own) or "site-packages" in file[len(root) :].split(os.sep):
+                continue
+            if archive and file.startswith(archive):
                 continue
             assert place
             if os.path.isdir(file):
@@ -76,15 +83,25 @@ class Capturer:
         if known and known[0] == expected:
             return known
         try:
-            if not os.path.isfile(file) or os.path.getsize(file) > LARGEST_READ:
+            is_small = os.path.isfile(file) and os.path.getsize(file) <= LARGEST_READ
+            if not (is_small or archives.archive_of(file)):
                 return content_of(file), "", b""
-            with open(file, "rb") as stream:
-                data = stream.read()
+            data = archives.read(file)
             kept = importlib.util.decode_source(data).encode() if is_module else data
         except (OSError, SyntaxError, ValueError):
             return content_of(file), "", b""
         known = self._known[file, is_module] = digest(data), digest(kept), kept
         return known
+
+
+def _take_archive(archive: str, root: str, manifest: Manifest, contents: dict[str, bytes]) -> None:
+    """All of it is the version's, as no live folder has the rest."""
+    unpacked = archives.unpack(archive, root)
+    manifest.listings |= unpacked.listings
+    for files, into in ((unpacked.modules, manifest.modules), (unpacked.others, manifest.read)):
+        for place, data in files.items():
+            into[place] = key = digest(data)
+            contents[key] = data
 
 
 def _listing(folder: str) -> list[str]:

@@ -8,6 +8,7 @@ import stat
 from collections.abc import Mapping
 
 from runtime.commands import versions
+from runtime.loading import archives
 
 MISSING = ""
 LARGEST_READ = 16 * 1024 * 1024
@@ -22,7 +23,7 @@ def digest(data: bytes) -> str:
 def stamp_of(path: str) -> Stamp | None:
     """What changes whenever the file does, and is cheap to get. The change time comes first."""
     try:
-        status = os.stat(path)
+        status = os.stat(archives.archive_of(path) or path)
     except (OSError, ValueError):
         return None
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
@@ -31,6 +32,8 @@ def stamp_of(path: str) -> Stamp | None:
 def content_of(path: str) -> str:
     """A digest of a file's bytes or of the visible names in a folder."""
     try:
+        if archive := archives.archive_of(path):
+            return archives.digests(archive).get(path, MISSING)
         status = os.stat(path)
         if stat.S_ISDIR(status.st_mode):
             names = sorted(name for name in os.listdir(path) if not name.startswith((".", "__")))

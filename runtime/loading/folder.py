@@ -21,6 +21,7 @@ from runtime.loading.capture import Capturer
 from runtime.loading.imports import Import
 from runtime.loading.ledger import DagOwners, Result
 from runtime.loading.migration import Scanned, migration_of
+from runtime.loading.no_dags import without_dags
 from runtime.loading.parsers import Parsers
 from runtime.loading.sweep import FolderScanner, Snapshot
 from runtime.loading.watcher import Watcher
@@ -65,7 +66,7 @@ class Folder:
             await loader.look()
             while loader.waiting():
                 await loader.news()
-            return loader.scanned()
+            return await loader.scanned()
 
     async def watch(self) -> AsyncGenerator[LoadReport, None]:
         """The first results as they come, then changes, until it is closed."""
@@ -86,9 +87,12 @@ class Folder:
                 await asyncio.sleep(_PAUSE)
 
     def variable_changed(self, key: str) -> None:
-        """Import again the files that read the variable. Call this on the loop."""
+        self.value_changed("variable", key)
+
+    def value_changed(self, kind: str, name: str) -> None:
+        """Import again the files that read the "variable" or "connection". Call it on the loop."""
         if self._watched:
-            self._watched.variable_changed(key)
+            self._watched.value_changed(kind, name)
 
     def _loader(self) -> _Loader:
         owners = DagOwners(self.origin, self._known)
@@ -137,21 +141,22 @@ class _Loader:
 
     def report(self) -> LoadReport:
         found = self._owners.report(self.waiting())
-        found.errors += self._snapshot.listing.misnamed
+        found.errors += self._snapshot.listing.refused
         if unreadable := self._snapshot.listing.errors:
             found.errors += unreadable
             found.files = None  # What cannot be seen may well be there.
         return found
 
-    def scanned(self) -> Scanned:
+    async def scanned(self) -> Scanned:
         found = self.report()
         migration = migration_of(self._snapshot, self._imports, found)
-        return Scanned(**asdict(found), migration=migration)
+        empty = await asyncio.to_thread(without_dags, self._snapshot, self._imports)
+        return Scanned(**asdict(found), migration=migration, without_dags=empty)
 
     async def look(self) -> None:
         """Queue each file that is new or whose inputs have changed."""
         inputs = {file for latest in self._imports.values() for file in latest.files}
-        self._snapshot = snapshot = await self._scanner.sweep(inputs)
+        self._snapshot = snapshot = await self._scanner.sweep(inputs, self._owners.files)
         self._capturer.keep_only(snapshot.digests)
         self._owners.note_files(snapshot.plans.keys())
         if self._watcher:
@@ -177,9 +182,9 @@ class _Loader:
         self._spawn(self._keep_looking())
         self._spawn(self._keep_rescanning())
 
-    def variable_changed(self, key: str) -> None:
+    def value_changed(self, kind: str, name: str) -> None:
         for path, latest in self._imports.items():
-            if latest.depends_on_variable(key):
+            if latest.depends_on(kind, name):
                 self._hurry(path)
 
     async def aclose(self) -> None:
@@ -247,6 +252,7 @@ class _Loader:
                 self._settings,
                 self._channel_for,
                 is_one_of_many=path in self._many,
+                keeps_output=self._watcher is None,
             )
             self._many.discard(path)
             self._imports[path] = latest

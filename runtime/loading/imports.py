@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
 
+from runtime.airflow import plugins_folder
 from runtime.airflow.versions import refusal
 from runtime.commands import versions
 from runtime.commands.load_report import FoundDag, LoadError
+from runtime.loading.archives import archive_of
 from runtime.loading.capture import Captured, Capturer
-from runtime.loading.digests import digest, revision_of
-from runtime.loading.failures import locate
+from runtime.loading.digests import content_of, digest, revision_of
+from runtime.loading.failures import is_inside, locate
 from runtime.loading.ledger import Result
 from runtime.loading.messages import Parse, Parsed
 from runtime.loading.parsers import ParserLost, Parsers
@@ -48,6 +50,7 @@ class Import:
         channel_for: Callable[[Semantics], Channel],
         *,
         is_one_of_many: bool = False,
+        keeps_output: bool = False,
     ) -> None:
         self.plan = snapshot.plans[path]
         self.files = {file: snapshot.digests[file] for file in (path, *self.plan.helpers)}
@@ -59,9 +62,13 @@ class Import:
         self.warnings: list[str] = []
         self.missing: str | None = None
         """The module whose absence made it fail."""
+        self.made_nothing = False
+        self.output = ""
+        """With `keeps_output`, what it printed if it made no DAG."""
+        self._keeps_output = keeps_output
         self.source = Source(path, snapshot.root, timezone=settings.default_timezone)
         self._may_share = is_one_of_many and not any(
-            snapshot.graph.facts(file).may_patch for file in self.files
+            snapshot.graph.facts(file).may_patch or archive_of(file) for file in self.files
         )
         self._is_alone = snapshot.is_file
         self._written: set[str] = set()
@@ -73,8 +80,8 @@ class Import:
         changed = any(now.get(file, then) != then for file, then in self.files.items())
         return changed or snapshot.plans[self.source.path] != self.plan
 
-    def depends_on_variable(self, key: str) -> bool:
-        return ("variable", key) in self.values and key not in self._written
+    def depends_on(self, kind: str, name: str) -> bool:
+        return (kind, name) in self.values and not (kind == "variable" and name in self._written)
 
     async def run(self, parsers: Parsers, capturer: Capturer) -> Result:
         path, root = self.source.path, self.source.root
@@ -86,17 +93,32 @@ class Import:
                 if (captured := await self._capture(parsed, capturer)).is_whole:
                     break
         except ParserLost as lost:
+            await self._watch_too(file for file, _ in lost.frames if self._is_in_folders(file))
             return Result(error=locate(str(lost), lost.frames, path, root))
         except OSError as error:
             self.may_pass_next_time = True
             return Result(error=LoadError(path, f"The file could not be parsed: {error}."))
         self.files |= parsed.reads
         self.warnings, self.missing = parsed.warnings, parsed.missing
+        self.made_nothing, self.output = parsed.output is not None, parsed.output or ""
+        if parsed.missing:
+            folders = root, plugins_folder(root), os.path.dirname(path)
+            stems = [os.path.join(folder, *parsed.missing.split(".")) for folder in folders]
+            await self._watch_too(stem + end for stem in stems for end in (".py", "/__init__.py"))
         return Result(error=parsed.error) if parsed.error else self._result(parsed, captured)
+
+    def _is_in_folders(self, file: str) -> bool:
+        root = self.source.root
+        return is_inside(file, root) or is_inside(file, plugins_folder(root))
+
+    async def _watch_too(self, files: Iterable[str]) -> None:
+        """For helpers that a failed import needs, though the text does not name them."""
+        found = await asyncio.to_thread(lambda: {file: content_of(file) for file in files})
+        self.files = found | self.files
 
     async def _capture(self, parsed: Parsed, capturer: Capturer) -> Captured:
         has_files = self.plan.helpers or parsed.modules or parsed.opened or parsed.templates
-        if not (parsed.dags and has_files):
+        if not (parsed.dags and (has_files or archive_of(self.source.path))):
             return Captured("", {}, is_whole=True)
         seen = self.files | parsed.reads
         return await asyncio.to_thread(
@@ -113,6 +135,7 @@ class Import:
             may_be_airflow=self.plan.is_airflow is None,
             only_through=None if as_airflow else self.plan.only_through,
             may_share=self._may_share,
+            keeps_output=self._keeps_output,
         )
         parsed = await parsers.run(job, Parsed, cast(Channel, self))  # It only asks and tells.
         if parsed.error and self._may_share:  # Only a fresh process may find a file broken.
@@ -172,7 +195,8 @@ class Import:
         path, root = self.source.path, self.source.root
         inputs = {os.path.relpath(f, root): seen for f, seen in self.files.items() if f != path}
         inputs |= {f"{kind}:{name}": seen for (kind, name), seen in self.values.items()}
-        # Tasks can come from inputs that we cannot see, such as a query. Workers must get them too.
+        # Tasks and their arguments can come from inputs that we cannot see, such as a query.
+        inputs["arguments:"] = parsed.arguments
         for dag in parsed.dags:
             task_ids = sorted(task.task_id for task in dag.spec.tasks)
             inputs[f"dag:{dag.spec.dag_id}"] = " ".join(task_ids)

@@ -188,7 +188,7 @@ def release_folders(folders: Collection[str]) -> None:
 
 
 def _kind(source: Source) -> object:
-    return source.folder, source.airflow, source.timezone
+    return *modules.folders_of(source), source.airflow, source.timezone
 
 
 def _meanings(source: Source, files: StoredFiles) -> dict[str, str]:

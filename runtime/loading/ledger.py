@@ -31,6 +31,10 @@ class DagOwners:
         self._contested: dict[str, Result] = {}  # They want an id that another file has.
         self._errors: dict[str, LoadError] = {}
 
+    @property
+    def files(self) -> Set[str]:
+        return self._files
+
     def note_files(self, files: Set[str]) -> None:
         """A file that went as another came may have been renamed, so its DAGs are kept a moment."""
         if gone := self._files - files:

@@ -27,6 +27,7 @@ class Facts(Struct, omit_defaults=True):
     needs: list[str] = []  # Its imports from `airflow`, but for those that it can do without.
     signs: dict[Version, str] = {}
     may_patch: bool = False  # It may change a module that it imports.
+    names_a_dag: bool = False  # It calls, or decorates with, something named as DAGs are.
     must_run: bool = False  # Its imports do not settle whether it holds a DAG.
 
 
@@ -46,6 +47,7 @@ class Parse(Struct, tag=True, array_like=True):
     may_be_airflow: bool = False  # If it turns out to import `airflow`, stop and say so.
     only_through: tuple[str, ...] | None = None  # Run it only if one of these may make DAGs.
     may_share: bool = False  # The parser may have imported other files, and may go on to more.
+    keeps_output: bool = False
 
 
 class ParsedDag(Struct):
@@ -68,6 +70,8 @@ class Parsed(Struct, tag=True, array_like=True):
     templates: dict[str, dict[str, str]] = {}  # Their paths, by DAG id and name.
     warnings: list[str] = []  # About what the file sets to no effect.
     missing: str | None = None  # The module whose absence is the error.
+    arguments: str = ""  # A digest of the values that its tasks were given.
+    output: str | None = None  # If it made no DAG, the end of what it printed, if that was kept.
     seconds: float = 0.0
     is_airflow: bool = False  # The answer to `may_be_airflow`.
     stays: bool = False  # The parser is as it was, and waits for another job.

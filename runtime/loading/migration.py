@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from runtime.airflow import Version, needs
 from runtime.commands.load_report import LoadReport
 from runtime.loading.imports import Import
+from runtime.loading.no_dags import WithoutDags
 from runtime.loading.sweep import Snapshot
 
 
@@ -36,6 +37,7 @@ class Scanned(LoadReport):
     """The report of a single scan of a folder."""
 
     migration: Migration | None = None  # None if there is no Airflow file.
+    without_dags: list[WithoutDags] = field(default_factory=list)
 
 
 def migration_of(

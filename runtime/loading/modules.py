@@ -15,6 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 
 from runtime import airflow
 from runtime.airflow.defaults import CHILD_PATH
+from runtime.loading import archives
 from runtime.loading.digests import digest
 from runtime.loading.failures import is_inside
 from runtime.sdk.workloads import Source
@@ -28,8 +29,7 @@ _targets: dict[str, str] = {}  # Each place that a link has led to, and the fold
 
 
 def read_source(path: str) -> str:
-    with open(path, "rb") as file:
-        return importlib.util.decode_source(file.read())
+    return importlib.util.decode_source(archives.read(path))
 
 
 def folders_of(source: Source) -> list[str]:
@@ -37,7 +37,8 @@ def folders_of(source: Source) -> list[str]:
     if source.module:
         return []
     root = source.folder
-    return [root, airflow.plugins_folder(root)] if source.airflow else [root]
+    folders = [root, airflow.plugins_folder(root)] if source.airflow else [root]
+    return [archive, *folders] if (archive := archives.archive_of(source.path)) else folders
 
 
 def use_folders(folders: Sequence[str]) -> None:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import faulthandler
+import logging
 import os
 import sys
+import tempfile
 import time
 import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import IO, TYPE_CHECKING, Any, NoReturn
 
-from runtime.loading import survey
+from runtime.loading import archives, overlay, survey
+from runtime.loading.arguments import arguments_digest
+from runtime.loading.digests import content_of
 from runtime.loading.failures import describe_failure, is_inside
 from runtime.loading.messages import Parse, Parsed, ParsedDag, Survey, Surveyed
 from runtime.loading.module_set import Imported, ModuleSet
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
     from runtime.sdk.decorators.dags import DAG
 
 _MOST_WARNINGS = 20
+_MOST_OUTPUT = 4000
 
 
 def serve(connection: ChildSocket, crash_output: int) -> NoReturn:
@@ -74,11 +79,17 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     if not source.airflow:
         sys.meta_path.insert(0, _AirflowGuard(job, connection))
     channel = ChildChannel(connection, 1, ChannelSettings(clock_offset=job.now - time.time()))
+    output = _keep_output() if job.keeps_output else None
     began = time.perf_counter()
     reads.start()
     result, warned = Parsed(), _keep_warnings(source.root)
     modules, opened = ModuleSet(StoredFiles(source.root)), set[str]()
+    archive = archives.archive_of(source.path)
+    seen = {archive: content_of(archive)} if archive else {}
     try:
+        if archive:
+            modules.files.add(*archives.unpack(archive, source.root))
+            overlay.install()
         with importing(source, channel):
             # With no package to import first, this saves listing a folder of thousands of files.
             is_top = os.path.dirname(source.path) == source.root
@@ -88,6 +99,10 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
             dags = _dags(record, helpers, job.max_tasks)
             result.dags = [_parsed(dag, helpers) for dag in dags]
             result.templates = {dag.dag_id: named for dag in dags if (named := template_files(dag))}
+            own = [each.module for each in (record, *helpers)]
+            result.arguments = arguments_digest(dags, own, source.root)
+        if output and not dags:
+            result.output = _end_of(output)
         result.modules = [helper.path for helper in helpers]
         result.text = record.text
         frame(result)  # A value that cannot be sent is the file's error, not a crash.
@@ -98,11 +113,24 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     if result.error:
         result.error.message = mask(result.error.message)
     result.seconds = time.perf_counter() - began
-    result.reads = reads.finish()
+    result.reads = reads.finish() | seen
     result.opened = sorted(opened.intersection(result.reads) - {source.path, *result.modules})
     if job.may_share:
         modules.release()
     return result
+
+
+def _keep_output() -> IO[bytes]:
+    output = tempfile.TemporaryFile()  # noqa: SIM115
+    os.dup2(output.fileno(), 1)
+    os.dup2(output.fileno(), 2)
+    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+    return output
+
+
+def _end_of(output: IO[bytes]) -> str:
+    output.seek(0)
+    return mask(output.read().decode(errors="replace"))[-_MOST_OUTPUT:].strip()
 
 
 def _keep_warnings(root: str) -> dict[str, None]:

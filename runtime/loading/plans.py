@@ -10,6 +10,7 @@ from typing import NamedTuple
 from runtime import airflow
 from runtime.airflow import Version
 from runtime.airflow.versions import Verdict, decide
+from runtime.loading import archives
 from runtime.loading.messages import Facts
 from runtime.loading.tree import Listing
 
@@ -55,6 +56,8 @@ class ImportGraph:
         if self._bases[0] != folder and os.path.basename(path) != "__init__.py":
             package = os.path.relpath(folder, self._bases[0]).replace(os.sep, ".")
             files.update(self._resolve(self._bases[0], package) or ())
+        archive = archives.archive_of(path)
+        bases = (archive, *self._bases, folder) if archive else (*self._bases, folder)
         for name in self.facts(path).imports:
             bare = name.lstrip(".")
             top = bare.partition(".")[0]
@@ -67,24 +70,24 @@ class ImportGraph:
                 # `from dags.common import x` works where the folder above is on `sys.path`.
                 above = [os.path.dirname(b) for b in self._bases if os.path.basename(b) == top]
                 # Its own folder counts too, since files often put that on `sys.path`.
-                found = (self._resolve(base, name) for base in (*self._bases, folder, *above))
+                found = (self._resolve(base, name) for base in (*bases, *above))
                 if hit := next(filter(None, found), None):
                     files.update(hit)
                 else:
                     foreign.add(name)
         for name in self.facts(path).named:
-            found = (self._resolve(base, name) for base in (*self._bases, folder))
+            found = (self._resolve(base, name) for base in bases)
             files.update(next(filter(None, found), ()))
         return _Node(frozenset(files), frozenset(foreign))
 
     def _resolve(self, base: str, name: str) -> list[str] | None:
         """The files that importing the dotted name from `base` would run."""
         if (base, name) not in self._resolved:
-            files, place = [], base
+            files, place = list[str](), base
             for part in name.split("."):
                 place = os.path.join(place, part)
-                files += [f for f in (f"{place}/__init__.py", f"{place}.py") if os.path.isfile(f)]
-                if not part or not os.path.isdir(place):
+                files += filter(archives.is_file, (f"{place}/__init__.py", f"{place}.py"))
+                if not part or not (os.path.isdir(place) or archives.archive_of(place)):
                     break
             self._resolved[base, name] = files or None
         return self._resolved[base, name]
@@ -123,7 +126,8 @@ def make_plans(
         packages = None
         if is_airflow is None and not any(graph.facts(file).must_run for file in reach):
             packages = tuple(sorted(n for n in imports[path] if not _has([n], "runtime")))
-            if not packages or path in helpers:
+            # Many an archive holds code for another machine, such as a Spark job.
+            if not packages or path in helpers or archives.archive_of(path):
                 continue
         if verdict.version in listing.files[path]:
             shown = {version for file in reach for version in graph.facts(file).signs}

@@ -10,6 +10,7 @@ from types import CodeType
 from msgspec import msgpack
 
 from runtime import airflow
+from runtime.loading import archives
 from runtime.loading.failures import LoadFailed
 from runtime.sdk.protocol import GetFiles, RequestFailed
 from runtime.sdk.workloads import Manifest, Source
@@ -129,8 +130,11 @@ def fetch(source: Source, ask: Ask) -> StoredFiles:
 
     own = {os.path.relpath(source.path, source.folder): source.text_digest}
     read = filled(manifest.read)
+    if len(read) < len(manifest.read) and (archive := archives.archive_of(source.path)):
+        with suppress(OSError):
+            read = archives.unpack(archive, source.folder).others | read
     # Where read files are not stored they come from the live folder, which must then be listed.
-    listings = manifest.listings if len(read) == len(manifest.read) else {}
+    listings = manifest.listings if read.keys() >= manifest.read.keys() else {}
     files.add(filled(manifest.modules | own), read, listings)
     files.templates = {dag_id: filled(named) for dag_id, named in manifest.templates.items()}
     return files

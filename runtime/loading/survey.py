@@ -15,6 +15,7 @@ from runtime.loading.modules import read_source
 from runtime.loading.traces import may_patch
 
 _RUNS_OTHER_CODE = re.compile(r"runtime\.sdk|\b(exec|__import__|import_module|run_path)\(")
+_NAMES_A_DAG = re.compile(r"@dag\b|(DAG|Dag|\bdag|_dag)s?\(")
 _IMPORT_BY_NAME = re.compile(r"""\b(?:import_module|__import__)\(\s*["'](\w[\w.]*)["']\s*[,)]""")
 _IMPORTS_AN_SDK = re.compile(
     rb"^\s*((from|import)\s+(airflow|runtime\.sdk)|from\s+runtime\s+import\s+sdk)\b", re.MULTILINE
@@ -36,6 +37,7 @@ def facts_of(path: str) -> Facts | None:
         needs=sorted({n for n in _imports(tree, optional=False) if n.startswith("airflow.")}),
         signs=signs_in(tree),
         may_patch=may_patch(tree),
+        names_a_dag=bool(_NAMES_A_DAG.search(text)),
         must_run=is_marked or bool(_RUNS_OTHER_CODE.search(text)),
     )
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from runtime.airflow.versions import Verdict
 from runtime.loading import tree
 from runtime.loading.digests import Stamp
+from runtime.loading.ignore import READINGS
 from runtime.loading.messages import Facts, Survey, Surveyed
 from runtime.loading.parsers import ParserLost, Parsers
 from runtime.loading.plans import ImportGraph, ImportPlan, make_plans
@@ -45,11 +47,11 @@ class FolderScanner:
         self._facts: dict[str, Facts] = {}
         self._surveyed: dict[str, str] = {}  # The digest that each file's facts are about.
 
-    async def sweep(self, inputs: set[str]) -> Snapshot:
-        """`inputs` are further files whose digests are wanted."""
+    async def sweep(self, inputs: set[str], known: Collection[str]) -> Snapshot:
+        """`inputs` are further files whose digests are wanted. `known` were DAG files so far."""
         done: set[str] = set()
         while True:
-            snapshot, outdated = await asyncio.to_thread(self._look, inputs)
+            snapshot, outdated = await asyncio.to_thread(self._look, inputs, known)
             # Each round follows imports one step further. None waits for a file to hold still.
             if not (paths := [path for path in outdated if path not in done]):
                 return snapshot
@@ -60,11 +62,16 @@ class FolderScanner:
                 await asyncio.gather(*map(self._survey, batches))
             self._surveyed.update((path, snapshot.digests[path]) for path in paths)
 
-    def _look(self, inputs: set[str]) -> tuple[Snapshot, list[str]]:
+    def _look(self, inputs: set[str], known: Collection[str]) -> tuple[Snapshot, list[str]]:
         path = self._path
         is_file = os.path.isfile(path) or (path.endswith(".py") and not os.path.isdir(path))
         root = os.path.dirname(path) if is_file else path
         listing = tree.list_file(path) if is_file else tree.list_folder(path)
+        # An archive that is half written has broken files, not none: its DAGs must go on.
+        for error in listing.refused.copy():
+            if inside := [file for file in known if os.path.dirname(file) == error.file]:
+                listing.files |= dict.fromkeys(inside, READINGS)
+                listing.refused.remove(error)
         graph = ImportGraph(root, listing.files, self._facts)
         stamps, digests = self._contents.look(inputs.union(graph.nodes))
         for gone in self._facts.keys() - graph.nodes.keys():

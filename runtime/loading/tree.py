@@ -7,13 +7,14 @@ import time
 from dataclasses import dataclass, field
 
 from runtime.commands.load_report import LoadError
-from runtime.loading import ignore
+from runtime.loading import archives, ignore
 from runtime.loading.digests import Stamp, content_of, stamp_of
 from runtime.loading.ignore import READINGS, IgnoreFile, Reading
 from runtime.stores.dialect import storable_text
 
 _SKIPPED = frozenset({"__pycache__", "node_modules", "site-packages"})
 _ENVIRONMENT_SIGNS = frozenset({"pyvenv.cfg", "conda-meta"})
+_OTHER_KINDS = (".yaml", ".yml", ".pyc", ".tar", ".tgz", ".tar.gz")
 _MISNAMED = "The name of this file, or of its folder, is not in UTF-8. Rename it."
 _SETTLED_NS = 2_000_000_000  # File times can be this coarse, so a younger stamp proves nothing.
 
@@ -26,13 +27,29 @@ class Listing:
     folders: set[str] = field(default_factory=set)
     links: set[str] = field(default_factory=set)  # Files whose content is kept somewhere else.
     errors: list[LoadError] = field(default_factory=list)
-    misnamed: list[LoadError] = field(default_factory=list)  # Files that are left out.
+    refused: list[LoadError] = field(default_factory=list)  # Files that are left out.
+    others: list[str] = field(default_factory=list)  # Not Python, but they may be meant as DAGs.
+
+    def add_file(self, path: str, readings: frozenset[Reading]) -> None:
+        """For an archive, add the Python files at its top, as Airflow does."""
+        if not path.endswith(archives.SUFFIX):
+            self.files[path] = readings
+            return
+        self.others.append(path)
+        try:
+            top = [name for name in archives.python_files(path) if "/" not in name]
+        except archives.BadArchive as error:
+            self.refused.append(LoadError(path, str(error)))
+        else:
+            self.files |= {f"{path}/{name}": readings for name in top if not _is_skipped(name)}
 
 
 def list_file(path: str) -> Listing:
-    files = {path: READINGS} if os.path.exists(path) else {}
     links = {path} if os.path.islink(path) else set()
-    return Listing(files, set(filter(os.path.isdir, [os.path.dirname(path)])), links)
+    listing = Listing({}, set(filter(os.path.isdir, [os.path.dirname(path)])), links)
+    if os.path.exists(path):
+        listing.add_file(path, READINGS)
+    return listing
 
 
 def list_folder(root: str) -> Listing:
@@ -60,18 +77,22 @@ def list_folder(root: str) -> Listing:
             continue
         for name, entry in sorted(entries.items()):
             is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-            if _is_skipped(name) or not (is_folder or name.lower().endswith(".py")):
+            is_code = name.lower().endswith(".py") or name.endswith(archives.SUFFIX)
+            if _is_skipped(name) or not (is_folder or is_code or name.endswith(_OTHER_KINDS)):
                 continue
             relative = entry.path[len(root) :].lstrip("/") + "/" * is_folder
             if not (kept := ignore.readings_that_keep(relative, ignores, readings)):
                 continue
             if is_folder:
                 pending.append((entry.path, ignores, kept))
+            elif not is_code:
+                listing.others += filter(os.path.isfile, [storable_text(entry.path)])
+                continue
             elif (shown := storable_text(entry.path)) != entry.path:
-                listing.misnamed.append(LoadError(shown, _MISNAMED))
+                listing.refused.append(LoadError(shown, _MISNAMED))
                 continue
             elif os.path.isfile(entry) if entry.is_symlink() else entry.is_file():
-                listing.files[entry.path] = kept
+                listing.add_file(entry.path, kept)
             if entry.is_symlink():
                 listing.links.add(entry.path)
     return listing

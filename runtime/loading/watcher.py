@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from runtime.loading import ignore
+from runtime.loading import archives, ignore
 from runtime.loading.digests import stamp_of
 from runtime.loading.sweep import Snapshot
 
@@ -111,7 +111,7 @@ class Watcher:
     def _matters(self, path: str) -> bool:
         known = self._snapshot.digests
         return (
-            path.lower().endswith((".py", *ignore.NAMES))
+            path.lower().endswith((".py", archives.SUFFIX, *ignore.NAMES))
             or path in known
             or os.path.dirname(path) in known
             or os.path.isdir(path)
