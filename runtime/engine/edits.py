@@ -31,6 +31,9 @@ from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
 from runtime.errors import Conflict, unknown_run
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
+from runtime.stores.queries.leader import (
+    callbacks_of,
+)
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
 
@@ -153,8 +156,7 @@ def _all_touched(plans: list[Plan]) -> list[Touched]:
 async def waive_callbacks(engine: Engine, dag: LiveDag) -> None:
     """Give up the callbacks that a DAG owes, which would keep their runs from being deleted."""
     engine.core.callbacks.waive(dag)
-    of_dag = "WHERE (SELECT dag_id FROM dag_run WHERE dag_run.id = callback.run) = ?"
-    for row in await engine.db.select(CALLBACK, of_dag, dag.row.dag_id):
+    for row in await callbacks_of(engine.db, dag.row.dag_id):
         engine.core.changes.batch.delete(CALLBACK, id=row.id)
 
 

@@ -9,7 +9,6 @@ SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|UPDATE \w+ SET|WHERE|ORDER 
 
 # These still hold SQL of their own. The list may only shrink.
 EXCEPTIONS = [
-    ROOT / "runtime/engine/edits.py",
     ROOT / "runtime/session/session.py",
 ]
 
