@@ -38,7 +38,7 @@ class Callbacks:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.owed: dict[int, PendingCallback] = {}
+        self.pending: dict[int, PendingCallback] = {}
 
     def for_ended_task(self, instance: Instance) -> None:
         if kind := KINDS.get(instance.state):
@@ -89,32 +89,32 @@ class Callbacks:
         for dispatch in dispatches.active.values():
             if isinstance(dispatch.owner, PendingCallback) and dispatch.owner.dag is dag:
                 dispatches.stop(dispatch, "user")
-        for owed in [owed for owed in self.owed.values() if owed.dag is dag]:
-            owed.ticket = 0
-            self._done(owed)
+        for callback in [callback for callback in self.pending.values() if callback.dag is dag]:
+            callback.ticket = 0
+            self._done(callback)
 
-    def give_up(self, owed: PendingCallback) -> None:
+    def give_up(self, callback: PendingCallback) -> None:
         """Forget one callback, and stop it if it runs."""
         for dispatch in self._core.dispatches.active.values():
             if dispatch.owner is owed:
                 self._core.dispatches.stop(dispatch, "user")
-        owed.ticket = 0
-        if owed.row.id in self.owed:
-            self._done(owed)
+        callback.ticket = 0
+        if callback.row.id in self.pending:
+            self._done(callback)
 
-    def needs(self, owed: PendingCallback) -> Needs:
-        return ((owed.dag.code, 1), (self._place(owed)[0].tasks, 1))
+    def needs(self, callback: PendingCallback) -> Needs:
+        return ((callback.dag.code, 1), (self._place(callback)[0].tasks, 1))
 
-    def start(self, owed: PendingCallback, needs: Needs) -> None:
-        core, owed.ticket = self._core, 0
-        if owed.row.starts > MAX_RESTARTS:  # It may be what keeps bringing the runtime down.
-            self._done(owed)
+    def start(self, callback: PendingCallback, needs: Needs) -> None:
+        core, callback.ticket = self._core, 0
+        if callback.row.starts > MAX_RESTARTS:  # It may be what keeps bringing the runtime down.
+            self._done(callback)
             return
-        owed.row.starts += 1
-        core.changes.put(CALLBACK, owed.row)
-        executor, source = self._place(owed)
-        workload = replace(owed.call, id=next(core.dispatches.ids), source=source)
-        dispatch = Dispatch(workload, executor.name, needs, owner=owed, conclude=self._conclude)
+        callback.row.starts += 1
+        core.changes.put(CALLBACK, callback.row)
+        executor, source = self._place(callback)
+        workload = replace(callback.call, id=next(core.dispatches.ids), source=source)
+        dispatch = Dispatch(workload, executor.name, needs, owner=callback, conclude=self._conclude)
         core.dispatches.start(dispatch)
         moment = core.now + core.settings.callback_timeout
         dispatch.timer = core.timers.add(moment, self._time_out, dispatch)
@@ -125,19 +125,19 @@ class Callbacks:
         if run.is_ours:
             self._keep(PendingCallback(row, call, run.dag, run.dag_index))
 
-    def _keep(self, owed: PendingCallback) -> None:
-        self.owed[owed.row.id] = owed
-        if key := instance_of(owed.call):
+    def _keep(self, callback: PendingCallback) -> None:
+        self.pending[callback.row.id] = callback
+        if key := instance_of(callback.call):
             self._core.dispatches.hold(key)
-        self._offer(owed)
+        self._offer(callback)
 
-    def _offer(self, owed: PendingCallback) -> None:
-        if owed.row.id in self.owed:
-            self._core.admission.offer(owed, self, CALLBACK_RANK)
+    def _offer(self, callback: PendingCallback) -> None:
+        if callback.row.id in self.pending:
+            self._core.admission.offer(callback, self, CALLBACK_RANK)
 
-    def _place(self, owed: PendingCallback) -> tuple[ExecutorLimits, Source]:
-        call, placer = owed.call, self._core.placer
-        dag_index, source, _ = placer.code_for(owed.dag, owed.dag_index, call.task_id)
+    def _place(self, callback: PendingCallback) -> tuple[ExecutorLimits, Source]:
+        call, placer = callback.call, self._core.placer
+        dag_index, source, _ = placer.code_for(callback.dag, callback.dag_index, call.task_id)
         spec, task = dag_index.spec, dag_index.tasks[call.task_id].spec if call.task_id else None
         if call.kind == "deadline":
             is_async = all(deadline.is_async for deadline in spec.deadlines)
@@ -148,26 +148,26 @@ class Callbacks:
         )
         if not executor.callbacks or executor.immediate:
             executor = placer.built_in(spec, source, is_async)
-        return placer.off_the_loop(owed.dag, spec, source, executor), source
+        return placer.off_the_loop(callback.dag, spec, source, executor), source
 
     def _conclude(self, dispatch: Dispatch, outcome: Outcome, at: float) -> None:
-        owed = dispatch.owner
-        assert isinstance(owed, PendingCallback)
+        callback = dispatch.owner
+        assert isinstance(callback, PendingCallback)
         if isinstance(outcome, NotStarted):
-            self._core.timers.add(at + owed.row.starts, self._offer, owed)
+            self._core.timers.add(at + callback.row.starts, self._offer, callback)
         else:
-            self._done(owed)
+            self._done(callback)
 
     def _time_out(self, dispatch: Dispatch) -> None:
         assert isinstance(dispatch.owner, PendingCallback)
         self._core.dispatches.stop(dispatch, "timeout")
         self._done(dispatch.owner)
 
-    def _done(self, owed: PendingCallback) -> None:
-        del self.owed[owed.row.id]
-        if key := instance_of(owed.call):
+    def _done(self, callback: PendingCallback) -> None:
+        del self.pending[callback.row.id]
+        if key := instance_of(callback.call):
             self._core.dispatches.lift(key)
-        self._core.changes.batch.delete(CALLBACK, id=owed.row.id)
+        self._core.changes.batch.delete(CALLBACK, id=callback.row.id)
 
 
 def instance_of(call: ExecuteCallback) -> InstanceKey | None:

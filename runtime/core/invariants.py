@@ -213,7 +213,7 @@ def _check_tickets(core: Core, runs: list[LiveRun], instances: list[Instance]) -
     entries += [e for limit in _limits(core) for queue in limit.parked.values() for e in queue]
     standing = Counter(id(work) for _, ticket, work, *_ in entries if work.ticket == ticket)
     tasks = [task for run in runs for task in run.tasks.values()]
-    for group in (instances, tasks, core.callbacks.owed.values()):
+    for group in (instances, tasks, core.callbacks.pending.values()):
         for work in group:
             _require(standing.pop(id(work), 0) == bool(work.ticket), work, "a ticket has one entry")
     for _, _, queued, *_ in entries:
@@ -224,7 +224,7 @@ def _check_tickets(core: Core, runs: list[LiveRun], instances: list[Instance]) -
 
 
 def _check_holds(core: Core) -> None:
-    reasons = Counter(instance_of(owed.call) for owed in core.callbacks.owed.values())
+    reasons = Counter(instance_of(callback.call) for callback in core.callbacks.pending.values())
     for dispatch in core.dispatches.active.values():
         if dispatch.stopped and isinstance(dispatch.workload, ExecuteTask):
             reasons[dispatch.instance.key] += 1

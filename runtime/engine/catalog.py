@@ -344,7 +344,7 @@ class Catalog:
             return
         files, loaded = set(found.files or ()), set(found.loaded) - errors.keys()
         defined = {each.spec.dag_id for each in found.dags}
-        owing = {owed.dag for owed in core.callbacks.owed.values()}
+        with_callbacks = {callback.dag for callback in core.callbacks.pending.values()}
         for dag in [dag for dag in core.dags.values() if dag.row.origin == found.origin]:
             row = dag.row
             is_gone = row.file not in files or (row.file in loaded and row.dag_id not in defined)
@@ -354,7 +354,7 @@ class Catalog:
                 core.changes.dags[row.dag_id] = dag
                 core.schedules.arm(dag)
                 core.assets.refresh(dag)
-            is_needed = dag.runs or dag in owing if row.retired else row.file in errors
+            is_needed = dag.runs or dag in with_callbacks if row.retired else row.file in errors
             if is_needed and row.dag_id not in defined:
                 try:
                     await self.use_stored_code(dag)

@@ -58,7 +58,7 @@ class Logs:
         for place, parts in self._pending.items():
             core.changes.put(LOG, LogRow(*place, core.new_id(), b"".join(parts)))
         self._pending.clear()
-        if len(self._sizes) > 2 * (len(core.runs.live) + len(core.callbacks.owed)) + 64:
+        if len(self._sizes) > 2 * (len(core.runs.live) + len(core.callbacks.pending)) + 64:
             self._sizes = {
                 run: sizes for run, sizes in self._sizes.items() if run in core.runs.live
             }

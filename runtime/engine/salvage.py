@@ -177,8 +177,10 @@ class Salvage:
         self._engine.inbox.refuse(RUN, (run.key,), reason)
         del changes.runs[run.key]
         changes.instances = {key: i for key, i in changes.instances.items() if key[0] != run.key}
-        for owed in [owed for owed in core.callbacks.owed.values() if owed.row.run == run.key]:
-            core.callbacks.give_up(owed)
+        for callback in [
+            callback for callback in core.callbacks.pending.values() if callback.row.run == run.key
+        ]:
+            core.callbacks.give_up(callback)
         for (table, _), values in list(changes.rows.items()):
             if table is ASSET_USE and (use := AssetUseRow(*values)).run == run.key:
                 run.dag.asset_events.setdefault(use.uri, []).append(use.event)

@@ -146,7 +146,7 @@ class Driver:
         limits += [each for e in placer.executors.values() for each in (e.tasks, e.checks)]
         assert [limit.name for limit in limits if limit.used] == []
         assert {(g.active, g.queued) for g in (dag.gate, *core.runs.backfills.values())} == {(0, 0)}
-        assert not (core.dispatches.active or core.dispatches.holds or core.callbacks.owed)
+        assert not (core.dispatches.active or core.dispatches.holds or core.callbacks.pending)
         assert not (core.runs.live or core.runs.blocked or dag.automatic_runs)
 
     async def check_a_cleared_run_is_as_new(self):
