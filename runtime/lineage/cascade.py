@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from runtime.commands import BackfillPlan, Clear, Selection
 from runtime.errors import Conflict, OperationError
 from runtime.lineage.ordering import post_order
-from runtime.lineage.problems import tie_of
+from runtime.lineage.problems import dependency_of
 from runtime.lineage.records import DownstreamBackfill
 from runtime.lineage.stored_dags import StoredDags
 from runtime.lineage.waits import date_of, recorded
@@ -96,7 +96,7 @@ async def _parents(session: Session, dag_id: str, run_ids: set[str]) -> AsyncIte
 
 
 async def _waiting(session: Session, edge: EdgeRow, touched: list[RunRow]) -> list[RunRow]:
-    match = tie_of(edge.detail).match
+    match = dependency_of(edge.detail).match
     dates = sorted(run.logical_date for run in touched if run.logical_date is not None)
     if not dates:
         return []
@@ -111,7 +111,7 @@ async def _waiting(session: Session, edge: EdgeRow, touched: list[RunRow]) -> li
 
 
 async def _marked(session: Session, edge: EdgeRow, touched: list[RunRow]) -> list[RunRow]:
-    is_computed, found = tie_of(edge.detail).match.is_computed, []
+    is_computed, found = dependency_of(edge.detail).match.is_computed, []
     for run in touched:
         needs = await _needs(session, run, edge.up_name) if is_computed else []
         spans = [need.span for need in needs] if is_computed else [(date_of(run), date_of(run))]
@@ -134,7 +134,7 @@ def _holds(span: Span, dates: list[float]) -> bool:
 
 
 def _require_depth(edge: EdgeRow, level: int) -> None:
-    if level > (limit := tie_of(edge.detail).match.depth or level):
+    if level > (limit := dependency_of(edge.detail).match.depth or level):
         raise Conflict(
             f"The clear reaches the marker {edge.dag_id}.{edge.task_id} after {level} DAGs, and "
             f"its recursion_depth is {limit}. Raise that, or clear from further down."
@@ -182,7 +182,7 @@ async def _dates_waiting(
 ) -> list[float]:
     found = []
     for edge in edges:
-        match, dates = tie_of(edge.detail).match, running[edge.up_dag]
+        match, dates = dependency_of(edge.detail).match, running[edge.up_dag]
         ticks = await StoredDags(session).expected_runs(dag_id, *match.reach(dates[0], dates[-1]))
         if ticks is None or match.is_computed:
             lack = "it has no timetable here" if ticks is None else "a task computes its dates"

@@ -102,11 +102,11 @@ def _task_version(task: TaskSpec) -> str:
 
 def _task_edges(dag_id: str, task: TaskSpec, tables: Tables) -> Iterator[Edge]:
     version, own = _task_version(task), (dag_id, task.task_id)
-    ties = [(kind, ("", uri), "") for kind, uri in _assets_of(task, tables)]
+    declared = [(kind, ("", uri), "") for kind, uri in _assets_of(task, tables)]
     for link in task.links:
         detail = msgspec.json.encode(link.detail, order="sorted").decode()
-        ties.append((link.kind, (link.dag_id, link.task_id or link.group_id or ""), detail))
-    for kind, (place, name), detail in ties:
+        declared.append((link.kind, (link.dag_id, link.task_id or link.group_id or ""), detail))
+    for kind, (place, name), detail in declared:
         other = _storable(place, ID_LIMIT), _storable(name, URI_LIMIT)
         ends = (other, own) if kind in ("outlet", "writes", "trigger", "marker") else (own, other)
         yield Edge(task.task_id, version, kind, *ends, detail)

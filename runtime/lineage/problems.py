@@ -83,7 +83,7 @@ class World:
             return f"there is no DAG {other[0]!r}"
         if other[1] not in inside:
             return f"that DAG has no task or group {other[1]!r}"
-        need = tie_of(edge.detail).need if edge.kind in WAITS else None
+        need = dependency_of(edge.detail).need if edge.kind in WAITS else None
         if need and need.project not in (None, inside.project):
             return f"that is in project {inside.project!r}, not {need.project!r}"
         return None
@@ -102,7 +102,7 @@ class World:
             yield Problem("circular", *nodes[0], said)
 
 
-def tie_of(detail: str) -> ExternalDependency:
+def dependency_of(detail: str) -> ExternalDependency:
     return msgspec.json.decode(detail, type=ExternalDependency)
 
 
@@ -123,7 +123,7 @@ def say_unread(reasons: Mapping[T, str], name: Callable[[T], str]) -> Iterator[t
 def _can_loop(edge: Edge) -> bool:
     """A wait for earlier runs is no circle, and neither is a table that is read and written."""
     if edge.kind in WAITS:
-        return tie_of(edge.detail).match.includes_own_date
+        return dependency_of(edge.detail).match.includes_own_date
     return edge.kind in ("trigger", "outlet", "schedule")
 
 

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from runtime.sdk.spec import SqlTables
 
 LONGEST = 1_000_000
-STAND_IN = "templated_0_"
+PLACEHOLDER = "templated_0_"
 
 _EXPRESSION = re.compile(r"\{\{[^{}]*\}\}")
 _COMMENT = re.compile(r"\{#[^#]*#\}")
@@ -29,13 +29,13 @@ def _read(text: str) -> SqlTables:
         return SqlTables(problem=f"It is longer than {LONGEST:,} characters.")
     if len(text.split()) == 1 and text.lower().endswith((".sql", ".hql")):
         return SqlTables(problem=f"The file {text.strip()} was not found when the DAG was loaded.")
-    plain = _EXPRESSION.sub(STAND_IN, _COMMENT.sub(" ", text))
+    plain = _EXPRESSION.sub(PLACEHOLDER, _COMMENT.sub(" ", text))
     if "{%" in plain or "{{" in plain:
         return SqlTables(problem="Its template decides what the statements are.")
     try:
         reads, writes = tables_of(plain)
     except Unreadable as error:
         return SqlTables(problem=str(error))
-    known = [tuple(sorted(n for n in names if STAND_IN not in n)) for names in (reads, writes)]
+    known = [tuple(sorted(n for n in names if PLACEHOLDER not in n)) for names in (reads, writes)]
     is_whole = sum(map(len, known)) == len(reads) + len(writes)
     return SqlTables(known[0], known[1], None if is_whole else "A template gives a table's name.")

@@ -39,8 +39,12 @@ async def awaited(session: Session, run: RunRow, task: TaskSpec, index: int) -> 
     needs = []
     for link in task.links:
         if link.kind != "trigger":
-            tie = msgspec.convert(link.detail, ExternalDependency)
-            needs += [tie.at(date_of(run))] if tie.need and not tie.match.is_computed else []
+            dependency = msgspec.convert(link.detail, ExternalDependency)
+            needs += (
+                [dependency.at(date_of(run))]
+                if dependency.need and not dependency.match.is_computed
+                else []
+            )
         elif link.detail.get("waits"):
             run_id = await _xcom(session, run.id, task.task_id, index, RUN_ID_KEY)
             needs += [Need(link.dag_id, run_id=run_id)] if isinstance(run_id, str) else []
