@@ -117,11 +117,11 @@ class Run:
         """
         await self.wait(timeout)
         if self.state != SUCCESS:
-            notes = self._row.decode_detail()
-            where = f" at task {notes.failed_task_id!r}" if notes.failed_task_id else ""
+            detail = self._row.decode_detail()
+            where = f" at task {detail.failed_task_id!r}" if detail.failed_task_id else ""
             how = "failed" if self.state == "failed" else "was cancelled"
-            message = f"Run {self.run_id!r} of {self.dag_id!r} {how}{where}. {notes.error or ''}"
-            raise RunFailed(message.rstrip(), notes.failed_task_id, notes.error)
+            message = f"Run {self.run_id!r} of {self.dag_id!r} {how}{where}. {detail.error or ''}"
+            raise RunFailed(message.rstrip(), detail.failed_task_id, detail.error)
         if (result := (await self._spec_of(self._row)).result) is None:
             return None
         value = await self.xcom(result.task_id, result.key)
