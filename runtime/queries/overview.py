@@ -199,13 +199,13 @@ async def _failures(db: Reader) -> tuple[int, list[Failure]]:
     runs = {row.id: row for row in await runs_by_key(db, [key for key, _, _ in shown])}
     found = []
     for key, count, is_recovered in (row for row in shown if row[0] in runs):
-        run, notes = runs[key], runs[key].decode_detail()
-        task = await queries.first_failed(db, key, notes.failed_task_id or "")
+        run, detail = runs[key], runs[key].decode_detail()
+        task = await queries.first_failed(db, key, detail.failed_task_id or "")
         failure = Failure(
             **asdict(RunBrief.of(run)),
-            task_id=notes.failed_task_id,
+            task_id=detail.failed_task_id,
             map_index=task.map_index if task else -1,
-            error=(task and TaskView.of(task).error) or notes.error,
+            error=(task and TaskView.of(task).error) or detail.error,
             failures=count,
             is_recovered=bool(is_recovered),
             is_retired=run.dag_id in retired,
