@@ -125,7 +125,7 @@ class RunView(Struct):
 
     @classmethod
     def of(cls, row: RunRow) -> RunView:
-        notes = row.decode_detail()
+        detail = row.decode_detail()
         return cls(
             row.dag_id,
             row.run_id,
@@ -141,11 +141,11 @@ class RunView(Struct):
             when(row.ended_at),
             shown(row.conf),
             row.backfill,
-            notes.failed_task_id,
-            notes.error,
-            is_stopping=row.ended_at is None and notes.verdict is not None,
+            detail.failed_task_id,
+            detail.error,
+            is_stopping=row.ended_at is None and detail.verdict is not None,
             revision=run_revision(row),
-            held=notes.held or {},
+            held=detail.held or {},
         )
 
 
@@ -166,10 +166,10 @@ class TaskView(Struct):
         times = when(row.started_at), when(row.ended_at)
         view = cls(row.task_id, row.map_index, row.state, row.try_number, *times)
         if row.detail:
-            notes = row.decode_detail()
-            view.rendered_map_index, view.note = notes.label, notes.note
-            if notes.error:
-                view.error, view.traceback = str(notes.error), notes.error.traceback or None
+            detail = row.decode_detail()
+            view.rendered_map_index, view.note = detail.label, detail.note
+            if detail.error:
+                view.error, view.traceback = str(detail.error), detail.error.traceback or None
         return view
 
 
