@@ -29,6 +29,8 @@ class Query(Command[T]):
 
 
 class Trigger(Command[RunRow]):
+    """Start a run, or give the one that has this id and these inputs."""
+
     dag_id: str
     run_id: str
     conf: bytes
@@ -38,6 +40,8 @@ class Trigger(Command[RunRow]):
 
 
 class Cancel(Command[None]):
+    """Stop a run's tasks."""
+
     dag_id: str
     run_id: str
     revision: str | None = None
@@ -89,6 +93,8 @@ class Selection(Struct, omit_defaults=True):
 
 
 class Clear(Command[ClearPlan]):
+    """Run the selected task instances again."""
+
     selections: list[Selection]
     dry_run: bool = False
     conf: bytes | None = None  # What the runs go on with, in place of their own.
@@ -104,6 +110,8 @@ class Upgrade(Command[Move]):
 
 
 class Mark(Command[list[Touched]]):
+    """Set the state of the selected task instances."""
+
     selection: Selection
     state: Literal["success", "failed"]
     dry_run: bool = False
@@ -111,6 +119,8 @@ class Mark(Command[list[Touched]]):
 
 
 class SetPaused(Command[None]):
+    """Stop or resume a DAG's schedule."""
+
     dag_id: str
     paused: bool
 
@@ -129,17 +139,23 @@ class Deploy(Command[list[LoadError]]):
 
 
 class BackfillDate(Struct):
+    """What a backfill does about one logical date."""
+
     logical_date: float
     action: Literal["create", "redo", "skip"]
 
 
 class BackfillPlan(Struct):
+    """The dates of a backfill, each with what becomes of it."""
+
     id: int | None  # None after a dry run.
     dates: list[BackfillDate]
     revision: str = ""
 
 
 class StartBackfill(Command[BackfillPlan]):
+    """Queue a DAG's runs for a span of logical dates."""
+
     dag_id: str
     since: float
     until: float
@@ -153,11 +169,15 @@ class StartBackfill(Command[BackfillPlan]):
 
 
 class CancelBackfill(Command[None]):
+    """Cancel a backfill's unfinished runs."""
+
     id: int
     revision: str | None = None
 
 
 class SetPool(Command[None]):
+    """Make, change or delete a pool."""
+
     name: str
     pool: PoolRow | None  # None deletes it.
     revision: str | None = None
@@ -186,6 +206,8 @@ class Decide(Command[None]):
 
 
 class EmitAssetEvent(Command[AssetEventRow]):
+    """Record that an asset has changed."""
+
     uri: str
     extra: bytes
 

@@ -38,6 +38,8 @@ _libraries: WeakSet[DagCodeCache] = WeakSet()  # Several runtimes in one process
 
 @dataclass
 class _Entry:
+    """The DAGs of one imported source."""
+
     dags: dict[str, DAG]
     modules: ModuleSet | None = None  # None for a DAG object.
 

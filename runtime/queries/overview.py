@@ -44,6 +44,8 @@ class HeldRun(RunBrief):
 
 
 class Counts(Struct):
+    """How many DAGs, runs and waiting tasks there are now."""
+
     dags: int
     paused: int
     queued: int
@@ -56,6 +58,8 @@ class Counts(Struct):
 
 
 class Hour(Struct):
+    """The runs that were created in one hour, by state."""
+
     start: datetime
     runs: dict[str, int]
 
@@ -84,6 +88,8 @@ class Overview(Struct):
 
 
 class DagCard(DagView):
+    """A DAG with its newest runs."""
+
     runs: list[RunBrief]  # Newest first.
 
 
@@ -98,6 +104,8 @@ class DagBoard(Struct):
 
 
 class AssetView(Struct):
+    """An asset, and when it last had an event."""
+
     uri: str
     updated_at: datetime | None = None
     consumers: list[str] = []  # The DAGs that are scheduled on it.

@@ -49,6 +49,8 @@ class Page(Struct, Generic[T]):
 
 
 class DagView(Struct):
+    """A DAG, with the next run of its schedule."""
+
     dag_id: str
     project: str
     version: int
@@ -85,6 +87,8 @@ class DagView(Struct):
 
 
 class VersionView(Struct):
+    """One stored version of a DAG."""
+
     version: int
     created_at: datetime
     digest: str
@@ -96,6 +100,8 @@ class VersionView(Struct):
 
 
 class LoadErrorView(Struct):
+    """A file that does not load, and why."""
+
     file: str
     line: int | None
     message: str
@@ -103,6 +109,8 @@ class LoadErrorView(Struct):
 
 
 class RunView(Struct):
+    """A run, with the secrets in its conf masked."""
+
     dag_id: str
     run_id: str
     state: str
@@ -150,6 +158,8 @@ class RunView(Struct):
 
 
 class TaskView(Struct):
+    """A task instance, as of its latest attempt."""
+
     task_id: str
     map_index: int
     state: str
@@ -174,6 +184,8 @@ class TaskView(Struct):
 
 
 class AttemptView(Struct):
+    """One try of a task instance."""
+
     try_number: int
     state: str
     started_at: datetime | None
@@ -200,6 +212,8 @@ class LogChunk(Struct):
 
 
 class BackfillView(Struct):
+    """A backfill, with its runs counted by state."""
+
     id: int
     dag_id: str
     since: datetime
@@ -216,6 +230,8 @@ class BackfillView(Struct):
 
 
 class PoolView(Struct):
+    """A pool's limits."""
+
     name: str
     slots: int
     include_deferred: bool
@@ -225,6 +241,8 @@ class PoolView(Struct):
 
 
 class SignalView(Struct):
+    """A signal that was sent. With no run, it was sent to all."""
+
     name: str
     dag_id: str | None
     run_id: str | None
@@ -235,6 +253,8 @@ class SignalView(Struct):
 
 
 class RunName(Struct):
+    """What names a run."""
+
     dag_id: str
     run_id: str
 
@@ -252,6 +272,8 @@ class AssetEventView(Struct):
 
 
 class AuditView(Struct):
+    """Who asked for what, and when."""
+
     at: datetime
     actor: str
     action: str
