@@ -158,17 +158,17 @@ class Attempt:
         runtime.task = declared = runtime.dag.get_task(workload.task_id)
         if isinstance(declared, MappedOperator):
             task, fetched = await declared.unmap(runtime)
-            plan = RenderPlan(task, fetched)
+            render_plan = RenderPlan(task, fetched)
         else:
             if declared.run_plan is None:
                 declared.run_plan = RenderPlan(declared)
-            task, plan = declared.fresh_copy(), declared.run_plan
+            task, render_plan = declared.fresh_copy(), declared.run_plan
         runtime.task = task
-        await plan.fill(task, context)
+        await render_plan.fill(task, context)
         self._running, self._context = task, context
         if self._owns_process and workload.source.semantics.exports_run_to_environment:
             os.environ.update(runtime.airflow_environment())
-        if plan.has_hooks:
+        if render_plan.has_hooks:
             await self._before(task, context)
         if workload.resume is None:
             result = task.execute(context)
@@ -178,7 +178,7 @@ class Attempt:
             result = run_to_end(result) if self._is_blocking else await result
         if isinstance(result, (GeneratorType, AsyncGeneratorType)):
             result = await self._drain(result, context["outlet_events"])
-        if plan.has_hooks:
+        if render_plan.has_hooks:
             for hook in (*as_list(task.post_execute_hook), task.post_execute):
                 await self._finish(hook(context, result))
         return self._succeeded(workload, context, result)
