@@ -26,9 +26,7 @@ from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.stores.dialect import storable_text
 from runtime.stores.queries.dags import find_version, source_of, spec_of
-from runtime.stores.queries.leader import (
-    unconsumed_events,
-)
+from runtime.stores.queries.leader import unconsumed_events
 from runtime.stores.tables.dags import (
     FILE,
     LOAD_ERROR,

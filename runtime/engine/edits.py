@@ -31,9 +31,7 @@ from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
 from runtime.errors import Conflict, unknown_run
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
-from runtime.stores.queries.leader import (
-    callbacks_of,
-)
+from runtime.stores.queries.leader import callbacks_of
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
 
