@@ -17,7 +17,7 @@ from runtime.core.placement import check_executors
 from runtime.errors import InvalidInput
 from runtime.lineage import problems
 from runtime.lineage.records import Problem
-from runtime.loading.library import DagCodeCache
+from runtime.loading.code_cache import DagCodeCache
 from runtime.loading.migration import Migration, Scanned
 from runtime.queries.holds import ForeseenHold, foreseen_holds
 from runtime.queries.records import when

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from runtime.engine.blocking_requests import BlockingRequestLoop
 from runtime.engine.secret_recorder import SecretRecorder
 from runtime.engine.task_requests import TaskRequests
-from runtime.loading.library import DagCodeCache
+from runtime.loading.code_cache import DagCodeCache
 from runtime.sdk import masking
 from runtime.session.commit import Commit, Observer
 

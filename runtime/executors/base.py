@@ -11,7 +11,7 @@ from runtime.sdk.workloads import NotStarted, Outcome, StopReason, Workload
 
 if TYPE_CHECKING:
     from runtime.clock import Clock
-    from runtime.loading.library import DagCodeCache
+    from runtime.loading.code_cache import DagCodeCache
     from runtime.sdk.protocol import Channel
     from runtime.settings import Settings
     from runtime.triggers.host import Host

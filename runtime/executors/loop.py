@@ -13,7 +13,7 @@ from runtime.executors.logs import (
 )
 from runtime.executors.runner import Attempt, describe
 from runtime.executors.trigger_runner import TriggerRunner
-from runtime.loading.library import LoadFailed
+from runtime.loading.code_cache import LoadFailed
 from runtime.sdk.workloads import Error, ExecuteTask, Outcome, RunTrigger, Workload
 
 

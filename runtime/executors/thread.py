@@ -20,7 +20,7 @@ from runtime.executors.logs import (
 )
 from runtime.executors.runner import Attempt, describe
 from runtime.executors.thread_stop import ThreadStop
-from runtime.loading.library import LoadFailed
+from runtime.loading.code_cache import LoadFailed
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import NotStarted, Outcome, RunTrigger, Workload
 

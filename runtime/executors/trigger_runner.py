@@ -13,7 +13,7 @@ import anyio.to_thread
 from runtime.executors.base import ExecutorHost
 from runtime.executors.logs import fail, finish_prints, note
 from runtime.executors.runner import describe
-from runtime.loading.library import LoadFailed
+from runtime.loading.code_cache import LoadFailed
 from runtime.loading.module_set import current_set, is_hosts, set_of
 from runtime.loading.scope import importing
 from runtime.sdk import codec

@@ -24,7 +24,7 @@ from runtime.executors.pool.process_state import (
 )
 from runtime.executors.pool.warming import warm_for_dag, warm_root
 from runtime.executors.runner import Attempt, describe
-from runtime.loading.library import DagCodeCache, LoadFailed
+from runtime.loading.code_cache import DagCodeCache, LoadFailed
 from runtime.processes.child_socket import ChildChannel, ChildSocket
 from runtime.processes.fork_server import ForkServer, adopt_orphans
 from runtime.processes.messages import ChannelSettings

@@ -145,7 +145,7 @@ def test_an_installed_airflow_never_starts_but_its_providers_are_found(tmp_path)
         import importlib.util, os, sys
         sys.path.append(os.path.abspath("installed"))
         from runtime import sdk
-        from runtime.loading.library import DagCodeCache
+        from runtime.loading.code_cache import DagCodeCache
         from runtime.sdk.workloads import Source
         DagCodeCache().load_blocking(Source(os.path.abspath("dags/ours.py")), "ours", None)
         assert "installed" in importlib.util.find_spec("airflow").origin

@@ -6,7 +6,7 @@ from runtime import RunFailed
 from runtime.testing import sandbox
 
 FILE = """
-from runtime.loading.library import LoadFailed
+from runtime.loading.code_cache import LoadFailed
 from runtime.sdk import DAG, task
 
 class DataLoadFailed(Exception): pass

@@ -14,7 +14,7 @@ import pytest
 from msgspec.structs import replace
 
 from runtime.commands.versions import digest
-from runtime.loading.library import DagCodeCache, LoadFailed
+from runtime.loading.code_cache import DagCodeCache, LoadFailed
 from runtime.sdk import DAG
 from runtime.sdk.workloads import Source
 from tests.runtime.loading.support import (
