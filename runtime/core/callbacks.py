@@ -96,7 +96,7 @@ class Callbacks:
     def give_up(self, callback: PendingCallback) -> None:
         """Forget one callback, and stop it if it runs."""
         for dispatch in self._core.dispatches.active.values():
-            if dispatch.owner is owed:
+            if dispatch.owner is callback:
                 self._core.dispatches.stop(dispatch, "user")
         callback.ticket = 0
         if callback.row.id in self.pending:
