@@ -89,7 +89,7 @@ class Callbacks:
         for dispatch in dispatches.active.values():
             if isinstance(dispatch.owner, PendingCallback) and dispatch.owner.dag is dag:
                 dispatches.stop(dispatch, "user")
-        for callback in [callback for callback in self.pending.values() if callback.dag is dag]:
+        for callback in [each for each in self.pending.values() if each.dag is dag]:
             callback.ticket = 0
             self._done(callback)
 

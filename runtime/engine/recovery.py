@@ -74,11 +74,9 @@ async def _recover_pools(engine: Engine) -> None:
 
 
 async def _recover_callbacks(engine: Engine) -> None:
-    callback = await rows_with(engine.db, CALLBACK, "id")
-    runs = {
-        run.id: run for run in await runs_by_key(engine.db, list({row.run for row in callback}))
-    }
-    for row in callback:
+    rows = await rows_with(engine.db, CALLBACK, "id")
+    runs = {run.id: run for run in await runs_by_key(engine.db, list({row.run for row in rows}))}
+    for row in rows:
         if (run := runs.get(row.run)) and (dag := engine.core.dags.get(run.dag_id)):
             try:
                 engine.core.callbacks.restore(

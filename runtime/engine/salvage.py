@@ -177,9 +177,7 @@ class Salvage:
         self._engine.inbox.refuse(RUN, (run.key,), reason)
         del changes.runs[run.key]
         changes.instances = {key: i for key, i in changes.instances.items() if key[0] != run.key}
-        for callback in [
-            callback for callback in core.callbacks.pending.values() if callback.row.run == run.key
-        ]:
+        for callback in [c for c in core.callbacks.pending.values() if c.row.run == run.key]:
             core.callbacks.give_up(callback)
         for (table, _), values in list(changes.rows.items()):
             if table is ASSET_USE and (use := AssetUseRow(*values)).run == run.key:
