@@ -73,6 +73,8 @@ class Move(Struct):
 
 
 class ClearPlan(Struct):
+    """The task instances that a clear changes, and the runs that it moves to another version."""
+
     touched: list[Touched]
     moves: list[Move]
 
@@ -103,6 +105,8 @@ class Clear(Command[ClearPlan]):
 
 
 class Upgrade(Command[Move]):
+    """Move a run to the newest version of its DAG."""
+
     dag_id: str
     run_id: str
     dry_run: bool = False

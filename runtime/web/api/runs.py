@@ -51,6 +51,8 @@ class ClearEffect(Effect):
 
 
 class Upgraded(Move):
+    """A run's move to another version, with the revision that confirms it."""
+
     revision: str
 
 
