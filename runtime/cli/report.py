@@ -19,6 +19,7 @@ from runtime.lineage import problems
 from runtime.lineage.records import Problem
 from runtime.loading.code_cache import DagCodeCache
 from runtime.loading.migration import Migration, Scanned
+from runtime.loading.no_dags import WithoutDags
 from runtime.queries.holds import ForeseenHold, foreseen_holds
 from runtime.queries.records import when
 from runtime.sdk.masking import mask
@@ -57,6 +58,7 @@ class Report(Struct):
     warnings: list[Problem]  # Not errors, since the DAG that one names may live elsewhere.
     airflow: Migration | None = None
     holds: list[ForeseenHold] = []  # The live runs that deploying these files would hold.
+    without_dags: list[WithoutDags] = []
 
 
 class Checker:
@@ -71,7 +73,8 @@ class Checker:
     async def report(self, found: LoadReport, now: float, runs: int) -> Report:
         warnings = await problems.check([each.spec for each in found.dags], self._db)
         report = Report([], list(found.errors), warnings)
-        report.airflow = found.migration if isinstance(found, Scanned) else None
+        if isinstance(found, Scanned):
+            report.airflow, report.without_dags = found.migration, found.without_dags
         report.holds = await foreseen_holds(self._db, found.dags) if self._db else []
         with contextlib.closing(self._library):
             for each in sorted(found.dags, key=lambda each: each.spec.dag_id):
@@ -121,6 +124,9 @@ def print_report(report: Report) -> None:
         _print_migration(report.airflow)
     for warning in report.warnings:
         output.say(f"Warning: {warning.message}\n")
+    for file in report.without_dags:
+        output.say(f"Warning: {_relative(file.file)} gives no DAG. {file.reason}")
+        output.say("".join(f"  {line}\n" for line in file.output.splitlines()))
     for live in report.holds:
         output.say(f"Warning: deploying this would hold run {live.run_id} of {live.dag_id}.")
         output.say("".join(f"  {task_id}: {why}\n" for task_id, why in live.held.items()))

@@ -19,13 +19,15 @@ from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.core.dag_index import DagIndex
 from runtime.core.placement import check_executors
 from runtime.engine.channel import ImportChannel
+from runtime.engine.moved_folders import left_behind
 from runtime.engine.version_files import save_files
 from runtime.errors import InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
 from runtime.loading.git import commit_of
 from runtime.sdk.decorators.dags import DAG
-from runtime.stores.queries.dags import deployed_files, find_dag
+from runtime.stores.queries.dags import deployed_files_by_origin, find_dag
 from runtime.stores.queries.reader import PatientReader, patiently
+from runtime.stores.tables.secrets import CONNECTION, VARIABLE
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -46,7 +48,7 @@ class Deployment:
     ) -> None:
         self._services, self._session = services, services.session
         self._paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
-        self._loading = len(self._paths)
+        self._loading = bool(self._paths)
         self._news = asyncio.Condition()
         self._reports: dict[str, LoadReport] = {}  # The latest of each origin, without its DAGs.
         self._dags: dict[str, dict[str, FoundDag]] = {}
@@ -73,15 +75,16 @@ class Deployment:
         from runtime.loading.folder import Folder
 
         db, settings, folders = PatientReader(self._session.db), self._session.settings, []
+        stored = await deployed_files_by_origin(db)
         async with anyio.create_task_group() as group:
             for path in self._paths:
-                known = await deployed_files(db, os.path.abspath(path))
+                known = stored.get(os.path.abspath(path))
                 folders.append(
                     Folder(path, settings, partial(ImportChannel, self._services), known)
                 )
                 group.start_soon(self._watch, folders[-1])
-                group.start_soon(self._count_loaded, folders[-1])
-            await self._watch_variables(folders)
+            group.start_soon(self._finish_loading, folders, stored)
+            await self._watch_values(folders)
 
     async def loaded(self) -> None:
         await self._until(None)
@@ -171,13 +174,16 @@ class Deployment:
                     await read_ahead(self._session.db, found)
                 except Exception:  # The leader then reads each DAG's SQL, and blames the right one.
                     log.exception("The SQL in %s cannot be read ahead.", found.origin)
-                self._keep(found)
-                if leader := self._session.leader:
-                    with contextlib.suppress(Deposed):
-                        await _deployed(leader.submit(Deploy(found)))
+                await self._hand_on(found)
                 self._known |= {each.spec.dag_id: found.origin for each in found.dags}
                 async with self._news:
                     self._news.notify_all()
+
+    async def _hand_on(self, found: LoadReport) -> None:
+        self._keep(found)
+        if leader := self._session.leader:
+            with contextlib.suppress(Deposed):
+                await _deployed(leader.submit(Deploy(found)))
 
     async def _with_timetables(self, found: LoadReport) -> LoadReport:
         """Import the files whose timetables are their own code, which the tick then calls."""
@@ -191,23 +197,38 @@ class Deployment:
                     errors[each.source.path] = LoadError(each.source.path, str(error))
         return replace(found, errors=[*found.errors, *errors.values()]) if errors else found
 
-    async def _count_loaded(self, folder: Folder) -> None:
+    async def _finish_loading(
+        self, folders: list[Folder], stored: dict[str, dict[str, str]]
+    ) -> None:
         try:
-            await folder.loaded.wait()
+            for folder in folders:
+                await folder.loaded.wait()
+            reports = [self._reports[folder.origin] for folder in folders]
+            ids = {dag_id for folder in folders for dag_id in self._dags[folder.origin]}
+            for found in await asyncio.to_thread(list, left_behind(stored, reports, ids)):
+                await self._hand_on(found)
         finally:
-            self._loading -= 1
+            self._loading = False
             with anyio.CancelScope(shield=True):
                 async with self._news:
                     self._news.notify_all()
 
-    async def _watch_variables(self, folders: list[Folder]) -> None:
-        vault = self._session.vault
-        seen = await patiently(vault.variable_stamps)
+    async def _watch_values(self, folders: list[Folder]) -> None:
+        """Variables and connections are inputs of the files that read them at import."""
+
+        async def read() -> set[tuple[str, str, float]]:
+            return {
+                (kind, name, stamp)
+                for kind, table in (("variable", VARIABLE), ("connection", CONNECTION))
+                for name, stamp in (await self._session.vault.stamps(table)).items()
+            }
+
+        seen = await patiently(read)
         async for _ in self._session.db.hints():
-            stamps = await patiently(vault.variable_stamps)
-            for key, _stamp in stamps.items() ^ seen.items():
+            stamps = await patiently(read)
+            for kind, name, _stamp in stamps ^ seen:
                 for folder in folders:
-                    folder.variable_changed(key)
+                    folder.value_changed(kind, name)
             seen = stamps
             await asyncio.sleep(0.25)  # On SQLite every commit is a hint.
 

@@ -86,9 +86,6 @@ class Folder:
                     self.loaded.set()
                 await asyncio.sleep(_PAUSE)
 
-    def variable_changed(self, key: str) -> None:
-        self.value_changed("variable", key)
-
     def value_changed(self, kind: str, name: str) -> None:
         """Import again the files that read the "variable" or "connection". Call it on the loop."""
         if self._watched:

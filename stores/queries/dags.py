@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
-from runtime.stores.queries.reader import Reader, Where, rows_among
+from runtime.stores.queries.reader import Reader, rows_among
 from runtime.stores.tables.dags import DAG, SOURCE, VERSION, DagRow, VersionRow
 
 
@@ -44,10 +44,18 @@ async def all_projects(db: Reader) -> list[str]:
     return [project for (project,) in await db.fetch("SELECT DISTINCT project FROM dag")]
 
 
-async def deployed_files(db: Reader, origin: str | None = None) -> dict[str, str]:
+async def deployed_files(db: Reader) -> dict[str, str]:
     """The file of each DAG that is not retired."""
-    where = Where().add("origin = ?", origin).add("NOT retired")
-    return dict[str, str](await db.fetch(f"SELECT dag_id, file FROM dag {where}", *where.args))
+    return dict[str, str](await db.fetch("SELECT dag_id, file FROM dag WHERE NOT retired"))
+
+
+async def deployed_files_by_origin(db: Reader) -> dict[str, dict[str, str]]:
+    found: dict[str, dict[str, str]] = {}
+    for origin, dag_id, file in await db.fetch(
+        "SELECT origin, dag_id, file FROM dag WHERE NOT retired"
+    ):
+        found.setdefault(origin, {})[dag_id] = file
+    return found
 
 
 async def dags_by_id(db: Reader, ids: Sequence[str]) -> list[DagRow]:

@@ -45,13 +45,13 @@ def release(folder, name, label, sdk, kind):
 
 
 @pytest.mark.parametrize(("sdk", "kind"), [("airflow.sdk", ""), ("runtime.sdk", "async")])
-async def test_each_run_has_the_archive_that_it_began_with(sqlite_db, tmp_path, sdk, kind):
+async def test_each_run_has_the_archive_that_it_began_with(db, tmp_path, sdk, kind):
     async def has_two_versions():
         return len(await rt.list_versions("north")) == 2
 
     for name in ("north", "south"):
         release(tmp_path / "dags", name, name, sdk, kind)
-    async with Runtime(sqlite_db, tmp_path / "dags", airflow=3) as rt:
+    async with Runtime(db, tmp_path / "dags", airflow=3) as rt:
         await rt.set_pool("gate", 0)
         runs = {name: await rt.trigger(name) for name in ("north", "south")}
         release(tmp_path / "dags", "north", "newer", sdk, kind)

@@ -86,3 +86,17 @@ async def test_a_file_is_mended_by_a_helper_that_its_text_does_not_name(tmp_path
         assert "a.py" in view.errors
         write(tmp_path / "tool.py", "")
         await view.describes("a", None)
+
+
+async def test_a_file_is_imported_again_when_a_connection_that_it_read_changes(sqlite_db, tmp_path):
+    async def shows(host):
+        return [dag.description for dag in await rt.list_dags()] == [host]
+
+    before = "from runtime.sdk import Connection"
+    write(tmp_path / "dags/a.py", dag_file("a", before, "Connection.get('store').host"))
+    async with Runtime(sqlite_db, tmp_path / "dags") as rt:
+        await rt.loaded()
+        await rt.set_connection("store", "postgres://old")
+        await until(lambda: shows("old"))
+        await rt.set_connection("store", "postgres://new")
+        await until(lambda: shows("new"))

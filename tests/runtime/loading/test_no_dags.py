@@ -1,5 +1,7 @@
 """What looks like DAGs and gives none is reported."""
 
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -29,3 +31,10 @@ async def test_a_scan_names_each_such_file_and_nothing_that_has_a_use(tmp_path):
         "swallowing.py": "ERROR shop.yaml has no owner",
         **dict.fromkeys(["uncalled.py", "unread.yaml", "nested.zip", "packed.tar.gz"], ""),
     }
+
+
+def test_check_prints_them_with_what_they_logged_and_still_passes(tmp_path):
+    write(tmp_path / "swallowing.py", SWALLOWING)
+    command = [sys.executable, "-m", "runtime", "check", "."]
+    printed = subprocess.check_output(command, cwd=tmp_path, text=True)
+    assert "swallowing.py gives no DAG" in printed and "shop.yaml has no owner" in printed

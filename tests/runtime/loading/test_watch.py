@@ -62,7 +62,7 @@ async def test_only_the_files_that_a_change_affects_are_imported_again(tmp_path)
         write(dags / "conf/a.txt", "1")
         await view.describes("a", "11000")
         variables.values["key"] = "1"
-        view.folder.variable_changed("key")
+        view.folder.value_changed("variable", "key")
         await view.describes("a", "11100")
         write(tmp_path / "outside.txt", "1")
         await view.describes("a", "11110")
@@ -82,7 +82,7 @@ async def test_a_file_that_changes_its_own_inputs_is_not_imported_for_ever(tmp_p
     """
     write(tmp_path / "a.py", dag_file("a", own + "    " + counting(tally)))
     async with watching(tmp_path, Variables(count="")) as view:
-        view.folder.variable_changed("count")
+        view.folder.value_changed("variable", "count")
         write(tmp_path / "b.py", dag_file("b"))
         await view.describes("b", None)
     assert tally.read_text() == "."
