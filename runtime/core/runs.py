@@ -163,7 +163,7 @@ class Runs:
     def end(self, run: LiveRun) -> None:
         core, row, dag = self._core, run.row, run.dag
         self.forget(run)
-        row.state, row.ended_at = _final_state(run), core.now
+        row.state, row.ended_at = _final_state(run), _kept_end(run) or core.now
         if row.state == SUCCESS and run.detail:
             run.detail.error = run.detail.failed_task_id = None
         core.changes.runs[run.key] = run
@@ -260,6 +260,14 @@ def _final_state(run: LiveRun) -> str:
         return SUCCESS
     is_blameless = detail and detail.has_cancelled and not (detail.error or detail.failed_task_id)
     return CANCELLED if is_blameless else FAILED
+
+
+def _kept_end(run: LiveRun) -> float | None:
+    """A mark that leaves nothing to run changes how a run ended, but not when."""
+    detail = run.detail
+    if detail and detail.resumed_at and detail.earlier_ends and not run.is_active:
+        return max(detail.earlier_ends[-1].ended_at, run.row.started_at or 0)
+    return None
 
 
 def _is_automatic(row: RunRow) -> bool:

@@ -94,7 +94,8 @@ class Emitter:
             self._said[run.key].setdefault((*instance.key[1:], instance.try_number), "")
         elif state in TYPES and (instance.started_at is not None or state == SUCCESS):
             error = instance.detail.error if instance.detail else None
-            times = instance.started_at, instance.ended_at
+            marked_at = instance.detail.marked_at if instance.detail else None
+            times = instance.started_at, marked_at or instance.ended_at
             encoded = msgpack.encode(error) if error else None
             attempt = AttemptRow(*instance.key, instance.try_number, state, *times, encoded)
             self._note(run, attempt, TYPES[state])

@@ -44,6 +44,8 @@ class Happening(Struct, frozen=True):
     def of(cls, kind: str, run: LiveRun, attempt: AttemptRow | None, now: float) -> Happening:
         timed = attempt or run.row
         at = (timed.started_at if kind == "START" else timed.ended_at) or now
+        if attempt is None and run.detail and run.detail.resumed_at:
+            at = now  # A marked run keeps its times, but this must follow its earlier events.
         about = kind, at, run.dag_index.spec.project, run.info, run.dag_index.source.semantics
         if attempt is None:
             return cls(*about, error=run.detail.error if run.detail else None)

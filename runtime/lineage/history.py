@@ -94,12 +94,12 @@ class Past(Present):
         return moment is not None and moment <= self._moment
 
     def _then(self, row: RunRow) -> RunRow:
-        if self._had_come(row.ended_at):
-            return row
         for end in row.decode_detail().earlier_ends:
             if end.ended_at <= self._moment < end.reopened_at:
                 detail = msgpack.encode(RunDetail(error=end.error))
                 return replace(row, state=end.state, ended_at=end.ended_at, detail=detail)
+        if self._had_come(row.ended_at):
+            return row
         state = QUEUED if row.started_at is None or row.run_after > self._moment else RUNNING
         return replace(row, state=state, ended_at=None, detail=None)
 

@@ -196,8 +196,7 @@ def _summaries(counts: queries.Rows, lengths: dict[str, int]) -> dict[str, TaskS
 async def _counts(session: Session, run: RunRow, lengths: dict[str, int]) -> queries.Rows:
     if run.ended_at is None or sum(lengths.values()) < LARGE_RUN:
         return await queries.task_counts(session.db, run.id)
-    # A virtual clock stands still, so there a run can be edited and end again at the same moment.
-    key = run.id, run.ended_at, await queries.last_edit(session.db, run.dag_id, run.ended_at + 1)
+    key = run.id, run.ended_at, len(run.decode_detail().earlier_ends)  # A mark may keep its end.
     kept = _counted.setdefault(session, OrderedDict())
     kept[key] = rows = kept.pop(key, None) or await queries.task_counts(session.db, run.id)
     if len(kept) > LARGE_RUNS_KEPT:

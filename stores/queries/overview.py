@@ -118,12 +118,6 @@ async def task_counts(db: Reader, run: int) -> Rows:
     )
 
 
-async def last_edit(db: Reader, dag_id: str, until: float) -> int:
-    """The id of the DAG's latest audit entry up to a moment."""
-    query = "SELECT coalesce(max(id), 0) FROM audit WHERE dag_id = ? AND id <= ?"
-    return int((await db.fetch(query, dag_id, min(int(until * 1e9), 2**63 - 1)))[0][0])
-
-
 async def plain_states(db: Reader, runs: Sequence[int]) -> Rows:
     """Run, task id, state and try of every task, for runs in which none is expanded."""
     query = "SELECT run, task_id, state, try_number FROM task_instance WHERE run IN"

@@ -122,6 +122,19 @@ async def test_a_mark_keeps_the_times_of_the_task_and_the_start_of_its_run(start
         assert "dagrun_timeout" in (await run.wait()).details.error
 
 
+async def test_a_mark_that_leaves_nothing_to_run_keeps_the_end_of_the_run(start, clock):
+    with DAG("d") as dag:
+        step("a", lambda ds: True)
+    async with start(dag) as rt:
+        run = await (await rt.trigger("d", run_id="r")).wait()
+        before = run.details
+        await clock.advance(400)
+        await rt.mark("d", "r", "a", "success")
+        after = (await run.refresh()).details
+        assert after.state == "success"
+        assert (after.started_at, after.ended_at) == (before.started_at, before.ended_at)
+
+
 async def test_marking_a_run_failed_leaves_its_finished_tasks_and_runs_its_teardown(start):
     gate = Gate()
     with DAG("d") as dag:

@@ -100,12 +100,12 @@ function failureItem(failure) {
         error && h("div.error-text.clip", { title: error }, error),
         h(
           "div.sub.clip",
+          isSettled(failure) && [failure.is_retired ? tag("Retired", "warning") : tag("Succeeded since"), " "],
           ago(failure.ended_at),
           ` · ${run_id}`,
           failure.failures > 1 && ` · ${failure.failures} recent failures`,
         ),
       ),
-      failure.is_retired ? tag("Retired", "warning") : failure.is_recovered && tag("Succeeded since"),
       h("span.button", task_id ? "Open log" : "Open run"),
     ),
   );
