@@ -7,6 +7,7 @@ import json
 import os
 import ssl
 from collections.abc import AsyncGenerator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -106,11 +107,23 @@ def client_for(paths: str | None, context: str | None) -> tuple[httpx2.AsyncClie
     options["verify"].verify_flags &= ~ssl.VERIFY_X509_STRICT
     if document:
         user = document["user"][config.context.user]
+        cluster = document["cluster"][config.context.cluster]
         if "as" in user:
             raise ValueError("its user has `as`, and impersonation is not supported")
+        if proxy := cluster.get("proxy-url"):
+            if not proxy.startswith(("http://", "https://")):
+                raise ValueError("its proxy-url is not an http:// or https:// address")
+            options["proxy"] = proxy
+        if name := cluster.get("tls-server-name"):
+            options["event_hooks"] = {"request": [partial(_expect_name, name)]}
         if user.get("exec") and not (user.get("token") or user.get("tokenFile")):
-            options["auth"] = PluginAuth(user["exec"], document["cluster"][config.context.cluster])
+            options["auth"] = PluginAuth(user["exec"], cluster)
     return httpx2.AsyncClient(**options), config.namespace
+
+
+async def _expect_name(name: str, request: httpx2.Request) -> None:
+    """Ask the server for this name, and check its certificate against it."""
+    request.extensions["sni_hostname"] = name
 
 
 def _find(paths: str | None) -> tuple[KubeConfig, dict[str, dict[Any, Any]]]:

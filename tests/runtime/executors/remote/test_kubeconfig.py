@@ -1,5 +1,6 @@
 """Kubeconfigs as people have them, against a TLS server that only checks tokens."""
 
+import asyncio
 import contextlib
 import http.server
 import json
@@ -42,11 +43,11 @@ def server(tmp_path):
         server.shutdown()
 
 
-def write(path, server, user, host="127.0.0.1"):
+def write(path, server, user, host="127.0.0.1", more=None):
     cluster = {"server": f"https://{host}:{server.server_port}", "certificate-authority": "ca.crt"}
     context = {"cluster": "c", "user": "u", "namespace": "mine"}
     config = {
-        "clusters": [{"name": "c", "cluster": cluster}],
+        "clusters": [{"name": "c", "cluster": cluster | (more or {})}],
         "contexts": [{"name": "here", "context": context}],
         "users": [{"name": "u", "user": user}],
         "current-context": "here",
@@ -116,3 +117,32 @@ async def test_a_command_gives_the_token_and_renews_it(server, tmp_path, version
         for server.token in "first", "second":
             (tmp_path / "token").write_text(server.token)
             assert await cluster.list("") == (["mine"], "1")
+
+
+async def test_the_certificate_is_checked_against_tls_server_name(server, tmp_path):
+    path, user = tmp_path / "config", {"token": "first"}
+    async with opened(
+        write(path, server, user, "localhost", {"tls-server-name": "127.0.0.1"})
+    ) as c:
+        assert await c.list("") == (["mine"], "1")
+    async with opened(write(path, server, user, more={"tls-server-name": "localhost"})) as c:
+        with pytest.raises(ClusterError, match="certificate is not trusted"):
+            await c.list("")
+
+
+async def test_calls_go_through_proxy_url(server, tmp_path):
+    path, user, asked = tmp_path / "config", {"token": "first"}, []
+
+    async def decline(reader, writer):
+        asked.append((await reader.readuntil(b"\r\n\r\n")).split()[:2])
+        writer.write(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(decline, "127.0.0.1", 0) as proxy:
+        url = f"http://127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        async with opened(write(path, server, user, more={"proxy-url": url})) as cluster:
+            with pytest.raises(ClusterError, match="502"):
+                await cluster.list("")
+    assert asked == [[b"CONNECT", b"127.0.0.1:%d" % server.server_port]]
+    with pytest.raises(InvalidInput, match="proxy-url"):
+        Cluster(write(path, server, user, more={"proxy-url": "socks5://127.0.0.1"}), None, None)
