@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from runtime.core.model import LiveDag
 from runtime.core.new_run import new_run
-from runtime.sdk.support.dates import LAST_MOMENT
 from runtime.states import FAILED, SUCCESS
 
 if TYPE_CHECKING:
@@ -121,8 +120,6 @@ class Schedules:
                 tick = dag.schedule.next(tick, core.now)  # An edited timetable may repeat one.
             if tick and last and tick.run_after <= last.run_after:
                 raise ValueError("it gave a run that is not later than the last one")
-            if tick and not max(tick) <= LAST_MOMENT:
-                raise ValueError("its next run is after the year 9999. Shorten the schedule.")
         except (Exception, SystemExit) as failure:  # A custom timetable is the user's code.
             tick, error = None, f"The timetable failed: {type(failure).__name__}: {failure}"
             dag.timer = core.timers.add(core.now + RETRY_TIMETABLE_AFTER, self.arm, dag)

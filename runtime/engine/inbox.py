@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Struct, msgpack
 
 from runtime.commands import Command, Deploy, Deposed, Reply, Trigger
+from runtime.core.changes import Changes
 from runtime.core.containment import describe
 from runtime.core.core import BUDGET
 from runtime.engine import backfills, controls, edits, start_run  # noqa: F401 (they register)
@@ -128,6 +129,9 @@ class CommandInbox:
     def refuse(self, table: Table[Any], key: Values, reason: str) -> None:
         """Answer with an error the commands that put a row which the database will not take."""
         for pending in [each for each in self._uncommitted if (table, key) in each.rows]:
+            for place in pending.rows:
+                if place[0] is AUDIT:
+                    self._engine.core.changes.rows.pop(place, None)
             self._answer(pending, InvalidInput(reason))
             self._reply(pending, InvalidInput(reason))
 
@@ -152,17 +156,24 @@ class CommandInbox:
         async with _holding_history(engine) if holds_history else nullcontext():
             if handler.reads_store:
                 await engine.tick.flush()
-            changes, earlier = engine.core.changes, len(engine.core.changes.rows)
+            since = self._mark()
             answer = await handler.apply(engine, command)
             if handler.audit and is_real:
                 self.audit(command, handler.audit(command))
             if not holds_history:
-                rows = engine.core.changes.rows
-                earlier = earlier if engine.core.changes is changes else 0
-                pending.rows = set(islice(reversed(rows), max(len(rows) - earlier, 0)))
+                pending.rows = self._put_since(*since)
             self._reply(pending, answer)
             if holds_history:
                 await engine.tick.flush()
+
+    def _mark(self) -> tuple[Changes, int]:
+        changes = self._engine.core.changes
+        return changes, len(changes.rows)
+
+    def _put_since(self, changes: Changes, earlier: int) -> set[tuple[Table[Any], Values]]:
+        rows = self._engine.core.changes.rows
+        earlier = earlier if self._engine.core.changes is changes else 0
+        return set(islice(reversed(rows), max(len(rows) - earlier, 0)))
 
     async def _trigger(self, group: list[Pending]) -> None:
         """Triggers that arrive together share one look-up of their run ids."""
@@ -179,8 +190,9 @@ class CommandInbox:
             role = self._engine.role
             is_ours = role.schedules or (role.executes and pending.row is None)
             try:
+                since = self._mark()
                 row = await start_run.trigger(self._engine, command, known, is_ours)
-                pending.rows = ((RUN, (row.id,)),)
+                pending.rows = {(RUN, (row.id,)), *self._put_since(*since)}
                 self._reply(pending, row)
             except Exception as error:
                 self._reply(pending, self._refusal(pending, error))

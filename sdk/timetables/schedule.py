@@ -8,6 +8,7 @@ from itertools import takewhile
 import msgspec
 
 from runtime.sdk.spec import ScheduleSpec
+from runtime.sdk.support.dates import LAST_MOMENT
 from runtime.sdk.timetables.base import Timetable
 from runtime.sdk.timetables.compiling import StoredTimetable
 from runtime.sdk.timetables.custom import CustomRule
@@ -40,9 +41,12 @@ class Schedule:
         tick = self._rule.next(last, now, self._bounds)
         if (limit := self._spec.skip_ticks_later_than) is not None:
             tick = self._first_on_time(tick, now, now - limit)
-        if tick is None or (end_date := self._spec.end_date) is None:
-            return tick
-        return None if self._rule.is_past(tick, end_date) else tick
+        end_date = self._spec.end_date
+        if tick is None or (end_date is not None and self._rule.is_past(tick, end_date)):
+            return None
+        if not max(tick) <= LAST_MOMENT:
+            raise ValueError("its next run is after the year 9999. Shorten the schedule.")
+        return tick
 
     def between(self, since: float, until: float) -> Iterator[Tick]:
         """Ticks with logical dates in the closed span, whatever the DAG's dates and catchup."""

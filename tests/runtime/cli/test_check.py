@@ -81,3 +81,15 @@ def test_a_mistyped_executor_is_an_error(command, write):
     write("dags/a.py", "from runtime.sdk import DAG\ndag = DAG('a', executor='proces')")
     (error,) = command("check", "--json", code=2).json["errors"]
     assert "executor 'proces'" in error["message"] and "'process'" in error["message"]
+
+
+def test_a_next_run_after_the_year_9999_is_an_error(command, write):
+    text = """
+        from datetime import datetime, timedelta
+        from runtime.sdk import DAG
+
+        with DAG("far", schedule=timedelta(days=3_000_000), start_date=datetime(2020, 1, 1)):
+            pass
+    """
+    (error,) = command("check", write("far.py", text), "--json", code=2).json["errors"]
+    assert "after the year 9999" in error["message"]

@@ -307,7 +307,7 @@ async def test_an_outcome_that_cannot_be_passed_on_fails_its_attempt(monkeypatch
             await (await rt.trigger("d")).result()
 
 
-async def test_a_refused_signal_wakes_no_task(start):
+async def test_a_refused_signal_wakes_no_task_and_is_not_audited(start):
     with DAG("d") as dag:
         SignalSensor(task_id="paid", name="paid")
     async with start(dag) as rt:
@@ -320,6 +320,15 @@ async def test_a_refused_signal_wakes_no_task(start):
         await rt.signal("paid", "stored")
         await run.wait()
         assert await run.xcom("paid") == "stored"
+        assert not list(await rt.list_audit(search="refused"))
+
+
+async def test_a_refused_trigger_is_not_audited(start):
+    async with start(pipeline("d")) as rt:
+        await forbid(rt, "dag_run", "run_id = 'refused'")
+        with pytest.raises(InvalidInput):
+            await rt.acting_as("refused").trigger("d", run_id="refused")
+        assert not list(await rt.list_audit(search="refused"))
 
 
 async def test_a_deletion_that_is_sent_again_after_its_commit_succeeds_once(start):
