@@ -61,6 +61,15 @@ class GetMapLength(Request[int]):
     task_id: str
 
 
+class CountXComs(Request[int]):
+    """How many of a mapped task's instances below an index pushed the key, in the caller's run."""
+
+    answer = int
+    task_id: str
+    key: str
+    below: int
+
+
 class GetXComs(Request[list[tuple[int, bytes]]]):
     """A page of a mapped task's values, with their map indexes, from `first_index` on."""
 
@@ -157,8 +166,15 @@ class StartRun(Request[bool]):
     conf: bytes
     logical_date: float | None = None
     reset: bool = False  # Clear a run that already has this id.
-    own_since: float | None = None  # A run that was made since then is an earlier try's.
+    own_since: float | None = None  # Given if a run that an earlier try made will do.
     refuse_paused: bool = False
+    started_by: str | None = None  # The task's idempotency key.
+
+    def accepts(self, started_by: str | None, created_at: float) -> bool:
+        """Whether an earlier try made the run. One of format 1 names no task, so its age tells."""
+        if self.own_since is None:
+            return False
+        return started_by == self.started_by if started_by else created_at >= self.own_since
 
 
 AnyRequest = (
@@ -166,6 +182,7 @@ AnyRequest = (
     | GetItem
     | ListXComs
     | GetMapLength
+    | CountXComs
     | GetXComs
     | GetVariable
     | SetVariable

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from math import prod
 
+from runtime.core.zips import lengths_by_place
 from runtime.sdk.spec import CombinedLength, DagSpec, FixedLength, Length, TaskSpec, XComLength
 from runtime.sdk.workloads import Source
 
@@ -30,6 +31,7 @@ class IndexedTask:
         "downstream",
         "guarded_by_setup",
         "is_leaf",
+        "length",
         "mapped_keys",
         "prerequisites",
         "priority",
@@ -43,7 +45,7 @@ class IndexedTask:
         "upstreams",
     )
 
-    def __init__(self, spec: TaskSpec) -> None:
+    def __init__(self, spec: TaskSpec, length: Length | None) -> None:
         self.spec = spec
         self.task_id = spec.task_id
         self.downstream: list[IndexedTask] = []  # Those that wait for all of its instances.
@@ -52,7 +54,8 @@ class IndexedTask:
         self.guarded_by_setup: list[IndexedTask] = []  # Of those, the ones that it is a setup of.
         self.same_index_dependents: list[IndexedTask] = []
         self.same_index_prerequisites: list[IndexedTask] = []
-        self.sources = tuple(_sources(spec.expand)) if spec.expand else ()
+        self.length = length  # The spec's, with the gaps that a `zip` keeps.
+        self.sources = tuple(dict.fromkeys(_sources(spec.expand, length))) if length else ()
         self.mapped_keys: tuple[str, ...] = ()
         self.upstreams = self.same_index_upstreams = self.prerequisites = 0
         self.priority = spec.priority_weight
@@ -74,7 +77,11 @@ class DagIndex:
         self.spec = spec
         self.version = version
         self.source = source
-        self.tasks = {task.task_id: IndexedTask(task) for task in spec.tasks}
+        lengths = lengths_by_place(spec.tasks) if source.semantics.zip_by_index else {}
+        self.tasks = {
+            task.task_id: IndexedTask(task, lengths.get(task.task_id, task.expand))
+            for task in spec.tasks
+        }
         for task in self.tasks.values():
             self._wire(task)
         self.roots = [
@@ -176,12 +183,12 @@ def _require(task: IndexedTask, prerequisite: IndexedTask) -> None:
         task.prerequisites += 1
 
 
-def _sources(length: Length) -> Iterator[XComLength]:
-    if isinstance(length, XComLength):
-        yield length
-    elif isinstance(length, CombinedLength):
-        for part in length.parts:
-            yield from _sources(part)
+def _sources(*lengths: Length | None) -> Iterator[XComLength]:
+    for length in lengths:
+        if isinstance(length, XComLength):
+            yield length
+        elif isinstance(length, CombinedLength):
+            yield from _sources(*length.parts)
 
 
 def _decides_run(task: IndexedTask) -> bool:

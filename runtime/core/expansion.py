@@ -18,8 +18,8 @@ def find_length(task: TaskInRun, verdict: str, limit: int) -> tuple[int, str]:
     With a length of zero it ends as a single instance, which is given a note of why.
     """
     indexed, run = task.indexed, task.run
-    assert indexed.spec.expand
-    known = source_lengths(task)
+    assert indexed.length
+    known = _known_lengths(task)
     missing = {
         source: run.task(run.dag_index.tasks[source.task_id]).outcomes
         for source in indexed.sources
@@ -35,7 +35,7 @@ def find_length(task: TaskInRun, verdict: str, limit: int) -> tuple[int, str]:
         note = f"{source.task_id!r} left no list or dict under {source.key!r} to map over"
         task.instance(-1).ensure_detail().note = note
         return 0, UPSTREAM_FAILED if missing[source] & (OK | BAD) else SKIPPED
-    length = length_of(indexed.spec.expand, known)
+    length = length_of(indexed.length, known)
     if length > limit:
         task.instance(-1).ensure_detail().error = Error(
             "MapTooLong",
@@ -47,7 +47,20 @@ def find_length(task: TaskInRun, verdict: str, limit: int) -> tuple[int, str]:
 
 
 def source_lengths(task: TaskInRun) -> dict[str, dict[str, int]]:
-    """The lengths of what a task is mapped over, by task and key."""
+    """The lengths of what an expanded task is mapped over, by task and key.
+
+    None are given if its `zip` has outgrown it, so that it fails and drops no pair in silence.
+    A run of format 1 was expanded without the gaps.
+    """
+    known, length = _known_lengths(task), task.indexed.length
+    if length and task.taken and length != task.indexed.spec.expand:
+        is_known = all(source.key in known[source.task_id] for source in task.indexed.sources)
+        if is_known and length_of(length, known) > len(task.taken):
+            return {}
+    return known
+
+
+def _known_lengths(task: TaskInRun) -> dict[str, dict[str, int]]:
     known: dict[str, dict[str, int]] = {}
     for source in task.indexed.sources:
         feeder = task.run.task(task.run.dag_index.tasks[source.task_id])

@@ -51,6 +51,7 @@ class TaskRequests:
             protocol.GetItem: self._item,
             protocol.ListXComs: self._indexes,
             protocol.GetMapLength: self._map_length,
+            protocol.CountXComs: self._count,
             protocol.GetXComs: self._page,
             protocol.GetVariable: self._variable,
             protocol.SetVariable: self._set_variable,
@@ -109,6 +110,9 @@ class TaskRequests:
 
     async def _map_length(self, ask: protocol.GetMapLength, run: RunInfo, _: object) -> int:
         return await xcoms.map_length(self._db, run.key, ask.task_id)
+
+    async def _count(self, ask: protocol.CountXComs, run: RunInfo, _: object) -> int:
+        return await self._values.count_below(run.key, ask.task_id, ask.key, ask.below)
 
     async def _page(
         self, ask: protocol.GetXComs, run: RunInfo, _: object
@@ -173,7 +177,7 @@ class TaskRequests:
             remedy = "Unpause it, or unset fail_when_dag_is_paused."
             raise RequestFailed(f"DAG {ask.dag_id!r} is paused. {remedy}")
         if row := await runs.find_run(self._db, ask.dag_id, ask.run_id):
-            if ask.own_since is not None and row.created_at >= ask.own_since:
+            if ask.accepts(row.decode_detail().started_by, row.created_at):
                 return True
             if ask.reset:
                 clear = Clear([Selection(ask.dag_id, ask.run_id)], actor=actor)
@@ -184,7 +188,9 @@ class TaskRequests:
             return ask.reset
         try:
             conf = codec.decode(ask.conf)
-            await session.trigger(ask.dag_id, conf, ask.run_id, ask.logical_date, actor)
+            await session.trigger(
+                ask.dag_id, conf, ask.run_id, ask.logical_date, actor, started_by=ask.started_by
+            )
         except Conflict:
             if not await runs.find_run(self._db, ask.dag_id, ask.run_id):
                 raise
@@ -201,4 +207,4 @@ def _rests_on_absence(request: Request[Any], answer: Any) -> bool:
     """Whether the answer would be wrong, and look right, if the database had lost XComs."""
     if isinstance(request, protocol.GetXCom):
         return answer is None
-    return isinstance(request, protocol.ListXComs | protocol.GetXComs)
+    return isinstance(request, protocol.ListXComs | protocol.CountXComs | protocol.GetXComs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
@@ -150,6 +151,13 @@ class XComCache:
             raise _gone(task_id, position)
         return items[position]
 
+    async def count_below(self, run: int, task_id: str, key: str, index: int) -> int:
+        cache = self._mapped_inputs.setdefault(run, {}).setdefault(task_id, {})
+        return bisect_left(await self._indexes(cache, run, task_id, key), index)
+
+    async def _indexes(self, cache: MappedInputCache, run: int, task: str, key: str) -> list[int]:
+        return await self._once(cache, (key,), partial(xcoms.indexes, self._db, run, task, key))
+
     async def _split(self, run: int, task_id: str, key: str) -> list[bytes] | None:
         whole = await self.get(run, task_id, -1, key)
         try:
@@ -162,7 +170,7 @@ class XComCache:
     async def _nth_value(
         self, cache: MappedInputCache, run: int, task: str, key: str, position: int
     ) -> bytes:
-        indexes = await self._once(cache, (key,), partial(xcoms.indexes, self._db, run, task, key))
+        indexes = await self._indexes(cache, run, task, key)
         if position >= len(indexes):
             raise _gone(task, position)
         number, offset = divmod(position, PAGE)

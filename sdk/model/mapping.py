@@ -73,6 +73,12 @@ class Expansion:
         return lengths[0] if len(lengths) == 1 else CombinedLength("product", lengths)
 
     @property
+    def sole_output(self) -> XComArg | None:
+        """The output whose items are the instances, one for one."""
+        first, *others = self.sources
+        return first if isinstance(first, XComArg) and not others else None
+
+    @property
     def written(self) -> Iterator[tuple[str, Any]]:
         """The values that stand in the DAG file, by argument. Only these are rendered."""
         raise NotImplementedError

@@ -82,8 +82,8 @@ class TaskRuntime:
         lengths = getattr(self.workload, "lengths", None) or {}
         if key not in lengths.get(task_id, ()):
             raise LookupError(
-                f"This run was not expanded over task {task_id!r}: the DAG's code has changed "
-                "since it began. Start a new run."
+                f"This run was not expanded over task {task_id!r}: the DAG's code or the "
+                "number of items has changed since. Clear all of this task to expand it again."
             )
         length: int = lengths[task_id][key]
         return length

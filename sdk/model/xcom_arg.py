@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
 from runtime.sdk import codec
@@ -14,7 +14,7 @@ from runtime.sdk.model.argument_copier import Untestable
 from runtime.sdk.model.lazy_xcoms import LazyXComSequence, TransformedSequence
 from runtime.sdk.model.node import TaskNode, WorkScope
 from runtime.sdk.model.wiring import Wirable, Wirables
-from runtime.sdk.protocol import GetItem, GetMapLength, GetXCom
+from runtime.sdk.protocol import CountXComs, GetItem, GetMapLength, GetXCom, ListXComs
 from runtime.sdk.spec import EVERY_INSTANCE, RETURN_KEY, CombinedLength, Length, XComLength
 from runtime.sdk.support.awaiting import is_async_callable
 
@@ -76,8 +76,16 @@ class XComArg(Untestable, Wirable):
         return _Concat((self, *others))
 
     def with_gaps(self) -> XComArg:
-        """The same, with an item for each instance of a mapped task: None if it left no value."""
+        """The same, with an item for each input of a mapped task: None if it led to no value."""
         return self
+
+    async def filled(self, runtime: TaskRuntime) -> list[bool]:
+        """For each item of what `with_gaps` gave, whether it is no gap."""
+        return [True] * len(await self.items(runtime))
+
+    async def filled_before(self, runtime: TaskRuntime, place: int) -> int:
+        """How many of those before a place are no gap, in a task that is mapped over them."""
+        return place
 
     def length(self) -> Length:
         """How many items it has, in terms that the engine can work out."""
@@ -220,11 +228,19 @@ class _Derived(XComArg):
 
 
 class _ByIndex(_Derived):
-    """A mapped task's output in which each item's position is its instance's map index."""
+    """A mapped task's output in which each item stands at the place of its instance's input.
+
+    That is its map index, unless the task is expanded over other mapped results: it has no
+    instance where those have a gap, and its items then take their places.
+    """
 
     def __init__(self, output: PlainXComArg[Any]) -> None:
         super().__init__((output,))
         self._task_id, self._key = output.operator.task_id, output.key
+        expansion = output.operator.expansion
+        source = expansion.sole_output if expansion else None
+        places = source.with_gaps() if source is not None else None
+        self._places = None if places is source else places
 
     def __repr__(self) -> str:
         return repr(self.parts[0])
@@ -234,16 +250,44 @@ class _ByIndex(_Derived):
         if not isinstance(values, LazyXComSequence):  # The reader is in the same mapped group.
             return values
         by_index = dict(zip(values.indexes, [value async for value in values], strict=True))
-        return list(map(by_index.get, range(await runtime.ask(GetMapLength(self._task_id)))))
+        return [by_index.get(index) for index in await self._indexes(runtime)]
+
+    async def filled(self, runtime: TaskRuntime) -> list[bool]:
+        pushed = set(await runtime.ask(ListXComs(self._task_id, self._key)))
+        return [index in pushed for index in await self._indexes(runtime)]
+
+    async def instance_count(self, runtime: TaskRuntime) -> int:
+        count: int = await runtime.ask(GetMapLength(self._task_id))
+        return count
+
+    async def _indexes(self, runtime: TaskRuntime) -> Sequence[int]:
+        """The map index at each place, or -1 where there is no instance."""
+        if self._places is None:
+            return range(await self.instance_count(runtime))
+        indexes = itertools.count()
+        return [next(indexes) if filled else -1 for filled in await self._places.filled(runtime)]
+
+    async def filled_before(self, runtime: TaskRuntime, place: int) -> int:
+        index = await self._instances_before(runtime, place)
+        count: int = await runtime.ask(CountXComs(self._task_id, self._key, index))
+        return count
+
+    async def _instances_before(self, runtime: TaskRuntime, place: int) -> int:
+        return place if self._places is None else await self._places.filled_before(runtime, place)
 
     def length(self) -> Length:
-        return XComLength(self._task_id, EVERY_INSTANCE)
+        return self.parts[0].length()  # The engine counts the places: see `runtime.core.zips`.
 
     def count(self, runtime: TaskRuntime) -> int:
-        return runtime.length_of(self._task_id, EVERY_INSTANCE)
+        if self._places is None:
+            return runtime.length_of(self._task_id, EVERY_INSTANCE)
+        return self._places.count(runtime)
 
     async def item(self, runtime: TaskRuntime, position: int) -> Any:
-        data = await runtime.ask(GetXCom(self._task_id, self._key, position))
+        index = await self._instances_before(runtime, position)
+        if index == await self._instances_before(runtime, position + 1):
+            return None
+        data = await runtime.ask(GetXCom(self._task_id, self._key, index))
         return None if data is None else codec.decode(data)
 
 
@@ -261,6 +305,12 @@ class _Map(_Derived):
         if (source := self.parts[0].with_gaps()) is self.parts[0]:
             return self
         return _Map(source, lambda item: None if item is None else self.function(item))
+
+    async def filled(self, runtime: TaskRuntime) -> list[bool]:
+        return await self.parts[0].filled(runtime)
+
+    async def filled_before(self, runtime: TaskRuntime, place: int) -> int:
+        return await self.parts[0].filled_before(runtime, place)
 
     def length(self) -> Length:
         return self.parts[0].length()
@@ -282,9 +332,10 @@ class _Zip(_Derived):
 
     async def fetch(self, runtime: TaskRuntime) -> Any:
         columns = [await part.items(runtime) for part in self.parts]
+        await self._refuse_shift(runtime, list(map(len, columns)))
         if self.fillvalue is NOT_GIVEN:
             return list(zip(*columns, strict=False))
-        return list(zip_longest(*columns, fillvalue=self.fillvalue))
+        return list(itertools.zip_longest(*columns, fillvalue=self.fillvalue))
 
     def length(self) -> Length:
         return CombinedLength("min" if self.fillvalue is NOT_GIVEN else "max", self._lengths())
@@ -294,11 +345,29 @@ class _Zip(_Derived):
         return pick(part.count(runtime) for part in self.parts)
 
     async def item(self, runtime: TaskRuntime, position: int) -> Any:
+        sizes = [part.count(runtime) for part in self.parts]
+        await self._refuse_shift(runtime, sizes)
         row = [
-            await part.item(runtime, position) if position < part.count(runtime) else self.fillvalue
-            for part in self.parts
+            await part.item(runtime, position) if position < size else self.fillvalue
+            for part, size in zip(self.parts, sizes, strict=True)
         ]
         return tuple(row)
+
+    async def _refuse_shift(self, runtime: TaskRuntime, sizes: list[int]) -> None:
+        """A list that is as long as a part would be without its gaps was most likely made so."""
+        if len(set(sizes)) == 1:
+            return
+        for part, size in zip(self.parts, sizes, strict=True):
+            while isinstance(part, _Map):
+                part = part.parts[0]
+            count = await part.instance_count(runtime) if isinstance(part, _ByIndex) else 0
+            if 0 < count < size and count in sizes:
+                raise ValueError(
+                    f"{self!r} cannot tell which items belong together. {part!r} has {count} "
+                    f"instances for {size} inputs, as some results above it were None or "
+                    f"skipped, and another part has {count} items. Zip it with the first "
+                    "inputs or with those results, or have the task return its input too."
+                )
 
 
 class _Concat(_Derived):
@@ -310,6 +379,17 @@ class _Concat(_Derived):
     def with_gaps(self) -> XComArg:
         parts = tuple(part.with_gaps() for part in self.parts)
         return self if parts == self.parts else _Concat(parts)
+
+    async def filled(self, runtime: TaskRuntime) -> list[bool]:
+        return [filled for part in self.parts for filled in await part.filled(runtime)]
+
+    async def filled_before(self, runtime: TaskRuntime, place: int) -> int:
+        total = 0
+        for part in self.parts:
+            if within := min(place, part.count(runtime)):
+                total += await part.filled_before(runtime, within)
+                place -= within
+        return total
 
     def length(self) -> Length:
         return CombinedLength("sum", self._lengths())

@@ -2,6 +2,7 @@
 
 import pytest
 
+from runtime import Runtime
 from runtime.sdk import DAG, TriggerDagRunOperator, dag, task
 from runtime.sdk.exceptions import AirflowSkipException, ArgumentError
 from runtime.sdk.support.semantics import BY_AIRFLOW_VERSION, current_semantics
@@ -58,6 +59,63 @@ async def test_zip_keeps_those_places_through_map_and_concat():
         *[(None, "none"), ("OF A", "a"), (None, "skip"), ("OF B", "b"), (None, "none")],
         ("none", 0),
     ]
+
+
+@task
+async def shout(text):
+    return None if text == "of a" else text.upper()
+
+
+async def test_results_that_were_mapped_again_stay_beside_the_first_inputs():
+    def combine(names, sums):
+        again = echo.override(task_id="again").expand(value=sums.map(str.title))
+        return names.zip(again, echo.override(task_id="third").expand(value=loud(sums)))
+
+    def loud(sums):
+        return shout.override(trigger_rule="none_failed").expand(text=sums)
+
+    assert await pairs(combine) == [
+        *[("none", None, None), ("a", "Of A", None), ("skip", None, None)],
+        *[("b", "Of B", "OF B"), ("none", None, None)],
+    ]
+
+
+async def test_they_do_so_through_concat():
+    def combine(names, sums):
+        both = echo.override(task_id="both").expand(value=sums.concat(names, sums))
+        return names.concat(names, names).zip(both)
+
+    once = [("none", None), ("a", "of a"), ("skip", None), ("b", "of b"), ("none", None)]
+    assert await pairs(combine) == once + [(name, name) for name, _ in once] + once
+
+
+async def test_a_zip_with_a_list_that_has_lost_the_gaps_fails():
+    with DAG("pairs") as made:
+        sums = takings.expand(shop=shops())
+        zipped = echo.override(task_id="list")(sums).zip(echo.expand(value=sums))
+        echo.override(task_id="each").expand(value=zipped)
+        echo.override(task_id="all")(zipped)
+    async with sandbox(made) as rt:
+        run = await (await rt.trigger("pairs")).wait(20)
+        errors = [each.error for each in await run.tasks() if each.task_id in ("each", "all")]
+    assert len(errors) == 3 and all("cannot tell which items" in error for error in errors)
+
+
+async def test_a_task_that_format_1_expanded_without_the_gaps_drops_no_pair(sqlite_db):
+    with DAG("pairs") as made:
+        names = shops()
+        echo.expand(value=names.zip(takings.expand(shop=names)))
+    async with Runtime(sqlite_db, [made]) as rt:
+        await (await rt.trigger("pairs", run_id="r")).wait(20)
+        shorten = "UPDATE expansion SET length = 2 WHERE task_id = 'echo'"
+        drop = "DELETE FROM task_instance WHERE task_id = 'echo' AND map_index >= 2"
+        await rt.session.db.transact([(shorten, ()), (drop, ())])
+        await rt.clear("pairs", "r", "echo", map_index=1)
+        run = await (await rt.get_run("pairs", "r")).wait(20)
+        assert "Clear all of this task" in (await run.task("echo", 1)).error
+        await rt.clear("pairs", "r", "echo")
+        await run.wait(20)
+        assert len(await run.xcom("echo")) == 5
 
 
 async def test_in_an_airflow_file_zip_passes_over_them(as_airflow):
