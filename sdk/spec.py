@@ -90,6 +90,7 @@ class TaskSpec(Spec, frozen=True):
     code: str = ""  # A digest of the task's function or class, the same in every process.
     reads: tuple[str, ...] | None = None
     """The results among its arguments. None if it has no upstream, and in format 1."""
+    arguments: str = ""  # A digest of its operator's arguments, only if it has lineage.
     is_async: bool = False
     is_empty: bool = False  # Succeeds without being sent to an executor.
 

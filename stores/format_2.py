@@ -5,6 +5,7 @@ from __future__ import annotations
 from runtime.stores.dialect import Dialect
 from runtime.stores.tables.dags import FILE, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
+from runtime.stores.tables.lineage import OWED
 from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.system import LEASE, SERVER, STANDBY
 
@@ -31,4 +32,7 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # A backfill is cancelled with the one that cascaded to it, and keeps its outcome.
         dialect.add_column(BACKFILL, "follows", "''"),
         *dialect.create_table(REDONE),
+        # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
+        f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
+        "WHERE EXISTS (SELECT 1 FROM lineage)",
     ]

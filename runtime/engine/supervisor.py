@@ -22,7 +22,9 @@ from runtime.stores.candidate import Candidate
 from runtime.stores.errors import CommitsLost, CutOff, LeaseLost, StoreUnavailable
 from runtime.stores.lease import Lease, leader
 from runtime.stores.queries.leader import forget_replies, forget_standbys
+from runtime.stores.queries.reader import row_with
 from runtime.stores.tables.commands import REPLY_LIFE
+from runtime.stores.tables.lineage import OWED, REBUILD
 
 if TYPE_CHECKING:
     from runtime.engine.deployment import Deployment
@@ -156,9 +158,16 @@ class Supervisor:
             await asyncio.sleep(1.0)
             with contextlib.suppress(StoreUnavailable):
                 await self._tidy(engine)
+                await self._rebuild_lineage_if_owed(engine)
             await engine.clock.sleep(RETENTION_INTERVAL)
             with contextlib.suppress(StoreUnavailable):  # A standby that lives has spoken by now.
                 await forget_standbys(self.session.db, before_term=engine.lease.term)
+
+    async def _rebuild_lineage_if_owed(self, engine: Engine) -> None:
+        if await row_with(self.session.db, REBUILD, id=OWED):
+            from runtime.lineage.rebuild import rebuild
+
+            await rebuild(self.session.db, engine.clock.now())
 
     async def _tidy(self, engine: Engine) -> None:
         db, days = self.session.db, self.session.settings.retention_days

@@ -20,7 +20,16 @@ from runtime.stores.queries.lineage import dags_with_eras, eras_after, versions_
 from runtime.stores.queries.reader import rows_among
 from runtime.stores.table import Batch
 from runtime.stores.tables.dags import VERSION, VersionRow
-from runtime.stores.tables.lineage import EDGE, ERA, REBUILD, EdgeRow, EraRow, RebuildRow, Shape
+from runtime.stores.tables.lineage import (
+    EDGE,
+    ERA,
+    OWED,
+    REBUILD,
+    EdgeRow,
+    EraRow,
+    RebuildRow,
+    Shape,
+)
 
 DAGS_AT_ONCE = 50
 
@@ -36,6 +45,9 @@ async def rebuild(db: Database, now: float) -> Rebuilt:
         part = dag_ids[start : start + DAGS_AT_ONCE]
         while not await _rebuild_some(db, part, history, total, now):
             pass  # One of them was deployed meanwhile.
+    done = Batch()
+    done.delete(REBUILD, id=OWED)
+    await db.write(done)
     return total
 
 
@@ -147,6 +159,7 @@ async def _restore_eras(db: Database, now: float) -> None:
 
 async def _write(db: Database, batch: Batch, now: float) -> None:
     _, rebuilds = await stored.latest(db)
-    batch.delete(REBUILD, id=rebuilds)
+    if rebuilds != OWED:
+        batch.delete(REBUILD, id=rebuilds)
     batch.put(REBUILD, RebuildRow(rebuilds + 1, now))
     await db.write(batch)

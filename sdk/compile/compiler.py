@@ -11,6 +11,7 @@ from typing import Any, cast
 from runtime.sdk import codec
 from runtime.sdk.assets import Asset
 from runtime.sdk.compile import validation
+from runtime.sdk.compile.arguments import arguments_digest
 from runtime.sdk.compile.inputs import results_read
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.location import Location
@@ -130,6 +131,8 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
         backoff, restart = task.retry_exponential_backoff, task.restart_if_interrupted
         callbacks = _callbacks(task)
         operator = task.stand_in() if isinstance(task, MappedOperator) else task
+        links, sql = task.links(), task.sql_statements()
+        has_lineage = links or sql or task.inlets or task.outlets
         return TaskSpec(
             task_id=task.task_id,
             operator=operator.operator_name,
@@ -137,6 +140,7 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             trigger_rule=choose(TriggerRule, "trigger_rule", task.trigger_rule).value,
             code=digest(getattr(operator, "python_callable", None) or type(operator)),
             reads=results_read(task) if task.upstream_task_ids else None,
+            arguments=arguments_digest(task) if has_lineage else "",
             is_async=task.is_async,
             is_empty=type(task) is EmptyOperator
             and task.is_async
@@ -173,8 +177,8 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             callbacks=callbacks,
             inlets=tuple(item.uri for item in task.inlets if isinstance(item, Asset)),
             outlets=tuple(item.uri for item in task.outlets if isinstance(item, Asset)),
-            links=task.links(),
-            sql=task.sql_statements(),
+            links=links,
+            sql=sql,
             owner=task.owner or None,
             display_name=task.task_display_name,
             doc=_doc(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),

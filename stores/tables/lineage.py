@@ -72,6 +72,9 @@ class RebuildRow(Row):
     at: float
 
 
+OWED = 0
+"""The id of a `RebuildRow` that a migration leaves, until a whole rebuild has followed it."""
+
 _DOWN = ("down_dag", "down_name")
 
 ERA = Table("lineage_era", EraRow, ("dag_id", "step"), (Index("era_step", ("step", "at")),))

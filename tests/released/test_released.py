@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from runtime import Runtime
+from runtime import Client, Runtime
 from runtime.testing import VirtualClock
 from tests.released import stores
 from tests.released.contents import SECRET_KEY, START, VALUES, dags
@@ -63,3 +63,16 @@ async def test_a_released_store_opens_whole_and_resumes(restored):
         assert await live.xcom("values", "reported")
         assert [run.state for run in await rt.list_runs("hourly")] == ["success"] * 4
         assert [run.state for run in await rt.list_runs("consumer")] == ["success"]
+
+
+async def test_the_first_leader_derives_the_lineage_rows_again(restored):
+    async def is_rebuilt():
+        return not await rt.session.db.fetch("SELECT 1 FROM lineage_rebuild WHERE id = 0")
+
+    async with Client(restored, secret_key=SECRET_KEY) as client:
+        await client.session.db.transact([("UPDATE lineage SET task_version = 'stale'", ())])
+    clock = VirtualClock(START + timedelta(hours=2, seconds=2))
+    async with Runtime(restored, dags(is_resumed=True), clock=clock, secret_key=SECRET_KEY) as rt:
+        await eventually(is_rebuilt)
+        versions = await rt.session.db.fetch("SELECT task_version FROM lineage")
+        assert versions and ("stale",) not in versions

@@ -3,7 +3,7 @@
 import random
 import traceback
 from collections import defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 from msgspec.structs import replace
@@ -13,10 +13,12 @@ from runtime.commands import Deploy
 from runtime.commands.load_report import FoundDag, LoadReport
 from runtime.errors import Conflict, InvalidInput, NotFound
 from runtime.lineage import sql_prefetch
+from runtime.lineage.edges import derive
 from runtime.queries.records import when
 from runtime.sdk import (
     DAG,
     Asset,
+    BashOperator,
     DependentSensor,
     EmptyOperator,
     ExternalTaskMarker,
@@ -26,6 +28,7 @@ from runtime.sdk import (
     TriggerDagRunOperator,
     Upstream,
 )
+from runtime.sdk.compile.compiler import compile_dag
 from runtime.sdk.workloads import Source
 from runtime.stores.tables.lineage import EDGE, ERA
 from runtime.testing import VirtualClock, sandbox
@@ -152,6 +155,23 @@ async def test_a_tasks_version_changes_with_its_settings():
             await deploy(rt, dag)
         edges, _ = await rows(rt)
         assert len({edge.task_version for edge in edges}) == 4
+
+
+async def test_a_tasks_version_changes_with_its_arguments_but_not_their_dates_or_secrets():
+    def version(command="load", day=1, password="one", items=None, **more):
+        with DAG("ingest") as dag:
+            given = {"task_id": "load", "outlets": [Asset(ORDERS)], **more}
+            given["env"] = {"DAY": datetime(2030, 1, day), "PASSWORD": password}
+            if items:
+                BashOperator.partial(**given).expand(bash_command=items)
+            else:
+                BashOperator(bash_command=command, **given)
+        (edge,) = derive(compile_dag(dag), {})[1]
+        return edge.task_version
+
+    assert version() == version(day=2, password="two")
+    changes = {}, {"command": "other"}, {"append_env": True}, {"items": ["a"]}, {"items": ["b"]}
+    assert len({version(**change) for change in changes}) == 5
 
 
 async def test_a_project_is_a_target():
