@@ -37,6 +37,7 @@ class Trigger(Command[RunRow]):
     logical_date: float | None
     date_is_given: bool
     id_is_new: bool = False  # It was made up just now, so no run can have it.
+    started_by: str | None = None  # The idempotency key of the task that asks.
 
 
 class Cancel(Command[None]):

@@ -50,7 +50,7 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         _, start, end = engine.catalog.manual_tick(
             dag, date, is_chosen and dag_index.source.semantics.chosen_date_starts_interval
         )
-    row = new_run(
+    run = new_run(
         core,
         dag,
         kind="manual",
@@ -59,7 +59,10 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         logical_date=date,
         interval=(start, end),
         is_ours=is_ours,
-    ).row
+    )
+    if command.started_by:
+        run.ensure_detail().started_by = command.started_by
+    row = run.row
     engine.inbox.audit(command, Audit("trigger", *name))
     known[name] = row
     return row

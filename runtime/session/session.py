@@ -180,6 +180,7 @@ class Session:
         actor: str,
         *,
         date_is_given: bool = True,
+        started_by: str | None = None,
     ) -> RunRow:
         encoded = self.encode_conf(await self.spec(dag_id), conf)
         if run_id is None:
@@ -194,6 +195,7 @@ class Session:
             logical_date=logical_date,
             date_is_given=date_is_given,
             id_is_new=run_id is None and self.leader is not None,
+            started_by=started_by,
             actor=actor,
         )
         return await self.submit(command)

@@ -81,6 +81,7 @@ class TriggerDagRunOperator(BaseOperator):
         date, (run_id, is_own) = self._date(context), self._run_id(context)
         reset = self.reset_dag_run and not is_own
         request = StartRun(dag_id, run_id, self._conf(), date, reset)
+        request.started_by = context["ti"].idempotency_key
         request.refuse_paused = self.fail_when_dag_is_paused
         if context["ti"].try_number > 1 and not (reset and self._retry_after_wait(context)):
             assert isinstance(runtime.workload, ExecuteTask)

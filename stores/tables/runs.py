@@ -86,6 +86,7 @@ class RunDetail(Struct, omit_defaults=True):
     held: dict[str, str] | None = None  # Why, by the id of each task that is held.
     made_by: dict[str, int] | None = None  # By task, the earlier version whose result it keeps.
     edit: Edit | None = None  # One that is only partly committed.
+    started_by: str | None = None  # The idempotency key of the task that triggered it.
     edited_by: str | None = None  # The id of the last command that edited or made it.
 
 

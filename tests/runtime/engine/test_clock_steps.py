@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runtime.clock import DOUBT
-from runtime.sdk import DAG, task
+from runtime.sdk import DAG, EmptyOperator, TriggerDagRunOperator, task
 from tests.runtime.engine.helpers import Gate, history, reaches
 from tests.support.clocks import SettableClock
 
@@ -186,3 +186,21 @@ async def test_a_clock_that_is_ahead_deletes_no_history(start, clock, when):
         await clock.advance(2 * DOUBT)
         await asyncio.sleep(1.3)  # The first cleaning is a second after the start.
         assert await rt.get_run("hourly", "kept")
+
+
+@pytest.mark.parametrize("db", ["sqlite"], indirect=True)
+async def test_a_retry_knows_the_run_that_it_started_before_a_step(start, clock):
+    def stumble(context, result):
+        assert context["ti"].try_number > 1
+
+    with DAG("child") as child:
+        EmptyOperator(task_id="nothing")
+    with DAG("parent") as parent:
+        retries = {"retries": 1, "retry_delay": 600, "post_execute": stumble}
+        TriggerDagRunOperator(task_id="go", trigger_dag_id="child", trigger_run_id="r", **retries)
+    async with start(child, parent) as rt:
+        run = await rt.trigger("parent")
+        await reaches(run, "go", "up_for_retry")
+        clock.wrong_by = YEAR
+        await clock.advance(610)
+        assert await history(run, "go") == ["failed", "success"]
