@@ -10,8 +10,10 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
+from msgspec import msgpack
+
 from runtime.sdk import codec
-from runtime.sdk.protocol import Secret, current_channel
+from runtime.sdk.protocol import GetConnection, GetVariable, Secret, SetVariable, current_channel
 from runtime.sdk.secret_set import MASK as MASK
 from runtime.sdk.secret_set import SHORT, Span
 from runtime.sdk.secret_set import SecretSet as SecretSet
@@ -133,6 +135,14 @@ def stored_in(data: bytes, secrets: SecretSet) -> set[str]:
     if short := {each for each in found if len(each) < SHORT}:
         found -= short - secrets.found_in(f"{text} {codec.readable(data)}")
     return {each for each in found if not secrets.is_word(each)}
+
+
+def secrets_in_answer(request: object, value: object) -> tuple[str, ...]:
+    """What another process must learn with a variable or a connection: it cannot see a mark."""
+    if isinstance(request, SetVariable):
+        value = request.value
+    is_asked = isinstance(request, SetVariable | GetVariable | GetConnection)
+    return tuple(stored_in(msgpack.encode(value), known)) if is_asked else ()
 
 
 def keep_secret(conf: bytes, data: bytes) -> None:

@@ -6,6 +6,7 @@ import asyncio
 import os
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec import Struct, msgpack
@@ -34,7 +35,7 @@ S = TypeVar("S", bound=Struct)
 _STAMPS = (
     "SELECT count(*), max(updated_at) FROM variable "
     "UNION ALL SELECT count(*), max(updated_at) FROM connection "
-    f"UNION ALL SELECT count(*), NULL FROM hidden_text WHERE run = {EVERYWHERE}"
+    f"UNION ALL SELECT count(*), max(cleaned_at) FROM hidden_text WHERE run = {EVERYWHERE}"
 )
 
 
@@ -80,7 +81,9 @@ class Vault:
         """One that is marked as secret stays so."""
         before = await self.readable(VARIABLE, key)
         is_secret = isinstance(before, VariableData) and before.is_secret
-        await self.set_many(variables=[VariableData(key, value, description, is_secret)])
+        variable = VariableData(key, value, description, is_secret)
+        masking.add_secret(variable.secrets())
+        await self.set_many(variables=[variable])
 
     async def delete_variable(self, key: str) -> bool:
         return await self._delete(VARIABLE, key)
@@ -162,6 +165,11 @@ class Vault:
         if locked and not self._keys:  # With another key, theirs was lost and a new one made.
             await self._key(locked[0].fingerprint)
         self._masked_at = stamps
+
+    async def mask_readable(self) -> None:
+        """As `mask_all`. Without the key, what the leader recorded in clear must do."""
+        with suppress(StoreError):
+            await self.mask_all()
 
     async def mask_run(self, run: int) -> None:
         """Teach this process the secrets that were met in one run."""

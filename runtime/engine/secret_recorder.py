@@ -8,25 +8,16 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from contextlib import suppress
-from typing import Any
 
 from runtime.sdk import masking
 from runtime.stores.errors import StoreError
 from runtime.stores.queries.reader import patiently
-from runtime.stores.table import Batch, Table
-from runtime.stores.tables.dags import SOURCE
-from runtime.stores.tables.events import ASSET_EVENT, SIGNAL
-from runtime.stores.tables.runs import RUN, XCOM
-from runtime.stores.tables.secrets import EVERYWHERE, HIDDEN, HiddenRow
+from runtime.stores.table import Batch
+from runtime.stores.tables.runs import XCOM
+from runtime.stores.tables.secrets import EVERYWHERE, HIDDEN, STORED_WHOLE, HiddenRow
 from runtime.stores.vault import Vault
 
-_WHOLE: dict[Table[Any], str] = {
-    XCOM: "value",
-    RUN: "conf",
-    ASSET_EVENT: "extra",
-    SIGNAL: "payload",
-    SOURCE: "text",
-}
+_WHOLE = {XCOM: "value", **STORED_WHOLE}
 _PLACES = {table: table.columns.index(column) for table, column in _WHOLE.items()}
 
 

@@ -29,24 +29,26 @@ def storable(text: str, workload: Workload, head: int = sys.maxsize, tail: int =
     return storable_text(mask_and_cut(text, head, tail, conf))
 
 
-def sanitize_outcome(outcome: Outcome, workload: Workload) -> Outcome:
+def sanitize_outcome(outcome: Outcome, workload: Workload, margin: int = 0) -> Outcome:
+    """A worker leaves a `margin` beyond each limit: the leader knows more, and cuts last."""
     if type(outcome) is Rescheduled:
         return outcome
     if type(outcome) is Succeeded and not (outcome.skip or outcome.assets or outcome.label):
         return outcome
     if isinstance(outcome, Failed):
         error = outcome.error
-        message = storable(error.message, workload, LONGEST_MESSAGE // 2, LONGEST_MESSAGE // 2)
-        half = LONGEST_TRACEBACK // 2
+        half = LONGEST_MESSAGE // 2 + margin
+        message = storable(error.message, workload, half, half)
+        half = LONGEST_TRACEBACK // 2 + margin
         traceback = storable(error.traceback, workload, half, half)
         outcome.error = Error(error.type, message, traceback)
     if isinstance(outcome, Succeeded) and workload.run:
         for update in outcome.assets:
             keep_secret(workload.run.conf, update.extra)
     if isinstance(outcome, Skipped):
-        outcome.reason = storable(outcome.reason, workload, LONGEST_MESSAGE)
+        outcome.reason = storable(outcome.reason, workload, LONGEST_MESSAGE + margin)
     if isinstance(outcome, Succeeded | Skipped | Failed) and outcome.label:
-        outcome.label = storable(outcome.label, workload, LONGEST_LABEL)
+        outcome.label = storable(outcome.label, workload, LONGEST_LABEL + margin)
     try:
         if not isinstance(outcome, Outcome):
             raise TypeError(f"{outcome!r:.100} is not an outcome")

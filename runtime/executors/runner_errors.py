@@ -9,13 +9,11 @@ from types import TracebackType
 from typing import Any
 
 from runtime.loading.failures import OWN_LINES
+from runtime.processes.lines import LONGEST_LINE
 from runtime.sdk.codec.names import loaded
 from runtime.sdk.masking import mask, mask_and_cut
 from runtime.sdk.workloads import Error
 from runtime.stores.dialect import storable_text
-
-LONGEST_END = 128 * 1024
-"""Of each end of a text. Far more than the leader keeps, which knows more secrets and cuts last."""
 
 _quoting = threading.RLock()
 
@@ -57,8 +55,11 @@ def _is_ours(names: dict[str, Any]) -> bool:
 
 
 def _storable(text: str) -> str:
-    """Masked before it is cut, and with nothing that UTF-8 or a database refuses."""
-    return mask_and_cut(storable_text(mask(text)), LONGEST_END, LONGEST_END)
+    """Masked, and with nothing that UTF-8 or a database refuses.
+
+    It is cut only beyond what a log keeps: the leader knows more secrets, and cuts last.
+    """
+    return mask_and_cut(storable_text(mask(text)), LONGEST_LINE, LONGEST_LINE)
 
 
 def rebuild(error: Error) -> BaseException:

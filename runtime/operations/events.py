@@ -57,6 +57,7 @@ async def list_signals(
 ) -> Page[SignalView]:
     """The signals that were sent, by name."""
     rows = await listings.signals(self.session.db, one_more(limit), after, name=name)
+    await self.session.vault.mask_readable()
     return page_of(rows, limit, _signal, lambda row: marker(row.name, row.dag_id, row.run_id))
 
 
@@ -72,6 +73,7 @@ async def emit_asset_event(
         )
     encoded = self.session.encode("extra data", dict(extra or {}))
     row = await self._submit(EmitAssetEvent(uri, encoded))
+    await self.session.vault.mask_readable()
     return (await asset_events.views(self.session.db, [row]))[row.id]
 
 
@@ -104,6 +106,7 @@ async def _events(
     rows = await asset_events.newest(
         db, uri=uri, started=started, before=before, limit=one_more(limit)
     )
+    await self.session.vault.mask_readable()
     views = await asset_events.views(db, rows)
     return page_of(rows, limit, lambda row: views[row.id], lambda row: row.id)
 

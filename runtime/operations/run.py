@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Self
 
@@ -29,7 +28,6 @@ from runtime.sdk.masking import SecretSet, mask, mask_value, secrets_of
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
 from runtime.sdk.support.dates import to_seconds
 from runtime.states import CANCELLED, FAILED, SUCCESS, TASK_STATES, UPSTREAM_FAILED
-from runtime.stores.errors import StoreError
 from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.objects import MARK
@@ -221,6 +219,7 @@ class Run:
                 xcom.value = mask_value(value, xcom.key, secrets) if masked else value
             else:
                 xcom.value = TOO_LARGE
+            xcom.key = mask(xcom.key, secrets) if masked else xcom.key
         return page
 
     @operation(role=VIEWER)
@@ -348,8 +347,7 @@ class Run:
     async def _learn_secrets(self) -> SecretSet | None:
         """Call it after reading what is to be shown. Returns the conf's own secrets."""
         vault = self._operations.session.vault
-        with suppress(StoreError):  # Without the key, what the leader recorded in clear must do.
-            await vault.mask_all()
+        await vault.mask_readable()
         await vault.mask_run(self._row.id)
         return secrets_of(self._row.conf)
 

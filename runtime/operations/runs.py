@@ -123,6 +123,7 @@ async def list_runs(
     )
     if dag_id is not None and not rows:
         await self.session.dag(dag_id)
+    await self.session.vault.mask_readable()
     return page_of(rows, limit, RunView.of, lambda row: row.id)
 
 

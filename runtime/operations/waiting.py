@@ -30,6 +30,7 @@ async def list_waiting(
     holding = APPROVAL_TRIGGER.encode() if only_approvals else None
     tasks = await waiting_tasks(db, dag_id, holding, start, one_more(limit))
     runs = {row.id: row for row in await runs_by_key(db, list({task.run for task in tasks}))}
+    await self.session.vault.mask_readable()
     return page_of(
         tasks,
         limit,

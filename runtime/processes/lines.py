@@ -2,8 +2,12 @@
 
 import os
 
-LONGEST_LINE = 1024 * 1024
-"""Output with no newline is passed on once this many bytes of it are waiting."""
+LONGEST_LINE = 32 * 1024 * 1024
+"""Output with no newline is passed on once this many bytes of it are waiting. That is twice what
+a log keeps by default, so that the leader, which knows every secret, makes the only cut."""
+
+LONGEST_REDRAWN = 1024 * 1024
+"""Beyond this a carriage return ends a line too, since a progress bar may never write a newline."""
 
 
 class LineBuffer:
@@ -17,6 +21,8 @@ class LineBuffer:
     def feed(self, data: bytes) -> str:
         """The lines that `data` completes."""
         end = data.rfind(b"\n") + 1
+        if not end and len(self.waiting) >= LONGEST_REDRAWN and (end := data.rfind(b"\r") + 1):
+            return self.feed(data[:end] + b"\n" + data[end:])
         if not end:
             self.waiting += data
             return self._break_line() if len(self.waiting) >= LONGEST_LINE else ""

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from msgspec import Struct, msgpack
+from msgspec import Struct
 
 from runtime.processes.fork_server import signal_group
 from runtime.processes.framing import Decoder
@@ -20,7 +20,7 @@ from runtime.processes.messages import Answer, Ask, Exited, Fork, Forked, Now, S
 from runtime.processes.parent_socket import ParentSocket, close_all
 from runtime.sdk import masking
 from runtime.sdk.operators.child_process import inherited_environment
-from runtime.sdk.protocol import Channel, GetConnection, GetVariable, Log, RequestFailed
+from runtime.sdk.protocol import Channel, Log, RequestFailed
 from runtime.stores.background import in_background
 
 R = TypeVar("R")
@@ -272,9 +272,7 @@ class RootOnDemand:
 async def answer_to(ask: Ask, channel: Channel | None) -> Answer:
     try:
         answer = Answer(ask.id, await _relay(ask.request, channel))
-        if isinstance(ask.request, GetVariable | GetConnection):
-            encoded = msgpack.encode(answer.value)
-            answer.secrets = tuple(masking.stored_in(encoded, masking.known))
+        answer.secrets = masking.secrets_in_answer(ask.request, answer.value)
     except Exception as error:
         return Answer(ask.id, error=str(error) if isinstance(error, RequestFailed) else repr(error))
     return answer

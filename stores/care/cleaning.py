@@ -9,8 +9,10 @@ from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from typing import Any
 
+from runtime.stores.care.hidden import forget_unheld
 from runtime.stores.care.holds import TAKE_TURN, is_held
 from runtime.stores.care.needed import long_retired, needed_runs
+from runtime.stores.care.paging import PAGE, pages
 from runtime.stores.care.version_files import unused_files
 from runtime.stores.database import Database, Statement
 from runtime.stores.dialect import listed, marks
@@ -22,7 +24,6 @@ from runtime.stores.tables.dags import FILE, SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
 from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN
 
-PAGE = 200  # Runs, or other rows, chosen at a time.
 ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
 
 _OF_RUNS = [table for table in TABLES if "run" in table.columns and table is not CALLBACK]
@@ -101,6 +102,8 @@ class _Cleaning:
         for table, condition in self._conditions().items():
             if table.name in self._chosen:
                 await self._clean_table(table, f"{self._scope} AND {condition}")
+        if not self._dry_run and +self._counts:
+            await forget_unheld(self._db)
         return dict(+self._counts)
 
     def _conditions(self) -> dict[Table[Any], str]:
@@ -221,15 +224,8 @@ class _Cleaning:
             )
             self._counts[table.name] += count
 
-    async def _pages(self, table: Table[Any], condition: str) -> AsyncIterator[list[Values]]:
-        key, after, last = listed(table.key), "", list[Any]()
-        while page := await self._db.fetch(
-            f"SELECT {key} FROM {table.name} WHERE {condition} {after} ORDER BY {key} LIMIT {PAGE}",
-            *self._scope_args,
-            *last,
-        ):
-            yield page
-            after, last = f"AND ({key}) > ({marks(len(table.key))})", list(page[-1])
+    def _pages(self, table: Table[Any], condition: str) -> AsyncIterator[list[Values]]:
+        return pages(self._db, table, condition, *self._scope_args)
 
     async def _commit(self, *statements: Statement) -> list[int]:
         began = time.monotonic()

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+from typing import Any
 
 from msgspec import msgpack
 
 from runtime.stores.table import Row, Table
+from runtime.stores.tables.dags import SOURCE
+from runtime.stores.tables.events import ASSET_EVENT, SIGNAL
+from runtime.stores.tables.runs import RUN
 
 EVERYWHERE = 0  # In the place of a run.
 
@@ -27,6 +31,7 @@ class HiddenRow(Row):
     name: str
     token: bytes  # A list of texts.
     fingerprint: str  # Empty if it is not encrypted.
+    cleaned_at: float | None = None  # Only in the row that a cleaning leaves.
 
     @classmethod
     def in_clear(cls, run: int, text: str) -> HiddenRow:
@@ -38,5 +43,13 @@ class HiddenRow(Row):
 VARIABLE = Table("variable", SecretRow, ("name",))
 CONNECTION = Table("connection", SecretRow, ("name",))
 HIDDEN = Table("hidden_text", HiddenRow, ("run", "name"))
+
+STORED_WHOLE: dict[Table[Any], str] = {
+    RUN: "conf",
+    ASSET_EVENT: "extra",
+    SIGNAL: "payload",
+    SOURCE: "text",
+}
+"""The columns whose secrets are noted under `EVERYWHERE`. An XCom's are noted under its run."""
 
 TABLES = (VARIABLE, CONNECTION, HIDDEN)

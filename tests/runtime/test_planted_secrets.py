@@ -204,8 +204,9 @@ async def test_a_secret_stays_hidden_with_no_key_and_leaves_with_its_run(db, mon
     with DAG("login") as dag:
 
         @task
-        async def mint():
+        async def mint(ti=None):
             masking.mask_secret(["HUSHreturned", "HUSHkept"])
+            ti.xcom_push("HUSHreturned", "HUSHreturned")
             return "HUSHreturned"
 
         mint()
@@ -215,7 +216,8 @@ async def test_a_secret_stays_hidden_with_no_key_and_leaves_with_its_run(db, mon
     forget(monkeypatch)
     async with Client(db) as client:
         run = await client.get_run("login", "r")
-        assert [xcom.value for xcom in await run.list_xcoms()] == ["***"]
+        shown = {xcom.key: xcom.value for xcom in await run.list_xcoms()}
+        assert shown == {"***": "***", "return_value": "***"}
         assert "HUSHkept" not in repr(await client.session.db.fetch("SELECT * FROM hidden_text"))
         await client.clean("2200-01-01")
         assert not await client.session.db.fetch("SELECT * FROM hidden_text WHERE run <> 0")
@@ -243,3 +245,49 @@ async def test_a_sealed_path_and_an_old_secret_outlive_a_change_of_key(db, tmp_p
     async with Runtime(db, [dag], secret_key=new_key) as rt:
         assert (await (await rt.get_run("waits", "r")).wait(PATIENCE)).state == "success"
         assert masking.mask("HUSHpath") == "***"
+
+
+async def test_listings_hide_a_secret_whose_note_goes_with_the_last_value(db, monkeypatch):
+    with DAG("d") as dag:
+        task(lambda: None, task_id="work")()
+    forget(monkeypatch)
+    secrets = conf, signal, event = [f"HUSH{n}" for n in range(3)]  # This file is stored too.
+    masking.add_secret(secrets)
+    async with Runtime(db, [dag]) as rt:
+        await (await rt.trigger("d", conf={"a": conf})).wait()
+        await rt.signal("s", signal)
+        await rt.emit_asset_event("e", {"a": event})
+    for listing in Client.list_runs, Client.list_signals, Client.list_asset_events:
+        forget(monkeypatch)
+        async with Client(db) as client:
+            assert "***" in (text := repr(await listing(client))) and "HUSH" not in text
+    async with Client(db) as client:
+        await client.clean("2200-01-01", tables=["signal", "asset_event"])
+        noted = repr(await client.session.db.fetch("SELECT * FROM hidden_text"))
+        assert PLANTED.findall(noted) == [conf]
+
+
+async def test_a_long_line_or_error_is_not_cut_through_a_secret(sqlite_db, tmp_path, monkeypatch):
+    forget(monkeypatch)
+    (tmp_path / "long.py").write_text(
+        """
+from runtime.sdk import DAG, task
+
+with DAG("long"):
+    @task(executor="process")
+    def talk():
+        secret = "HUSH" + "known, only to the leader"
+        print("x" * 2**20, secret[:12], end="", flush=True)
+        print(secret[12:])
+        raise ValueError((secret + " ") * 20_000)
+
+    talk()
+"""
+    )
+    masking.add_secret("HUSHknown, only to the leader")
+    async with Runtime(sqlite_db, [tmp_path / "long.py"]) as rt:
+        await rt.loaded()
+        run = await (await rt.trigger("long")).wait(PATIENCE)
+        log = await run.log("talk")
+    assert "x ***\n" in log
+    assert set(re.findall(r"ValueError: (.*)", log, re.DOTALL)[0].split()) == {"***"}

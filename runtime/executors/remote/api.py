@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import msgspec
 from msgspec import msgpack
@@ -23,6 +23,7 @@ from runtime.executors.remote import relay, wire
 from runtime.executors.remote.assignment import Assignment
 from runtime.executors.remote.executor import RemoteExecutor
 from runtime.executors.remote.tokens import named_by
+from runtime.sdk import masking
 from runtime.sdk.protocol import RequestFailed
 from runtime.stores.errors import StoreError
 
@@ -175,7 +176,8 @@ async def _claim(executor: RemoteExecutor, assignment: Assignment, claim: wire.C
 
 async def _ask(assignment: Assignment, ask: wire.Ask) -> wire.Answer:
     try:
-        return wire.Answer(await assignment.channel.ask(ask.request))
+        value: Any = await assignment.channel.ask(ask.request)
+        return wire.Answer(value, secrets=masking.secrets_in_answer(ask.request, value))
     except Exception as error:
         return wire.Answer(error=str(error) if isinstance(error, RequestFailed) else repr(error))
 

@@ -54,6 +54,7 @@ class Answer(Struct):
 
     value: Any = None
     error: str | None = None
+    secrets: tuple[str, ...] = ()  # Those in the value, which the worker may not know to be such.
 
 
 class Report(Struct, omit_defaults=True):

@@ -153,6 +153,7 @@ class HttpChannel:
             raise RequestFailed(str(refusal)) from None
         if answer.error is not None:
             raise RequestFailed(answer.error)
+        masking.add_secret(answer.secrets)
         value = msgspec.convert(answer.value, request.answer)
         if isinstance(asked, GetVariable):
             masking.add_variable(asked.key, value)
@@ -196,7 +197,7 @@ class HttpChannel:
         if not running.cancelled():
             error = running.exception()
             outcome = Failed(Error("ExecutorError", repr(error))) if error else running.result()
-            outcome = sanitize_outcome(outcome, self._grant.workload)
+            outcome = sanitize_outcome(outcome, self._grant.workload, masking.MARGIN)
         try:
             await self._report(is_last=True, outcome=outcome)
         except Refused as refusal:

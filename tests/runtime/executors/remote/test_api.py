@@ -20,7 +20,7 @@ from runtime.executors.remote.client import Schedulers
 from runtime.executors.remote.executor import RemoteExecutor
 from runtime.executors.remote.worker import Worker
 from runtime.sdk import DAG, codec, masking, task
-from runtime.sdk.protocol import GetVariable, Log, Push
+from runtime.sdk.protocol import GetVariable, Log, Push, SetVariable
 from runtime.sdk.workloads import Succeeded, XCom
 from runtime.settings import Settings
 from runtime.stores.lease import Lease
@@ -303,6 +303,18 @@ async def test_the_next_leader_adopts_work_and_its_secrets_stay_masked(site, tmp
     assert log.startswith("holding\nreleased\nit is ***\n")
     assert "tr0ub4dor" not in log
     assert worker.process.returncode == 0
+
+
+async def test_a_worker_learns_that_a_variable_is_marked_as_secret(site):
+    async with site.scheduler() as rt:
+        await rt.set_variable("plain_name", "read-by-a-worker", is_secret=True)
+        _, token = await site.claimed(rt)
+        for request, secret in (
+            (GetVariable("plain_name"), "read-by-a-worker"),
+            (SetVariable("plain_name", "set-by-a-worker"), "set-by-a-worker"),
+        ):
+            response = await site.post(token, "ask", wire.Ask(request))
+            assert msgpack.decode(response.content, type=wire.Answer).secrets == (secret,)
 
 
 async def test_a_worker_stops_a_task_that_was_cancelled_while_no_one_led(site, tmp_path):
