@@ -28,7 +28,7 @@ docs: $(VENV)/.base
 	$(BIN)/python docs/generate.py
 
 soak: $(EXTRAS)
-	SOAK_SECONDS=1200 SOAK_SEED=$(SEED) $(BIN)/pytest -n 2 -rP tests/soak
+	SOAK_SECONDS=1200 SOAK_SEED=$(SEED) $(BIN)/pytest -n 3 -rP tests/soak
 
 simulate: $(EXTRAS)
 	$(BIN)/python -m tests.simulation --first $(SEED) --seeds 10000

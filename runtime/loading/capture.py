@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import importlib.util
 import os
 from collections.abc import Collection, Mapping
@@ -24,6 +25,7 @@ class Captured(NamedTuple):
     manifest: str  # Its digest, or empty if the DAG file is all there is.
     contents: dict[str, bytes]  # By digest, the manifest's too.
     is_whole: bool  # No file changed between the import and now.
+    broken: Exception | None = None  # Why a helper that only a task imports cannot be run.
 
 
 class Capturer:
@@ -31,9 +33,11 @@ class Capturer:
 
     def __init__(self) -> None:
         self._known: dict[tuple[str, bool], tuple[str, str, bytes]] = {}
+        self._sound: dict[str, str] = {}  # The digest at which each helper last parsed.
 
     def keep_only(self, paths: Collection[str]) -> None:
         self._known = {key: kept for key, kept in self._known.copy().items() if key[0] in paths}
+        self._sound = {file: key for file, key in self._sound.copy().items() if file in paths}
 
     def capture(
         self, source: Source, parsed: Parsed, helpers: Collection[str], seen: Mapping[str, str]
@@ -67,6 +71,9 @@ class Capturer:
                 continue
             if file.endswith(".py"):
                 take(file, manifest.modules, place, is_module=True)
+                key = manifest.modules.get(place) if file not in parsed.modules else None
+                if key and (error := self._check(file, key, contents[key])):
+                    return Captured("", {}, is_whole=True, broken=error)
             if file in parsed.opened:
                 take(file, manifest.read, place)
         for dag_id, named in parsed.templates.items():
@@ -76,6 +83,16 @@ class Capturer:
             return Captured("", {}, not changed)
         encoded = msgpack.encode(manifest, order="deterministic")
         return Captured(digest(encoded), contents | {digest(encoded): encoded}, not changed)
+
+    def _check(self, file: str, key: str, text: bytes) -> Exception | None:
+        """A run would keep a half-written helper, and fail, long after the file was whole."""
+        if self._sound.get(file) != key:
+            try:
+                ast.parse(text.decode(), file)
+            except (SyntaxError, ValueError) as error:
+                return error
+            self._sound[file] = key
+        return None
 
     def _read(self, file: str, expected: str, is_module: bool) -> tuple[str, str, bytes]:
         """The file's digest, and the digest and bytes to store. A module is stored as UTF-8."""

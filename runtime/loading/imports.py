@@ -17,7 +17,7 @@ from runtime.commands.load_report import FoundDag, LoadError
 from runtime.loading.archives import archive_of
 from runtime.loading.capture import Captured, Capturer
 from runtime.loading.digests import content_of, digest, revision_of
-from runtime.loading.failures import is_inside, locate
+from runtime.loading.failures import describe_failure, is_inside, locate
 from runtime.loading.ledger import Result
 from runtime.loading.messages import Parse, Parsed
 from runtime.loading.parsers import ParserLost, Parsers
@@ -105,6 +105,8 @@ class Import:
             folders = root, plugins_folder(root), os.path.dirname(path)
             stems = [os.path.join(folder, *parsed.missing.split(".")) for folder in folders]
             await self._watch_too(stem + end for stem in stems for end in (".py", "/__init__.py"))
+        if captured.broken:
+            return Result(error=describe_failure(captured.broken, path, root))
         return Result(error=parsed.error) if parsed.error else self._result(parsed, captured)
 
     def _is_in_folders(self, file: str) -> bool:

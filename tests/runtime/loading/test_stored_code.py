@@ -301,3 +301,37 @@ async def test_a_version_of_format_1_runs_its_own_file_with_the_live_helpers(sql
     flow(dags, "return 'new file, ' + helper.WORD", "import helper")
     async with Runtime(sqlite_db, dags) as rt:
         assert await finished(rt, await rt.get_run("flow", run.run_id)) == {"old file, live helper"}
+
+
+async def test_a_traceback_quotes_the_code_that_ran(sqlite_db, dags, tmp_path):
+    gate = tmp_path / "gate"
+    top = f"""import asyncio
+async def fail():
+    while not os.path.exists({str(gate)!r}): await asyncio.sleep(0.02)
+    raise ValueError("old" + " code")"""
+    flow(dags, "return 1", top, more="task(fail)()")
+    async with Runtime(sqlite_db, dags) as rt:
+        old = await waiting(rt)
+        await rt.signal("go", dag_id="flow", run_id=old.run_id)
+        await reaches(old, "awaited", "success")
+        flow(dags, "return 2", "# new code\n" * 9)
+        await deployed(rt, 2)
+        assert await finished(rt, await waiting(rt)) == {2}
+        gate.touch()
+        await old.wait(60)
+        assert 'raise ValueError("old" + " code")' in (await old.task("fail")).traceback
+
+
+async def test_a_half_written_helper_that_only_a_task_imports_makes_no_version(sqlite_db, dags):
+    write(dags / "late.py", "AMOUNT = (12)")
+    flow(dags, "import late; return late.AMOUNT")
+    async with Runtime(sqlite_db, dags) as rt:
+        await rt.loaded()
+        write(dags / "late.py", "AMOUNT = (")
+        await until(rt.list_load_errors)
+        [error] = await rt.list_load_errors(dag_id="flow")
+        assert "SyntaxError" in error.message and "late.py, line 1" in error.message
+        assert await finished(rt, await waiting(rt)) == {12}
+        write(dags / "late.py", "AMOUNT = (1200)")
+        await deployed(rt, 2)
+        assert await finished(rt, await waiting(rt)) == {1200}
