@@ -13,10 +13,11 @@ from contextvars import ContextVar
 from typing import TextIO
 
 from runtime.executors import programs
+from runtime.loading.failures import DagMissing
 from runtime.processes.lines import LineBuffer, write_all
 from runtime.sdk.masking import mask, secrets_of
 from runtime.sdk.protocol import Channel, Log, current_channel
-from runtime.sdk.workloads import Error, Failed, Workload
+from runtime.sdk.workloads import Error, Failed, NotStarted, Workload
 
 OWN_LOGGER = "runtime"
 FAILURE_LOGGER = "runtime.failures"
@@ -52,6 +53,14 @@ def fail(channel: Channel, error: Error, *, retry: bool = True) -> Failed:
     """A failure that the task runner never saw, and so did not log."""
     channel.tell(Log((error.traceback or str(error)).rstrip("\n") + "\n"))
     return Failed(error, retry)
+
+
+def fail_to_load(channel: Channel, error: Error) -> Failed | NotStarted:
+    """A file that no longer makes the DAG holds its tasks, as one that lacks only a task does."""
+    failure = fail(channel, error)
+    if error.type == f"{DagMissing.__module__}.{DagMissing.__name__}":
+        return NotStarted(error.message, is_held=True)
+    return failure
 
 
 class LoggingCapture:

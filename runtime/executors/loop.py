@@ -8,6 +8,7 @@ from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import (
     current_workload,
     fail,
+    fail_to_load,
     finish_prints,
     logging_capture,
 )
@@ -45,7 +46,7 @@ class LoopExecutor(Executor):
             try:
                 dag = await host.library.load(source, dag_id, channel)
             except LoadFailed as error:
-                return fail(channel, describe(error))
+                return fail_to_load(channel, describe(error))
         if isinstance(workload, ExecuteTask):
             task = dag.task_dict.get(workload.task_id)
             if task is not None and not task.is_async:

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 from runtime.clock import Clock
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
-from runtime.executors.logs import fail
+from runtime.executors.logs import fail, fail_to_load
 from runtime.executors.pool.messages import REPORTS, Done, Execute, Kill, Killed
 from runtime.executors.pool.worker_group import WorkerGroup
 from runtime.loading.modules import host_path
@@ -84,7 +84,7 @@ class ProcessExecutor(Executor):
             self._limit_idle_workers()
         worker = await group.take(workload.run.dag_id, channel)
         if not isinstance(worker, Process):
-            return fail(channel, worker) if isinstance(worker, Error) else worker
+            return fail_to_load(channel, worker) if isinstance(worker, Error) else worker
         worker.channel, worker.is_logged = channel, True
         try:
             relay = self._relay if has_relay else None

@@ -20,7 +20,7 @@ from runtime.airflow import children, finder
 from runtime.commands.load_report import FoundDag
 from runtime.errors import suggestion
 from runtime.loading import isolation, module_set, modules, objects, overlay
-from runtime.loading.failures import LoadFailed, describe_failure
+from runtime.loading.failures import DagMissing, LoadFailed, describe_failure
 from runtime.loading.module_set import ModuleSet
 from runtime.loading.scope import importing
 from runtime.loading.steadiness import ImportWatch, Libraries, import_libraries
@@ -244,7 +244,7 @@ def _pick(entry: _Entry, source: Source, dag_id: str) -> DAG:
     if dag_id in entry.dags:
         return entry.dags[dag_id]
     remedy = suggestion(dag_id, entry.dags, "It must define the same DAGs in every process.")
-    raise LoadFailed(f"Importing {source.path} gave no DAG {dag_id!r}. {remedy}")
+    raise DagMissing(f"Importing {source.path} gave no DAG {dag_id!r}. {remedy}")
 
 
 def _failure(error: BaseException, source: Source) -> LoadFailed:

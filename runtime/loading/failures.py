@@ -18,6 +18,10 @@ class LoadFailed(Exception):
     """This process could not get a DAG's code; the message says why."""
 
 
+class DagMissing(LoadFailed):
+    """The file was imported, and this time it did not make the DAG."""
+
+
 def describe_failure(error: BaseException, path: str, root: str) -> LoadError:
     frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     message = f"{type(error).__name__}: {error}"

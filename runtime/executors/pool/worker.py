@@ -11,7 +11,7 @@ import traceback
 from typing import NoReturn
 
 from runtime.airflow import children
-from runtime.executors.logs import fail
+from runtime.executors.logs import fail, fail_to_load
 from runtime.executors.pool import messages
 from runtime.executors.pool.interruption import Interruption
 from runtime.executors.pool.orders import Job, Orders
@@ -160,4 +160,4 @@ class Worker:
                 self._attempt = Attempt(workload, dag, channel)
                 return self._attempt.run_blocking(owns_process=True)
         except BaseException as error:
-            return fail(channel, describe(error))
+            return fail_to_load(channel, describe(error))

@@ -168,5 +168,16 @@ async def test_a_file_whose_graph_comes_out_differently_on_import_is_held(sqlite
         assert await run.xcom("total") == 10 and (await run.task("total")).try_number == 1
 
 
+async def test_a_file_that_no_longer_makes_the_dag_holds_its_tasks(sqlite_db, tmp_path):
+    listing, name = write(tmp_path / "shops", "north"), write(tmp_path / "name", "shops")
+    text = SHOPS.format(listing=listing).replace('"shops"', f'subprocess.getoutput("cat {name}")')
+    async with Runtime(sqlite_db, write(tmp_path / "dags/shops.py", text)) as rt:
+        await rt.loaded()
+        await reaches(run := await rt.trigger("shops", run_id="a"), "go", "deferred")
+        write(name, "stores")
+        await rt.signal("go", dag_id="shops", run_id="a")
+        assert "gave no DAG 'shops'" in (await held(run))["north"]
+
+
 async def is_held(run, task_id):
     return task_id in (await run.refresh()).details.held
