@@ -15,7 +15,10 @@ from runtime.queries.outline import GridRow, rows_of
 from runtime.queries.records import RunView, when
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries import overview as queries
-from runtime.stores.queries.reader import in_lists
+from runtime.stores.queries.reader import (
+    Rows,
+    rows_among,
+)
 from runtime.stores.tables.runs import ATTEMPT, EXPANSION, RunRow
 
 if TYPE_CHECKING:
@@ -32,7 +35,7 @@ LARGE_RUNS_KEPT = 200
 SLICES = 500  # Of a run's time. A gap that is shorter than one is too small to draw.
 
 # Counting a large expansion takes long, and the counts of a run that has ended stay as they are.
-_counted: WeakKeyDictionary[Session, OrderedDict[Hashable, queries.Rows]]
+_counted: WeakKeyDictionary[Session, OrderedDict[Hashable, Rows]]
 _counted = WeakKeyDictionary()
 
 
@@ -180,20 +183,19 @@ def _column(run: RunRow, blank: list[str | None]) -> GridColumn:
 
 async def _lengths(session: Session, runs: Sequence[RunRow]) -> dict[int, dict[str, int]]:
     lengths: dict[int, dict[str, int]] = defaultdict(dict)
-    for marks, keys in in_lists([run.id for run in runs]):
-        for row in await session.db.select(EXPANSION, f"WHERE run IN {marks}", *keys):
-            lengths[row.run][row.task_id] = row.length
+    for row in await rows_among(session.db, EXPANSION, "run", [run.id for run in runs]):
+        lengths[row.run][row.task_id] = row.length
     return lengths
 
 
-def _summaries(counts: queries.Rows, lengths: dict[str, int]) -> dict[str, TaskSummary]:
-    groups: dict[str, queries.Rows] = {task_id: [] for task_id in lengths}
+def _summaries(counts: Rows, lengths: dict[str, int]) -> dict[str, TaskSummary]:
+    groups: dict[str, Rows] = {task_id: [] for task_id in lengths}
     for row in counts:
         groups.setdefault(row[0], []).append(row)
     return {name: _merged(name, rows, lengths.get(name)) for name, rows in groups.items()}
 
 
-async def _counts(session: Session, run: RunRow, lengths: dict[str, int]) -> queries.Rows:
+async def _counts(session: Session, run: RunRow, lengths: dict[str, int]) -> Rows:
     if run.ended_at is None or sum(lengths.values()) < LARGE_RUN:
         return await queries.task_counts(session.db, run.id)
     key = run.id, run.ended_at, len(run.decode_detail().earlier_ends)  # A mark may keep its end.

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from runtime.stores.database import Database
-from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.queries.reader import (
+    Reader,
+    Rows,
+    Where,
+    fetch_in,
+)
 from runtime.stores.tables.runs import RUN, TASK, UNSUCCESSFUL, RunRow, TaskRow
-
-Rows = list[tuple[Any, ...]]
 
 LIVE_RUNS = "SELECT id FROM dag_run WHERE ended_at IS NULL"
 IS_WAITING = "state IN ('deferred', 'up_for_reschedule')"
@@ -120,10 +123,8 @@ async def task_counts(db: Reader, run: int) -> Rows:
 
 async def plain_states(db: Reader, runs: Sequence[int]) -> Rows:
     """Run, task id, state and try of every task, for runs in which none is expanded."""
-    query = "SELECT run, task_id, state, try_number FROM task_instance WHERE run IN"
-    return [
-        row for marks, keys in in_lists(runs) for row in await db.fetch(f"{query} {marks}", *keys)
-    ]
+    query = "SELECT run, task_id, state, try_number FROM task_instance WHERE run IN ..."
+    return await fetch_in(db, query, runs)
 
 
 async def waiting_tasks(
