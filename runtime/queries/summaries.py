@@ -40,6 +40,8 @@ _counted = WeakKeyDictionary()
 
 
 class PastAttempt(Struct):
+    """An earlier try of a task."""
+
     try_number: int
     state: str
     started_at: datetime | None
@@ -70,11 +72,15 @@ class Stretch(Struct):
 
 
 class RunSummary(Struct):
+    """A run, with the state and times of each task."""
+
     run: RunView
     tasks: list[TaskSummary]
 
 
 class RunBrief(Struct):
+    """As much of a run as a list of many shows."""
+
     dag_id: str
     run_id: str
     state: str
