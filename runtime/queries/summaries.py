@@ -15,10 +15,7 @@ from runtime.queries.outline import GridRow, rows_of
 from runtime.queries.records import RunView, when
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries import overview as queries
-from runtime.stores.queries.reader import (
-    Rows,
-    rows_among,
-)
+from runtime.stores.queries.reader import Rows, rows_among
 from runtime.stores.tables.runs import ATTEMPT, EXPANSION, RunRow
 
 if TYPE_CHECKING:

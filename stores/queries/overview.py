@@ -6,12 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from runtime.stores.database import Database
-from runtime.stores.queries.reader import (
-    Reader,
-    Rows,
-    Where,
-    fetch_in,
-)
+from runtime.stores.queries.reader import Reader, Rows, Where, fetch_in
 from runtime.stores.tables.runs import RUN, TASK, UNSUCCESSFUL, RunRow, TaskRow
 
 LIVE_RUNS = "SELECT id FROM dag_run WHERE ended_at IS NULL"
