@@ -39,9 +39,8 @@ export async function sourcePage(pageState) {
         href: here({ version: each.version, since: null }),
         "aria-current": each.version === version,
       },
-      h("span", `Version ${each.version}`),
+      h("div", h("div", `Version ${each.version}`), commitTag(each.commit)),
       each.version === dag.version && tag("Newest"),
-      commitTag(each.commit),
       spacer(),
       h("span.sub", ago(each.created_at)),
     );

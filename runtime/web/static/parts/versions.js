@@ -28,7 +28,7 @@ function names(ids) {
 
 export function moveSummary({ run_id, from_version, to_version, added, removed, restarted, kept }) {
   return [
-    h("p", `${run_id} will move from version ${from_version} to ${to_version}, graph and code together.`),
+    h("p", `Run ${run_id} will move from version ${from_version} to ${to_version}, graph and code together.`),
     facts({
       Adds: names(added),
       "Removes, with their results": names(removed),
@@ -51,5 +51,5 @@ export function differenceView({ added, removed, changed, files }) {
       note ? h("p.sub", note) : h("pre.source.diff", h("span", diff.split("\n").map(line))),
     );
   const tasks = { "Adds tasks": names(added), "Removes tasks": names(removed), "Changes tasks": names(changed) };
-  return h("div.scroll.grow.padded.stack", { tabindex: 0 }, facts(tasks), files.map(file));
+  return h("div.scroll.grow", { tabindex: 0 }, h("div.padded.stack", facts(tasks), files.map(file)));
 }
