@@ -24,7 +24,8 @@ from runtime.session.xcom_cache import XComCache
 from runtime.settings import Settings
 from runtime.stores.database import Database
 from runtime.stores.lease import leader
-from runtime.stores.queries.dags import find_dag, find_version, spec_of
+from runtime.stores.queries.dags import all_dag_ids, find_dag, find_version, spec_of
+from runtime.stores.queries.reader import row_with
 from runtime.stores.tables.dags import LOAD_ERROR, DagRow
 from runtime.stores.tables.runs import RunRow
 from runtime.stores.vault import Vault
@@ -142,8 +143,8 @@ class Session:
             await self.await_dag(require_name("DAG id", dag_id))
         row = await find_dag(self.db, require_name("DAG id", dag_id))
         if row is None:
-            known = [name for (name,) in await self.db.fetch("SELECT dag_id FROM dag")]
-            broken = await self.db.one(LOAD_ERROR, "LIMIT 1")
+            known = await all_dag_ids(self.db)
+            broken = await row_with(self.db, LOAD_ERROR)
             hint = (
                 f"It may be in {broken.file}, which failed to load: {broken.message}"
                 if broken

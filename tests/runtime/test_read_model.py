@@ -8,9 +8,7 @@ ROOT = Path(__file__).parents[2]
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|UPDATE \w+ SET|WHERE|ORDER BY|LIMIT) |= \?")
 
 # These still hold SQL of their own. The list may only shrink.
-EXCEPTIONS = [
-    ROOT / "runtime/session/session.py",
-]
+EXCEPTIONS = []
 
 
 def sql_in(path):
