@@ -18,8 +18,8 @@ from runtime.commands.load_report import LoadError, LoadReport
 from runtime.errors import NotFound
 from runtime.loading import isolation
 from runtime.loading.capture import Capturer
+from runtime.loading.dag_owners import DagOwners, Result
 from runtime.loading.imports import Import
-from runtime.loading.ledger import DagOwners, Result
 from runtime.loading.migration import Scanned, migration_of
 from runtime.loading.no_dags import without_dags
 from runtime.loading.parsers import Parsers

@@ -16,9 +16,9 @@ from runtime.commands import versions
 from runtime.commands.load_report import FoundDag, LoadError
 from runtime.loading.archives import archive_of
 from runtime.loading.capture import Captured, Capturer
+from runtime.loading.dag_owners import Result
 from runtime.loading.digests import content_of, digest, revision_of
 from runtime.loading.failures import describe_failure, is_inside, locate
-from runtime.loading.ledger import Result
 from runtime.loading.messages import Parse, Parsed
 from runtime.loading.parsers import ParserLost, Parsers
 from runtime.loading.sweep import Snapshot
