@@ -23,7 +23,7 @@ from runtime.loading.imports import Import
 from runtime.loading.migration import Scanned, migration_of
 from runtime.loading.no_dags import without_dags
 from runtime.loading.parsers import Parsers
-from runtime.loading.sweep import FolderScanner, Snapshot
+from runtime.loading.scanner import FolderScanner, Snapshot
 from runtime.loading.watcher import Watcher
 from runtime.sdk.protocol import Channel
 from runtime.sdk.support.semantics import Semantics

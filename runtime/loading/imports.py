@@ -21,7 +21,7 @@ from runtime.loading.digests import content_of, digest, revision_of
 from runtime.loading.failures import describe_failure, is_inside, locate
 from runtime.loading.messages import Parse, Parsed
 from runtime.loading.parsers import ParserLost, Parsers
-from runtime.loading.sweep import Snapshot
+from runtime.loading.scanner import Snapshot
 from runtime.sdk.protocol import (
     Channel,
     GetConnection,

@@ -10,7 +10,7 @@ from runtime.airflow import Version, needs
 from runtime.commands.load_report import LoadReport
 from runtime.loading.imports import Import
 from runtime.loading.no_dags import WithoutDags
-from runtime.loading.sweep import Snapshot
+from runtime.loading.scanner import Snapshot
 
 
 class AirflowFile(Struct):

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from runtime.loading import archives
 from runtime.loading.imports import Import
-from runtime.loading.sweep import Snapshot
+from runtime.loading.scanner import Snapshot
 
 _DESCRIBES_TASKS = re.compile(rb"^\s+(operator|decorator):\s*\S+\.\S+", re.MULTILINE)
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from runtime.loading import archives, ignore
 from runtime.loading.digests import stamp_of
-from runtime.loading.sweep import Snapshot
+from runtime.loading.scanner import Snapshot
 
 _TICK = 0.3
 _QUIET_MS, _LONGEST_BURST_MS = 50, 250
