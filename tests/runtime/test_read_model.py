@@ -7,9 +7,6 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SQL = re.compile(r"\b(SELECT|INSERT INTO|DELETE FROM|UPDATE \w+ SET|WHERE|ORDER BY|LIMIT) |= \?")
 
-# These still hold SQL of their own. The list may only shrink.
-EXCEPTIONS = []
-
 
 def sql_in(path):
     return [
@@ -23,4 +20,4 @@ def test_no_sql_is_written_outside_the_queries_and_the_stores():
     home = ROOT / "runtime/queries"
     assert sql_in(home / "listings.py")
     others = [path for path in (ROOT / "runtime").rglob("*.py") if home not in path.parents]
-    assert not [place for path in others if path not in EXCEPTIONS for place in sql_in(path)]
+    assert not [place for path in others for place in sql_in(path)]
