@@ -77,6 +77,7 @@ async def get_run(self: Operations, dag_id: str, run_id: str) -> Run:
     if row is None:
         await self.session.dag(dag_id)
         raise unknown_run(dag_id, run_id)
+    await self.session.vault.mask_readable()  # For its `details`.
     return Run(self, row)
 
 

@@ -254,10 +254,14 @@ async def test_listings_hide_a_secret_whose_note_goes_with_the_last_value(db, mo
     secrets = conf, signal, event = [f"HUSH{n}" for n in range(3)]  # This file is stored too.
     masking.add_secret(secrets)
     async with Runtime(db, [dag]) as rt:
-        await (await rt.trigger("d", conf={"a": conf})).wait()
+        await (await rt.trigger("d", run_id="r", conf={"a": conf})).wait()
         await rt.signal("s", signal)
         await rt.emit_asset_event("e", {"a": event})
-    for listing in Client.list_runs, Client.list_signals, Client.list_asset_events:
+
+    async def details(client):
+        return (await client.get_run("d", "r")).details
+
+    for listing in details, Client.list_runs, Client.list_signals, Client.list_asset_events:
         forget(monkeypatch)
         async with Client(db) as client:
             assert "***" in (text := repr(await listing(client))) and "HUSH" not in text
