@@ -1,4 +1,4 @@
-"""Answers `import airflow...` from the table of names, so that an installed Airflow never starts.
+"""Answers `import airflow...` from our names and the index, so an installed Airflow never starts.
 
 Provider packages other than the standard one are real code, found on `sys.path` as usual.
 """
@@ -14,6 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+from runtime.airflow import index, lookup
 from runtime.airflow.names import MODULES
 from runtime.airflow.providers import NAMESPACES, package_of
 from runtime.airflow.unsupported import why_not
@@ -35,39 +36,58 @@ class _Module(ModuleType):
 
     def __getattr__(self, name: str) -> Any:
         qualified = f"{self.__name__}.{name}"
-        names = MODULES.get(self.__name__, {})
         if name == "__all__":
-            return list(names)
-        if name in names:
-            module, _, attribute = names[name].partition(":")
-            value = importlib.import_module(module)
-            value = getattr(value, attribute) if attribute != "*" else value
-        elif qualified in _KNOWN:
+            return list(MODULES.get(self.__name__) or index.names_in(self.__name__))
+        if _has_name(self.__name__, name):
+            value = lookup.value_of(self.__name__, name)
+        elif name.startswith("__"):
+            raise AttributeError(name)
+        elif _is_module(qualified):
             value = importlib.import_module(qualified)
         else:
-            raise AttributeError(name if name.startswith("__") else _explain(qualified))
+            raise AttributeError(_explain(qualified))
         if self.__name__ != _OF_THE_FOLDER:
             setattr(self, name, value)
         return value
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the module `decorators.task_group` must not hide the function of that name.
+        if not (isinstance(value, _Module) and _has_name(self.__name__, name)):
+            super().__setattr__(name, value)
+
+
+def _is_module(name: str) -> bool:
+    return name in _KNOWN or name in index.modules()
+
+
+def _has_name(module: str, name: str) -> bool:
+    if name in MODULES.get(module, ()):
+        return True
+    is_other = name.startswith("__") or f"{module}.{name}" in _KNOWN
+    return not is_other and name in index.names_in(module)
+
 
 def _explain(qualified: str) -> str:
     module, _, name = qualified.rpartition(".")
-    below = [known.rpartition(".")[2] for known in _KNOWN if known.rpartition(".")[0] == module]
-    remedy = suggestion(name, [*MODULES.get(module, ()), *below], "")
-    unknown = f"{qualified} is not among the Airflow names that runtime provides. {remedy}"
-    return why_not(qualified) or unknown.strip()
+    paths = (known.rpartition(".") for known in index.modules())
+    below = [last for parent, _, last in paths if parent == module]
+    remedy = suggestion(name, [*MODULES.get(module, ()), *index.names_in(module), *below], "")
+    return f"{qualified} is in no version of Airflow from 2.7 to 3.4. {remedy}".strip()
 
 
 def why_missing(name: str) -> str | None:
-    """What importing this module or name would say, if it is one of ours to answer for."""
+    """What importing or using this module or name would say, if it is ours to answer for."""
+    name = name.removesuffix(".*")
     module, _, last = name.rpartition(".")
-    is_known = (
-        name in _KNOWN or last in MODULES.get(module, ()) or (last == "*" and module in _KNOWN)
-    )
-    if is_known or _is_real(name):
+    if name in _KNOWN or _is_real(name):
         return None
-    return why_not(name) or _explain(name if module in _KNOWN else module)
+    if _has_name(module, last):
+        entry = index.find(module, last) if lookup.is_refused(module, last) else None
+        return why_not(name, entry.path) if entry else None
+    if _is_module(name):
+        works = any(lookup.target_of(name, each) for each in index.defined_in(name))
+        return None if works or not index.defined_in(name) else why_not(name)
+    return _explain(name if _is_module(module) else module)
 
 
 def _is_real(name: str) -> bool:
@@ -81,13 +101,13 @@ class _Finder:
     ) -> ModuleSpec | None:
         if name.partition(".")[0] != "airflow":
             return None
-        if name in _KNOWN:
+        if _is_real(name):
+            return PathFinder.find_spec(name, path, target)
+        if _is_module(name):
             spec = ModuleSpec(name, cls, is_package=True)  # type: ignore[arg-type]
             if name in NAMESPACES or name == _EXAMPLES:
                 spec.submodule_search_locations = installed_folders(name)
             return spec
-        if _is_real(name):
-            return PathFinder.find_spec(name, path, target)
         # `from airflow.x import name` comes here too. With no `name=`, Python keeps our message.
         raise ModuleNotFoundError(_explain(name))
 

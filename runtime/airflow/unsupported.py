@@ -11,6 +11,7 @@ _DEADLINES = "Use DAG(deadline=DeadlineAlert(...))."
 _PARTITIONS = "Assets have no partitions. Put the key in the event's `extra`."
 _RETRIES = "Use `retries`, and raise AirflowFailException where a retry cannot help."
 _STATE = "Keep the state in a Variable, under a key made from ti.idempotency_key."
+_INTERNAL = "Do without it, or keep this DAG on Airflow."
 _TRIGGER = "Use TriggerDagRunOperator, or runtime.Client."
 
 
@@ -75,11 +76,10 @@ def refusal(what: str, remedy: str) -> str:
     return f"{what} is not supported by runtime. {remedy}"
 
 
-def why_not(name: str) -> str | None:
-    """The refusal, if the dotted name is left out on purpose."""
-    parts = name.split(".")
-    prefixes = (".".join(parts[:length]) for length in range(len(parts), 1, -1))
-    return next((refusal(name, NAMES[prefix]) for prefix in prefixes if prefix in NAMES), None)
+def why_not(name: str, home: str = "") -> str:
+    """The refusal of a dotted name. `home` is its path in the module that defines it."""
+    prefixes = (path.rsplit(".", up)[0] for path in (name, home) for up in range(path.count(".")))
+    return refusal(name, next((NAMES[each] for each in prefixes if each in NAMES), _INTERNAL))
 
 
 def _missing_attribute(self: Any, name: str) -> Any:

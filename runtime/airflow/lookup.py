@@ -1,0 +1,61 @@
+"""What one of Airflow's names gives: ours if we have it under any of its paths, else a stand-in."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import importlib
+import json
+from typing import Any
+
+from runtime.airflow import index
+from runtime.airflow.names import MODULES
+from runtime.airflow.refused import Refused, RefusedDecorators, refused_class
+from runtime.sdk.exceptions import AirflowException
+
+
+def target_of(module: str, name: str) -> str | None:
+    """`module:attribute` of what really does the name's work, here or in a provider."""
+    if target := MODULES.get(module, {}).get(name):
+        return target
+    if (entry := index.find(module, name)) is None:
+        return None
+    for other, names in MODULES.items():
+        if entry.name in names and index.find(other, entry.name) == entry:
+            return names[entry.name]
+    return f"{entry.module}:{entry.name}" if entry.mark == ">" else None
+
+
+def is_refused(module: str, name: str) -> bool:
+    entry = None if target_of(module, name) else index.find(module, name)
+    return entry is not None and not entry.mark.startswith(("!", "="))
+
+
+def value_of(module: str, name: str) -> Any:
+    """For a name that `names` or the index has."""
+    if target := target_of(module, name):
+        source, _, attribute = target.partition(":")
+        found = importlib.import_module(source)
+        return found if attribute == "*" else getattr(found, attribute)
+    entry = index.find(module, name)
+    assert entry is not None
+    if entry.mark.startswith("="):
+        return json.loads(entry.mark[1:])
+    if entry.mark.startswith("!"):
+        return _exception(entry)
+    stand_in = {"": refused_class, "@": RefusedDecorators}.get(entry.mark, Refused)
+    return stand_in(f"{module}.{name}", entry.path)
+
+
+@functools.cache
+def _exception(entry: index.Entry) -> type:
+    """It can be raised and caught. One class serves every path to it."""
+
+    def base(name: str) -> Any:
+        for module in (entry.module, "airflow.exceptions"):
+            if name != entry.name and name in index.names_in(module):
+                return value_of(module, name)
+        return getattr(builtins, name, AirflowException)
+
+    bases = tuple(dict.fromkeys(map(base, entry.mark.split("!")[1:])))
+    return type(entry.name, bases, {"__module__": entry.module})
