@@ -44,9 +44,38 @@ _DEFAULTS: dict[tuple[str, str], Callable[[], str]] = {
 }
 
 
+_RENAMED_SECTIONS = {"kubernetes": "kubernetes_executor"}
+_FIXED_DEFAULTS = {
+    "core": {
+        "dags_are_paused_at_creation": "True",
+        "default_task_retries": "0",
+        "default_task_retry_delay": "300",
+        "default_task_weight_rule": "downstream",
+        "enable_xcom_pickling": "False",
+        "executor": "LocalExecutor",
+        "max_active_runs_per_dag": "16",
+        "max_active_tasks_per_dag": "16",
+        "max_consecutive_failed_dag_runs_per_dag": "0",
+        "parallelism": "32",
+        "unit_test_mode": "False",
+    },
+    "email": {"default_email_on_failure": "True", "default_email_on_retry": "True"},
+    "kubernetes_executor": {"in_cluster": "True", "namespace": "default"},
+    "logging": {"logging_level": "INFO", "remote_base_log_folder": "", "remote_logging": "False"},
+    "operators": {"default_owner": "airflow", "default_queue": "default"},
+    "secrets": {"backend": "", "backend_kwargs": ""},
+    "sensors": {"default_timeout": "604800"},
+    "webserver": {"dag_default_view": "grid", "dag_orientation": "LR"},
+}
+
+
 def _lookup(section: str, key: str) -> str | None:
-    section, key = section.lower(), key.lower()
-    if (value := _cfg().get(section, key)) is not None:
+    given, key = section.lower(), key.lower()
+    section = _RENAMED_SECTIONS.get(given, given)
+    for name in (section, *(old for old, new in _RENAMED_SECTIONS.items() if new == section)):
+        if (value := _cfg().get(name, key)) is not None:
+            return value
+    if (value := _FIXED_DEFAULTS.get(section, {}).get(key)) is not None:
         return value
     if default := _DEFAULTS.get((section, key)):
         return default()

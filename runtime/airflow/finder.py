@@ -17,7 +17,7 @@ from typing import Any
 from runtime.airflow import index, lookup
 from runtime.airflow.names import MODULES
 from runtime.airflow.providers import NAMESPACES, package_of
-from runtime.airflow.unsupported import why_not
+from runtime.airflow.unsupported import ABSENT, why_not
 from runtime.errors import suggestion
 
 _EXAMPLES = "airflow.example_dags"  # Their helper modules are ordinary code.
@@ -63,11 +63,14 @@ def _is_module(name: str) -> bool:
 def _has_name(module: str, name: str) -> bool:
     if name in MODULES.get(module, ()):
         return True
-    is_other = name.startswith("__") or f"{module}.{name}" in _KNOWN
+    path = f"{module}.{name}"
+    is_other = name.startswith("__") or path in _KNOWN or path in ABSENT
     return not is_other and name in index.names_in(module)
 
 
 def _explain(qualified: str) -> str:
+    if qualified in ABSENT:
+        return why_not(qualified)
     module, _, name = qualified.rpartition(".")
     paths = (known.rpartition(".") for known in index.modules())
     below = [last for parent, _, last in paths if parent == module]

@@ -43,8 +43,9 @@ def value_of(module: str, name: str) -> Any:
         return json.loads(entry.mark[1:])
     if entry.mark.startswith("!"):
         return _exception(entry)
-    stand_in = {"": refused_class, "@": RefusedDecorators}.get(entry.mark, Refused)
-    return stand_in(f"{module}.{name}", entry.path)
+    if not entry.mark:
+        return refused_class(f"{module}.{name}", entry.path)
+    return (RefusedDecorators if entry.mark == "@" else Refused)(f"{module}.{name}", entry.path)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """The one table that says what each of Airflow's names means here.
 
 To add a name, list it under its Airflow module. Nothing is imported until a file uses it.
+Its other paths follow from the index, and what is not listed is refused when it is used.
 """
 
 from __future__ import annotations
@@ -194,6 +195,7 @@ _NEW_IN_STANDARD = {
 }
 
 _CORE = {
+    "compat.functools": _outside("functools", "cache cached_property"),
     "configuration": _CONF,
     "datasets": _DATASET
     | _sdk(DatasetAlias="AssetAlias", DatasetAll="AssetAll")
@@ -212,6 +214,7 @@ _CORE = {
     | _adapted("instance", "DagRun TaskInstance XCom")
     | _from("sdk.model.mapped_operator", "MappedOperator")
     | _sdk("Param", Operator="BaseOperator"),
+    "models.abstractoperator": _adapted("provider_support", "DEFAULT_QUEUE"),
     "models.baseoperator": _OPERATOR,
     "models.baseoperatorlink": _LINK,
     "models.connection": _CONNECTION,
@@ -237,17 +240,22 @@ _CORE = {
     "sensors.time_sensor": _STANDARD["sensors.time"],
     "settings": _adapted(
         "configuration", "AIRFLOW_HOME DAGS_FOLDER PLUGINS_FOLDER TIMEZONE conf pod_mutation_hook"
-    ),
+    )
+    | _adapted("provider_support", "WEB_COLORS"),
     "stats": _adapted("providers", "Stats"),
     "timetables.base": _sdk("DagRunInfo DataInterval TimeRestriction Timetable"),
-    "timetables.datasets": _sdk(DatasetOrTimeSchedule="AssetOrTimeSchedule"),
+    "timetables.datasets": _adapted("schedules", "DatasetOrTimeSchedule"),
     **{f"timetables.{name}": names for name, names in _TIMETABLES.items()},
     "triggers.base": _adapted("bases", "BaseEventTrigger BaseTrigger StartTriggerArgs TriggerEvent")
     | _from("triggers.base", "TaskFailedEvent TaskSkippedEvent TaskSuccessEvent"),
+    "typing_compat": _outside(
+        "typing", "Literal ParamSpec Protocol Self TypedDict TypeGuard Unpack runtime_checkable"
+    ),
     "utils.context": _CONTEXT,
     "utils.dag_parsing_context": _adapted("context", "get_parsing_context"),
     "utils.dates": _adapted("timezone", "days_ago"),
     "utils.decorators": _adapted("bases", "apply_defaults"),
+    "utils.deprecation_tools": _adapted("provider_support", "add_deprecated_classes"),
     "utils.edgemodifier": _LABELS,
     "utils.email": _adapted("mail", "build_mime_message get_email_address_list send_email"),
     "utils.hashlib_wrapper": _adapted("helpers", "md5"),
@@ -264,7 +272,8 @@ _CORE = {
     "utils.platform": _outside("getpass", "getuser"),
     "utils.process_utils": _adapted("helpers", "patch_environ"),
     "utils.state": _STATES | _adapted("states", "State"),
-    "utils.strings": _adapted("helpers", "to_boolean"),
+    "utils.strings": _adapted("helpers", "to_boolean")
+    | _adapted("provider_support", "get_random_string"),
     "utils.task_group": _sdk("TaskGroup"),
     "utils.template": _sdk("literal"),
     "utils.timeout": _TIMEOUT,
@@ -275,6 +284,7 @@ _CORE = {
     "utils.xcom": _RETURN_KEY,
     "utils.yaml": _outside("yaml", "YAMLError dump safe_dump safe_load safe_load_all"),
     "version": _adapted("providers", version="VERSION"),
+    "www.utils": _adapted("provider_support", "get_attr_renderer"),
     **_STANDARD,
 }
 

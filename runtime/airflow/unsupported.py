@@ -44,6 +44,7 @@ NAMES: dict[str, str] = {
     ),
     **_each("airflow.sdk.", "ExceptionRetryPolicy RetryAction RetryPolicy RetryRule", _RETRIES),
     "airflow.api": _TRIGGER,
+    "airflow.kubernetes": "Install apache-airflow-providers-cncf-kubernetes 7.4 or later.",
     "airflow.contrib": "Airflow 2 moved these into provider packages. Import them from there.",
     "airflow.executors": "Name one of runtime's executors with `executor=`.",
     "airflow.listeners": "Use callbacks, or follow the REST API's change stream.",
@@ -56,6 +57,9 @@ NAMES: dict[str, str] = {
     "airflow.task": "Use priority_weight and a built-in weight_rule.",
 }
 """Each also covers whatever is inside it."""
+
+ABSENT = frozenset({"airflow.sdk.ResumableJobMixin"})
+"""These do not import, since providers then use a working class of their own."""
 
 CONTEXT_KEYS = {"task_state_store": _STATE, "asset_state_store": "Keep the state in a Variable."}
 

@@ -16,10 +16,9 @@ MISSING = {
     "example_asset_state_store": "asset_state_store",
     "example_custom_weight": "airflow.task",
     "example_hitl_operator": "assigned_users",
-    "example_hitl_request_input": "request_input",
-    "example_retry_policy": "ExceptionRetryPolicy",
-    "example_task_state_store": "task state store",
-    "example_task_state_store_async": "task state store",
+    "example_retry_policy": "RetryRule",
+    "example_task_state_store": "task_state_store",
+    "example_task_state_store_async": "task_state_store",
     "example_task_state_store_mapped": "task_state_store",
 }
 

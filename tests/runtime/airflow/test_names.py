@@ -150,6 +150,67 @@ async def test_settings_hooks_and_helpers_work_in_a_task(tmp_path, monkeypatch):
         assert words in message
 
 
+REFUSED = """
+from typing import Optional
+import airflow.decorators.task_group
+from airflow import DAG, Dataset
+from airflow.compat.functools import cached_property
+from airflow.configuration import conf
+from airflow.decorators import task, task_group
+from airflow.exceptions import AirflowNotFoundException, DagNotFound
+from airflow.jobs.job import Job
+from airflow.sdk.execution_time.comms import AssetEventDagRunReferenceResult
+from airflow.timetables.datasets import DatasetOrTimeSchedule
+from airflow.timetables.trigger import CronTriggerTimetable
+from airflow.typing_compat import ParamSpec
+from airflow.utils.cli import action_cli
+from airflow.utils.retries import retry_db_transaction
+
+class Mine(Job):
+    @retry_db_transaction
+    def go(self, other: Optional[Job], result: AssetEventDagRunReferenceResult | None): ...
+
+@action_cli(check_db=False)
+def command(): ...
+
+def refusal(call):
+    try:
+        call()
+    except (NotImplementedError, ImportError) as error:
+        return str(error)
+
+def misspelt():
+    from airflow.models import Varaible
+
+never = CronTriggerTimetable("0 3 * * *", timezone="UTC")
+when = DatasetOrTimeSchedule(timetable=never, datasets=[Dataset("s3://b/k")])
+with DAG("refused", start_date="2100-01-01", schedule=when):
+    @task
+    def refusals():
+        return [*map(refusal, (Mine, Job.most_recent_job, command, misspelt))]
+
+    @task
+    def working():
+        return [
+            issubclass(DagNotFound, AirflowNotFoundException),
+            callable(task_group),
+            conf.getint("core", "max_active_tasks_per_dag"),
+            conf.get("kubernetes", "NAMESPACE"),
+        ]
+
+    refusals(), working()
+"""
+
+
+async def test_a_name_that_airflow_has_imports_and_only_its_use_is_refused(tmp_path):
+    write(tmp_path / "dags/refused.py", REFUSED)
+    got = results((await run_folder(tmp_path / "dags", airflow=2))["refused"])
+    assert got["working"] == [True, True, 16, "default"]
+    expected = ["job.Job is not", "Job.most_recent_job is not", "action_cli is not", "'Variable'"]
+    for words, message in zip(expected, got["refusals"], strict=True):
+        assert words in message
+
+
 async def test_a_dag_with_no_schedule_needs_a_version(tmp_path):
     text = "from airflow import DAG\na = DAG('a', start_date='2024-01-01')\nb = DAG('b')"
     write(tmp_path / "a.py", text)
