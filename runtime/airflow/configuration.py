@@ -98,6 +98,8 @@ def _getter(convert: Callable[[str], Any], *, skips_empty: bool = False) -> Call
 
 
 class Configuration:
+    """Airflow's `conf`, read from the team's settings."""
+
     get = get_mandatory_value = _getter(str)
     getboolean = _getter(boolean)
     getint = _getter(int)

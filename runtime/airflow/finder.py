@@ -98,6 +98,8 @@ def _is_real(name: str) -> bool:
 
 
 class _Finder:
+    """Answers imports of `airflow` with our modules."""
+
     @classmethod
     def find_spec(
         cls, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None

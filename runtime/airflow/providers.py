@@ -31,16 +31,22 @@ def distribution_of(package: str) -> str:
 
 
 class ProviderInfo(NamedTuple):
+    """An installed provider, as it describes itself."""
+
     version: str
     data: dict[str, Any]
 
 
 class HookInfo(NamedTuple):
+    """The hook that a provider declares for a type of connection."""
+
     hook_class_name: str
     package_name: str
 
 
 class DialectInfo(NamedTuple):
+    """An SQL dialect that a provider declares."""
+
     name: str
     dialect_class_name: str
     provider_name: str
@@ -63,6 +69,8 @@ def _installed() -> dict[str, ProviderInfo]:
 
 
 class ProvidersManager:
+    """Tells what the installed providers declare."""
+
     @property
     def providers(self) -> dict[str, ProviderInfo]:
         return _installed()
