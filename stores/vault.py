@@ -91,9 +91,6 @@ class Vault:
     async def list_variables(self) -> list[VariableData]:
         return await self._read(VARIABLE, VariableData, "ORDER BY name")
 
-    async def variable_stamps(self) -> dict[str, float]:
-        return await self.stamps(VARIABLE)
-
     async def stamps(self, table: Table[SecretRow]) -> dict[str, float]:
         """When each was last set. Needs no key."""
         return dict(await self._db.fetch(f"SELECT name, updated_at FROM {table.name}"))

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from runtime.stores.errors import BatchRefused, StoreError
+from runtime.stores.tables.secrets import VARIABLE
 from runtime.stores.vault import VariableData, Vault
 from runtime.triggers.host import ConnectionData
 
@@ -28,9 +29,9 @@ async def test_secrets_are_set_listed_and_deleted(store):
     stored = await store.fetch("SELECT * FROM variable UNION ALL SELECT * FROM connection")
     assert "hunter2" not in repr(stored)
 
-    stamps = await vault.variable_stamps()
+    stamps = await vault.stamps(VARIABLE)
     await vault.set_variable("a", "again")
-    assert (await vault.variable_stamps())["a"] > stamps["a"]
+    assert (await vault.stamps(VARIABLE))["a"] > stamps["a"]
     assert [await vault.delete_variable("a") for _ in range(2)] == [True, False]
     assert await vault.delete_connection("warehouse")
     assert (await vault.get_variable("a"), await vault.list_connections()) == (None, [])
@@ -45,7 +46,7 @@ async def test_without_the_key_nothing_is_read_or_written(db, opened, key, probl
     for attempt in (vault.check, vault.list_connections, lambda: vault.set_variable("a", "b")):
         with pytest.raises(StoreError, match=problem):
             await attempt()
-    assert await vault.variable_stamps() == {}
+    assert await vault.stamps(VARIABLE) == {}
     assert not (store.key_file and store.key_file.exists())
 
 
