@@ -31,7 +31,7 @@ async def test_a_live_update_keeps_focus_selection_and_a_half_filled_form(visit)
     await expect(page.locator(".strip [data-state=failed]")).to_have_count(3)
     await expect(page.get_by_label("Conf")).to_be_focused()
     await visit.press("Trigger", "dialog")
-    await visit.sees("The conf is not valid JSON", "dialog")
+    await visit.sees("This is not valid JSON", "dialog")
     await expect(page.get_by_label("Conf")).to_have_value('{"half": ')
 
 
