@@ -284,6 +284,7 @@ _CORE = {
     "utils.xcom": _RETURN_KEY,
     "utils.yaml": _outside("yaml", "YAMLError dump safe_dump safe_load safe_load_all"),
     "version": _adapted("providers", version="VERSION"),
+    "www.views": _adapted("provider_support", "AirflowBaseView"),
     "www.utils": _adapted("provider_support", "get_attr_renderer"),
     **_STANDARD,
 }

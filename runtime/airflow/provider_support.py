@@ -16,6 +16,10 @@ WEB_COLORS = {"LIGHTBLUE": "#4d9de0", "LIGHTORANGE": "#FF9933"}
 DEFAULT_QUEUE = "default"
 
 
+class AirflowBaseView:
+    """A plugin's page. Databricks makes one as it is imported, and nothing serves it."""
+
+
 def get_attr_renderer() -> dict[str, Any]:
     """The languages that Airflow's pages can colour, of which providers choose one."""
     return {}
