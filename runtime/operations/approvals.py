@@ -58,6 +58,11 @@ async def decide(
     """Answer a task's question, with `approved` or with `options`. The first answer stands."""
     run, task, question = await _asking(self, dag_id, run_id, task_id, map_index)
     require_revision(revision, asked := question_revision(task), "The question")
+    if question.get("is_partial"):
+        raise Conflict(
+            f"Task {task_id!r} asked this before the upgrade, and its fields were not stored, so "
+            "no answer can be checked. It still waits. Clear it, and it asks again with them."
+        )
     form, given = Form.of(question.get("form")), dict(params or {})
     if form.assigned and self._actor not in form.assigned:
         raise NotAllowed(

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
+import re
 from datetime import datetime
 from typing import Any
 
@@ -11,7 +14,7 @@ from runtime.commands.revisions import question_revision
 from runtime.queries.outline import params_schema
 from runtime.queries.records import when
 from runtime.sdk import codec
-from runtime.sdk.masking import mask
+from runtime.sdk.masking import MASK, mask
 from runtime.sdk.questions import Form
 from runtime.states import DEFERRED
 from runtime.stores.tables.runs import RunRow, TaskRow
@@ -20,6 +23,10 @@ from runtime.triggers.signal import ApprovalTrigger, SignalTrigger
 
 SIGNAL_TRIGGER = f"{SignalTrigger.__module__}.{SignalTrigger.__name__}"
 APPROVAL_TRIGGER = f"{ApprovalTrigger.__module__}.{ApprovalTrigger.__name__}"
+FORM_IN_WORDS = re.compile(  # How format 1 ends the body of a question with options or fields.
+    r"To choose (one|some) of the options (\[.*\]), send the signal \S+ with "
+    r'\{"chosen_options": \[\.\.\.\], "params_input": (\{.*\})\}\.$'
+)
 
 
 class QuestionView(Struct):
@@ -74,7 +81,7 @@ class WaitView(Struct):
             view.signal = arguments["name"]
             if view.trigger == APPROVAL_TRIGGER:
                 view.subject, view.body = mask(arguments["subject"]), mask(arguments["body"])
-                view.question = QuestionView.of(task, Form.of(arguments.get("form")))
+                view.question = QuestionView.of(task, Form.of(_with_form(arguments).get("form")))
         return view
 
 
@@ -83,5 +90,19 @@ def question_of(task: TaskRow) -> dict[str, Any] | None:
     waiting = task.decode_detail().deferred if task.state == DEFERRED else None
     if waiting is None or waiting.trigger.classpath != APPROVAL_TRIGGER:
         return None
-    arguments: dict[str, Any] = codec.readable(waiting.trigger.kwargs)
-    return arguments
+    return _with_form(codec.readable(waiting.trigger.kwargs))
+
+
+def _with_form(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 has a question's options only in its text, and not what its fields allow.
+
+    If no answer can be checked against what is there, the question `is_partial`.
+    """
+    found = None if arguments.get("form") else FORM_IN_WORDS.search(arguments["body"])
+    if not found:
+        return arguments
+    with contextlib.suppress(ValueError, SyntaxError):
+        form = Form(tuple(map(str, ast.literal_eval(found[2]))), multiple=found[1] == "some")
+        is_partial = found[3] != "{}" or MASK in found[2]
+        return arguments | {"form": form.stored(), "is_partial": is_partial}
+    return arguments | {"is_partial": True}

@@ -2,12 +2,13 @@
 
 import pytest
 
-from runtime import Changed, InvalidInput, NotAllowed, Runtime
+from runtime import Changed, Conflict, InvalidInput, NotAllowed, Runtime
 from tests.runtime.loading.support import until, write
 
 FILE = """
 from airflow.providers.standard.operators.hitl import ApprovalOperator, HITLOperator
 from airflow.sdk import DAG, Param, task
+from runtime.triggers.signal import ApprovalTrigger
 from runtime.airflow.hitl import request_input
 
 with DAG("choice"):
@@ -21,6 +22,21 @@ with DAG("choice"):
 
 with DAG("assigned"):
     ApprovalOperator(task_id="ask", subject="Publish?", assigned_users=[{"id": "1", "name": "ann"}])
+
+class AsInFormat1(HITLOperator):
+    def execute(self, context):
+        if context["ti"].try_number > 1:
+            return super().execute(context)
+        body = (
+            f"Old files.\\n\\nTo choose one of the options {self.options}, send the signal "
+            f'approval:ask with {{"chosen_options": [...], "params_input": {self.own_params}}}.'
+        )
+        trigger = ApprovalTrigger("approval:ask", self.dag_id, "r", self.subject, body)
+        self.defer(trigger=trigger, method_name="execute_complete")
+
+for name, params in {"old": {}, "old_fields": {"days": 7}}.items():
+    with DAG(name):
+        AsInFormat1(task_id="ask", subject="Now?", options=["delete", "it's ok"], params=params)
 
 with DAG("midway"):
     @task
@@ -124,3 +140,23 @@ async def test_a_function_asks_twice_and_gets_each_answer_at_its_call(rt):
     await rt.acting_as("ann").decide(*where, options=["No"])
     assert await result(run) == [3, ["No"], {"id": "ann", "name": "ann"}]
     assert (await run.task("ask")).try_number == 1
+
+
+async def test_a_question_of_format_1_offers_its_options(rt):
+    run = await rt.trigger("old", run_id="r")
+    assert (await asked(rt)).question.options == ("delete", "it's ok")
+    with pytest.raises(InvalidInput, match="one of the options"):
+        await rt.decide("old", "r", "ask", True)
+    await rt.decide("old", "r", "ask", options=["it's ok"])
+    assert (await result(run))["chosen_options"] == ["it's ok"]
+
+
+async def test_a_question_of_format_1_with_fields_waits_until_it_is_asked_again(rt):
+    run, where = await rt.trigger("old_fields", run_id="r"), ("old_fields", "r", "ask")
+    first = await asked(rt)
+    with pytest.raises(Conflict, match="Clear it"):
+        await rt.decide(*where, options=["delete"])
+    await rt.clear(*where)
+    await asked(rt, after=first)
+    await rt.decide(*where, options=["delete"], params={"days": 3})
+    assert (await result(run))["params_input"] == {"days": 3}
