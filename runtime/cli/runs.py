@@ -28,11 +28,10 @@ from runtime.cli.reading import confirm
 from runtime.cli.versions import print_move, with_commit
 from runtime.client import Client
 from runtime.commands import Touched
-from runtime.commands.revisions import revision_of
 from runtime.errors import InvalidInput, OperationError
 from runtime.operations.base import PAGE
 from runtime.operations.run import Run
-from runtime.operations.runs import LATEST, Cleared
+from runtime.operations.runs import LATEST, Edited
 from runtime.queries.records import RunView
 from runtime.states import CANCELLED, SUCCESS
 
@@ -224,14 +223,14 @@ async def note_if_unattended(client: Client) -> bool:
 
 async def clear_tasks(
     client: Client,
-    change: Callable[..., Awaitable[Cleared]],
+    change: Callable[..., Awaitable[Edited]],
     asks: bool,
     dry_run: bool,
     as_json: bool,
 ) -> None:
     revision = None
     if asks and not dry_run:
-        revision = revision_of(planned := await change(dry_run=True))
+        revision = (planned := await change(dry_run=True)).revision
     if revision and planned:
         runs = output.counted(len({(each.dag_id, each.run_id) for each in planned}), "run")
         if planned.moves:

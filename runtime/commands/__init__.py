@@ -73,11 +73,12 @@ class Move(Struct):
     kept: dict[str, int]  # By task, the older version that made its result, or is making it.
 
 
-class ClearPlan(Struct):
-    """The task instances that a clear changes, and the runs that it moves to another version."""
+class EditPlan(Struct):
+    """The task instances that a clear or a mark changes, and the runs that change their version."""
 
     touched: list[Touched]
     moves: list[Move]
+    revision: str
 
 
 class Selection(Struct, omit_defaults=True):
@@ -95,7 +96,7 @@ class Selection(Struct, omit_defaults=True):
     rejoins: str | None = None  # The named task waits again for this run, which it triggered.
 
 
-class Clear(Command[ClearPlan]):
+class Clear(Command[EditPlan]):
     """Run the selected task instances again."""
 
     selections: list[Selection]
@@ -114,7 +115,7 @@ class Upgrade(Command[Move]):
     revision: str | None = None
 
 
-class Mark(Command[list[Touched]]):
+class Mark(Command[EditPlan]):
     """Set the state of the selected task instances."""
 
     selection: Selection

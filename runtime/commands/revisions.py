@@ -5,13 +5,15 @@ Whatever is shown carries a revision, and whatever acts takes one. Without one, 
 
 from __future__ import annotations
 
+from collections.abc import Container
 from hashlib import blake2b
 
 from msgspec import msgpack
 
+from runtime.commands import Touched
 from runtime.errors import Changed
 from runtime.stores.tables.events import SignalRow
-from runtime.stores.tables.runs import RunRow, TaskRow
+from runtime.stores.tables.runs import Edit, RunRow, TaskRow
 
 ABSENT = ""
 """The revision of what does not exist. A change that names it creates, and never replaces."""
@@ -28,6 +30,26 @@ def run_revision(run: RunRow) -> str:
     """It changes when the run ends or is cancelled, cleared or marked, not as its tasks go on."""
     detail = run.decode_detail()
     return revision_of((run.id, run.ended_at, detail.verdict, detail.edited_by))
+
+
+def edit_revision(
+    run: RunRow, edit: Edit, touched: list[Touched], named: Container[tuple[str, str, int | None]]
+) -> str:
+    """Of what a clear or a mark does to a run. `named` has DAG ids, task ids and map indexes.
+
+    A live run's tasks go on while a person reads the preview, and a busy one could never be
+    confirmed if they all counted. So only the instances that were named one by one do.
+    """
+    if run.ended_at is None:
+        touched = [
+            each
+            for each in touched
+            if (each.dag_id, each.task_id, each.map_index) in named
+            or (each.map_index < 0 and (each.dag_id, each.task_id, None) in named)
+        ]
+    elif not touched:
+        return ABSENT
+    return revision_of((run_revision(run), edit.to_version, touched))
 
 
 def backfill_revision(*, is_cancelled: bool, is_running: bool) -> str:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from runtime.commands import Clear, ClearPlan, Mark, Move, Selection, Touched, Upgrade
-from runtime.commands.revisions import require_revision, revision_of
+from runtime.commands import Clear, EditPlan, Mark, Move, Selection, Touched, Upgrade
+from runtime.commands.revisions import ABSENT, edit_revision, require_revision, revision_of
 from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag
 from runtime.core.moving import as_version, describe_move, older_results, to_restart
@@ -43,7 +43,7 @@ Plan = tuple[StoredRun, Edit, list[Touched]]
 
 
 @handles(Clear, revives_runs=True)
-async def clear(engine: Engine, command: Clear) -> ClearPlan:
+async def clear(engine: Engine, command: Clear) -> EditPlan:
     chosen: dict[int, tuple[StoredRun, list[Selection]]] = {}
     with _thawing(engine):
         for selection in command.selections:
@@ -53,7 +53,7 @@ async def clear(engine: Engine, command: Clear) -> ClearPlan:
         for stored, wanted in chosen.values():
             version = stored.dag_index if command.keep_version else await _newest(engine, stored)
             planners.append((stored, partial(_plan_clear, stored, wanted, version)))
-        plans = await _plan_all(engine, planners, command.revision)
+        plans, revision = await _plan_all(engine, planners, command.selections, command.revision)
         for stored, edit, cleared in plans:
             row, detail = stored.row, f"{len(cleared)} task(s)"
             # A run that was stopped before it began has no rows, but can be queued again.
@@ -65,7 +65,7 @@ async def clear(engine: Engine, command: Clear) -> ClearPlan:
                 engine.inbox.audit(command, Audit("clear", row.dag_id, row.run_id, detail))
                 await _apply(engine, stored, edit, command.conf)
             await engine.pacer.spend(RUN_WORK + len(cleared))
-    return ClearPlan(_all_touched(plans), moves)
+    return EditPlan(_all_touched(plans), moves, revision)
 
 
 @handles(Upgrade)
@@ -114,11 +114,11 @@ async def clear_whole(engine: Engine, runs: list[StoredRun], conf: bytes | None)
 
 
 @handles(Mark, revives_runs=True)
-async def mark(engine: Engine, command: Mark) -> list[Touched]:
+async def mark(engine: Engine, command: Mark) -> EditPlan:
     with _thawing(engine):
         runs = await _select_runs(engine, command.selection, freeze=not command.dry_run)
         planners = [(stored, partial(_plan_mark, stored, command)) for stored in runs]
-        plans = await _plan_all(engine, planners, command.revision)
+        plans, revision = await _plan_all(engine, planners, [command.selection], command.revision)
         for stored, edit, marked in () if command.dry_run else plans:
             row, is_whole = stored.row, command.selection.task_ids is None
             if marked or (is_whole and row.state != command.state):
@@ -126,25 +126,31 @@ async def mark(engine: Engine, command: Mark) -> list[Touched]:
                 engine.inbox.audit(command, Audit("mark", row.dag_id, row.run_id, detail))
                 await _apply(engine, stored, edit)
             await engine.pacer.spend(RUN_WORK + len(marked))
-    return _all_touched(plans)
+    return EditPlan(_all_touched(plans), [], revision)
 
 
 async def _plan_all(
-    engine: Engine, planners: Sequence[tuple[StoredRun, Planner]], revision: str | None
-) -> list[Plan]:
+    engine: Engine,
+    planners: Sequence[tuple[StoredRun, Planner]],
+    selections: Sequence[Selection],
+    shown: str | None,
+) -> tuple[list[Plan], str]:
     """Plan for every run before any is changed, so that a refusal leaves all as they were."""
     # A command that a crash cut short comes again, and goes on with the runs that it had left.
     command_id, plans = engine.inbox.command_id, list[Plan]()
+    named = {(s.dag_id, name, s.map_index) for s in selections for name in s.task_ids or ()}
+    revisions = []
     for stored, planner in planners:
         if command_id and stored.row.decode_detail().edited_by == command_id:
-            revision = None  # It was checked then.
+            shown = None  # It was checked then.
             continue
         edit, touched = await engine.pacer.compute(_size(stored), planner)
         plans.append((stored, edit, touched))
+        revisions.append(edit_revision(stored.row, edit, touched, named))
         await engine.pacer.spend(RUN_WORK + len(touched))
-    if revision is not None:
-        require_revision(revision, revision_of(_all_touched(plans)), "The list of tasks")
-    return plans
+    revision = revision_of([each for each in revisions if each != ABSENT])
+    require_revision(shown, revision, "The list of tasks")
+    return plans, revision
 
 
 def _all_touched(plans: list[Plan]) -> list[Touched]:

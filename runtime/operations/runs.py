@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
-from runtime.commands import Cancel, Clear, Mark, Move, Selection, Touched, Upgrade
+from runtime.commands import Cancel, Clear, EditPlan, Mark, Move, Selection, Touched, Upgrade
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
 from runtime.operations.base import (
     PAGE,
@@ -33,12 +33,15 @@ LATEST = "latest"
 KINDS = ("manual", "scheduled", "backfill", "asset_triggered")
 
 
-class Cleared(list[Touched]):
-    """The task instances that a clear touches. `moves` has the runs that change their version."""
+class Edited(list[Touched]):
+    """The task instances that a clear or a mark touches.
 
-    def __init__(self, touched: list[Touched], moves: list[Move]) -> None:
-        super().__init__(touched)
-        self.moves = moves
+    `moves` has the runs that change their version, and a dry run's `revision` confirms it.
+    """
+
+    def __init__(self, plan: EditPlan) -> None:
+        super().__init__(plan.touched)
+        self.moves, self.revision = plan.moves, plan.revision
 
 
 @operation(role=OPERATOR)
@@ -173,14 +176,14 @@ async def clear(
     keep_version: bool = False,
     dry_run: bool = False,
     revision: str | None = None,
-) -> Cleared:
+) -> Edited:
     """Run tasks again, in one run or in those of a span of logical dates.
 
     `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
     first. With `cascade`, the tasks of other DAGs that waited for these are cleared too.
     Each run moves to the DAG's newest version, as by `upgrade`, unless `keep_version` is true.
     Return the instances that are cleared or, on a dry run, would be. Given the `revision`
-    of a dry run's list, it raises `Changed` unless the list is still the same.
+    of a dry run's list, it raises `Changed` if what that showed no longer holds.
     """
     if run_id is None and since is None and until is None:
         raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
@@ -193,8 +196,7 @@ async def clear(
         from runtime.lineage.cascade import with_downstream
 
         command.selections = await with_downstream(self.session, selection)
-    plan = await self._submit(command)
-    return Cleared(plan.touched, plan.moves)
+    return Edited(await self._submit(command))
 
 
 @operation(role=OPERATOR)
@@ -229,7 +231,7 @@ async def mark(
     downstream: bool = False,
     dry_run: bool = False,
     revision: str | None = None,
-) -> list[Touched]:
+) -> Edited:
     """Set the state of tasks by hand. A success lets the tasks that it had blocked run.
 
     With no `task_ids` the run is marked. To fail it leaves its finished tasks as they are.
@@ -238,7 +240,7 @@ async def mark(
     run_id = require_name("run id", run_id)
     selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
     await self.session.dag(dag_id)
-    return await self._submit(Mark(selection, state, dry_run, revision))
+    return Edited(await self._submit(Mark(selection, state, dry_run, revision)))
 
 
 def _select(

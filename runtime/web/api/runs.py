@@ -15,7 +15,7 @@ from runtime.commands.revisions import revision_of
 from runtime.lineage.records import CascadedPlan
 from runtime.operations import Operations
 from runtime.operations.run import Run
-from runtime.operations.runs import Cleared
+from runtime.operations.runs import Edited
 from runtime.queries.records import (
     AttemptView,
     LogChunk,
@@ -173,11 +173,11 @@ def source(text: str | None) -> Source:
     return Source(mask_value(text))
 
 
-def effect(touched: list[Touched]) -> Effect:
-    return Effect(len(touched), touched[:LISTED], revision_of(touched))
+def effect(touched: Edited) -> Effect:
+    return Effect(len(touched), touched[:LISTED], touched.revision)
 
 
-def cleared(touched: Cleared) -> ClearEffect:
+def cleared(touched: Edited) -> ClearEffect:
     return ClearEffect(**asdict(effect(touched)), moves=touched.moves[:LISTED])
 
 

@@ -34,6 +34,13 @@ def test_the_example_finds_a_failure_from_another_project(command, cli):
         "└─ books.orders (finance)",
         "   └─ sensor: ingest.load (data)",
     ]
+    for question, dag_id, own in (
+        ("upstream", "books", "close"),
+        ("downstream", "ingest", "fetch"),
+    ):
+        asking = "lineage", question, dag_id, "--json", *DB
+        assert f"{dag_id}.{own}" not in cli(*asking).out
+        assert f"{dag_id}.{own}" in cli(*asking, "--own-tasks").out
     near = cli("lineage", "downstream", "ingest.load", "--depth", 1, "--as-of", 1, "--json", *DB)
     assert len(near.json["nodes"]) == 3
     assert "-->|sensor|" in cli("lineage", "downstream", "ingest", "--format", "mermaid", *DB).out

@@ -2,6 +2,7 @@
 
 import io
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -155,6 +156,30 @@ def test_a_backfill_is_planned_run_and_cleared_by_date(cli, monkeypatch):
     assert "Clear 2 task instances in 2 runs?" in cli(*clearing, code=2).err
     assert "Cleared 2 task instances" in cli(*clearing).out
     assert "no backfill 7" in cli("backfill", "cancel", 7, code=2).err
+
+
+def test_a_clear_is_refused_if_its_tasks_change_while_it_asks(cli, command, server, monkeypatch):
+    words = "dags", "trigger", "daily", "--run-id", "asked", "--logical-date", "2001-01-01"
+    cli(*words, "--wait")
+
+    def answer_late():
+        command("tasks", "mark", "daily", "asked", "second", "failed", "--db", server.db)
+        return "y\n"
+
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(readline=answer_late))
+    span = "--since", "2001-01-01", "--until", "2001-01-02"
+    assert "changed after it was shown" in cli("runs", "clear", "daily", *span, code=2).err
+    assert states(cli, "daily", "asked") == {"second": "failed"}
+
+
+def test_a_search_narrows_variables_connections_and_the_audit(cli):
+    for name in ("north", "south"):
+        cli("variables", "set", name, "1")
+        cli("connections", "add", name, "--uri", "postgres://app:hidden-word@db")
+    for listing in (("variables", "list"), ("connections", "list"), ("audit",)):
+        found = cli(*listing, "--search", "NORTH").out
+        assert "north" in found and "south" not in found
+        assert cli(*listing, "--search", "hidden-word", "--json").json == []
 
 
 def test_backfill_and_clear_cascade_to_the_dags_that_wait(cli):

@@ -51,7 +51,7 @@ async def test_a_clear_says_what_its_move_does_and_does_that(start):
         assert (move.from_version, move.to_version, move.kept) == (1, 2, {"extract": 1})
         assert (sorted(move.added), move.removed) == (["rate", "store"], ["load"])
         assert (await run.refresh()).details.version == 1
-        await rt.clear("flow", "a", "load", downstream=True, revision=revision_of(preview))
+        await rt.clear("flow", "a", "load", downstream=True, revision=preview.revision)
         assert (await run.wait(10)).state == "success" and run.details.version == 2
         assert await run.xcom("report") == [[[1, 2], 7]]
         assert "load" not in await states(run)
@@ -71,7 +71,7 @@ async def test_a_clear_is_refused_if_a_deploy_came_after_its_preview(start, db):
         assert preview.moves == []
     async with start(second()) as rt:
         with pytest.raises(Changed):
-            await rt.clear("flow", "a", revision=revision_of(preview))
+            await rt.clear("flow", "a", revision=preview.revision)
         assert (await rt.clear("flow", "a", keep_version=True, dry_run=True)).moves == []
         with pytest.raises(Conflict, match="has ended"):
             await rt.upgrade("flow", "a")

@@ -1,11 +1,12 @@
 """A change that names the revision of what was shown acts on that, or on nothing."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
 from runtime import Changed
-from runtime.commands.revisions import ABSENT, backfill_revision, revision_of
+from runtime.commands.revisions import ABSENT, backfill_revision
 from tests.runtime.web.support import PATIENCE, held, open_site
 
 
@@ -32,8 +33,34 @@ async def test_a_mark_is_refused_whole_if_one_of_its_tasks_has_changed(site):
     shown = await site.rt.mark("orders", "r", ["shops", "total"], "failed", dry_run=True)
     await site.rt.mark("orders", "r", "total", "failed")
     with pytest.raises(Changed):
-        await site.rt.mark("orders", "r", ["shops", "total"], "failed", revision=revision_of(shown))
+        await site.rt.mark("orders", "r", ["shops", "total"], "failed", revision=shown.revision)
     assert (await site.get("/dags/orders/runs/r/tasks/shops"))["state"] == "success"
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("clear", {"run_id": "r"}),
+        ("clear", {"run_id": "r", "task_ids": ["hold"]}),
+        ("runs/r/mark", {"task_ids": None, "state": "success"}),
+    ],
+)
+async def test_a_busy_run_is_edited_as_it_goes_on_but_not_twice(sqlite_db, path, body):
+    turns, path = asyncio.Semaphore(0), f"/dags/held/{path}"
+    async with open_site(sqlite_db, [held(SimpleNamespace(wait=turns.acquire))]) as site:
+        await site.post("/dags/held/runs", run_id="r")
+        tasks, one = (
+            "/dags/held/runs/r/tasks",
+            {"run_id": "r", "task_ids": ["hold"], "map_index": 0},
+        )
+        await site.until(tasks, lambda page: len(page["items"]) == 3, state="running")
+        shown = await site.post(path, **body, dry_run=True)
+        running = await site.post("/dags/held/clear", **one, dry_run=True)
+        turns.release()
+        await site.until(tasks, lambda page: page["items"], state="success")
+        await refused(site, "POST", "/dags/held/clear", **one, revision=running["revision"])
+        await site.post(path, **body, revision=shown["revision"])
+        await refused(site, "POST", path, **body, revision=shown["revision"])
 
 
 async def test_a_run_is_cancelled_as_it_goes_on_but_not_twice(sqlite_db):
