@@ -40,7 +40,7 @@ class ProcessServices:
         self.engine: Engine | None = None  # Set while this process leads.
         self._warned = ""
         self.observers = observers
-        self.secrets = SecretRecorder(session.vault)
+        self.secrets = SecretRecorder(session.db, session.vault)
         masking.add_environment({**os.environ, "RUNTIME_DB": self.settings.db})
         masking.add_secret((self.settings.secret_key or "").split(","))
 

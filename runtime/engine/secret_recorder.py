@@ -6,12 +6,15 @@ such a value and a secret that came from a backend, from its environment or from
 
 from __future__ import annotations
 
+import asyncio
 from collections import defaultdict, deque
-from contextlib import suppress
 
 from runtime.sdk import masking
+from runtime.sdk.secret_set import SecretSet
+from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
-from runtime.stores.queries.reader import patiently
+from runtime.stores.queries import xcoms
+from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.table import Batch
 from runtime.stores.tables.runs import XCOM
 from runtime.stores.tables.secrets import EVERYWHERE, HIDDEN, STORED_WHOLE, HiddenRow
@@ -24,10 +27,12 @@ _PLACES = {table: table.columns.index(column) for table, column in _WHOLE.items(
 class SecretRecorder:
     """Owns the secrets that the next commit must record."""
 
-    def __init__(self, vault: Vault) -> None:
-        self._vault = vault
+    def __init__(self, db: Database, vault: Vault) -> None:
+        self._db, self._vault = db, vault
         self._declared: deque[tuple[int, str]] = deque()
         self._found: set[tuple[int, str]] = set()
+        self._unsealed: dict[int, set[str]] = {}  # By run, what was declared while there is no key.
+        self._has_unsealed = asyncio.Event()
 
     def declare(self, run: int, secret: str) -> None:
         """A task called `mask_secret`, perhaps on an earlier task's value. Safe on any thread."""
@@ -50,6 +55,28 @@ class SecretRecorder:
         while self._declared:
             run, secret = self._declared.popleft()
             by_run[run].add(secret)
-        with suppress(StoreError):  # With no key, only what is in clear already is recorded.
-            for run, secrets in by_run.items():
+        for run, secrets in by_run.items():
+            try:
                 batch.put(HIDDEN, await patiently(self._vault.hidden_row, run, secrets))
+            except StoreError:
+                self._unsealed[run] = self._unsealed.get(run, set()) | secrets
+                self._has_unsealed.set()
+
+    async def keep_looking_back(self) -> None:
+        """Beside the tick, since a run may have many XComs. One pass serves all that waited."""
+        while await self._has_unsealed.wait():
+            self._has_unsealed.clear()
+            await self.look_back()
+
+    async def look_back(self) -> None:
+        """With no key, a declared secret is recorded only if an XCom has it in clear already."""
+        for run, secrets in list(self._unsealed.items()):
+            wanted, found, batch = SecretSet(secrets), set[str](), Batch()
+            async for value in xcoms.values_of_run(PatientReader(self._db), run):
+                found |= masking.stored_in(value, wanted)
+            for text in found:
+                batch.put(HIDDEN, HiddenRow.in_clear(run, text))
+            if batch:
+                await patiently(self._db.write, batch)
+            if self._unsealed.get(run) is secrets:
+                del self._unsealed[run]

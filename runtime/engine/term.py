@@ -19,6 +19,7 @@ from runtime.engine.process_services import ProcessServices
 from runtime.engine.role import COMMANDS_ONLY
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask
 from runtime.states import QUEUED, RUNNING
+from runtime.stores.background import keep_running
 from runtime.stores.errors import StoreError
 from runtime.stores.lease import Lease
 from runtime.stores.queries.reader import patiently
@@ -40,7 +41,7 @@ async def serve(
     engine: Engine, stop: asyncio.Event, duties: Callable[[Engine], Coroutine[Any, Any, None]]
 ) -> None:
     """Lead until `stop` is set and the work has drained. Raises LeaseLost if deposed."""
-    session, guard = engine.services.session, CutOffGuard(engine)
+    session, secrets, guard = engine.services.session, engine.services.secrets, CutOffGuard(engine)
     try:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_renew, engine)
@@ -50,6 +51,7 @@ async def serve(
                 tasks.start_soon(engine.run)
                 tasks.start_soon(engine.inbox.listen)
                 tasks.start_soon(engine.dispatcher.tidy_objects)
+                tasks.start_soon(keep_running, "runtime secrets", secrets.keep_looking_back)
                 tasks.start_soon(guard.look_for_standbys)
                 tasks.start_soon(guard.watch)
                 await stop.wait()
@@ -104,6 +106,7 @@ async def _drain(engine: Engine) -> None:
     with anyio.move_on_after(HANDOVER) as last_commit:
         engine.tick.post(_interrupt, engine)
         await engine.tick.settled()
+        await engine.services.secrets.look_back()
     if last_commit.cancelled_caught:
         log.warning("Stopping without the database. The next leader recovers what was running.")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
+
 from runtime.stores.queries.reader import Reader
 
 OF_KEY = "FROM xcom WHERE run = ? AND task_id = ? AND key = ?"
@@ -56,3 +58,13 @@ async def page(
         if size > PAGE_BYTES:
             break
     return found
+
+
+async def values_of_run(db: Reader, run: int) -> AsyncIterator[bytes]:
+    """Every value that a run's tasks left, read a page at a time."""
+    for task_id, key in await db.fetch("SELECT DISTINCT task_id, key FROM xcom WHERE run = ?", run):
+        first = -1
+        while found := await page(db, run, task_id, key, first, 1000):
+            first = found[-1][0] + 1
+            for _, data in found:
+                yield data

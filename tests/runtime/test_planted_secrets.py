@@ -223,6 +223,28 @@ async def test_a_secret_stays_hidden_with_no_key_and_leaves_with_its_run(db, mon
         assert not await client.session.db.fetch("SELECT * FROM hidden_text WHERE run <> 0")
 
 
+async def test_a_value_that_a_later_task_calls_secret_is_hidden_with_no_key(db, monkeypatch):
+    forget(monkeypatch)
+    with DAG("login") as dag:
+
+        @task
+        async def mint(name):
+            return f"HUSH{name}"
+
+        @task
+        async def use(value):
+            masking.mask_secret(value)
+
+        use.expand(value=mint.expand(name=["one", "two"]))
+
+    async with Runtime(db, [dag]) as rt:
+        await (await rt.trigger("login", run_id="r")).result()
+    forget(monkeypatch)
+    async with Client(db) as client:
+        run = await client.get_run("login", "r")
+        assert [xcom.value for xcom in await run.list_xcoms()] == ["***", "***"]
+
+
 async def test_a_sealed_path_and_an_old_secret_outlive_a_change_of_key(db, tmp_path, monkeypatch):
     forget(monkeypatch)
     new_key = "YW5vdGhlci1rZXktdGhhdC1vbmx5LXRlc3RzLXVzZSE="
