@@ -92,5 +92,5 @@ def refusal(dag_id: str, verdict: Verdict) -> str:
     return (
         f"DAG {dag_id!r} has a time schedule, or takes the default one, which gives other "
         f"dates in Airflow 2 than in Airflow 3, and {verdict.reason}. Say which it is "
-        "written for with --airflow 2 or --airflow 3 (the airflow setting)."
+        "written for: set the airflow setting to 2 or 3."
     )

@@ -92,7 +92,7 @@ async def test_the_version_is_never_guessed_for_a_time_schedule(tmp_path, texts,
     found = await scan(tmp_path)
     assert ids(found) == ["manual", "ours"]
     (error,) = found.errors
-    assert all(words in error.message for words in ("'timed'", reason, "--airflow 2"))
+    assert all(words in error.message for words in ("'timed'", reason, "airflow setting"))
     assert error.file not in found.loaded
 
 

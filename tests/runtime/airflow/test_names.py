@@ -215,7 +215,7 @@ async def test_a_dag_with_no_schedule_needs_a_version(tmp_path):
     text = "from airflow import DAG\na = DAG('a', start_date='2024-01-01')\nb = DAG('b')"
     write(tmp_path / "a.py", text)
     unknown = await scan(tmp_path)
-    assert ids(unknown) == ["b"] and "--airflow 2" in unknown.errors[0].message
+    assert ids(unknown) == ["b"] and "airflow setting" in unknown.errors[0].message
     for version in (2, 3):
         dags = (await scan(tmp_path, airflow=version)).dags
         assert [bool(dag.spec.schedule.timetable) for dag in dags] == [version == 2, False]
