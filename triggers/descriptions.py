@@ -22,6 +22,8 @@ def describe(classpath: str, arguments: Any) -> str:
             return f"a file that matches '{path}'"
         case "SignalTrigger", {"name": signal}:
             return f"the signal '{signal}'"
+        case "ApprovalTrigger", {"form": {"options": _}}:
+            return "someone to answer its question"
         case "ApprovalTrigger", {}:
             return "someone to approve or reject it"
         case "DateTimeTrigger", {"moment": moment}:

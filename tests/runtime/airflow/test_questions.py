@@ -81,6 +81,7 @@ async def test_options_and_fields_are_shown_checked_and_recorded(rt):
         7,
         ["why"],
     )
+    assert await run.why("ask") == "It waits for someone to answer its question."
     assert (await rt.params_schema("choice"))["properties"] == {}
 
     for approved in (True, False):

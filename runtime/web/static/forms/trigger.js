@@ -4,7 +4,7 @@ import { dagPath, go, runPath } from "../core/address.js";
 import { get, post } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { fromInput } from "../core/format.js";
-import { parseObject, pretty } from "../core/json.js";
+import { FieldError, parseObject, pretty } from "../core/json.js";
 import { notice } from "../parts/blocks.js";
 import { toast } from "../parts/toast.js";
 import { openForm } from "./dialog.js";
@@ -16,6 +16,12 @@ import { paramFields } from "./params.js";
 function newRunId() {
   const random = [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0"));
   return `manual__${new Date().toISOString().slice(0, 19)}+00:00_${random.join("")}`;
+}
+
+function joined(params, more) {
+  const twice = Object.keys(more ?? {}).filter((key) => Object.hasOwn(params, key));
+  if (twice.length) throw new FieldError({ conf: `Also given in a field above: ${twice.join(", ")}. Give each once.` });
+  return { ...params, ...more };
 }
 
 /** `earlier` is the conf of a run to start from. */
@@ -52,7 +58,7 @@ export async function triggerForm(dag, earlier = {}) {
       const typedId = values.run_id.trim();
       const run = await params.send(values, (given) =>
         post(dagPath(dag, "runs"), {
-          conf: { ...given, ...parseObject("conf", values.conf) },
+          conf: joined(given, parseObject("conf", values.conf)),
           run_id: typedId || madeId,
           exist_ok: !typedId,
           logical_date: fromInput(values.logical_date) ?? undefined,

@@ -73,6 +73,11 @@ async def test_on_a_phone_all_is_in_reach_and_each_page_has_its_own_scroll_posit
     await visit.sees("Variables", "h1")
     assert await page.evaluate("scrollY") == 400
 
+    await page.goto(f"{visit.url}/dags/daily/runs")
+    await expect(page.get_by_role("button", name="Cancelled")).to_be_in_viewport(ratio=1)
+    await visit.press("Backfill")
+    assert (await page.get_by_label("From").bounding_box())["width"] > 220
+
 
 async def test_the_first_load_and_a_dialog_recover_when_the_server_is_back(visit):
     page = visit.page

@@ -77,6 +77,10 @@ async def test_a_trigger_sends_what_was_typed_and_starts_one_run(visit):
     await expect(page.get_by_label("ratio")).to_have_value("2.0")
     await page.get_by_text("Run options").click()
     await page.get_by_label("Run id").fill(run.run_id)
+    await page.get_by_label("More conf").fill('{"ratio": 5}')
+    await visit.press("Trigger", "dialog")
+    await visit.sees("Also given in a field above: ratio.", "dialog")
+    await page.get_by_label("More conf").clear()
     await visit.press("Trigger", "dialog")
     await visit.sees("already has a run", "dialog")
     for status in (400, 409, 412, 504):
