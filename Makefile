@@ -5,13 +5,16 @@ SEED ?= 1
 EXTRAS := $(VENV)/.extras
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo docs test lint format soak simulate bench
+.PHONY: demo docs test test-standby lint format soak simulate bench
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
 
 test: $(EXTRAS)
 	PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+
+test-standby:
+	BROWSER_SITE=standby $(MAKE) test ARGS="tests/runtime/web/browser -k 'not served and not mounted'"
 
 lint: $(EXTRAS)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Throwaway Redis and S3 servers on loopback, and `runtime` commands in processes of their own."""
+"""Throwaway Redis, S3 and nginx on loopback, and `runtime` commands in processes of their own."""
 
 import contextlib
 import http.client
@@ -11,6 +11,7 @@ import tempfile
 import time
 
 from tests.support import free_port, require
+from tests.support.certificates import certificates
 
 
 class Program:
@@ -94,6 +95,30 @@ class S3(Listener):
             connection.request("PUT", f"/{name}")
             assert connection.getresponse().status == 200
         return f"s3://{name}"
+
+
+class TlsProxy(Listener):
+    """nginx with its defaults, which buffer answers, in front of a port."""
+
+    def __init__(self, folder, behind):
+        self.port, made = free_port(), certificates(folder)
+        self.url = f"https://127.0.0.1:{self.port}"
+        kinds = "client_body", "proxy", "fastcgi", "uwsgi", "scgi"
+        (folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid nginx.pid;
+            events {{}}
+            http {{
+                access_log off;
+                {" ".join(f"{kind}_temp_path {kind};" for kind in kinds)}
+                server {{
+                    listen 127.0.0.1:{self.port} ssl;
+                    ssl_certificate {made.server};
+                    ssl_certificate_key {made.key};
+                    location / {{ proxy_pass http://127.0.0.1:{behind}; }}
+                }}
+            }}
+        """)
+        super().__init__(require("nginx"), "-e", "stderr", "-p", folder, "-c", "nginx.conf")
 
 
 def runtime_command(*arguments, cwd, **environment):

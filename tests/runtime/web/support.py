@@ -15,6 +15,7 @@ from runtime.sdk import DAG, ApprovalOperator, Asset, Param, TaskGroup, task
 
 PATIENCE = 30
 KEY = "dGhpcy1rZXktaXMtb25seS1mb3ItdGhlLXRlc3RzISE="
+SETTINGS = {"port": 0, "shutdown_grace": 0, "secret_key": KEY}
 
 
 def orders():
@@ -124,8 +125,7 @@ def _answer(response):
 @contextlib.asynccontextmanager
 async def open_site(db, dags=None, **settings):
     dags = [orders(), release(), daily()] if dags is None else dags
-    settings = {"port": 0, "shutdown_grace": 0, "secret_key": KEY} | settings
-    async with Runtime(db, dags, **settings) as rt, serving(rt) as link:
+    async with Runtime(db, dags, **SETTINGS | settings) as rt, serving(rt) as link:
         url = link.partition("/#")[0]
         async with connect(f"{url}/api/v1", await rt.create_token("ada", "admin")) as http:
             yield Site(rt, url, link, http)

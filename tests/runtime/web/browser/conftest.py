@@ -1,12 +1,16 @@
 import contextlib
+import os
 
 import pytest
 from fastapi import FastAPI
 from playwright.async_api import async_playwright, expect
 
+from runtime import Runtime
+from runtime.cli.server import serving
 from tests.runtime.web.browser.support import Visit, World
-from tests.runtime.web.support import PATIENCE, hosted, open_site
-from tests.support import require
+from tests.runtime.web.support import PATIENCE, SETTINGS, hosted, open_site
+from tests.support import eventually, free_port, require
+from tests.support.services import TlsProxy
 
 FLAGS = [
     "--disable-gpu",
@@ -15,6 +19,7 @@ FLAGS = [
     "--disable-sync",
     "--disable-background-networking",
     "--disable-component-update",
+    "--ignore-certificate-errors",  # The test makes the proxy's certificate.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 PREFIX = "/tools/runtime"
@@ -41,21 +46,56 @@ def world():
 
 
 @pytest.fixture
-async def visit(request, browser, world, sqlite_db):
+def settings():
+    return {}
+
+
+@contextlib.asynccontextmanager
+async def served(request, world, settings):
+    async with open_site(request.getfixturevalue("sqlite_db"), world.dags(), **settings) as site:
+        yield site.rt, site.url
+
+
+@contextlib.asynccontextmanager
+async def mounted(request, world, settings):
+    async with served(request, world, settings) as (rt, _):
+        host = FastAPI()
+        host.mount(PREFIX, rt.asgi(auth="tokens"))
+        async with hosted(host) as url:
+            yield rt, url + PREFIX
+
+
+@contextlib.asynccontextmanager
+async def standby(request, world, settings):
+    """On PostgreSQL. The test acts on the leader, and the browser reaches a standby over TLS."""
+    db, port = request.getfixturevalue("postgres_db"), free_port()
+    with TlsProxy(request.getfixturevalue("tmp_path"), port) as proxy:
+        url = proxy.url + PREFIX
+        async with open_site(db, world.dags(), **settings) as first:
+            await eventually(lambda: first.rt.is_leader)
+            behind = SETTINGS | settings | {"port": port, "base_url": url}
+            async with Runtime(db, world.dags(), **behind) as second, serving(second):
+                yield first.rt, url
+                assert not second.is_leader
+
+
+SITES = {"served": served, "mounted": mounted, "standby": standby}
+
+
+@pytest.fixture
+async def visit(request, browser, world, settings):
     """A browser that is not signed in yet. The test fails on any error in its console."""
-    async with contextlib.AsyncExitStack() as stack:
-        site = await stack.enter_async_context(open_site(sqlite_db, world.dags()))
-        url = site.url
-        if getattr(request, "param", None) == "mounted":
-            host = FastAPI()
-            host.mount(PREFIX, site.rt.asgi(auth="tokens"))
-            url = await stack.enter_async_context(hosted(host)) + PREFIX
-        context = await browser.new_context(
-            viewport={"width": 1440, "height": 900}, timezone_id="Asia/Tokyo"
-        )
-        stack.push_async_callback(context.close)
+    site = SITES[getattr(request, "param", os.environ.get("BROWSER_SITE", "served"))]
+    async with (
+        site(request, world, settings) as (rt, url),
+        await browser.new_context(
+            viewport={"width": 1440, "height": 900},
+            timezone_id="Asia/Tokyo",
+            ignore_https_errors=True,
+        ) as context,
+    ):
         context.set_default_timeout(PATIENCE * 1000)
-        visit = Visit(site.rt, url, context)
+        visit = Visit(rt, url, context)
         visit.page = await visit.new_tab()
         yield visit
         assert visit.problems == []

@@ -9,10 +9,10 @@ from playwright.async_api import expect
 from tests.runtime.web.browser.support import DAY, MARKUP
 from tests.runtime.web.support import PATIENCE, part
 
-served_and_mounted = pytest.mark.parametrize("visit", ["served", "mounted"], indirect=True)
+on_every_site = pytest.mark.parametrize("visit", ["served", "mounted", "standby"], indirect=True)
 
 
-@served_and_mounted
+@on_every_site
 async def test_trigger_watch_and_fix_a_failure_in_three_clicks(visit, world):
     page = visit.page
     await visit.sign_in()
@@ -59,7 +59,7 @@ async def test_trigger_watch_and_fix_a_failure_in_three_clicks(visit, world):
     await expect(page.locator(".gantt-row", has_text="load.check").locator(".bar")).to_have_count(2)
 
 
-@served_and_mounted
+@on_every_site
 async def test_approve_a_waiting_task_and_walk_the_lineage(visit, world):
     page = visit.page
     world.gate.set()
@@ -98,7 +98,7 @@ async def test_approve_a_waiting_task_and_walk_the_lineage(visit, world):
     visit.forgive(404)
 
 
-@served_and_mounted
+@on_every_site
 async def test_markup_stays_text_on_every_page(visit):
     page, run_id = visit.page, f"{MARKUP}/?#%"
     await visit.rt.set_variable("greeting", MARKUP)
