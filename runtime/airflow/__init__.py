@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from runtime.airflow import finder
+from runtime.airflow.cfg import home_of
 from runtime.airflow.defaults import semantics_for
 from runtime.airflow.providers import ProvidersManager, package_of
 from runtime.airflow.versions import Version
@@ -16,7 +17,15 @@ from runtime.sdk.workloads import Source
 if TYPE_CHECKING:
     from runtime.sdk.decorators.dags import DAG
 
-__all__ = ["Version", "install", "last_source", "plugins_folder", "semantics_for", "warm"]
+__all__ = [
+    "Version",
+    "config_folder",
+    "install",
+    "last_source",
+    "plugins_folder",
+    "semantics_for",
+    "warm",
+]
 
 last_source = Source("")
 """The file that this process began to import last."""
@@ -40,6 +49,11 @@ def warm(dag: DAG) -> None:
     if dag.semantics.airflow == 2 and dag.schedule is not None:
         with suppress(Exception):  # A task that needs it will say what is wrong.
             dag.ticks().following(0.0)
+
+
+def config_folder(root: str) -> str:
+    """Airflow makes it importable, for `airflow_local_settings` and its helpers."""
+    return os.path.join(home_of(root), "config")
 
 
 def plugins_folder(root: str) -> str:

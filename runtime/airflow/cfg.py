@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+LOCAL_SETTINGS = "airflow_local_settings"
+
 
 class Cfg:
     """The settings that apply to one DAG file."""
 
     def __init__(self, source: Source) -> None:
         self.dags_folder = source.folder
-        self.home = os.environ.get("AIRFLOW_HOME") or os.path.dirname(self.dags_folder)
+        self.home = home_of(self.dags_folder)
         self._our_timezone = source.timezone
 
     def get(self, section: str, key: str) -> str | None:
@@ -39,6 +41,10 @@ class Cfg:
     def _file(self) -> ConfigParser | None:
         path = os.environ.get("AIRFLOW_CONFIG") or os.path.join(self.home, "airflow.cfg")
         return _parse(path, os.stat(path).st_mtime_ns) if os.path.isfile(path) else None
+
+
+def home_of(dags_folder: str) -> str:
+    return os.path.abspath(os.environ.get("AIRFLOW_HOME") or os.path.dirname(dags_folder))
 
 
 def converted(section: str, key: str, text: str, convert: Callable[[str], T]) -> T:

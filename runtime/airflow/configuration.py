@@ -116,7 +116,11 @@ conf = Configuration()
 
 
 def pod_mutation_hook(pod: object) -> None:
-    """Airflow's policy when `airflow_local_settings` has none: the pod stays as it is."""
+    """Shows a pod to the policy of the running task's deployment, if that has one."""
+    context = current_context.get(None)
+    policies = None if context is None else vars(context.session.dag).get("policies")
+    if policies and (hook := policies.get("pod_mutation_hook")):
+        hook(pod)
 
 
 def __getattr__(name: str) -> Any:

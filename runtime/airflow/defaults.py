@@ -37,6 +37,8 @@ _OF_TASKS: Settings = (
     ("retry_delay", "core", "default_task_retry_delay", float),
     ("execution_timeout", "core", "default_task_execution_timeout", float),
     ("weight_rule", "core", "default_task_weight_rule", str),
+    ("email_on_failure", "email", "default_email_on_failure", boolean),
+    ("email_on_retry", "email", "default_email_on_retry", boolean),
     ("owner", "operators", "default_owner", str),
 )
 
@@ -63,9 +65,6 @@ def _read(cfg: Cfg, settings: Settings) -> dict[str, Any]:
 
 
 def _not_followed(cfg: Cfg) -> Iterator[str]:
-    if not (cfg.get("core", "xcom_backend") or ".BaseXCom").endswith(".BaseXCom"):
-        yield "Airflow's [core] xcom_backend has no effect. Use the `object_storage` setting."
-    if cfg.get("secrets", "backend"):
-        yield "Airflow's [secrets] backend has no effect. Use the `secrets_backend` setting."
-    if os.path.isfile(os.path.join(cfg.home, "config", "airflow_local_settings.py")):
-        yield "airflow_local_settings.py is not loaded. Move its policies into `default_args`."
+    """What changes no result. `not_followed` has what stops the load."""
+    if converted("logging", "remote_logging", cfg.get("logging", "remote_logging") or "0", boolean):
+        yield "Airflow's [logging] remote_logging has no effect. Use the `object_storage` setting."

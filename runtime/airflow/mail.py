@@ -1,9 +1,10 @@
-"""`send_email` and Airflow 2's own `EmailOperator`. They send by an SMTP connection."""
+"""`send_email` and Airflow 2's own `EmailOperator`. By default they use SMTP."""
 
 from __future__ import annotations
 
+import html
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from email.message import EmailMessage
 from email.utils import formatdate, getaddresses
 from pathlib import Path
@@ -54,6 +55,11 @@ def build_mime_message(
     return message, [address for _, address in everyone]
 
 
+def _backend() -> Callable[..., object] | None:
+    backend: Callable[..., object] | None = conf.getimport("email", "email_backend")
+    return None if backend is send_email_smtp else backend
+
+
 def send_email(
     to: Addresses,
     subject: str,
@@ -66,6 +72,52 @@ def send_email(
     mime_charset: str = "utf-8",
     conn_id: str | None = None,
     custom_headers: Mapping[str, Any] | None = None,
+    **more: Any,
+) -> None:
+    """By the team's `[email] email_backend`."""
+    (_backend() or send_email_smtp)(
+        ", ".join(get_email_address_list(to)),
+        subject,
+        html_content,
+        files=files,
+        dryrun=dryrun,
+        cc=cc,
+        bcc=bcc,
+        mime_subtype=mime_subtype,
+        mime_charset=mime_charset,
+        conn_id=conn_id or conf.get("email", "email_conn_id"),
+        from_email=conf.get("email", "from_email", fallback=None),
+        custom_headers=custom_headers,
+        **more,
+    )
+
+
+def send_alert(message: EmailMessage) -> None:
+    """Sends what `email_on_failure` and `email_on_retry` ask for."""
+    if _backend():
+        body = f"<pre>{html.escape(message.get_content())}</pre>"
+        send_email(str(message["To"]), str(message["Subject"]), body)
+    else:
+        _send(message, None, conf.get("email", "from_email", fallback=None))
+
+
+def _send(message: EmailMessage, conn_id: str | None, sender: str | None) -> None:
+    alerts.send(message, conn_id or conf.get("email", "email_conn_id"), sender)
+
+
+def send_email_smtp(
+    to: Addresses,
+    subject: str,
+    html_content: str,
+    files: Iterable[str] | None = None,
+    dryrun: bool = False,
+    cc: Addresses = None,
+    bcc: Addresses = None,
+    mime_subtype: str = "mixed",
+    mime_charset: str = "utf-8",
+    conn_id: str | None = None,
+    from_email: str | None = None,
+    custom_headers: Mapping[str, Any] | None = None,
 ) -> None:
     content = (subject, html_content, files, cc, None, mime_subtype, mime_charset, custom_headers)
     message, _ = build_mime_message(None, to, *content)
@@ -73,7 +125,7 @@ def send_email(
     if hidden := get_email_address_list(bcc):
         message["Bcc"] = ", ".join(hidden)  # smtplib sends to them, and takes the header out.
     if not dryrun:
-        alerts.send(message, conn_id or conf.get("email", "email_conn_id"))
+        _send(message, conn_id, from_email)
 
 
 class EmailOperator(BaseOperator):

@@ -47,6 +47,7 @@ _OPERATOR = _adapted("bases", "BaseOperator") | _WIRING | _MAPPED | _LINK
 _SENSOR = _adapted("bases", "BaseSensorOperator poke_mode_only") | _sdk("PokeReturnValue")
 _HOOK = _adapted("connection", "BaseHook")
 _CONNECTION = _adapted("connection", "Connection")
+_SECRETS = _adapted("secret_backends", "BaseSecretsBackend")
 _VARIABLE = _adapted("connection", "Variable")
 _NOTIFIER = _adapted("bases", "BaseNotifier")
 _PARAMS = _sdk("Param ParamsDict") | _from("sdk.model.dag_param", "DagParam")
@@ -74,6 +75,7 @@ _TIMEZONE = _adapted(
 _EXCEPTIONS = (
     _from("sdk.params", "ParamValidationError")
     | _adapted("providers", "AirflowProviderDeprecationWarning RemovedInAirflow3Warning")
+    | _adapted("policies", "AirflowClusterPolicySkipDag AirflowClusterPolicyViolation")
     | _from(
         "sdk.exceptions",
         """AirflowBadRequest AirflowConfigException AirflowDagCycleException AirflowException
@@ -99,8 +101,10 @@ _SDK = {
     "bases.notifier": _NOTIFIER,
     "bases.operator": _OPERATOR | _sdk("BaseAsyncOperator"),
     "bases.operatorlink": _LINK,
+    "bases.secrets_backend": _SECRETS,
     "bases.sensor": _SENSOR,
     "bases.skipmixin": _SKIP,
+    "bases.xcom": _adapted("xcom_backends", "BaseXCom"),
     "configuration": _CONF,
     "definitions.asset": _ASSETS,
     "definitions.asset.decorators": _sdk("asset"),
@@ -141,7 +145,7 @@ _INSIDE_SDK = {
     "lineage": _LINEAGE,
     "module_loading": _LOADING,
     "observability.stats": _adapted("providers", "Stats"),
-    "plugins_manager": _adapted("bases", "AirflowPlugin"),
+    "plugins_manager": _adapted("plugins", "AirflowPlugin"),
     "providers_manager_runtime": _adapted(
         "providers", ProvidersManagerTaskRuntime="ProvidersManager"
     ),
@@ -207,6 +211,7 @@ _CORE = {
     "hooks.base": _HOOK,
     "io.path": _PATH,
     "lineage.hook": _LINEAGE,
+    "listeners": _adapted("plugins", "hookimpl"),
     "macros": _MACROS,
     "models": _adapted("bases", "BaseOperator BaseOperatorLink SkipMixin")
     | _adapted("connection", "Connection Variable")
@@ -229,13 +234,16 @@ _CORE = {
     "models.variable": _VARIABLE,
     "models.xcom": _RETURN_KEY
     | _adapted("instance", "XCom")
+    | _adapted("xcom_backends", "BaseXCom")
     | _from("sdk.model.lazy_xcoms", LazyXComAccess="LazyXComSequence"),
     "models.xcom_arg": _sdk("XComArg") | _from("sdk.model.xcom_arg", "PlainXComArg"),
     "notifications.basenotifier": _NOTIFIER,
     "operators.dummy": _sdk(DummyOperator="EmptyOperator"),
     "operators.email": _adapted("mail", "EmailOperator"),
-    "plugins_manager": _adapted("bases", "AirflowPlugin"),
+    "plugins_manager": _adapted("plugins", "AirflowPlugin"),
     "providers_manager": _adapted("providers", "ProvidersManager"),
+    "secrets": _SECRETS,
+    "secrets.base_secrets": _SECRETS,
     "sensors.base": _SENSOR,
     "sensors.time_sensor": _STANDARD["sensors.time"],
     "settings": _adapted(
@@ -257,7 +265,9 @@ _CORE = {
     "utils.decorators": _adapted("bases", "apply_defaults"),
     "utils.deprecation_tools": _adapted("provider_support", "add_deprecated_classes"),
     "utils.edgemodifier": _LABELS,
-    "utils.email": _adapted("mail", "build_mime_message get_email_address_list send_email"),
+    "utils.email": _adapted(
+        "mail", "build_mime_message get_email_address_list send_email send_email_smtp"
+    ),
     "utils.hashlib_wrapper": _adapted("helpers", "md5"),
     "utils.helpers": _sdk("chain cross_downstream")
     | _adapted(

@@ -47,13 +47,13 @@ NAMES: dict[str, str] = {
     "airflow.kubernetes": "Install apache-airflow-providers-cncf-kubernetes 7.4 or later.",
     "airflow.contrib": "Airflow 2 moved these into provider packages. Import them from there.",
     "airflow.executors": "Name one of runtime's executors with `executor=`.",
-    "airflow.listeners": "Use callbacks, or follow the REST API's change stream.",
+    "airflow.listeners": "List the listener in a plugin's `listeners`.",
     "airflow.partition_mappers": _PARTITIONS,
     "airflow.providers.standard.operators.hitl.request_input": "Use a HITLOperator task.",
     "airflow.providers.standard.sensors.asset": "Schedule the DAG on the asset.",
     "airflow.sdk.AssetAccessControl": "Any DAG may update any asset. Remove access_control.",
     "airflow.sdk.execution_time.context.NEVER_EXPIRE": f"There is no task state store. {_STATE}",
-    "airflow.secrets": "Subclass runtime.sdk.SecretsBackend, and set secrets_backend.",
+    "airflow.secrets": "Use a provider's backend, or subclass BaseSecretsBackend.",
     "airflow.task": "Use priority_weight and a built-in weight_rule.",
 }
 """Each also covers whatever is inside it."""

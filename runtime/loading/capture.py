@@ -14,7 +14,7 @@ from runtime.commands.versions import digest
 from runtime.loading import archives
 from runtime.loading.digests import LARGEST_READ, MISSING, content_of
 from runtime.loading.messages import Parsed
-from runtime.loading.stored_files import relative_to, spellings
+from runtime.loading.stored_files import CONFIG, relative_to, spellings
 from runtime.sdk.workloads import Manifest, Source
 from runtime.stores.dialect import storable_text
 
@@ -66,6 +66,8 @@ class Capturer:
             if archive and file.startswith(archive):
                 continue
             assert place
+            if place.startswith(CONFIG) and not (source.airflow and file.endswith(".py")):
+                continue  # Of that folder, only the code of Airflow's policies is the version's.
             if os.path.isdir(file):
                 manifest.listings[place] = _listing(file)
                 continue

@@ -20,6 +20,7 @@ from runtime.airflow import children, finder
 from runtime.commands.load_report import FoundDag
 from runtime.errors import suggestion
 from runtime.loading import isolation, module_set, modules, objects, overlay
+from runtime.loading.airflow_home import AirflowHome, plugin_modules
 from runtime.loading.failures import DagMissing, LoadFailed, describe_failure
 from runtime.loading.module_set import ModuleSet
 from runtime.loading.scope import importing
@@ -213,11 +214,16 @@ class DagCodeCache:
             overlay.install()
         owner = ModuleSet(files) if self._owns_process else isolation.set_for(source, files)
         with self._watch.following(owner) if self._watch else nullcontext():
+            plugins = plugin_modules(source, files) if source.airflow else []
+            home = AirflowHome(source, owner, files, plugins) if source.airflow else None
             record = owner.import_file(source)
-        own = [other for other in owner.finished if files.module_at(other.path) is not None]
-        # Where no helper is stored, the set is this file's alone.
-        holders = [*(own if len(files.modules) > 1 else owner.finished), record]
-        dags = {dag.dag_id: dag for holder in holders for dag in holder.dags}
+            own = [other for other in owner.finished if files.module_at(other.path) is not None]
+            # Where no helper is stored, the set is this file's alone.
+            holders = [*(own if len(files.modules) > 1 else owner.finished), record]
+            dags = {dag.dag_id: dag for holder in holders for dag in holder.dags}
+            if home:
+                kept, refusals = home.admit(list(dags.values()))
+                dags = {dag.dag_id: dag for dag in kept if dag.dag_id not in refusals}
         for dag_id, templates in files.templates.items():
             if dag_id in dags:
                 dags[dag_id].stored_templates = templates

@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from runtime.airflow import plugins_folder
+from runtime.airflow.not_followed import installed_policies
 from runtime.airflow.versions import refusal
 from runtime.commands import versions
 from runtime.commands.load_report import FoundDag, LoadError
@@ -107,6 +108,9 @@ class Import:
             await self._watch_too(stem + end for stem in stems for end in (".py", "/__init__.py"))
         if captured.broken:
             return Result(error=describe_failure(captured.broken, path, root))
+        is_airflows = self.source.airflow and parsed.dags
+        if is_airflows and (problem := await asyncio.to_thread(installed_policies)):
+            return Result(error=LoadError(path, problem))
         return Result(error=parsed.error) if parsed.error else self._result(parsed, captured)
 
     def _is_in_folders(self, file: str) -> bool:
@@ -188,6 +192,8 @@ class Import:
                 result.borrowed[dag_id] = dag.made_in
             if undecided and dag.depends_on_version:
                 result.refused[dag_id] = refusal(dag_id, undecided)
+            if dag.refusal:
+                result.refused[dag_id] = dag.refusal
             result.dags[dag_id] = FoundDag(
                 dag.spec, self.source, parsed.text, parsed.seconds, files=captured.contents
             )

@@ -56,6 +56,7 @@ class ParsedDag(Struct):
     spec: DagSpec
     made_in: str | None = None  # Another file of the folder, if the DAG was imported from there.
     depends_on_version: bool = False  # Its runs would differ between Airflow 2 and 3.
+    refusal: str | None = None  # Why a cluster policy will not have it.
 
 
 class Parsed(Struct, tag=True, array_like=True):

@@ -71,11 +71,15 @@ class ModuleSet:
         self.finished: list[Imported] = []  # In the order of their ends.
         self.is_current = True
 
-    def import_file(self, source: Source, *, afresh: bool = False) -> Imported:
-        """Import a DAG file once. `afresh` runs it without looking for it first."""
+    def enter(self) -> None:
+        """From now on the folder's modules are imported into this set."""
         self._take_over()
         if _Finder not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
+
+    def import_file(self, source: Source, *, afresh: bool = False) -> Imported:
+        """Import a DAG file once. `afresh` runs it without looking for it first."""
+        self.enter()
         name, is_importable = modules.module_name(source, self.files.has_file)
         if is_importable and not afresh and not is_hosts(name):
             self.import_module(name)

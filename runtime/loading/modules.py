@@ -37,7 +37,9 @@ def folders_of(source: Source) -> list[str]:
     if source.module:
         return []
     root = source.folder
-    folders = [root, airflow.plugins_folder(root)] if source.airflow else [root]
+    folders = [root]
+    if source.airflow:
+        folders += airflow.plugins_folder(root), airflow.config_folder(root)
     return [archive, *folders] if (archive := archives.archive_of(source.path)) else folders
 
 

@@ -14,7 +14,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import IO, TYPE_CHECKING, Any, NoReturn
 
-from runtime.loading import archives, overlay, survey
+from runtime.loading import airflow_home, archives, overlay, survey
+from runtime.loading.airflow_home import AirflowHome
 from runtime.loading.arguments import arguments_digest
 from runtime.loading.digests import content_of
 from runtime.loading.failures import describe_failure, is_inside
@@ -81,23 +82,27 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     channel = ChildChannel(connection, 1, ChannelSettings(clock_offset=job.now - time.time()))
     output = _keep_output() if job.keeps_output else None
     began = time.perf_counter()
-    reads.start()
     result, warned = Parsed(), _keep_warnings(source.root)
     modules, opened = ModuleSet(StoredFiles(source.root)), set[str]()
     archive = archives.archive_of(source.path)
-    seen = {archive: content_of(archive)} if archive else {}
+    watched = [archive] if archive else []
+    watched += airflow_home.places_to_watch(source) if source.airflow else ()
+    seen = {path: content_of(path) for path in watched}
+    plugins = airflow_home.plugin_modules(source, modules.files) if source.airflow else []
+    reads.start()
     try:
         if archive:
             modules.files.add(*archives.unpack(archive, source.root))
             overlay.install()
         with importing(source, channel):
+            home = AirflowHome(source, modules, modules.files, plugins) if source.airflow else None
             # With no package to import first, this saves listing a folder of thousands of files.
             is_top = os.path.dirname(source.path) == source.root
             record = modules.import_file(source, afresh=is_top)
-            opened = reads.so_far()
-            helpers = [other for other in modules.finished if other is not record and other.path]
-            dags = _dags(record, helpers, job.max_tasks)
-            result.dags = [_parsed(dag, helpers) for dag in dags]
+            dags = _dags(record, _helpers(modules, record), job.max_tasks)
+            dags, refusals = home.admit(dags) if home else (dags, {})
+            opened, helpers = reads.so_far(), _helpers(modules, record)
+            result.dags = [_parsed(dag, helpers, refusals.get(dag.dag_id)) for dag in dags]
             result.templates = {dag.dag_id: named for dag in dags if (named := template_files(dag))}
             own = [each.module for each in (record, *helpers)]
             result.arguments = arguments_digest(dags, own, source.root)
@@ -146,6 +151,10 @@ def _keep_warnings(root: str) -> dict[str, None]:
     return kept
 
 
+def _helpers(modules: ModuleSet, record: Imported) -> list[Imported]:
+    return [other for other in modules.finished if other is not record and other.path]
+
+
 def _dags(record: Imported, helpers: list[Imported], max_tasks: int) -> list[DAG]:
     dags: dict[str, DAG] = {}
     for dag in (dag for holder in (record, *helpers) for dag in holder.dags):
@@ -163,10 +172,10 @@ def _dags(record: Imported, helpers: list[Imported], max_tasks: int) -> list[DAG
     return list(dags.values())
 
 
-def _parsed(dag: DAG, helpers: list[Imported]) -> ParsedDag:
+def _parsed(dag: DAG, helpers: list[Imported], refusal: str | None) -> ParsedDag:
     spec = without_secrets(dag.compile())
     is_timed = spec.schedule.timetable is not None or getattr(dag, "is_daily_in_2", False)
-    return ParsedDag(spec, _maker(dag, helpers), is_timed)
+    return ParsedDag(spec, _maker(dag, helpers), is_timed, refusal and mask(refusal))
 
 
 def _maker(dag: DAG, helpers: list[Imported]) -> str | None:

@@ -17,16 +17,20 @@ from runtime.sdk.workloads import Manifest, Source
 
 Ask = Callable[[GetFiles], Mapping[str, bytes]]
 
+CONFIG = "../config"
+
 
 def spellings(root: str) -> dict[str, str]:
-    """The ways to write the DAG folder and `plugins`, each with what stands for it in a manifest.
+    """The ways to write the DAG folder, `plugins` and `config`, each with its name in a manifest.
 
     Files often resolve `__file__`, and a folder that is deployed by a link then has another path.
     """
     plugins, real = airflow.plugins_folder(root), os.path.realpath(root)
     beside = plugins, os.path.realpath(plugins), airflow.plugins_folder(real)
     found = dict.fromkeys((root, real), ".")
-    return found | {folder: "../plugins" for folder in beside if folder not in found}
+    found |= {folder: "../plugins" for folder in beside if folder not in found}
+    found.setdefault(airflow.config_folder(root), CONFIG)
+    return found
 
 
 def relative_to(folders: Mapping[str, str], path: str) -> str | None:

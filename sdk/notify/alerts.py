@@ -27,12 +27,12 @@ def send_task_email(context: Context, kind: str) -> None:
     send(message)
 
 
-def send(message: EmailMessage, conn_id: str = CONN_ID) -> None:
+def send(message: EmailMessage, conn_id: str = CONN_ID, sender: str | None = None) -> None:
     """Send by the connection's server, with STARTTLS or, on port 465, TLS from the start.
     Its extra may hold `from_email`, `timeout` and `disable_tls`."""
     connection = Connection.get(conn_id)
     extra, host, port = connection.extra_dejson, connection.host, connection.port or 587
-    sender = extra.get("from_email") or connection.login
+    sender = extra.get("from_email") or sender or connection.login
     if not host or not sender:
         raise ValueError(f"Connection {conn_id!r} needs a host, and a login or `from_email`.")
     message["From"], message["Date"] = sender, formatdate(usegmt=True)

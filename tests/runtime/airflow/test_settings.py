@@ -105,12 +105,21 @@ async def test_a_sensor_with_no_timeout_has_the_teams(home, text, seconds):
     assert timeouts == {"plain": seconds, "mapped": seconds, "own": 604800}
 
 
-async def test_what_is_not_followed_is_said(home):
-    write(home / "airflow.cfg", "[core]\nxcom_backend = my.Own\n[secrets]\nbackend = my.Vault")
-    write(home / "config/airflow_local_settings.py", "def task_policy(task): ...")
+async def test_a_setting_that_changes_no_result_is_only_warned_of(home):
+    write(home / "airflow.cfg", "[logging]\nremote_logging = True")
     (file,) = (await scan(home / "dags", airflow=2)).migration.files
-    for words in ("xcom_backend", "[secrets] backend", "airflow_local_settings.py"):
-        assert any(words in warning for warning in file.warnings)
+    assert file.loads and "remote_logging" in file.warnings[0]
+
+
+async def test_what_is_not_followed_and_could_change_a_result_stops_the_load(home, monkeypatch):
+    write(home / "airflow.cfg", "[core]\ndag_run_conf_overrides_params = False\nmulti_team = False")
+    monkeypatch.setenv("AIRFLOW__WORKERS__SECRETS_BACKEND", "my.Vault")
+    write(home / "config/airflow_local_settings.py", "def task_instance_mutation_hook(ti): ...")
+    found = await scan(home / "dags", airflow=2)
+    message = found.errors[0].message
+    assert not found.dags and "multi_team" not in message
+    for name in ("overrides_params", "[workers] secrets_backend", "task_instance_mutation_hook"):
+        assert name in message
 
 
 IN_A_TASK = """
