@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
+from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
 from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
+from runtime.sdk.model.context import current_context
 from runtime.sdk.spec import AssetCondition, AssetSpec, TriggerSpec
+from runtime.sdk.support.semantics import current_semantics
 from runtime.triggers.base import BaseEventTrigger, BaseTrigger
 
 URI_LIMIT = 1500
@@ -64,6 +67,12 @@ class Asset(BaseAsset):
     ) -> None:
         self.name = _checked(name if name is not None else uri)
         self.uri = _checked(uri if uri is not None else name)
+        running = current_context.get(None)
+        semantics = current_semantics.get() if running is None else running.session.dag.semantics
+        if semantics.normalises_asset_uris and not isinstance(self, AssetAlias):
+            written, self.uri = self.uri, _normalised(self.uri)
+            if self.name == written and "@" in written:  # It may hold a password.
+                self.name = self.uri
         self.group = group
         self.extra = dict(extra or {})
         self.watchers = list(watchers)
@@ -99,6 +108,16 @@ def _checked(text: object) -> str:
         f"An asset needs a name or a URI of 1 to {URI_LIMIT} bytes of printable text, "
         f"not {text!r:.80}."
     )
+
+
+def _normalised(uri: str) -> str:
+    """With a sorted query, and no password, final slash or fragment. `x-` schemes opt out."""
+    parts = urlsplit(uri)
+    if not parts.scheme or parts.scheme.startswith("x-"):
+        return uri
+    host = parts.netloc.rpartition("@")[2] if parts.password else parts.netloc
+    query = urlencode(sorted(parse_qsl(parts.query)))
+    return urlunsplit((parts.scheme, host, parts.path.rstrip("/") or "/", query, ""))
 
 
 class AssetAlias(Asset):

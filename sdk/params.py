@@ -26,7 +26,7 @@ _DURATION = re.compile(
 )
 # jsonschema passes anything as one of these formats unless further packages are installed.
 _FORMATS = {
-    "date-time": lambda text: datetime.fromisoformat(text.upper()).tzinfo is not None,
+    "date-time": lambda text: ":" in text and datetime.fromisoformat(text.upper()),
     "time": lambda text: time.fromisoformat(text.upper()) is not None,
     "uri": _URI.fullmatch,
     "duration": _DURATION.fullmatch,
@@ -133,6 +133,25 @@ class ParamsDict(MutableMapping[str, Any]):
     def validate(self) -> dict[str, Any]:
         """Each value; raise `ParamValidationError` if one is missing or not valid."""
         return {name: p._take(f"param {name!r}", _NO_DEFAULT) for name, p in self._params.items()}
+
+
+class TaskParams(ParamsDict):
+    """A task's params over its DAG's. What is set here becomes the task's own."""
+
+    def __init__(self, inherited: Mapping[str, Any] | None, task: Any) -> None:
+        super().__init__(inherited)
+        self._task = task
+        for name, value in self._own().items():
+            super().__setitem__(name, value)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        super().__setitem__(name, value)
+        # A new dict, since tasks often share one from `default_args`.
+        self._task.own_params = {**self._own(), name: value}
+
+    def _own(self) -> Mapping[str, Any]:
+        own = self._task.own_params
+        return declared(own) if isinstance(own, ParamsDict) else own or {}
 
 
 def declared(params: Mapping[str, Any] | None) -> dict[str, Param]:

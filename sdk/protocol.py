@@ -138,6 +138,14 @@ class GetRuns(Request[list[RunStatus]]):
     task_ids: tuple[str, ...] = ()
 
 
+class GetTaskIds(Request[tuple[str, list[str] | None] | None]):
+    """A DAG's project, and its tasks or those of a group. None if there is no such DAG."""
+
+    answer = tuple[str, list[str] | None] | None
+    dag_id: str
+    group_id: str | None = None
+
+
 class AssetEventData(Struct):
     """An asset's event as a task receives it, with the task that emitted it, if any."""
 
@@ -190,6 +198,7 @@ AnyRequest = (
     | GetFiles
     | GetPreviousRun
     | GetRuns
+    | GetTaskIds
     | GetAssetEvents
     | StartRun
 )

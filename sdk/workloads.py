@@ -125,6 +125,23 @@ class Resume(Struct, omit_defaults=True):
     event: bytes | None = None
 
 
+class Raised(Struct, array_like=True):
+    """One exception, in enough detail to make it again in another process."""
+
+    error: Error
+    attributes: dict[str, bytes]
+    objects: dict[str, dict[str, bytes]]  # Attributes that the codec refuses, by their own.
+    frames: tuple[tuple[str, int, str], ...]  # File, line and function.
+    has_cause: bool
+
+
+class AsRan(Struct, array_like=True):
+    """What a try leaves for its callbacks. It may hold secrets, so it is never stored."""
+
+    attributes: dict[str, bytes]  # Those of the operator that are not as written.
+    exceptions: tuple[Raised, ...] = ()  # The error, and then each that led to the one before.
+
+
 class Inputs(Struct, array_like=True, gc=False):
     """Small results of upstream tasks that come with a task, which saves it asking for them."""
 
@@ -175,6 +192,7 @@ class ExecuteCallback(Struct, tag="callback", array_like=True):
     announce: bool = False
     queue: str | None = None
     executor_config: dict[str, Any] | None = None
+    as_ran: AsRan | None = None
 
 
 class RunTrigger(Struct, tag="trigger", array_like=True):
@@ -201,6 +219,7 @@ class Succeeded(Struct, tag="succeeded", array_like=True, gc=False):
     skip: tuple[str, ...] = ()  # Tasks that a branch or a short circuit turned down.
     assets: tuple[AssetUpdate, ...] = ()
     label: str | None = None  # The rendered `map_index_template`.
+    as_ran: AsRan | None = None
 
 
 class Skipped(Struct, tag="skipped", array_like=True):
@@ -209,6 +228,7 @@ class Skipped(Struct, tag="skipped", array_like=True):
     reason: str = ""
     xcoms: tuple[XCom, ...] = ()
     label: str | None = None
+    as_ran: AsRan | None = None
 
 
 class Failed(Struct, tag="failed", array_like=True):
@@ -218,6 +238,7 @@ class Failed(Struct, tag="failed", array_like=True):
     retry: bool = True
     xcoms: tuple[XCom, ...] = ()
     label: str | None = None
+    as_ran: AsRan | None = None
 
 
 class Rescheduled(Struct, tag="rescheduled", array_like=True, gc=False):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 from abc import ABC
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from enum import Enum
@@ -76,7 +75,7 @@ class BaseOperator(sdk.BaseOperator, _Templater, ABC):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        has_hooks = vars(cls).keys() & {"prepare_template", "_render_nested_template_fields"}
+        has_hooks = "_render_nested_template_fields" in vars(cls)
         # Only these pay for it: an operator with the inherited method may skip rendering.
         if has_hooks and cls.render_template_fields is sdk.BaseOperator.render_template_fields:
             cls.render_template_fields = _render_with_hooks  # type: ignore[method-assign,assignment]
@@ -86,9 +85,6 @@ class BaseOperator(sdk.BaseOperator, _Templater, ABC):
         """The built-in operators are instances too."""
         ours = {BaseOperator: sdk.BaseOperator, BaseSensorOperator: sdk.BaseSensorOperator}.get(cls)
         return (ours is not None and issubclass(other, ours)) or NotImplemented
-
-    def prepare_template(self) -> None:
-        """Called once template files are read, and before they are rendered."""
 
     def render_template(
         self,
@@ -107,15 +103,6 @@ class BaseOperator(sdk.BaseOperator, _Templater, ABC):
 
 
 def _render_with_hooks(task: BaseOperator, context: Names, jinja_env: object = None) -> None:
-    for field in task.template_fields:
-        name = getattr(task, field)
-        is_file = isinstance(name, str) and templating.is_file(name, task.template_ext)
-        if is_file and task.field_language(field) is None:
-            environment = task.get_template_env()
-            assert environment.loader is not None
-            with suppress(LookupError):  # Rendering says which file is missing.
-                setattr(task, field, environment.loader.get_source(environment, name)[0])
-    task.prepare_template()
     sdk.BaseOperator.render_template_fields(task, context, jinja_env)
     for field in task.template_fields:
         value = getattr(task, field)
@@ -158,6 +145,9 @@ class SkipMixin(sdk.SkipMixin):
 
 class BaseNotifier(sdk.BaseNotifier, _Templater):
     """Our notifier, with Airflow's ways to render templates."""
+
+    def own_names(self) -> dict[str, Any]:
+        return super().own_names() | {field: getattr(self, field) for field in self.template_fields}
 
     def render_template(self, content: Any, context: Names, *_: object) -> Any:
         dag = context["dag"]

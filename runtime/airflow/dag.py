@@ -33,6 +33,7 @@ class DAG(LeavesOut, sdk.DAG):
 
     task_instance_class = TaskInstance
     dag_run_class = DagRun
+    _written_zone: str | None = None
 
     def __init__(
         self,
@@ -73,6 +74,26 @@ class DAG(LeavesOut, sdk.DAG):
         )
         if semantics.airflow == 2:
             self.context_keys = KEYS_OF_2
+        if self.start_date:
+            self._written_zone = self.timezone_name
+        self.start_date, self.end_date = self._in_utc(self.start_date), self._in_utc(self.end_date)
+
+    def own_timezone(self) -> str | None:
+        return self._written_zone or super().own_timezone()
+
+    def _in_utc(self, date: datetime | str | None) -> DateTime | None:
+        return to_pendulum(to_moment(date, self.timezone_name)) if date else None
+
+    def add_task(self, task: sdk.BaseOperator, group: sdk.TaskGroup | None = None) -> None:
+        """Fill in what was left out, since templates and callbacks read it from the task."""
+        is_new = task.task_group is None
+        super().add_task(task, group)
+        if is_new:
+            task.start_date = self._in_utc(task.start_date) or self.start_date
+            task.end_date = self._in_utc(task.end_date) or self.end_date
+            task.pool = task.pool or "default_pool"
+            task.queue = task.queue or self.semantics.queue
+            task.task_display_name = task.task_display_name or task.task_id
 
     @property
     def is_daily_in_2(self) -> bool:

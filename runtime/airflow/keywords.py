@@ -1,7 +1,8 @@
-"""Rewrites the operator arguments that Airflow 3 renamed or dropped."""
+"""Rewrites the operator arguments that Airflow 3 renamed or dropped, or that Airflow coerces."""
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from runtime.sdk.model.constructor import accepted_arguments
@@ -21,6 +22,9 @@ def modernise(operator_class: type, given: dict[str, Any]) -> None:
     """Edit `given` in place. A class that has an argument of an old name keeps it."""
     if isinstance(rule := given.get("trigger_rule"), str):
         given["trigger_rule"] = OLD_RULES.get(rule, rule)
+    if isinstance(retries := given.get("retries"), str | float):  # As from a variable.
+        with suppress(ValueError):  # The task's own check then names it.
+            given["retries"] = int(retries)
     for old in _OLD.intersection(given):
         accepted = accepted_arguments(operator_class)
         if old in accepted:

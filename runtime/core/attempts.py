@@ -13,6 +13,7 @@ from runtime.core.model import Dispatch, Instance, TaskInRun
 from runtime.core.placement import LOOP, Placement
 from runtime.sdk.spec import TaskSpec
 from runtime.sdk.workloads import (
+    AsRan,
     Deferred,
     Error,
     ExecuteTask,
@@ -188,9 +189,9 @@ class Attempts:
             self.push(instance, outcome.xcoms)
             instance.ensure_detail().label = outcome.label
             if isinstance(outcome, Failed):
-                self.fail(instance, outcome.error, at, retry=outcome.retry)
+                self.fail(instance, outcome.error, at, retry=outcome.retry, as_ran=outcome.as_ran)
             else:
-                self.skip(instance, outcome.reason, at)
+                self.skip(instance, outcome.reason, at, outcome.as_ran)
         else:
             self.fail(instance, Error("ExecutorError", f"A task cannot end as {outcome!r}."), at)
 
@@ -209,14 +210,22 @@ class Attempts:
             detail.skip, detail.label = outcome.skip, outcome.label
         for update in outcome.assets:
             self._core.assets.emit(update, instance)
-        self.end(instance, SUCCESS, at)
+        self.end(instance, SUCCESS, at, outcome.as_ran)
 
-    def skip(self, instance: Instance, reason: str, at: float) -> None:
+    def skip(self, instance: Instance, reason: str, at: float, as_ran: AsRan | None = None) -> None:
         detail = instance.ensure_detail()
         detail.note, detail.halted = reason or None, False
-        self.end(instance, SKIPPED, at)
+        self.end(instance, SKIPPED, at, as_ran)
 
-    def fail(self, instance: Instance, error: Error, at: float, *, retry: bool = True) -> None:
+    def fail(
+        self,
+        instance: Instance,
+        error: Error,
+        at: float,
+        *,
+        retry: bool = True,
+        as_ran: AsRan | None = None,
+    ) -> None:
         core, spec, detail = self._core, instance.task.indexed.spec, instance.ensure_detail()
         detail.error, detail.entry = error, None
         failures = instance.try_number - detail.free_tries
@@ -230,21 +239,21 @@ class Attempts:
         )
         core.changes.failures.append(failure)
         if not failure.will_retry:
-            self.end(instance, FAILED, at)
+            self.end(instance, FAILED, at, as_ran)
             return
         self.archive(instance, FAILED, at)
         instance.state, instance.ended_at = UP_FOR_RETRY, at
         detail.wake_at = at + retry_delay(spec, failures)
         instance.timer = core.timers.add(detail.wake_at, self.offer, instance)
-        core.callbacks.for_task(instance, "retry")
+        core.callbacks.for_task(instance, "retry", as_ran)
 
-    def end(self, instance: Instance, state: str, at: float) -> None:
+    def end(self, instance: Instance, state: str, at: float, as_ran: AsRan | None = None) -> None:
         core = self._core
         if instance.detail:
             _forget_wait(instance.detail)
         if instance.task.indexed.spec.callbacks:
             instance.state, instance.ended_at = state, at
-            core.callbacks.for_ended_task(instance)
+            core.callbacks.for_ended_task(instance, as_ran)
         if state == FAILED:
             core.runs.task_failed(instance)
         core.flow.finish(instance, state, at)

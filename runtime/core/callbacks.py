@@ -13,7 +13,7 @@ from runtime.core.dag_index import DagIndex
 from runtime.core.model import Dispatch, Instance, InstanceKey, LiveDag, LiveRun
 from runtime.core.placement import ExecutorLimits
 from runtime.sdk.spec import CallbackKind
-from runtime.sdk.workloads import Error, ExecuteCallback, NotStarted, Outcome, Source, XCom
+from runtime.sdk.workloads import AsRan, Error, ExecuteCallback, NotStarted, Outcome, Source, XCom
 from runtime.states import FAILED, SKIPPED, SUCCESS
 from runtime.stores.tables.runs import CALLBACK, CallbackRow
 
@@ -40,11 +40,11 @@ class Callbacks:
         self._core = core
         self.pending: dict[int, PendingCallback] = {}
 
-    def for_ended_task(self, instance: Instance) -> None:
+    def for_ended_task(self, instance: Instance, as_ran: AsRan | None = None) -> None:
         if kind := KINDS.get(instance.state):
-            self.for_task(instance, kind)
+            self.for_task(instance, kind, as_ran)
 
-    def for_task(self, instance: Instance, kind: CallbackKind) -> None:
+    def for_task(self, instance: Instance, kind: CallbackKind, as_ran: AsRan | None) -> None:
         run, spec = instance.task.run, instance.task.indexed.spec
         if kind in spec.callbacks:
             detail = instance.ensure_detail()
@@ -61,7 +61,7 @@ class Callbacks:
                 queue=spec.queue,
                 executor_config=spec.executor_config or None,
             )
-            self._owe(run, call)
+            self._owe(run, call, as_ran)
 
     def for_run(self, run: LiveRun) -> None:
         kind = KINDS.get(run.row.state)
@@ -119,10 +119,11 @@ class Callbacks:
         moment = core.now + core.settings.callback_timeout
         dispatch.timer = core.timers.add(moment, self._time_out, dispatch)
 
-    def _owe(self, run: LiveRun, call: ExecuteCallback) -> None:
+    def _owe(self, run: LiveRun, call: ExecuteCallback, as_ran: AsRan | None = None) -> None:
         row = CallbackRow(self._core.new_id(), run.key, msgpack.encode(call))
         self._core.changes.put(CALLBACK, row)
         if run.is_ours:
+            call.as_ran = as_ran  # Only now, so that it stays out of the store.
             self._keep(PendingCallback(row, call, run.dag, run.dag_index))
 
     def _keep(self, callback: PendingCallback) -> None:

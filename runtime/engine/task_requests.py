@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.commands import Clear, Selection
 from runtime.errors import Conflict, OperationError
+from runtime.lineage.stored_dags import tasks_in
 from runtime.sdk import codec, masking, protocol
 from runtime.sdk.protocol import AssetEventData, PastRun, Request, RequestFailed
 from runtime.sdk.support.semantics import Semantics
@@ -15,7 +16,7 @@ from runtime.sdk.workloads import RunInfo
 from runtime.session.secret_resolver import SecretResolver
 from runtime.stores.audit import record
 from runtime.stores.errors import StoreError
-from runtime.stores.queries import runs, xcoms
+from runtime.stores.queries import dags, runs, xcoms
 from runtime.stores.queries.leader import asset_events
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.vault import Vault
@@ -59,6 +60,7 @@ class TaskRequests:
             protocol.GetFiles: self._files,
             protocol.GetPreviousRun: self._previous_run,
             protocol.GetRuns: self._runs,
+            protocol.GetTaskIds: self._task_ids,
             protocol.GetAssetEvents: self._asset_events,
             protocol.StartRun: self._start_run,
         }
@@ -161,6 +163,15 @@ class TaskRequests:
     async def _runs(self, ask: protocol.GetRuns, *_: object) -> list[RunStatus]:
         rows = await runs.runs_between(self._db, ask.dag_id, ask.since, ask.until, ask.run_id)
         return await runs.statuses(self._db, rows, ask.task_ids)
+
+    async def _task_ids(
+        self, ask: protocol.GetTaskIds, *_: object
+    ) -> tuple[str, list[str] | None] | None:
+        row = await dags.find_dag(self._db, ask.dag_id)
+        version = row and await dags.find_version(self._db, ask.dag_id, row.version)
+        if not (row and version):
+            return None
+        return row.project, tasks_in(dags.spec_of(version), ask.group_id)
 
     async def _asset_events(
         self, ask: protocol.GetAssetEvents, run: RunInfo, _: object

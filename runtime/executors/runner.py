@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
+from runtime.executors import as_ran
 from runtime.executors.runner_errors import describe, rebuild
 from runtime.sdk import codec
 from runtime.sdk.assets import trigger_spec
@@ -38,10 +39,11 @@ from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.protocol import Began, Channel, Log, current_channel
-from runtime.sdk.spec import RETURN_KEY
+from runtime.sdk.spec import RETURN_KEY, CallbackKind
 from runtime.sdk.support.awaiting import drive, is_pending, run_to_end
 from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.workloads import (
+    AsRan,
     Deferred,
     Error,
     ExecuteCallback,
@@ -108,12 +110,12 @@ class Attempt:
         except AirflowSkipException as skip:
             reason = describe(skip).message
             runtime.channel.tell(Log(f"Skipped: {reason}\n" if reason else "Skipped.\n"))
-            return Skipped(reason, self._unsent(), self._label_if_possible(context))
+            left = self._left_for("skipped")
+            return Skipped(reason, self._unsent(), self._label_if_possible(context), left)
         except BaseException as error:
             retry = not isinstance(error, _NOT_RETRIED)
-            return Failed(
-                self._report(error), retry, self._unsent(), self._label_if_possible(context)
-            )
+            described, left = self._report(error), self._left_for("failure", "retry", error=error)
+            return Failed(described, retry, self._unsent(), self._label_if_possible(context), left)
         finally:
             if self._is_killed:
                 runtime.send_held()
@@ -223,7 +225,14 @@ class Attempt:
         events = context.computed("outlet_events")
         assets = (events or OutletEvents()).updates(task.outlets) if task.outlets or events else ()
         label = _label(task, context) if task.map_index_template else None
-        return Succeeded(tuple(runtime.unsent.values()), runtime.skip, assets, label)
+        left = self._left_for("success") if task.on_success_callback else None
+        return Succeeded(tuple(runtime.unsent.values()), runtime.skip, assets, label, left)
+
+    def _left_for(self, *kinds: CallbackKind, error: BaseException | None = None) -> AsRan | None:
+        task, dag = self._runtime.task, self._runtime.dag
+        if task is None or not any(callbacks_of(task, kind) for kind in kinds):
+            return None
+        return as_ran.capture(dag.get_task(self._runtime.workload.task_id or ""), task, error)
 
     def _deferred(self, request: TaskDeferred) -> Deferred:
         trigger = request.trigger
@@ -274,7 +283,13 @@ class Attempt:
                 callbacks = callbacks_of(owner, workload.kind)
         except LookupError as error:
             return Failed(self._report(error), retry=False)
-        context["exception"] = workload.error and rebuild(workload.error)
+        raised = None
+        if workload.as_ran and runtime.task:
+            runtime.task = as_ran.operator_of(runtime.task, workload.as_ran)
+            raised = workload.error and as_ran.exception_of(workload.as_ran, workload.error)
+        context["exception"] = (
+            workload.error and rebuild(workload.error) if raised is None else raised
+        )
         if workload.task_id is None:
             context["reason"] = _reason(workload)
         failure = await self._call_each(callbacks, context)

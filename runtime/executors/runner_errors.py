@@ -5,8 +5,12 @@ from __future__ import annotations
 import linecache
 import threading
 import traceback
+from collections.abc import Mapping
+from contextlib import suppress
 from types import TracebackType
 from typing import Any
+
+from msgspec.structs import replace
 
 from runtime.loading.failures import OWN_LINES
 from runtime.processes.lines import LONGEST_LINE
@@ -20,19 +24,23 @@ _quoting = threading.RLock()
 
 def describe(error: BaseException) -> Error:
     """With secrets masked, and without our own frames above the author's."""
+    return replace(name_and_text(error), traceback=_storable(_format(error, authors_frames(error))))
+
+
+def authors_frames(error: BaseException) -> TracebackType | None:
     frames = error.__traceback__
     while frames and frames.tb_next and _is_ours(frames.tb_frame.f_globals):
         frames = frames.tb_next
+    return frames
+
+
+def name_and_text(error: BaseException) -> Error:
     try:
         message = str(error)
     except Exception:
         message = "(the exception cannot be printed)"
     kind = type(error)
-    return Error(
-        f"{kind.__module__}.{kind.__qualname__}",
-        _storable(message),
-        _storable(_format(error, frames)),
-    )
+    return Error(f"{kind.__module__}.{kind.__qualname__}", _storable(message))
 
 
 def _format(error: BaseException, frames: TracebackType | None) -> str:
@@ -62,13 +70,18 @@ def _storable(text: str) -> str:
     return mask_and_cut(storable_text(mask(text)), LONGEST_LINE, LONGEST_LINE)
 
 
-def rebuild(error: Error) -> BaseException:
+def rebuild(error: Error, attributes: Mapping[str, Any] | None = None) -> BaseException:
     """An exception of the recorded class, if that is loaded, whose text is the recorded one."""
     known = _loaded_class(error.type)
     for kind in (known, _lookalike(error, known), _lookalike(error, Exception)):
         try:
             exception = kind.__new__(kind)
             exception.args = (error.message,)
+            for name, value in (attributes or {}).items():
+                # A property may be read-only, and OSError prints a None that it is given.
+                with suppress(Exception):
+                    if value is not None or not hasattr(exception, name):
+                        setattr(exception, name, value)
             if str(exception) == error.message and kind is not _Unknown:
                 break
         except Exception:

@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, cast
 
-from runtime.sdk import codec
 from runtime.sdk.assets import Asset
 from runtime.sdk.compile import validation
 from runtime.sdk.compile.arguments import arguments_digest
+from runtime.sdk.compile.executor_config import plain_config
 from runtime.sdk.compile.inputs import results_read
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.location import Location
@@ -155,8 +155,8 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             ),
             sensor=task.sensor_spec(),
             executor=task.executor,
-            executor_config=_plain(task.executor_config),
-            queue=task.queue,
+            executor_config=plain_config(task.executor_config),
+            queue=None if task.queue == dag.semantics.queue else task.queue,
             pool=None if task.pool == "default_pool" else task.pool,
             pool_slots=task.pool_slots,
             priority_weight=task.priority_weight,
@@ -180,7 +180,7 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             links=links,
             sql=sql,
             owner=task.owner or None,
-            display_name=task.task_display_name,
+            display_name=None if task.task_display_name == task.task_id else task.task_display_name,
             doc=_doc(task.doc_md or task.doc or task.doc_rst or task.doc_yaml or task.doc_json),
         )
 
@@ -242,11 +242,6 @@ def _callbacks(owner: BaseOperator | BaseDAG) -> dict[CallbackKind, bool]:
                 raise ArgumentError(f"on_{kind}_callback must be a function or a list of them.")
             found[kind] = all(map(is_async_callable, callbacks))
     return found
-
-
-def _plain(config: Any) -> dict[str, Any]:
-    """The settings as JSON can hold them."""
-    return codec.readable(codec.encode(dict(config))) if config else {}
 
 
 def _moment(date: Any, dag: BaseDAG) -> float | None:

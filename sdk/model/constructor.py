@@ -25,6 +25,8 @@ _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWOR
 
 
 def _keywords(init: Callable[..., None]) -> dict[str, inspect.Parameter]:
+    if own := getattr(init, "own_keywords", None):
+        return dict(own)
     parameters = list(signature_of(init).parameters.values())[1:]
     return {parameter.name: parameter for parameter in parameters if parameter.kind in _BY_KEYWORD}
 
@@ -37,6 +39,21 @@ def accepted_arguments(cls: type) -> dict[str, inspect.Parameter]:
         cls._accepted_arguments = found  # type: ignore[attr-defined]
     accepted: dict[str, inspect.Parameter] = vars(cls)["_accepted_arguments"]
     return accepted
+
+
+def show_inherited(cls: type, base: type) -> None:
+    """Name in a signature what `**kwargs` passes to the classes short of `base`.
+
+    Our operators share arguments through such classes, and DAG factories read only a signature.
+    """
+    between = [each for each in cls.__mro__[1:] if each not in base.__mro__]
+    inits = [vars(each)["__init__"] for each in between if "__init__" in vars(each)]
+    if inits and (own := vars(cls).get("__init__")):
+        first, *rest = signature_of(own).parameters.values()
+        if rest and rest[-1].kind is inspect.Parameter.VAR_KEYWORD:
+            named = {k: v for init in (*inits[::-1], own) for k, v in _keywords(init).items()}
+            keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in named.values()]
+            own.__signature__ = inspect.Signature([first, *keywords, rest[-1]])
 
 
 def defaults_for(group: TaskGroup | None, own: Mapping[str, Any] | None) -> Mapping[str, Any]:
@@ -88,6 +105,7 @@ def with_defaults(init: Callable[..., None]) -> Callable[..., None]:
             self.wire_references()
 
     construct.applies_defaults = True  # type: ignore[attr-defined]
+    construct.own_keywords = parameters  # type: ignore[attr-defined]
     return construct
 
 

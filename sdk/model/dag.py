@@ -100,8 +100,10 @@ class BaseDAG:
         self.fileloc = os.path.abspath(author.f_code.co_filename)
         self.module: str = author.f_globals.get("__name__", "__main__")
         self.default_args = {**semantics.task_arguments, **(default_args or {})}
-        self.params = ParamsDict(self.default_args.pop("params", None))
-        self.params.update(params or {})
+        shared = self.default_args.pop("params", None)
+        lower, upper = (params, shared) if semantics.default_args_params_win else (shared, params)
+        self.params = ParamsDict(lower)
+        self.params.update(upper or {})
         self.start_date = start_date or self.default_args.get("start_date")
         self.end_date = end_date or self.default_args.get("end_date")
         self.schedule = schedule
@@ -162,12 +164,15 @@ class BaseDAG:
 
     def use_default_timezone(self, timezone: str) -> None:
         """Say what naive dates mean. The zone of an aware `start_date` still wins."""
-        start = self.start_date
-        self.timezone_name = timezone
-        if isinstance(start, datetime) and start.tzinfo is not None:
-            self.timezone_name = zone_name(start) or _offset_zone(start)
+        self.timezone_name = self.own_timezone() or timezone
         self.timetable = resolve(self.schedule, self.timezone_name, self.semantics)
         self._ticks = None
+
+    def own_timezone(self) -> str | None:
+        start = self.start_date
+        if isinstance(start, datetime) and start.tzinfo is not None:
+            return zone_name(start) or _offset_zone(start)
+        return None
 
     def __repr__(self) -> str:
         return f"<DAG: {self.dag_id}>"

@@ -30,6 +30,11 @@ _PLACE = (
     "downstream_task_ids",
     "is_setup",
     "is_teardown",
+    "start_date",
+    "end_date",
+    "pool",
+    "queue",
+    "task_display_name",
 )
 
 

@@ -67,7 +67,8 @@ class TaskNode(Wirable):
     def label(self) -> str:
         """Its name within its group."""
         prefix = self.task_group.child_id("") if self.task_group else ""
-        return self.task_display_name or self.task_id.removeprefix(prefix)
+        name = self.task_display_name
+        return name if name and name != self.task_id else self.task_id.removeprefix(prefix)
 
     @property
     def is_mapped(self) -> bool:

@@ -11,10 +11,10 @@ from runtime.sdk.exceptions import ArgumentError, TaskDeferralError, TaskDeferre
 from runtime.sdk.location import locate
 from runtime.sdk.model import scope
 from runtime.sdk.model.argument_copier import tasks_read_by
-from runtime.sdk.model.constructor import with_defaults
+from runtime.sdk.model.constructor import show_inherited, with_defaults
 from runtime.sdk.model.node import TaskNode
 from runtime.sdk.model.xcom_arg import PlainXComArg
-from runtime.sdk.params import ParamsDict
+from runtime.sdk.params import ParamsDict, TaskParams
 from runtime.sdk.spec import RETURN_KEY, LinkSpec, SensorSpec, SqlSpec
 from runtime.sdk.states import TriggerRule, WeightRule
 from runtime.sdk.support.awaiting import is_async_callable
@@ -66,6 +66,8 @@ class BaseOperator(TaskNode):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.__init__ = with_defaults(cls.__init__)  # type: ignore[method-assign]
+        if cls.__module__.startswith("runtime."):
+            show_inherited(cls, BaseOperator)
         if isinstance(cls.template_fields, str):
             cls.template_fields = (cls.template_fields,)
 
@@ -231,9 +233,7 @@ class BaseOperator(TaskNode):
     @property
     def params(self) -> ParamsDict:
         """The task's own params over its DAG's."""
-        params = ParamsDict(self.dag.params if self.has_dag() else None)
-        params.update(self.own_params or {})
-        return params
+        return TaskParams(self.dag.params if self.has_dag() else None, self)
 
     @params.setter
     def params(self, params: Mapping[str, Any]) -> None:
@@ -282,6 +282,9 @@ class BaseOperator(TaskNode):
         return _LANGUAGES.get(self.template_fields_renderers.get(field))
 
     # What the runner calls.
+
+    def prepare_template(self) -> None:
+        """Called once template files are read, and before they are rendered."""
 
     def pre_execute(self, context: Context) -> Any:
         """Called before `execute`."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from runtime.sdk.exceptions import DagDefinitionError
@@ -19,7 +20,7 @@ from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.protocol import Rendered
 from runtime.sdk.support.checks import SCALARS, suggest
-from runtime.sdk.templating import needs_rendering, refuse_trigger_text
+from runtime.sdk.templating import is_file, needs_rendering, refuse_trigger_text
 
 RENDERED_LIMIT = 4096
 
@@ -44,7 +45,7 @@ _SHARED = accepted_arguments(BaseOperator).keys() | {
 class RenderPlan:
     """What every try of one operator needs, so that a try pays only for what the task uses."""
 
-    __slots__ = ("copies", "fields", "has_hooks", "renders", "templates")
+    __slots__ = ("copies", "fields", "has_hooks", "prepares", "renders", "templates")
 
     def __init__(self, task: BaseOperator, fetched: Mapping[str, Any] | None = None) -> None:
         """`fetched` are arguments that came from other tasks, and so are never rendered."""
@@ -68,7 +69,8 @@ class RenderPlan:
                 copier = ArgumentCopier(state[name])
                 if not copier.is_constant:
                     self.copies.append((name, copier.make, copier.references))
-        self.renders = bool(self.templates) or (
+        self.prepares = kind.prepare_template is not BaseOperator.prepare_template
+        self.renders = bool(self.templates or self.prepares) or (
             kind.render_template_fields is not BaseOperator.render_template_fields
         )
         self.has_hooks = bool(
@@ -93,6 +95,9 @@ class RenderPlan:
                     refuse_trigger_text(values[-1], context, language)
             setattr(task, field, (copier.make_shielded if self.renders else copier.make)(values))
         if self.renders:
+            if self.prepares:
+                _read_template_files(task)
+                task.prepare_template()
             task.render_template_fields(context)
             if not context["task_reschedule_count"]:  # A sensor's later checks write nothing.
                 shown = {field: readable_field(getattr(task, field)) for field in self.templates}
@@ -108,6 +113,19 @@ async def prepare_value(value: Any, runtime: TaskRuntime, *, renders: bool = Tru
     if renders and task and _has_templates(task, _without_references(copier)):
         return task.render_template(copier.make_shielded(values), Context(runtime))
     return copier.make(values)
+
+
+def _read_template_files(task: BaseOperator) -> None:
+    from runtime.sdk.templating.environment import environment_for
+
+    environment = environment_for(task.dag)
+    assert environment.loader is not None
+    for field in task.template_fields:
+        name = getattr(task, field)
+        names_file = isinstance(name, str) and is_file(name, task.template_ext)
+        if names_file and task.field_language(field) is None:
+            with suppress(LookupError):  # Rendering says which file is missing.
+                setattr(task, field, environment.loader.get_source(environment, name)[0])
 
 
 def _field(task: BaseOperator, field: str) -> Any:

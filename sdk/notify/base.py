@@ -28,9 +28,13 @@ class BaseNotifier:
     def notify(self, context: Context) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define notify(self, context).")
 
+    def own_names(self) -> dict[str, Any]:
+        """What its templates and `notify` get beside the context."""
+        return dict(vars(self).get("context", {}))
+
     def __call__(self, context: Context) -> Any:
         names, fresh = context.copy(), copy.copy(self)
-        names.update(vars(self).get("context", {}))
+        names.update(self.own_names())
         for field in self.template_fields:
             text = getattr(self, field)
             setattr(

@@ -48,6 +48,9 @@ class RunsBash(RunsPrograms, BaseOperator):
         self.cwd = cwd
 
     def get_env(self, context: Context) -> dict[str, Any]:
+        for name, value in (self.env or {}).items():
+            if value is None:
+                raise AirflowException(f"{name!r} in env is None. Give text, or leave it out.")
         inherited = inherited_environment() if self.env is None or self.append_env else {}
         exports = self.dag_semantics.exports_run_to_environment
         about_run = get_current_context().session.airflow_environment() if exports else {}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
 import msgspec
@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.operator import BaseOperator, as_list
+from runtime.sdk.protocol import GetRuns, GetTaskIds
 from runtime.sdk.spec import LinkSpec
 from runtime.sdk.states import DagRunState, TaskInstanceState
 from runtime.sdk.support.checks import suggest
 from runtime.triggers.external import Condition, ExternalTrigger, Need
 from runtime.triggers.external_dates import Match
+from runtime.triggers.host import RunStatus
 
 CONDITION_KEY = "external_condition"
 """The XCom in which a task records what it waits for, if its links do not say."""
@@ -78,6 +80,35 @@ def states_of(name: str, given: Iterable[str] | None, *, of_tasks: bool) -> tupl
 
 def ids_of(*given: Any) -> tuple[Any, ...]:
     return tuple(each for part in given for each in as_list(part))
+
+
+class AskedDags:
+    """Other DAGs as a task sees them, off the loop. It knows nothing of their timetables."""
+
+    def __init__(self, context: Context) -> None:
+        self._ask = context.session.channel.ask_blocking
+
+    async def runs(
+        self,
+        dag_id: str,
+        *,
+        since: float | None = None,
+        until: float | None = None,
+        run_id: str | None = None,
+        task_ids: Sequence[str] = (),
+    ) -> list[RunStatus]:
+        return self._ask(GetRuns(dag_id, since, until, run_id, tuple(task_ids)))
+
+    async def expected_runs(self, dag_id: str, since: float, until: float) -> list[float] | None:
+        return None
+
+    async def task_ids(self, dag_id: str, group_id: str | None = None) -> list[str] | None:
+        found = self._ask(GetTaskIds(dag_id, group_id))
+        return found[1] if found else None
+
+    async def project(self, dag_id: str) -> str | None:
+        found = self._ask(GetTaskIds(dag_id))
+        return found[0] if found else None
 
 
 def record(context: Context, condition: Condition) -> None:

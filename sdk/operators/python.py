@@ -6,12 +6,12 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.model.context import Context
+from runtime.sdk.model.context import Context, current_context
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.operators.branch import BranchMixIn, SkipMixin
 from runtime.sdk.support.awaiting import is_async_callable, is_pending, run_to_end
-from runtime.sdk.support.calling import context_keywords
+from runtime.sdk.support.calling import context_keywords, parameters_of
 
 
 class CallsFunction(BaseOperator):
@@ -43,7 +43,12 @@ class CallsFunction(BaseOperator):
             self.template_ext = tuple(templates_exts)
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        return context_keywords(self.python_callable, self.op_args, self.op_kwargs, context)
+        function, given = self.python_callable, self.op_kwargs
+        if given and not self.dag_semantics.refuse_unused_op_kwargs:
+            parameters = parameters_of(function)
+            if not parameters.takes_any_keyword:
+                given = {name: given[name] for name in parameters.keywords if name in given}
+        return context_keywords(function, self.op_args, given, context)
 
     def call(self, context: Mapping[str, Any]) -> Any:
         """Call the function. If it is async, the result is still to be awaited."""
@@ -63,18 +68,34 @@ class PythonOperator(CallsFunction):
     @property
     def is_async(self) -> bool:
         # A plain `execute` of a subclass expects ours to block, so it must be off the loop.
-        is_ours = type(self).execute is PythonOperator.execute
-        return is_async_callable(self.python_callable if is_ours else self.execute)
+        for name in ("execute", "choose_branch", "execute_callable"):
+            if (step := getattr(type(self), name, None)) and step not in _OWN_STEPS:
+                return is_async_callable(step)
+        return is_async_callable(self.python_callable)
 
     def execute(self, context: Context) -> Any:
         if type(context) is Context:  # A unit test may pass a dict.
             context.arguments = self.op_kwargs
-        result = self.call(context)
+        result = self._result(context)
         if not is_pending(result):
             return self.conclude(result, context)
         if self.is_async:
             return self._conclude_later(result, context)
         return self.conclude(run_to_end(result), context)
+
+    def _result(self, context: Context) -> Any:
+        if type(self).execute_callable is PythonOperator.execute_callable:
+            return self.call(context)
+        # An override may call the function itself, with `op_kwargs` alone.
+        self.op_kwargs = self.determine_kwargs(context)
+        return self.execute_callable()
+
+    def execute_callable(self) -> Any:
+        """Call the function. A subclass overrides this to do something around the call."""
+        return self._settled(self.call(current_context.get({})))
+
+    def _settled(self, result: Any) -> Any:
+        return run_to_end(result) if is_pending(result) and not self.is_async else result
 
     def execute_with_answer(
         self, context: Context, event: Any, key: str, earlier: Mapping[str, tuple[Any, float]]
@@ -96,8 +117,22 @@ class PythonOperator(CallsFunction):
 class BranchPythonOperator(PythonOperator, BranchMixIn):
     """Follows the tasks or groups whose ids the function returns, and skips the others."""
 
+    def choose_branch(self, context: Context) -> Any:
+        """What the function returns, unless a subclass chooses another way."""
+        return self._settled(super()._result(context))
+
+    def _result(self, context: Context) -> Any:
+        return self.choose_branch(context)
+
     def conclude(self, result: Any, context: Context) -> Any:
         return self.do_branch(context, super().conclude(result, context))
+
+
+_OWN_STEPS = (
+    PythonOperator.execute,
+    PythonOperator.execute_callable,
+    BranchPythonOperator.choose_branch,
+)
 
 
 class ShortCircuitOperator(PythonOperator, SkipMixin):

@@ -6,14 +6,14 @@ import json
 from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from types import EllipsisType
-from typing import Any
+from typing import Any, NoReturn
 
 from runtime.sdk import codec
 from runtime.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.operators import external
-from runtime.sdk.protocol import StartRun
+from runtime.sdk.protocol import GetRuns, StartRun
 from runtime.sdk.spec import LinkSpec
 from runtime.sdk.support.dates import to_moment
 from runtime.sdk.workloads import ExecuteTask
@@ -79,6 +79,10 @@ class TriggerDagRunOperator(BaseOperator):
     async def execute(self, context: Context) -> None:
         runtime, dag_id = context.session, self.trigger_dag_id
         date, (run_id, is_own) = self._date(context), self._run_id(context)
+        if self.dag_semantics.one_run_per_date and (other := await self._holder(context, run_id)):
+            if not self.reset_dag_run:
+                self._give_up(f"DAG {dag_id!r} already has the run {other!r} for that date.")
+            run_id, is_own = other, False
         reset = self.reset_dag_run and not is_own
         request = StartRun(dag_id, run_id, self._conf(), date, reset)
         request.started_by = context["ti"].idempotency_key
@@ -87,13 +91,26 @@ class TriggerDagRunOperator(BaseOperator):
             assert isinstance(runtime.workload, ExecuteTask)
             request.own_since = runtime.workload.first_started_at
         if not await runtime.ask(request) and not is_own:
-            taken = f"DAG {dag_id!r} already has a run {run_id!r}."
-            if self.skip_when_already_exists:
-                raise AirflowSkipException(taken)
-            raise AirflowFailException(f"{taken} Use another id, or set reset_dag_run=True.")
+            self._give_up(f"DAG {dag_id!r} already has a run {run_id!r}.")
         runtime.push(external.RUN_ID_KEY, run_id)
         self.log.info("Triggered run %s of DAG %s.", run_id, dag_id)
         self._wait_for(run_id)
+
+    async def _holder(self, context: Context, run_id: str) -> str | None:
+        """The run that has the chosen date, unless this task has made it or names it."""
+        if self.logical_date in (None, ...):
+            return None
+        date = self._date(context)
+        runs = await context.session.ask(GetRuns(self.trigger_dag_id, date, date))
+        own = f"triggered__{context['ti'].idempotency_key}"
+        if not runs or any(run.run_id == run_id or run.run_id.startswith(own) for run in runs):
+            return None
+        return str(runs[-1].run_id)
+
+    def _give_up(self, taken: str) -> NoReturn:
+        if self.skip_when_already_exists:
+            raise AirflowSkipException(taken)
+        raise AirflowFailException(f"{taken} Use another id or date, or set reset_dag_run=True.")
 
     async def rejoin(self, context: Context, event: str) -> None:
         """Takes the place of `execute` when a clear of the run `event` has cascaded to here."""

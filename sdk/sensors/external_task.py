@@ -20,37 +20,48 @@ from runtime.sdk.model.operator import BaseOperator, as_list
 from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.operators import external
 from runtime.sdk.operators.external import ExternalDependency
+from runtime.sdk.protocol import GetRuns
 from runtime.sdk.spec import LinkSpec
-from runtime.sdk.support.awaiting import is_async_callable, is_pending, run_to_end
+from runtime.sdk.support.awaiting import drive, is_async_callable, is_pending, run_to_end
 from runtime.sdk.support.calling import call_with_context, parameters_of
 from runtime.sdk.support.dates import to_moment, to_seconds
-from runtime.triggers.external import Condition, Need
+from runtime.triggers.external import Condition, Need, decide, judge
 from runtime.triggers.external_dates import Match
 
 OWN_DATE = "{{ logical_date.isoformat() }}"
 
 
 class ExternalWait(BaseSensorOperator):
-    """A sensor that other DAGs' commits wake. In any mode it makes no checks and holds no slot."""
+    """A sensor that other DAGs' commits wake. In any mode it makes no checks and holds no slot,
+    unless a subclass has a `poke` of its own."""
 
     def __init__(self, *, deferrable: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.deferrable = deferrable
-        self.mode = "reschedule"
-        if type(self).poke is not BaseSensorOperator.poke:
+        if not self._makes_checks:
+            self.mode = "reschedule"
+        elif not isinstance(self, ExternalTaskSensor):
             raise ArgumentError(
                 f"{type(self).__name__} defines poke(), which would never be called: this sensor "
                 "is woken by the other DAG. Subclass BaseSensorOperator to make checks."
             )
 
     @property
+    def _makes_checks(self) -> bool:
+        return type(self).poke not in (BaseSensorOperator.poke, ExternalTaskSensor.poke)
+
+    @property
     def is_async(self) -> bool:
+        if self._makes_checks and type(self).execute is ExternalWait.execute:
+            return self.pokes_async
         return type(self).execute is ExternalWait.execute or is_async_callable(self.execute)
 
     def condition(self, context: Context) -> Condition:
         raise NotImplementedError
 
     def execute(self, context: Context) -> Any:
+        if self._makes_checks:
+            return super().execute(context)
         condition, links = self.condition(context), self.links()
         as_written = context.session.dag.get_task(self.task_id).links()
         is_computed = any(link.detail["match"].get("is_computed") for link in links)
@@ -58,6 +69,8 @@ class ExternalWait(BaseSensorOperator):
             external.record(context, condition)
         if condition.parts:
             external.wait_for(self, condition)
+        # With no dates there is no DAG to be woken by.
+        return None if self.dag_semantics.no_dates_are_met else super().execute(context)
 
     def execute_complete(self, context: Context, event: Any = None) -> None:
         if event["verdict"] == "skipped":
@@ -126,10 +139,32 @@ class ExternalTaskSensor(ExternalWait):
 
     @property
     def is_async(self) -> bool:
-        return self.execution_date_fn is None and super().is_async  # The function may block.
+        may_block = self.execution_date_fn is not None or self.dag_semantics.sensors_push_run_ids
+        return not may_block and super().is_async
 
     def links(self) -> tuple[LinkSpec, ...]:
         return tuple(external.wait_links("sensor", ExternalDependency(self._match(), self._need())))
+
+    def poke(self, context: Context) -> Any:
+        """Look once, for a subclass that makes checks."""
+        condition, dags = self.condition(context), external.AskedDags(context)
+        judged = {need: drive(judge(need, dags)) for need in condition.needs()}
+        judgement = decide(condition, judged)
+        if judgement.verdict == "waiting" or not (judged or self.dag_semantics.no_dates_are_met):
+            return False
+        self._conclude(context, {"verdict": judgement.verdict, "reason": str(judgement)}, condition)
+        return True
+
+    def execute_complete(self, context: Context, event: Any = None) -> None:
+        self._conclude(context, event)
+
+    def _conclude(self, context: Context, event: Any, condition: Condition | None = None) -> None:
+        if self.dag_semantics.sensors_push_run_ids:
+            needs = (condition or self.condition(context)).needs()
+            asks = [GetRuns(need.dag_id, *need.span) for need in needs if need.span]
+            runs = [run for ask in asks for run in context.session.channel.ask_blocking(ask)]
+            context.session.push("external_run_ids", sorted(run.run_id for run in runs))
+        super().execute_complete(context, event)
 
     def condition(self, context: Context) -> Condition:
         need, run = self._need(), context.session.workload.run

@@ -33,6 +33,8 @@ class Semantics(Struct, frozen=True, kw_only=True):
     max_active_tasks: int | None = None  # As above.
     max_failed_runs: int | None = None  # A DAG that pauses itself is a surprise.
     owner: str = ""  # Nobody is named unless the author names them.
+    queue: str | None = None  # The executor has a default of its own.
+    default_args_params_win: bool = False  # A DAG's own argument is closer than a shared dict.
     task_arguments: dict[str, Any] = {}  # A team's settings lie under each DAG's `default_args`.
 
     # What is refused. A file that Airflow loads must still load, so there it is at most a warning.
@@ -41,6 +43,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     refuse_testing_outputs: bool = True  # `if output:` would be true in every run.
     refuse_unknown_schema_keywords: bool = True  # A misspelt one in a `Param` checks nothing.
     refuse_missing_output_keys: bool = True  # None would hide a misspelt key.
+    refuse_unused_op_kwargs: bool = True  # A key that the function lacks is most likely misspelt.
     check_templates_at_load: bool = True  # A bad template is better found before a run.
     not_followed: tuple[str, ...] = ()  # A warning for each of Airflow's settings that is lost.
     modernise: Callable[[type, dict[str, Any]], None] | None = None
@@ -56,8 +59,12 @@ class Semantics(Struct, frozen=True, kw_only=True):
     chosen_date_starts_interval: bool = True  # A run by hand for a date is that date's run.
     halted_past_blocks: bool = True  # Work that a halt skipped is undone, for `depends_on_past`.
     reset_run_takes_new_conf: bool = True  # Or the caller's conf would be dropped in silence.
+    one_run_per_date: bool = False  # A task may start many runs for a date, each with its conf.
+    no_dates_are_met: bool = True  # A sensor that is given no dates has nothing to wait for.
 
     # Values that pass between tasks.
+    normalises_asset_uris: bool = False  # Only its owner knows which spellings are the same.
+    sensors_push_run_ids: bool = False  # The lineage has them, at no cost to the sensor.
     result_from_any_return: bool = True  # What a `@dag` function returns is meant as its result.
     formatted_outputs_are_wired: bool = True  # An output in an f-string is as one that is passed.
     zip_by_index: bool = True  # Passing over an instance without a value would shift the pairs.
@@ -89,7 +96,12 @@ _AIRFLOW = Semantics(
     refuse_testing_outputs=False,
     refuse_unknown_schema_keywords=False,
     refuse_missing_output_keys=False,
+    refuse_unused_op_kwargs=False,
     check_templates_at_load=False,
+    queue="default",
+    default_args_params_win=True,
+    one_run_per_date=True,
+    normalises_asset_uris=True,
     waits_for_first_tick=False,
     dates_in_dag_timezone=False,
     sensor_times_in_dag_timezone=False,
@@ -119,6 +131,8 @@ BY_AIRFLOW_VERSION = {
         cron_intervals=False,
         delta_intervals=False,
         asset_runs_have_dates=False,
+        no_dates_are_met=False,
+        sensors_push_run_ids=True,
     ),
 }
 

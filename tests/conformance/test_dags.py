@@ -9,6 +9,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from runtime import Client, Runtime
+from runtime.sdk.operators.external import CONDITION_KEY
 
 FOLDER = Path(__file__).parent / "dags"
 CASES = {file.stem: json.loads(file.read_text()) for file in sorted(FOLDER.glob("*.json"))}
@@ -169,7 +170,8 @@ def test_a_run_ends_as_recorded(observed, name):
         actual = seen["tasks"][expected["task_id"], expected["map_index"]]
         opaque = expected.get("opaque_xcom", [])
         assert set(opaque) <= actual["xcom"].keys()
-        plain = {key: value for key, value in actual["xcom"].items() if key not in opaque}
+        # A recording leaves out Airflow's own bookkeeping, so ours is left out too.
+        plain = {k: v for k, v in actual["xcom"].items() if k not in (*opaque, CONDITION_KEY)}
         if plain == RACES.get((name, expected["task_id"], expected["map_index"])):
             expected = expected | {"xcom": plain}
         for field in ("state", "try_number", "xcom", "rendered_map_index"):

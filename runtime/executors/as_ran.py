@@ -1,0 +1,118 @@
+"""Carries a try's operator and exception to its callbacks, which may run in another process.
+
+Values go through the codec and never through pickle: a callback may run in the scheduler.
+"""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from types import SimpleNamespace, TracebackType
+from typing import Any
+
+from msgspec.structs import replace
+
+from runtime.executors.runner_errors import authors_frames, name_and_text, rebuild
+from runtime.sdk import codec
+from runtime.sdk.model.mapped_operator import MappedOperator
+from runtime.sdk.model.operator import BaseOperator
+from runtime.sdk.workloads import AsRan, Error, Raised
+
+SIZE_LIMIT = 256 * 1024
+"""Of the operator's values, and of the exceptions'. The leader holds them while callbacks wait."""
+
+CHAIN_LIMIT = 10
+
+_RAISE = compile("raise LookupError", "", "exec")
+
+
+class _Packer:
+    """Encodes what it can of some values, until they have taken the room that there is."""
+
+    def __init__(self) -> None:
+        self._room = SIZE_LIMIT
+
+    def pack(self, values: Mapping[str, Any]) -> dict[str, bytes]:
+        encoded = {}
+        for name, value in values.items():
+            with suppress(Exception):  # A client, a lock or the like.
+                encoded[name] = codec.encode(value)
+        packed = {}
+        for name, data in sorted(encoded.items(), key=lambda item: len(item[1])):
+            if len(data) <= self._room:
+                packed[name] = data
+                self._room -= len(data)
+        return packed
+
+
+def _unpack(packed: Mapping[str, bytes]) -> dict[str, Any]:
+    values = {}
+    for name, data in packed.items():
+        with suppress(codec.CodecError):  # Only the task had imported its class.
+            values[name] = codec.decode(data)
+    return values
+
+
+def capture(declared: BaseOperator, ran: BaseOperator, error: BaseException | None) -> AsRan:
+    written = vars(declared)
+    changed = {k: v for k, v in vars(ran).items() if k not in written or v is not written[k]}
+    packer = _Packer()
+    return AsRan(_Packer().pack(changed), tuple(_raised(each, packer) for each in _chain(error)))
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(CHAIN_LIMIT):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def _raised(error: BaseException, packer: _Packer) -> Raised:
+    values = {}
+    for name in dir(error):  # Built-in exceptions keep theirs, such as `errno`, outside `vars`.
+        with suppress(Exception):
+            if not name.startswith("__") and not callable(value := getattr(error, name)):
+                values[name] = value
+    attributes, objects = packer.pack(values), {}
+    for name in values.keys() - attributes.keys():
+        with suppress(Exception):
+            objects[name] = packer.pack(vars(values[name]))
+    frames = tuple(
+        (frame.f_code.co_filename, line or 1, frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(authors_frames(error))
+    )
+    return Raised(name_and_text(error), attributes, objects, frames, error.__cause__ is not None)
+
+
+def operator_of(declared: BaseOperator, as_ran: AsRan) -> BaseOperator:
+    task = declared.stand_in() if isinstance(declared, MappedOperator) else declared.fresh_copy()
+    vars(task).update(_unpack(as_ran.attributes))
+    return task
+
+
+def exception_of(as_ran: AsRan, stored: Error) -> BaseException | None:
+    """Its text is the `stored` one, in which the leader has masked the secrets that it knows."""
+    earlier = None
+    for raised in reversed(as_ran.exceptions):
+        values = {name: SimpleNamespace(**_unpack(own)) for name, own in raised.objects.items()}
+        described = (
+            replace(stored, traceback="") if raised is as_ran.exceptions[0] else raised.error
+        )
+        error = rebuild(described, values | _unpack(raised.attributes))
+        setattr(error, "__cause__" if raised.has_cause else "__context__", earlier)
+        earlier = error.with_traceback(_traceback(raised.frames))
+    return earlier
+
+
+def _traceback(frames: tuple[tuple[str, int, str], ...]) -> TracebackType | None:
+    """Python makes a frame only by running code, so a line is run that claims each place."""
+    below = None
+    for file, line, function in reversed(frames):
+        try:
+            exec(_RAISE.replace(co_filename=file, co_name=function, co_firstlineno=line), {})
+        except LookupError as marker:
+            assert marker.__traceback__ and marker.__traceback__.tb_next
+            below = TracebackType(below, marker.__traceback__.tb_next.tb_frame, -1, line)
+    return below
