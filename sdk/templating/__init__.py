@@ -35,15 +35,21 @@ def render(
     dag: Any,
     template_ext: Sequence[str] = (),
     language: Language | None = None,
+    is_whole: bool = True,
 ) -> Any:
-    """The value with its templates rendered and its references resolved. It is not changed."""
+    """The value with its templates rendered and its references resolved. It is not changed.
+
+    Unless it `is_whole`, it is part of a command, and its own quotes protect nothing.
+    """
 
     def render_text(text: str) -> Any:
         if not _is_template(text, template_ext, dag):
             return text
         from runtime.sdk.templating.rendering import render_template
 
-        return render_template(text, is_file(text, template_ext), context, dag, language)
+        return render_template(
+            text, is_file(text, template_ext), context, dag, language, is_whole=is_whole
+        )
 
     return _rebuild(value, render_text, lambda reference: reference.resolve(context), set())
 
@@ -53,7 +59,7 @@ def unsafe_in_shell(value: Any, context: Mapping[str, Any], *, dag: Any) -> list
     found: list[str] = []
     for text in strings_in(value, set()):
         try:
-            render(text, context, dag=dag, language="shell")
+            render(text, context, dag=dag, language="shell", is_whole=False)
         except UnsafeTemplateError:
             found += strings_in(render(text, context, dag=dag), set())
     return found

@@ -71,10 +71,22 @@ class _Context(Context):
 
 
 class _CodeGenerator(CodeGenerator):
-    """Compiles `~` into a call that the guard can follow."""
+    """Compiles `~` and `{{ }}` into calls that the guard can follow."""
+
+    def visit_Output(self, node: nodes.Output, frame: Frame) -> None:
+        if frame.buffer is None:  # Or it is a macro's or a block's, and may be changed afterwards.
+            fixed = nodes.TemplateData | nodes.Const
+            children = [
+                child if isinstance(child, fixed) else nodes.Concat([child], lineno=child.lineno)
+                for child in node.nodes
+            ]
+            node = nodes.Output(children, lineno=node.lineno)
+            node.set_environment(self.environment)
+        super().visit_Output(node, frame)
 
     def visit_Concat(self, node: nodes.Concat, frame: Frame) -> None:
-        self.write("environment.join(")
+        # Jinja allows no new kinds of node. Its parser never makes this one with a single part.
+        self.write("environment.printed(" if len(node.nodes) == 1 else "environment.join(")
         for part in node.nodes:
             self.visit(part, frame)
             self.write(", ")
@@ -93,6 +105,9 @@ class GuardedEnvironment(SandboxedEnvironment):
         self.filters.update(quote=_quote, safe=_safe)
         self.filters.update({name: _passing_taint(name, f) for name, f in user_filters.items()})
         self.tests = {name: _passing_taint("", test) for name, test in self.tests.items()}
+
+    def printed(self, value: Any) -> Any:
+        return current_guard.get().printed(value) if isinstance(value, Tainted) else value
 
     def join(self, *parts: Any) -> Any:
         return _apply(lambda *real: "".join(map(str, real)), *parts)

@@ -6,6 +6,7 @@ rendered. So the filter leaves a placeholder, and the value is put in last of al
 
 from __future__ import annotations
 
+import functools
 import json
 import math
 import re
@@ -13,11 +14,12 @@ import secrets
 import shlex
 from collections.abc import Iterable
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Undefined
 
 from runtime.sdk.templating import Language, TemplateError, UnsafeTemplateError
+from runtime.sdk.templating.landing import ShellField, SqlField
 from runtime.sdk.templating.shell_syntax import shell_places
 from runtime.triggers.sql_text import BARE, sql_places
 
@@ -54,6 +56,13 @@ class Placeholder(str):
     """What `quote` returns inside a shell or SQL field."""
 
 
+class Printed(NamedTuple):
+    """Text from the trigger that a template prints without `quote`, and the error if it cannot."""
+
+    text: str
+    refusal: UnsafeTemplateError
+
+
 class Quotes:
     """The quoted values of one rendering."""
 
@@ -61,6 +70,7 @@ class Quotes:
         self._language = language
         self._has_standard_sql = has_standard_sql
         self._values: list[Any] = []
+        self._printed: dict[str, Printed] = {}
         self._nonce = str(10**20 + secrets.randbelow(10**20))
 
     def defer(self, value: Any) -> str:
@@ -72,6 +82,14 @@ class Quotes:
             value = self._fill(value)  # A command inside a command, as for ssh.
         elif isinstance(value, Iterable) and not isinstance(value, dict | bytes):
             value = [self._fill(item) if isinstance(item, str) else item for item in value]
+        return self._placeholder(value)
+
+    def defer_printed(self, printed: Printed) -> str:
+        placeholder = self._placeholder(printed)
+        self._printed[placeholder] = printed
+        return placeholder
+
+    def _placeholder(self, value: Any) -> str:
         self._values.append(value)
         # In both cases of letter, so that a filter which changes either is noticed.
         return Placeholder(f"Qq{self._nonce}x{len(self._values) - 1}qQ")
@@ -79,10 +97,13 @@ class Quotes:
     def assemble(self, pieces: Iterable[str]) -> str:
         kept: list[str] = []
         for piece in filter(None, pieces):
+            self._printed.pop(piece, None)
             # `1-{{ n }}` must not become a comment when n is negative.
             if self._language == "sql" and kept and kept[-1][-1] + piece[0] in _COMMENT_OPENERS:
                 kept.append(self.defer(_GAP))
             kept.append(piece)
+        for printed in self._printed.values():  # A block took it, and may have looked at it.
+            raise printed.refusal
         return self._fill("".join(kept))
 
     def _fill(self, text: str) -> str:
@@ -90,11 +111,22 @@ class Quotes:
             return text
         is_sql = self._language == "sql"
         places = sql_places(text) if is_sql else shell_places(text)
-        write = self._for_sql if is_sql else _for_shell
-        pattern = f"Qq{self._nonce}x([0-9]+)qQ"
-        filled = re.sub(
-            pattern, lambda m: write(self._values[int(m[1])], places[m.start()], m), text
-        )
+
+        @functools.cache
+        def field() -> SqlField | ShellField:
+            if is_sql:
+                return SqlField(text, places, self._has_standard_sql)
+            return ShellField(text, places)
+
+        def write(at: re.Match[str]) -> str:
+            value = self._values[int(at[1])]
+            if not isinstance(value, Printed):
+                return (self._for_sql if is_sql else _for_shell)(value, places[at.start()], at)
+            if (written := field().write(value.text, at)) is None:
+                raise value.refusal
+            return written
+
+        filled = re.sub(f"Qq{self._nonce}x([0-9]+)qQ", write, text)
         if self._nonce in filled:
             raise TemplateError(
                 "a quoted value was changed afterwards. Make quote the last filter."

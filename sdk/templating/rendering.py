@@ -21,7 +21,13 @@ _UNDEFINED_NAME = re.compile(r"'(\w+)' is undefined")
 
 
 def render_template(
-    text: str, from_file: bool, context: Mapping[str, Any], dag: Any, language: Language | None
+    text: str,
+    from_file: bool,
+    context: Mapping[str, Any],
+    dag: Any,
+    language: Language | None,
+    *,
+    is_whole: bool,
 ) -> Any:
     environment = environment_for(dag, guarded=language is not None)
     try:
@@ -33,7 +39,7 @@ def render_template(
     pieces = template.root_render_func(template.new_context(names, shared=True))
     try:
         if language is not None:
-            return _guarded(pieces, Guard(context, language))
+            return _guarded(pieces, Guard(context, language, is_whole))
         return _native(pieces) if isinstance(environment, NativeSandbox) else "".join(pieces)
     except (jinja2.TemplateError, TemplateError) as error:
         kind = type(error) if isinstance(error, TemplateError) else TemplateError

@@ -9,11 +9,12 @@ import re
 
 from runtime.triggers.sql_text import BARE
 
-_DOUBLE = "double quotes"
+SINGLE = "single quotes"
+DOUBLE = "double quotes"
 _BRACES = "${...}"
 _ARITHMETIC = "arithmetic"
 _SUBSCRIPT = "a subscript"
-_HERE = "a here-document"
+HERE = "a here-document"
 _UNCLEAR = "a script whose quoting is too involved to follow"
 
 _OPENS = {
@@ -21,9 +22,9 @@ _OPENS = {
     "$(": (BARE,),
     "${": (_BRACES,),
     "$[": (_SUBSCRIPT,),
-    '"': (_DOUBLE,),
+    '"': (DOUBLE,),
 }
-_CLOSERS = {BARE: ")", _DOUBLE: '"', _BRACES: "}", _ARITHMETIC: ")", _SUBSCRIPT: "]"}
+_CLOSERS = {BARE: ")", DOUBLE: '"', _BRACES: "}", _ARITHMETIC: ")", _SUBSCRIPT: "]"}
 _NESTERS = {BARE: "(", _ARITHMETIC: "(", _SUBSCRIPT: "["}
 
 _EXPANSION = re.compile(r'\$\(\(|\$[({\[]|"')
@@ -74,10 +75,10 @@ class _Scanner:
         for pattern, place in _ALWAYS_WHOLE:
             if found := pattern.match(self._script, at):
                 return self._take(len(found[0]), place, found[0] == "\\\n" and self._is_word_start)
-        if inside != _DOUBLE and (found := _SINGLE_QUOTED.match(self._script, at)):
-            if inside == _BRACES and _DOUBLE in self._open:
+        if inside != DOUBLE and (found := _SINGLE_QUOTED.match(self._script, at)):
+            if inside == _BRACES and DOUBLE in self._open:
                 return self._give_up()  # Whether it is a quote depends on the operator.
-            return self._take(len(found[0]), "single quotes")
+            return self._take(len(found[0]), SINGLE)
         return False
 
     def _command(self, at: int) -> bool:
@@ -91,7 +92,7 @@ class _Scanner:
             return self._take(3, BARE, True)
         if found := _HERE_START.match(script, at):
             self._here_documents.append(found)
-            return self._take(len(found[0]), _HERE)
+            return self._take(len(found[0]), HERE)
         if script[at] == "\n" and self._here_documents:
             self._take(1, BARE, True)
             while self._here_documents:
@@ -109,7 +110,7 @@ class _Scanner:
         end = re.sub(r"""['"\\]""", "", start[2])
         is_continued = False
         while (found := _LINE.match(self._script, len(self._places))) and found[0]:
-            self._take(len(found[0]), _HERE, True)
+            self._take(len(found[0]), HERE, True)
             line = found[0].removesuffix("\n")
             if not is_continued and (line.lstrip("\t") if start[1] else line) == end:
                 return

@@ -2,7 +2,7 @@
 
 Such text, unless it is a plain token, is held in a `Tainted`. That is not a string, and refuses to
 become one, so no route through a template can print it. Whatever is computed from it is tainted
-in turn. Only the `quote` and `safe` filters take it out.
+in turn. Only the `quote` and `safe` filters take it out, or printing it where it is harmless.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from jinja2 import Undefined
 
 from runtime.sdk.templating import Language, UnsafeTemplateError
-from runtime.sdk.templating.quoting import Quotes, is_plain
+from runtime.sdk.templating.quoting import Printed, Quotes, is_plain
 
 _HARMLESS = (type(None), Number, date, time, timedelta, Undefined)
 _SEQUENCES = (list, tuple, set, frozenset)
@@ -28,11 +28,11 @@ _CONF_KEY = "A key of the conf"
 _OR_QUOTE = "or write {{ ... | quote }} outside any quotes"
 _RISKS_AND_REMEDIES = {
     "shell": (
-        "be run as shell code",
+        "be run as shell code where it lands",
         'Pass it with env={"NAME": "{{ ... }}"} and write "$NAME", ' + _OR_QUOTE,
     ),
     "sql": (
-        "be run as SQL",
+        "be run as SQL where it lands",
         'Bind it with parameters={"name": "{{ ... }}"} and write :name, ' + _OR_QUOTE,
     ),
     "path": (
@@ -192,8 +192,11 @@ def _conf_origin(key: Any) -> str:
 class Guard:
     """What one rendering of a shell, SQL or path field knows about its run's trigger."""
 
-    def __init__(self, context: Mapping[str, Any], language: Language) -> None:
+    def __init__(
+        self, context: Mapping[str, Any], language: Language, is_whole: bool = True
+    ) -> None:
         self.language = language
+        self._knows_places = is_whole and language in ("shell", "sql")
         self.quotes = Quotes(language, getattr(context.get("task"), "has_standard_sql", False))
         self._conf = getattr(context.get("dag_run"), "conf", None) or {}
         self._run_objects = [context.get(name) for name in ("task", "ti", "dag_run")]
@@ -206,6 +209,13 @@ class Guard:
 
     def refuse(self, origin: str) -> NoReturn:
         raise refusal(origin, self.language)
+
+    def printed(self, value: Any) -> Any:
+        """What stands for a value in the output, until it is known where it lands."""
+        if self._knows_places and isinstance(value, Tainted) and isinstance(value.value, str):
+            error = refusal(value.origin, self.language)
+            return self.quotes.defer_printed(Printed(str(value.value), error))
+        return value
 
     def origin_of(self, text: str) -> str | None:
         """Where it is from, if it is word for word the trigger's and not a plain token."""

@@ -79,7 +79,7 @@ async def test_trigger_text_is_never_run(tmp_path):
     def d(x="true"):
         BashOperator(task_id="bare", bash_command="echo {{ params.x }}")
         BashOperator(task_id="whole", bash_command=x)
-        BashSensor(task_id="sensor", bash_command='echo "{{ dag_run.conf.x | lower }}"')
+        BashSensor(task_id="sensor", bash_command="echo {{ dag_run.conf.x | lower }}")
         BashOperator.partial(task_id="mapped").expand(bash_command=["echo {{ params.x }}"])
         BashOperator.partial(task_id="rows").expand_kwargs([{"bash_command": "{{ params.x }}"}])
         pasted("{{ params.x | lower }}")
@@ -89,10 +89,12 @@ async def test_trigger_text_is_never_run(tmp_path):
         returned()
         BashOperator(task_id="by_env", bash_command='echo "$X"', env={"X": "{{ params.x }}"})
         BashOperator(task_id="by_filter", bash_command="echo {{ params.x | quote }}")
+        BashOperator(task_id="in_quotes", bash_command='echo "{{ params.x }}"')
         quoted("{{ params.x }}")
 
     found = await outcomes(d(), conf={"x": text})
-    assert [found.pop(name) for name in ("by_env", "by_filter", "quoted")] == [text] * 3
+    protected = ("by_env", "by_filter", "in_quotes", "quoted")
+    assert [found.pop(name) for name in protected] == [text] * 4
     assert {name: error for name, error in found.items() if "the trigger" not in error} == {}
     assert not (tmp_path / "ran").exists()
 

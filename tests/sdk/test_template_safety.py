@@ -274,7 +274,13 @@ def test_what_is_safe_is_allowed(template, text, expected):
 )
 def test_options_paths_and_containers_are_not_plain_tokens(language, text):
     with pytest.raises(UnsafeTemplateError):
-        rendered("'{{ params.x }}'", text, language)
+        rendered("{{ params.x }}", text, language)
+
+
+@pytest.mark.parametrize("text", ["--delete", "../up", "a/../b", b"a", ["a"], {"a": "b"}])
+def test_quotes_do_not_admit_options_steps_out_or_containers(text):
+    with pytest.raises(UnsafeTemplateError):
+        rendered("rm '{{ params.x }}'", text)
 
 
 def test_a_quoted_value_cannot_be_changed_afterwards():
