@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from runtime.sdk.codec import standard, temporal
+from runtime.sdk.codec import standard, tables, temporal
 from runtime.sdk.codec.form import CodecError, Form, Parts, flatten, pair_up, type_name
 from runtime.sdk.codec.names import find, name_of
 
@@ -221,12 +221,21 @@ _KINDS: dict[Callable[[type], bool], Form] = {
     _is_struct: Form(66, _record_parts, _build_struct, "fields", header=1),
     _is_record: Form(67, _record_parts, _build_record, "fields", header=1),
 }
-BY_TAG = {form.tag: form for form in (*standard.ALL, *temporal.ALL, _REGISTERED, *_KINDS.values())}
+BY_TAG = {
+    form.tag: form
+    for form in (
+        *standard.ALL,
+        *temporal.ALL,
+        *tables.FORMS.values(),
+        _REGISTERED,
+        *_KINDS.values(),
+    )
+}
 
 
 @lru_cache(maxsize=1024)
 def form_of(cls: type) -> Form | None:
     if cls in _registered:
         return _REGISTERED
-    known = standard.form_of(cls) or temporal.form_of(cls)
+    known = standard.form_of(cls) or tables.form_of(cls) or temporal.form_of(cls)
     return known or next((form for is_kind, form in _KINDS.items() if is_kind(cls)), None)

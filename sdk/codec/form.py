@@ -30,6 +30,7 @@ class Form(Struct, frozen=True):
     layout: Literal["leaf", "items", "pairs", "fields", "wrapper"] = "leaf"
     header: int = 0
     show: Callable[[Parts], Any] | None = None  # From readable parts to a readable stand-in.
+    shown: int | None = None  # How many parts `show` needs, if not all.
 
 
 def flatten(pairs: Iterable[tuple[Any, Any]]) -> Parts:

@@ -95,8 +95,9 @@ def _show(value: Any, depth: int) -> Any:
     if isinstance(value, dict):
         return _show_pairs([_show(part, depth + 1) for pair in value.items() for part in pair])
     if isinstance(value, Ext):
-        parts = [_show(part, depth + 1) for part in _unpack_shallow(value.data)]
-        return _show_parts(_form(value.code), parts)
+        form = _form(value.code)
+        parts = _unpack_shallow(value.data)[: form.shown]
+        return _show_parts(form, [_show(part, depth + 1) for part in parts])
     return repr(value)
 
 

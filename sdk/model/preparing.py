@@ -50,7 +50,7 @@ class RenderPlan:
     def __init__(self, task: BaseOperator, fetched: Mapping[str, Any] | None = None) -> None:
         """`fetched` are arguments that came from other tasks, and so are never rendered."""
         kind, state, fetched = type(task), vars(task), fetched or {}
-        known = {id(value) for value in fetched.values() if value}
+        known = {id(value) for value in fetched.values() if _is_filled(value)}
         self.fields: list[tuple[str, ArgumentCopier]] = []
         self.templates: dict[str, Any] = {}
         """Each field that holds a template, with None in the place of its references."""
@@ -126,6 +126,11 @@ def _read_template_files(task: BaseOperator) -> None:
         if names_file and task.field_language(field) is None:
             with suppress(LookupError):  # Rendering says which file is missing.
                 setattr(task, field, environment.loader.get_source(environment, name)[0])
+
+
+def _is_filled(value: Any) -> bool:
+    """An empty constant is one object for everybody. A table cannot be asked if it is true."""
+    return hasattr(value, "shape") or bool(value)
 
 
 def _field(task: BaseOperator, field: str) -> Any:

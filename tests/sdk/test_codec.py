@@ -181,7 +181,7 @@ class Text(str):
     ("value", "name"),
     [
         (object(), "object"),
-        ([{"a": numpy.zeros(2)}], "numpy.ndarray"),
+        ([{"a": numpy.ma.zeros(2)}], "MaskedArray"),
         (numpy.timedelta64(1, "ns"), "numpy.timedelta64"),
         ({Text("key"): 1}, "Text"),
         ((n for n in ()), "generator"),
