@@ -9,7 +9,6 @@ from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
 from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.model.context import current_context
 from runtime.sdk.spec import AssetCondition, AssetSpec, TriggerSpec
 from runtime.sdk.support.semantics import current_semantics
 from runtime.triggers.base import BaseEventTrigger, BaseTrigger
@@ -67,9 +66,7 @@ class Asset(BaseAsset):
     ) -> None:
         self.name = _checked(name if name is not None else uri)
         self.uri = _checked(uri if uri is not None else name)
-        running = current_context.get(None)
-        semantics = current_semantics.get() if running is None else running.session.dag.semantics
-        if semantics.normalises_asset_uris and not isinstance(self, AssetAlias):
+        if current_semantics.get().normalises_asset_uris and not isinstance(self, AssetAlias):
             written, self.uri = self.uri, _normalised(self.uri)
             if self.name == written and "@" in written:  # It may hold a password.
                 self.name = self.uri

@@ -42,6 +42,7 @@ from runtime.sdk.protocol import Began, Channel, Log, current_channel
 from runtime.sdk.spec import RETURN_KEY, CallbackKind
 from runtime.sdk.support.awaiting import drive, is_pending, run_to_end
 from runtime.sdk.support.dates import to_moment, to_seconds
+from runtime.sdk.support.semantics import current_semantics
 from runtime.sdk.workloads import (
     AsRan,
     Deferred,
@@ -85,6 +86,8 @@ class Attempt:
         workload, context = runtime.workload, Context(runtime)
         current_channel.set(runtime.channel)
         current_context.set(context)
+        if workload.source.airflow:  # For what the task builds, such as an asset.
+            current_semantics.set(runtime.dag.semantics)
         if workload.announce:
             runtime.channel.tell(Began())
         if isinstance(workload, ExecuteCallback):
