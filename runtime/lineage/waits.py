@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from runtime.queries import run_history
 from runtime.sdk import codec
 from runtime.sdk.operators.external import CONDITION_KEY, RUN_ID_KEY, ExternalDependency
 from runtime.sdk.spec import TaskSpec
+from runtime.stores.queries import xcoms
 from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import Condition, Need
 
@@ -24,7 +24,7 @@ def date_of(run: RunRow) -> float:
 async def recorded(session: Session, run: int, task_id: str) -> dict[int, Condition]:
     """By map index, for the instances whose links do not say all."""
     found = {}
-    for index in await run_history.indexes_with_xcom(session.db, run, task_id, CONDITION_KEY):
+    for index in await xcoms.indexes(session.db, run, task_id, CONDITION_KEY):
         if condition := await _condition(session, run, task_id, index):
             found[index] = condition
     return found

@@ -111,8 +111,8 @@ async def list_backfills(
     self: Operations, dag_id: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[BackfillView]:
     """Backfills, newest first."""
-    rows = await listings.newest(
-        self.session.db, BACKFILL, one_more(limit), number_after(after), dag_id=dag_id
+    rows = await listings.backfills(
+        self.session.db, one_more(limit), number_after(after), dag_id=dag_id
     )
     views = await _views(self, rows)
     return page_of(rows, limit, lambda row: views[row.id], lambda row: row.id)

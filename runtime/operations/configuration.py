@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from math import inf
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import asdict, astuple
 
@@ -163,10 +163,8 @@ async def store_secrets(
     for variable in variables:
         if not isinstance(variable.value, str):
             raise InvalidInput(f"The variable {variable.key!r} is not text. Store it as JSON.")
-    for variable in variables:
-        await _refuse_masks(self, VARIABLE, variable, VariableData(variable.key, ""))
-    for connection in connections:
-        await _refuse_masks(self, CONNECTION, connection, ConnectionData(connection.conn_id))
+    for new in (*variables, *connections):
+        await _refuse_masks(self, new)
     await self.session.vault.set_many(variables=variables, connections=connections)
     for action, names in ("set variable", keys), ("set connection", ids):
         if names:
@@ -179,11 +177,8 @@ async def store_shown(self: Operations, new: Stored, revision: str | None) -> No
         if isinstance(new, VariableData):
             return await self.store_secrets(variables=[new])
         return await self.store_secrets(connections=[new])
-    if isinstance(new, VariableData):
-        table, name, blank = VARIABLE, new.key, cast(Stored, VariableData(new.key, ""))
-    else:
-        table, name, blank = CONNECTION, new.conn_id, ConnectionData(new.conn_id)
-    await _refuse_masks(self, table, new, blank)
+    table, name = _place_of(new)
+    await _refuse_masks(self, new)
     await _replace_shown(self, table, name, new, revision)
     await self._audit(f"set {table.name}", name)
 
@@ -207,9 +202,13 @@ async def _replace_shown(
         raise changed(revision, None, f"The {table.name} {name!r}")
 
 
-async def _refuse_masks(
-    self: Operations, table: Table[SecretRow], new: Stored, blank: Stored
-) -> None:
+async def _refuse_masks(self: Operations, new: Stored) -> None:
     if MASK in repr(astuple(new)):
+        table, name = _place_of(new)
+        blank = VariableData(name, "") if table is VARIABLE else ConnectionData(name)
         await self.session.vault.mask_all()  # So that it is judged as it was shown.
-        refuse_masks(new, await self.session.vault.readable(table, astuple(new)[0]) or blank)
+        refuse_masks(new, await self.session.vault.readable(table, name) or blank)
+
+
+def _place_of(new: Stored) -> tuple[Table[SecretRow], str]:
+    return (VARIABLE, new.key) if isinstance(new, VariableData) else (CONNECTION, new.conn_id)

@@ -103,9 +103,7 @@ async def _events(
     started: int | None = None,
 ) -> Page[AssetEventView]:
     db, before = self.session.db, number_after(after)
-    rows = await asset_events.newest(
-        db, uri=uri, started=started, before=before, limit=one_more(limit)
-    )
+    rows = await asset_events.newest(db, one_more(limit), before, uri=uri, started=started)
     await self.session.vault.mask_readable()
     views = await asset_events.views(db, rows)
     return page_of(rows, limit, lambda row: views[row.id], lambda row: row.id)

@@ -32,9 +32,8 @@ async def list_masked_variables(
     self: Operations, limit: int = PAGE, after: str | None = None, search: str | None = None
 ) -> Page[VariableView]:
     """Variables by key. A value is masked if it is secret, as are secrets inside one."""
-    stamps = await self.session.vault.stamps(
-        VARIABLE
-    )  # First: a revision may be too old, not too new.
+    # First: a revision may be too old, not too new.
+    stamps = await self.session.vault.stamps(VARIABLE)
     rest = {v.key: v for v in await self.list_variables() if v.key > (after or "")}
     views = (VariableView.of(rest[key], revision_of(stamps.get(key, 0))) for key in sorted(rest))
     found = islice((view for view in views if view.matches(search)), one_more(limit))

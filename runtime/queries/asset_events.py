@@ -10,17 +10,12 @@ from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow
 
 
 async def newest(
-    db: Reader,
-    *,
-    uri: str | None = None,
-    started: int | None = None,
-    before: int | None,
-    limit: int,
+    db: Reader, limit: int, before: int | None, *, uri: str | None, started: int | None
 ) -> list[AssetEventRow]:
     """`started` is the key of a run that they started."""
-    where = Where().add("uri = ?", uri).add("id < ?", before)
+    where = Where(uri=uri).add("id < ?", before)
     where.add("id IN (SELECT event FROM asset_use WHERE run = ?)", started)
-    return await db.select(ASSET_EVENT, f"{where} ORDER BY id DESC LIMIT ?", *where.args, limit)
+    return await where.first(db, ASSET_EVENT, limit, by="id DESC")
 
 
 async def views(db: Reader, rows: Sequence[AssetEventRow]) -> dict[int, AssetEventView]:

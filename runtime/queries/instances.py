@@ -37,12 +37,10 @@ async def listing(
 ) -> list[TaskView]:
     start: Place = ("", -1) if after is None else unmark(after, (str, int))
     if state not in (None, NONE):
-        where = Where().add("run = ?", run).add("(task_id, map_index) > (?, ?)", *start)
-        where.add("state = ?", state).add(
-            "task_id = ?", task_ids[0] if len(task_ids) == 1 else None
-        )
-        clause = f"{where} ORDER BY task_id, map_index LIMIT ?"
-        return [TaskView.of(row) for row in await db.select(TASK, clause, *where.args, limit)]
+        where = Where(run=run, state=state, task_id=task_ids[0] if len(task_ids) == 1 else None)
+        where.add("(task_id, map_index) > (?, ?)", *start)
+        rows = await where.first(db, TASK, limit, by="task_id, map_index")
+        return [TaskView.of(row) for row in rows]
     lengths = {row.task_id: row.length for row in await db.select(EXPANSION, "WHERE run = ?", run)}
     places, found = _places(task_ids, lengths, start), list[TaskView]()
     while len(found) < limit and (wanted := list(islice(places, max(limit, 2000 if state else 0)))):

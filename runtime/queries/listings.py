@@ -7,14 +7,11 @@ from typing import Any
 from runtime.queries.instances import unmark
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING
 from runtime.stores.queries.overview import HAS_FAILURE
-from runtime.stores.queries.reader import Reader, Where
-from runtime.stores.table import R, Table
+from runtime.stores.queries.reader import Reader, Rows, Where
 from runtime.stores.tables.commands import AUDIT, AuditRow
 from runtime.stores.tables.dags import DAG, DagRow
-from runtime.stores.tables.events import SIGNAL, SignalRow
+from runtime.stores.tables.events import BACKFILL, SIGNAL, BackfillRow, SignalRow
 from runtime.stores.tables.runs import LIVE, RUN, UNSUCCESSFUL, RunRow
-
-Rows = list[tuple[Any, ...]]
 
 AUDIT_TEXT = " || ' ' || ".join(
     f"coalesce({column}, '')" for column in ("actor", "action", "dag_id", "run_id", "detail")
@@ -23,12 +20,10 @@ INDEXED = {QUEUED: LIVE, RUNNING: LIVE, FAILED: UNSUCCESSFUL, CANCELLED: UNSUCCE
 """The condition of the partial index that holds the runs in each state."""
 
 
-async def newest(
-    db: Reader, table: Table[R], limit: int, after: int | None, **filters: Any
-) -> list[R]:
-    """For a table whose `id` grows with time."""
-    where = _equal(filters).add("id < ?", after)
-    return await db.select(table, f"{where} ORDER BY id DESC LIMIT ?", *where.args, limit)
+async def backfills(
+    db: Reader, limit: int, after: int | None, *, dag_id: str | None
+) -> list[BackfillRow]:
+    return await Where(dag_id=dag_id).add("id < ?", after).first(db, BACKFILL, limit, by="id DESC")
 
 
 async def runs(
@@ -41,13 +36,13 @@ async def runs(
     with_failure: bool = False,
     **filters: Any,
 ) -> list[RunRow]:
-    where = _equal(filters).add("logical_date >= ?", since).add("logical_date <= ?", until)
+    where = Where(**filters).add("logical_date >= ?", since).add("logical_date <= ?", until)
     where.add("id < ?", after)
     if with_failure:
         where.add(HAS_FAILURE)
     if filters.get("state") in INDEXED:
         where.add(INDEXED[filters["state"]])
-    return await db.select(RUN, f"{where} ORDER BY id DESC LIMIT ?", *where.args, limit)
+    return await where.first(db, RUN, limit, by="id DESC")
 
 
 async def dags(
@@ -59,21 +54,21 @@ async def dags(
     tag: str | None,
     **filters: Any,
 ) -> list[DagRow]:
-    where = _equal(filters).contains("dag_id", search).contains("tags", tag and f"\n{tag}\n")
+    where = Where(**filters).contains("dag_id", search).contains("tags", tag and f"\n{tag}\n")
     where.add("dag_id > ?", after)
-    return await db.select(DAG, f"{where} ORDER BY dag_id LIMIT ?", *where.args, limit)
+    return await where.first(db, DAG, limit, by="dag_id")
 
 
 async def audit(
     db: Reader, limit: int, after: int | None, *, dag_id: str | None, search: str | None
 ) -> list[AuditRow]:
-    where = Where().add("dag_id = ?", dag_id).add("id < ?", after).contains(AUDIT_TEXT, search)
-    return await db.select(AUDIT, f"{where} ORDER BY id DESC LIMIT ?", *where.args, limit)
+    where = Where(dag_id=dag_id).add("id < ?", after).contains(AUDIT_TEXT, search)
+    return await where.first(db, AUDIT, limit, by="id DESC")
 
 
 async def versions(db: Reader, limit: int, after: int | None, *, dag_id: str) -> Rows:
     """Number, moment, digest and commit, newest first."""
-    where = Where().add("dag_id = ?", dag_id).add("version < ?", after)
+    where = Where(dag_id=dag_id).add("version < ?", after)
     columns = "version, created_at, digest, git_commit"
     query = f"SELECT {columns} FROM dag_version {where} ORDER BY 1 DESC LIMIT ?"
     return await db.fetch(query, *where.args, limit)
@@ -82,27 +77,19 @@ async def versions(db: Reader, limit: int, after: int | None, *, dag_id: str) ->
 async def signals(
     db: Reader, limit: int, after: str | None, *, name: str | None
 ) -> list[SignalRow]:
-    where = Where().add("name = ?", name)
+    where = Where(name=name)
     if after is not None:
         where.add("(name, dag_id, run_id) > (?, ?, ?)", *unmark(after, (str, str, str)))
-    clause = f"{where} ORDER BY name, dag_id, run_id LIMIT ?"
-    return await db.select(SIGNAL, clause, *where.args, limit)
+    return await where.first(db, SIGNAL, limit, by="name, dag_id, run_id")
 
 
 async def xcoms(
     db: Reader, limit: int, after: str | None, *, largest: int | None, **filters: Any
 ) -> Rows:
     """Task id, map index, key and value. A value of more than `largest` bytes is None."""
-    where, place = _equal(filters), "task_id, map_index, key"
+    where, place = Where(**filters), "task_id, map_index, key"
     if after is not None:
         where.add(f"({place}) > (?, ?, ?)", *unmark(after, (str, int, str)))
     value = f"CASE WHEN length(value) <= {largest:d} THEN value END" if largest else "value"
     query = f"SELECT {place}, {value} FROM xcom {where} ORDER BY {place} LIMIT ?"
     return await db.fetch(query, *where.args, limit)
-
-
-def _equal(filters: dict[str, Any]) -> Where:
-    where = Where()
-    for column, value in filters.items():
-        where.add(f"{column} = ?", value)
-    return where

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from runtime.stores.queries.reader import Reader, Where, in_lists
+from runtime.stores.queries.reader import Reader, Rows, Where, fetch_in
 from runtime.stores.tables.runs import LIVE, RUN, RunRow
 
 HAS_BEGUN = (
@@ -17,7 +16,7 @@ HAS_BEGUN = (
 async def with_task_begun(
     db: Reader, dag_id: str, task_id: str, span: tuple[float, float] | None
 ) -> list[RunRow]:
-    where = Where().add("dag_id = ?", dag_id).add(HAS_BEGUN, task_id)
+    where = Where(dag_id=dag_id).add(HAS_BEGUN, task_id)
     if span:
         dated = (
             "logical_date BETWEEN ? AND ? OR (logical_date IS NULL AND run_after BETWEEN ? AND ?)"
@@ -41,26 +40,17 @@ async def newest_at(db: Reader, dag_id: str, moment: float) -> RunRow | None:
     return await db.one(RUN, clause, dag_id, moment)
 
 
-async def first_in_each_state(db: Reader, run: int) -> list[tuple[Any, ...]]:
+async def first_in_each_state(db: Reader, run: int) -> Rows:
     query = "SELECT task_id, state, min(map_index) FROM task_instance WHERE run = ?"
     return await db.fetch(f"{query} GROUP BY task_id, state", run)
 
 
-async def indexes_with_xcom(db: Reader, run: int, task_id: str, key: str) -> list[int]:
-    query = "SELECT map_index FROM xcom WHERE run = ? AND task_id = ? AND key = ?"
-    return [index for (index,) in await db.fetch(query, run, task_id, key)]
-
-
 async def with_xcom(
     db: Reader, dag_id: str, task_id: str, key: str, values: Sequence[bytes]
-) -> list[tuple[Any, ...]]:
+) -> Rows:
     """Run id, map index and value of a task's instances that left one of these values."""
     query = (
         "SELECT r.run_id, x.map_index, x.value FROM dag_run r JOIN xcom x ON x.run = r.id "
-        "WHERE r.dag_id = ? AND x.task_id = ? AND x.key = ? AND x.value IN"
+        "WHERE r.dag_id = ? AND x.task_id = ? AND x.key = ? AND x.value IN ... ORDER BY r.id, 2"
     )
-    return [
-        row
-        for marks, part in in_lists(values)
-        for row in await db.fetch(f"{query} {marks} ORDER BY r.id, 2", dag_id, task_id, key, *part)
-    ]
+    return await fetch_in(db, query, values, dag_id, task_id, key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from runtime.stores.queries.reader import Reader, in_lists
+from runtime.stores.queries.reader import Reader, fetch_in
 from runtime.stores.tables.events import BACKFILL, BackfillRow
 
 Counts = dict[int, Counter[str]]
@@ -24,10 +24,9 @@ async def redone(db: Reader, ids: Sequence[int]) -> Counts:
 
 async def _count(db: Reader, source: str, ids: Sequence[int]) -> Counts:
     counts: Counts = {key: Counter() for key in ids}
-    for marks, keys in in_lists(ids):
-        query = f"SELECT backfill, state, count(*) FROM {source} backfill IN {marks} GROUP BY 1, 2"
-        for key, state, count in await db.fetch(query, *keys):
-            counts[key][state] = count
+    query = f"SELECT backfill, state, count(*) FROM {source} backfill IN ... GROUP BY 1, 2"
+    for key, state, count in await fetch_in(db, query, ids):
+        counts[key][state] = count
     return counts
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from runtime.stores.database import Database
-from runtime.stores.queries.reader import Reader, Where, fetch_in
+from runtime.stores.queries.reader import Reader, Rows, Where, fetch_in
 from runtime.stores.tables.commands import COMMAND, CommandRow
 from runtime.stores.tables.events import (
     ASSET_EVENT,
@@ -34,7 +33,7 @@ async def highest_key(db: Reader) -> int:
 
 
 async def live_runs(db: Reader, *, backfill: int | None = None) -> list[RunRow]:
-    where = Where().add("backfill = ?", backfill).add(LIVE)
+    where = Where(backfill=backfill).add(LIVE)
     return await db.select(RUN, f"{where} ORDER BY id", *where.args)
 
 
@@ -56,7 +55,7 @@ async def last_run_due(db: Reader, dag_id: str, now: float) -> RunRow | None:
     return await db.one(RUN, f"WHERE {due} ORDER BY logical_date DESC LIMIT 1", dag_id, now)
 
 
-async def backfilled_ahead(db: Reader) -> list[tuple[Any, ...]]:
+async def backfilled_ahead(db: Reader) -> Rows:
     """Id and latest tick of each DAG that has a run for a later tick."""
     latest = f"SELECT max(logical_date) FROM dag_run r WHERE r.dag_id = d.dag_id AND {OF_A_TICK}"
     ahead = f"coalesce(last_start, -1e18) < ({latest})"
@@ -71,7 +70,7 @@ async def dates_taken(db: Reader, dag_id: str, *, after: float | None) -> set[fl
     return {date for (date,) in await db.fetch(dates, dag_id, -1e18 if after is None else after)}
 
 
-async def dropped_tries(db: Reader, run: int) -> list[tuple[Any, ...]]:
+async def dropped_tries(db: Reader, run: int) -> Rows:
     """Task id, map index and highest try of the instances that have attempts but no row."""
     return await db.fetch(
         "SELECT task_id, map_index, max(try_number) FROM attempt a WHERE run = ? AND NOT EXISTS "
@@ -87,7 +86,7 @@ async def callbacks_of(db: Reader, dag_id: str) -> list[CallbackRow]:
 
 
 async def unconsumed_events(db: Reader, dag_id: str | None = None) -> list[AssetUseRow]:
-    where = Where().add("dag_id = ?", dag_id).add("run IS NULL")
+    where = Where(dag_id=dag_id).add("run IS NULL")
     return await db.select(ASSET_USE, f"{where} ORDER BY event", *where.args)
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Literal
 
-from runtime.stores.queries.reader import Reader, fetch_in, select_in
+from runtime.stores.queries.reader import Reader, Rows, fetch_in, select_in
 from runtime.stores.tables.lineage import EDGE, ERA, EdgeRow, EraRow
 
 End = Literal["up", "down"]
@@ -69,14 +69,11 @@ async def last_projects(db: Reader, dag_ids: Sequence[str]) -> dict[str, str]:
 
 async def ends_at(
     db: Reader, step: int, end: End, dag_ids: Sequence[str], assets: Sequence[str]
-) -> list[tuple[Any, ...]]:
+) -> Rows:
     """The upstream end, downstream end and kind of each edge with that end in these places."""
     select = f"SELECT up_dag, up_name, down_dag, down_name, kind FROM lineage WHERE {HELD} AND"
-    of_dags, of_assets = (
-        f"{select} {end}_dag IN ...",
-        f"{select} {end}_dag = '' AND {end}_name IN ...",
-    )
-    rows = await fetch_in(db, of_dags, dag_ids, step, step)
+    rows = await fetch_in(db, f"{select} {end}_dag IN ...", dag_ids, step, step)
+    of_assets = f"{select} {end}_dag = '' AND {end}_name IN ..."
     return rows + await fetch_in(db, of_assets, assets, step, step)
 
 
@@ -122,12 +119,12 @@ async def dags_with_eras(db: Reader) -> list[str]:
     return sorted(key for (key,) in await db.fetch("SELECT DISTINCT dag_id FROM lineage_era"))
 
 
-async def eras_after(db: Reader, step: int) -> list[tuple[Any, ...]]:
+async def eras_after(db: Reader, step: int) -> Rows:
     query = "SELECT dag_id, step, project FROM lineage_era WHERE step > ? ORDER BY step"
     return await db.fetch(query, step)
 
 
-async def versions_without_era(db: Reader) -> list[tuple[Any, ...]]:
+async def versions_without_era(db: Reader) -> Rows:
     return await db.fetch(
         "SELECT dag_id, version, digest, created_at FROM dag_version v WHERE NOT EXISTS (SELECT 1 "
         "FROM lineage_era e WHERE e.dag_id = v.dag_id AND e.version = v.version "

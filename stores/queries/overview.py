@@ -129,8 +129,7 @@ async def waiting_tasks(
     where = _waiting(db, dag_id, holding)
     if after:
         where.add("(run, task_id, map_index) > (?, ?, ?)", *after)
-    clause = f"{where} ORDER BY run, task_id, map_index LIMIT ?"
-    return await db.select(TASK, clause, *where.args, limit)
+    return await where.first(db, TASK, limit, by="run, task_id, map_index")
 
 
 async def count_waiting(db: Database, holding: bytes | None = None) -> int:
@@ -139,7 +138,7 @@ async def count_waiting(db: Database, holding: bytes | None = None) -> int:
 
 
 def _waiting(db: Database, dag_id: str | None, holding: bytes | None) -> Where:
-    runs = Where().add("ended_at IS NULL").add("dag_id = ?", dag_id)
+    runs = Where(dag_id=dag_id).add("ended_at IS NULL")
     where = Where().add(f"run IN (SELECT id FROM dag_run {runs})", *runs.args).add(IS_WAITING)
     is_sqlite = db.dialect.types[bytes].upper() == "BLOB"
     return where.add("instr(detail, ?) > 0" if is_sqlite else "position(? IN detail) > 0", holding)

@@ -61,11 +61,11 @@ class PatientReader:
 
 
 class Where:
-    """Conditions joined by AND."""
+    """Conditions joined by AND. The first say that columns equal values, unless those are None."""
 
-    def __init__(self) -> None:
-        self._conditions: list[str] = []
-        self.args: list[Any] = []
+    def __init__(self, **equal: Any) -> None:
+        self._conditions = [f"{column} = ?" for column in equal if equal[column] is not None]
+        self.args: list[Any] = [value for value in equal.values() if value is not None]
 
     def add(self, condition: str, *args: Any) -> Where:
         """Add a condition, unless one of its arguments is None."""
@@ -79,6 +79,9 @@ class Where:
             return self
         escaped = text.replace("!", "!!").replace("%", "!%").replace("_", "!_")
         return self.add(f"lower({column}) LIKE lower(?) ESCAPE '!'", f"%{escaped}%")
+
+    async def first(self, db: Reader, table: Table[R], limit: int, *, by: str) -> list[R]:
+        return await db.select(table, f"{self} ORDER BY {by} LIMIT ?", *self.args, limit)
 
     def __str__(self) -> str:
         return "WHERE " + " AND ".join(self._conditions) if self._conditions else ""

@@ -28,7 +28,7 @@ async def runs_between(
     db: Reader, dag_id: str, since: float | None, until: float | None, run_id: str | None = None
 ) -> list[RunRow]:
     """A DAG's runs by logical date, both ends included, in order of creation."""
-    where = Where().add("dag_id = ?", dag_id).add("run_id = ?", run_id)
+    where = Where(dag_id=dag_id, run_id=run_id)
     where.add("logical_date >= ?", since).add("logical_date <= ?", until)
     return sorted(await db.select(RUN, str(where), *where.args), key=lambda row: row.id)
 
@@ -36,8 +36,8 @@ async def runs_between(
 async def previous_run(
     db: Reader, dag_id: str, before: float, *, state: str | None = None, manual: bool = True
 ) -> RunRow | None:
-    where = Where().add("dag_id = ?", dag_id).add("logical_date < ?", before)
-    where.add("state = ?", state).add("kind <> ?", None if manual else "manual")
+    where = Where(dag_id=dag_id, state=state).add("logical_date < ?", before)
+    where.add("kind <> ?", None if manual else "manual")
     return await db.one(RUN, f"{where} ORDER BY logical_date DESC LIMIT 1", *where.args)
 
 
