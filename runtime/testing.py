@@ -20,6 +20,7 @@ from runtime.operations.base import When
 from runtime.sdk.operators.replacing import replaced
 from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.workloads import RunTrigger
+from runtime.stores.background import wait_at_most
 
 if TYPE_CHECKING:
     from runtime.embedded import Deployable
@@ -103,9 +104,7 @@ class VirtualClock(Clock):
             for engine in [each.services.engine for each in self._runtimes]:
                 if engine and not engine.tick.resting.is_set():
                     quiet = 0
-                    with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(0.1):
-                            await engine.tick.resting.wait()
+                    await wait_at_most(0.1, engine.tick.resting)
                 elif engine and self._is_working(engine):
                     quiet = 0
                     await self._briefly(engine)

@@ -1,11 +1,12 @@
-"""Background work whose failure is always heard of."""
+"""Background work whose failure is always heard of, and ways to wait for it and to end it."""
 
 from __future__ import annotations
 
 import asyncio
 import contextvars
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
+from contextlib import suppress
 from typing import Any
 
 import anyio
@@ -59,3 +60,15 @@ async def keep_running(name: str, first: Service, *others: Service) -> None:
 def start_service(name: str, *services: Service) -> asyncio.Task[None]:
     """For an owner that lives in no task of its own. It cancels the result when it closes."""
     return in_background(keep_running(name, *services), name)
+
+
+async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+async def cancel_and_wait(tasks: Collection[asyncio.Task[Any]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)

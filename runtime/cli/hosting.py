@@ -15,6 +15,7 @@ import uvloop
 from runtime.cli import output
 from runtime.executors.logs import FAILURE_LOGGER, LineFormat, capture_prints
 from runtime.sdk.masking import mask
+from runtime.stores.background import cancel_and_wait
 
 LINGER = 3.0
 """How long threads and coroutines that tasks left behind may hold up the exit."""
@@ -61,8 +62,6 @@ async def first_of(*waits: Coroutine[Any, Any, Any]) -> None:
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait(tasks)
     for task in done:
         task.result()

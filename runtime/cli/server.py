@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import AsyncIterator, Iterator
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
@@ -155,23 +155,21 @@ class _Site:
     def __init__(self, rt: Runtime, app: App) -> None:
         self._rt, self._app = rt, app
         self._prefix = unquote(urlsplit(rt.settings.base_url or "").path).rstrip("/")
-        self._execution: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # A proxy may pass the prefix of `base_url` on, or strip it.
         for mount in (self._prefix + EXECUTION, EXECUTION):
             if scope["path"].startswith(f"{mount}/"):
-                await self._execution_app()({**scope, "root_path": mount}, receive, send)
+                await self._execution({**scope, "root_path": mount}, receive, send)
                 return
         scope["root_path"] = self._prefix
         await self._app(scope, receive, send)
 
-    def _execution_app(self) -> ASGIApp:
-        if self._execution is None:
-            from runtime.executors.remote.api import create_app
+    @cached_property
+    def _execution(self) -> ASGIApp:
+        from runtime.executors.remote.api import create_app
 
-            self._execution = create_app(self._rt)
-        return self._execution
+        return create_app(self._rt)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -15,6 +15,7 @@ from runtime.engine.task_requests import TaskRequests
 from runtime.sdk.protocol import Request, RequestFailed, StartRun
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo
+from runtime.stores.background import cancel_and_wait
 from runtime.stores.database import Database, connect
 from runtime.stores.queries.reader import patiently
 
@@ -86,9 +87,7 @@ class BlockingRequestLoop:
         opening = self._opening
         if opening and opening.done() and not opening.exception():
             await opening.result()[0].close()
-        for task in others:
-            task.cancel()
-        await asyncio.gather(*others, return_exceptions=True)
+        await cancel_and_wait(others)
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:

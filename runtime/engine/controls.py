@@ -186,10 +186,9 @@ def _send(engine: Engine, command: SendSignal, actor: str) -> SignalRow:
 @handles(EmitAssetEvent)
 async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEventRow:
     if "://" not in command.uri:  # It may be a name that only a DAG whose file is away knows.
-        for dag in [
-            dag for dag in engine.core.dags.values() if dag.row.assets and not dag.dag_index
-        ]:
-            await engine.catalog.newest(dag)
+        for dag in list(engine.core.dags.values()):
+            if dag.row.assets and not dag.dag_index:
+                await engine.catalog.newest(dag)
     uri = engine.core.assets.uri_of(command.uri)
     engine.inbox.audit(command, Audit("asset event", detail=uri))
     return engine.core.assets.emit(AssetUpdate(uri, command.extra))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from runtime.sdk.workloads import Error, ExecuteTask, Failed, Outcome, Workload, XCom
+from runtime.stores.background import wait_at_most
 from runtime.stores.errors import StoreError
 from runtime.stores.objects.logs import move_logs
 from runtime.stores.tables.objects import OBJECT, ObjectRow
@@ -88,8 +88,7 @@ class Offloader:
                 log.warning("Object storage is tidied later. %s", error)
                 full_sweep = loop.time() + 60
             await asyncio.sleep(0.05)  # Gathers the changes of many ticks.
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._woken.wait(), full_sweep - loop.time())
+            await wait_at_most(full_sweep - loop.time(), self._woken)
 
     async def _follow_changes(self) -> None:
         changed, self._changed = self._changed, defaultdict(set)

@@ -21,10 +21,7 @@ from runtime.stores.queries.leader import (
 from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.dags import DAG, POOL, PoolRow
-from runtime.stores.tables.runs import (
-    CALLBACK,
-    RunRow,
-)
+from runtime.stores.tables.runs import CALLBACK, RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine

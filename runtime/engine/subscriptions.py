@@ -17,7 +17,7 @@ from runtime.core.containment import contain
 from runtime.core.model import TaskInRun
 from runtime.core.past import awaited_tasks, follows_manual_runs, left_work_undone, went_well
 from runtime.states import SKIPPED
-from runtime.stores.background import in_background
+from runtime.stores.background import cancel_and_wait, in_background
 from runtime.stores.queries.leader import signals_for
 from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import previous_run, statuses
@@ -108,9 +108,7 @@ class Subscriptions:
             waiter.add_done_callback(self._past.discard)
 
     async def close(self) -> None:
-        for task in self._past:
-            task.cancel()
-        await asyncio.gather(*self._past, return_exceptions=True)
+        await cancel_and_wait(self._past)
 
     def _blame(self, task: TaskInRun, error: Exception) -> None:
         self._engine.tick.post(contain, self._engine.core, error, task)

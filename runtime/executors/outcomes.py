@@ -7,15 +7,7 @@ import sys
 from msgspec import msgpack
 
 from runtime.sdk.masking import keep_secret, mask_and_cut, secrets_of
-from runtime.sdk.workloads import (
-    Error,
-    Failed,
-    Outcome,
-    Rescheduled,
-    Skipped,
-    Succeeded,
-    Workload,
-)
+from runtime.sdk.workloads import Error, Failed, Outcome, Rescheduled, Skipped, Succeeded, Workload
 from runtime.stores.dialect import storable_text
 
 LONGEST_LABEL = 250

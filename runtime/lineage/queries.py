@@ -135,12 +135,14 @@ async def impact(graph: LineageGraph, target: str, depth: int | None) -> Impact:
         if level:
             places[dag_id][name] = level
     found = Impact(name_of(seeds[0]), {}, sorted(places.pop("", ())), {})
-    upcoming = await _upcoming(graph.db, list(places))
+    rows = {row.dag_id: row for row in await dags_by_id(graph.db, list(places))}
     for dag_id, levels in sorted(places.items()):
         if inside := graph.dags[dag_id]:
             tasks = sorted(name for name in levels if name in inside.shape.upstream)
             owners = sorted({owner for task in tasks or [""] if (owner := inside.owner(task))})
-            paused, due = upcoming.get(dag_id, (False, None))
+            row = rows.get(dag_id)
+            paused = bool(row and row.paused)
+            due = row.next_run_after if row and not paused else None
             dag = AffectedDag(dag_id, tasks, owners, min(levels.values()), paused, when(due))
             found.projects.setdefault(inside.project, []).append(dag)
     for dag_id in sorted({*places, *(dag_id for dag_id, _ in seeds)}):
@@ -150,13 +152,6 @@ async def impact(graph: LineageGraph, target: str, depth: int | None) -> Impact:
                 found.unread_sql[name_of((dag_id, task))] = why
     found.projects = dict(sorted(found.projects.items()))
     return found
-
-
-async def _upcoming(db: Reader, dag_ids: list[str]) -> dict[str, tuple[bool, float | None]]:
-    rows = await dags_by_id(db, dag_ids)
-    return {
-        row.dag_id: (bool(row.paused), None if row.paused else row.next_run_after) for row in rows
-    }
 
 
 def _names(nodes: Collection[Node]) -> dict[Node, str]:

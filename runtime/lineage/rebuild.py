@@ -136,18 +136,10 @@ async def _restore_eras(db: Database, now: float) -> None:
             spec = spec_of(version)
             step = steps[dag_id] = max(int(at * 1e6), steps.get(dag_id, 0) + 1)
             shape = msgpack.encode(Shape.of(spec))
-            batch.put(
-                ERA,
-                era := EraRow(
-                    dag_id=dag_id,
-                    step=step,
-                    at=at,
-                    version=number,
-                    digest=digest,
-                    project=spec.project,
-                    shape=shape,
-                ),
+            era = EraRow(
+                dag_id, step, at, version=number, digest=digest, project=spec.project, shape=shape
             )
+            batch.put(ERA, era)
             if dag.retired and dag.version == number:  # When it was retired is not known.
                 batch.put(ERA, replace(era, step=step + 1, shape=None))
         if len(batch.puts.get(ERA, ())) >= 10 * DAGS_AT_ONCE:

@@ -40,11 +40,8 @@ async def awaited(session: Session, run: RunRow, task: TaskSpec, index: int) -> 
     for link in task.links:
         if link.kind != "trigger":
             dependency = msgspec.convert(link.detail, ExternalDependency)
-            needs += (
-                [dependency.at(date_of(run))]
-                if dependency.need and not dependency.match.is_computed
-                else []
-            )
+            if dependency.need and not dependency.match.is_computed:
+                needs.append(dependency.at(date_of(run)))
         elif link.detail.get("waits"):
             run_id = await _xcom(session, run.id, task.task_id, index, RUN_ID_KEY)
             needs += [Need(link.dag_id, run_id=run_id)] if isinstance(run_id, str) else []

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import os
 import re
 import sys
@@ -15,6 +14,7 @@ from runtime.loading import modules
 from runtime.loading.messages import REPORTS, Job, Parse, Parsed
 from runtime.processes.process import Process, Program, RootOnDemand, signal_name
 from runtime.sdk.protocol import Channel
+from runtime.stores.background import wait_at_most
 
 R = TypeVar("R")
 
@@ -86,9 +86,7 @@ class Parsers:
         """Wait until another job may start."""
         while not self._has_room():
             self._ended.clear()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_SLOW / 4):
-                    await self._ended.wait()
+            await wait_at_most(_SLOW / 4, self._ended)
 
     def _has_room(self) -> bool:
         long_ago = time.monotonic() - _SLOW

@@ -8,12 +8,7 @@ from typing import TYPE_CHECKING, Any
 from runtime.commands import EmitAssetEvent, SendSignal
 from runtime.commands.revisions import signal_revision
 from runtime.errors import InvalidInput, require_name
-from runtime.operations.base import (
-    PAGE,
-    number_after,
-    one_more,
-    page_of,
-)
+from runtime.operations.base import PAGE, number_after, one_more, page_of
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import asset_events, listings
 from runtime.queries.instances import marker

@@ -14,15 +14,7 @@ from runtime.errors import NotFound, RunFailed, suggestion, unknown_run
 from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of, require_choice
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import instances, listings, logs
-from runtime.queries.records import (
-    AttemptView,
-    LogChunk,
-    Page,
-    RunView,
-    TaskView,
-    XComView,
-    when,
-)
+from runtime.queries.records import AttemptView, LogChunk, Page, RunView, TaskView, XComView, when
 from runtime.sdk import codec
 from runtime.sdk.masking import SecretSet, mask, mask_value, secrets_of
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec

@@ -13,7 +13,7 @@ from msgspec import Struct, msgpack
 
 from runtime import errors
 from runtime.commands import Command, Reply
-from runtime.stores.background import in_background
+from runtime.stores.background import in_background, wait_at_most
 from runtime.stores.candidate import Candidate
 from runtime.stores.errors import LeaseLost, StoreError, StoreUnavailable
 from runtime.stores.lease import COMMANDS_ONLY_HOLDER, Lease
@@ -91,9 +91,7 @@ class CommandSender:
         hints = in_background(self._listen(), "runtime replies", self.fail)
         try:
             while True:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(PATIENCE if self._callers else None):
-                        await self._news.wait()
+                await wait_at_most(PATIENCE if self._callers else None, self._news)
                 self._news.clear()
                 await self._exchange()
         except Exception as error:

@@ -144,12 +144,9 @@ class Session:
         row = await find_dag(self.db, require_name("DAG id", dag_id))
         if row is None:
             known = await all_dag_ids(self.db)
-            broken = await row_with(self.db, LOAD_ERROR)
-            hint = (
-                f"It may be in {broken.file}, which failed to load: {broken.message}"
-                if broken
-                else ""
-            )
+            hint = ""
+            if broken := await row_with(self.db, LOAD_ERROR):
+                hint = f"It may be in {broken.file}, which failed to load: {broken.message}"
             raise unknown_dag(dag_id, known, hint)
         return row
 

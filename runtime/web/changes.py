@@ -20,7 +20,7 @@ from starlette.responses import Response, StreamingResponse
 from runtime.errors import OperationError
 from runtime.operations.declaring import VIEWER, operation
 from runtime.states import QUEUED, RUNNING
-from runtime.stores.background import start_service
+from runtime.stores.background import start_service, wait_at_most
 from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
 from runtime.stores.queries.overview import milestones, run_progress, side_entries
@@ -179,8 +179,7 @@ class Follower:
                     self._seen.has_news.set()
             owed = (time.monotonic() - began) * PAUSE_PER_WORK
             await asyncio.sleep(min(max(owed, SHORTEST_PAUSE), LONGEST_PAUSE))
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._hinted.wait(), POLL)
+            await wait_at_most(POLL, self._hinted)
 
     async def _compare(self, db: Database) -> None:
         seen, marks = self._seen, await milestones(db)
@@ -216,6 +215,5 @@ async def _events(call: Call) -> AsyncIterator[bytes]:
         while not feed.is_closed:
             is_news = pending.has_news.is_set()
             yield b"data: %b\n\n" % encode(pending.take()) if is_news else b":\n\n"
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(pending.has_news.wait(), HEARTBEAT)
+            await wait_at_most(HEARTBEAT, pending.has_news)
             await call.app.access.admit(call.request, VIEWER)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from runtime.stores import migrations
-from runtime.stores.background import in_background
+from runtime.stores.background import in_background, wait_at_most
 from runtime.stores.database import Database, Page, Seat, Statement
 from runtime.stores.dialect import quoted
 from runtime.stores.errors import StoreError, StoreUnavailable
@@ -215,8 +215,7 @@ class Postgres(Database):
             )
             while True:
                 self._hints.ring()
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(ended.wait(), SLOW_POLL)
+                await wait_at_most(SLOW_POLL, ended)
                 await self.server.run(connection, lambda c: c.execute("SELECT"), QUICK_ANSWER)
         except Silent:
             self.drop_idle()

@@ -19,7 +19,7 @@ from runtime.executors.remote.assignment import Assignment
 from runtime.executors.remote.executor import RemoteExecutor, checked
 from runtime.sdk.workloads import Failed, NotStarted
 from runtime.settings import Seconds
-from runtime.stores.background import in_background
+from runtime.stores.background import cancel_and_wait, in_background
 
 RETRY = 1.0
 LONGEST_PAUSE = 30.0  # Between a rejected pod and its replacement.
@@ -126,10 +126,7 @@ class KubernetesExecutor(RemoteExecutor):
     async def stop(self) -> None:
         if self._deleting:
             await asyncio.wait(self._deleting.values(), timeout=LAST_CALLS)
-        tasks = [*self._deleting.values(), *filter(None, [self._following])]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_and_wait([*self._deleting.values(), *filter(None, [self._following])])
         await self._cluster.close()
 
     async def attend(self, assignment: Assignment) -> None:

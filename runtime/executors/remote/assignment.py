@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 
 from runtime.executors.base import ExecutorHost
 from runtime.executors.logs import fail
 from runtime.executors.remote import wire
 from runtime.sdk.protocol import Log, Push
 from runtime.sdk.workloads import Error, Failed, Outcome, XCom
+from runtime.stores.background import wait_at_most
 from runtime.stores.tables.objects import MARK
 
 
@@ -41,9 +41,7 @@ class Assignment:
         return f"The worker {name}" if name else "The task's worker"
 
     async def is_claimed_within(self, seconds: float) -> bool:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self.claimed.wait()
+        await wait_at_most(seconds, self.claimed)
         return self.claimed.is_set()
 
     async def claim(self, claimant: str) -> bool:

@@ -16,13 +16,7 @@ from runtime.lineage.records import CascadedPlan
 from runtime.operations import Operations
 from runtime.operations.run import Run
 from runtime.operations.runs import Edited
-from runtime.queries.records import (
-    AttemptView,
-    LogChunk,
-    RunView,
-    TaskView,
-    when,
-)
+from runtime.queries.records import AttemptView, LogChunk, RunView, TaskView, when
 from runtime.queries.summaries import TaskSummary
 from runtime.sdk.masking import mask_value
 
