@@ -163,7 +163,8 @@ async def store_secrets(
     for variable in variables:
         if not isinstance(variable.value, str):
             raise InvalidInput(f"The variable {variable.key!r} is not text. Store it as JSON.")
-    for new in (*variables, *connections):
+    given: list[Stored] = [*variables, *connections]
+    for new in given:
         await _refuse_masks(self, new)
     await self.session.vault.set_many(variables=variables, connections=connections)
     for action, names in ("set variable", keys), ("set connection", ids):
