@@ -45,6 +45,8 @@ _PARAMETER = re.compile(r"%(\(\w+\))?[sbt]\b")
 class _Field:
     """Owns a rendered field with the place of each character, while values are put into it."""
 
+    _code_readers: re.Pattern[str]
+
     def __init__(self, text: str, places: list[str]) -> None:
         self._text, self._places = text, places
         self._bare = "".join(c if p == BARE else " " for c, p in zip(text, places, strict=True))
@@ -65,12 +67,17 @@ class _Field:
         before, after = self._text[at.start() - 1], self._text[at.end() : at.end() + 1]
         if before != after or before not in inner_quotes or not _WORDS.fullmatch(value):
             return False
-        start, _ = self._around(at, "a variable's name")
-        return self._text.count(before, start, at.start()) % 2 == 1
+        start, end = self._around(at, "a variable's name", "${...}")
+        if self._code_readers.search(self._text, start, end):  # The inner quotes are undone too.
+            return False
+        is_all = self._places[at.start()] != DOUBLE or self._text[start - 1] == '"'
+        return is_all and self._text.count(before, start, at.start()) % 2 == 1
 
 
 class ShellField(_Field):
     """A script."""
+
+    _code_readers = _SHELL_READS_AGAIN
 
     def __init__(self, text: str, places: list[str]) -> None:
         super().__init__(text, places)
@@ -115,6 +122,8 @@ class ShellField(_Field):
 
 class SqlField(_Field):
     """One or more statements."""
+
+    _code_readers = _SQL_READS_AGAIN
 
     def __init__(self, text: str, places: list[str], is_standard: bool) -> None:
         super().__init__(text, places)
