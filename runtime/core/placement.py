@@ -24,6 +24,20 @@ if TYPE_CHECKING:
 LOOP, THREAD, PROCESS = "loop", "thread", "process"
 DEFAULT_POOL = "default_pool"
 
+_AIRFLOW_EXECUTORS = {
+    "LocalExecutor": PROCESS,
+    "SequentialExecutor": PROCESS,
+    "DebugExecutor": PROCESS,
+    "CeleryExecutor": "celery",
+    "KubernetesExecutor": "kubernetes",
+}
+
+
+def _our_name(name: str) -> str:
+    """For an executor that is named as in Airflow, by its class or by the path to that."""
+    last = name.rpartition(".")[2] if name.startswith("airflow.") else name
+    return _AIRFLOW_EXECUTORS.get(last, name)
+
 
 def shared_executors(settings: Settings) -> dict[str, dict[str, Any]]:
     """The options of each executor that every project may use."""
@@ -35,8 +49,10 @@ def check_executors(spec: DagSpec, settings: Settings) -> None:
     teams = (team for team in settings.teams.values() if spec.project in team.projects)
     own = set(shared_executors(settings)).union(*(team.executors for team in teams))
     for name in {spec.executor, *(task.executor for task in spec.tasks)}:
-        if name is not None and name not in own:
+        if name is not None and own.isdisjoint((name, ours := _our_name(name))):
             remedy = suggestion(name, own, "Add it to the `executors` setting.")
+            if ours != name:
+                remedy = f"Add {ours!r} to the `executors` setting."
             raise InvalidInput(
                 f"DAG {spec.dag_id!r} asks for the executor {name!r}, but its project "
                 f"{spec.project!r} has only {', '.join(sorted(own))}. {remedy}"
@@ -158,7 +174,7 @@ class Placer:
     def executor(
         self, spec: DagSpec, source: Source, name: str | None, is_async: bool
     ) -> ExecutorLimits:
-        if name and (named := self._named(spec, name)):
+        if name and (named := self._named(spec, name) or self._named(spec, _our_name(name))):
             return named
         on_loop = is_async and source.semantics.async_tasks_on_loop
         if not on_loop and (default := self._named(spec, "default")):
