@@ -86,12 +86,13 @@ class Connection:
     def close(self) -> asyncio.Future[object]:
         """Close after the work that is queued, whether or not the result is awaited."""
         self._closed = True
-        return (self._driver and self._driver.stop()) or asyncio.ensure_future(self._stop_unused())
+        stop = getattr(self._driver, "stop", None)  # Airflow 3.1 and 3.2 hold aiosqlite below it.
+        return (stop and stop()) or asyncio.ensure_future(self._close_driver())
 
     async def aclose(self) -> None:
         await self.close()
 
-    async def _stop_unused(self) -> None:
+    async def _close_driver(self) -> None:
         if self._starting:
             await (await self._starting).close()
 
