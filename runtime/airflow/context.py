@@ -67,6 +67,41 @@ def context_merge(context: MutableMapping[str, Any], *more: Any, **named: Any) -
     context.update(*more, **named)
 
 
+AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
+    f"AIRFLOW_CONTEXT_{name}": {
+        "default": f"airflow.ctx.{name.lower()}",
+        "env_var_format": f"AIRFLOW_CTX_{name}",
+    }
+    for name in (
+        *("DAG_ID", "TASK_ID", "DAG_RUN_ID", "TRY_NUMBER", "LOGICAL_DATE", "EXECUTION_DATE"),
+        *("DAG_OWNER", "DAG_EMAIL", "TEAM_NAME"),
+    )
+}
+
+
+def context_to_airflow_vars(
+    context: Mapping[str, Any], in_env_var_format: bool = False
+) -> dict[str, str]:
+    """What identifies the task. Providers also pass a plain dict, which may lack any key."""
+    task, instance, run = map(context.get, ("task", "task_instance", "dag_run"))
+    date, email = getattr(run, "logical_date", None), getattr(task, "email", None)
+    values = {
+        "DAG_ID": getattr(instance, "dag_id", None),
+        "TASK_ID": getattr(instance, "task_id", None),
+        "TRY_NUMBER": getattr(instance, "try_number", None),
+        "DAG_RUN_ID": getattr(run, "run_id", None),
+        "DAG_OWNER": getattr(task, "owner", None),
+        "DAG_EMAIL": email if isinstance(email, str) else ",".join(email or ()),
+        **dict.fromkeys(("LOGICAL_DATE", "EXECUTION_DATE"), date and date.isoformat()),
+    }
+    form = "env_var_format" if in_env_var_format else "default"
+    return {
+        AIRFLOW_VAR_NAME_FORMAT_MAPPING[f"AIRFLOW_CONTEXT_{name}"][form]: str(value)
+        for name, value in values.items()
+        if value
+    }
+
+
 def determine_kwargs(
     func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
-from runtime.airflow import index, lookup
+from runtime.airflow import fallbacks, index, lookup
 from runtime.airflow.names import MODULES
 from runtime.airflow.providers import NAMESPACES, package_of
 from runtime.airflow.unsupported import ABSENT, why_not
@@ -39,6 +39,9 @@ class _Module(ModuleType):
         if name == "__all__":
             return list(MODULES.get(self.__name__) or index.names_in(self.__name__))
         if _has_name(self.__name__, name):
+            if fallbacks.depends_on_version(self.__name__, name):
+                fallbacks.check(self.__name__, name)
+                return lookup.value_of(self.__name__, name)  # The next importer is checked too.
             value = lookup.value_of(self.__name__, name)
         elif name.startswith("__"):
             raise AttributeError(name)

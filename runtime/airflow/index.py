@@ -6,6 +6,7 @@
     name()          a function                  NAME=1         a constant, as JSON
     name@           makes decorators            name?          any other value
     name>.module    is airflow.module's name    name>.module:other
+    -name           not in Airflow 3.3.2        +name          in no Airflow 2
 """
 
 from __future__ import annotations
@@ -38,6 +39,12 @@ def modules() -> dict[str, str]:
 def names_in(module: str) -> dict[str, str]:
     """Each with its mark."""
     return dict(re.findall(r"(\w+)(\S*)", modules().get(module, "")))
+
+
+def is_absent(module: str, name: str, version: int) -> bool:
+    """Whether that major version of Airflow lacks the name at this path."""
+    signs = r"-?\+" if version == 2 else r"-\+?"
+    return re.search(rf"(?<!\S){signs}{name}\b", modules().get(module, "")) is not None
 
 
 def defined_in(module: str) -> list[str]:

@@ -35,6 +35,8 @@ def value_of(module: str, name: str) -> Any:
     """For a name that `names` or the index has."""
     if target := target_of(module, name):
         source, _, attribute = target.partition(":")
+        if module.startswith("airflow.kubernetes.") and _provider_lacks(source, attribute):
+            return Refused(f"{module}.{name}", module)  # Before 7.4 it took these from Airflow.
         found = importlib.import_module(source)
         return found if attribute == "*" else getattr(found, attribute)
     entry = index.find(module, name)
@@ -46,6 +48,15 @@ def value_of(module: str, name: str) -> Any:
     if not entry.mark:
         return refused_class(f"{module}.{name}", entry.path)
     return (RefusedDecorators if entry.mark == "@" else Refused)(f"{module}.{name}", entry.path)
+
+
+def _provider_lacks(module: str, name: str) -> bool:
+    try:
+        return not hasattr(importlib.import_module(module), name)
+    except ModuleNotFoundError as error:
+        if error.name != module:
+            raise
+        return True
 
 
 @functools.cache

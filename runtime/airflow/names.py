@@ -36,6 +36,7 @@ _DAG = _adapted("dag", "DAG dag")
 _DECORATORS = _sdk("setup task_group teardown") | _adapted("decorators", "task TaskDecorator")
 _DECORATORS |= _adapted("dag", "dag")
 _DETERMINE_KWARGS = _adapted("context", "determine_kwargs")
+_RUN_VARIABLES = _adapted("context", "AIRFLOW_VAR_NAME_FORMAT_MAPPING context_to_airflow_vars")
 _DECORATOR_BASES = (
     _sdk("Task task_decorator_factory")
     | _adapted("decorators", "DecoratedOperator TaskDecorator get_unique_task_id")
@@ -137,7 +138,8 @@ _INSIDE_SDK = {
     "exceptions": _EXCEPTIONS,
     "execution_time.context": _from(
         "sdk.model.asset_events", TriggeringAssetEventsAccessor="TriggeringEvents"
-    ),
+    )
+    | _RUN_VARIABLES,
     "execution_time.macros": _MACROS,
     "execution_time.secrets_masker": _MASKING,
     "execution_time.timeout": _TIMEOUT,
@@ -179,7 +181,8 @@ _STANDARD = {
     "triggers.file": _from("triggers.file", "FileDeleteTrigger FileTrigger")
     | _adapted("standard", "DirectoryFileDeleteTrigger"),
     "triggers.temporal": _from("triggers.temporal", "DateTimeTrigger TimeDeltaTrigger"),
-    "utils.python_virtualenv": _adapted("decorators", "write_python_script"),
+    "utils.python_virtualenv": _adapted("decorators", "write_python_script")
+    | _adapted("provider_support", "prepare_virtualenv"),
     "utils.weekday": _sdk("WeekDay"),
 }
 """Under `airflow.providers.standard` in Airflow 3, and under `airflow` in Airflow 2."""
@@ -275,10 +278,13 @@ _CORE = {
         """chunks convert_camel_to_snake exactly_one is_container merge_dicts prune_dict
         validate_key""",
     ),
+    "utils.json": _adapted(
+        "provider_support", "AirflowJsonEncoder", WebEncoder="AirflowJsonEncoder"
+    ),
     "utils.log.logging_mixin": _adapted("connection", "LoggingMixin"),
     "utils.log.secrets_masker": _MASKING,
     "utils.module_loading": _LOADING,
-    "utils.operator_helpers": _DETERMINE_KWARGS,
+    "utils.operator_helpers": _DETERMINE_KWARGS | _RUN_VARIABLES,
     "utils.platform": _outside("getpass", "getuser"),
     "utils.process_utils": _adapted("helpers", "patch_environ"),
     "utils.state": _STATES | _adapted("states", "State"),

@@ -104,6 +104,13 @@ class ProvidersManager:
     def filesystem_module_names(self) -> list[str]:
         return [name for _, name in self._declared("filesystems")]
 
+    def initialize_providers_queues(self) -> None:
+        """Airflow must be told to read `queue_class_names`, which here is read when asked for."""
+
+    @property
+    def queue_class_names(self) -> list[str]:
+        return sorted(name for _, name in self._declared("queues"))
+
     @property
     def config_defaults(self) -> dict[tuple[str, str], str | None]:
         return {

@@ -114,6 +114,10 @@ class TaskGroup(Wirable):
     __getitem__ = get_child_by_label
 
     @property
+    def dag_id(self) -> str:
+        return self.dag.dag_id
+
+    @property
     def node_id(self) -> str:
         return self.group_id
 

@@ -230,24 +230,42 @@ class PythonVirtualenvOperator(_ForeignPython):
         return "\n".join(lines)
 
     def _create(self, venv: Path, base: str, requirements: str, folder: Path) -> str:
-        python, uv = str(venv / "bin" / "python"), shutil.which("uv")
-        options = ["--clear", *["--system-site-packages"] * self.system_site_packages]
-        options += ["--without-pip"] * bool(uv or not requirements)
         environment = {**inherited_environment(), **(self.env_vars or {})}
-        created = self.run_program([base, "-m", "venv", *options, str(venv)], environment)
-        created.check("Making the virtual environment")
-        if self.system_site_packages and base == sys.executable:
-            # The option alone would skip our own virtual environment's packages.
-            lines = (f"import site; site.addsitedir({path!a})\n" for path in site.getsitepackages())
-            next(venv.glob("lib/*/site-packages")).joinpath("outer.pth").write_text("".join(lines))
+        shutil.rmtree(venv, ignore_errors=True)  # A try that was killed may have left half of one.
+        install = []
         if requirements:
             (folder / "requirements.txt").write_text(requirements, encoding="utf-8")
-            install = (
-                [uv, "pip", "install", "-p", python] if uv else [python, "-m", "pip", "install"]
-            )
-            install += [*(self.pip_install_options or ()), "-r", str(folder / "requirements.txt")]
-            self.run_program(install, environment).check("Installing the requirements")
-        return python
+            install = [*(self.pip_install_options or ()), "-r", str(folder / "requirements.txt")]
+        return make_virtualenv(
+            venv,
+            base,
+            system_site_packages=self.system_site_packages,
+            install=install,
+            run=lambda command, purpose: self.run_program(command, environment).check(purpose),
+        )
+
+
+def make_virtualenv(
+    venv: Path,
+    base: str,
+    *,
+    system_site_packages: bool,
+    install: Sequence[str],
+    run: Callable[[list[str], str], object],
+) -> str:
+    """Returns its Python. `install` is pip's arguments, and `run` takes a command and its aim."""
+    python, uv = str(venv / "bin" / "python"), shutil.which("uv")
+    options = ["--system-site-packages"] * system_site_packages
+    options += ["--without-pip"] * bool(uv or not install)
+    run([base, "-m", "venv", *options, str(venv)], "Making the virtual environment")
+    if system_site_packages and base == sys.executable:
+        # The option alone would skip our own virtual environment's packages.
+        lines = (f"import site; site.addsitedir({path!a})\n" for path in site.getsitepackages())
+        next(venv.glob("lib/*/site-packages")).joinpath("outer.pth").write_text("".join(lines))
+    if install:
+        pip = [uv, "pip", "install", "-p", python] if uv else [python, "-m", "pip", "install"]
+        run([*pip, *install], "Installing the requirements")
+    return python
 
 
 class BranchExternalPythonOperator(ExternalPythonOperator, BranchPythonOperator):

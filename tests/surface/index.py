@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from importlib.util import resolve_name
 
-from runtime.airflow.providers import package_of
+from runtime.airflow.providers import VERSION, package_of
 from tests.surface import packages
 
 FILE = packages.REPOSITORY / "runtime/airflow/index.txt"
@@ -22,6 +22,9 @@ _SERVERS = re.compile(
     re.VERBOSE,
 )
 """Nobody takes from one of these modules what it has only imported for itself."""
+
+_KUBERNETES = re.compile(r"airflow\.kubernetes\.(pre_7_4_0_compatibility|airflow\..*kubernetes)\b")
+"""Airflow 2's copy of a provider's modules, and a slip in its paths to the provider's own."""
 
 _COMPAT = "airflow.providers.common.compat"
 _BEHIND_COMPAT = ("airflow.sdk", "airflow.sdk.exceptions", "airflow.configuration")
@@ -53,8 +56,9 @@ class Release:
 
     def _take(self, module, name, source, original):
         self.modules.add(module)
-        is_new = (module, name) not in self.defined and "pre_7_4_0" not in source
-        if is_new and (module, name) != (source, original):
+        if "pre_7_4_0" not in module:
+            source = _KUBERNETES.sub("airflow.providers.cncf.kubernetes", source)
+        if (module, name) not in self.defined and (module, name) != (source, original):
             self.taken[module, name] = source, original
 
     def _read(self, file, text):
@@ -185,12 +189,18 @@ def generate():
             return "?"
         return f">{source.removeprefix('airflow')}" + (f":{original}" if original != name else "")
 
+    had = dict(zip(packages.RELEASES, ({*r.defined, *r.taken} for r in releases), strict=True))
+    in_2 = set().union(*(places for version, places in had.items() if version.startswith("2.")))
+
+    def absences(place):
+        return "-" * (place not in had[VERSION]) + "+" * (place not in in_2)
+
     lines = {module: [module] for module in sorted(modules)}
     for module, name in sorted({*defined, *taken}):
         is_submodule = f"{module}.{name}" in modules and not home_of((module, name))
         is_hidden = name.startswith("_" if _SERVERS.match(module) else "__")
         if not is_hidden and not is_submodule:
-            lines[module].append(name + mark((module, name)))
+            lines[module].append(absences((module, name)) + name + mark((module, name)))
     return "".join(" ".join(words) + "\n" for words in lines.values())
 
 

@@ -63,4 +63,5 @@ def release(version):
 
 def providers(date):
     names = [f"apache-airflow-providers-{name}" for name in PROVIDERS[date].split()]
-    return _unpacked(f"providers-{date}", "--exclude-newer", date, *names, *ADD_ONS)
+    names += [*ADD_ONS, "aenum"]  # Cosmos reads its enumerations, so no mock can stand for that.
+    return _unpacked(f"providers-{date}", "--exclude-newer", date, *names)

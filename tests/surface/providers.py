@@ -39,6 +39,12 @@ class Anything(type):
     def __iter__(cls):
         return iter(())
 
+    def __get_pydantic_core_schema__(cls, source, handler):
+        return {"type": "any"}
+
+    def __ge__(cls, version):
+        return True
+
 
 class AbsentLibraries:
     """Answers the imports of providers that nothing else does."""

@@ -1,0 +1,121 @@
+"""Names that code reaches for beyond the operators: fallbacks, executors and helpers."""
+
+from os import getpid
+
+import pytest
+
+from runtime import Runtime
+from tests.runtime.airflow.running import results, run_folder
+from tests.runtime.loading.support import write
+
+FALLBACKS = """
+from airflow import DAG
+from airflow.decorators import task
+from airflow.utils.log.trigger_handler import ctx_indiv_trigger  # With no fallback, it imports.
+
+try:
+    from airflow.utils.log.trigger_handler import ctx_indiv_trigger as of_2
+except ImportError:
+    of_2 = None
+try:
+    from airflow.sdk.execution_time.comms import (
+        CommsDecoder as of_3,
+    )
+except (AttributeError, ImportError):
+    of_3 = None
+
+with DAG("fallbacks", schedule=None):
+    task(lambda: [of_2 is not None, of_3 is not None], task_id="found")()
+"""
+
+
+@pytest.mark.parametrize("version", [2, 3])
+async def test_an_import_of_the_other_versions_name_takes_its_fallback(tmp_path, version):
+    write(tmp_path / "dags/fallbacks.py", FALLBACKS)
+    ended = await run_folder(tmp_path / "dags", airflow=version)
+    assert results(ended["fallbacks"]) == {"found": [version == 2, version == 3]}
+
+
+EXECUTORS = """
+import os
+from airflow.sdk import DAG, task
+
+with DAG("placed"):
+    for name in {names}:
+        task(lambda: os.getpid(), task_id=name, executor=name)()
+"""
+
+
+async def test_executors_have_airflows_names_too(tmp_path):
+    local = ["LocalExecutor", "airflow.executors.local_executor.LocalExecutor"]
+    write(tmp_path / "dags/placed.py", EXECUTORS.format(names=[*local, "CeleryExecutor"]))
+    ended = await run_folder(tmp_path / "dags", executors={"celery": {"class": "thread"}})
+    pids = results(ended["placed"])
+    assert [name for name, pid in pids.items() if pid == getpid()] == ["CeleryExecutor"]
+    assert len(pids) == 3
+
+
+async def test_an_executor_of_airflow_that_is_not_set_up_is_refused(tmp_path):
+    write(tmp_path / "dags/placed.py", EXECUTORS.format(names=["KubernetesExecutor"]))
+    async with Runtime(f"sqlite:///{tmp_path}/state.db", dags=[tmp_path / "dags"]) as runtime:
+        await runtime.loaded()
+        (error,) = await runtime.list_load_errors()
+    assert "Add 'kubernetes' to the `executors` setting" in error.message
+
+
+HELPERS = """
+import json, subprocess, sys, zipfile
+from datetime import datetime
+from decimal import Decimal
+from pathlib import Path
+from airflow.providers.standard.utils.python_virtualenv import prepare_virtualenv
+from airflow.sdk import DAG, task
+from airflow.sdk.execution_time.context import context_to_airflow_vars
+from airflow.utils.json import AirflowJsonEncoder
+from airflow.utils.operator_helpers import AIRFLOW_VAR_NAME_FORMAT_MAPPING
+
+with DAG("helpers"):
+    @task(email=["a@example.com", "b@example.com"])
+    def variables(**context):
+        name = AIRFLOW_VAR_NAME_FORMAT_MAPPING["AIRFLOW_CONTEXT_DAG_RUN_ID"]["env_var_format"]
+        return [context_to_airflow_vars(context), context_to_airflow_vars(context, True)[name]]
+
+    @task
+    def encoded():
+        return json.dumps([datetime(2024, 1, 2), Decimal("1.5"), b"x"], cls=AirflowJsonEncoder)
+
+    @task
+    def environment(params):
+        wheel = Path(params["folder"], "tiny-1-py3-none-any.whl")
+        with zipfile.ZipFile(wheel, "w") as files:
+            files.writestr("tiny.py", "print('installed')")
+            about = "Metadata-Version: 2.1\\nName: tiny\\nVersion: 1"
+            files.writestr("tiny-1.dist-info/METADATA", about)
+            files.writestr("tiny-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+            files.writestr("tiny-1.dist-info/RECORD", "")
+        venv = str(wheel.with_name("venv"))
+        python = prepare_virtualenv(venv, sys.executable, False, [str(wheel)], index_urls=[])
+        return subprocess.check_output([python, "-m", "tiny"], text=True)
+
+    variables(), encoded(), environment()
+"""
+
+
+async def test_the_helpers_that_providers_call_work(tmp_path):
+    write(tmp_path / "dags/helpers.py", HELPERS)
+    conf = {"folder": str(tmp_path)}
+    ended = await run_folder(tmp_path / "dags", logical_date="2024-03-15T00:00Z", conf=conf)
+    got = results(ended["helpers"])
+    names, run_id = got["variables"]
+    assert {name.removeprefix("airflow.ctx."): value for name, value in names.items()} == {
+        "dag_id": "helpers",
+        "task_id": "variables",
+        "try_number": "1",
+        "dag_run_id": run_id,
+        "dag_owner": "airflow",
+        "dag_email": "a@example.com,b@example.com",
+        "logical_date": "2024-03-15T00:00:00+00:00",
+        "execution_date": "2024-03-15T00:00:00+00:00",
+    }
+    assert got["encoded"] == '["2024-01-02T00:00:00+00:00", 1.5, "x"]'
+    assert got["environment"] == "installed\n"
