@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runtime.sdk.spec import CallbackKind, TriggerSpec
-from runtime.sdk.support.semantics import BY_AIRFLOW_VERSION, Semantics
+from runtime.sdk.support.semantics import NATIVE, Semantics, of_airflow_folder
 
 StopReason = Literal["timeout", "user", "shutdown"]
 
@@ -41,7 +41,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
     @property
     def semantics(self) -> Semantics:
-        return BY_AIRFLOW_VERSION[self.airflow]
+        version = self.airflow
+        return of_airflow_folder(version, self.folder) if version else NATIVE
 
     @property
     def folder(self) -> str:

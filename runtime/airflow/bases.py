@@ -14,8 +14,7 @@ from runtime import sdk
 from runtime.sdk import templating
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model.context import get_current_context
-from runtime.sdk.support.checks import SCALARS, no_effect
-from runtime.sdk.support.semantics import current_semantics
+from runtime.sdk.support.checks import SCALARS
 from runtime.triggers import base as triggers
 
 if TYPE_CHECKING:
@@ -210,16 +209,3 @@ class Dataset(sdk.Asset):
 
     def __init__(self, uri: str, extra: Mapping[str, Any] | None = None) -> None:
         super().__init__(uri, extra=extra)
-
-
-class AirflowPlugin:
-    """Classes in a plugin are used by importing them, so they need no registering."""
-
-    name: str | None = None
-
-    def __init_subclass__(cls) -> None:
-        imported = ("name", "hooks", "operators", "sensors", "timetables")
-        for name, value in vars(cls).items():
-            if value and name not in imported and not name.startswith("_"):
-                message = f"The plugin {cls.__name__} sets {name}, which has no effect."
-                no_effect(message, current_semantics.get())

@@ -22,8 +22,7 @@ def _is_off(text: str) -> bool:
 _ONE_BACKEND = "Name one backend under [secrets]. It is asked before the environment and the store."
 _KWARGS = "Give [secrets] backend_kwargs itself."
 _SETTINGS: tuple[tuple[str, str, Callable[[str], bool], str], ...] = (
-    ("core", "xcom_backend", lambda path: not path.endswith(".BaseXCom"), "Use `object_storage`."),
-    ("secrets", "backend", bool, "Use the `secrets_backend` setting."),
+    ("core", "xcom_backend", lambda path: ".common.io." in path, "Use `object_storage`."),
     ("core", "default_impersonation", bool, "Start the workers as that user."),
     ("core", "dag_run_conf_overrides_params", _is_off, "A run's conf always overrides params."),
     ("core", "multi_team", boolean, "Give each team a deployment of its own."),

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 
 from runtime import airflow
 from runtime.airflow import not_followed
-from runtime.airflow.cfg import LOCAL_SETTINGS, Cfg
+from runtime.airflow.cfg import LOCAL_SETTINGS, Cfg, converted
 from runtime.loading import modules
 from runtime.loading.module_set import ModuleSet, is_hosts, is_ours
 from runtime.loading.stored_files import StoredFiles
@@ -25,7 +25,10 @@ from runtime.sdk.exceptions import AirflowConfigException
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
+    from email.message import EmailMessage
+
     from runtime.sdk.decorators.dags import DAG
+    from runtime.sdk.model.task_runtime import XComBackend
 
 _STORED_PLUGINS = "../plugins/"
 _CALL = compile("call()", "<policies>", "exec")
@@ -62,6 +65,12 @@ def _live_plugins(source: Source) -> Iterator[tuple[str, bytes]]:
                 yield file.relative_to(folder).as_posix(), file.read_bytes()
 
 
+def _send_alert(message: EmailMessage) -> None:
+    from runtime.airflow import mail
+
+    mail.send_alert(message)
+
+
 class AirflowHome:
     """Owns the policies and plugins of one import. Make it before the DAG file is imported."""
 
@@ -87,6 +96,8 @@ class AirflowHome:
             raise AirflowConfigException(" ".join(problems))
         kept, refusals = [], {}
         for dag in dags:
+            dag.xcom_backend = self._xcom_backend(cfg)
+            dag.send_alert = _send_alert
             try:
                 with policies.reaching_each_index(dag):
                     self._apply(dag)
@@ -105,6 +116,18 @@ class AirflowHome:
             self._owner.execute(_CALL, {"call": partial(self._policies.apply, dag)})
         self._plugins.apply(dag)
         vars(dag)["policies"] = self._policies
+
+    def _xcom_backend(self, cfg: Cfg) -> XComBackend | None:
+        path = cfg.get("core", "xcom_backend")
+        if not path or (path.startswith("airflow.") and path.endswith(".BaseXCom")):
+            return None
+        from runtime.airflow.xcom_backends import Converter
+
+        def load(path: str) -> Converter:
+            module, _, name = path.rpartition(".")
+            return Converter(getattr(self._owner.import_module(module), name))
+
+        return converted("core", "xcom_backend", path, load)
 
     def _local_settings(self, stored: StoredFiles) -> ModuleType | None:
         if not is_hosts(LOCAL_SETTINGS):

@@ -1,11 +1,12 @@
-"""Where a variable or a connection is looked for: the backend, the environment, then the store."""
+"""Where a variable or a connection is looked for: the backends, the environment, then the store."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
+from runtime.loading.airflow_secrets import AirflowBackends
 from runtime.sdk import masking, secrets
 from runtime.sdk.connection import from_environment_connection
 from runtime.sdk.protocol import RequestFailed
@@ -20,11 +21,13 @@ T = TypeVar("T")
 class SecretResolver:
     """Owns the order of the look-up. The secrets in what it finds are masked from then on.
 
-    `semantics` are those of the file that asks, and say which environment variables it sees.
+    `semantics` are those of the file that asks, and say which environment variables it sees
+    and whether Airflow's `[secrets] backend` is asked, after ours.
     """
 
     def __init__(self, backend_path: str | None, vault: Vault | None) -> None:
         self._backend_path, self._vault = backend_path, vault
+        self._airflows = AirflowBackends()
         self.unsaved: dict[str, str | None] = {}
         """Variables that stand in for the store's, for a caller that must not write to it."""
 
@@ -33,10 +36,14 @@ class SecretResolver:
         """Raises `ValueError` if the setting names no backend."""
         return secrets.load_backend(self._backend_path) if self._backend_path else None
 
+    def _backends(self, semantics: Semantics) -> Iterator[secrets.SecretsBackend]:
+        return filter(None, (self.backend, self._airflows.for_file(semantics)))
+
     async def variable(self, key: str, semantics: Semantics) -> str | None:
         value, is_secret = None, False
-        if self.backend:
-            value = await _from_backend(self.backend.aget_variable(key), key)
+        for backend in self._backends(semantics):
+            if (value := await _from_backend(backend.aget_variable(key), key)) is not None:
+                break
         if value is None:
             value = from_environment_variable(key, semantics)
         if value is None and key in self.unsaved:
@@ -48,9 +55,10 @@ class SecretResolver:
 
     async def connection(self, conn_id: str, semantics: Semantics) -> ConnectionData | None:
         found = None
-        if self.backend:
-            outside = await _from_backend(self.backend.aget_connection(conn_id), conn_id)
-            found = outside.to_data() if outside else None
+        for backend in self._backends(semantics):
+            if outside := await _from_backend(backend.aget_connection(conn_id), conn_id):
+                found = outside.to_data()
+                break
         if found is None:
             found = from_environment_connection(conn_id, semantics)
         if found is None and self._vault:

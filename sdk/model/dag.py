@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
@@ -32,8 +32,11 @@ from runtime.sdk.support.semantics import current_semantics
 from runtime.sdk.timetables import compile_schedule, resolve
 
 if TYPE_CHECKING:
+    from email.message import EmailMessage
+
     from runtime.sdk.model.context import Key
     from runtime.sdk.model.deadlines import DeadlineAlert
+    from runtime.sdk.model.task_runtime import XComBackend
     from runtime.sdk.spec import ScheduleSpec
     from runtime.sdk.timetables.schedule import Schedule
 
@@ -53,6 +56,9 @@ class BaseDAG:
     dag_run_class = DagRun
     stored_templates: Mapping[str, bytes] | None = None
     """The template files of its version, by name. They come before those of the live folder."""
+    xcom_backend: XComBackend | None = None
+    send_alert: Callable[[EmailMessage], None] | None = None
+    """Sends its tasks' emails, in the place of the connection `smtp_default`."""
 
     def __init__(
         self,

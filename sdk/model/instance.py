@@ -259,7 +259,7 @@ class _Pull:
     async def _one(self, task_id: str, index: int) -> Any:
         own = self._is_own(task_id) and index == self.ti.map_index
         if own and self.key in self.runtime.pushed:
-            return codec.decode(self.runtime.pushed[self.key].value)
+            return self.runtime.decode(self.runtime.pushed[self.key].value)
         request = GetXCom(
             task_id,
             self.key,
@@ -269,4 +269,4 @@ class _Pull:
             include_prior_dates=self.looks_back,
         )
         data = await self.runtime.ask(request)
-        return self.default if data is None else codec.decode(data)
+        return self.default if data is None else self.runtime.decode(data)

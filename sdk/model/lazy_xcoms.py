@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from runtime.sdk import codec
 from runtime.sdk.protocol import GetXComs, ListXComs
 
 if TYPE_CHECKING:
@@ -112,4 +111,4 @@ class LazyXComSequence(LazySequence):
             raise LookupError(
                 f"Index {index} of task {self._request.task_id!r} was cleared while it was read."
             )
-        return codec.decode(self._page[index])
+        return self._runtime.decode(self._page[index])

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from runtime.sdk import codec
 from runtime.sdk.masking import mask_value, secrets_of
@@ -24,6 +24,14 @@ T = TypeVar("T")
 KEY_LIMIT = 512
 
 _MAPPABLE = (list, tuple, dict)
+
+
+class XComBackend(Protocol):
+    """Stands between a DAG's tasks and the store, as to keep values elsewhere."""
+
+    def to_stored(self, runtime: TaskRuntime, key: str, value: Any) -> Any: ...
+
+    def from_stored(self, stored: Any) -> Any: ...
 
 
 class TaskRuntime:
@@ -103,13 +111,19 @@ class TaskRuntime:
             while True:
                 self.channel.tell(Push(self._held.popitem()[1]))
 
+    def decode(self, data: bytes) -> Any:
+        """The value of an XCom."""
+        backend = self.dag.xcom_backend
+        return backend.from_stored(codec.decode(data)) if backend else codec.decode(data)
+
     def keep(self, key: str, value: Any) -> XCom:
         """Encode a value now, to go with the outcome."""
         if not isinstance(key, str) or not 0 < len(key) <= KEY_LIMIT or not key.isprintable():
             raise ValueError(
                 f"An XCom's key must be 1 to {KEY_LIMIT} printable characters, not {key!r}."
             )
-        data = codec.encode(value)
+        backend = self.dag.xcom_backend
+        data = codec.encode(backend.to_stored(self, key, value) if backend else value)
         if len(data) > self.channel.xcom_limit:
             raise ValueError(
                 f"XCom {key!r} takes {len(data):,} bytes, and the limit is "

@@ -177,7 +177,7 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         data = inputs.values.get((source.task_id, index)) if inputs else None
         data = data or await runtime.ask(GetXCom(source.task_id, self.key, index))
         if data is not None:
-            return codec.decode(data)
+            return runtime.decode(data)
         if self.key == RETURN_KEY:
             return None
         remedy = "If it returns a dict with that key, give it `multiple_outputs=True`."
@@ -202,9 +202,11 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         return runtime.length_of(self.operator.task_id, self.key)
 
     async def item(self, runtime: TaskRuntime, position: int) -> Any:
+        if runtime.dag.xcom_backend and not self._is_many(runtime):
+            return (await self.items(runtime))[position]  # The store may have only its address.
         task_id, inputs = self.operator.task_id, runtime.inputs if self.key == RETURN_KEY else None
         data = inputs.items.get((task_id, position)) if inputs else None
-        return codec.decode(data or await runtime.ask(GetItem(task_id, self.key, position)))
+        return runtime.decode(data or await runtime.ask(GetItem(task_id, self.key, position)))
 
 
 class _Derived(XComArg):
@@ -288,7 +290,7 @@ class _ByIndex(_Derived):
         if index == await self._instances_before(runtime, position + 1):
             return None
         data = await runtime.ask(GetXCom(self._task_id, self._key, index))
-        return None if data is None else codec.decode(data)
+        return None if data is None else runtime.decode(data)
 
 
 class _Map(_Derived):

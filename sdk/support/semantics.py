@@ -6,6 +6,7 @@ it was built, with the team's settings. `Source.semantics` has them without thos
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Literal
@@ -21,6 +22,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     """
 
     airflow: Literal[2, 3] | None = None  # Only for `runtime.airflow`, to offer a version's names.
+    airflow_folder: str = ""  # The DAG folder, by which `Source.semantics` leads to airflow.cfg.
 
     # What an argument means when it is left out.
     timezone: str = "UTC"  # A naive date must mean the same on every machine.
@@ -45,7 +47,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     refuse_missing_output_keys: bool = True  # None would hide a misspelt key.
     refuse_unused_op_kwargs: bool = True  # A key that the function lacks is most likely misspelt.
     check_templates_at_load: bool = True  # A bad template is better found before a run.
-    not_followed: tuple[str, ...] = ()  # A warning for each of Airflow's settings that is lost.
+    not_followed: tuple[str, ...] = ()  # Warnings of lost settings that change no result.
     modernise: Callable[[type, dict[str, Any]], None] | None = None
     """Rewrites in place an operator's keywords, which may have older names, before their check."""
 
@@ -135,5 +137,11 @@ BY_AIRFLOW_VERSION = {
         sensors_push_run_ids=True,
     ),
 }
+
+
+@functools.lru_cache(maxsize=64)
+def of_airflow_folder(version: Literal[2, 3], folder: str) -> Semantics:
+    return replace(BY_AIRFLOW_VERSION[version], airflow_folder=folder)
+
 
 current_semantics: ContextVar[Semantics] = ContextVar("current_semantics", default=NATIVE)

@@ -1,10 +1,12 @@
 """A deployment's policies, plugins and backends act on its DAGs as they did in Airflow."""
 
+import json
+
 import pytest
 
 from runtime import Runtime
-from tests.runtime.airflow.running import outcome, results
-from tests.runtime.loading.support import scan, write
+from tests.runtime.airflow.running import outcome, results, run_folder
+from tests.runtime.loading.support import scan, until, write
 
 
 @pytest.fixture
@@ -117,3 +119,131 @@ async def test_what_a_plugin_cannot_do_is_said_and_stops_no_dag(home):
     (file,) = (await scan(home / "dags", airflow=2)).migration.files
     broken, unheard = file.warnings
     assert file.loads and "no_such_module" in broken and "on_starting" in unheard
+
+
+MAILER = """
+import json
+
+def send(to, subject, html_content, **options):
+    with open(__file__ + ".sent", "a") as file:
+        print(json.dumps([to, html_content, options["from_email"]]), file=file)
+"""
+FAILING = """
+from airflow import DAG
+from airflow.decorators import task
+from airflow.utils.email import send_email
+
+with DAG("failing", schedule=None):
+    @task(email="ops@example.com")
+    def boom():
+        send_email(["a@example.com", "b@example.com"], "Hello", "<p>Hi</p>")
+        raise ValueError("no <rows>")
+
+    boom()
+"""
+
+
+async def test_listeners_and_the_email_backend_hear_of_a_failure(home, sqlite_db):
+    write(home / "plugins/company.py", PLUGIN)
+    write(home / "plugins/mailer.py", MAILER)
+    write(home / "airflow.cfg", "[email]\nemail_backend = mailer.send\nfrom_email = me@example.com")
+    write(home / "dags/failing.py", FAILING)
+    heard, sent = home / "plugins/company.py.heard", home / "plugins/mailer.py.sent"
+    async with Runtime(sqlite_db, [home / "dags"], airflow=2) as rt:
+        await (await rt.trigger("failing")).wait()
+        await until(lambda: [f.read_text().count("\n") for f in (heard, sent)] == [3, 2])
+    lines = set(heard.read_text().splitlines())
+    assert lines == {"running boom", "failed boom no <rows>", "failing task_failure"}
+    own, alert = map(json.loads, sent.read_text().splitlines())
+    assert own == ["a@example.com, b@example.com", "<p>Hi</p>", "me@example.com"]
+    assert alert[0] == "ops@example.com" and "no &lt;rows&gt;" in alert[1]
+
+
+XCOM_BACKEND = """
+import json, pathlib
+from airflow.models.xcom import BaseXCom
+
+class OnDisk(BaseXCom):
+    @staticmethod
+    def serialize_value(value, task_id=None, map_index=None):
+        path = pathlib.Path(__file__).parents[1] / f"{task_id}{map_index}.json"
+        path.write_text(json.dumps(value))
+        return BaseXCom.serialize_value(path.name)
+
+    @staticmethod
+    def deserialize_value(result):
+        name = BaseXCom.deserialize_value(result)
+        return json.loads((pathlib.Path(__file__).parents[1] / name).read_text())
+"""
+PASSING = """
+from airflow import DAG
+from airflow.decorators import task
+
+with DAG("passing", schedule=None):
+    numbers = task(lambda: [1, 2], task_id="numbers")()
+    doubled = task(lambda n: n * 2, task_id="double").expand(n=numbers)
+    again = task(lambda n: n * 10, task_id="again").expand(n=doubled)
+
+    @task
+    def total(whole, each, ti=None):
+        return [whole, list(each), ti.xcom_pull("numbers")]
+
+    total(numbers, again)
+"""
+
+
+async def test_an_xcom_backend_keeps_the_values_and_the_store_its_addresses(home):
+    write(home / "plugins/on_disk.py", XCOM_BACKEND)
+    write(home / "airflow.cfg", "[core]\nxcom_backend = on_disk.OnDisk")
+    write(home / "dags/passing.py", PASSING)
+    stored = results((await run_folder(home / "dags", airflow=2))["passing"])
+    assert (stored["numbers"], stored["double[1]"]) == ("numbers-1.json", "double1.json")
+    assert json.loads((home / stored["total"]).read_text()) == [[1, 2], [20, 40], [1, 2]]
+
+
+SECRETS_BACKEND = """
+from airflow.secrets import BaseSecretsBackend
+
+class Safe(BaseSecretsBackend):
+    def __init__(self, stage, host):
+        self.stage, self.host = stage, host
+
+    def get_variable(self, key):
+        if key == "unreachable":
+            raise OSError("the safe is shut")
+        return {"stage": self.stage}.get(key)
+
+    def get_conn_value(self, conn_id):
+        return f"postgres://me:hunter2-of-prod@{self.host}/db"
+"""
+READING = """
+from airflow import DAG
+from airflow.decorators import task
+from airflow.hooks.base import BaseHook
+from airflow.models import Variable
+
+with DAG("reading_" + Variable.get("stage"), schedule=None):
+    task(lambda: [Variable.get("stage"), Variable.get("other")], task_id="read")()
+    task(lambda: Variable.get("unreachable"), task_id="shut")()
+
+    @task
+    def leak():
+        connection = BaseHook.get_connection("warehouse")
+        raise ValueError(f"{connection.host} {connection.password}")
+
+    leak()
+"""
+
+
+async def test_a_secrets_backend_comes_first_and_its_failure_is_no_absence(home, monkeypatch):
+    write(home / "config/team_safe.py", SECRETS_BACKEND)
+    settings = 'backend = team_safe.Safe\nbackend_kwargs = {"stage": "prod", "host": "old"}'
+    write(home / "airflow.cfg", f"[secrets]\n{settings}")
+    monkeypatch.setenv("AIRFLOW__SECRETS__BACKEND_KWARG__HOST", "new")
+    for name in ("STAGE", "OTHER", "UNREACHABLE"):
+        monkeypatch.setenv(f"AIRFLOW_VAR_{name}", "dev")
+    write(home / "dags/reading.py", READING)
+    ended = (await run_folder(home / "dags", airflow=2))["reading_prod"]
+    assert ended["tasks"]["read"]["xcom"]["return_value"] == ["prod", "dev"]
+    assert "the safe is shut" in ended["logs"]["shut"]
+    assert "new ***" in ended["logs"]["leak"] and "hunter2" not in ended["logs"]["leak"]

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse
 
 from tests.runtime.airflow.running import Mailbox, environment, execute, results, run_folder_in
-from tests.runtime.loading.support import until
+from tests.runtime.loading.support import until, write
 from tests.runtime.web.support import hosted
 
 FILES = Path(__file__).parent / "providers"
@@ -115,3 +115,40 @@ async def test_a_pod_and_a_container_get_rendered_arguments(tmp_path):
         "pod": [[DAY], {"DAY": DAY}],
         "doubled": "2024031520240315",
     }
+
+
+FILLS_THE_VAULT = """
+import boto3, sys
+vault = boto3.client("secretsmanager", endpoint_url=sys.argv[1])
+vault.create_secret(Name="team/variables/stage", SecretString="prod")
+vault.create_secret(Name="airflow/connections/db", SecretString="postgres://me:of-prod-only@far/x")
+print("null")
+"""
+READS_THE_VAULT = """
+from airflow.sdk import DAG, BaseHook, Variable, task
+
+with DAG("vault"):
+    task(lambda: [Variable.get("stage"), Variable.get("other")], task_id="read")()
+
+    @task
+    def leak():
+        connection = BaseHook.get_connection("db")
+        raise ValueError(f"{connection.host} {connection.password}")
+
+    leak()
+"""
+
+
+async def test_a_providers_secrets_backend_is_asked_first(tmp_path, s3):
+    programs = environment("alone")
+    keys = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
+    keys |= {"AWS_DEFAULT_REGION": "us-east-1", "AWS_ENDPOINT_URL": s3}
+    await execute(programs / "python", "-c", FILLS_THE_VAULT, s3, home=tmp_path, **keys)
+    backend = "airflow.providers.amazon.aws.secrets.secrets_manager.SecretsManagerBackend"
+    arguments = json.dumps({"endpoint_url": s3, "variables_prefix": "team/variables"})
+    write(tmp_path / "airflow.cfg", f"[secrets]\nbackend = {backend}\nbackend_kwargs = {arguments}")
+    write(tmp_path / "dags/vault.py", READS_THE_VAULT)
+    variables = keys | {"AIRFLOW_VAR_STAGE": "dev", "AIRFLOW_VAR_OTHER": "dev"}
+    ended = (await run_folder_in(programs, tmp_path / "dags", variables))["vault"]
+    assert ended["tasks"]["read"]["xcom"]["return_value"] == ["prod", "dev"]
+    assert "far ***" in ended["logs"]["leak"] and "of-prod-only" not in ended["logs"]["leak"]
