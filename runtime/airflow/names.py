@@ -196,7 +196,7 @@ _NEW_IN_STANDARD = {
         ExternalTaskGroupFailedError""",
     ),
     "operators.hitl": _adapted(
-        "hitl", "ApprovalOperator HITLBranchOperator HITLEntryOperator HITLOperator"
+        "hitl", "ApprovalOperator HITLBranchOperator HITLEntryOperator HITLOperator request_input"
     ),
     "utils.skipmixin": _SKIP,
 }

@@ -49,7 +49,6 @@ NAMES: dict[str, str] = {
     "airflow.executors": "Name one of runtime's executors with `executor=`.",
     "airflow.listeners": "List the listener in a plugin's `listeners`.",
     "airflow.partition_mappers": _PARTITIONS,
-    "airflow.providers.standard.operators.hitl.request_input": "Use a HITLOperator task.",
     "airflow.providers.standard.sensors.asset": "Schedule the DAG on the asset.",
     "airflow.sdk.AssetAccessControl": "Any DAG may update any asset. Remove access_control.",
     "airflow.sdk.execution_time.context.NEVER_EXPIRE": f"There is no task state store. {_STATE}",

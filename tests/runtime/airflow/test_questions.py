@@ -6,10 +6,9 @@ from runtime import Changed, Conflict, InvalidInput, NotAllowed, Runtime
 from tests.runtime.loading.support import until, write
 
 FILE = """
-from airflow.providers.standard.operators.hitl import ApprovalOperator, HITLOperator
+from airflow.providers.standard.operators.hitl import ApprovalOperator, HITLOperator, request_input
 from airflow.sdk import DAG, Param, task
 from runtime.triggers.signal import ApprovalTrigger
-from runtime.airflow.hitl import request_input
 
 with DAG("choice"):
     HITLOperator(
