@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
-from runtime.stores.tables.dags import FILE, VERSION
+from runtime.stores.tables.dags import DAG, FILE, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.lineage import OWED
 from runtime.stores.tables.secrets import HIDDEN
@@ -27,6 +27,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         *dialect.create_table(FILE),
         # The commit that a version was loaded from.
         dialect.add_column(VERSION, "git_commit"),
+        # Only the machine that had a folder can tell that it is gone.
+        dialect.add_column(DAG, "host"),
         # A sign-in link names the port that the server really uses.
         *dialect.create_table(SERVER),
         # A backfill is cancelled with the one that cascaded to it, and keeps its outcome.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import socket
 from copy import copy
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
@@ -246,6 +247,7 @@ class Catalog:
         version, was_deployed = row.version, row.version > 0 and not row.retired
         spec = self._version(row, found)
         row.origin, row.file, row.retired = origin, source.path, False
+        row.host = socket.gethostname() if is_here else None
         row.parse_seconds = found.parse_seconds
         _describe(row, spec)
         core.assets.subscribe(dag, "\n".join(sorted(set(uris(spec.schedule.assets)))))

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import socket
 from collections.abc import Awaitable, Sequence
 from functools import partial
 from pathlib import Path
@@ -25,7 +26,7 @@ from runtime.errors import InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
 from runtime.loading.git import commit_of
 from runtime.sdk.decorators.dags import DAG
-from runtime.stores.queries.dags import deployed_files_by_origin, find_dag
+from runtime.stores.queries.dags import deployed_files_by_origin, find_dag, origins_loaded_on
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.tables.secrets import CONNECTION, VARIABLE
 
@@ -205,7 +206,8 @@ class Deployment:
                 await folder.loaded.wait()
             reports = [self._reports[folder.origin] for folder in folders]
             ids = {dag_id for folder in folders for dag_id in self._dags[folder.origin]}
-            for found in await asyncio.to_thread(list, left_behind(stored, reports, ids)):
+            local = await origins_loaded_on(PatientReader(self._session.db), socket.gethostname())
+            for found in await asyncio.to_thread(list, left_behind(stored, reports, ids, local)):
                 await self._hand_on(found)
         finally:
             self._loading = False

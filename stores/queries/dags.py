@@ -49,6 +49,11 @@ async def deployed_files(db: Reader) -> dict[str, str]:
     return dict[str, str](await db.fetch("SELECT dag_id, file FROM dag WHERE NOT retired"))
 
 
+async def origins_loaded_on(db: Reader, host: str) -> set[str]:
+    rows = await db.fetch("SELECT DISTINCT origin FROM dag WHERE host = ?", host)
+    return {origin for (origin,) in rows}
+
+
 async def deployed_files_by_origin(db: Reader) -> dict[str, dict[str, str]]:
     found: dict[str, dict[str, str]] = {}
     for origin, dag_id, file in await db.fetch(

@@ -33,6 +33,7 @@ class DagRow(Row):
     start_date: float | None = None  # A start that moves with the clock stays where it first was.
     start_seen_at: float = 0.0
     assets: str = ""  # The URIs that it is scheduled on, one a line.
+    host: str | None = None  # The machine on which a leader last loaded it.
 
 
 class VersionRow(Row):

@@ -2,7 +2,7 @@
 
 import shutil
 
-from runtime import Runtime
+from runtime import Client, Runtime
 from tests.runtime.loading.support import dag_file, write
 
 
@@ -29,3 +29,20 @@ async def test_other_folders_keep_their_dags_until_they_are_gone(sqlite_db, tmp_
         assert {"a", "b"} <= set(await deployed(sqlite_db, tmp_path / path))
     shutil.rmtree(tmp_path / "north")
     assert await deployed(sqlite_db, tmp_path / "south") == ["c"]
+
+
+async def test_a_folder_on_another_machine_keeps_its_dags_and_their_runs(sqlite_db, tmp_path):
+    write(tmp_path / "there/far.py", dag_file("far"))
+    write(tmp_path / "here/near.py", dag_file("near"))
+    async with Runtime(sqlite_db, tmp_path / "there") as rt:
+        await rt.loaded()
+    async with Client(sqlite_db) as client:
+        await client.session.db.transact([("UPDATE dag SET host = 'elsewhere'", ())])
+    (tmp_path / "there").rename(tmp_path / "unseen")
+    async with Runtime(sqlite_db, tmp_path / "here") as rt:
+        await rt.loaded()
+        assert not (await rt.get_dag("far")).retired
+        run = await rt.trigger("far")
+    (tmp_path / "unseen").rename(tmp_path / "there")
+    async with Runtime(sqlite_db, tmp_path / "there") as rt:
+        assert (await (await rt.get_run("far", run.run_id)).wait(60)).state == "success"
