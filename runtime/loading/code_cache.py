@@ -19,7 +19,7 @@ from runtime import airflow
 from runtime.airflow import children, finder
 from runtime.commands.load_report import FoundDag
 from runtime.errors import suggestion
-from runtime.loading import isolation, module_set, modules, objects, overlay
+from runtime.loading import isolation, module_set, modules, objects, overlay, spawned
 from runtime.loading.airflow_home import AirflowHome, plugin_modules
 from runtime.loading.failures import DagMissing, LoadFailed, describe_failure
 from runtime.loading.module_set import ModuleSet
@@ -150,6 +150,7 @@ class DagCodeCache:
         isolation.release_folders(folders)
         if not modules.has_folders():
             children.remove_from_path()
+            spawned.remove_from_path()
             overlay.uninstall()
             module_set.remove_finder()
 
@@ -212,6 +213,7 @@ class DagCodeCache:
     def _import(self, source: Source, files: StoredFiles) -> _Entry:
         if files.read or files.listings:
             overlay.install()
+        spawned.add_to_path()
         owner = ModuleSet(files) if self._owns_process else isolation.set_for(source, files)
         with self._watch.following(owner) if self._watch else nullcontext():
             plugins = plugin_modules(source, files) if source.airflow else []
@@ -224,6 +226,7 @@ class DagCodeCache:
             if home:
                 kept, refusals = home.admit(list(dags.values()))
                 dags = {dag.dag_id: dag for dag in kept if dag.dag_id not in refusals}
+        overlay.assign(files, dags.values())
         for dag_id, templates in files.templates.items():
             if dag_id in dags:
                 dags[dag_id].stored_templates = templates

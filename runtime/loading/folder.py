@@ -20,6 +20,7 @@ from runtime.loading import isolation
 from runtime.loading.capture import Capturer
 from runtime.loading.dag_owners import DagOwners, Result
 from runtime.loading.imports import Import
+from runtime.loading.links import FollowedLinks
 from runtime.loading.migration import Scanned, migration_of
 from runtime.loading.no_dags import without_dags
 from runtime.loading.parsers import Parsers
@@ -113,6 +114,7 @@ class _Loader:
         self._owners = owners
         self._parsers = Parsers()
         self._capturer = Capturer()
+        self._links = FollowedLinks()
         self._scanner = FolderScanner(path, settings, self._parsers)
         self._watcher: Watcher | None = None
         self._imports: dict[str, Import] = {}  # The latest of each file, maybe still under way.
@@ -161,10 +163,11 @@ class _Loader:
         for path in (self._imports.keys() | self._queue.keys()) - snapshot.plans.keys():
             self._abandon(path)
             self._imports.pop(path, None)
-        outdated = []
+        outdated, behind = [], self._links.left_behind(snapshot.target, snapshot.plans)
         for path in reversed(snapshot.plans):
             latest = self._imports.get(path)
-            if latest.is_outdated(snapshot) if latest else path not in self._queue:
+            is_due = latest.is_outdated(snapshot) if latest else path not in self._queue
+            if is_due or path in behind:
                 self._hurry(path)
                 outdated += [path] if latest else []
         self._many.update(outdated if len(outdated) >= _MANY else ())
@@ -257,7 +260,7 @@ class _Loader:
             await asyncio.sleep(0)  # Let it take its place before room is counted again.
 
     async def _import(self, latest: Import, before: Import | None) -> None:
-        path = latest.source.path
+        path, target = latest.source.path, self._snapshot.target
         try:
             result = await latest.run(self._parsers, self._capturer)
         except Exception as error:
@@ -271,6 +274,8 @@ class _Loader:
             # This process may hold helper modules that read what has just changed.
             isolation.outdate(latest.files.keys() - {path})
         del self._running[path]
+        if target != self._snapshot.root:
+            self._links.note(path, target, latest.files, result)
         self._owners.record(path, result)
         self._has_news.set()
         if latest.source.airflow:
@@ -278,7 +283,8 @@ class _Loader:
         if self._watcher and latest.warnings != (before.warnings if before else []):
             for warning in latest.warnings:
                 log.warning("%s", warning)
-        if any(digests.get(file) != seen for file, seen in latest.files.items()):
+        has_moved = target != self._snapshot.target
+        if has_moved or any(digests.get(file) != seen for file, seen in latest.files.items()):
             self._may_have_changed.set()
         if latest.may_pass_next_time and self._watcher:
             await asyncio.sleep(_RETRY)

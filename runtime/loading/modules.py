@@ -22,6 +22,9 @@ from runtime.sdk.workloads import Source
 
 RESERVED = sys.stdlib_module_names | {"__main__", "airflow", "runtime"}
 
+VERSION_ENTRY = os.path.join(os.path.dirname(__file__), "version")
+"""An entry of `sys.path` that is no folder: see `spawned.py`."""
+
 _lock = threading.Lock()
 _folders: dict[str, bool] = {}  # True if we put it on `sys.path`, False if the host had.
 _hosts_own: set[str] = set()  # The entries of `sys.path` that were there before a folder.
@@ -69,6 +72,10 @@ def release_folder(folder: str) -> None:
             sys.path.remove(folder)
 
 
+def folders_in_use() -> list[str]:
+    return list(_folders)
+
+
 def has_folders() -> bool:
     return bool(_folders)
 
@@ -85,7 +92,7 @@ def host_path() -> list[str]:
     return [
         entry
         for entry in sys.path
-        if entry != CHILD_PATH
+        if entry not in (CHILD_PATH, VERSION_ENTRY)
         if not is_in_folder(os.path.join(entry, ""), also_the_hosts=False) or entry in _hosts_own
     ]
 

@@ -1,7 +1,8 @@
 """Gives a version's code the files that its import read, at their live paths.
 
 Python has no hook for this, so its functions for files are wrapped, from when the first version
-with such files is loaded. They act as ever for any other caller and any other path.
+with such files is loaded. They act as ever for any other caller and any other path. A file that a
+task changes is data from then on, and tasks get the live one (`written.py`).
 """
 
 from __future__ import annotations
@@ -11,27 +12,44 @@ import functools
 import glob
 import io
 import os
+import pkgutil
+import stat
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Collection, Iterable, Iterator
 from importlib.machinery import SourceFileLoader
 from typing import Any
 
-from runtime.loading.module_set import is_importing, running_set
+from runtime.loading import written
+from runtime.loading.module_set import ModuleSet, is_importing, running_set, set_of
 from runtime.loading.stored_files import StoredFiles
+from runtime.sdk.model.context import current_context
 
 _originals: list[tuple[object, str, Any]] = []
+_read_by_dag: dict[int, set[str]] = {}  # By the DAG's id().
 
 
 class _Wrapped:
     """Like the built-in that it stands for, it does not become a method in a class that has it."""
 
     def __init__(self, wrapper: Any, original: Any) -> None:
-        self._call = functools.partial(wrapper, original)
+        self._call, self._original = functools.partial(wrapper, original), original
         functools.update_wrapper(self, original)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        """`shutil` looks for it in `os.supports_follow_symlinks` and the like."""
+        return (other._original if isinstance(other, _Wrapped) else other) is self._original
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        name = self._original.__name__
+        return pkgutil.resolve_name, ("io:open" if name == "open" else f"os:{name}",)
 
 
 def install() -> None:
@@ -46,8 +64,10 @@ def install() -> None:
         (io, "open", _open),
         (sys.modules["_io"], "open", _open),  # By this one `runpy` reads.
         (os, "stat", _stat),
+        (os, "lstat", _stat_of_live),
         (os, "listdir", _listdir),
         (os, "scandir", _scandir),
+        *((os, name, _change) for name in ("remove", "unlink", "rmdir", "rename", "replace")),
     ):
         original = getattr(owner, name)
         _originals.append((owner, name, original))
@@ -61,25 +81,59 @@ def uninstall() -> None:
         setattr(*_originals.pop())
 
 
-def _locate(path: object) -> tuple[StoredFiles, str] | None:
+def assign(files: StoredFiles, dags: Iterable[object]) -> None:
+    """DAGs that share helpers share a set, but each gets only what its own version read."""
+    for dag in dags if files.read else ():
+        if id(dag) not in _read_by_dag:
+            weakref.finalize(dag, _read_by_dag.pop, id(dag))
+        _read_by_dag.setdefault(id(dag), set()).update(files.read)
+
+
+def read_by_caller(owner: ModuleSet) -> Collection[str]:
+    context = None if owner is ModuleSet.sole else current_context.get(None)
+    if context is None or set_of(context.session.dag) is not owner:
+        return owner.files.read
+    return _read_by_dag.get(id(context.session.dag), ())
+
+
+def _locate(path: object) -> tuple[ModuleSet, str] | None:
     owner = running_set()
     if owner is None or not (owner.files.read or owner.files.listings):
         return None
     if not isinstance(path, str | os.PathLike):
         return None
     place = owner.files.place(os.fsdecode(path))
-    return (owner.files, place) if place else None
+    return (owner, place) if place else None
 
 
 def _stored(path: object) -> bytes | None:
-    found = _locate(path)
-    return found[0].read.get(found[1]) if found else None
+    if not (found := _locate(path)) or found[1] not in read_by_caller(found[0]):
+        return None
+    files, place = found[0].files, found[1]
+    # An import must give the version's graph, whatever its tasks have done to the file.
+    is_data = not is_importing.get() and written.is_noted(files.root, place)
+    return None if is_data else files.read.get(place)
+
+
+def _note_change(path: object, *, may_be_folder: bool = False) -> None:
+    """Who changes a file must see the change, and so must the tasks after it."""
+    if not (found := _locate(path)):
+        return
+    files, changed = found[0].files, found[1]
+    places = [changed] if changed in files.read else []
+    if may_be_folder and changed in files.folders:
+        places += [place for place in files.read.copy() if place.startswith(f"{changed}/")]
+    for place in places:
+        if is_importing.get():
+            files.read.pop(place, None)
+        else:
+            written.note(files.root, place)
 
 
 def _listed(path: object) -> list[str] | None:
     """A task that lists a folder wants what is there now, so only an import gets the old list."""
     found = _locate(path) if is_importing.get() else None
-    return found[0].listings.get(found[1]) if found else None
+    return found[0].files.listings.get(found[1]) if found else None
 
 
 def _descriptor(data: bytes) -> int:
@@ -89,29 +143,50 @@ def _descriptor(data: bytes) -> int:
     else:
         fd, name = tempfile.mkstemp()
         os.unlink(name)
+    os.fchmod(fd, 0o600)  # A copy of it gets this mode.
     os.pwrite(fd, data, 0)
     return fd
 
 
 def _open(original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kw: Any) -> Any:
-    if (found := _locate(file)) and (data := found[0].read.get(found[1])) is not None:
+    if (data := _stored(file)) is not None:
         if not set(mode) <= set("rbt"):
-            found[0].read.pop(found[1], None)  # Who writes a file must read what was written.
-        elif len(args) < 6 and not kw.get("opener"):
+            opened = original(file, mode, *args, **kw)
+            _note_change(file)
+            return opened
+        if len(args) < 6 and not kw.get("opener"):
             kw["opener"] = lambda *_: _descriptor(data)
     return original(file, mode, *args, **kw)
 
 
+def _change(original: Callable[..., None], /, *args: Any, **kw: Any) -> None:
+    original(*args, **kw)
+    if all(value is None for name, value in kw.items() if name.endswith("dir_fd")):
+        for path in (*args, *kw.values()):
+            _note_change(path, may_be_folder=True)
+
+
+def _stat_of_stored(data: bytes) -> os.stat_result:
+    with io.FileIO(_descriptor(data)) as file:
+        return os.fstat(file.fileno())
+
+
+def _stat_of_live(original: Callable[..., os.stat_result], path: Any, **kw: Any) -> os.stat_result:
+    """With the size of what `open` gives, since `tarfile` and uploads read just that much."""
+    live = original(path, **kw)
+    data = _stored(path) if stat.S_ISREG(live.st_mode) and kw.get("dir_fd") is None else None
+    return live if data is None or len(data) == live.st_size else _stat_of_stored(data)
+
+
 def _stat(original: Callable[..., os.stat_result], path: Any, **kw: Any) -> os.stat_result:
     try:
-        return original(path, **kw)
+        return _stat_of_live(original, path, **kw)
     except (FileNotFoundError, NotADirectoryError):
         found = None if kw.get("dir_fd") else _locate(path)
-        if found and (data := found[0].read.get(found[1])) is not None:
-            with io.FileIO(_descriptor(data)) as file:
-                return os.fstat(file.fileno())
+        if found and (data := _stored(path)) is not None:
+            return _stat_of_stored(data)
         if found and is_importing.get():
-            if found[1] in found[0].folders:
+            if found[1] in found[0].files.folders:
                 return original("/")
             if os.path.basename(found[1]) in (_listed(os.path.dirname(path)) or ()):
                 return original(__file__)

@@ -27,6 +27,7 @@ class Snapshot:
     """A folder as one scan saw it, with the plan for importing each file."""
 
     root: str
+    target: str  # Where the root leads, if it goes through a link.
     is_file: bool
     listing: tree.Listing
     stamps: dict[str, Stamp | None]
@@ -66,6 +67,7 @@ class FolderScanner:
         path = self._path
         is_file = os.path.isfile(path) or (path.endswith(".py") and not os.path.isdir(path))
         root = os.path.dirname(path) if is_file else path
+        target = os.path.realpath(root)
         listing = tree.list_file(path) if is_file else tree.list_folder(path)
         # An archive that is half written has broken files, not none: its DAGs must go on.
         for error in listing.refused.copy():
@@ -81,7 +83,8 @@ class FolderScanner:
             self._facts[path] = replace(self._facts[path], must_run=True)  # It was asked for.
         plans, verdict = make_plans(graph, listing, self._settings.airflow)
         outdated = [file for file in graph.nodes if self._surveyed.get(file) != digests[file]]
-        return Snapshot(root, is_file, listing, stamps, digests, plans, verdict, graph), outdated
+        snapshot = Snapshot(root, target, is_file, listing, stamps, digests, plans, verdict, graph)
+        return snapshot, outdated
 
     async def _survey(self, paths: list[str]) -> None:
         found: list[Facts | None] = [None] * len(paths)

@@ -1,0 +1,135 @@
+"""Files that an import read are stored. Tasks that change them, and the host, get the truth."""
+
+import os
+import pickle
+import shutil
+
+import pytest
+
+from runtime import Runtime
+from tests.runtime.loading.support import until, write
+from tests.runtime.loading.test_stored_code import deployed, finished, flow, waiting
+
+CHANGES = """
+import os, pathlib, shutil
+from runtime.sdk import DAG, SignalSensor, task
+DATA = pathlib.Path(__file__).parent / "data"
+NAMES = "appended", "replaced", "removed", "moved", "old/swept"
+SEEN = [(DATA / name).read_text() for name in NAMES if (DATA / name).exists()], os.listdir(DATA)
+with DAG("flow"):
+    @task(executor={writer!r})
+    def change():
+        with open(DATA / "appended", "a") as file:
+            file.write("2")
+        (DATA / "draft").write_text("3")
+        os.replace(DATA / "draft", DATA / "replaced")
+        (DATA / "removed").unlink()
+        shutil.move(DATA / "moved", DATA / "done")
+        shutil.rmtree(DATA / "old")
+    @task(executor={reader!r})
+    def look():
+        texts = [(DATA / name).read_text() for name in NAMES if (DATA / name).exists()]
+        return [texts, sorted(os.listdir(DATA))]
+    change() >> SignalSensor(task_id="go", name="go") >> look()
+"""
+
+
+def swap(release):
+    release.with_name("next").symlink_to(release)
+    release.with_name("next").replace(release.with_name("dags"))
+
+
+@pytest.mark.parametrize(("writer", "reader"), [("thread", "process"), ("process", "thread")])
+async def test_a_task_sees_what_an_earlier_one_did_to_a_stored_file(
+    sqlite_db, tmp_path, writer, reader
+):
+    for name in ("appended", "replaced", "removed", "moved", "old/swept"):
+        write(tmp_path / "dags/data" / name, "1")
+    write(tmp_path / "dags/flow.py", CHANGES.format(writer=writer, reader=reader))
+    async with Runtime(sqlite_db, tmp_path / "dags", shutdown_grace=0) as rt:
+        run = await waiting(rt)
+    async with Runtime(sqlite_db, tmp_path / "dags") as rt:
+        await rt.signal("go", dag_id="flow", run_id=run.run_id)
+        run = await (await rt.get_run("flow", run.run_id)).wait(60)
+        assert await run.xcom("look") == [["12", "3"], ["appended", "done", "replaced"]]
+
+
+async def test_a_stored_file_has_the_size_of_its_contents(sqlite_db, tmp_path):
+    word = write(tmp_path / "dags/word.txt", "old")
+    body = "return f'{WORD.read_text()} {os.path.getsize(WORD)} {WORD.lstat().st_size}'"
+    flow(word.parent, body, "WORD = HERE / 'word.txt'\nWORD.read_text()")
+    async with Runtime(sqlite_db, word.parent) as rt:
+        run = await waiting(rt)
+        write(word, "longer")
+        await deployed(rt, 2)
+        assert await finished(rt, run) == {"old 3 3"}
+
+
+async def test_what_one_dag_read_is_live_for_another_and_for_the_host(sqlite_db, tmp_path):
+    dags = tmp_path / "dags"
+    word = write(dags / "word.txt", "old")
+    write(dags / "helper.py", "def word(here): return (here.parent / 'word.txt').read_text()")
+    flow(dags / "a", "return WORD", "import helper\nWORD = helper.word(HERE)", dag_id="a")
+    flow(dags / "b", "return helper.word(HERE)", "import helper", dag_id="b")
+    async with Runtime(sqlite_db, dags) as rt:
+        for dag_id in ("a", "b"):
+            assert await finished(rt, await waiting(rt, dag_id)) == {"old"}
+        (dags / "a/flow.py").unlink()
+        write(word, "new")
+        assert await finished(rt, await waiting(rt, "b")) == {"new"}
+
+        assert word.read_text() == "new"
+        (tmp_path / "link").symlink_to(word)
+        shutil.copy2(tmp_path / "link", tmp_path / "copy", follow_symlinks=False)
+        assert pickle.loads(pickle.dumps([open, os.stat])) == [open, os.stat]
+
+
+async def test_a_python_that_a_task_spawns_has_the_runs_version(sqlite_db, tmp_path):
+    helper = """
+        import multiprocessing, pathlib
+        READ = pathlib.Path(__file__).with_name("word.txt").read_text()
+        def words():
+            import late
+            return " ".join([%r, READ, late.WORD])
+        def ask():
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.apply(words)
+    """
+
+    def release(word):
+        write(tmp_path / word / "helper.py", helper % word)
+        write(tmp_path / word / "late.py", f"WORD = {word!r}")
+        write(tmp_path / word / "word.txt", word)
+        flow(tmp_path / word, "return helper.ask()", "import helper")
+        swap(tmp_path / word)
+
+    release("old")
+    async with Runtime(sqlite_db, tmp_path / "dags") as rt:
+        run = await waiting(rt)
+        release("new")
+        await deployed(rt, 2)
+        assert await finished(rt, run) == {"old old old"}
+
+
+async def test_a_swapped_link_reaches_files_that_resolve_their_path(sqlite_db, tmp_path):
+    top, read = "HERE = HERE.resolve()\n", "(HERE / 'word.txt').read_text()"
+    for word in ("old", "new"):
+        for dag_id in ("at_import", "in_task"):
+            write(tmp_path / word / dag_id / "word.txt", word)
+        flow(
+            tmp_path / word / "at_import", "return WORD", f"{top}WORD = {read}", dag_id="at_import"
+        )
+        flow(tmp_path / word / "in_task", f"return {read}", top, dag_id="in_task")
+    swap(tmp_path / "old")
+    async with Runtime(sqlite_db, tmp_path / "dags") as rt:
+        old = await waiting(rt, "at_import")
+        assert await finished(rt, await waiting(rt, "in_task")) == {"old"}
+        swap(tmp_path / "new")
+        await deployed(rt, 2, "at_import")
+        assert await finished(rt, await waiting(rt, "at_import")) == {"new"}
+        assert await finished(rt, old) == {"old"}
+
+        async def reads_the_new_release():
+            return await finished(rt, await waiting(rt, "in_task")) == {"new"}
+
+        await until(reads_the_new_release)
