@@ -93,7 +93,8 @@ async def test_trigger_text_is_bound_quoted_or_refused(db, connection, tmp_path)
     (tmp_path / "add.sql").write_text("INSERT INTO t VALUES ({{ params.x | quote }});")
     await run_sql(connection, "CREATE TABLE t (v text)")
     with DAG("d", default_args={"conn_id": "c"}, template_searchpath=tmp_path) as dag:
-        SQLOperator(task_id="bare", sql="INSERT INTO t VALUES ('{{ params.x }}')")
+        SQLOperator(task_id="bare", sql="INSERT INTO t VALUES ({{ params.x }})")
+        SQLOperator(task_id="in_quotes", sql="SELECT '{{ params.x }}'")
         SQLOperator(
             task_id="safe",
             sql=["add.sql", "INSERT INTO t VALUES (:x)", "SELECT v FROM t"],
@@ -103,6 +104,7 @@ async def test_trigger_text_is_bound_quoted_or_refused(db, connection, tmp_path)
         await rt.set_connection("c", db)
         run = await (await rt.trigger("d", conf={"x": text})).wait()
         assert "parameters=" in str((await run.task("bare")).error)
+        assert await run.xcom("in_quotes") == [(text,)]
         assert await run.xcom("safe") == [(text,), (text,)]
     assert await run_sql(connection, "SELECT count(*) FROM t") == [(2,)]
 
