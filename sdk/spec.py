@@ -207,7 +207,7 @@ class ParamSpec(Spec, frozen=True):
 class DeadlineSpec(Spec, frozen=True):
     """A callback is due if the run is unfinished `after` seconds past the reference."""
 
-    reference: Literal["logical_date", "queued_at", "epoch"]
+    reference: Literal["logical_date", "queued_at", "epoch", "due_at"]  # The last: if scheduled.
     after: float
     is_async: bool = False
 

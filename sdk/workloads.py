@@ -240,6 +240,7 @@ class Failed(Struct, tag="failed", array_like=True):
     xcoms: tuple[XCom, ...] = ()
     label: str | None = None
     as_ran: AsRan | None = None
+    delay: float | None = None  # Until the next try, if a retry policy has chosen it.
 
 
 class Rescheduled(Struct, tag="rescheduled", array_like=True, gc=False):

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from runtime import sdk
+from runtime.airflow import slas
 from runtime.airflow.context import KEYS_OF_2
 from runtime.airflow.instance import DagRun, TaskInstance
 from runtime.airflow.keywords import modernise
 from runtime.airflow.unsupported import CONTEXT_KEYS, LeavesOut
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
+from runtime.sdk.model.operator import as_list
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import no_effect
@@ -60,6 +62,9 @@ class DAG(LeavesOut, sdk.DAG):
                 no_effect(f"DAG {dag_id!r} sets {name}, which has no effect.", semantics)
         for message in semantics.not_followed:
             no_effect(message, semantics)
+        self.follows_slas = semantics.airflow == 2  # Airflow 3 has dropped them.
+        if self.follows_slas:
+            self.sla_miss_callback = options.pop("sla_miss_callback", None)
         if concurrency is not None:
             options["max_active_tasks"] = concurrency
         if fail_stop is not None:
@@ -77,6 +82,14 @@ class DAG(LeavesOut, sdk.DAG):
         if self.start_date:
             self._written_zone = self.timezone_name
         self.start_date, self.end_date = self._in_utc(self.start_date), self._in_utc(self.end_date)
+
+    @property
+    def deadline(self) -> list[sdk.DeadlineAlert]:
+        return [*self._own_deadlines, *slas.deadlines(self.tasks if self.follows_slas else [])]
+
+    @deadline.setter
+    def deadline(self, alerts: list[sdk.DeadlineAlert]) -> None:
+        self._own_deadlines = as_list(alerts)
 
     def own_timezone(self) -> str | None:
         return self._written_zone or super().own_timezone()

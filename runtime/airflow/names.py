@@ -121,6 +121,10 @@ _SDK = {
     "definitions.edges": _LABELS,
     "definitions.mappedoperator": _MAPPED,
     "definitions.param": _PARAMS,
+    "definitions.retry_policy": _from(
+        "sdk.model.retry_policy",
+        "ExceptionRetryPolicy RetryAction RetryDecision RetryPolicy RetryRule",
+    ),
     "definitions.taskgroup": _sdk("TaskGroup"),
     "definitions.template": _sdk("literal"),
     "definitions.variable": _VARIABLE,

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 _DATABASE = "There is no Airflow database. Use runtime.Client, or the `runtime` command."
 _WEB = "Airflow's web server and its plugins are not run. See the REST API."
 _SUBDAGS = "Use a TaskGroup."
-_DEADLINES = "Use DAG(deadline=DeadlineAlert(...))."
+_DEADLINES = "Misses are not stored. The DAG's sla_miss_callback is told of each."
 _PARTITIONS = "Assets have no partitions. Put the key in the event's `extra`."
-_RETRIES = "Use `retries`, and raise AirflowFailException where a retry cannot help."
+_RETRIES = "Subclass RetryPolicy, and ask each policy in its `evaluate`."
 _STATE = "Keep the state in a Variable, under a key made from ti.idempotency_key."
 _INTERNAL = "Do without it, or keep this DAG on Airflow."
 _TRIGGER = "Use TriggerDagRunOperator, or runtime.Client."
@@ -42,7 +42,7 @@ NAMES: dict[str, str] = {
         PartitionedAtRuntime""",
         _PARTITIONS,
     ),
-    **_each("airflow.sdk.", "ExceptionRetryPolicy RetryAction RetryPolicy RetryRule", _RETRIES),
+    **_each("airflow.sdk.", "ChainRetryPolicy", _RETRIES),
     "airflow.api": _TRIGGER,
     "airflow.kubernetes": "Install apache-airflow-providers-cncf-kubernetes 7.4 or later.",
     "airflow.contrib": "Airflow 2 moved these into provider packages. Import them from there.",

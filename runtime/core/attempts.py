@@ -189,7 +189,14 @@ class Attempts:
             self.push(instance, outcome.xcoms)
             instance.ensure_detail().label = outcome.label
             if isinstance(outcome, Failed):
-                self.fail(instance, outcome.error, at, retry=outcome.retry, as_ran=outcome.as_ran)
+                self.fail(
+                    instance,
+                    outcome.error,
+                    at,
+                    retry=outcome.retry,
+                    as_ran=outcome.as_ran,
+                    delay=outcome.delay,
+                )
             else:
                 self.skip(instance, outcome.reason, at, outcome.as_ran)
         else:
@@ -224,6 +231,7 @@ class Attempts:
         at: float,
         *,
         retry: bool = True,
+        delay: float | None = None,
         as_ran: AsRan | None = None,
     ) -> None:
         core, spec, detail = self._core, instance.task.indexed.spec, instance.ensure_detail()
@@ -243,7 +251,7 @@ class Attempts:
             return
         self.archive(instance, FAILED, at)
         instance.state, instance.ended_at = UP_FOR_RETRY, at
-        detail.wake_at = at + retry_delay(spec, failures)
+        detail.wake_at = at + (retry_delay(spec, failures) if delay is None else delay)
         instance.timer = core.timers.add(detail.wake_at, self.offer, instance)
         core.callbacks.for_task(instance, "retry", as_ran)
 

@@ -279,6 +279,7 @@ def _deadlines(run: LiveRun) -> dict[int, float]:
     """The moments of those not missed yet, by position."""
     row, missed = run.row, run.detail.missed_deadlines if run.detail else ()
     references = {"logical_date": row.logical_date, "queued_at": row.created_at, "epoch": 0.0}
+    references["due_at"] = row.run_after if row.kind == "scheduled" else None
     return {
         position: reference + deadline.after
         for position, deadline in enumerate(run.dag_index.spec.deadlines)

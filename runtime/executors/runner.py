@@ -86,7 +86,7 @@ class Attempt:
         workload, context = runtime.workload, Context(runtime)
         current_channel.set(runtime.channel)
         current_context.set(context)
-        if workload.source.airflow:  # For what the task builds, such as an asset.
+        if runtime.dag.semantics.normalises_asset_uris:  # Also those that the task builds.
             current_semantics.set(runtime.dag.semantics)
         if workload.announce:
             runtime.channel.tell(Began())
@@ -118,7 +118,9 @@ class Attempt:
         except BaseException as error:
             retry = not isinstance(error, _NOT_RETRIED)
             described, left = self._report(error), self._left_for("failure", "retry", error=error)
-            return Failed(described, retry, self._unsent(), self._label_if_possible(context), left)
+            retry, delay = self._ask_retry_policy(error, context) if retry else (False, None)
+            label = self._label_if_possible(context)
+            return Failed(described, retry, self._unsent(), label, left, delay)
         finally:
             if self._is_killed:
                 runtime.send_held()
@@ -236,6 +238,28 @@ class Attempt:
         if task is None or not any(callbacks_of(task, kind) for kind in kinds):
             return None
         return as_ran.capture(dag.get_task(self._runtime.workload.task_id or ""), task, error)
+
+    def _ask_retry_policy(
+        self, error: BaseException, context: Context
+    ) -> tuple[bool, float | None]:
+        """Whether another try may follow, and after how long. A broken policy changes nothing."""
+        runtime, task = self._runtime, self._runtime.task
+        if task is None or task.retry_policy is None:
+            return True, None
+        try:
+            decision = task.retry_policy.evaluate(
+                exception=error,
+                try_number=runtime.workload.try_number,
+                max_tries=getattr(context["ti"], "max_tries", task.retries),
+                context=context,
+            )
+            action, delay = decision.action.value, decision.retry_delay
+            runtime.channel.tell(Log(f"Retry policy: {action}. {decision.reason or ''}\n"))
+            is_delayed = action == "retry" and delay is not None
+            return action != "fail", to_seconds(delay or 0) if is_delayed else None
+        except Exception as failure:
+            self._report(failure)
+            return True, None
 
     def _deferred(self, request: TaskDeferred) -> Deferred:
         trigger = request.trigger

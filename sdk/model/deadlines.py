@@ -23,7 +23,7 @@ class DeadlineReference:
     DAGRUN_LOGICAL_DATE: ClassVar[DeadlineReference]
     DAGRUN_QUEUED_AT: ClassVar[DeadlineReference]
 
-    kind: Literal["logical_date", "queued_at", "epoch"]
+    kind: Literal["logical_date", "queued_at", "epoch", "due_at"]
     date: datetime | None = None
 
     @classmethod

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from runtime.sdk.model.groups import TaskGroup
     from runtime.sdk.model.mapped_operator import OperatorPartial
     from runtime.sdk.model.preparing import RenderPlan
+    from runtime.sdk.model.retry_policy import RetryPolicy
     from runtime.triggers.base import BaseTrigger
 
 Callback = Callable[["Context"], object]
@@ -61,6 +62,8 @@ class BaseOperator(TaskNode):
     """What each try needs, worked out once."""
     inputs_digest: str | None = None  # Of what other tasks give it, once a worker has asked.
     is_replaced = False  # A test has given it another body.
+    sla: timedelta | None = None
+    retry_policy: RetryPolicy | None = None
     is_formatted = False  # Its output was put in an f-string.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -129,7 +132,7 @@ class BaseOperator(TaskNode):
         sla: timedelta | None = None,
         resources: Mapping[str, Any] | None = None,
         run_as_user: str | None = None,
-        retry_policy: object = None,
+        retry_policy: RetryPolicy | None = None,
     ) -> None:
         check_id("task", task_id)
         group = scope.group_for(dag, task_group)
@@ -181,10 +184,15 @@ class BaseOperator(TaskNode):
         self.doc, self.doc_md, self.doc_rst = doc, doc_md, doc_rst
         self.doc_json, self.doc_yaml = doc_json, doc_yaml
         self._logger_name = logger_name
-        if run_as_user or retry_policy or wait_for_past_depends_before_skipping:
+        if retry_policy is not None:
+            if not hasattr(retry_policy, "evaluate"):
+                raise ArgumentError(f"The retry_policy of task {task_id!r} must be a RetryPolicy.")
+            self.retry_policy = retry_policy
+        if sla and group and group.dag.follows_slas:
+            self.sla, sla = as_span("sla", sla), None
+        if run_as_user or wait_for_past_depends_before_skipping:
             self._refuse(
                 run_as_user=run_as_user,
-                retry_policy=retry_policy,
                 wait_for_past_depends_before_skipping=wait_for_past_depends_before_skipping,
             )
         if sla or resources or ignore_first_depends_on_past or not allow_nested_operators:

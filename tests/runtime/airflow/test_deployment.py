@@ -5,6 +5,7 @@ import json
 import pytest
 
 from runtime import Runtime
+from runtime.testing import VirtualClock
 from tests.runtime.airflow.running import outcome, results, run_folder
 from tests.runtime.loading.support import scan, until, write
 
@@ -247,3 +248,58 @@ async def test_a_secrets_backend_comes_first_and_its_failure_is_no_absence(home,
     assert ended["tasks"]["read"]["xcom"]["return_value"] == ["prod", "dev"]
     assert "the safe is shut" in ended["logs"]["shut"]
     assert "new ***" in ended["logs"]["leak"] and "hunter2" not in ended["logs"]["leak"]
+
+
+WITH_SLAS = """
+from datetime import datetime, timedelta
+from airflow import DAG
+from airflow.operators.empty import EmptyOperator
+from airflow.sensors.date_time import DateTimeSensor
+
+def missed(dag, task_list, blocking_task_list, slas, blocking_tis):
+    with open(__file__ + ".missed", "a") as file:
+        print(task_list, [sla.task_id for sla in slas], len(blocking_tis), file=file)
+
+with DAG("slas", schedule="@daily", start_date=datetime(2030, 1, 1), sla_miss_callback=missed,
+         is_paused_upon_creation=False, default_args={"sla": timedelta(hours=1)}):
+    never = DateTimeSensor(task_id="slow", target_time="2040-01-01", sla=timedelta(hours=9))
+    EmptyOperator(task_id="quick") >> never >> EmptyOperator(task_id="late")
+"""
+
+
+async def test_an_sla_counts_from_when_a_scheduled_run_was_due(home, sqlite_db):
+    file, clock = write(home / "dags/slas.py", WITH_SLAS), VirtualClock("2030-01-02T00:30:00Z")
+    missed = file.with_suffix(".py.missed")
+    async with Runtime(sqlite_db, [file], airflow=2, clock=clock) as rt:
+        await rt.loaded()
+        await clock.advance(29 * 60)
+        assert not missed.exists()
+        await clock.advance(2 * 60)
+        await until(lambda: missed.read_text().endswith("\n"))
+    assert missed.read_text() == "late on 2030-01-01T00:00:00+00:00 ['late'] 2\n"
+
+
+WITH_A_RETRY_POLICY = """
+from datetime import timedelta
+from airflow.sdk import DAG, ExceptionRetryPolicy, RetryAction, RetryRule, task
+
+policy = ExceptionRetryPolicy([
+    RetryRule("builtins.LookupError", RetryAction.FAIL, reason="it will stay away"),
+    RetryRule(OSError, retry_delay=timedelta(0)),
+])
+
+@task(retries=1, retry_delay=timedelta(days=1), retry_policy=policy)
+def flaky(kind, ti=None):
+    if ti.try_number == 1:
+        raise {"key": KeyError, "net": ConnectionError}[kind]()
+
+with DAG("retrying"):
+    flaky.expand(kind=["key", "net"])
+"""
+
+
+async def test_a_retry_policy_chooses_whether_and_when_to_try_again(home):
+    write(home / "dags/retrying.py", WITH_A_RETRY_POLICY)
+    ended = (await run_folder(home / "dags"))["retrying"]
+    assert [task["state"] for task in ended["tasks"].values()] == ["failed", "success"]
+    assert "it will stay away" in ended["logs"]["flaky[0]"]

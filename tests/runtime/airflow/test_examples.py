@@ -15,7 +15,6 @@ MISSING = {
     "example_asset_sensor": "airflow.providers.standard.version_compat",
     "example_asset_state_store": "asset_state_store",
     "example_custom_weight": "airflow.task",
-    "example_retry_policy": "RetryRule",
     "example_task_state_store": "task_state_store",
     "example_task_state_store_async": "task_state_store",
     "example_task_state_store_mapped": "task_state_store",

@@ -238,7 +238,7 @@ async def test_check_reports_all_that_a_folder_needs(tmp_path):
         tmp_path / "dags/fine.py",
         """
         from airflow import DAG
-        dag = DAG("fine", schedule_interval=None, sla_miss_callback=print)
+        dag = DAG("fine", schedule_interval=None, default_view="graph")
         def later():
             from airflow.utils.session import provide_session
         """,
@@ -257,4 +257,4 @@ async def test_check_reports_all_that_a_folder_needs(tmp_path):
     )
     assert "SubDagOperator" in subdag and "TaskGroup" in subdag
     assert "provide_session" in session and "runtime.Client" in session
-    assert warning.startswith("fine.py:3: ") and "sla_miss_callback" in warning
+    assert warning.startswith("fine.py:3: ") and "default_view" in warning
