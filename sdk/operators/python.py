@@ -43,12 +43,15 @@ class CallsFunction(BaseOperator):
             self.template_ext = tuple(templates_exts)
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        function, given = self.python_callable, self.op_kwargs
+        return context_keywords(self.python_callable, self.op_args, self._given(), context)
+
+    def _given(self) -> Mapping[str, Any]:
+        given: Mapping[str, Any] = self.op_kwargs
         if given and not self.dag_semantics.refuse_unused_op_kwargs:
-            parameters = parameters_of(function)
+            parameters = parameters_of(self.python_callable)
             if not parameters.takes_any_keyword:
-                given = {name: given[name] for name in parameters.keywords if name in given}
-        return context_keywords(function, self.op_args, given, context)
+                return {name: given[name] for name in parameters.keywords if name in given}
+        return given
 
     def call(self, context: Mapping[str, Any]) -> Any:
         """Call the function. If it is async, the result is still to be awaited."""

@@ -88,7 +88,7 @@ class _ForeignPython(RunsPrograms, PythonOperator):
         raise NotImplementedError
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        function, given = self.python_callable, self.op_kwargs
+        function, given = self.python_callable, self._given()
         parameters = parameters_of(function)
         wanted = _PORTABLE_KEYS if parameters.takes_any_keyword else parameters.keywords
         portable = {n: context[n] for n in wanted if n in _PORTABLE_KEYS and n in context}

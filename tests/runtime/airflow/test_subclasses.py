@@ -7,7 +7,8 @@ from tests.runtime.airflow.running import environment, execute, results, run_fol
 from tests.runtime.loading.support import write
 
 HABITS = """
-from airflow.providers.standard.operators.python import PythonOperator
+import sys
+from airflow.providers.standard.operators.python import ExternalPythonOperator, PythonOperator
 from airflow.providers.standard.sensors.external_task import ExternalTaskSensor
 from airflow.sdk import DAG, BaseNotifier, TaskGroup, task
 
@@ -48,6 +49,14 @@ with DAG("habits", default_args={"retries": "2", "params": {"table": "shared"}})
     PythonOperator(task_id="changed", python_callable=show).params["table"] = "own"
     PythonOperator(task_id="same", python_callable=show)
 
+def double(n):
+    return 2 * n
+
+with DAG("unused"):
+    ExternalPythonOperator(
+        task_id="a", python=sys.executable, python_callable=double, op_kwargs={"n": 2, "other": 1}
+    )
+
 with DAG("missing"):
     Optional(task_id="wait", external_dag_id="absent", check_existence=True, poke_interval=0.01)
 """
@@ -82,6 +91,7 @@ async def test_overrides_are_called_and_later_changes_count(tmp_path):
     tasks = ended["habits"]["tasks"]
     assert tasks["waits"]["xcom"] == {"checks": 2, "external_run_ids": ["by_hand"]}
     assert tasks["around"]["xcom"]["note"] == "to ops"
+    assert results(ended["unused"]) == {"a": 4}
     assert "there is no such DAG" in ended["missing"]["logs"]["wait"]
 
 
