@@ -5,7 +5,7 @@ SEED ?= 1
 EXTRAS := $(VENV)/.extras
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo docs test test-standby lint format soak simulate bench
+.PHONY: demo docs test test-standby lint format soak simulate bench surface floors
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
@@ -35,6 +35,14 @@ soak: $(EXTRAS)
 
 simulate: $(EXTRAS)
 	$(BIN)/python -m tests.simulation --first $(SEED) --seeds 10000
+
+surface: $(EXTRAS)
+	$(BIN)/python -m tests.surface.providers
+	.ci/airflow
+	$(BIN)/pytest tests/surface/add_ons.py
+
+floors: $(EXTRAS)
+	PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" .ci/floors $(ARGS)
 
 bench: $(EXTRAS)
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python benchmarks/compare.py $(ARGS)

@@ -16,6 +16,7 @@ from runtime.airflow.providers import ProvidersManager
 from runtime.sdk.exceptions import AirflowConfigException
 from runtime.sdk.model.context import current_context
 from runtime.sdk.protocol import current_channel
+from runtime.sdk.support.semantics import current_semantics
 
 
 def _cfg() -> Cfg:
@@ -40,6 +41,7 @@ _DEFAULTS: dict[tuple[str, str], Callable[[], str]] = {
     ("email", "email_conn_id"): lambda: "smtp_default",
     ("email", "ssl_context"): lambda: "default",
     ("operators", "default_deferrable"): lambda: "False",
+    ("scheduler", "catchup_by_default"): lambda: str(current_semantics.get().catchup),
     ("webserver", "base_url"): _base_url,
 }
 

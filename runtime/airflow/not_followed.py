@@ -27,6 +27,7 @@ _SETTINGS: tuple[tuple[str, str, Callable[[str], bool], str], ...] = (
     ("core", "dag_run_conf_overrides_params", _is_off, "A run's conf always overrides params."),
     ("core", "multi_team", boolean, "Give each team a deployment of its own."),
     ("core", "sensitive_var_conn_names", bool, "Mark them secret, or call mask_secret."),
+    ("cosmos", "watcher_dbt_execution_queue", bool, "Give the tasks a `queue` in operator_args."),
     ("scheduler", "use_job_schedule", _is_off, "Pause the DAGs that must not be scheduled."),
     ("secrets", "backend_kwargs_cmd", bool, _KWARGS),
     ("secrets", "backend_kwargs_secret", bool, _KWARGS),
@@ -34,6 +35,9 @@ _SETTINGS: tuple[tuple[str, str, Callable[[str], bool], str], ...] = (
     ("workers", "secrets_backend", bool, _ONE_BACKEND),
 )
 """Section, key, whether a value asks for what we do not do, and the remedy."""
+
+_IDLE_POLICIES = {"cosmos.plugin.cluster_policy"}
+"""Entry points that act only under one of those settings."""
 
 _POLICIES = {
     "task_instance_mutation_hook": "Set what it changes in task_policy.",
@@ -63,7 +67,8 @@ def installed_policies() -> str | None:
     """The refusal of policies that packages declare. It reads every package's metadata."""
     from importlib.metadata import entry_points
 
-    if names := sorted(entry.value for entry in entry_points(group="airflow.policy")):
+    declared = {entry.value for entry in entry_points(group="airflow.policy")}
+    if names := sorted(declared - _IDLE_POLICIES):
         remedy = f"Import its functions in {LOCAL_SETTINGS}.py, and drop the entry point."
         return refusal(f"The `airflow.policy` entry point {', '.join(names)}", remedy)
     return None
