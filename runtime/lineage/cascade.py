@@ -10,6 +10,7 @@ import json
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from runtime.commands import BackfillPlan, Clear, Selection
@@ -22,8 +23,9 @@ from runtime.lineage.waits import date_of, recorded
 from runtime.queries import run_history
 from runtime.sdk import codec
 from runtime.sdk.operators.external import RUN_ID_KEY
+from runtime.states import CANCELLED
 from runtime.stores.queries.lineage import triggers_of, waits_on
-from runtime.stores.queries.runs import runs_by_name
+from runtime.stores.queries.runs import runs_between, runs_by_name
 from runtime.stores.tables.lineage import EdgeRow
 from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import Need
@@ -34,14 +36,17 @@ if TYPE_CHECKING:
 Span = tuple[float, float]
 
 
-async def with_downstream(session: Session, selection: Selection) -> list[Selection]:
+async def with_downstream(
+    session: Session, selection: Selection, *, keep_version: bool = False
+) -> list[Selection]:
     """The selection, then each task that waited for something selected, with all below it."""
     chosen, front, level = [selection], [selection], 0
     seen, picked = set[tuple[str, str, str]](), set[tuple[str, str, str]]()
     asked = defaultdict[str, set[str]](set)  # The runs whose parents have been looked for.
     while front:
         cleared: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-        for each in (await session.submit(Clear(front, dry_run=True))).touched:
+        preview = await session.submit(Clear(front, dry_run=True, keep_version=keep_version))
+        for each in preview.touched:
             if (key := (each.dag_id, each.run_id, each.task_id)) not in seen:
                 seen.add(key)
                 cleared[each.dag_id][each.run_id].add(each.task_id)
@@ -159,18 +164,36 @@ async def backfill_downstream(
             pending += below[name]
             for edge in edges:
                 above[edge.down_dag].append(edge)
-    running, ids, results = {dag_id: _to_run(plan)}, {dag_id: plan.id}, []
+    running, results = {dag_id: _to_run(plan)}, []
+    # Skipped dates count here: what waits for a day that is done may still have been cancelled.
+    spanned = {dag_id: sorted(date.logical_date for date in plan.dates)}
+    ids = {dag_id: {plan.id}}
     for name in reversed(list(post_order([dag_id], below, set()))[:-1]):
         edges = [edge for edge in above[name] if running.get(edge.up_dag)]
+        spanned[name] = []
+        for edge in above[name]:
+            if spanned.get(edge.up_dag):
+                with suppress(Conflict):  # With unknown dates, no cascade has backfilled it.
+                    spanned[name] += await _dates_waiting(session, name, [edge], spanned)
+        spanned[name].sort()
+        ids[name] = {key for edge in above[name] for key in ids.get(edge.up_dag, ())}
         try:
-            if dates := await _dates_waiting(session, name, edges, running):
-                follows = {key for edge in edges if (key := ids[edge.up_dag])}
-                plan = await start(name, (min(dates), max(dates)), tuple(sorted(follows)))
-                running[name], ids[name] = _to_run(plan), plan.id
+            dates = await _dates_waiting(session, name, edges, running)
+            if dates := dates + await _cut_short(session, name, spanned[name]):
+                follows = tuple(sorted(filter(None, ids[name])))
+                plan = await start(name, (min(dates), max(dates)), follows)
+                running[name], ids[name] = _to_run(plan), {plan.id}
                 results.append(DownstreamBackfill(name, plan))
         except OperationError as refusal:
             results.append(DownstreamBackfill(name, None, str(refusal)))
     return results
+
+
+async def _cut_short(session: Session, dag_id: str, dates: list[float]) -> list[float]:
+    """Those of the sorted dates whose latest run is a backfill's, and was cancelled."""
+    runs = await runs_between(session.db, dag_id, dates[0], dates[-1]) if dates else []
+    latest = {run.logical_date: run for run in runs}
+    return [d for d in dates if (run := latest.get(d)) and run.backfill and run.state == CANCELLED]
 
 
 def _to_run(plan: BackfillPlan) -> list[float]:

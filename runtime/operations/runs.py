@@ -195,7 +195,9 @@ async def clear(
     if cascade:
         from runtime.lineage.cascade import with_downstream
 
-        command.selections = await with_downstream(self.session, selection)
+        command.selections = await with_downstream(
+            self.session, selection, keep_version=keep_version
+        )
     return Edited(await self._submit(command))
 
 

@@ -284,6 +284,35 @@ async def test_cancelling_a_cascaded_backfill_cancels_those_that_wait_for_it(sta
             assert (backfill.state, backfill.runs) == ("cancelled", {"cancelled": 2})
 
 
+@pytest.mark.parametrize("done", [1, 2])
+async def test_restarting_a_cascade_does_the_days_whose_upstream_had_succeeded(start, done):
+    gate, second_day = Gate(), asyncio.Event()
+    with daily("a") as a:
+
+        @task
+        async def work(ds=None):
+            if ds == "2029-01-02" and done == 1:
+                await second_day.wait()
+
+        work()
+    with daily("b") as b:
+        ExternalTaskSensor(task_id="wait", external_dag_id="a")
+    with daily("c") as c:
+        ExternalTaskSensor(task_id="wait", external_dag_id="b") >> gate.task("work")
+    async with start(a, b, c) as rt:
+        plan = await rt.backfill("a", "2029-01-01", "2029-01-02", cascade=True)
+        await gate.holds(done)
+        await rt.cancel_backfill(plan.id if done == 1 else plan.downstream[-1].plan.id)
+        for key in (plan.id, *(each.plan.id for each in plan.downstream)):
+            await finished(rt, key)
+        gate.open()
+        second_day.set()
+        again = await rt.backfill("a", "2029-01-01", "2029-01-02", cascade=True)
+        assert (await finished(rt, again.downstream[-1].plan.id)).runs == {"success": 2}
+        assert again.downstream[-1].plan.id in (await rt.get_backfill(again.id)).downstream
+        assert [run.state for run in await rt.list_runs("c")] == ["success"] * 2
+
+
 async def test_a_cascading_clear_has_the_parent_wait_again_for_the_run_that_it_triggered(start):
     broken = [True]
     with DAG("child") as child:
