@@ -58,16 +58,27 @@ async def list_signals(
 
 @operation(role=OPERATOR)
 async def emit_asset_event(
-    self: Operations, uri: str, extra: Mapping[str, Any] | None = None
+    self: Operations,
+    uri: str,
+    extra: Mapping[str, Any] | None = None,
+    *,
+    request_id: str | None = None,
 ) -> AssetEventView:
-    """Record that an asset has changed, which starts the DAGs that are scheduled on it."""
+    """Record that an asset has changed, which starts the DAGs that are scheduled on it.
+
+    For an hour, the same call with the same `request_id` gives the first event and records none.
+    """
     if not (isinstance(uri, str) and uri.isprintable() and 0 < len(uri.encode()) <= 1500):
         raise InvalidInput(
             f"The asset URI {uri!r:.80} is not 1 to 1,500 bytes of plain text. "
             "Give an asset's `uri`."
         )
     encoded = self.session.encode("extra data", dict(extra or {}))
-    row = await self._submit(EmitAssetEvent(uri, encoded))
+    command = EmitAssetEvent(uri, encoded, actor=self._actor)
+    if request_id is None:
+        row = await self._submit(command)
+    else:
+        row = await self.session.submit_once(command, require_name("request id", request_id))
     await self.session.vault.mask_readable()
     return (await asset_events.views(self.session.db, [row]))[row.id]
 

@@ -41,7 +41,7 @@ class Sent(Struct):
     row: CommandRow
     caller: asyncio.Future[Reply]
     open_at: float  # When it was last known to have no reply, on the monotonic clock.
-    may_arrive_late: bool = False  # A write of it had no known outcome.
+    may_come_again: bool = False  # Its caller may repeat it, or a write had no known outcome.
 
 
 class CommandSender:
@@ -59,15 +59,19 @@ class CommandSender:
         self._task: asyncio.Task[None] | None = None
         self._answered_at = -PATIENCE
 
-    async def send(self, command: Command[T], command_id: str) -> T:
-        row = CommandRow(command_id, time.time(), msgpack.encode(command))
-        caller: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._callers[command_id] = Sent(row, caller, open_at=time.monotonic())
-        self._outbox.append(row)
+    async def send(
+        self, command: Command[T], command_id: str, *, may_come_again: bool = False
+    ) -> T:
+        if (sent := self._callers.get(command_id)) is None:
+            row = CommandRow(command_id, time.time(), msgpack.encode(command))
+            caller: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+            sent = self._callers[command_id] = Sent(row, caller, time.monotonic(), may_come_again)
+            self._outbox.append(row)
         self._news.set()
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._run())
-        reply = await caller
+        # A repeat shares the future, so one caller that gives up must not cancel it.
+        reply = await (asyncio.shield(sent.caller) if may_come_again else sent.caller)
         if reply.error:
             raise getattr(errors, reply.error, errors.OperationError)(reply.body.decode())
         answer: T = msgpack.decode(reply.body, type=command.answer_type())
@@ -129,7 +133,7 @@ class CommandSender:
         except StoreUnavailable:
             for command_id, *_ in batch.puts[COMMAND]:
                 if sent := self._callers.get(command_id):
-                    sent.may_arrive_late = True
+                    sent.may_come_again = True
             await patiently(db.write, batch)
 
     async def _collect(self) -> None:
@@ -159,7 +163,7 @@ class CommandSender:
     def _deliver(self, sent: Sent, reply: Reply) -> None:
         self._answered_at = time.monotonic()
         del self._callers[sent.row.id]
-        if not sent.may_arrive_late:  # Otherwise the reply stays, to keep the latecomer out.
+        if not sent.may_come_again:  # Otherwise the reply stays, to keep the latecomer out.
             self._collected.append(sent.row.id)
         if not sent.caller.done():
             sent.caller.set_result(reply)

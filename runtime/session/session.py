@@ -15,6 +15,7 @@ from msgspec import ValidationError, msgpack
 
 from runtime.clock import Clock
 from runtime.commands import Command, Deploy, Deposed, Query, Trigger
+from runtime.commands.versions import digest
 from runtime.errors import InvalidInput, NotFound, NotRunning, require_name, unknown_dag
 from runtime.sdk import codec
 from runtime.sdk.spec import DagSpec
@@ -117,6 +118,17 @@ class Session:
         if self.failure:
             raise self.failure
         return await self.sender.send(command, command_id or new_command_id())
+
+    async def submit_once(self, command: Command[T], request_id: str) -> T:
+        """For an hour, the same command under the same `request_id` gets the first one's answer.
+
+        It goes through the database even on the leader, since that is where a repeat is known.
+        """
+        _require_typed(command)
+        if self.failure:
+            raise self.failure
+        command_id = digest(msgpack.encode((request_id, command)))
+        return await self.sender.send(command, command_id, may_come_again=True)
 
     async def ask_leader(self, query: Query[T]) -> T | None:
         """None if nobody leads. Raises `TimeoutError` rather than hold up a read for long."""

@@ -1,10 +1,14 @@
 """A call takes effect once, whatever becomes of the leader, the command or its reply."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
 from runtime import Client, Runtime
+from runtime.commands.revisions import ABSENT
+from runtime.errors import Changed
+from runtime.sdk import DAG, SignalSensor
 from runtime.stores.errors import LeaseLost, StoreUnavailable
 from runtime.stores.tables.commands import COMMAND
 from runtime.stores.tables.events import ASSET_EVENT
@@ -66,3 +70,34 @@ async def test_stored_replies_do_not_pile_up(sqlite_db):
         for number in range(20):
             await rt.set_pool("pool", number)
         assert len(await commands(rt)) == 1
+
+
+async def test_an_event_that_is_asked_for_again_under_its_request_id_is_recorded_once(db):
+    async with Runtime(db) as rt, Client(db) as client:
+
+        def record(caller, number=1, request_id="a"):
+            return caller.emit_asset_event("orders", {"n": number}, request_id=request_id)
+
+        first, meanwhile = await asyncio.wait_for(asyncio.gather(record(rt), record(rt)), 30)
+        await client.set_pool("between", 1)
+        assert first == meanwhile == await record(client) == await record(rt)
+        assert list(await rt.list_asset_events("orders")) == [first]
+        await record(rt, number=2)
+        await record(rt, request_id="b")
+        assert len(await rt.list_asset_events("orders")) == 3
+
+
+async def test_a_signal_or_a_backfill_that_is_confirmed_again_is_refused(db):
+    with DAG("d", schedule="@daily", is_paused_upon_creation=True) as dag:
+        SignalSensor(task_id="wait", name="never")
+    async with Runtime(db, [dag]) as rt:
+        backfill = partial(rt.backfill, "d", "2020-01-01", "2020-01-02", redo="all")
+        shown = await backfill(dry_run=True)
+        for confirm in (
+            partial(rt.signal, "go", revision=ABSENT),
+            partial(backfill, revision=shown.revision),
+        ):
+            await confirm()
+            with pytest.raises(Changed):
+                await confirm()
+        assert len(await rt.list_backfills()) == len(await rt.list_signals()) == 1

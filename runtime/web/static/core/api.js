@@ -45,3 +45,7 @@ export const get = (address, query) => call("GET", withQuery(address, query));
 export const post = (address, body = {}) => call("POST", address, body);
 export const put = (address, body) => call("PUT", address, body);
 export const remove = (address) => call("DELETE", address);
+
+/** An id made in the page, so that pressing again after a lost answer asks for the same thing. */
+export const randomId = () =>
+  [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0")).join("");

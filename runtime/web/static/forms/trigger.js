@@ -1,7 +1,7 @@
 // The form that starts a run.
 
 import { dagPath, go, runPath } from "../core/address.js";
-import { get, post } from "../core/api.js";
+import { get, post, randomId } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { fromInput } from "../core/format.js";
 import { FieldError, parseObject, pretty } from "../core/json.js";
@@ -12,11 +12,7 @@ import { input, momentInput, row, textArea } from "./fields.js";
 import { isMasked } from "./manage.js";
 import { paramFields } from "./params.js";
 
-/** Made here, so that pressing again after a lost answer asks for the same run. */
-function newRunId() {
-  const random = [...crypto.getRandomValues(new Uint8Array(6))].map((byte) => byte.toString(16).padStart(2, "0"));
-  return `manual__${new Date().toISOString().slice(0, 19)}+00:00_${random.join("")}`;
-}
+const newRunId = () => `manual__${new Date().toISOString().slice(0, 19)}+00:00_${randomId()}`;
 
 function joined(params, more) {
   const twice = Object.keys(more ?? {}).filter((key) => Object.hasOwn(params, key));

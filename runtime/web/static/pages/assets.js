@@ -1,6 +1,6 @@
 // Assets, the DAGs that are scheduled on them, and their events.
 
-import { post } from "../core/api.js";
+import { post, randomId } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { parseObject } from "../core/json.js";
 import { openForm } from "../forms/dialog.js";
@@ -86,13 +86,14 @@ async function eventsOf(pageState, uri) {
 }
 
 function eventForm(uri) {
+  const request_id = randomId();
   openForm({
     title: `Record an event of ${uri}`,
     about: "This starts the DAGs that are scheduled on the asset.",
     verb: "Record",
     fields: textArea("extra", "Extra", { placeholder: "A JSON object" }),
     async submit(values) {
-      await post("asset-events", { uri, extra: parseObject("extra", values.extra) });
+      await post("asset-events", { uri, extra: parseObject("extra", values.extra), request_id });
       return "The event is recorded.";
     },
   });
