@@ -11,7 +11,7 @@ from runtime.commands.revisions import backfill_revision, require_revision, revi
 from runtime.core.model import LiveDag, RunGate
 from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.controls import cancel_runs
-from runtime.engine.edits import clear_whole, read_runs
+from runtime.engine.edits import clear_whole, read_runs, require_movable
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.errors import InvalidInput, NotFound
@@ -47,6 +47,9 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
     redone = [existing[date.logical_date] for date in dates if date.action == "redo"]
     revision = revision_of((dates, [row.ended_at for row in redone]))
     require_revision(None if begun else command.revision, revision, "The backfill's plan")
+    conf = None if command.conf == EMPTY_CONF else command.conf
+    for row in redone:
+        await require_movable(engine, row, conf)
     if command.dry_run:
         return BackfillPlan(None, dates, revision)
     new = [tick for tick, date in zip(ticks, dates, strict=True) if date.action == "create"]
@@ -75,7 +78,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
         if row.backfill:
             core.changes.put(REDONE, RedoneRow(row.id, row.backfill, row.state))
         row.backfill = key
-    await clear_whole(engine, stored, None if command.conf == EMPTY_CONF else command.conf)
+    await clear_whole(engine, stored, conf)
     for tick in new:
         run = new_run(
             core,

@@ -29,7 +29,9 @@ from runtime.engine.handlers import Audit, handles
 from runtime.engine.moves import adapt_results, move
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
-from runtime.errors import Conflict, unknown_run
+from runtime.errors import Conflict, InvalidInput, unknown_run
+from runtime.sdk import codec
+from runtime.session.session import require_conf
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.leader import callbacks_of
 from runtime.stores.queries.runs import contents, runs_between
@@ -55,9 +57,11 @@ async def clear(engine: Engine, command: Clear) -> EditPlan:
             planners.append((stored, partial(_plan_clear, stored, wanted, version)))
         plans, revision = await _plan_all(engine, planners, command.selections, command.revision)
         for stored, edit, cleared in plans:
+            if edit.to_version and _is_changed(stored, cleared):
+                await require_movable(engine, stored.row, command.conf)
+        for stored, edit, cleared in plans:
             row, detail = stored.row, f"{len(cleared)} task(s)"
-            # A run that was stopped before it began has no rows, but can be queued again.
-            is_changed = cleared or (row.state in UNSUCCESSFUL and not stored.tasks)
+            is_changed = _is_changed(stored, cleared)
             if is_changed and edit.to_version:
                 moves.append(await _describe(engine, stored, edit))
                 detail += f", from version {row.version} to {edit.to_version}"
@@ -66,6 +70,31 @@ async def clear(engine: Engine, command: Clear) -> EditPlan:
                 await _apply(engine, stored, edit, command.conf)
             await engine.pacer.spend(RUN_WORK + len(cleared))
     return EditPlan(_all_touched(plans), moves, revision)
+
+
+def _is_changed(stored: StoredRun, cleared: list[Touched]) -> bool:
+    # A run that was stopped before it began has no rows, but can be queued again.
+    return bool(cleared) or (stored.row.state in UNSUCCESSFUL and not stored.tasks)
+
+
+async def require_movable(engine: Engine, row: RunRow, conf: bytes | None = None) -> None:
+    """Refuse a move to a version whose params do not take the run's conf, or the one given."""
+    newest = await engine.catalog.newest(engine.core.dags[row.dag_id])
+    if newest.version == row.version or not (newest.spec.params or newest.spec.task_params):
+        return
+    await engine.pacer.spend(RUN_WORK)
+    try:
+        require_conf(
+            newest.spec,
+            codec.decode(conf or row.conf),
+            f"Run {row.run_id!r} of DAG {row.dag_id!r} cannot move to version {newest.version}, "
+            "which refuses its conf.",
+        )
+    except codec.CodecError:
+        return  # It holds a class that only workers have, so only they can judge it.
+    except InvalidInput as error:
+        remedy = f"Nothing was changed. Keep it on version {row.version}, or start a new run."
+        raise Conflict(f"{error} {remedy}") from None
 
 
 @handles(Upgrade)
@@ -82,6 +111,8 @@ async def upgrade(engine: Engine, command: Upgrade) -> Move:
                 f"Run {row.run_id!r} of DAG {row.dag_id!r} has ended ({row.state}), so it keeps "
                 f"version {row.version}. Clear it to run it again with the newest."
             )
+        if not is_resent:
+            await require_movable(engine, row)
         await engine.pacer.compute(_size(stored), partial(_plan_move, stored, version, edit))
         described = await _describe(engine, stored, edit)
         shown = None if is_resent else command.revision

@@ -193,7 +193,7 @@ class TaskRequests:
             if ask.reset:
                 clear = Clear([Selection(ask.dag_id, ask.run_id)], actor=actor)
                 if semantics.reset_run_takes_new_conf:
-                    spec = await session.spec(ask.dag_id, row.version)
+                    spec = await session.spec(ask.dag_id)
                     clear.conf = session.encode_conf(spec, codec.decode(ask.conf))
                 await session.submit(clear)
             return ask.reset

@@ -58,6 +58,18 @@ def _require_typed(command: Command[Any]) -> None:
         raise InvalidInput(f"An argument is not usable: {error}.") from None
 
 
+def require_conf(spec: DagSpec, conf: Mapping[str, Any], refusal: str) -> None:
+    """`refusal` begins the message, which goes on with each param's fault."""
+    if spec.params or spec.task_params:
+        from runtime.sdk.params import ParamValidationError, validate_conf
+
+        given = {name: param for name, param in spec.task_params.items() if name in conf}
+        try:
+            validate_conf(spec.params | given, conf)
+        except ParamValidationError as error:
+            raise InvalidInput(f"{refusal} {error}", error.problems) from None
+
+
 def _identify(command: Command[Any]) -> str | None:
     """An id, unless a repeat does no harm. A trigger has its run id for one."""
     if isinstance(command, Trigger | Deploy | Query) or getattr(command, "dry_run", False):
@@ -215,15 +227,7 @@ class Session:
         if not isinstance(conf, Mapping) or not all(isinstance(key, str) for key in conf):
             raise InvalidInput(f"The conf {conf!r:.80} is not usable. Give names with values.")
         encoded = self.encode("conf", dict(conf))
-        if spec.params or spec.task_params:
-            from runtime.sdk.params import ParamValidationError, validate_conf
-
-            given = {name: param for name, param in spec.task_params.items() if name in conf}
-            try:
-                validate_conf(spec.params | given, conf)
-            except ParamValidationError as error:
-                message = f"DAG {spec.dag_id!r} refuses this conf. {error}"
-                raise InvalidInput(message, error.problems) from None
+        require_conf(spec, conf, f"DAG {spec.dag_id!r} refuses this conf.")
         return encoded
 
     def encode(self, kind: str, value: Any) -> bytes:

@@ -5,7 +5,7 @@ import pytest
 from runtime import Client
 from runtime.commands.revisions import revision_of
 from runtime.errors import Changed, Conflict
-from runtime.sdk import DAG, SignalSensor, task
+from runtime.sdk import DAG, Param, SignalSensor, task
 from tests.runtime.engine.helpers import Gate, history, reaches, states
 
 
@@ -150,3 +150,34 @@ async def test_an_upgrade_lets_a_cancelled_run_go_on_stopping(start):
         run = await (await rt.get_run("flow", "a")).wait(10)
         assert run.state == "cancelled" and (await states(run))["new"] == "cancelled"
         assert (await states(run))["tidy"] == "success"
+
+
+def sized(**params):
+    with DAG("flow", schedule="@daily", is_paused_upon_creation=True, params=params) as dag:
+        SignalSensor(task_id="go", name="go")
+    return dag
+
+
+async def test_no_run_moves_if_the_new_params_refuse_the_conf_of_one(start):
+    span = {"since": "2029-01-01", "until": "2029-01-02"}
+    async with start(sized(size=1)) as rt:
+        for run_id, date, size in (("fits", "2029-01-01", 2), ("big", "2029-01-02", 50)):
+            run = await rt.trigger("flow", run_id=run_id, logical_date=date, conf={"size": size})
+            await reaches(run, "go", "deferred")
+    async with start(sized(size=Param(1, type="integer", maximum=10))) as rt:
+        refusal = "'big'.* version 2.*'size'.*Nothing was changed"
+        for dry_run in (True, False):
+            with pytest.raises(Conflict, match=refusal):
+                await rt.upgrade("flow", "big", dry_run=dry_run)
+            with pytest.raises(Conflict, match=refusal):
+                await rt.clear("flow", **span, dry_run=dry_run)
+        assert [run.version for run in await rt.list_runs("flow")] == [1, 1]
+        assert await rt.clear("flow", "big", keep_version=True, cascade=True)
+        assert (await rt.upgrade("flow", "fits")).to_version == 2
+        await rt.signal("go")
+        await (await rt.get_run("flow", "big")).wait(10)
+        with pytest.raises(Conflict, match=refusal):
+            await rt.backfill("flow", **span, redo="all")
+        assert not await rt.list_backfills()
+        await rt.backfill("flow", **span, redo="all", conf={"size": 3})
+        assert (await rt.get_run("flow", "big")).details.version == 2
