@@ -171,7 +171,8 @@ _STANDARD = {
         ExternalPythonOperator PythonOperator PythonVirtualenvOperator ShortCircuitOperator
         get_current_context"""
     )
-    | _adapted("decorators", "task"),
+    | _adapted("decorators", "task")
+    | _adapted("provider_support", _SERIALIZERS="SERIALIZERS"),
     "operators.trigger_dagrun": _sdk("TriggerDagRunOperator"),
     "operators.weekday": _adapted("standard", "BranchDayOfWeekOperator"),
     "sensors.bash": _sdk("BashSensor"),

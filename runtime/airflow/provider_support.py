@@ -26,6 +26,16 @@ class AirflowBaseView:
     """A plugin's page. Databricks makes one as it is imported, and nothing serves it."""
 
 
+class _Modules(dict[str, Any]):
+    """Holds the names of modules, and imports one when it is asked for."""
+
+    def __getitem__(self, key: str) -> ModuleType:
+        return importlib.import_module(super().__getitem__(key))
+
+
+SERIALIZERS = _Modules(pickle="pickle", dill="dill", cloudpickle="cloudpickle")
+
+
 class AirflowJsonEncoder(json.JSONEncoder):
     """Writes any value, for people to read."""
 
