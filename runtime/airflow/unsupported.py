@@ -57,8 +57,14 @@ NAMES: dict[str, str] = {
 }
 """Each also covers whatever is inside it."""
 
-ABSENT = frozenset({"airflow.sdk.ResumableJobMixin"})
-"""These do not import, since providers then use a working class of their own."""
+ABSENT = frozenset(
+    {
+        "airflow.operators.python._SERIALIZERS",
+        "airflow.providers.standard.operators.python._SERIALIZERS",
+        "airflow.sdk.ResumableJobMixin",
+    }
+)
+"""These do not import, since providers then use a working one of their own."""
 
 CONTEXT_KEYS = {"task_state_store": _STATE, "asset_state_store": "Keep the state in a Variable."}
 
