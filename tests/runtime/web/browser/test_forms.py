@@ -38,6 +38,24 @@ def world():
     return Forms()
 
 
+async def lose_the_answer(route):
+    await route.fetch()
+    await route.fulfill(status=504)
+
+
+async def test_an_event_is_recorded_once_though_its_answer_is_lost(visit):
+    await visit.sign_in("assets?uri=orders")
+    await visit.page.route("**/asset-events", lose_the_answer, times=1)
+    for count in (1, 2):
+        await visit.press("Record an event")
+        if count == 1:
+            await visit.press("Record", "dialog")
+            await visit.sees("answered 504", "dialog")
+        await visit.confirm("Record")
+        assert len(await visit.rt.list_asset_events("orders")) == count
+    assert "504" in visit.problems.pop()
+
+
 async def test_a_trigger_sends_what_was_typed_and_starts_one_run(visit):
     page, rt = visit.page, visit.rt
     await visit.sign_in("dags/typed")
@@ -49,10 +67,6 @@ async def test_a_trigger_sends_what_was_typed_and_starts_one_run(visit):
     await expect(page.locator(".field:has([aria-invalid]) label")).to_have_text(
         ["Customer", "rows"]
     )
-
-    async def lose_the_answer(route):
-        await route.fetch()
-        await route.fulfill(status=504)
 
     await page.route("**/runs", lose_the_answer, times=1)
     await page.get_by_label("Customer").fill("Bob")
