@@ -5,7 +5,7 @@ SEED ?= 1
 EXTRAS := $(VENV)/.extras
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo docs test test-standby lint format soak simulate bench surface floors
+.PHONY: demo docs test test-standby lint format soak simulate bench surface dbt floors
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
@@ -38,6 +38,8 @@ simulate: $(EXTRAS)
 
 surface: $(EXTRAS)
 	$(BIN)/python -m tests.surface.providers
+
+dbt: $(EXTRAS)
 	.ci/airflow
 	$(BIN)/pytest tests/surface/add_ons.py
 

@@ -1,6 +1,6 @@
 """Libraries that build DAGs: Cosmos from a dbt project, and dag-factory from YAML.
 
-dbt is slow to start, so `make surface` runs these and `make test` does not.
+dbt is slow to start, so `make dbt` runs these and `make test` does not.
 """
 
 import json
