@@ -207,6 +207,13 @@ _NEW_IN_STANDARD = {
 }
 
 _CORE = {
+    "cli.cli_config": _adapted(
+        "provider_support",
+        **dict.fromkeys(
+            ("ActionCommand", "Arg", "GroupCommand", "lazy_load_command", "positive_int"),
+            "CommandPart",
+        ),
+    ),
     "compat.functools": _outside("functools", "cache cached_property"),
     "configuration": _CONF,
     "datasets": _DATASET

@@ -26,6 +26,13 @@ class AirflowBaseView:
     """A plugin's page. Databricks makes one as it is imported, and nothing serves it."""
 
 
+class CommandPart:
+    """A command or option for Airflow's CLI. Executors declare some on import, and none is run."""
+
+    def __init__(self, *args: object, **options: object) -> None:
+        vars(self).update(options)
+
+
 class _Modules(dict[str, Any]):
     """Holds the names of modules, and imports one when it is asked for."""
 

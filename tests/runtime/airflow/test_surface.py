@@ -6,7 +6,7 @@ import pytest
 
 from runtime import Runtime
 from tests.runtime.airflow.running import results, run_folder
-from tests.runtime.loading.support import write
+from tests.runtime.loading.support import ids, scan, write
 
 FALLBACKS = """
 from airflow import DAG
@@ -119,3 +119,19 @@ async def test_the_helpers_that_providers_call_work(tmp_path):
     }
     assert got["encoded"] == '["2024-01-02T00:00:00+00:00", 1.5, "x"]'
     assert got["environment"] == "installed\n"
+
+
+COMMANDS = """
+from airflow import DAG
+from airflow.cli.cli_config import ActionCommand, Arg, lazy_load_command, positive_int
+
+minutes = Arg(("--minutes",), type=positive_int(allow_zero=False))
+command = ActionCommand(name="clean", func=lazy_load_command("a.b"), args=(minutes,))
+dag = DAG(command.name, schedule=None)
+"""
+
+
+async def test_a_module_may_declare_commands_as_it_is_imported(tmp_path):
+    write(tmp_path / "commands.py", COMMANDS)
+    found = await scan(tmp_path)
+    assert (found.errors, ids(found)) == ([], ["clean"])
