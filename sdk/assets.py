@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
-from urllib.parse import parse_qsl, urlencode, urlsplit, urlunsplit
 
 from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.spec import AssetCondition, AssetSpec, TriggerSpec
 from runtime.sdk.support.semantics import current_semantics
+from runtime.sdk.support.uris import normal_uri
 from runtime.triggers.base import BaseEventTrigger, BaseTrigger
 
 URI_LIMIT = 1500
@@ -67,7 +67,7 @@ class Asset(BaseAsset):
         self.name = _checked(name if name is not None else uri)
         self.uri = _checked(uri if uri is not None else name)
         if current_semantics.get().normalises_asset_uris and not isinstance(self, AssetAlias):
-            written, self.uri = self.uri, _normalised(self.uri)
+            written, self.uri = self.uri, normal_uri(self.uri)
             if self.name == written and "@" in written:  # It may hold a password.
                 self.name = self.uri
         self.group = group
@@ -105,16 +105,6 @@ def _checked(text: object) -> str:
         f"An asset needs a name or a URI of 1 to {URI_LIMIT} bytes of printable text, "
         f"not {text!r:.80}."
     )
-
-
-def _normalised(uri: str) -> str:
-    """With a sorted query, and no password, final slash or fragment. `x-` schemes opt out."""
-    parts = urlsplit(uri)
-    if not parts.scheme or parts.scheme.startswith("x-"):
-        return uri
-    host = parts.netloc.rpartition("@")[2] if parts.password else parts.netloc
-    query = urlencode(sorted(parse_qsl(parts.query)))
-    return urlunsplit((parts.scheme, host, parts.path.rstrip("/") or "/", query, ""))
 
 
 class AssetAlias(Asset):

@@ -10,6 +10,7 @@ from runtime.core.model import Dispatch, Instance, LiveDag, Watch
 from runtime.core.new_run import new_run
 from runtime.core.placement import LOOP
 from runtime.sdk.spec import AssetCondition
+from runtime.sdk.support.uris import normal_uri
 from runtime.sdk.workloads import AssetUpdate, Failed, Outcome, RunTrigger
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, AssetEventRow, AssetUseRow
 
@@ -31,12 +32,17 @@ def _holds(condition: AssetCondition, updated: dict[str, list[int]]) -> bool:
     return all(parts) if condition.how == "all" else any(parts)
 
 
+def _ignores_spelling(dag: LiveDag) -> bool:
+    return dag.source is not None and dag.source.semantics.normalises_asset_uris
+
+
 class Assets:
     """Owns which DAGs wait for each asset, the events that they have not used, and the watchers."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self._consumers: dict[str, dict[str, LiveDag]] = {}
+        # By an asset's normal URI, then by the id of a DAG and the way that it spells the URI.
+        self._consumers: dict[str, dict[tuple[str, str], LiveDag]] = {}
         self._wanted: dict[Watch, dict[str, LiveDag]] = {}  # One watcher runs for them all.
         self._watches: dict[str, set[Watch]] = {}
         self._watchers: dict[Watch, Dispatch] = {}
@@ -45,10 +51,10 @@ class Assets:
     def subscribe(self, dag: LiveDag, assets: str) -> None:
         """Set the URIs, one a line, whose events are kept for the DAG."""
         for uri in dag.row.assets.splitlines():
-            self._consumers.get(uri, {}).pop(dag.row.dag_id, None)
+            self._consumers.get(normal_uri(uri), {}).pop((dag.row.dag_id, uri), None)
         dag.row.assets = assets
         for uri in assets.splitlines():
-            self._consumers.setdefault(uri, {})[dag.row.dag_id] = dag
+            self._consumers.setdefault(normal_uri(uri), {})[dag.row.dag_id, uri] = dag
 
     def refresh(self, dag: LiveDag) -> None:
         """Follow a change in a DAG's code, or in whether it is active."""
@@ -94,12 +100,14 @@ class Assets:
             event.dag_id, event.run_id = by.task.run.row.dag_id, by.task.run.row.run_id
             event.task_id, event.map_index = by.task.indexed.task_id, by.index
         core.changes.put(ASSET_EVENT, event)
-        for dag in self._consumers.get(update.uri, {}).values():
-            if self._has_ended(dag):
+        is_any_spelling = by is not None and _ignores_spelling(by.task.run.dag)
+        for (dag_id, uri), dag in self._consumers.get(normal_uri(update.uri), {}).items():
+            is_same = uri == update.uri or is_any_spelling or _ignores_spelling(dag)
+            if not is_same or self._has_ended(dag):
                 continue
-            core.changes.put(ASSET_USE, AssetUseRow(dag.row.dag_id, event.id, update.uri))
+            core.changes.put(ASSET_USE, AssetUseRow(dag_id, event.id, uri))
             if not dag.row.retired:  # Otherwise it is read from the store if the file comes back.
-                dag.asset_events.setdefault(update.uri, []).append(event.id)
+                dag.asset_events.setdefault(uri, []).append(event.id)
                 core.timers.add(core.now, self.consume, dag)  # After the tick's other events.
         return event
 
@@ -107,6 +115,9 @@ class Assets:
         """Start a run with all pending events, if the DAG's condition holds and it has room."""
         core, row = self._core, dag.row
         condition = dag.source and dag.dag_index and dag.dag_index.spec.schedule.assets
+        if _ignores_spelling(dag):  # Events may have been stored while it had another spelling.
+            for uri in [uri for uri in dag.asset_events if uri != normal_uri(uri)]:
+                dag.asset_events.setdefault(normal_uri(uri), []).extend(dag.asset_events.pop(uri))
         if not (condition and core.schedules.has_room(dag) and _holds(condition, dag.asset_events)):
             return
         if self._has_ended(dag):

@@ -140,11 +140,10 @@ class Salvage:
         elif table is ASSET_EVENT:
             event = AssetEventRow(*changes.rows[table, key])
             for dag in core.dags.values():
-                if changes.rows.pop((ASSET_USE, (dag.row.dag_id, event.id)), None):
-                    left = [
-                        each for each in dag.asset_events.pop(event.uri, ()) if each != event.id
-                    ]
-                    dag.asset_events |= {event.uri: left} if left else {}
+                if use := changes.rows.pop((ASSET_USE, (dag.row.dag_id, event.id)), None):
+                    uri = AssetUseRow(*use).uri
+                    left = [each for each in dag.asset_events.pop(uri, ()) if each != event.id]
+                    dag.asset_events |= {uri: left} if left else {}
             for run in {instance.task.run for instance in changes.instances.values()}:
                 if (run.row.dag_id, run.row.run_id) == (event.dag_id, event.run_id):
                     await self._blame_run(run.key, table, reason)

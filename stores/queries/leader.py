@@ -91,10 +91,12 @@ async def unconsumed_events(db: Reader, dag_id: str | None = None) -> list[Asset
 
 
 async def asset_events(db: Reader, uri: str | None, run: int) -> list[AssetEventRow]:
-    """Those of an asset or, with no URI, those that started the run."""
-    consumed = "id IN (SELECT event FROM asset_use WHERE run = ?)"
-    where, argument = (consumed, run) if uri is None else ("uri = ?", uri)
-    return await db.select(ASSET_EVENT, f"WHERE {where} ORDER BY id", argument)
+    """Those of an asset or, with no URI, those that started the run, as its DAG spells them."""
+    if uri is not None:
+        return await db.select(ASSET_EVENT, "WHERE uri = ? ORDER BY id", uri)
+    columns = ", ".join("u.uri" if name == "uri" else f"e.{name}" for name in ASSET_EVENT.columns)
+    uses = "asset_use u JOIN asset_event e ON e.id = u.event WHERE u.run = ? ORDER BY e.id"
+    return [AssetEventRow(*row) for row in await db.fetch(f"SELECT {columns} FROM {uses}", run)]
 
 
 async def signals_for(db: Reader, name: str, dag_id: str, run_id: str) -> list[SignalRow]:

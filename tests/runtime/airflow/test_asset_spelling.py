@@ -1,0 +1,52 @@
+"""Airflow's files normalise an asset's URI, and no event is lost to another spelling of it."""
+
+from runtime import Runtime
+from runtime.sdk import DAG, Asset, EmptyOperator
+from tests.runtime.loading.support import write
+from tests.support import eventually
+
+CONSUMER = """
+from {sdk} import DAG, Asset, task
+
+left, right = Asset("s3://b/left/"), Asset("s3://b/right/")
+with DAG("both", schedule=left & right):
+    @task
+    def count(triggering_asset_events=None):
+        return [len(triggering_asset_events[each]) for each in (left, right)]
+    count()
+"""
+PRODUCER = """
+from airflow.sdk import DAG, Asset, task
+
+with DAG("producer"):
+    task(lambda: None, task_id="write", outlets=[Asset("s3://b/k/")])()
+"""
+
+
+async def test_events_reach_an_airflow_file_however_they_were_spelt(db, tmp_path):
+    file = write(tmp_path / "both.py", CONSUMER.format(sdk="runtime.sdk"))
+    async with Runtime(db, file) as rt:
+        await rt.loaded()
+        await rt.emit_asset_event("s3://b/left/")
+    write(file, CONSUMER.format(sdk="airflow.sdk"))
+    async with Runtime(db, file) as rt:
+        await rt.loaded()
+        await rt.emit_asset_event("s3://b/right/")
+        (listed,) = await eventually(lambda: rt.list_runs("both"))
+        run = await rt.get_run("both", listed.run_id)
+        assert await (await run.wait()).xcom("count") == [1, 1]
+
+
+async def test_only_an_airflow_file_makes_two_spellings_one_asset(sqlite_db, tmp_path):
+    with DAG("ours", schedule=[Asset("s3://b/k/")]) as ours:
+        EmptyOperator(task_id="read")
+    async with Runtime(sqlite_db, [ours, write(tmp_path / "producer.py", PRODUCER)]) as rt:
+        await rt.loaded()
+        await rt.emit_asset_event("s3://b/k")
+        await (await rt.trigger("producer")).result()
+        await eventually(lambda: rt.list_runs("ours"))
+        events = await rt.list_asset_events()
+        assert {event.dag_id: bool(event.started) for event in events} == {
+            None: False,
+            "producer": True,
+        }
