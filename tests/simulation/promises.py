@@ -110,7 +110,12 @@ def nothing_finished_repeats(world):
         done = value and world.attempts[value["by"]]
         if done and not may_be_lost(world, done.ended, at):
             for again in attempts[done.instance]:
-                if again.number > done.number and again.key == done.key:
+                # A replica may lose a whole takeover, and the frozen leader's attempt then counts.
+                # The other began before that one had finished, so it is judged as an overlap.
+                is_undone = again.began < done.ended and may_be_lost(
+                    world, again.began, again.began
+                )
+                if again.number > done.number and again.key == done.key and not is_undone:
                     yield f"repeat: {again} ran although {done} had finished"
     for instance, each in attempts.items():
         keys, edits = {attempt.key for attempt in each}, edits_of(world, instance[:2])
