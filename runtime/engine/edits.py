@@ -177,7 +177,8 @@ async def _plan_all(
             continue
         edit, touched = await engine.pacer.compute(_size(stored), planner)
         plans.append((stored, edit, touched))
-        revisions.append(edit_revision(stored.row, edit, touched, named))
+        digest = partial(edit_revision, stored.row, edit, touched, named)
+        revisions.append(await engine.pacer.compute(len(touched), digest))
         await engine.pacer.spend(RUN_WORK + len(touched))
     revision = revision_of([each for each in revisions if each != ABSENT])
     require_revision(shown, revision, "The list of tasks")
