@@ -108,3 +108,8 @@ def edition(number):
         invoice()
 
     return orders, load, ticks, beats, invoices
+
+
+def before(number):
+    """What a deploy keeps in `previous`, so that runs of another graph are not held."""
+    return [dag for earlier in range(number) for dag in edition(earlier)]

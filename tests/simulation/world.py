@@ -70,7 +70,9 @@ class Node:
         self.api = (
             Client(**options)
             if self.is_client
-            else Runtime(dags=pipelines.edition(edition), **options)
+            else Runtime(
+                dags=pipelines.edition(edition), previous=pipelines.before(edition), **options
+            )
         )
         self.process.create_task(self._host())
 
