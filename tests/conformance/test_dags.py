@@ -130,7 +130,14 @@ async def recording_of(run):
     return {"state": run.state, "tasks": tasks}
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgres"])
+# One worker takes each store, or every worker would run all the cases again.
+STORES = [
+    pytest.param(store, marks=pytest.mark.xdist_group(f"conformance-{store}"))
+    for store in ("sqlite", "postgres")
+]
+
+
+@pytest.fixture(scope="module", params=STORES)
 def observed(request, tmp_path_factory):
     """One runtime for each store runs all cases at once."""
 

@@ -94,6 +94,7 @@ def as_text(instances):
     return sorted(json.dumps(instance, sort_keys=True) for instance in instances)
 
 
+@pytest.mark.xdist_group("generated")
 @pytest.mark.parametrize("seed", CASES)
 def test_a_generated_dag_ends_as_recorded(observed, seed):
     state, instances = observed[seed]
