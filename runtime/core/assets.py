@@ -116,8 +116,9 @@ class Assets:
         core, row = self._core, dag.row
         condition = dag.source and dag.dag_index and dag.dag_index.spec.schedule.assets
         if _ignores_spelling(dag):  # Events may have been stored while it had another spelling.
-            for uri in [uri for uri in dag.asset_events if uri != normal_uri(uri)]:
-                dag.asset_events.setdefault(normal_uri(uri), []).extend(dag.asset_events.pop(uri))
+            for uri in sorted(dag.asset_events.keys() - row.assets.splitlines()):
+                events = dag.asset_events.pop(uri)
+                dag.asset_events.setdefault(normal_uri(uri), []).extend(events)
         if not (condition and core.schedules.has_room(dag) and _holds(condition, dag.asset_events)):
             return
         if self._has_ended(dag):

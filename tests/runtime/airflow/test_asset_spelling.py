@@ -50,3 +50,24 @@ async def test_only_an_airflow_file_makes_two_spellings_one_asset(sqlite_db, tmp
             None: False,
             "producer": True,
         }
+
+
+ALIASED = """
+from airflow.sdk import DAG, Asset, AssetAlias, task
+
+alias = AssetAlias("exports/")
+with DAG("producer"):
+    @task(outlets=[alias])
+    def write(outlet_events=None):
+        outlet_events[alias].add(Asset("s3://b/k"))
+    write()
+with DAG("consumer", schedule=[alias], is_paused_upon_creation=False):
+    task(lambda: None, task_id="read")()
+"""
+
+
+async def test_an_alias_keeps_its_name_as_written(sqlite_db, tmp_path):
+    async with Runtime(sqlite_db, write(tmp_path / "aliased.py", ALIASED)) as rt:
+        await rt.loaded()
+        await (await rt.trigger("producer")).result()
+        assert len(await eventually(lambda: rt.list_runs("consumer"))) == 1
