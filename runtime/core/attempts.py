@@ -165,8 +165,7 @@ class Attempts:
             instance.state = RUNNING
             core.changes.instances[instance.key] = instance
         detail = instance.detail or UNTOUCHED
-        is_resent = detail.unstarted and not (detail.deferred or detail.checks)
-        is_new_try = not dispatch.adopted and (is_resent or not detail.resuming)
+        is_new_try = not dispatch.adopted and (not detail.resuming or detail.never_began)
         if is_new_try and instance.state == RUNNING:
             instance.started_at = core.now
         core.timers.cancel(dispatch.timer)

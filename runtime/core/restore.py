@@ -102,10 +102,13 @@ class Rebuild:
                 of_child = self.instances.get(child, {})
                 below += [each for at, each in of_child.items() if at in indexes or -1 in indexes]
         for instance in below:
-            if (
-                instance.state in (SCHEDULED, UP_FOR_RETRY)
-                and not instance.ensure_detail().resuming
-            ):
+            if instance.state not in (SCHEDULED, UP_FOR_RETRY):
+                continue
+            detail = instance.ensure_detail()
+            if detail.resuming and detail.never_began:  # It gets its try back.
+                instance.try_number, instance.started_at = instance.try_number - 1, None
+                detail.resuming, detail.unstarted = False, 0
+            if not detail.resuming:
                 self._unstart(instance)
 
     def forget_map_lengths(self, dropped: Iterable[tuple[str, int, int]]) -> None:

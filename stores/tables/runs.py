@@ -130,6 +130,11 @@ class TaskDetail(Struct, omit_defaults=True, gc=False):
     marked_at: float | None = None  # Its own times stay those of its last attempt.
     entry: Resume | None = None  # Where it begins in place of `execute`, until it fails.
 
+    @property
+    def never_began(self) -> bool:
+        """Whether its try was opened, but no executor has run any of it."""
+        return bool(self.unstarted) and not (self.deferred or self.checks)
+
 
 class AttemptRow(Row):
     """An attempt that a later one, or a clear, has replaced."""

@@ -162,6 +162,7 @@ async def test_a_file_whose_graph_comes_out_differently_on_import_is_held(sqlite
         await eventually(lambda: is_held(run, "total"), timeout=60)
         assert "'total' other inputs" in await run.why("total")
         await rt.clear("shops", "a", "south", keep_version=True)
+        assert (await run.task("total")).state == "none"  # It waits for its input again.
     write(listing, "north south")
     async with Runtime(sqlite_db, tmp_path / "dags") as rt:
         run = await (await rt.get_run("shops", "a")).wait(60)
