@@ -3,18 +3,23 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SEED ?= 1
 EXTRAS := $(VENV)/.extras
+PYTEST := PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 --dist loadgroup
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo docs test test-standby lint format soak simulate bench surface dbt floors
+.PHONY: demo docs test test-slow test-standby lint format soak simulate bench surface dbt floors
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
 
 test: $(EXTRAS)
-	PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
+	$(PYTEST) -m 'not slow' $(ARGS)
 
-test-standby:
-	BROWSER_SITE=standby $(MAKE) test ARGS="tests/runtime/web/browser -k 'not served and not mounted'"
+test-slow: $(EXTRAS)
+	.ci/airflow
+	$(PYTEST) -m slow $(ARGS)
+
+test-standby: $(EXTRAS)
+	BROWSER_SITE=standby $(PYTEST) tests/runtime/web/browser -k 'not served and not mounted'
 
 lint: $(EXTRAS)
 	$(BIN)/ruff check .

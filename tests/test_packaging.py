@@ -83,6 +83,7 @@ def wheel(repository, tmp_path_factory):
     return built
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_every_file_under_one_name(repository, wheel):
     tracked = call("git", "ls-files", *FOLDERS, cwd=repository).splitlines()
     files = {name for name in tracked if not (repository / name).is_symlink()}
@@ -94,6 +95,7 @@ def test_the_wheel_holds_every_file_under_one_name(repository, wheel):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.slow
 def test_it_runs_in_an_app_with_modules_named_as_our_folders(source, repository, wheel, tmp_path):
     site, app = tmp_path / "site", tmp_path / "app"
     requirement = wheel if source == "wheel" else f"git+{repository.as_uri()}"

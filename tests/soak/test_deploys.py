@@ -212,6 +212,7 @@ async def check_journal(rt, load, journal):
     return len(by_version)
 
 
+@pytest.mark.slow
 async def test_each_runs_side_effects_come_from_one_version(sqlite_db, tmp_path):
     rng, port = random.Random(SEED), free_port()
     deploys, load, done = Deploys(tmp_path, rng), Load(rng), 0

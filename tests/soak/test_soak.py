@@ -198,6 +198,7 @@ async def check_for_leaks(soak, http):
     assert in_use and all(float(line.split()[-1]) == 0 for line in in_use), in_use
 
 
+@pytest.mark.slow
 async def test_the_promises_hold_under_load_and_faults(db, tmp_path, request):
     postgres = request.getfixturevalue("postgres_server") if db.startswith("postgres") else None
     (tmp_path / "dags").mkdir()

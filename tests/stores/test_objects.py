@@ -234,6 +234,7 @@ with DAG("huge"):
 """
 
 
+@pytest.mark.slow
 async def test_300_mb_pass_through_s3_between_processes_while_other_tasks_run(sqlite_db, tmp_path):
     (file := tmp_path / "huge.py").write_text(HUGE)
     with S3() as server:

@@ -36,6 +36,7 @@ def copy_examples(programs, target, names=None):
     return target
 
 
+@pytest.mark.slow
 async def test_the_examples_load_or_name_what_is_missing(programs, tmp_path):
     folder = copy_examples(programs, tmp_path / "dags")
     report = await execute(programs / "runtime", "check", folder, "--json", home=tmp_path)
@@ -48,6 +49,7 @@ async def test_the_examples_load_or_name_what_is_missing(programs, tmp_path):
     assert len(loaded) >= 55
 
 
+@pytest.mark.slow
 async def test_the_examples_end_as_they_do_in_airflow(programs, tmp_path):
     """Only the recorded ones run. Others install packages, delete files or call outside hosts."""
     folder = copy_examples(programs, tmp_path / "dags", RECORDED["files"])

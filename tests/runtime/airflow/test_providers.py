@@ -60,6 +60,7 @@ async def s3():
 
 
 @pytest.mark.parametrize("airflow", ["beside", "alone"])
+@pytest.mark.slow
 async def test_provider_code_runs_unchanged(airflow, tmp_path, postgres_db, s3):
     programs, site, mailbox = environment(airflow), Site(), Mailbox()
     loop = asyncio.get_running_loop()
@@ -100,6 +101,7 @@ async def test_provider_code_runs_unchanged(airflow, tmp_path, postgres_db, s3):
     assert storage["read"] == ["a,b", "late.csv", [f"{DAY}.csv", "late.csv"]]
 
 
+@pytest.mark.slow
 async def test_files_for_clouds_and_containers_load(tmp_path):
     command = environment("beside") / "runtime", "check", FILES / "load/clouds.py", "--json"
     # The first import after installing also compiles Google's libraries.
@@ -108,6 +110,7 @@ async def test_files_for_clouds_and_containers_load(tmp_path):
     assert [dag["tasks"] for dag in report["dags"]] == [9]
 
 
+@pytest.mark.slow
 async def test_a_pod_and_a_container_get_rendered_arguments(tmp_path):
     file = Path(shutil.copy(FILES / "load/pod_templates.py", tmp_path))
     ended = await run_folder_in(environment("beside"), file, logical_date=DAY, import_timeout=150)
@@ -139,6 +142,7 @@ with DAG("vault"):
 """
 
 
+@pytest.mark.slow
 async def test_a_providers_secrets_backend_is_asked_first(tmp_path, s3):
     programs = environment("alone")
     keys = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}

@@ -2,6 +2,8 @@
 
 import inspect
 
+import pytest
+
 from runtime import sdk
 from tests.runtime.airflow.running import environment, execute, results, run_folder
 from tests.runtime.loading.support import write
@@ -105,6 +107,7 @@ def test_an_operators_signature_names_its_arguments():
         assert names <= inspect.signature(operator.__init__).parameters.keys()
 
 
+@pytest.mark.slow
 async def test_a_pod_of_the_kubernetes_client_becomes_a_manifest(tmp_path):
     assert await execute(environment("beside") / "python", "-c", POD, home=tmp_path) == [
         {"spec": {"containers": [{"name": "base", "imagePullPolicy": "Always"}]}},

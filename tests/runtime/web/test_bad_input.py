@@ -73,6 +73,7 @@ async def test_the_description_has_every_route(site):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 async def test_schemathesis_finds_no_server_error(db, tmp_path):
     async with open_site(db) as site:
         await site.run("orders", "r")

@@ -195,6 +195,7 @@ async def test_a_backlog_behind_busy_workers_outlasts_the_start_timeout(site, tm
             assert (await only_task(second)).state == "success"
 
 
+@pytest.mark.slow
 async def test_a_thousand_tasks_survive_the_loss_of_a_worker_the_broker_and_the_leader(
     site, tmp_path, postgres_db
 ):
