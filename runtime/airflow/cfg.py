@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
+from runtime.airflow import options
 from runtime.sdk.exceptions import AirflowConfigException
 from runtime.sdk.workloads import Source
 
@@ -24,13 +25,27 @@ class Cfg:
     def __init__(self, source: Source) -> None:
         self.dags_folder = source.folder
         self.home = home_of(self.dags_folder)
+        self.version = source.airflow
         self._our_timezone = source.timezone
 
     def get(self, section: str, key: str) -> str | None:
-        value = os.environ.get(f"AIRFLOW__{section.replace('.', '_')}__{key}".upper())
-        if value is None and self._file:
-            value = self._file.get(section, key, fallback=None)
+        """Under any name that the option has had."""
+        names = options.spellings(section, key)
+        values = [os.environ.get(_prefix(section) + key.upper()) for section, key in names]
+        if self._file:
+            values += [self._file.get(section, key, fallback=None) for section, key in names]
+        value = next((value for value in values if value is not None), None)
         return value and os.path.expanduser(os.path.expandvars(value))
+
+    def keys(self, section: str) -> set[str]:
+        """Those that are set in a section."""
+        found = set()
+        for name in options.section_names(section):
+            prefix = _prefix(name)
+            found |= {key[len(prefix) :].lower() for key in os.environ if key.startswith(prefix)}
+            if self._file and self._file.has_section(name):
+                found |= set(self._file.options(name))
+        return found
 
     def timezone(self) -> str:
         """Our own setting wins, unless it is UTC."""
@@ -41,6 +56,10 @@ class Cfg:
     def _file(self) -> ConfigParser | None:
         path = os.environ.get("AIRFLOW_CONFIG") or os.path.join(self.home, "airflow.cfg")
         return _parse(path, os.stat(path).st_mtime_ns) if os.path.isfile(path) else None
+
+
+def _prefix(section: str) -> str:
+    return f"AIRFLOW__{section.replace('.', '_').upper()}__"
 
 
 def home_of(dags_folder: str) -> str:

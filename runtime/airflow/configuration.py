@@ -8,15 +8,18 @@ from __future__ import annotations
 import json
 import pkgutil
 from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any, NoReturn
 
 from runtime import airflow
+from runtime.airflow import options
 from runtime.airflow.cfg import Cfg, boolean, converted
 from runtime.airflow.providers import ProvidersManager
+from runtime.airflow.unsupported import refusal
 from runtime.sdk.exceptions import AirflowConfigException
 from runtime.sdk.model.context import current_context
 from runtime.sdk.protocol import current_channel
-from runtime.sdk.support.semantics import current_semantics
 
 
 def _cfg() -> Cfg:
@@ -32,60 +35,35 @@ def _base_url() -> str:
     return getattr(current_channel.get(None), "base_url", "") or "http://localhost:8080"
 
 
-_DEFAULTS: dict[tuple[str, str], Callable[[], str]] = {
+_OURS: dict[options.Option, Callable[[], str]] = {
     ("api", "base_url"): _base_url,
     ("core", "dags_folder"): lambda: _cfg().dags_folder,
     ("core", "default_timezone"): default_timezone,
-    ("core", "multi_team"): lambda: "False",
+    ("core", "executor"): lambda: "LocalExecutor",
     ("core", "plugins_folder"): lambda: airflow.plugins_folder(_cfg().dags_folder),
-    ("email", "email_conn_id"): lambda: "smtp_default",
-    ("email", "ssl_context"): lambda: "default",
-    ("operators", "default_deferrable"): lambda: "False",
-    ("scheduler", "catchup_by_default"): lambda: str(current_semantics.get().catchup),
-    ("webserver", "base_url"): _base_url,
 }
-
-
-_RENAMED_SECTIONS = {"kubernetes": "kubernetes_executor"}
-_FIXED_DEFAULTS = {
-    "core": {
-        "dags_are_paused_at_creation": "True",
-        "default_task_retries": "0",
-        "default_task_retry_delay": "300",
-        "default_task_weight_rule": "downstream",
-        "enable_xcom_pickling": "False",
-        "executor": "LocalExecutor",
-        "max_active_runs_per_dag": "16",
-        "max_active_tasks_per_dag": "16",
-        "max_consecutive_failed_dag_runs_per_dag": "0",
-        "parallelism": "32",
-        "unit_test_mode": "False",
-    },
-    "email": {"default_email_on_failure": "True", "default_email_on_retry": "True"},
-    "kubernetes_executor": {"in_cluster": "True", "namespace": "default"},
-    "logging": {"logging_level": "INFO", "remote_base_log_folder": "", "remote_logging": "False"},
-    "operators": {"default_owner": "airflow", "default_queue": "default"},
-    "secrets": {"backend": "", "backend_kwargs": ""},
-    "sensors": {"default_timeout": "604800"},
-    "webserver": {"dag_default_view": "grid", "dag_orientation": "LR"},
-}
+"""Where Airflow's default would be untrue here."""
 
 
 def _lookup(section: str, key: str) -> str | None:
-    given, key = section.lower(), key.lower()
-    section = _RENAMED_SECTIONS.get(given, given)
-    for name in (section, *(old for old, new in _RENAMED_SECTIONS.items() if new == section)):
-        if (value := _cfg().get(name, key)) is not None:
-            return value
-    if (value := _FIXED_DEFAULTS.get(section, {}).get(key)) is not None:
+    cfg, section, key = _cfg(), section.lower(), key.lower()
+    if (value := cfg.get(section, key)) is not None:
         return value
-    if default := _DEFAULTS.get((section, key)):
-        return default()
-    return ProvidersManager().config_defaults.get((section, key))
+    for indirect in (f"{key}_cmd", f"{key}_secret"):
+        if cfg.get(section, indirect):  # The default would be a wrong answer.
+            what = f"Airflow's [{section}] {indirect}"
+            raise AirflowConfigException(refusal(what, f"Give {key} itself."))
+    newest = options.spellings(section, key)[0]
+    if ours := _OURS.get(newest):
+        return ours()
+    if (value := options.default(section, key, cfg.version)) is not None:
+        return value.replace("{AIRFLOW_HOME}", cfg.home)
+    return ProvidersManager().config_defaults.get(newest)
 
 
 def _getter(convert: Callable[[str], Any], *, skips_empty: bool = False) -> Callable[..., Any]:
-    def get(self: object, section: str, key: str, fallback: Any = ...) -> Any:
+    def get(self: object, section: str, key: str, fallback: Any = ..., **options: object) -> Any:
+        """Airflow's further options are about its own warnings and teams."""
         text = _lookup(section, key)
         if skips_empty and not text:
             return None if fallback is ... else fallback
@@ -99,6 +77,13 @@ def _getter(convert: Callable[[str], Any], *, skips_empty: bool = False) -> Call
     return get
 
 
+def _typed(text: str) -> str | float:
+    for convert in (int, float, boolean):
+        with suppress(ValueError):
+            return convert(text)
+    return text
+
+
 class Configuration:
     """Airflow's `conf`, read from the team's settings."""
 
@@ -106,12 +91,32 @@ class Configuration:
     getboolean = _getter(boolean)
     getint = _getter(int)
     getfloat = _getter(float)
-    getlist = _getter(lambda text: [item.strip() for item in text.split(",")])
     getjson = _getter(json.loads, skips_empty=True)
     getimport = _getter(pkgutil.resolve_name, skips_empty=True)
+    gettimedelta = _getter(lambda text: timedelta(seconds=int(text)), skips_empty=True)
 
-    def has_option(self, section: str, option: str) -> bool:
+    def getlist(self, section: str, key: str, delimiter: str = ",", **options: Any) -> Any:
+        text = self.get(section, key, **options)
+        return [item.strip() for item in text.split(delimiter)] if isinstance(text, str) else text
+
+    get_mandatory_list_value = getlist
+
+    def has_option(self, section: str, option: str, **options: object) -> bool:
         return _lookup(section, option) is not None
+
+    def has_section(self, section: str) -> bool:
+        return self.getsection(section) is not None
+
+    def getsection(self, section: str, **unused: object) -> dict[str, str | float] | None:
+        """As in Airflow, text that reads as a number or a truth value becomes one."""
+        names = options.section_names(section.lower())
+        known = (*options.with_defaults(), *ProvidersManager().config_defaults)
+        keys = _cfg().keys(names[0]) | {key for name, key in known if name in names}
+        texts = {key: _lookup(section, key) for key in sorted(keys)}
+        return {key: _typed(text) for key, text in texts.items() if text is not None} or None
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(refusal(f"conf.{name}", "Read one setting, or use conf.getsection."))
 
 
 conf = Configuration()

@@ -16,14 +16,13 @@ from runtime.sdk.workloads import Source
 CHILD_PATH = os.path.join(os.path.dirname(__file__), "for_children")
 
 Settings = tuple[tuple[str, str, str, Callable[[str], Any]], ...]
-"""Our name, then Airflow's section, key and type. Of two with one name, the later wins."""
+"""Our name, then Airflow's section, key and type."""
 
 _OF_DAGS: Settings = (
     ("catchup", "scheduler", "catchup_by_default", boolean),
     ("cron_intervals", "scheduler", "create_cron_data_intervals", boolean),
     ("paused_upon_creation", "core", "dags_are_paused_at_creation", boolean),
     ("max_active_runs", "core", "max_active_runs_per_dag", int),
-    ("max_active_tasks", "core", "dag_concurrency", int),
     ("max_active_tasks", "core", "max_active_tasks_per_dag", int),
     ("max_failed_runs", "core", "max_consecutive_failed_dag_runs_per_dag", int),
     ("sensor_timeout", "sensors", "default_timeout", float),
