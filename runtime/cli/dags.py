@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 from functools import partial
+from typing import Annotated
 
-from cyclopts import App
+from cyclopts import App, Parameter
 from msgspec.structs import asdict
 
 from runtime.cli import output, tables
@@ -13,6 +14,7 @@ from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import (
     Conf,
     Db,
+    DryRun,
     Json,
     LogicalDate,
     RunId,
@@ -35,6 +37,7 @@ For example:
   runtime dags list --tag sales
   runtime dags trigger orders --conf '{"day": "mon"}' --wait
   runtime dags pause orders
+  runtime dags unpause 'sales_*' --tag daily
 """,
 )
 app.command(versions)
@@ -180,20 +183,46 @@ async def trigger(
     return 0
 
 
+Pattern = Annotated[str | None, Parameter(help="A DAG's id, or a pattern such as 'sales_*'.")]
+Tag = Annotated[str | None, Parameter(help="Only the DAGs with this tag.")]
+
+
 @app.command
-async def pause(dag_id: str, /, *, db: Db = None) -> None:
+async def pause(
+    pattern: Pattern = None,
+    /,
+    *,
+    tag: Tag = None,
+    dry_run: DryRun = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
     """Stop new scheduled runs. Runs under way finish, and manual triggers still run."""
     async with connected(db) as client:
-        await client.pause(dag_id)
-    output.say(f"Paused {dag_id}.")
+        changed = await client.pause(pattern, tag=tag, dry_run=dry_run)
+    _print_changed(changed, "Would pause" if dry_run else "Paused", as_json)
 
 
 @app.command
-async def unpause(dag_id: str, /, *, db: Db = None) -> None:
-    """Let a DAG's schedule start runs."""
+async def unpause(
+    pattern: Pattern = None,
+    /,
+    *,
+    tag: Tag = None,
+    dry_run: DryRun = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Let schedules start runs again."""
     async with connected(db) as client:
-        await client.unpause(dag_id)
-    output.say(f"Unpaused {dag_id}.")
+        changed = await client.unpause(pattern, tag=tag, dry_run=dry_run)
+    _print_changed(changed, "Would unpause" if dry_run else "Unpaused", as_json)
+
+
+def _print_changed(dag_ids: list[str], verb: str, as_json: bool) -> None:
+    if as_json:
+        return output.print_json(dag_ids)
+    output.say("\n".join(f"{verb} {dag_id}." for dag_id in dag_ids) or "Nothing to change.")
 
 
 @app.command

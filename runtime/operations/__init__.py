@@ -14,6 +14,7 @@ from runtime.operations import (
     events,
     lineage,
     runs,
+    search,
     secrets,
     summaries,
     tokens,
@@ -70,6 +71,13 @@ class Operations:
     clear = runs.clear
     upgrade = runs.upgrade
     mark = runs.mark
+    delete_run = runs.delete_run
+
+    search_runs = search.search_runs
+    search_tasks = search.search_tasks
+    search_asset_events = search.search_asset_events
+    every_pool = search.every_pool
+    airflow_version = search.airflow_version
 
     backfill = backfills.backfill
     get_backfill = backfills.get_backfill

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
 
 from runtime.commands import DeleteDag, SetPaused
-from runtime.errors import Conflict
-from runtime.operations.base import PAGE, one_more, page_of
+from runtime.errors import Conflict, InvalidInput, NotFound, require_name
+from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
 from runtime.queries import listings
 from runtime.queries.records import DagView, LoadErrorView, Page, when
@@ -16,6 +17,8 @@ from runtime.stores.tables.dags import LOAD_ERROR
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
+
+WILDCARDS = frozenset("*?[")
 
 
 @operation(role=VIEWER)
@@ -65,17 +68,59 @@ async def list_load_errors(self: Operations, *, dag_id: str | None = None) -> li
 
 
 @operation(role=OPERATOR)
-async def pause(self: Operations, dag_id: str) -> None:
-    """Stop new scheduled runs. Runs under way finish, and manual triggers still run."""
-    await self.session.dag(dag_id)
-    await self._submit(SetPaused(dag_id, True))
+async def pause(
+    self: Operations, pattern: str | None = None, *, tag: str | None = None, dry_run: bool = False
+) -> list[str]:
+    """Stop new scheduled runs. Runs under way finish, and manual triggers still run.
+
+    Give a DAG's id or a pattern such as `sales_*`, a tag, or both. Return the DAGs that it pauses.
+    """
+    return await _set_paused(self, pattern, tag, paused=True, dry_run=dry_run)
 
 
 @operation(role=OPERATOR)
-async def unpause(self: Operations, dag_id: str) -> None:
-    """Let the DAG's schedule start runs."""
-    await self.session.dag(dag_id)
-    await self._submit(SetPaused(dag_id, False))
+async def unpause(
+    self: Operations, pattern: str | None = None, *, tag: str | None = None, dry_run: bool = False
+) -> list[str]:
+    """Let schedules start runs again. It chooses and returns DAGs as `pause` does."""
+    return await _set_paused(self, pattern, tag, paused=False, dry_run=dry_run)
+
+
+async def every_dag(self: Operations, **filters: Any) -> list[DagView]:
+    """All the pages of `list_dags`."""
+    page = await self.list_dags(**filters, limit=LONGEST_PAGE)
+    found = page.items
+    while page.next:
+        page = await self.list_dags(**filters, limit=LONGEST_PAGE, after=page.next)
+        found += page.items
+    return found
+
+
+async def _set_paused(
+    self: Operations, pattern: str | None, tag: str | None, *, paused: bool, dry_run: bool
+) -> list[str]:
+    dags = await _chosen(self, pattern, tag)
+    changing = [dag.dag_id for dag in dags if dag.paused != paused]
+    # One DAG is always told, as the leader may hold a change that is not committed yet.
+    told = [] if dry_run else [dags[0].dag_id] if len(dags) == 1 else changing
+    for dag_id in told:
+        await self._submit(SetPaused(dag_id, paused))
+    return changing
+
+
+async def _chosen(self: Operations, pattern: str | None, tag: str | None) -> list[DagView]:
+    if pattern is None and not tag:
+        raise InvalidInput("Say which DAGs: give an id, a pattern such as 'sales_*', or a tag.")
+    glob = "*" if pattern is None else require_name("DAG id", pattern)
+    if tag is None and not WILDCARDS.intersection(glob):
+        return [await self.get_dag(glob)]
+    tagged = await every_dag(self, tag=tag if tag is None else require_name("tag", tag))
+    # The listing finds a tag in any case.
+    dags = [dag for dag in tagged if fnmatchcase(dag.dag_id, glob) and tag in (None, *dag.tags)]
+    if not dags:
+        having = f" and has the tag {tag!r}" if tag else ""
+        raise NotFound(f"No DAG matches {glob!r}{having}. See `runtime dags list`.")
+    return dags
 
 
 @operation(role=ADMIN)

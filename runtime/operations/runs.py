@@ -1,4 +1,4 @@
-"""Operations on runs: trigger, find, list, cancel, clear, upgrade and mark."""
+"""Operations on runs: trigger, find, list, cancel, clear, upgrade, mark and delete."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from runtime.operations.base import (
     require_choice,
     require_count,
 )
-from runtime.operations.declaring import OPERATOR, VIEWER, operation
+from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
 from runtime.operations.run import Run
 from runtime.queries import listings
 from runtime.queries.records import Page, RunView
 from runtime.queries.summaries import TaskSummary
 from runtime.states import FAILED, FINISHED, NONE, RUN_STATES, SUCCESS
+from runtime.stores.audit import record
 from runtime.stores.queries import runs as stored
 
 if TYPE_CHECKING:
@@ -243,6 +244,22 @@ async def mark(
     selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
     await self.session.dag(dag_id)
     return Edited(await self._submit(Mark(selection, state, dry_run, revision)))
+
+
+@operation(role=ADMIN)
+async def delete_run(self: Operations, dag_id: str, run_id: str) -> None:
+    """Delete a run that has ended, with its tasks, values and logs. No schedule repeats it."""
+    from runtime.stores.care import delete_run_history
+
+    session, run = self.session, await self.get_run(dag_id, run_id)
+    if not await delete_run_history(session.db, run._row.id):
+        raise Conflict(
+            f"The run {run_id!r} of {dag_id!r} is under way, or its callbacks are. "
+            "Cancel it or wait for it, and then delete it."
+        )
+    now = session.clock.now()
+    await record(session.db, now, self._actor, "delete run", "", dag_id=dag_id, run_id=run_id)
+    await session.values.sweep(session.db)
 
 
 def _select(

@@ -64,7 +64,13 @@ async def clean(
 async def delete_dag_history(db: Database, dag_id: str) -> dict[str, int]:
     """Delete a DAG's finished runs and, if its row in `dag` is gone, all else that it left."""
     chosen = {table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, ASSET_USE)}
-    return await _Cleaning(db, math.inf, chosen, set(), False, dag_id).run()
+    return await _Cleaning(db, math.inf, chosen, set(), False, ("dag_id = ?", [dag_id])).run()
+
+
+async def delete_run_history(db: Database, run: int) -> bool:
+    """Delete one run. False if it has not ended, or is still owed a callback."""
+    counts = await _Cleaning(db, math.inf, {RUN.name}, set(), False, ("id = ?", [run])).run()
+    return RUN.name in counts
 
 
 class _Cleaning:
@@ -77,14 +83,14 @@ class _Cleaning:
         chosen: Collection[str],
         needed: set[int],
         dry_run: bool,
-        dag_id: str | None = None,
+        scope: tuple[str, list[Any]] | None = None,
     ) -> None:
         self._db = db
         self._before = max(-1e18, min(float(before), 1e18))  # SQL has no literal for infinity.
         self._chosen = chosen
         self._needed = needed
         self._dry_run = dry_run
-        self._scope, self._scope_args = ("TRUE", []) if dag_id is None else ("dag_id = ?", [dag_id])
+        self._scope, self._scope_args = scope or ("TRUE", [])
         self._counts = Counter[str]()
         self._is_old = (
             f"ended_at IS NOT NULL AND ended_at < {self._before} "

@@ -95,6 +95,16 @@ class Reason(Struct):
     reason: str
 
 
+async def pause(operations: Operations, dag_id: str) -> None:
+    """Stop new scheduled runs. Runs under way finish, and manual triggers still run."""
+    await operations.pause((await operations.get_dag(dag_id)).dag_id)
+
+
+async def unpause(operations: Operations, dag_id: str) -> None:
+    """Let the DAG's schedule start runs."""
+    await operations.unpause((await operations.get_dag(dag_id)).dag_id)
+
+
 async def trigger(
     operations: Operations,
     dag_id: str,
