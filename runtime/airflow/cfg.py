@@ -89,7 +89,7 @@ def _zone(name: str) -> str:
         return get_local_timezone().name
     try:
         return pendulum.timezone(name).name
-    except ValueError:
+    except Exception:  # What pendulum 2 raises has no public name.
         raise ValueError(f"{name!r} is no time zone; write one such as Europe/Oslo") from None
 
 

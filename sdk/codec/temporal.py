@@ -27,6 +27,18 @@ def _pendulum() -> Any:
     return importlib.import_module("pendulum")
 
 
+def _build_fixed_zone(parts: Parts) -> tzinfo:
+    from pendulum.tz.timezone import FixedTimezone
+
+    return FixedTimezone(parts[1], parts[0])
+
+
+def _interval(start: date, end: date, absolute: bool = False) -> Any:
+    """Pendulum 2 calls it a period."""
+    pendulum = _pendulum()
+    return (getattr(pendulum, "Interval", None) or pendulum.Period)(start, end, absolute)
+
+
 def _named_zone(key: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
@@ -133,17 +145,16 @@ _FORMS = {
     ),
     "pendulum.Interval": Form(
         40,
-        lambda v: [v.start, v.end, v == _pendulum().Interval(v.start, v.end, absolute=True)],
-        lambda p: _pendulum().Interval(*p),
+        lambda v: [v.start, v.end, v == _interval(v.start, v.end, absolute=True)],
+        lambda p: _interval(*p),
         show=lambda p: f"{p[0]}/{p[1]}",
     ),
     "pendulum.Timezone": Form(41, _key_parts, lambda p: _pendulum().timezone(str(p[0]))),
-    "pendulum.FixedTimezone": Form(
-        42, lambda v: [v.name, v.offset], lambda p: _pendulum().FixedTimezone(p[1], p[0])
-    ),
+    "pendulum.FixedTimezone": Form(42, lambda v: [v.name, v.offset], _build_fixed_zone),
     "dateutil.relativedelta": Form(43, _relativedelta_parts, _build_relativedelta, "fields"),
 }
 ALL = tuple(_FORMS.values())
+_FORMS["pendulum.Period"] = _FORMS["pendulum.Interval"]
 
 
 def form_of(cls: type) -> Form | None:

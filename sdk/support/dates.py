@@ -46,10 +46,13 @@ def to_seconds(span: timedelta | float) -> float:
 
 
 def to_pendulum(moment: float, timezone: str = "UTC") -> pendulum.DateTime:
+    from zoneinfo import ZoneInfo
+
     import pendulum
 
     zone = pendulum.timezone(timezone)
-    at = datetime.fromtimestamp(moment, zone)
+    # Pendulum 2's zones do not tell the two passes of a repeated hour apart.
+    at = datetime.fromtimestamp(moment, zone if isinstance(zone, ZoneInfo) else ZoneInfo(zone.name))
     clock = (at.hour, at.minute, at.second, at.microsecond)
     return pendulum.DateTime(at.year, at.month, at.day, *clock, tzinfo=zone, fold=at.fold)
 
@@ -79,5 +82,7 @@ def zone_key(zone: tzinfo) -> str | None:
     """The IANA name that zoneinfo, pendulum, pytz or dateutil loaded the zone by."""
     if key := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return str(key)
+    if type(zone).__module__.startswith("pendulum.") and zone.utcoffset(None) is None:
+        return getattr(zone, "name", None) or None  # Pendulum 2 has no `key`.
     found = re.fullmatch(r"tzfile\('.*zoneinfo/(.+)'\)", repr(zone))  # All that dateutil tells.
     return found[1] if found else None
