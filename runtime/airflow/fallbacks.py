@@ -37,15 +37,21 @@ def check(module: str, name: str) -> None:
 
 
 def _has_fallback(frame: FrameType) -> bool:
-    """Whether the frame is at an import whose failure it catches."""
+    """Whether the frame is at an import whose failure it catches, and then goes on."""
     source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
     return any(
         isinstance(statement, ast.ImportFrom) and statement.lineno == frame.f_lineno
         for node in ast.walk(ast.parse(source))
-        if isinstance(node, ast.Try) and any(map(_catches_imports, node.handlers))
+        if isinstance(node, ast.Try) and _goes_on(node)
         for child in node.body
         for statement in ast.walk(child)
     )
+
+
+def _goes_on(node: ast.Try) -> bool:
+    """A handler that ends by raising only explains the failure."""
+    handler = next(filter(_catches_imports, node.handlers), None)
+    return handler is not None and not isinstance(handler.body[-1], ast.Raise)
 
 
 def _catches_imports(handler: ast.ExceptHandler) -> bool:

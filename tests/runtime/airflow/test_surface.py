@@ -23,6 +23,12 @@ try:
     )
 except (AttributeError, ImportError):
     of_3 = None
+try:
+    from airflow.cli.cli_config import ARG_EXECUTION_DATE
+    from airflow.sdk.execution_time.comms import CommsDecoder
+except ImportError:
+    print("This is no fallback, so both import.")
+    raise
 
 with DAG("fallbacks", schedule=None):
     task(lambda: [of_2 is not None, of_3 is not None], task_id="found")()
