@@ -7,7 +7,7 @@ request with no `dag_id` or `run_id` is about the caller's own DAG or run.
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
@@ -185,6 +185,52 @@ class StartRun(Request[bool]):
         return started_by == self.started_by if started_by else created_at >= self.own_since
 
 
+class MarkTasks(Request[bool]):
+    """Mark a task's instance or, with no task, a whole run. The answer says if it changed."""
+
+    answer = bool
+    dag_id: str
+    run_id: str
+    state: Literal["success", "failed", "skipped"]
+    task_id: str | None = None
+    map_index: int = -1
+
+
+class ClearTasks(Request[None]):
+    """Run instances again. Each is a DAG id, a run id, a task id and a map index."""
+
+    answer = None
+    instances: list[tuple[str, str, str, int]]
+
+
+class PauseDag(Request[None]):
+    """Stop or resume a DAG's schedule."""
+
+    answer = None
+    dag_id: str
+    paused: bool
+
+
+class Scope(Struct, omit_defaults=True):
+    """The values that a query's conditions allow in a table, so that it reads only those runs."""
+
+    dag_id: list[str] = []
+    run_id: list[str] = []
+    state: list[str] = []
+
+
+class ReadTables(Request[bytes]):
+    """A SELECT on the views of `runtime.stores.airflow`. The answer is its rows, as MessagePack."""
+
+    answer = bytes
+    sql: str
+    args: list[bool | int | float | str | None] = []
+    scopes: dict[str, Scope] = {}
+
+
+COMMANDS = (StartRun, MarkTasks, ClearTasks, PauseDag)
+"""The requests that only the leader's own loop can answer."""
+
 AnyRequest = (
     GetXCom
     | GetItem
@@ -201,6 +247,10 @@ AnyRequest = (
     | GetTaskIds
     | GetAssetEvents
     | StartRun
+    | MarkTasks
+    | ClearTasks
+    | PauseDag
+    | ReadTables
 )
 
 

@@ -76,6 +76,16 @@ class Dialect:
     types: Mapping[type, str]
     now: str  # The database's clock, in seconds since 1970.
     up_since: str  # When the database last became reachable.
+    json_array: str  # A table of the arrays in a parameter, each as `value`.
+    json_item: str  # One item of `value`, by its position.
+
+    def json_rows(self, columns: Mapping[str, str]) -> str:
+        """A SELECT of one parameter, a JSON array of arrays, as columns of these SQL types."""
+        items = (
+            f"CAST({self.json_item.format(at)} AS {kind}) AS {quoted(name)}"
+            for at, (name, kind) in enumerate(columns.items())
+        )
+        return f"SELECT {', '.join(items)} FROM {self.json_array}"
 
     def column(self, column: Column) -> str:
         constraint = "" if column.nullable else " NOT NULL"

@@ -7,13 +7,24 @@ import pkgutil
 from typing import Any
 
 from runtime import sdk
+from runtime.airflow.orm.model import Model
 from runtime.airflow.providers import ProvidersManager
 from runtime.sdk.exceptions import AirflowException
 from runtime.sdk.variable import VariableNotFound
 
 
-class Variable(sdk.Variable):
+class Variable(sdk.Variable, metaclass=Model):
     """Our `Variable`, with Airflow's keywords and further methods."""
+
+    stored_in = "variable"
+
+    def __init__(
+        self, key: str | None = None, val: str | None = None, description: str | None = None
+    ) -> None:
+        self.key, self.val, self.description = key, val, description
+
+    def get_val(self) -> str | None:
+        return self.val
 
     @classmethod
     def get(
@@ -38,8 +49,10 @@ class Variable(sdk.Variable):
         cls.set(key, value, serialize_json=serialize_json)
 
 
-class Connection(sdk.Connection):
+class Connection(sdk.Connection, metaclass=Model):
     """Our `Connection`, with the methods that providers call."""
+
+    stored_in = "connection"
 
     @classmethod
     def get_connection_from_secrets(cls, conn_id: str) -> Connection:

@@ -14,6 +14,8 @@ from runtime.airflow import slas
 from runtime.airflow.context import KEYS_OF_2
 from runtime.airflow.instance import DagRun, TaskInstance
 from runtime.airflow.keywords import modernise
+from runtime.airflow.orm.reading import channel, moment, rows
+from runtime.airflow.orm.rows import DagModel, StoredRun, StoredTask, get_last_dagrun
 from runtime.airflow.unsupported import CONTEXT_KEYS, LeavesOut
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.model.operator import as_list
@@ -148,6 +150,47 @@ class DAG(LeavesOut, sdk.DAG):
     def get_run_data_interval(self, run: DagRun) -> sdk.DataInterval | None:
         start, end = run.data_interval_start, run.data_interval_end
         return sdk.DataInterval(start, end) if start and end else None
+
+    def get_dagrun(
+        self,
+        execution_date: datetime | None = None,
+        run_id: str | None = None,
+        session: object = None,
+    ) -> StoredRun | None:
+        if not (execution_date or run_id):
+            raise TypeError("Give get_dagrun an execution_date or a run_id.")
+        return next(iter(DagRun.find(self.dag_id, run_id, execution_date)), None)
+
+    def get_last_dagrun(
+        self, session: object = None, include_externally_triggered: bool = False
+    ) -> StoredRun | None:
+        return get_last_dagrun(self.dag_id, session, include_externally_triggered)
+
+    def get_active_runs(self) -> list[DateTime | None]:
+        return [run.logical_date for run in DagRun.find(self.dag_id, state="running")]
+
+    def get_num_active_runs(
+        self, external_trigger: bool | None = None, only_running: bool = True, session: Any = None
+    ) -> int:
+        states: Any = ["running"] if only_running else ["running", "queued"]
+        return len(DagRun.find(self.dag_id, state=states, external_trigger=external_trigger))
+
+    def get_task_instances(
+        self,
+        start_date: datetime | None = None,
+        end_date: datetime | None = None,
+        state: Any = None,
+        session: object = None,
+    ) -> list[StoredTask]:
+        """By logical date. As in Airflow, the span is the last 30 days unless it is given."""
+        now = to_pendulum(channel().now())
+        since = moment(start_date or now.subtract(days=30).start_of("day"))
+        among, order = {"dag_id": self.dag_id, "state": state or None}, ("logical_date", "task_id")
+        return rows(StoredTask, among, order=order, since=since, until=moment(end_date or now))
+
+    def get_is_paused(self, session: object = None) -> bool | None:
+        found = DagModel.get_dagmodel(self.dag_id)
+        return found.is_paused if found else None
 
     def get_template_env(self) -> Environment:
         from runtime.sdk.templating.environment import environment_for

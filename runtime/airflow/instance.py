@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import socket
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+from runtime.airflow.orm.model import Model
+from runtime.airflow.orm.rows import RunMethods, TaskMethods, named_instance
 from runtime.airflow.states import DagRunType
-from runtime.airflow.unsupported import LeavesOut, refusal
+from runtime.airflow.unsupported import refusal
 from runtime.sdk.model import instance
-from runtime.sdk.model.context import get_current_context
-from runtime.sdk.model.instance import date_in
 from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.model.xcom_arg import NOT_GIVEN
-from runtime.sdk.protocol import GetRuns, ListXComs
+from runtime.sdk.protocol import ListXComs
 from runtime.sdk.spec import RETURN_KEY
 
 if TYPE_CHECKING:
@@ -23,51 +23,10 @@ if TYPE_CHECKING:
 _ABSENT: Any = object()
 
 
-class TaskInstanceKey(NamedTuple):
-    """What names one try of a task, in Airflow's order."""
-
-    dag_id: str
-    task_id: str
-    run_id: str
-    try_number: int = 1
-    map_index: int = -1
-
-
-class OtherTask(LeavesOut):
-    """A task instance that is not the running one."""
-
-    def __init__(self, run: DagRun, task_id: str, state: str | None) -> None:
-        self.dag_id, self.run_id, self.task_id, self.state = run.dag_id, run.run_id, task_id, state
-        self.logical_date = self.execution_date = run.logical_date
-        self._runtime = run.runtime
-
-    def __repr__(self) -> str:
-        return f"<TaskInstance {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
-
-    def current_state(self) -> str | None:
-        return self.state
-
-    @property
-    def log_url(self) -> str:
-        return instance.task_url(self._runtime, self.run_id, self.task_id)
-
-
-class OtherRun(LeavesOut):
-    """A run that `DagRun.find` gives."""
-
-    def __init__(self, dag_id: str, run_id: str, date: DateTime | None, state: str) -> None:
-        self.dag_id, self.run_id, self.state = dag_id, run_id, state
-        self.logical_date = self.execution_date = date
-
-    def __repr__(self) -> str:
-        return f"<DagRun {self.dag_id} {self.run_id} [{self.state}]>"
-
-    def get_state(self) -> str:
-        return self.state
-
-
-class DagRun(LeavesOut, instance.DagRun):
+class DagRun(RunMethods, instance.DagRun, metaclass=Model):
     """Our `DagRun`, with the further members of Airflow's."""
+
+    stored_in = "dag_run"
 
     def __init__(self, runtime: Any = None, *args: Any, **kwargs: Any) -> None:
         if not isinstance(runtime, TaskRuntime):
@@ -85,62 +44,30 @@ class DagRun(LeavesOut, instance.DagRun):
         return self.run_type == DagRunType.MANUAL
 
     @property
-    def is_backfill(self) -> bool:
-        return self.run_type == DagRunType.BACKFILL_JOB
+    def id(self) -> int:
+        return self.info.key
 
     @property
     def dag(self) -> Any:
         return self.runtime.dag
 
-    def get_dag(self) -> Any:
-        return self.dag
 
-    def get_state(self) -> str:
-        return self.state
-
-    def get_task_instances(self, state: Collection[str | None] | None = None) -> list[OtherTask]:
-        wanted = [state] if isinstance(state, str) else state
-        found = self._tasks(sorted(self.runtime.dag.task_dict))
-        return [task for task in found if not wanted or task.state in wanted]
-
-    def get_task_instance(self, task_id: str) -> OtherTask | None:
-        return self._tasks([task_id])[0] if self.runtime.dag.has_task(task_id) else None
-
-    def _tasks(self, task_ids: list[str]) -> list[OtherTask]:
-        ask = GetRuns(self.dag_id, run_id=self.run_id, task_ids=tuple(task_ids))
-        states = self.runtime.channel.ask_blocking(ask)[0].tasks
-        return [
-            OtherTask(self, task_id, None if state == "none" else state)
-            for task_id in task_ids
-            for state in states.get(task_id, ["none"])
-        ]
-
-    @staticmethod
-    def find(dag_id: str, run_id: str | None = None, *, state: str | None = None) -> list[OtherRun]:
-        """A DAG's runs by logical date. It works only while a task runs."""
-        runtime = get_current_context().session
-        runs = runtime.channel.ask_blocking(GetRuns(dag_id, run_id=run_id))
-        return [
-            OtherRun(dag_id, run.run_id, date_in(runtime, run.logical_date), run.state)
-            for run in sorted(runs, key=lambda run: run.logical_date or 0)
-            if state in (None, run.state)
-        ]
-
-
-class TaskInstance(LeavesOut, instance.TaskInstance):
+class TaskInstance(TaskMethods, instance.TaskInstance, metaclass=Model):
     """Our `TaskInstance`, with the further members of Airflow's."""
 
-    def __init__(self, runtime: Any = None, *args: Any, **kwargs: Any) -> None:
-        if not isinstance(runtime, TaskRuntime):
-            remedy = "Use the context's `ti`, or dag_run.get_task_instance(task_id)."
-            raise TypeError(refusal("Making a TaskInstance", remedy))
-        super().__init__(runtime, *args, **kwargs)
+    stored_in = "task_instance"
+
+    def __new__(cls, runtime: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """A file that calls the class names an instance by its task, and gets its row."""
+        if isinstance(runtime, TaskRuntime) or (runtime is None and not kwargs):  # Or it is copied.
+            return super().__new__(cls)
+        return named_instance(*(() if runtime is None else (runtime,)), *args, **kwargs)
 
     @cached_property
     def dag_run(self) -> DagRun:
         return DagRun(self.runtime, self.runtime.workload.run)
 
-    def get_dagrun(self) -> DagRun:
+    def get_dagrun(self, session: object = None) -> DagRun:
         return self.dag_run
 
     @property
@@ -148,11 +75,6 @@ class TaskInstance(LeavesOut, instance.TaskInstance):
         return self.dag_run.logical_date
 
     execution_date = logical_date
-
-    @property
-    def key(self) -> TaskInstanceKey:
-        place = self.dag_id, self.task_id, self.run_id
-        return TaskInstanceKey(*place, self.try_number, self.map_index)
 
     @property
     def operator(self) -> str:
@@ -170,7 +92,7 @@ class TaskInstance(LeavesOut, instance.TaskInstance):
     def hostname(self) -> str:
         return socket.gethostname()
 
-    def current_state(self) -> str:
+    def current_state(self, session: object = None) -> str:
         return self.state
 
     def is_eligible_to_retry(self) -> bool:
@@ -182,6 +104,7 @@ class TaskInstance(LeavesOut, instance.TaskInstance):
         dag_id: str | None = None,
         key: str = RETURN_KEY,
         include_prior_dates: bool = False,
+        session: object = None,
         *,
         map_indexes: instance.Indexes = NOT_GIVEN,
         default: Any = None,
@@ -220,22 +143,3 @@ class TaskInstance(LeavesOut, instance.TaskInstance):
 
 def _has_gaps(value: Any) -> bool:
     return type(value) is list and any(item is _ABSENT for item in value)
-
-
-class XCom(LeavesOut):
-    """Reads one value, while a task runs."""
-
-    XCOM_RETURN_KEY = RETURN_KEY
-
-    @staticmethod
-    def get_one(
-        *, task_id: str, key: str, dag_id: str, run_id: str, map_index: int | None = None
-    ) -> Any:
-        ti = get_current_context()["ti"]
-        index = -1 if map_index is None else map_index
-        return ti.xcom_pull(task_id, dag_id, key, map_indexes=index, run_id=run_id)
-
-    @classmethod
-    def get_value(cls, *, ti_key: TaskInstanceKey, key: str) -> Any:
-        dag_id, task_id, run_id, _, index = ti_key
-        return cls.get_one(task_id=task_id, key=key, dag_id=dag_id, run_id=run_id, map_index=index)

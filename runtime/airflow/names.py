@@ -56,7 +56,9 @@ _CONTEXT = _sdk("Context") | _adapted("context", "context_merge")
 _CONF = _adapted("configuration", "conf") | _from("sdk.exceptions", "AirflowConfigException")
 _LABELS = _sdk("EdgeModifier Label")
 _RETURN_KEY = _from("sdk.spec", XCOM_RETURN_KEY="RETURN_KEY")
-_TASK_INSTANCE = _adapted("instance", "TaskInstance TaskInstanceKey")
+_TASK_INSTANCE = _adapted("instance", "TaskInstance") | _adapted("orm.rows", "TaskInstanceKey")
+_XCOM = _adapted("orm.rows", "XCom")
+_TRIGGER_DAG = _adapted("orm.triggering", "trigger_dag")
 _STATES = _sdk("DagRunState TaskInstanceState")
 _MARKERS = _adapted("states", "NOTSET SET_DURING_EXECUTION ArgNotSet is_arg_set")
 _MASKING = _sdk("mask_secret") | _from("sdk.masking", redact="mask_value")
@@ -147,7 +149,7 @@ _INSIDE_SDK = {
     "execution_time.macros": _MACROS,
     "execution_time.secrets_masker": _MASKING,
     "execution_time.timeout": _TIMEOUT,
-    "execution_time.xcom": _adapted("instance", "XCom"),
+    "execution_time.xcom": _XCOM,
     "lineage": _LINEAGE,
     "module_loading": _LOADING,
     "observability.stats": _adapted("providers", "Stats"),
@@ -207,6 +209,10 @@ _NEW_IN_STANDARD = {
 }
 
 _CORE = {
+    "api.client": _adapted("orm.triggering", "get_current_api_client"),
+    "api.client.local_client": _adapted("orm.triggering", "Client"),
+    "api.common.experimental.trigger_dag": _TRIGGER_DAG,
+    "api.common.trigger_dag": _TRIGGER_DAG,
     "cli.cli_config": _adapted(
         "provider_support",
         **dict.fromkeys(
@@ -231,24 +237,30 @@ _CORE = {
     "models": _adapted("bases", "BaseOperator BaseOperatorLink SkipMixin")
     | _adapted("connection", "Connection Variable")
     | _adapted("dag", "DAG")
-    | _adapted("instance", "DagRun TaskInstance XCom")
+    | _adapted("instance", "DagRun TaskInstance")
+    | _adapted("orm.rows", "DagModel DagTag XCom clear_task_instances")
     | _from("sdk.model.mapped_operator", "MappedOperator")
     | _sdk("Param", Operator="BaseOperator"),
     "models.abstractoperator": _adapted("provider_support", "DEFAULT_QUEUE"),
     "models.baseoperator": _OPERATOR,
     "models.baseoperatorlink": _LINK,
     "models.connection": _CONNECTION,
-    "models.dag": _DAG | _from("sdk.model.operator", DagStateChangeCallback="Callback"),
+    "models.dag": _DAG
+    | _adapted("orm.rows", "DagModel DagTag get_last_dagrun")
+    | _from("sdk.model.operator", DagStateChangeCallback="Callback"),
     "models.dagrun": _adapted("instance", "DagRun"),
     "models.mappedoperator": _MAPPED,
     "models.param": _PARAMS,
     "models.skipmixin": _SKIP,
-    "models.taskinstance": _TASK_INSTANCE | _sdk("Context TaskInstanceState"),
-    "models.taskinstancekey": _adapted("instance", "TaskInstanceKey"),
+    "models.taskinstance": _TASK_INSTANCE
+    | _adapted("orm.rows", "clear_task_instances")
+    | _sdk("Context TaskInstanceState"),
+    "models.taskinstancekey": _adapted("orm.rows", "TaskInstanceKey"),
     "models.taskmixin": _from("sdk.model.wiring", DAGNode="Wirable", DependencyMixin="Wirable"),
     "models.variable": _VARIABLE,
     "models.xcom": _RETURN_KEY
-    | _adapted("instance", "XCom")
+    | _XCOM
+    | _adapted("orm.rows", XComModel="XCom")
     | _adapted("xcom_backends", "BaseXCom")
     | _from("sdk.model.lazy_xcoms", LazyXComAccess="LazyXComSequence"),
     "models.xcom_arg": _sdk("XComArg") | _from("sdk.model.xcom_arg", "PlainXComArg"),
@@ -264,6 +276,7 @@ _CORE = {
     "settings": _adapted(
         "configuration", "AIRFLOW_HOME DAGS_FOLDER PLUGINS_FOLDER TIMEZONE conf pod_mutation_hook"
     )
+    | _adapted("orm.session", "Session")
     | _adapted("provider_support", "WEB_COLORS"),
     "stats": _adapted("providers", "Stats"),
     "timetables.base": _sdk("DagRunInfo DataInterval TimeRestriction Timetable"),
@@ -277,6 +290,7 @@ _CORE = {
     "utils.context": _CONTEXT,
     "utils.dag_parsing_context": _adapted("context", "get_parsing_context"),
     "utils.dates": _adapted("timezone", "days_ago"),
+    "utils.db": _adapted("orm.session", "create_session provide_session"),
     "utils.decorators": _adapted("bases", "apply_defaults"),
     "utils.deprecation_tools": _adapted("provider_support", "add_deprecated_classes"),
     "utils.edgemodifier": _LABELS,
@@ -299,6 +313,9 @@ _CORE = {
     "utils.operator_helpers": _DETERMINE_KWARGS | _RUN_VARIABLES,
     "utils.platform": _outside("getpass", "getuser"),
     "utils.process_utils": _adapted("helpers", "patch_environ"),
+    "utils.session": _adapted(
+        "orm.session", "NEW_SESSION create_session find_session_idx provide_session"
+    ),
     "utils.state": _STATES | _adapted("states", "State"),
     "utils.strings": _adapted("helpers", "to_boolean")
     | _adapted("provider_support", "get_random_string"),

@@ -92,6 +92,13 @@ class _RefusedClass(ABCMeta):
         return value
 
 
+def refuse_if_stand_in(value: object) -> None:
+    """For what takes a class, as a query does, and would not call it."""
+    stand_in = vars(value).get("_refused") if isinstance(value, _RefusedClass) else value
+    if isinstance(stand_in, Refused):
+        stand_in._refuse()
+
+
 @functools.cache
 def refused_class(path: str, home: str) -> type:
     refused = Refused(path, home)

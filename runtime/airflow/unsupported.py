@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-_DATABASE = "There is no Airflow database. Use runtime.Client, or the `runtime` command."
+READ_ONLY = (
+    "Airflow's tables can only be read. `runtime db clean` removes old history, and "
+    "runtime.Client or the `runtime` command makes other changes."
+)
+DATABASE = (
+    "Queries can read the models DagRun, TaskInstance, XCom, DagModel, DagTag, Connection and "
+    f"Variable. {READ_ONLY}"
+)
 _WEB = "Airflow's web server and its plugins are not run. See the REST API."
 _SUBDAGS = "Use a TaskGroup."
-_DEADLINES = "Misses are not stored. The DAG's sla_miss_callback is told of each."
+_DEADLINES = "Misses are not stored, so `runtime db clean` is enough. Use sla_miss_callback."
 _PARTITIONS = "Assets have no partitions. Put the key in the event's `extra`."
 _RETRIES = "Subclass RetryPolicy, and ask each policy in its `evaluate`."
 _STATE = "Keep the state in a Variable, under a key made from ti.idempotency_key."
 _INTERNAL = "Do without it, or keep this DAG on Airflow."
-_TRIGGER = "Use TriggerDagRunOperator, or runtime.Client."
+_TRIGGER = "Use TriggerDagRunOperator or trigger_dag."
 
 
 def _each(prefix: str, names: str, remedy: str) -> dict[str, str]:
@@ -22,16 +29,15 @@ def _each(prefix: str, names: str, remedy: str) -> dict[str, str]:
 NAMES: dict[str, str] = {
     **_each(
         "airflow.",
-        """jobs settings.Session settings.engine utils.db utils.session utils.sqlalchemy
-        serialization""",
-        _DATABASE,
+        """jobs settings.engine utils.db utils.db_cleanup utils.sqlalchemy serialization""",
+        DATABASE,
     ),
     **_each(
         "airflow.models.",
-        """Base DagBag DagModel DagTag ImportError Log Pool RenderedTaskInstanceFields TaskFail
-        TaskReschedule Trigger asset base dag.DagModel dag.DagTag dagbag dataset log pool
-        renderedtifields serialized_dag taskreschedule taskinstance.clear_task_instances""",
-        _DATABASE,
+        """Base DagBag ImportError Log Pool RenderedTaskInstanceFields TaskFail
+        TaskReschedule Trigger asset base dagbag dataset errors log pool
+        renderedtifields serialized_dag taskfail taskreschedule trigger""",
+        DATABASE,
     ),
     **_each("airflow.", "api_connexion api_fastapi auth security www", _WEB),
     **_each("airflow.", "operators.subdag operators.subdag_operator", _SUBDAGS),
@@ -43,7 +49,8 @@ NAMES: dict[str, str] = {
         _PARTITIONS,
     ),
     **_each("airflow.sdk.", "ChainRetryPolicy", _RETRIES),
-    "airflow.api": _TRIGGER,
+    "airflow.api": "Use trigger_dag, `ti.set_state` or runtime.Client.",
+    "airflow.utils.session": "A query needs SQLAlchemy installed, and a session that is not async.",
     "airflow.kubernetes": "Install apache-airflow-providers-cncf-kubernetes 7.4 or later.",
     "airflow.contrib": "Airflow 2 moved these into provider packages. Import them from there.",
     "airflow.executors": "Name one of runtime's executors with `executor=`.",
@@ -69,13 +76,8 @@ ABSENT = frozenset(
 CONTEXT_KEYS = {"task_state_store": _STATE, "asset_state_store": "Keep the state in a Variable."}
 
 _ATTRIBUTES = {
-    **_each(
-        "",
-        """clear get_active_runs get_dagrun get_last_dagrun get_num_active_runs get_previous_ti
-        get_task_instances previous_ti refresh_from_db""",
-        _DATABASE,
-    ),
-    "set_state": "Raise AirflowSkipException or AirflowFailException, or use runtime.Client.mark.",
+    "clear": "Pass the instances to clear_task_instances.",
+    **_each("", "hostname job_id pid queued_dttm unixname", "It is not stored."),
     "create_dagrun": _TRIGGER,
     **_each("", "cli run test", "Use `runtime run FILE`."),
 }

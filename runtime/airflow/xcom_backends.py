@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from runtime.airflow.context import determine_kwargs
-from runtime.airflow.instance import XCom
+from runtime.airflow.orm.rows import XCom
 
 if TYPE_CHECKING:
     from runtime.sdk.model.task_runtime import TaskRuntime
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 class BaseXCom(XCom):
     """What backends derive from. It changes nothing, since we encode what they give."""
+
+    stored_in = "xcom"
 
     @staticmethod
     def serialize_value(value: Any, **address: Any) -> Any:

@@ -24,6 +24,8 @@ from runtime.sdk.support.dates import to_moment
 from runtime.sdk.support.semantics import Semantics
 from runtime.session.secret_resolver import SecretResolver
 from runtime.settings import Settings
+from runtime.stores.airflow.reading import AirflowTables
+from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
 from runtime.stores.vault import Vault
 
@@ -74,24 +76,28 @@ async def _check(
 ) -> int:
     async with contextlib.nullcontext() if db is None else connected(db) as client:
         vault, store = (client.session.vault, client.session.db) if client else (None, None)
-        checker = Checker(settings, _channels(settings, vault), store)
-        report = await checker.report(await scan(path, settings, vault), now, runs)
+        checker = Checker(settings, _channels(settings, vault, store), store)
+        report = await checker.report(await scan(path, settings, vault, store), now, runs)
     (output.print_json if as_json else print_report)(report)
     return REFUSED if report.errors else 0
 
 
-async def scan(path: Path, settings: Settings, vault: Vault | None) -> LoadReport:
-    """Import each file once, in a subprocess. Files may read the vault, and cannot change it."""
-    return await Folder(path, settings, _channels(settings, vault)).scan()
+async def scan(
+    path: Path, settings: Settings, vault: Vault | None, db: Database | None
+) -> LoadReport:
+    """Import each file once, in a subprocess. Files may read the store, and cannot change it."""
+    return await Folder(path, settings, _channels(settings, vault, db)).scan()
 
 
-def _channels(settings: Settings, vault: Vault | None) -> Callable[[Semantics], protocol.Channel]:
+def _channels(
+    settings: Settings, vault: Vault | None, db: Database | None
+) -> Callable[[Semantics], protocol.Channel]:
     resolver = SecretResolver(settings.secrets_backend, vault)
     try:
         _ = resolver.backend  # One message, and not one for each file.
     except ValueError as error:
         raise InvalidInput(str(error)) from None
-    return partial(_ReadOnlyChannel, asyncio.get_running_loop(), resolver)
+    return partial(_ReadOnlyChannel, asyncio.get_running_loop(), resolver, AirflowTables(db, vault))
 
 
 class _ReadOnlyChannel:
@@ -101,9 +107,14 @@ class _ReadOnlyChannel:
     base_url = ""
 
     def __init__(
-        self, loop: asyncio.AbstractEventLoop, resolver: SecretResolver, semantics: Semantics
+        self,
+        loop: asyncio.AbstractEventLoop,
+        resolver: SecretResolver,
+        tables: AirflowTables,
+        semantics: Semantics,
     ) -> None:
         self._loop, self._resolver, self._semantics = loop, resolver, semantics
+        self._tables = tables
 
     async def ask(self, request: protocol.Request[T]) -> T:
         return await asyncio.wrap_future(
@@ -134,6 +145,8 @@ class _ReadOnlyChannel:
                     return None
                 case protocol.GetConnection(conn_id):
                     return await self._resolver.connection(conn_id, self._semantics)
+                case protocol.ReadTables():
+                    return await self._tables.read(request, self._semantics.airflow)
                 case protocol.GetRuns():
                     return []
         except (StoreError, ValueError) as error:

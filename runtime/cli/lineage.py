@@ -183,7 +183,7 @@ async def rebuild(
 
 
 async def _load(path: Path, client: Client) -> LoadReport:
-    found = await scan(path, client.settings, client.session.vault)
+    found = await scan(path, client.settings, client.session.vault, client.session.db)
     _refuse(found.errors)
     return found
 

@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.engine.task_requests import TaskRequests
-from runtime.sdk.protocol import Request, RequestFailed, StartRun
+from runtime.sdk.protocol import COMMANDS, Request, RequestFailed
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo
 from runtime.stores.background import cancel_and_wait
@@ -56,9 +56,12 @@ class BlockingRequestLoop:
             loop.call_soon_threadsafe(loop.stop)
 
     def _submit(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> Future[T]:
-        if issubclass(type(request), StartRun):  # Only the engine can answer this one.
+        if issubclass(type(request), COMMANDS):
             if threading.get_ident() == self._main_thread:
-                raise RequestFailed("A task on the event loop must await the start of a run.")
+                raise RequestFailed(
+                    "Code on the event loop cannot block while a run is started or changed. "
+                    "Make the call in a thread, as with asyncio.to_thread."
+                )
             answer = self._main_requests.answer(request, run, semantics)
             return asyncio.run_coroutine_threadsafe(answer, self._main)
         with self._lock:

@@ -7,6 +7,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.commands import Clear, Selection
+from runtime.engine import task_commands
+from runtime.engine.task_commands import actor_of
 from runtime.errors import Conflict, OperationError
 from runtime.lineage.stored_dags import tasks_in
 from runtime.sdk import codec, masking, protocol
@@ -35,6 +37,7 @@ OUTSIDE_A_RUN = (
     protocol.SetVariable,
     protocol.GetConnection,
     protocol.GetRuns,
+    protocol.ReadTables,
 )
 
 
@@ -63,12 +66,16 @@ class TaskRequests:
             protocol.GetTaskIds: self._task_ids,
             protocol.GetAssetEvents: self._asset_events,
             protocol.StartRun: self._start_run,
+            protocol.MarkTasks: partial(task_commands.mark, session),
+            protocol.ClearTasks: partial(task_commands.clear, session),
+            protocol.PauseDag: partial(task_commands.pause, session),
+            protocol.ReadTables: self._read_tables,
         }
 
     async def answer(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
         """`run` and `semantics` are the caller's."""
         if run is None and not isinstance(request, OUTSIDE_A_RUN):
-            raise RequestFailed("XComs and runs can be read only while a task is running.")
+            raise RequestFailed("Only a running task can read XComs, or start or change a run.")
         leader = self._session.leader
         try:
             answer: T = await self._handlers[type(request)](request, run, semantics)
@@ -141,7 +148,9 @@ class TaskRequests:
             record, self._writer, self._session.clock.now(), action=action, detail=ask.key
         )
         if run:
-            await patiently(partial(write, actor=_actor(run), dag_id=run.dag_id, run_id=run.run_id))
+            await patiently(
+                partial(write, actor=actor_of(run), dag_id=run.dag_id, run_id=run.run_id)
+            )
         else:
             await patiently(partial(write, actor="a DAG file"))
 
@@ -164,6 +173,11 @@ class TaskRequests:
         rows = await runs.runs_between(self._db, ask.dag_id, ask.since, ask.until, ask.run_id)
         return await runs.statuses(self._db, rows, ask.task_ids)
 
+    async def _read_tables(self, ask: protocol.ReadTables, _: object, file: Semantics) -> bytes:
+        from runtime.stores.airflow.reading import AirflowTables
+
+        return await AirflowTables(self._writer, self._vault).read(ask, file.airflow)
+
     async def _task_ids(
         self, ask: protocol.GetTaskIds, *_: object
     ) -> tuple[str, list[str] | None] | None:
@@ -182,7 +196,7 @@ class TaskRequests:
         ]
 
     async def _start_run(self, ask: protocol.StartRun, run: RunInfo, semantics: Semantics) -> bool:
-        session, actor = self._session, _actor(run)
+        session, actor = self._session, actor_of(run)
         masking.keep_secret(run.conf, ask.conf)
         if ask.refuse_paused and (await session.dag(ask.dag_id)).paused:
             remedy = "Unpause it, or unset fail_when_dag_is_paused."
@@ -207,11 +221,6 @@ class TaskRequests:
                 raise
             return False
         return True
-
-
-def _actor(run: RunInfo) -> str:
-    """Who the audit trail says did what a task asked for."""
-    return f"{run.dag_id} {run.run_id}"
 
 
 def _rests_on_absence(request: Request[Any], answer: Any) -> bool:

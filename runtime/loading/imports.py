@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import re
 from collections.abc import Callable, Iterable
 from typing import Any, cast
 
@@ -28,6 +29,7 @@ from runtime.sdk.protocol import (
     GetConnection,
     GetVariable,
     Notice,
+    ReadTables,
     Request,
     RequestFailed,
     Secret,
@@ -73,6 +75,7 @@ class Import:
         )
         self._is_alone = snapshot.is_file
         self._written: set[str] = set()
+        self._queried: set[str] = set()  # The words of its queries, the tables' names among them.
         self._settings = settings
         self._channel_for = channel_for
 
@@ -82,7 +85,8 @@ class Import:
         return changed or snapshot.plans[self.source.path] != self.plan
 
     def depends_on(self, kind: str, name: str) -> bool:
-        return (kind, name) in self.values and not (kind == "variable" and name in self._written)
+        is_read = (kind, name) in self.values or kind in self._queried
+        return is_read and not (kind == "variable" and name in self._written)
 
     async def run(self, parsers: Parsers, capturer: Capturer) -> Result:
         path, root = self.source.path, self.source.root
@@ -163,8 +167,11 @@ class Import:
                 key = "variable", request.key
             case GetConnection():
                 key = "connection", request.conn_id
+            case ReadTables():
+                # Runs change all the time, so an answer about them waits for the next rescan.
+                self._queried.update(re.findall(r"\w+", request.sql))
             case _:
-                raise RequestFailed("Only a running task can ask about runs and XComs.")
+                raise RequestFailed("Only a running task can read XComs, or start or change a run.")
         if key:
             self.values[key] = ""  # Noted first, so that a change during the read is not missed.
         try:

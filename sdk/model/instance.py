@@ -34,9 +34,9 @@ def date_in(runtime: TaskRuntime, moment: float | None) -> DateTime | None:
     return None if moment is None else to_pendulum(moment, zone)
 
 
-def task_url(runtime: TaskRuntime, run_id: str, task_id: str) -> str:
-    dag, run, task = map(_path_segment, (runtime.workload.run.dag_id, run_id, task_id))
-    return f"{runtime.channel.base_url.rstrip('/')}/dags/{dag}/runs/{run}/tasks/{task}"
+def task_url(base_url: str, dag_id: str, run_id: str, task_id: str) -> str:
+    dag, run, task = map(_path_segment, (dag_id, run_id, task_id))
+    return f"{base_url.rstrip('/')}/dags/{dag}/runs/{run}/tasks/{task}"
 
 
 class DagRun:
@@ -136,7 +136,7 @@ class TaskInstance:
     @property
     def log_url(self) -> str:
         """The page of this try, below the runtime's `base_url`."""
-        page = task_url(self.runtime, self.run_id, self.task_id)
+        page = task_url(self.runtime.channel.base_url, self.dag_id, self.run_id, self.task_id)
         attempt = f"&try_number={self.try_number}" if self.try_number else ""
         return f"{page}?map_index={self.map_index}{attempt}"
 

@@ -32,6 +32,8 @@ class SQLiteDialect(Dialect):
     types = {int: "INTEGER", float: "REAL", str: "TEXT", bytes: "BLOB", bool: "INTEGER"}  # noqa: RUF012
     now = "((julianday('now') - 2440587.5) * 86400.0)"
     up_since = "0"
+    json_array = "json_each(?)"
+    json_item = "json_extract(value, '$[{}]')"
 
     def storage(self, table: Table[Any]) -> str:
         """Rows live in their key's tree, which saves a page a write, unless they can be large.

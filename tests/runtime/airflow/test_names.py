@@ -115,8 +115,8 @@ with DAG("helpers", schedule_interval=None) as dag:
         return [
             refusal(lambda: conf.get("shop", "owner")),
             refusal(lambda: Variable.update("absent", 1)),
-            refusal(lambda: ti.set_state("success")),
-            refusal(lambda: TaskInstance(ti.task, ti.execution_date)),
+            refusal(lambda: ti.set_state("queued")),
+            refusal(lambda: TaskInstance(ti.task, timezone.datetime(1999, 1, 1))),
             refusal(lambda: BaseHook.get_hook("shop")),
             refusal(timeout(0.01, "too slow")(lambda: time.sleep(60))),
         ]
@@ -145,7 +145,7 @@ async def test_settings_hooks_and_helpers_work_in_a_task(tmp_path, monkeypatch):
         "xcom": "hello",
     }
     assert ended["tasks"]["skips[0]"]["state"] == "skipped"
-    expected = ["AIRFLOW__SHOP__OWNER", "no variable", "Client.mark", "context's `ti`", "'till'"]
+    expected = ["AIRFLOW__SHOP__OWNER", "no variable", "can be set to", "has no run", "'till'"]
     for words, message in zip([*expected, "too slow"], results(ended)["refusals"], strict=True):
         assert words in message
 
@@ -240,7 +240,7 @@ async def test_check_reports_all_that_a_folder_needs(tmp_path):
         from airflow import DAG
         dag = DAG("fine", schedule_interval=None, default_view="graph")
         def later():
-            from airflow.utils.session import provide_session
+            from airflow.models import Log
         """,
     )
     check = Path(sys.executable).with_name("runtime"), "check", "--json"
@@ -256,5 +256,5 @@ async def test_check_reports_all_that_a_folder_needs(tmp_path):
         fine["warnings"],
     )
     assert "SubDagOperator" in subdag and "TaskGroup" in subdag
-    assert "provide_session" in session and "runtime.Client" in session
+    assert "Log" in session and "db clean" in session
     assert warning.startswith("fine.py:3: ") and "default_view" in warning
