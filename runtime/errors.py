@@ -62,6 +62,13 @@ def unknown_dag(dag_id: str, known: Iterable[str], hint: str = "") -> NotFound:
     return NotFound(f"There is no DAG {dag_id!r}. {remedy} {hint}".rstrip())
 
 
+def retired_dag(dag_id: str, file: str) -> Conflict:
+    return Conflict(
+        f"DAG {dag_id!r} is retired, as {file} no longer defines it. "
+        "Restore it there to run it again."
+    )
+
+
 def unknown_run(dag_id: str, run_id: str) -> NotFound:
     return NotFound(f"DAG {dag_id!r} has no run {run_id!r}. See `runtime runs list {dag_id}`.")
 

@@ -16,6 +16,7 @@ RETURN_KEY = "return_value"
 EVERY_INSTANCE = "\0instances"
 """In place of a key in an `XComLength`: count a mapped task's instances, whatever they pushed."""
 
+KeyConflict = Literal["queue", "reject", "replace"]
 CallbackKind = Literal["success", "failure", "retry", "skipped", "deadline"]
 
 
@@ -111,6 +112,7 @@ class TaskSpec(Spec, frozen=True):
     weight_rule: Literal["downstream", "upstream", "absolute"] = "downstream"
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
+    max_active_tis_per_key: int | None = None
 
     depends_on_past: bool = False
     wait_for_downstream: bool = False
@@ -234,6 +236,8 @@ class DagSpec(Spec, frozen=True):
     result: ResultSpec | None = None
 
     max_active_runs: int | None = None  # None: no limit on manual runs, 16 scheduled ones.
+    max_active_runs_per_key: int | None = None
+    on_key_conflict: KeyConflict = "queue"
     max_active_tasks: int | None = None
     max_consecutive_failed_dag_runs: int | None = None
     dagrun_timeout: float | None = None

@@ -38,6 +38,11 @@ class Trigger(Command[RunRow]):
     date_is_given: bool
     id_is_new: bool = False  # It was made up just now, so no run can have it.
     started_by: str | None = None  # The idempotency key of the task that asks.
+    key: str | None = None
+    run_after: float | None = None
+    debounce: float | None = None
+    schedule_id: str | None = None  # The stored schedule whose tick it is.
+    is_promised: bool = False  # Its caller's transaction counts on the run, and hears no refusal.
 
 
 class Cancel(Command[None]):

@@ -23,7 +23,7 @@ class Limit:
     It can pass `capacity`, which may be lowered at any time.
     """
 
-    __slots__ = ("capacity", "keeps_waiting", "name", "parked", "used", "window")
+    __slots__ = ("__weakref__", "capacity", "keeps_waiting", "name", "parked", "used", "window")
 
     def __init__(self, name: str, capacity: float, keeps_waiting: bool = False) -> None:
         self.name = name
@@ -92,6 +92,10 @@ class Admission:
         """Queue work. Lower ranks go first, and older work among equals."""
         work.ticket = ticket = next(self._tickets)
         heappush(self.ready, (rank, ticket, work, starter, None))
+
+    def new_ticket(self) -> int:
+        """For work that waits in a key's line, and so has no entry of its own."""
+        return next(self._tickets)
 
     def take(self, needs: Needs) -> None:
         for limit, units in needs:

@@ -62,10 +62,6 @@ def retry_delay(spec: TaskSpec, failures: int) -> float:
     return min(delay, max(MAX_RETRY_DELAY, spec.retry_delay) if longest is None else longest)
 
 
-def _rank(task: TaskInRun) -> float:
-    return (BACKFILL_RANK if task.run.row.backfill else 0) - task.indexed.priority
-
-
 class Attempts:
     """Owns an instance from its verdict to run until it ends, waits or is stopped."""
 
@@ -76,11 +72,19 @@ class Attempts:
         """Queue an instance whose next attempt, check or resumption may begin."""
         if instance.state == NONE:
             instance.state = SCHEDULED
-        self._core.admission.offer(instance, self, _rank(instance.task))
+        self._offer(instance, instance.task)
 
     def offer_indexes(self, task: TaskInRun) -> None:
         """Queue all of a mapped task's undecided indexes as one entry."""
-        self._core.admission.offer(task, self, _rank(task))
+        self._offer(task, task)
+
+    def _offer(self, work: Instance | TaskInRun, task: TaskInRun) -> None:
+        row = task.run.row
+        rank = BACKFILL_RANK if row.backfill else 0
+        if row.user_key is None:
+            self._core.admission.offer(work, self, rank - task.indexed.priority)
+        else:
+            self._core.turns.offer(work, row.user_key, rank - self._core.turns.priority(task))
 
     def needs(self, work: Instance | TaskInRun) -> Needs:
         placer = self._core.placer

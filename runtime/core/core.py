@@ -18,9 +18,11 @@ from runtime.core.frozen import FrozenRuns
 from runtime.core.holds import Holds
 from runtime.core.model import LiveDag
 from runtime.core.placement import ExecutorLimits, Placer
+from runtime.core.run_queue import RunQueue
 from runtime.core.runs import Runs
 from runtime.core.schedules import Schedules
 from runtime.core.timers import Timers
+from runtime.core.turns import Turns
 from runtime.core.waits import Waits
 from runtime.sdk.workloads import Source
 from runtime.settings import Settings
@@ -32,7 +34,8 @@ BUDGET = 512
 class Core:
     """Owns the parts of the scheduler, the DAGs, the time, and the changes not yet committed.
 
-    To use it: set `now`, report events to its parts, call `advance`, then `take_changes`.
+    To use it: set `now`, report events to its parts, call `advance`, then `take_changes`. Whoever
+    unloads queued runs calls the two halves of `advance`, and reads their rows in between.
     """
 
     def __init__(
@@ -53,7 +56,9 @@ class Core:
         self.flow = Flow(self)
         self.attempts = Attempts(self)
         self.waits = Waits(self)
+        self.turns = Turns(self)
         self.runs = Runs(self)
+        self.queue = RunQueue(self)
         self.callbacks = Callbacks(self)
         self.schedules = Schedules(self)
         self.assets = Assets(self)
@@ -61,8 +66,16 @@ class Core:
 
     def advance(self) -> None:
         """Fire what is due, follow its consequences, and start what the limits allow."""
+        self.call_runs()
+        self.start_work()
+
+    def call_runs(self) -> None:
         self.timers.fire(self.now, BUDGET)
-        self.runs.begin_queued(BUDGET)
+        self.queue.call(BUDGET)
+
+    def start_work(self) -> None:
+        if self.queue.called:
+            self.queue.begin_called()
         self.flow.drain(2 * BUDGET)
         self.admission.admit(BUDGET)
         self.runs.yield_to_earlier()  # Last, as admission may be what leaves a run idle.
@@ -70,7 +83,7 @@ class Core:
     @property
     def has_work(self) -> bool:
         """Whether `advance` stopped short, or has been given more to do."""
-        return self.flow.has_work or self.admission.has_work or self.runs.has_work
+        return self.flow.has_work or self.admission.has_work or self.queue.has_work
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()

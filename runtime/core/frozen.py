@@ -37,4 +37,6 @@ class FrozenRuns:
         for put_back in self.keys.pop(key, ()):
             put_back()
         if run := self._core.runs.live.get(key):
-            self._core.runs.reconsider(run.gate)
+            self._core.queue.reconsider(run.gate)
+        elif place := self._core.queue.places.get(key):
+            self._core.queue.reconsider(place.gate)

@@ -17,7 +17,6 @@ from runtime.core.callbacks import instance_of
 from runtime.core.dag_index import IndexedTask
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.rules import ANY, BAD, RUN, SCOPE, TURNED_DOWN
-from runtime.core.runs import AUTOMATIC
 from runtime.sdk.workloads import ExecuteTask
 from runtime.states import FINISHED, NONE, QUEUED, RUNNING, WAITING
 
@@ -69,21 +68,40 @@ def _check_runs(core: Core) -> None:
     of_dags = {key: run for dag in core.dags.values() for key, run in dag.runs.items()}
     _require(of_dags == live, "Runs", "the DAGs' runs are the live runs")
     for dag in core.dags.values():
-        kinds = [run.row.kind for run in dag.runs.values() if not run.row.backfill]
-        _expect(dag, "automatic_runs", sum(kind in AUTOMATIC for kind in kinds))
-    active = Counter(run.gate for run in live.values() if run.is_active)
-    queued = [run for run in live.values() if not run.is_active and run.is_ours]
-    waiting, in_queues = Counter(run.gate for run in queued), set()
-    for gate in (*(dag.gate for dag in core.dags.values()), *core.runs.backfills.values()):
-        _expect(gate, "active", active[gate])
-        _expect(gate, "queued", waiting[gate])
-        in_queues |= {run for *_, run in gate.queue}
-    for run in queued:
-        _require(run in in_queues, run, "a queued run is in its gate's queue")
+        _expect(dag, "automatic_runs", sum(run.is_automatic for run in dag.runs.values()))
+    _check_queue(core)
     for run, tasks in core.runs.blocked.items():
         _require(live.get(run.key) is run, run, "a run that waits for the previous one is live")
         for task in tasks:
             _require(run.tasks.get(task.indexed) is task, task, "a blocked task belongs to its run")
+
+
+def _check_queue(core: Core) -> None:
+    queue, live = core.queue, core.runs.live
+    for run in live.values():
+        entries = (run.key in queue.places) + (run.key in queue.alarms)
+        is_right = entries == (run.is_ours and not run.is_active)
+        _require(is_right, run, "a queued run has a place or an alarm, and no other has")
+    entry_of = queue.alarms | queue.places
+    unloaded = Counter(place.gate.dag for key, place in entry_of.items() if key not in live)
+    for dag in core.dags.values():
+        _expect(dag, "unloaded", unloaded[dag])
+    for gate in (*(dag.gate for dag in core.dags.values()), *core.runs.backfills.values()):
+        keys = [run.row.user_key for run in live.values() if run.gate is gate and run.is_active]
+        keys += [key for place, key in queue.called if place.gate is gate]
+        _expect(gate, "active", len(keys))
+        _expect(gate, "running", Counter(key for key in keys if key is not None))
+        places = [place for place in queue.places.values() if place.gate is gate]
+        _expect(gate, "queued", len(places))
+        lined_up = [place.run for _, place in gate.waiting()]
+        lined_up += [place.run for place, _ in queue.called if place.gate is gate]
+        _require(sorted(lined_up) == sorted(p.run for p in places), gate, "each place is in line")
+        turns = Counter([*gate.turns, *gate.full])
+        _require(all(turns[key] == 1 for key, _ in gate.waiting()), gate, "a key has one turn")
+        _require(all(map(gate.is_full_for, gate.full)), gate, "only a full key loses its turn")
+        has_room = gate.active < gate.capacity and any(gate.firsts(gate.turns))
+        is_at_rest = gate.dag.source and not (queue.has_work or queue.called or core.frozen.keys)
+        _require(not (has_room and is_at_rest), gate, "a run that has room is not left queued")
 
 
 def _check_run(run: LiveRun) -> None:
@@ -182,6 +200,7 @@ def _check_instances(task: TaskInRun) -> None:
 def _limits(core: Core) -> Iterator[Limit]:
     placer = core.placer
     yield from (placer.crash_suspect_limit, placer.no_scheduler_limit)
+    yield from placer.key_limits.values()
     for executor in placer.executors.values():
         yield from (executor.tasks, executor.checks)
     for pool in placer.pools.values():
@@ -211,12 +230,16 @@ def _check_limits(core: Core, instances: list[Instance]) -> None:
 def _check_tickets(core: Core, runs: list[LiveRun], instances: list[Instance]) -> None:
     entries: list[Entry] = list(core.admission.ready)
     entries += [e for limit in _limits(core) for queue in limit.parked.values() for e in queue]
-    standing = Counter(id(work) for _, ticket, work, *_ in entries if work.ticket == ticket)
+    queued_work = list(core.turns.standing(entries))
+    standing = Counter(map(id, queued_work))
+    lines = Counter(id(work) for _, ticket, work, *_ in entries if work.ticket == ticket)
+    for line in core.turns.lines.values():
+        _require(lines[id(line)] == 1, f"The line of {line.key!r}", "it has one entry")
     tasks = [task for run in runs for task in run.tasks.values()]
     for group in (instances, tasks, core.callbacks.pending.values()):
         for work in group:
             _require(standing.pop(id(work), 0) == bool(work.ticket), work, "a ticket has one entry")
-    for _, _, queued, *_ in entries:
+    for queued in queued_work:
         # An expanded task keeps its ticket until it finds that it has no index left.
         is_spent = isinstance(queued, TaskInRun) and all(queued.taken or ())
         is_stray = id(queued) in standing and not (is_spent or core.frozen.keys)

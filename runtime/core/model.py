@@ -3,11 +3,12 @@
 Only the rows of runs and instances are stored. Every counter here is derived from them, is built
 again by `restore.py`, and is checked against its definition by `Core.validate`.
 
-A run is in memory while it is queued or running. `Runs` makes most of its transitions:
+A run is in memory while it is queued or running, though one that has not begun may be there only
+as a small entry (`run_queue.py`). `Runs` makes most of its transitions:
 
     from       to         when                                                    where
     (new)      queued     a trigger, a schedule, an asset or a backfill makes it  new_run
-    queued     running    its gate has room and its DAG's code is here            begin
+    queued     running    it is due, its gate has room and its code is here       begin
     running    queued     it is idle, and keeps out the run that it waits for     yield_to_earlier
     running    success    its last task ends, and no leaf failed                  end
     running    failed     the same but a leaf failed, or fail_fast or a timeout   end
@@ -60,6 +61,7 @@ from msgspec import Struct
 
 from runtime.core.admission import Limit, Needs
 from runtime.core.dag_index import DagIndex, IndexedTask
+from runtime.core.gates import RunGate
 from runtime.core.rules import ANY, SKIP
 from runtime.core.timers import Timer
 from runtime.sdk.spec import TriggerSpec
@@ -73,27 +75,13 @@ if TYPE_CHECKING:
     from runtime.core.placement import Placement
     from runtime.sdk.timetables.schedule import Schedule
 
+AUTOMATIC = ("scheduled", "asset_triggered")
+
 InstanceKey = tuple[int, str, int]
 """Run, task id and map index."""
 
 Watch = tuple[str, TriggerSpec]
 """An asset's URI, and a trigger that watches it."""
-
-
-class RunGate:
-    """Lets so many runs of a DAG, or of a backfill, be under way at once.
-
-    `active` counts its running runs, and `queued` the queued ones that this process will run.
-    Those are all in `queue`, a heap that may also hold runs that were cancelled since.
-    """
-
-    __slots__ = ("active", "capacity", "direction", "queue", "queued")
-
-    def __init__(self, capacity: float = inf, reverse: bool = False) -> None:
-        self.capacity = capacity
-        self.direction = -1 if reverse else 1
-        self.active = self.queued = 0
-        self.queue: list[tuple[float, int, LiveRun]] = []
 
 
 class LiveDag:
@@ -106,8 +94,9 @@ class LiveDag:
         self.row = row
         self.dag_index: DagIndex | None = None  # The newest version, once something has needed it.
         self.source: Source | None = None
-        self.gate = RunGate()
+        self.gate = RunGate(self)
         self.runs: dict[int, LiveRun] = {}
+        self.unloaded = 0  # Queued runs that are not in `runs`; see `run_queue.py`.
         self.automatic_runs = 0  # Live runs that its schedule made.
 
         self.code = Limit(f"the code of DAG {row.dag_id!r}, which the leader does not have", 0)
@@ -164,6 +153,11 @@ class LiveRun:
     @property
     def is_active(self) -> bool:
         return self.row.state == RUNNING
+
+    @property
+    def is_automatic(self) -> bool:
+        """A scheduled run that a backfill does again counts toward the backfill's limit instead."""
+        return self.row.kind in AUTOMATIC and not self.row.backfill
 
     @property
     def timed_from(self) -> float | None:

@@ -27,6 +27,7 @@ def new_run(
     logical_date: float | None = None,
     interval: tuple[float | None, float | None] = (None, None),
     backfill: int | None = None,
+    user_key: str | None = None,
     is_ours: bool = True,
 ) -> LiveRun:
     """Queue a run of the DAG's newest version. Without a `run_id` it is named after its kind."""
@@ -45,6 +46,7 @@ def new_run(
         interval_start=interval[0],
         interval_end=interval[1],
         backfill=backfill,
+        user_key=user_key,
     )
     if run_id is None:
         row.run_id = _name(core, row, by_date=dag.dag_index.spec.schedule.names_runs_by_date)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from math import inf
 from typing import TYPE_CHECKING, Any
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
@@ -120,6 +121,8 @@ class Placer:
         self.crash_suspect_limit = Limit(
             "its turn: tasks that saw two crashes restart one at a time", 1
         )
+        # By DAG id, task id and key. Each lasts as long as something uses it or waits for it.
+        self.key_limits = WeakValueDictionary[tuple[str, str, str], Limit]()
         self._teams = {p: name for name, t in core.settings.teams.items() for p in t.projects}
 
     def place(self, task: TaskInRun) -> Placement:
@@ -140,6 +143,8 @@ class Placer:
         if may_be_held and (hold := self._core.holds.needs(task, placement.hold)):
             return hold
         needs = placement.needs
+        if spec.max_active_tis_per_key is not None and run.row.user_key is not None:
+            needs = ((self._key_limit(run.dag, spec, run.row.user_key), 1), *needs)
         if spec.max_active_tis_per_dagrun is None:
             return needs
         run.limits = limits = run.limits or {}
@@ -159,7 +164,12 @@ class Placer:
         for task_id, limit in dag.task_limits.items():
             if indexed := dag.dag_index.tasks.get(task_id):
                 limit.capacity = indexed.spec.max_active_tis_per_dag or inf
-        for limit in (dag.code, dag.tasks, *dag.task_limits.values()):
+        of_keys = []
+        for (dag_id, task_id, _), limit in self.key_limits.items():
+            if dag_id == dag.row.dag_id and (indexed := dag.dag_index.tasks.get(task_id)):
+                limit.capacity = indexed.spec.max_active_tis_per_key or inf
+                of_keys.append(limit)
+        for limit in (dag.code, dag.tasks, *dag.task_limits.values(), *of_keys):
             if limit.parked:
                 self._core.admission.reconsider(limit)
 
@@ -201,6 +211,15 @@ class Placer:
         if is_older and executor.name.rpartition("/")[2] in (LOOP, THREAD):
             return self._named(spec, PROCESS) or self.executors[PROCESS]
         return executor
+
+    def _key_limit(self, dag: LiveDag, task: TaskSpec, key: str) -> Limit:
+        name = dag.row.dag_id, task.task_id, key
+        if (limit := self.key_limits.get(name)) is None:
+            newest = dag.dag_index.tasks.get(task.task_id) if dag.dag_index else None
+            most = (newest.spec if newest else task).max_active_tis_per_key or inf
+            words = f"the task's max_active_tis_per_key, for the key {key!r}"
+            limit = self.key_limits[name] = Limit(words, most, keeps_waiting=True)
+        return limit
 
     def _named(self, spec: DagSpec, name: str) -> ExecutorLimits | None:
         if "/" in name:

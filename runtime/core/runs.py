@@ -2,48 +2,44 @@
 
 from __future__ import annotations
 
-from heapq import heappop, heappush
 from math import inf
 from typing import TYPE_CHECKING
 
 from runtime.core.dag_index import DagIndex
-from runtime.core.model import Instance, LiveDag, LiveRun, RunGate, TaskInRun
+from runtime.core.gates import RunGate
+from runtime.core.model import Instance, LiveDag, LiveRun, TaskInRun
 from runtime.core.rules import RUN
+from runtime.core.run_queue import order_of
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SCHEDULED, SKIPPED, SUCCESS
 from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
 
-AUTOMATIC = ("scheduled", "asset_triggered")
-
 
 class Runs:
-    """Owns the live runs: their states, their turns at the gates, their deadlines and timeouts."""
+    """Owns the live runs: their states, their room at the gates, their deadlines and timeouts."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
         self.live: dict[int, LiveRun] = {}
         self.backfills: dict[int, RunGate] = {}
         self.blocked: dict[LiveRun, set[TaskInRun]] = {}  # Tasks that wait for the previous run.
-        self._gates: dict[RunGate, None] = {}  # Those that may be able to let a run in.
-
-    @property
-    def has_work(self) -> bool:
-        return bool(self._gates)
 
     def add(
         self, dag: LiveDag, row: RunRow, dag_index: DagIndex, *, is_ours: bool = True
     ) -> LiveRun:
         """Take a queued or running run into memory."""
         gate = self.backfills.get(row.backfill or 0, dag.gate)
+        if dag.unloaded and self._core.queue.is_unloaded(row.id):
+            dag.unloaded -= 1
         run = LiveRun(row, dag, dag_index, gate)
         run.is_ours = is_ours
         run.detail = row.decode_detail() if row.detail else None
         self.live[row.id] = dag.runs[row.id] = run
-        dag.automatic_runs += _is_automatic(row)
+        dag.automatic_runs += run.is_automatic
         if row.state == RUNNING:
-            gate.active += 1
+            gate.enter(row.user_key)
         else:
             self._enqueue(run)
         self._set_timers(run)
@@ -66,28 +62,35 @@ class Runs:
         """Take up a DAG's newest limit, and let in the runs that waited for its code."""
         assert dag.dag_index
         spec = dag.dag_index.spec
-        dag.gate.capacity = 1 if spec.schedule.is_continuous else spec.max_active_runs or inf
-        self._gates.update({run.gate: None for run in dag.runs.values()})
+        capacity = 1 if spec.schedule.is_continuous else spec.max_active_runs or inf
+        dag.gate.set_limits(capacity, spec.max_active_runs_per_key or inf)
+        for gate in (dag.gate, *(gate for gate in self.backfills.values() if gate.dag is dag)):
+            self._core.queue.reconsider(gate)
 
-    def reconsider(self, gate: RunGate) -> None:
-        """Note that a gate may be able to let a run in."""
-        self._gates[gate] = None
+    def unload(self, run: LiveRun) -> None:
+        """Drop a queued run from memory. It keeps its place in the queue."""
+        del self.live[run.key], run.dag.runs[run.key]
+        run.dag.unloaded += 1
+        for timer in run.timers:
+            self._core.timers.cancel(timer)
 
-    def begin_queued(self, budget: int) -> None:
-        while budget and self._gates:
-            gate = next(iter(self._gates))
-            run = gate.queue[0][2] if gate.queue and gate.active < gate.capacity else None
-            must_wait = run and (run.dag.source is None or run.key in self._core.frozen.keys)
-            if run is None or (run.row.state == QUEUED and must_wait):
-                del self._gates[gate]
-                continue
-            heappop(gate.queue)
-            if run.row.state == QUEUED and self.live.get(run.key) is run:
-                budget -= 1
-                try:
-                    self.begin(run)
-                except Exception as error:
-                    self._core.contain(error, run)
+    def restate(
+        self,
+        run: LiveRun,
+        conf: bytes,
+        run_after: float,
+        logical_date: float | None,
+        interval: tuple[float | None, float | None],
+    ) -> None:
+        """Give a run that has not begun the inputs of a later trigger."""
+        row = run.row
+        row.conf, row.run_after, row.logical_date = conf, run_after, logical_date
+        row.interval_start, row.interval_end = interval
+        run.info = row.info()
+        self._core.changes.runs[run.key] = run
+        self._core.queue.remove(run.key)
+        self._enqueue(run)
+        self._set_timers(run)
 
     def begin(self, run: LiveRun) -> None:
         core, row = self._core, run.row
@@ -100,8 +103,8 @@ class Runs:
         else:
             row.started_at = core.now
         run.info = row.info()
-        run.gate.active += 1
-        run.gate.queued -= run.is_ours
+        run.gate.enter(row.user_key)
+        core.queue.remove(run.key)
         core.changes.runs[run.key] = run
         self._set_timers(run)
         if run.open:
@@ -174,13 +177,12 @@ class Runs:
     def forget(self, run: LiveRun) -> None:
         """Drop a run from memory, and free its place."""
         del self.live[run.key], run.dag.runs[run.key]
-        run.dag.automatic_runs -= _is_automatic(run.row)
+        run.dag.automatic_runs -= run.is_automatic
         if run.is_active:
-            run.gate.active -= 1
-        elif run.is_ours:
-            run.gate.queued -= 1
-        if run.gate.queue:
-            self._gates[run.gate] = None
+            run.gate.leave(run.row.user_key)
+        else:
+            self._core.queue.remove(run.key)
+        self._core.queue.reconsider(run.gate)
         for timer in run.timers:
             self._core.timers.cancel(timer)
         self.blocked.pop(run, None)
@@ -211,22 +213,16 @@ class Runs:
         for run in self.blocked:
             if run.key in self._core.frozen.keys:
                 continue
-            gate = run.gate
-            while gate.queue and gate.queue[0][2].row.state != QUEUED:
-                heappop(gate.queue)
-            kept_out = gate.active >= gate.capacity and gate.queue
-            if run.is_active and kept_out and gate.queue[0][0] < _order(run) and _is_idle(run):
+            if run.is_active and _keeps_out_earlier(run) and _is_idle(run):
                 run.row.state = QUEUED
-                gate.active -= 1
+                run.gate.leave(run.row.user_key)
                 self._core.changes.runs[run.key] = run
                 self._enqueue(run)
                 self._set_timers(run)
 
     def _enqueue(self, run: LiveRun) -> None:
         if run.is_ours:
-            run.gate.queued += 1
-            heappush(run.gate.queue, (_order(run), self._core.new_id(), run))
-            self._gates[run.gate] = None
+            self._core.queue.add(run)
 
     def _set_timers(self, run: LiveRun) -> None:
         spec, timers = run.dag_index.spec, self._core.timers
@@ -270,15 +266,11 @@ def _kept_end(run: LiveRun) -> float | None:
     return None
 
 
-def _is_automatic(row: RunRow) -> bool:
-    """A scheduled run that a backfill does again counts toward the backfill's limit instead."""
-    return row.kind in AUTOMATIC and not row.backfill
-
-
 def _deadlines(run: LiveRun) -> dict[int, float]:
     """The moments of those not missed yet, by position."""
     row, missed = run.row, run.detail.missed_deadlines if run.detail else ()
-    references = {"logical_date": row.logical_date, "queued_at": row.created_at, "epoch": 0.0}
+    queued_at = max(row.created_at, row.run_after)  # One that starts later is queued from then.
+    references = {"logical_date": row.logical_date, "queued_at": queued_at, "epoch": 0.0}
     references["due_at"] = row.run_after if row.kind == "scheduled" else None
     return {
         position: reference + deadline.after
@@ -287,9 +279,13 @@ def _deadlines(run: LiveRun) -> dict[int, float]:
     }
 
 
-def _order(run: LiveRun) -> float:
-    date = run.row.logical_date
-    return run.gate.direction * (run.row.run_after if date is None else date)
+def _keeps_out_earlier(run: LiveRun) -> bool:
+    gate, key = run.gate, run.row.user_key
+    is_full = gate.active >= gate.capacity
+    if not (is_full or gate.is_full_for(key)):
+        return False
+    order = order_of(run.row, gate)
+    return any(place.order < order for place in gate.firsts(None if is_full else [key]))
 
 
 def _is_idle(run: LiveRun) -> bool:

@@ -9,6 +9,7 @@ from runtime.core.admission import blocker
 from runtime.core.dag_index import IndexedTask
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.rules import RUN
+from runtime.core.run_queue import starts_later
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
 from runtime.sdk.spec import TriggerSpec
@@ -26,11 +27,12 @@ NO_SCHEDULER = "It waits for a scheduler: none is running it."
 def why_run(core: Core, run: LiveRun) -> str:
     if not run.is_ours:
         return f"{NO_SCHEDULER} Start one with `runtime serve`."
+    if starts_later(run.row, core.now):
+        return _why_later(run)
     if run.dag.source is None:
         return f"It waits for {run.dag.code.name}. Deploy the DAG to the leading process."
     if not run.is_active:
-        owner = "backfill" if run.row.backfill else "DAG"
-        return f"It waits for its turn: the {owner}'s max_active_runs is {run.gate.capacity:g}."
+        return _why_queued(run)
     blocked = core.runs.blocked.get(run, ())
     begun = {instance.task for instance in run.live_instances()}
     front = [n for n in run.tasks.values() if n.open and (n.verdict or n in begun or n in blocked)]
@@ -54,6 +56,25 @@ def why_task(core: Core, run: LiveRun, indexed: IndexedTask, index: int | None) 
     if task in core.runs.blocked.get(run, ()):
         return "It waits for the previous run to succeed at this task (depends_on_past)."
     return _why_not_started(core, task) if task.verdict == RUN else _why_not_ready(task)
+
+
+def _why_later(run: LiveRun) -> str:
+    until = f"It waits until {_moment(run.row.run_after)}"
+    if run.detail and run.detail.debounced_until == run.row.run_after:
+        return f"{until}, or longer if its key is triggered again by then (debounce)."
+    return f"{until}, when it is due to start (run_after)."
+
+
+def _why_queued(run: LiveRun) -> str:
+    gate, key = run.gate, run.row.user_key
+    if gate.is_full_for(key):
+        limit = f"the DAG's max_active_runs_per_key is {gate.per_key:g}"
+        return f"It waits for an earlier run with the key {key!r}: {limit}."
+    if gate.active < gate.capacity:
+        return "It is about to start."
+    owner = "backfill" if run.row.backfill else "DAG"
+    turns = "" if key is None else " Keys take turns."
+    return f"It waits for its turn: the {owner}'s max_active_runs is {gate.capacity:g}.{turns}"
 
 
 def _why_instance(core: Core, instance: Instance) -> str:

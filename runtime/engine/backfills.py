@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, StartBackfill
 from runtime.commands.revisions import backfill_revision, require_revision, revision_of
-from runtime.core.model import LiveDag, RunGate
+from runtime.core.gates import RunGate
+from runtime.core.model import LiveDag
 from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.controls import cancel_runs
 from runtime.engine.edits import clear_whole, read_runs, require_movable
@@ -69,7 +70,7 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
         created_at=core.now,
         follows=" ".join(map(str, command.follows)),
     )
-    core.runs.backfills.setdefault(key, RunGate(command.max_active_runs, command.reverse))
+    core.runs.backfills.setdefault(key, RunGate(dag, command.max_active_runs, command.reverse))
     if not begun:
         core.changes.put(BACKFILL, backfill)
         detail = f"{key}: {len(dates)} date(s)"

@@ -21,7 +21,14 @@ from runtime.core.placement import check_executors
 from runtime.engine.lineage_recorder import Recorder
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.version_files import FileKeeper
-from runtime.errors import Conflict, InvalidInput, NotFound, OperationError, unknown_dag
+from runtime.errors import (
+    Conflict,
+    InvalidInput,
+    NotFound,
+    OperationError,
+    retired_dag,
+    unknown_dag,
+)
 from runtime.lineage.sql_prefetch import has_sql, tables_in
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
@@ -78,10 +85,7 @@ class Catalog:
     def deployed(self, dag_id: str) -> LiveDag:
         dag = self.stored(dag_id)
         if dag.row.retired:
-            raise Conflict(
-                f"DAG {dag_id!r} is retired, as {dag.row.file} no longer defines it. "
-                "Restore it there to run it again."
-            )
+            raise retired_dag(dag_id, dag.row.file)
         return dag
 
     async def newest(self, dag: LiveDag) -> DagIndex:
@@ -354,7 +358,8 @@ class Catalog:
                 core.changes.dags[row.dag_id] = dag
                 core.schedules.arm(dag)
                 core.assets.refresh(dag)
-            is_needed = dag.runs or dag in with_callbacks if row.retired else row.file in errors
+            has_work = dag.runs or dag.unloaded or dag in with_callbacks
+            is_needed = has_work if row.retired else row.file in errors
             if is_needed and row.dag_id not in defined:
                 try:
                     await self.use_stored_code(dag)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from runtime.core.containment import contain
 from runtime.core.model import Instance, LiveDag, LiveRun
+from runtime.core.run_queue import RunQueue
 from runtime.sdk.spec import ScheduleSpec
 from runtime.states import DEFERRED, FINISHED
 from runtime.stores.queries.leader import dates_taken, last_run_due
@@ -146,4 +147,4 @@ def _is_a_date(moment: float, about: object) -> bool:
     if isinstance(about, Instance):
         return about.state == DEFERRED and about.ensure_detail().wake_at == moment
     is_deadline = isinstance(about, tuple) and isinstance(about[0], LiveRun)
-    return is_deadline or isinstance(about, LiveDag)
+    return is_deadline or isinstance(about, LiveDag | RunQueue)

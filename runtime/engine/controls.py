@@ -28,7 +28,7 @@ from runtime.core.why import NO_SCHEDULER, why_run, why_task
 from runtime.engine.edits import waive_callbacks
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
-from runtime.engine.rebuilding import load_runs
+from runtime.engine.queued_runs import bring_in, reload
 from runtime.errors import Conflict, NotFound, suggestion, unknown_run
 from runtime.queries.usage import loads_of
 from runtime.sdk.workloads import AssetUpdate
@@ -59,10 +59,9 @@ async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
     runs = engine.core.runs
     # Those that have not begun go first, or they would take the places that the others free.
     rows = sorted(rows, key=lambda row: row.started_at is not None)
-    unloaded = {row.id for row in rows} - runs.live.keys()
     for start in range(0, len(rows), 500):
         part = rows[start : start + 500]
-        await load_runs(engine, [row for row in part if row.id in unloaded])
+        await bring_in(engine, part)
         for row in part:
             if run := runs.live.get(row.id):
                 engine.tick.attempt(runs.halt, run, CANCELLED, reason)
@@ -197,6 +196,7 @@ async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEven
 @handles(Explain)
 async def explain(engine: Engine, command: Explain) -> str | None:
     core = engine.core
+    await reload(engine, [command.run])
     run = core.runs.live.get(command.run)
     if run is None:
         rows = [] if engine.role.schedules else await runs_by_key(engine.db, [command.run])

@@ -15,6 +15,7 @@ from runtime.engine.dispatcher import Dispatcher
 from runtime.engine.inbox import CommandInbox
 from runtime.engine.logs import Logs
 from runtime.engine.pacing import Pacer
+from runtime.engine.queued_runs import reload
 from runtime.engine.recovery import recover
 from runtime.engine.role import Role
 from runtime.engine.salvage import Salvage
@@ -72,7 +73,7 @@ class Engine:
         return index.spec if index and version in (None, index.version) else None
 
     def is_live(self, run_key: int) -> bool:
-        return run_key in self.core.runs.live
+        return run_key in self.core.runs.live or self.core.queue.is_unloaded(run_key)
 
     def schedule(self, dag_id: str) -> Schedule | None:
         return dag.schedule if (dag := self.core.dags.get(dag_id)) else None
@@ -105,7 +106,13 @@ class Engine:
         self.tick.apply_events()
         if self.inbox.waiting:
             await (self.inbox.serve_triggers() if within_command else self.inbox.serve())
-        self.core.advance()
+        queue = self.core.queue
+        if queue.due:
+            await reload(self, queue.take_due())
+        self.core.call_runs()
+        if queue.called:
+            await reload(self, [place.run for place, _ in queue.called])
+        self.core.start_work()
         await self.tick.flush()
 
     async def _commit_and_act(self, changes: Changes) -> None:
@@ -122,6 +129,7 @@ class Engine:
             self.tick.attempt(self.subscriptions.publish, changes)
         self.dispatcher.act(changes)
         self.subscriptions.watch_past(changes.past)
+        self.core.queue.unload()
 
     async def commit(self, batch: Batch) -> None:
         if masking.known:

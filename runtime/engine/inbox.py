@@ -177,9 +177,11 @@ class CommandInbox:
 
     async def _trigger(self, group: list[Pending]) -> None:
         """Triggers that arrive together share one look-up of their run ids."""
+        if not group:
+            return
         asked = [p.command for p in group if isinstance(p.command, Trigger)]
         try:
-            known = await start_run.existing_runs(self._engine, asked) if asked else {}
+            known = await start_run.existing_runs(self._engine, asked)
         except Exception as error:
             if len(group) == 1:
                 self._reply(group[0], self._refusal(group[0], error))

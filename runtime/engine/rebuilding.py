@@ -14,7 +14,8 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from runtime.core.containment import describe, set_aside
-from runtime.core.model import Instance, LiveRun, RunGate
+from runtime.core.gates import RunGate
+from runtime.core.model import Instance, LiveRun
 from runtime.core.moving import has_place
 from runtime.core.restore import Rebuild
 from runtime.sdk.workloads import Error
@@ -61,7 +62,7 @@ async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveR
     core, dag = engine.core, engine.core.dags[row.dag_id]
     unknown = row.backfill and row.backfill not in core.runs.backfills
     if unknown and (backfill := await row_with(engine.db, BACKFILL, id=row.backfill)):
-        core.runs.backfills[backfill.id] = RunGate(backfill.max_active_runs, backfill.reverse)
+        core.runs.backfills[backfill.id] = RunGate(dag, backfill.max_active_runs, backfill.reverse)
     dag_index = await engine.catalog.dag_index(dag, row.version)
     return core.runs.add(dag, row, dag_index, is_ours=to_run or engine.role.schedules)
 

@@ -15,7 +15,7 @@ from runtime.stores.queries.leader import (
     dates_taken,
     highest_key,
     latest_run_ids,
-    live_runs,
+    live_run_pages,
     unconsumed_events,
 )
 from runtime.stores.queries.reader import rows_with
@@ -40,11 +40,7 @@ async def recover(engine: Engine) -> None:
     if not engine.role.schedules:
         engine.pacer.may_tick = True
         return
-    live, half_edited = list[RunRow](), list[RunRow]()
-    for row_of_run in await live_runs(db):
-        (half_edited if _is_half_edited(row_of_run) else live).append(row_of_run)
-    for start in range(0, len(live), 500):
-        await load_runs(engine, live[start : start + 500])
+    half_edited = await _recover_runs(engine)
     await _recover_callbacks(engine)
     for use in await unconsumed_events(db):
         if use.dag_id in core.dags:
@@ -53,6 +49,27 @@ async def recover(engine: Engine) -> None:
     core.schedules.latest_run_ids = await latest_run_ids(db)
     engine.pacer.may_tick = True
     await load_runs(engine, half_edited)  # Last, since finishing an edit takes ticks.
+
+
+async def _recover_runs(engine: Engine) -> list[RunRow]:
+    """A page at a time, so that queued runs are never all in memory. Return the half edited."""
+    core, half_edited = engine.core, []
+    has_deadlines: dict[tuple[str, int], bool] = {}  # By version, once a run of it was loaded.
+    async for page in live_run_pages(engine.db):
+        whole = []
+        for row in page:
+            is_plain = row.started_at is None and row.kind == "manual" and not row.detail
+            if is_plain and has_deadlines.get((row.dag_id, row.version)) is False:
+                core.queue.add_unloaded(row, core.dags[row.dag_id].gate)
+            elif _is_half_edited(row):
+                half_edited.append(row)
+            else:
+                whole.append(row)
+        await load_runs(engine, whole)
+        for run in filter(None, (core.runs.live.get(row.id) for row in whole)):
+            has_deadlines[run.row.dag_id, run.row.version] = bool(run.dag_index.spec.deadlines)
+        core.queue.unload()
+    return half_edited
 
 
 def _is_half_edited(row: RunRow) -> bool:

@@ -3,79 +3,173 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runtime.commands import Trigger
+from runtime.commands.triggers import require_same, start_of
+from runtime.core.core import Core
+from runtime.core.model import LiveDag, LiveRun
 from runtime.core.new_run import new_run
 from runtime.engine.handlers import Audit
+from runtime.engine.queued_runs import bring_in
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict
-from runtime.sdk import codec
-from runtime.stores.queries.runs import runs_by_name
+from runtime.sdk.spec import DagSpec
+from runtime.states import CANCELLED
+from runtime.stores.queries.runs import live_runs_of_keys, runs_by_name
 from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
-Known = dict[tuple[str, str], RunRow]
+
+class Known:
+    """Owns what a group of triggers must know of earlier runs, whether committed or not."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[tuple[str, str], RunRow] = {}
+        self._by_key: dict[tuple[str, str], dict[int, RunRow]] = defaultdict(dict)
+
+    def add(self, row: RunRow) -> None:
+        self.by_name[row.dag_id, row.run_id] = row
+        if row.user_key is not None:
+            self._by_key[row.dag_id, row.user_key][row.id] = row
+
+    def unfinished(self, command: Trigger) -> list[RunRow]:
+        """Those with its key, oldest first."""
+        rows = self._by_key[command.dag_id, command.key or ""].values()
+        return sorted((row for row in rows if row.ended_at is None), key=lambda row: row.id)
 
 
 async def existing_runs(engine: Engine, triggers: list[Trigger]) -> Known:
-    wanted = defaultdict(list)
+    names, debounced, contested = defaultdict(list), defaultdict(set), defaultdict(set)
     for command in triggers:
         if not command.id_is_new:
-            wanted[command.dag_id].append(command.run_id)
-    if not wanted:
-        return {}
-    rows = [r for dag_id, ids in wanted.items() for r in await runs_by_name(engine.db, dag_id, ids)]
-    rows += [run.row for run in engine.core.changes.runs.values()]
-    return {(row.dag_id, row.run_id): row for row in rows}
+            names[command.dag_id].append(command.run_id)
+        if command.key is None or (dag := engine.core.dags.get(command.dag_id)) is None:
+            continue
+        if (await engine.catalog.newest(dag)).spec.on_key_conflict != "queue":
+            contested[command.dag_id].add(command.key)
+        elif command.debounce:
+            debounced[command.dag_id].add(command.key)
+    known, db, rows = Known(), engine.db, list[RunRow]()
+    if not (names or debounced or contested):
+        return known
+    for dag_id, run_ids in names.items():
+        rows += await runs_by_name(db, dag_id, run_ids)
+    for dag_id, keys in contested.items():
+        rows += await live_runs_of_keys(db, dag_id, sorted(keys))
+    for dag_id, keys in debounced.items():
+        rows += await live_runs_of_keys(db, dag_id, sorted(keys), due_after=engine.core.now)
+    for row in (*rows, *(run.row for run in engine.core.changes.runs.values())):
+        known.add(row)
+    return known
 
 
 async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool) -> RunRow:
     core, name = engine.core, (command.dag_id, command.run_id)
-    if name in known:
-        row = known[name]
-        _require_same(row, command)
-        is_left_over = row.ended_at is None and row.id not in core.runs.live
+    named = known.by_name.get(name)
+    open_run = _open_for_debounce(engine, command, known) if command.debounce else None
+    if named and not (open_run and open_run.id == named.id):
+        require_same(named, command)
+        is_left_over = named.ended_at is None and not engine.is_live(named.id)
         if is_ours and is_left_over and not engine.role.schedules:  # Nobody else would finish it.
-            await load_runs(engine, [row], to_run=True)
-        return row
-    dag = engine.catalog.deployed(command.dag_id)
-    dag_index = dag.dag_index or await engine.catalog.newest(dag)
-    date = start = end = command.logical_date
-    now = core.now
-    if date is not None and dag_index.spec.schedule.timetable is not None:
-        is_chosen = command.date_is_given and date != round(now, 6)
-        _, start, end = engine.catalog.manual_tick(
-            dag, date, is_chosen and dag_index.source.semantics.chosen_date_starts_interval
+            await load_runs(engine, [named], to_run=True)
+        return named
+    find = engine.catalog.stored if command.is_promised else engine.catalog.deployed
+    dag = find(command.dag_id)
+    spec = (dag.dag_index or await engine.catalog.newest(dag)).spec
+    run_after = start_of(command, core.now)
+    interval = _interval_of(engine, dag, command)
+    if open_run and (found := await _in_memory(engine, [open_run], known)):
+        run = found[0]
+        core.runs.restate(run, command.conf, run_after, command.logical_date, interval)
+    else:
+        if command.key is not None and spec.on_key_conflict != "queue":
+            await _make_room(engine, command, spec, known)
+        run = new_run(
+            core,
+            dag,
+            kind="manual",
+            run_id=command.run_id,
+            conf=command.conf,
+            run_after=run_after,
+            logical_date=command.logical_date,
+            interval=interval,
+            user_key=command.key,
+            is_ours=is_ours,
         )
-    run = new_run(
-        core,
-        dag,
-        kind="manual",
-        run_id=command.run_id,
-        conf=command.conf,
-        logical_date=date,
-        interval=(start, end),
-        is_ours=is_ours,
-    )
     if command.started_by:
         run.ensure_detail().started_by = command.started_by
-    row = run.row
-    engine.inbox.audit(command, Audit("trigger", *name))
-    known[name] = row
-    return row
-
-
-def _require_same(row: RunRow, command: Trigger) -> None:
-    if command.date_is_given and row.logical_date != command.logical_date:
-        differs = "logical date"
-    elif row.conf != command.conf and codec.readable(row.conf) != codec.readable(command.conf):
-        differs = "conf"
+    if command.schedule_id:
+        run.ensure_detail().schedule_id = command.schedule_id
     else:
-        return
-    raise Conflict(
-        f"DAG {row.dag_id!r} already has a run {row.run_id!r}, with another {differs}. "
-        "Choose a new run id, or repeat the same inputs to get that run."
+        engine.inbox.audit(command, Audit("trigger", command.dag_id, run.row.run_id))
+    if command.debounce:
+        run.ensure_detail().debounced_until = core.now + command.debounce
+    known.add(run.row)
+    return run.row
+
+
+def _interval_of(
+    engine: Engine, dag: LiveDag, command: Trigger
+) -> tuple[float | None, float | None]:
+    date, dag_index = command.logical_date, dag.dag_index
+    if date is None or dag_index is None or dag_index.spec.schedule.timetable is None:
+        return date, date
+    is_chosen = command.date_is_given and date != round(engine.core.now, 6)
+    _, start, end = engine.catalog.manual_tick(
+        dag, date, is_chosen and dag_index.source.semantics.chosen_date_starts_interval
     )
+    return start, end
+
+
+def _open_for_debounce(engine: Engine, command: Trigger, known: Known) -> RunRow | None:
+    """The run that an earlier trigger with this key made, if its quiet time is not over."""
+    for row in reversed(known.unfinished(command)):
+        run = engine.core.runs.live.get(row.id)
+        detail = run.detail if run else row.decode_detail()
+        until = detail and detail.debounced_until
+        if until and until > engine.core.now and row.started_at is None:
+            return row
+    return None
+
+
+async def _make_room(engine: Engine, command: Trigger, spec: DagSpec, known: Known) -> None:
+    """Apply `on_key_conflict`. A run that is already stopping is in nobody's way."""
+    most = spec.max_active_runs_per_key or 1
+    rivals = [row for row in known.unfinished(command) if not _is_stopping(engine, row)]
+    if len(rivals) < most:
+        return
+    if spec.on_key_conflict == "replace":
+        reason = f"Replaced by the run {command.run_id!r}, which has the same key."
+        for run in await _in_memory(engine, rivals[: len(rivals) - most + 1], known):
+            later = partial(engine.tick.post, _cancel, engine.core, run, reason)
+            if not engine.core.frozen.put_off(run, later):
+                engine.tick.attempt(_cancel, engine.core, run, reason)
+            engine.inbox.audit(command, Audit("cancel", command.dag_id, run.row.run_id, reason))
+    elif not command.is_promised:  # That was checked by a version of the DAG that would queue it.
+        raise Conflict(
+            f"DAG {command.dag_id!r} rejects another run with the key {command.key!r}: "
+            f"{rivals[-1].run_id!r} is {rivals[-1].state}, and a key may have {most} at once. "
+            "Wait for its end, or cancel it."
+        )
+
+
+def _cancel(core: Core, run: LiveRun, reason: str) -> None:
+    if core.runs.live.get(run.key) is run and not run.is_halted:
+        core.runs.halt(run, CANCELLED, reason)
+
+
+def _is_stopping(engine: Engine, row: RunRow) -> bool:
+    run = engine.core.runs.live.get(row.id)
+    return run.is_halted if run else bool(row.detail and row.decode_detail().verdict)
+
+
+async def _in_memory(engine: Engine, rows: list[RunRow], known: Known) -> list[LiveRun]:
+    await bring_in(engine, rows)
+    runs = [run for row in rows if (run := engine.core.runs.live.get(row.id))]
+    for run in runs:
+        known.add(run.row)  # So that the group's later triggers see what becomes of it.
+    return runs

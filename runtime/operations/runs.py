@@ -4,11 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
-from runtime.commands import Cancel, Clear, EditPlan, Mark, Move, Selection, Touched, Upgrade
+from runtime.commands import (
+    Cancel,
+    Clear,
+    EditPlan,
+    Mark,
+    Move,
+    Selection,
+    Touched,
+    Upgrade,
+)
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
+from runtime.operations.base import LATEST as LAST_DATE
 from runtime.operations.base import (
     PAGE,
     When,
@@ -23,6 +34,7 @@ from runtime.operations.run import Run
 from runtime.queries import listings
 from runtime.queries.records import Page, RunView
 from runtime.queries.summaries import TaskSummary
+from runtime.sdk.support.dates import to_seconds
 from runtime.states import FAILED, FINISHED, NONE, RUN_STATES, SUCCESS
 from runtime.stores.audit import record
 from runtime.stores.queries import runs as stored
@@ -31,6 +43,7 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 LATEST = "latest"
+LONGEST_DEBOUNCE = 366 * 24 * 3600
 KINDS = ("manual", "scheduled", "backfill", "asset_triggered")
 
 
@@ -54,15 +67,25 @@ async def trigger(
     run_id: str | None = None,
     logical_date: When | EllipsisType | None = ...,
     exist_ok: bool = True,
+    key: str | None = None,
+    run_after: When | timedelta | None = None,
+    debounce: timedelta | float | None = None,
+    connection: object = None,
 ) -> Run:
     """Start a run, and return once it is committed.
 
     The same `run_id` with the same inputs returns the existing run, unless `exist_ok` is false.
-    The logical date is the present unless one is given; None makes a run that has none.
+    It starts at `run_after`, or at a logical date in the future. The logical date is when it is
+    due, unless one is given; None makes a run that has none.
+
+    Runs take turns by `key`. Triggers of one key that come within `debounce` seconds of each
+    other become one run, with the last conf. With an asyncpg or SQLAlchemy `connection`, the run
+    exists if and only if that one's transaction commits, and this returns at once.
     """
-    session, is_given = self.session, logical_date is not ...
+    session, now = self.session, round(self.session.clock.now(), 6)
+    start = None if run_after is None else _start(self, run_after, now)
     if isinstance(logical_date, EllipsisType):
-        date: float | None = round(session.clock.now(), 6)
+        date: float | None = now if start is None else max(now, start)
     else:
         date = self._moment("logical_date", logical_date)
     if run_id is not None and not exist_ok:
@@ -70,8 +93,40 @@ async def trigger(
             run = await self.get_run(dag_id, run_id)
             problem = f"already has a run {run_id!r} ({run.state}). None was started."
             raise Conflict(f"DAG {dag_id!r} {problem} Choose another run id.")
-    row = await session.trigger(dag_id, conf, run_id, date, self._actor, date_is_given=is_given)
-    return Run(self, row)
+    is_given = logical_date is not ...
+    command = await session.new_trigger(
+        dag_id, conf, run_id, date, self._actor, date_is_given=is_given
+    )
+    command.run_after = start
+    if key is not None:
+        command.key = require_name("key", key)
+    if debounce is not None:
+        command.debounce = _quiet_time(debounce, key)
+    if connection is not None:
+        from runtime.operations.in_transaction import trigger_within
+
+        return await trigger_within(self, connection, command, is_named=run_id is not None)
+    return Run(self, await session.submit(command))
+
+
+def _start(self: Operations, run_after: When | timedelta, now: float) -> float:
+    if not isinstance(run_after, timedelta):
+        return self._given_moment("run_after", run_after)
+    if (start := round(now + run_after.total_seconds(), 6)) > LAST_DATE:
+        raise InvalidInput(f"run_after is {run_after}. Give a span that ends before the year 9000.")
+    return start
+
+
+def _quiet_time(debounce: timedelta | float, key: str | None) -> float:
+    if key is None:
+        raise InvalidInput("debounce joins the triggers of one key. Give a key too.")
+    try:
+        seconds = to_seconds(debounce)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InvalidInput(f"debounce: {error}") from None
+    if not 0 <= seconds <= LONGEST_DEBOUNCE:
+        raise InvalidInput(f"debounce is {debounce}. Give from 0 seconds to a year.")
+    return seconds
 
 
 @operation(role=VIEWER)
@@ -108,6 +163,7 @@ async def list_runs(
     since: When | None = None,
     until: When | None = None,
     backfill_id: int | None = None,
+    key: str | None = None,
     limit: int = PAGE,
     after: str | None = None,
 ) -> Page[RunView]:
@@ -123,6 +179,7 @@ async def list_runs(
         state=state,
         kind=kind,
         backfill=backfill_id,
+        user_key=None if key is None else require_name("key", key),
         since=first,
         until=last,
     )

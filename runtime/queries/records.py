@@ -130,6 +130,8 @@ class RunView(Struct):
     is_stopping: bool  # It was cancelled or has failed, and only its teardowns are left.
     revision: str
     held: dict[str, str] = {}  # Why, by the id of each task that no present code can run.
+    key: str | None = None
+    schedule_id: str | None = None  # The stored schedule that triggered it.
 
     @classmethod
     def of(cls, row: RunRow) -> RunView:
@@ -154,6 +156,8 @@ class RunView(Struct):
             is_stopping=row.ended_at is None and detail.verdict is not None,
             revision=run_revision(row),
             held=detail.held or {},
+            key=row.user_key,
+            schedule_id=detail.schedule_id,
         )
 
 

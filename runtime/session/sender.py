@@ -35,6 +35,13 @@ def new_command_id() -> str:
     return os.urandom(16).hex()
 
 
+def answer_of(command: Command[T], reply: Reply) -> T:
+    if reply.error:
+        raise getattr(errors, reply.error, errors.OperationError)(reply.body.decode())
+    answer: T = msgpack.decode(reply.body, type=command.answer_type())
+    return answer
+
+
 class Sent(Struct):
     """A command that awaits its reply."""
 
@@ -72,10 +79,7 @@ class CommandSender:
             self._task = asyncio.create_task(self._run())
         # A repeat shares the future, so one caller that gives up must not cancel it.
         reply = await (asyncio.shield(sent.caller) if may_come_again else sent.caller)
-        if reply.error:
-            raise getattr(errors, reply.error, errors.OperationError)(reply.body.decode())
-        answer: T = msgpack.decode(reply.body, type=command.answer_type())
-        return answer
+        return answer_of(command, reply)
 
     def fail(self, failure: Exception) -> None:
         callers, self._callers = self._callers, {}

@@ -71,8 +71,10 @@ def require_conf(spec: DagSpec, conf: Mapping[str, Any], refusal: str) -> None:
 
 
 def _identify(command: Command[Any]) -> str | None:
-    """An id, unless a repeat does no harm. A trigger has its run id for one."""
-    if isinstance(command, Trigger | Deploy | Query) or getattr(command, "dry_run", False):
+    """An id, unless a repeat does no harm. A trigger has its run id, if it makes a run."""
+    if isinstance(command, Trigger):
+        return new_command_id() if command.debounce else None
+    if isinstance(command, Deploy | Query) or getattr(command, "dry_run", False):
         return None
     return new_command_id()
 
@@ -193,7 +195,10 @@ class Session:
             self._specs.popitem(last=False)
         return self._specs[key]
 
-    async def trigger(
+    async def trigger(self, *arguments: Any, **options: Any) -> RunRow:
+        return await self.submit(await self.new_trigger(*arguments, **options))
+
+    async def new_trigger(
         self,
         dag_id: str,
         conf: Mapping[str, Any] | None,
@@ -203,14 +208,15 @@ class Session:
         *,
         date_is_given: bool = True,
         started_by: str | None = None,
-    ) -> RunRow:
+    ) -> Trigger:
+        """The command that starts such a run, checked and ready to submit."""
         encoded = self.encode_conf(await self.spec(dag_id), conf)
         if run_id is None:
             moment = datetime.fromtimestamp(self.clock.now(), UTC)
             name = f"manual__{moment.isoformat(timespec='seconds')}_{os.urandom(6).hex()}"
         elif (name := require_name("run id", run_id)).startswith(RESERVED):
             raise InvalidInput(f"The run id {name!r} begins as the scheduler's do. Choose another.")
-        command = Trigger(
+        return Trigger(
             dag_id=dag_id,
             run_id=name,
             conf=encoded,
@@ -220,7 +226,6 @@ class Session:
             started_by=started_by,
             actor=actor,
         )
-        return await self.submit(command)
 
     def encode_conf(self, spec: DagSpec, conf: Mapping[str, Any] | None) -> bytes:
         conf = {} if conf is None else conf

@@ -7,6 +7,7 @@ from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from runtime.sdk.workloads import ExecuteTask
+from runtime.states import QUEUED
 
 if TYPE_CHECKING:
     from runtime.core.admission import Limit
@@ -35,7 +36,8 @@ class Statistics:
         return {name: dag.row.file for name, dag in self._core.dags.items() if dag.source}
 
     def run_states(self) -> Counter[str]:
-        return Counter(run.row.state for run in self._core.runs.live.values())
+        unloaded = Counter({QUEUED: sum(dag.unloaded for dag in self._core.dags.values())})
+        return unloaded + Counter(run.row.state for run in self._core.runs.live.values())
 
     def task_states(self) -> Counter[str]:
         runs = self._core.runs.live.values()
@@ -55,11 +57,13 @@ class Statistics:
         return {name: Slots(pool.slots.capacity, pool.slots.used) for name, pool in pools}
 
     def queued_at_executor(self, name: str) -> int:
-        return _queued(self._placer.executors[name].tasks)
+        return self._queued(self._placer.executors[name].tasks)
 
     def queued_at_pool(self, name: str, *, for_rate_too: bool = False) -> int:
         pool = self._placer.pools.get(name)
-        return _queued(pool.slots) + (_queued(pool.rate) if for_rate_too else 0) if pool else 0
+        if pool is None:
+            return 0
+        return self._queued(pool.slots) + (self._queued(pool.rate) if for_rate_too else 0)
 
     def not_begun(self, *, due_by: float) -> Counter[str]:
         """By executor, the tasks that it has not begun and whose `start_timeout` ends by then."""
@@ -76,9 +80,8 @@ class Statistics:
         found = await asyncio.gather(*(each.broker_status() for each in self._executors.values()))
         return {name: status for name, status in zip(self._executors, found, strict=True) if status}
 
-
-def _queued(limit: Limit) -> int:
-    """How many tasks could start but for this limit. A mapped task's indexes are one entry."""
-    entries = (entry for heap in limit.parked.values() for entry in heap)
-    taken = (getattr(w, "taken", None) for _, ticket, w, _, _ in entries if w.ticket == ticket)
-    return sum(1 if each is None else each.count(0) for each in taken)
+    def _queued(self, limit: Limit) -> int:
+        """How many tasks could start but for this limit. A mapped task's indexes are one entry."""
+        entries = (entry for heap in limit.parked.values() for entry in heap)
+        taken = (getattr(work, "taken", None) for work in self._core.turns.standing(entries))
+        return sum(1 if each is None else each.count(0) for each in taken)

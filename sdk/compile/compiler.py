@@ -79,6 +79,8 @@ def compile_dag(dag: BaseDAG) -> DagSpec:
             assets=_assets(dag),
             result=None if result is None else ResultSpec(result.operator.task_id, result.key),
             max_active_runs=dag.max_active_runs,
+            max_active_runs_per_key=dag.max_active_runs_per_key,
+            on_key_conflict=dag.on_key_conflict,
             max_active_tasks=dag.max_active_tasks,
             max_consecutive_failed_dag_runs=dag.max_consecutive_failed_dag_runs or None,
             dagrun_timeout=_seconds(dag.dagrun_timeout),
@@ -163,6 +165,7 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             weight_rule=cast(Any, choose(WeightRule, "weight_rule", task.weight_rule).value),
             max_active_tis_per_dag=task.max_active_tis_per_dag,
             max_active_tis_per_dagrun=task.max_active_tis_per_dagrun,
+            max_active_tis_per_key=task.max_active_tis_per_key,
             depends_on_past=bool(task.depends_on_past),
             wait_for_downstream=bool(task.wait_for_downstream),
             # A date that only repeats the DAG's is left out: it may move at each import.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, get_args
 
 from runtime.sdk import templating
 from runtime.sdk.assets import Asset
@@ -16,7 +16,7 @@ from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.operators.branch import SkipMixin
 from runtime.sdk.params import ParamValidationError, check_keywords, validate_conf
-from runtime.sdk.spec import ParamSpec, ScheduleSpec
+from runtime.sdk.spec import KeyConflict, ParamSpec, ScheduleSpec
 from runtime.sdk.states import TriggerRule
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import check_count, no_effect, suggest, warn
@@ -27,6 +27,10 @@ _FAIL_FAST_RULES = (TriggerRule.ALL_SUCCESS, TriggerRule.ALL_DONE_SETUP_SUCCESS)
 
 def check_dag(dag: BaseDAG) -> None:
     check_count("max_active_runs", dag.max_active_runs, 1)
+    check_count("max_active_runs_per_key", dag.max_active_runs_per_key, 1)
+    if dag.on_key_conflict not in (rules := get_args(KeyConflict)):
+        remedy = suggest(str(dag.on_key_conflict), rules, f" Use one of {', '.join(rules)}.")
+        raise ArgumentError(f"on_key_conflict cannot be {dag.on_key_conflict!r}.{remedy}")
     check_count("max_active_tasks", dag.max_active_tasks, 1)
     check_count("max_consecutive_failed_dag_runs", dag.max_consecutive_failed_dag_runs, 0)
     _check_text(dag, ("executor", "dag_display_name", "description", "doc_md"))
@@ -63,6 +67,7 @@ def check_task(task: BaseOperator) -> None:
     check_count("priority_weight", task.priority_weight, -(2**31))
     check_count("max_active_tis_per_dag", task.max_active_tis_per_dag, 1)
     check_count("max_active_tis_per_dagrun", task.max_active_tis_per_dagrun, 1)
+    check_count("max_active_tis_per_key", task.max_active_tis_per_key, 1)
     _check_text(task, ("executor", "queue", "pool", "owner", "task_display_name"))
     if 0 != task.retry_exponential_backoff < 1:
         raise ArgumentError("retry_exponential_backoff is a multiplier: use 1 or more, or 0.")

@@ -24,6 +24,7 @@ from runtime.sdk.model.instance import DagRun, TaskInstance
 from runtime.sdk.model.operator import BaseOperator, Callbacks, as_list, as_span
 from runtime.sdk.model.xcom_arg import PlainXComArg
 from runtime.sdk.params import Param, ParamsDict
+from runtime.sdk.spec import KeyConflict
 from runtime.sdk.support import ordering
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import check_id, check_names, no_effect, suggest
@@ -76,6 +77,8 @@ class BaseDAG:
         default_args: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
         max_active_runs: int | None = None,
+        max_active_runs_per_key: int | None = None,
+        on_key_conflict: KeyConflict = "queue",
         max_active_tasks: int | None = None,
         max_consecutive_failed_dag_runs: int | None = None,
         dagrun_timeout: timedelta | float | None = None,
@@ -120,6 +123,9 @@ class BaseDAG:
         self.project = project
         self.executor = executor
         self.max_active_runs = _first(max_active_runs, semantics.max_active_runs)
+        is_one_implied = max_active_runs_per_key is None and on_key_conflict != "queue"
+        self.max_active_runs_per_key = 1 if is_one_implied else max_active_runs_per_key
+        self.on_key_conflict = on_key_conflict
         self.max_active_tasks = _first(max_active_tasks, semantics.max_active_tasks)
         self.max_consecutive_failed_dag_runs = _first(
             max_consecutive_failed_dag_runs, semantics.max_failed_runs

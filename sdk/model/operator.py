@@ -102,6 +102,7 @@ class BaseOperator(TaskNode):
         weight_rule: str = WeightRule.DOWNSTREAM,
         max_active_tis_per_dag: int | None = None,
         max_active_tis_per_dagrun: int | None = None,
+        max_active_tis_per_key: int | None = None,
         pre_execute: Callback | None = None,
         post_execute: Callable[[Context, Any], object] | None = None,
         on_execute_callback: Callbacks = None,
@@ -163,6 +164,7 @@ class BaseOperator(TaskNode):
         self.weight_rule = weight_rule
         self.max_active_tis_per_dag = max_active_tis_per_dag
         self.max_active_tis_per_dagrun = max_active_tis_per_dagrun
+        self.max_active_tis_per_key = max_active_tis_per_key
         self.pre_execute_hook = pre_execute
         self.post_execute_hook = post_execute
         self.on_execute_callback = on_execute_callback

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from runtime.stores.database import Database
 from runtime.stores.queries.reader import Reader, Rows, Where, fetch_in
@@ -35,6 +35,13 @@ async def highest_key(db: Reader) -> int:
 async def live_runs(db: Reader, *, backfill: int | None = None) -> list[RunRow]:
     where = Where(backfill=backfill).add(LIVE)
     return await db.select(RUN, f"{where} ORDER BY id", *where.args)
+
+
+async def live_run_pages(db: Reader) -> AsyncIterator[list[RunRow]]:
+    after = -1
+    while page := await db.select(RUN, f"WHERE {LIVE} AND id > ? ORDER BY id LIMIT 500", after):
+        after = page[-1].id
+        yield page
 
 
 async def any_live_run(db: Reader, dag_id: str) -> RunRow | None:

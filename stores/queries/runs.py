@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 from runtime.stores.queries.reader import Reader, Where, in_lists, rows_among, select_in
-from runtime.stores.tables.runs import EXPANSION, RUN, TASK, ExpansionRow, RunRow, TaskRow
+from runtime.stores.tables.runs import EXPANSION, LIVE, RUN, TASK, ExpansionRow, RunRow, TaskRow
 from runtime.triggers.host import RunStatus
 
 PAGE = 10_000
@@ -22,6 +22,14 @@ async def runs_by_key(db: Reader, keys: Sequence[int]) -> list[RunRow]:
 
 async def runs_by_name(db: Reader, dag_id: str, run_ids: Sequence[str]) -> list[RunRow]:
     return await select_in(db, RUN, "WHERE dag_id = ? AND run_id IN ...", run_ids, dag_id)
+
+
+async def live_runs_of_keys(
+    db: Reader, dag_id: str, keys: Sequence[str], *, due_after: float = -1e18
+) -> list[RunRow]:
+    of_keys = f"{LIVE} AND user_key IS NOT NULL AND user_key IN ..."
+    clause = f"WHERE dag_id = ? AND run_after > ? AND {of_keys}"
+    return await select_in(db, RUN, clause, keys, dag_id, due_after)
 
 
 async def runs_between(

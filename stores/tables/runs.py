@@ -32,6 +32,7 @@ class RunRow(Row):
     ended_at: float | None = None
     backfill: int | None = None
     detail: bytes | None = None  # A `RunDetail`.
+    user_key: str | None = None  # What `trigger` was given as `key`.
 
     def info(self) -> RunInfo:
         return RunInfo(
@@ -88,6 +89,8 @@ class RunDetail(Struct, omit_defaults=True):
     edit: Edit | None = None  # One that is only partly committed.
     started_by: str | None = None  # The idempotency key of the task that triggered it.
     edited_by: str | None = None  # The id of the last command that edited or made it.
+    debounced_until: float | None = None  # Until then, a trigger with its key restates it.
+    schedule_id: str | None = None  # The stored schedule that triggered it.
 
 
 class TaskRow(Row):
@@ -201,6 +204,10 @@ class CallbackRow(Row):
 
 INSTANCE = ("run", "task_id", "map_index")
 
+KEY_INDEXES = (
+    Index("run_key", ("user_key", "id"), "user_key IS NOT NULL"),
+    Index("run_live_key", ("dag_id", "user_key", "run_after"), f"{LIVE} AND user_key IS NOT NULL"),
+)
 RUN = Table(
     "dag_run",
     RunRow,
@@ -218,6 +225,7 @@ RUN = Table(
         Index("run_kind_of_dag", ("dag_id", "kind", "id")),
         Index("run_any_date", ("logical_date",)),
         Index("run_backfill", ("backfill",), "backfill IS NOT NULL"),
+        *KEY_INDEXES,
     ),
 )
 TASK = Table("task_instance", TaskRow, INSTANCE)

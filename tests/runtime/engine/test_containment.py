@@ -273,7 +273,7 @@ async def test_a_wait_for_the_previous_run_that_raises_fails_its_run(monkeypatch
         EmptyOperator(task_id="t", depends_on_past=True)
     async with sandbox(made) as rt:
         with pytest.raises(RunFailed, match="unforeseen"):
-            await (await rt.trigger("d", logical_date=NEW_YEAR)).result()
+            await (await rt.trigger("d", logical_date="2024-01-01")).result()
 
 
 async def test_a_background_service_that_raises_is_logged_and_started_again(caplog):

@@ -20,7 +20,7 @@ from tests.runtime.web.support import PATIENCE, daily, release
 
 MARKUP = "<img src=x onerror=alert(1) class=injected><b class=injected>bold</b>"
 ORDERS = Asset("s3://lake/orders")
-DAY = datetime(2030, 1, 1, tzinfo=UTC)
+DAY = datetime(2024, 1, 1, tzinfo=UTC)
 
 log = logging.getLogger("pages")
 

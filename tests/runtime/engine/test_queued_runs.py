@@ -1,0 +1,133 @@
+"""Runs that start later, and queued runs whose rows have left the leader's memory."""
+
+import asyncio
+import gc
+import tracemalloc
+from datetime import timedelta
+
+import pytest
+
+from runtime.sdk import DAG, DeadlineAlert, DeadlineReference, task
+from runtime.testing import sandbox
+from tests.runtime.engine.helpers import Gate
+
+pytestmark = pytest.mark.anyio
+
+DAY = 24 * 3600
+
+
+def reminder(sent, **options):
+    with DAG("d", **options) as dag:
+
+        @task
+        async def send(dag_run=None):
+            sent.append(dag_run.conf.get("to"))
+
+        send()
+    return dag
+
+
+@pytest.mark.parametrize(
+    "when",
+    [{"run_after": "2030-01-04"}, {"run_after": timedelta(days=3)}, {"logical_date": "2030-01-04"}],
+    ids=["moment", "span", "logical date"],
+)
+async def test_a_run_starts_when_it_is_due_also_after_a_restart(start, clock, when):
+    sent = []
+    async with start(reminder(sent)) as rt:
+        run = await rt.trigger("d", conf={"to": "ann"}, **when)
+        assert (await run.why()).startswith("It waits until 2030-01-04T00:00:00+00:00")
+        await clock.advance(DAY)
+    async with start(reminder(sent)) as rt:
+        await rt.loaded()
+        run = await rt.get_run("d", run.run_id)
+        ending = asyncio.ensure_future(run.wait(60))
+        await clock.advance(2 * DAY - 1)
+        assert sent == []
+        await clock.advance(1)
+        await ending
+    assert sent == ["ann"]
+    assert run.details.started_at == run.details.run_after == run.logical_date
+
+
+async def test_a_run_that_starts_later_keeps_no_other_run_waiting(start, clock):
+    sent = []
+    dag = reminder(sent, schedule="@hourly", max_active_runs=1, max_active_runs_per_key=1)
+    async with start(dag) as rt:
+        await clock.advance(60)
+        await rt.trigger("d", conf={"to": "later"}, key="a", run_after="2030-01-01T01:30")
+        await rt.trigger("d", conf={"to": "now"}, key="a", run_after="2020-01-01")
+        await rt.trigger(
+            "d", conf={"to": "ahead"}, logical_date="2031-01-01", run_after="2030-01-01"
+        )
+        await clock.advance(5400)
+    assert sent[-4:] == ["now", "ahead", None, "later"]
+
+
+async def test_unloaded_runs_can_be_cancelled_marked_and_cleared(start, clock):
+    gate = Gate()
+    with DAG("d", max_active_runs=1) as dag:
+        gate.task("a")
+        gate.task("b")
+    async with start(dag) as rt:
+        runs = {name: await rt.trigger("d", run_id=name) for name in "pqrst"}
+        later = await rt.trigger("d", run_id="later", run_after="2030-01-02")
+        for run in (runs["q"], runs["t"], later):
+            await run.cancel()
+            assert run.state == "cancelled"
+        await rt.mark("d", "r", "a", "success")
+        await rt.clear("d", "s")
+        await rt.clear("d", "q")
+        assert rt.session.leader.statistics.run_states() == {"running": 1, "queued": 3}
+        rt.session.leader.core.validate()
+        gate.open()
+        await asyncio.gather(*(runs[name].wait(60) for name in "pqrs"))
+        await clock.advance(2 * DAY)
+    assert [run_id for run_id, _ in gate.entered] == list("ppqqrss")
+
+
+async def test_an_unloaded_run_misses_its_deadline_once(start, clock):
+    gate, missed = Gate(), []
+
+    async def late(context):
+        missed.append((context["run_id"], clock.now() - began))
+
+    alert = DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, timedelta(minutes=1), late)
+    with DAG("d", max_active_runs=1, deadline=alert) as dag:
+        gate.task("a")
+    began = clock.now()
+    async with start(dag) as rt:
+        for name in "pq":
+            await rt.trigger("d", run_id=name)
+        await rt.trigger("d", run_id="later", run_after=timedelta(minutes=5))
+        await clock.advance(600)
+    assert sorted(missed) == [("later", 360), ("p", 60), ("q", 60)]
+
+
+@pytest.mark.parametrize("later", [False, True], ids=["queued", "later"])
+async def test_a_run_that_has_not_begun_is_small_whatever_its_conf(clock, later):
+    gate, count = Gate(), 1200
+    with DAG("d", max_active_runs=1) as dag:
+        gate.task("a")
+
+    async def fill(keys):
+        options = {"conf": {"text": "x" * 10_000}, "run_after": "2031-01-01" if later else None}
+        for at in range(0, len(keys), 50):  # So that no buffer of the way in grows.
+            asked = (rt.trigger("d", key=f"customer-{n}", **options) for n in keys[at : at + 50])
+            await asyncio.gather(*asked)
+        await rt.trigger("d")
+        await clock.advance()
+        gc.collect()
+
+    async with sandbox(dag, clock=clock) as rt:
+        await fill(range(-100, 0))
+        tracemalloc.start()
+        try:
+            await fill(range(count))
+            files = tracemalloc.take_snapshot().statistics("filename")
+        finally:
+            tracemalloc.stop()
+    # Elsewhere, the first cleaning may be importing its modules, and SQLite keeps statements.
+    places = ("/core/", "/codec/", "/operations/", "/session/", "/engine/")
+    held = sum(each.size for each in files if any(at in str(each.traceback) for at in places))
+    assert 100 < held / count <= 300
