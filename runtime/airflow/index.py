@@ -6,6 +6,7 @@
     name()          a function                  NAME=1         a constant, as JSON
     name@           makes decorators            name?          any other value
     name>.module    is airflow.module's name    name>.module:other
+    name<library    is another library's name   name<library:other, or :* for the module
     -name           not in Airflow 3.3.2        +name          in no Airflow 2
 """
 
@@ -49,7 +50,7 @@ def is_absent(module: str, name: str, version: int) -> bool:
 
 def defined_in(module: str) -> list[str]:
     """Without the names that it takes from other modules."""
-    return [name for name, mark in names_in(module).items() if not mark.startswith(">")]
+    return [name for name, mark in names_in(module).items() if not mark.startswith((">", "<"))]
 
 
 def find(module: str, name: str) -> Entry | None:

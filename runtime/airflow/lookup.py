@@ -15,11 +15,13 @@ from runtime.sdk.exceptions import AirflowException
 
 
 def target_of(module: str, name: str) -> str | None:
-    """`module:attribute` of what really does the name's work, here or in a provider."""
+    """`module:attribute` of what really does the name's work, here or in another package."""
     if target := MODULES.get(module, {}).get(name):
         return target
     if (entry := index.find(module, name)) is None:
         return None
+    if entry.mark.startswith("<"):
+        return entry.mark[1:] if ":" in entry.mark else f"{entry.mark[1:]}:{entry.name}"
     for other, names in MODULES.items():
         if entry.name in names and index.find(other, entry.name) == entry:
             return names[entry.name]
@@ -37,8 +39,9 @@ def value_of(module: str, name: str) -> Any:
         source, _, attribute = target.partition(":")
         if module.startswith("airflow.kubernetes.") and _provider_lacks(source, attribute):
             return Refused(f"{module}.{name}", module)  # Before 7.4 it took these from Airflow.
-        found = importlib.import_module(source)
-        return found if attribute == "*" else getattr(found, attribute)
+        if attribute == "*":
+            return importlib.import_module(source)
+        return getattr(__import__(source, fromlist=[attribute]), attribute)  # It may be a module.
     entry = index.find(module, name)
     assert entry is not None
     if entry.mark.startswith("="):

@@ -23,6 +23,13 @@ _SERVERS = re.compile(
 )
 """Nobody takes from one of these modules what it has only imported for itself."""
 
+_FOR_AUTHORS = re.compile(
+    r"""airflow\.(configuration|decorators|exceptions|hooks|macros|models|operators|sensors|settings
+    |utils|providers\.standard\.(hooks|operators|sensors)|sdk\.execution_time\.macros)\b""",
+    re.VERBOSE,
+)
+"""Editors offer even other libraries' names from these modules, and DAG files take them."""
+
 _KUBERNETES = re.compile(r"airflow\.kubernetes\.(pre_7_4_0_compatibility|airflow\..*kubernetes)\b")
 """Airflow 2's copy of a provider's modules, and a slip in its paths to the provider's own."""
 
@@ -37,6 +44,7 @@ class Release:
         self.modules = set()
         self.defined = {}  # By (module, name): the mark of its kind, or a class's bases.
         self.taken = {}  # By (module, name): the (module, name) that it stands for.
+        self.borrowed = {}  # By (module, name): `module:attribute` in another library.
         self.factories = set()
         self._everything = []  # Pairs of a module and one whose names it has too.
         for path in sorted(folder.glob("airflow/**/*.py")):
@@ -67,6 +75,8 @@ class Release:
         self.factories.update(re.findall(r"^\s*@(?:\w+\.)*(\w+)\(", text, re.MULTILINE))
         tree, is_lazy = ast.parse(text), "\ndef __getattr__(" in text
         for node in _statements(tree.body, is_lazy):
+            if _FOR_AUTHORS.match(module):
+                self.borrowed |= {(module, name): target for name, target in _borrowings(node)}
             if not isinstance(node, ast.ImportFrom):
                 self.defined |= {(module, name): kind for name, kind in _definitions(node)}
                 continue
@@ -114,6 +124,19 @@ def _statements(body, is_lazy):
                 yield from _statements(part.body, is_lazy)
         else:
             yield node
+
+
+def _borrowings(node):
+    if isinstance(node, ast.Import):
+        wholes = (a for a in node.names if a.asname or "." not in a.name)
+        found = [(alias.asname or alias.name, f"{alias.name}:*") for alias in wholes]
+    elif isinstance(node, ast.ImportFrom) and not node.level:
+        found = [(a.asname or a.name, f"{node.module}:{a.name}") for a in node.names]
+    else:
+        return
+    for name, target in found:
+        if not re.match(r"(airflow|__future__)\b", target) and name[0].isalpha():
+            yield name, target.removesuffix(f":{name}")
 
 
 def _definitions(node):
@@ -166,6 +189,7 @@ def generate():
     home_of = _homes(releases)
     defined = dict(_by_rank(releases))
     taken = {place: to for release in releases for place, to in release.taken.items()}
+    borrowed = {place: to for release in releases for place, to in release.borrowed.items()}
     factories = set().union(*(release.factories for release in releases))
     modules = set().union(*(release.modules for release in releases))
     modules |= {name.rsplit(".", up)[0] for name in modules for up in range(name.count(".") + 1)}
@@ -186,7 +210,7 @@ def generate():
             return "@" if kind == "()" and name in factories else kind
         source, original = home or taken[place]
         if not home and f"{source}.{original}" not in modules and original == name:
-            return "?"
+            return f"<{borrowed[place]}" if place in borrowed else "?"
         return f">{source.removeprefix('airflow')}" + (f":{original}" if original != name else "")
 
     had = dict(zip(packages.RELEASES, ({*r.defined, *r.taken} for r in releases), strict=True))
@@ -201,6 +225,9 @@ def generate():
         is_hidden = name.startswith("_" if _SERVERS.match(module) else "__")
         if not is_hidden and not is_submodule:
             lines[module].append(absences((module, name)) + name + mark((module, name)))
+    for module, name in sorted(borrowed.keys() - defined.keys() - taken.keys()):
+        if f"{module}.{name}" not in modules:
+            lines[module].append(f"{name}<{borrowed[module, name]}")
     return "".join(" ".join(words) + "\n" for words in lines.values())
 
 

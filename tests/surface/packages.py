@@ -19,6 +19,7 @@ def _third(core, standard=None):
 
 
 RELEASES = {
+    "2.7.0": ["apache-airflow==2.7.0"],
     **{v: [f"apache-airflow=={v}"] for v in ("2.7.3", "2.8.4", "2.9.3", "2.10.5", "2.11.2")},
     "3.0.6": _third("3.0.6", standard="1.6.0"),
     "3.1.8": _third("3.1.8"),
@@ -26,7 +27,7 @@ RELEASES = {
     "3.3.2": _third("3.3.2", standard="1.22.1"),
     "3.4.1": _third("3.4.1", standard="1.23.0"),
 }
-"""The last of each minor version, oldest first."""
+"""The oldest that we follow, then the last of each minor version."""
 
 _MOST_USED = """airbyte amazon apache-spark celery cncf-kubernetes common-sql databricks dbt-cloud
 docker ftp google hashicorp http imap jdbc microsoft-azure microsoft-mssql mongo mysql odbc oracle

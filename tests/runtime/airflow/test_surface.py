@@ -141,3 +141,22 @@ async def test_a_module_may_declare_commands_as_it_is_imported(tmp_path):
     write(tmp_path / "commands.py", COMMANDS)
     found = await scan(tmp_path)
     assert (found.errors, ids(found)) == ([], ["clean"])
+
+
+BORROWED = """
+import datetime, pendulum, uuid as standard_uuid
+from airflow import DAG
+from airflow.macros import uuid
+from airflow.utils.dates import timedelta
+from airflow.utils.timezone import DateTime, dt
+
+assert (uuid, timedelta) == (standard_uuid, datetime.timedelta)
+assert (DateTime, dt) == (pendulum.DateTime, datetime)
+dag = DAG("borrowed", schedule=None)
+"""
+
+
+async def test_what_a_module_of_airflow_takes_from_a_library_can_be_taken_from_it(tmp_path):
+    write(tmp_path / "borrowed.py", BORROWED)
+    found = await scan(tmp_path)
+    assert ids(found) == ["borrowed"] and not found.migration.files[0].unsupported
