@@ -5,9 +5,8 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import os
-import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 from heapq import heappop, heappush
 from itertools import count
@@ -16,7 +15,9 @@ from typing import TYPE_CHECKING, Any, cast
 from runtime.clock import Clock
 from runtime.embedded import Runtime
 from runtime.errors import InvalidInput, suggestion
+from runtime.local.scratch import ScratchStore, temporary_folder
 from runtime.operations.base import When
+from runtime.sdk.connection import Connection
 from runtime.sdk.operators.replacing import replaced
 from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.workloads import RunTrigger
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     from runtime.embedded import Deployable
     from runtime.engine.engine import Engine
     from runtime.engine.supervisor import Supervisor
+    from runtime.local.instances import LocalRun
+    from runtime.sdk import DAG
 
 QUIET_TURNS = 6
 """How many turns of the loop must pass with nothing to do: news takes a few to reach the engine."""
@@ -141,16 +144,52 @@ async def sandbox(
     `replace` gives tasks of DAG objects another body while it lasts, by task id or by
     `dag_id.task_id`. A function task's stand-in gets its arguments; any other gets the context.
     """
-    memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None  # No disk to wait for.
-    with tempfile.TemporaryDirectory(dir=memory) as folder, contextlib.ExitStack() as undo:
-        for name, body in (replace or {}).items():
-            for task in _tasks_named(name, dags):
-                undo.enter_context(replaced(task, body))
-        url = f"sqlite:///{folder}/state.db"
+    with temporary_folder() as folder, _replacing(replace, dags):
+        url = settings.pop("db", f"sqlite:///{folder}/state.db")
         settings.setdefault("shutdown_grace", 0)
         async with Runtime(url, dags, clock=clock, **settings) as runtime:
             await runtime.loaded()
             yield runtime
+
+
+class Sandbox:
+    """What pytest's fixture `sandbox` gives. It owns nothing but the store of one test."""
+
+    def __init__(self, store: ScratchStore) -> None:
+        self._store = store
+
+    def __call__(
+        self, *dags: Deployable, **options: Any
+    ) -> contextlib.AbstractAsyncContextManager[Runtime]:
+        """As the function `sandbox`, on this test's store."""
+        return sandbox(*dags, db=self._store.settings.db, **options)
+
+    def run(
+        self, dag: DAG, *, replace: Mapping[str, Callable[..., Any]] | None = None, **options: Any
+    ) -> LocalRun:
+        """As `dag.test(**options)`, with other bodies for some tasks."""
+        with _replacing(replace, [dag]):
+            run: LocalRun = dag.test(**options)
+        return run
+
+    def set_variable(self, key: str, value: str) -> None:
+        self._store.call(self._store.session.vault.set_variable(key, value))
+
+    def set_connection(self, conn_id: str, uri: str) -> None:
+        """`uri` may also be the connection's JSON."""
+        connection = Connection.parse(conn_id, uri).to_data()
+        self._store.call(self._store.session.vault.set_connection(connection))
+
+
+@contextlib.contextmanager
+def _replacing(
+    bodies: Mapping[str, Callable[..., Any]] | None, dags: Iterable[Deployable]
+) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for name, body in (bodies or {}).items():
+            for task in _tasks_named(name, dags):
+                undo.enter_context(replaced(task, body))
+        yield
 
 
 def _tasks_named(name: str, dags: Iterable[Deployable]) -> list[Any]:

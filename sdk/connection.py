@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 from runtime.sdk import masking
 from runtime.sdk.exceptions import AirflowNotFoundException
 from runtime.sdk.protocol import GetConnection, current_channel
+from runtime.sdk.support import outside
 from runtime.sdk.support.checks import suggest
 from runtime.sdk.support.environment import from_environment, outside_a_task
 from runtime.sdk.support.semantics import NATIVE, Semantics
@@ -54,13 +55,13 @@ class Connection:
     @classmethod
     def get(cls, conn_id: str) -> Self:
         """Raise `AirflowNotFoundException` if there is none. Its secrets are masked from now on."""
-        channel = current_channel.get(None)
+        channel = current_channel.get(None) or outside.channel()
         data = channel.ask_blocking(GetConnection(conn_id)) if channel else _outside(conn_id)
         return cls._found(conn_id, data)
 
     @classmethod
     async def aget(cls, conn_id: str) -> Self:
-        channel = current_channel.get(None)
+        channel = current_channel.get(None) or outside.channel()
         data = await channel.ask(GetConnection(conn_id)) if channel else _outside(conn_id)
         return cls._found(conn_id, data)
 

@@ -8,6 +8,7 @@ from typing import Any
 from runtime.sdk import masking
 from runtime.sdk.exceptions import AirflowNotFoundException
 from runtime.sdk.protocol import Channel, GetVariable, SetVariable, current_channel
+from runtime.sdk.support import outside
 from runtime.sdk.support.environment import from_environment, outside_a_task
 from runtime.sdk.support.semantics import NATIVE, Semantics
 
@@ -23,13 +24,13 @@ class Variable:
 
     @classmethod
     def get(cls, key: str, default: Any = ..., deserialize_json: bool = False) -> Any:
-        channel = current_channel.get(None)
+        channel = current_channel.get(None) or outside.channel()
         text = channel.ask_blocking(GetVariable(key)) if channel else _outside(key)
         return _value(key, text, default, deserialize_json)
 
     @classmethod
     async def aget(cls, key: str, default: Any = ..., deserialize_json: bool = False) -> Any:
-        channel = current_channel.get(None)
+        channel = current_channel.get(None) or outside.channel()
         text = await channel.ask(GetVariable(key)) if channel else _outside(key)
         return _value(key, text, default, deserialize_json)
 
@@ -55,7 +56,7 @@ class Variable:
 
 
 def _channel(key: str) -> Channel:
-    if channel := current_channel.get(None):
+    if channel := current_channel.get(None) or outside.channel():
         return channel
     raise RuntimeError(
         f"Variable {key!r} can be changed only from a task. Elsewhere, use `runtime variables`."

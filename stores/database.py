@@ -18,9 +18,13 @@ Statement = tuple[str, Sequence[Any]]
 Page = tuple[Table[Any], Sequence[Sequence[Any]]]
 
 
-async def connect(url: str, schema: str | None = None, *, create: bool = True) -> Database:
-    """Open a database and bring it to this version's format. Without `create` it must exist."""
+async def connect(
+    url: str, schema: str | None = None, *, create: bool = True, upgrade: bool = True
+) -> Database:
+    """Open a database and bring it to this version's format. Without `create` it must exist,
+    and without `upgrade` it must have that format already."""
     database = _database_at(url, schema)
+    database.may_upgrade = upgrade
     try:
         await database.prepare(create)
     except BaseException:
@@ -64,6 +68,7 @@ class Database(ABC):
     name: str  # For messages. Holds no password.
     dialect: Dialect
     found_format: int | None = None  # Before any migration. None if there was no store.
+    may_upgrade = True
     key_file: Path | None = None  # Where a secret key is kept if none is supplied.
     time_to_return = 0.0  # How long a healthy leader may be without its sign of life.
 

@@ -44,10 +44,15 @@ def creation(dialect: Dialect) -> list[str]:
     ]
 
 
-def upgrade(dialect: Dialect, name: str, found: int) -> list[str]:
+def upgrade(dialect: Dialect, name: str, found: int, *, allowed: bool = True) -> list[str]:
     refuse_newer(name, found)
     if found == current_format():
         return []
+    if not allowed:
+        raise StoreError(
+            f"{name} has the older format {found}, and this command changes no database. "
+            "Use the version of runtime that is deployed, or migrate a copy."
+        )
     return [
         # A leader of the older version must not write to the new tables.
         "UPDATE lease SET expires_at = 0",

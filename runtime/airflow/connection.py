@@ -102,7 +102,7 @@ class BaseHook(sdk.BaseHook, LoggingMixin):
 
     @classmethod
     def get_connection(cls, conn_id: str) -> Connection:
-        return Connection.get(conn_id)
+        return Connection.get_connection_from_secrets(conn_id)  # Which tests patch.
 
     @classmethod
     async def aget_connection(cls, conn_id: str) -> Connection:

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from runtime.airflow.configuration import conf
+from runtime.airflow.connection import Connection, Variable
 from runtime.airflow.instance import DagRun
 from runtime.sdk.model.context import Context, Key
 from runtime.sdk.model.context_keys import KEYS, formatted, is_dated
@@ -44,7 +45,25 @@ def _last_success(context: Context) -> Any:
     return getattr(context["prev_dag_run_success"], "logical_date", None)
 
 
-KEYS_OF_2: dict[str, Key] = KEYS | {
+def _variables(context: Context) -> dict[str, Any]:
+    """Through Airflow's class, and looked up late, so that a test's patch of it counts."""
+    from runtime.sdk.templating.lookups import Lookup
+
+    return {
+        "value": Lookup("var.value", lambda key: Variable.get(key)),
+        "json": Lookup("var.json", lambda key: Variable.get(key, deserialize_json=True)),
+    }
+
+
+def _connections(context: Context) -> Any:
+    from runtime.sdk.templating.lookups import Lookup
+
+    return Lookup("conn", lambda conn_id: Connection.get_connection_from_secrets(conn_id))
+
+
+KEYS_OF_3: dict[str, Key] = KEYS | {"var": Key(_variables), "conn": Key(_connections)}
+
+KEYS_OF_2: dict[str, Key] = KEYS_OF_3 | {
     "conf": Key(lambda context: conf),
     "test_mode": Key(lambda context: False),
     "triggering_dataset_events": Key(_dataset_events),

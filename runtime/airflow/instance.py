@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from runtime.airflow.in_tests import is_in_test
 from runtime.airflow.orm.model import Model
 from runtime.airflow.orm.rows import RunMethods, TaskMethods, named_instance
 from runtime.airflow.states import DagRunType
@@ -16,6 +17,7 @@ from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.model.xcom_arg import NOT_GIVEN
 from runtime.sdk.protocol import ListXComs
 from runtime.sdk.spec import RETURN_KEY
+from runtime.sdk.support import outside
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -27,6 +29,10 @@ class DagRun(RunMethods, instance.DagRun, metaclass=Model):
     """Our `DagRun`, with the further members of Airflow's."""
 
     stored_in = "dag_run"
+
+    def __new__(cls, runtime: Any = None, *args: Any, **kwargs: Any) -> Any:
+        is_tests = not isinstance(runtime, TaskRuntime) and is_in_test()
+        return super().__new__(outside.local("instances:LocalRun") if is_tests else cls)
 
     def __init__(self, runtime: Any = None, *args: Any, **kwargs: Any) -> None:
         if not isinstance(runtime, TaskRuntime):
@@ -61,6 +67,8 @@ class TaskInstance(TaskMethods, instance.TaskInstance, metaclass=Model):
         """A file that calls the class names an instance by its task, and gets its row."""
         if isinstance(runtime, TaskRuntime) or (runtime is None and not kwargs):  # Or it is copied.
             return super().__new__(cls)
+        if is_in_test():
+            return super().__new__(outside.local("instances:LocalInstance"))
         return named_instance(*(() if runtime is None else (runtime,)), *args, **kwargs)
 
     @cached_property

@@ -40,6 +40,7 @@ def check(
     now: Annotated[str | None, Parameter(metavar="ISO")] = None,
     runs: int = 3,
     db: Annotated[str | None, Parameter(metavar="URL")] = None,
+    strict: bool = False,
     as_json: Json = False,
 ) -> int:
     """Load DAG files and run nothing. Show each DAG, its first runs, and each error.
@@ -61,6 +62,8 @@ def check(
     db
         Read variables, connections and the deployed DAGs from this database, and name the live
         runs that deploying these files would hold.
+    strict
+        For CI: also exit 2 for any warning, unsupported name or missing provider.
     """
     settings = load_settings(db=db, airflow=airflow)
     require_count("--runs", runs, least=0, most=100_000)
@@ -68,18 +71,29 @@ def check(
         moment = time.time() if now is None else to_moment(now, settings.default_timezone)
     except (ValueError, OverflowError) as error:
         raise InvalidInput(f"--now: {error}") from None
-    return hosting.host(_check(path, settings, db, moment, runs, as_json))
+    return hosting.host(_check(path, settings, db, moment, runs, as_json, strict))
 
 
 async def _check(
-    path: Path, settings: Settings, db: str | None, now: float, runs: int, as_json: bool
+    path: Path,
+    settings: Settings,
+    db: str | None,
+    now: float,
+    runs: int,
+    as_json: bool,
+    strict: bool,
 ) -> int:
     async with contextlib.nullcontext() if db is None else connected(db) as client:
         vault, store = (client.session.vault, client.session.db) if client else (None, None)
         checker = Checker(settings, _channels(settings, vault, store), store)
         report = await checker.report(await scan(path, settings, vault, store), now, runs)
     (output.print_json if as_json else print_report)(report)
-    return REFUSED if report.errors else 0
+    warnings = report.count_warnings() if strict else 0
+    if warnings:
+        output.note(
+            f"--strict allows no warnings, and there {'is' if warnings == 1 else 'are'} {warnings}."
+        )
+    return REFUSED if report.errors or warnings else 0
 
 
 async def scan(

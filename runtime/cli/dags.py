@@ -40,6 +40,8 @@ For example:
   runtime dags unpause 'sales_*' --tag daily
 """,
 )
+
+app.command("runtime.cli.trying:test_dag", name="test")
 app.command(versions)
 app.command(diff)
 

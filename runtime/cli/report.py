@@ -60,6 +60,12 @@ class Report(Struct):
     holds: list[ForeseenHold] = []  # The live runs that deploying these files would hold.
     without_dags: list[WithoutDags] = []
 
+    def count_warnings(self) -> int:
+        """Of all that it tells of and that is no error."""
+        files = self.airflow.files if self.airflow else ()
+        notes = sum(len(file.install + file.unsupported + file.warnings) for file in files)
+        return notes + len(self.warnings) + len(self.holds) + len(self.without_dags)
+
 
 class Checker:
     """`channel_for(semantics)` answers what files read while they are imported."""

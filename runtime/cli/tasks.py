@@ -43,6 +43,9 @@ For example:
 """,
 )
 
+app.command("runtime.cli.trying:test_task", name="test")
+app.command("runtime.cli.trying:render_task", name="render")
+
 TASKS = Listing[TaskView](
     {
         "task": lambda task: tables.label(task.task_id, task.map_index, task.rendered_map_index),

@@ -49,7 +49,7 @@ class TaskRequests:
         self._values = values
         self._session = session
         self._vault = Vault(db, session.settings.secret_key)
-        self._secrets = SecretResolver(session.settings.secrets_backend, self._vault)
+        self.secrets = SecretResolver(session.settings.secrets_backend, self._vault)
         self._handlers: dict[type, Callable[[Any, Any, Semantics], Awaitable[Any]]] = {
             protocol.GetXCom: self._xcom,
             protocol.GetItem: self._item,
@@ -76,16 +76,19 @@ class TaskRequests:
         """`run` and `semantics` are the caller's."""
         if run is None and not isinstance(request, OUTSIDE_A_RUN):
             raise RequestFailed("Only a running task can read XComs, or start or change a run.")
-        leader = self._session.leader
         try:
             answer: T = await self._handlers[type(request)](request, run, semantics)
             if _rests_on_absence(request, answer):
-                if leader is None:
-                    raise RequestFailed("The value cannot be read: this process no longer leads.")
-                await leader.lease.confirm(self._db)
+                await self.confirm_absence()
         except (StoreError, OperationError) as error:
             raise RequestFailed(str(error)) from error
         return answer
+
+    async def confirm_absence(self) -> None:
+        """Raise unless the database still has all that the leader committed."""
+        if (leader := self._session.leader) is None:
+            raise RequestFailed("The value cannot be read: this process no longer leads.")
+        await leader.lease.confirm(self._db)
 
     async def _key(self, run: RunInfo, dag_id: str | None, run_id: str | None) -> int | None:
         name = dag_id or run.dag_id, run_id or run.run_id
@@ -133,7 +136,7 @@ class TaskRequests:
     async def _variable(
         self, ask: protocol.GetVariable, _: object, semantics: Semantics
     ) -> str | None:
-        return await patiently(self._secrets.variable, ask.key, semantics)
+        return await patiently(self.secrets.variable, ask.key, semantics)
 
     async def _set_variable(
         self, ask: protocol.SetVariable, run: RunInfo | None, _: object
@@ -157,7 +160,7 @@ class TaskRequests:
     async def _connection(
         self, ask: protocol.GetConnection, _: object, semantics: Semantics
     ) -> ConnectionData | None:
-        return await patiently(self._secrets.connection, ask.conn_id, semantics)
+        return await patiently(self.secrets.connection, ask.conn_id, semantics)
 
     async def _files(self, ask: protocol.GetFiles, *_: object) -> dict[str, bytes]:
         return await patiently(self._vault.read_files, ask.digests)

@@ -113,8 +113,14 @@ def module_name(source: Source, is_file: Callable[[str], bool]) -> tuple[str, bo
     parts = stem.removesuffix(os.sep + "__init__").split(os.sep)
     if extension == ".py" and "." not in stem and _is_free(parts, source, is_file):
         return ".".join(parts), True
-    slug = re.sub(r"\W", "_", stem)
-    return f"_dag_{slug}_{digest(os.fsencode(relative))[:6]}", False
+    return private_name(source), False
+
+
+def private_name(source: Source) -> str:
+    """A name for a DAG file's module that no import means."""
+    relative = os.path.relpath(source.path, source.folder)
+    slug = re.sub(r"\W", "_", os.path.splitext(relative)[0])
+    return f"_dag_{slug}_{digest(os.fsencode(relative))[:6]}"
 
 
 def _is_free(parts: list[str], source: Source, is_file: Callable[[str], bool]) -> bool:

@@ -21,14 +21,27 @@ from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
     from runtime.sdk.decorators.dags import DAG
+    from runtime.sdk.model.dag import BaseDAG
 
 _registered: list[DAG] = []  # By modules that this process imported, which run only once.
 
 
+def source_of(dag: BaseDAG, timezone: str) -> Source:
+    """A DAG that a test has built as Airflow's keeps that version's rules, and its time zone."""
+    own = dag.semantics
+    return Source(
+        dag.fileloc,
+        root=own.airflow_folder,
+        airflow=own.airflow,
+        timezone=own.timezone if own.airflow else timezone,
+        module=dag.module,
+    )
+
+
 def describe(dag: DAG, timezone: str) -> FoundDag:
-    source = Source(dag.fileloc, timezone=timezone, module=dag.module)
+    source = source_of(dag, timezone)
     with semantics_of(source):
-        dag.use_default_timezone(timezone)
+        dag.use_default_timezone(source.timezone)
         spec = dag.compile()
     text = "".join(linecache.getlines(source.path)) or None
     text_digest = versions.digest(text.encode()) if text else ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ParamSpec, cast, overload
 
 from runtime.sdk.exceptions import DagDefinitionError
@@ -14,10 +14,14 @@ from runtime.sdk.model.argument_copier import ArgumentCopier
 from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.xcom_arg import PlainXComArg
+from runtime.sdk.support import outside
 from runtime.sdk.support.calling import parameters_of
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
+    from datetime import datetime
+    from re import Pattern
+    from types import EllipsisType
 
     from runtime.sdk.spec import DagSpec
 
@@ -33,6 +37,18 @@ class DAG(BaseDAG):
         from runtime.sdk.compile.compiler import compile_dag
 
         return compile_dag(self)
+
+    def test(
+        self,
+        *,
+        logical_date: datetime | str | EllipsisType | None = ...,
+        run_conf: Mapping[str, Any] | None = None,
+        mark_success_pattern: str | Pattern[str] | None = None,
+    ) -> Any:
+        """Run the DAG once, one task at a time on this thread, and give the finished run."""
+        return outside.local("whole_runs:run_dag")(
+            self, logical_date=logical_date, conf=run_conf, mark_success=mark_success_pattern
+        )
 
     @property
     def task(self) -> Any:

@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from runtime.sdk.support import outside
+
 if TYPE_CHECKING:
+    from runtime.sdk.model.operator import BaseOperator
     from runtime.sdk.model.task_runtime import TaskRuntime
 
 
@@ -94,3 +97,12 @@ def get_current_context() -> Context:
         raise RuntimeError(
             "There is no current context: get_current_context() works only while a task runs."
         ) from None
+
+
+def session_of(task: BaseOperator, context: object) -> TaskRuntime:
+    """The state of the running try, or one made up for a test that passes a dict or a mock."""
+    own = context if type(context) is Context else current_context.get(None)
+    if own is not None:
+        return own.session
+    made_up: TaskRuntime = outside.local("instances:runtime_around")(task, context)
+    return made_up

@@ -17,6 +17,7 @@ from runtime.sdk.model.xcom_arg import PlainXComArg
 from runtime.sdk.params import ParamsDict, TaskParams
 from runtime.sdk.spec import RETURN_KEY, LinkSpec, SensorSpec, SqlSpec
 from runtime.sdk.states import TriggerRule, WeightRule
+from runtime.sdk.support import outside
 from runtime.sdk.support.awaiting import is_async_callable
 from runtime.sdk.support.checks import check_id, choose, no_effect, suggest
 from runtime.sdk.support.semantics import Semantics, current_semantics
@@ -338,7 +339,7 @@ class BaseOperator(TaskNode):
         language: Language | None = None,
     ) -> Any:
         """Render a value with the DAG's settings. Airflow's operators pass `jinja_env` along."""
-        dag = (self if self.has_dag() else context["task"]).dag
+        dag = self.dag if self.has_dag() else _dag_around(context)
         if jinja_env is not None:
             from runtime.sdk.templating.environment import refuse_another
 
@@ -360,6 +361,10 @@ class BaseOperator(TaskNode):
                 raise
             if rendered is not value:
                 setattr(self, field, rendered)
+
+    def run(self, start_date: Any = None, end_date: Any = None, **options: Any) -> Any:
+        """For a test: one try on this thread for each date of the schedule between the two."""
+        outside.local("instances:run_task")(self, start_date, end_date, **options)
 
     def fresh_copy(self) -> Self:
         """A shallow copy, made without running `__init__` or any copy hook."""
@@ -394,6 +399,13 @@ class BaseAsyncOperator(BaseOperator):
 
     async def execute(self, context: Context) -> Any:
         return await self.aexecute(context)
+
+
+def _dag_around(context: Mapping[str, Any]) -> BaseDAG:
+    """For an operator that a task has made, or a test."""
+    task = context.get("task")
+    dag: BaseDAG | None = task.get_dag() if isinstance(task, BaseOperator) else None
+    return dag or outside.local("instances:stand_in")()
 
 
 def as_list(value: Any) -> list[Any]:

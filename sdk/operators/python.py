@@ -150,7 +150,7 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
 
     def conclude(self, result: Any, context: Context) -> Any:
         if not super().conclude(result, context):
-            self.skip_below(context["ti"], everything=self.ignore_downstream_trigger_rules)
+            self.skip_below(context.get("ti"), everything=self.ignore_downstream_trigger_rules)
         return result
 
 

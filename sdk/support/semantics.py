@@ -144,4 +144,17 @@ def of_airflow_folder(version: Literal[2, 3], folder: str) -> Semantics:
     return replace(BY_AIRFLOW_VERSION[version], airflow_folder=folder)
 
 
-current_semantics: ContextVar[Semantics] = ContextVar("current_semantics", default=NATIVE)
+class _CurrentSemantics:
+    """A context variable, whose value where none is set is what `outside` gives."""
+
+    def __init__(self) -> None:
+        self._variable = ContextVar[Semantics]("current_semantics")
+        self.set, self.reset = self._variable.set, self._variable.reset
+        self.outside: Callable[[], Semantics] = lambda: NATIVE
+        """A test imports DAG files itself, with no loader to say what kind each is."""
+
+    def get(self) -> Semantics:
+        return self._variable.get(None) or self.outside()
+
+
+current_semantics = _CurrentSemantics()

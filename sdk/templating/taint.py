@@ -170,11 +170,17 @@ def trigger_texts(context: Mapping[str, Any]) -> dict[str, str]:
     def note(origin: str, value: Any) -> None:
         _map(value, lambda leaf: isinstance(leaf, str) and texts.setdefault(leaf, origin))
 
-    for key, value in (getattr(run, "conf", None) or {}).items():
+    for key, value in _conf_of(run).items():
         note(_CONF_KEY, key)
         note(_conf_origin(key), value)
     note(_RUN_ID, getattr(run, "run_id", None) or context.get("run_id"))
     return texts
+
+
+def _conf_of(run: object) -> Mapping[Any, Any]:
+    """A test's run may be a mock, of which every attribute exists."""
+    conf = getattr(run, "conf", None)
+    return conf if isinstance(conf, Mapping) else {}
 
 
 def refusal(origin: str, language: Language) -> UnsafeTemplateError:
@@ -198,7 +204,7 @@ class Guard:
         self.language = language
         self._knows_places = is_whole and language in ("shell", "sql")
         self.quotes = Quotes(language, getattr(context.get("task"), "has_standard_sql", False))
-        self._conf = getattr(context.get("dag_run"), "conf", None) or {}
+        self._conf = _conf_of(context.get("dag_run"))
         self._run_objects = [context.get(name) for name in ("task", "ti", "dag_run")]
         self._unsafe = {
             text: origin

@@ -82,7 +82,7 @@ class Postgres(Database):
         if FORMAT.name in present:
             found = await connection.fetchval(f"TABLE {quoted(self.schema)}.{FORMAT.name}")
             self.found_format = found
-            return migrations.upgrade(self.dialect, self.name, found)
+            return migrations.upgrade(self.dialect, self.name, found, allowed=self.may_upgrade)
         if taken := present & {table.name for table in TABLES}:
             raise migrations.foreign(self.name, taken, "Set db_schema to keep ours apart.")
         if not create:

@@ -90,7 +90,7 @@ class SQLite(Database):
         if FORMAT.name in tables:
             [(found,)] = raw.execute(migrations.READ_FORMAT)
             self.found_format = found
-            return migrations.upgrade(self.dialect, self.name, found)
+            return migrations.upgrade(self.dialect, self.name, found, allowed=self.may_upgrade)
         if tables:
             raise migrations.foreign(self.name, tables, "Give runtime a file of its own.")
         if not create:

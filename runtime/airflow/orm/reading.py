@@ -13,6 +13,7 @@ from runtime.sdk import codec
 from runtime.sdk.connection import Connection
 from runtime.sdk.model.context import current_context
 from runtime.sdk.protocol import Channel, GetXCom, ReadTables, Request, current_channel
+from runtime.sdk.support import outside
 from runtime.sdk.support.dates import to_moment, to_pendulum
 from runtime.sdk.variable import Variable
 from runtime.stores.airflow.tables import VIEWS, Kind, look_up
@@ -21,7 +22,7 @@ T = TypeVar("T")
 
 
 def channel() -> Channel:
-    if found := current_channel.get(None):
+    if found := current_channel.get(None) or outside.channel():
         return found
     raise RuntimeError(
         "Airflow's tables can be reached only from a task, a callback or a DAG file that runtime "
