@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import inspect
 import ipaddress
 from collections.abc import Awaitable, Callable
@@ -53,13 +54,18 @@ class Access:
     def uses_tokens(self) -> bool:
         return self._identify is None
 
-    async def admit(self, request: Request, role: Role | None) -> User | None:
-        """The user, who has at least this role. With no role, nobody is asked for."""
+    async def admit(
+        self, request: Request, role: Role | None, *, takes_basic: bool = False
+    ) -> User | None:
+        """The user, who has at least this role. With no role, nobody is asked for.
+
+        With `takes_basic`, a token may come as a password. Elsewhere that header is a proxy's.
+        """
         if request.method not in SAFE_METHODS and self._is_from_another_site(request):
             raise Refusal(403, "A page of another site cannot change anything here.")
         if role is None:
             return None
-        user = await self._user(request)
+        user = await self._user(request, takes_basic)
         if user is None:
             raise self.stranger()
         if user.role not in ROLES[ROLES.index(role) :]:
@@ -87,13 +93,15 @@ class Access:
             samesite="strict",
         )
 
-    async def _user(self, request: Request) -> User | None:
+    async def _user(self, request: Request, takes_basic: bool) -> User | None:
         if self._identify:
             self._require_own_host(request)
             answer = self._identify(request)
             return _as_user(await answer if inspect.isawaitable(answer) else answer)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
         secret = bearer.strip() if scheme.lower() == "bearer" else session_of(request)
+        if takes_basic and scheme.lower() == "basic":
+            secret = _password_in(bearer)
         if not secret:
             return None
         db = self._operations.session.db
@@ -122,6 +130,13 @@ class Access:
 
 def session_of(request: Request) -> str | None:
     return request.cookies.get(_cookie_name(request))
+
+
+def _password_in(credentials: str) -> str | None:
+    try:
+        return base64.b64decode(credentials).decode().partition(":")[2].strip()
+    except ValueError:
+        return None
 
 
 def _cookie_name(request: Request) -> str:

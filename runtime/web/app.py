@@ -12,13 +12,14 @@ from starlette.types import Receive, Scope, Send
 from runtime.operations import Operations
 from runtime.operations.run import Run
 from runtime.web.access import Access, Auth, User
-from runtime.web.api import ROUTES
+from runtime.web.airflow.forms import ROOT, as_airflow_error
+from runtime.web.api import EVERY_ROUTE
 from runtime.web.changes import Feed
 from runtime.web.metrics import CommitMetrics
 from runtime.web.pages import page
 from runtime.web.parameters import RUN_NAME
 from runtime.web.responses import GUARDS, as_error, as_json, hide_secrets
-from runtime.web.routing import API, Call, Route, Router, segments_of
+from runtime.web.routing import Call, Route, Router, segments_of
 from runtime.web.sharing import Shared
 
 BODY_MARGIN = 64 * 1024
@@ -34,7 +35,7 @@ class App:
         self.commit_metrics = CommitMetrics.of(operations)
         self._learning: Shared[None] = Shared()
         self._router = Router()
-        self._router.add(ROUTES)
+        self._router.add(EVERY_ROUTE)
         # JSON can take twice the room of the stored form, which the setting bounds.
         self._body_limit = 2 * operations.settings.max_conf_size + BODY_MARGIN
 
@@ -49,19 +50,22 @@ class App:
         await response(scope, receive, send)
 
     async def _respond(self, request: Request) -> Response:
-        user = None
+        user, is_airflows = None, False
         try:
             segments = segments_of(request.scope)
             if not segments or segments[0] not in self._router.below:
                 return await page(request.scope, segments)
+            is_airflows = segments[0] == ROOT
             route, path = self._router.find(request.method, segments)
-            user = await self.access.admit(request, route.role)
+            user = await self.access.admit(request, route.role, takes_basic=is_airflows)
             arguments = await route.signature.read(request, path, self._body_limit)
-            if user and route.prefix == API:
+            if user and route.prefix:
                 await self._learning.read(None, self.operations.session.vault.mask_all)
             call = Call(self, request, user, self._acting_as(user))
             return await (self._read if route.method == "GET" else _answer)(route, call, arguments)
         except Exception as error:
+            if is_airflows:
+                return as_airflow_error(request, error, is_trusted=user is not None)
             return as_error(error, is_trusted=user is not None)
 
     def _acting_as(self, user: User | None) -> Operations:

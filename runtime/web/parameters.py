@@ -68,7 +68,7 @@ class Signature:
         arguments = _convert(path, self.path, "path parameter")
         arguments |= _convert(_query(request), self.query, "query parameter")
         if self.body:
-            arguments |= _convert(await _body(request, limit), self.body, "field")
+            arguments |= _convert(await read_body(request, limit), self.body, "field")
         return arguments
 
 
@@ -98,7 +98,7 @@ def _query(request: Request) -> dict[str, str]:
     return given
 
 
-async def _body(request: Request, limit: int) -> dict[str, Any]:
+async def read_body(request: Request, limit: int) -> dict[str, Any]:
     data = bytearray()
     async for chunk in request.stream():
         data += chunk

@@ -119,6 +119,13 @@ def _masked(value: Any) -> Any:
 
 
 def as_error(error: Exception, *, is_trusted: bool) -> Response:
+    status, problem, headers = problem_of(error, is_trusted=is_trusted)
+    return as_json(ErrorBody(problem), status, headers)
+
+
+def problem_of(
+    error: Exception, *, is_trusted: bool
+) -> tuple[int, Problem, Mapping[str, str] | None]:
     """What is wrong with the server itself is told only to one who is signed in."""
     headers, message = None, str(error)
     if isinstance(error, HTTPException):  # Ours, or one from the host's `auth` function.
@@ -131,5 +138,4 @@ def as_error(error: Exception, *, is_trusted: bool) -> Response:
     elif status == 503 and not is_trusted:
         message = "The runtime or its database is unavailable. See /health."
     fields = error.fields if isinstance(error, InvalidInput) else {}
-    problem = Problem(CODES.get(status, "error"), mask(message), fields)
-    return as_json(ErrorBody(problem), status, headers)
+    return status, Problem(CODES.get(status, "error"), mask(message), fields), headers

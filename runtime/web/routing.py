@@ -17,7 +17,7 @@ from urllib.parse import unquote_to_bytes
 from starlette.requests import Request
 from starlette.types import Scope
 
-from runtime.errors import InvalidInput, NotFound
+from runtime.errors import InvalidInput
 from runtime.operations import Operations
 from runtime.operations.declaring import role_of
 from runtime.web.parameters import Signature
@@ -31,6 +31,10 @@ API = "/api/v1"
 
 # Browsers resolve "." and ".." however they are escaped, so these ids are written "~." and "~..".
 GUARDED_DOTS = re.compile(r"~+\.\.?")
+
+
+class NoRoute(Refusal):
+    """No route has this method and path."""
 
 
 @dataclass(slots=True)
@@ -97,21 +101,22 @@ class Router:
                 raise ValueError(f"{route.method} {route.address} is routed twice.")
 
     def find(self, method: str, segments: list[str]) -> tuple[Route, dict[str, str]]:
-        node, values = self, []
+        """A fixed segment wins, unless only a name in its place leads to such a route."""
+        reached: list[tuple[Router, list[str]]] = [(self, [])]
         for segment in segments:
-            if segment not in node.below:
-                values.append(segment[1:] if GUARDED_DOTS.fullmatch(segment) else segment)
-            node = node.below.get(segment) or node.below.get(None, NOWHERE)
-        if not node.routes:
-            raise NotFound(f"There is nothing at this address. See {API}/openapi.json.")
-        route = node.routes.get("GET" if method == "HEAD" else method)
-        if route is None:
-            allowed = ", ".join(node.routes)
-            raise Refusal(405, f"This address takes {allowed}, not {method}.", {"allow": allowed})
-        return route, dict(zip(route.names, values, strict=True))
-
-
-NOWHERE = Router()
+            name = segment[1:] if GUARDED_DOTS.fullmatch(segment) else segment
+            reached = [
+                (node.below[key], values if key else [*values, name])
+                for node, values in reached
+                for key in (segment, None)
+                if key in node.below
+            ]
+        for node, values in reached:
+            if route := node.routes.get("GET" if method == "HEAD" else method):
+                return route, dict(zip(route.names, values, strict=True))
+        if allowed := ", ".join(each for node, _ in reached for each in node.routes):
+            raise NoRoute(405, f"This address takes {allowed}, not {method}.", {"allow": allowed})
+        raise NoRoute(404, f"There is nothing at this address. See {API}/openapi.json.")
 
 
 def segments_of(scope: Scope) -> list[str]:

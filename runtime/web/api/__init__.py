@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from runtime.operations import Operations as Ops
 from runtime.operations.run import Run
-from runtime.web import changes, health, metrics, openapi
+from runtime.web import airflow, changes, health, metrics, openapi
 from runtime.web.api import runs, sign_in
 from runtime.web.routing import Route
 
@@ -107,3 +107,5 @@ SECTIONS: dict[str, list[Route]] = {
 }
 
 ROUTES = [route for routes in SECTIONS.values() for route in routes]
+EVERY_ROUTE = [*ROUTES, *airflow.ROUTES]
+"""With those of Airflow's API, which its own documents describe."""
