@@ -52,7 +52,8 @@ def _params(context: Context) -> dict[str, Any]:
     """The run's conf over the task's params over the DAG's."""
     runtime = context.session
     declared = runtime.task.params if runtime.task else copy.deepcopy(runtime.dag.params)
-    declared.update(context["dag_run"].conf)
+    if runtime.dag.semantics.conf_overrides_params:
+        declared.update(context["dag_run"].conf)
     copier = ArgumentCopier(declared.validate())
     params: dict[str, Any] = copier.make(copier.references)
     return params

@@ -191,7 +191,7 @@ class BaseOperator(TaskNode):
             if not hasattr(retry_policy, "evaluate"):
                 raise ArgumentError(f"The retry_policy of task {task_id!r} must be a RetryPolicy.")
             self.retry_policy = retry_policy
-        if sla and group and group.dag.follows_slas:
+        if sla and self.dag_semantics.follows_slas:
             self.sla, sla = as_span("sla", sla), None
         if run_as_user or wait_for_past_depends_before_skipping:
             self._refuse(

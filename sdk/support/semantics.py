@@ -63,8 +63,10 @@ class Semantics(Struct, frozen=True, kw_only=True):
     reset_run_takes_new_conf: bool = True  # Or the caller's conf would be dropped in silence.
     one_run_per_date: bool = False  # A task may start many runs for a date, each with its conf.
     no_dates_are_met: bool = True  # A sensor that is given no dates has nothing to wait for.
+    follows_slas: bool = False  # A deadline does their work.
 
     # Values that pass between tasks.
+    conf_overrides_params: bool = True  # That is how a run is given its params.
     normalises_asset_uris: bool = False  # Only its owner knows which spellings are the same.
     sensors_push_run_ids: bool = False  # The lineage has them, at no cost to the sensor.
     result_from_any_return: bool = True  # What a `@dag` function returns is meant as its result.
@@ -125,7 +127,12 @@ _AIRFLOW = Semantics(
 BY_AIRFLOW_VERSION = {
     None: NATIVE,
     2: replace(
-        _AIRFLOW, airflow=2, catchup=True, exit_zero_succeeds=True, skipping_ends_task=False
+        _AIRFLOW,
+        airflow=2,
+        catchup=True,
+        follows_slas=True,
+        exit_zero_succeeds=True,
+        skipping_ends_task=False,
     ),
     3: replace(
         _AIRFLOW,
