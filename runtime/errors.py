@@ -69,6 +69,10 @@ def retired_dag(dag_id: str, file: str) -> Conflict:
     )
 
 
+def unknown_schedule(schedule_id: str) -> NotFound:
+    return NotFound(f"There is no schedule {schedule_id!r}. See `runtime schedules list`.")
+
+
 def unknown_run(dag_id: str, run_id: str) -> NotFound:
     return NotFound(f"DAG {dag_id!r} has no run {run_id!r}. See `runtime runs list {dag_id}`.")
 

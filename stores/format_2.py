@@ -7,6 +7,7 @@ from runtime.stores.tables.dags import DAG, FILE, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.lineage import OWED
 from runtime.stores.tables.runs import KEY_INDEXES, RUN
+from runtime.stores.tables.schedules import SCHEDULE
 from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.system import LEASE, SERVER, STANDBY
 
@@ -35,6 +36,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # A backfill is cancelled with the one that cascaded to it, and keeps its outcome.
         dialect.add_column(BACKFILL, "follows", "''"),
         *dialect.create_table(REDONE),
+        # Schedules that are rows.
+        *dialect.create_table(SCHEDULE),
         # Runs have keys.
         dialect.add_column(RUN, "user_key"),
         *(dialect.create_index(RUN, index) for index in KEY_INDEXES),

@@ -152,6 +152,9 @@ async def trigger(
     conf: Conf = None,
     run_id: RunId = None,
     logical_date: LogicalDate = None,
+    key: str | None = None,
+    run_after: Annotated[str | None, Parameter(metavar="ISO")] = None,
+    debounce: Annotated[float | None, Parameter(metavar="SECONDS")] = None,
     wait: bool = False,
     db: Db = None,
     as_json: Json = False,
@@ -163,6 +166,12 @@ async def trigger(
 
     Parameters
     ----------
+    key
+        Whom or what the run is for. Keys take turns, and the DAG may limit each.
+    run_after
+        Store the run now, and start it then.
+    debounce
+        Triggers of one key that come within this time of each other become one run.
     wait
         Wait for its end, and exit 1 unless it succeeds.
     """
@@ -172,9 +181,13 @@ async def trigger(
         if run_id is not None:
             with suppress(NotFound):
                 is_old = bool(await client.get_run(dag_id, run_id))
-        run = await client.trigger(dag_id, **arguments)
+        run = await client.trigger(
+            dag_id, key=key, run_after=run_after, debounce=debounce, **arguments
+        )
         if is_old:
             output.note(f"The run {run.run_id} exists already ({run.state}). None was started.")
+        elif (view := run.details).run_after > view.created_at:
+            output.note(f"It starts at {output.cell(view.run_after)}.")
         if not as_json:
             output.say(run.run_id)
         await note_if_unattended(client)

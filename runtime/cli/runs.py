@@ -75,6 +75,7 @@ async def list_runs(
     since: Since = None,
     until: Until = None,
     backfill: BackfillId | None = None,
+    key: str | None = None,
     db: Db = None,
     paging: Paging = FIRST_PAGE,
 ) -> None:
@@ -86,10 +87,12 @@ async def list_runs(
         Only this DAG's.
     backfill
         Only those of the backfill with this id.
+    key
+        Only those with this key.
     """
     async with connected_to_show(db) as client:
         fetch = partial(client.list_runs, dag_id, state=state, kind=kind, backfill_id=backfill)
-        await RUNS.show(partial(fetch, since=since, until=until), paging)
+        await RUNS.show(partial(fetch, since=since, until=until, key=key), paging)
 
 
 @app.command
@@ -109,6 +112,9 @@ async def show(
     fields = {heading: of(view) for heading, of in RUNS.columns.items()}
     fields |= {
         "kind": view.kind,
+        "key": view.key,
+        "schedule": view.schedule_id,
+        "due": None if view.started_at else view.run_after,
         "version": with_commit(version),
         "held": list(view.held),
         "conf": view.conf,

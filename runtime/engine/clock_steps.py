@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from runtime.core.containment import contain
 from runtime.core.model import Instance, LiveDag, LiveRun
 from runtime.core.run_queue import RunQueue
+from runtime.engine.stored_schedules import StoredSchedules
 from runtime.sdk.spec import ScheduleSpec
 from runtime.states import DEFERRED, FINISHED
 from runtime.stores.queries.leader import dates_taken, last_run_due
@@ -46,6 +47,7 @@ class ClockSteps:
             for run in core.runs.live.values():
                 self._move_beginnings(run, step)
         self.followed = stepped
+        self._engine.stored_schedules.look_again(SKEW)
         for dag in core.dags.values() if self._engine.role.schedules else ():
             if self._is_ahead(dag.row.created_at) or self._is_ahead(dag.row.last_run_after):
                 try:
@@ -147,4 +149,4 @@ def _is_a_date(moment: float, about: object) -> bool:
     if isinstance(about, Instance):
         return about.state == DEFERRED and about.ensure_detail().wake_at == moment
     is_deadline = isinstance(about, tuple) and isinstance(about[0], LiveRun)
-    return is_deadline or isinstance(about, LiveDag | RunQueue)
+    return is_deadline or isinstance(about, LiveDag | RunQueue | StoredSchedules)

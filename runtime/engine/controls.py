@@ -39,6 +39,7 @@ from runtime.stores.queries.runs import find_run, runs_by_key
 from runtime.stores.tables.dags import DAG, POOL
 from runtime.stores.tables.events import SIGNAL, AssetEventRow, SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
+from runtime.stores.tables.schedules import SCHEDULE
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -106,6 +107,7 @@ async def _retire_or_remove(engine: Engine, command: DeleteDag) -> None:
         del core.dags[command.dag_id]
         engine.catalog.forget(command.dag_id)
         core.changes.batch.delete(DAG, dag_id=command.dag_id)
+        core.changes.batch.delete(SCHEDULE, dag_id=command.dag_id)
         engine.inbox.audit(command, Audit("delete", command.dag_id))
         await engine.tick.flush()
 

@@ -19,6 +19,7 @@ from runtime.engine.queued_runs import reload
 from runtime.engine.recovery import recover
 from runtime.engine.role import Role
 from runtime.engine.salvage import Salvage
+from runtime.engine.stored_schedules import StoredSchedules
 from runtime.engine.subscriptions import Subscriptions
 from runtime.engine.tick import Tick
 from runtime.sdk import masking
@@ -61,6 +62,7 @@ class Engine:
         self.logs = Logs(self)
         self.tick.before_commit.append(self.logs.flush)
         self.subscriptions = Subscriptions(self)
+        self.stored_schedules = StoredSchedules(self)
         self.statistics = Statistics(self.core, self.dispatcher.executors)
         self._commit_seconds = 0.0  # How long the latest commit took.
 
@@ -103,6 +105,8 @@ class Engine:
         self.pacer.work = 0
         if self.clock.stepped != self.clock_steps.followed:
             await self.clock_steps.follow()
+        if self.stored_schedules.is_due:
+            await self.stored_schedules.fire()
         self.tick.apply_events()
         if self.inbox.waiting:
             await (self.inbox.serve_triggers() if within_command else self.inbox.serve())

@@ -14,6 +14,7 @@ from runtime.operations import (
     events,
     lineage,
     runs,
+    schedules,
     search,
     secrets,
     summaries,
@@ -78,6 +79,11 @@ class Operations:
     search_asset_events = search.search_asset_events
     every_pool = search.every_pool
     airflow_version = search.airflow_version
+
+    set_schedule = schedules.set_schedule
+    delete_schedule = schedules.delete_schedule
+    get_schedule = schedules.get_schedule
+    list_schedules = schedules.list_schedules
 
     backfill = backfills.backfill
     get_backfill = backfills.get_backfill

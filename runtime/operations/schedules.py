@@ -1,0 +1,123 @@
+"""Operations on stored schedules: any number for one DAG, each with its own conf and key."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+from runtime.commands.schedules import DeleteSchedule, SetSchedule
+from runtime.errors import InvalidInput, require_name, unknown_schedule
+from runtime.operations.base import PAGE, one_more, page_of
+from runtime.operations.declaring import OPERATOR, VIEWER, operation
+from runtime.queries.instances import marker, unmark
+from runtime.queries.records import Page
+from runtime.queries.schedules import ScheduleView, schedule_views
+from runtime.sdk.exceptions import DagDefinitionError
+from runtime.stores.queries.reader import row_with
+from runtime.stores.queries.schedules import schedule_page
+from runtime.stores.tables.schedules import SCHEDULE, ScheduleRow
+
+if TYPE_CHECKING:
+    from runtime.operations import Operations
+
+LONGEST_ID = 200  # It is a part of its runs' ids.
+
+
+@operation(role=OPERATOR)
+async def set_schedule(
+    self: Operations,
+    schedule_id: str,
+    dag_id: str,
+    cron: str,
+    *,
+    timezone: str | None = None,
+    conf: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    revision: str | None = None,
+) -> ScheduleView:
+    """Trigger a DAG at each moment of a cron expression, by default in the DAG's time zone.
+
+    It replaces any schedule with that id. Setting the same again loses and repeats no tick.
+    """
+    if len(require_name("schedule id", schedule_id).encode()) > LONGEST_ID:
+        raise InvalidInput(f"The schedule id {schedule_id!r:.80} is over {LONGEST_ID} bytes long.")
+    spec = await self.session.spec(require_name("DAG id", dag_id))
+    row = ScheduleRow(
+        id=schedule_id,
+        dag_id=dag_id,
+        cron=_expression(cron),
+        timezone=_zone(spec.schedule.timezone if timezone is None else timezone),
+        conf=self.session.encode_conf(spec, conf),
+        user_key=None if key is None else require_name("key", key),
+    )
+    return (await _views(self, [await self._submit(SetSchedule(row, revision))]))[schedule_id]
+
+
+@operation(role=OPERATOR)
+async def delete_schedule(
+    self: Operations, schedule_id: str, *, revision: str | None = None
+) -> None:
+    """Remove a stored schedule. The runs that it has made go on."""
+    await self._submit(DeleteSchedule(require_name("schedule id", schedule_id), revision))
+
+
+@operation(role=VIEWER)
+async def get_schedule(self: Operations, schedule_id: str) -> ScheduleView:
+    """A stored schedule."""
+    row = await row_with(self.session.db, SCHEDULE, id=require_name("schedule id", schedule_id))
+    if row is None:
+        raise unknown_schedule(schedule_id)
+    return (await _views(self, [row]))[schedule_id]
+
+
+@operation(role=VIEWER)
+async def list_schedules(
+    self: Operations,
+    dag_id: str | None = None,
+    *,
+    key: str | None = None,
+    limit: int = PAGE,
+    after: str | None = None,
+) -> Page[ScheduleView]:
+    """Stored schedules, by id."""
+    if dag_id is not None:
+        await self.session.dag(dag_id)
+    rows = await schedule_page(
+        self.session.db,
+        one_more(limit),
+        None if after is None else unmark(after, (str,))[0],
+        dag_id=dag_id,
+        key=None if key is None else require_name("key", key),
+    )
+    views = await _views(self, rows)
+    return page_of(rows, limit, lambda row: views[row.id], lambda row: marker(row.id))
+
+
+async def _views(self: Operations, rows: list[ScheduleRow]) -> dict[str, ScheduleView]:
+    await self.session.vault.mask_readable()
+    return await schedule_views(self.session.db, rows)
+
+
+def _expression(cron: str) -> str:
+    from runtime.sdk.timetables.cron import PRESETS, check_cron
+
+    word = cron.strip().lower() if isinstance(cron, str) else ""
+    if word.startswith("@") and word not in PRESETS:
+        raise InvalidInput(
+            f"A stored schedule cannot be {cron!r:.80}. Give a cron expression or one of "
+            f"{', '.join(PRESETS)}. For a single run, give `trigger` a run_after."
+        )
+    try:
+        return check_cron(require_name("cron expression", " ".join(cron.split()) if word else cron))
+    except DagDefinitionError as error:
+        raise InvalidInput(error.message) from None
+
+
+def _zone(name: str) -> str:
+    try:
+        return ZoneInfo(require_name("time zone", name)).key
+    except (KeyError, ValueError, OSError):
+        raise InvalidInput(
+            f"There is no time zone {name!r:.80}. Give a name such as 'Europe/Berlin'."
+        ) from None
