@@ -5,6 +5,10 @@ class StoreError(Exception):
     """The database cannot be used as asked. Trying again will not help."""
 
 
+class NoStore(StoreError):
+    """There is no store at the URL, and none was to be made."""
+
+
 class StoreUnavailable(StoreError):
     """The database is away, locked or full. Trying again may help."""
 

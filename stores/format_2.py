@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
+from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.dags import DAG, FILE, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.lineage import OWED
@@ -41,6 +42,9 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # Runs have keys.
         dialect.add_column(RUN, "user_key"),
         *(dialect.create_index(RUN, index) for index in KEY_INDEXES),
+        # What was adopted from Airflow, and why a DAG is paused.
+        *dialect.create_table(ADOPTED),
+        dialect.add_column(DAG, "pause_reason"),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from runtime.stores.dialect import Dialect
-from runtime.stores.errors import StoreError
+from runtime.stores.errors import NoStore, StoreError
 from runtime.stores.format_2 import from_format_1
 from runtime.stores.tables import TABLES
 
@@ -29,8 +29,8 @@ def refuse_newer(name: str, found: int) -> None:
         )
 
 
-def missing(name: str) -> StoreError:
-    return StoreError(
+def missing(name: str) -> NoStore:
+    return NoStore(
         f"There is no runtime database at {name}. Check the URL, or make one with "
         "`runtime serve` or `runtime db migrate`."
     )

@@ -127,6 +127,7 @@ async def show(
             "dag": dag.dag_id,
             "description": dag.description,
             "state": _state(dag),
+            "why": dag.pause_reason,
             "project": dag.project,
             "owner": dag.owner,
             "tags": dag.tags,
@@ -230,6 +231,9 @@ async def unpause(
 ) -> None:
     """Let schedules start runs again."""
     async with connected(db) as client:
+        for dag_id in await client.unpause(pattern, tag=tag, dry_run=True):
+            if reason := (await client.get_dag(dag_id)).pause_reason:
+                output.note(f"{dag_id}: {reason}")
         changed = await client.unpause(pattern, tag=tag, dry_run=dry_run)
     _print_changed(changed, "Would unpause" if dry_run else "Unpaused", as_json)
 

@@ -118,6 +118,7 @@ async def show(
         "version": with_commit(version),
         "held": list(view.held),
         "conf": view.conf,
+        "note": tables.signed(view.user_note),
     }
     if events:
         fields["started by"] = ", ".join(dict.fromkeys(event.uri for event in events))

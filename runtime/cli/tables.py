@@ -12,7 +12,7 @@ from runtime.states import FAILED, SUCCESS
 
 if TYPE_CHECKING:
     from runtime.commands.load_report import LoadError
-    from runtime.queries.records import LoadErrorView, RunView, TaskView
+    from runtime.queries.records import LoadErrorView, NoteView, RunView, TaskView
 
 INSTANCES_SHOWN = 10
 
@@ -27,6 +27,12 @@ def label(task_id: str, map_index: int, name: str | None = None) -> str:
 
 def located(error: LoadError | LoadErrorView) -> str:
     return f"{error.file}{f':{error.line}' if error.line else ''}: {error.message}"
+
+
+def signed(note: NoteView | None) -> str | None:
+    if note is None:
+        return None
+    return f"{note.text} ({', '.join(filter(None, (note.author, output.cell(note.at))))})"
 
 
 def ending(run: RunView) -> str:
@@ -58,5 +64,8 @@ def _rows(tasks: Sequence[TaskView], results: Results) -> Iterator[list[Any]]:
                 task.state,
                 task.try_number,
                 output.elapsed(task.started_at, task.ended_at),
-                task.error or results.get((task_id, task.map_index)) or task.note,
+                task.error
+                or results.get((task_id, task.map_index))
+                or task.note
+                or signed(task.user_note),
             ]

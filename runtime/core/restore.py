@@ -80,10 +80,12 @@ class Rebuild:
 
     def clear(self, instance: Instance) -> None:
         """Make an instance as if it had never run, but for its history."""
-        core, clears = self._core, instance.ensure_detail().clears
+        core, old = self._core, instance.ensure_detail()
         self._unstart(instance)
         self._cleared.setdefault(instance.task.indexed, set()).add(instance.index)
-        instance.detail = TaskDetail(free_tries=instance.try_number, clears=clears + 1)
+        instance.detail = TaskDetail(
+            free_tries=instance.try_number, clears=old.clears + 1, user_note=old.user_note
+        )
         core.changes.drop(XCOM, instance.key)
         core.changes.drop(RENDERED, instance.key)
 
@@ -138,7 +140,7 @@ class Rebuild:
             archived=True, clears=old.clears, lengths=old.lengths, skip=old.skip, note=note
         )
         instance.detail.error = Error("Marked", note) if state == FAILED else None
-        instance.detail.marked_at = core.now
+        instance.detail.marked_at, instance.detail.user_note = core.now, old.user_note
         has_ended = instance.started_at is not None and instance.ended_at is not None
         instance.state, instance.ended_at = state, instance.ended_at if has_ended else core.now
         core.changes.instances[instance.key] = instance

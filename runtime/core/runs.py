@@ -34,8 +34,8 @@ class Runs:
         if dag.unloaded and self._core.queue.is_unloaded(row.id):
             dag.unloaded -= 1
         run = LiveRun(row, dag, dag_index, gate)
-        run.is_ours = is_ours
         run.detail = row.decode_detail() if row.detail else None
+        run.is_ours = is_ours = is_ours and not (dag.row.paused and awaits_unpause(run))
         self.live[row.id] = dag.runs[row.id] = run
         dag.automatic_runs += run.is_automatic
         if row.state == RUNNING:
@@ -46,6 +46,13 @@ class Runs:
         if run.detail and is_ours:
             self._core.holds.lift(run)
         return run
+
+    def take_up(self, dag: LiveDag) -> None:
+        """Queue the adopted runs that have waited for their DAG to be unpaused."""
+        for run in dag.runs.values():
+            if awaits_unpause(run) and not run.is_ours and self._core.schedules_runs:
+                run.is_ours = True
+                self._enqueue(run)
 
     def move(self, run: LiveRun, dag_index: DagIndex) -> None:
         """Give a run another version. It must be rebuilt before anything else happens to it."""
@@ -98,6 +105,8 @@ class Runs:
             run.dag_index, run.open = run.dag.dag_index, len(run.dag.dag_index.tasks)
             row.version = run.dag_index.version
         row.state = RUNNING
+        if run.detail:
+            run.detail.awaits_unpause = False
         if run.detail and run.detail.resumed_at:
             run.detail.resumed_at = core.now
         else:
@@ -246,6 +255,10 @@ class Runs:
             seconds = run.dag_index.spec.dagrun_timeout
             reason = f"The run took longer than its dagrun_timeout of {seconds:g} s."
             self.halt(run, FAILED, reason, skip=True)
+
+
+def awaits_unpause(run: LiveRun) -> bool:
+    return run.detail is not None and run.detail.awaits_unpause
 
 
 def _final_state(run: LiveRun) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from runtime.core.model import LiveDag
@@ -54,11 +55,28 @@ class Schedules:
         self.arm(dag)
         self._core.assets.refresh(dag)
 
-    def set_paused(self, dag: LiveDag, paused: bool) -> None:
+    def set_paused(self, dag: LiveDag, paused: bool, reason: str | None = None) -> None:
         dag.row.paused, dag.row.failures_in_a_row = paused, 0
+        dag.row.pause_reason = reason if paused else None
         self._core.changes.dags[dag.row.dag_id] = dag
+        if not paused:
+            self._core.runs.take_up(dag)
         if dag.source:
             self.resume(dag)
+
+    def warn_of_replay(self, dag: LiveDag) -> None:
+        """For a DAG that is new to this store, and may have run its past somewhere else."""
+        row, first = dag.row, self._next(dag)
+        if not (first and dag.dag_index and dag.dag_index.spec.schedule.catchup):
+            return
+        if first.run_after < self._core.now:
+            warning = (
+                f"It has catchup on and no history here, so it runs every interval since "
+                f"{datetime.fromtimestamp(first.start, UTC):%Y-%m-%d}. If Airflow has run those, "
+                "bring its history with `runtime adopt`."
+            )
+            log.warning("DAG %r%s: %s", row.dag_id, " is paused" if row.paused else "", warning)
+            row.pause_reason = warning if row.paused else None
 
     def flag_those_without_code(self) -> list[str]:
         """Once all is loaded: the DAGs that expect scheduled runs, and will get none from us."""

@@ -10,6 +10,7 @@ from runtime.core.dag_index import IndexedTask
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.rules import RUN
 from runtime.core.run_queue import starts_later
+from runtime.core.runs import awaits_unpause
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
 from runtime.sdk.spec import TriggerSpec
@@ -25,6 +26,8 @@ NO_SCHEDULER = "It waits for a scheduler: none is running it."
 
 
 def why_run(core: Core, run: LiveRun) -> str:
+    if not run.is_ours and run.dag.row.paused and awaits_unpause(run):
+        return "It was under way in Airflow, and goes on once its DAG is unpaused."
     if not run.is_ours:
         return f"{NO_SCHEDULER} Start one with `runtime serve`."
     if starts_later(run.row, core.now):

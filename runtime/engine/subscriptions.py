@@ -62,6 +62,11 @@ class Subscriptions:
                 if span is None or dates[bisect_left(dates, span.since)] <= span.until:
                     watcher.set()
 
+    def wake(self, dag_id: str) -> None:
+        """Runs of the DAG were stored that the core has never had."""
+        for watcher in self._watchers.get(dag_id, ()):
+            watcher.set()
+
     async def changes(self, dag_id: str, span: Span | None = None) -> AsyncGenerator[None]:
         watcher, watchers = asyncio.Event(), self._watchers.setdefault(dag_id, {})
         watchers[watcher] = span

@@ -13,7 +13,7 @@ from runtime.sdk import codec
 from runtime.sdk.masking import mask_value
 from runtime.sdk.support.dates import LAST_MOMENT
 from runtime.stores.tables.dags import DagRow, VersionRow
-from runtime.stores.tables.runs import RunRow, TaskRow
+from runtime.stores.tables.runs import RunRow, TaskRow, UserNote
 
 T = TypeVar("T")
 
@@ -65,6 +65,7 @@ class DagView(Struct):
     next_logical_date: datetime | None
     parse_seconds: float | None
     error: str | None
+    pause_reason: str | None  # What to know before unpausing it.
 
     @classmethod
     def of(cls, row: DagRow) -> DagView:
@@ -83,6 +84,7 @@ class DagView(Struct):
             when(row.next_logical_date),
             row.parse_seconds,
             row.error,
+            row.pause_reason,
         )
 
 
@@ -108,6 +110,18 @@ class LoadErrorView(Struct):
     at: datetime
 
 
+class NoteView(Struct):
+    """What a person wrote about a run or a task instance."""
+
+    text: str
+    author: str | None
+    at: datetime
+
+    @classmethod
+    def of(cls, note: UserNote | None) -> NoteView | None:
+        return cls(mask_value(note.text), note.author, when(note.at)) if note else None
+
+
 class RunView(Struct):
     """A run, with the secrets in its conf masked."""
 
@@ -130,6 +144,7 @@ class RunView(Struct):
     is_stopping: bool  # It was cancelled or has failed, and only its teardowns are left.
     revision: str
     held: dict[str, str] = {}  # Why, by the id of each task that no present code can run.
+    user_note: NoteView | None = None
     key: str | None = None
     schedule_id: str | None = None  # The stored schedule that triggered it.
 
@@ -156,6 +171,7 @@ class RunView(Struct):
             is_stopping=row.ended_at is None and detail.verdict is not None,
             revision=run_revision(row),
             held=detail.held or {},
+            user_note=NoteView.of(detail.user_note),
             key=row.user_key,
             schedule_id=detail.schedule_id,
         )
@@ -173,7 +189,8 @@ class TaskView(Struct):
     rendered_map_index: str | None = None
     error: str | None = None
     traceback: str | None = None
-    note: str | None = None
+    note: str | None = None  # Why it is in its state, where that was not its own doing.
+    user_note: NoteView | None = None
 
     @classmethod
     def of(cls, row: TaskRow) -> TaskView:
@@ -182,6 +199,7 @@ class TaskView(Struct):
         if row.detail:
             detail = row.decode_detail()
             view.rendered_map_index, view.note = detail.label, detail.note
+            view.user_note = NoteView.of(detail.user_note)
             if detail.error:
                 view.error, view.traceback = str(detail.error), detail.error.traceback or None
         return view

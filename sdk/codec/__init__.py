@@ -9,6 +9,16 @@ from __future__ import annotations
 from runtime.sdk.codec.classes import register_type
 from runtime.sdk.codec.form import MAX_DEPTH, CodecError
 from runtime.sdk.codec.reading import decode, readable, split
+from runtime.sdk.codec.standard import Missing
 from runtime.sdk.codec.writing import encode
 
-__all__ = ["MAX_DEPTH", "CodecError", "decode", "encode", "readable", "register_type", "split"]
+__all__ = [
+    "MAX_DEPTH",
+    "CodecError",
+    "Missing",
+    "decode",
+    "encode",
+    "readable",
+    "register_type",
+    "split",
+]

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from runtime.sdk.codec.form import Form, Parts, flatten, pair_up
+from runtime.sdk.codec.form import CodecError, Form, Parts, flatten, pair_up
 
 _FACTORIES = {cls.__name__: cls for cls in (bool, dict, float, int, list, set, str, tuple, Counter)}
 
@@ -58,6 +58,18 @@ def _show_integer(parts: Parts) -> int | str:
 TUPLE = Form(1, list, tuple, "items")
 TEXT = Form(2, lambda v: [_position(type(v)), str(v)], _from_text, show=itemgetter(1))
 
+
+class Missing:
+    """Is stored in the place of a value that could not be had. Reading it raises, and says why."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+def _raise_missing(parts: Parts) -> Any:
+    raise CodecError(f"{parts[0]}. Clear the task that stored it.")
+
+
 # The forms of `dict`, `int` and `str` are for the keys, sizes and surrogates that need them.
 FORMS: dict[type, Form] = {
     tuple: TUPLE,
@@ -95,6 +107,7 @@ FORMS: dict[type, Form] = {
         show=lambda p: f"range{tuple(p)}",
     ),
     msgspec.UnsetType: Form(16, lambda v: [], lambda p: msgspec.UNSET, show=lambda p: None),
+    Missing: Form(90, lambda v: [v.reason], _raise_missing, show=lambda p: f"({p[0]})"),
 }
 ALL = (TEXT, *FORMS.values())
 

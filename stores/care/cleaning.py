@@ -19,6 +19,7 @@ from runtime.stores.dialect import listed, marks
 from runtime.stores.errors import StoreError
 from runtime.stores.table import Table, Values
 from runtime.stores.tables import TABLES
+from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.commands import AUDIT, COMMAND, REPLY_LIFE
 from runtime.stores.tables.dags import FILE, SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
@@ -63,7 +64,7 @@ async def clean(
 
 async def delete_dag_history(db: Database, dag_id: str) -> dict[str, int]:
     """Delete a DAG's finished runs and, if its row in `dag` is gone, all else that it left."""
-    chosen = {table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, ASSET_USE)}
+    chosen = {table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, ASSET_USE, ADOPTED)}
     return await _Cleaning(db, math.inf, chosen, set(), False, ("dag_id = ?", [dag_id])).run()
 
 
@@ -127,6 +128,7 @@ class _Cleaning:
             SIGNAL: f"sent_at < {before} "
             f"AND NOT EXISTS ({run} dag_id = signal.dag_id AND run_id = signal.run_id) "
             f"AND (run_id <> '' OR NOT EXISTS ({run} ended_at IS NULL))",
+            ADOPTED: "dag_id NOT IN (SELECT dag_id FROM dag)",
             AUDIT: f"at < {before}",
             COMMAND: f"reply IS NOT NULL AND at < {min(before, time.time() - REPLY_LIFE)}",
         }

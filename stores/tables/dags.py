@@ -34,6 +34,7 @@ class DagRow(Row):
     start_seen_at: float = 0.0
     assets: str = ""  # The URIs that it is scheduled on, one a line.
     host: str | None = None  # The machine on which a leader last loaded it.
+    pause_reason: str | None = None  # What to know before unpausing it.
 
 
 class VersionRow(Row):

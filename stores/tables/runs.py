@@ -74,6 +74,14 @@ class Edit(Struct, omit_defaults=True):
     rejoined: dict[str, dict[int, str]] = {}  # The run that a cleared instance waits for again.
 
 
+class UserNote(Struct, frozen=True, array_like=True):
+    """What a person wrote about a run or a task instance. It outlasts clears and marks."""
+
+    text: str
+    author: str | None
+    at: float
+
+
 class RunDetail(Struct, omit_defaults=True):
     """What few runs have, and no query filters on."""
 
@@ -89,6 +97,8 @@ class RunDetail(Struct, omit_defaults=True):
     edit: Edit | None = None  # One that is only partly committed.
     started_by: str | None = None  # The idempotency key of the task that triggered it.
     edited_by: str | None = None  # The id of the last command that edited or made it.
+    user_note: UserNote | None = None
+    awaits_unpause: bool = False  # Airflow began it, and would not go on while its DAG is paused.
     debounced_until: float | None = None  # Until then, a trigger with its key restates it.
     schedule_id: str | None = None  # The stored schedule that triggered it.
 
@@ -132,6 +142,7 @@ class TaskDetail(Struct, omit_defaults=True, gc=False):
     label: str | None = None
     marked_at: float | None = None  # Its own times stay those of its last attempt.
     entry: Resume | None = None  # Where it begins in place of `execute`, until it fails.
+    user_note: UserNote | None = None
 
     @property
     def never_began(self) -> bool:

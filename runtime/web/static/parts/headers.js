@@ -55,6 +55,7 @@ export function dagHeader(pageState, dag, current, version = dag.version) {
     }),
     loadProblem(pageState, dag),
     dag.error && notice("error", dag.error),
+    dag.pause_reason && notice("info", dag.pause_reason),
     tabs("DAG", { Grid: dagPath(dag), ...links, Lineage: lineageAddress(dag) }, current),
   ];
 }
