@@ -13,6 +13,7 @@ from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import asset_events, listings
 from runtime.queries.instances import marker
 from runtime.queries.records import AssetEventView, Page, SignalView, shown, when
+from runtime.session.promises import send_within
 from runtime.stores.tables.events import SignalRow
 from runtime.triggers.signal import CHECKED_ANSWER
 
@@ -29,10 +30,12 @@ async def signal(
     dag_id: str | None = None,
     run_id: str | None = None,
     revision: str | None = None,
+    connection: object = None,
 ) -> int | None:
     """Send a signal to one run or, with no run named, to all. It is kept until awaited.
 
-    Return how many waiting tasks it wakes, or None if no scheduler is running.
+    Return how many waiting tasks it wakes, or None if no scheduler is running. With an asyncpg
+    or SQLAlchemy `connection`, it is sent if that one's transaction commits, and None is returned.
     """
     command = SendSignal(require_name("signal", name), self.session.encode("payload", payload))
     command.revision = revision
@@ -43,7 +46,16 @@ async def signal(
     if dag_id is not None:
         await self.session.dag(dag_id)
         command.dag_id, command.run_id = dag_id, require_name("run id", run_id)
-    return await self._submit(command)
+    if connection is None:
+        return await self._submit(command)
+    if revision is not None:
+        raise InvalidInput(
+            "revision cannot be used with connection, as it could only be checked after your "
+            "commit. Leave out one of them."
+        )
+    command.actor = self._actor
+    await send_within(self.session, connection, command)
+    return None
 
 
 @operation(role=VIEWER)

@@ -56,6 +56,12 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", TASK + "/approval", Ops.get_approval),
         Route("POST", TASK + "/approval", Ops.decide),
     ],
+    "Schedules": [
+        Route("GET", "/schedules", Ops.list_schedules),
+        Route("GET", "/schedules/{schedule_id}", Ops.get_schedule),
+        Route("PUT", "/schedules/{schedule_id}", Ops.set_schedule),
+        Route("DELETE", "/schedules/{schedule_id}", Ops.delete_schedule),
+    ],
     "Backfills": [
         Route("GET", "/backfills", Ops.list_backfills),
         Route("POST", DAG + "/backfills", Ops.backfill, answer=runs.backfilled),
@@ -64,7 +70,7 @@ SECTIONS: dict[str, list[Route]] = {
     ],
     "Events": [
         Route("GET", "/signals", Ops.list_signals),
-        Route("POST", "/signals", Ops.signal, answer=runs.sent),
+        Route("POST", "/signals", Ops.signal, answer=runs.sent, withheld="connection"),
         Route("GET", "/assets", Ops.list_assets),
         Route("GET", "/asset-events", Ops.list_asset_events),
         Route("POST", "/asset-events", Ops.emit_asset_event),

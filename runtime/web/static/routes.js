@@ -14,6 +14,7 @@ import { overviewPage } from "./pages/overview.js";
 import { poolsPage } from "./pages/pools.js";
 import { runDetailsPage, runTasksPage, taskPage } from "./pages/run.js";
 import { dagRunsPage, runsPage } from "./pages/runs.js";
+import { schedulesPage } from "./pages/schedules.js";
 import { sourcePage } from "./pages/source.js";
 import { variablesPage } from "./pages/variables.js";
 import { waitingPage } from "./pages/waiting.js";
@@ -38,6 +39,7 @@ export const ROUTES = [
   [`${RUN}/tasks/:task_id`, "dags", taskPage],
   ["runs", "runs", runsPage],
   ["waiting", "waiting", waitingPage],
+  ["schedules", "schedules", schedulesPage],
   ["backfills", "backfills", backfillsPage],
   ["assets", "assets", assetsPage],
   ["lineage", "lineage", lineagePage],

@@ -269,3 +269,23 @@ def test_a_stored_secret_in_a_conf_is_not_printed(cli, command, server):
     for words in ("show", "caller", "leaky"), ("list", "caller", "--json"):
         shown = command("runs", *words, "--db", server.db).out
         assert '"***"' in shown and "kept-in-the-store" not in shown
+
+
+def test_a_run_with_a_key_starts_later(cli):
+    words = "dags", "trigger", "daily", "--key", "ann", "--debounce", 600, "--run-after"
+    first, second = cli(*words, "2090-01-02"), cli(*words, "2091-01-02")
+    assert first.out == second.out and "It starts at 2091-01-0" in second.err
+    [run] = cli("runs", "list", "--key", "ann", "--json").json
+    assert "ann" in cli("runs", "show", "daily", run["run_id"]).out
+    assert "It waits until 2091-01-02" in cli("tasks", "why", "daily", run["run_id"]).out
+    cli("runs", "cancel", "daily", run["run_id"])
+
+
+def test_a_schedule_is_set_listed_and_deleted(cli):
+    words = "schedules", "set", "new-year:ann", "steps", "0 0 1 1 *", "--key", "ann"
+    assert "next run" in cli(*words, "--timezone", "Asia/Tokyo", "--conf", '{"n": 1}').out
+    assert "Asia/Tokyo" in cli("schedules", "list", "steps", "--key", "ann").out
+    assert cli("schedules", "show", "new-year:ann", "--json").json["conf"] == {"n": 1}
+    assert "no time zone" in cli(*words, "--timezone", "Tokyo", code=2).err
+    cli("schedules", "delete", "new-year:ann")
+    assert cli("schedules", "list", "--json").json == []

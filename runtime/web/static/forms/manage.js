@@ -1,4 +1,4 @@
-// The buttons, for admins, that add, edit and delete a pool, a variable or a connection.
+// The buttons that add, edit and delete a pool, a variable, a connection or a schedule.
 
 import { withQuery } from "../core/address.js";
 import { remove } from "../core/api.js";
@@ -12,20 +12,23 @@ export const ABSENT = "";
 
 export const isMasked = (value) => pretty(value).includes("***");
 
+const roleOf = (kind) => kind.role ?? "admin";
+
 /**
  * A kind has its `noun`, the `consequence` of deleting one, `nameOf(thing)`, `addressOf(name)`,
  * `load(name)`, and `form(thing)` for the fields and `submit`. A form that adds gets no thing.
+ * Only admins manage it, unless it names another `role`.
  */
 export function addButton(kind) {
   const add = () => openForm({ title: `Add a ${kind.noun}`, verb: "Save", ...kind.form() });
-  return button(`Add ${kind.noun}`, add, { role: "admin", kind: "primary", symbol: "plus" });
+  return button(`Add ${kind.noun}`, add, { role: roleOf(kind), kind: "primary", symbol: "plus" });
 }
 
 /** For a thing that is needed and does not exist. `draft` fills the form in. */
 export function createButton(kind, draft) {
   const name = kind.nameOf(draft);
   const create = () => openForm({ title: `Create ${name}`, verb: "Save", ...kind.form(draft) });
-  return h("div.actions", button("Create", create, { role: "admin", kind: "small", name: `Create ${name}` }));
+  return h("div.actions", button("Create", create, { role: roleOf(kind), kind: "small", name: `Create ${name}` }));
 }
 
 export function editButtons(kind, shown) {
@@ -46,8 +49,8 @@ export function editButtons(kind, shown) {
   });
   return h(
     "div.actions",
-    button("Edit", () => openForm(editing(shown)), { role: "admin", kind: "small", name: `Edit ${name}` }),
-    button("Delete", () => openForm(deleting(shown)), { role: "admin", kind: "small", name: `Delete ${name}` }),
+    button("Edit", () => openForm(editing(shown)), { role: roleOf(kind), kind: "small", name: `Edit ${name}` }),
+    button("Delete", () => openForm(deleting(shown)), { role: roleOf(kind), kind: "small", name: `Delete ${name}` }),
   );
 }
 

@@ -11,6 +11,7 @@ import {
   empty,
   facts,
   jsonBlock,
+  keyLink,
   listing,
   table,
   taskKey,
@@ -74,6 +75,8 @@ export async function runDetailsPage(pageState) {
   const details = facts({
     "Run id": run.run_id,
     Kind: words(run.kind),
+    Key: keyLink(run),
+    "Stored schedule": run.schedule_id,
     "Logical date": at(run.logical_date),
     "Data interval": run.data_interval_start && [at(run.data_interval_start), " to ", at(run.data_interval_end)],
     "Due at": at(run.run_after),

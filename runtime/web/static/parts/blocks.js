@@ -81,6 +81,7 @@ export const jsonBlock = (value) => textBlock(pretty(value));
 
 export const assetLink = ({ uri }) => h("a.name", { href: withQuery("assets", { uri }) }, uri);
 export const dagLink = (of) => of.dag_id && h("a.name", { href: dagPath(of) }, of.dag_id);
+export const keyLink = ({ key }) => key && h("a", { href: withQuery("runs", { key }) }, clipped(key));
 export const taskLink = (of) => of.task_id && h("a.name", { href: taskAddress(of) }, instanceName(of));
 export const runLink = (of) => of.run_id && h("a.id", { href: runPath(of) }, clippedName(of.run_id));
 
