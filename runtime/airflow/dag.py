@@ -19,11 +19,12 @@ from runtime.airflow.orm.rows import DagModel, StoredRun, StoredTask, get_last_d
 from runtime.airflow.unsupported import CONTEXT_KEYS, LeavesOut
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.model.operator import as_list
-from runtime.sdk.spec import DagSpec
+from runtime.sdk.spec import DagSpec, ScheduleSpec
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import no_effect
 from runtime.sdk.support.dates import to_moment, to_pendulum
 from runtime.sdk.support.semantics import current_semantics
+from runtime.stores.airflow.tables import SUBDAG_OF
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -37,6 +38,8 @@ class DAG(LeavesOut, sdk.DAG):
 
     task_instance_class = TaskInstance
     dag_run_class = DagRun
+    parent_dag: Any = None
+    """Set by the `SubDagOperator` that runs it."""
     _written_zone: str | None = None
 
     def __init__(
@@ -129,8 +132,22 @@ class DAG(LeavesOut, sdk.DAG):
                         task.defined_at,
                     )
         spec = super().compile()
+        if self.is_subdag:  # Its own schedule only gives its tasks `next_ds` and the like.
+            summary = SUBDAG_OF + self.parent_dag.dag_id
+            by_parent = ScheduleSpec(summary=summary, timezone=spec.schedule.timezone)
+            return replace(spec, schedule=by_parent, paused_upon_creation=False)
         is_2 = self.semantics.airflow == 2
         return replace(spec, schedule=replace(spec.schedule, names_runs_by_date=is_2))
+
+    @property
+    def is_subdag(self) -> bool:
+        return self.parent_dag is not None
+
+    @property
+    def subdags(self) -> list[DAG]:
+        """At any depth."""
+        own = [child for task in self.tasks if (child := getattr(task, "subdag", None))]
+        return [each for child in own for each in (child, *child.subdags)]
 
     @property
     def schedule_interval(self) -> Any:

@@ -13,7 +13,6 @@ DATABASE = (
     f"Variable. {READ_ONLY}"
 )
 _WEB = "Airflow's web server and its plugins are not run. See the REST API."
-_SUBDAGS = "Use a TaskGroup."
 _DEADLINES = "Misses are not stored, so `runtime db clean` is enough. Use sla_miss_callback."
 _PARTITIONS = "Assets have no partitions. Put the key in the event's `extra`."
 _RETRIES = "Subclass RetryPolicy, and ask each policy in its `evaluate`."
@@ -40,7 +39,6 @@ NAMES: dict[str, str] = {
         DATABASE,
     ),
     **_each("airflow.", "api_connexion api_fastapi auth security www", _WEB),
-    **_each("airflow.", "operators.subdag operators.subdag_operator", _SUBDAGS),
     **_each("airflow.models.", "SlaMiss slamiss", _DEADLINES),
     **_each(
         "airflow.sdk.",

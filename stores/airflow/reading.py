@@ -28,6 +28,8 @@ PATIENCE = 60.0
 # Numbers that a database gives as decimals are sums and averages.
 _ENCODER = msgpack.Encoder(decimal_format="number")
 _ASSET_RUNS = {2: "dataset_triggered"}
+# Keeps a planner from leaving the small index for one that has the order which it wants.
+_AS_WRITTEN = f"LIMIT {2**62} OFFSET 0"
 _Part = tuple[str, list[Any]]
 
 
@@ -107,7 +109,9 @@ class _Query:
             views.append(f"{name_of(table)} AS NOT MATERIALIZED ({selects})")
             args += [value for _, values in sources for value in values]
         before = f"WITH {', '.join(views)} " if views else ""
-        return await self._db.fetch(before + statement.sql, *args, *statement.args)
+        # PostgreSQL takes max() from an index only in a SELECT that has no WITH of its own.
+        sql = f"{before}SELECT * FROM ({statement.sql}) AS answer"
+        return await self._db.fetch(sql, *args, *statement.args)
 
     async def _sources(self, table: str, scope: Scope) -> list[_Part]:
         """What follows FROM, for each part of a view. CROSS JOIN makes SQLite begin with runs."""
@@ -118,16 +122,19 @@ class _Query:
             tags = [(dag, tag) for dag, text in stored for tag in text.split("\n") if tag]
             sql, args = self._given(tags, dag_id="text", name="text")
             return [(f"{sql} g", args)]
-        runs = _runs(scope)
+        where = _runs(scope)
+        runs = f"SELECT * FROM dag_run r {where}"
+        if scope.state and FINISHED.isdisjoint(scope.state):  # Only a live run has such a state.
+            runs = f"SELECT * FROM dag_run r {where.add(LIVE)} {_AS_WRITTEN}"
+        elif table == "dag_run" and scope.state == [FAILED]:
+            runs = f"SELECT * FROM dag_run r {where.add(UNSUCCESSFUL)} {_AS_WRITTEN}"
         if table == "dag_run":
-            if scope.state == [FAILED]:
-                runs.add(f"r.{UNSUCCESSFUL}")
-            return [(f"dag_run r {runs}", runs.args)]
+            return [(f"({runs}) r", where.args)]
         if table == "xcom":
             owner = "t.run = x.run AND t.task_id = x.task_id AND t.map_index = x.map_index"
-            tables = f"dag_run r CROSS JOIN xcom x LEFT JOIN task_instance t ON {owner}"
-            return [(f"{tables} {runs.add('x.run = r.id')}", runs.args)]
-        with_rows = f"dag_run r CROSS JOIN task_instance t {runs.add('t.run = r.id')}", runs.args
+            joined = f"CROSS JOIN xcom x LEFT JOIN task_instance t ON {owner} WHERE x.run = r.id"
+            return [(f"({runs}) r {joined}", where.args)]
+        with_rows = f"({runs}) r CROSS JOIN task_instance t WHERE t.run = r.id", where.args
         return [with_rows, *([] if scope.state else await self._unstarted(scope))]
 
     async def _unstarted(self, scope: Scope) -> list[_Part]:
@@ -177,11 +184,9 @@ class _Query:
 
 
 def _runs(scope: Scope) -> Where:
-    """Repeats the query's conditions in the forms that our indexes serve."""
+    """Repeats the query's conditions, which a planner does not carry into every view."""
     where = Where()
     for column, values in (("dag_id", scope.dag_id), ("run_id", scope.run_id)):
         if values:
             where.add(f"r.{column} IN ({marks(len(values))})", *values)
-    if scope.state and FINISHED.isdisjoint(scope.state):
-        where.add(f"r.{LIVE}")  # A run that has ended has no unfinished instance.
     return where

@@ -1,14 +1,22 @@
 """With a long history stored, no read that a start, a run or a first page makes goes through it."""
 
+import asyncio
 import contextlib
 import json
 import sqlite3
 from datetime import UTC, datetime
 
 import pytest
+from sqlalchemy import func
 
 from runtime import Runtime
+from runtime.airflow.instance import DagRun, TaskInstance
+from runtime.airflow.orm.rows import XCom
+from runtime.airflow.orm.session import Session
+from runtime.engine.channel import ImportChannel
 from runtime.sdk import DAG, task
+from runtime.sdk.protocol import current_channel
+from runtime.sdk.support.semantics import NATIVE
 from runtime.stores.database import connect
 from runtime.stores.queries import runs, xcoms
 from runtime.stores.table import Batch
@@ -83,6 +91,26 @@ async def use_everything(url, dags):
         await runs.previous_run(db, "busy", HISTORY / 2, state="success", manual=False)
         await xcoms.latest_value(db, "busy", HISTORY / 2, "t", -1, "k")
         await xcoms.indexes(db, 10, "t", "k")
+        await asyncio.to_thread(query_as_airflow, ImportChannel(rt.session.leader.services, NATIVE))
+
+
+def query_as_airflow(channel):
+    current_channel.set(channel)
+    session, (since, until) = Session(), LONG_AGO
+    busy = session.query(DagRun).filter(DagRun.dag_id == "busy")
+    instances = session.query(TaskInstance).filter(TaskInstance.dag_id == "busy")
+    newest = DagRun.execution_date.desc()
+    assert busy.filter(DagRun.state == "success").order_by(newest).first()
+    assert busy.filter(DagRun.execution_date.between(since, until)).count() == 11
+    assert busy.with_entities(func.max(DagRun.execution_date)).scalar()
+    assert busy.filter(DagRun.state.in_(["queued", "running"])).count() == 0
+    assert session.query(DagRun).filter_by(state="failed").count() == 2
+    assert session.query(TaskInstance).filter_by(state="running").count() == 0
+    assert instances.filter(TaskInstance.execution_date == since).count() == 1
+    assert instances.filter_by(state="success").order_by(TaskInstance.execution_date.desc()).first()
+    assert session.query(XCom).filter_by(dag_id="busy", run_id="r10").count() == 1
+    assert DagRun.find("busy", state="running") == []
+    assert DagRun.find("busy", "r20")[0].get_previous_dagrun("success").task_instances
 
 
 def sqlite_work(store, sql, args):

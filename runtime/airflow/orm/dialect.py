@@ -47,7 +47,8 @@ class _Compiler(SQLCompiler):
             raise Unsupported(refusal(f"The table {table.name!r}", DATABASE))
         if kwargs.get("asfrom"):
             # Under another name, the conditions on the table's own are not about it.
-            fixed = {} if kwargs.get("enclosing_alias") is not None else self._fixed[-1]
+            aliased = getattr(kwargs.get("enclosing_alias"), "element", None)
+            fixed = {} if isinstance(aliased, sa.Table) else self._fixed[-1]
             self.uses[table.name].append(Scope(**fixed.get(table.name, {})))
         return super().visit_table(table, **kwargs)
 

@@ -227,7 +227,7 @@ async def test_check_reports_all_that_a_folder_needs(tmp_path):
         """
         from airflow.hooks.postgres_hook import PostgresHook
         from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
-        from airflow.operators.subdag import SubDagOperator
+        from airflow.models import SlaMiss
         try:
             from airflow.providers.slack.hooks.slack import SlackHook
         except ImportError:
@@ -250,11 +250,11 @@ async def test_check_reports_all_that_a_folder_needs(tmp_path):
     providers = ["apache-airflow-providers-cncf-kubernetes", "apache-airflow-providers-postgres"]
     assert report["airflow"]["install"] == needy["install"] == providers
     assert "pip install apache-airflow-providers-postgres" in report["errors"][0]["message"]
-    ((subdag,), (session,), (warning,)) = (
+    ((misses,), (log,), (warning,)) = (
         needy["unsupported"],
         fine["unsupported"],
         fine["warnings"],
     )
-    assert "SubDagOperator" in subdag and "TaskGroup" in subdag
-    assert "Log" in session and "db clean" in session
+    assert "SlaMiss" in misses and "sla_miss_callback" in misses
+    assert "Log" in log and "db clean" in log
     assert warning.startswith("fine.py:3: ") and "default_view" in warning

@@ -16,6 +16,13 @@ from airflow.utils.state import State
 from sqlalchemy import and_, case, desc, func, not_, or_, select, tuple_
 
 USUAL = {"start_date": datetime(2024, 1, 1), "schedule": None}
+# Airflow is recorded with one slot, which a sensor must leave to what it waits for.
+PATIENT = {
+    "mode": "reschedule",
+    "poke_interval": 1,
+    "priority_weight": 0,
+    "weight_rule": "absolute",
+}
 
 
 def day(number):
@@ -219,9 +226,7 @@ with DAG("manual_queries", **USUAL):
                 .count(),
             }
 
-    wait = PythonSensor(
-        task_id="wait", python_callable=all_ended, mode="reschedule", poke_interval=1
-    )
+    wait = PythonSensor(task_id="wait", python_callable=all_ended, **PATIENT)
     (
         start()
         >> wait

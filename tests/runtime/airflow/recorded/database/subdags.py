@@ -12,6 +12,13 @@ from airflow.operators.subdag import SkippedStatePropagationOptions, SubDagOpera
 # It has ended, so that it gets no runs by the clock.
 DAILY = {"start_date": datetime(2024, 1, 1), "schedule": "@daily", "catchup": False}
 DAILY["end_date"] = datetime(2024, 6, 1)
+# Airflow is recorded with one slot, which a sensor must leave to what it waits for.
+PATIENT = {
+    "mode": "reschedule",
+    "poke_interval": 1,
+    "priority_weight": 0,
+    "weight_rule": "absolute",
+}
 
 
 @task
@@ -45,7 +52,7 @@ def skip():
 def part(parent, name, fill, **options):
     with DAG(f"{parent.dag_id}.{name}", **DAILY) as child:
         fill()
-    return SubDagOperator(task_id=name, subdag=child, mode="reschedule", poke_interval=1, **options)
+    return SubDagOperator(task_id=name, subdag=child, **PATIENT, **options)
 
 
 with DAG("manual_parent", **DAILY) as dag:
