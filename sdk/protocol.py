@@ -177,6 +177,7 @@ class StartRun(Request[bool]):
     own_since: float | None = None  # Given if a run that an earlier try made will do.
     refuse_paused: bool = False
     started_by: str | None = None  # The task's idempotency key.
+    interval: tuple[float, float] | None = None  # In place of what the timetable gives.
 
     def accepts(self, started_by: str | None, created_at: float) -> bool:
         """Whether an earlier try made the run. One of format 1 names no task, so its age tells."""

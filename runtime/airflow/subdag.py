@@ -11,9 +11,13 @@ from typing import TYPE_CHECKING, Any
 from runtime import sdk
 from runtime.airflow.orm.rows import RunMethods, StoredRun, clear_task_instances
 from runtime.airflow.states import State
+from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model.scope import register
+from runtime.sdk.operators import external
 from runtime.sdk.operators.branch import SkipMixin
+from runtime.sdk.protocol import StartRun
+from runtime.triggers.external import Condition, Need
 
 if TYPE_CHECKING:
     from runtime.airflow.dag import DAG
@@ -46,13 +50,13 @@ class SubDagOperator(sdk.TriggerDagRunOperator, SkipMixin):
         **kwargs: Any,
     ) -> None:
         if timeout and not kwargs.get("execution_timeout"):
-            is_span = isinstance(timeout, timedelta)
-            kwargs["execution_timeout"] = timeout if is_span else timedelta(seconds=timeout)  # type: ignore[arg-type]
+            kwargs["execution_timeout"] = (
+                timeout if isinstance(timeout, timedelta) else timedelta(seconds=timeout)
+            )
         super().__init__(
             task_id=task_id,
             trigger_dag_id=subdag.dag_id,
             conf=conf,
-            reset_dag_run=True,
             wait_for_completion=True,
             **kwargs,
         )
@@ -69,14 +73,32 @@ class SubDagOperator(sdk.TriggerDagRunOperator, SkipMixin):
         register(subdag)
 
     async def execute(self, context: sdk.Context) -> None:
-        parent, ti = context["dag_run"], context["ti"]
-        is_retry = ti.try_number - 1 > ti.max_tries - self.retries
-        if is_retry and (run := await asyncio.to_thread(self._child, context)):
-            await asyncio.to_thread(_clear_failures, run)
-            await self.rejoin(context, run.run_id)
-        self.trigger_run_id, self.logical_date = _run_id(context), parent.logical_date
-        self.conf = parent.conf if self.conf is None else self.conf
-        await super().execute(context)
+        ti, run_id = context["ti"], _run_id(context)
+        child = await asyncio.to_thread(self._child, context)
+        is_first_try = ti.try_number - 1 == ti.max_tries - self.retries  # Since any clear.
+        if child is None or (is_first_try and child.end_date):
+            await context.session.ask(self._start(context))
+        elif child.state == State.FAILED:
+            await asyncio.to_thread(_clear_failures, child)
+        ti.xcom_push(external.RUN_ID_KEY, run_id)
+        self.log.info("The SubDAG's tasks are in run %s of DAG %s.", run_id, self.trigger_dag_id)
+        need = Need(
+            self.trigger_dag_id,
+            run_id=run_id,
+            allowed=self.allowed_states,
+            failed=self.failed_states,
+            must_exist=True,
+        )
+        external.wait_for(self, Condition("all", (need,)))
+
+    def _start(self, context: sdk.Context) -> StartRun:
+        parent = context["dag_run"].info
+        conf = parent.conf if self.conf is None else codec.encode(self.conf)
+        start = StartRun(self.trigger_dag_id, _run_id(context), conf, parent.logical_date)
+        start.reset, start.started_by = True, context["ti"].idempotency_key
+        if parent.interval_start is not None:
+            start.interval = parent.interval_start, parent.interval_end
+        return start
 
     async def execute_complete(self, context: sdk.Context, event: Any = None) -> None:
         await super().execute_complete(context, event)
@@ -84,12 +106,7 @@ class SubDagOperator(sdk.TriggerDagRunOperator, SkipMixin):
             self.skip_below(context["ti"], everything=False)
 
     def _child(self, context: sdk.Context) -> StoredRun | None:
-        """One that was triggered by hand for the date is taken over, under its own id."""
-        dag_id, date = self.trigger_dag_id, context["dag_run"].logical_date
-        runs = RunMethods.find(dag_id, _run_id(context)) or RunMethods.find(
-            dag_id, None, date or []
-        )
-        return runs[-1] if runs else None
+        return next(iter(RunMethods.find(self.trigger_dag_id, _run_id(context))), None)
 
     def _was_skipped(self, context: sdk.Context) -> bool:
         leaves, run = {task.task_id for task in self.subdag.leaves}, self._child(context)
@@ -103,5 +120,4 @@ def _run_id(context: sdk.Context) -> str:
 
 
 def _clear_failures(run: StoredRun) -> None:
-    if run.state == State.FAILED:
-        clear_task_instances(run.get_task_instances(State.failed_states))
+    clear_task_instances(run.get_task_instances(State.failed_states))

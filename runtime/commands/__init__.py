@@ -43,6 +43,7 @@ class Trigger(Command[RunRow]):
     debounce: float | None = None
     schedule_id: str | None = None  # The stored schedule whose tick it is.
     is_promised: bool = False  # Its caller's transaction counts on the run, and hears no refusal.
+    interval: tuple[float, float] | None = None  # In place of what the timetable gives.
 
 
 class Cancel(Command[None]):
@@ -124,7 +125,7 @@ class Mark(Command[EditPlan]):
     """Set the state of the selected task instances."""
 
     selection: Selection
-    state: Literal["success", "failed"]
+    state: Literal["success", "failed", "skipped"]
     dry_run: bool = False
     revision: str | None = None
 

@@ -115,6 +115,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
 def _interval_of(
     engine: Engine, dag: LiveDag, command: Trigger
 ) -> tuple[float | None, float | None]:
+    if command.interval:
+        return command.interval
     date, dag_index = command.logical_date, dag.dag_index
     if date is None or dag_index is None or dag_index.spec.schedule.timetable is None:
         return date, date

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from runtime.commands import Clear, Mark, Selection, SetPaused
 from runtime.sdk.protocol import ClearTasks, MarkTasks, PauseDag
@@ -25,8 +25,8 @@ async def mark(session: Session, ask: MarkTasks, caller: RunInfo, _: object) -> 
     if ask.task_id is not None:
         selection.task_ids = (ask.task_id,)
         selection.map_index = ask.map_index if ask.map_index >= 0 else None
-    state: Any = ask.state
-    return bool((await session.submit(Mark(selection, state, actor=actor_of(caller)))).touched)
+    plan = await session.submit(Mark(selection, ask.state, actor=actor_of(caller)))
+    return bool(plan.touched)
 
 
 async def clear(session: Session, ask: ClearTasks, caller: RunInfo, _: object) -> None:

@@ -217,7 +217,13 @@ class TaskRequests:
         try:
             conf = codec.decode(ask.conf)
             await session.trigger(
-                ask.dag_id, conf, ask.run_id, ask.logical_date, actor, started_by=ask.started_by
+                ask.dag_id,
+                conf,
+                ask.run_id,
+                ask.logical_date,
+                actor,
+                started_by=ask.started_by,
+                interval=ask.interval,
             )
         except Conflict:
             if not await runs.find_run(self._db, ask.dag_id, ask.run_id):

@@ -208,6 +208,7 @@ class Session:
         *,
         date_is_given: bool = True,
         started_by: str | None = None,
+        interval: tuple[float, float] | None = None,
     ) -> Trigger:
         """The command that starts such a run, checked and ready to submit."""
         encoded = self.encode_conf(await self.spec(dag_id), conf)
@@ -224,6 +225,7 @@ class Session:
             date_is_given=date_is_given,
             id_is_new=run_id is None and self.leader is not None,
             started_by=started_by,
+            interval=interval,
             actor=actor,
         )
 

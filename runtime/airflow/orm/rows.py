@@ -166,6 +166,7 @@ class StoredRun(RunMethods):
     stored_in = "dag_run"
     id: int
     logical_date: DateTime | None
+    end_date: DateTime | None
 
     def __repr__(self) -> str:
         return f"<DagRun {self.dag_id} @ {self.logical_date}: {self.run_id}, state:{self.state}>"

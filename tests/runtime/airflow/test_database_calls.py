@@ -23,7 +23,7 @@ def comparable(dag_id, runs):
 
 async def test_runs_that_use_the_database_end_as_in_airflow_2(db, monkeypatch):
     monkeypatch.setenv("AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION", "False")
-    async with Runtime(db, dags=[CASES], airflow=2) as runtime:
+    async with Runtime(db, dags=[CASES], airflow=2, secret_key="k" * 32) as runtime:
         await runtime.loaded()
         assert await runtime.list_load_errors() == []
         runs = [await runtime.trigger(d, run_id="by_hand", logical_date=DATE) for d in TRIGGERED]

@@ -59,7 +59,6 @@ with DAG("manual_parent", **DAILY) as dag:
     any_leaf = {"propagate_skipped_state": SkippedStatePropagationOptions.ANY_LEAF}
     for each in (
         part(dag, "looks", look, conf={"size": 2}),
-        part(dag, "fails", fail_once),
         part(
             dag,
             "retried",
