@@ -31,6 +31,7 @@ class Refused:
     __bool__ = __str__ = __int__ = __float__ = __index__ = __fspath__ = __len__ = _refuse
     __iter__ = __contains__ = __setitem__ = __enter__ = __exit__ = __add__ = __radd__ = _refuse
     __lt__ = __le__ = __gt__ = __ge__ = _refuse
+    __clause_element__ = _refuse  # SQLAlchemy asks for this.
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
@@ -92,13 +93,6 @@ class _RefusedClass(ABCMeta):
         return value
 
 
-def refuse_if_stand_in(value: object) -> None:
-    """For what takes a class, as a query does, and would not call it."""
-    stand_in = vars(value).get("_refused") if isinstance(value, _RefusedClass) else value
-    if isinstance(stand_in, Refused):
-        stand_in._refuse()
-
-
 @functools.cache
 def refused_class(path: str, home: str) -> type:
     refused = Refused(path, home)
@@ -106,6 +100,7 @@ def refused_class(path: str, home: str) -> type:
     members = {
         "__module__": module,
         "__init__": refused._refuse,
+        "__clause_element__": refused._refuse,
         "__init_subclass__": lambda cls, **options: None,
         "__class_getitem__": lambda cls, key: cls,
         "_refused": refused,

@@ -35,6 +35,13 @@ _IN_QUERIES = {
 }
 
 
+class _NoColumn(Refused):
+    """Any comparison fails, since a False in its place would be a filter that finds nothing."""
+
+    __eq__ = __ne__ = Refused._refuse
+    __hash__ = Refused.__hash__
+
+
 class Model(type):
     """On a class that sets `stored_in`, the name of a column gives the column, for a query.
 
@@ -68,9 +75,9 @@ def _table_of(cls: type) -> str | None:
 
 def _column(cls: type, table: str, name: str) -> Any:
     if name in _LACKING.get(table, "").split():
-        return Refused(f"A query of {cls.__name__}.{name}", "airflow.utils.db")
+        return _NoColumn(f"A query of {cls.__name__}.{name}", "airflow.utils.db")
     if importlib.util.find_spec("sqlalchemy") is None:
-        return Refused(f"{cls.__name__}.{name} without SQLAlchemy", "airflow.utils.session")
+        return _NoColumn(f"{cls.__name__}.{name} without SQLAlchemy", "airflow.utils.session")
     from runtime.airflow.orm.mapped import column
 
     return column(table, name)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn, Self
 
 from runtime.airflow.orm.model import Model
-from runtime.airflow.refused import Unsupported, refuse_if_stand_in
+from runtime.airflow.refused import Unsupported
 from runtime.airflow.unsupported import READ_ONLY, refusal
 
 NEW_SESSION = None
@@ -86,7 +86,6 @@ def _mapped() -> Any:
 
 
 def _entity(entity: Any) -> Any:
-    refuse_if_stand_in(entity)
     return _mapped().CLASSES[entity.stored_in] if isinstance(entity, Model) else entity  # type: ignore[attr-defined]
 
 

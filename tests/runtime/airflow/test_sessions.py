@@ -14,17 +14,16 @@ from tests.support import free_port
 from tests.support.services import Redis, runtime_command
 
 HEAD = """
-import datetime as dt
 from airflow import DAG, settings
 from airflow.decorators import task
-from airflow.models import Connection, DagModel, DagRun, TaskInstance, Variable, XCom
+from airflow.models import Connection, DagModel, DagRun, Log, TaskInstance, Variable, XCom
 from airflow.utils.session import create_session, provide_session
 """
 
 ONLY_NAMED = {
     "annotation": "def label(row: DagModel, session: settings.Session | None) -> str: ...",
     "session": "session = settings.Session()",
-    "columns": "from airflow.models import Log\nOLD = [XCom.timestamp, DagModel.last_expired, Log.dttm]",
+    "columns": "AGES = [XCom.timestamp, DagModel.last_expired, Log.dttm]",
     "trigger": "from airflow.api.common.trigger_dag import trigger_dag",
     "comms": "from airflow.sdk.execution_time.comms import AssetEventDagRunReferenceResult",
     "operator": """
@@ -64,7 +63,8 @@ def list_states(context):
 with DAG("other", schedule=None):
     task(lambda: None, task_id="only")()
 
-with DAG("asks", schedule=None, default_args={"executor": "tested"}, on_failure_callback=list_states):
+THERE = {"executor": "tested"}
+with DAG("asks", schedule=None, default_args=THERE, on_failure_callback=list_states):
     @task
     def ask(dag_run):
         started = trigger_dag("other", "asked", {"pair": (1, 2)})
@@ -126,6 +126,7 @@ REFUSED = {
     "session.add(Connection('new'))": "db clean",
     "setattr(run := session.query(DagRun).one(), 'state', 'x') or session.commit()": "db clean",
     "session.query(Log).count()": "db clean",
+    "session.execute(sa.delete(Log))": "db clean",
     "session.execute(sa.text('DELETE FROM dag_run'))": "db clean",
     "session.execute('ANALYZE')": "db clean",
     "session.execute(sa.select(sa.table('token', sa.column('name'))))": "'token'",
@@ -133,7 +134,7 @@ REFUSED = {
     "session.query(sa.func.sqlite_version()).scalar()": "sqlite_version()",
     "session.query(DagRun).filter(sa.text(\"end_date > '2024'\")).all()": "SQL text",
     "session.query(DagRun).filter(DagRun.conf == {}).all()": "in Python",
-    "session.query(TaskInstance).filter(TaskInstance.pool == 'p').all()": "TaskInstance.pool",
+    "session.query(TaskInstance).filter(TaskInstance.pool == None).all()": "TaskInstance.pool",
     "session.query(TaskInstance.hostname).all()": "TaskInstance.hostname",
     "session.query(DagRun).join(Variable, Variable.key == DagRun.dag_id).all()": "two queries",
 }
@@ -142,7 +143,6 @@ REFUSED = {
 async def test_what_a_session_cannot_do_fails_by_name_and_changes_nothing(tmp_path):
     body = f"""
 import sqlalchemy as sa
-from airflow.models import Log
 
 def attempt(call):
     try:
