@@ -85,10 +85,6 @@ class TaskInstance(TaskMethods, instance.TaskInstance, metaclass=Model):
     execution_date = logical_date
 
     @property
-    def operator(self) -> str:
-        return self.task.task_type
-
-    @property
     def pool(self) -> str:
         return self.task.pool or "default_pool"
 

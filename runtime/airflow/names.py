@@ -142,6 +142,9 @@ _SDK = {
 _INSIDE_SDK = {
     "definitions._internal.types": _MARKERS,
     "exceptions": _EXCEPTIONS,
+    "execution_time.comms": _from(
+        "sdk.model.asset_events", AssetEventDagRunReferenceResult="AssetEvent"
+    ),
     "execution_time.context": _from(
         "sdk.model.asset_events", TriggeringAssetEventsAccessor="TriggeringEvents"
     )

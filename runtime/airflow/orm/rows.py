@@ -191,6 +191,12 @@ class TaskMethods(LeavesOut):
         place = self.dag_id, self.task_id, self.run_id
         return TaskInstanceKey(*place, self.try_number, self.map_index)
 
+    @property
+    def operator(self) -> str:
+        task = self.task  # type: ignore[attr-defined]
+        is_plain_task = task.is_decorated and task.task_type == "PythonOperator"
+        return "_PythonDecoratedOperator" if is_plain_task else str(task.task_type)
+
     def _reread(self) -> StoredTask | None:
         return _instance(self.dag_id, self.run_id, self.task_id, self.map_index)
 
@@ -247,10 +253,6 @@ class StoredTask(TaskMethods):
         if name in _OF_THE_TASK:
             return getattr(self.task, name)
         return super().__getattr__(name)  # type: ignore[misc]
-
-    @property
-    def operator(self) -> str:
-        return str(self.task.task_type)
 
     @property
     def max_tries(self) -> int:

@@ -1,6 +1,7 @@
 """Queries, marks, clears and SubDAGs, against a recording of Airflow 2.11."""
 
 import asyncio
+import base64
 import json
 from datetime import datetime
 from pathlib import Path
@@ -10,6 +11,7 @@ from tests.runtime.airflow.running import outcome
 
 CASES = Path(__file__).parent / "recorded/database"
 RECORDED = json.loads(CASES.with_suffix(".json").read_text())
+KEY = base64.b64encode(bytes(range(32))).decode()
 DATE = datetime.fromisoformat(RECORDED["inputs"]["logical_date"])
 TRIGGERED = [name for name in RECORDED["runs"] if name.startswith("manual_") and "." not in name]
 
@@ -23,7 +25,7 @@ def comparable(dag_id, runs):
 
 async def test_runs_that_use_the_database_end_as_in_airflow_2(db, monkeypatch):
     monkeypatch.setenv("AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION", "False")
-    async with Runtime(db, dags=[CASES], airflow=2, secret_key="k" * 32) as runtime:
+    async with Runtime(db, dags=[CASES], airflow=2, secret_key=KEY) as runtime:
         await runtime.loaded()
         assert await runtime.list_load_errors() == []
         runs = [await runtime.trigger(d, run_id="by_hand", logical_date=DATE) for d in TRIGGERED]
