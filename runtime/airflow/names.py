@@ -57,7 +57,7 @@ _CONF = _adapted("configuration", "conf") | _from("sdk.exceptions", "AirflowConf
 _LABELS = _sdk("EdgeModifier Label")
 _RETURN_KEY = _from("sdk.spec", XCOM_RETURN_KEY="RETURN_KEY")
 _TASK_INSTANCE = _adapted("instance", "TaskInstance") | _adapted("orm.rows", "TaskInstanceKey")
-_XCOM = _adapted("orm.rows", "XCom")
+_XCOM = _adapted("orm.xcoms", "XCom")
 _TRIGGER_DAG = _adapted("orm.triggering", "trigger_dag")
 _STATES = _sdk("DagRunState TaskInstanceState")
 _MARKERS = _adapted("states", "NOTSET SET_DURING_EXECUTION ArgNotSet is_arg_set")
@@ -241,7 +241,8 @@ _CORE = {
     | _adapted("connection", "Connection Variable")
     | _adapted("dag", "DAG")
     | _adapted("instance", "DagRun TaskInstance")
-    | _adapted("orm.rows", "DagModel DagTag XCom clear_task_instances")
+    | _adapted("orm.rows", "DagModel DagTag clear_task_instances")
+    | _XCOM
     | _from("sdk.model.mapped_operator", "MappedOperator")
     | _sdk("Param", Operator="BaseOperator"),
     "models.abstractoperator": _adapted("provider_support", "DEFAULT_QUEUE"),
@@ -263,7 +264,7 @@ _CORE = {
     "models.variable": _VARIABLE,
     "models.xcom": _RETURN_KEY
     | _XCOM
-    | _adapted("orm.rows", XComModel="XCom")
+    | _adapted("orm.xcoms", XComModel="XCom")
     | _adapted("xcom_backends", "BaseXCom")
     | _from("sdk.model.lazy_xcoms", LazyXComAccess="LazyXComSequence"),
     "models.xcom_arg": _sdk("XComArg") | _from("sdk.model.xcom_arg", "PlainXComArg"),

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from runtime.airflow.context import determine_kwargs
-from runtime.airflow.orm.rows import XCom
+from runtime.airflow.orm.xcoms import XCom
 
 if TYPE_CHECKING:
     from runtime.sdk.model.task_runtime import TaskRuntime

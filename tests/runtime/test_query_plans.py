@@ -11,8 +11,8 @@ from sqlalchemy import func
 
 from runtime import Runtime
 from runtime.airflow.instance import DagRun, TaskInstance
-from runtime.airflow.orm.rows import XCom
 from runtime.airflow.orm.session import Session
+from runtime.airflow.orm.xcoms import XCom
 from runtime.engine.channel import ImportChannel
 from runtime.sdk import DAG, task
 from runtime.sdk.protocol import current_channel

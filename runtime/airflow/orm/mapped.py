@@ -11,7 +11,8 @@ from sqlalchemy import orm
 from runtime.airflow.connection import Connection, Variable
 from runtime.airflow.orm.dialect import make_engine
 from runtime.airflow.orm.reading import DECODERS, moment
-from runtime.airflow.orm.rows import DagModel, DagTag, StoredRun, StoredTask, XCom
+from runtime.airflow.orm.rows import DagModel, DagTag, StoredRun, StoredTask
+from runtime.airflow.orm.xcoms import XCom
 from runtime.airflow.refused import Unsupported
 from runtime.airflow.unsupported import refusal
 from runtime.stores.airflow.tables import VIEWS, Kind
