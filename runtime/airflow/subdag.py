@@ -102,7 +102,9 @@ class SubDagOperator(sdk.TriggerDagRunOperator, SkipMixin):
 
     async def execute_complete(self, context: sdk.Context, event: Any = None) -> None:
         await super().execute_complete(context, event)
-        if self.propagate_skipped_state and await asyncio.to_thread(self._was_skipped, context):
+        if self.propagate_skipped_state is None:
+            return
+        if await asyncio.to_thread(self._was_skipped, context):
             self.skip_below(context["ti"], everything=False)
 
     def _child(self, context: sdk.Context) -> StoredRun | None:

@@ -19,7 +19,6 @@ from runtime.sdk.model.instance import task_url
 from runtime.sdk.protocol import ClearTasks, MarkTasks, PauseDag
 from runtime.sdk.spec import RETURN_KEY
 from runtime.stores.airflow.tables import VIEWS
-from runtime.stores.tables.runs import TaskDetail
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -255,6 +254,8 @@ class StoredTask(TaskMethods):
 
     @property
     def max_tries(self) -> int:
+        from runtime.stores.tables.runs import TaskDetail  # It brings all the tables.
+
         detail = msgpack.decode(self.detail, type=TaskDetail) if self.detail else TaskDetail()
         return int(self.task.retries) + detail.free_tries
 
