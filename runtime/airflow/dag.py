@@ -11,7 +11,8 @@ from msgspec.structs import replace
 
 from runtime import sdk
 from runtime.airflow import slas
-from runtime.airflow.context import KEYS_OF_2
+from runtime.airflow.context import KEYS_OF_2, KEYS_OF_3
+from runtime.airflow.in_tests import TestableDAG
 from runtime.airflow.instance import DagRun, TaskInstance
 from runtime.airflow.keywords import modernise
 from runtime.airflow.orm.reading import channel, moment, rows
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 _FOR_THE_WEB_PAGES = ("default_view", "orientation", "full_filepath")
 
 
-class DAG(LeavesOut, sdk.DAG):
+class DAG(LeavesOut, TestableDAG):
     """Our DAG, with the arguments and attributes of the file's version of Airflow."""
 
     task_instance_class = TaskInstance
@@ -82,8 +83,8 @@ class DAG(LeavesOut, sdk.DAG):
             default_args=default_args,
             **options,
         )
-        if semantics.airflow == 2:
-            self.context_keys = KEYS_OF_2
+        if semantics.airflow:
+            self.context_keys = KEYS_OF_2 if semantics.airflow == 2 else KEYS_OF_3
         if self.start_date:
             self._written_zone = self.timezone_name
         self.start_date, self.end_date = self._in_utc(self.start_date), self._in_utc(self.end_date)

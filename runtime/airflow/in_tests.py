@@ -8,6 +8,7 @@ from re import Pattern
 from typing import Any
 
 from runtime import sdk
+from runtime.airflow.refused import Unsupported
 from runtime.airflow.states import NOTSET
 from runtime.airflow.unsupported import refusal
 from runtime.sdk.model.context import current_context
@@ -48,7 +49,21 @@ class TestableDAG(sdk.DAG):
             )
 
     def create_dagrun(self, state: str | None = None, **given: Any) -> Any:
-        if not is_in_test():
-            remedy = "Use TriggerDagRunOperator, or runtime.Client."
-            raise AttributeError(refusal("DAG.create_dagrun outside a test", remedy))
+        _require_test("DAG.create_dagrun", "Use TriggerDagRunOperator, or runtime.Client.")
         return outside.local("instances:create_run")(self, state=state, **given)
+
+    def clear(
+        self,
+        *,
+        start_date: datetime | None = None,
+        end_date: datetime | None = None,
+        session: object = None,
+    ) -> None:
+        """Forget what earlier tests have run of this DAG."""
+        _require_test("DAG.clear", "Pass the instances to clear_task_instances.")
+        outside.local("instances:clear_runs")(self, start_date, end_date)
+
+
+def _require_test(what: str, remedy: str) -> None:
+    if not is_in_test():
+        raise Unsupported(refusal(f"{what} outside a test", remedy))

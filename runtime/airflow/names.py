@@ -59,6 +59,7 @@ _RETURN_KEY = _from("sdk.spec", XCOM_RETURN_KEY="RETURN_KEY")
 _TASK_INSTANCE = _adapted("instance", "TaskInstance") | _adapted("orm.rows", "TaskInstanceKey")
 _XCOM = _adapted("orm.xcoms", "XCom")
 _TRIGGER_DAG = _adapted("orm.triggering", "trigger_dag")
+_DAG_BAG = _from("local.dagbag", "DagBag FileLoadStat")
 _STATES = _sdk("DagRunState TaskInstanceState")
 _MARKERS = _adapted("states", "NOTSET SET_DURING_EXECUTION ArgNotSet is_arg_set")
 _MASKING = _sdk("mask_secret") | _from("sdk.masking", redact="mask_value")
@@ -225,6 +226,7 @@ _CORE = {
     ),
     "compat.functools": _outside("functools", "cache cached_property"),
     "configuration": _CONF,
+    "dag_processing.dagbag": _DAG_BAG,
     "datasets": _DATASET
     | _sdk(DatasetAlias="AssetAlias", DatasetAll="AssetAll")
     | _sdk(DatasetAny="AssetAny"),
@@ -252,6 +254,7 @@ _CORE = {
     "models.dag": _DAG
     | _adapted("orm.rows", "DagModel DagTag get_last_dagrun")
     | _from("sdk.model.operator", DagStateChangeCallback="Callback"),
+    "models.dagbag": _DAG_BAG,
     "models.dagrun": _adapted("instance", "DagRun"),
     "models.mappedoperator": _MAPPED,
     "models.param": _PARAMS,
@@ -293,6 +296,7 @@ _CORE = {
         "typing", "Literal ParamSpec Protocol Self TypedDict TypeGuard Unpack runtime_checkable"
     ),
     "utils.context": _CONTEXT,
+    "utils.dag_cycle_tester": _from("local.dagbag", "check_cycle", test_cycle="check_cycle"),
     "utils.dag_parsing_context": _adapted("context", "get_parsing_context"),
     "utils.dates": _adapted("timezone", "days_ago"),
     "utils.db": _adapted("orm.session", "create_session provide_session"),

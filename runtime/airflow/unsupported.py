@@ -33,7 +33,7 @@ NAMES: dict[str, str] = {
     ),
     **_each(
         "airflow.models.",
-        """Base DagBag ImportError Log Pool RenderedTaskInstanceFields TaskFail
+        """Base ImportError Log Pool RenderedTaskInstanceFields TaskFail
         TaskReschedule Trigger asset base dagbag dataset errors log pool
         renderedtifields serialized_dag taskfail taskreschedule trigger""",
         DATABASE,
@@ -76,8 +76,7 @@ CONTEXT_KEYS = {"task_state_store": _STATE, "asset_state_store": "Keep the state
 _ATTRIBUTES = {
     "clear": "Pass the instances to clear_task_instances.",
     **_each("", "hostname job_id pid queued_dttm unixname", "It is not stored."),
-    "create_dagrun": _TRIGGER,
-    **_each("", "cli run test", "Use `runtime run FILE`."),
+    **_each("", "cli run", "Use `runtime run FILE`."),
 }
 
 

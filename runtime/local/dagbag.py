@@ -177,7 +177,9 @@ def _described(error: BaseException, file: str, root: str) -> str:
     message = describe_failure(error, file, root).message
     if not message.startswith(name := type(error).__name__):
         message = f"{name}: {message}"
-    return f"Traceback (most recent call last):\n{lines}{message}\n"
+    cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+    before = "".join([*traceback.format_exception(cause), "\nThat led to:\n"]) if cause else ""
+    return f"{before}Traceback (most recent call last):\n{lines}{message}\n"
 
 
 def check_cycle(dag: DAG) -> None:

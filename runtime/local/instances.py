@@ -191,6 +191,11 @@ def create_run(dag: BaseDAG, **given: Any) -> LocalRun:
     return LocalRun(dag=dag, **given).stored()
 
 
+def clear_runs(dag: BaseDAG, since: When | None, until: When | None) -> None:
+    first, last = (to_moment(each, dag.timezone_name) if each else None for each in (since, until))
+    scratch().clear_runs(dag.dag_id, first, last)
+
+
 def run_for(dag: BaseDAG, run_id: str | None, date: When | None, kind: str = "manual") -> LocalRun:
     """The stored run with that id or date, or else a new one."""
     moment = to_moment(date, dag.timezone_name) if date else None

@@ -29,13 +29,15 @@ DAGS = "dags"
 class Project:
     """Owns a DAG folder's settings, and what the text of its files says about each of them."""
 
-    def __init__(self, folder: str, settings: Settings) -> None:
-        self.folder, self.settings = os.path.abspath(folder), settings
+    def __init__(self, folder: str, settings: Settings, *, only: str | None = None) -> None:
+        """With `only`, the folder is just where that file lies, and the rest of it is not read."""
+        self.folder, self.settings, self._only = os.path.abspath(folder), settings, only
 
     @functools.cached_property
     def _plans(self) -> tuple[dict[str, ImportPlan], Verdict]:
         """As the scheduler makes them, so that a test sees the version that production will."""
-        listing, facts = tree.list_folder(self.folder), dict[str, Facts]()
+        listing = tree.list_file(self._only) if self._only else tree.list_folder(self.folder)
+        facts: dict[str, Facts] = {}
         while True:
             graph = ImportGraph(self.folder, listing.files, facts)
             if not (unread := graph.nodes.keys() - facts.keys()):
@@ -98,7 +100,8 @@ def around(path: str, settings: Settings | None = None) -> Project:
     place = Path(os.path.abspath(path))
     own = place if place.is_dir() else place.parent
     folder = next((each for each in (own, *own.parents) if each.name == DAGS), own)
-    return Project(str(folder), settings or settings_in(os.getcwd()))
+    only = str(place) if folder.name != DAGS and place != own else None
+    return Project(str(folder), settings or settings_in(os.getcwd()), only=only)
 
 
 active: Project | None = None

@@ -89,6 +89,14 @@ class ScratchStore(Store):
                 batch.delete(table, run=row.id)
         self.write(batch)
 
+    def clear_runs(self, dag_id: str, since: float | None, until: float | None) -> None:
+        """The runs stay, with nothing done in them."""
+        batch = Batch()
+        for row in self.call(runs.runs_between(self.db, dag_id, since, until)):
+            for table in OF_A_RUN:
+                batch.delete(table, run=row.id)
+        self.write(batch)
+
     def add_run(self, row: RunRow) -> None:
         """Gives the row its key."""
         self.forget_run(row.dag_id, row.run_id, row.logical_date)
