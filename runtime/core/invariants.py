@@ -99,7 +99,8 @@ def _check_queue(core: Core) -> None:
         turns = Counter([*gate.turns, *gate.full])
         _require(all(turns[key] == 1 for key, _ in gate.waiting()), gate, "a key has one turn")
         _require(all(map(gate.is_full_for, gate.full)), gate, "only a full key loses its turn")
-        has_room = gate.active < gate.capacity and any(gate.firsts(gate.turns))
+        may_go = (not gate.is_full_for(key) for key, _ in gate.waiting())
+        has_room = gate.active < gate.capacity and any(may_go)
         is_at_rest = gate.dag.source and not (queue.has_work or queue.called or core.frozen.keys)
         _require(not (has_room and is_at_rest), gate, "a run that has room is not left queued")
 
@@ -229,7 +230,9 @@ def _check_limits(core: Core, instances: list[Instance]) -> None:
 
 def _check_tickets(core: Core, runs: list[LiveRun], instances: list[Instance]) -> None:
     entries: list[Entry] = list(core.admission.ready)
-    entries += [e for limit in _limits(core) for queue in limit.parked.values() for e in queue]
+    # A line may outlive the run whose limit it waits at.
+    limits = {*_limits(core), *(limit for *_, needs in core.turns.lines for limit, _ in needs)}
+    entries += [e for limit in limits for queue in limit.parked.values() for e in queue]
     queued_work = list(core.turns.standing(entries))
     standing = Counter(map(id, queued_work))
     lines = Counter(id(work) for _, ticket, work, *_ in entries if work.ticket == ticket)
