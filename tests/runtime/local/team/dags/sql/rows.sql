@@ -1,0 +1,1 @@
+select '{{ ds }}', '{{ macros.tools.shout(params.table) }}'
