@@ -76,6 +76,7 @@ class Runtime(Client):
         create_executors(self.settings)  # A follower, too, should hear of a wrong setting now.
         await super().start()
         self._stopping = None
+        self.session.call_operation = self._call_for_task
         try:
             await self.session.vault.check()
             self._send_openlineage()
@@ -105,6 +106,11 @@ class Runtime(Client):
         """Cut short the grace period of a stop: running tasks are interrupted at once."""
         if self._supervisor:
             self._supervisor.session.loop.call_soon_threadsafe(self._supervisor.services.hurry.set)
+
+    async def _call_for_task(self, actor: str, name: str, arguments: bytes) -> bytes:
+        from runtime.operations.as_airflow.calls import answer
+
+        return await answer(self, actor, name, arguments)
 
     def _send_openlineage(self) -> None:
         if self.settings.openlineage_url:

@@ -53,6 +53,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     """What a date with no zone means"""
     airflow: Literal[2, 3] | None = None
     """2 or 3: the version that Airflow files were written for"""
+    task_role: Literal["viewer", "operator", "admin"] = "operator"
+    """The role of [`airflow` inside a task](airflow-scripts.md#inside-a-task)"""
     import_timeout: Seconds = 30.0
     """For one DAG file"""
     rescan_interval: Seconds = 600.0

@@ -229,7 +229,15 @@ class ReadTables(Request[bytes]):
     scopes: dict[str, Scope] = {}
 
 
-COMMANDS = (StartRun, MarkTasks, ClearTasks, PauseDag)
+class CallOperation(Request[bytes]):
+    """What the `airflow` command asks for. The arguments and the answer are MessagePack."""
+
+    answer = bytes
+    name: str
+    arguments: bytes
+
+
+COMMANDS = (CallOperation, StartRun, MarkTasks, ClearTasks, PauseDag)
 """The requests that only the leader's own loop can answer."""
 
 AnyRequest = (
@@ -248,6 +256,7 @@ AnyRequest = (
     | GetTaskIds
     | GetAssetEvents
     | StartRun
+    | CallOperation
     | MarkTasks
     | ClearTasks
     | PauseDag

@@ -14,6 +14,8 @@ from msgspec import json
 
 from runtime import airflow
 from runtime.airflow.defaults import CHILD_PATH, semantics_for
+from runtime.airflow.programs import with_command
+from runtime.processes.child_socket import is_child_of_task, join_task
 from runtime.processes.messages import ChannelSettings
 from runtime.sdk.operators.child_process import TASK_VARIABLE
 from runtime.sdk.protocol import current_channel
@@ -33,9 +35,13 @@ def remove_from_path() -> None:
 
 
 def add_to_environment() -> None:
-    """For any other Python. Only a worker does this: the host's environment is the host's."""
+    """For any other Python, and the `airflow` command.
+
+    Only a worker does this: the host's environment is the host's.
+    """
     others = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     os.environ["PYTHONPATH"] = os.pathsep.join(dict.fromkeys([CHILD_PATH, *others]))
+    os.environ.update(with_command(os.environ))
 
 
 def announce_task(source: Source, settings: ChannelSettings) -> None:
@@ -44,13 +50,11 @@ def announce_task(source: Source, settings: ChannelSettings) -> None:
 
 def join_parent() -> None:
     """In the child, as it imports `airflow`. With no task to ask, reading a variable raises."""
-    from runtime.processes.child_socket import ChildChannel, connect
-
     source = Source("")
-    if told := os.environ.get(TASK_VARIABLE):
-        source, settings = json.decode(told, type=tuple[Source, ChannelSettings])
+    if is_child_of_task():
+        source, channel = join_task()
         current_semantics.set(semantics_for(source))
-        with suppress(OSError):
-            current_channel.set(ChildChannel(connect(settings.relay), 2, settings))
+        if channel:
+            current_channel.set(channel)
     airflow.install(source)
     importlib.import_module("airflow")

@@ -49,6 +49,10 @@ def _refusing_politely(words: list[str]) -> int:
 
 def _dispatch(words: list[str]) -> int:
     _require_text(words)
+    if words[:1] == ["airflow"]:  # Its words are Airflow's, and it parses them itself.
+        from runtime.cli.airflow import airflow
+
+        return airflow(*words[1:])
     app = application(words[0] if words else None)
     command, bound, _ = app.parse_args(words, print_error=False, exit_on_error=False)
     result = command(*bound.args, **bound.kwargs)

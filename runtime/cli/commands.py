@@ -41,6 +41,7 @@ SECTIONS = {
         ("tokens", "tokens:app", "Make and revoke tokens for the API and the pages."),
         ("audit", "db:audit", "See who asked for what."),
         ("db", "db:app", "Clean, back up, copy and migrate the database."),
+        ("airflow", "airflow:airflow", "Run one of Airflow's own commands."),
         ("completion", "completion:completion", "Print a completion script for a shell."),
     ],
 }

@@ -67,7 +67,7 @@ async def list_connections(
     """List the stored connections, with secrets masked."""
     async with connected_to_show(db) as client:
         stored = await client.list_connections()
-    found = [_masked(each) for each in stored if ConnectionView.of(each).matches(search)]
+    found = [masked_fields(each) for each in stored if ConnectionView.of(each).matches(search)]
     await CONNECTIONS.show_list(found, paging)
 
 
@@ -84,7 +84,7 @@ async def get(
     """
     async with connected_to_show(db) as client:
         connection = await client.get_connection(conn_id)
-    fields = asdict(connection) if reveal else _masked(connection)
+    fields = asdict(connection) if reveal else masked_fields(connection)
     (output.print_json if as_json else output.print_fields)(fields)
 
 
@@ -113,7 +113,7 @@ async def add(
     entry: Any = read_text(STDIN) if uri == STDIN else uri or dict(vars(fields))
     if fields and fields.extra is not None:
         entry["extra"] = object_argument("--extra", fields.extra)
-    connection = _connection(conn_id, entry)
+    connection = connection_from(conn_id, entry)
     connection.description = description or connection.description
     async with connected(db, create=True) as client:
         stored = {each.conn_id: each for each in await client.list_connections()}
@@ -142,7 +142,7 @@ async def import_connections(
 ) -> None:
     """Store all the connections of a file, or none. Airflow's exports are read as they are."""
     entries = exchange.read_entries(file, form, "CONN")
-    given = {conn_id: _connection(conn_id, entry) for conn_id, entry in entries.items()}
+    given = {conn_id: connection_from(conn_id, entry) for conn_id, entry in entries.items()}
     async with connected(db, create=True) as client:
         stored = {each.conn_id: each for each in await client.list_connections()}
         connections = exchange.to_store(given, stored, existing)
@@ -162,7 +162,7 @@ async def export(
     exchange.write_entries(file, entries, "connection", overwrite)
 
 
-def _connection(conn_id: str, entry: Any) -> ConnectionData:
+def connection_from(conn_id: str, entry: Any) -> ConnectionData:
     if isinstance(entry, dict):
         if entry.get("conn_id", conn_id) != conn_id:
             raise InvalidInput(f"Connection {conn_id!r} has another conn_id inside. Remove it.")
@@ -177,7 +177,7 @@ def _connection(conn_id: str, entry: Any) -> ConnectionData:
         raise InvalidInput(str(error)) from None
 
 
-def _masked(connection: ConnectionData) -> dict[str, Any]:
+def masked_fields(connection: ConnectionData) -> dict[str, Any]:
     fields = asdict(connection)
     fields["password"] = connection.password and MASK
     fields["extra"] = connection.extra and masked_text(connection.extra)

@@ -69,16 +69,20 @@ def write_entries(name: str, entries: Mapping[str, Any], noun: str, overwrite: b
         return output.print_json(entries)
     if _format_of(name) != "json":
         raise InvalidInput(f"Exports are JSON, so {name} would be misread. End it in .json.")
+    write_privately(name, output.to_json(entries, indent=2) + "\n", overwrite)
+    output.say(f"Exported {output.counted(len(entries), noun)} to {name}.")
+
+
+def write_privately(name: str, text: str, overwrite: bool) -> None:
     try:
         if overwrite and os.path.isfile(name):
             os.chmod(name, 0o600)
         with open(name, "w" if overwrite else "x", encoding="utf-8", opener=_privately) as file:
-            file.write(output.to_json(entries, indent=2) + "\n")
+            file.write(text)
     except FileExistsError:
         raise Conflict(f"{name} exists. Choose another name, or pass --overwrite.") from None
     except OSError as error:
         raise InvalidInput(f"{name} cannot be written: {error.strerror}.") from None
-    output.say(f"Exported {output.counted(len(entries), noun)} to {name}.")
 
 
 def _privately(path: str, flags: int) -> int:
@@ -114,10 +118,7 @@ def _unquoted(value: str, place: str) -> str:
 
 
 def _parse_yaml(name: str, text: str) -> Any:
-    try:
-        import yaml
-    except ImportError:
-        raise InvalidInput(f"Reading {name} needs PyYAML. Run `pip install pyyaml`.") from None
+    import yaml
 
     class Loader(yaml.SafeLoader):
         """Keeps scalars as they were written, and refuses a key that has two values."""

@@ -126,7 +126,9 @@ async def import_pools(
     db: Db = None,
 ) -> None:
     """Store the pools of a file. Airflow's exports are read as they are."""
-    given = {name: _pool(name, entry) for name, entry in exchange.read_entries(file, form).items()}
+    given = {
+        name: pool_from(name, entry) for name, entry in exchange.read_entries(file, form).items()
+    }
     async with connected(db, create=True) as client:
         pools = exchange.to_store(given, await _stored(client), existing)
         for pool in pools:
@@ -150,7 +152,7 @@ async def _stored(client: Client) -> dict[str, PoolView]:
     return {pool.name: pool for pool in await client.list_pools()}
 
 
-def _pool(name: str, entry: Any) -> PoolView:
+def pool_from(name: str, entry: Any) -> PoolView:
     try:
         fields = entry if isinstance(entry, dict) else {"slots": entry}
         return PoolView(name, **asdict(msgspec.convert(fields, _Entry, strict=False)))

@@ -109,7 +109,7 @@ async def import_variables(
     entries = exchange.read_entries(file, form, "VAR")
     async with connected(db, create=True) as client:
         stored = {each.key: each for each in await client.list_variables()}
-        given = {key: _variable(key, entry, stored.get(key)) for key, entry in entries.items()}
+        given = {key: variable_from(key, entry, stored.get(key)) for key, entry in entries.items()}
         variables = exchange.to_store(given, stored, existing)
         await client.store_secrets(variables=variables)
     output.say(f"Imported {output.counted(len(variables), 'variable')}.")
@@ -131,7 +131,7 @@ def _entry(variable: VariableData) -> Any:
     return {"value": variable.value} | about if about else variable.value
 
 
-def _variable(key: str, entry: Any, stored: VariableData | None) -> VariableData:
+def variable_from(key: str, entry: Any, stored: VariableData | None) -> VariableData:
     variable = stored or VariableData(key, "")
     if isinstance(entry, dict) and entry.keys() - {"description", "is_secret"} == {"value"}:
         variable = replace(variable, is_secret=bool(entry.get("is_secret", variable.is_secret)))

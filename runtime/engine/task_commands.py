@@ -6,7 +6,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from runtime.commands import Clear, Mark, Selection, SetPaused
-from runtime.sdk.protocol import ClearTasks, MarkTasks, PauseDag
+from runtime.sdk.protocol import CallOperation, ClearTasks, MarkTasks, PauseDag, RequestFailed
 from runtime.sdk.workloads import RunInfo
 from runtime.stores.queries import runs, xcoms
 from runtime.stores.queries.reader import PatientReader
@@ -50,3 +50,9 @@ async def clear(session: Session, ask: ClearTasks, caller: RunInfo, _: object) -
 
 async def pause(session: Session, ask: PauseDag, caller: RunInfo, _: object) -> None:
     await session.submit(SetPaused(ask.dag_id, ask.paused, actor=actor_of(caller)))
+
+
+async def call_operation(session: Session, ask: CallOperation, run: RunInfo, _: object) -> bytes:
+    if session.call_operation is None:
+        raise RequestFailed("The `airflow` command needs a task that a scheduler runs.")
+    return await session.call_operation(actor_of(run), ask.name, ask.arguments)

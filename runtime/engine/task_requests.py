@@ -65,6 +65,7 @@ class TaskRequests:
             protocol.GetRuns: self._runs,
             protocol.GetTaskIds: self._task_ids,
             protocol.GetAssetEvents: self._asset_events,
+            protocol.CallOperation: partial(task_commands.call_operation, session),
             protocol.StartRun: self._start_run,
             protocol.MarkTasks: partial(task_commands.mark, session),
             protocol.ClearTasks: partial(task_commands.clear, session),

@@ -18,7 +18,9 @@ from runtime.processes.framing import CHUNK, Decoder, Frames, frame
 from runtime.processes.lines import write_all
 from runtime.processes.messages import Answer, Ask, ChannelSettings, Now, SleepUntil, Tell
 from runtime.sdk.masking import add_secret
+from runtime.sdk.operators.child_process import TASK_VARIABLE
 from runtime.sdk.protocol import Log, Notice, Request, RequestFailed, Secret
+from runtime.sdk.workloads import Source
 
 T = TypeVar("T")
 
@@ -102,6 +104,20 @@ def connect(relay: str) -> ChildSocket:
         line.connect(address.replace("@runtime-", "\0runtime-"))
         line.sendall(token.encode())
         return ChildSocket(line.detach(), Decoder(Answer), has_listener=False)
+
+
+def is_child_of_task() -> bool:
+    return bool(os.environ.get(TASK_VARIABLE))
+
+
+def join_task() -> tuple[Source, ChildChannel | None]:
+    """The code of the task that started this process and, unless it has ended, a line to it."""
+    told = os.environ[TASK_VARIABLE]
+    source, settings = msgspec.json.decode(told, type=tuple[Source, ChannelSettings])
+    try:
+        return source, ChildChannel(connect(settings.relay), 2, settings)
+    except OSError:
+        return source, None
 
 
 class ChildChannel:

@@ -102,6 +102,8 @@ class Session:
         self.can_lead = False
         self.await_dag: Callable[[str], Awaitable[None]] | None = None
         """Waits until a DAG that this process may be loading is in the store."""
+        self.call_operation: Callable[[str, str, bytes], Awaitable[bytes]] | None = None
+        """Answers a task's `airflow` command, given the actor, a name and the arguments."""
         self.failure: NotRunning | None = None
         self.closed = False
         self._specs: OrderedDict[tuple[str, int, float, int, str], DagSpec] = OrderedDict()

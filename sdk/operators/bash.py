@@ -7,6 +7,7 @@ import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -47,11 +48,15 @@ class RunsBash(RunsPrograms, BaseOperator):
         self.output_encoding = output_encoding
         self.cwd = cwd
 
+    @property
+    def _inherits(self) -> bool:
+        return self.env is None or self.append_env
+
     def get_env(self, context: Context) -> dict[str, Any]:
         for name, value in (self.env or {}).items():
             if value is None:
                 raise AirflowException(f"{name!r} in env is None. Give text, or leave it out.")
-        inherited = inherited_environment() if self.env is None or self.append_env else {}
+        inherited = inherited_environment() if self._inherits else {}
         exports = self.dag_semantics.exports_run_to_environment
         about_run = session_of(self, context).airflow_environment() if exports else {}
         return {**inherited, **(self.env or {}), **about_run}
@@ -71,7 +76,12 @@ class RunsBash(RunsPrograms, BaseOperator):
             script.write_bytes(self.bash_command.encode("utf-8", "surrogateescape"))
             empty.mkdir()
             environment, cwd = self.get_env(context), self.cwd or empty
-            return self.run_program([bash, str(script)], environment, cwd, self.output_encoding)
+            link = self.dag_semantics.link_program
+            # An `env` that replaces the environment stays just as it is, if it can.
+            if link is None or not (self._inherits or "airflow" in self.bash_command):
+                link = nullcontext
+            with link(environment) as linked:
+                return self.run_program([bash, str(script)], linked, cwd, self.output_encoding)
 
 
 class BashOperator(RunsBash):

@@ -34,6 +34,10 @@ def share_process_group() -> None:
     _is_in_worker = True
 
 
+def is_in_worker() -> bool:
+    return _is_in_worker
+
+
 def inherited_environment() -> dict[str, str]:
     """This process's environment without the runtime's own settings, which hold its secrets."""
     return {name: value for name, value in os.environ.items() if not name.startswith("RUNTIME_")}

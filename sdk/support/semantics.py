@@ -7,7 +7,8 @@ it was built, with the team's settings. `Source.semantics` has them without thos
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -80,6 +81,8 @@ class Semantics(Struct, frozen=True, kw_only=True):
     process_per_task: bool = False  # Reuse is faster, but Airflow's tasks may leave state behind.
     children_may_ask: bool = False  # A reused worker would hand one task's access to the next.
     child_path: str = ""  # A folder that other Pythons import from first. Ours need none.
+    link_program: Callable[[Mapping[str, Any]], AbstractContextManager[Any]] | None = None
+    """Gives a program's environment an `airflow` command. Our own DAGs may drive a real one."""
     exports_run_to_environment: bool = False  # Only Airflow's scripts read `AIRFLOW_CTX_*`.
     environment_prefixes: tuple[str, ...] = ("RUNTIME_",)  # A host's `AIRFLOW_*` are not for us.
     has_full_context: bool = False  # Some of Airflow's keys mean nothing in our own DAGs.

@@ -13,3 +13,7 @@ if __name__ == "airflow":
             name="airflow",
         ) from None
     children.join_parent()
+elif __name__ == "__main__":  # `python -m airflow`
+    import os
+
+    os.execvp("airflow", ["airflow", *sys.argv[1:]])

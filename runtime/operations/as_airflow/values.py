@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import datetime, timedelta
 from hashlib import blake2b
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from runtime.operations.base import When, require_choice
-from runtime.queries.records import when
+from runtime.operations.base import LONGEST_PAGE, When, require_choice
+from runtime.queries.records import Page, when
 from runtime.states import CANCELLED, FAILED, INTERRUPTED, NONE, RUN_STATES, TASK_STATES
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
 
+T = TypeVar("T")
 Json = dict[str, Any]
 
-VERSIONS = {2: "2.11.0", 3: "3.3.2"}
+VERSIONS = {2: "2.11.2", 3: "3.3.2"}
 DEFAULT_POOL = "default_pool"
 STATES_OF_RUNS = RUN_STATES - {CANCELLED}
 STATES_OF_TASKS = TASK_STATES - {CANCELLED} | {"removed", "restarting", "awaiting_input"}
@@ -40,6 +41,17 @@ def our_states(theirs: Iterable[str | None], known: frozenset[str]) -> list[str]
 def moment(operations: Operations, name: str, value: When | None) -> datetime | None:
     """Airflow reads a date without a zone in the default one, and never in a DAG's."""
     return when(operations._moment(name, value))
+
+
+async def all_pages(
+    listing: Callable[..., Awaitable[Page[T]]], size: int = LONGEST_PAGE
+) -> list[T]:
+    part = await listing(limit=size)
+    found = part.items
+    while part.next:
+        part = await listing(limit=size, after=part.next)
+        found += part.items
+    return found
 
 
 def number_for(name: str) -> int:

@@ -9,7 +9,7 @@ from msgspec import field
 from runtime.errors import NotFound
 from runtime.operations import Operations
 from runtime.operations.as_airflow.runs import execution_date
-from runtime.operations.as_airflow.values import Json, number_for, state_of
+from runtime.operations.as_airflow.values import Json, all_pages, number_for, state_of
 from runtime.operations.dags import every_dag
 from runtime.queries.search import Condition, Counted, FoundEvent, Order
 from runtime.sdk.masking import mask_value
@@ -129,16 +129,12 @@ async def _assets(operations: Operations) -> dict[str, Json]:
             for name, uris in ("producing_tasks", task.outlets), ("consuming_tasks", task.inlets):
                 for uri in uris:
                     asset(uri, at)[name].append(link | {"task_id": task.task_id})
-    after = None
-    while True:
-        part = await operations.list_assets(limit=1000, after=after)
-        for view in part:
-            if view.uri in assets or view.updated_at:
-                form = asset(view.uri, view.updated_at)
-                form["scheduled_dags"] = [deployed[d] for d in view.consumers if d in deployed]
-                form["last_asset_event"] = view.updated_at and {"timestamp": view.updated_at}
-        if (after := part.next) is None:
-            return dict(sorted(assets.items()))
+    for view in await all_pages(operations.list_assets, 1000):
+        if view.uri in assets or view.updated_at:
+            form = asset(view.uri, view.updated_at)
+            form["scheduled_dags"] = [deployed[d] for d in view.consumers if d in deployed]
+            form["last_asset_event"] = view.updated_at and {"timestamp": view.updated_at}
+    return dict(sorted(assets.items()))
 
 
 def _one(assets: dict[str, Json], name: int | str | None) -> Json:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
@@ -13,10 +13,8 @@ from msgspec.structs import asdict
 from runtime.commands.revisions import ABSENT
 from runtime.errors import Changed, Conflict, InvalidInput, NotFound
 from runtime.operations import Operations
-from runtime.operations.as_airflow.values import DEFAULT_POOL, Json
-from runtime.operations.base import LONGEST_PAGE
+from runtime.operations.as_airflow.values import DEFAULT_POOL, Json, all_pages
 from runtime.operations.secrets import Port
-from runtime.queries.records import Page
 from runtime.queries.shown_secrets import ConnectionView, VariableView
 from runtime.queries.usage import PoolUsage
 from runtime.sdk.masking import MASK
@@ -83,7 +81,7 @@ class Pool(Given, kw_only=True):
 
 
 async def list_variables(operations: Operations, major: int, query: VariableQuery) -> Json:
-    forms = [_variable(major, view) for view in await _all(operations.list_masked_variables)]
+    forms = [_variable(major, view) for view in await all_pages(operations.list_masked_variables)]
     return page("variables", forms, query, major, query.conditions(operations))
 
 
@@ -123,7 +121,9 @@ def _variable(major: int, view: VariableView) -> Json:
 
 
 async def list_connections(operations: Operations, major: int, query: ConnectionQuery) -> Json:
-    forms = [_connection(major, view) for view in await _all(operations.list_masked_connections)]
+    forms = [
+        _connection(major, view) for view in await all_pages(operations.list_masked_connections)
+    ]
     if major == 2:
         forms = [{name: form[name] for name in form if name != "extra"} for form in forms]
     return page("connections", forms, query, major, query.conditions(operations))
@@ -242,15 +242,6 @@ def _pool(major: int, pool: PoolUsage) -> Json:
         "open_slots": -1 if pool.slots < 0 else pool.slots - pool.used,
     }
     return form if major == 2 else form | {"team_name": None}
-
-
-async def _all(listing: Callable[[int, str | None], Awaitable[Page[T]]]) -> list[T]:
-    part = await listing(LONGEST_PAGE, None)
-    found = part.items
-    while part.next:
-        part = await listing(LONGEST_PAGE, part.next)
-        found += part.items
-    return found
 
 
 async def _creating(change: Awaitable[None], what: str) -> None:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import ClassVar
 
 from starlette.responses import PlainTextResponse, Response
 
 from runtime.errors import NotFound
 from runtime.operations.as_airflow.runs import execution_date
-from runtime.operations.as_airflow.values import Json
-from runtime.operations.base import LONGEST_PAGE, number_after
+from runtime.operations.as_airflow.values import Json, all_pages
+from runtime.operations.base import number_after
 from runtime.operations.run import Run
 from runtime.queries.records import XComView
 from runtime.web.airflow.dags import wants_text
@@ -91,13 +92,7 @@ async def get_xcom(run: Run, major: int, task_id: str, key: str, query: ValueQue
 
 
 async def _all(run: Run, task_id: str | None, index: int | None, *, whole: bool) -> list[XComView]:
-    found: list[XComView] = []
-    after = None
-    while True:
-        part = await run.list_xcoms(task_id, index, whole=whole, limit=LONGEST_PAGE, after=after)
-        found += part.items
-        if (after := part.next) is None:
-            return found
+    return await all_pages(partial(run.list_xcoms, task_id, index, whole=whole))
 
 
 async def _form(run: Run, major: int, key: str, task_id: str, map_index: int) -> Json:
