@@ -13,6 +13,9 @@ from msgspec import Struct
 
 RETURN_KEY = "return_value"
 
+LINK_KEY = "_link_"
+"""With a name after it, the key of an XCom that the task's page shows as a link."""
+
 EVERY_INSTANCE = "\0instances"
 """In place of a key in an `XComLength`: count a mapped task's instances, whatever they pushed."""
 
@@ -110,6 +113,7 @@ class TaskSpec(Spec, frozen=True):
     pool_slots: int = 1
     priority_weight: int = 1
     weight_rule: Literal["downstream", "upstream", "absolute"] = "downstream"
+    priorities: tuple[int, ...] = ()  # If given, the priority of each try. The last one repeats.
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
     max_active_tis_per_key: int | None = None

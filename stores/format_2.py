@@ -7,6 +7,7 @@ from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.dags import DAG, FILE, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.lineage import OWED
+from runtime.stores.tables.objects import UNCOPIED
 from runtime.stores.tables.runs import KEY_INDEXES, RUN
 from runtime.stores.tables.schedules import SCHEDULE
 from runtime.stores.tables.secrets import HIDDEN
@@ -45,6 +46,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # What was adopted from Airflow, and why a DAG is paused.
         *dialect.create_table(ADOPTED),
         dialect.add_column(DAG, "pause_reason"),
+        # The logs that Airflow's remote logging has yet to copy.
+        *dialect.create_table(UNCOPIED),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import sys
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -21,11 +23,15 @@ __all__ = [
     "Version",
     "config_folder",
     "install",
+    "installed_plugins",
     "last_source",
     "plugins_folder",
     "semantics_for",
     "warm",
 ]
+
+_OF_NO_USE = re.compile(r"cosmos\.|dagfactory\.|airflow\.providers\.(?!apache\.hive\.)")
+"""These plugins hold only pages, telemetry, and lineage that needs Airflow's database."""
 
 last_source = Source("")
 """The file that this process began to import last."""
@@ -38,7 +44,18 @@ def install(source: Source) -> None:
     finder.install()
 
 
+@functools.cache
+def installed_plugins() -> list[str]:
+    """The entry points of packages' plugins. It reads every package's metadata."""
+    from importlib.metadata import entry_points
+
+    declared = {entry.value for entry in entry_points(group="airflow.plugins")}
+    return sorted(path for path in declared if not _OF_NO_USE.match(path))
+
+
 def warm_providers() -> None:
+    if last_source.airflow:
+        installed_plugins()
     if any(map(package_of, sys.modules.copy())):
         ProvidersManager().hooks  # noqa: B018
 

@@ -11,6 +11,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime import sdk
+from runtime.airflow.links import BaseOperatorLink
 from runtime.sdk import templating
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model.context import get_current_context
@@ -151,16 +152,6 @@ class BaseNotifier(sdk.BaseNotifier, _Templater):
     def render_template(self, content: Any, context: Names, *_: object) -> Any:
         dag = context["dag"]
         return templating.render(content, context, dag=dag, template_ext=self.template_ext)
-
-
-class BaseOperatorLink:
-    """Operators store what their links need as XComs. The pages show those, and not the links."""
-
-    operators: Iterable[type] = ()
-
-    @property
-    def xcom_key(self) -> str:
-        return f"_link_{type(self).__name__}"
 
 
 class BaseTrigger(triggers.BaseTrigger):

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from runtime.airflow import remote_logs
 from runtime.airflow.cfg import Cfg, boolean, converted
 from runtime.airflow.keywords import modernise
 from runtime.sdk.support.semantics import Semantics
@@ -65,5 +66,8 @@ def _read(cfg: Cfg, settings: Settings) -> dict[str, Any]:
 
 def _not_followed(cfg: Cfg) -> Iterator[str]:
     """What changes no result. `not_followed` has what stops the load."""
-    if converted("logging", "remote_logging", cfg.get("logging", "remote_logging") or "0", boolean):
-        yield "Airflow's [logging] remote_logging has no effect. Use the `object_storage` setting."
+    if remote_logs.is_on(cfg) and not remote_logs.RemoteLogs(cfg).is_followed:
+        yield (
+            "Airflow's [logging] remote_logging has no effect, since remote_base_log_folder "
+            "does not begin with s3://, gs:// or wasb://."
+        )

@@ -43,7 +43,7 @@ _DECORATOR_BASES = (
     | _from("sdk.support.awaiting", "is_async_callable")
 )
 _MAPPED = _from("sdk.model.mapped_operator", "MappedOperator OperatorPartial")
-_LINK = _adapted("bases", "BaseOperatorLink")
+_LINK = _adapted("links", "BaseOperatorLink")
 _OPERATOR = _adapted("bases", "BaseOperator") | _WIRING | _MAPPED | _LINK
 _SENSOR = _adapted("bases", "BaseSensorOperator poke_mode_only") | _sdk("PokeReturnValue")
 _HOOK = _adapted("connection", "BaseHook")
@@ -239,7 +239,8 @@ _CORE = {
     "lineage.hook": _LINEAGE,
     "listeners": _adapted("plugins", "hookimpl"),
     "macros": _MACROS,
-    "models": _adapted("bases", "BaseOperator BaseOperatorLink SkipMixin")
+    "models": _adapted("bases", "BaseOperator SkipMixin")
+    | _LINK
     | _adapted("connection", "Connection Variable")
     | _adapted("dag", "DAG")
     | _adapted("instance", "DagRun TaskInstance")
@@ -279,6 +280,9 @@ _CORE = {
     "providers_manager": _adapted("providers", "ProvidersManager"),
     "secrets": _SECRETS,
     "secrets.base_secrets": _SECRETS,
+    "secrets.local_filesystem": _adapted(
+        "local_secrets", "LocalFilesystemBackend load_connections_dict load_variables"
+    ),
     "sensors.base": _SENSOR,
     "sensors.time_sensor": _STANDARD["sensors.time"],
     "settings": _adapted(
@@ -287,6 +291,7 @@ _CORE = {
     | _adapted("orm.session", "Session")
     | _adapted("provider_support", "WEB_COLORS"),
     "stats": _adapted("providers", "Stats"),
+    "task.priority_strategy": _adapted("priorities", "PriorityWeightStrategy"),
     "timetables.base": _sdk("DagRunInfo DataInterval TimeRestriction Timetable"),
     "timetables.datasets": _adapted("schedules", "DatasetOrTimeSchedule"),
     **{f"timetables.{name}": names for name, names in _TIMETABLES.items()},

@@ -28,6 +28,7 @@ _SETTINGS: tuple[tuple[str, str, Callable[[str], bool], str], ...] = (
     ("core", "multi_team", boolean, "Give each team a deployment of its own."),
     ("core", "sensitive_var_conn_names", bool, "Mark them secret, or call mask_secret."),
     ("cosmos", "watcher_dbt_execution_queue", bool, "Give the tasks a `queue` in operator_args."),
+    ("logging", "secret_mask_adapter", bool, "Call mask_secret with each form of the secret."),
     ("scheduler", "use_job_schedule", _is_off, "Pause the DAGs that must not be scheduled."),
     ("secrets", "backend_kwargs_cmd", bool, _KWARGS),
     ("secrets", "backend_kwargs_secret", bool, _KWARGS),

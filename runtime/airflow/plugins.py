@@ -1,4 +1,4 @@
-"""What plugins add to a DAG: macros for its templates, and listeners among its callbacks."""
+"""What plugins add to a DAG: macros for its templates, listeners among its callbacks, and links."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from runtime.airflow.links import Links
 from runtime.sdk.model.context import Context, Key
 from runtime.sdk.model.operator import as_list
 from runtime.sdk.states import TaskInstanceState
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+SIGNS = (b"macros", b"listeners", b"operator_extra_links", b"on_load")
+"""A plugin's file has one of these words if it must be imported unasked."""
+
+_USED_BY_IMPORT = ("hooks", "operators", "sensors", "timetables", "priority_weight_strategies")
 _MARK = "listens_to"
 _OF_TASKS = {
     "on_task_instance_running": ("execute",),
@@ -30,14 +35,20 @@ _OF_RUNS = {"on_dag_run_success": ("success",), "on_dag_run_failed": ("failure",
 
 
 class AirflowPlugin:
-    """Declares macros and listeners. Its classes are used by importing them."""
+    """Declares macros, listeners and links. Its other classes are used by importing them."""
 
     name: str | None = None
     macros: Iterable[Callable[..., Any]] = ()
     listeners: Iterable[object] = ()
+    operator_extra_links: Iterable[object] = ()
+    global_operator_extra_links: Iterable[object] = ()
+
+    @classmethod
+    def on_load(cls, *args: object, **kwargs: object) -> None:
+        """Called before a DAG file is imported."""
 
     def __init_subclass__(cls) -> None:
-        used = ("name", "macros", "listeners", "hooks", "operators", "sensors", "timetables")
+        used = (*vars(AirflowPlugin), *_USED_BY_IMPORT)
         for name, value in vars(cls).items():
             if value and name not in used and not name.startswith("_"):
                 message = f"The plugin {cls.__name__} sets {name}, which has no effect."
@@ -52,15 +63,23 @@ def hookimpl(function: Any = None, *, specname: str | None = None, **order: bool
     return function
 
 
-class Plugins:
-    """Owns the macros and the listeners of the plugins in some modules."""
+def declared_in(found: object) -> list[type[AirflowPlugin]]:
+    """The plugins of a module, or the one that an entry point names."""
+    values = vars(found).values() if isinstance(found, ModuleType) else [found]
+    classes: list[Any] = [value for value in values if issubclass(type(value), type)]
+    return [cls for cls in classes if issubclass(cls, AirflowPlugin)]
 
-    def __init__(self, modules: Iterable[ModuleType]) -> None:
-        values = (value for module in modules for value in vars(module).values())
-        classes = (value for value in values if issubclass(type(value), type))
-        plugins = [cls() for cls in dict.fromkeys(classes) if issubclass(cls, AirflowPlugin)]
+
+class Plugins:
+    """Owns the macros, the listeners and the links of some plugins."""
+
+    def __init__(self, plugins: list[AirflowPlugin]) -> None:
+        self._links = Links(
+            for_all=[link for plugin in plugins for link in plugin.global_operator_extra_links],
+            for_some=[link for plugin in plugins for link in plugin.operator_extra_links],
+        )
         self._macros = {
-            plugin.name: SimpleNamespace(**{macro.__name__: macro for macro in plugin.macros})
+            str(plugin.name): SimpleNamespace(**{macro.__name__: macro for macro in plugin.macros})
             for plugin in plugins
             if plugin.macros
         }
@@ -76,6 +95,7 @@ class Plugins:
         return sorted({event for event, _ in self._hooks} - _OF_TASKS.keys() - _OF_RUNS.keys())
 
     def apply(self, dag: DAG) -> None:
+        vars(dag)["add_links"] = self._links
         if self._macros:
             dag.context_keys = {**dag.context_keys, "macros": Key(self._all_macros)}
         for event, function in self._hooks:

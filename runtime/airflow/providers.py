@@ -139,7 +139,8 @@ class NoOpCollector:
     """As in an Airflow with no lineage reader: hooks may report, and nothing is kept."""
 
     add_input_asset = add_output_asset = create_asset = add_extra = staticmethod(_discard)
-    collected_assets = None
+    add_input_dataset = add_output_dataset = create_dataset = staticmethod(_discard)
+    collected_assets = collected_datasets = None
     has_collected = False
     _extra: ClassVar[dict[str, Any]] = {}  # Providers patch a collector that lacks it.
 

@@ -58,7 +58,7 @@ NAMES: dict[str, str] = {
     "airflow.sdk.AssetAccessControl": "Any DAG may update any asset. Remove access_control.",
     "airflow.sdk.execution_time.context.NEVER_EXPIRE": f"There is no task state store. {_STATE}",
     "airflow.secrets": "Use a provider's backend, or subclass BaseSecretsBackend.",
-    "airflow.task": "Use priority_weight and a built-in weight_rule.",
+    "airflow.task": "Subclass PriorityWeightStrategy, or name a built-in weight_rule.",
 }
 """Each also covers whatever is inside it."""
 

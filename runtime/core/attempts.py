@@ -81,10 +81,17 @@ class Attempts:
     def _offer(self, work: Instance | TaskInRun, task: TaskInRun) -> None:
         row = task.run.row
         rank = BACKFILL_RANK if row.backfill else 0
-        if row.user_key is None:
-            self._core.admission.offer(work, self, rank - task.indexed.priority)
+        if by_try := task.indexed.spec.priorities:
+            tries = work.try_number if isinstance(work, Instance) else 0
+            rank -= by_try[min(tries, len(by_try) - 1)]
         else:
-            self._core.turns.offer(work, row.user_key, rank - self._core.turns.priority(task))
+            rank -= (
+                task.indexed.priority if row.user_key is None else self._core.turns.priority(task)
+            )
+        if row.user_key is None:
+            self._core.admission.offer(work, self, rank)
+        else:
+            self._core.turns.offer(work, row.user_key, rank)
 
     def needs(self, work: Instance | TaskInRun) -> Needs:
         placer = self._core.placer

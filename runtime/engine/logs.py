@@ -6,9 +6,10 @@ import logging
 from typing import TYPE_CHECKING
 
 from runtime.core.model import Instance
+from runtime.engine.log_copier import LogCopier
 from runtime.executors.outcomes import storable
 from runtime.sdk.masking import mask
-from runtime.sdk.workloads import Workload
+from runtime.sdk.workloads import Source, Workload
 from runtime.stores.tables.runs import LOG, LogRow
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Logs:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._pending: dict[Place, list[bytes]] = {}
+        self._airflows: dict[Place, Source] = {}  # Those of `_pending` that may be copied.
+        self.copier = LogCopier(engine)
         self._sizes: dict[int, dict[Place, int]] = {}  # By run, for as long as it is live.
 
     def write(self, workload: Workload, text: str) -> None:
@@ -46,6 +49,8 @@ class Logs:
             cut = f"\n[The log was cut here, at {limit:,} bytes: the max_log_size setting.]\n"
             data = (data[:room].decode(errors="ignore") + cut).encode()
         self._pending.setdefault(place, []).append(data)
+        if workload.source.airflow:
+            self._airflows[place] = workload.source
         self._engine.tick.wake()
 
     def flush(self) -> None:
@@ -56,7 +61,9 @@ class Logs:
         if not self._pending:
             return
         for place, parts in self._pending.items():
-            core.changes.put(LOG, LogRow(*place, core.new_id(), b"".join(parts)))
+            core.changes.put(LOG, row := LogRow(*place, core.new_id(), b"".join(parts)))
+            if source := self._airflows.pop(place, None):
+                self.copier.owe(row, source)
         self._pending.clear()
         if len(self._sizes) > 2 * (len(core.runs.live) + len(core.callbacks.pending)) + 64:
             self._sizes = {

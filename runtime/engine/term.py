@@ -52,6 +52,7 @@ async def serve(
                 tasks.start_soon(engine.inbox.listen)
                 tasks.start_soon(engine.dispatcher.tidy_objects)
                 tasks.start_soon(keep_running, "runtime secrets", secrets.keep_looking_back)
+                tasks.start_soon(keep_running, "runtime logs", engine.logs.copier.keep_copying)
                 tasks.start_soon(guard.look_for_standbys)
                 tasks.start_soon(guard.watch)
                 await stop.wait()
@@ -109,6 +110,9 @@ async def _drain(engine: Engine) -> None:
         await engine.services.secrets.look_back()
     if last_commit.cancelled_caught:
         log.warning("Stopping without the database. The next leader recovers what was running.")
+    else:
+        with anyio.move_on_after(HANDOVER), contextlib.suppress(StoreError):
+            await engine.logs.copier.finish()
 
 
 async def _let_finish(engine: Engine) -> None:

@@ -231,7 +231,7 @@ class Attempt:
         assets = (events or OutletEvents()).updates(task.outlets) if task.outlets or events else ()
         label = _label(task, context) if task.map_index_template else None
         left = self._left_for("success") if task.on_success_callback else None
-        return Succeeded(tuple(runtime.unsent.values()), runtime.skip, assets, label, left)
+        return Succeeded(self._unsent(), runtime.skip, assets, label, left)
 
     def _left_for(self, *kinds: CallbackKind, error: BaseException | None = None) -> AsRan | None:
         task, dag = self._runtime.task, self._runtime.dag
@@ -274,7 +274,10 @@ class Attempt:
         return Deferred(trigger_spec(trigger), resume, timeout, wake_at, self._unsent())
 
     def _unsent(self) -> tuple[XCom, ...]:
-        return tuple(self._runtime.unsent.values())
+        runtime = self._runtime
+        if add_links := vars(runtime.dag).get("add_links"):  # Only an Airflow file's DAG has it.
+            add_links(runtime)
+        return tuple(runtime.unsent.values())
 
     def _label_if_possible(self, context: Context) -> str | None:
         """A task that ended early may not have set what its label needs."""

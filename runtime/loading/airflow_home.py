@@ -11,9 +11,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from runtime import airflow
 from runtime.airflow import not_followed
@@ -27,6 +28,7 @@ from runtime.sdk.workloads import Source
 if TYPE_CHECKING:
     from email.message import EmailMessage
 
+    from runtime.airflow.plugins import AirflowPlugin
     from runtime.sdk.decorators.dags import DAG
     from runtime.sdk.model.task_runtime import XComBackend
 
@@ -41,12 +43,14 @@ def places_to_watch(source: Source) -> list[str]:
 
 
 def plugin_modules(source: Source, stored: StoredFiles) -> list[str]:
-    """Only those that may declare macros or listeners: the rest is imported by whoever uses it."""
+    """Only those that act on DAGs unasked: the rest is imported by whoever uses it."""
+    from runtime.airflow.plugins import SIGNS
+
     texts = _stored_plugins(stored) if source.is_stored else _live_plugins(source)
-    return sorted(
+    return airflow.installed_plugins() + sorted(
         place.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         for place, text in texts
-        if b"AirflowPlugin" in text and (b"macros" in text or b"listeners" in text)
+        if b"AirflowPlugin" in text and any(sign in text for sign in SIGNS)
     )
 
 
@@ -83,7 +87,7 @@ class AirflowHome:
         self._source, self._owner = source, owner
         owner.enter()
         self._policies = Policies(self._local_settings(stored))
-        self._plugins = Plugins(filter(None, map(self._plugin, plugins)))
+        self._plugins = Plugins(self._load_plugins(plugins))
         for event in self._plugins.never_called():
             self._warn(f"A plugin listens to {event}, which is never called.")
 
@@ -109,11 +113,15 @@ class AirflowHome:
         return kept, refusals
 
     def _apply(self, dag: DAG) -> None:
+        from runtime.airflow import priorities
+
         if "policies" in vars(dag):
             return  # Files that share a helper share its DAGs.
         if self._policies.get("dag_policy") or self._policies.get("task_policy"):
             # As a module is run, so that a policy that looks at the time is noticed.
             self._owner.execute(_CALL, {"call": partial(self._policies.apply, dag)})
+        for task in filter(priorities.has_strategy, dag.tasks):
+            self._owner.execute(_CALL, {"call": partial(priorities.apply, task, self._resolve)})
         self._plugins.apply(dag)
         vars(dag)["policies"] = self._policies
 
@@ -123,11 +131,7 @@ class AirflowHome:
             return None
         from runtime.airflow.xcom_backends import Converter
 
-        def load(path: str) -> Converter:
-            module, _, name = path.rpartition(".")
-            return Converter(getattr(self._owner.import_module(module), name))
-
-        return converted("core", "xcom_backend", path, load)
+        return converted("core", "xcom_backend", path, lambda path: Converter(self._resolve(path)))
 
     def _local_settings(self, stored: StoredFiles) -> ModuleType | None:
         if not is_hosts(LOCAL_SETTINGS):
@@ -139,13 +143,26 @@ class AirflowHome:
                 return None  # The version was made before there were policies.
         return self._owner.import_module(LOCAL_SETTINGS)
 
-    def _plugin(self, name: str) -> ModuleType | None:
+    def _load_plugins(self, paths: Iterable[str]) -> list[AirflowPlugin]:
         """As in Airflow, a broken plugin stops no DAG. A template that needs it fails."""
-        try:
-            return self._owner.import_module(name)
-        except Exception as error:
-            self._warn(f"The plugin {name} could not be imported: {error!r}.")
-            return None
+        from runtime.airflow.plugins import declared_in
+
+        loaded: dict[type, AirflowPlugin] = {}
+        for path in paths:
+            module, _, name = path.partition(":")
+            try:
+                found = self._owner.import_module(module)
+                for cls in declared_in(attrgetter(name)(found) if name else found):
+                    if cls not in loaded:
+                        (plugin := cls()).on_load()
+                        loaded[cls] = plugin
+            except Exception as error:
+                self._warn(f"The plugin {path} could not be imported: {error!r}.")
+        return list(loaded.values())
+
+    def _resolve(self, path: str) -> Any:
+        module, _, name = path.rpartition(".")
+        return getattr(self._owner.import_module(module), name)
 
     def _warn(self, message: str) -> None:
         warnings.warn_explicit(message, UserWarning, self._source.path, 1)

@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from runtime.airflow import Version
+from runtime.airflow.cfg import Cfg
+from runtime.sdk.workloads import Source
 
 NAMES = (".runtimeignore", ".airflowignore")
 
 Reading = Version | None
 """`.airflowignore` holds regular expressions in Airflow 2 and globs in Airflow 3. Where the version
-is unknown, each line is taken for what it looks like."""
+is unknown, each line is taken for what it looks like. `[core] dag_ignore_file_syntax` wins."""
 
 READINGS: frozenset[Reading] = frozenset({2, 3, None})
 
@@ -33,10 +35,12 @@ class IgnoreFile:
         self._skip = 0 if below == "." else len(below) + 1
         self._rules: dict[Reading, list[Rule]] = {reading: [] for reading in READINGS}
         is_airflow = os.path.basename(path) == ".airflowignore"
+        syntax = is_airflow and Cfg(Source("", root)).get("core", "dag_ignore_file_syntax")
         for line in text.splitlines():
             line = line.partition("#")[0].strip() if is_airflow else line
             for reading, rules in self._rules.items():
                 is_regex = reading == 2 or (reading is None and _LOOKS_LIKE_REGEX.search(line))
+                is_regex = syntax == "regexp" if syntax else is_regex
                 rule = (is_airflow and is_regex and _regex(line)) or self._glob(line)
                 rules += [rule] if line and rule else []
 

@@ -267,6 +267,14 @@ class Run:
         return {name: mask(text) for name, text in fields.items()}
 
     @operation(role=VIEWER)
+    async def links(self, task_id: str, map_index: int = -1) -> dict[str, str]:
+        """The web addresses that the task has left for its page, by name."""
+        await self._task(task_id)
+        found = await instances.links(self._operations.session.db, self._row.id, task_id, map_index)
+        await self._learn_secrets()
+        return {mask(name): mask(address) for name, address in found.items()}
+
+    @operation(role=VIEWER)
     async def log(
         self, task_id: str | None, map_index: int = -1, try_number: int | None = None
     ) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -10,11 +12,13 @@ import msgspec
 
 from runtime.errors import InvalidInput, NotFound
 from runtime.queries.records import AttemptView, TaskView, when
+from runtime.sdk.spec import LINK_KEY
 from runtime.states import NONE
 from runtime.stores.queries.reader import Reader, Where
-from runtime.stores.tables.runs import ATTEMPT, EXPANSION, TASK
+from runtime.stores.tables.runs import ATTEMPT, EXPANSION, TASK, XCOM
 
 OF_INSTANCE = "WHERE run = ? AND task_id = ? AND map_index = ?"
+_WEB_ADDRESS = re.compile(r"https?://[^/\s]", re.IGNORECASE)
 
 Place = tuple[str, int]
 
@@ -85,3 +89,16 @@ async def attempts(db: Reader, run: int, task_id: str, index: int) -> list[Attem
             latest.try_number, latest.state, *times, latest.error
         )
     return list(found.values())
+
+
+async def links(db: Reader, run: int, task_id: str, map_index: int) -> dict[str, str]:
+    """By name. Any task can push such an XCom, so only web addresses are taken."""
+    clause = f"{OF_INSTANCE} AND substr(key, 1, {len(LINK_KEY)}) = ? AND length(value) < 8192"
+    rows = await db.select(XCOM, f"{clause} ORDER BY key", run, task_id, map_index, LINK_KEY)
+    found = {}
+    for row in rows:
+        with suppress(msgspec.DecodeError):
+            address = msgspec.msgpack.decode(row.value, type=str)
+            if _WEB_ADDRESS.match(address):
+                found[row.key.removeprefix(LINK_KEY)] = address
+    return found

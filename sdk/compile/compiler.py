@@ -163,6 +163,7 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             pool_slots=task.pool_slots,
             priority_weight=task.priority_weight,
             weight_rule=cast(Any, choose(WeightRule, "weight_rule", task.weight_rule).value),
+            priorities=vars(task).get("priorities", ()),
             max_active_tis_per_dag=task.max_active_tis_per_dag,
             max_active_tis_per_dagrun=task.max_active_tis_per_dagrun,
             max_active_tis_per_key=task.max_active_tis_per_key,

@@ -1,4 +1,4 @@
-"""The table that accounts for every object in object storage, from before it exists."""
+"""The tables that account for what is in object storage, from before it is there."""
 
 from __future__ import annotations
 
@@ -20,11 +20,24 @@ class ObjectRow(Row):
     is_settled: bool = False  # The reference is committed by now, or never will be.
 
 
+class UncopiedRow(Row):
+    """A log whose copy for Airflow's remote logging is missing or behind."""
+
+    run: int
+    task_id: str
+    map_index: int
+    try_number: int
+    position: int  # Of the log's last piece.
+    folder: str  # The DAG folder and the version of Airflow, whose settings name the bucket.
+    airflow: int
+
+
 OBJECT = Table(
     "stored_object",
     ObjectRow,
     ("reference",),
     (Index("object_of_task", ("of_run", "task_id", "map_index", "reference")),),
 )
+UNCOPIED = Table("uncopied_log", UncopiedRow, ("run", "task_id", "map_index", "try_number"))
 
-TABLES = (OBJECT,)
+TABLES = (OBJECT, UNCOPIED)

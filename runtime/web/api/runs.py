@@ -77,10 +77,11 @@ class Backfilled(Struct):
 
 
 class TaskDetails(TaskView, kw_only=True):
-    """A task instance, with its attempts and its rendered fields."""
+    """A task instance, with its attempts, its rendered fields and its links."""
 
     attempts: list[AttemptView]
     rendered: dict[str, str]
+    links: dict[str, str]
 
 
 class Sent(Struct):
@@ -148,10 +149,11 @@ def _counts(plan: BackfillPlan | None) -> dict[str, int]:
 
 
 async def get_task(run: Run, task_id: str, map_index: int = -1) -> TaskDetails:
-    """A task instance, with its attempts and its templated fields as they were rendered."""
+    """A task instance, with its attempts, its links and its templated fields as rendered."""
     task = asdict(await run.task(task_id, map_index))
     rendered = mask_value(await run.rendered(task_id, map_index))
-    return TaskDetails(**task, attempts=await run.attempts(task_id, map_index), rendered=rendered)
+    attempts, links = await run.attempts(task_id, map_index), await run.links(task_id, map_index)
+    return TaskDetails(**task, attempts=attempts, rendered=rendered, links=links)
 
 
 async def read_callback_log(run: Run, after: int = 0) -> LogChunk:

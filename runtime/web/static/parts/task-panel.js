@@ -73,8 +73,11 @@ function actions(task) {
   ];
 }
 
+const outward = (name, href) => h("a", { href, target: "_blank", rel: "noopener noreferrer" }, name);
+
 function headline(task, whole, isBeside) {
   const all = here({ map_index: null, try_number: null, after: null });
+  const links = Object.entries(task.links ?? {});
   const isInstance = whole.counts && task.map_index >= 0;
   return facts(
     {
@@ -83,6 +86,7 @@ function headline(task, whole, isBeside) {
       Started: at(task.started_at),
       Duration: took(task),
       Try: task.try_number > 0 && number(task.try_number),
+      Links: links.length > 0 && links.map(([name, href], place) => [place > 0 && " · ", outward(name, href)]),
     },
     "inline",
   );

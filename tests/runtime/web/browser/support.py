@@ -87,6 +87,8 @@ def hostile():
         async def echo(text, ti=None):
             log.warning(text)
             await ti.axcom_push(MARKUP, text)
+            await ti.axcom_push(f"_link_{MARKUP}", "https://example.com/job")
+            await ti.axcom_push("_link_script", "javascript:alert(1)")
             raise ValueError(text)
 
         echo("{{ params.text }}")

@@ -111,6 +111,9 @@ async def test_markup_stays_text_on_every_page(visit):
     await visit.sign_in(f"dags/hostile/runs/{part(run_id)}/tasks/echo?map_index=-1&try_number=1")
     await shows(run_id, "h1")
     await shows(f"ValueError: conf {MARKUP}", ".log")
+    link = page.locator(".panel-summary a[target=_blank]")
+    await expect(link).to_have_text(MARKUP)
+    await expect(link).to_have_attribute("href", "https://example.com/job")
     for tab in ("XComs", "Rendered", "Attempts", "About"):
         await visit.follow(tab, ".panel")
         await visit.sees(tab, ".panel [aria-current]")
