@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _CLOUDS = {"s3": "s3", "gs": "gs", "wasb": "az", "wasbs": "az"}
 
 # For each cloud: obstore's option, and the names that a connection's extra has for it.
-_EXTRAS = {
+_EXTRAS: dict[str, dict[str, tuple[str, ...]]] = {
     "s3": {
         "access_key_id": ("aws_access_key_id",),
         "secret_access_key": ("aws_secret_access_key",),
@@ -83,7 +83,7 @@ class RemoteLogs:
         return found
 
     def _from_connection(self, connection: Connection) -> dict[str, str]:
-        given = json.loads(connection.extra or "{}")
+        given: dict[str, Any] = json.loads(connection.extra or "{}")
         extra = {name.rpartition("__")[2]: value for name, value in given.items()}
         for name in filter(extra.get, _NOT_FOLLOWED):
             raise ValueError(
