@@ -68,8 +68,7 @@ class DAG(LeavesOut, TestableDAG):
                 no_effect(f"DAG {dag_id!r} sets {name}, which has no effect.", semantics)
         for message in semantics.not_followed:
             no_effect(message, semantics)
-        self.follows_slas = semantics.airflow == 2  # Airflow 3 has dropped them.
-        if self.follows_slas:
+        if semantics.follows_slas:
             self.sla_miss_callback = options.pop("sla_miss_callback", None)
         if concurrency is not None:
             options["max_active_tasks"] = concurrency
@@ -91,7 +90,8 @@ class DAG(LeavesOut, TestableDAG):
 
     @property
     def deadline(self) -> list[sdk.DeadlineAlert]:
-        return [*self._own_deadlines, *slas.deadlines(self.tasks if self.follows_slas else [])]
+        tasks = self.tasks if self.semantics.follows_slas else []
+        return [*self._own_deadlines, *slas.deadlines(tasks)]
 
     @deadline.setter
     def deadline(self, alerts: list[sdk.DeadlineAlert]) -> None:

@@ -57,7 +57,6 @@ class BaseDAG:
     dag_run_class = DagRun
     stored_templates: Mapping[str, bytes] | None = None
     """The template files of its version, by name. They come before those of the live folder."""
-    follows_slas = False  # Only Airflow 2's do.
     xcom_backend: XComBackend | None = None
     send_alert: Callable[[EmailMessage], None] | None = None
     """Sends its tasks' emails, in the place of the connection `smtp_default`."""
