@@ -35,7 +35,7 @@ class Cfg:
         if self._file:
             values += [self._file.get(section, key, fallback=None) for section, key in names]
         value = next((value for value in values if value is not None), None)
-        return value and os.path.expanduser(os.path.expandvars(value))
+        return expanded(value)
 
     def keys(self, section: str) -> set[str]:
         """Those that are set in a section."""
@@ -54,7 +54,7 @@ class Cfg:
 
     @functools.cached_property
     def _file(self) -> ConfigParser | None:
-        path = os.environ.get("AIRFLOW_CONFIG") or os.path.join(self.home, "airflow.cfg")
+        path = file_in(self.home)
         return _parse(path, os.stat(path).st_mtime_ns) if os.path.isfile(path) else None
 
 
@@ -64,6 +64,14 @@ def _prefix(section: str) -> str:
 
 def home_of(dags_folder: str) -> str:
     return os.path.abspath(os.environ.get("AIRFLOW_HOME") or os.path.dirname(dags_folder))
+
+
+def file_in(airflow_home: str) -> str:
+    return os.environ.get("AIRFLOW_CONFIG") or os.path.join(airflow_home, "airflow.cfg")
+
+
+def expanded(text: str | None) -> str | None:
+    return text and os.path.expanduser(os.path.expandvars(text))
 
 
 def converted(section: str, key: str, text: str, convert: Callable[[str], T]) -> T:

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from runtime import airflow
 from runtime.airflow import options
-from runtime.airflow.cfg import Cfg, boolean, converted
+from runtime.airflow.cfg import Cfg, boolean, converted, file_in
 from runtime.airflow.providers import ProvidersManager
 from runtime.airflow.unsupported import refusal
 from runtime.sdk.exceptions import AirflowConfigException
@@ -122,6 +122,10 @@ class Configuration:
 conf = Configuration()
 
 
+def get_airflow_home() -> str:
+    return _cfg().home
+
+
 def pod_mutation_hook(pod: object) -> None:
     """Shows a pod to the policy of the running task's deployment, if that has one."""
     context = current_context.get(None)
@@ -131,7 +135,7 @@ def pod_mutation_hook(pod: object) -> None:
 
 
 def __getattr__(name: str) -> Any:
-    """The constants of `airflow.settings`."""
+    """The constants of `airflow.settings`, and Airflow 2's functions that stand for `conf`."""
     if name == "TIMEZONE":
         import pendulum
 
@@ -139,5 +143,9 @@ def __getattr__(name: str) -> Any:
     if name in ("DAGS_FOLDER", "PLUGINS_FOLDER"):
         return conf.get("core", name)
     if name == "AIRFLOW_HOME":
-        return _cfg().home
+        return get_airflow_home()
+    if name == "AIRFLOW_CONFIG":
+        return file_in(get_airflow_home())
+    if name in ("get", "getboolean", "getfloat", "getint", "getsection", "has_option"):
+        return getattr(conf, name)
     raise AttributeError(name)

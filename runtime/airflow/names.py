@@ -225,7 +225,13 @@ _CORE = {
         ),
     ),
     "compat.functools": _outside("functools", "cache cached_property"),
-    "configuration": _CONF,
+    "configuration": _CONF
+    | _adapted(
+        "configuration",
+        """AIRFLOW_CONFIG AIRFLOW_HOME get get_airflow_home getboolean getfloat getint getsection
+        has_option""",
+    )
+    | _adapted("cfg", expand_env_var="expanded", get_airflow_config="file_in"),
     "dag_processing.dagbag": _DAG_BAG,
     "datasets": _DATASET
     | _sdk(DatasetAlias="AssetAlias", DatasetAll="AssetAll")
@@ -248,7 +254,8 @@ _CORE = {
     | _XCOM
     | _from("sdk.model.mapped_operator", "MappedOperator")
     | _sdk("Param", Operator="BaseOperator"),
-    "models.abstractoperator": _adapted("provider_support", "DEFAULT_QUEUE"),
+    "models.abstractoperator": _adapted("provider_support", "DEFAULT_QUEUE")
+    | _sdk(AbstractOperator="BaseOperator"),
     "models.baseoperator": _OPERATOR,
     "models.baseoperatorlink": _LINK,
     "models.connection": _CONNECTION,

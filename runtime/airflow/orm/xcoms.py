@@ -94,6 +94,9 @@ class XCom(LeavesOut, metaclass=Model):
     clear = delete = set
 
 
+XCom.__name__ = "BaseXCom"  # As in Airflow 2. DAGs that clean its tables name a task after each.
+
+
 def _one_run(run_id: str | None, date: datetime | None) -> dict[str, Any]:
     if (run_id is None) == (date is None):
         raise ValueError("Give either run_id or execution_date, to say whose XComs to read.")

@@ -160,3 +160,33 @@ async def test_what_a_module_of_airflow_takes_from_a_library_can_be_taken_from_i
     write(tmp_path / "borrowed.py", BORROWED)
     found = await scan(tmp_path)
     assert ids(found) == ["borrowed"] and not found.migration.files[0].unsupported
+
+
+BESIDE_CONF = """
+import os
+from airflow import DAG, configuration
+from airflow.models import XCom
+from airflow.models.abstractoperator import AbstractOperator
+from airflow.operators.bash import BashOperator
+
+home = configuration.get_airflow_home()
+assert home == configuration.AIRFLOW_HOME == os.path.dirname(os.path.dirname(__file__))
+assert configuration.AIRFLOW_CONFIG == configuration.get_airflow_config(home)
+assert os.path.isfile(configuration.AIRFLOW_CONFIG)
+assert configuration.expand_env_var("$AIRFLOW_HOME/sql") == f"{home}/sql"
+assert (configuration.getint("team", "size"), configuration.has_option("team", "x")) == (3, False)
+
+assert XCom.__name__ == "BaseXCom"
+
+with DAG("beside_conf", schedule=None):
+    mapped = BashOperator.partial(task_id="mapped").expand(bash_command=["true"])
+    assert isinstance(mapped, AbstractOperator)
+"""
+
+
+async def test_a_file_finds_its_home_and_reads_settings_without_conf(tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
+    write(tmp_path / "airflow.cfg", "[team]\nsize = 3")
+    write(tmp_path / "dags/beside_conf.py", BESIDE_CONF)
+    found = await scan(tmp_path / "dags", airflow=2)
+    assert not found.errors and ids(found) == ["beside_conf"]
