@@ -83,6 +83,11 @@ async def announce(context):
         process.world.announced.add(context["run_id"])
 
 
+def key_of(run_id):
+    """Of a triggered run, whose id is `r` and a number."""
+    return (None, "ann", "ann", "bob")[int(run_id[1:]) % 4]
+
+
 @functools.cache
 def edition(number):
     """Editions differ in their graphs and settings, and give the same results."""
@@ -92,8 +97,8 @@ def edition(number):
         if number % 2:
             paid >> doubled
 
-    with DAG("load", on_success_callback=announce) as load:
-        load.add_result(report(work()))
+    with DAG("load", on_success_callback=announce, max_active_runs_per_key=2) as load:
+        load.add_result(report(work.override(max_active_tis_per_key=1)()))
 
     start = datetime.fromtimestamp(EPOCH, UTC)
     earlier = start - timedelta(days=1)

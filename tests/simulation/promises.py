@@ -8,7 +8,7 @@ from itertools import combinations, pairwise
 
 from runtime.sdk import codec
 from tests.simulation.machines import EPOCH
-from tests.simulation.pipelines import BEAT, TICK
+from tests.simulation.pipelines import BEAT, TICK, key_of
 from tests.simulation.world import SETTINGS
 
 EDITS = "clear", "mark", "cancel", "backfill"
@@ -75,7 +75,12 @@ def by_instance(world):
 
 def attempts_never_overlap(world):
     one_at_a_time = [attempt for attempt in world.attempts if attempt.instance[0] == "invoices"]
-    for attempts in [*by_instance(world).values(), one_at_a_time]:
+    by_key = defaultdict(list)
+    for attempt in world.attempts:
+        dag_id, run_id, task_id, _ = attempt.instance
+        if (dag_id, task_id) == ("load", "work") and key_of(run_id):
+            by_key[key_of(run_id)].append(attempt)
+    for attempts in [*by_instance(world).values(), one_at_a_time, *by_key.values()]:
         for first, second in combinations(attempts, 2):
             if second.began < first.ended and not _could_not_know(world, first, second):
                 yield f"overlap: {second} began before {first} had ended"

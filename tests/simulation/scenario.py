@@ -14,7 +14,7 @@ from runtime.errors import NotRunning, OperationError, RunFailed
 from runtime.stores.errors import StoreError
 from tests.simulation import promises
 from tests.simulation.machines import EPOCH
-from tests.simulation.pipelines import BEAT, SALES
+from tests.simulation.pipelines import BEAT, SALES, key_of
 from tests.simulation.world import World
 
 STORM = 12.0  # Faults and requests begin within this many seconds.
@@ -279,8 +279,12 @@ class Scenario:
             run = self.random.choice(list(self.runs))
         conf = {"n": self.runs.setdefault(run, self.random.randint(1, 3))}
 
+        options = {"conf": conf, "key": key_of(run[1])}
+        if int(run[1][1:]) % 5 == 4:
+            options["run_after"] = datetime.fromtimestamp(EPOCH + self.world.now + 3, UTC)
+
         async def start(api):
-            started = await api.trigger(run[0], run_id=run[1], conf=conf)
+            started = await api.trigger(run[0], run_id=run[1], **options)
             self._ask("result", run, lambda _: started.result(), self.world.true.running.node)
 
         self._ask("trigger", run, start, node)
