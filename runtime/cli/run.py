@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -118,7 +119,8 @@ class _Solo:
             dag_id = await self._choose(file, dag_id, began)
             if self._progress:
                 rt.observers.append(self._progress.observe)
-            run = await rt.trigger(dag_id, **arguments)
+            at_once = timedelta(0)  # Also for a logical date in the future.
+            run = await rt.trigger(dag_id, run_after=at_once, **arguments)
             await hosting.first_of(run.wait(), self._cancel_on_signals(run), self._explain(run))
         finally:
             self._interrupted.clear()

@@ -197,6 +197,8 @@ class CommandInbox:
                 pending.rows = {(RUN, (row.id,)), *self._put_since(*since)}
                 self._reply(pending, row)
             except Exception as error:
+                if command.is_promised and isinstance(error, OperationError):
+                    log.error("A trigger that a transaction committed starts no run. %s", error)
                 self._reply(pending, self._refusal(pending, error))
 
     def _reply(self, pending: Pending, answer: Any) -> None:

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from types import EllipsisType
 from typing import Any
 
@@ -111,7 +111,8 @@ class _TestRun:
         given_up: asyncio.Future[Any] = asyncio.wrap_future(self._given_up)
         given_up.add_done_callback(lambda _: engine.hurry())
         async with engine:
-            self._run = run = await engine.trigger(self._dag.dag_id, **arguments)
+            at_once = timedelta(0)  # Also for a logical date in the future.
+            self._run = run = await engine.trigger(self._dag.dag_id, run_after=at_once, **arguments)
             ending: asyncio.Future[Any] = asyncio.ensure_future(run.wait())
             await asyncio.wait([ending, given_up], return_when=asyncio.FIRST_COMPLETED)
             self._run = None

@@ -12,10 +12,9 @@ from runtime.core.code_choice import Code, choose_code
 from runtime.core.dag_index import DagIndex
 from runtime.states import FINISHED
 from runtime.stores.queries.dags import find_version, source_of, spec_of
-from runtime.stores.queries.leader import live_runs
 from runtime.stores.queries.reader import Reader
 from runtime.stores.queries.runs import contents
-from runtime.stores.tables.runs import RunRow
+from runtime.stores.tables.runs import LIVE, RUN, RunRow
 
 
 class ForeseenHold(Struct):
@@ -29,8 +28,9 @@ class ForeseenHold(Struct):
 async def foreseen_holds(db: Reader, dags: Sequence[FoundDag]) -> list[ForeseenHold]:
     found = {each.spec.dag_id: each for each in dags}
     by_version: dict[tuple[str, int], list[RunRow]] = {}
-    for run in await live_runs(db):
-        if run.dag_id in found and run.started_at is not None:  # The others take the newest.
+    # Those that have not begun take the newest version.
+    for run in await db.select(RUN, f"WHERE {LIVE} AND started_at IS NOT NULL ORDER BY id"):
+        if run.dag_id in found:
             by_version.setdefault((run.dag_id, run.version), []).append(run)
     holds = []
     for (dag_id, version), runs in sorted(by_version.items()):

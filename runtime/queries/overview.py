@@ -156,18 +156,19 @@ async def assets_by_uri(db: Reader) -> dict[str, AssetView]:
 
 
 async def _held(db: Reader) -> list[HeldRun]:
-    rows = await db.select(RUN, f"WHERE {LIVE} AND detail IS NOT NULL ORDER BY id")
+    rows = await db.select(RUN, f"WHERE {queries.UNDER_WAY} AND detail IS NOT NULL ORDER BY id")
     found = ((row, row.decode_detail().held) for row in rows)
     return [HeldRun(**asdict(RunBrief.of(row)), held=held) for row, held in found if held]
 
 
 async def _counts(db: Database, *, failing: int, held: int) -> Counts:
     deployed = "SELECT count(*) FROM dag WHERE NOT retired"
-    [(dags, paused, unschedulable, queued, running)] = await db.fetch(
+    [(dags, paused, unschedulable, live, running)] = await db.fetch(
         f"SELECT ({deployed}), ({deployed} AND paused), ({deployed} AND error IS NOT NULL), "
-        "count(*) FILTER (WHERE state = 'queued'), count(*) FILTER (WHERE state = 'running') "
-        "FROM dag_run WHERE ended_at IS NULL"
+        f"(SELECT count(*) FROM dag_run WHERE {LIVE}), "
+        f"(SELECT count(*) FROM dag_run WHERE {queries.UNDER_WAY})"
     )
+    queued = live - running
     waiting = await queries.count_waiting(db)
     return Counts(
         dags=dags,

@@ -10,6 +10,8 @@ from runtime.stores.queries.reader import Reader, Rows, Where, fetch_in
 from runtime.stores.tables.runs import RUN, TASK, UNSUCCESSFUL, RunRow, TaskRow
 
 LIVE_RUNS = "SELECT id FROM dag_run WHERE ended_at IS NULL"
+UNDER_WAY = "state = 'running'"  # Few, beside the runs that may be queued.
+QUEUED_WATCHED = 1000
 IS_WAITING = "state IN ('deferred', 'up_for_reschedule')"
 FAILURES_READ = 1000
 ENTRIES_READ = 100
@@ -138,32 +140,40 @@ async def count_waiting(db: Database, holding: bytes | None = None) -> int:
 
 
 def _waiting(db: Database, dag_id: str | None, holding: bytes | None) -> Where:
-    runs = Where(dag_id=dag_id).add("ended_at IS NULL")
+    runs = Where(dag_id=dag_id).add(UNDER_WAY)
     where = Where().add(f"run IN (SELECT id FROM dag_run {runs})", *runs.args).add(IS_WAITING)
     is_sqlite = db.dialect.types[bytes].upper() == "BLOB"
     return where.add("instr(detail, ?) > 0" if is_sqlite else "position(? IN detail) > 0", holding)
 
 
 async def live_runs(db: Reader, limit: int) -> list[RunRow]:
-    return await db.select(RUN, "WHERE ended_at IS NULL ORDER BY id DESC LIMIT ?", limit)
+    """The running ones come first, so that no backlog hides them."""
+    rows = await db.select(RUN, f"WHERE {UNDER_WAY} ORDER BY id DESC LIMIT ?", limit)
+    queued = "WHERE ended_at IS NULL AND state = 'queued' ORDER BY id DESC LIMIT ?"
+    return rows + await db.select(RUN, queued, limit - len(rows))
 
 
 async def busy_tasks(db: Reader) -> Rows:
     """DAG id, version, task id, state and count of the tasks that may hold a pool's slots."""
     return await db.fetch(
         "SELECT r.dag_id, r.version, t.task_id, t.state, count(*) FROM dag_run r "
-        "JOIN task_instance t ON t.run = r.id WHERE r.ended_at IS NULL "
+        f"JOIN task_instance t ON t.run = r.id WHERE r.{UNDER_WAY} "
         "AND t.state IN ('queued', 'running', 'deferred', 'up_for_reschedule') GROUP BY 1, 2, 3, 4"
     )
 
 
 async def run_progress(db: Reader, after: int) -> Rows:
-    """Id, DAG id, run id and state of live and of newer runs, and figures that follow each task."""
+    """Id, DAG id, run id and state of live and of newer runs, and figures that follow each task.
+
+    Of a long queue it has only the newest. `milestones` tells when the length of that changes.
+    """
+    newest = f"SELECT id FROM ({LIVE_RUNS} ORDER BY id DESC LIMIT {QUEUED_WATCHED}) AS newest"
+    running = f"SELECT id FROM dag_run WHERE {UNDER_WAY}"
     figures = "count(t.run), count(t.ended_at), sum(t.try_number), sum(length(t.state))"
     return await db.fetch(
         f"SELECT r.id, r.dag_id, r.run_id, r.state, {figures} FROM dag_run r "
         "LEFT JOIN task_instance t ON t.run = r.id "
-        f"WHERE r.id IN ({LIVE_RUNS} UNION SELECT id FROM dag_run WHERE id > ?) "
+        f"WHERE r.id IN ({newest} UNION {running} UNION SELECT id FROM dag_run WHERE id > ?) "
         "GROUP BY 1, 2, 3, 4",
         after,
     )
@@ -174,7 +184,8 @@ async def milestones(db: Reader) -> tuple[Any, ...]:
     [row] = await db.fetch(
         "SELECT (SELECT coalesce(max(id), 0) FROM dag_run), (SELECT max(id) FROM audit), "
         "(SELECT sum(version) FROM dag WHERE NOT retired), (SELECT count(*) FROM load_error), "
-        "(SELECT max(at) FROM load_error)"
+        "(SELECT max(at) FROM load_error), "
+        f"(SELECT CASE WHEN count(*) > {QUEUED_WATCHED} THEN count(*) END FROM ({LIVE_RUNS}) AS r)"
     )
     return row
 

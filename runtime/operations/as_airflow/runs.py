@@ -143,6 +143,7 @@ async def trigger(
     run_id: str | None,
     conf: dict[str, Any] | None,
     logical_date: str | None,
+    run_after: str | None = None,
     whole_seconds: bool = False,
 ) -> Json:
     """With no date, the run has the present in Airflow 2, and none in Airflow 3."""
@@ -160,6 +161,7 @@ async def trigger(
         run_id=run_id or None,
         logical_date=... if is_now else date,
         exist_ok=False,
+        run_after=moment(operations, "run_after", run_after),
     )
     return (await run_forms(operations, major, [run.details]))[0]
 

@@ -48,6 +48,7 @@ class NewRun(Given, kw_only=True):
 
     dag_run_id: str | None = None
     logical_date: str | None = None
+    run_after: str | None = None
     conf: dict[str, Any] | None = None
 
 
@@ -89,7 +90,7 @@ async def list_batch(operations: Operations, major: int, dag_id: str, body: RunQ
 
 async def trigger(operations: Operations, major: int, dag_id: str, body: NewRun) -> Json:
     given: Json = {"run_id": body.dag_run_id, "conf": body.conf, "logical_date": body.logical_date}
-    return await runs.trigger(operations, major, dag_id, **given)
+    return await runs.trigger(operations, major, dag_id, run_after=body.run_after, **given)
 
 
 async def get_run(run: Run, major: int, query: Fields) -> Json:

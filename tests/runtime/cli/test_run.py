@@ -71,6 +71,11 @@ def test_json_is_alone_on_standard_output_and_holds_every_value(command, write):
     assert not Path(".runtime").exists()
 
 
+def test_a_logical_date_in_the_future_is_run_at_once(command, write):
+    result = command("run", write("two.py", TWO), "good", "--logical-date", "2090-01-01")
+    assert "succeeded" in result.out
+
+
 def test_the_summary_masks_secrets(command, write):
     result = command("run", write("noisy.py", NOISY), "-q", "--conf", '{"numbers": [0]}')
     assert '{"password": "***", "sum": 0' in result.out

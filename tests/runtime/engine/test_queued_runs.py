@@ -131,3 +131,15 @@ async def test_a_run_that_has_not_begun_is_small_whatever_its_conf(clock, later)
     places = ("/core/", "/codec/", "/operations/", "/session/", "/engine/")
     held = sum(each.size for each in files if any(at in str(each.traceback) for at in places))
     assert 100 < held / count <= 300
+
+
+async def test_runs_that_start_later_do_not_hide_a_running_one_from_the_overview(start):
+    gate = Gate()
+    with DAG("d") as dag:
+        gate.task("a")
+    async with start(dag) as rt:
+        await rt.trigger("d", run_id="now")
+        await asyncio.gather(*(rt.trigger("d", run_after="2031-01-01") for _ in range(60)))
+        overview = await rt.overview()
+    assert (overview.counts.running, overview.counts.queued) == (1, 60)
+    assert overview.live[0].run_id == "now"

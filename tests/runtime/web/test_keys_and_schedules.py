@@ -12,3 +12,10 @@ async def test_a_schedule_is_set_listed_and_deleted(site):
     assert (await site.http.delete(address, params={"revision": "old"})).status_code == 412
     assert (await site.http.delete(address)).status_code == 204
     assert (await site.http.get(address)).status_code == 404
+
+
+async def test_airflows_api_starts_a_run_later(site):
+    body = {"dag_run_id": "later", "logical_date": None, "run_after": "2090-01-02T00:00:00Z"}
+    answer = await site.http.post(f"{site.url}/airflow/api/v2/dags/daily/dagRuns", json=body)
+    assert answer.json()["run_after"].startswith("2090-01-02")
+    assert "until 2090-01-02" in (await site.get("/dags/daily/runs/later/why"))["reason"]
