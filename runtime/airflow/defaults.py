@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from runtime.airflow import remote_logs
 from runtime.airflow.cfg import Cfg, boolean, converted
 from runtime.airflow.keywords import modernise
+from runtime.airflow.programs import linked
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import Source
 
@@ -49,6 +51,7 @@ def semantics_for(source: Source) -> Semantics:
         source.semantics,
         modernise=modernise,
         child_path=CHILD_PATH,
+        link_program=partial(linked, source),
         timezone=cfg.timezone(),
         task_arguments=_read(cfg, _OF_TASKS),
         not_followed=tuple(_not_followed(cfg)),

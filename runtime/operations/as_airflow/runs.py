@@ -53,7 +53,8 @@ def _run(run: RunView) -> Json:
         "data_interval_end": run.data_interval_end,
         "start_date": run.started_at,
         "end_date": run.ended_at,
-        **unknown("last_scheduling_decision note"),
+        "note": run.user_note and run.user_note.text,
+        "last_scheduling_decision": None,
     }
 
 
@@ -109,7 +110,7 @@ def instance_form(major: int, found: FoundTask) -> Json:
         "executor_config": "{}",
         "hostname": "",
         "unixname": "",
-        "note": view.note,
+        "note": view.user_note and view.user_note.text,
         "rendered_fields": {},
         **unknown("queued_when pid trigger triggerer_job"),
     }
