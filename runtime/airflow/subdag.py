@@ -91,6 +91,9 @@ class SubDagOperator(sdk.TriggerDagRunOperator, SkipMixin):
         )
         external.wait_for(self, Condition("all", (need,)))
 
+    def _validate_pool(self, session: object = None) -> None:
+        """Tests patch this, since Airflow's reads its database. Here the wait holds no slot."""
+
     def _start(self, context: sdk.Context) -> StartRun:
         parent = context["dag_run"].info
         conf = parent.conf if self.conf is None else codec.encode(self.conf)

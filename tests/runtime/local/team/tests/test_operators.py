@@ -123,6 +123,11 @@ def test_a_failure_is_raised_after_its_callback(dag):
     assert isinstance(context["exception"], ZeroDivisionError) and context["ti"].try_number == 2
 
 
+def test_a_callback_reads_back_as_in_that_version(dag, version):
+    task = EmptyOperator(task_id="a", on_failure_callback=print)
+    assert task.on_failure_callback == (print if version == 2 else [print])
+
+
 def test_an_instance_gives_a_context_and_renders_its_task():
     task = BashOperator(task_id="a", bash_command="echo {{ ds }}")
     ti = TaskInstance(task, execution_date=DAY)

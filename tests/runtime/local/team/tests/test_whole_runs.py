@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 from airflow.decorators import task
-from airflow.models import BaseOperator, DagBag, Variable
+from airflow.models import BaseOperator, Connection, DagBag, Variable
 from airflow.operators.trigger_dagrun import TriggerDagRunOperator
 from airflow.triggers.base import BaseTrigger, TriggerEvent
 
@@ -60,6 +60,15 @@ def test_tasks_and_callbacks_run_on_the_callers_thread(dag):
 def test_marked_tasks_succeed_unrun(dag):
     task.sensor(task_id="wait_for_rain")(lambda: False)() >> task(task_id="sow")(lambda: 1)()
     assert dag.test(mark_success_pattern="wait_.*").get_task_instance("sow").xcom_pull("sow") == 1
+
+
+def test_secrets_come_from_the_given_files(dag, tmp_path):
+    (variables := tmp_path / "variables.json").write_text('{"who": "Ann"}')
+    (connections := tmp_path / "connections.env").write_text("far=ssh://host")
+    task(task_id="read")(lambda: [Variable.get("who"), Connection.get("far").host])()
+    run = dag.test(variable_file_path=str(variables), conn_file_path=str(connections))
+    assert run.get_task_instance("read").xcom_pull("read") == ["Ann", "host"]
+    assert Variable.get("who", default_var=None) is None
 
 
 class Ping(BaseTrigger):
