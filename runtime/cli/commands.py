@@ -18,6 +18,7 @@ SECTIONS = {
         ("init", "starter:init", "Write a starter folder."),
         ("check", "check:check", "Load DAG files, run nothing, and show errors and next runs."),
         ("run", "run:run", "Run one DAG to its end."),
+        ("adopt", "adopt:adopt", "Copy Airflow's history, or compare our runs with its own."),
         ("serve", "serve:serve", "Schedule and run a folder of DAGs, and serve the pages."),
         ("worker", "worker:worker", "Run tasks for a scheduler on another machine."),
     ],

@@ -81,16 +81,10 @@ async def finish(engine: Engine, command: FinishAdoption) -> bool:
     if tick and (row.last_start is None or tick[1] > row.last_start):
         row.last_run_after, row.last_start, row.last_end = tick
     await _catch_up(engine, dag)
-    before = await adoption.adopted_one(db, "dag", dag_id)
-    # Once the DAG has run here, or was paused or unpaused here, Airflow's flag means nothing.
-    is_ours = before is not None and (
-        before.ours != str(row.paused)
-        or (not row.pause_reason and await adoption.has_own_latest_run(db, dag_id))
-    )
     paused, reason = command.is_paused, PAUSED_THERE
     if command.held_because:
         paused, reason = True, command.held_because
-    if command.held_because or not is_ours:
+    if command.held_because or await adoption.takes_paused_flag(db, row):
         core.changes.put(ADOPTED, AdoptedRow(dag_id, "dag", "", ours=str(paused)))
         core.schedules.set_paused(dag, paused, reason)
     if dag.source:

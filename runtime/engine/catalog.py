@@ -268,6 +268,8 @@ class Catalog:
         if is_here:
             dag.schedule = self._safe_schedule(dag, spec, source)
             self._engine.tick.attempt(core.install, dag, dag_index, source)
+            if not version and source.semantics.may_have_run_elsewhere and core.schedules_runs:
+                core.schedules.warn_of_replay(dag)
 
     def _check(self, origin: str, found: FoundDag, dag: LiveDag | None) -> None:
         check_executors(found.spec, self._engine.settings)

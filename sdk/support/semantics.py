@@ -65,6 +65,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     one_run_per_date: bool = False  # A task may start many runs for a date, each with its conf.
     no_dates_are_met: bool = True  # A sensor that is given no dates has nothing to wait for.
     follows_slas: bool = False  # A deadline does their work.
+    may_have_run_elsewhere: bool = False  # Catchup in a new DAG of ours repeats nothing.
 
     # Values that pass between tasks.
     conf_overrides_params: bool = True  # That is how a run is given its params.
@@ -108,6 +109,7 @@ _AIRFLOW = Semantics(
     queue="default",
     default_args_params_win=True,
     one_run_per_date=True,
+    may_have_run_elsewhere=True,
     normalises_asset_uris=True,
     waits_for_first_tick=False,
     dates_in_dag_timezone=False,

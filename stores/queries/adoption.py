@@ -14,6 +14,7 @@ from runtime.stores.queries.runs import runs_by_name
 from runtime.stores.table import Batch
 from runtime.stores.tables import TABLES
 from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
+from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.events import ASSET_USE, AssetUseRow
 from runtime.stores.tables.runs import CALLBACK, OF_A_TICK, RUN, RunRow
 
@@ -68,10 +69,14 @@ async def adopted_version(db: Reader) -> Literal[2, 3] | None:
     return None if row is None else 2 if row.theirs == "2" else 3
 
 
-async def has_own_latest_run(db: Reader, dag_id: str) -> bool:
-    """Whether the DAG's newest run was made here."""
-    latest = await db.one(RUN, "WHERE dag_id = ? ORDER BY id DESC LIMIT 1", dag_id)
-    return latest is not None and not await adopted_among(db, dag_id, "run", [latest.run_id])
+async def takes_paused_flag(db: Reader, dag: DagRow) -> bool:
+    """Once a DAG has run here, or was paused or unpaused here, Airflow's flag means nothing."""
+    before = await adopted_one(db, "dag", dag.dag_id)
+    if before is None or dag.paused:
+        return before is None or dag.pause_reason is not None  # A person's pause has no reason.
+    latest = await db.one(RUN, "WHERE dag_id = ? ORDER BY id DESC LIMIT 1", dag.dag_id)
+    has_run = latest is not None and not await adopted_among(db, dag.dag_id, "run", [latest.run_id])
+    return before.ours == str(False) and not has_run
 
 
 async def taken_keys(db: Reader, table: str, keys: Sequence[int]) -> set[int]:

@@ -1,0 +1,57 @@
+"""Copies asset events, and says which of them a DAG has used or has yet to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from runtime.adoption.values import NotAdoptable, json_value
+from runtime.core.assets import uris
+from runtime.sdk import codec
+from runtime.sdk.spec import DagSpec
+from runtime.sdk.support.uris import normal_uri
+from runtime.stores.airflow_history.schema import moment
+from runtime.stores.airflow_history.state import asset_events
+from runtime.stores.queries import adoption
+from runtime.stores.table import Batch
+from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
+from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow, AssetUseRow
+
+if TYPE_CHECKING:
+    from runtime.adoption.transfer import Transfer
+
+
+def _key(airflow_id: int, at: Any) -> int:
+    """It follows the time, as ours do, and is the same at each adoption."""
+    return int((moment(at) or 0) * 1000) * 1000 + airflow_id % 1000
+
+
+async def copy_events(transfer: Transfer) -> None:
+    before = await adoption.adopted_one(transfer.db, "events")
+    async for rows in asset_events(transfer.airflow, after=int(before.theirs) if before else 0):
+        batch, keyed = Batch(), {_key(row[0], row[1]): row for row in rows}
+        taken = await adoption.taken_keys(transfer.db, ASSET_EVENT.name, list(keyed))
+        for key in keyed.keys() - taken:
+            _, at, uri, stored, dag_id, run_id, task_id, index = keyed[key]
+            try:
+                extra = codec.encode(json_value(stored) or {})
+            except NotAdoptable as kind:
+                transfer.report.leave(f"Extras of asset events that are {kind}", f"{uri} {at}")
+                extra = codec.encode({})
+            event = AssetEventRow(key, normal_uri(uri), extra, moment(at) or 0, dag_id, run_id)
+            event.task_id, event.map_index = task_id, -1 if index is None else index
+            batch.put(ASSET_EVENT, event)
+            transfer.report.copied["asset event"] += 1
+        batch.put(ADOPTED, AdoptedRow("", "events", "", theirs=str(rows[-1][0])))
+        await transfer.write(batch)
+
+
+def asset_uses(
+    spec: DagSpec, events: Iterable[Sequence[Any]], *, run: int | None = None
+) -> list[AssetUseRow]:
+    """`events` have Airflow's id, time and URI. A use has the URI as the DAG spells it."""
+    spelt = {normal_uri(uri): uri for uri in uris(spec.schedule.assets)}
+    return [
+        AssetUseRow(spec.dag_id, _key(key, at), spelt.get(normal_uri(uri), uri), run)
+        for key, at, uri in events
+    ]

@@ -1,0 +1,149 @@
+"""After `runtime adopt`, schedules, runs under way and asset events go on where Airflow stopped."""
+
+from datetime import UTC, datetime
+
+from tests.runtime.adoption.written import day, run_id
+from tests.support import eventually
+
+CHAIN = """
+with daily("chain", 3):
+    EmptyOperator(task_id="first") >> BashOperator(task_id="second", bash_command="echo ran")
+"""
+
+
+async def ended(runtime, dag_id, count):
+    async def states():
+        runs = (await runtime.list_runs(dag_id)).items
+        return len(runs) >= count and all(run.ended_at for run in runs) and runs
+
+    return await eventually(states, 90)
+
+
+async def test_a_run_under_way_goes_on_once_its_dag_is_unpaused_and_repeats_nothing(team):
+    team.write(CHAIN)
+    team.airflow.dag("chain", paused=True)
+    team.airflow.run("chain", 3, "running", first="success", second="running")
+    said = (await team.adopt()).out
+    assert f"chain {run_id(3)}: 1 finished task kept; starting again: second; waits" in said
+    async with team.serving() as runtime:
+        run = await runtime.get_run("chain", run_id(3))
+        assert "goes on once its DAG is unpaused" in await run.why()
+        assert await (await runtime.trigger("chain")).result(60) is None
+        assert (await run.refresh()).state == "queued"
+        await runtime.unpause("chain")
+        assert (await run.wait(60)).state == "success"
+        assert run.details.started_at == day(4)
+        assert (await run.task("first")).ended_at.year == 2024
+        assert [each.state for each in await run.attempts("second")] == ["interrupted", "success"]
+
+
+async def test_a_dag_that_airflow_still_schedules_stays_paused_and_says_why(team):
+    team.write(CHAIN + CHAIN.replace("chain", "moved"))
+    airflow = team.airflow
+    airflow.put("job", "SchedulerJob", None, "running", datetime.now(UTC), "box")
+    airflow.dag("chain")
+    airflow.dag("moved", paused=True)
+    airflow.run("chain", 1, first="success", second="success")
+    airflow.run("chain", 2, "running", first="success", second="running")
+    async with team.serving(airflow=2) as runtime:
+        assert "Kept paused here: chain\n" in (await team.adopt()).out
+        dag = await runtime.get_dag("chain")
+        assert dag.paused and "scheduler on box still schedules it" in dag.pause_reason
+        assert [run.run_id for run in await runtime.list_runs("chain")] == [run_id(1)]
+        airflow.run("chain", 2, first="success", second="success")
+        airflow.db.execute("UPDATE job SET state = 'success'")
+        await team.adopt("--dag", "chain")
+        runs = await ended(runtime, "chain", 3)
+        assert [(run.run_id, run.started_at.year == 2024) for run in runs] == [
+            (run_id(3), False),
+            (run_id(2), True),
+            (run_id(1), True),
+        ]
+        airflow.dag("chain", paused=True)  # It runs here now, so that is no longer about us.
+        await team.adopt()
+        assert not (await runtime.get_dag("chain")).paused
+        assert (await runtime.get_dag("moved")).paused
+
+
+async def test_a_run_that_airflow_finishes_before_we_begin_it_is_not_run_here(team):
+    team.write(CHAIN)
+    team.airflow.dag("chain", paused=True)
+    team.airflow.run("chain", 3, "running", first="success")
+    await team.adopt()
+    async with team.serving() as runtime:
+        team.airflow.run("chain", 3, first="success", second="success")
+        team.airflow.dag("chain")
+        await team.adopt()
+        run = await runtime.get_run("chain", run_id(3))
+        assert (run.state, run.details.ended_at.year) == ("success", 2024)
+        assert not (await runtime.get_dag("chain")).paused
+        assert not runtime.session.leader.core.runs.live
+
+
+async def test_a_run_by_hand_for_a_tick_takes_it_as_in_airflow(team):
+    team.write(CHAIN)
+    team.airflow.dag("chain")
+    team.airflow.run("chain", 1)
+    team.airflow.run("chain", 2, kind="manual")
+    [dag] = (await team.adopt("--json")).json["dags"]
+    assert dag["next_logical_date"] == day(3).isoformat()
+
+
+async def test_a_waiting_sensor_sees_a_run_that_is_adopted(team):
+    team.write("""
+        with daily("source", 1):
+            EmptyOperator(task_id="work")
+        with daily("waiter", 1):
+            ExternalTaskSensor(task_id="wait", external_dag_id="source", poke_interval=3600)
+    """)
+    team.airflow.dag("source")
+    team.airflow.run("source", 1, work="success")
+    async with team.serving(airflow=2) as runtime:
+        run = await runtime.trigger("waiter", logical_date=day(1))
+
+        async def is_waiting():
+            return (await run.task("wait")).state == "deferred"
+
+        await eventually(is_waiting, 60)
+        await team.adopt()
+        assert (await run.wait(60)).state == "success"
+
+
+async def test_an_unconsumed_event_starts_one_run_and_a_consumed_one_none(team, db):
+    team.db = db
+    team.write("""
+        with DAG("report", schedule=[Dataset("s3://orders/")], start_date=datetime(2024, 1, 1)):
+            EmptyOperator(task_id="work")
+    """)
+    airflow = team.airflow
+    airflow.dag("report")
+    airflow.put("dataset", 1, "s3://orders/")
+    for key, at in (1, day(1)), (2, day(5)):
+        airflow.put("dataset_event", key, 1, at, f'{{"n": {key}}}', None, None, None, -1)
+    airflow.run("report", 1, kind="dataset_triggered", work="success")
+    airflow.put("dagrun_dataset_event", airflow.key("report", 1), 1)
+    airflow.put("dataset_dag_run_queue", 1, "report")
+    async with team.serving(airflow=2) as runtime:
+        assert "2 asset events, 1 unconsumed event" in (await team.adopt()).out
+        for run, number in zip(await ended(runtime, "report", 2), (2, 1), strict=True):
+            events = await runtime.list_starting_events("report", run.run_id)
+            assert [event.extra for event in events] == [{"n": number}]
+        await runtime.clean(datetime.now(UTC))
+        assert "nothing, as there is no news" in (await team.adopt()).out
+        assert not (await runtime.list_runs("report")).items
+
+
+async def test_a_store_without_history_warns_before_catchup_replays_the_past(team, caplog):
+    team.write(CHAIN)
+    async with team.serving(airflow=2) as runtime:
+        warning = "no history here, so it runs every interval since 2024-01-01"
+        assert warning in (await runtime.get_dag("chain")).pause_reason
+        assert warning in caplog.text
+    assert warning in (await team.command("dags", "unpause", "chain")).err
+
+
+async def test_a_server_that_loads_the_folder_as_the_other_airflow_is_refused(team):
+    team.write(CHAIN)
+    team.airflow.dag("chain")
+    async with team.serving(airflow=3):
+        assert "as Airflow 3, and the history is of Airflow 2" in (await team.adopt(code=2)).err
