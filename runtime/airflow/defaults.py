@@ -28,6 +28,7 @@ _OF_DAGS: Settings = (
     ("max_active_runs", "core", "max_active_runs_per_dag", int),
     ("max_active_tasks", "core", "max_active_tasks_per_dag", int),
     ("max_failed_runs", "core", "max_consecutive_failed_dag_runs_per_dag", int),
+    ("conf_overrides_params", "core", "dag_run_conf_overrides_params", boolean),
     ("sensor_timeout", "sensors", "default_timeout", float),
 )
 _OF_DELTAS: dict[int | None, Settings] = {  # Airflow 3 has the first too, but does not read it.

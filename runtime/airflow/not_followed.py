@@ -24,7 +24,6 @@ _KWARGS = "Give [secrets] backend_kwargs itself."
 _SETTINGS: tuple[tuple[str, str, Callable[[str], bool], str], ...] = (
     ("core", "xcom_backend", lambda path: ".common.io." in path, "Use `object_storage`."),
     ("core", "default_impersonation", bool, "Start the workers as that user."),
-    ("core", "dag_run_conf_overrides_params", _is_off, "A run's conf always overrides params."),
     ("core", "multi_team", boolean, "Give each team a deployment of its own."),
     ("core", "sensitive_var_conn_names", bool, "Mark them secret, or call mask_secret."),
     ("cosmos", "watcher_dbt_execution_queue", bool, "Give the tasks a `queue` in operator_args."),

@@ -264,6 +264,7 @@ with DAG("slas", schedule="@daily", start_date=datetime(2030, 1, 1), sla_miss_ca
          is_paused_upon_creation=False, default_args={"sla": timedelta(hours=1)}):
     never = DateTimeSensor(task_id="slow", target_time="2040-01-01", sla=timedelta(hours=9))
     EmptyOperator(task_id="quick") >> never >> EmptyOperator(task_id="late")
+never >> EmptyOperator(task_id="wired", sla=timedelta(hours=1))  # It is made with no DAG.
 """
 
 
@@ -275,8 +276,9 @@ async def test_an_sla_counts_from_when_a_scheduled_run_was_due(home, sqlite_db):
         await clock.advance(29 * 60)
         assert not missed.exists()
         await clock.advance(2 * 60)
-        await until(lambda: missed.read_text().endswith("\n"))
-    assert missed.read_text() == "late on 2030-01-01T00:00:00+00:00 ['late'] 2\n"
+        await until(lambda: missed.read_text().endswith(" 3\n"))
+    listed = "".join(f"\n{name} on 2030-01-01T00:00:00+00:00" for name in ("late", "wired"))
+    assert missed.read_text() == f"{listed.strip()} ['late', 'wired'] 3\n"
 
 
 WITH_A_RETRY_POLICY = """

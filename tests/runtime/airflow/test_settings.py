@@ -112,14 +112,30 @@ async def test_a_setting_that_changes_no_result_is_only_warned_of(home):
 
 
 async def test_what_is_not_followed_and_could_change_a_result_stops_the_load(home, monkeypatch):
-    write(home / "airflow.cfg", "[core]\ndag_run_conf_overrides_params = False\nmulti_team = False")
+    write(home / "airflow.cfg", "[core]\ndefault_impersonation = etl\nmulti_team = False")
     monkeypatch.setenv("AIRFLOW__WORKERS__SECRETS_BACKEND", "my.Vault")
     write(home / "config/airflow_local_settings.py", "def task_instance_mutation_hook(ti): ...")
     found = await scan(home / "dags", airflow=2)
     message = found.errors[0].message
     assert not found.dags and "multi_team" not in message
-    for name in ("overrides_params", "[workers] secrets_backend", "task_instance_mutation_hook"):
+    for name in ("impersonation", "[workers] secrets_backend", "task_instance_mutation_hook"):
         assert name in message
+
+
+WITH_PARAMS = """
+from airflow import DAG
+from airflow.decorators import task
+
+with DAG("with_params", schedule=None, params={"size": 1}):
+    task(lambda params, dag_run: [params, dag_run.conf], task_id="read")()
+"""
+
+
+async def test_a_team_can_keep_a_runs_conf_out_of_params(home):
+    write(home / "dags/both.py", WITH_PARAMS)
+    write(home / "airflow.cfg", "[core]\ndag_run_conf_overrides_params = False")
+    ended = await run_folder(home / "dags", conf={"size": 2, "more": 3}, airflow=2)
+    assert results(ended["with_params"]) == {"read": [{"size": 1}, {"size": 2, "more": 3}]}
 
 
 IN_A_TASK = """
