@@ -68,6 +68,10 @@ class Run:
         return when(self._row.logical_date)
 
     @property
+    def key(self) -> str | None:
+        return self._row.user_key
+
+    @property
     def details(self) -> RunView:
         return RunView.of(self._row)
 

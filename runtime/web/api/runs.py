@@ -113,16 +113,29 @@ async def trigger(
     run_id: str | None = None,
     logical_date: datetime | UnsetType | None = UNSET,
     exist_ok: bool = True,
+    key: str | None = None,
+    run_after: datetime | None = None,
+    debounce: float | None = None,
     wait: Patience = 0,
 ) -> RunView:
     """Start a run, and answer once it is committed.
 
     The same `run_id` with the same inputs gives the existing run, unless `exist_ok` is false. The
-    logical date is the present unless one is given; null makes a run that has none.
+    logical date is when it is due unless one is given; null makes a run that has none.
+
+    It starts at `run_after`, or at a logical date in the future. Runs take turns by `key`. Triggers
+    of one key that come within `debounce` seconds of each other become one run, with the last conf.
     """
     date = ... if logical_date is UNSET else logical_date
     run = await operations.trigger(
-        dag_id, conf=conf, run_id=run_id, logical_date=date, exist_ok=exist_ok
+        dag_id,
+        conf=conf,
+        run_id=run_id,
+        logical_date=date,
+        exist_ok=exist_ok,
+        key=key,
+        run_after=run_after,
+        debounce=debounce,
     )
     return await get_run(run, wait)
 

@@ -19,3 +19,14 @@ async def test_airflows_api_starts_a_run_later(site):
     answer = await site.http.post(f"{site.url}/airflow/api/v2/dags/daily/dagRuns", json=body)
     assert answer.json()["run_after"].startswith("2090-01-02")
     assert "until 2090-01-02" in (await site.get("/dags/daily/runs/later/why"))["reason"]
+
+
+async def test_triggers_with_a_key_are_debounced_and_start_later(site):
+    asked = {"key": "ann", "debounce": 600, "run_after": "2090-01-02T00:00:00Z"}
+    first, last = [await site.post("/dags/daily/runs", conf={"n": n}, **asked) for n in (1, 2)]
+    assert (last["run_id"], last["key"], last["conf"]) == (first["run_id"], "ann", {"n": 2})
+    assert last["run_after"] == last["logical_date"] == asked["run_after"]
+    assert (await site.get("/runs", key="ann"))["items"] == [last]
+    for path, body in (("/dags/daily/runs", {}), ("/signals", {"name": "go"})):
+        answer = await site.http.post(path, json=body | {"connection": "x"})
+        assert (answer.status_code, "no field 'connection'" in answer.text) == (400, True)

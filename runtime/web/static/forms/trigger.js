@@ -20,7 +20,7 @@ function joined(params, more) {
   return { ...params, ...more };
 }
 
-/** `earlier` is the conf of a run to start from. */
+/** `earlier` is the conf of a run to start from. `dag` may be that run, whose key is then offered too. */
 export async function triggerForm(dag, earlier = {}) {
   const schema = await get(dagPath(dag, "params")).catch((error) => toast(error.message));
   if (!schema) return;
@@ -40,11 +40,15 @@ export async function triggerForm(dag, earlier = {}) {
       params.fields,
       h(
         "details",
-        { open: !params.fields.length || others.length > 0 },
+        { open: !params.fields.length || others.length > 0 || Boolean(dag.key) },
         h("summary", "Run options"),
         row(
           input("run_id", "Run id", { placeholder: "Made for you" }),
-          momentInput("logical_date", "Logical date", { hint: "If empty, the present." }),
+          momentInput("logical_date", "Logical date", { hint: "If empty, when it is due." }),
+        ),
+        row(
+          input("run_key", "Key", { value: dag.key, hint: "Whom or what it is for. Keys take turns." }),
+          momentInput("run_after", "Start at", { hint: "If empty, at once." }),
         ),
         textArea("conf", params.fields.length ? "More conf" : "Conf", { value: conf, placeholder: "A JSON object" }),
       ),
@@ -58,6 +62,8 @@ export async function triggerForm(dag, earlier = {}) {
           run_id: typedId || madeId,
           exist_ok: !typedId,
           logical_date: fromInput(values.logical_date) ?? undefined,
+          key: values.run_key.trim() || undefined,
+          run_after: fromInput(values.run_after) ?? undefined,
         }),
       );
       go(runPath(run));

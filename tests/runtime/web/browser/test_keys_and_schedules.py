@@ -1,6 +1,23 @@
 """Keys, later starts and stored schedules on the pages."""
 
 
+async def test_a_run_with_a_key_that_starts_later_says_so_and_is_found_by_its_key(visit):
+    page = visit.page
+    await visit.rt.trigger("orders")
+    await visit.sign_in("dags/orders")
+    await visit.press("Trigger")
+    if not await page.get_by_label("Start at").is_visible():
+        await page.get_by_text("Run options").click()
+    await page.get_by_label("Key", exact=True).fill("<b>ann</b>")
+    await page.get_by_label("Start at").fill("2090-01-02T12:00")
+    await visit.confirm("Trigger")
+    await visit.sees("Why it waits: It waits until 2090-01-0")
+    await page.get_by_role("link", name="Details").click()
+    await page.get_by_role("link", name="<b>ann</b>").click()
+    await visit.sees("due in")
+    assert await page.locator("tbody tr").count() == 1
+
+
 async def test_a_schedule_is_added_edited_and_deleted(visit):
     page, rt = visit.page, visit.rt
     await visit.sign_in("schedules")
