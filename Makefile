@@ -6,7 +6,7 @@ EXTRAS := $(VENV)/.extras
 PYTEST := PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 --dist loadgroup
 BIOME := npx --yes @biomejs/biome@2.6.12
 
-.PHONY: demo docs test test-slow test-standby lint format soak simulate bench surface dbt floors
+.PHONY: demo docs test test-slow test-standby lint format soak simulate kill-steps bench surface dbt floors
 
 demo: $(VENV)/.base
 	$(BIN)/python examples/demo/demo.py
@@ -37,6 +37,9 @@ docs: $(VENV)/.base
 
 soak: $(EXTRAS)
 	SOAK_SECONDS=1200 SOAK_SEED=$(SEED) $(BIN)/pytest -n 3 -rP tests/soak
+
+kill-steps: $(EXTRAS)
+	STRIDE=1 SEED=$(SEED) $(BIN)/python -m pytest -m '' --timeout 0 tests/runtime/steps/test_kills.py
 
 simulate: $(EXTRAS)
 	$(BIN)/python -m tests.simulation --first $(SEED) --seeds 10000

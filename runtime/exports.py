@@ -14,13 +14,14 @@ def lazy_exports(package: str) -> tuple[list[str], Callable[[str], Any], Callabl
     module = sys.modules[package]
     with open(f"{module.__path__[0]}/__init__.pyi", "rb") as stub:
         imports = [node for node in ast.parse(stub.read()).body if isinstance(node, ast.ImportFrom)]
-    homes = {alias.name: f"{package}.{node.module}" for node in imports for alias in node.names}
+    homes = {alias.name: node.module for node in imports for alias in node.names}
 
     def load(name: str) -> Any:
         if name not in homes:
             message = f"module {package!r} has no attribute {name!r}"
             raise AttributeError(message, name=name, obj=module)
-        value = vars(module)[name] = getattr(importlib.import_module(homes[name]), name)
+        home = importlib.import_module(f"{package}.{homes[name] or name}")
+        value = vars(module)[name] = getattr(home, name) if homes[name] else home
         return value
 
     return list(homes), load, lambda: list(homes)

@@ -18,7 +18,8 @@ from runtime.errors import InvalidInput, suggestion
 from runtime.local.scratch import ScratchStore, temporary_folder
 from runtime.operations.base import When
 from runtime.sdk.connection import Connection
-from runtime.sdk.operators.replacing import replaced
+from runtime.sdk.durable.decorator import defined
+from runtime.sdk.operators.replacing import replaced, replaced_step
 from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.workloads import RunTrigger
 from runtime.stores.background import wait_at_most
@@ -143,6 +144,7 @@ async def sandbox(
 
     `replace` gives tasks of DAG objects another body while it lasts, by task id or by
     `dag_id.task_id`. A function task's stand-in gets its arguments; any other gets the context.
+    A name that is no task's may be a step's, whose stand-in gets its arguments.
     """
     with temporary_folder() as folder, _replacing(replace, dags):
         url = settings.pop("db", f"sqlite:///{folder}/state.db")
@@ -187,6 +189,12 @@ def _replacing(
 ) -> Iterator[None]:
     with contextlib.ExitStack() as undo:
         for name, body in (bodies or {}).items():
+            objects = [dag for dag in dags if not isinstance(dag, str | os.PathLike)]
+            steps = [step for step in defined if step.name == name]
+            if steps and objects and not any(name in dag.task_dict for dag in objects):
+                for step in steps:
+                    undo.enter_context(replaced_step(step, body, objects))
+                continue
             for task in _tasks_named(name, dags):
                 undo.enter_context(replaced(task, body))
         yield

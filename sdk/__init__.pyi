@@ -1,5 +1,6 @@
 # The public names. Type checkers read this file, and so does `runtime.exports`.
 
+from . import durable as durable
 from .assets import Asset as Asset
 from .assets import AssetAlias as AssetAlias
 from .assets import AssetAll as AssetAll
@@ -17,6 +18,7 @@ from .decorators.tasks import result as result
 from .decorators.tasks import setup as setup
 from .decorators.tasks import task as task
 from .decorators.tasks import teardown as teardown
+from .durable.decorator import step as step
 from .exceptions import AirflowException as AirflowException
 from .exceptions import AirflowFailException as AirflowFailException
 from .exceptions import AirflowSkipException as AirflowSkipException
@@ -92,6 +94,7 @@ from .states import DagRunState as DagRunState
 from .states import TaskInstanceState as TaskInstanceState
 from .states import TriggerRule as TriggerRule
 from .states import WeightRule as WeightRule
+from .steps import RetryAfter as RetryAfter
 from .timetables import AssetOrTimeSchedule as AssetOrTimeSchedule
 from .timetables import AssetTriggeredTimetable as AssetTriggeredTimetable
 from .timetables import ContinuousTimetable as ContinuousTimetable

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 from msgspec import Struct
 
+from runtime.sdk.steps import Parent, Step
 from runtime.sdk.workloads import AssetUpdate, RunInfo, XCom
 from runtime.triggers.host import ConnectionData, RunStatus
 
@@ -177,6 +178,7 @@ class StartRun(Request[bool]):
     own_since: float | None = None  # Given if a run that an earlier try made will do.
     refuse_paused: bool = False
     started_by: str | None = None  # The task's idempotency key.
+    parent: Parent | None = None
     interval: tuple[float, float] | None = None  # In place of what the timetable gives.
 
     def accepts(self, started_by: str | None, created_at: float) -> bool:
@@ -184,6 +186,14 @@ class StartRun(Request[bool]):
         if self.own_since is None:
             return False
         return started_by == self.started_by if started_by else created_at >= self.own_since
+
+
+class GetResult(Request[bytes]):
+    """The encoded result of a run that has succeeded."""
+
+    answer = bytes
+    dag_id: str
+    run_id: str
 
 
 class MarkTasks(Request[bool]):
@@ -237,7 +247,32 @@ class CallOperation(Request[bytes]):
     arguments: bytes
 
 
-COMMANDS = (CallOperation, StartRun, MarkTasks, ClearTasks, PauseDag)
+class ReadSteps(Request[list[Step]]):
+    """Asks for the record of the caller's durable calls."""
+
+    answer = list[Step]
+
+
+class RecordSteps(Request[list[Step]]):
+    """Commit these rows, and end the `waits` that are over. Those are the answer, in order."""
+
+    answer = list[Step]
+    steps: list[Step]
+    waits: list[Step]
+    position: int  # For the first wait that ends.
+
+
+class WatchSteps(Request[bool]):
+    """True once one of the waits may be over, or False after some seconds. It changes nothing."""
+
+    answer = bool
+    waits: list[Step]
+
+
+OF_STEPS = frozenset({ReadSteps, RecordSteps, WatchSteps})
+"""The requests that belong to one attempt, and are answered by the leader that wants it."""
+
+COMMANDS = (CallOperation, StartRun, GetResult, MarkTasks, ClearTasks, PauseDag)
 """The requests that only the leader's own loop can answer."""
 
 AnyRequest = (
@@ -256,6 +291,10 @@ AnyRequest = (
     | GetTaskIds
     | GetAssetEvents
     | StartRun
+    | GetResult
+    | ReadSteps
+    | RecordSteps
+    | WatchSteps
     | CallOperation
     | MarkTasks
     | ClearTasks
@@ -292,13 +331,19 @@ class Secret(Struct, tag=True):
     value: str
 
 
+class Stepping(Struct, tag=True):
+    """The task's body has got to this step."""
+
+    name: str
+
+
 class AssetChanged(Struct, tag=True):
     """An asset's watcher yielded an event."""
 
     update: AssetUpdate
 
 
-Notice = Began | Push | Log | Rendered | Secret | AssetChanged
+Notice = Began | Push | Log | Rendered | Secret | Stepping | AssetChanged
 
 PUSH_LIMIT = 64 * 1024
 

@@ -11,6 +11,7 @@ from runtime.stores.tables.objects import UNCOPIED
 from runtime.stores.tables.runs import KEY_INDEXES, RUN
 from runtime.stores.tables.schedules import SCHEDULE
 from runtime.stores.tables.secrets import HIDDEN
+from runtime.stores.tables.steps import CHILD, SIGNAL_QUEUE, STEP
 from runtime.stores.tables.system import LEASE, SERVER, STANDBY
 
 
@@ -48,6 +49,10 @@ def from_format_1(dialect: Dialect) -> list[str]:
         dialect.add_column(DAG, "pause_reason"),
         # The logs that Airflow's remote logging has yet to copy.
         *dialect.create_table(UNCOPIED),
+        # Durable steps, the signals that they take, and the runs that tasks start.
+        *dialect.create_table(STEP),
+        *dialect.create_table(SIGNAL_QUEUE),
+        *dialect.create_table(CHILD),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

@@ -20,6 +20,8 @@ def describe(classpath: str, arguments: Any) -> str:
     match name, arguments if module.startswith("runtime.triggers.") else None:
         case "FileTrigger" | "FileDeleteTrigger", {"filepath": path}:
             return f"a file that matches '{path}'"
+        case "DurableWaits", {**awaited}:
+            return _durable(awaited) or "the end of its sleep"
         case "SignalTrigger", {"name": signal}:
             return f"the signal '{signal}'"
         case "ApprovalTrigger", {"form": {"options": _}}:
@@ -41,6 +43,13 @@ def describe(classpath: str, arguments: Any) -> str:
         case "PythonTrigger", {}:
             return "a function to return true"
     return f"the trigger {name}"
+
+
+def _durable(awaited: dict[Any, Any]) -> str:
+    parts = [f"the signal '{name}'" for name in awaited.get("signals", ())]
+    parts += [f"the run '{run}' of '{dag}'" for dag, run in awaited.get("children", ())]
+    parts += [f"the next try of the step '{name}'" for name in awaited.get("retries", ())]
+    return _few(parts, " or ")
 
 
 def _condition(condition: Condition) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 from msgspec import Struct
 
 from runtime.commands.load_report import LoadError, LoadReport
+from runtime.sdk.steps import Parent
 from runtime.stores.tables.dags import PoolRow
 from runtime.stores.tables.events import AssetEventRow
 from runtime.stores.tables.runs import RunRow
@@ -38,6 +39,7 @@ class Trigger(Command[RunRow]):
     date_is_given: bool
     id_is_new: bool = False  # It was made up just now, so no run can have it.
     started_by: str | None = None  # The idempotency key of the task that asks.
+    parent: Parent | None = None
     key: str | None = None
     run_after: float | None = None
     debounce: float | None = None
@@ -100,6 +102,7 @@ class Selection(Struct, omit_defaults=True):
     downstream: bool = False
     only_failed: bool = False
     rejoins: str | None = None  # The named task waits again for this run, which it triggered.
+    from_step: str | None = None  # The named task keeps the record of what ended before this.
 
 
 class Clear(Command[EditPlan]):

@@ -283,6 +283,7 @@ class Attempts:
             core.dispatches.stop(instance.dispatch, reason)
         if hold := core.dispatches.holds.get(instance.key):
             hold.successor = None
+        core.waits.stop_listening(instance)
         core.timers.cancel(instance.timer)
         core.admission.release(instance.held)
         instance.dispatch, instance.timer, instance.held, instance.ticket = None, None, (), 0

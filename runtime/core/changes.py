@@ -31,6 +31,7 @@ class Changes:
     """Objects are written as they stand at the end of the tick, each once."""
 
     __slots__ = (
+        "awaited",
         "batch",
         "dags",
         "failures",
@@ -54,6 +55,7 @@ class Changes:
         self.stops: list[Dispatch] = []
         self.failures: list[Failure] = []
         self.past: list[TaskInRun] = []  # Tasks that now wait only for the previous run.
+        self.awaited: list[tuple[str, str, str]] = []  # What durable waits now listen for.
 
     def put(self, table: Table[R], row: R) -> None:
         self.rows[table, tuple([getattr(row, name) for name in table.key])] = astuple(row)

@@ -10,6 +10,7 @@ from runtime.core.assets import Assets
 from runtime.core.attempts import Attempts
 from runtime.core.callbacks import Callbacks
 from runtime.core.changes import Changes
+from runtime.core.children import Children
 from runtime.core.containment import contain
 from runtime.core.dag_index import DagIndex
 from runtime.core.dispatches import Dispatches
@@ -58,6 +59,7 @@ class Core:
         self.waits = Waits(self)
         self.turns = Turns(self)
         self.runs = Runs(self)
+        self.children = Children(self)
         self.queue = RunQueue(self)
         self.callbacks = Callbacks(self)
         self.schedules = Schedules(self)

@@ -17,6 +17,7 @@ from runtime.core.callbacks import instance_of
 from runtime.core.dag_index import IndexedTask
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.rules import ANY, BAD, RUN, SCOPE, TURNED_DOWN
+from runtime.core.waits import is_put_aside
 from runtime.sdk.workloads import ExecuteTask
 from runtime.states import FINISHED, NONE, QUEUED, RUNNING, WAITING
 
@@ -276,4 +277,5 @@ def _check_progress(core: Core, instance: Instance, settling: set[Instance]) -> 
     is_timed = instance.timer is not None and instance.timer[2] is not None
     is_held = hold is not None and hold.successor is instance
     is_due = dispatch or instance.ticket or is_timed or is_held or instance in settling
+    is_due = is_due or (is_put_aside(instance) and bool(core.waits.listeners))
     _require(is_due, instance, "it is queued, timed, held back or with an executor")

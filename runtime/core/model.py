@@ -311,6 +311,7 @@ class Dispatch(Struct, eq=False):
     began: bool = False
     rendered: dict[str, str] | None = None
     adopted: bool = False
+    step: str | None = None  # The one that its body has got to.
 
     @property
     def instance(self) -> Instance:

@@ -37,6 +37,7 @@ from runtime.stores.tables.runs import (
     TaskDetail,
     TaskRow,
 )
+from runtime.stores.tables.steps import CALLS, STEP
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -78,7 +79,7 @@ class Rebuild:
             of_task[index] = Instance(run.task(indexed), index, (run.key, indexed.task_id, index))
         return of_task[index]
 
-    def clear(self, instance: Instance) -> None:
+    def clear(self, instance: Instance, *, keeps_steps: bool = False) -> None:
         """Make an instance as if it had never run, but for its history."""
         core, old = self._core, instance.ensure_detail()
         self._unstart(instance)
@@ -88,6 +89,11 @@ class Rebuild:
         )
         core.changes.drop(XCOM, instance.key)
         core.changes.drop(RENDERED, instance.key)
+        if keeps_steps:
+            instance.detail.has_steps = old.has_steps
+        elif old.has_steps:
+            run, task_id, index = instance.key
+            core.changes.batch.delete(STEP, run=run, task_id=task_id, map_index=index, space=CALLS)
 
     def rejoin(self, instance: Instance, run_id: str) -> None:
         """Have a cleared instance wait for the run that it had triggered, and start no other."""
@@ -104,6 +110,9 @@ class Rebuild:
                 of_child = self.instances.get(child, {})
                 below += [each for at, each in of_child.items() if at in indexes or -1 in indexes]
         for instance in below:
+            if _will_replay(instance):  # It reads its inputs again each time.
+                self._unstart(instance)
+                instance.ensure_detail().free_tries += 1
             if instance.state not in (SCHEDULED, UP_FOR_RETRY):
                 continue
             detail = instance.ensure_detail()
@@ -141,6 +150,7 @@ class Rebuild:
         )
         instance.detail.error = Error("Marked", note) if state == FAILED else None
         instance.detail.marked_at, instance.detail.user_note = core.now, old.user_note
+        instance.detail.has_steps = old.has_steps
         has_ended = instance.started_at is not None and instance.ended_at is not None
         instance.state, instance.ended_at = state, instance.ended_at if has_ended else core.now
         core.changes.instances[instance.key] = instance
@@ -270,6 +280,13 @@ class Rebuild:
         dispatch.adopted = True
         if instance.state == RUNNING:
             core.attempts.began(dispatch)
+
+
+def _will_replay(instance: Instance) -> bool:
+    detail = instance.detail
+    if not (detail and detail.has_steps) or detail.archived:
+        return False
+    return instance.state not in FINISHED and instance.state != NONE
 
 
 def _in_slices(

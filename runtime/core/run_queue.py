@@ -126,6 +126,8 @@ class RunQueue:
             if key in core.frozen.keys or key in core.changes.runs:
                 self._loaded[key] = run
             elif run.row.started_at is None and not (run.tasks or run.is_automatic):
+                if run.detail and run.detail.parent and run.detail.parent.is_bound:
+                    continue  # It must be here to be cancelled with its parent.
                 if deadlines := [timer[0] for timer in run.timers if timer[2]]:
                     start = [self.alarms[key].order] if key in self.alarms else []
                     self._set_alarm(key, run.gate, min(deadlines + start))

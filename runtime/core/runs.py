@@ -43,6 +43,8 @@ class Runs:
         else:
             self._enqueue(run)
         self._set_timers(run)
+        if run.detail:
+            self._core.children.add(run)
         if run.detail and is_ours:
             self._core.holds.lift(run)
         return run
@@ -192,6 +194,8 @@ class Runs:
         else:
             self._core.queue.remove(run.key)
         self._core.queue.reconsider(run.gate)
+        if run.detail:
+            self._core.children.unbind(run)
         for timer in run.timers:
             self._core.timers.cancel(timer)
         self.blocked.pop(run, None)

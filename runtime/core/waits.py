@@ -9,6 +9,8 @@ from runtime.core.admission import Needs
 from runtime.core.model import Dispatch, Instance
 from runtime.core.placement import LOOP
 from runtime.core.timers import Timer
+from runtime.sdk import codec
+from runtime.sdk.steps import REPLAY
 from runtime.sdk.workloads import Deferred, Error, Failed, Fired, Outcome, RunTrigger, Succeeded
 from runtime.states import DEFERRED, SCHEDULED, UP_FOR_RESCHEDULE
 
@@ -18,12 +20,19 @@ if TYPE_CHECKING:
 LAST_CHECK = 5.0
 """How long a check that is under way may go on past its sensor's deadline."""
 
+Address = tuple[str, str, str]
+"""A signal's name, DAG id and run id."""
+END_OF_RUN = ""
+"""In place of a signal's name."""
+
 
 class Waits:
     """Owns an instance while it is deferred or rescheduled, and the deadlines of any attempt."""
 
     def __init__(self, core: Core) -> None:
         self._core = core
+        self.listeners: dict[Address, tuple[Instance, ...] | dict[Instance, None]] = {}
+        """Bodies that were put aside, by the signals and children that they wait for."""
 
     def reschedule(self, instance: Instance, wake_at: float, ended: Dispatch) -> None:
         detail = instance.ensure_detail()
@@ -49,8 +58,11 @@ class Waits:
         if len(needs) > 1:
             instance.held = tuple(need for need in needs if need[0].keeps_waiting)
             core.admission.take(instance.held)
+        if is_put_aside(instance):
+            self._listen(instance)
         if wake_at is None:
-            core.admission.offer(instance, self, 0)
+            if not is_put_aside(instance):
+                core.admission.offer(instance, self, 0)
         elif instance.state == UP_FOR_RESCHEDULE:
             if wake_at <= _attempt_deadline(instance):
                 instance.timer = core.timers.add(wake_at, core.attempts.offer, instance)
@@ -62,6 +74,31 @@ class Waits:
         began, deadline = instance.ensure_detail().deferred_at or inf, _wait_deadline(instance)
         is_overdue = wake_at is None and began < deadline <= core.now
         instance.timer = self.bound(instance, working=is_overdue)
+
+    def _listen(self, instance: Instance) -> None:
+        for address in _addresses(instance):
+            self._core.changes.awaited.append(address)
+            others = self.listeners.get(address)
+            if isinstance(others, dict):
+                others[instance] = None
+            else:  # Most have one listener, and a tuple is a quarter of a dict.
+                self.listeners[address] = (
+                    dict.fromkeys((*others, instance)) if others else (instance,)
+                )
+
+    def stop_listening(self, instance: Instance) -> None:
+        for address in _addresses(instance) if self.listeners and is_put_aside(instance) else ():
+            listeners = self.listeners.get(address, ())
+            if isinstance(listeners, dict):
+                listeners.pop(instance, None)
+            if not listeners or listeners == (instance,):
+                self.listeners.pop(address, None)
+
+    def wake(self, instance: Instance, address: Address) -> None:
+        """What it listens for may have come. The body itself finds out."""
+        if instance in self.listeners.get(address, ()):
+            self._core.timers.cancel(instance.timer)
+            self._go_on(instance)
 
     def bound(self, instance: Instance, *, working: bool) -> Timer | None:
         """Set a timer for the earliest deadline that applies, if there is one."""
@@ -118,6 +155,7 @@ class Waits:
             core.attempts.detach(instance, "user")
             core.attempts.succeed(instance, Succeeded(), core.now)
             return
+        self.stop_listening(instance)
         instance.state, detail.resuming, detail.wake_at = SCHEDULED, True, None
         core.changes.instances[instance.key] = instance
         core.attempts.offer(instance)
@@ -146,6 +184,21 @@ class Waits:
             attempts.skip(instance, message, now)
         else:
             attempts.fail(instance, Error("AirflowSensorTimeout", message), now, retry=False)
+
+
+def is_put_aside(instance: Instance) -> bool:
+    """Whether it is in a durable wait."""
+    deferred = instance.state == DEFERRED and instance.detail and instance.detail.deferred
+    return bool(deferred and deferred.resume.method == REPLAY)
+
+
+def _addresses(instance: Instance) -> list[Address]:
+    deferred, run = instance.ensure_detail().deferred, instance.task.run.row
+    awaited = codec.readable(deferred.trigger.kwargs) if deferred else {}
+    return [
+        *((name, run.dag_id, run.run_id) for name in awaited.get("signals", ())),
+        *((END_OF_RUN, dag_id, run_id) for dag_id, run_id in awaited.get("children", ())),
+    ]
 
 
 def _attempt_deadline(instance: Instance) -> float:

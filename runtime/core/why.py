@@ -11,6 +11,7 @@ from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.rules import RUN
 from runtime.core.run_queue import starts_later
 from runtime.core.runs import awaits_unpause
+from runtime.core.waits import is_put_aside
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
 from runtime.sdk.spec import TriggerSpec
@@ -83,12 +84,17 @@ def _why_queued(run: LiveRun) -> str:
 def _why_instance(core: Core, instance: Instance) -> str:
     detail = instance.ensure_detail()
     if instance.state == RUNNING:
+        if step := instance.dispatch and instance.dispatch.step:
+            return f"It is running, and has got to the step {mask(step)!r}."
         return "It is running."
     if instance.state == QUEUED and instance.dispatch:
         return f"It waits for a worker of the executor {instance.dispatch.executor!r}."
     if instance.key in core.dispatches.holds:
         return "It waits for its previous attempt, and that one's callbacks, to end."
     if instance.state == DEFERRED and detail.deferred:
+        if is_put_aside(instance) and codec.readable(detail.deferred.trigger.kwargs):
+            until = f", at most until {_moment(detail.wake_at)}" if detail.wake_at else ""
+            return f"It waits for {_awaited(detail.deferred.trigger)}{until}."
         if detail.wake_at:
             return f"It waits until {_moment(detail.wake_at)}."
         return f"It waits for {_awaited(detail.deferred.trigger)}."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
 from msgspec import msgpack
@@ -13,6 +14,7 @@ from runtime.executors.outcomes import storable
 from runtime.sdk import masking
 from runtime.sdk.model.preparing import RENDERED_LIMIT
 from runtime.sdk.protocol import (
+    OF_STEPS,
     PUSH_LIMIT,
     AssetChanged,
     Began,
@@ -21,7 +23,9 @@ from runtime.sdk.protocol import (
     Push,
     Rendered,
     Request,
+    RequestFailed,
     Secret,
+    Stepping,
 )
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, Workload, XCom
@@ -46,14 +50,28 @@ class DirectChannel:
         self.base_url = engine.services.base_url
 
     async def ask(self, request: Request[T]) -> T:
+        if type(request) in OF_STEPS:
+            if threading.get_ident() != self._engine.dispatcher.notices.thread:
+                return await asyncio.wrap_future(self._from_thread(request))
+            answer: T = await self._engine.steps.answer(request, self._workload)
+            return answer
         services, run = self._engine.services, self._workload.run
         if run and (known := services.xcom_cache.recall(request, run.key)) is not None:
             return known
         return await services.blocking_requests.ask(request, run, self._workload.source.semantics)
 
     def ask_blocking(self, request: Request[T]) -> T:
+        if type(request) in OF_STEPS:
+            return self._from_thread(request).result()
         requests, workload = self._engine.services.blocking_requests, self._workload
         return requests.ask_blocking(request, workload.run, workload.source.semantics)
+
+    def _from_thread(self, request: Request[T]) -> Future[T]:
+        loop = self._engine.dispatcher.notices.loop
+        if not loop.is_running():
+            raise RequestFailed("The runtime has stopped.")
+        answer = self._engine.steps.answer(request, self._workload)
+        return asyncio.run_coroutine_threadsafe(answer, loop)
 
     def tell(self, notice: Notice) -> None:
         self._engine.dispatcher.notices.receive(self._workload, notice)
@@ -102,8 +120,8 @@ class Notices:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._loop = asyncio.get_running_loop()
-        self._thread = threading.get_ident()
+        self.loop = asyncio.get_running_loop()
+        self.thread = threading.get_ident()
         self.sleepers: dict[int, float] = {}  # Workloads that wait only for the clock, until when.
         self.large: dict[int, list[XCom]] = {}
         """By workload, the large values that it pushed once stopped. They go as an outcome's do."""
@@ -114,11 +132,14 @@ class Notices:
             masking.add_secret(notice.value)
             if workload.run:
                 engine.services.secrets.declare(workload.run.key, notice.value)
-        elif threading.get_ident() != self._thread:
-            if not self._loop.is_closed():  # A thread that we gave up on may outlive the loop.
-                self._loop.call_soon_threadsafe(self.receive, workload, notice)
+        elif threading.get_ident() != self.thread:
+            if not self.loop.is_closed():  # A thread that we gave up on may outlive the loop.
+                self.loop.call_soon_threadsafe(self.receive, workload, notice)
         elif isinstance(notice, Log):
             engine.logs.write(workload, notice.text)
+        elif isinstance(notice, Stepping):
+            if dispatch := self._wanted(workload):
+                dispatch.step = notice.name
         elif isinstance(notice, Began):
             if dispatch := self._wanted(workload):
                 dispatch.announced = True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runtime.commands import (
@@ -40,6 +41,7 @@ from runtime.stores.tables.dags import DAG, POOL
 from runtime.stores.tables.events import SIGNAL, AssetEventRow, SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
 from runtime.stores.tables.schedules import SCHEDULE
+from runtime.stores.tables.steps import SIGNAL_QUEUE, QueuedSignalRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -143,7 +145,16 @@ async def send_signal(engine: Engine, command: SendSignal) -> int | None:
         present = signal_revision(await _stored_signal(engine, command))
         require_revision(command.revision, present, f"The signal {command.name!r}")
     signal = _send(engine, command, command.actor)
-    return engine.subscriptions.count_listeners(signal) if engine.role.schedules else None
+    core, waits = engine.core, engine.steps.waits
+    if command.run_id:
+        queue = command.dag_id, command.run_id, command.name
+        core.changes.put(
+            SIGNAL_QUEUE, QueuedSignalRow(*queue, core.new_id(), command.payload, core.now)
+        )
+        engine.tick.after_commit(partial(waits.wake, address))
+    if not engine.role.schedules:
+        return None
+    return engine.subscriptions.count_listeners(signal) + waits.count(address)
 
 
 @handles(

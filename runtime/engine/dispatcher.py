@@ -138,6 +138,7 @@ class Dispatcher:
         patience = self._last_stop + self.settings.kill_grace - self._loop.time()
         for workload_id in self.tasks.keys() - stopping.keys():
             self._cancel(workload_id, "shutdown")
+        await self._engine.steps.close()
         if stopping and patience > 0:  # A second cancellation would cut their clean-up short.
             await asyncio.wait(stopping.values(), timeout=patience)
         for workload_id in stopping:

@@ -6,6 +6,7 @@ The runs that a command has read stay frozen until it is done with them, as othe
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -29,12 +30,13 @@ from runtime.engine.handlers import Audit, handles
 from runtime.engine.moves import adapt_results, move
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
-from runtime.errors import Conflict, InvalidInput, unknown_run
+from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
 from runtime.sdk import codec
 from runtime.session.session import require_conf
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.leader import callbacks_of
 from runtime.stores.queries.runs import contents, runs_between
+from runtime.stores.queries.steps import record_of
 from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
 
 if TYPE_CHECKING:
@@ -57,6 +59,7 @@ async def clear(engine: Engine, command: Clear) -> EditPlan:
             planners.append((stored, partial(_plan_clear, stored, wanted, version)))
         plans, revision = await _plan_all(engine, planners, command.selections, command.revision)
         for stored, edit, cleared in plans:
+            await _keep_steps(engine, stored.row, edit, chosen[stored.row.id][1])
             if edit.to_version and _is_changed(stored, cleared):
                 await require_movable(engine, stored.row, command.conf)
         for stored, edit, cleared in plans:
@@ -70,6 +73,25 @@ async def clear(engine: Engine, command: Clear) -> EditPlan:
                 await _apply(engine, stored, edit, command.conf)
             await engine.pacer.spend(RUN_WORK + len(cleared))
     return EditPlan(_all_touched(plans), moves, revision)
+
+
+async def _keep_steps(engine: Engine, row: RunRow, edit: Edit, wanted: list[Selection]) -> None:
+    """Find where `from_step`, a key or the name of the first such call, is in the record."""
+    for each in wanted:
+        if each.from_step is None or not each.task_ids:
+            continue
+        task_id = each.task_ids[0]
+        for index in edit.cleared.get(task_id, ()):
+            steps = await record_of(engine.db, (row.id, task_id, index))
+            found = [step.position for step in steps if each.from_step in (step.key, step.name)]
+            if not found:
+                names = {step.name for step in steps}
+                remedy = suggestion(each.from_step, names, "Name one that it has recorded.")
+                raise NotFound(f"Task {task_id!r} has no step {each.from_step!r}. {remedy}")
+            first = min(position or sys.maxsize for position in found)
+            edit.kept_before.setdefault(task_id, {})[index] = first
+        if task_id not in edit.cleared and not each.only_failed:
+            raise NotFound(f"{task_id!r} is not a task that has recorded steps in this run.")
 
 
 def _is_changed(stored: StoredRun, cleared: list[Touched]) -> bool:

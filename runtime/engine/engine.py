@@ -19,6 +19,7 @@ from runtime.engine.queued_runs import reload
 from runtime.engine.recovery import recover
 from runtime.engine.role import Role
 from runtime.engine.salvage import Salvage
+from runtime.engine.steps import Steps
 from runtime.engine.stored_schedules import StoredSchedules
 from runtime.engine.subscriptions import Subscriptions
 from runtime.engine.tick import Tick
@@ -61,7 +62,9 @@ class Engine:
         self.inbox = CommandInbox(self)
         self.logs = Logs(self)
         self.tick.before_commit.append(self.logs.flush)
+        self.tick.before_commit.append(self.core.children.review)
         self.subscriptions = Subscriptions(self)
+        self.steps = Steps(self)
         self.stored_schedules = StoredSchedules(self)
         self.statistics = Statistics(self.core, self.dispatcher.executors)
         self._commit_seconds = 0.0  # How long the latest commit took.
@@ -133,6 +136,7 @@ class Engine:
             self.tick.attempt(self.subscriptions.publish, changes)
         self.dispatcher.act(changes)
         self.subscriptions.watch_past(changes.past)
+        self.steps.waits.committed(changes)
         self.core.queue.unload()
 
     async def commit(self, batch: Batch) -> None:

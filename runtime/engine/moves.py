@@ -13,6 +13,7 @@ from runtime.sdk import codec
 from runtime.sdk.spec import EVERY_INSTANCE
 from runtime.states import CANCELLED, FINISHED
 from runtime.stores.tables.runs import ATTEMPT, EXPANSION, RENDERED, TASK, XCOM, AttemptRow
+from runtime.stores.tables.steps import STEP
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -83,7 +84,7 @@ def _remove(core: Core, row: TaskRow) -> None:
             error=msgpack.encode(detail.error) if detail.error else None,
         )
         core.changes.put(ATTEMPT, attempt)
-    for table in (TASK, XCOM, RENDERED):
+    for table in (TASK, XCOM, RENDERED, STEP):
         core.changes.drop(table, key)
 
 

@@ -15,14 +15,16 @@ from msgspec.structs import replace
 
 from runtime.core.containment import describe, set_aside
 from runtime.core.gates import RunGate
-from runtime.core.model import Instance, LiveRun
+from runtime.core.model import Instance, InstanceKey, LiveRun
 from runtime.core.moving import has_place
 from runtime.core.restore import Rebuild
+from runtime.sdk.steps import DROPPED
 from runtime.sdk.workloads import Error
 from runtime.states import FAILED, FINISHED, NONE, QUEUED
 from runtime.stores.queries.leader import dropped_tries
 from runtime.stores.queries.reader import row_with, rows_with
 from runtime.stores.queries.runs import contents
+from runtime.stores.queries.steps import live_children, record_of
 from runtime.stores.tables.events import BACKFILL, SIGNAL
 from runtime.stores.tables.runs import (
     RUN,
@@ -34,6 +36,7 @@ from runtime.stores.tables.runs import (
     TaskDetail,
     TaskRow,
 )
+from runtime.stores.tables.steps import CALLS, STEP
 from runtime.triggers.signal import approval_signal
 
 if TYPE_CHECKING:
@@ -56,6 +59,15 @@ async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False)
             if engine.tick.is_fatal(error):
                 raise
             abandon(engine, row, tasks, error)
+    if rows and not engine.role.schedules:  # What becomes of a parent must reach its children.
+        children = await live_children(engine.db, [row.id for row in rows])
+        if absent := [row for row in children if not engine.is_live(row.id) and _is_bound(row)]:
+            await load_runs(engine, absent, to_run=to_run)
+
+
+def _is_bound(row: RunRow) -> bool:
+    parent = row.decode_detail().parent
+    return parent is not None and parent.is_bound
 
 
 async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveRun:
@@ -87,12 +99,16 @@ async def rebuild(
 
 async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit, rows: int) -> None:
     pacer, tasks, done = engine.pacer, run.dag_index.tasks, 0
+    for task_id, positions in edit.kept_before.items():
+        for index, position in positions.items():
+            await _shorten_record(engine, (run.key, task_id, index), position)
     for state, targets in ((edit.state, edit.marked), (None, edit.cleared)):
         for task_id, all_indexes in targets.items():
             async for indexes in pacer.slices(all_indexes):
                 for instance in (rebuilt.instance(tasks[task_id], index) for index in indexes):
                     if state is None:
-                        rebuilt.clear(instance)
+                        kept = edit.kept_before.get(task_id, ())
+                        rebuilt.clear(instance, keeps_steps=instance.index in kept)
                     else:
                         rebuilt.mark(instance, state, edit.actor)
             if (done := done + len(all_indexes)) > pacer.size:
@@ -112,6 +128,13 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
     if not (edit.is_upgrade and run.is_halted):
         rebuilt.reopen(edit)
     run.ensure_detail().edit = None
+
+
+async def _shorten_record(engine: Engine, key: InstanceKey, before: int) -> None:
+    place = {"run": key[0], "task_id": key[1], "map_index": key[2], "space": CALLS}
+    for row in await record_of(engine.db, key):
+        if not 0 < row.position < before or row.ended_try is not None or row.mark == DROPPED:
+            engine.core.changes.batch.delete(STEP, **place, key=row.key)
 
 
 async def _withdraw_decisions(engine: Engine, row: RunRow, edit: Edit) -> None:

@@ -26,6 +26,7 @@ from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, AssetEventRow, 
 from runtime.stores.tables.lineage import EDGE, ERA
 from runtime.stores.tables.runs import RUN, TASK
 from runtime.stores.tables.runs import TABLES as OF_RUNS
+from runtime.stores.tables.steps import CHILD, STEP
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -186,7 +187,7 @@ class Salvage:
 
 def _part_of(table: Table[Any], values: dict[str, Any]) -> Part:
     run = values.get("id" if table is RUN else "run")
-    if table in OF_RUNS and run is not None:
+    if table in (*OF_RUNS, STEP, CHILD) and run is not None:
         return Part("run", run, table)
     if table in (DAG, VERSION, ERA, EDGE):
         return Part("dag", values.get("dag_id"), table)

@@ -79,6 +79,13 @@ class Sealer:
             changes["resume"] = await _changed(workload.resume, self._open)
         return replace(workload, **changes) if changes else workload
 
+    async def seal_value(self, data: bytes) -> bytes:
+        """For a value that may hold secrets of which nothing is known."""
+        return SEALED + (await self._get_cipher()).encrypt(data, None)
+
+    async def open_value(self, data: bytes) -> bytes:
+        return await self._open(data)
+
     async def _seal_trigger(
         self, trigger: TriggerSpec, conf: SecretSet | None = None
     ) -> TriggerSpec:

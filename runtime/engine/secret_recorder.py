@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict, deque
+from typing import Any
 
 from runtime.sdk import masking
 from runtime.sdk.secret_set import SecretSet
@@ -15,12 +16,13 @@ from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
 from runtime.stores.queries import xcoms
 from runtime.stores.queries.reader import PatientReader, patiently
-from runtime.stores.table import Batch
+from runtime.stores.table import Batch, Table
 from runtime.stores.tables.runs import XCOM
 from runtime.stores.tables.secrets import EVERYWHERE, HIDDEN, STORED_WHOLE, HiddenRow
+from runtime.stores.tables.steps import STEP
 from runtime.stores.vault import Vault
 
-_WHOLE = {XCOM: "value", **STORED_WHOLE}
+_WHOLE: dict[Table[Any], str] = {XCOM: "value", STEP: "value", **STORED_WHOLE}
 _PLACES = {table: table.columns.index(column) for table, column in _WHOLE.items()}
 
 
@@ -48,7 +50,7 @@ class SecretRecorder:
             rows = batch.puts.get(table)
             if rows and masking.stored_in(b"\0".join([r[column] for r in rows]), masking.known):
                 for row in rows:
-                    self.look_at(row[0] if table is XCOM else EVERYWHERE, row[column])
+                    self.look_at(EVERYWHERE if table in STORED_WHOLE else row[0], row[column])
         while self._found:
             batch.put(HIDDEN, HiddenRow.in_clear(*self._found.pop()))
         by_run = defaultdict[int, set[str]](set)

@@ -100,6 +100,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
             user_key=command.key,
             is_ours=is_ours,
         )
+    if command.parent:
+        core.children.adopt(run, command.parent)
     if command.started_by:
         run.ensure_detail().started_by = command.started_by
     if command.schedule_id:

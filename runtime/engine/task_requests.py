@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from runtime.commands import Clear, Selection
 from runtime.engine import task_commands
 from runtime.engine.task_commands import actor_of
-from runtime.errors import Conflict, OperationError
+from runtime.errors import Conflict, OperationError, unknown_run
 from runtime.lineage.stored_dags import tasks_in
+from runtime.queries.results import encoded_result
 from runtime.sdk import codec, masking, protocol
 from runtime.sdk.protocol import AssetEventData, PastRun, Request, RequestFailed
 from runtime.sdk.support.semantics import Semantics
@@ -67,6 +68,7 @@ class TaskRequests:
             protocol.GetAssetEvents: self._asset_events,
             protocol.CallOperation: partial(task_commands.call_operation, session),
             protocol.StartRun: self._start_run,
+            protocol.GetResult: self._result,
             protocol.MarkTasks: partial(task_commands.mark, session),
             protocol.ClearTasks: partial(task_commands.clear, session),
             protocol.PauseDag: partial(task_commands.pause, session),
@@ -199,6 +201,11 @@ class TaskRequests:
             for e in await asset_events(self._db, ask.uri, run.key)
         ]
 
+    async def _result(self, ask: protocol.GetResult, *_: object) -> bytes:
+        if (row := await runs.find_run(self._db, ask.dag_id, ask.run_id)) is None:
+            raise unknown_run(ask.dag_id, ask.run_id)
+        return await encoded_result(self._session, row)
+
     async def _start_run(self, ask: protocol.StartRun, run: RunInfo, semantics: Semantics) -> bool:
         session, actor = self._session, actor_of(run)
         masking.keep_secret(run.conf, ask.conf)
@@ -217,7 +224,7 @@ class TaskRequests:
             return ask.reset
         try:
             conf = codec.decode(ask.conf)
-            await session.trigger(
+            command = await session.new_trigger(
                 ask.dag_id,
                 conf,
                 ask.run_id,
@@ -226,6 +233,8 @@ class TaskRequests:
                 started_by=ask.started_by,
                 interval=ask.interval,
             )
+            command.parent = ask.parent if ask.parent and ask.parent.run == run.key else None
+            await session.submit(command)
         except Conflict:
             if not await runs.find_run(self._db, ask.dag_id, ask.run_id):
                 raise

@@ -61,6 +61,11 @@ def capture(declared: BaseOperator, ran: BaseOperator, error: BaseException | No
     return AsRan(_Packer().pack(changed), tuple(_raised(each, packer) for each in _chain(error)))
 
 
+def capture_exception(error: BaseException) -> AsRan:
+    packer = _Packer()
+    return AsRan({}, tuple(_raised(each, packer) for each in _chain(error)))
+
+
 def _chain(error: BaseException | None) -> Iterator[BaseException]:
     for _ in range(CHAIN_LIMIT):
         if error is None:

@@ -53,6 +53,7 @@ class LoopExecutor(Executor):
                 return fail(channel, _not_async(workload), retry=False)
 
         attempt = Attempt(workload, dag, channel)
+        attempt.stop_reason = host.stop_reason
         try:
             # Only the host knows whether it cancelled: the task's code can raise a cancellation
             # of its own, or swallow the host's.

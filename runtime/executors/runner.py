@@ -9,9 +9,9 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runtime.executors import as_ran
 from runtime.executors.runner_errors import describe, rebuild
@@ -40,6 +40,7 @@ from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.protocol import Began, Channel, Log, current_channel
 from runtime.sdk.spec import RETURN_KEY, CallbackKind
+from runtime.sdk.steps import REPLAY, PutAside, RetryAfter
 from runtime.sdk.support.awaiting import drive, is_pending, run_to_end
 from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.support.semantics import current_semantics
@@ -55,9 +56,13 @@ from runtime.sdk.workloads import (
     Rescheduled,
     Resume,
     Skipped,
+    StopReason,
     Succeeded,
     XCom,
 )
+
+if TYPE_CHECKING:
+    from runtime.executors.durable.journal import TaskJournal
 
 __all__ = ["Attempt", "describe"]
 
@@ -69,6 +74,9 @@ class Attempt:
 
     _is_blocking = _owns_process = _is_killed = False
     _running: BaseOperator | None = None
+    _journal: TaskJournal | None = None
+    stop_reason: Callable[[Any], StopReason | None] | None = None
+    """For an executor that stops an attempt by cancelling it."""
 
     def __init__(
         self, workload: ExecuteTask | ExecuteCallback, dag: BaseDAG, channel: Channel
@@ -101,6 +109,9 @@ class Attempt:
                 at = request.reschedule_date
                 is_moment = isinstance(at, float | int)
                 return Rescheduled(at if is_moment else to_moment(at, runtime.dag.timezone_name))  # type: ignore[arg-type]
+            except PutAside as request:
+                request.deferred.xcoms = self._unsent()
+                return request.deferred
             except TaskDeferred as request:
                 return self._deferred(request)
             except DownstreamTasksSkipped as request:
@@ -119,6 +130,8 @@ class Attempt:
             retry = not isinstance(error, _NOT_RETRIED)
             described, left = self._report(error), self._left_for("failure", "retry", error=error)
             retry, delay = self._ask_retry_policy(error, context) if retry else (False, None)
+            if retry and isinstance(error, RetryAfter):
+                delay = error.delay(runtime.channel.now(), runtime.dag.timezone_name)
             label = self._label_if_possible(context)
             return Failed(described, retry, self._unsent(), label, left, delay)
         finally:
@@ -175,9 +188,42 @@ class Attempt:
         self._running, self._context = task, context
         if self._owns_process and workload.source.semantics.exports_run_to_environment:
             os.environ.update(runtime.airflow_environment())
-        if render_plan.has_hooks:
+        self._root = None if self._is_blocking else asyncio.current_task()
+        runtime.journal = self._open_journal
+        try:
+            result = await self._run_body(workload, task, context, has_hooks=render_plan.has_hooks)
+        except BaseException as error:
+            if self._journal and not isinstance(error, GeneratorExit):
+                await self._journal.finish(error)
+            raise
+        else:
+            if self._journal:
+                await self._journal.finish(None)
+        finally:
+            if (
+                self._journal is None
+            ):  # Otherwise it refuses the calls of what the body left behind.
+                runtime.journal = self._root = None
+        return self._succeeded(workload, context, result)
+
+    def _open_journal(self) -> TaskJournal:
+        if self._journal is None:
+            from runtime.executors.durable.journal import TaskJournal
+
+            self._journal = TaskJournal(self._context, self._root, self._is_stopped)
+        return self._journal
+
+    def _is_stopped(self) -> bool:
+        return self._is_killed or bool(
+            self.stop_reason and self.stop_reason(self._runtime.workload)
+        )
+
+    async def _run_body(
+        self, workload: ExecuteTask, task: BaseOperator, context: Context, *, has_hooks: bool
+    ) -> Any:
+        if has_hooks:
             await self._before(task, context)
-        if workload.resume is None:
+        if workload.resume is None or workload.resume.method == REPLAY:
             result = task.execute(context)
         else:
             result = _resume(task, workload.resume, context)
@@ -185,10 +231,10 @@ class Attempt:
             result = run_to_end(result) if self._is_blocking else await result
         if isinstance(result, (GeneratorType, AsyncGeneratorType)):
             result = await self._drain(result, context["outlet_events"])
-        if render_plan.has_hooks:
+        if has_hooks:
             for hook in (*as_list(task.post_execute_hook), task.post_execute):
                 await self._finish(hook(context, result))
-        return self._succeeded(workload, context, result)
+        return result
 
     async def _finish(self, result: Any) -> Any:
         """The result of a call of the author's, which may have been async."""

@@ -97,10 +97,18 @@ class _Unknown(Exception):
 
 def _lookalike(error: Error, base: type[BaseException]) -> type[BaseException]:
     module, _, name = error.type.rpartition(".")
-    return type(name, (base,), {"__module__": module, "__str__": lambda _: error.message})
+    members = {"__module__": module, "__str__": lambda _: error.message, "_is_lookalike": True}
+    return type(name, (base,), members)
 
 
 def _loaded_class(path: str) -> type[BaseException]:
     module, _, name = path.rpartition(".")
     found = loaded(f"{module}:{name}")
-    return found if isinstance(found, type) and issubclass(found, BaseException) else _Unknown
+    if isinstance(found, type) and issubclass(found, BaseException):
+        return found
+    classes, latest = [BaseException], _Unknown  # It may be defined in a class or a function.
+    for kind in classes:
+        classes += type.__subclasses__(kind)
+        if f"{kind.__module__}.{kind.__qualname__}" == path and not hasattr(kind, "_is_lookalike"):
+            latest = kind  # type: ignore[assignment]
+    return latest

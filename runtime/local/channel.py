@@ -14,10 +14,12 @@ from runtime.local.store import Store, Work
 from runtime.sdk import masking
 from runtime.sdk.protocol import (
     COMMANDS,
+    OF_STEPS,
     Channel,
     Log,
     Notice,
     Push,
+    RecordSteps,
     Request,
     RequestFailed,
     Secret,
@@ -69,6 +71,10 @@ class LocalChannel:
         if isinstance(request, StartRun):
             self._print(f"Run {request.run_id} of {request.dag_id} is not started by a test.\n")
             return store.submit(asyncio.sleep(0, True))  # type: ignore[arg-type]
+        if type(request) in OF_STEPS:  # Steps run, and nothing is recorded.
+            if isinstance(request, RecordSteps) and request.waits:
+                raise RequestFailed("A task that runs alone cannot wait. Run its whole DAG.")
+            return store.submit(asyncio.sleep(0, []))  # type: ignore[arg-type]
         if isinstance(request, COMMANDS):
             raise RequestFailed("Runs cannot be changed from a test, or by a task that runs alone.")
         if isinstance(request, SECRETS) and isinstance(store, ScratchStore):

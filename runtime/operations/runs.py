@@ -232,6 +232,7 @@ async def clear(
     only_failed: bool = False,
     cascade: bool = False,
     keep_version: bool = False,
+    from_step: str | None = None,
     dry_run: bool = False,
     revision: str | None = None,
 ) -> Edited:
@@ -240,6 +241,7 @@ async def clear(
     `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
     first. With `cascade`, the tasks of other DAGs that waited for these are cleared too.
     Each run moves to the DAG's newest version, as by `upgrade`, unless `keep_version` is true.
+    With `from_step`, a step's name or key, the one task keeps what it recorded before that step.
     Return the instances that are cleared or, on a dry run, would be. Given the `revision`
     of a dry run's list, it raises `Changed` if what that showed no longer holds.
     """
@@ -247,7 +249,11 @@ async def clear(
         raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
     selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
     selection.since, selection.until = await self._span(dag_id, since, until)
-    selection.only_failed = only_failed
+    selection.only_failed, selection.from_step = only_failed, from_step
+    if from_step is not None and (run_id is None or len(selection.task_ids or ()) != 1 or cascade):
+        raise InvalidInput(
+            "`from_step` is about one task in one run. Name both, with no `cascade`."
+        )
     await self.session.dag(dag_id)
     command = Clear([selection], dry_run, revision=revision, keep_version=keep_version)
     if cascade:

@@ -41,6 +41,8 @@ class TaskRuntime:
     """This try's copy of the operator; None in a callback of the DAG."""
     skip: tuple[str, ...] = ()
     """The tasks that a branch has turned down."""
+    journal: Callable[[], Any] | None = None
+    """Gives the record of durable calls, while the task's own code runs."""
     holds_pushes = False
     """Set for a sensor's check, whose XComs count only if it is the last."""
 

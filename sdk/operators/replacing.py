@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from runtime.sdk.durable.decorator import StepSpec
+from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.sensor import BaseSensorOperator
@@ -28,10 +30,26 @@ def replaced(task: BaseOperator, body: Callable[..., Any]) -> Iterator[None]:
         changes = {"__class__": stand_in} | ({"python_callable": body} if is_function else {})
     with ExitStack() as undo:
         _change_until(undo, task, changes)
-        for each in task.dag.tasks:  # Another process would import the DAG as it is written.
-            if (each.executor or task.dag.executor or "loop") not in ("loop", "thread"):
-                _change_until(undo, each, {"executor": "thread"})
+        _keep_in_process(undo, task.dag)
         yield
+
+
+@contextmanager
+def replaced_step(
+    step: StepSpec, body: Callable[..., Any], dags: Iterable[BaseDAG]
+) -> Iterator[None]:
+    with ExitStack() as undo:
+        undo.callback(setattr, step, "function", step.function)
+        step.function = body
+        for dag in dags:
+            _keep_in_process(undo, dag)
+        yield
+
+
+def _keep_in_process(undo: ExitStack, dag: BaseDAG) -> None:
+    for each in dag.tasks:  # Another process would import the DAG as it is written.
+        if (each.executor or dag.executor or "loop") not in ("loop", "thread"):
+            _change_until(undo, each, {"executor": "thread"})
 
 
 def _change_until(undo: ExitStack, task: BaseOperator, values: dict[str, Any]) -> None:

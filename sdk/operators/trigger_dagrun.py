@@ -9,12 +9,18 @@ from types import EllipsisType
 from typing import Any, NoReturn
 
 from runtime.sdk import codec
-from runtime.sdk.exceptions import AirflowException, AirflowFailException, AirflowSkipException
+from runtime.sdk.exceptions import (
+    AirflowException,
+    AirflowFailException,
+    AirflowSkipException,
+    ArgumentError,
+)
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.operators import external
-from runtime.sdk.protocol import GetRuns, StartRun
+from runtime.sdk.protocol import GetResult, GetRuns, GetXCom, StartRun
 from runtime.sdk.spec import LinkSpec
+from runtime.sdk.steps import Parent
 from runtime.sdk.support.dates import to_moment
 from runtime.sdk.workloads import ExecuteTask
 from runtime.triggers.external import Condition, Need
@@ -26,6 +32,7 @@ class TriggerDagRunOperator(BaseOperator):
     """The new run's id is the XCom `trigger_run_id`.
 
     Its logical date is the present unless one is given; None makes a run that has none.
+    With `return_result` it waits, and its own result is that of the run.
     """
 
     template_fields: Collection[str] = ("trigger_dag_id", "trigger_run_id", "logical_date", "conf")
@@ -40,6 +47,7 @@ class TriggerDagRunOperator(BaseOperator):
         execution_date: Date = None,
         reset_dag_run: bool = False,
         wait_for_completion: bool = False,
+        return_result: bool = False,
         allowed_states: Iterable[str] | None = None,
         failed_states: Iterable[str] | None = None,
         skip_when_already_exists: bool = False,
@@ -60,7 +68,10 @@ class TriggerDagRunOperator(BaseOperator):
         self.conf = conf
         self.logical_date = execution_date or logical_date
         self.reset_dag_run = reset_dag_run
-        self.wait_for_completion = wait_for_completion
+        self.wait_for_completion = wait_for_completion or return_result
+        self.return_result = return_result
+        if return_result and allowed_states:
+            raise ArgumentError("Only a run that succeeds has a result. Leave out allowed_states.")
         self.skip_when_already_exists = skip_when_already_exists
         self.fail_when_dag_is_paused = fail_when_dag_is_paused
         # The wait is woken by the run's end, which is at least what these two ask for.
@@ -86,6 +97,7 @@ class TriggerDagRunOperator(BaseOperator):
         reset = self.reset_dag_run and not is_own
         request = StartRun(dag_id, run_id, self._conf(), date, reset)
         request.started_by = context["ti"].idempotency_key
+        request.parent = self._as_parent(context)
         request.refuse_paused = self.fail_when_dag_is_paused
         if context["ti"].try_number > 1 and not (reset and self._retry_after_wait(context)):
             assert isinstance(runtime.workload, ExecuteTask)
@@ -95,6 +107,13 @@ class TriggerDagRunOperator(BaseOperator):
         runtime.push(external.RUN_ID_KEY, run_id)
         self.log.info("Triggered run %s of DAG %s.", run_id, dag_id)
         self._wait_for(run_id)
+
+    def _as_parent(self, context: Context) -> Parent:
+        workload = context.session.workload
+        run, clears = workload.run, getattr(workload, "clears", 0)
+        is_bound = self.wait_for_completion and self.dag_semantics.airflow is None
+        place = self.task_id, workload.map_index, clears
+        return Parent(run.key, run.dag_id, run.run_id, *place, is_bound=is_bound)
 
     async def _holder(self, context: Context, run_id: str) -> str | None:
         """The run that has the chosen date, unless this task has made it or names it."""
@@ -118,9 +137,15 @@ class TriggerDagRunOperator(BaseOperator):
         self.log.info("Run %s of DAG %s was cleared.", event, self.trigger_dag_id)
         self._wait_for(event)
 
-    async def execute_complete(self, context: Context, event: Any = None) -> None:
+    async def execute_complete(self, context: Context, event: Any = None) -> Any:
         if event["verdict"] != "met":
             raise AirflowException(f"The triggered run did not succeed. {event['reason']}.")
+        if not self.return_result:
+            return None
+        runtime = context.session
+        pushed = GetXCom(self.task_id, external.RUN_ID_KEY, runtime.workload.map_index)
+        run_id = runtime.decode(await runtime.ask(pushed))
+        return codec.decode(await runtime.ask(GetResult(self.trigger_dag_id, run_id)))
 
     def _wait_for(self, run_id: str) -> None:
         if self.wait_for_completion:

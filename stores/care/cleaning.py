@@ -24,6 +24,7 @@ from runtime.stores.tables.commands import AUDIT, COMMAND, REPLY_LIFE
 from runtime.stores.tables.dags import FILE, SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
 from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN
+from runtime.stores.tables.steps import SIGNAL_QUEUE
 
 ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
 
@@ -58,13 +59,17 @@ async def clean(
         raise StoreError("The moment to clean before is not a number. Give a date.")
     if ASSET_EVENT.name in chosen:
         chosen.add(ASSET_USE.name)
+    if chosen & {SIGNAL.name, RUN.name}:
+        chosen.add(SIGNAL_QUEUE.name)
     needed = await needed_runs(db, max(0.0, min(before, time.time() if now is None else now)))
     return await _Cleaning(db, before, chosen, needed, dry_run).run()
 
 
 async def delete_dag_history(db: Database, dag_id: str) -> dict[str, int]:
     """Delete a DAG's finished runs and, if its row in `dag` is gone, all else that it left."""
-    chosen = {table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, ASSET_USE, ADOPTED)}
+    chosen = {
+        table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, SIGNAL_QUEUE, ASSET_USE, ADOPTED)
+    }
     return await _Cleaning(db, math.inf, chosen, set(), False, ("dag_id = ?", [dag_id])).run()
 
 
@@ -129,6 +134,8 @@ class _Cleaning:
             f"AND NOT EXISTS ({run} dag_id = signal.dag_id AND run_id = signal.run_id) "
             f"AND (run_id <> '' OR NOT EXISTS ({run} ended_at IS NULL))",
             ADOPTED: "dag_id NOT IN (SELECT dag_id FROM dag)",
+            SIGNAL_QUEUE: f"sent_at < {before} AND NOT EXISTS "
+            f"({run} dag_id = signal_queue.dag_id AND run_id = signal_queue.run_id)",
             AUDIT: f"at < {before}",
             COMMAND: f"reply IS NOT NULL AND at < {min(before, time.time() - REPLY_LIFE)}",
         }

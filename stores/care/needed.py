@@ -65,6 +65,9 @@ async def needed_runs(db: Database, horizon: float) -> set[int]:
         waits = (link for task in tasks for link in task.links if link.kind != "marker")
         if awaited := {(link.dag_id, link.detail.match) for link in waits if link.detail.match}:
             needed += await _awaited(db, dag_id, awaited, horizon)
+    needed += await db.fetch(  # A parent may have yet to read its child's result.
+        "SELECT child FROM child_run WHERE run IN (SELECT id FROM dag_run WHERE ended_at IS NULL)"
+    )
     return {run for (run,) in needed if run is not None}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from msgspec import Struct, msgpack
 
+from runtime.sdk.steps import Parent
 from runtime.sdk.workloads import Deferred, Error, Resume, RunInfo
 from runtime.stores.table import Index, Row, Table
 
@@ -71,6 +72,7 @@ class Edit(Struct, omit_defaults=True):
     to_version: int | None = None  # The run moves to it, with the edit's first commit.
     is_upgrade: bool = False  # Only that was asked for, so a run that is stopping goes on stopping.
     fails_run: bool = False  # The run is marked failed, whatever became of its tasks.
+    kept_before: dict[str, dict[int, int]] = {}  # The position up to which a record stays.
     rejoined: dict[str, dict[int, str]] = {}  # The run that a cleared instance waits for again.
 
 
@@ -96,6 +98,7 @@ class RunDetail(Struct, omit_defaults=True):
     made_by: dict[str, int] | None = None  # By task, the earlier version whose result it keeps.
     edit: Edit | None = None  # One that is only partly committed.
     started_by: str | None = None  # The idempotency key of the task that triggered it.
+    parent: Parent | None = None
     edited_by: str | None = None  # The id of the last command that edited or made it.
     user_note: UserNote | None = None
     awaits_unpause: bool = False  # Airflow began it, and would not go on while its DAG is paused.
@@ -141,6 +144,7 @@ class TaskDetail(Struct, omit_defaults=True, gc=False):
     skip: tuple[str, ...] = ()
     label: str | None = None
     marked_at: float | None = None  # Its own times stay those of its last attempt.
+    has_steps: bool = False  # It has a record of durable calls.
     entry: Resume | None = None  # Where it begins in place of `execute`, until it fails.
     user_note: UserNote | None = None
 

@@ -11,6 +11,7 @@ from runtime.stores.table import Row, Table
 from runtime.stores.tables.dags import SOURCE
 from runtime.stores.tables.events import ASSET_EVENT, SIGNAL
 from runtime.stores.tables.runs import RUN
+from runtime.stores.tables.steps import SIGNAL_QUEUE
 
 EVERYWHERE = 0  # In the place of a run.
 
@@ -48,6 +49,7 @@ STORED_WHOLE: dict[Table[Any], str] = {
     RUN: "conf",
     ASSET_EVENT: "extra",
     SIGNAL: "payload",
+    SIGNAL_QUEUE: "payload",
     SOURCE: "text",
 }
 """The columns whose secrets are noted under `EVERYWHERE`. An XCom's are noted under its run."""

@@ -110,7 +110,10 @@ async def _while_leading(dispatcher: Dispatcher, request: Request) -> relay.Answ
         while not (await asyncio.wait([call], timeout=LEADER_CHECK))[0]:
             if not dispatcher.is_leading:
                 raise Refusal(503, NOT_LEADING)
-        return 200, msgpack.encode(call.result())
+        result = call.result()
+        if isinstance(result, wire.Answer) and result.error and not dispatcher.is_leading:
+            raise Refusal(503, NOT_LEADING)  # The next leader can answer it.
+        return 200, msgpack.encode(result)
     except Refusal as refusal:
         return refusal.status, refusal.message.encode()
     finally:

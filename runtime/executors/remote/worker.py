@@ -34,6 +34,7 @@ from runtime.sdk.protocol import (
     RequestFailed,
     Secret,
     SetVariable,
+    Stepping,
 )
 from runtime.sdk.workloads import Error, Failed, Source, Workload
 from runtime.settings import Settings
@@ -174,7 +175,7 @@ class HttpChannel:
             notice = Rendered({k: storable(text, workload) for k, text in notice.fields.items()})
         elif isinstance(notice, Secret):
             masking.add_secret(notice.value)
-        elif not isinstance(notice, Push):
+        elif not isinstance(notice, Push | Stepping):
             return  # The claim has said that the work began.
         self._notices.append(notice)
         self._told.set()

@@ -1,0 +1,117 @@
+"""Wakes the durable waits for a signal or a child, after the commit that may end them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import TYPE_CHECKING
+
+from runtime.core.changes import Changes
+from runtime.core.waits import END_OF_RUN, Address
+from runtime.sdk.steps import Step
+from runtime.sdk.workloads import RunInfo
+from runtime.stores.background import cancel_and_wait, in_background, wait_at_most
+from runtime.stores.queries.runs import runs_by_name
+from runtime.stores.queries.steps import queued_signals
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+LONGEST_WATCH = 5.0
+"""Less than a remote worker waits for an answer."""
+
+
+def addresses_of(run: RunInfo, waits: Iterable[Step]) -> set[Address]:
+    return {
+        (step.name, run.dag_id, run.run_id)
+        if step.kind == "receive"
+        else (END_OF_RUN, step.name, step.target or "")
+        for step in waits
+        if step.kind in ("receive", "call")
+    }
+
+
+class StepWaits:
+    """Owns the bodies that wait while they still run. The core has those that were put aside.
+
+    A wait is registered first and the store is read afterwards, so nothing falls between.
+    """
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._watchers: dict[Address, set[asyncio.Event]] = {}
+        self._looks: set[asyncio.Task[None]] = set()
+
+    async def close(self) -> None:
+        await cancel_and_wait(self._looks)
+
+    def count(self, address: Address) -> int:
+        aside = self._engine.core.waits.listeners.get(address, ())
+        return len(aside) + len(self._watchers.get(address, ()))
+
+    def wake(self, address: Address) -> None:
+        waits = self._engine.core.waits
+        for watcher in self._watchers.get(address, ()):
+            watcher.set()
+        for instance in waits.listeners.get(address, ()):
+            self._engine.tick.post(waits.wake, instance, address)
+
+    def committed(self, changes: Changes) -> None:
+        engine = self._engine
+        if self._watchers or engine.core.waits.listeners:
+            for run in changes.runs.values():
+                if run.row.ended_at is not None:
+                    self.wake((END_OF_RUN, run.row.dag_id, run.row.run_id))
+        if changes.awaited and engine.role.executes:
+            engine.subscriptions.looking += 1
+            look = in_background(self._look(changes.awaited), "runtime durable waits")
+            self._looks.add(look)
+            look.add_done_callback(self._looked)
+
+    def _looked(self, look: asyncio.Task[None]) -> None:
+        self._looks.discard(look)
+        self._engine.subscriptions.looking -= 1
+
+    async def watch(self, addresses: set[Address], due_at: float | None) -> bool:
+        """Whether one of the waits may be over. False if none is after a while."""
+        clock, news = self._engine.clock, asyncio.Event()
+        if due_at is not None and due_at <= clock.now():
+            return True
+        alarm = None if due_at is None else clock.alarm(due_at, news.set)
+        for address in addresses:
+            self._watchers.setdefault(address, set()).add(news)
+        try:
+            if await self._arrived(addresses):
+                return True
+            await wait_at_most(LONGEST_WATCH, news)
+            return news.is_set()
+        finally:
+            if alarm:
+                alarm.cancel()
+            for address in addresses:
+                self._watchers[address].remove(news)
+                if not self._watchers[address]:
+                    del self._watchers[address]
+
+    async def _look(self, addresses: Collection[Address]) -> None:
+        arrived = addresses
+        try:
+            arrived = await self._arrived(addresses)
+        finally:  # If the store cannot tell, the bodies find out for themselves.
+            for address in arrived:
+                self.wake(address)
+
+    async def _arrived(self, addresses: Collection[Address]) -> set[Address]:
+        db, arrived = self._engine.db, set[Address]()
+        run_ids = defaultdict[tuple[bool, str], set[str]](set)
+        for name, dag_id, run_id in addresses:
+            run_ids[name == END_OF_RUN, dag_id].add(run_id)
+        for (is_child, dag_id), ids in run_ids.items():
+            if is_child:
+                rows = await runs_by_name(db, dag_id, list(ids))
+                live = {row.run_id for row in rows if row.ended_at is None}
+                arrived.update((END_OF_RUN, dag_id, run_id) for run_id in ids - live)
+            else:
+                arrived.update(await queued_signals(db, dag_id, list(ids)))
+        return arrived.intersection(addresses)

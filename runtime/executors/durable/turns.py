@@ -1,0 +1,250 @@
+"""Hands an async body the ends of its calls one at a time, in an order that is recorded.
+
+A replay gets them in that order again, so `gather`, `wait` and queues between branches come out
+the same. Nothing new is carried out until all that was recorded has been handed over.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+from heapq import heappop, heappush
+from math import inf
+from typing import TYPE_CHECKING
+
+from runtime.executors.durable.record import Call, Record, Task, deferral
+from runtime.executors.durable.resting import are_at_rest
+from runtime.sdk.protocol import Stepping, WatchSteps
+from runtime.sdk.steps import DROPPED, RETRYING, Step
+
+if TYPE_CHECKING:
+    from runtime.executors.durable.journal import TaskJournal
+
+QUIET_TURNS = 10
+"""Turns of the loop for an end to reach those who wait for it. Each level of tasks takes two."""
+
+LONGEST_LOOK = 0.25
+PATIENCE = 600.0
+"""How long a replay waits for a body that does something else in place of its next call."""
+
+
+class Turns:
+    """Owns the open calls of a body on one loop, and a task that attends to them when they overlap.
+
+    A call that is alone is recorded or replayed directly.
+    """
+
+    def __init__(self, journal: TaskJournal, record: Record, root: Task | None) -> None:
+        self._journal, self._record, self._root = journal, record, root
+        self._channel = journal.channel
+        self.loop = asyncio.get_running_loop()
+        self.open: set[Call] = set()
+        self.running: dict[Call, None] = {}
+        self._ended: list[tuple[int, int, Call]] = []  # Committed, and not handed over yet.
+        self._held: list[Call] = []
+        self._unwritten: list[Call] = []
+        self._waits: dict[str, Call] = {}
+        self._must_check = self._has_news = self._is_writing = False
+        self._direct = 0
+        self._progress_at = self.loop.time()
+        self._attendant: asyncio.Task[None] | None = None
+        self._watch: asyncio.Task[None] | None = None
+        self._nap: asyncio.Future[None] | None = None
+
+    async def admit(self, call: Call) -> bool:
+        """Wait for the call's turn. True if the record has answered it."""
+        row, record = call.row, self._record
+        is_alone = not self.open and self._attendant is None
+        self.open.add(call)
+        if row.position and row.mark != DROPPED:
+            owed = record.next_owed()
+            is_next = owed is None or row.position < owed
+            self._direct += 1  # Now and then the loop's other work must get a turn.
+            if not (is_alone and is_next and row.is_alone and self._direct % 1024):
+                heappush(self._ended, (row.position, call.number, call))
+                await self._suspend(call)
+            return True
+        if self._ended or self._held or record.next_owed() is not None or row.mark == DROPPED:
+            self._held.append(call)
+            await self._suspend(call)
+        else:
+            record.require_new(call)
+        row.is_alone = len(self.open) == 1
+        return False
+
+    async def commit(self, call: Call) -> None:
+        """Return once the row is committed and, if it has ended, its turn has come."""
+        row = call.row
+        row.is_alone = row.is_alone and call.number == len(self._record.calls) - 1
+        if not row.is_alone or self._attendant or self._is_writing:
+            self._unwritten.append(call)
+            return await self._suspend(call)
+        self._is_writing = True
+        try:
+            await self._journal.ask(self._record.request([row], []))
+        finally:
+            self._is_writing = False
+            if self._attendant:
+                self._stir()
+
+    async def wait(self, call: Call, *, is_written: bool) -> None:
+        self._waits[call.row.key], self._must_check = call, True
+        if not is_written:
+            self._unwritten.append(call)
+        await self._suspend(call)
+
+    def leave(self, call: Call) -> None:
+        self.open.discard(call)
+        call.task = call.woken = None
+        if self._attendant:
+            self._waits.pop(call.row.key, None)
+            self._stir()
+            if self.running:
+                self._channel.tell(Stepping(next(iter(self.running)).row.name))
+
+    def stop_body(self) -> None:
+        """Cancel the body from outside, so that no `except Exception` of its own takes it."""
+        tasks = [self._root] if self._root else asyncio.all_tasks(self.loop)
+        for task in tasks:
+            if task not in (self._attendant, self._watch):
+                task.cancel()
+
+    def close(self) -> list[Step]:
+        """Cancel what is still open. Returns the rows of steps that ended and are not written."""
+        if not self.loop.is_closed():
+            for task in (self._attendant, self._watch, *(call.task for call in self.open)):
+                if task and task is not self._root:
+                    task.cancel()
+        return [call.row for call in self._unwritten if call.row.kind in ("step", "emit")]
+
+    async def _suspend(self, call: Call) -> None:
+        call.woken = self.loop.create_future()
+        if self._attendant is None:
+            self._attendant = self.loop.create_task(self._attend(), context=contextvars.Context())
+        self._stir()
+        await call.woken
+
+    def _stir(self) -> None:
+        self._has_news, self._progress_at = True, self.loop.time()
+        if self._nap:
+            _wake(self._nap)
+
+    async def _attend(self) -> None:
+        try:
+            while not self._journal.is_closed:
+                await self._let_body_run()
+                if not self.open or self._journal.is_closed:
+                    break
+                if not await self._advance() and not self._has_news:
+                    self._nap = self.loop.create_future()
+                    pause = min(0.001 + self.loop.time() - self._progress_at, LONGEST_LOOK)
+                    await asyncio.wait([self._nap], timeout=pause)
+        except Exception as error:
+            self._journal.abort(error)
+        except asyncio.CancelledError:
+            if not self._journal.is_closed:  # Its loop is ending.
+                raise
+        else:
+            self._ended.clear()
+            self._held.clear()
+        finally:
+            self._attendant = None
+
+    async def _let_body_run(self) -> None:
+        quiet = 0
+        for _ in range(10 * QUIET_TURNS):
+            quiet, self._has_news = 0 if self._has_news else quiet + 1, False
+            if quiet == QUIET_TURNS:
+                return
+            await asyncio.sleep(0)
+
+    async def _advance(self) -> bool:
+        """Do the one thing that is next. False if there is nothing to do yet."""
+        record, ended = self._record, self._ended
+        while ended and ended[0][2] not in self.open:
+            heappop(ended)
+        owed = record.next_owed()
+        if self._is_writing:
+            return False
+        if ended and (owed is None or ended[0][0] < owed):
+            _wake(heappop(ended)[2].woken)
+        elif owed is not None:
+            if not self._has_left_record():
+                return False
+            record.pass_over(ended[0][0] if ended else inf)
+        elif self._held:
+            held, self._held = [call for call in self._held if call in self.open], []
+            for call in held:
+                record.require_new(call)
+            for call in held:
+                _wake(call.woken)
+        elif self._unwritten or self._must_check or record.has_dropped:
+            await self._write()
+        elif self._waits and not self.running and self._is_at_rest():
+            self._journal.put_aside(deferral([call.row for call in self._waits.values()]))
+        else:
+            if self._waits and self._watch is None:
+                self._watch = self.loop.create_task(self._watch_waits())
+            return False
+        return True
+
+    def _has_left_record(self) -> bool:
+        """Whether the body will not make the call that ended next."""
+        idle = self.loop.time() - self._progress_at
+        for row in (call.row for call in self._held if call in self.open):
+            # A timeout of asyncio's may have cancelled it, and then will again.
+            if row.mark == DROPPED and idle < (row.ended_at or 0) - row.started_at + 1:
+                return False
+        return idle > PATIENCE or self._is_at_rest()
+
+    def _is_at_rest(self) -> bool:
+        if self._root:
+            tasks = {self._root, *self._record.keys.branches}
+        else:  # The loop is the body's own.
+            tasks = {t for t in asyncio.all_tasks() if t not in (self._attendant, self._watch)}
+        waiting = {call.task for call in self.open if call.woken and not call.woken.done()}
+        return are_at_rest(tasks, waiting)
+
+    async def _write(self) -> None:
+        calls, self._unwritten = self._unwritten, []
+        waits = list(self._waits.values()) if self._must_check else []
+        self._must_check = False
+        if waits and self._watch:
+            self._watch.cancel()
+            self._watch = None
+        # Waits are asked about only when no other end comes first, and might cancel a `receive`.
+        request = self._record.request([c.row for c in calls], [c.row for c in waits])
+        done = [call for call in calls if call.row.position]
+        if done:
+            self._must_check, request.waits, waits = bool(waits), [], []
+        by_key = {call.row.key: call for call in waits}
+        for row in await self._journal.ask(request):
+            call, self._must_check = by_key[row.key], True
+            row.is_alone = call.row.is_alone
+            is_dropped, call.row = call not in self.open, row
+            self._waits.pop(row.key, None)
+            if is_dropped:
+                self._record.drop(call)
+            elif row.state == RETRYING:
+                _wake(call.woken)
+            else:
+                done.append(call)
+        self._must_check = self._must_check and bool(self._waits)
+        for call in done:
+            heappush(self._ended, (call.row.position, call.number, call))
+
+    async def _watch_waits(self) -> None:
+        """While other work keeps the body here, the leader says when a wait may be over."""
+        try:
+            request = WatchSteps([call.row for call in self._waits.values()])
+            while self._waits and not await self._journal.ask(request):
+                pass
+        except Exception as error:
+            self._journal.abort(error)
+        self._watch, self._must_check = None, bool(self._waits)
+        self._stir()
+
+
+def _wake(future: asyncio.Future[None] | None) -> None:
+    if future and not future.done():
+        future.set_result(None)

@@ -1,0 +1,73 @@
+"""The result of a run that has ended, or why it has none."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from msgspec import Raw, msgpack
+
+from runtime.errors import RunFailed
+from runtime.queries import instances
+from runtime.queries.records import TaskView
+from runtime.sdk import codec
+from runtime.sdk.spec import DagSpec
+from runtime.states import CANCELLED, FAILED, SUCCESS, UPSTREAM_FAILED
+from runtime.stores.queries.reader import Reader
+from runtime.stores.tables.runs import RunRow
+
+if TYPE_CHECKING:
+    from runtime.session.session import Session
+
+
+async def encoded_result(session: Session, row: RunRow) -> bytes:
+    """The DAG's declared result, or None. No class is looked up, as only tasks may have it."""
+    require_success(row)
+    spec = await session.spec(row.dag_id, row.version)
+    if (result := spec.result) is None:
+        return codec.encode(None)
+    value = await session.values.get(row.id, result.task_id, -1, result.key)
+    if value is None or row.detail is not None:
+        await require_no_failure(session.db, row, spec, result.task_id)
+    if value is not None or not any(t.expand for t in spec.tasks if t.task_id == result.task_id):
+        return value or codec.encode(None)
+    items, first = list[Raw](), 0
+    while page := await session.values.page(row.id, result.task_id, result.key, first, 2000):
+        items += [Raw(data) for _, data in page]
+        first = page[-1][0] + 1
+    return msgpack.encode(items)
+
+
+def require_success(row: RunRow) -> None:
+    if row.state != SUCCESS:
+        detail = row.decode_detail()
+        where = f" at task {detail.failed_task_id!r}" if detail.failed_task_id else ""
+        how = "failed" if row.state == "failed" else "was cancelled"
+        message = f"Run {row.run_id!r} of {row.dag_id!r} {how}{where}. {detail.error or ''}"
+        raise RunFailed(message.rstrip(), detail.failed_task_id, detail.error)
+
+
+async def require_no_failure(db: Reader, row: RunRow, spec: DagSpec, task_id: str) -> None:
+    """A run can succeed without the task of its result, when a later one makes up for it."""
+    if (ended := await _unsuccessful(db, row, task_id)) is None:
+        return
+    tasks = {task.task_id: task for task in spec.tasks}
+    blocked = [ended] if ended.state == UPSTREAM_FAILED else []
+    cause, seen = ended, {task_id}
+    while blocked and cause.state == UPSTREAM_FAILED:
+        task = tasks[blocked.pop().task_id]
+        for parent in sorted({*task.upstream, *task.setups} - seen):
+            seen.add(parent)
+            if cause.state == UPSTREAM_FAILED and (found := await _unsuccessful(db, row, parent)):
+                blocked.append(cause := found)
+    how = {FAILED: "failed", CANCELLED: "was cancelled"}.get(cause.state, "could not run")
+    error = cause.error or cause.note
+    message = f"Run {row.run_id!r} of {row.dag_id!r} has no result: task {cause.task_id!r}"
+    raise RunFailed(f"{message} {how}. {error or ''}".rstrip(), cause.task_id, error)
+
+
+async def _unsuccessful(db: Reader, row: RunRow, task_id: str) -> TaskView | None:
+    """One of the task's instances that neither succeeded nor was skipped."""
+    for state in (FAILED, CANCELLED, UPSTREAM_FAILED):
+        for instance in await instances.listing(db, row.id, [task_id], state, 1, None):
+            return instance
+    return None

@@ -1,0 +1,88 @@
+"""Runs errands, one process for each, and kills the nth at its nth commit. The next finishes it.
+
+Run as `python -m tests.runtime.steps.lives URL JOURNAL SEED STRIDE SETTINGS_JSON`.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import random
+import signal
+import sys
+import traceback
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from runtime import Runtime
+from runtime.cli.server import serving
+from runtime.sdk import codec
+from runtime.stores.database import connect
+from tests.runtime.steps.dags import errand
+from tests.support.faults import Faults
+
+DAGS = Path(__file__).parent / "dags"
+
+
+def note(journal, *words):
+    with open(journal, "a") as file:
+        print(*words, file=file)
+
+
+async def note_committed(url, journal):
+    db = await connect(url)
+    for (value,) in await db.fetch("SELECT value FROM step WHERE name = 'work' AND error IS NULL"):
+        note(journal, "committed", codec.decode(value)[1])
+    await db.close()
+
+
+async def finish(rt, run_id, journal, rng):
+    run = await rt.trigger("errand", run_id=run_id, conf={"journal": journal})
+    sent = [s.payload for s in await rt.list_signals("go", limit=1000) if s.run_id == run_id]
+    for number in range(sent[0] + 1 if sent else 0, 3):
+        await asyncio.sleep(rng.random() / 20)  # Some come before their wait, and some after.
+        await rt.signal("go", number, dag_id="errand", run_id=run_id)
+    note(journal, "result", run_id, json.dumps(await run.result(120), separators=",:"))
+
+
+async def live(url, journal, settings, rng, unfinished, fatal):
+    faults, commits = Faults(pytest.MonkeyPatch()), count(1)
+    await note_committed(url, journal)
+    is_on_loop = os.environ["ERRAND_EXECUTOR"] == "loop"  # Objects need no parser to start.
+    dags = [errand.parent, errand.child] if is_on_loop else [DAGS]
+    async with Runtime(url, dags, **settings) as rt, contextlib.AsyncExitStack() as stack:
+        if "port" in settings:
+            await stack.enter_async_context(serving(rt))
+        await rt.loaded()
+        if unfinished:
+            await finish(rt, unfinished, journal, rng)
+
+        def kill(_):
+            if next(commits) == fatal:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        setattr(faults, rng.choice(["before", "after"]), kill)
+        await finish(rt, f"r{fatal}", journal, rng)
+        faults.clear()
+
+
+def main(url, journal, seed, stride, settings):
+    unfinished = None
+    for fatal in count(1 + int(seed) % int(stride), int(stride)):
+        if not (pid := os.fork()):
+            rng = random.Random(f"{seed} {fatal}")
+            try:
+                asyncio.run(live(url, journal, json.loads(settings), rng, unfinished, fatal))
+            except BaseException:
+                traceback.print_exc()
+                os._exit(1)
+            os._exit(0)
+        if (code := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])) != -signal.SIGKILL:
+            return code
+        unfinished = f"r{fatal}"
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
