@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from typing import TYPE_CHECKING, Any
 
 READ_ONLY = (
@@ -94,7 +96,18 @@ def _missing_attribute(self: Any, name: str) -> Any:
     kind = type(self).__name__
     if name in _ATTRIBUTES:
         raise AttributeError(refusal(f"{kind}.{name}", _ATTRIBUTES[name]))
+    # A property that raises comes here too, and keeps its own error.
+    is_defined = any(name in vars(cls) for cls in type(self).__mro__)
+    if not (is_defined or name.startswith("_")) and f"{kind}.{name}" in members():
+        raise AttributeError(refusal(f"{kind}.{name}", _INTERNAL))
     return object.__getattribute__(self, name)
+
+
+@functools.cache
+def members() -> frozenset[str]:
+    """What Airflow's main classes have. `tests/surface/members.py` tells how the file is made."""
+    with open(os.path.join(os.path.dirname(__file__), "members.txt"), encoding="utf-8") as file:
+        return frozenset(file.read().split())
 
 
 class LeavesOut:
