@@ -12,6 +12,9 @@ import pytest
 
 from runtime import Runtime
 from runtime.cli import main
+from tests.runtime.executors.remote.support import scheduler
+from tests.support import free_port
+from tests.support.services import Redis, runtime_command
 
 HERE = Path(__file__).parent
 RECORDER = runpy.run_path(HERE / "record.py")
@@ -134,6 +137,22 @@ async def test_a_task_backfills_and_clears_without_the_database(sqlite_db, write
             tries[view.logical_date.day] = [task.try_number for task in await run.tasks()]
         assert tries == {1: [1, 1], 2: [1, 2]}
         assert {entry.actor.split()[0] for entry in await rt.list_audit("daily")} == {"script"}
+
+
+@pytest.mark.slow
+async def test_a_remote_workers_task_has_the_command_too(sqlite_db, write, tmp_path):
+    folder = write(tmp_path / "dags/d.py", SCRIPTED % "executor='tested'").parent
+    port = free_port()
+    with Redis(tmp_path) as broker:
+        where = "--broker", broker.url, "--scheduler", f"http://127.0.0.1:{port}"
+        celery = {"class": "celery", "broker": broker.url}
+        with runtime_command("worker", folder, *where, cwd=tmp_path):
+            async with scheduler(sqlite_db, folder, port, celery, airflow=2) as rt:
+                await rt.set_variable("api_key", "abc-def-123")
+                script = "airflow dags trigger daily -r asked; airflow variables get api_key"
+                state, log = await scripted(rt, script)
+                assert state == "success" and "***" in log and "abc-def" not in log, log
+                await (await rt.get_run("daily", "asked")).wait(PATIENCE)
 
 
 @pytest.mark.slow
