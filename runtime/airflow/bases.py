@@ -25,7 +25,7 @@ T = TypeVar("T")
 Names = Mapping[str, Any]
 
 
-class _Templater:
+class Templater:
     """The methods by which a subclass renders further fields of its own."""
 
     render_template: Callable[..., Any]
@@ -56,7 +56,7 @@ class _Templater:
     def _descend(self, value: Any, context: Names) -> Any:
         """The value, with a rendered copy of each such object in it."""
         hook = type(self)._render_nested_template_fields
-        if type(value) in SCALARS or hook is _Templater._render_nested_template_fields:
+        if type(value) in SCALARS or hook is Templater._render_nested_template_fields:
             return value
         if type(value) is dict:
             return {key: self._descend(item, context) for key, item in value.items()}
@@ -66,7 +66,7 @@ class _Templater:
         return value
 
 
-class BaseOperator(sdk.BaseOperator, _Templater, ABC):
+class BaseOperator(sdk.BaseOperator, Templater, ABC):
     """Our operator, with the members that Airflow's subclasses expect."""
 
     operator_extra_links: Iterable[BaseOperatorLink] = ()
@@ -143,7 +143,7 @@ class SkipMixin(sdk.SkipMixin):
         super().skip(get_current_context()["ti"], tasks)
 
 
-class BaseNotifier(sdk.BaseNotifier, _Templater):
+class BaseNotifier(sdk.BaseNotifier, Templater):
     """Our notifier, with Airflow's ways to render templates."""
 
     def own_names(self) -> dict[str, Any]:

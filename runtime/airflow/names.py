@@ -141,6 +141,7 @@ _SDK = {
 """Modules whose names `airflow.sdk` also has."""
 
 _INSIDE_SDK = {
+    "definitions._internal.templater": _adapted("bases", "Templater"),
     "definitions._internal.types": _MARKERS,
     "exceptions": _EXCEPTIONS,
     "execution_time.comms": _from(
@@ -299,6 +300,7 @@ _CORE = {
     | _adapted("provider_support", "WEB_COLORS"),
     "stats": _adapted("providers", "Stats"),
     "task.priority_strategy": _adapted("priorities", "PriorityWeightStrategy"),
+    "template.templater": _adapted("bases", "Templater"),
     "timetables.base": _sdk("DagRunInfo DataInterval TimeRestriction Timetable"),
     "timetables.datasets": _adapted("schedules", "DatasetOrTimeSchedule"),
     **{f"timetables.{name}": names for name, names in _TIMETABLES.items()},
@@ -310,7 +312,8 @@ _CORE = {
     "utils.context": _CONTEXT,
     "utils.dag_cycle_tester": _from("local.dagbag", "check_cycle", test_cycle="check_cycle"),
     "utils.dag_parsing_context": _adapted("context", "get_parsing_context"),
-    "utils.dates": _adapted("timezone", "days_ago"),
+    "utils.dates": _adapted("timezone", "days_ago")
+    | _from("sdk.timetables.cron", cron_presets="PRESETS"),
     "utils.db": _adapted("orm.session", "create_session provide_session"),
     "utils.decorators": _adapted("bases", "apply_defaults"),
     "utils.deprecation_tools": _adapted("provider_support", "add_deprecated_classes"),

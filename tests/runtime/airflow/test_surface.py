@@ -190,3 +190,31 @@ async def test_a_file_finds_its_home_and_reads_settings_without_conf(tmp_path, m
     write(tmp_path / "dags/beside_conf.py", BESIDE_CONF)
     found = await scan(tmp_path / "dags", airflow=2)
     assert not found.errors and ids(found) == ["beside_conf"]
+
+
+WITH_A_MIXIN = """
+from airflow import DAG
+from airflow.models import BaseOperator
+from airflow.template.templater import Templater
+from airflow.utils.dates import cron_presets
+
+class Labelled(Templater):
+    template_fields = ("label",)
+
+    def __init__(self, *, label, **options):
+        super().__init__(**options)
+        self.label = label
+
+class Show(Labelled, BaseOperator):
+    def execute(self, context):
+        return self.label
+
+with DAG("mixed", schedule=None):
+    Show(task_id="show", label="{{ dag.dag_id }} at " + cron_presets["@daily"])
+"""
+
+
+async def test_a_mixin_of_operators_can_derive_from_templater(tmp_path):
+    write(tmp_path / "dags/mixed.py", WITH_A_MIXIN)
+    ended = await run_folder(tmp_path / "dags", airflow=2)
+    assert results(ended["mixed"]) == {"show": "mixed at 0 0 * * *"}
