@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Any
 
@@ -57,10 +58,12 @@ async def pages_of_runs(
 ) -> AsyncIterator[list[AirflowRun]]:
     """All of a DAG's runs, or the `most` latest, from the one that was made last."""
     # Sorting them for each page would take time by the square of their number.
-    ids = await db.fetch("SELECT id FROM dag_run WHERE dag_id = ? ORDER BY id DESC", dag_id)
-    ids = ids[:most]
+    ids, limit = array("q"), "" if most is None else f"LIMIT {most}"
+    query = f"SELECT id FROM dag_run WHERE dag_id = ? ORDER BY id DESC {limit}"
+    async for rows in db.chunks(query, dag_id):
+        ids.extend(key for (key,) in rows)
     for start in range(0, len(ids), RUNS_AT_ONCE):
-        part = [key for (key,) in ids[start : start + RUNS_AT_ONCE]]
+        part = ids[start : start + RUNS_AT_ONCE]
         yield await _runs(db, f"id IN ({marks(len(part))}) ORDER BY id DESC", *part)
 
 
