@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
@@ -158,6 +159,30 @@ class DAG(LeavesOut, TestableDAG):
     @property
     def concurrency(self) -> int | None:
         return self.max_active_tasks
+
+    @property
+    def relative_fileloc(self) -> str:
+        return os.path.relpath(self.fileloc, self.semantics.airflow_folder or self.folder)
+
+    @property
+    def filepath(self) -> str:
+        return self.relative_fileloc
+
+    @property
+    def full_filepath(self) -> str:
+        return self.fileloc
+
+    @property
+    def safe_dag_id(self) -> str:
+        return self.dag_id.replace(".", "__dot__")
+
+    @property
+    def fail_stop(self) -> bool:
+        return self.fail_fast
+
+    @property
+    def teardowns(self) -> list[sdk.BaseOperator]:
+        return [task for task in self.tasks if task.is_teardown]
 
     def following_schedule(self, dttm: datetime) -> DateTime | None:
         return _date(self.ticks().following(to_moment(dttm, self.timezone_name)))

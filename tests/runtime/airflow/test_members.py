@@ -29,6 +29,7 @@ with DAG("team.looks", schedule=None):
         return "; ".join(found)
 
     unexplained()
+    task(lambda dag: [dag.relative_fileloc, dag.safe_dag_id], task_id="names")()
 """
 
 
@@ -37,6 +38,7 @@ async def test_a_member_has_a_value_or_is_refused_by_name(tmp_path, version):
     write(tmp_path / "dags/team/looks.py", LOOKS)
     ended = (await run_folder(tmp_path / "dags", airflow=version))["team.looks"]
     assert not (unexplained := results(ended)["unexplained"]), unexplained
+    assert results(ended)["names"] == ["team/looks.py", "team__dot__looks"]
 
 
 def test_only_these_arguments_of_operators_are_unknown():
