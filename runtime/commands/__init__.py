@@ -147,6 +147,13 @@ class DeleteDag(Command[None]):
     is_emptied: bool = False
 
 
+class RunDeleted(Command[None]):
+    """Tells the leader of a run that the sender has deleted, which others may have waited for."""
+
+    dag_id: str
+    run_id: str
+
+
 class Deploy(Command[list[LoadError]]):
     """Store what was loaded. The answer lists the DAGs that were refused."""
 

@@ -14,6 +14,7 @@ from runtime.commands import (
     Explain,
     IsCleaningUp,
     PoolLoad,
+    RunDeleted,
     SendSignal,
     SetPaused,
     SetPool,
@@ -74,6 +75,11 @@ async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
 @handles(SetPaused, audit=lambda c: Audit("pause" if c.paused else "unpause", c.dag_id))
 async def set_paused(engine: Engine, command: SetPaused) -> None:
     engine.core.schedules.set_paused(engine.catalog.stored(command.dag_id), command.paused)
+
+
+@handles(RunDeleted, audit=lambda c: Audit("delete run", c.dag_id, c.run_id))
+async def run_deleted(engine: Engine, command: RunDeleted) -> None:
+    engine.subscriptions.wake(command.dag_id)
 
 
 @handles(DeleteDag, reads_store=True)

@@ -14,6 +14,7 @@ from runtime.commands import (
     EditPlan,
     Mark,
     Move,
+    RunDeleted,
     Selection,
     Touched,
     Upgrade,
@@ -36,7 +37,6 @@ from runtime.queries.records import Page, RunView
 from runtime.queries.summaries import TaskSummary
 from runtime.sdk.support.dates import to_seconds
 from runtime.states import FAILED, FINISHED, NONE, RUN_STATES, SUCCESS
-from runtime.stores.audit import record
 from runtime.stores.queries import runs as stored
 
 if TYPE_CHECKING:
@@ -320,8 +320,7 @@ async def delete_run(self: Operations, dag_id: str, run_id: str) -> None:
             f"The run {run_id!r} of {dag_id!r} is under way, or its callbacks are. "
             "Cancel it or wait for it, and then delete it."
         )
-    now = session.clock.now()
-    await record(session.db, now, self._actor, "delete run", "", dag_id=dag_id, run_id=run_id)
+    await self._submit(RunDeleted(dag_id, run_id))
     await session.values.sweep(session.db)
 
 

@@ -6,6 +6,8 @@ import pytest
 
 from runtime.cli import main
 from runtime.errors import InvalidInput, NotFound
+from runtime.sdk import DAG, task
+from tests.runtime.web.support import PATIENCE, open_site
 
 
 async def paused(site):
@@ -50,3 +52,19 @@ async def test_a_run_is_deleted_only_once_it_has_ended(each_site):
     assert await site.rt.session.db.fetch("SELECT count(DISTINCT run) FROM xcom") == [(1,)]
     assert (await site.rt.list_audit("orders"))[0].action == "delete run"
     assert (await site.run("orders", "gone", broken="west"))["state"] == "failed"
+
+
+async def test_deleting_a_failed_run_frees_the_one_that_depends_on_it(sqlite_db):
+    with DAG("d", schedule="@daily", is_paused_upon_creation=True) as dag:
+
+        @task(depends_on_past=True)
+        async def load(ds=None):
+            assert ds != "2025-01-01"
+
+        load()
+    async with open_site(sqlite_db, [dag]) as site:
+        await site.rt.backfill("d", "2025-01-01", "2025-01-02")
+        later, failed = [await site.rt.get_run("d", r.run_id) for r in await site.rt.list_runs()]
+        assert (await failed.wait(PATIENCE)).state == "failed"
+        await site.rt.delete_run("d", failed.run_id)
+        assert (await later.wait(PATIENCE)).state == "success"
