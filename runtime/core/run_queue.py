@@ -33,6 +33,12 @@ def order_of(row: RunRow, gate: RunGate) -> float:
     return date if gate.direction > 0 else -date
 
 
+def _may_unload(run: LiveRun) -> bool:
+    """Reading it again must give the same run. An adopted one would wait for a later pause too."""
+    is_adopted = run.detail is not None and run.detail.awaits_unpause
+    return run.row.started_at is None and not (run.tasks or run.is_automatic or is_adopted)
+
+
 class RunQueue:
     """Owns the places and alarms of the queued runs that this process will run.
 
@@ -125,7 +131,7 @@ class RunQueue:
         for key, run in loaded.items():
             if key in core.frozen.keys or key in core.changes.runs:
                 self._loaded[key] = run
-            elif run.row.started_at is None and not (run.tasks or run.is_automatic):
+            elif _may_unload(run):
                 if run.detail and run.detail.parent and run.detail.parent.is_bound:
                     continue  # It must be here to be cancelled with its parent.
                 if deadlines := [timer[0] for timer in run.timers if timer[2]]:
