@@ -8,7 +8,7 @@ from runtime.stores.tables.dags import DAG, FILE, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.lineage import OWED
 from runtime.stores.tables.objects import UNCOPIED
-from runtime.stores.tables.runs import KEY_INDEXES, RUN
+from runtime.stores.tables.runs import KEY_INDEXES, RUN, UNDER_WAY_INDEX
 from runtime.stores.tables.schedules import SCHEDULE
 from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.steps import CHILD, SIGNAL_QUEUE, STEP
@@ -41,6 +41,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         *dialect.create_table(REDONE),
         # Schedules that are rows.
         *dialect.create_table(SCHEDULE),
+        # The pages find what is running among any number of runs that start later.
+        dialect.create_index(RUN, UNDER_WAY_INDEX),
         # Runs have keys.
         dialect.add_column(RUN, "user_key"),
         *(dialect.create_index(RUN, index) for index in KEY_INDEXES),

@@ -34,9 +34,12 @@ def order_of(row: RunRow, gate: RunGate) -> float:
 
 
 def _may_unload(run: LiveRun) -> bool:
-    """Reading it again must give the same run. An adopted one would wait for a later pause too."""
-    is_adopted = run.detail is not None and run.detail.awaits_unpause
-    return run.row.started_at is None and not (run.tasks or run.is_automatic or is_adopted)
+    if detail := run.detail:
+        if detail.parent and detail.parent.is_bound:
+            return False  # It must be here to be cancelled with its parent.
+        if detail.awaits_unpause:
+            return False  # Read again after another pause, it would wait for that to end too.
+    return run.row.started_at is None and not (run.tasks or run.is_automatic)
 
 
 class RunQueue:
@@ -132,8 +135,6 @@ class RunQueue:
             if key in core.frozen.keys or key in core.changes.runs:
                 self._loaded[key] = run
             elif _may_unload(run):
-                if run.detail and run.detail.parent and run.detail.parent.is_bound:
-                    continue  # It must be here to be cancelled with its parent.
                 if deadlines := [timer[0] for timer in run.timers if timer[2]]:
                     start = [self.alarms[key].order] if key in self.alarms else []
                     self._set_alarm(key, run.gate, min(deadlines + start))

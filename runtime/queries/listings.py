@@ -11,7 +11,7 @@ from runtime.stores.queries.reader import Reader, Rows, Where
 from runtime.stores.tables.commands import AUDIT, AuditRow
 from runtime.stores.tables.dags import DAG, DagRow
 from runtime.stores.tables.events import BACKFILL, SIGNAL, BackfillRow, SignalRow
-from runtime.stores.tables.runs import LIVE, RUN, UNSUCCESSFUL, RunRow
+from runtime.stores.tables.runs import LIVE, RUN, UNDER_WAY, UNSUCCESSFUL, RunRow
 
 AUDIT_TEXT = " || ' ' || ".join(
     f"coalesce({column}, '')" for column in ("actor", "action", "dag_id", "run_id", "detail")
@@ -40,7 +40,9 @@ async def runs(
     where.add("id < ?", after)
     if with_failure:
         where.add(HAS_FAILURE)
-    if filters.get("state") in INDEXED:
+    if filters.get("state") == RUNNING and filters.get("dag_id") is None:
+        where.add(UNDER_WAY)
+    elif filters.get("state") in INDEXED:
         where.add(INDEXED[filters["state"]])
     return await where.first(db, RUN, limit, by="id DESC")
 

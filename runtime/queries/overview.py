@@ -16,7 +16,7 @@ from runtime.stores.queries import overview as queries
 from runtime.stores.queries.reader import Reader
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.dags import DAG
-from runtime.stores.tables.runs import LIVE, RUN
+from runtime.stores.tables.runs import LIVE, RUN, UNDER_WAY
 
 SHOWN = 20
 DAY = 24 * 3600
@@ -156,7 +156,7 @@ async def assets_by_uri(db: Reader) -> dict[str, AssetView]:
 
 
 async def _held(db: Reader) -> list[HeldRun]:
-    rows = await db.select(RUN, f"WHERE {queries.UNDER_WAY} AND detail IS NOT NULL ORDER BY id")
+    rows = await db.select(RUN, f"WHERE {UNDER_WAY} AND detail IS NOT NULL ORDER BY id")
     found = ((row, row.decode_detail().held) for row in rows)
     return [HeldRun(**asdict(RunBrief.of(row)), held=held) for row, held in found if held]
 
@@ -166,7 +166,7 @@ async def _counts(db: Database, *, failing: int, held: int) -> Counts:
     [(dags, paused, unschedulable, live, running)] = await db.fetch(
         f"SELECT ({deployed}), ({deployed} AND paused), ({deployed} AND error IS NOT NULL), "
         f"(SELECT count(*) FROM dag_run WHERE {LIVE}), "
-        f"(SELECT count(*) FROM dag_run WHERE {queries.UNDER_WAY})"
+        f"(SELECT count(*) FROM dag_run WHERE {UNDER_WAY})"
     )
     queued = live - running
     waiting = await queries.count_waiting(db)

@@ -7,10 +7,9 @@ from typing import Any
 
 from runtime.stores.database import Database
 from runtime.stores.queries.reader import Reader, Rows, Where, fetch_in
-from runtime.stores.tables.runs import RUN, TASK, UNSUCCESSFUL, RunRow, TaskRow
+from runtime.stores.tables.runs import LIVE, RUN, TASK, UNDER_WAY, UNSUCCESSFUL, RunRow, TaskRow
 
 LIVE_RUNS = "SELECT id FROM dag_run WHERE ended_at IS NULL"
-UNDER_WAY = "state = 'running'"  # Few, beside the runs that may be queued.
 QUEUED_WATCHED = 1000
 IS_WAITING = "state IN ('deferred', 'up_for_reschedule')"
 FAILURES_READ = 1000
@@ -140,7 +139,7 @@ async def count_waiting(db: Database, holding: bytes | None = None) -> int:
 
 
 def _waiting(db: Database, dag_id: str | None, holding: bytes | None) -> Where:
-    runs = Where(dag_id=dag_id).add(UNDER_WAY)
+    runs = Where(dag_id=dag_id).add(UNDER_WAY if dag_id is None else LIVE)
     where = Where().add(f"run IN (SELECT id FROM dag_run {runs})", *runs.args).add(IS_WAITING)
     is_sqlite = db.dialect.types[bytes].upper() == "BLOB"
     return where.add("instr(detail, ?) > 0" if is_sqlite else "position(? IN detail) > 0", holding)

@@ -10,6 +10,7 @@ from runtime.stores.table import Index, Row, Table
 
 # A query uses a partial index only if it repeats the index's condition.
 LIVE = "ended_at IS NULL"
+UNDER_WAY = "state = 'running'"  # Few, beside the runs that may be queued.
 UNSUCCESSFUL = "state IN ('failed', 'cancelled')"
 OF_A_TICK = "kind IN ('scheduled', 'backfill')"
 
@@ -219,6 +220,7 @@ class CallbackRow(Row):
 
 INSTANCE = ("run", "task_id", "map_index")
 
+UNDER_WAY_INDEX = Index("run_under_way", ("id",), UNDER_WAY)
 KEY_INDEXES = (
     Index("run_key", ("user_key", "id"), "user_key IS NOT NULL"),
     Index("run_live_key", ("dag_id", "user_key", "run_after"), f"{LIVE} AND user_key IS NOT NULL"),
@@ -240,6 +242,7 @@ RUN = Table(
         Index("run_kind_of_dag", ("dag_id", "kind", "id")),
         Index("run_any_date", ("logical_date",)),
         Index("run_backfill", ("backfill",), "backfill IS NOT NULL"),
+        UNDER_WAY_INDEX,
         *KEY_INDEXES,
     ),
 )

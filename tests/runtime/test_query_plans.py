@@ -82,6 +82,10 @@ async def use_everything(url, dags):
             await rt.list_audit(dag_id, limit=20)
             await rt.list_asset_events(dag_id, limit=20)
         await rt.list_runs(backfill_id=1)
+        for _ in range(2):
+            await rt.trigger("quiet", key="ann", debounce=600)
+        for dag_id in (None, "busy"):
+            await rt.list_runs(dag_id, key="ann", limit=20)
 
         db = rt.session.db
         found = await runs.runs_between(db, "busy", 10.0, 20.0)
