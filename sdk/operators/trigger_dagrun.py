@@ -111,7 +111,7 @@ class TriggerDagRunOperator(BaseOperator):
     def _as_parent(self, context: Context) -> Parent:
         workload = context.session.workload
         run, clears = workload.run, getattr(workload, "clears", 0)
-        is_bound = self.wait_for_completion and self.dag_semantics.airflow is None
+        is_bound = self.wait_for_completion and self.dag_semantics.cancels_awaited_runs
         place = self.task_id, workload.map_index, clears
         return Parent(run.key, run.dag_id, run.run_id, *place, is_bound=is_bound)
 

@@ -62,6 +62,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     chosen_date_starts_interval: bool = True  # A run by hand for a date is that date's run.
     halted_past_blocks: bool = True  # Work that a halt skipped is undone, for `depends_on_past`.
     reset_run_takes_new_conf: bool = True  # Or the caller's conf would be dropped in silence.
+    cancels_awaited_runs: bool = True  # Nobody wants a run whose waiting task was stopped.
     one_run_per_date: bool = False  # A task may start many runs for a date, each with its conf.
     no_dates_are_met: bool = True  # A sensor that is given no dates has nothing to wait for.
     follows_slas: bool = False  # A deadline does their work.
@@ -93,6 +94,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
 
 NATIVE = Semantics()
 _AIRFLOW = Semantics(
+    cancels_awaited_runs=False,
     paused_upon_creation=True,
     sensor_mode="poke",
     restart_if_interrupted=False,
