@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 SOURCE = """
-from runtime.sdk import EmptyOperator, dag, setup, task, task_group
+from runtime.sdk import EmptyOperator, dag, setup, step, task, task_group
 
 @task
 async def count(shop: str) -> int: ...
@@ -33,6 +33,12 @@ def orders(day: str) -> None:
     EmptyOperator(task_id="a", retries="2")  # arg-type
 
 orders(3)  # arg-type
+
+@step(retries=1)
+async def ask(text: str) -> int: ...
+async def agent() -> None:
+    reveal_type(await ask("a"))  # int
+    await ask(1)  # arg-type
 """
 
 
