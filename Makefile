@@ -34,6 +34,7 @@ format: $(EXTRAS)
 
 docs: $(VENV)/.base
 	$(BIN)/python docs/generate.py
+	$(BIN)/python docs/stub.py
 
 soak: $(EXTRAS)
 	SOAK_SECONDS=1200 SOAK_SEED=$(SEED) $(BIN)/pytest -n 3 -rP tests/soak

@@ -1,5 +1,7 @@
 # The public names. Type checkers read this file, and so does `runtime.exports`.
 
+from .blocking.client import SyncClient as SyncClient
+from .blocking.client import SyncRun as SyncRun
 from .client import Client as Client
 from .embedded import Runtime as Runtime
 from .errors import Changed as Changed

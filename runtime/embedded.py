@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,7 @@ from runtime.engine.process_services import ProcessServices
 from runtime.engine.role import LEADER, SOLO
 from runtime.engine.supervisor import Supervisor
 from runtime.errors import NotRunning
+from runtime.executors.hosting import Hosting, Middleware
 from runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -30,7 +31,9 @@ class Runtime(Client):
     """Runs DAGs on the caller's event loop. Use it with `async with`.
 
     `dags` are DAG objects, or paths of files and folders. `previous` are earlier forms of those
-    objects, kept for the runs that began with them. Other keyword arguments are settings.
+    objects, kept for the runs that began with them. A task in this process gets one of the
+    `resources` by naming it as a parameter, and runs inside each `async def around(context, call)`
+    of `middleware`. Other keyword arguments are settings.
     """
 
     _role = LEADER
@@ -42,12 +45,15 @@ class Runtime(Client):
         dags: Deployable | Iterable[Deployable] = (),
         *,
         previous: DAG | Iterable[DAG] = (),
+        resources: Mapping[str, object] | None = None,
+        middleware: Iterable[Middleware] = (),
         clock: Clock | None = None,
         settings: Settings | None = None,
         **overrides: Any,
     ) -> None:
         super().__init__(db, clock=clock, settings=settings, **overrides)
         self._dags, self._previous = _listed(dags), _listed(previous)
+        self._hosting = Hosting(resources, middleware)
         self._supervisor: Supervisor | None = None
         self._closing = AsyncExitStack()
         self._stopping: asyncio.Task[None] | None = None
@@ -80,7 +86,7 @@ class Runtime(Client):
         try:
             await self.session.vault.check()
             self._send_openlineage()
-            services = ProcessServices(self.session, self.observers)
+            services = ProcessServices(self.session, self.observers, self._hosting)
             deployment = Deployment(services, self._dags, self._previous)
             self._supervisor = Supervisor(services, deployment, self._role)
             self.clock.attach(self._supervisor)

@@ -1,5 +1,20 @@
 """The states of task instances and runs, as they are stored and shown."""
 
+from typing import Literal
+
+RunState = Literal["queued", "running", "success", "failed", "cancelled"]
+TaskState = Literal[
+    RunState,
+    "none",
+    "scheduled",
+    "deferred",
+    "up_for_reschedule",
+    "up_for_retry",
+    "skipped",
+    "upstream_failed",
+]
+AttemptState = Literal[TaskState, "interrupted"]
+
 NONE = "none"
 SCHEDULED = "scheduled"
 QUEUED = "queued"

@@ -95,6 +95,8 @@ class TaskSpec(Spec, frozen=True):
     reads: tuple[str, ...] | None = None
     """The results among its arguments. None if it has no upstream, and in format 1."""
     arguments: str = ""  # A digest of its operator's arguments, only if it has lineage.
+    unfilled: dict[str, bool] = {}
+    """The parameters of its function that a resource could fill; true where one has to."""
     is_async: bool = False
     is_empty: bool = False  # Succeeds without being sent to an executor.
 

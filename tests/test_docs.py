@@ -46,6 +46,11 @@ def test_the_generated_tables_are_fresh(name):
     assert runpy.run_path(ROOT / "docs/generate.py")["refreshed"](page) == page, "Run `make docs`."
 
 
+def test_the_stub_of_the_blocking_client_is_fresh():
+    script = runpy.run_path(ROOT / "docs/stub.py")
+    assert script["FILE"].read_text() == script["stub"](), "Run `make docs`."
+
+
 def test_the_architecture_maps_every_folder_and_names_only_paths_that_exist():
     page = (ROOT / "docs/architecture.md").read_text()
     named = set(re.findall(r"`([\w/]+(?:/|\.pyi?))`", page))

@@ -40,6 +40,7 @@ def check(
     now: Annotated[str | None, Parameter(metavar="ISO")] = None,
     runs: int = 3,
     db: Annotated[str | None, Parameter(metavar="URL")] = None,
+    resource: Annotated[list[str] | None, Parameter(metavar="NAME", negative=())] = None,
     strict: bool = False,
     as_json: Json = False,
 ) -> int:
@@ -62,6 +63,8 @@ def check(
     db
         Read variables, connections and the deployed DAGs from this database, and name the live
         runs that deploying these files would hold.
+    resource
+        The name of a resource that the embedding program gives to tasks. May be repeated.
     strict
         For CI: also exit 2 for any warning, unsupported name or missing provider.
     """
@@ -71,7 +74,7 @@ def check(
         moment = time.time() if now is None else to_moment(now, settings.default_timezone)
     except (ValueError, OverflowError) as error:
         raise InvalidInput(f"--now: {error}") from None
-    return hosting.host(_check(path, settings, db, moment, runs, as_json, strict))
+    return hosting.host(_check(path, settings, db, moment, runs, as_json, strict, resource or []))
 
 
 async def _check(
@@ -82,10 +85,11 @@ async def _check(
     runs: int,
     as_json: bool,
     strict: bool,
+    resources: list[str],
 ) -> int:
     async with contextlib.nullcontext() if db is None else connected(db) as client:
         vault, store = (client.session.vault, client.session.db) if client else (None, None)
-        checker = Checker(settings, _channels(settings, vault, store), store)
+        checker = Checker(settings, _channels(settings, vault, store), store, resources)
         report = await checker.report(await scan(path, settings, vault, store), now, runs)
     (output.print_json if as_json else print_report)(report)
     warnings = report.count_warnings() if strict else 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import datetime
 from pathlib import Path
 from zoneinfo import ZoneInfo
@@ -14,6 +14,7 @@ from msgspec import Struct
 from runtime.cli import output, tables
 from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.core.placement import check_executors
+from runtime.core.resources import check_resources
 from runtime.errors import InvalidInput
 from runtime.lineage import problems
 from runtime.lineage.records import Problem
@@ -71,8 +72,13 @@ class Checker:
     """`channel_for(semantics)` answers what files read while they are imported."""
 
     def __init__(
-        self, settings: Settings, channel_for: Callable[[Semantics], Channel], db: Reader | None
+        self,
+        settings: Settings,
+        channel_for: Callable[[Semantics], Channel],
+        db: Reader | None,
+        resources: Collection[str] = (),
     ) -> None:
+        self._resources = resources
         self._settings, self._channel_for, self._db = settings, channel_for, db
         self._library = DagCodeCache(settings.import_timeout)
 
@@ -89,6 +95,7 @@ class Checker:
                 report.dags.append(dag := DagReport(spec.dag_id, file, *about, []))
                 try:
                     check_executors(spec, self._settings)
+                    check_resources(spec, self._resources)
                     await self._foresee(each, now, runs, dag.next_runs)
                 except InvalidInput as refusal:
                     report.errors.append(LoadError(file, str(refusal)))

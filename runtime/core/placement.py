@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
+from runtime.core import resources
 from runtime.core.admission import Limit, Needs
 from runtime.core.code_choice import Code, choose_code
 from runtime.core.dag_index import DagIndex
@@ -74,6 +75,7 @@ class ExecutorLimits:
         callbacks: bool,
     ) -> None:
         self.name = name
+        self.is_in_process = name.rpartition("/")[2] in (LOOP, THREAD)
         self.tasks = Limit(f"a slot of the executor {name!r}", parallelism)
         self.checks = Limit(f"a turn among the sensor checks of {name!r}", max_checks)
         self.immediate, self.durable, self.callbacks = immediate, durable, callbacks
@@ -117,6 +119,8 @@ class Placer:
         self.executors = executors
         self.pools: dict[str, Pool] = {}
         self.previous: dict[str, list[DagIndex]] = {}  # Earlier DAG objects, by id.
+        self.resources: set[str] = set()  # The names of what the embedding program lends.
+        self.has_middleware = False
         self.no_scheduler_limit = Limit("a scheduler: none is running this run", 0)
         self.crash_suspect_limit = Limit(
             "its turn: tasks that saw two crashes restart one at a time", 1
@@ -208,9 +212,33 @@ class Placer:
     ) -> ExecutorLimits:
         """Of a DAG's files, only the newest version works in the runtime's own process."""
         is_older = source.is_stored and dag.source is not None and source is not dag.source
-        if is_older and executor.name.rpartition("/")[2] in (LOOP, THREAD):
+        if is_older and executor.is_in_process:
             return self._named(spec, PROCESS) or self.executors[PROCESS]
         return executor
+
+    def check_resources(self, spec: DagSpec, source: Source) -> None:
+        """Refuse a DAG in which a task lacks an argument, or runs where no resource reaches."""
+        resources.check_resources(spec, self.resources)
+        for task in (task for task in spec.tasks if any(task.unfilled.values())):
+            executor = self.executor(spec, source, task.executor or spec.executor, task.is_async)
+            if not executor.is_in_process:
+                name = next(name for name, is_required in task.unfilled.items() if is_required)
+                raise InvalidInput(
+                    f"DAG {spec.dag_id!r}: Task {task.task_id!r} needs the resource {name!r}, but "
+                    f"its executor, {executor.name!r}, runs it in another process. "
+                    f"Give it executor={LOOP if task.is_async else THREAD!r}."
+                )
+
+    def _why_not_moved(self, task: TaskSpec, version: int) -> str | None:
+        """Why code that was written for this process cannot run in a worker instead."""
+        name = resources.used_by(task, self.resources)
+        if name is None and not self.has_middleware:
+            return None
+        needed = "middleware" if name is None else f"resource {name!r}"
+        return (
+            f"Its run is of version {version}, whose code can now run only in a worker process, "
+            f"and that lacks the program's {needed}."
+        )
 
     def _key_limit(self, dag: LiveDag, task: TaskSpec, key: str) -> Limit:
         name = dag.row.dag_id, task.task_id, key
@@ -238,7 +266,11 @@ class Placer:
         spec, code = version.spec, version.tasks[task.task_id].spec
         executor = self.executor(spec, source, code.executor or spec.executor, code.is_async)
         if code.sensor is None:  # Waiting must not take a process for each version.
-            executor = self.off_the_loop(dag, spec, source, executor)
+            meant, executor = executor, self.off_the_loop(dag, spec, source, executor)
+            if executor is not meant:
+                hold = hold or self._why_not_moved(code, version.version)
+        if code.unfilled:  # An older version may name a resource that is gone.
+            hold = hold or resources.lack_of(code, self.resources)
         newest = dag.dag_index if dag.dag_index and dag.source else dag_index
         needs = [] if dag.source else [(dag.code, 1)]
         if task.max_active_tis_per_dag is not None:

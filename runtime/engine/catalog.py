@@ -74,6 +74,8 @@ class Catalog:
         self._undo: dict[str, _Undo] = {}
         self._taken_back: list[LoadError] = []
         self._files = FileKeeper(engine.services.session.vault)
+        hosting, placer = engine.services.hosting, engine.core.placer
+        placer.resources, placer.has_middleware = set(hosting.resources), bool(hosting.middleware)
         engine.services.code_cache.sources_in_use = self._sources_in_use
 
     def stored(self, dag_id: str) -> LiveDag:
@@ -273,6 +275,7 @@ class Catalog:
 
     def _check(self, origin: str, found: FoundDag, dag: LiveDag | None) -> None:
         check_executors(found.spec, self._engine.settings)
+        self._engine.core.placer.check_resources(found.spec, found.source)
         if dag and dag.source and not dag.row.retired and dag.row.origin != origin:
             raise Conflict(
                 f"The DAG id {dag.row.dag_id!r} is used by both {dag.row.file} and "

@@ -19,6 +19,7 @@ from runtime.commands import Deploy, Deposed
 from runtime.commands.load_report import FoundDag, LoadError, LoadReport
 from runtime.core.dag_index import DagIndex
 from runtime.core.placement import check_executors
+from runtime.core.resources import check_resources
 from runtime.engine.channel import ImportChannel
 from runtime.engine.moved_folders import left_behind
 from runtime.engine.version_files import save_files
@@ -129,6 +130,7 @@ class Deployment:
             if dag.dag_id in found:
                 raise InvalidInput(f"Two DAGs in `dags` have the id {dag.dag_id!r}. Rename one.")
             found[dag.dag_id] = self._services.code_cache.add(dag, settings.default_timezone)
+            check_resources(found[dag.dag_id].spec, self._services.hosting.resources)
             if (count := len(found[dag.dag_id].spec.tasks)) > settings.max_tasks:
                 raise InvalidInput(
                     f"DAG {dag.dag_id!r} has {count:,} tasks, over the limit of "

@@ -72,6 +72,7 @@ class Dispatcher:
         self._engine = engine
         self.settings, self.clock = engine.settings, engine.clock
         self.library = engine.services.code_cache
+        self.hosting = engine.services.hosting
         self.triggers: Host = TriggerHost(engine)
         self.notices = Notices(engine)
         self.sealer = Sealer(self.signing_key)

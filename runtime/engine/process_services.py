@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING
 from runtime.engine.blocking_requests import BlockingRequestLoop
 from runtime.engine.secret_recorder import SecretRecorder
 from runtime.engine.task_requests import TaskRequests
+from runtime.executors.hosting import Hosting
 from runtime.loading.code_cache import DagCodeCache
 from runtime.sdk import masking
+from runtime.sdk.support.calling import current_resources
 from runtime.session.commit import Commit, Observer
 
 if TYPE_CHECKING:
@@ -27,8 +29,10 @@ log = logging.getLogger("runtime")
 class ProcessServices:
     """Owns what outlives a term: loaded code, the answering of requests, and the observers."""
 
-    def __init__(self, session: Session, observers: list[Observer]) -> None:
-        self.session = session
+    def __init__(
+        self, session: Session, observers: list[Observer], hosting: Hosting | None = None
+    ) -> None:
+        self.session, self.hosting = session, hosting or Hosting()
         self.settings, self.clock, self.db = session.settings, session.clock, session.db
         self.base_url = (self.settings.base_url or "").rstrip("/")
         self.xcom_cache = session.values
@@ -36,6 +40,7 @@ class ProcessServices:
         self.task_requests = TaskRequests(self.db, session.values, session)
         self.blocking_requests = BlockingRequestLoop(session, self.task_requests)
         self.context = contextvars.copy_context()  # What attempts start from.
+        self.context.run(current_resources.set, self.hosting.resources)
         self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
         self.engine: Engine | None = None  # Set while this process leads.
         self._warned = ""

@@ -11,6 +11,7 @@ from runtime.sdk.workloads import NotStarted, Outcome, StopReason, Workload
 
 if TYPE_CHECKING:
     from runtime.clock import Clock
+    from runtime.executors.hosting import Hosting
     from runtime.loading.code_cache import DagCodeCache
     from runtime.sdk.protocol import Channel
     from runtime.settings import Settings
@@ -58,6 +59,7 @@ class ExecutorHost(Protocol):
     settings: Settings
     clock: Clock
     library: DagCodeCache
+    hosting: Hosting
     triggers: Host
     term: int
     """Rises with each leader of the database."""

@@ -58,7 +58,10 @@ class LoopExecutor(Executor):
             # Only the host knows whether it cancelled: the task's code can raise a cancellation
             # of its own, or swallow the host's.
             try:
-                outcome = await attempt.run()
+                if host.hosting.middleware:
+                    outcome = await host.hosting.wrap(attempt, attempt.run)
+                else:
+                    outcome = await attempt.run()
             except asyncio.CancelledError as error:
                 if host.stop_reason(workload) is None:
                     return fail(channel, describe(error))

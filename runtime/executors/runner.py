@@ -77,6 +77,9 @@ class Attempt:
     _journal: TaskJournal | None = None
     stop_reason: Callable[[Any], StopReason | None] | None = None
     """For an executor that stops an attempt by cancelling it."""
+    _is_wrapped = False
+    returned: Any = None  # These two are kept only for middleware.
+    raised: BaseException | None = None
 
     def __init__(
         self, workload: ExecuteTask | ExecuteCallback, dag: BaseDAG, channel: Channel
@@ -121,22 +124,39 @@ class Attempt:
                 if request.code or not workload.source.semantics.exit_zero_succeeds:
                     raise
                 return self._succeeded(workload, context, None)
-        except AirflowSkipException as skip:
-            reason = describe(skip).message
-            runtime.channel.tell(Log(f"Skipped: {reason}\n" if reason else "Skipped.\n"))
-            left = self._left_for("skipped")
-            return Skipped(reason, self._unsent(), self._label_if_possible(context), left)
         except BaseException as error:
-            retry = not isinstance(error, _NOT_RETRIED)
-            described, left = self._report(error), self._left_for("failure", "retry", error=error)
-            retry, delay = self._ask_retry_policy(error, context) if retry else (False, None)
-            if retry and isinstance(error, RetryAfter):
-                delay = error.delay(runtime.channel.now(), runtime.dag.timezone_name)
-            label = self._label_if_possible(context)
-            return Failed(described, retry, self._unsent(), label, left, delay)
+            return self.ended_by(error, context)
         finally:
             if self._is_killed:
                 runtime.send_held()
+
+    def ended_by(self, error: BaseException, context: Context) -> Outcome:
+        runtime = self._runtime
+        if isinstance(error, AirflowSkipException):
+            reason = describe(error).message
+            runtime.channel.tell(Log(f"Skipped: {reason}\n" if reason else "Skipped.\n"))
+            left = self._left_for("skipped")
+            return Skipped(reason, self._unsent(), self._label_if_possible(context), left)
+        retry = not isinstance(error, _NOT_RETRIED)
+        described, left = self._report(error), self._left_for("failure", "retry", error=error)
+        retry, delay = self._ask_retry_policy(error, context) if retry else (False, None)
+        if retry and isinstance(error, RetryAfter):
+            delay = error.delay(runtime.channel.now(), runtime.dag.timezone_name)
+        if self._is_wrapped:
+            self.raised = error
+        label = self._label_if_possible(context)
+        return Failed(described, retry, self._unsent(), label, left, delay)
+
+    def open_to_middleware(self) -> Context | None:
+        """The context for what wraps this attempt. None for a callback, which nothing wraps."""
+        runtime, workload = self._runtime, self._runtime.workload
+        if isinstance(workload, ExecuteCallback) or workload.task_id not in runtime.dag.task_dict:
+            return None
+        self._is_wrapped = True
+        runtime.task = runtime.dag.task_dict[workload.task_id].fresh_copy()
+        current_channel.set(runtime.channel)
+        current_context.set(context := Context(runtime))
+        return context
 
     @property
     def runs_a_program(self) -> bool:
@@ -267,6 +287,8 @@ class Attempt:
         runtime = self._runtime
         task = runtime.task
         assert task is not None
+        if self._is_wrapped:
+            self.returned = result
         if result is not None and task.do_xcom_push:
             if task.multiple_outputs:
                 _keep_each(runtime, result)

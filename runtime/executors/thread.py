@@ -8,6 +8,7 @@ import contextvars
 import queue
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
@@ -54,7 +55,12 @@ class ThreadExecutor(Executor):
             dag = library.get(source, dag_id) or await library.load(source, dag_id, channel)
         except LoadFailed as error:
             return fail_to_load(channel, describe(error))
-        attempt, stop = Attempt(workload, dag, channel), ThreadStop()
+        attempt, hosting = Attempt(workload, dag, channel), self.host.hosting
+        run = partial(self._on_a_thread, workload, channel, attempt)
+        return await (hosting.wrap(attempt, run) if hosting.middleware else run())
+
+    async def _on_a_thread(self, workload: Workload, channel: Channel, attempt: Attempt) -> Outcome:
+        stop = ThreadStop()
         try:
             running = self._threads.call(lambda: _run(attempt, channel, stop))
         except RuntimeError as error:

@@ -55,7 +55,7 @@ async def set_pool(
 
 
 @operation(role=ADMIN)
-async def update_pool(self: Operations, name: str, slots: int, **changes: Any) -> None:
+async def update_pool(self: Operations, /, name: str, slots: int, **changes: Any) -> None:
     """As `set_pool`, but what is None or left out stays as it is. A `rate` of 0 is no limit."""
     fields = next((asdict(pool) for pool in await self.list_pools() if pool.name == name), {})
     fields |= {key: value for key, value in changes.items() if value is not None}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from msgspec import msgpack
 
@@ -19,7 +19,8 @@ from runtime.sdk import codec
 from runtime.sdk.masking import SecretSet, mask, mask_value, secrets_of
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
 from runtime.sdk.support.dates import to_seconds
-from runtime.states import CANCELLED, FAILED, SUCCESS, TASK_STATES, UPSTREAM_FAILED
+from runtime.sdk.support.typed import Result
+from runtime.states import CANCELLED, FAILED, SUCCESS, TASK_STATES, UPSTREAM_FAILED, RunState
 from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.objects import MARK
@@ -34,7 +35,7 @@ LARGEST_SHOWN = 1024 * 1024
 TOO_LARGE = "(too large to list)"
 
 
-class Run:
+class Run(Generic[Result]):
     """Its attributes are as they were when it was made, last waited for, or refreshed."""
 
     __slots__ = ("_operations", "_row")
@@ -55,8 +56,8 @@ class Run:
         return self._row.run_id
 
     @property
-    def state(self) -> str:
-        return self._row.state
+    def state(self) -> RunState:
+        return cast("RunState", self._row.state)
 
     @property
     def conf(self) -> dict[str, Any]:
@@ -103,7 +104,7 @@ class Run:
         return self
 
     @operation(role=VIEWER)
-    async def result(self, timeout: timedelta | float | None = None) -> Any:
+    async def result(self, timeout: timedelta | float | None = None) -> Result:
         """Wait, then give the DAG's declared result, or None.
 
         Raises `RunFailed` if the run or the result's task did not succeed. A run can succeed
@@ -117,8 +118,8 @@ class Run:
             message = f"Run {self.run_id!r} of {self.dag_id!r} {how}{where}. {detail.error or ''}"
             raise RunFailed(message.rstrip(), detail.failed_task_id, detail.error)
         if (result := (await self._spec_of(self._row)).result) is None:
-            return None
-        value = await self.xcom(result.task_id, result.key)
+            return cast("Result", None)
+        value: Result = await self.xcom(result.task_id, result.key)
         ended_at = self._row.ended_at
         if not value and (await self.refresh())._row.ended_at != ended_at:
             return await self.result(timeout)  # Its end was cleared, or lost by the database.

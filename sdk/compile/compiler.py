@@ -23,6 +23,7 @@ from runtime.sdk.model.preparing import RenderPlan
 from runtime.sdk.model.xcom_arg import FORMATTED
 from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.operators.empty import EmptyOperator
+from runtime.sdk.operators.python import CallsFunction
 from runtime.sdk.params import compile_params, compile_task_params
 from runtime.sdk.spec import (
     AssetSpec,
@@ -143,6 +144,7 @@ def _task(task: BaseOperator, schedule: ScheduleSpec, setups: list[str]) -> Task
             code=digest(getattr(operator, "python_callable", None) or type(operator)),
             reads=results_read(task) if task.upstream_task_ids else None,
             arguments=arguments_digest(task) if has_lineage else "",
+            unfilled=task.unfilled() if isinstance(task, CallsFunction) else {},
             is_async=task.is_async,
             is_empty=type(task) is EmptyOperator
             and task.is_async

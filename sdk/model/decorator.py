@@ -27,6 +27,7 @@ from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.xcom_arg import PlainXComArg
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import check_names
+from runtime.sdk.support.semantics import current_semantics
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -132,10 +133,12 @@ class Task(Decorated, Generic[P, R_co]):
         defaults = defaults_for(group, options.get("default_args"))
         if options.get("multiple_outputs") is None:
             options["multiple_outputs"] = defaults.get("multiple_outputs", self._returns_mapping)
-        kwargs = self._complete(args, kwargs, defaults, group, expansion)
+        lacks = self._complete(args, kwargs, defaults, group, expansion)
         options.update(python_callable=self.function, op_args=args, op_kwargs=kwargs)
         task = self.operator_class(**options)
         task.is_decorated = True
+        if lacks:
+            vars(task)["lacks"] = lacks
         task.custom_operator_name = task.custom_operator_name or _NAMES.get(task.task_type)
         task.doc_md = task.doc_md or (None if task.doc else self.function.__doc__)
         if expansion is not None:
@@ -150,8 +153,12 @@ class Task(Decorated, Generic[P, R_co]):
         defaults: Mapping[str, Any],
         group: TaskGroup | None,
         expansion: Expansion | None,
-    ) -> dict[str, Any]:
-        """Add the `default_args` that the function takes, and refuse a call that cannot work."""
+    ) -> list[str]:
+        """Add the `default_args` that the function takes, and refuse a call that cannot work.
+
+        Return the parameters that are left for resources, which are known only to a runtime.
+        """
+        lacks = []
         parameters = parameters_of(self.function)
         try:
             given = parameters.signature.bind_partial(*args, **kwargs).arguments
@@ -171,8 +178,14 @@ class Task(Decorated, Generic[P, R_co]):
                         "the context has a key of that name. Rename it, or make the default None."
                     )
             elif parameter.default is parameter.empty and not isinstance(expansion, Rows):
-                raise ArgumentError(f"{self.name}() needs the argument {name!r}.")
-        return kwargs
+                if name not in parameters.keywords or not self._takes_resources(group):
+                    raise ArgumentError(f"{self.name}() needs the argument {name!r}.")
+                lacks.append(name)
+        return lacks
+
+    def _takes_resources(self, group: TaskGroup | None) -> bool:
+        takes = getattr(self.operator_class, "takes_resources", None)
+        return bool(takes and takes(group.dag.semantics if group else current_semantics.get()))
 
     def _give_role(self, task: BaseOperator) -> None:
         if self.is_setup:

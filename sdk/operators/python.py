@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Container, Mapping, Sequence
 from typing import Any
 
 from runtime.sdk.exceptions import ArgumentError
@@ -11,13 +11,16 @@ from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.operators.branch import BranchMixIn, SkipMixin
 from runtime.sdk.support.awaiting import is_async_callable, is_pending, run_to_end
-from runtime.sdk.support.calling import context_keywords, parameters_of
+from runtime.sdk.support.calling import context_keywords, current_resources, parameters_of
+from runtime.sdk.support.semantics import Semantics
 
 
 class CallsFunction(BaseOperator):
     """The arguments of every operator that wraps a function."""
 
     template_fields: Collection[str] = ("templates_dict", "op_args", "op_kwargs")
+    lacks: Collection[str] = ()
+    """The parameters that a call of its `@task` left out, and that have no default."""
 
     def __init__(
         self,
@@ -43,7 +46,31 @@ class CallsFunction(BaseOperator):
             self.template_ext = tuple(templates_exts)
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        return context_keywords(self.python_callable, self.op_args, self._given(), context)
+        function = self.python_callable
+        keywords = context_keywords(function, self.op_args, self._given(), context)
+        if resources := current_resources.get():
+            return keywords | _named(resources, function, len(self.op_args), keywords)
+        return keywords
+
+    @classmethod
+    def takes_resources(cls, semantics: Semantics) -> bool:
+        """Whether its function can be called in the embedding program's process."""
+        calls_here = cls.determine_kwargs is CallsFunction.determine_kwargs
+        return calls_here and semantics.async_tasks_on_loop
+
+    def unfilled(self) -> dict[str, bool]:
+        """The parameters that a resource could fill, each with whether one has to."""
+        if not self.takes_resources(self.dag_semantics):
+            return {}
+        parameters = parameters_of(self.python_callable)
+        count = len(self.op_args) if isinstance(self.op_args, list | tuple) else 0
+        given = self.op_kwargs if isinstance(self.op_kwargs, dict) else ()
+        return {
+            name: name in self.lacks
+            for name in parameters.keywords
+            if not (name in given or name in self.dag.context_keys)
+            and name not in parameters.positional[:count]
+        }
 
     def _given(self) -> Mapping[str, Any]:
         given: Mapping[str, Any] = self.op_kwargs
@@ -56,6 +83,15 @@ class CallsFunction(BaseOperator):
     def call(self, context: Mapping[str, Any]) -> Any:
         """Call the function. If it is async, the result is still to be awaited."""
         return self.python_callable(*self.op_args, **self.determine_kwargs(context))
+
+
+def _named(
+    resources: Mapping[str, object], function: Callable[..., Any], count: int, given: Container[str]
+) -> dict[str, object]:
+    """Unlike the context, resources do not go to `**kwargs`."""
+    parameters = parameters_of(function)
+    names = (resources.keys() & parameters.keywords) - set(parameters.positional[:count])
+    return {name: resources[name] for name in names if name not in given}
 
 
 class PythonOperator(CallsFunction):

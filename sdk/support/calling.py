@@ -5,12 +5,16 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from runtime.signatures import signature_of
 
 Kind = inspect.Parameter
+
+current_resources: ContextVar[Mapping[str, object] | None] = ContextVar("resources", default=None)
+"""What the embedding program lends to the tasks that run in its process, by name."""
 
 
 class Parameters:

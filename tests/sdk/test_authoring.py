@@ -92,7 +92,7 @@ MISTAKES = {
     "Did you mean 'retry_delay'": lambda: task(retry_dealy=1)(print),
     "Did you mean 'value'": lambda: echo(valeu=1),
     "too many positional": lambda: echo(1, 2),
-    "needs the argument 'x'": lambda: task(lambda x: x, task_id="a")(),
+    "needs the argument 'x'": lambda: task(lambda x, /: x, task_id="a")(),
     "would never be used": lambda: task(lambda ds="x": ds, task_id="a")(),
     "Did you mean 'all_done'": lambda: empty("a", trigger_rule="alldone"),
     "Did you mean 'catchup'": lambda: DAG("other", cachup=True),

@@ -1,0 +1,1 @@
+"""`SyncClient`: the operations for code that has no event loop."""
