@@ -247,6 +247,33 @@ class CallOperation(Request[bytes]):
     arguments: bytes
 
 
+class StateOwner(Struct, frozen=True):
+    """A task instance of the caller's run, or an asset."""
+
+    name: str  # The task's id, or the asset's URI.
+    map_index: int = -1
+    is_asset: bool = False
+
+
+class GetState(Request[bytes | None]):
+    """Asks for one encoded value of a state store."""
+
+    answer = bytes | None
+    owner: StateOwner
+    key: str
+
+
+class SetState(Request[None]):
+    """Commit a value. With no value, delete the key; with no key, all of the owner's."""
+
+    answer = None
+    owner: StateOwner
+    key: str | None = None
+    value: bytes | None = None
+    expires_at: float | None = None
+    ends_with_success: bool = False
+
+
 class ReadSteps(Request[list[Step]]):
     """Asks for the record of the caller's durable calls."""
 
@@ -292,6 +319,8 @@ AnyRequest = (
     | GetAssetEvents
     | StartRun
     | GetResult
+    | GetState
+    | SetState
     | ReadSteps
     | RecordSteps
     | WatchSteps

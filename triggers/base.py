@@ -111,6 +111,9 @@ class BaseTrigger(ABC):
 class BaseEventTrigger(BaseTrigger):
     """A trigger that can watch an asset, because it yields each outside event only once."""
 
+    asset_state_store: Any = None
+    """While it watches, the asset's state store: a place for its cursor."""
+
 
 def defined_trigger(classpath: str) -> type[BaseTrigger] | None:
     """The trigger class that this process defined last under that path, importable or not."""

@@ -11,6 +11,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime import sdk
+from runtime.airflow.keyword_log import KeywordLog
 from runtime.airflow.links import BaseOperatorLink
 from runtime.sdk import templating
 from runtime.sdk.exceptions import ArgumentError
@@ -68,6 +69,10 @@ class Templater:
 
 class BaseOperator(sdk.BaseOperator, Templater, ABC):
     """Our operator, with the members that Airflow's subclasses expect."""
+
+    @property
+    def log(self) -> Any:
+        return KeywordLog(super().log)
 
     operator_extra_links: Iterable[BaseOperatorLink] = ()
     ui_color = "#fff"

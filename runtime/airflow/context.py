@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 from runtime.airflow.configuration import conf
 from runtime.airflow.connection import Connection, Variable
 from runtime.airflow.instance import DagRun
+from runtime.airflow.resumable import TaskStateStore
 from runtime.sdk.model.context import Context, Key
-from runtime.sdk.model.context_keys import KEYS, formatted, is_dated
+from runtime.sdk.model.context_keys import KEYS, formatted, has_task, is_dated
 from runtime.sdk.support.calling import context_keywords
 
 
@@ -61,7 +62,11 @@ def _connections(context: Context) -> Any:
     return Lookup("conn", lambda conn_id: Connection.get_connection_from_secrets(conn_id))
 
 
-KEYS_OF_3: dict[str, Key] = KEYS | {"var": Key(_variables), "conn": Key(_connections)}
+KEYS_OF_3: dict[str, Key] = KEYS | {
+    "var": Key(_variables),
+    "conn": Key(_connections),
+    "task_state_store": Key(lambda context: TaskStateStore(context.session), has_task),
+}
 
 KEYS_OF_2: dict[str, Key] = KEYS_OF_3 | {
     "conf": Key(lambda context: conf),

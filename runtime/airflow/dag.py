@@ -18,11 +18,10 @@ from runtime.airflow.instance import DagRun, TaskInstance
 from runtime.airflow.keywords import modernise
 from runtime.airflow.orm.reading import channel, moment, rows
 from runtime.airflow.orm.rows import DagModel, StoredRun, StoredTask, get_last_dagrun
-from runtime.airflow.unsupported import CONTEXT_KEYS, LeavesOut
-from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
+from runtime.airflow.unsupported import LeavesOut
+from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model.operator import as_list
 from runtime.sdk.spec import DagSpec, ScheduleSpec
-from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import no_effect
 from runtime.sdk.support.dates import to_moment, to_pendulum
 from runtime.sdk.support.semantics import current_semantics
@@ -125,14 +124,6 @@ class DAG(LeavesOut, TestableDAG):
         if self._has_default_schedule and self.catchup and not self.is_daily_in_2:
             self.schedule = None  # There is no date to catch up from.
             self.use_default_timezone(self.semantics.timezone)
-        for task in self.tasks:
-            if function := vars(task).get("python_callable"):
-                for name in CONTEXT_KEYS.keys() & parameters_of(function).keywords:
-                    raise DagDefinitionError(
-                        f"Task {task.task_id!r} asks for {name}, which runtime does not have. "
-                        + CONTEXT_KEYS[name],
-                        task.defined_at,
-                    )
         spec = super().compile()
         if self.is_subdag:  # Its own schedule only gives its tasks `next_ds` and the like.
             summary = SUBDAG_OF + self.parent_dag.dag_id

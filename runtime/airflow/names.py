@@ -105,6 +105,7 @@ _SDK = {
     "bases.notifier": _NOTIFIER,
     "bases.operator": _OPERATOR | _sdk("BaseAsyncOperator"),
     "bases.operatorlink": _LINK,
+    "bases.resumablejobmixin": _adapted("resumable", "ResumableJobMixin"),
     "bases.secrets_backend": _SECRETS,
     "bases.sensor": _SENSOR,
     "bases.skipmixin": _SKIP,
@@ -149,6 +150,13 @@ _INSIDE_SDK = {
     ),
     "execution_time.context": _from(
         "sdk.model.asset_events", TriggeringAssetEventsAccessor="TriggeringEvents"
+    )
+    | _from(
+        "sdk.model.state_store",
+        "NEVER_EXPIRE",
+        AssetStateStoreAccessor="StateStore",
+        AssetStateStoreAccessors="AssetStateStores",
+        TaskStateStoreAccessor="TaskStateStore",
     )
     | _RUN_VARIABLES,
     "execution_time.macros": _MACROS,

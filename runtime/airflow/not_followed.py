@@ -21,6 +21,7 @@ def _is_off(text: str) -> bool:
 
 _ONE_BACKEND = "Name one backend under [secrets]. It is asked before the environment and the store."
 _KWARGS = "Give [secrets] backend_kwargs itself."
+_STATE = "State is kept in the database, up to 16 MiB for a value."
 _SETTINGS: tuple[tuple[str, str, Callable[[str], bool], str], ...] = (
     ("core", "xcom_backend", lambda path: ".common.io." in path, "Use `object_storage`."),
     ("core", "default_impersonation", bool, "Start the workers as that user."),
@@ -32,7 +33,9 @@ _SETTINGS: tuple[tuple[str, str, Callable[[str], bool], str], ...] = (
     ("secrets", "backend_kwargs_cmd", bool, _KWARGS),
     ("secrets", "backend_kwargs_secret", bool, _KWARGS),
     ("secrets", "backends_order", lambda text: not _is_default_order(text), _ONE_BACKEND),
+    ("state_store", "backend", lambda path: not path.endswith(".MetastoreBackend"), _STATE),
     ("workers", "secrets_backend", bool, _ONE_BACKEND),
+    ("workers", "state_store_backend", bool, _STATE),
 )
 """Section, key, whether a value asks for what we do not do, and the remedy."""
 

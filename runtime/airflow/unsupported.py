@@ -18,7 +18,6 @@ _WEB = "Airflow's web server and its plugins are not run. See the REST API."
 _DEADLINES = "Misses are not stored, so `runtime db clean` is enough. Use sla_miss_callback."
 _PARTITIONS = "Assets have no partitions. Put the key in the event's `extra`."
 _RETRIES = "Subclass RetryPolicy, and ask each policy in its `evaluate`."
-_STATE = "Keep the state in a Variable, under a key made from ti.idempotency_key."
 _INTERNAL = "Do without it, or keep this DAG on Airflow."
 _TRIGGER = "Use TriggerDagRunOperator or trigger_dag."
 
@@ -58,7 +57,6 @@ NAMES: dict[str, str] = {
     "airflow.partition_mappers": _PARTITIONS,
     "airflow.providers.standard.sensors.asset": "Schedule the DAG on the asset.",
     "airflow.sdk.AssetAccessControl": "Any DAG may update any asset. Remove access_control.",
-    "airflow.sdk.execution_time.context.NEVER_EXPIRE": f"There is no task state store. {_STATE}",
     "airflow.secrets": "Use a provider's backend, or subclass BaseSecretsBackend.",
     "airflow.task": "Subclass PriorityWeightStrategy, or name a built-in weight_rule.",
 }
@@ -68,12 +66,9 @@ ABSENT = frozenset(
     {
         "airflow.operators.python._SERIALIZERS",
         "airflow.providers.standard.operators.python._SERIALIZERS",
-        "airflow.sdk.ResumableJobMixin",
     }
 )
 """These do not import, since providers then use a working one of their own."""
-
-CONTEXT_KEYS = {"task_state_store": _STATE, "asset_state_store": "Keep the state in a Variable."}
 
 _ATTRIBUTES = {
     "clear": "Pass the instances to clear_task_instances.",

@@ -25,6 +25,7 @@ from runtime.states import (
     QUEUED,
     RUNNING,
     SCHEDULED,
+    SUCCESS,
     UP_FOR_RETRY,
     WAITING,
 )
@@ -37,7 +38,7 @@ from runtime.stores.tables.runs import (
     TaskDetail,
     TaskRow,
 )
-from runtime.stores.tables.steps import CALLS, STEP
+from runtime.stores.tables.steps import CALLS, STEP, UNTIL_SUCCESS
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -82,6 +83,10 @@ class Rebuild:
     def clear(self, instance: Instance, *, keeps_steps: bool = False) -> None:
         """Make an instance as if it had never run, but for its history."""
         core, old = self._core, instance.ensure_detail()
+        run, task_id, index = instance.key
+        place = {"run": run, "task_id": task_id, "map_index": index}
+        if instance.state == SUCCESS:  # Only now could a try read it, so success pays nothing.
+            core.changes.batch.delete(STEP, **place, mark=UNTIL_SUCCESS)
         self._unstart(instance)
         self._cleared.setdefault(instance.task.indexed, set()).add(instance.index)
         instance.detail = TaskDetail(
@@ -92,8 +97,7 @@ class Rebuild:
         if keeps_steps:
             instance.detail.has_steps = old.has_steps
         elif old.has_steps:
-            run, task_id, index = instance.key
-            core.changes.batch.delete(STEP, run=run, task_id=task_id, map_index=index, space=CALLS)
+            core.changes.batch.delete(STEP, **place, space=CALLS)
 
     def rejoin(self, instance: Instance, run_id: str) -> None:
         """Have a cleared instance wait for the run that it had triggered, and start no other."""

@@ -19,9 +19,10 @@ from runtime.sdk.workloads import RunInfo
 from runtime.session.secret_resolver import SecretResolver
 from runtime.stores.audit import record
 from runtime.stores.errors import StoreError
-from runtime.stores.queries import dags, runs, xcoms
+from runtime.stores.queries import dags, runs, state, xcoms
 from runtime.stores.queries.leader import asset_events
 from runtime.stores.queries.reader import PatientReader, patiently
+from runtime.stores.tables.steps import NO_RUN
 from runtime.stores.vault import Vault
 from runtime.triggers.host import ConnectionData, RunStatus
 
@@ -38,6 +39,8 @@ OUTSIDE_A_RUN = (
     protocol.SetVariable,
     protocol.GetConnection,
     protocol.GetRuns,
+    protocol.GetState,
+    protocol.SetState,
     protocol.ReadTables,
 )
 
@@ -61,6 +64,8 @@ class TaskRequests:
             protocol.GetVariable: self._variable,
             protocol.SetVariable: self._set_variable,
             protocol.GetConnection: self._connection,
+            protocol.GetState: self._state,
+            protocol.SetState: self._set_state,
             protocol.GetFiles: self._files,
             protocol.GetPreviousRun: self._previous_run,
             protocol.GetRuns: self._runs,
@@ -164,6 +169,14 @@ class TaskRequests:
         self, ask: protocol.GetConnection, _: object, semantics: Semantics
     ) -> ConnectionData | None:
         return await patiently(self.secrets.connection, ask.conn_id, semantics)
+
+    async def _state(self, ask: protocol.GetState, run: RunInfo | None, _: object) -> bytes | None:
+        return await state.read(self._db, run.key if run else NO_RUN, ask)
+
+    async def _set_state(self, ask: protocol.SetState, run: RunInfo | None, _: object) -> None:
+        """Not through the tick, so that a task on the loop may block on it."""
+        batch = state.change(run.key if run else NO_RUN, ask, self._session.clock.now())
+        await patiently(self._writer.write, batch)
 
     async def _files(self, ask: protocol.GetFiles, *_: object) -> dict[str, bytes]:
         return await patiently(self._vault.read_files, ask.digests)

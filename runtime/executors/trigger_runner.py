@@ -17,6 +17,8 @@ from runtime.loading.code_cache import LoadFailed
 from runtime.loading.module_set import current_set, is_hosts, set_of
 from runtime.loading.scope import importing
 from runtime.sdk import codec
+from runtime.sdk.assets import Asset
+from runtime.sdk.model.state_store import AssetStateStores
 from runtime.sdk.protocol import AssetChanged, Channel, Notice, Request, T, current_channel
 from runtime.sdk.workloads import (
     AssetUpdate,
@@ -31,6 +33,7 @@ from runtime.sdk.workloads import (
     XCom,
 )
 from runtime.triggers.base import (
+    BaseEventTrigger,
     BaseTrigger,
     TaskEndEvent,
     TriggerEvent,
@@ -69,6 +72,8 @@ class TriggerRunner:
                 if is_stopped():
                     raise asyncio.CancelledError from None
                 return fail(channel, describe(error))
+            if (uri := workload.asset) and isinstance(trigger, BaseEventTrigger):
+                trigger.asset_state_store = AssetStateStores(channel, lambda: [Asset(uri)])
             if not trigger.shareable or workload.asset is not None:
                 return await _watch(trigger, channel, workload.asset, is_stopped, is_killed)
         return await self._share(trigger, workload, channel, is_killed)

@@ -10,6 +10,7 @@ from runtime.sdk.model.argument_copier import ArgumentCopier
 from runtime.sdk.model.asset_events import InletEvents, OutletEvents, TriggeringEvents
 from runtime.sdk.model.context import Context, Key
 from runtime.sdk.model.instance import date_in, previous_run
+from runtime.sdk.model.state_store import AssetStateStores, TaskStateStore, has_assets
 from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.workloads import ExecuteCallback
 
@@ -105,6 +106,8 @@ KEYS: dict[str, Key] = {
     "outlet_events": Key(lambda context: OutletEvents()),
     "inlet_events": Key(lambda context: InletEvents(context.session)),
     "triggering_asset_events": Key(lambda context: TriggeringEvents(context.session)),
+    "task_state_store": Key(lambda context: TaskStateStore(context.session), has_task),
+    "asset_state_store": Key(lambda context: AssetStateStores.of_task(context.session), has_assets),
     "logical_date": _of_run("logical_date"),
     "data_interval_start": _of_run("data_interval_start"),
     "data_interval_end": _of_run("data_interval_end"),

@@ -24,17 +24,15 @@ from runtime.stores.tables.commands import AUDIT, COMMAND, REPLY_LIFE
 from runtime.stores.tables.dags import FILE, SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
 from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN
-from runtime.stores.tables.steps import SIGNAL_QUEUE
+from runtime.stores.tables.steps import NO_RUN, SIGNAL_QUEUE, STATE, STEP
 
 ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
 
 _OF_RUNS = [table for table in TABLES if "run" in table.columns and table is not CALLBACK]
 _DISPENSABLE = (LOG, RENDERED, ATTEMPT)  # Not XComs: a cleared task would read None for them.
 
-CLEANABLE = tuple(
-    table.name
-    for table in (RUN, *_DISPENSABLE, VERSION, BACKFILL, ASSET_EVENT, SIGNAL, AUDIT, COMMAND)
-)
+_ALONE = (RUN, *_DISPENSABLE, VERSION, BACKFILL, ASSET_EVENT, SIGNAL, AUDIT, COMMAND)
+CLEANABLE = (*(table.name for table in _ALONE), STATE)
 
 
 async def clean(
@@ -59,6 +57,8 @@ async def clean(
         raise StoreError("The moment to clean before is not a number. Give a date.")
     if ASSET_EVENT.name in chosen:
         chosen.add(ASSET_USE.name)
+    if STATE in chosen:
+        chosen.add(STEP.name)
     if chosen & {SIGNAL.name, RUN.name}:
         chosen.add(SIGNAL_QUEUE.name)
     needed = await needed_runs(db, max(0.0, min(before, time.time() if now is None else now)))
@@ -123,6 +123,13 @@ class _Cleaning:
         run = f"SELECT 1 FROM dag_run WHERE {self._stays} AND"
         # A pending event is kept for a DAG that may yet run.
         may_run = f"SELECT dag_id FROM dag EXCEPT {long_retired(before)}"
+        # An asset's state stays while a DAG names the asset, or an alias has given it an event.
+        names = f"SELECT 1 FROM lineage WHERE coalesce(until, {before}) >= {before} AND"
+        is_unused = (
+            f"NOT EXISTS ({names} up_dag = '' AND up_name = step.task_id) "
+            f"AND NOT EXISTS ({names} down_dag = '' AND down_name = step.task_id) "
+            "AND NOT EXISTS (SELECT 1 FROM asset_event WHERE uri = step.task_id)"
+        )
         return {
             BACKFILL: f"created_at < {before} AND NOT EXISTS ({run} backfill = backfill.id)",
             ASSET_USE: f"run IS NULL AND dag_id NOT IN ({may_run}) AND NOT EXISTS "
@@ -136,6 +143,8 @@ class _Cleaning:
             ADOPTED: "dag_id NOT IN (SELECT dag_id FROM dag)",
             SIGNAL_QUEUE: f"sent_at < {before} AND NOT EXISTS "
             f"({run} dag_id = signal_queue.dag_id AND run_id = signal_queue.run_id)",
+            STEP: f"space = '{STATE}' AND ((due_at < {before} AND EXISTS ({run} id = step.run)) "
+            f"OR (run = {NO_RUN} AND ended_at < {before} AND {is_unused}))",
             AUDIT: f"at < {before}",
             COMMAND: f"reply IS NOT NULL AND at < {min(before, time.time() - REPLY_LIFE)}",
         }

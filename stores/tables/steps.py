@@ -6,6 +6,12 @@ from runtime.stores.table import Index, Row, Table
 
 CALLS = ""
 """The `space` of the record of durable calls."""
+STATE = "state"
+"""The `space` of the state stores. There, `ended_at` is the last change and `due_at` the expiry."""
+NO_RUN = 0
+"""The `run` of an asset's state, whose `task_id` is the URI."""
+UNTIL_SUCCESS = "until success"
+"""The `mark` of state that a task must not find once it has succeeded."""
 
 
 class StepRow(Row):

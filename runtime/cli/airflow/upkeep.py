@@ -22,6 +22,7 @@ from runtime.stores.tables.commands import AUDIT
 from runtime.stores.tables.dags import VERSION
 from runtime.stores.tables.events import ASSET_EVENT
 from runtime.stores.tables.runs import ATTEMPT, RUN
+from runtime.stores.tables.steps import STATE
 
 TABLES = {
     "dag_run": RUN.name,
@@ -30,10 +31,11 @@ TABLES = {
     "asset_event": ASSET_EVENT.name,
     "dataset_event": ASSET_EVENT.name,
     "dag_version": VERSION.name,
+    "task_state_store": STATE,
 }
 WITH_THEIR_RUN = ("task_instance", "xcom")
 NOT_KEPT = (
-    "job dag import_error sla_miss task_fail task_reschedule task_state_store _xcom_archive "
+    "job dag import_error sla_miss task_fail task_reschedule _xcom_archive "
     "callback callback_request celery_taskmeta celery_tasksetmeta trigger deadline session "
     "revoked_token connection_test_request partitioned_asset_key_log"
 )

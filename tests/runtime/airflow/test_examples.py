@@ -13,11 +13,7 @@ MISSING = {
     "example_asset_allow_teams": "AssetAccessControl",
     "example_asset_partition": "Assets have no partitions",
     "example_asset_sensor": "airflow.providers.standard.version_compat",
-    "example_asset_state_store": "asset_state_store",
     "example_custom_weight": "airflow.task",
-    "example_task_state_store": "task_state_store",
-    "example_task_state_store_async": "task_state_store",
-    "example_task_state_store_mapped": "task_state_store",
 }
 
 
