@@ -366,13 +366,22 @@ class Stepping(Struct, tag=True):
     name: str
 
 
+class StepEnded(Struct, tag=True):
+    """One try of a step of a traced run, from a process that exports no spans itself."""
+
+    name: str
+    began: int  # In nanoseconds since 1970.
+    ended: int
+    error: str | None
+
+
 class AssetChanged(Struct, tag=True):
     """An asset's watcher yielded an event."""
 
     update: AssetUpdate
 
 
-Notice = Began | Push | Log | Rendered | Secret | Stepping | AssetChanged
+Notice = Began | Push | Log | Rendered | Secret | Stepping | StepEnded | AssetChanged
 
 PUSH_LIMIT = 64 * 1024
 

@@ -13,7 +13,8 @@ from typing import Any
 import uvloop
 
 from runtime.cli import output
-from runtime.executors.logs import FAILURE_LOGGER, LineFormat, capture_prints
+from runtime.executors.log_records import LineFormat
+from runtime.executors.logs import FAILURE_LOGGER, capture_prints
 from runtime.sdk.masking import mask
 from runtime.stores.background import cancel_and_wait
 

@@ -180,7 +180,7 @@ def _call(run: LiveRun, kind: CallbackKind) -> ExecuteCallback:
     row = run.row
     return ExecuteCallback(
         id=0,
-        run=run.info,
+        run=replace(run.info, trace=run.detail.trace) if run.detail else run.info,
         source=Source(""),
         kind=kind,
         task_id=None,

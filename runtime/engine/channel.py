@@ -25,6 +25,7 @@ from runtime.sdk.protocol import (
     Request,
     RequestFailed,
     Secret,
+    StepEnded,
     Stepping,
 )
 from runtime.sdk.support.semantics import Semantics
@@ -140,6 +141,8 @@ class Notices:
         elif isinstance(notice, Stepping):
             if dispatch := self._wanted(workload):
                 dispatch.step = notice.name
+        elif isinstance(notice, StepEnded):
+            engine.spans.step_ended(workload, notice)
         elif isinstance(notice, Began):
             if dispatch := self._wanted(workload):
                 dispatch.announced = True

@@ -148,6 +148,7 @@ class Dispatcher:
             await asyncio.wait(self.tasks.values(), timeout=self.settings.kill_grace + 2)
         while self._started:
             await self._started.pop().stop()
+        self._engine.spans.close()
 
     async def tidy_objects(self) -> None:
         if self._offloader:
@@ -200,6 +201,7 @@ class Dispatcher:
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         if dispatch := self._engine.core.dispatches.active.get(workload.id):
             outcome = await self.sealer.seal_outcome(sanitize_outcome(outcome, workload), workload)
+            self._engine.spans.end(workload, outcome, None)
             if self._offloader and self._offloader.has_large(outcome):
                 await self._report_large(self._offloader, dispatch, outcome)
             else:
@@ -240,6 +242,8 @@ class Dispatcher:
         executor, workload = self.executors[dispatch.executor], dispatch.workload
         outcome: Outcome | None = None
         is_apart = dispatch.executor not in (LOOP, THREAD) and executor.capabilities.immediate
+        if is_traced := self._engine.spans.tracer is not None:
+            self._engine.spans.begin(workload)
         try:
             if is_apart and isinstance(workload, ExecuteTask):
                 upstream = dispatch.instance.task.indexed.spec.upstream
@@ -259,6 +263,8 @@ class Dispatcher:
             log.exception("The executor %r failed.", dispatch.executor)
             outcome = sanitize_outcome(self._blame(dispatch, error), workload)
         try:
+            if is_traced:
+                self._engine.spans.end(workload, outcome, self._reasons.get(workload.id))
             if (large := self.notices.large.pop(workload.id, None)) and dispatch.stopped:
                 outcome = Failed(Error("Stopped", "The attempt was stopped."), xcoms=tuple(large))
             elif isinstance(outcome, Failed) and isinstance(workload, ExecuteCallback):

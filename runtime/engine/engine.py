@@ -19,6 +19,7 @@ from runtime.engine.queued_runs import reload
 from runtime.engine.recovery import recover
 from runtime.engine.role import Role
 from runtime.engine.salvage import Salvage
+from runtime.engine.spans import Spans
 from runtime.engine.steps import Steps
 from runtime.engine.stored_schedules import StoredSchedules
 from runtime.engine.subscriptions import Subscriptions
@@ -63,6 +64,8 @@ class Engine:
         self.logs = Logs(self)
         self.tick.before_commit.append(self.logs.flush)
         self.tick.before_commit.append(self.core.children.review)
+        self.spans = Spans(self)
+        self.tick.before_commit.append(self.spans.look)
         self.subscriptions = Subscriptions(self)
         self.steps = Steps(self)
         self.stored_schedules = StoredSchedules(self)
@@ -132,6 +135,8 @@ class Engine:
                 await self.commit(batch)
             except BatchRefused:
                 await Salvage(self, changes).commit()
+            if self.spans.tracer:
+                self.spans.committed(changes)
             self.services.committed(changes, at=self.core.now, seconds=self._commit_seconds)
             self.tick.attempt(self.subscriptions.publish, changes)
         self.dispatcher.act(changes)

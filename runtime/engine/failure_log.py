@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+from contextvars import copy_context
 
 from runtime.core.changes import Failure
 from runtime.executors.logs import FAILURE_LOGGER
 from runtime.executors.runner_errors import rebuild
+from runtime.executors.surroundings import fork_sentry_scopes
 from runtime.sdk.workloads import Error, ExecuteCallback
 
 log = logging.getLogger(FAILURE_LOGGER)
@@ -48,4 +50,9 @@ def _log(level: int, message: str, fields: dict[str, object], error: Error) -> N
         # Not as `extra`, which refuses a field that the host's record factory has set.
         vars(record).update(fields)
         record.exc_text = error.traceback.rstrip() or str(error)
-        log.handle(record)
+        copy_context().run(_handle, record, fields)
+
+
+def _handle(record: logging.LogRecord, fields: dict[str, object]) -> None:
+    fork_sentry_scopes(fields)  # Or the host and all later tasks would have it as a breadcrumb.
+    log.handle(record)

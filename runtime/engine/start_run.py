@@ -104,6 +104,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         core.children.adopt(run, command.parent)
     if command.started_by:
         run.ensure_detail().started_by = command.started_by
+    if command.trace:
+        run.ensure_detail().trace = command.trace
     if command.schedule_id:
         run.ensure_detail().schedule_id = command.schedule_id
     else:

@@ -202,6 +202,7 @@ class Steps:
                 date_is_given=False,
             )
             command.parent = Parent(run.key, run.dag_id, run.run_id, *place, is_bound=True)
+            command.trace = run.trace
             await engine.services.session.submit(command)
         except (OperationError, codec.CodecError) as error:
             if self._is_closed:

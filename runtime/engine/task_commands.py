@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from runtime.commands import Clear, Mark, Selection, SetPaused
 from runtime.sdk.protocol import CallOperation, ClearTasks, MarkTasks, PauseDag, RequestFailed
+from runtime.sdk.support.tracing import within
 from runtime.sdk.workloads import RunInfo
 from runtime.stores.queries import runs, xcoms
 from runtime.stores.queries.reader import PatientReader
@@ -55,4 +56,5 @@ async def pause(session: Session, ask: PauseDag, caller: RunInfo, _: object) -> 
 async def call_operation(session: Session, ask: CallOperation, run: RunInfo, _: object) -> bytes:
     if session.call_operation is None:
         raise RequestFailed("The `airflow` command needs a task that a scheduler runs.")
-    return await session.call_operation(actor_of(run), ask.name, ask.arguments)
+    with within(run.trace):
+        return await session.call_operation(actor_of(run), ask.name, ask.arguments)

@@ -7,40 +7,20 @@ import logging
 import os
 import sys
 import threading
-import time
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import TextIO
 
 from runtime.executors import programs
+from runtime.executors.log_records import TaskLineFormat, mask_record, name_record
 from runtime.loading.failures import DagMissing
 from runtime.processes.lines import LineBuffer, write_all
-from runtime.sdk.masking import mask, secrets_of
 from runtime.sdk.protocol import Channel, Log, current_channel
-from runtime.sdk.workloads import Error, Failed, NotStarted, Workload
+from runtime.sdk.workloads import Error, Failed, NotStarted
 
 OWN_LOGGER = "runtime"
 FAILURE_LOGGER = "runtime.failures"
 
-current_workload: ContextVar[Workload] = ContextVar("current_workload")
-"""Set by executors that run code in this process, so that its run's secrets can be masked."""
-
-_NOT_EXTRA = frozenset(vars(logging.makeLogRecord({})))
-
-
-class LineFormat(logging.Formatter):
-    """How a record reads in a task's log, wherever the task ran."""
-
-    default_time_format = "%Y-%m-%dT%H:%M:%S"
-    default_msec_format = "%s.%03dZ"
-
-    def __init__(self) -> None:
-        super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
-        self.converter = time.gmtime
-
-
-_formatter = LineFormat()
-_format = _formatter.format
+_format = TaskLineFormat().format
 
 
 def note(channel: Channel, message: str) -> None:
@@ -108,7 +88,8 @@ def _wrap_logger() -> Callable[[], None]:
     def copy_and_call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
         if not is_on or (channel := current_channel.get(None)) is None:
             return call_handlers(self, record)
-        _mask_record(record)
+        mask_record(record)
+        name_record(record)
         if self.name == OWN_LOGGER:
             return call_handlers(self, record)
         programs.catch_up(channel)
@@ -130,33 +111,15 @@ def _wrap_logger() -> Callable[[], None]:
     return unwrap
 
 
-def _mask_record(record: logging.LogRecord) -> None:
-    """Replace each part that shows a secret by its masked text, and leave the others be."""
-    workload = current_workload.get(None)
-    conf = secrets_of(workload.run.conf) if workload and workload.run else None
-    try:
-        message = record.getMessage()
-    except Exception as error:  # A handler would report this with the arguments in clear.
-        message = f"{_shown(record.msg)} cannot be formatted with {_shown(record.args)}: {error!r}"
-        record.msg, record.args = message, None
-    text = f"{message} {_shown(record.args)}"  # Some handlers send arguments that are not shown.
-    if mask(text, conf) != text:
-        record.msg, record.args = mask(message, conf), None
-    if record.exc_info:
-        text = record.exc_text or _formatter.formatException(record.exc_info)
-        if (masked := mask(text, conf)) != text:
-            record.exc_info, record.exc_text = None, masked
-    for name in ("stack_info", *(vars(record).keys() - _NOT_EXTRA)):
-        text = _shown(value := getattr(record, name))
-        if value is not None and (masked := mask(text, conf)) != text:
-            setattr(record, name, masked)
+def name_all_records() -> None:
+    """For a worker, whose records reach the task's log through its output."""
+    call_handlers = logging.Logger.callHandlers
 
+    def name_and_call_handlers(self: logging.Logger, record: logging.LogRecord) -> None:
+        name_record(record)
+        call_handlers(self, record)
 
-def _shown(value: object) -> str:
-    try:
-        return str(value)
-    except Exception:
-        return object.__repr__(value)
+    logging.Logger.callHandlers = name_and_call_handlers  # type: ignore[method-assign]
 
 
 def _is_in_task(logger: logging.Logger) -> bool:

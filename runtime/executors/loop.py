@@ -6,13 +6,13 @@ import asyncio
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import (
-    current_workload,
     fail,
     fail_to_load,
     finish_prints,
     logging_capture,
 )
 from runtime.executors.runner import Attempt, describe
+from runtime.executors.surroundings import current_workload, prepare_libraries
 from runtime.executors.trigger_runner import TriggerRunner
 from runtime.loading.code_cache import LoadFailed
 from runtime.sdk.workloads import Error, ExecuteTask, Outcome, RunTrigger, Workload
@@ -38,6 +38,7 @@ class LoopExecutor(Executor):
     async def execute(self, workload: Workload) -> Outcome:
         current_workload.set(workload)
         if isinstance(workload, RunTrigger):
+            prepare_libraries(workload)
             return await self._triggers.execute(workload)
         host = self.host
         channel = host.channel(workload)
@@ -52,6 +53,7 @@ class LoopExecutor(Executor):
             if task is not None and not task.is_async:
                 return fail(channel, _not_async(workload), retry=False)
 
+        prepare_libraries(workload)
         attempt = Attempt(workload, dag, channel)
         attempt.stop_reason = host.stop_reason
         try:

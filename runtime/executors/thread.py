@@ -13,7 +13,6 @@ from typing import Any, TypeVar
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import (
-    current_workload,
     fail,
     fail_to_load,
     finish_prints,
@@ -21,6 +20,7 @@ from runtime.executors.logs import (
     note,
 )
 from runtime.executors.runner import Attempt, describe
+from runtime.executors.surroundings import current_workload, prepare_libraries
 from runtime.executors.thread_stop import ThreadStop
 from runtime.loading.code_cache import LoadFailed
 from runtime.sdk.protocol import Channel
@@ -55,6 +55,7 @@ class ThreadExecutor(Executor):
             dag = library.get(source, dag_id) or await library.load(source, dag_id, channel)
         except LoadFailed as error:
             return fail_to_load(channel, describe(error))
+        prepare_libraries(workload)
         attempt, hosting = Attempt(workload, dag, channel), self.host.hosting
         run = partial(self._on_a_thread, workload, channel, attempt)
         return await (hosting.wrap(attempt, run) if hosting.middleware else run())

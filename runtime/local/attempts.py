@@ -15,8 +15,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from runtime.executors.logs import current_workload, logging_capture
+from runtime.executors.logs import logging_capture
 from runtime.executors.runner import Attempt
+from runtime.executors.surroundings import current_workload
 from runtime.local.store import Work
 from runtime.sdk.exceptions import AirflowTaskTerminated, AirflowTaskTimeout
 from runtime.sdk.model.context import Context, current_context

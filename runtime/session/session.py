@@ -19,6 +19,7 @@ from runtime.commands.versions import digest
 from runtime.errors import InvalidInput, NotFound, NotRunning, require_name, unknown_dag
 from runtime.sdk import codec
 from runtime.sdk.spec import DagSpec
+from runtime.sdk.support.tracing import current_parent
 from runtime.session.run_waiters import RunWaiters
 from runtime.session.sender import CommandSender, new_command_id
 from runtime.session.xcom_cache import XComCache
@@ -228,6 +229,7 @@ class Session:
             id_is_new=run_id is None and self.leader is not None,
             started_by=started_by,
             interval=interval,
+            trace=current_parent(),
             actor=actor,
         )
 

@@ -11,6 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from runtime.operations import Operations
 from runtime.operations.run import Run
+from runtime.sdk.support import tracing
 from runtime.web.access import Access, Auth, User
 from runtime.web.airflow.forms import ROOT, as_airflow_error
 from runtime.web.api import EVERY_ROUTE
@@ -62,7 +63,10 @@ class App:
             if user and route.prefix:
                 await self._learning.read(None, self.operations.session.vault.mask_all)
             call = Call(self, request, user, self._acting_as(user))
-            return await (self._read if route.method == "GET" else _answer)(route, call, arguments)
+            if route.method == "GET":
+                return await self._read(route, call, arguments)
+            with tracing.within(tracing.parent_in(request.headers)):
+                return await _answer(route, call, arguments)
         except Exception as error:
             if is_airflows:
                 return as_airflow_error(request, error, is_trusted=user is not None)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -57,15 +58,40 @@ async def fate_of(db: Postgres, transaction: int, command_id: str) -> tuple[bool
 async def _fetch_row(connection: Any, sql: str, *args: Any) -> tuple[Any, ...]:
     if isinstance(connection, asyncpg.Connection):  # So is one from a pool.
         return tuple(await connection.fetchrow(numbered(sql), *args) or ())
+    if _is_of(connection, "psycopg", "psycopg2") and hasattr(connection, "commit"):
+        return await _fetch_with_psycopg(connection, sql, args)
+    if _is_of(connection, "django"):  # Its proxy would give this thread another connection.
+        raise InvalidInput("connection is Django's wrapper. Give `connection.connection`.")
     if not _is_of_sqlalchemy(connection):
         raise InvalidInput(
-            f"connection is of the type {type(connection).__name__}. Give the asyncpg connection, "
-            "or the SQLAlchemy connection or session, that has the transaction."
+            f"connection is of the type {type(connection).__name__}. Give the asyncpg or psycopg "
+            "connection, or the SQLAlchemy connection or session, that has the transaction."
         )
     named = re.sub(r'("[^"]*")|\$(\d)', _named, numbered(sql))
     text = sys.modules["sqlalchemy"].text(named)
     result = connection.execute(text, {f"p{at}": value for at, value in enumerate(args, 1)})
-    return tuple((await result if inspect.isawaitable(result) else result).one())
+    return tuple((await _awaited(result)).one())
+
+
+async def _fetch_with_psycopg(connection: Any, sql: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    escaped = numbered(sql).replace("%", "%%")
+    spelled = re.sub(r'("[^"]*")|\$\d', lambda match: match[1] or "%s", escaped)
+    cursor = connection.cursor()
+    try:
+        await _awaited(cursor.execute(spelled, args))
+        row = await _awaited(cursor.fetchone())
+    finally:
+        await _awaited(cursor.close())
+    return tuple(row.values() if isinstance(row, Mapping) else row)
+
+
+async def _awaited(result: Any) -> Any:
+    """Both libraries have a blocking form and an async one."""
+    return await result if inspect.isawaitable(result) else result
+
+
+def _is_of(value: object, *packages: str) -> bool:
+    return any(each.__module__.partition(".")[0] in packages for each in type(value).__mro__)
 
 
 def _named(match: re.Match[str]) -> str:
@@ -75,7 +101,7 @@ def _named(match: re.Match[str]) -> str:
 
 def _is_of_sqlalchemy(connection: Any) -> bool:
     """A session, plain or scoped, or a connection to PostgreSQL. An engine has no transaction."""
-    if not any(each.__module__.startswith("sqlalchemy.") for each in type(connection).__mro__):
+    if not _is_of(connection, "sqlalchemy"):
         return False
     bind = connection.get_bind() if hasattr(connection, "get_bind") else connection
     if hasattr(bind, "dialect") and bind.dialect.name != "postgresql":

@@ -105,6 +105,7 @@ class RunDetail(Struct, omit_defaults=True):
     awaits_unpause: bool = False  # Airflow began it, and would not go on while its DAG is paused.
     debounced_until: float | None = None  # Until then, a trigger with its key restates it.
     schedule_id: str | None = None  # The stored schedule that triggered it.
+    trace: tuple[str, str] | None = None  # The parent of its spans, as W3C headers.
 
 
 class TaskRow(Row):

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import aclosing, asynccontextmanager
 
 import asyncpg
+import psycopg
 import pytest
 from sqlalchemy.engine import make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
@@ -49,6 +50,13 @@ async def with_session(url):
         yield session
 
 
+@asynccontextmanager
+async def with_psycopg(url):
+    options = {"row_factory": psycopg.rows.dict_row, "prepare_threshold": None}
+    async with await psycopg.AsyncConnection.connect(url, **options) as connection:
+        yield connection
+
+
 def checkout(started, **options):
     with DAG("checkout", params={"order": Param(0, type="integer")}, **options) as dag:
 
@@ -62,7 +70,7 @@ def checkout(started, **options):
 
 
 @pytest.mark.parametrize("route", ["postgres_db", "pgbouncer_db"])
-@pytest.mark.parametrize("transaction", [with_asyncpg, with_connection, with_session])
+@pytest.mark.parametrize("transaction", [with_asyncpg, with_connection, with_session, with_psycopg])
 async def test_a_run_exists_if_and_only_if_its_transaction_commits(request, route, transaction):
     url, started = request.getfixturevalue(route), []
     async with Runtime(url, [checkout(started)], db_schema="our :flows?") as rt:

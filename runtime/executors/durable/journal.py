@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 from runtime.executors.durable.record import Call, Record, Task, deferral
+from runtime.executors.durable.spans import step_span
 from runtime.executors.durable.turns import Turns
 from runtime.sdk.durable.calls import Wait, current_step
 from runtime.sdk.durable.decorator import StepSpec
@@ -35,7 +36,7 @@ class TaskJournal:
                 "Steps and durable calls cannot be used in a sensor, or after defer(): those do "
                 "not run again from the top. Wait with durable.sleep or durable.receive instead."
             )
-        self.channel = runtime.channel
+        self.channel, self._workload = runtime.channel, workload
         self._context, self._root, self._is_stopped = context, root, is_stopped
         is_first = workload.try_number == 1 and not (workload.resume or workload.checks)
         self._record = Record(context, [], root) if is_first else None
@@ -69,7 +70,8 @@ class TaskJournal:
             self.channel.tell(Stepping(spec.name))
             token, turns.running[call] = current_step.set(record.running(call)), None
             try:
-                record.returned(call, await spec.call(args, kwargs))
+                with step_span(spec.name, self._workload, self.channel):
+                    record.returned(call, await spec.call(args, kwargs))
             except Exception as error:
                 if self.is_closed or self._is_stopped():  # Being cut off is not its failure.
                     raise asyncio.CancelledError from error
@@ -171,7 +173,8 @@ class TaskJournal:
                 self.channel.tell(Stepping(spec.name))
                 token = current_step.set(record.running(call))
                 try:
-                    record.returned(call, spec.function(*args, **kwargs))
+                    with step_span(spec.name, self._workload, self.channel):
+                        record.returned(call, spec.function(*args, **kwargs))
                 except Exception as error:
                     if self.is_closed or self._is_stopped():
                         raise

@@ -14,7 +14,8 @@ import time
 
 import psutil
 
-from runtime.executors.logs import LineFormat
+from runtime.executors.log_records import TaskLineFormat
+from runtime.executors.logs import name_all_records
 from runtime.executors.pool.global_settings import GlobalSettings, reseed
 
 _settings = GlobalSettings()
@@ -29,8 +30,9 @@ def capture_output() -> int:
     handler = logging.StreamHandler(
         open(output, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
     )
-    handler.setFormatter(LineFormat())
+    handler.setFormatter(TaskLineFormat())
     logging.basicConfig(handlers=[handler], level=logging.INFO)
+    name_all_records()
     faulthandler.enable(output, all_threads=False)
     return output
 

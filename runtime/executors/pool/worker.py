@@ -24,13 +24,15 @@ from runtime.executors.pool.process_state import (
 )
 from runtime.executors.pool.warming import warm_for_dag, warm_root
 from runtime.executors.runner import Attempt, describe
+from runtime.executors.surroundings import current_workload, prepare_libraries
 from runtime.loading.code_cache import DagCodeCache, LoadFailed
 from runtime.processes.child_socket import ChildChannel, ChildSocket
 from runtime.processes.fork_server import ForkServer, adopt_orphans
 from runtime.processes.messages import ChannelSettings
 from runtime.sdk.operators.child_process import share_process_group
 from runtime.sdk.protocol import current_channel
-from runtime.sdk.workloads import Error, Outcome
+from runtime.sdk.support import tracing
+from runtime.sdk.workloads import Error, Outcome, Workload
 
 _interruption = Interruption()
 
@@ -63,6 +65,7 @@ class Worker:
         self._library = library
         self._channel: ChildChannel | None = None
         self._attempt: Attempt | None = None
+        self._workload: Workload | None = None
 
     def serve(self) -> None:
         """Returns if the process is asked to fork."""
@@ -98,6 +101,8 @@ class Worker:
         sys.setprofile(None)
         if self._channel:
             current_channel.set(self._channel)
+        if self._workload:
+            current_workload.set(self._workload)
 
     def _load(self, order: messages.Load | messages.Prepare) -> messages.Loaded:
         self._channel = channel = ChildChannel(self._connection, self._output, ChannelSettings())
@@ -138,24 +143,28 @@ class Worker:
 
     def _run(self, order: messages.Execute) -> messages.Done:
         channel = ChildChannel(self._connection, self._output, order.settings)
-        self._channel = channel
+        self._channel, self._workload = channel, order.workload
         if order.settings.relay:
             children.announce_task(order.workload.source, order.settings)
         outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
         if os.getpid() != self._connection.pid:
             os._exit(0)  # The task forked, and its child returned too.
+        tracing.flush()
         flush_output()
         is_last = order.workload.source.semantics.process_per_task
         is_clean = (is_last or self._snapshot.restore()) and self._snapshot.are_clean()
         # `on_kill` may be the reason that the task ended, and must be able to finish.
         channel.is_open = not is_clean
-        self._attempt = None
+        self._attempt = self._workload = None
         return messages.Done(outcome, is_clean)
 
     def _attempt_to_run(self, order: messages.Execute, channel: ChildChannel) -> Outcome:
-        workload = order.workload
+        current_workload.set(workload := order.workload)
         try:
             dag = self._library.load_blocking(workload.source, workload.run.dag_id, channel)
+            prepare_libraries(workload)
+            if workload.run.trace:
+                tracing.continue_from(workload.run.trace)
             with _interruption:
                 self._attempt = Attempt(workload, dag, channel)
                 return self._attempt.run_blocking(owns_process=True)

@@ -34,6 +34,7 @@ from runtime.sdk.protocol import (
     RequestFailed,
     Secret,
     SetVariable,
+    StepEnded,
     Stepping,
 )
 from runtime.sdk.workloads import Error, Failed, Source, Workload
@@ -173,6 +174,8 @@ class HttpChannel:
             self._log_room -= len(notice.text)
         elif isinstance(notice, Rendered):
             notice = Rendered({k: storable(text, workload) for k, text in notice.fields.items()})
+        elif isinstance(notice, StepEnded):
+            notice = replace(notice, error=notice.error and storable(notice.error, workload))
         elif isinstance(notice, Secret):
             masking.add_secret(notice.value)
         elif not isinstance(notice, Push | Stepping):
