@@ -17,6 +17,7 @@ from runtime.core.callbacks import instance_of
 from runtime.core.dag_index import IndexedTask
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.rules import ANY, BAD, RUN, SCOPE, TURNED_DOWN
+from runtime.core.turns import entered
 from runtime.core.waits import is_put_aside
 from runtime.sdk.workloads import ExecuteTask
 from runtime.states import FINISHED, NONE, QUEUED, RUNNING, WAITING
@@ -236,7 +237,7 @@ def _check_tickets(core: Core, runs: list[LiveRun], instances: list[Instance]) -
     entries += [e for limit in limits for queue in limit.parked.values() for e in queue]
     queued_work = list(core.turns.standing(entries))
     standing = Counter(map(id, queued_work))
-    lines = Counter(id(work) for _, ticket, work, *_ in entries if work.ticket == ticket)
+    lines = Counter(map(id, entered(entries)))
     for line in core.turns.lines.values():
         _require(lines[id(line)] == 1, f"The line of {line.key!r}", "it has one entry")
     tasks = [task for run in runs for task in run.tasks.values()]

@@ -83,6 +83,9 @@ def check_limits(simulation):
         workloads = (each.workload for each in simulation.running)
         keys = Counter(rows[w.run.key].user_key for w in workloads if w.task_id == task.task_id)
         assert all(n <= (task.max_active_tis_per_key or 99) for key, n in keys.items() if key)
+        workloads = (each.workload for each in simulation.running)
+        of_runs = Counter(w.run.key for w in workloads if w.task_id == task.task_id)
+        assert all(n <= (task.max_active_tis_per_dagrun or 99) for n in of_runs.values())
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -18,3 +18,9 @@ def start(db, clock):
         return Runtime(db, dags, clock=clock, **{"shutdown_grace": 0} | settings)
 
     return make
+
+
+@pytest.fixture
+def patient(clock):
+    """For tests that hold no task while they move the clock, so that it never leaves one behind."""
+    clock.patience = 60

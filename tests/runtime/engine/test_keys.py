@@ -13,7 +13,7 @@ from runtime.sdk.exceptions import DagDefinitionError
 from tests.runtime.engine.helpers import Gate
 from tests.support import eventually
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
 
 def recording(order, task_ids=("work",), task_options=None, **options):
@@ -49,10 +49,14 @@ async def three_clients(stack, db, clock, leader):
     return [leader, *others]
 
 
-@pytest.mark.parametrize("options", [{}, {"max_active_runs": 1}], ids=["at a pool", "at the DAG"])
-async def test_a_small_key_is_not_held_up_by_a_large_one(start, options):
+@pytest.mark.parametrize(
+    ("of_dag", "of_task"),
+    [({}, {}), ({"max_active_runs": 1}, {}), ({}, {"max_active_tis_per_dagrun": 1})],
+    ids=["at a pool", "at the DAG", "with a limit in each run"],
+)
+async def test_a_small_key_is_not_held_up_by_a_large_one(start, of_dag, of_task):
     order = []
-    async with start(recording(order, "abc", {"pool": "one"}, **options)) as rt:
+    async with start(recording(order, "abc", {"pool": "one"} | of_task, **of_dag)) as rt:
         await rt.set_pool("one", 0)
         await trigger_all(rt, "big", 200)
         small = await rt.trigger("d", key="small", run_id="small")
@@ -93,6 +97,25 @@ async def test_the_indexes_of_a_mapped_task_take_turns_with_other_keys(start):
         await rt.set_pool("one", 1)
         await asyncio.gather(*(run.wait(60) for run in runs))
     assert order == ["a", "b"] * 20
+
+
+async def test_a_run_at_its_own_limit_holds_up_no_other_run_of_its_key(start):
+    gate = Gate()
+    with DAG("d") as dag:
+
+        @task(max_active_tis_per_dagrun=2)
+        async def each(n, run_id=None):
+            await gate(run_id)
+
+        each.expand(n=list(range(5)))
+    async with start(dag) as rt:
+        runs = await trigger_all(rt, "a", 3)
+        await gate.holds(6)
+        assert Counter(gate.entered) == {"a0": 2, "a1": 2, "a2": 2}
+        assert "max_active_tis_per_dagrun" in await runs[0].why("each", 4)
+        gate.open()
+        await asyncio.gather(*(run.result(60) for run in runs))
+    assert (len(gate.entered), gate.most) == (15, 6)
 
 
 async def test_a_higher_priority_goes_before_the_turn_of_another_key(start):
