@@ -22,8 +22,11 @@ ALARMS_AT_ONCE = 512
 
 
 def starts_later(row: RunRow, now: float) -> bool:
-    """A run that was due when it was made stays due, even if the clock is set back."""
-    return row.run_after > now and row.run_after > row.created_at and row.started_at is None
+    """A run that has been due stays due, even if the clock is set back.
+
+    One that was cancelled and cleared before its time has a start, and has yet to wait.
+    """
+    return row.run_after > now and row.run_after > max(row.created_at, row.started_at or 0)
 
 
 def order_of(row: RunRow, gate: RunGate) -> float:

@@ -11,7 +11,7 @@ from runtime.sdk import DAG, DeadlineAlert, DeadlineReference, task
 from runtime.testing import sandbox
 from tests.runtime.engine.helpers import Gate
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
 DAY = 24 * 3600
 
@@ -86,15 +86,31 @@ async def test_unloaded_runs_can_be_cancelled_marked_and_cleared(start, clock):
     assert [run_id for run_id, _ in gate.entered] == list("ppqqrss")
 
 
+async def test_a_run_that_is_cancelled_and_cleared_before_its_time_still_waits(start, clock):
+    sent = []
+    async with start(reminder(sent)) as rt:
+        run = await rt.trigger("d", run_id="r", conf={"to": "ann"}, run_after="2030-01-04")
+        await run.cancel()
+        await clock.advance(DAY)
+        await rt.clear("d", "r")
+        assert (await run.why()).startswith("It waits until 2030-01-04")
+    async with start(reminder(sent)) as rt:
+        run = await rt.get_run("d", "r")
+        await rt.loaded()
+        await clock.advance(2 * DAY)
+        await run.result(60)
+    assert (sent, run.details.started_at) == (["ann"], run.details.run_after)
+
+
 async def test_an_unloaded_run_misses_its_deadline_once(start, clock):
-    gate, missed = Gate(), []
+    missed = []
 
     async def late(context):
         missed.append((context["run_id"], clock.now() - began))
 
     alert = DeadlineAlert(DeadlineReference.DAGRUN_QUEUED_AT, timedelta(minutes=1), late)
     with DAG("d", max_active_runs=1, deadline=alert) as dag:
-        gate.task("a")
+        Gate().task("a", pool="shut")
     began = clock.now()
     async with start(dag) as rt:
         for name in "pq":
@@ -106,9 +122,9 @@ async def test_an_unloaded_run_misses_its_deadline_once(start, clock):
 
 @pytest.mark.parametrize("later", [False, True], ids=["queued", "later"])
 async def test_a_run_that_has_not_begun_is_small_whatever_its_conf(clock, later):
-    gate, count = Gate(), 1200
+    count = 1200
     with DAG("d", max_active_runs=1) as dag:
-        gate.task("a")
+        Gate().task("a", pool="shut")
 
     async def fill(keys):
         options = {"conf": {"text": "x" * 10_000}, "run_after": "2031-01-01" if later else None}
