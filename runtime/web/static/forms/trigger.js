@@ -49,6 +49,12 @@ export async function triggerForm(dag, earlier = {}) {
         row(
           input("run_key", "Key", { value: dag.key, hint: "Whom or what it is for. Keys take turns." }),
           momentInput("run_after", "Start at", { hint: "If empty, at once." }),
+          input("debounce", "Debounce", {
+            type: "number",
+            min: 0,
+            step: "any",
+            hint: "Seconds. Joins triggers of one key.",
+          }),
         ),
         textArea("conf", params.fields.length ? "More conf" : "Conf", { value: conf, placeholder: "A JSON object" }),
       ),
@@ -64,6 +70,7 @@ export async function triggerForm(dag, earlier = {}) {
           logical_date: fromInput(values.logical_date) ?? undefined,
           key: values.run_key.trim() || undefined,
           run_after: fromInput(values.run_after) ?? undefined,
+          debounce: values.debounce === "" ? undefined : Number(values.debounce),
         }),
       );
       go(runPath(run));
