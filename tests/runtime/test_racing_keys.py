@@ -52,7 +52,12 @@ async def test_each_rule_holds_with_three_processes_racing(db):
             await racer.stdout.readline()
         said = await asyncio.gather(*(racer.communicate(b"go\n") for racer in racers))
         assert [racer.returncode for racer in racers] == [0, 0, 0]
-        await eventually(lambda: rt.list_runs("replace", state="running"))
+
+        async def has_one_left():  # The last begins a tick after the one that it replaces ends.
+            return len(await rt.list_runs("replace", state="cancelled")) == 29
+
+        await eventually(has_one_left, 60)
+        await eventually(lambda: rt.list_runs("replace", state="running"), 60)
         states = {rule: Counter(run.state for run in await rt.list_runs(rule)) for rule in gates}
         queued = (await rt.list_runs("queue")).items
         gates["queue"].open()

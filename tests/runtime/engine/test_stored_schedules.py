@@ -6,11 +6,10 @@ import pytest
 
 from runtime import Client, InvalidInput, NotFound
 from runtime.errors import Changed
-from runtime.sdk import DAG, Param, task
+from runtime.sdk import DAG, Param, SignalSensor, task
 from runtime.testing import VirtualClock
-from tests.runtime.engine.helpers import Gate
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
 HOUR, DAY = 3600, 24 * 3600
 
@@ -50,6 +49,23 @@ async def test_each_schedule_makes_one_run_a_tick_in_its_own_zone(start, clock):
     assert (run.run_id, run.schedule_id, ann.why) == (ann.last_run_id, "digest:ann", None)
 
 
+@pytest.mark.parametrize(
+    ("since", "ticks"),
+    [
+        ("2030-03-30", ["30 01:30", "31 01:30", "01 00:30"]),
+        ("2030-10-26", ["26 00:30", "27 01:30", "28 01:30"]),
+    ],
+    ids=["skipped", "repeated"],
+)
+async def test_a_time_that_a_clock_change_skips_or_repeats_runs_once(start, clock, since, ticks):
+    sent = []
+    await clock.advance_to(since)
+    async with start(digest(sent)) as rt:
+        await rt.set_schedule("s", "digest", "30 2 * * *", timezone="Europe/Berlin")
+        await clock.advance(3 * DAY)
+    assert [date for _, date in sent] == ticks
+
+
 async def test_after_downtime_only_the_latest_tick_runs_though_it_is_set_again(start, db, clock):
     sent = []
     async with start(digest(sent)) as rt:
@@ -74,9 +90,8 @@ async def test_more_schedules_than_a_tick_takes_are_all_served(start, clock):
 
 
 async def test_a_tick_that_makes_no_run_says_why(start, clock):
-    gate = Gate()
     with DAG("digest", on_key_conflict="reject") as dag:
-        gate.task("send")
+        SignalSensor(task_id="send", name="go")
     async with start(dag) as rt:
         await rt.set_schedule("s", "digest", "@hourly", key="ann")
         await rt.pause("digest")
@@ -88,7 +103,7 @@ async def test_a_tick_that_makes_no_run_says_why(start, clock):
         await clock.advance(HOUR)
         assert "rejects another run with the key 'ann'" in (await rt.get_schedule("s")).why
         [run] = await rt.list_runs("digest")
-        gate.open()
+        await rt.signal("go")
         await (await rt.get_run("digest", run.run_id)).wait(60)
         await rt.delete_dag("digest")
         assert not await rt.list_schedules()
