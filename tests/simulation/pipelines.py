@@ -11,6 +11,8 @@ from tests.simulation.machines import EPOCH
 
 TICK = 8
 BEAT = 10
+DIGEST = 5  # The seconds between the ticks of a stored schedule.
+QUIET = 2  # The debounce.
 CLEAN_UP = 0.2  # How long a task goes on once it is told to stop.
 SALES = Asset("sales")
 
@@ -112,7 +114,13 @@ def edition(number):
     with DAG("invoices", schedule=[SALES], max_active_runs=1) as invoices:
         invoice()
 
-    return orders, load, ticks, beats, invoices
+    with DAG("digests") as digests:
+        work()
+
+    with DAG("bursts") as bursts:
+        work()
+
+    return orders, load, ticks, beats, invoices, digests, bursts
 
 
 def before(number):

@@ -8,7 +8,7 @@ from itertools import combinations, pairwise
 
 from runtime.sdk import codec
 from tests.simulation.machines import EPOCH
-from tests.simulation.pipelines import BEAT, TICK, key_of
+from tests.simulation.pipelines import BEAT, DIGEST, QUIET, TICK, key_of
 from tests.simulation.world import SETTINGS
 
 EDITS = "clear", "mark", "cancel", "backfill"
@@ -22,6 +22,8 @@ def check(world, sizes):
         requests_apply_once,
         cancelled_runs_stay_still,
         each_tick_has_one_run,
+        stored_schedules_run_once_a_tick,
+        a_burst_becomes_one_run,
         asset_events_are_consumed_once,
         lambda world: values_are_right(world, sizes),
     ):
@@ -38,7 +40,7 @@ def unanswered(world):
 def unfinished(world, since, needs_beat):
     """What has yet to end or happen, leaving out the scheduled runs that are made from `since`."""
     read, start = world.store.read, EPOCH + since
-    is_new = "kind = 'scheduled' AND run_after BETWEEN ? AND ?", start, world.wall()
+    is_new = "run_id LIKE 'scheduled%' AND run_after BETWEEN ? AND ?", start, world.wall()
     live = f"SELECT dag_id, run_id FROM dag_run WHERE ended_at IS NULL AND NOT ({is_new[0]})"
     left = [f"run {run} has not ended" for run in read(live, *is_new[1:])]
     left += [f"{r} has no answer" for r in world.requests if r.outcome == "pending"]
@@ -52,6 +54,10 @@ def unfinished(world, since, needs_beat):
     beat = "SELECT 1 FROM dag_run WHERE dag_id = 'beats' AND run_after BETWEEN ? AND ?"
     if needs_beat and not read(beat, start - BEAT, world.wall()):
         left.append("the schedule of beats has stopped")
+    digest = "SELECT 1 FROM dag_run WHERE run_id LIKE ? AND logical_date BETWEEN ? AND ?"
+    for (name,) in read("SELECT id FROM schedule"):
+        if not read(digest, f"scheduled%{name}", start, world.wall()):
+            left.append(f"the schedule {name} has stopped")
     return left
 
 
@@ -180,6 +186,41 @@ def each_tick_has_one_run(world):
             yield f"tick: {dag_id} catches up, and has runs for only {dates}"
 
 
+def stored_schedules_run_once_a_tick(world):
+    read = world.store.read
+    runs = read("SELECT run_id, logical_date, created_at FROM dag_run WHERE dag_id = 'digests'")
+    ticks = Counter((run_id.rpartition("__")[2], date) for run_id, date, _ in runs)
+    yield from (f"tick: {tick} has {count} runs" for tick, count in ticks.items() if count > 1)
+    changes = read(
+        "SELECT detail, at, action FROM audit WHERE action LIKE '% schedule' ORDER BY id"
+    )
+    for run_id, date, made in runs:
+        if date % DIGEST or not date <= made < date + DIGEST:
+            yield f"tick: {run_id} was made at {made}, and is not for the latest tick"
+        before = [what for name, at, what in changes if run_id.endswith(name) and at < made]
+        if before[-1:] != ["set schedule"] and not world.jumps:
+            yield f"tick: {run_id} was made though its schedule was not set"
+
+
+def a_burst_becomes_one_run(world):
+    """By the audit trail, which has each trigger with the run that it made or joined."""
+    read = world.store.read
+    trail = "SELECT run_id, at, actor FROM audit WHERE dag_id = 'bursts' AND action = 'trigger'"
+    triggers = read(f"{trail} ORDER BY id")
+    for (first, earlier, _), (second, later, _) in () if world.jumps else pairwise(triggers):
+        if (first == second) != (later < earlier + QUIET):
+            yield f"burst: triggers {later - earlier} s apart went to {first} and {second}"
+    last = {run_id: (at, actor) for run_id, at, actor in triggers}
+    for run_id, conf, began in read(
+        "SELECT run_id, conf, started_at FROM dag_run WHERE dag_id = 'bursts'"
+    ):
+        at, actor = last[run_id]
+        if codec.decode(conf) != {"from": actor}:
+            yield f"burst: {run_id} has {codec.decode(conf)}, and {actor} came last"
+        if not world.jumps and began < at + QUIET:
+            yield f"burst: {run_id} began {began - at} s after {actor}"
+
+
 def asset_events_are_consumed_once(world):
     read = world.store.read
     extras = (codec.decode(extra) for (extra,) in read("SELECT extra FROM asset_event"))
@@ -231,6 +272,8 @@ def _untouched_runs_succeed(world):
             continue
         if state == "failed" and dag_id == "orders" and world.was_misled:
             continue  # Its sensor has timed out.
+        if state == "cancelled" and dag_id == "bursts" and world.jumps:
+            continue
         if state != "success":
             yield f"value: run {dag_id} {run_id} ended as {state}"
             continue

@@ -14,12 +14,14 @@ from runtime.errors import NotRunning, OperationError, RunFailed
 from runtime.stores.errors import StoreError
 from tests.simulation import promises
 from tests.simulation.machines import EPOCH
-from tests.simulation.pipelines import BEAT, SALES, key_of
+from tests.simulation.pipelines import BEAT, DIGEST, QUIET, SALES, key_of
 from tests.simulation.world import World
 
 STORM = 12.0  # Faults and requests begin within this many seconds.
 RECOVERY = 90.0  # How long all work may take to end once the last fault is over.
 YEAR = 365 * 24 * 3600.0
+
+DEBOUNCED = {"key": "ann", "debounce": QUIET}
 
 ANYWHERE = "kill", "freeze", "deploy", "clock_jump"
 ON_A_SERVER = *ANYWHERE, "cut", "slow", "lost_reply", "restart_server", "failover"
@@ -94,6 +96,8 @@ class Scenario:
         requests = [chance.choice(REQUESTS) for _ in range(chance.randint(3, 9))]
         for kind in requests:
             world.outside.call_later(chance.uniform(0, STORM), getattr(self, kind))
+        for kind in chance.choice(((), (), ("schedule",) * 3, ("burst",) * 6)):
+            world.outside.call_later(chance.uniform(0, STORM / 2), getattr(self, kind))
         doing = [self._fault(kind, chance.uniform(0, STORM)) for kind in faults]
         await asyncio.gather(asyncio.sleep(STORM + 0.1), *doing)
         world.tell("All is calm")
@@ -147,6 +151,8 @@ class Scenario:
         await api.signal("paid")
         for dag_id in sorted({r.run[0] for r in self.world.requests if r.kind == "pause"}):
             await api.unpause(dag_id)
+        for run in await api.list_runs("bursts", state="queued") if self.world.jumps else ():
+            await api.cancel("bursts", run.run_id)  # Its start is a date, read from a wrong clock.
 
     # Faults
 
@@ -288,6 +294,17 @@ class Scenario:
             self._ask("result", run, lambda _: started.result(), self.world.true.running.node)
 
         self._ask("trigger", run, start, node)
+
+    def burst(self):
+        conf = {"from": f"request {len(self.world.requests)}"}
+        self._ask("burst", None, lambda api: api.trigger("bursts", conf=conf, **DEBOUNCED))
+
+    def schedule(self):
+        name, cron = self.random.choice(("ann", "bob")), f"* * * * * */{DIGEST}"
+        if self.random.random() < 0.25:
+            self._ask("unschedule", (name,), lambda api: api.delete_schedule(name))
+        else:
+            self._ask("schedule", (name,), lambda api: api.set_schedule(name, "digests", cron))
 
     def emit(self, node=None):
         extra = {"from": f"request {len(self.world.requests)}"}
