@@ -40,7 +40,7 @@ def test_the_simulation_finds_a_fault_whose_defence_is_off(monkeypatch, fault):
     def violates(seed):
         return any(each.startswith(violation) for each in simulate(seed).world.violations)
 
-    seeds = (seed for seed in range(SEEDS) if fault in Scenario(seed).kinds)
+    seeds = (seed for seed in range(20 * SEEDS) if Scenario(seed).kinds == [fault])
     with monkeypatch.context() as patch:
         for name, answer in defences.items():
             patch.setattr(f"runtime.{name}", lambda *_, answer=answer: answer)
