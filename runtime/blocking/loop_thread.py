@@ -11,6 +11,7 @@ from weakref import WeakSet
 
 from runtime.client import Client
 from runtime.errors import NotRunning
+from runtime.stores.calling_thread import CallingThread, calling_thread
 
 T = TypeVar("T")
 
@@ -35,7 +36,10 @@ class LoopThread:
             _every.add(self)
 
     def call(self, begin: Callable[[], Awaitable[T]]) -> T:
+        caller = CallingThread()
+
         async def call() -> T:
+            calling_thread.set(caller)
             return await begin()
 
         self._leave_parent()
@@ -44,7 +48,7 @@ class LoopThread:
             future = asyncio.run_coroutine_threadsafe(call(), loop)
             self._calls += 1
         try:
-            return future.result()
+            return caller.wait_for(future)
         finally:
             future.cancel()  # After Ctrl-C, say.
             with self._lock:

@@ -5,20 +5,26 @@ from __future__ import annotations
 import inspect
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import asyncpg
 
 from runtime.errors import InvalidInput
+from runtime.stores.calling_thread import on_calling_thread
 from runtime.stores.dialect import quoted
 from runtime.stores.postgres.database import Postgres
 from runtime.stores.postgres.statement import CHANNEL, numbered
+from runtime.stores.table import Values
 from runtime.stores.tables.commands import CommandRow
 
 # Any user may ask this, and no two databases answer alike, whatever route leads to them.
 _IDENTITY = "current_database() || ' ' || date_part('epoch', pg_postmaster_start_time())"
+
+Fetcher = Callable[[Any, str, Values], Awaitable[Values]]
+"""Runs SQL on a connection of one library, and gives its one row."""
 
 _identities: WeakKeyDictionary[Postgres, str] = WeakKeyDictionary()
 
@@ -28,7 +34,8 @@ async def post_command(db: Postgres, connection: object, row: CommandRow) -> int
 
     An error of the connection is raised as its library raises it.
     """
-    identity, transaction = await _fetch_row(connection, f"SELECT {_IDENTITY}, txid_current()")
+    fetch = await _fetcher_for(connection)
+    identity, transaction = await fetch(connection, f"SELECT {_IDENTITY}, txid_current()", ())
     if identity != _identities.get(db):  # The server may have restarted since we asked.
         [(_identities[db],)] = await db.fetch(f"SELECT {_IDENTITY}")
     if identity != _identities[db]:
@@ -40,7 +47,7 @@ async def post_command(db: Postgres, connection: object, row: CommandRow) -> int
         f"INSERT INTO {quoted(db.schema)}.command (id, at, body) VALUES (?, ?, ?) "
         f"RETURNING CAST(pg_notify('{CHANNEL}', ?) AS text)"
     )
-    await _fetch_row(connection, insert, row.id, row.at, row.body, db.schema)
+    await fetch(connection, insert, (row.id, row.at, row.body, db.schema))
     return int(transaction)
 
 
@@ -55,38 +62,62 @@ async def fate_of(db: Postgres, transaction: int, command_id: str) -> tuple[bool
     return is_over, stored_id is not None, reply
 
 
-async def _fetch_row(connection: Any, sql: str, *args: Any) -> tuple[Any, ...]:
+async def _fetcher_for(connection: Any) -> Fetcher:
     if isinstance(connection, asyncpg.Connection):  # So is one from a pool.
-        return tuple(await connection.fetchrow(numbered(sql), *args) or ())
-    if _is_of(connection, "psycopg", "psycopg2") and hasattr(connection, "commit"):
-        return await _fetch_with_psycopg(connection, sql, args)
-    if _is_of(connection, "django"):  # Its proxy would give this thread another connection.
-        raise InvalidInput("connection is Django's wrapper. Give `connection.connection`.")
-    if not _is_of_sqlalchemy(connection):
-        raise InvalidInput(
-            f"connection is of the type {type(connection).__name__}. Give the asyncpg or psycopg "
-            "connection, or the SQLAlchemy connection or session, that has the transaction."
-        )
-    named = re.sub(r'("[^"]*")|\$(\d)', _named, numbered(sql))
-    text = sys.modules["sqlalchemy"].text(named)
-    result = connection.execute(text, {f"p{at}": value for at, value in enumerate(args, 1)})
-    return tuple((await _awaited(result)).one())
+        return _fetch_with_asyncpg
+    if _is_of(connection, "sqlalchemy", "django", "psycopg", "psycopg2"):
+        if (vendor := await _call(_vendor, connection)) == "postgresql":
+            is_of_sqlalchemy = _is_of(connection, "sqlalchemy")
+            return _fetch_with_sqlalchemy if is_of_sqlalchemy else _fetch_with_cursor
+        if vendor:
+            raise InvalidInput(
+                f"The connection is to {vendor}. Give one to the runtime's own database."
+            )
+    raise InvalidInput(
+        f"connection is of the type {type(connection).__name__}. Give the asyncpg, psycopg or "
+        "Django connection, or the SQLAlchemy connection or session, that has the transaction."
+    )
 
 
-async def _fetch_with_psycopg(connection: Any, sql: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _vendor(connection: Any) -> str | None:
+    """Its kind of database. None for what has no transaction, such as an engine or a cursor."""
+    if not hasattr(connection, "commit"):
+        return None
+    if _is_of(connection, "sqlalchemy"):  # A session, plain or scoped, has a bind.
+        bind = connection.get_bind() if hasattr(connection, "get_bind") else connection
+        return bind.dialect.name if hasattr(bind, "dialect") else None
+    return getattr(connection, "vendor", "postgresql") if hasattr(connection, "cursor") else None
+
+
+async def _fetch_with_asyncpg(connection: Any, sql: str, args: Values) -> Values:
+    return tuple(await connection.fetchrow(numbered(sql), *args))
+
+
+async def _fetch_with_sqlalchemy(connection: Any, sql: str, args: Values) -> Values:
+    text = sys.modules["sqlalchemy"].text(re.sub(r'("[^"]*")|\$(\d)', _named, numbered(sql)))
+    result = await _call(connection.execute, text, {f"p{n}": arg for n, arg in enumerate(args, 1)})
+    return tuple(await _call(result.one))
+
+
+async def _fetch_with_cursor(connection: Any, sql: str, args: Values) -> Values:
     escaped = numbered(sql).replace("%", "%%")
     spelled = re.sub(r'("[^"]*")|\$\d', lambda match: match[1] or "%s", escaped)
-    cursor = connection.cursor()
+    cursor = await _call(lambda: connection.cursor())  # Django's proxy looks at the thread.
     try:
-        await _awaited(cursor.execute(spelled, args))
-        row = await _awaited(cursor.fetchone())
+        await _call(cursor.execute, spelled, args)
+        row = await _call(cursor.fetchone)
     finally:
-        await _awaited(cursor.close())
+        await _call(cursor.close)
     return tuple(row.values() if isinstance(row, Mapping) else row)
 
 
-async def _awaited(result: Any) -> Any:
-    """Both libraries have a blocking form and an async one."""
+async def _call(function: Callable[..., Any], *args: Any) -> Any:
+    """Of a library's blocking form or its async one.
+
+    On `SyncClient`'s thread, a scoped session would be another one, which nobody commits. And one
+    that waits for its pool would hold up the callers that have the pool's connections.
+    """
+    result = await on_calling_thread(partial(function, *args))
     return await result if inspect.isawaitable(result) else result
 
 
@@ -97,15 +128,3 @@ def _is_of(value: object, *packages: str) -> bool:
 def _named(match: re.Match[str]) -> str:
     """A placeholder as SQLAlchemy spells it. A colon in a quoted name must not pass for one."""
     return match[1].replace(":", r"\:") if match[1] else f":p{match[2]}"
-
-
-def _is_of_sqlalchemy(connection: Any) -> bool:
-    """A session, plain or scoped, or a connection to PostgreSQL. An engine has no transaction."""
-    if not _is_of(connection, "sqlalchemy"):
-        return False
-    bind = connection.get_bind() if hasattr(connection, "get_bind") else connection
-    if hasattr(bind, "dialect") and bind.dialect.name != "postgresql":
-        raise InvalidInput(
-            f"The connection is to {bind.dialect.name}. Give one to the runtime's own database."
-        )
-    return hasattr(connection, "execute") and hasattr(connection, "commit")

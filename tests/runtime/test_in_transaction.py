@@ -7,10 +7,12 @@ from contextlib import aclosing, asynccontextmanager
 import asyncpg
 import psycopg
 import pytest
+from sqlalchemy import create_engine
 from sqlalchemy.engine import make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import scoped_session, sessionmaker
 
-from runtime import Client, Conflict, InvalidInput, NotFound, Runtime
+from runtime import Client, Conflict, InvalidInput, NotFound, Runtime, SyncClient
 from runtime.sdk import DAG, Param, SignalSensor, task
 from tests.support import eventually
 from tests.support.cluster import Cluster
@@ -107,6 +109,30 @@ async def test_a_savepoint_that_is_rolled_back_takes_its_trigger_along(postgres_
         with pytest.raises(NotFound, match="rolled back"):
             await undone.refresh()
     assert started == [2]
+
+
+async def test_a_blocking_client_uses_the_session_of_the_thread_that_calls(postgres_db):
+    """With one connection for all, a thread that waits for it must not hold up its holder."""
+    url = make_url(postgres_db).set(drivername="postgresql+psycopg", query={})
+    engine = create_engine(url, pool_size=1, max_overflow=0, pool_timeout=60)
+    session = scoped_session(sessionmaker(engine))
+
+    def order(number):
+        try:
+            run = client.trigger("checkout", conf={"order": number}, connection=session)
+            session.commit()
+        finally:
+            session.remove()
+        return run.result(60)
+
+    async with Runtime(postgres_db, [checkout([])]):
+        client = SyncClient(postgres_db)
+        try:
+            results = await asyncio.gather(*(asyncio.to_thread(order, n) for n in range(4)))
+        finally:
+            await asyncio.to_thread(client.close)
+            engine.dispose()
+    assert results == [0, 1, 2, 3]
 
 
 async def test_a_signal_is_sent_if_and_only_if_its_transaction_commits(postgres_db):
