@@ -91,6 +91,7 @@ class RunInfo(Struct, frozen=True, array_like=True, gc=False):
     started_at: float | None
     conf: bytes
     trace: tuple[str, str] | None = None  # The span of the work that is told this, as W3C headers.
+    user_key: str | None = None
 
 
 class Error(Struct, frozen=True, omit_defaults=True):

@@ -48,6 +48,8 @@ class RunRow(Row):
             self.run_after,
             self.started_at,
             self.conf,
+            None,
+            self.user_key,
         )
 
     def decode_detail(self) -> RunDetail:
