@@ -49,6 +49,7 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # What was adopted from Airflow, and why a DAG is paused.
         *dialect.create_table(ADOPTED),
         dialect.add_column(DAG, "pause_reason"),
+        dialect.add_column(DAG, "is_being_adopted"),
         # The logs that Airflow's remote logging has yet to copy.
         *dialect.create_table(UNCOPIED),
         # Durable steps, the signals that they take, and the runs that tasks start.

@@ -11,11 +11,13 @@ from msgspec import msgpack
 from runtime.adoption.report import Adoption, UnderWay
 from runtime.adoption.values import NotAdoptable, conf_value, json_value
 from runtime.core.dag_index import DagIndex, IndexedTask
+from runtime.core.restore import REJOIN
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
 from runtime.sdk.model.preparing import readable_field
+from runtime.sdk.operators.external import RUN_ID_KEY
 from runtime.sdk.spec import EVERY_INSTANCE
-from runtime.sdk.workloads import Error
+from runtime.sdk.workloads import Error, Resume
 from runtime.states import CANCELLED, FAILED, FINISHED, INTERRUPTED, NONE, QUEUED, SUCCESS
 from runtime.stores.airflow_history.runs import AirflowRun
 from runtime.stores.airflow_history.schema import moment
@@ -68,6 +70,7 @@ class RunRows:
         self._details = defaultdict[Name, TaskDetail](TaskDetail)
         self._tries: dict[Name, dict[int, AttemptRow]] = {}
         self._lengths: dict[str, int] = {}
+        self._started: dict[Name, bytes] = {}  # The encoded id of the run that it has triggered.
         self._is_live = run.is_live
         self.progress = UnderWay(self._dag_id, run.run_id, 0, [])
         try:
@@ -102,6 +105,8 @@ class RunRows:
             detail.lengths = (detail.lengths or {}) | {key: length}
         elif key == BRANCH_KEY and isinstance(value, dict):
             self._details[task_id, index].skip = _turned_down(task, value)
+        elif key == RUN_ID_KEY and isinstance(value, str) and _triggers_a_run(task):
+            self._started[task_id, index] = data
         return len(data)
 
     def add_rendered(self, batch: Batch, task_id: str, index: int, stored: Any) -> int:
@@ -170,7 +175,9 @@ class RunRows:
         else:
             assert detail
             was_cut_off = state not in _NOT_BEGUN
-            if was_cut_off:
+            if was_cut_off and self._is_live and name in self._started:
+                detail.entry = Resume(REJOIN, event=self._started[name])
+            elif was_cut_off:
                 self.progress.restarted.append(label(*name))
             # What Airflow allows beyond `retries` are the tries from before a clear.
             cleared = min(max((max_tries or 0) - task.spec.retries, 0), number)
@@ -230,6 +237,13 @@ def _tries_begun(
     if state in ("scheduled", "queued"):
         return max(number - 1, 0)
     return max(earlier) if earlier and state in (None, "up_for_retry") else number
+
+
+def _triggers_a_run(task: IndexedTask) -> bool:
+    """A subclass is known by its link, and one whose DAG is a template by its name."""
+    spec = task.spec
+    is_linked = any(link.kind == "trigger" for link in spec.links)
+    return is_linked or spec.operator.endswith("TriggerDagRunOperator")
 
 
 def _turned_down(branch: IndexedTask, choice: dict[str, Any]) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ from runtime.sdk.timetables.schedule import Schedule, Tick
 from runtime.session.session import Session, local_actor
 from runtime.stores.airflow_history import runs, state
 from runtime.stores.airflow_history.schema import AirflowDatabase
-from runtime.stores.queries.adoption import new_uses, takes_paused_flag
+from runtime.stores.queries.adoption import adopted_one, new_uses, takes_paused_flag
 from runtime.stores.queries.dags import find_dag, find_version, source_of, spec_of
 from runtime.stores.queries.reader import patiently
 from runtime.stores.table import Batch
@@ -59,6 +59,8 @@ class Transfer:
         self._secrets = SecretRecorder(session.db, session.vault)
         self._progress, self._subject, self._done, self._total = progress, "", 0, 0
         self._actor = local_actor()
+        self._last_dates: dict[str, float] = {}
+        self._specs: list[DagSpec] = []  # Of all that the folder loads, chosen or not.
 
     async def write(self, batch: Batch) -> None:
         if batch and not self.report.dry_run:
@@ -74,10 +76,17 @@ class Transfer:
         self._done += count
         self._progress(self._subject, self._done, self._total)
 
+    async def begin(self, dag_ids: Sequence[str]) -> None:
+        """Before anything slow, so that no interruption leaves a DAG free to repeat intervals."""
+        dates = await runs.last_dates(self.airflow)
+        self._last_dates = {name: dates[name] for name in dag_ids or dates if name in dates}
+        await self.submit(BeginAdoption([], self._last_dates))
+
     async def choose(self, found: LoadReport, dag_ids: Sequence[str]) -> list[FoundDag]:
         """The DAGs that were asked for, or else all that both Airflow and the folder have."""
         theirs, ours = await state.dags(self.airflow), {d.spec.dag_id: d for d in found.dags}
         self.report.errors += found.errors
+        self._specs = [each.spec for each in found.dags]
         if not theirs:
             raise NotFound(f"Airflow's database {self.airflow.name} has no DAG. Check its URL.")
         for dag_id in dag_ids:
@@ -108,9 +117,7 @@ class Transfer:
         theirs, counts = await state.dags(airflow), await runs.count_runs(airflow)
         holds = {} if most_runs else await self._holds(theirs)
         versions = await self._deploy(origin, dags)
-        self._total = sum(counts.get(dag_id, 0) for dag_id in versions) * (
-            2 if logs and not self.report.dry_run else 1
-        )
+        self._total = sum(counts.get(dag_id, 0) for dag_id in versions)
         await configuration.copy_pools(self)
         await assets.copy_events(self)
         for dag_id, version in versions.items():
@@ -124,6 +131,7 @@ class Transfer:
             self.report.warnings.append("A dry run does not read the logs, so it counts none.")
         elif logs:
             folder = LogFolder(self, logs, await state.log_templates(airflow))
+            self._done = 0
             for dag_id in versions:
                 self._subject = f"the logs of {dag_id}"
                 await folder.copy(dag_id)
@@ -131,7 +139,11 @@ class Transfer:
                 self.report.warnings.append(
                     f"{logs} holds no log of these runs. Give Airflow's base_log_folder."
                 )
-        self._warn_of_links([version.spec for version in versions.values()], holds)
+        staying = holds.keys() | await self._not_adopted(theirs.keys() - versions.keys())
+        self._warn_of_links(set(versions), staying & theirs.keys())
+
+    async def _not_adopted(self, dag_ids: set[str]) -> set[str]:
+        return {dag_id for dag_id in dag_ids if not await adopted_one(self.db, "dag", dag_id)}
 
     async def _holds(self, dags: dict[str, state.AirflowDag]) -> dict[str, str]:
         """Why, by the id of each DAG that Airflow still works on."""
@@ -169,7 +181,8 @@ class Transfer:
             self.report.errors += await self.submit(Deploy(found))
             stored = {each.spec.dag_id: await self._stored_version(each) for each in part}
             deployed = {dag_id: version for dag_id, version in stored.items() if version}
-            await self.submit(BeginAdoption(list(deployed)))
+            dates = {name: self._last_dates[name] for name in deployed.keys() & self._last_dates}
+            await self.submit(BeginAdoption(list(deployed), dates))
             versions |= deployed
         return versions
 
@@ -220,18 +233,19 @@ class Transfer:
         )
         dag.next_logical_date = when((await self.session.dag(dag.dag_id)).next_logical_date)
 
-    def _warn_of_links(self, specs: list[DagSpec], holds: dict[str, str]) -> None:
+    def _warn_of_links(self, adopted: set[str], staying: set[str]) -> None:
         """Neither system sees what the other does from now on."""
         producers: dict[str, set[str]] = {}
-        for spec in specs:
+        for spec in self._specs:
             for uri in {uri for task in spec.tasks for uri in task.outlets}:
                 producers.setdefault(uri, set()).add(spec.dag_id)
-        for spec in specs:
+        for spec in self._specs:
             linked = {link.dag_id for task in spec.tasks for link in task.links}
             linked.update(*(producers.get(uri, ()) for uri in uris(spec.schedule.assets)))
             for other in sorted(linked):
-                if (other in holds) != (spec.dag_id in holds):
-                    stays = other if other in holds else spec.dag_id
+                pair = {spec.dag_id, other}
+                if len(pair) == 2 and len(pair & staying) == 1 and pair & adopted:
+                    [stays] = pair & staying
                     self.report.warnings.append(
                         f"{spec.dag_id} waits for or starts {other}, but {stays} stays in Airflow "
                         "for now, and neither will see the other's new runs. Move them together."
@@ -242,8 +256,7 @@ async def last_tick(
     airflow: AirflowDatabase, dag_id: str, schedule: Schedule | None, now: float
 ) -> Tick | None:
     """The last tick that Airflow has dealt with, from which it would itself go on."""
-    kinds = ["scheduled", "backfill"] if airflow.major == 2 else ["scheduled"]
-    latest = await runs.latest_runs(airflow, dag_id, kinds, 1)
+    latest = await runs.latest_runs(airflow, dag_id, runs.kinds_of_ticks(airflow), 1)
     tick = Tick(*tick_of(latest[0], schedule)) if latest else None
     # Airflow has one run for a logical date, so one that was started by hand takes its tick.
     by_hand = await runs.latest_runs(airflow, dag_id, ["manual"], MANUAL_RUNS_AHEAD)

@@ -109,6 +109,7 @@ class _Job:
         secrets = await configuration.read_secrets(airflow)
         async with Client(settings=self._settings) as client:
             transfer = Transfer(airflow, client.session, self._progress.show, dry_run=False)
+            await transfer.begin(self._dag_ids)
             found = await self._load(transfer, secrets)
             await transfer.copy(
                 found.origin, await transfer.choose(found, self._dag_ids), logs=logs

@@ -10,9 +10,10 @@ from runtime.stores.tables.runs import RunRow
 
 
 class BeginAdoption(Command[None]):
-    """Pause those of the DAGs that were never adopted, until their history is whole."""
+    """Stop scheduling the DAGs that could repeat Airflow's work, until their history is whole."""
 
-    dag_ids: list[str]
+    dag_ids: list[str]  # Those that are about to be copied.
+    last_dates: dict[str, float]  # Of Airflow's last scheduled runs, also for other DAGs.
 
 
 class Arrival(Struct):

@@ -35,7 +35,7 @@ class Runs:
             dag.unloaded -= 1
         run = LiveRun(row, dag, dag_index, gate)
         run.detail = row.decode_detail() if row.detail else None
-        run.is_ours = is_ours = is_ours and not (dag.row.paused and awaits_unpause(run))
+        run.is_ours = is_ours = is_ours and not is_kept_waiting(run)
         self.live[row.id] = dag.runs[row.id] = run
         dag.automatic_runs += run.is_automatic
         if row.state == RUNNING:
@@ -50,7 +50,9 @@ class Runs:
         return run
 
     def take_up(self, dag: LiveDag) -> None:
-        """Queue the adopted runs that have waited for their DAG to be unpaused."""
+        """Queue the adopted runs that have waited for their DAG, if it lets them go on now."""
+        if dag.row.paused or dag.row.is_being_adopted:
+            return
         for run in dag.runs.values():
             if awaits_unpause(run) and not run.is_ours and self._core.schedules_runs:
                 run.is_ours = True
@@ -263,6 +265,11 @@ class Runs:
 
 def awaits_unpause(run: LiveRun) -> bool:
     return run.detail is not None and run.detail.awaits_unpause
+
+
+def is_kept_waiting(run: LiveRun) -> bool:
+    """Whether it is an adopted run that its DAG does not let go on."""
+    return awaits_unpause(run) and bool(run.dag.row.paused or run.dag.row.is_being_adopted)
 
 
 def _final_state(run: LiveRun) -> str:

@@ -19,6 +19,11 @@ AUTOMATIC_RUNS = 16
 
 RETRY_TIMETABLE_AFTER = 60.0
 
+BEING_ADOPTED = (
+    "Nothing is scheduled until all of its history has come from Airflow. If `runtime adopt` was "
+    "interrupted, run it again."
+)
+
 log = logging.getLogger("runtime")
 
 
@@ -33,6 +38,8 @@ class Schedules:
         """Whether the DAG may get another run without anyone asking."""
         row, gate = dag.row, dag.gate
         if not self._core.schedules_runs or row.paused or row.retired or dag.dag_index is None:
+            return False
+        if row.is_being_adopted:
             return False
         most = dag.dag_index.spec.max_active_runs or AUTOMATIC_RUNS
         return dag.automatic_runs < most and gate.active + gate.queued < gate.capacity
@@ -59,10 +66,16 @@ class Schedules:
         dag.row.paused, dag.row.failures_in_a_row = paused, 0
         dag.row.pause_reason = reason if paused else None
         self._core.changes.dags[dag.row.dag_id] = dag
-        if not paused:
-            self._core.runs.take_up(dag)
+        self._core.runs.take_up(dag)
         if dag.source:
             self.resume(dag)
+
+    def set_being_adopted(self, dag: LiveDag, is_being_adopted: bool) -> None:
+        """Unlike a pause, nobody can lift it: what is due is not known until the history is."""
+        dag.row.is_being_adopted = is_being_adopted or None
+        self._core.changes.dags[dag.row.dag_id] = dag
+        self.note_error(dag, None)
+        self._core.runs.take_up(dag)
 
     def warn_of_replay(self, dag: LiveDag) -> None:
         """For a DAG that is new to this store, and may have run its past somewhere else."""
@@ -147,6 +160,7 @@ class Schedules:
         return tick
 
     def note_error(self, dag: LiveDag, error: str | None) -> None:
+        error = error or (BEING_ADOPTED if dag.row.is_being_adopted else None)
         if error != dag.row.error:
             dag.row.error = error
             self._core.changes.dags[dag.row.dag_id] = dag

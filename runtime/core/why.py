@@ -10,7 +10,7 @@ from runtime.core.dag_index import IndexedTask
 from runtime.core.model import Instance, LiveRun, TaskInRun
 from runtime.core.rules import RUN
 from runtime.core.run_queue import starts_later
-from runtime.core.runs import awaits_unpause
+from runtime.core.runs import is_kept_waiting
 from runtime.core.waits import is_put_aside
 from runtime.sdk import codec
 from runtime.sdk.masking import mask
@@ -27,7 +27,9 @@ NO_SCHEDULER = "It waits for a scheduler: none is running it."
 
 
 def why_run(core: Core, run: LiveRun) -> str:
-    if not run.is_ours and run.dag.row.paused and awaits_unpause(run):
+    if not run.is_ours and is_kept_waiting(run):
+        if run.dag.row.is_being_adopted:
+            return "It was under way in Airflow, and waits until `runtime adopt` has finished."
         return "It was under way in Airflow, and goes on once its DAG is unpaused."
     if not run.is_ours:
         return f"{NO_SCHEDULER} Start one with `runtime serve`."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from math import inf
 from typing import TYPE_CHECKING
 
 from runtime.commands.adoption import AdoptRuns, BeginAdoption, FinishAdoption
@@ -19,15 +20,22 @@ from runtime.stores.tables.runs import RUN, RunRow
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
-UNFINISHED = "Its history is being adopted. If that was interrupted, run `runtime adopt` again."
 PAUSED_THERE = "It was paused in Airflow."
 
 
 @handles(BeginAdoption, reads_store=True)
 async def begin(engine: Engine, command: BeginAdoption) -> None:
-    for dag_id in command.dag_ids:
-        if not await adoption.adopted_one(engine.db, "dag", dag_id):
-            engine.core.schedules.set_paused(engine.catalog.stored(dag_id), True, UNFINISHED)
+    """A DAG that has moved here goes on meanwhile, unless Airflow has got ahead of it."""
+    db, chosen = engine.db, set(command.dag_ids)
+    for dag_id in sorted((chosen | command.last_dates.keys()) & engine.core.dags.keys()):
+        dag = engine.core.dags[dag_id]
+        is_behind = command.last_dates.get(dag_id, -inf) > (dag.row.last_start or -inf)
+        if dag_id in chosen:
+            must_wait = is_behind or not await adoption.has_run_here(db, dag_id)
+        else:
+            must_wait = is_behind and bool(await adoption.adopted_one(db, "dag", dag_id))
+        if must_wait:
+            engine.core.schedules.set_being_adopted(dag, True)
 
 
 @handles(AdoptRuns, reads_store=True)
@@ -87,6 +95,7 @@ async def finish(engine: Engine, command: FinishAdoption) -> bool:
     if command.held_because or await adoption.takes_paused_flag(db, row):
         core.changes.put(ADOPTED, AdoptedRow(dag_id, "dag", "", ours=str(paused)))
         core.schedules.set_paused(dag, paused, reason)
+    core.schedules.set_being_adopted(dag, False)
     if dag.source:
         core.schedules.resume(dag)
     else:

@@ -75,6 +75,19 @@ async def latest_runs(
     return await _runs(db, f"{condition} ORDER BY {db.date} DESC LIMIT {count}", dag_id, *kinds)
 
 
+def kinds_of_ticks(db: AirflowDatabase) -> list[str]:
+    """The runs after which Airflow's schedule goes on."""
+    return ["scheduled", "backfill"] if db.major == 2 else ["scheduled"]
+
+
+async def last_dates(db: AirflowDatabase) -> dict[str, float]:
+    """By DAG, the logical date of the last such run."""
+    kinds = kinds_of_ticks(db)
+    condition = f"run_type IN ({marks(len(kinds))}) AND {db.date} IS NOT NULL"
+    query = f"SELECT dag_id, max({db.date}) FROM dag_run WHERE {condition} GROUP BY dag_id"
+    return {row[0]: moment(row[1]) or 0.0 for row in await db.fetch(query, *kinds)}
+
+
 async def count_runs(db: AirflowDatabase) -> dict[str, int]:
     return {
         row[0]: row[1]

@@ -74,9 +74,13 @@ async def takes_paused_flag(db: Reader, dag: DagRow) -> bool:
     before = await adopted_one(db, "dag", dag.dag_id)
     if before is None or dag.paused:
         return before is None or dag.pause_reason is not None  # A person's pause has no reason.
-    latest = await db.one(RUN, "WHERE dag_id = ? ORDER BY id DESC LIMIT 1", dag.dag_id)
-    has_run = latest is not None and not await adopted_among(db, dag.dag_id, "run", [latest.run_id])
-    return before.ours == str(False) and not has_run
+    return before.ours == str(False) and not await has_run_here(db, dag.dag_id)
+
+
+async def has_run_here(db: Reader, dag_id: str) -> bool:
+    """Whether the DAG's latest run is not one of Airflow's."""
+    latest = await db.one(RUN, "WHERE dag_id = ? ORDER BY id DESC LIMIT 1", dag_id)
+    return latest is not None and not await adopted_among(db, dag_id, "run", [latest.run_id])
 
 
 async def taken_keys(db: Reader, table: str, keys: Sequence[int]) -> set[int]:

@@ -35,6 +35,7 @@ class DagRow(Row):
     assets: str = ""  # The URIs that it is scheduled on, one a line.
     host: str | None = None  # The machine on which a leader last loaded it.
     pause_reason: str | None = None  # What to know before unpausing it.
+    is_being_adopted: bool | None = None  # Airflow's history is not all here, so nothing is due.
 
 
 class VersionRow(Row):

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.runtime.adoption.written import day, run_id
 from tests.support import eventually
 
@@ -37,6 +39,7 @@ async def test_a_run_under_way_goes_on_once_its_dag_is_unpaused_and_repeats_noth
         assert [each.state for each in await run.attempts("second")] == ["interrupted", "success"]
 
 
+@pytest.mark.slow
 async def test_a_dag_that_airflow_still_schedules_stays_paused_and_says_why(team):
     team.write(CHAIN + CHAIN.replace("chain", "moved"))
     airflow = team.airflow
@@ -65,6 +68,7 @@ async def test_a_dag_that_airflow_still_schedules_stays_paused_and_says_why(team
         assert (await runtime.get_dag("moved")).paused
 
 
+@pytest.mark.slow
 async def test_a_run_that_airflow_finishes_before_we_begin_it_is_not_run_here(team):
     team.write(CHAIN)
     team.airflow.dag("chain", paused=True)
@@ -80,6 +84,42 @@ async def test_a_run_that_airflow_finishes_before_we_begin_it_is_not_run_here(te
         assert not runtime.session.leader.core.runs.live
 
 
+@pytest.mark.parametrize(
+    "place",
+    ["cli.adopt.scan", pytest.param("adoption.history.History._publish", marks=pytest.mark.slow)],
+)
+async def test_no_interval_is_repeated_after_a_second_adoption_is_interrupted(
+    team, monkeypatch, place
+):
+    async def interrupt(*_):
+        raise KeyboardInterrupt
+
+    team.write(CHAIN)
+    team.airflow.dag("chain")
+    team.airflow.run("chain", 1, "running", first="success")
+    await team.adopt()
+    for number in 1, 2:
+        team.airflow.run("chain", number, first="success", second="success")
+    with monkeypatch.context() as patch:
+        patch.setattr(f"runtime.{place}", interrupt)
+        await team.adopt(code=130)
+    async with team.serving() as runtime:
+        await runtime.pause("chain")
+        await runtime.unpause("chain")
+        await (await runtime.trigger("chain", run_id="by-hand")).wait(60)
+        assert {run.run_id for run in await runtime.list_runs("chain")} == {"by-hand", run_id(1)}
+        assert "until `runtime adopt`" in await (await runtime.get_run("chain", run_id(1))).why()
+        assert "run it again" in (await runtime.get_dag("chain")).error
+        await team.adopt()
+        runs = await ended(runtime, "chain", 4)
+        assert {run.run_id for run in runs if run.ended_at.year > 2024} == {"by-hand", run_id(3)}
+        assert (await runtime.get_dag("chain")).error is None
+        with monkeypatch.context() as patch:  # It has moved here, so this does not stop it.
+            patch.setattr("runtime.adoption.history.History.copy", interrupt)
+            await team.adopt(code=130)
+        assert (await runtime.get_dag("chain")).error is None
+
+
 async def test_a_run_by_hand_for_a_tick_takes_it_as_in_airflow(team):
     team.write(CHAIN)
     team.airflow.dag("chain")
@@ -89,6 +129,7 @@ async def test_a_run_by_hand_for_a_tick_takes_it_as_in_airflow(team):
     assert dag["next_logical_date"] == day(3).isoformat()
 
 
+@pytest.mark.slow
 async def test_a_waiting_sensor_sees_a_run_that_is_adopted(team):
     team.write("""
         with daily("source", 1):
@@ -109,6 +150,42 @@ async def test_a_waiting_sensor_sees_a_run_that_is_adopted(team):
         assert (await run.wait(60)).state == "success"
 
 
+@pytest.mark.slow
+async def test_a_task_that_waits_for_a_run_it_triggered_starts_no_second_one(team):
+    team.write("""
+        from airflow.operators.trigger_dagrun import TriggerDagRunOperator
+        with daily("parent", 1):
+            TriggerDagRunOperator(task_id="go", trigger_dag_id="child", wait_for_completion=True)
+        with daily("child", 1, schedule=None):
+            EmptyOperator(task_id="work")
+    """)
+    team.airflow.dag("parent")
+    team.airflow.dag("child")
+    team.airflow.run("parent", 1, "running", go="deferred")
+    team.airflow.xcom("parent", 1, "go", run_id(1), key="trigger_run_id")
+    team.airflow.run("child", 1, "running", kind="manual")
+    assert "starting again" not in (await team.adopt()).out
+    async with team.serving() as runtime:
+        assert [run.state for run in await ended(runtime, "parent", 1)] == ["success"]
+        assert [run.run_id for run in await runtime.list_runs("child")] == [run_id(1)]
+
+
+@pytest.mark.slow
+async def test_moving_one_of_two_joined_dags_warns(team):
+    team.write("""
+        with daily("source", 1):
+            EmptyOperator(task_id="work")
+        with daily("waiter", 1):
+            ExternalTaskSensor(task_id="wait", external_dag_id="source")
+    """)
+    team.airflow.dag("source")
+    team.airflow.dag("waiter")
+    [warning] = (await team.adopt("--dag", "source", "--json")).json["warnings"]
+    assert "waiter waits for or starts source, but waiter stays in Airflow" in warning
+    assert not (await team.adopt("--dag", "waiter", "--json")).json["warnings"]
+
+
+@pytest.mark.slow
 async def test_an_unconsumed_event_starts_one_run_and_a_consumed_one_none(team, db):
     team.db = db
     team.write("""
@@ -133,6 +210,7 @@ async def test_an_unconsumed_event_starts_one_run_and_a_consumed_one_none(team, 
         assert not (await runtime.list_runs("report")).items
 
 
+@pytest.mark.slow
 async def test_a_store_without_history_warns_before_catchup_replays_the_past(team, caplog):
     team.write(CHAIN)
     async with team.serving(airflow=2) as runtime:
@@ -142,6 +220,7 @@ async def test_a_store_without_history_warns_before_catchup_replays_the_past(tea
     assert warning in (await team.command("dags", "unpause", "chain")).err
 
 
+@pytest.mark.slow
 async def test_a_server_that_loads_the_folder_as_the_other_airflow_is_refused(team):
     team.write(CHAIN)
     team.airflow.dag("chain")

@@ -61,6 +61,7 @@ async def test_each_difference_is_reported_once_with_both_sides(sales):
     assert "7 differences in 2 DAGs" in said
 
 
+@pytest.mark.slow
 async def test_runs_from_before_an_edit_in_airflow_are_no_difference(sales):
     sales.write(SALES)
     sales.airflow.rendered("sales", 1, "load", bash_command="the old command")
@@ -70,6 +71,7 @@ async def test_runs_from_before_an_edit_in_airflow_are_no_difference(sales):
     assert [each["subject"] for each in dag["earlier"]] == ["dropped", "bash_command of load"]
 
 
+@pytest.mark.slow
 async def test_a_template_that_fails_here_is_a_difference(sales):
     sales.write(SALES.replace("{{ ds }}", "{{ no_such_name }}"))
     assert "'no_such_name' is undefined" in (await sales.adopt("--verify", code=1)).out
