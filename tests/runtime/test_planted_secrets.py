@@ -182,7 +182,8 @@ async def test_no_table_route_or_command_shows_a_planted_secret(planted, monkeyp
         for route in ROUTES:
             if route.method == "GET" and route.role == VIEWER and route.path != "/changes":
                 for task_id in tasks if "task_id" in route.names else [""]:
-                    names = {"dag_id": "d", "run_id": "r", "task_id": task_id, "backfill_id": 1}
+                    names = dict.fromkeys(route.names, 1)
+                    names |= {"dag_id": "d", "run_id": "r", "task_id": task_id}
                     query = (
                         {"target": "d"}
                         if "target" in route.signature.query.__struct_fields__
