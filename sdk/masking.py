@@ -74,6 +74,13 @@ def mask_secret(secret: Any, name: str | None = None) -> None:
             channel.tell(Secret(text))
 
 
+def conf_of_another_run(data: bytes) -> Any:
+    """Decoded. Its secrets are hidden in that run's logs, and must now be in the reader's too."""
+    if secrets_of(data):
+        mask_secret(codec.readable(data), "")
+    return codec.decode(data)
+
+
 def add_connection(connection: ConnectionData) -> None:
     add_secret(secrets_of_connection(connection))
     if connection.password and _repeats_a_name(connection):

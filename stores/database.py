@@ -14,6 +14,8 @@ from runtime.stores.errors import StoreError
 from runtime.stores.hints import Hints
 from runtime.stores.table import Batch, R, Table, Values
 
+ASIDE_READERS = 2
+
 Statement = tuple[str, Sequence[Any]]
 Page = tuple[Table[Any], Sequence[Sequence[Any]]]
 
@@ -85,6 +87,11 @@ class Database(ABC):
     @abstractmethod
     async def fetch(self, sql: str, *args: Any) -> list[Values]:
         """Read committed rows, without waiting for any writer."""
+
+    @abstractmethod
+    async def fetch_aside(self, sql: str, *args: Any, seconds: float) -> list[Values]:
+        """As `fetch`, for a query that a user wrote. No other read waits for its connection, and
+        the database stops it after the seconds, with `TooSlow`."""
 
     async def select(self, table: Table[R], clause: str = "", *args: Any) -> list[R]:
         """Read whole rows. `clause` is what follows `FROM table`."""

@@ -13,6 +13,10 @@ class StoreUnavailable(StoreError):
     """The database is away, locked or full. Trying again may help."""
 
 
+class TooSlow(StoreError):
+    """A query was stopped at its time limit."""
+
+
 class BatchRefused(StoreError):
     """The database will never accept these rows. Nothing was written."""
 

@@ -9,6 +9,7 @@ from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.airflow.links import Links
+from runtime.airflow.orm.session import Session
 from runtime.sdk.model.context import Context, Key
 from runtime.sdk.model.operator import as_list
 from runtime.sdk.states import TaskInstanceState
@@ -122,7 +123,7 @@ def _notify(event: str, function: Callable[..., object], context: Context) -> ob
         "error": context.get("exception"),
         "dag_run": context["dag_run"],
         "msg": context.get("reason"),
-        "session": None,
+        "session": Session(),
     }
     wanted = inspect.signature(function).parameters
     return function(**{name: value for name, value in offered.items() if name in wanted})

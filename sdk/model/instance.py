@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from runtime.sdk import codec
+from runtime.sdk import codec, masking
 from runtime.sdk.model.lazy_xcoms import LazyXComSequence
 from runtime.sdk.model.xcom_arg import NOT_GIVEN
 from runtime.sdk.protocol import GetPreviousRun, GetRuns, GetXCom
@@ -62,7 +62,8 @@ class DagRun:
 
     @cached_property
     def conf(self) -> dict[str, Any]:
-        return codec.decode(self.info.conf) or {}
+        is_own = self.info.key == self.runtime.workload.run.key
+        return (codec.decode if is_own else masking.conf_of_another_run)(self.info.conf) or {}
 
     @property
     def logical_date(self) -> DateTime | None:

@@ -16,14 +16,15 @@ from runtime.stores.airflow.statement import MOST_ROWS, PREFIX, Statement, confi
 from runtime.stores.airflow.tables import ENCRYPTED, VIEWS
 from runtime.stores.database import Database
 from runtime.stores.dialect import marks
-from runtime.stores.errors import StoreError
+from runtime.stores.errors import StoreError, TooSlow
 from runtime.stores.queries.dags import find_version, spec_of
 from runtime.stores.queries.reader import Rows, Where, patiently
+from runtime.stores.sqlite.connections import fetch_within
 from runtime.stores.tables.runs import LIVE, UNSUCCESSFUL
 from runtime.stores.vault import Vault
 
-PATIENCE = 60.0
-"""A query that is too slow looks like a database that is away, and must not be tried for ever."""
+MOST_SECONDS = 60.0
+"""For one query."""
 
 # Numbers that a database gives as decimals are sums and averages.
 _ENCODER = msgpack.Encoder(decimal_format="number")
@@ -52,13 +53,18 @@ class AirflowTables:
                 rows = await asyncio.to_thread(_in_memory, statement, tables)
             else:
                 query = _Query(self._db, ask.scopes, _ASSET_RUNS.get(version or 3))
-                rows = await patiently(query.fetch, statement, seconds=PATIENCE)
+                rows = await patiently(query.fetch, statement)
+        except TooSlow:
+            raise RequestFailed(
+                f"The query of Airflow's tables was stopped after {MOST_SECONDS:g} s. "
+                "Filter it by dag_id, and give each join its condition."
+            ) from None
         except (StoreError, sqlite3.Error) as error:
             reason = str(error).replace(PREFIX, "")
             raise RequestFailed(f"The query of Airflow's tables failed. {reason}") from error
-        if len(rows) > MOST_ROWS and not statement.has_own_limit:
+        if len(rows) > MOST_ROWS:
             raise RequestFailed(
-                f"The query finds over {MOST_ROWS:,} rows. Filter it, or give it a limit."
+                f"The query finds over {MOST_ROWS:,} rows. Filter it, or read it in pages."
             )
         return _ENCODER.encode(rows)
 
@@ -88,7 +94,7 @@ def _in_memory(statement: Statement, tables: dict[str, Rows]) -> Rows:
             columns = VIEWS[table].columns
             db.execute(f"CREATE TABLE {name_of(table)} ({', '.join(map(name_of, columns))})")
             db.executemany(f"INSERT INTO {name_of(table)} VALUES ({marks(len(columns))})", rows)
-        return db.execute(statement.sql, statement.args).fetchall()
+        return fetch_within(db, statement.sql, statement.args, MOST_SECONDS)
 
 
 class _Query:
@@ -111,7 +117,10 @@ class _Query:
         before = f"WITH {', '.join(views)} " if views else ""
         # PostgreSQL takes max() from an index only in a SELECT that has no WITH of its own.
         sql = f"{before}SELECT * FROM ({statement.sql}) AS answer"
-        return await self._db.fetch(sql, *args, *statement.args)
+        return await self._read(sql, *args, *statement.args)
+
+    async def _read(self, sql: str, *args: Any) -> Rows:
+        return await self._db.fetch_aside(sql, *args, seconds=MOST_SECONDS)
 
     async def _sources(self, table: str, scope: Scope) -> list[_Part]:
         """What follows FROM, for each part of a view. CROSS JOIN makes SQLite begin with runs."""
@@ -142,7 +151,7 @@ class _Query:
         db, runs = self._db, _runs(scope)
         if not scope.run_id:
             runs.add(f"r.{LIVE}")
-        found = await db.fetch(
+        found = await self._read(
             "SELECT r.dag_id, r.version, max(e.length) FROM dag_run r "
             f"LEFT JOIN expansion e ON e.run = r.id {runs} GROUP BY r.dag_id, r.version",
             *runs.args,

@@ -45,7 +45,6 @@ class Statement(NamedTuple):
     sql: str
     args: list[Any]
     tables: list[str]
-    has_own_limit: bool
 
 
 def name_of(name: str) -> str:
@@ -66,6 +65,8 @@ def confine(sql: str, given: Sequence[Any]) -> Statement:
         word = token["word"] or ""
         if part := token["kept"]:
             depth += (part == "(") - (part == ")")
+            if depth < 0:  # It would close the bracket that the statement is put in.
+                raise _refused("')'", "It closes no bracket.")
         elif word.upper() in _KEYWORDS:
             part = word.upper()
             has_limit |= part == "LIMIT" and not depth
@@ -86,8 +87,9 @@ def confine(sql: str, given: Sequence[Any]) -> Statement:
     if parts[:1] != ["SELECT"] and parts[:2] != ["(", "SELECT"]:
         raise _refused("anything before SELECT", "Use a subquery in place of a CTE.")
     # With a space between all tokens, no two of them can make a comment.
-    limit = "" if has_limit else f" LIMIT {MOST_ROWS + 1}"
-    return Statement(" ".join(parts) + limit, args, list(tables), has_limit)
+    text, limit = " ".join(parts), f"LIMIT {MOST_ROWS + 1}"
+    text = f"SELECT * FROM ({text}) AS limited {limit}" if has_limit else f"{text} {limit}"
+    return Statement(text, args, list(tables))
 
 
 def _refused(what: str, remedy: str) -> RequestFailed:

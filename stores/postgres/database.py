@@ -8,11 +8,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
+import asyncpg
+
 from runtime.stores import migrations
 from runtime.stores.background import in_background, wait_at_most
-from runtime.stores.database import Database, Page, Seat, Statement
+from runtime.stores.database import ASIDE_READERS, Database, Page, Seat, Statement
 from runtime.stores.dialect import quoted
-from runtime.stores.errors import StoreError, StoreUnavailable
+from runtime.stores.errors import StoreError, StoreUnavailable, TooSlow
 from runtime.stores.postgres import statement
 from runtime.stores.postgres.connections import Connection, Pool, Server, Silent
 from runtime.stores.postgres.statement import CHANNEL, PostgresDialect, numbered, pieces, write_of
@@ -57,6 +59,7 @@ class Postgres(Database):
         self.schema = schema or ""  # If not given, `prepare` finds the connection's default.
         self.seats: set[PostgresSeat] = set()
         self._readers = Pool(self.server, 4)
+        self._aside = Pool(self.server, ASIDE_READERS)
         self._writers = Pool(self.server, 2)
 
     async def prepare(self, create: bool) -> None:
@@ -102,6 +105,19 @@ class Postgres(Database):
         except StoreUnavailable:
             self._writers.drop_idle()
             return await self._readers.run(read, SLOW_ANSWER)  # On a new connection.
+
+    async def fetch_aside(self, sql: str, *args: Any, seconds: float) -> list[Values]:
+        limits = f"SET TRANSACTION READ ONLY; SET LOCAL statement_timeout = {int(seconds * 1000)}"
+
+        async def read(connection: Connection) -> list[Values]:
+            async with self.server.transaction(connection, SLOW_ANSWER):
+                await connection.execute(limits)
+                try:
+                    return list(map(tuple, await connection.fetch(numbered(sql), *args)))
+                except asyncpg.QueryCanceledError:
+                    raise TooSlow from None
+
+        return await self._aside.run(read, seconds + QUICK_ANSWER)
 
     async def write(self, batch: Batch) -> None:
         await self._writers.run(*self.writing(batch, 4 * QUICK_ANSWER))
@@ -185,10 +201,12 @@ class Postgres(Database):
 
     def drop_idle(self) -> None:
         self._readers.drop_idle()
+        self._aside.drop_idle()
         self._writers.drop_idle()
 
     async def close(self) -> None:
         self._readers.close()
+        self._aside.close()
         self._writers.close()
         for seat in list(self.seats):
             await seat.close()

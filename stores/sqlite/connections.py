@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import sqlite3
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import aiosqlite
 
-from runtime.stores.errors import BatchRefused, StoreError, StoreUnavailable
+from runtime.stores.errors import BatchRefused, StoreError, StoreUnavailable, TooSlow
 from runtime.stores.sqlite.identity import FileIdentity
 from runtime.stores.sqlite.locks import writer_pid
 
@@ -51,6 +52,24 @@ def translated(error: Exception, path: Path) -> StoreError:
     if isinstance(error, _BAD_VALUE):
         return BatchRefused(f"{path} does not accept a value: {error}.")
     return StoreError(f"{path} cannot be used: {error}.")
+
+
+def fetch_within(
+    raw: sqlite3.Connection,
+    sql: str,
+    args: Sequence[Any],
+    seconds: float,
+    is_wanted: Callable[[], bool] = lambda: True,
+) -> list[Any]:
+    """The rows, unless the time runs out or nobody waits for them any more."""
+    deadline = time.monotonic() + seconds
+    raw.set_progress_handler(lambda: time.monotonic() > deadline or not is_wanted(), 100_000)
+    try:
+        return raw.execute(sql, args).fetchall()
+    except sqlite3.OperationalError as error:
+        if code_of(error) == sqlite3.SQLITE_INTERRUPT:
+            raise TooSlow from None
+        raise
 
 
 class Connection:

@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from runtime.stores import migrations
-from runtime.stores.database import Database, Page, Seat, Statement
+from runtime.stores.database import ASIDE_READERS, Database, Page, Seat, Statement
 from runtime.stores.dialect import columns_of, listed
 from runtime.stores.errors import StoreError, StoreUnavailable
 from runtime.stores.files import create_private
 from runtime.stores.sqlite import connections
-from runtime.stores.sqlite.connections import Connection, code_of
+from runtime.stores.sqlite.connections import Connection, code_of, fetch_within
 from runtime.stores.sqlite.identity import FileIdentity
 from runtime.stores.sqlite.locks import LifeLock, is_abandoned
 from runtime.stores.sqlite.rows import SQLiteDialect, write_batch
@@ -59,6 +59,8 @@ class SQLite(Database):
         self.writer = Connection(self.path, _WRITER, self._identity)
         self.seats: set[SQLiteSeat] = set()
         self._readers = [Connection(self.path, _READER, self._identity)]
+        self._aside = [Connection(self.path, _READER, self._identity) for _ in range(ASIDE_READERS)]
+        self._free_aside = asyncio.Semaphore(ASIDE_READERS)
         self._closed = False
 
     async def prepare(self, create: bool) -> None:
@@ -99,6 +101,18 @@ class SQLite(Database):
 
     async def fetch(self, sql: str, *args: Any) -> list[Values]:
         return await self._reader().run(lambda raw: raw.execute(sql, args).fetchall())
+
+    async def fetch_aside(self, sql: str, *args: Any, seconds: float) -> list[Values]:
+        is_wanted = True
+
+        def read(raw: sqlite3.Connection) -> list[Values]:
+            return fetch_within(raw, sql, args, seconds, lambda: is_wanted and not self._closed)
+
+        async with self._free_aside:
+            try:
+                return await min(self._aside, key=lambda reader: reader.waiting).run(read)
+            finally:
+                is_wanted = False
 
     def _reader(self) -> Connection:
         for reader in self._readers:
@@ -166,7 +180,7 @@ class SQLite(Database):
         if self._closed:
             return
         self._closed = True
-        stopping = [connection.close() for connection in (*self._readers, self.writer)]
+        stopping = [each.close() for each in (*self._readers, *self._aside, self.writer)]
         for seat in list(self.seats):
             await seat.close()
         await super().close()

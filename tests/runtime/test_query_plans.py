@@ -148,14 +148,18 @@ async def test_no_read_grows_with_the_history(db, monkeypatch):
         await store.transact([("UPDATE dag SET last_start = ?", [HISTORY])])
         if db.startswith("postgres"):
             await store.transact([("ANALYZE", ())])  # As autovacuum would.
-        reads, fetch = [], type(store).fetch
+        reads = []
 
-        def recorded(self, sql, *args):
-            reads.append((sql, args))
-            return fetch(self, sql, *args)
+        def recorded(fetch):
+            def read(self, sql, *args, **options):
+                reads.append((sql, args))
+                return fetch(self, sql, *args, **options)
+
+            return read
 
         with monkeypatch.context() as patch:
-            patch.setattr(type(store), "fetch", recorded)
+            for name in ("fetch", "fetch_aside"):
+                patch.setattr(type(store), name, recorded(getattr(type(store), name)))
             await use_everything(db, dags)
 
         slow = []

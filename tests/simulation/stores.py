@@ -180,6 +180,9 @@ class ServerDatabase(Database):
     async def fetch(self, sql, *args):
         return await self.link.ask(lambda: self.server.read(sql, *args), 2 * postgres.QUICK_ANSWER)
 
+    async def fetch_aside(self, sql, *args, seconds):
+        return await self.link.ask(lambda: self.server.read(sql, *args), seconds)
+
     async def write(self, batch):
         await self.commit(lambda raw: write_batch(raw, batch), 4 * postgres.QUICK_ANSWER, batch)
 

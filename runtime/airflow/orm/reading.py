@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec import msgpack
 
-from runtime.sdk import codec
+from runtime.sdk import codec, masking
 from runtime.sdk.connection import Connection
 from runtime.sdk.model.context import current_context
 from runtime.sdk.protocol import Channel, GetXCom, ReadTables, Request, current_channel
@@ -78,7 +78,7 @@ def _secret(address: str) -> str | None:
 DECODERS: dict[Kind, Callable[[Any], Any]] = {
     "flag": bool,
     "moment": lambda seconds: to_pendulum(float(seconds)),
-    "conf": codec.decode,
+    "conf": masking.conf_of_another_run,
     "secret": _secret,
     "xcom": lambda address: xcom_at(*address.split("\n", 4)),
 }
