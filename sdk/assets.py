@@ -74,6 +74,15 @@ class Asset(BaseAsset):
         self.extra = dict(extra or {})
         self.watchers = list(watchers)
 
+    @staticmethod
+    def ref(*, name: str | None = None, uri: str | None = None) -> Asset:
+        if uri is None:  # A DAG scheduled on it would wait for ever for an asset with another URI.
+            raise ArgumentError(f"Asset.ref(name={name!r}) is not supported. Give the asset's uri.")
+        return Asset(uri)
+
+    def __fspath__(self) -> str:
+        return self.uri
+
     def __repr__(self) -> str:
         uri = "" if self.uri == self.name else f", uri={self.uri!r}"
         return f"{type(self).__name__}({self.name!r}{uri})"

@@ -136,6 +136,9 @@ class Connection:
     @property
     def extra_dejson(self) -> dict[str, Any]:
         """The extras as a dict."""
+        return self._parsed_extra()
+
+    def _parsed_extra(self) -> dict[str, Any]:
         try:
             extra = json.loads(self.extra or "{}")
         except ValueError:
@@ -149,8 +152,9 @@ class Connection:
 
     def _query(self) -> str:
         try:
-            if all(isinstance(value, str) for value in self.extra_dejson.values()):
-                return urlencode(self.extra_dejson)
+            extra = self._parsed_extra()
+            if all(isinstance(value, str) for value in extra.values()):
+                return urlencode(extra)
         except ValueError:
             pass  # Any text can travel whole.
         return urlencode({_WHOLE_EXTRA: self.extra})

@@ -98,7 +98,7 @@ class XComNotFound(AirflowException):
     """An argument names a key that its task did not push."""
 
 
-class UnmappableXComTypePushed(TypeError):
+class UnmappableXComTypePushed(AirflowException, TypeError):
     """Other tasks are mapped over a value that is not a list, a tuple or a dict."""
 
 

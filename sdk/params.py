@@ -12,6 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from runtime.sdk.codec import CodecError, decode, encode
+from runtime.sdk.exceptions import AirflowException
 from runtime.sdk.masking import MASK, looks_secret, mask
 from runtime.sdk.spec import ParamSpec
 from runtime.sdk.support.checks import suggest
@@ -38,7 +39,7 @@ _OTHER_KEYWORDS = """title description default examples deprecated readOnly writ
     section values_display description_md"""
 
 
-class ParamValidationError(ValueError):
+class ParamValidationError(AirflowException, ValueError):
     """A parameter has no value, or one that its schema does not allow."""
 
     def __init__(self, message: str, problems: Mapping[str, str] | None = None) -> None:

@@ -205,3 +205,11 @@ class Dataset(sdk.Asset):
 
     def __init__(self, uri: str, extra: Mapping[str, Any] | None = None) -> None:
         super().__init__(uri, extra=extra)
+
+
+class DatasetMetadata(sdk.Metadata):
+    """Airflow 2's `Metadata`, which takes names in place of objects too."""
+
+    def __init__(self, target: Any, extra: Mapping[str, Any], alias: Any = None) -> None:
+        asset = Dataset(target) if isinstance(target, str) else target
+        super().__init__(asset, extra, sdk.AssetAlias(alias) if isinstance(alias, str) else alias)

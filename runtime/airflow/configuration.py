@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 from runtime import airflow
 from runtime.airflow import options
 from runtime.airflow.cfg import Cfg, boolean, converted, file_in
+from runtime.airflow.indirect_options import indirect_value
 from runtime.airflow.providers import ProvidersManager
 from runtime.airflow.unsupported import refusal
 from runtime.sdk.exceptions import AirflowConfigException
@@ -49,10 +50,8 @@ def _lookup(section: str, key: str) -> str | None:
     cfg, section, key = _cfg(), section.lower(), key.lower()
     if (value := cfg.get(section, key)) is not None:
         return value
-    for indirect in (f"{key}_cmd", f"{key}_secret"):
-        if cfg.get(section, indirect):  # The default would be a wrong answer.
-            what = f"Airflow's [{section}] {indirect}"
-            raise AirflowConfigException(refusal(what, f"Give {key} itself."))
+    if value := indirect_value(cfg, section, key):
+        return value
     newest = options.spellings(section, key)[0]
     if ours := _OURS.get(newest):
         return ours()

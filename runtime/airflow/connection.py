@@ -10,6 +10,7 @@ from runtime import sdk
 from runtime.airflow.orm.model import Model
 from runtime.airflow.providers import ProvidersManager
 from runtime.sdk.exceptions import AirflowException
+from runtime.sdk.protocol import ReadTables
 from runtime.sdk.variable import VariableNotFound
 
 
@@ -43,6 +44,14 @@ class Variable(sdk.Variable, metaclass=Model):
             return default
 
     @classmethod
+    def keys(cls, prefix: str | None = None) -> list[str]:
+        """Of the stored variables."""
+        from runtime.airflow.orm.reading import fetch
+
+        found = fetch(ReadTables('SELECT "key" FROM variable ORDER BY 1'))
+        return [key for (key,) in found if key.startswith(prefix or "")]
+
+    @classmethod
     def update(cls, key: str, value: Any, serialize_json: bool = False) -> None:
         """Like `set`, for a variable that must exist."""
         cls.get(key)
@@ -57,6 +66,15 @@ class Connection(sdk.Connection, metaclass=Model):
     @classmethod
     def get_connection_from_secrets(cls, conn_id: str) -> Connection:
         return cls.get(conn_id)
+
+    @property
+    def extra_dejson(self) -> dict[str, Any]:
+        """As in Airflow, text that is not JSON is logged and read as no extras."""
+        try:
+            return self._parsed_extra()
+        except ValueError as error:
+            logging.getLogger("runtime.task.Connection").error("%s", error)
+            return {}
 
     def get_password(self) -> str | None:
         return self.password

@@ -62,13 +62,18 @@ def _connections(context: Context) -> Any:
     return Lookup("conn", lambda conn_id: Connection.get_connection_from_secrets(conn_id))
 
 
-KEYS_OF_3: dict[str, Key] = KEYS | {
+_OF_BOTH: dict[str, Key] = KEYS | {
+    "expanded_ti_count": Key(lambda context: context["ti"].expanded_ti_count, has_task),
     "var": Key(_variables),
     "conn": Key(_connections),
     "task_state_store": Key(lambda context: TaskStateStore(context.session), has_task),
 }
 
-KEYS_OF_2: dict[str, Key] = KEYS_OF_3 | {
+KEYS_OF_3: dict[str, Key] = _OF_BOTH | {
+    name: Key(lambda context: None) for name in ("partition_key", "partition_date")
+}
+
+KEYS_OF_2: dict[str, Key] = _OF_BOTH | {
     "conf": Key(lambda context: conf),
     "test_mode": Key(lambda context: False),
     "triggering_dataset_events": Key(_dataset_events),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import logging
 import os
 from collections.abc import Mapping
 from datetime import datetime, timedelta
@@ -13,12 +14,11 @@ from msgspec.structs import replace
 from runtime import sdk
 from runtime.airflow import slas
 from runtime.airflow.context import KEYS_OF_2, KEYS_OF_3
+from runtime.airflow.dag_runs import RunsOfDAG
 from runtime.airflow.in_tests import TestableDAG
 from runtime.airflow.instance import DagRun, TaskInstance
 from runtime.airflow.keywords import modernise
-from runtime.airflow.orm.reading import channel, moment, rows
-from runtime.airflow.orm.rows import DagModel, StoredRun, StoredTask, get_last_dagrun
-from runtime.airflow.unsupported import LeavesOut
+from runtime.airflow.unsupported import LeavesOut, refusal
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model.operator import as_list
 from runtime.sdk.spec import DagSpec, ScheduleSpec
@@ -32,9 +32,12 @@ if TYPE_CHECKING:
     from pendulum import DateTime
 
 _FOR_THE_WEB_PAGES = ("default_view", "orientation", "full_filepath")
+_CALLBACKS = [
+    f"on_{kind}_callback" for kind in ("execute", "success", "failure", "retry", "skipped")
+]
 
 
-class DAG(LeavesOut, TestableDAG):
+class DAG(LeavesOut, RunsOfDAG, TestableDAG):
     """Our DAG, with the arguments and attributes of the file's version of Airflow."""
 
     task_instance_class = TaskInstance
@@ -54,6 +57,7 @@ class DAG(LeavesOut, TestableDAG):
         concurrency: int | None = None,
         fail_stop: bool | None = None,
         default_args: Mapping[str, Any] | None = None,
+        task_group: None = None,
         **options: Any,
     ) -> None:
         semantics = current_semantics.get()
@@ -62,7 +66,11 @@ class DAG(LeavesOut, TestableDAG):
         ]
         if len(given) > 1:
             raise ArgumentError("Give only one of schedule, schedule_interval and timetable.")
+        if task_group is not None:
+            raise ArgumentError(refusal("DAG(task_group=...)", "Make the group inside the DAG."))
         self._has_default_schedule = not given
+        self.access_control = options.get("access_control")
+        self.owner_links = options.get("owner_links") or {}
         for name in _FOR_THE_WEB_PAGES:
             if options.pop(name, None):
                 no_effect(f"DAG {dag_id!r} sets {name}, which has no effect.", semantics)
@@ -70,7 +78,7 @@ class DAG(LeavesOut, TestableDAG):
             no_effect(message, semantics)
         if semantics.follows_slas:
             self.sla_miss_callback = options.pop("sla_miss_callback", None)
-        if concurrency is not None:
+        if concurrency:
             options["max_active_tasks"] = concurrency
         if fail_stop is not None:
             options["fail_fast"] = fail_stop
@@ -82,6 +90,7 @@ class DAG(LeavesOut, TestableDAG):
             default_args=default_args,
             **options,
         )
+        self.fail_fast, self.doc_md = bool(self.fail_fast), self.get_doc_md(self.doc_md)
         if semantics.airflow:
             self.context_keys = KEYS_OF_2 if semantics.airflow == 2 else KEYS_OF_3
         if self.start_date:
@@ -113,6 +122,8 @@ class DAG(LeavesOut, TestableDAG):
             task.pool = task.pool or "default_pool"
             task.queue = task.queue or self.semantics.queue
             task.task_display_name = task.task_display_name or task.task_id
+            for name in _CALLBACKS if self.semantics.airflow == 3 else ():
+                setattr(task, name, as_list(getattr(task, name)))  # It keeps even one in a list.
 
     @property
     def is_daily_in_2(self) -> bool:
@@ -175,65 +186,46 @@ class DAG(LeavesOut, TestableDAG):
     def teardowns(self) -> list[sdk.BaseOperator]:
         return [task for task in self.tasks if task.is_teardown]
 
-    def following_schedule(self, dttm: datetime) -> DateTime | None:
-        return _date(self.ticks().following(to_moment(dttm, self.timezone_name)))
+    @property
+    def task_count(self) -> int:
+        return len(self.task_dict)
 
-    def previous_schedule(self, dttm: datetime) -> DateTime | None:
-        return _date(self.ticks().previous(to_moment(dttm, self.timezone_name)))
+    @property
+    def has_on_failure_callback(self) -> bool:
+        return bool(self.on_failure_callback)
 
-    def get_run_data_interval(self, run: DagRun) -> sdk.DataInterval | None:
-        start, end = run.data_interval_start, run.data_interval_end
-        return sdk.DataInterval(start, end) if start and end else None
+    @property
+    def has_on_success_callback(self) -> bool:
+        return bool(self.on_success_callback)
 
-    def get_dagrun(
-        self,
-        execution_date: datetime | None = None,
-        run_id: str | None = None,
-        session: object = None,
-    ) -> StoredRun | None:
-        if not (execution_date or run_id):
-            raise TypeError("Give get_dagrun an execution_date or a run_id.")
-        return next(iter(DagRun.find(self.dag_id, run_id, execution_date)), None)
+    @property
+    def log(self) -> logging.Logger:
+        return logging.getLogger("runtime.task.DAG")
 
-    def get_last_dagrun(
-        self, session: object = None, include_externally_triggered: bool = False
-    ) -> StoredRun | None:
-        return get_last_dagrun(self.dag_id, session, include_externally_triggered)
+    def __getitem__(self, node_id: str) -> sdk.BaseOperator | sdk.TaskGroup:
+        return self.task_group_dict.get(node_id) or self.get_task(node_id)
 
-    def get_active_runs(self) -> list[DateTime | None]:
-        return [run.logical_date for run in DagRun.find(self.dag_id, state="running")]
+    __iter__ = None  # Or Python would iterate by asking for the ids 0, 1, 2 and so on.
 
-    def get_num_active_runs(
-        self, external_trigger: bool | None = None, only_running: bool = True, session: Any = None
-    ) -> int:
-        states: Any = ["running"] if only_running else ["running", "queued"]
-        return len(DagRun.find(self.dag_id, state=states, external_trigger=external_trigger))
+    def get_edge_info(self, upstream_task_id: str, downstream_task_id: str) -> dict[str, str]:
+        label = self.labels.get((upstream_task_id, downstream_task_id))
+        return {"label": label} if label else {}
 
-    def get_task_instances(
-        self,
-        start_date: datetime | None = None,
-        end_date: datetime | None = None,
-        state: Any = None,
-        session: object = None,
-    ) -> list[StoredTask]:
-        """By logical date. As in Airflow, the span is the last 30 days unless it is given."""
-        now = to_pendulum(channel().now())
-        since = moment(start_date or now.subtract(days=30).start_of("day"))
-        among, order = {"dag_id": self.dag_id, "state": state or None}, ("logical_date", "task_id")
-        return rows(StoredTask, among, order=order, since=since, until=moment(end_date or now))
+    def validate(self) -> None:
+        self.compile()
 
-    def get_is_paused(self, session: object = None) -> bool | None:
-        found = DagModel.get_dagmodel(self.dag_id)
-        return found.is_paused if found else None
+    @staticmethod
+    def get_doc_md(doc_md: str | None) -> str | None:
+        """The text of the file that it names, if there is one."""
+        if isinstance(doc_md, str) and doc_md.endswith(".md") and os.path.isfile(doc_md):
+            with open(doc_md, encoding="utf-8-sig") as file:
+                return file.read()
+        return doc_md
 
     def get_template_env(self) -> Environment:
         from runtime.sdk.templating.environment import environment_for
 
         return environment_for(self)
-
-
-def _date(moment: float | None) -> DateTime | None:
-    return None if moment is None else to_pendulum(moment)
 
 
 dag = functools.partial(sdk.dag, dag_class=DAG)

@@ -135,8 +135,11 @@ def installed_folders(package: str) -> list[str]:
 
 def install() -> None:
     """From now on `airflow` means our classes in this process."""
+    from runtime.airflow import operator_members
+
     with _lock:
         if _Finder not in sys.meta_path:
+            operator_members.give_to_operators()
             _swap_modules()
             sys.meta_path.insert(0, _Finder)
 

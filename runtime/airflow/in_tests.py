@@ -12,7 +12,6 @@ from runtime.airflow.refused import Unsupported
 from runtime.airflow.states import NOTSET
 from runtime.airflow.unsupported import refusal
 from runtime.sdk.model.context import current_context
-from runtime.sdk.model.operator import as_list
 from runtime.sdk.support import outside
 
 
@@ -25,13 +24,6 @@ class TestableDAG(sdk.DAG):
     """Gives `test` the arguments of both versions."""
 
     __test__ = False  # pytest would collect it from a test module that imports it.
-
-    def add_task(self, task: sdk.BaseOperator, group: sdk.TaskGroup | None = None) -> None:
-        """Tests read a task's callbacks back."""
-        super().add_task(task, group)
-        if self.semantics.airflow == 3:  # It keeps even one callback in a list.
-            for kind in ("execute", "success", "failure", "retry", "skipped"):
-                setattr(task, name := f"on_{kind}_callback", as_list(getattr(task, name)))
 
     def test(
         self,

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+import getpass
+import logging
 import socket
+import uuid
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from runtime.airflow.in_tests import is_in_test
 from runtime.airflow.orm.model import Model
-from runtime.airflow.orm.rows import RunMethods, TaskMethods, named_instance
+from runtime.airflow.orm.reading import ask, rows
+from runtime.airflow.orm.rows import RunMethods, StoredRun, StoredTask, TaskMethods, named_instance
 from runtime.airflow.states import DagRunType
 from runtime.airflow.unsupported import refusal
 from runtime.sdk.model import instance
+from runtime.sdk.model.asset_events import AssetEvent, TriggeringEvents
 from runtime.sdk.model.task_runtime import TaskRuntime
 from runtime.sdk.model.xcom_arg import NOT_GIVEN
-from runtime.sdk.protocol import ListXComs
+from runtime.sdk.protocol import GetMapLength, GetTaskIds, ListXComs
 from runtime.sdk.spec import RETURN_KEY
 from runtime.sdk.support import outside
 
@@ -57,6 +63,18 @@ class DagRun(RunMethods, instance.DagRun, metaclass=Model):
     def dag(self) -> Any:
         return self.runtime.dag
 
+    @cached_property
+    def queued_at(self) -> DateTime | None:
+        return self.find(self.dag_id, self.run_id)[0].queued_at
+
+    @property
+    def consumed_asset_events(self) -> list[AssetEvent]:
+        if self.info.key != self.runtime.workload.run.key:
+            raise AttributeError(
+                refusal("Another run's consumed_asset_events", "Use inlet_events.")
+            )
+        return [event for events in TriggeringEvents(self.runtime).values() for event in events]
+
 
 class TaskInstance(TaskMethods, instance.TaskInstance, metaclass=Model):
     """Our `TaskInstance`, with the further members of Airflow's."""
@@ -95,6 +113,60 @@ class TaskInstance(TaskMethods, instance.TaskInstance, metaclass=Model):
     @property
     def hostname(self) -> str:
         return socket.gethostname()
+
+    @property
+    def unixname(self) -> str:
+        return getpass.getuser()
+
+    @property
+    def id(self) -> uuid.UUID:
+        """Each try has its own."""
+        return uuid.uuid5(uuid.NAMESPACE_OID, repr((self.runtime.workload.run.key, *self.key)))
+
+    @property
+    def log(self) -> logging.Logger:
+        return self.task.log
+
+    @property
+    def is_mapped(self) -> bool:
+        return self.task.is_mapped
+
+    @cached_property
+    def expanded_ti_count(self) -> int | None:
+        if not self.is_mapped:
+            return None
+        return self.runtime.channel.ask_blocking(GetMapLength(self.task_id))
+
+    @property
+    def rendered_map_index(self) -> str | None:
+        """As in Airflow, it is there once the task has run."""
+        template = self.task.map_index_template
+        if not template or self.state == "running":
+            return None
+        return str(self.task.render_template(template, self.get_template_context()))
+
+    @staticmethod
+    def get_dr_count(
+        dag_id: str,
+        logical_dates: list[datetime] | None = None,
+        run_ids: list[str] | None = None,
+        states: list[str] | None = None,
+    ) -> int:
+        among = {"logical_date": logical_dates, "run_id": run_ids, "state": states}
+        return len(rows(StoredRun, {"dag_id": dag_id} | {k: v for k, v in among.items() if v}))
+
+    @staticmethod
+    def get_ti_count(*args: Any, states: list[str] | None = None, **among: Any) -> int:
+        found = _instances(*args, **among)
+        return sum(not states or (ti.state or "null") in states for ti in found)
+
+    @staticmethod
+    def get_task_states(*args: Any, **among: Any) -> dict[str, dict[str, str | None]]:
+        by_run: dict[str, dict[str, str | None]] = {}
+        for ti in _instances(*args, **among):
+            name = ti.task_id if ti.map_index < 0 else f"{ti.task_id}_{ti.map_index}"
+            by_run.setdefault(ti.run_id, {})[name] = ti.state
+        return by_run
 
     def current_state(self, session: object = None) -> str:
         return self.state
@@ -143,6 +215,26 @@ class TaskInstance(TaskMethods, instance.TaskInstance, metaclass=Model):
         for task_id in sorted(order, key=lambda task_id: task_id not in above):
             if looks_back or runtime.channel.ask_blocking(ListXComs(task_id, key)):
                 yield task_id
+
+
+def _instances(
+    dag_id: str,
+    map_index: int | None = None,
+    task_ids: list[str] | None = None,
+    task_group_id: str | None = None,
+    logical_dates: list[datetime] | None = None,
+    run_ids: list[str] | None = None,
+) -> list[StoredTask]:
+    if task_group_id:
+        _, members = ask(GetTaskIds(dag_id, task_group_id)) or (None, None)
+        if members is None:
+            raise LookupError(f"DAG {dag_id!r} has no group {task_group_id!r}.")
+        task_ids = [*(task_ids or ()), *members]
+    elif not task_ids:
+        task_ids = None
+    among = {"dag_id": dag_id, "map_index": map_index, "task_id": task_ids}
+    runs = {"logical_date": logical_dates or None, "run_id": run_ids or None}
+    return rows(StoredTask, among | runs)
 
 
 def _has_gaps(value: Any) -> bool:

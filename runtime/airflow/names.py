@@ -245,7 +245,7 @@ _CORE = {
     "datasets": _DATASET
     | _sdk(DatasetAlias="AssetAlias", DatasetAll="AssetAll")
     | _sdk(DatasetAny="AssetAny"),
-    "datasets.metadata": _sdk("Metadata"),
+    "datasets.metadata": _adapted("bases", Metadata="DatasetMetadata"),
     "decorators": _DECORATORS,
     "decorators.base": _DECORATOR_BASES,
     "exceptions": _EXCEPTIONS,

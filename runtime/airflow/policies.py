@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from runtime.sdk.exceptions import AirflowException
+from runtime.sdk.exceptions import AirflowException, DagDefinitionError
 from runtime.sdk.model.constructor import accepted_arguments
 from runtime.sdk.model.mapped_operator import MappedOperator
 
@@ -41,14 +43,26 @@ class Policies:
 
     def __init__(self, module: ModuleType | None) -> None:
         names = vars(module) if module else {}
-        self._offered = {name: names.get(name) for name in names.get("__all__", names)}
+        self._offered: dict[str, Any] = {
+            name: names.get(name) for name in names.get("__all__", names)
+        }
 
     def get(self, name: str) -> Callable[[Any], object] | None:
         return self._offered.get(name)
 
     def apply(self, dag: DAG) -> None:
-        if dag_policy := self.get("dag_policy"):
-            dag_policy(dag)
-        if task_policy := self.get("task_policy"):
-            for task in dag.tasks:
-                task_policy(task)
+        if self.get("dag_policy"):
+            self._call("dag_policy", dag)
+        for task in dag.tasks if self.get("task_policy") else ():
+            self._call("task_policy", task)
+
+    def _call(self, name: str, subject: object) -> None:
+        try:
+            self._offered[name](subject)
+        except (AirflowClusterPolicyViolation, AirflowClusterPolicySkipDag):
+            raise
+        except Exception as error:  # It would seem to be a mistake in the DAG's file.
+            place = traceback.extract_tb(error.__traceback__)[:2][-1]
+            where = f"{os.path.basename(place.filename)}:{place.lineno}"
+            message = f"{name} failed on {subject!r}, at {where}: {type(error).__name__}: {error}"
+            raise DagDefinitionError(message) from error

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import os
+import pkgutil
 from typing import Any
 
+from runtime.airflow.cfg import converted
 from runtime.airflow.connection import Connection
 
 
@@ -32,6 +34,11 @@ class BaseSecretsBackend:
     def get_connection(self, conn_id: str) -> Connection | None:
         value = self.get_conn_value(conn_id=conn_id)
         return self.deserialize_connection(conn_id=conn_id, value=value) if value else None
+
+
+def make_backend(path: str, arguments: str) -> Any:
+    cls = converted("secrets", "backend", path, pkgutil.resolve_name)
+    return cls(**converted("secrets", "backend_kwargs", arguments, backend_arguments))
 
 
 def backend_arguments(text: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from runtime import sdk
 from runtime.airflow.orm.rows import RunMethods, StoredRun, clear_task_instances
+from runtime.airflow.refused import Refused
 from runtime.airflow.states import State
 from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
@@ -37,6 +38,8 @@ class SubDagOperator(sdk.TriggerDagRunOperator, SkipMixin):
     """
 
     template_fields: Collection[str] = ()
+    # Teams' tests patch this name. The check has no use here: the wait takes no slot of a pool.
+    _validate_pool = Refused("SubDagOperator._validate_pool", "airflow.operators.subdag")
 
     def __init__(
         self,
@@ -90,9 +93,6 @@ class SubDagOperator(sdk.TriggerDagRunOperator, SkipMixin):
             must_exist=True,
         )
         external.wait_for(self, Condition("all", (need,)))
-
-    def _validate_pool(self, session: object = None) -> None:
-        """Tests patch this, since Airflow's reads its database. Here the wait holds no slot."""
 
     def _start(self, context: sdk.Context) -> StartRun:
         parent = context["dag_run"].info

@@ -73,8 +73,10 @@ ABSENT = frozenset(
 _ATTRIBUTES = {
     "clear": "Pass the instances to clear_task_instances.",
     **_each("", "hostname job_id pid queued_dttm unixname", "It is not stored."),
+    **_each("", "clear_number triggering_user_name", "See the audit trail."),
     **_each("", "cli run", "Use `runtime run FILE`."),
 }
+_AS_IN_AIRFLOW = {"StoredRun": "DagRun", "StoredTask": "TaskInstance"}
 
 
 def refusal(what: str, remedy: str) -> str:
@@ -92,10 +94,15 @@ def _missing_attribute(self: Any, name: str) -> Any:
     if name in _ATTRIBUTES:
         raise AttributeError(refusal(f"{kind}.{name}", _ATTRIBUTES[name]))
     # A property that raises comes here too, and keeps its own error.
-    is_defined = any(name in vars(cls) for cls in type(self).__mro__)
-    if not (is_defined or name.startswith("_")) and f"{kind}.{name}" in members():
-        raise AttributeError(refusal(f"{kind}.{name}", _INTERNAL))
+    if not any(name in vars(cls) for cls in type(self).__mro__):
+        refuse_member(_AS_IN_AIRFLOW.get(kind, kind), name)
     return object.__getattribute__(self, name)
+
+
+def refuse_member(kind: str, name: str) -> None:
+    """Raise if Airflow's class of that name has the member."""
+    if not name.startswith("_") and f"{kind}.{name}" in members():
+        raise AttributeError(refusal(f"{kind}.{name}", _ATTRIBUTES.get(name, _INTERNAL)))
 
 
 @functools.cache

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import pkgutil
 import threading
 from collections.abc import Callable
 from importlib.machinery import PathFinder
@@ -12,7 +11,7 @@ from typing import Any, TypeVar
 
 from runtime import airflow
 from runtime.airflow import finder
-from runtime.airflow.cfg import Cfg, converted
+from runtime.airflow.cfg import Cfg
 from runtime.loading import modules
 from runtime.sdk.secrets import SecretsBackend
 from runtime.sdk.support.semantics import Semantics
@@ -70,11 +69,10 @@ class _Backend(SecretsBackend):
             finder.release(user)
 
     def _make(self) -> Any:
-        from runtime.airflow.secret_backends import backend_arguments
+        from runtime.airflow.secret_backends import make_backend
 
         folders = modules.folders_of(self._source)
         if PathFinder.find_spec(self._path.partition(".")[0], folders):
             modules.use_folders(folders)
         airflow.install(self._source)
-        cls = converted("secrets", "backend", self._path, pkgutil.resolve_name)
-        return cls(**converted("secrets", "backend_kwargs", self._arguments, backend_arguments))
+        return make_backend(self._path, self._arguments)

@@ -128,6 +128,15 @@ class TaskGroup(Wirable):
     def has_task(self, task: BaseOperator) -> bool:
         return any(member.task_id == task.task_id for member in self)
 
+    def add(self, task: BaseOperator) -> BaseOperator:
+        """For a task that was made outside any DAG."""
+        if task.task_group not in (None, self):
+            raise DagDefinitionError(
+                f"Task {task.task_id!r} has its place already. Make it with task_group=."
+            )
+        self.dag.add_task(task, self)
+        return task
+
     def child_id(self, label: str) -> str:
         return f"{self.group_id}.{label}" if self.prefix_group_id else label
 

@@ -33,9 +33,17 @@ class TriggerDagRunOperator(BaseOperator):
 
     Its logical date is the present unless one is given; None makes a run that has none.
     With `return_result` it waits, and its own result is that of the run.
+    With `durable=False` each retry starts another run, even if it does not wait.
     """
 
-    template_fields: Collection[str] = ("trigger_dag_id", "trigger_run_id", "logical_date", "conf")
+    template_fields: Collection[str] = (
+        "trigger_dag_id",
+        "trigger_run_id",
+        "logical_date",
+        "conf",
+        "wait_for_completion",
+        "skip_when_already_exists",
+    )
 
     def __init__(
         self,
@@ -56,6 +64,7 @@ class TriggerDagRunOperator(BaseOperator):
         fail_when_dag_is_paused: bool = False,
         run_after: Date = None,
         note: str | None = None,
+        durable: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -70,6 +79,7 @@ class TriggerDagRunOperator(BaseOperator):
         self.reset_dag_run = reset_dag_run
         self.wait_for_completion = wait_for_completion or return_result
         self.return_result = return_result
+        self.durable = durable is not False
         if return_result and allowed_states:
             raise ArgumentError("Only a run that succeeds has a result. Leave out allowed_states.")
         self.skip_when_already_exists = skip_when_already_exists
@@ -174,7 +184,7 @@ class TriggerDagRunOperator(BaseOperator):
         """After a failed wait, the run has to be made anew. An interrupted try does not count."""
         ti = context["ti"]
         retry: int = ti.try_number - 1 - (ti.max_tries - self.retries)
-        return retry if self.wait_for_completion else 0
+        return retry if self.wait_for_completion or not self.durable else 0
 
     def _date(self, context: Context) -> float | None:
         if isinstance(self.logical_date, EllipsisType):

@@ -28,7 +28,10 @@ Names = str | Iterable[str] | None
 
 _BY_DATE = ("logical_date", "id")
 _MARKS = ("success", "failed", "skipped")
-_OF_THE_TASK = frozenset({"pool", "pool_slots", "priority_weight", "queue"})
+_OF_THE_TASK = frozenset(
+    """custom_operator_name executor executor_config operator_name pool pool_slots queue run_as_user
+    task_display_name""".split()  # noqa: SIM905
+)
 
 
 class TaskInstanceKey(NamedTuple):
@@ -61,6 +64,7 @@ class RunMethods(LeavesOut):
     run_id: str
     state: str
     run_type: str
+    partition_key = partition_date = team_name = None
 
     @staticmethod
     def find(
@@ -164,6 +168,7 @@ class StoredRun(RunMethods):
     stored_in = "dag_run"
     id: int
     logical_date: DateTime | None
+    queued_at: DateTime | None
     end_date: DateTime | None
 
     def __repr__(self) -> str:
@@ -183,6 +188,29 @@ class TaskMethods(LeavesOut):
     task_id: str
     map_index: int
     try_number: int
+    test_mode = False
+
+    if not TYPE_CHECKING:  # A type checker would take any attribute to exist.
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self.task, name) if name in _OF_THE_TASK else super().__getattr__(name)
+
+    @property
+    def priority_weight(self) -> int:
+        return int(self.task.priority_weight_total)  # type: ignore[attr-defined]
+
+    @property
+    def prev_attempted_tries(self) -> int:
+        return self.try_number
+
+    @property
+    def next_try_number(self) -> int:
+        return self.try_number + 1
+
+    @property
+    def mark_success_url(self) -> str:
+        """The task's page, which has the button."""
+        return str(self.log_url)  # type: ignore[attr-defined]
 
     @property
     def key(self) -> TaskInstanceKey:
@@ -230,6 +258,20 @@ class TaskMethods(LeavesOut):
         return self.get_previous_ti()
 
     @property
+    def previous_ti_success(self) -> StoredTask | None:
+        return self.get_previous_ti("success")
+
+    def get_previous_start_date(self, state: str | None = None, session: Any = None) -> Any:
+        return getattr(self.get_previous_ti(state), "start_date", None)
+
+    def get_previous_execution_date(self, state: str | None = None, session: Any = None) -> Any:
+        return getattr(self.get_previous_ti(state), "logical_date", None)
+
+    @property
+    def previous_start_date_success(self) -> Any:
+        return self.get_previous_start_date("success")
+
+    @property
     def dag_model(self) -> DagModel | None:
         return DagModel.get_dagmodel(self.dag_id)
 
@@ -248,8 +290,6 @@ class StoredTask(TaskMethods):
     def __getattr__(self, name: str) -> Any:
         if name == "task":
             return _own_dag(self.dag_id).get_task(self.task_id)
-        if name in _OF_THE_TASK:
-            return getattr(self.task, name)
         return super().__getattr__(name)  # type: ignore[misc]
 
     @property

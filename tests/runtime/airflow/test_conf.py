@@ -54,9 +54,26 @@ def test_a_section_has_defaults_and_settings_with_their_types(use, monkeypatch):
     assert conf.has_section("shop") and conf.getsection("farm") is None
 
 
+class Backend:
+    def __init__(self, prefix):
+        self.prefix = prefix
+
+    def get_config(self, key):
+        return f"{self.prefix}/{key}"
+
+
+def test_a_secret_setting_may_come_from_a_command_or_the_secrets_backend(use, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__SQL_ALCHEMY_CONN_CMD", "printf 'sqlite:///a b'")
+    backend = f'[secrets]\nbackend = {__name__}.Backend\nbackend_kwargs = {{"prefix": "kept"}}\n'
+    use(2, backend + "[smtp]\nsmtp_password_secret = mail\n[team]\nbuild_cmd = echo made")
+    assert conf.get("database", "sql_alchemy_conn") == "sqlite:///a b"
+    assert conf.get("smtp", "smtp_password") == "kept/mail"
+    assert not conf.has_option("team", "build")
+
+
 def test_no_default_stands_in_for_what_cannot_be_read(use):
-    use(2, "[celery]\nbroker_url_cmd = cat /run/broker")
-    with pytest.raises(AirflowConfigException, match="broker_url_cmd is not supported"):
+    use(2, "[celery]\nbroker_url_cmd = false")
+    with pytest.raises(AirflowConfigException, match="broker_url_cmd ended with code 1"):
         conf.get("celery", "broker_url")
     for section, key in [("database", "sql_alchemy_conn"), ("core", "fernet_key")]:
         with pytest.raises(AirflowConfigException, match="has no value"):

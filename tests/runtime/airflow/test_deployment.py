@@ -70,7 +70,8 @@ class Diary:
 
     @hookimpl
     def on_task_instance_running(self, previous_state, task_instance, session):
-        self.note("running", task_instance.task_id)
+        model = type(task_instance)
+        self.note("running", session.query(model.task_id).filter(model.state == "running").scalar())
 
     @hookimpl
     def on_task_instance_failed(self, task_instance, error):
@@ -120,6 +121,13 @@ async def test_what_a_plugin_cannot_do_is_said_and_stops_no_dag(home):
     (file,) = (await scan(home / "dags", airflow=2)).migration.files
     broken, unheard = file.warnings
     assert file.loads and "no_such_module" in broken and "on_starting" in unheard
+
+
+async def test_a_policy_that_fails_is_named_with_its_line(home):
+    write(home / "config/airflow_local_settings.py", "def task_policy(task):\n    task.onwer")
+    write(home / "dags/one.py", WITH_MACROS)
+    (error,) = (await scan(home / "dags", airflow=2)).errors
+    assert "task_policy failed" in str(error) and "airflow_local_settings.py:2" in str(error)
 
 
 MAILER = """
