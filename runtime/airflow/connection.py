@@ -10,8 +10,8 @@ from runtime import sdk
 from runtime.airflow.orm.model import Model
 from runtime.airflow.providers import ProvidersManager
 from runtime.sdk.exceptions import AirflowException
-from runtime.sdk.protocol import ReadTables
 from runtime.sdk.variable import VariableNotFound
+from runtime.stores.airflow.tables import VARIABLE_KEYS
 
 
 class Variable(sdk.Variable, metaclass=Model):
@@ -48,8 +48,7 @@ class Variable(sdk.Variable, metaclass=Model):
         """Of the stored variables."""
         from runtime.airflow.orm.reading import fetch
 
-        found = fetch(ReadTables('SELECT "key" FROM variable ORDER BY 1'))
-        return [key for (key,) in found if key.startswith(prefix or "")]
+        return [key for (key,) in fetch(VARIABLE_KEYS) if key.startswith(prefix or "")]
 
     @classmethod
     def update(cls, key: str, value: Any, serialize_json: bool = False) -> None:

@@ -6,17 +6,20 @@ import functools
 import json
 from datetime import UTC, datetime
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 from runtime.airflow import options
 from runtime.airflow.cfg import Cfg, boolean, converted
+from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
     from runtime.sdk.connection import Connection
     from runtime.sdk.workloads import RunInfo
+    from runtime.stores.tables.objects import UncopiedRow
+    from runtime.stores.tables.runs import LogRow
 
 _CLOUDS = {"s3": "s3", "gs": "gs", "wasb": "az", "wasbs": "az"}
 
@@ -117,3 +120,15 @@ class RemoteLogs:
         setting = "logging", "log_filename_template"
         text = self._cfg.get(*setting) or options.default(*setting, self._cfg.version) or ""
         return SandboxedEnvironment(undefined=StrictUndefined).from_string(text)
+
+
+def owed(log: LogRow, source: Source) -> UncopiedRow:
+    """The row that says that a log is to be copied, and by which settings."""
+    from runtime.stores.tables.objects import UncopiedRow  # It brings all the tables.
+
+    place = log.run, log.task_id, log.map_index, log.try_number
+    return UncopiedRow(*place, log.position, source.folder, source.airflow or 0)
+
+
+def source_of(row: UncopiedRow) -> Source:
+    return Source("", row.folder, airflow=cast(Any, row.airflow))

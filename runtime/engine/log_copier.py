@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING
 
 from runtime.airflow import remote_logs
 from runtime.airflow.cfg import Cfg
@@ -46,9 +46,7 @@ class LogCopier:
         if source.folder not in self._is_wanted:
             self._is_wanted[source.folder] = _is_wanted(source)
         if self._is_wanted[source.folder]:
-            place = row.run, row.task_id, row.map_index, row.try_number
-            owed = UncopiedRow(*place, row.position, source.folder, source.airflow or 0)
-            self._engine.core.changes.put(UNCOPIED, owed)
+            self._engine.core.changes.put(UNCOPIED, remote_logs.owed(row, source))
             self._is_owed.set()
 
     async def keep_copying(self) -> None:
@@ -74,7 +72,7 @@ class LogCopier:
             while rows := await log_copies.owed_after(db, position):
                 position, running = rows[-1].position, self._running()
                 for row in rows:
-                    source = Source("", row.folder, airflow=cast(Any, row.airflow))
+                    source = remote_logs.source_of(row)
                     if (row.run, row.task_id, row.map_index, row.try_number) in running:
                         pause = pause or GATHER
                     elif not await self._try(row, source, buckets):

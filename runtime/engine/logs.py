@@ -49,7 +49,7 @@ class Logs:
             cut = f"\n[The log was cut here, at {limit:,} bytes: the max_log_size setting.]\n"
             data = (data[:room].decode(errors="ignore") + cut).encode()
         self._pending.setdefault(place, []).append(data)
-        if workload.source.airflow:
+        if workload.source.semantics.airflow_folder:
             self._airflows[place] = workload.source
         self._engine.tick.wake()
 

@@ -61,7 +61,8 @@ def confine(sql: str, given: Sequence[Any]) -> Statement:
         args.append(value)
         return f"CAST(? AS {_TYPES[type(value)]})"
 
-    for token in _TOKEN.finditer(sql):
+    # SQLAlchemy gives an offset alone a limit of -1, which PostgreSQL refuses.
+    for token in _TOKEN.finditer(sql.replace("LIMIT -1", f"LIMIT {2**62}")):
         word = token["word"] or ""
         if part := token["kept"]:
             depth += (part == "(") - (part == ")")

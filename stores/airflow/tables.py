@@ -145,6 +145,8 @@ ENCRYPTED = frozenset({"connection", "variable"})
 SCOPED = ("dag_id", "run_id", "state")
 """The columns that a `Scope` can fix."""
 
+VARIABLE_KEYS = ReadTables('SELECT "key" FROM variable ORDER BY 1')
+
 
 def look_up(
     table: str,

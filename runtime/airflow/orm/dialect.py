@@ -1,4 +1,4 @@
-"""A SQLAlchemy dialect whose database is the runtime: each SELECT becomes one request."""
+"""A SQLAlchemy dialect whose database is the runtime: each query becomes one request."""
 
 from __future__ import annotations
 
@@ -62,10 +62,6 @@ class _Compiler(SQLCompiler):
         return self.process(sa.literal(channel().now()), **kwargs)
 
     visit_current_timestamp_func = visit_now_func
-
-    def limit_clause(self, select: Any, **kwargs: Any) -> Any:
-        """An offset alone gets a limit of -1, which PostgreSQL refuses."""
-        return super().limit_clause(select, **kwargs).replace("LIMIT -1", f"LIMIT {2**62}")
 
     def for_update_clause(self, select: Any, **kwargs: Any) -> str:
         return ""  # Nothing can be written, so nothing needs a lock.
