@@ -95,6 +95,14 @@ class Runtime(Client):
             await self.stop()
             raise
 
+    async def deploy(self, *dags: DAG) -> None:
+        """Add DAG objects, or replace those with their ids. Runs under way keep the old ones."""
+        self.supervisor.session.require_own_loop()
+        await self.supervisor.deployment.deploy(dags)
+        ids = {dag.dag_id for dag in dags}
+        self._dags = [each for each in self._dags if getattr(each, "dag_id", None) not in ids]
+        self._dags += dags  # For a later start.
+
     async def loaded(self) -> None:
         """Wait until every DAG file has been loaded once, or has failed to."""
         self.supervisor.session.require_own_loop()

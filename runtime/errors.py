@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping
+from typing import Literal
 
 LONGEST_NAME = 250
 
@@ -41,12 +42,28 @@ class NotRunning(OperationError):
 
 
 class RunFailed(OperationError):
-    """A run whose result was asked for did not succeed."""
+    """A run whose result was asked for did not succeed, or the task of its result did not."""
 
-    def __init__(self, message: str, task_id: str | None = None, error: str | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        task_id: str | None = None,
+        error: str | None = None,
+        state: Literal["failed", "cancelled"] = "failed",
+        *,
+        dag_id: str = "",
+        run_id: str = "",
+    ) -> None:
         super().__init__(message)
-        self.task_id = task_id
-        self.error = error
+        self.dag_id, self.run_id = dag_id, run_id
+        self.state: Literal["failed", "cancelled"] = state
+        self.task_id, self.error = task_id, error
+
+    @property
+    def error_type(self) -> str | None:
+        """The name of the class of the task's exception, if an exception was the cause."""
+        name = (self.error or "").partition(": ")[0].rpartition(".")[2]
+        return name if name.isidentifier() else None
 
 
 def require_name(kind: str, name: object) -> str:

@@ -210,6 +210,8 @@ class ParamSpec(Spec, frozen=True):
     default: bytes | None = None  # In the value codec; None if the trigger must supply a value.
     description: str | None = None
     is_secret: bool = False  # Then `default` is a mask, and only the DAG's code has the value.
+    annotation: dict[str, Any] = {}  # As JSON Schema. It binds a conf, and not the default.
+    needs_code: bool = False  # JSON lacks the annotated type, so only the DAG's code can make it.
 
 
 class DeadlineSpec(Spec, frozen=True):
@@ -238,6 +240,7 @@ class DagSpec(Spec, frozen=True):
     schedule: ScheduleSpec = ScheduleSpec()
     params: dict[str, ParamSpec] = {}
     task_params: dict[str, ParamSpec] = {}  # Declared only by tasks. No conf has to give them.
+    refuses_other_keys: bool = False  # A conf may hold nothing but those.
     assets: tuple[AssetSpec, ...] = ()  # Every asset that the DAG names.
     result: ResultSpec | None = None
 

@@ -46,9 +46,9 @@ def test_the_generated_tables_are_fresh(name):
     assert runpy.run_path(ROOT / "docs/generate.py")["refreshed"](page) == page, "Run `make docs`."
 
 
-def test_the_stub_of_the_blocking_client_is_fresh():
-    script = runpy.run_path(ROOT / "docs/stub.py")
-    assert script["FILE"].read_text() == script["stub"](), "Run `make docs`."
+def test_the_files_that_type_checkers_read_are_fresh():
+    for path, write in runpy.run_path(ROOT / "docs/stub.py")["FILES"].items():
+        assert path.read_text() == write(), "Run `make docs`."
 
 
 def test_the_architecture_maps_every_folder_and_names_only_paths_that_exist():

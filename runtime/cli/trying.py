@@ -242,7 +242,7 @@ class _Setting(contextlib.ExitStack):
     ) -> tuple[DAG, ExecuteTask, Store]:
         from runtime.local.instances import LocalRun, first_try
         from runtime.local.scratch import scratch
-        from runtime.session.session import require_conf
+        from runtime.session.conf import require_conf
 
         dag = self.load(dag_id)
         require_conf(dag.compile(), given["conf"], f"DAG {dag_id!r} refuses this conf.")

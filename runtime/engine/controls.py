@@ -19,6 +19,7 @@ from runtime.commands import (
     SetPaused,
     SetPool,
 )
+from runtime.commands.conf import ConvertConf, Converted
 from runtime.commands.revisions import (
     question_revision,
     require_revision,
@@ -31,9 +32,10 @@ from runtime.engine.edits import waive_callbacks
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.queued_runs import bring_in, reload
-from runtime.errors import Conflict, NotFound, suggestion, unknown_run
+from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
 from runtime.queries.usage import loads_of
 from runtime.sdk.workloads import AssetUpdate
+from runtime.session.conf import convert
 from runtime.states import CANCELLED, DEFERRED
 from runtime.stores.queries.leader import any_live_run
 from runtime.stores.queries.reader import patiently, row_with
@@ -223,6 +225,17 @@ async def explain(engine: Engine, command: Explain) -> str | None:
         return NO_SCHEDULER if is_live else None
     indexed = run.dag_index.tasks.get(command.task_id or "")
     return why_task(core, run, indexed, command.map_index) if indexed else why_run(core, run)
+
+
+@handles(ConvertConf)
+async def convert_conf(engine: Engine, query: ConvertConf) -> Converted | None:
+    spec = engine.live_spec(query.dag_id, None)
+    if spec is None or (dag := engine.services.session.own_code(spec)) is None:
+        return None
+    try:
+        return Converted(convert(dag, query.conf))
+    except InvalidInput as refusal:
+        return Converted(refusal=str(refusal), fields=refusal.fields)
 
 
 @handles(IsCleaningUp)

@@ -23,10 +23,12 @@ from runtime.core.resources import check_resources
 from runtime.engine.channel import ImportChannel
 from runtime.engine.moved_folders import left_behind
 from runtime.engine.version_files import save_files
-from runtime.errors import InvalidInput, OperationError
+from runtime.errors import Conflict, InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
 from runtime.loading.git import commit_of
+from runtime.loading.objects import describe
 from runtime.sdk.decorators.dags import DAG
+from runtime.sdk.spec import DagSpec
 from runtime.stores.queries.adoption import adopted_version
 from runtime.stores.queries.dags import deployed_files_by_origin, find_dag, origins_loaded_on
 from runtime.stores.queries.reader import PatientReader, patiently
@@ -39,6 +41,9 @@ if TYPE_CHECKING:
 
 PROGRAM = "program"
 """The origin of DAG objects."""
+
+REPLACED_KEPT = 16
+"""How many replaced objects of a DAG stay though no run here uses them. A follower cannot tell."""
 
 log = logging.getLogger("runtime")
 
@@ -58,7 +63,10 @@ class Deployment:
         self._known: dict[str, str] = {}  # The origin of each DAG that was handed on.
         self._stored: set[str] = set()
         objects = [each for each in given if not isinstance(each, str | os.PathLike)]
-        self._keep(LoadReport(PROGRAM, self._compile(objects)))
+        self._keep(LoadReport(PROGRAM, self._describe(objects)))
+        for dag in objects:
+            services.code_cache.add(dag)
+        self._deploying = asyncio.Lock()
         self._known = dict.fromkeys(self._dags[PROGRAM], PROGRAM)
         self._previous = self._compile_previous(previous)
 
@@ -109,6 +117,57 @@ class Deployment:
             await self._session.submit(Deploy(alone))
         self._stored.add(dag_id)
 
+    def own_code(self, spec: DagSpec) -> DAG | None:
+        """The DAG, if it is loaded here and has that version's params."""
+        for dags in self._dags.values():
+            if (found := dags.get(spec.dag_id)) and found.spec.params == spec.params:
+                return self._services.code_cache.get(found.source, spec.dag_id, even_outdated=True)
+        return None
+
+    async def deploy(self, objects: Sequence[Any]) -> None:
+        """Add DAG objects, or put them in the place of those with their ids."""
+        cache = self._services.code_cache
+        async with self._deploying:
+            described = self._describe(objects)
+            for found in described:
+                self._check_added(found)
+            for dag, found in zip(objects, described, strict=True):
+                if old := self._dags[PROGRAM].get(dag.dag_id):
+                    self._keep_replaced(old, found)
+                cache.add(dag)
+                self._known[dag.dag_id] = PROGRAM
+            self._keep(report := LoadReport(PROGRAM, described))
+            await read_ahead(self._session.db, report)
+            if engine := self._services.engine:
+                with contextlib.suppress(Deposed):  # Then its next term is given them.
+                    for refusal in await engine.submit(Deploy(report)):
+                        raise InvalidInput(refusal.message)
+            for found in described:
+                await self.await_dag(found.spec.dag_id)
+
+    def _check_added(self, found: FoundDag) -> None:
+        dag_id = found.spec.dag_id
+        check_executors(found.spec, self._session.settings)
+        if engine := self._services.engine:
+            engine.core.placer.check_resources(found.spec, found.source)
+        for origin, dags in self._dags.items():
+            if origin != PROGRAM and dag_id in dags:
+                path = dags[dag_id].source.path
+                raise Conflict(f"The DAG id {dag_id!r} is used by {path}. Rename one of them.")
+
+    def _keep_replaced(self, old: FoundDag, new: FoundDag) -> None:
+        """The runs that began with an object finish with it."""
+        if old.source == new.source:
+            return
+        cache, dag_id = self._services.code_cache, old.spec.dag_id
+        kept = self._previous.setdefault(dag_id, [])
+        kept.insert(0, DagIndex(old.spec, 0, cache.set_aside(old.source, dag_id)))
+        in_use = {source.revision for source in cache.sources_in_use()}
+        for index in kept[REPLACED_KEPT:]:
+            if index.source.revision not in in_use:
+                kept.remove(index)
+                cache.drop_previous(index.source, dag_id)
+
     def doubt_store(self) -> None:
         """The database has lost commits, and with them perhaps DAGs that we had stored."""
         self._stored.clear()
@@ -121,7 +180,7 @@ class Deployment:
     def _whole(self, origin: str) -> LoadReport:
         return replace(self._reports[origin], dags=list(self._dags[origin].values()))
 
-    def _compile(self, objects: list[Any]) -> list[FoundDag]:
+    def _describe(self, objects: Sequence[Any]) -> list[FoundDag]:
         settings, found = self._session.settings, dict[str, FoundDag]()
         for dag in objects:
             if not isinstance(dag, DAG):
@@ -129,7 +188,7 @@ class Deployment:
                 raise InvalidInput(f"{dag!r:.100} in `dags` is neither a DAG nor a path.{hint}")
             if dag.dag_id in found:
                 raise InvalidInput(f"Two DAGs in `dags` have the id {dag.dag_id!r}. Rename one.")
-            found[dag.dag_id] = self._services.code_cache.add(dag, settings.default_timezone)
+            found[dag.dag_id] = describe(dag, settings.default_timezone)
             check_resources(found[dag.dag_id].spec, self._services.hosting.resources)
             if (count := len(found[dag.dag_id].spec.tasks)) > settings.max_tasks:
                 raise InvalidInput(
@@ -175,7 +234,7 @@ class Deployment:
                 commit = await commit_of(report.origin) if report.dags else None
                 for each in report.dags:
                     each.commit = commit
-                found = await self._with_timetables(report)
+                found = await self._with_code(report)
                 try:
                     await read_ahead(self._session.db, found)
                 except Exception:  # The leader then reads each DAG's SQL, and blames the right one.
@@ -191,11 +250,11 @@ class Deployment:
             with contextlib.suppress(Deposed):
                 await _deployed(leader.submit(Deploy(found)))
 
-    async def _with_timetables(self, found: LoadReport) -> LoadReport:
-        """Import the files whose timetables are their own code, which the tick then calls."""
+    async def _with_code(self, found: LoadReport) -> LoadReport:
+        """Import the files whose own code is called here: a timetable, or a param's class."""
         errors = {}
         for each in found.dags:
-            if each.spec.schedule.is_custom:
+            if each.spec.schedule.is_custom or any(p.needs_code for p in each.spec.params.values()):
                 channel = ImportChannel(self._services, each.source.semantics)
                 try:
                     await self._services.code_cache.load_found(each, channel)

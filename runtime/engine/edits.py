@@ -32,7 +32,7 @@ from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
 from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
 from runtime.sdk import codec
-from runtime.session.session import require_conf
+from runtime.session.conf import require_conf
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.leader import callbacks_of
 from runtime.stores.queries.runs import contents, runs_between

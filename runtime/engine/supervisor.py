@@ -57,6 +57,7 @@ class Supervisor:
     async def start(self, patience: float) -> None:
         self.session.can_lead = True
         self.session.await_dag = self.deployment.await_dag
+        self.session.own_code = self.deployment.own_code
         self._task = asyncio.create_task(self._run(), name="runtime")
         await self._ready.wait()
         if self._error is None:

@@ -16,6 +16,7 @@ from runtime.sdk import codec, masking, protocol
 from runtime.sdk.protocol import AssetEventData, PastRun, Request, RequestFailed
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo
+from runtime.session.conf import encode_conf
 from runtime.session.secret_resolver import SecretResolver
 from runtime.stores.audit import record
 from runtime.stores.errors import StoreError
@@ -232,7 +233,7 @@ class TaskRequests:
                 clear = Clear([Selection(ask.dag_id, ask.run_id)], actor=actor)
                 if semantics.reset_run_takes_new_conf:
                     spec = await session.spec(ask.dag_id)
-                    clear.conf = session.encode_conf(spec, codec.decode(ask.conf))
+                    clear.conf = await encode_conf(session, spec, codec.decode(ask.conf))
                 await session.submit(clear)
             return ask.reset
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Collection
@@ -59,6 +60,8 @@ class DagCodeCache:
         self._owns_process = owns_process
         self._objects: dict[str, DAG] = {}
         self._previous: dict[tuple[Source, str], DAG] = {}
+        self._replaced: dict[str, tuple[Source, DAG]] = {}
+        self._serial = itertools.count()
         self._entries: dict[Source, _Entry] = {}
         self._by_path: dict[str, list[Source]] = {}
         self._asked_last: dict[str, Source] = {}  # By path. An earlier import may end later.
@@ -69,25 +72,36 @@ class DagCodeCache:
         self._lock = threading.Lock()
         _libraries.add(self)
 
-    def add(self, dag: DAG, timezone: str) -> FoundDag:
+    def add(self, dag: DAG) -> None:
         """Keep a DAG that the program built itself."""
-        found = objects.describe(dag, timezone)
         self._objects[dag.dag_id] = dag
-        return found
 
     def add_previous(self, dag: DAG, timezone: str) -> FoundDag:
         """Keep an earlier form of a DAG, under a source that no other object has."""
         found = objects.describe(dag, timezone)
-        found.source = replace(found.source, text_digest=f"previous {len(self._previous)}")
-        self._previous[found.source, dag.dag_id] = dag
+        found.source = self._keep_previous(found.source, dag)
         return found
+
+    def set_aside(self, source: Source, dag_id: str) -> Source:
+        """Make an object that is about to be replaced a previous one, and give its new source."""
+        self._replaced[dag_id] = source, self._objects[dag_id]
+        return self._keep_previous(source, self._objects[dag_id])
+
+    def drop_previous(self, source: Source, dag_id: str) -> None:
+        del self._previous[source, dag_id]
+
+    def _keep_previous(self, source: Source, dag: DAG) -> Source:
+        source = replace(source, text_digest=f"previous {next(self._serial)}")
+        self._previous[source, dag.dag_id] = dag
+        return source
 
     def get(self, source: Source, dag_id: str, *, even_outdated: bool = False) -> DAG | None:
         """The DAG, if having it takes no import."""
         if self._previous and (earlier := self._previous.get((source, dag_id))) is not None:
             return earlier
         if source.module is not None and dag_id in self._objects:
-            return self._objects[dag_id]
+            replaced = self._replaced.get(dag_id)  # Work may be on its way with the old source.
+            return replaced[1] if replaced and replaced[0] == source else self._objects[dag_id]
         entry = self._entries.get(source)
         if entry is None or (entry.modules and not entry.modules.is_current and not even_outdated):
             return None

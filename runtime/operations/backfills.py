@@ -24,6 +24,7 @@ from runtime.operations.base import (
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import listings
 from runtime.queries.records import BackfillView, Page, when
+from runtime.session.conf import encode_conf
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SUCCESS
 from runtime.stores.queries import backfills as stored
 from runtime.stores.queries.reader import row_with
@@ -60,7 +61,7 @@ async def backfill(
     span = self._given_moment("since", since, zone), self._given_moment("until", until, zone)
     if span[0] > span[1]:
         raise InvalidInput(f"The span ends ({until}) before it begins ({since}). Swap the two.")
-    encoded = self.session.encode_conf(await self.session.spec(dag_id), conf)
+    encoded = await encode_conf(self.session, await self.session.spec(dag_id), conf)
     command = StartBackfill(
         dag_id,
         *span,
@@ -85,7 +86,7 @@ async def _cascade(self: Operations, command: StartBackfill) -> CascadedPlan:
     async def start(
         other: str, dates: tuple[float, float], follows: tuple[int, ...]
     ) -> BackfillPlan:
-        empty = self.session.encode_conf(await self.session.spec(other), None)
+        empty = await encode_conf(self.session, await self.session.spec(other), None)
         since, until = dates
         return await self._submit(
             replace(command, dag_id=other, since=since, until=until, conf=empty, follows=follows)

@@ -41,6 +41,8 @@ from runtime.stores.queries import runs as stored
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
+    from runtime.sdk.decorators.dags import DAG, DagFunction
+    from runtime.sdk.support.typed import Result
 
 LATEST = "latest"
 LONGEST_DEBOUNCE = 366 * 24 * 3600
@@ -61,7 +63,7 @@ class Edited(list[Touched]):
 @operation(role=OPERATOR)
 async def trigger(
     self: Operations,
-    dag_id: str,
+    dag_id: str | DAG[Result] | DagFunction[..., Result],
     *,
     conf: Mapping[str, Any] | None = None,
     run_id: str | None = None,
@@ -71,8 +73,8 @@ async def trigger(
     run_after: When | timedelta | None = None,
     debounce: timedelta | float | None = None,
     connection: object = None,
-) -> Run:
-    """Start a run, and return once it is committed.
+) -> Run[Result]:
+    """Start a run of a DAG, its id or its `@dag` function, and return once it is committed.
 
     The same `run_id` with the same inputs returns the existing run, unless `exist_ok` is false.
     It starts at `run_after`, or at a logical date in the future. The logical date is when it is
@@ -82,6 +84,7 @@ async def trigger(
     other become one run, with the last conf. With an asyncpg or SQLAlchemy `connection`, the run
     exists if and only if that one's transaction commits, and this returns at once.
     """
+    dag_id = require_name("DAG id", getattr(dag_id, "dag_id", dag_id))
     session, now = self.session, round(self.session.clock.now(), 6)
     start = None if run_after is None else _start(self, run_after, now)
     if isinstance(logical_date, EllipsisType):

@@ -14,6 +14,7 @@ from runtime.queries.instances import marker, unmark
 from runtime.queries.records import Page
 from runtime.queries.schedules import ScheduleView, schedule_views
 from runtime.sdk.exceptions import DagDefinitionError
+from runtime.session.conf import encode_conf
 from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.schedules import schedule_page
 from runtime.stores.tables.schedules import SCHEDULE, ScheduleRow
@@ -48,7 +49,7 @@ async def set_schedule(
         dag_id=dag_id,
         cron=_expression(cron),
         timezone=_zone(spec.schedule.timezone if timezone is None else timezone),
-        conf=self.session.encode_conf(spec, conf),
+        conf=await encode_conf(self.session, spec, conf),
         user_key=None if key is None else require_name("key", key),
     )
     return (await _views(self, [await self._submit(SetSchedule(row, revision))]))[schedule_id]

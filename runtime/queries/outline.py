@@ -123,7 +123,7 @@ def params_schema(
 
 
 def _property(name: str, param: ParamSpec) -> dict[str, Any]:
-    schema = dict(param.schema)
+    schema = param.annotation | param.schema
     if param.description:
         schema["description"] = param.description
     if param.default is not None:

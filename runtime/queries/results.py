@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Raw, msgpack
 
@@ -43,7 +43,7 @@ def require_success(row: RunRow) -> None:
         where = f" at task {detail.failed_task_id!r}" if detail.failed_task_id else ""
         how = "failed" if row.state == "failed" else "was cancelled"
         message = f"Run {row.run_id!r} of {row.dag_id!r} {how}{where}. {detail.error or ''}"
-        raise RunFailed(message.rstrip(), detail.failed_task_id, detail.error)
+        raise _failure(row, message, detail.failed_task_id, detail.error, row.state)
 
 
 async def require_no_failure(db: Reader, row: RunRow, spec: DagSpec, task_id: str) -> None:
@@ -62,7 +62,14 @@ async def require_no_failure(db: Reader, row: RunRow, spec: DagSpec, task_id: st
     how = {FAILED: "failed", CANCELLED: "was cancelled"}.get(cause.state, "could not run")
     error = cause.error or cause.note
     message = f"Run {row.run_id!r} of {row.dag_id!r} has no result: task {cause.task_id!r}"
-    raise RunFailed(f"{message} {how}. {error or ''}".rstrip(), cause.task_id, error)
+    raise _failure(row, f"{message} {how}. {error or ''}", cause.task_id, error, cause.state)
+
+
+def _failure(
+    row: RunRow, message: str, task_id: str | None, error: str | None, state: str
+) -> RunFailed:
+    ending: Literal["failed", "cancelled"] = "cancelled" if state == CANCELLED else "failed"
+    return RunFailed(message.rstrip(), task_id, error, ending, dag_id=row.dag_id, run_id=row.run_id)
 
 
 async def _unsuccessful(db: Reader, row: RunRow, task_id: str) -> TaskView | None:

@@ -20,6 +20,7 @@ from runtime.errors import InvalidInput, NotFound, NotRunning, require_name, unk
 from runtime.sdk import codec
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.support.tracing import current_parent
+from runtime.session.conf import encode_conf
 from runtime.session.run_waiters import RunWaiters
 from runtime.session.sender import CommandSender, new_command_id
 from runtime.session.xcom_cache import XComCache
@@ -33,6 +34,7 @@ from runtime.stores.tables.runs import RunRow
 from runtime.stores.vault import Vault
 
 if TYPE_CHECKING:
+    from runtime.sdk.model.dag import BaseDAG
     from runtime.session.leader import LocalLeader
     from runtime.stores.lease import Lease
 
@@ -57,18 +59,6 @@ def _require_typed(command: Command[Any]) -> None:
         msgpack.decode(msgpack.encode(command), type=type(command))
     except (ValidationError, TypeError, OverflowError) as error:
         raise InvalidInput(f"An argument is not usable: {error}.") from None
-
-
-def require_conf(spec: DagSpec, conf: Mapping[str, Any], refusal: str) -> None:
-    """`refusal` begins the message, which goes on with each param's fault."""
-    if spec.params or spec.task_params:
-        from runtime.sdk.params import ParamValidationError, validate_conf
-
-        given = {name: param for name, param in spec.task_params.items() if name in conf}
-        try:
-            validate_conf(spec.params | given, conf)
-        except ParamValidationError as error:
-            raise InvalidInput(f"{refusal} {error}", error.problems) from None
 
 
 def _identify(command: Command[Any]) -> str | None:
@@ -103,6 +93,8 @@ class Session:
         self.can_lead = False
         self.await_dag: Callable[[str], Awaitable[None]] | None = None
         """Waits until a DAG that this process may be loading is in the store."""
+        self.own_code: Callable[[DagSpec], BaseDAG | None] = lambda spec: None
+        """The DAG, if this process has loaded it with those very params."""
         self.call_operation: Callable[[str, str, bytes], Awaitable[bytes]] | None = None
         """Answers a task's `airflow` command, given the actor, a name and the arguments."""
         self.failure: NotRunning | None = None
@@ -214,7 +206,7 @@ class Session:
         interval: tuple[float, float] | None = None,
     ) -> Trigger:
         """The command that starts such a run, checked and ready to submit."""
-        encoded = self.encode_conf(await self.spec(dag_id), conf)
+        encoded = await encode_conf(self, await self.spec(dag_id), conf, run_id)
         if run_id is None:
             moment = datetime.fromtimestamp(self.clock.now(), UTC)
             name = f"manual__{moment.isoformat(timespec='seconds')}_{os.urandom(6).hex()}"
@@ -232,14 +224,6 @@ class Session:
             trace=current_parent(),
             actor=actor,
         )
-
-    def encode_conf(self, spec: DagSpec, conf: Mapping[str, Any] | None) -> bytes:
-        conf = {} if conf is None else conf
-        if not isinstance(conf, Mapping) or not all(isinstance(key, str) for key in conf):
-            raise InvalidInput(f"The conf {conf!r:.80} is not usable. Give names with values.")
-        encoded = self.encode("conf", dict(conf))
-        require_conf(spec, conf, f"DAG {spec.dag_id!r} refuses this conf.")
-        return encoded
 
     def encode(self, kind: str, value: Any) -> bytes:
         """Encode a value that arrives from outside."""

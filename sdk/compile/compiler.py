@@ -20,11 +20,12 @@ from runtime.sdk.model.groups import TaskGroup
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.preparing import RenderPlan
+from runtime.sdk.model.typed_params import compile_typed
 from runtime.sdk.model.xcom_arg import FORMATTED
 from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.operators.empty import EmptyOperator
 from runtime.sdk.operators.python import CallsFunction
-from runtime.sdk.params import compile_params, compile_task_params
+from runtime.sdk.params import compile_task_params
 from runtime.sdk.spec import (
     AssetSpec,
     CallbackKind,
@@ -66,7 +67,7 @@ def compile_dag(dag: BaseDAG) -> DagSpec:
         tasks = dag.topological_sort()
         validation.check_dag(dag)
         schedule, setups, result = dag.schedule_spec(), _indirect_setups(tasks), dag.result
-        paused, params = dag.is_paused_upon_creation, compile_params(dag.params)
+        paused, params = dag.is_paused_upon_creation, compile_typed(dag.params)
         validation.check_runs_can_start(dag, schedule, params)
         return DagSpec(
             dag_id=dag.dag_id,
@@ -77,6 +78,7 @@ def compile_dag(dag: BaseDAG) -> DagSpec:
             schedule=schedule,
             params=params,
             task_params=compile_task_params(_own_params(tasks), params),
+            refuses_other_keys=dag.refuses_other_keys,
             assets=_assets(dag),
             result=None if result is None else ResultSpec(result.operator.task_id, result.key),
             max_active_runs=dag.max_active_runs,

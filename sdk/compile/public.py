@@ -52,8 +52,11 @@ def _task(task: TaskSpec) -> TaskSpec:
 
 def public_param(name: str, param: ParamSpec) -> ParamSpec:
     # A keyword that is left out here is still checked when a task reads the param.
-    schema = {k: v for k, v in param.schema.items() if mask(text := json.dumps(v)) == text}
-    public = replace(_masked(param, "description"), schema=schema)
+    schema, annotation = (
+        {k: v for k, v in each.items() if mask(text := json.dumps(v)) == text}
+        for each in (param.schema, param.annotation)
+    )
+    public = replace(_masked(param, "description"), schema=schema, annotation=annotation)
     if param.default is None or mask_value(value := codec.readable(param.default), name) == value:
         return public
     try:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ParamSpec, cast, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.location import author_frame
@@ -13,9 +14,13 @@ from runtime.sdk.model import scope
 from runtime.sdk.model.argument_copier import ArgumentCopier
 from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.model.operator import BaseOperator
+from runtime.sdk.model.typed_params import TypedParam
 from runtime.sdk.model.xcom_arg import PlainXComArg
 from runtime.sdk.support import outside
 from runtime.sdk.support.calling import parameters_of
+from runtime.sdk.support.semantics import current_semantics
+from runtime.sdk.support.typed import Result
+from runtime.sdk.support.value_types import type_of
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -26,9 +31,10 @@ if TYPE_CHECKING:
     from runtime.sdk.spec import DagSpec
 
 P = ParamSpec("P")
+R = TypeVar("R")
 
 
-class DAG(BaseDAG):
+class DAG(BaseDAG, Generic[Result]):
     """Tasks made inside `with DAG(...)` join it. An argument left as None takes its default from
     `runtime.sdk.support.semantics`."""
 
@@ -62,32 +68,77 @@ class DAG(BaseDAG):
 collect = cast("Callable[[], AbstractContextManager[list[DAG]]]", scope.collect)
 
 
+class DagFunction(Protocol[P, Result]):
+    """What `@dag` gives. An argument that a call leaves out must come in each run's conf."""
+
+    dag_id: str
+
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> DAG[Result]: ...
+    @overload
+    def __call__(self) -> DAG[Result]: ...  # type: ignore[overload-cannot-match]
+
+
+class _DagDecorator(Protocol):
+    """The type of `dag(...)`."""
+
+    @overload
+    def __call__(self, function: Callable[P, None], /) -> DagFunction[P, Any]: ...
+    @overload
+    def __call__(self, function: Callable[P, PlainXComArg[R]], /) -> DagFunction[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> DagFunction[P, R]: ...
+
+
 @overload
-def dag(function: Callable[P, object], /) -> Callable[P, DAG]: ...
+def dag(function: Callable[P, None], /) -> DagFunction[P, Any]: ...
 @overload
-def dag(dag_id: str = "", **options: Any) -> Callable[[Callable[P, object]], Callable[P, DAG]]: ...
+def dag(function: Callable[P, PlainXComArg[R]], /) -> DagFunction[P, R]: ...
+@overload
+def dag(function: Callable[P, R], /) -> DagFunction[P, R]: ...
+@overload
+def dag(dag_id: str = "", **options: Any) -> _DagDecorator: ...
 def dag(dag_id: Any = "", *, dag_class: type[DAG] = DAG, **options: Any) -> Any:
-    """Turn a function into one that builds a DAG. Its arguments become params, and a task's
-    output that it returns becomes the DAG's result."""
+    """Turn a function into one that builds a DAG. Its arguments become params, which their
+    annotations check and convert, and a task's output that it returns becomes the DAG's result."""
+    caller = sys._getframe(1)
+    names = {} if caller.f_locals is caller.f_globals else dict(caller.f_locals)
+    classes = {name: value for name, value in names.items() if callable(value)}
 
     def decorate(function: Callable[..., object]) -> Callable[..., DAG]:
+        name = dag_id if dag_id and isinstance(dag_id, str) else function.__name__
+
         @functools.wraps(function)
         def build(*args: Any, **kwargs: Any) -> DAG:
-            call = parameters_of(function).signature.bind(*args, **kwargs)
+            signature = parameters_of(function).signature
+            is_typed = current_semantics.get().annotations_bind_conf
+            call = (signature.bind_partial if is_typed else signature.bind)(*args, **kwargs)
             call.apply_defaults()
-            name = dag_id if dag_id and isinstance(dag_id, str) else function.__name__
             with dag_class(name, **options) as built:
                 _attribute(built, function)
-                for key, value in call.arguments.items():
-                    parameter = call.signature.parameters[key]
+                for key, parameter in signature.parameters.items():
                     if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                        call.arguments[key] = built.param(key, value)
+                        call.arguments[key] = built.param(key, call.arguments.get(key, ...))
+                if is_typed:
+                    _bind_conf(built, function, classes)
                 _take_result(built, function(*call.args, **call.kwargs))
             return built
 
+        vars(build)["dag_id"] = name
         return build
 
     return decorate(dag_id) if callable(dag_id) else decorate
+
+
+def _bind_conf(built: DAG, function: Callable[..., object], names: Mapping[str, Any]) -> None:
+    parameters = parameters_of(function)
+    named = {*parameters.positional, *parameters.keywords}
+    built.refuses_other_keys = bool(named) and not parameters.takes_any_keyword
+    for name in named:
+        param, written = built.params.get_param(name), parameters.signature.parameters[name]
+        # A `Param` with keywords has its own rules.
+        if not param.schema and (annotation := type_of(function, written.annotation, names)):
+            built.params[name] = TypedParam(param, annotation)
 
 
 def _take_result(built: DAG, returned: object) -> None:

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import copy
 import pkgutil
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from functools import partial
-from typing import Any, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from runtime.sdk.exceptions import AirflowSkipException, ArgumentError
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.decorator import Task, task_decorator_factory
 from runtime.sdk.model.operator import BaseOperator, as_list
+from runtime.sdk.model.typed_calls import Decorator
+from runtime.sdk.model.xcom_arg import AnyOutput
 from runtime.sdk.operators.python import (
     BranchPythonOperator,
     FunctionSensor,
@@ -21,24 +23,84 @@ from runtime.sdk.operators.python import (
 from runtime.sdk.support.awaiting import is_pending
 from runtime.sdk.support.checks import suggest
 
+if TYPE_CHECKING:
+    from runtime.sdk.model.options import (
+        BashOptions,
+        ExternalPythonOptions,
+        SensorOptions,
+        ShortCircuitOptions,
+        TeardownOptions,
+        VirtualenvOptions,
+    )
+
 P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T", bound=Task[..., Any])
+T = TypeVar("T", bound=Task[..., Any, Any])
 
 
-class Decorator(Protocol):
-    """Works bare or with the operator's arguments, on `def` or `async def`."""
+class SensorDecorator(Protocol):
+    """The type of `task.sensor`."""
 
-    @overload
-    def __call__(self, function: Task[P, R], /) -> Task[P, R]: ...
     @overload
     def __call__(
-        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Any
-    ) -> Task[P, R]: ...
+        self, function: Callable[P, Any], /, **options: Unpack[SensorOptions]
+    ) -> Task[P, Any, AnyOutput[Any]]: ...
     @overload
-    def __call__(self, function: Callable[P, R], /, **options: Any) -> Task[P, R]: ...
+    def __call__(self, **options: Unpack[SensorOptions]) -> SensorDecorator: ...
+
+
+class BashDecorator(Protocol):
+    """The type of `task.bash`."""
+
     @overload
-    def __call__(self, **options: Any) -> Decorator: ...
+    def __call__(
+        self, function: Callable[P, Any], /, **options: Unpack[BashOptions]
+    ) -> Task[P, Any, AnyOutput[Any]]: ...
+    @overload
+    def __call__(self, **options: Unpack[BashOptions]) -> BashDecorator: ...
+
+
+class ShortCircuitDecorator(Protocol):
+    """The type of `task.short_circuit`."""
+
+    @overload
+    def __call__(
+        self, function: Callable[P, Any], /, **options: Unpack[ShortCircuitOptions]
+    ) -> Task[P, Any, AnyOutput[Any]]: ...
+    @overload
+    def __call__(self, **options: Unpack[ShortCircuitOptions]) -> Decorator: ...
+
+
+class VirtualenvDecorator(Protocol):
+    """The type of `task.virtualenv`."""
+
+    @overload
+    def __call__(
+        self, function: Callable[P, Any], /, **options: Unpack[VirtualenvOptions]
+    ) -> Task[P, Any, AnyOutput[Any]]: ...
+    @overload
+    def __call__(self, **options: Unpack[VirtualenvOptions]) -> Decorator: ...
+
+
+class ExternalPythonDecorator(Protocol):
+    """The type of `task.external_python`."""
+
+    @overload
+    def __call__(
+        self, function: Callable[P, Any], /, **options: Unpack[ExternalPythonOptions]
+    ) -> Task[P, Any, AnyOutput[Any]]: ...
+    @overload
+    def __call__(self, **options: Unpack[ExternalPythonOptions]) -> Decorator: ...
+
+
+class TeardownDecorator(Protocol):
+    """The type of `teardown`."""
+
+    @overload
+    def __call__(
+        self, function: Callable[P, Any], /, **options: Unpack[TeardownOptions]
+    ) -> Task[P, Any, AnyOutput[Any]]: ...
+    @overload
+    def __call__(self, **options: Unpack[TeardownOptions]) -> TeardownDecorator: ...
 
 
 class TaskDecorators(Decorator, Protocol):
@@ -46,13 +108,13 @@ class TaskDecorators(Decorator, Protocol):
 
     python: Decorator
     branch: Decorator
-    short_circuit: Decorator
-    sensor: Decorator
-    bash: Decorator
-    virtualenv: Decorator
-    external_python: Decorator
-    branch_virtualenv: Decorator
-    branch_external_python: Decorator
+    short_circuit: ShortCircuitDecorator
+    sensor: SensorDecorator
+    bash: BashDecorator
+    virtualenv: VirtualenvDecorator
+    external_python: ExternalPythonDecorator
+    branch_virtualenv: VirtualenvDecorator
+    branch_external_python: ExternalPythonDecorator
 
     def run_if(
         self, condition: Callable[[Context], object], skip_message: str | None = None
@@ -116,7 +178,7 @@ def _guard(condition: Callable[[Context], Any], message: str | None, runs_if: bo
         answer = condition(context)
         return judge_later(answer) if is_pending(answer) else judge(answer)
 
-    def decorate(decorated: object) -> Task[..., Any]:
+    def decorate(decorated: object) -> Task[..., Any, Any]:
         if not isinstance(decorated, Task):
             raise ArgumentError("run_if and skip_if go above @task, not below it.")
         return decorated.override(
@@ -148,7 +210,7 @@ def _result(function: Any) -> Any:
 
 setup: Decorator = _setup  # type: ignore[assignment]
 """A task that prepares something for the tasks between it and its teardown."""
-teardown: Decorator = _teardown  # type: ignore[assignment]
+teardown: TeardownDecorator = _teardown
 """A task that runs once the work above it has ended, if its setup succeeded."""
 result: Decorator = _result  # type: ignore[assignment]
 """The task whose return value is the DAG's result."""

@@ -6,7 +6,7 @@ import copy
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar
 
 from runtime.sdk.exceptions import (
     AirflowDagCycleException,
@@ -41,6 +41,8 @@ if TYPE_CHECKING:
     from runtime.sdk.spec import ScheduleSpec
     from runtime.sdk.timetables.schedule import Schedule
 
+T = TypeVar("T")
+
 # Airflow's arguments for things that the runtime does another way, or not at all.
 _WITHOUT_EFFECT = (
     "access_control",
@@ -57,6 +59,7 @@ class BaseDAG:
     dag_run_class = DagRun
     stored_templates: Mapping[str, bytes] | None = None
     """The template files of its version, by name. They come before those of the live folder."""
+    refuses_other_keys = False  # Its function names all that a conf may hold.
     xcom_backend: XComBackend | None = None
     send_alert: Callable[[EmailMessage], None] | None = None
     """Sends its tasks' emails, in the place of the connection `smtp_default`."""
@@ -278,7 +281,7 @@ class BaseDAG:
     def set_dependency(self, upstream_task_id: str, downstream_task_id: str) -> None:
         self.get_task(upstream_task_id).set_downstream(self.get_task(downstream_task_id))
 
-    def add_result(self, output: PlainXComArg[Any]) -> PlainXComArg[Any]:
+    def add_result(self, output: T) -> T:
         """Declare what `run.result()` gives."""
         if not isinstance(output, PlainXComArg):
             raise ArgumentError(f"A DAG's result must be the output of a task, not {output!r}.")

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Generic, ParamSpec, Self, TypeVar, get_origin
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, get_origin
 
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.model import scope
@@ -24,10 +24,14 @@ from runtime.sdk.model.mapping import (
     refuse_repeats,
 )
 from runtime.sdk.model.operator import BaseOperator
-from runtime.sdk.model.xcom_arg import PlainXComArg
+from runtime.sdk.model.typed_calls import Calls, Out_co
+from runtime.sdk.model.xcom_arg import AnyOutput, PlainXComArg
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import check_names
 from runtime.sdk.support.semantics import current_semantics
+
+if TYPE_CHECKING:
+    from runtime.sdk.model.typed_calls import ListOutput
 
 P = ParamSpec("P")
 R_co = TypeVar("R_co", covariant=True)
@@ -70,7 +74,7 @@ class Decorated:
         refuse_repeats(self.fixed, arguments)
 
 
-class Task(Decorated, Generic[P, R_co]):
+class Task(Decorated, Calls[P, Callable[P, Any], Out_co], Generic[P, R_co, Out_co]):
     """Call it inside a DAG to add a task. `.function` is the function itself, for tests."""
 
     function: Callable[P, Any]
@@ -99,24 +103,24 @@ class Task(Decorated, Generic[P, R_co]):
         bound.function = self.function.__get__(instance, owner)
         return bound
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> PlainXComArg[R_co]:
+    def _call(self, args: Sequence[Any], kwargs: dict[str, Any]) -> PlainXComArg[R_co]:
         self._check_keywords(kwargs)
         return self._add(args, self.fixed | kwargs).output
 
-    def expand(self, **mapped: Any) -> PlainXComArg[Sequence[R_co]]:
+    def expand(self, **mapped: Any) -> ListOutput[R_co]:
         """Run once for each combination of the arguments' items."""
         self._check_keywords(mapped)
         expansion = Product(mapped)
         items = {name: MappedArgument(expansion, name, renders=True) for name in mapped}
         return self._add((), self.fixed | items, expansion).output
 
-    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> PlainXComArg[Sequence[R_co]]:
+    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> ListOutput[R_co]:
         """Run once for each dict of arguments. Unless `strict`, these override `partial`'s."""
         expansion = Rows(kwargs)
         task: Any = self._add((), dict(self.fixed), expansion)
         inherited = {name: task.op_kwargs[name] for name in task.op_kwargs.keys() - self.fixed}
         task.op_kwargs = MappedKeywords(expansion, self.fixed, inherited, strict)
-        return PlainXComArg(task)
+        return AnyOutput(task)
 
     def _add(
         self, args: Sequence[Any], kwargs: dict[str, Any], expansion: Expansion | None = None

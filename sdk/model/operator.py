@@ -13,7 +13,7 @@ from runtime.sdk.model import scope
 from runtime.sdk.model.argument_copier import tasks_read_by
 from runtime.sdk.model.constructor import show_inherited, with_defaults
 from runtime.sdk.model.node import TaskNode
-from runtime.sdk.model.xcom_arg import PlainXComArg
+from runtime.sdk.model.xcom_arg import AnyOutput
 from runtime.sdk.params import ParamsDict, TaskParams
 from runtime.sdk.spec import RETURN_KEY, LinkSpec, SensorSpec, SqlSpec
 from runtime.sdk.states import TriggerRule, WeightRule
@@ -229,9 +229,9 @@ class BaseOperator(TaskNode):
         return OperatorPartial(cls, kwargs)
 
     @property
-    def output(self) -> PlainXComArg[Any]:
+    def output(self) -> AnyOutput[Any]:
         """The task's return value, to pass to another task."""
-        return PlainXComArg(self)
+        return AnyOutput(self)
 
     @property
     def task_type(self) -> str:

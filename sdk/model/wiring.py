@@ -48,17 +48,18 @@ class Wirable:
         connect(other, self)
         return other
 
-    def __rrshift__(self, other: Sequence[Wirable]) -> Self:
+    def __rrshift__(self, other: Wirables) -> Self:
         connect(other, self)
         return self
 
-    def __rlshift__(self, other: Sequence[Wirable]) -> Self:
+    def __rlshift__(self, other: Wirables) -> Self:
         connect(self, other)
         return self
 
 
-Wirables = Wirable | Sequence[Wirable]
-W = TypeVar("W", bound=Wirables)
+Wirables = object
+"""A `Wirable` or a sequence of them. To type checkers, an output may be of its value's type."""
+W = TypeVar("W")
 
 
 class Label(Wirable):

@@ -13,20 +13,14 @@ from runtime.sdk.model import scope
 from runtime.sdk.model.argument_copier import Untestable
 from runtime.sdk.model.lazy_xcoms import LazyXComSequence, TransformedSequence
 from runtime.sdk.model.node import TaskNode, WorkScope
-from runtime.sdk.model.wiring import Wirable, Wirables
+from runtime.sdk.model.wiring import Wirable
 from runtime.sdk.protocol import CountXComs, GetItem, GetMapLength, GetXCom, ListXComs
 from runtime.sdk.spec import EVERY_INSTANCE, RETURN_KEY, CombinedLength, Length, XComLength
 from runtime.sdk.support.awaiting import is_async_callable
 
 if TYPE_CHECKING:
-    from typing import Any as _AcceptedAnywhere
-
     from runtime.sdk.model.operator import BaseOperator
     from runtime.sdk.model.task_runtime import TaskRuntime
-else:
-
-    class _AcceptedAnywhere:
-        """To a type checker this is `Any`, so an output may be passed where a value is expected."""
 
 
 R_co = TypeVar("R_co", covariant=True)
@@ -60,7 +54,7 @@ class XComArg(Untestable, Wirable):
             "Use `.expand()`, or pass it to a task."
         )
 
-    def map(self, f: Callable[[Any], Any]) -> XComArg:
+    def map(self, f: Callable[[Any], Any]) -> Any:
         """Apply a plain function to each item, inside the task that reads it."""
         if not callable(f) or is_async_callable(f) or hasattr(f, "operator_class"):
             raise ArgumentError(
@@ -68,11 +62,11 @@ class XComArg(Untestable, Wirable):
             )
         return _Map(self, f)
 
-    def zip(self, *others: XComArg, fillvalue: Any = NOT_GIVEN) -> XComArg:
+    def zip(self, *others: XComArg, fillvalue: Any = NOT_GIVEN) -> Any:
         """Pair items by position. A mapped task's instance that left no value gives None."""
         return _Zip((self, *others), fillvalue)
 
-    def concat(self, *others: XComArg) -> XComArg:
+    def concat(self, *others: XComArg) -> Any:
         return _Concat((self, *others))
 
     def with_gaps(self) -> XComArg:
@@ -107,7 +101,7 @@ class XComArg(Untestable, Wirable):
         raise TypeError(f"{self!r} must be a list, a tuple or a dict, not {type(value).__name__}.")
 
 
-class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[misc]
+class PlainXComArg(XComArg, Generic[R_co]):
     """One key of one task. Calling a `@task` function returns this."""
 
     def __init__(self, operator: BaseOperator, key: str = RETURN_KEY) -> None:
@@ -118,9 +112,9 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         self.operator = operator
         self.key = key
 
-    def __getitem__(self, key: str) -> PlainXComArg[Any]:
+    def __getitem__(self, key: str) -> AnyOutput[Any]:
         """Another key of the same task, such as one of its `multiple_outputs`."""
-        return PlainXComArg(self.operator, key)
+        return AnyOutput(self.operator, key)
 
     def __repr__(self) -> str:
         key = "" if self.key == RETURN_KEY else f", {self.key!r}"
@@ -141,7 +135,7 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         return self
 
     def as_teardown(
-        self, *, setups: Wirables | None = None, on_failure_fail_dagrun: bool | None = None
+        self, *, setups: Any = None, on_failure_fail_dagrun: bool | None = None
     ) -> Self:
         self.operator.as_teardown(setups=setups, on_failure_fail_dagrun=on_failure_fail_dagrun)
         return self
@@ -207,6 +201,15 @@ class PlainXComArg(XComArg, _AcceptedAnywhere, Generic[R_co]):  # type: ignore[m
         task_id, inputs = self.operator.task_id, runtime.inputs if self.key == RETURN_KEY else None
         data = inputs.items.get((task_id, position)) if inputs else None
         return runtime.decode(data or await runtime.ask(GetItem(task_id, self.key, position)))
+
+
+if TYPE_CHECKING:
+
+    class AnyOutput(PlainXComArg[R_co], Any):  # type: ignore[misc]
+        """An output that type checkers let pass for any value."""
+
+else:
+    AnyOutput = PlainXComArg
 
 
 class _Derived(XComArg):

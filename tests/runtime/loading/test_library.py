@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from runtime.commands.versions import digest
 from runtime.loading.code_cache import DagCodeCache, LoadFailed
+from runtime.loading.objects import describe
 from runtime.sdk import DAG
 from runtime.sdk.workloads import Source
 from tests.runtime.loading.support import (
@@ -244,7 +245,8 @@ def test_a_dag_object_is_found_again_only_through_its_module(library, tmp_path, 
     monkeypatch.setitem(sys.modules, "host_flows", sys.modules.pop("host_flows"))
 
     def in_worker(dag):
-        source = library.add(dag, "UTC").source
+        source = describe(dag, "UTC").source
+        library.add(dag)
         assert library.get(source, dag.dag_id) is dag
         return DagCodeCache().load_blocking(source, dag.dag_id, CHANNEL)
 
@@ -256,7 +258,7 @@ def test_a_dag_object_is_found_again_only_through_its_module(library, tmp_path, 
 
 
 def test_the_main_script_is_never_run_again(library):
-    source = replace(library.add(DAG("a"), "UTC").source, module="__main__")
+    source = replace(describe(DAG("a"), "UTC").source, module="__main__")
     with pytest.raises(LoadFailed, match="main script"):
         DagCodeCache().load_blocking(source, "a", CHANNEL)
 
