@@ -22,7 +22,9 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_the_example_runs(code, tmp_path):
+def test_the_example_runs(code, tmp_path, request, monkeypatch):
+    if "DATABASE_URL" in code:
+        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("postgres_db"))
     (tmp_path / "example.py").write_text(code)
     command = [sys.executable, "example.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)

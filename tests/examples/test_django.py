@@ -46,8 +46,6 @@ from django.test import RequestFactory
 from shop.models import Order
 from shop.views import place, workflows
 
-from runtime import InvalidInput, NotFound
-
 call_command("migrate", run_syncdb=True)
 
 def buy(item):
@@ -69,11 +67,9 @@ with transaction.atomic():
         buy("lost with its savepoint")
     tea = buy("tea")
     transaction.on_commit(lambda: workflows.trigger("fulfil", run_id="on commit"))
-    own = workflows.trigger("fulfil", run_id="own", connection=connection.connection)
+    own = workflows.trigger("fulfil", run_id="own", connection=connection)
     with pytest.raises(TimeoutError):
         own.wait(timeout=0.05)
-    with pytest.raises(InvalidInput, match="connection.connection"):
-        workflows.trigger("fulfil", connection=connection)
 
 own.wait(timeout=60)  # Commands are taken in order, so the run for the tea exists too.
 assert workflows.get_run("fulfil", tea).wait(timeout=60).state == "success"
