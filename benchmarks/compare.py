@@ -73,26 +73,17 @@ def rounded(number):
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--peers", nargs="+", default=["dbos"], choices=["dbos", "airflow", *OTHERS]
-    )
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", default="", help="rows whose title holds this text")
-    options = parser.parse_args()
+def print_table(chosen, rounds):
     print(
         "| Workload | runtime | Peer | Theirs | Ratio | Target | |\n|---|--:|---|--:|--:|--:|---|"
     )
-    for row in rows():
-        if row.peer not in options.peers or options.only not in row.title:
-            continue
+    for row in chosen:
         pairs = [
             (
                 measure("runtime", row.ours, n)[row.field],
                 measure(row.peer, row.theirs, n)[row.field],
             )
-            for n in range(options.rounds)
+            for n in range(rounds)
         ]
         ours, theirs = map(statistics.median, zip(*pairs, strict=True))
         ratio, target, verdict = ours / theirs, "", ""
@@ -109,6 +100,18 @@ def main():
             verdict,
         )
         print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--peers", nargs="+", default=["dbos"], choices=["dbos", "airflow", *OTHERS]
+    )
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", default="", help="rows whose title holds this text")
+    options = parser.parse_args()
+    chosen = [row for row in rows() if row.peer in options.peers and options.only in row.title]
+    print_table(chosen, options.rounds)
     if not options.only:
         print(f"\nThe ceiling: {measure('ceiling', '', 0)}")
 

@@ -63,6 +63,24 @@ with DAG("waiters") as waiters:
     never.expand(x=waits())
 """
 
+STEPS = """
+from runtime.sdk import step
+
+@step
+{define} add_one(x):
+    return x + 1
+
+@task
+{define} count(dag_run=None):
+    x = dag_run.conf["x"]
+    for _ in range(dag_run.conf["n"]):
+        x = {wait}add_one(x)
+    return x
+
+with DAG("steps", **LIMITS) as steps:
+    count.override(task_id="last")()
+"""
+
 KINDS = {
     "loop": ("runtime.sdk", "async def"),
     "thread": ("runtime.sdk", "def"),
@@ -75,6 +93,7 @@ class Ours(common.Peer):
     name, distribution = "runtime", "dag-runtime"
     stores = ("sqlite", "postgres")
     sizes = {"chain": 1000, "fanout": 10000, "runs": 2000, "latency": 50, "waiters": 10000}
+    sizes |= common.STEP_SIZES
     options = {
         "tasks": {
             "choices": list(KINDS),
@@ -89,10 +108,12 @@ class Ours(common.Peer):
         sdk, define = KINDS[args.tasks]
         length = max(args.size, 2) if args.workload == "chain" else 3
         text = DAGS.format(sdk=sdk, define=define, length=length, width=args.size)
+        if args.workload in common.STEP_SIZES:
+            text += STEPS.format(define=define, wait="await " if args.tasks == "loop" else "")
         if args.tasks in ("loop", "thread"):
             made = {"__name__": "pipelines"}
             exec(text, made)
-            dags = [made[name] for name in ("chain", "fanout", "probe", "waiters")]
+            dags = [value for value in made.values() if isinstance(value, made["DAG"])]
         else:
             dags = [self.lab.dir / "dags" / "pipelines.py"]
             dags[0].parent.mkdir()
@@ -118,6 +139,9 @@ class Ours(common.Peer):
 
     async def runs(self, count):
         return await asyncio.gather(*(self.run("chain", x=i) for i in range(count)))
+
+    async def steps(self, x, n):
+        return await self.run("steps", x=x, n=n)
 
     async def probe(self):
         return await self.run("probe")
