@@ -33,6 +33,7 @@ from runtime.operations.base import PAGE
 from runtime.operations.run import Run
 from runtime.operations.runs import LATEST, Edited
 from runtime.queries.records import RunView
+from runtime.queries.steps import ChildView
 from runtime.states import CANCELLED, SUCCESS
 
 WhichRun = Annotated[str, Parameter(help="The run's id, or `latest`.")]
@@ -62,6 +63,18 @@ RUNS = Listing[RunView](
         "took": lambda run: output.elapsed(run.started_at, run.ended_at),
     },
     "No runs.",
+)
+
+CHILDREN = Listing[ChildView](
+    {
+        "started by": lambda child: tables.label(child.task_id, child.map_index),
+        "dag": lambda child: child.run.dag_id,
+        "run": lambda child: child.run.run_id,
+        "state": lambda child: child.run.state,
+        "started": lambda child: child.run.started_at,
+        "took": lambda child: output.elapsed(child.run.started_at, child.run.ended_at),
+    },
+    "The run has started no others.",
 )
 
 
@@ -105,6 +118,7 @@ async def show(
         view, tasks = run.details, await run.tasks()
         events = (await client.list_starting_events(dag_id, view.run_id)).items
         version = await client.get_version(dag_id, view.version)
+        started = await run.list_children()
     if as_json:
         return output.print_json(
             asdict(view) | {"commit": version.commit, "tasks": tasks, "asset_events": events}
@@ -120,11 +134,27 @@ async def show(
         "conf": view.conf,
         "note": tables.signed(view.user_note),
     }
+    if by := view.parent:
+        fields["started by"] = f"{by.dag_id} {by.run_id} {tables.label(by.task_id, by.map_index)}"
     if events:
         fields["started by"] = ", ".join(dict.fromkeys(event.uri for event in events))
     output.print_fields(fields | {"failed at": view.failed_task_id, "error": view.error})
     output.say()
     tables.print_run_tasks(tasks)
+    if started.items:
+        output.say()
+        CHILDREN.print_rows(started.items)
+    if started.next:
+        output.note("It started more. See `runtime runs children`.")
+
+
+@app.command
+async def children(
+    dag_id: str, run_id: WhichRun = LATEST, /, *, db: Db = None, paging: Paging = FIRST_PAGE
+) -> None:
+    """List the runs that a run's tasks started."""
+    async with connected_to_show(db) as client:
+        await CHILDREN.show((await client.find_run(dag_id, run_id)).list_children, paging)
 
 
 @app.command

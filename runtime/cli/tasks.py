@@ -45,6 +45,8 @@ For example:
 
 app.command("runtime.cli.trying:test_task", name="test")
 app.command("runtime.cli.trying:render_task", name="render")
+for _name in ("steps", "stream", "answer"):
+    app.command(f"runtime.cli.steps:{_name}", name=_name)
 
 TASKS = Listing[TaskView](
     {
@@ -128,6 +130,7 @@ async def clear(
     only_failed: OnlyFailed = False,
     cascade: Cascade = False,
     keep_version: KeepVersion = False,
+    from_step: str | None = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     db: Db = None,
@@ -145,6 +148,8 @@ async def clear(
     ----------
     names
         The run's id or `latest`, then tasks or groups. With none, all tasks.
+    from_step
+        Keep what the task recorded before this step: a key, or a name for its first call.
     """
     is_span = since is not None or until is not None
     if not (is_span or names):
@@ -165,6 +170,7 @@ async def clear(
             only_failed=only_failed,
             cascade=cascade,
             keep_version=keep_version,
+            from_step=from_step,
         )
         await clear_tasks(client, change, is_span and not yes, dry_run, as_json)
 

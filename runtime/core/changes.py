@@ -12,8 +12,10 @@ from runtime.sdk.workloads import Error, RunInfo
 from runtime.stores.table import Batch, R, Table, Values
 from runtime.stores.tables.dags import DAG
 from runtime.stores.tables.runs import RUN, TASK, XCOM
+from runtime.stores.tables.steps import STEP
 
 encode = msgpack.Encoder().encode
+_KIND = STEP.columns.index("kind")
 
 
 class Failure(Struct, kw_only=True):
@@ -89,6 +91,8 @@ class Changes:
             batch.put(DAG, dag.row)
         for (table, _), values in self.rows.items():
             batch.puts.setdefault(table, []).append(values)
+        if STEP in batch.puts and any(row[_KIND] == "emit" for row in batch.puts[STEP]):
+            batch.notify = True  # The readers of a stream may be in other processes.
         return batch
 
 

@@ -20,7 +20,14 @@ from runtime.commands import Command, Deploy, Deposed, Reply, Trigger
 from runtime.core.changes import Changes
 from runtime.core.containment import describe
 from runtime.core.core import BUDGET
-from runtime.engine import adoption, backfills, controls, edits, start_run  # noqa: F401 (they register)
+from runtime.engine import (  # noqa: F401 (they register)
+    adoption,
+    answers,
+    backfills,
+    controls,
+    edits,
+    start_run,
+)
 from runtime.engine.handlers import HANDLERS, Audit
 from runtime.errors import InvalidInput, OperationError
 from runtime.stores.queries.leader import unanswered_commands

@@ -14,7 +14,7 @@ from runtime.sdk import masking
 from runtime.sdk.secret_set import SecretSet
 from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
-from runtime.stores.queries import xcoms
+from runtime.stores.queries import steps, xcoms
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.table import Batch, Table
 from runtime.stores.tables.runs import XCOM
@@ -71,11 +71,12 @@ class SecretRecorder:
             await self.look_back()
 
     async def look_back(self) -> None:
-        """With no key, a declared secret is recorded only if an XCom has it in clear already."""
+        """With no key, a declared secret is recorded only if an XCom or a step has it in clear."""
         for run, secrets in list(self._unsealed.items()):
             wanted, found, batch = SecretSet(secrets), set[str](), Batch()
-            async for value in xcoms.values_of_run(PatientReader(self._db), run):
-                found |= masking.stored_in(value, wanted)
+            for values_of in (xcoms.values_of_run, steps.values_of_run):
+                async for value in values_of(PatientReader(self._db), run):
+                    found |= masking.stored_in(value, wanted)
             for text in found:
                 batch.put(HIDDEN, HiddenRow.in_clear(run, text))
             if batch:

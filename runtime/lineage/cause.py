@@ -16,8 +16,10 @@ from runtime.lineage.records import Cause, CauseStep
 from runtime.lineage.waits import awaited
 from runtime.queries.records import when
 from runtime.sdk.spec import TaskSpec
+from runtime.sdk.steps import DROPPED
 from runtime.states import CANCELLED, FAILED, NONE, SKIPPED, SUCCESS, UPSTREAM_FAILED
 from runtime.stores.queries.dags import find_dag
+from runtime.stores.queries.steps import record_of
 from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import NO_RUN, Finding, decide, judge
 
@@ -135,7 +137,22 @@ class CauseSearch:
         if step.state in (NONE, UPSTREAM_FAILED):
             parents = dict.fromkeys((*task.upstream, *task.setups))
             return [run.step(parent) for parent in parents if run.state(parent) not in DONE]
-        return [] if step.state == SUCCESS else await self._unmet(run, task, step.map_index)
+        if step.state == SUCCESS:
+            return []
+        children = await self._children(run, task.task_id, step.map_index)
+        return children + await self._unmet(run, task, step.map_index)
+
+    async def _children(self, run: _Run, task_id: str, index: int) -> list[CauseStep]:
+        """The runs of `durable.call` that the task waits for, or whose failure ended its try."""
+        found = []
+        for call in await record_of(self._session.db, (run.row.id, task_id, index), kind="call"):
+            is_behind = call.position and call.ended_try is None and self._is_now
+            if call.target and not is_behind and call.mark != DROPPED:
+                child = await self._states.run(call.name, call.target)
+                is_given_up = child and child.state == CANCELLED and not call.position
+                if child and child.state != SUCCESS and not is_given_up:
+                    found.append((await self._run(call.name, call.target)).step())
+        return found
 
     async def _unmet(self, run: _Run, task: TaskSpec, index: int) -> list[CauseStep]:
         condition = await awaited(self._session, run.row, task, index)

@@ -25,6 +25,7 @@ from runtime.operations import (
 )
 from runtime.operations.base import EARLIEST, LATEST, When
 from runtime.sdk.support.dates import to_moment
+from runtime.session.stream_watch import StreamWatch
 from runtime.stores.audit import record
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ class Operations:
     __slots__ = ("__dict__", "__weakref__", "_actor")  # `acting_as` shares all but the actor.
 
     _session: Session | None = None
+    _streams: StreamWatch | None = None
     _actor: str
     settings: Settings
     observers: list[Observer]
@@ -157,6 +159,12 @@ class Operations:
         if session.failure:
             raise session.failure
         return session
+
+    @property
+    def streams(self) -> StreamWatch:
+        if self._streams is None or self._streams.session is not self.session:
+            self._streams = StreamWatch(self.session, self.observers)
+        return self._streams
 
     def acting_as(self, actor: str) -> Self:
         """The same operations, recorded in the audit trail under another name."""

@@ -18,6 +18,8 @@ bounds the logical dates of one DAG, in that DAG's zone."""
 
 PAGE = 100
 LONGEST_PAGE = 10_000
+LARGEST_SHOWN = 1024 * 1024
+TOO_LARGE = "(too large to list)"
 EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9001))
 
 

@@ -11,7 +11,16 @@ from msgspec import msgpack
 
 from runtime.commands import Explain
 from runtime.errors import NotFound, RunFailed, suggestion, unknown_run
-from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of, require_choice
+from runtime.operations import steps
+from runtime.operations.base import (
+    LARGEST_SHOWN,
+    LONGEST_PAGE,
+    PAGE,
+    TOO_LARGE,
+    one_more,
+    page_of,
+    require_choice,
+)
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import instances, listings, logs
 from runtime.queries.records import AttemptView, LogChunk, Page, RunView, TaskView, XComView, when
@@ -31,14 +40,18 @@ if TYPE_CHECKING:
 
 FOLLOW_INTERVAL = 0.1
 
-LARGEST_SHOWN = 1024 * 1024
-TOO_LARGE = "(too large to list)"
-
 
 class Run(Generic[Result]):
     """Its attributes are as they were when it was made, last waited for, or refreshed."""
 
     __slots__ = ("_operations", "_row")
+
+    list_steps = steps.list_steps
+    list_children = steps.list_children
+    list_questions = steps.list_questions
+    answer = steps.answer
+    stream = steps.stream
+    stream_events = steps.stream_events
 
     def __init__(self, operations: Operations, row: RunRow) -> None:
         self._operations = operations

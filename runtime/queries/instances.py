@@ -23,7 +23,7 @@ _WEB_ADDRESS = re.compile(r"https?://[^/\s]", re.IGNORECASE)
 Place = tuple[str, int]
 
 
-def marker(*key: str | int) -> str:
+def marker(*key: str | float) -> str:
     return msgspec.json.encode(key).decode()
 
 

@@ -122,6 +122,15 @@ class NoteView(Struct):
         return cls(mask_value(note.text), note.author, when(note.at)) if note else None
 
 
+class ParentView(Struct):
+    """The task instance that started a run."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+
+
 class RunView(Struct):
     """A run, with the secrets in its conf masked."""
 
@@ -147,10 +156,12 @@ class RunView(Struct):
     user_note: NoteView | None = None
     key: str | None = None
     schedule_id: str | None = None  # The stored schedule that triggered it.
+    parent: ParentView | None = None
 
     @classmethod
     def of(cls, row: RunRow) -> RunView:
         detail = row.decode_detail()
+        by = detail.parent
         return cls(
             row.dag_id,
             row.run_id,
@@ -174,6 +185,7 @@ class RunView(Struct):
             user_note=NoteView.of(detail.user_note),
             key=row.user_key,
             schedule_id=detail.schedule_id,
+            parent=ParentView(by.dag_id, by.run_id, by.task_id, by.map_index) if by else None,
         )
 
 
@@ -191,6 +203,7 @@ class TaskView(Struct):
     traceback: str | None = None
     note: str | None = None  # Why it is in its state, where that was not its own doing.
     user_note: NoteView | None = None
+    has_steps: bool = False
 
     @classmethod
     def of(cls, row: TaskRow) -> TaskView:
@@ -199,7 +212,7 @@ class TaskView(Struct):
         if row.detail:
             detail = row.decode_detail()
             view.rendered_map_index, view.note = detail.label, detail.note
-            view.user_note = NoteView.of(detail.user_note)
+            view.user_note, view.has_steps = NoteView.of(detail.user_note), detail.has_steps
             if detail.error:
                 view.error, view.traceback = str(detail.error), detail.error.traceback or None
         return view

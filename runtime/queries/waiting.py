@@ -16,6 +16,7 @@ from runtime.queries.records import when
 from runtime.sdk import codec
 from runtime.sdk.masking import MASK, mask
 from runtime.sdk.questions import Form
+from runtime.sdk.steps import WAITS
 from runtime.states import DEFERRED
 from runtime.stores.tables.runs import RunRow, TaskRow
 from runtime.triggers.descriptions import describe
@@ -67,6 +68,7 @@ class WaitView(Struct):
     body: str | None = None
     awaits: str = "its next check"  # In words, to follow "It waits for".
     question: QuestionView | None = None
+    receives: list[str] = []  # The signals that its `durable.receive` calls wait for.
 
     @classmethod
     def of(cls, run: RunRow, task: TaskRow) -> WaitView:
@@ -77,6 +79,9 @@ class WaitView(Struct):
             view.trigger, view.wake_at = detail.deferred.trigger.classpath, when(detail.wake_at)
             arguments = codec.readable(detail.deferred.trigger.kwargs)
             view.awaits = mask(describe(view.trigger, arguments))
+        if view.trigger == WAITS:
+            view.receives = arguments.get("signals", [])
+            view.signal = next(iter(view.receives), None)
         if view.trigger in (SIGNAL_TRIGGER, APPROVAL_TRIGGER):
             view.signal = arguments["name"]
             if view.trigger == APPROVAL_TRIGGER:

@@ -97,6 +97,7 @@ class Feed:
         self._operations = operations
         self._readers: set[Pending] = set()
         self._seen = Pending()
+        self._other_streams: set[asyncio.Event] = set()
 
     @contextlib.contextmanager
     def reader(self) -> Iterator[Pending]:
@@ -116,11 +117,22 @@ class Feed:
                 self._operations.observers.remove(self._committed)
                 self._task.cancel()
 
+    @contextlib.contextmanager
+    def told_of_closing(self, event: asyncio.Event) -> Iterator[None]:
+        """For a stream of something else, which must end with these."""
+        self._other_streams.add(event)
+        try:
+            yield
+        finally:
+            self._other_streams.remove(event)
+
     def close(self) -> None:
         """End all streams, which would otherwise keep a server from stopping."""
         self.is_closed = True
         for reader in self._readers:
             reader.has_news.set()
+        for event in self._other_streams:
+            event.set()
 
     def _committed(self, commit: Commit) -> None:
         seen = self._seen
@@ -201,9 +213,13 @@ async def stream(call: Call) -> Annotated[Response, Change]:
 
     The first says `everything`: fetch after it, and nothing is missed.
     """
+    return event_stream(call, _events(call))
+
+
+def event_stream(call: Call, events: AsyncIterator[bytes]) -> Response:
     headers = {"x-accel-buffering": "no"}  # Or nginx holds the events back.
-    events = _events(call) if call.request.method == "GET" else ()
-    return StreamingResponse(events, headers=headers, media_type="text/event-stream")
+    body = events if call.request.method == "GET" else ()
+    return StreamingResponse(body, headers=headers, media_type="text/event-stream")
 
 
 async def _events(call: Call) -> AsyncIterator[bytes]:

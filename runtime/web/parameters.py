@@ -48,7 +48,7 @@ class Signature:
         withheld: str | None,
     ) -> None:
         hints = typing.get_type_hints(
-            handler, localns={"Operations": Operations}, include_extras=True
+            handler, localns={"Operations": Operations, "Run": Run}, include_extras=True
         )
         first, *rest = inspect.signature(handler).parameters.values()
         self.subject = hints.get(first.name, Run)  # Only a method leaves it unannotated.

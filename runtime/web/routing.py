@@ -53,7 +53,7 @@ class Route:
 
     method: str
     path: str  # Under `API`, as in "/dags/{dag_id}".
-    operation: Callable[..., Awaitable[Any]]
+    operation: Callable[..., Any]
     _: KW_ONLY
     via: Callable[..., Awaitable[Any]] | None = None  # Called in its place, with other arguments.
     answer: Callable[[Any], Any] | None = None  # Reshapes the result.

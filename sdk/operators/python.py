@@ -10,6 +10,7 @@ from runtime.sdk.model.context import Context, current_context
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.operators.branch import BranchMixIn, SkipMixin
+from runtime.sdk.spec import LinkSpec
 from runtime.sdk.support.awaiting import is_async_callable, is_pending, run_to_end
 from runtime.sdk.support.calling import context_keywords, current_resources, parameters_of
 from runtime.sdk.support.semantics import Semantics
@@ -44,6 +45,14 @@ class CallsFunction(BaseOperator):
         self.templates_dict = templates_dict
         if templates_exts:
             self.template_ext = tuple(templates_exts)
+
+    def links(self) -> tuple[LinkSpec, ...]:
+        function = self.python_callable
+        if "durable" not in getattr(function, "__globals__", ()):
+            return ()
+        from runtime.sdk.durable.called import links_of
+
+        return links_of(function, self.dag_id)
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
         function = self.python_callable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from runtime.operations import Operations as Ops
 from runtime.operations.run import Run
 from runtime.web import airflow, changes, health, metrics, openapi
-from runtime.web.api import runs, sign_in
+from runtime.web.api import runs, sign_in, streams
 from runtime.web.routing import Route
 
 DAG = "/dags/{dag_id}"
@@ -40,6 +40,7 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", RUN + "/summary", Ops.run_summary),
         Route("GET", RUN + "/stretches", Ops.run_stretches),
         Route("GET", RUN + "/asset-events", Ops.list_starting_events),
+        Route("GET", RUN + "/children", Run.list_children),
         Route("GET", RUN + "/why", Run.why, answer=runs.reason),
         Route("GET", RUN + "/log", Run.read_log, via=runs.read_callback_log),
         Route("POST", RUN + "/cancel", Ops.cancel, via=runs.cancel),
@@ -49,12 +50,23 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", RUN + "/tasks", Run.list_tasks),
         Route("GET", TASK, Run.task, via=runs.get_task),
         Route("GET", TASK + "/log", Run.read_log),
+        Route("GET", TASK + "/steps", Run.list_steps),
+        Route(
+            "GET",
+            TASK + "/stream",
+            Run.stream_events,
+            via=streams.stream,
+            alias="stream_task",
+            media_type="text/event-stream",
+        ),
         Route("GET", RUN + "/xcoms", Run.list_xcoms, withheld="masked"),
         Route("POST", DAG + "/clear", Ops.clear, answer=runs.cleared),
         Route("POST", RUN + "/mark", Ops.mark, answer=runs.effect),
         Route("GET", "/waiting", Ops.list_waiting),
         Route("GET", TASK + "/approval", Ops.get_approval),
         Route("POST", TASK + "/approval", Ops.decide),
+        Route("GET", TASK + "/questions", Run.list_questions),
+        Route("POST", TASK + "/answer", Run.answer),
     ],
     "Schedules": [
         Route("GET", "/schedules", Ops.list_schedules),

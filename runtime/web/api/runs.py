@@ -82,6 +82,7 @@ class TaskDetails(TaskView, kw_only=True):
     attempts: list[AttemptView]
     rendered: dict[str, str]
     links: dict[str, str]
+    has_children: bool
 
 
 class Sent(Struct):
@@ -166,6 +167,7 @@ async def get_task(run: Run, task_id: str, map_index: int = -1) -> TaskDetails:
     task = asdict(await run.task(task_id, map_index))
     rendered = mask_value(await run.rendered(task_id, map_index))
     attempts, links = await run.attempts(task_id, map_index), await run.links(task_id, map_index)
+    task["has_children"] = bool(await run.list_children(task_id, map_index, limit=1))
     return TaskDetails(**task, attempts=attempts, rendered=rendered, links=links)
 
 

@@ -12,7 +12,7 @@ import { gridPage } from "./pages/grid.js";
 import { lineagePage } from "./pages/lineage.js";
 import { overviewPage } from "./pages/overview.js";
 import { poolsPage } from "./pages/pools.js";
-import { runDetailsPage, runTasksPage, taskPage } from "./pages/run.js";
+import { runChildrenPage, runDetailsPage, runTasksPage, taskPage } from "./pages/run.js";
 import { dagRunsPage, runsPage } from "./pages/runs.js";
 import { schedulesPage } from "./pages/schedules.js";
 import { sourcePage } from "./pages/source.js";
@@ -34,6 +34,7 @@ export const ROUTES = [
   [`${DAG}/audit`, "dags", dagAuditPage],
   [RUN, "dags", runGraphPage],
   [`${RUN}/gantt`, "dags", ganttPage],
+  [`${RUN}/children`, "dags", runChildrenPage],
   [`${RUN}/details`, "dags", runDetailsPage],
   [`${RUN}/tasks`, "dags", runTasksPage],
   [`${RUN}/tasks/:task_id`, "dags", taskPage],

@@ -86,8 +86,8 @@ async def test_schemathesis_finds_no_server_error(db, tmp_path):
             *("--header", f"Authorization: {site.http.headers['authorization']}"),
             *("--checks", "not_a_server_error,response_schema_conformance"),
             *("--phases", "fuzzing", "--max-examples", "6", "--seed", "8", "--no-shrink"),
-            # The stream never ends, and without its DAG the other routes would only say 404.
-            *("--exclude-operation-id-regex", "^(stream|delete_dag)$"),
+            # A stream may never end, and without its DAG the other routes would only say 404.
+            *("--exclude-operation-id-regex", "^(stream|stream_task|delete_dag)$"),
             *("--generation-database", "none", "--suppress-health-check", "all", "--no-color"),
             cwd=tmp_path,
             stdout=asyncio.subprocess.PIPE,
@@ -96,4 +96,4 @@ async def test_schemathesis_finds_no_server_error(db, tmp_path):
         report = (await process.communicate())[0].decode()
         assert (await site.get("/me"))["name"] == "ada"  # It has not revoked its own token.
     assert process.returncode == 0, report
-    assert f"Tested: {len(ROUTES) - 3}" in report, report
+    assert f"Tested: {len(ROUTES) - 4}" in report, report

@@ -34,17 +34,20 @@ async function effect(target, request, outcome) {
   return { isEmpty, revision, content: [content, moves.slice(0, MOVES_SHOWN).map(moveSummary), more] };
 }
 
-export function clearForm(target) {
-  const send = (values) => post(dagPath(target, "clear"), { run_id: target.run_id, ...chosen(target), ...values });
+/** With a `step`, the task keeps what it recorded before that one. */
+export function clearForm(target, step) {
+  const what = { run_id: target.run_id, ...chosen(target), from_step: step?.key };
+  const send = (values) => post(dagPath(target, "clear"), { ...what, ...values });
   // Of a whole run or a mapped task that has failed, what succeeded is usually worth keeping.
   const onlyFailed = target.state === "failed" && (!target.task_id || Boolean(target.counts));
   openForm({
-    title: `Clear ${nameOf(target)}`,
+    title: `Clear ${nameOf(target)}${step ? ` from ${step.name || step.kind}` : ""}`,
     about: whereOf(target),
     verb: "Clear",
     fields: [
-      row(reach(target, true), checkbox("only_failed", "Only failed", onlyFailed)),
-      checkbox("cascade", "Also the tasks of other DAGs that waited for these"),
+      step && h("p", "What ended before this step is kept. It and all that followed run again."),
+      row(reach(target, true), !step && checkbox("only_failed", "Only failed", onlyFailed)),
+      !step && checkbox("cascade", "Also the tasks of other DAGs that waited for these"),
       checkbox("keep_version", "Keep the run's own version, if there is a newer one"),
     ],
     async preview(values) {

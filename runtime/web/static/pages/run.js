@@ -23,6 +23,7 @@ import { firstRows, includes, pager, searchFilter, selectFilter } from "../parts
 import { runHeader } from "../parts/headers.js";
 import { TASK_COLUMNS } from "../parts/instances.js";
 import { mark, stateName, TASK_STATES } from "../parts/states.js";
+import { children } from "../parts/steps.js";
 import { taskPanel } from "../parts/task-panel.js";
 import { EVENT_COLUMNS } from "./assets.js";
 
@@ -64,6 +65,11 @@ export async function taskPage(pageState) {
     runHeader(pageState, run, "Tasks"),
     h("div.split", list, await taskPanel(pageState, run, pageState.ids.task_id)),
   ];
+}
+
+export async function runChildrenPage(pageState) {
+  const run = await pageState.get(runPath(pageState.ids));
+  return [runHeader(pageState, run, "Children"), h("div.card", await children(pageState, pageState.ids))];
 }
 
 export async function runDetailsPage(pageState) {

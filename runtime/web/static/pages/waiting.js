@@ -1,6 +1,7 @@
 // Tasks that wait without holding a slot: approvals, sensors and triggers.
 
 import { h } from "../core/dom.js";
+import { answerButtons } from "../forms/answer.js";
 import { decisionButtons } from "../forms/approval.js";
 import { replaceSignalForm, signalForm } from "../forms/signal.js";
 import {
@@ -56,6 +57,9 @@ const SIGNAL_COLUMNS = {
 function awaited(wait) {
   const { subject, signal, awaits, trigger, wake_at } = wait;
   if (subject !== null) return h("span.name.wrap", subject);
+  if (trigger?.endsWith(".DurableWaits") && (signal || !wake_at)) {
+    return h("span.wrap", awaits[0].toUpperCase() + awaits.slice(1), wake_at && [", until ", at(wake_at)]);
+  }
   if (signal) return ["The signal ", code(signal)];
   if (wake_at) return [at(wake_at), ", ", ago(wake_at)];
   const text = awaits[0].toUpperCase() + awaits.slice(1);
@@ -72,6 +76,7 @@ const COLUMNS = {
   Since: (wait) => ago(wait.since),
   _Actions(wait) {
     if (wait.subject !== null) return decisionButtons(wait);
+    if (wait.receives.length) return answerButtons(wait);
     return Boolean(wait.signal) && action("Send signal", () => signalForm(wait));
   },
 };

@@ -1,8 +1,8 @@
 // The tops of the pages of one DAG and of one run: name, facts, actions and tabs.
 
-import { dagPath, runPath, taskPath } from "../core/address.js";
+import { dagPath, runPath, taskAddress, taskPath } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { took, words } from "../core/format.js";
+import { instanceName, took, words } from "../core/format.js";
 import { backfillForm } from "../forms/backfill.js";
 import { pauseForm } from "../forms/pause.js";
 import { cancelForm, clearForm, markForm, upgradeForm } from "../forms/repair.js";
@@ -70,11 +70,16 @@ export function runHeader(pageState, run, current) {
     action("Clear run", () => clearForm(run), { symbol: "again" }),
     action("Trigger again", () => triggerForm(run, run.conf), { symbol: "play" }),
   ];
-  const pages = ["Gantt", "Tasks", "Details"].map((name) => [name, runPath(run, name.toLowerCase())]);
+  const hasChildren =
+    current === "Children" || pageState.peek(runPath(run, "children"), { limit: 1 })?.items.length > 0;
+  const names = ["Gantt", "Tasks", ...(hasChildren ? ["Children"] : []), "Details"];
+  const pages = names.map((name) => [name, runPath(run, name.toLowerCase())]);
   return [
     top(crumbs(["DAGs", "dags"], [run.dag_id, dagPath(run)]), run.run_id, badge(run.state), actions, {
       Kind:
         run.kind === "asset_triggered" ? h("a", { href: runPath(run, "details") }, words(run.kind)) : words(run.kind),
+      "Started by":
+        run.parent && h("a", { href: taskAddress(run.parent) }, `${run.parent.dag_id} · ${instanceName(run.parent)}`),
       "Logical date": at(run.logical_date),
       Started: at(run.started_at),
       Duration: took(run),

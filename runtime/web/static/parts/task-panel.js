@@ -12,10 +12,13 @@ import { lineageAddress } from "./lineage-links.js";
 import { Log } from "./log.js";
 import { markdown } from "./markdown.js";
 import { badge, isFinished, stateName } from "./states.js";
+import { children, questions, stepsTab } from "./steps.js";
 
 const TABS = {
   log: ["Log", logTab],
   attempts: ["Attempts", attemptsTab],
+  steps: ["Steps", stepsTab],
+  children: ["Children", children],
   xcoms: ["XComs", xcomsTab],
   rendered: ["Rendered", renderedTab],
   about: ["About", aboutTab],
@@ -107,7 +110,8 @@ async function explanation(pageState, task, shown) {
   const why =
     isWaiting && pageState.peek(runPath(task, "why"), { task_id, map_index: map_index < 0 ? null : map_index });
   const cause = h("a", { href: lineageAddress(task, "cause") }, "Find the cause");
-  const isHeld = ["failed", "deferred", "up_for_reschedule"].includes(state);
+  // A durable task's links are all that it may call, and not what it waits for now.
+  const isHeld = state === "failed" || (["deferred", "up_for_reschedule"].includes(state) && !task.has_steps);
   const awaited = isHeld ? (await specOf(pageState, task)).links.filter(({ kind }) => kind !== "marker") : [];
   const others = [...new Set(awaited.map((link) => link.dag_id))].join(", ");
   return [
@@ -116,6 +120,7 @@ async function explanation(pageState, task, shown) {
     state === "upstream_failed" && notice("warning", "A task that this one depends on has failed. ", cause),
     others && notice("info", `The cause may lie in ${others}. `, cause),
     state === "deferred" && approval(pageState, task),
+    task.has_steps && !isFinished(state) && questions(pageState, task),
     why && notice("info", h("strong", "Why it waits: "), why.reason),
   ];
 }
@@ -129,7 +134,9 @@ function approval(pageState, task) {
 
 async function tabbed(pageState, task) {
   const [label, show] = TABS[tabOf(pageState.query)];
-  const links = Object.entries(TABS).map(([tab, [name]]) => [name, here({ tab, after: null })]);
+  const isUnused = { steps: !task.has_steps, children: !task.has_children };
+  const offered = Object.entries(TABS).filter(([tab, [name]]) => name === label || !isUnused[tab]);
+  const links = offered.map(([tab, [name]]) => [name, here({ tab, after: null })]);
   const tries = task.attempts.map((attempt) => [attempt.try_number, `Try ${attempt.try_number}`]);
   const hasChoice = show === logTab && tries.length > 1;
   return [
