@@ -67,6 +67,16 @@ class Listener(Program):
             return True
 
 
+class Uvicorn(Listener):
+    """An example's application. It listens only once it has started."""
+
+    def __init__(self, app, folder, **environment):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        command = sys.executable, "-m", "uvicorn", app, "--port", self.port
+        super().__init__(*command, cwd=folder, env=os.environ | environment)
+
+
 class Redis(Listener):
     """It keeps nothing across a restart."""
 
