@@ -3,60 +3,49 @@
 import os
 from contextlib import asynccontextmanager
 
-from fastapi import FastAPI, Request
+import asyncpg
+from fastapi import Body, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse
-from orders import order
-from pydantic import BaseModel
+from orders import Order, checkout
 
-from runtime import Conflict, InvalidInput, NotFound, OperationError, Runtime
-
-STATUS = {InvalidInput: 400, NotFound: 404, Conflict: 409}
-
-rt = Runtime(os.environ.get("RUNTIME_DB", "sqlite:///shop.db"), dags=[order()])
+from runtime import Conflict, InvalidInput, OperationError, Runtime
 
 
 @asynccontextmanager
 async def lifespan(app: FastAPI):
-    async with rt:
-        yield
+    db = asyncpg.create_pool(os.environ["RUNTIME_DB"], min_size=1)
+    async with db, Runtime(dags=checkout(), resources={"db": db}) as rt:
+        app.mount("/runtime", rt.asgi(auth="tokens"))
+        yield {"db": db, "rt": rt}
 
 
 app = FastAPI(lifespan=lifespan)
-app.mount("/runtime", rt.asgi(auth="tokens"))
-
-
-class Order(BaseModel):
-    item: str
-    cents: int
-
-
-class Payment(BaseModel):
-    cents: int
 
 
 @app.exception_handler(OperationError)
 async def refuse(request: Request, error: OperationError):
-    return JSONResponse({"detail": str(error)}, STATUS.get(type(error), 503))
+    status = {InvalidInput: 400, Conflict: 409}.get(type(error), 503)
+    return JSONResponse({"detail": str(error)}, status)
 
 
-@app.put("/orders/{order_id}")
-async def place(order_id: str, wanted: Order):
-    """Safe to repeat: the same id and contents are the same run."""
-    await rt.trigger("order", run_id=order_id, conf=wanted.model_dump())
-    return await show(order_id)
+@app.put("/orders/{order_id}", status_code=204)
+async def place(order_id: str, order: Order, request: Request):
+    """The row and the run are stored together, or neither is. A repeat changes nothing."""
+    async with request.state.db.acquire() as db, db.transaction():
+        await db.execute("INSERT INTO orders VALUES ($1) ON CONFLICT DO NOTHING", order_id)
+        await request.state.rt.trigger(
+            checkout, run_id=order_id, conf={"order": order}, key=order.customer, connection=db
+        )
 
 
 @app.put("/orders/{order_id}/payment", status_code=204)
-async def pay(order_id: str, payment: Payment):
-    await rt.get_run("order", order_id)  # A signal would be kept even for an order yet to come.
-    await rt.signal("paid", payment.model_dump(), dag_id="order", run_id=order_id)
+async def pay(order_id: str, request: Request, cents: int = Body(embed=True)):
+    await show(order_id, request)  # A signal would be kept even for an order yet to come.
+    await request.state.rt.signal("paid", cents, dag_id="checkout", run_id=order_id)
 
 
 @app.get("/orders/{order_id}")
-async def show(order_id: str):
-    run = await rt.get_run("order", order_id)
-    return {
-        "state": run.state,
-        "steps": {step.task_id: step.state for step in await run.tasks()},
-        "parcel": await run.result() if run.state == "success" else None,
-    }
+async def show(order_id: str, request: Request):
+    if row := await request.state.db.fetchrow("SELECT * FROM orders WHERE id = $1", order_id):
+        return dict(row)
+    raise HTTPException(404)

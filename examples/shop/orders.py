@@ -1,47 +1,34 @@
 """The life of one order: reserve, wait for the payment, review if large, ship."""
 
-import logging
-from datetime import timedelta
+from asyncpg import Pool
+from pydantic import BaseModel, Field
 
-from runtime.sdk import ApprovalOperator, Param, SignalSensor, dag, task
+from runtime.sdk import ApprovalOperator, dag, durable, task
 
-REVIEW_ABOVE_CENTS = 50_000
 
-log = logging.getLogger(__name__)  # What a task logs goes to its own log.
+class Order(BaseModel):
+    customer: str = Field(min_length=1)
+    item: str = Field(min_length=1)
+    cents: int = Field(gt=0)
 
 
 @task(retries=3, retry_delay=5)
-async def reserve(params, ti) -> str:
-    # A body may run twice after a crash. A real warehouse would be given this key to spot repeats.
-    log.info("Reserving %s under the key %s", params["item"], ti.idempotency_key)
-    return f"reservation-{ti.run_id}"
+async def mark(state: str, run_id: str, db: Pool) -> None:
+    """A real shop calls its warehouse here. After a crash, a task may run twice."""
+    await db.execute("UPDATE orders SET state = $1 WHERE id = $2", state, run_id)
 
 
 @task.branch
-async def check(payment, params) -> str:
-    if payment["cents"] < params["cents"]:
-        raise ValueError(f"{payment['cents']} cents were paid, and {params['cents']} are due.")
-    return "review" if params["cents"] > REVIEW_ABOVE_CENTS else "ship"
+async def paid(order: Order) -> str:
+    if (cents := await durable.receive("paid", timeout=86400)) < order.cents:
+        raise ValueError(f"{cents} cents were paid, and {order.cents} are due.")
+    return "review" if order.cents > 50_000 else "ship"
 
 
-@task(retries=3, retry_delay=5, trigger_rule="none_failed")
-async def ship(reservation: str) -> str:
-    log.info("Shipping %s", reservation)
-    return reservation.replace("reservation", "parcel", 1)
-
-
-@dag(params={"item": Param(type="string", minLength=1), "cents": Param(type="integer", minimum=1)})
-def order():
-    reservation = reserve()
-    paid = SignalSensor(task_id="paid", name="paid", timeout=timedelta(days=1))
-    review = ApprovalOperator(
-        task_id="review",
-        subject="Ship {{ params.item }} for {{ params.cents }} cents?",
-        fail_on_reject=True,
-    )
-    parcel = ship(reservation)
-
-    reservation >> paid
-    check(paid.output) >> [review, parcel]
-    review >> parcel
-    return parcel
+@dag
+def checkout(order: Order):
+    subject = "Ship {{ params.order.item }} for {{ params.order.cents }} cents?"
+    review = ApprovalOperator(task_id="review", subject=subject, fail_on_reject=True)
+    ship = mark.override(task_id="ship", trigger_rule="none_failed")("shipped")
+    mark.override(task_id="reserve")("reserved") >> paid(order) >> [review, ship]
+    review >> ship >> mark.override(task_id="refuse", trigger_rule="one_failed")("refused")
