@@ -1,4 +1,7 @@
-"""Runs errands, one process for each, and kills the nth at its nth commit. The next finishes it.
+"""Runs errands, one process for each, and kills each at another point. The next finishes it.
+
+The points lie before the first commit, after it, before the second, and so on. A process is forked
+with all its imports, and costs one start and one errand.
 
 Run as `python -m tests.runtime.steps.lives URL JOURNAL SEED STRIDE SETTINGS_JSON`.
 """
@@ -8,6 +11,7 @@ import contextlib
 import json
 import os
 import random
+import re
 import signal
 import sys
 import traceback
@@ -33,8 +37,12 @@ def note(journal, *words):
 
 async def note_committed(url, journal):
     db = await connect(url)
-    for (value,) in await db.fetch("SELECT value FROM step WHERE name = 'work' AND error IS NULL"):
-        note(journal, "committed", codec.decode(value)[1])
+    ended = "SELECT value, error FROM step WHERE name = 'work' AND position > 0"
+    nonces = [
+        re.findall("[0-9a-f]{12}", error)[0] if error else codec.decode(value)[1]
+        for value, error in await db.fetch(ended)
+    ]
+    note(journal, "committed", *nonces)
     await db.close()
 
 
@@ -42,35 +50,35 @@ async def finish(rt, run_id, journal, rng):
     run = await rt.trigger("errand", run_id=run_id, conf={"journal": journal})
     sent = [s.payload for s in await rt.list_signals("go", limit=1000) if s.run_id == run_id]
     for number in range(sent[0] + 1 if sent else 0, 3):
-        await asyncio.sleep(rng.random() / 20)  # Some come before their wait, and some after.
+        await asyncio.sleep(rng.random() / 50)  # Some come before their wait, and some after.
         await rt.signal("go", number, dag_id="errand", run_id=run_id)
     note(journal, "result", run_id, json.dumps(await run.result(120), separators=",:"))
 
 
 async def live(url, journal, settings, rng, unfinished, fatal):
-    faults, commits = Faults(pytest.MonkeyPatch()), count(1)
+    faults, commits = Faults(pytest.MonkeyPatch()), count()
     await note_committed(url, journal)
-    is_on_loop = os.environ["ERRAND_EXECUTOR"] == "loop"  # Objects need no parser to start.
-    dags = [errand.parent, errand.child] if is_on_loop else [DAGS]
+    is_remote = "port" in settings  # Only then is a file needed, and a parser to read it.
+    dags = [DAGS] if is_remote else [errand.parent, errand.child]
     async with Runtime(url, dags, **settings) as rt, contextlib.AsyncExitStack() as stack:
-        if "port" in settings:
+        if is_remote:
             await stack.enter_async_context(serving(rt))
         await rt.loaded()
         if unfinished:
             await finish(rt, unfinished, journal, rng)
 
         def kill(_):
-            if next(commits) == fatal:
+            if next(commits) == fatal // 2:
                 os.kill(os.getpid(), signal.SIGKILL)
 
-        setattr(faults, rng.choice(["before", "after"]), kill)
+        setattr(faults, "after" if fatal % 2 else "before", kill)
         await finish(rt, f"r{fatal}", journal, rng)
         faults.clear()
 
 
 def main(url, journal, seed, stride, settings):
     unfinished = None
-    for fatal in count(1 + int(seed) % int(stride), int(stride)):
+    for fatal in count(int(seed) % int(stride), int(stride)):
         if not (pid := os.fork()):
             rng = random.Random(f"{seed} {fatal}")
             try:

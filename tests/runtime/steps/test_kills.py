@@ -40,10 +40,8 @@ def settings_for(executor, folder):
 async def test_a_kill_at_any_commit_repeats_no_finished_step_and_loses_no_signal(
     db, executor, tmp_path, monkeypatch
 ):
-    journal, stride = (
-        tmp_path / "journal",
-        os.environ.get("STRIDE", "5" if executor == "loop" else "19"),
-    )
+    journal = tmp_path / "journal"
+    stride = os.environ.get("STRIDE", "13" if executor == "loop" else "29")  # Odd: both sides.
     monkeypatch.setenv("ERRAND_EXECUTOR", executor)
     with settings_for(executor, tmp_path) as settings:
         arguments = db, journal, SEED, stride, json.dumps(settings)
@@ -57,14 +55,18 @@ async def test_a_kill_at_any_commit_repeats_no_finished_step_and_loses_no_signal
         if word == "ran":
             starts[rest[0], rest[1]].append(rest[2:])
         elif word == "committed":
-            committed.add(rest[0])
+            committed.update(rest)
         else:
             results[rest[0]] = json.loads(rest[1])
+    print(
+        f"{len(results) - 1} kills; {sum(len(runs) > 1 for runs in starts.values())} steps cut off"
+    )
     assert len(results) > 1 and committed
     assert results == dict.fromkeys(results, RESULT)
     for name, runs in starts.items():
-        assert len({key for key, _ in runs}) == 1, f"{name} changed its idempotency key."
-        assert not committed & {nonce for _, nonce in runs[:-1]}, f"{name} ran after its end."
+        runs.sort(key=lambda run: int(run[0]))  # A worker that outlives its runtime may write late.
+        assert len({key for _, key, _ in runs}) == 1, f"{name} changed its idempotency key."
+        assert not committed & {nonce for *_, nonce in runs[:-1]}, f"{name} ran after its end."
     store = await connect(db)
     try:
         for rows, each in [

@@ -10,7 +10,8 @@ from runtime.sdk import DAG, durable, get_current_context, result, step, task
 async def work(name):
     context, nonce = get_current_context(), os.urandom(6).hex()
     with open(context["params"]["journal"], "a") as journal:
-        journal.write(f"ran {context['run_id']} {name} {durable.idempotency_key()} {nonce}\n")
+        words = context["run_id"], name, context["ti"].try_number, durable.idempotency_key(), nonce
+        journal.write(f"ran {' '.join(map(str, words))}\n")
     await asyncio.sleep(int(nonce, 16) % 5 / 1000)
     if name == "doomed":
         raise KeyError(nonce)
@@ -23,19 +24,21 @@ async def branch(name):
 
 async def errand():
     heard = []
-    for n in range(2):
-        heard.append(await durable.receive("go"))
-        await durable.emit((await work(f"loop{n}"))[0])
+    async with durable.timeout(3600):
+        for n in range(2):
+            heard.append(await durable.receive("go"))
+            await durable.emit((await work(f"loop{n}"))[0])
     *branches, child = await asyncio.gather(branch("a"), branch("b"), durable.call("double"))
     try:
         await work("doomed")
     except KeyError:
         heard.append("caught")
     try:
-        await durable.receive("never", timeout=0.05)
+        async with durable.timeout(0.02):
+            await durable.receive("never", timeout=3600)
     except TimeoutError:
         heard.append("late")
-    waits = [asyncio.create_task(c) for c in (durable.receive("never"), durable.sleep(0.05))]
+    waits = [asyncio.create_task(c) for c in (durable.receive("never"), durable.sleep(0.02))]
     done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
     waits[0].cancel()
     return [heard, branches, child, done == {waits[1]}, await durable.receive("go")]
