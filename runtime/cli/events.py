@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from functools import partial
 from typing import Annotated
@@ -12,8 +13,10 @@ from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Db, Json, connected, connected_to_show
 from runtime.cli.reading import json_argument, object_argument
+from runtime.errors import NotFound
 from runtime.operations.runs import LATEST
 from runtime.queries.records import AssetEventView, SignalView
+from runtime.states import QUEUED, RUNNING
 
 signals = App(
     name="signals",
@@ -83,8 +86,14 @@ async def send(
         if dag_id and run_id == LATEST:  # Any other may be of a run that is yet to come.
             run_id = (await client.find_run(dag_id, run_id)).run_id
         woken = await client.signal(name, value, dag_id=dag_id, run_id=run_id)
+        has_ended = False
+        if woken == 0 and dag_id and run_id:
+            with contextlib.suppress(NotFound):
+                has_ended = (await client.get_run(dag_id, run_id)).state not in (QUEUED, RUNNING)
     output.say(f"Sent {name}.")
-    if woken == 0:
+    if has_ended:
+        output.note("The run has ended, so nothing waits for it. It is kept in case of a clear.")
+    elif woken == 0:
         output.note("No task waits for it now. It is kept for one that does later.")
 
 

@@ -14,6 +14,7 @@ from runtime.queries import asset_events, listings
 from runtime.queries.instances import marker
 from runtime.queries.records import AssetEventView, Page, SignalView, shown, when
 from runtime.session.promises import send_within
+from runtime.stores.queries.runs import find_run
 from runtime.stores.tables.events import SignalRow
 from runtime.triggers.signal import CHECKED_ANSWER
 
@@ -34,8 +35,9 @@ async def signal(
 ) -> int | None:
     """Send a signal to one run or, with no run named, to all. It is kept until awaited.
 
-    Return how many waiting tasks it wakes, or None if no scheduler is running. With an asyncpg
-    or SQLAlchemy `connection`, it is sent if that one's transaction commits, and None is returned.
+    Return how many waiting tasks it wakes, or None if no scheduler is running. For a run that
+    has ended that is always 0. With an asyncpg or SQLAlchemy `connection`, it is sent if that one's
+    transaction commits, and None is returned.
     """
     command = SendSignal(require_name("signal", name), self.session.encode("payload", payload))
     command.revision = revision
@@ -47,7 +49,11 @@ async def signal(
         await self.session.dag(dag_id)
         command.dag_id, command.run_id = dag_id, require_name("run id", run_id)
     if connection is None:
-        return await self._submit(command)
+        woken = await self._submit(command)
+        if woken is None and command.run_id:
+            run = await find_run(self.session.db, command.dag_id, command.run_id)
+            return 0 if run and run.ended_at is not None else None
+        return woken
     if revision is not None:
         raise InvalidInput(
             "revision cannot be used with connection, as it could only be checked after your "

@@ -261,6 +261,8 @@ def test_a_signal_reaches_the_latest_run(cli):
     cli("dags", "trigger", "caller", "--run-id", "newest")
     cli("signals", "send", "called", "7", "--dag-id", "caller", "--run-id", "latest")
     assert cli("runs", "wait", "caller", "--timeout", 30, "--json").json["run_id"] == "newest"
+    late = cli("signals", "send", "called", "8", "--dag-id", "caller", "--run-id", "newest")
+    assert "The run has ended, so nothing waits for it" in late.err
 
 
 def test_a_stored_secret_in_a_conf_is_not_printed(cli, command, server):
