@@ -25,6 +25,12 @@ REPLAY = "runtime:replay"
 WAITS = "runtime.triggers.signal.DurableWaits"
 """In place of a trigger's class. Nothing runs for it: the leader itself ends these waits."""
 
+TIMEOUT = "timeout"
+"""The name of the sleep that `durable.timeout` records. It ends by raising `TimeoutError`."""
+
+FEW_WAITS = 16
+"""A body that waits for more children is not replayed for each one that ends."""
+
 MAX_CALLS = 100_000
 MAX_RESULT = 16 * 1024 * 1024
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from math import inf
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from runtime.core.admission import Needs
 from runtime.core.model import Dispatch, Instance
 from runtime.core.placement import LOOP
 from runtime.core.timers import Timer
 from runtime.sdk import codec
-from runtime.sdk.steps import REPLAY
+from runtime.sdk.steps import FEW_WAITS, REPLAY
 from runtime.sdk.workloads import Deferred, Error, Failed, Fired, Outcome, RunTrigger, Succeeded
 from runtime.states import DEFERRED, SCHEDULED, UP_FOR_RESCHEDULE
 
@@ -25,6 +27,18 @@ Address = tuple[str, str, str]
 END_OF_RUN = ""
 """In place of a signal's name."""
 
+PAUSE_PER_CHILD = 0.005
+"""How long the end of one of many children may wait for others, so that one replay sees them."""
+
+
+class _Brood(Struct):
+    """The children of a body that is not replayed for each of them."""
+
+    live: set[Address]
+    size: int
+    is_gathered: bool  # The body can use no result before it has them all.
+    timer: Timer | None = None
+
 
 class Waits:
     """Owns an instance while it is deferred or rescheduled, and the deadlines of any attempt."""
@@ -33,6 +47,7 @@ class Waits:
         self._core = core
         self.listeners: dict[Address, tuple[Instance, ...] | dict[Instance, None]] = {}
         """Bodies that were put aside, by the signals and children that they wait for."""
+        self._broods: dict[Instance, _Brood] = {}
 
     def reschedule(self, instance: Instance, wake_at: float, ended: Dispatch) -> None:
         detail = instance.ensure_detail()
@@ -76,7 +91,13 @@ class Waits:
         instance.timer = self.bound(instance, working=is_overdue)
 
     def _listen(self, instance: Instance) -> None:
-        for address in _addresses(instance):
+        addresses = _addresses(instance)
+        if len(addresses) > 1:
+            live = {address for address in addresses if address[0] == END_OF_RUN}
+            is_gathered = "is_gathered" in _awaited(instance)
+            if is_gathered or len(live) > FEW_WAITS:
+                self._broods[instance] = _Brood(live, len(live), is_gathered)
+        for address in addresses:
             self._core.changes.awaited.append(address)
             others = self.listeners.get(address)
             if isinstance(others, dict):
@@ -87,6 +108,8 @@ class Waits:
                 )
 
     def stop_listening(self, instance: Instance) -> None:
+        if self._broods and (brood := self._broods.pop(instance, None)):
+            self._core.timers.cancel(brood.timer)
         for address in _addresses(instance) if self.listeners and is_put_aside(instance) else ():
             listeners = self.listeners.get(address, ())
             if isinstance(listeners, dict):
@@ -94,11 +117,28 @@ class Waits:
             if not listeners or listeners == (instance,):
                 self.listeners.pop(address, None)
 
-    def wake(self, instance: Instance, address: Address) -> None:
+    def wake(self, instance: Instance, address: Address, has_succeeded: bool = False) -> None:
         """What it listens for may have come. The body itself finds out."""
-        if instance in self.listeners.get(address, ()):
-            self._core.timers.cancel(instance.timer)
-            self._go_on(instance)
+        if instance not in self.listeners.get(address, ()):
+            return
+        core, brood = self._core, self._broods.get(instance)
+        if brood is None or address[0] != END_OF_RUN:
+            return self._replay(instance)
+        # A replay costs as much as the body has children, so their ends share one.
+        brood.live.discard(address)
+        pause = brood.size * PAUSE_PER_CHILD if brood.size > FEW_WAITS else 0.0
+        if brood.is_gathered and has_succeeded:
+            # Such a child can still lack its result. The task's age doubles between these looks.
+            pause = max(core.now - (instance.started_at or 0), pause, 1.0)
+        if not pause or len(brood.live) <= (0 if brood.is_gathered else brood.size // 2):
+            self._replay(instance)
+        elif brood.timer is None or core.now + pause < brood.timer[0]:
+            core.timers.cancel(brood.timer)
+            brood.timer = core.timers.add(core.now + pause, self._replay, instance)
+
+    def _replay(self, instance: Instance) -> None:
+        self._core.timers.cancel(instance.timer)
+        self._go_on(instance)
 
     def bound(self, instance: Instance, *, working: bool) -> Timer | None:
         """Set a timer for the earliest deadline that applies, if there is one."""
@@ -192,9 +232,13 @@ def is_put_aside(instance: Instance) -> bool:
     return bool(deferred and deferred.resume.method == REPLAY)
 
 
+def _awaited(instance: Instance) -> Any:
+    deferred = instance.ensure_detail().deferred
+    return codec.readable(deferred.trigger.kwargs) if deferred else {}
+
+
 def _addresses(instance: Instance) -> list[Address]:
-    deferred, run = instance.ensure_detail().deferred, instance.task.run.row
-    awaited = codec.readable(deferred.trigger.kwargs) if deferred else {}
+    awaited, run = _awaited(instance), instance.task.run.row
     return [
         *((name, run.dag_id, run.run_id) for name in awaited.get("signals", ())),
         *((END_OF_RUN, dag_id, run_id) for dag_id, run_id in awaited.get("children", ())),

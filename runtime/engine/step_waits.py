@@ -11,6 +11,7 @@ from runtime.core.changes import Changes
 from runtime.core.waits import END_OF_RUN, Address
 from runtime.sdk.steps import Step
 from runtime.sdk.workloads import RunInfo
+from runtime.states import SUCCESS
 from runtime.stores.background import cancel_and_wait, in_background, wait_at_most
 from runtime.stores.queries.runs import runs_by_name
 from runtime.stores.queries.steps import queued_signals
@@ -50,19 +51,21 @@ class StepWaits:
         aside = self._engine.core.waits.listeners.get(address, ())
         return len(aside) + len(self._watchers.get(address, ()))
 
-    def wake(self, address: Address) -> None:
+    def wake(self, address: Address, has_succeeded: bool = False) -> None:
         waits = self._engine.core.waits
         for watcher in self._watchers.get(address, ()):
             watcher.set()
         for instance in waits.listeners.get(address, ()):
-            self._engine.tick.post(waits.wake, instance, address)
+            self._engine.tick.post(waits.wake, instance, address, has_succeeded)
 
     def committed(self, changes: Changes) -> None:
         engine = self._engine
         if self._watchers or engine.core.waits.listeners:
             for run in changes.runs.values():
                 if run.row.ended_at is not None:
-                    self.wake((END_OF_RUN, run.row.dag_id, run.row.run_id))
+                    self.wake(
+                        (END_OF_RUN, run.row.dag_id, run.row.run_id), run.row.state == SUCCESS
+                    )
         if changes.awaited and engine.role.executes:
             engine.subscriptions.looking += 1
             look = in_background(self._look(changes.awaited), "runtime durable waits")
@@ -95,15 +98,16 @@ class StepWaits:
                     del self._watchers[address]
 
     async def _look(self, addresses: Collection[Address]) -> None:
-        arrived = addresses
+        arrived = dict.fromkeys(addresses, False)
         try:
             arrived = await self._arrived(addresses)
         finally:  # If the store cannot tell, the bodies find out for themselves.
-            for address in arrived:
-                self.wake(address)
+            for address, has_succeeded in arrived.items():
+                self.wake(address, has_succeeded)
 
-    async def _arrived(self, addresses: Collection[Address]) -> set[Address]:
-        db, arrived = self._engine.db, set[Address]()
+    async def _arrived(self, addresses: Collection[Address]) -> dict[Address, bool]:
+        """Those that need not be waited for, each with whether it is a run that succeeded."""
+        db, arrived = self._engine.db, dict[Address, bool]()
         run_ids = defaultdict[tuple[bool, str], set[str]](set)
         for name, dag_id, run_id in addresses:
             run_ids[name == END_OF_RUN, dag_id].add(run_id)
@@ -111,7 +115,8 @@ class StepWaits:
             if is_child:
                 rows = await runs_by_name(db, dag_id, list(ids))
                 live = {row.run_id for row in rows if row.ended_at is None}
-                arrived.update((END_OF_RUN, dag_id, run_id) for run_id in ids - live)
+                good = {row.run_id for row in rows if row.state == SUCCESS}
+                arrived |= {(END_OF_RUN, dag_id, run_id): run_id in good for run_id in ids - live}
             else:
-                arrived.update(await queued_signals(db, dag_id, list(ids)))
-        return arrived.intersection(addresses)
+                arrived |= dict.fromkeys(await queued_signals(db, dag_id, list(ids)), False)
+        return {address: arrived[address] for address in addresses if address in arrived}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections import defaultdict
 from collections.abc import Coroutine
 from functools import partial
@@ -17,7 +18,7 @@ from runtime.errors import OperationError, RunFailed
 from runtime.queries.results import encoded_result
 from runtime.sdk import codec, masking
 from runtime.sdk.protocol import ReadSteps, RecordSteps, RequestFailed, WatchSteps
-from runtime.sdk.steps import DROPPED, FAILED, SUCCEEDED, WAITING, Parent, Step
+from runtime.sdk.steps import DROPPED, FAILED, SUCCEEDED, TIMEOUT, WAITING, Parent, Step
 from runtime.sdk.workloads import ExecuteTask
 from runtime.stores.background import cancel_and_wait
 from runtime.stores.errors import StoreError
@@ -44,7 +45,7 @@ class Steps:
         self.waits = StepWaits(engine)
         self._uncommitted: set[asyncio.Future[None]] = set()
         self._working: set[asyncio.Task[Any]] = set()
-        self._takers: WeakValueDictionary[int, asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
         self._is_closed = False
 
     async def close(self) -> None:
@@ -69,7 +70,7 @@ class Steps:
                 due = (row.due_at for row in request.waits if row.due_at is not None)
                 return await self.waits.watch(addresses, min(due, default=None))
             if request.waits or any(map(_needs_more, request.steps)):
-                return await self._apart(self._record(dispatch, request))
+                return await self._apart(self._record_in_turn(dispatch, request))
             await self._commit(dispatch, request.steps)
             return []
         except (StoreError, OperationError) as error:
@@ -98,6 +99,11 @@ class Steps:
                 step.value = await engine.dispatcher.sealer.open_value(step.value)
         return steps
 
+    async def _record_in_turn(self, dispatch: Dispatch, request: RecordSteps) -> list[Step]:
+        """A request that cancels a call must not overtake the one that carries it out."""
+        async with self._locks.setdefault(dispatch.instance.key, asyncio.Lock()):
+            return await self._record(dispatch, request)
+
     async def _record(self, dispatch: Dispatch, request: RecordSteps) -> list[Step]:
         engine, key = self._engine, dispatch.instance.key
         rows = {step.key: replace(step) for step in request.steps}
@@ -108,20 +114,28 @@ class Steps:
         ended = await self._ended_children(dispatch, calls)
         unwanted = [s for s in rows.values() if s.kind == "call" and s.mark == DROPPED]
         cancelled = await self._children(unwanted)
-        async with self._takers.setdefault(key[0], asyncio.Lock()):
+        names = {s.name for s in (*request.waits, *rows.values()) if s.kind == "receive"}
+        async with contextlib.AsyncExitStack() as queues:
+            for name in sorted(names):  # Other tasks of the run take from the same queues.
+                await queues.enter_async_context(
+                    self._locks.setdefault((key[0], name), asyncio.Lock())
+                )
             for step in list(rows.values()):
                 if step.kind == "receive" and step.mark == DROPPED:
                     # Only the store knows if it has a signal: an answer may be lost, or on its way.
-                    stored = await self._with_signal(dispatch, step)
-                    rows[step.key] = replace(stored, mark=DROPPED) if stored else _emptied(step)
+                    if stored := await self._with_signal(dispatch, step):
+                        # At once, so that the next `receive` finds it before any later signal.
+                        await self._commit(dispatch, [replace(stored, mark=DROPPED)])
+                    rows[step.key] = _emptied(step)
             signals = {}
             for step in request.waits:
                 if step.kind == "receive":
                     end, signals[step.key] = await self._received(dispatch, step)
                     ended += [end] if end else []
                 elif step.kind != "call" and _is_due(step, engine.clock.now()):
+                    late = "The time of durable.timeout() is up." if step.name == TIMEOUT else None
                     is_sleep = step.kind == "sleep"
-                    ended.append(_ended(step, step.due_at, NOTHING) if is_sleep else step)
+                    ended.append(_ended(step, step.due_at, NOTHING, late) if is_sleep else step)
             ended.sort(key=lambda step: step.ended_at or step.due_at or 0)
             ended.sort(key=lambda step: not step.position)  # First, one that was ended before.
             # What ends before a `receive` may make the body cancel it, so it is asked again.

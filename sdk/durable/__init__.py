@@ -5,7 +5,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -18,7 +20,7 @@ from runtime.sdk.durable.calls import (
     receive_of,
     sleep_of,
 )
-from runtime.sdk.steps import ReplayError, RetryAfter
+from runtime.sdk.steps import TIMEOUT, ReplayError, RetryAfter
 
 __all__ = [
     "ReplayError",
@@ -29,6 +31,7 @@ __all__ = [
     "idempotency_key",
     "receive",
     "sleep",
+    "timeout",
 ]
 
 
@@ -45,6 +48,35 @@ async def receive(name: str, timeout: float | timedelta | datetime | None = None
 async def call(dag: str | HasDagId, conf: Mapping[str, Any] | None = None) -> Any:
     """Start a run of a DAG, once, and give its result. Raises `RunFailed` if it has none."""
     return await journal("call").wait(call_of(dag, conf))
+
+
+@contextlib.asynccontextmanager
+async def timeout(until: float | timedelta | datetime) -> AsyncIterator[None]:
+    """As `asyncio.timeout`, with a deadline that is recorded and outlasts waits and restarts."""
+    of_task, wait = journal("timeout"), sleep_of(until)
+    wait.name = TIMEOUT
+    late: TimeoutError | None = None
+
+    async def expire() -> None:
+        nonlocal late
+        try:
+            await of_task.wait(wait)
+        except TimeoutError as error:
+            late = error
+            limit.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as limit:
+            timer = asyncio.create_task(expire())
+            try:
+                await asyncio.sleep(0)  # The deadline is the block's first call on every replay.
+                yield
+            finally:
+                timer.cancel()
+    except TimeoutError:
+        if late and limit.expired():
+            raise late from None  # If this ends the try, the next one gets a new deadline.
+        raise
 
 
 async def emit(value: Any) -> None:

@@ -11,6 +11,9 @@ from typing import Any, TypeGuard, TypeVar
 
 T = TypeVar("T")
 
+MAIN_TASK = "runtime main task"
+"""The name of the asyncio task in which `run_to_end` awaits."""
+
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -45,6 +48,8 @@ def run_to_end(pending: Awaitable[T]) -> T:
     """Await on a loop of its own, from a thread that has none running."""
 
     async def wait() -> T:
+        if task := asyncio.current_task():
+            task.set_name(MAIN_TASK)
         return await pending
 
     return asyncio.run(wait())

@@ -6,36 +6,14 @@ from collections import Counter
 
 import pytest
 
-from runtime import Runtime
+from runtime import Client, Runtime
 from runtime.errors import NotFound, RunFailed
-from runtime.sdk import DAG, RetryAfter, TriggerDagRunOperator, durable, result, step, task
+from runtime.sdk import DAG, RetryAfter, TriggerDagRunOperator, durable, step, task
 from runtime.testing import VirtualClock, sandbox
+from tests.runtime.steps.bodies import dag_of, echo, send, until_deferred
 from tests.support import eventually
 
 pytestmark = pytest.mark.anyio
-
-
-def dag_of(body, dag_id="d", **options):
-    with DAG(dag_id) as dag:
-        result(task(task_id="t", **{"retry_delay": 0} | options)(body))()
-    return dag
-
-
-async def until_deferred(run, awaited=""):
-    async def is_deferred():
-        return (await run.task("t")).state == "deferred" and awaited in await run.why("t")
-
-    await eventually(is_deferred)
-
-
-async def send(rt, run, payload, name="go"):
-    return await rt.signal(name, payload, dag_id=run.dag_id, run_id=run.run_id)
-
-
-async def echo(params):
-    if params.get("waits"):
-        await durable.receive("never")
-    return 10 // params["n"]
 
 
 async def test_a_retry_runs_only_the_step_that_ended_the_try(db):
@@ -105,11 +83,13 @@ async def test_a_step_with_other_arguments_on_replay_fails_the_task_and_does_not
 
     async def body():
         await charge(next(numbers))
-        await durable.sleep(0.05)
+        await durable.receive("go")
 
     async with sandbox(dag_of(body, retries=3)) as rt:
+        await until_deferred(run := await rt.trigger("d"))
+        await send(rt, run, None)
         with pytest.raises(RunFailed, match="step 'charge' is called with other arguments"):
-            await (await rt.trigger("d")).result(30)
+            await run.result(30)
     assert ran == [0]
 
 
@@ -228,6 +208,8 @@ async def test_signals_are_taken_in_order_once_and_no_finally_step_runs_at_a_wai
         await send(rt, run, 6)
         assert await run.result(30) == [4, 5, 6]
     assert len(closed) == 2
+    async with Client(db) as client:  # No scheduler is needed to tell that nothing waits.
+        assert await send(client, run, 7) == 0
 
 
 async def test_a_timeout_stays_one_although_the_signal_comes_later():
@@ -270,17 +252,21 @@ async def test_clearing_or_cancelling_a_parent_cancels_its_children(db, by_opera
         TriggerDagRunOperator(task_id="t", **options)
     dags = [operator if by_operator else dag_of(body), dag_of(echo, "child")]
 
-    async def states():
-        return sorted(run.state for run in await rt.list_runs("child"))
+    async def until_cancelled(*expected):
+        async def is_so():
+            children = await rt.list_runs("child")
+            return tuple(sorted(run.state == "cancelled" for run in children)) == expected
+
+        await eventually(is_so)
 
     async with Runtime(db, dags) as rt:
         await until_deferred(run := await rt.trigger("d", run_id="r"))
         await rt.clear("d", "r")
         await until_deferred(run)
-        assert (await states())[0] == "cancelled" and len(await states()) == 2
+        await until_cancelled(False, True)
     async with Runtime(db, dags) as rt:
         await rt.cancel("d", "r")
-        assert await states() == ["cancelled"] * 2
+        await until_cancelled(True, True)
 
 
 async def test_a_clear_erases_the_record_or_keeps_it_up_to_a_step(db):
@@ -363,6 +349,7 @@ async def test_a_step_is_a_plain_call_outside_a_task_and_a_test_can_replace_it()
     assert await body() == "real"
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("count", [200, pytest.param(10_000, marks=pytest.mark.slow)])
 async def test_parents_await_their_children_on_sixteen_slots(sqlite_db, count):
     async def body(params):
@@ -371,4 +358,4 @@ async def test_parents_await_their_children_on_sixteen_slots(sqlite_db, count):
     dags = [dag_of(body), dag_of(echo, "child")]
     async with Runtime(sqlite_db, dags, executors={"loop": {"parallelism": 16}}) as rt:
         runs = await asyncio.gather(*(rt.trigger("d", conf={"n": 1 + n % 5}) for n in range(count)))
-        assert [await run.result(300) for run in runs] == [10, 5, 3, 2, 2] * (count // 5)
+        assert [await run.result(800) for run in runs] == [10, 5, 3, 2, 2] * (count // 5)

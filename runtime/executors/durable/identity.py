@@ -12,6 +12,7 @@ from msgspec.msgpack import Ext
 
 from runtime.sdk import codec
 from runtime.sdk.codec.standard import FORMS
+from runtime.sdk.support.awaiting import MAIN_TASK
 
 _SETS = frozenset(FORMS[kind].tag for kind in (set, frozenset))
 
@@ -47,7 +48,9 @@ class Keys:
         self._newest: dict[str, int] = {}
 
     def next(self, task: asyncio.Task[Any] | None, kind: str, name: str, arguments: bytes) -> str:
-        branch = "" if task is None or task is self._root else self.branches.get(task)
+        # The body's own task has one name under every executor, as a deploy may move it.
+        is_main = task is None or task is self._root or task.get_name() == MAIN_TASK
+        branch = "" if task is None or is_main else self.branches.get(task)
         key = alike = digest(branch, kind, name, arguments)
         count = self._counts[alike] = self._counts.get(alike, -1) + 1
         if count:

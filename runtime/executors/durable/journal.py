@@ -86,7 +86,8 @@ class TaskJournal:
         call = self._checked(record.begin_wait, wait, asyncio.current_task())
         try:
             if not await turns.admit(call):
-                is_written = call.is_known and not call.row.mark and call.row.due_at is not None
+                row = call.row
+                is_written = call.is_known and not row.mark and bool(row.due_at or row.target)
                 record.prepare(call, wait)
                 if call.row.state == WAITING:
                     await turns.wait(call, is_written=is_written)
@@ -140,15 +141,21 @@ class TaskJournal:
         try:
             return begin(*arguments)
         except ReplayError as error:
-            self._ending, self.is_closed = self._ending or error, True
+            self._fail(error)
             raise
 
     def _interrupted(self, record: Record, call: Call, error: BaseException) -> NoReturn:
         if isinstance(error, Exception):  # The record failed, which the body cannot make up for.
-            self._ending, self.is_closed = self._ending or error, True
+            self._fail(error)
         elif isinstance(error, asyncio.CancelledError) and not self.is_closed:
-            record.drop(call)
+            record.drop(call, error)
         raise error
+
+    def _fail(self, error: Exception) -> None:
+        """The caller is about to get this error, and no other branch may be left waiting."""
+        if self._turns and asyncio._get_running_loop() is self._turns.loop:
+            self.abort(error, spared=asyncio.current_task())
+        self._ending, self.is_closed = self._ending or error, True
 
     async def ask(self, request: Request[T]) -> T:
         return await self.channel.ask(request)
@@ -156,12 +163,12 @@ class TaskJournal:
     def put_aside(self, deferred: Deferred) -> None:
         self.abort(PutAside(deferred))
 
-    def abort(self, ending: BaseException) -> None:
+    def abort(self, ending: BaseException, spared: Task | None = None) -> None:
         if not self.is_closed:
             self._ending, self.is_closed = ending, True
             if self._turns:
-                self._has_cancelled = True
-                self._turns.stop_body()
+                self._has_cancelled = spared is not self._root
+                self._turns.stop_body(spared)
 
     def step_blocking(self, spec: StepSpec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         record = self._enter_blocking(f"The plain `def` step {spec.name!r}")

@@ -13,9 +13,9 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from runtime.executors.durable.record import Call, Record, Task, deferral
-from runtime.executors.durable.resting import are_at_rest
+from runtime.executors.durable.resting import Future, Survey
 from runtime.sdk.protocol import Stepping, WatchSteps
-from runtime.sdk.steps import DROPPED, RETRYING, Step
+from runtime.sdk.steps import DROPPED, FEW_WAITS, RETRYING, ReplayError, Step
 
 if TYPE_CHECKING:
     from runtime.executors.durable.journal import TaskJournal
@@ -26,6 +26,9 @@ QUIET_TURNS = 10
 LONGEST_LOOK = 0.25
 PATIENCE = 600.0
 """How long a replay waits for a body that does something else in place of its next call."""
+
+LONG_RECORD, STAY_PER_CALL = 64, 0.0002
+"""A body with a long record stays a few times as long as a replay takes: its wait may be short."""
 
 
 class Turns:
@@ -45,6 +48,8 @@ class Turns:
         self._unwritten: list[Call] = []
         self._waits: dict[str, Call] = {}
         self._must_check = self._has_news = self._is_writing = False
+        self._has_new_wait = self._has_put_off_waits = False
+        self._idle: list[Future] = []  # The tasks of a body that is put aside.
         self._direct = 0
         self._progress_at = self.loop.time()
         self._attendant: asyncio.Task[None] | None = None
@@ -86,9 +91,14 @@ class Turns:
             self._is_writing = False
             if self._attendant:
                 self._stir()
+        if call.number != len(self._record.calls) - 1:
+            # A task that began meanwhile must get as far on a replay, so this cannot be direct.
+            row.is_alone = self._has_put_off_waits = False
+            await self.commit(call)
 
     async def wait(self, call: Call, *, is_written: bool) -> None:
-        self._waits[call.row.key], self._must_check = call, True
+        self._waits[call.row.key] = call
+        self._must_check = self._has_new_wait = True
         if not is_written:
             self._unwritten.append(call)
         await self._suspend(call)
@@ -102,12 +112,16 @@ class Turns:
             if self.running:
                 self._channel.tell(Stepping(next(iter(self.running)).row.name))
 
-    def stop_body(self) -> None:
+    def stop_body(self, spared: Task | None) -> None:
         """Cancel the body from outside, so that no `except Exception` of its own takes it."""
         tasks = [self._root] if self._root else asyncio.all_tasks(self.loop)
         for task in tasks:
-            if task not in (self._attendant, self._watch):
+            if task not in (self._attendant, self._watch, spared):
                 task.cancel()
+        # The body may await its branches as it unwinds, and nothing else would end them.
+        for waiting in (*(call.woken for call in self.open), *self._idle):
+            if waiting and waiting not in tasks:
+                waiting.cancel()
 
     def close(self) -> list[Step]:
         """Cancel what is still open. Returns the rows of steps that ended and are not written."""
@@ -173,41 +187,79 @@ class Turns:
                 return False
             record.pass_over(ended[0][0] if ended else inf)
         elif self._held:
-            held, self._held = [call for call in self._held if call in self.open], []
+            held = [call for call in self._held if call in self.open]
+            if any(call.row.mark == DROPPED for call in held) and not self._has_left_record():
+                return False
+            self._held = []
             for call in held:
                 record.require_new(call)
             for call in held:
                 _wake(call.woken)
         elif self._unwritten or self._must_check or record.has_dropped:
+            if self._has_new_wait and len(self.open) <= FEW_WAITS >= len(record.keys.branches):
+                self._survey()  # So that a timeout is also refused if the wait is over at once.
+            self._has_new_wait = False
+            self._keep_watch()
             await self._write()
-        elif self._waits and not self.running and self._is_at_rest():
-            self._journal.put_aside(deferral([call.row for call in self._waits.values()]))
-        else:
-            if self._waits and self._watch is None:
-                self._watch = self.loop.create_task(self._watch_waits())
+        elif not self._put_aside():
+            self._keep_watch()
             return False
         return True
 
-    def _has_left_record(self) -> bool:
-        """Whether the body will not make the call that ended next."""
-        idle = self.loop.time() - self._progress_at
-        for row in (call.row for call in self._held if call in self.open):
-            # A timeout of asyncio's may have cancelled it, and then will again.
-            if row.mark == DROPPED and idle < (row.ended_at or 0) - row.started_at + 1:
-                return False
-        return idle > PATIENCE or self._is_at_rest()
+    def _keep_watch(self) -> None:
+        if self._waits and not self._must_check and self._watch is None:
+            self._watch = self.loop.create_task(self._watch_waits())
 
-    def _is_at_rest(self) -> bool:
+    def _put_aside(self) -> bool:
+        """False if the body has more to do than to wait."""
+        if not self._waits or self.running:
+            return False
+        calls, idle = len(self._record.calls), self.loop.time() - self._progress_at
+        if calls >= LONG_RECORD and len(self._waits) <= FEW_WAITS and idle < calls * STAY_PER_CALL:
+            return False
+        body, waits = self._survey(), self._waits.values()
+        if not body.is_at_rest or body.timers:
+            return False
+        children = [call.task for call in waits if call.row.kind == "call"]
+        is_gathered = len(children) > 1 and body.needs_all(children)
+        self._idle = [task for task in body.seen if isinstance(task, asyncio.Task)]
+        self._journal.put_aside(deferral([call.row for call in waits], is_gathered=is_gathered))
+        return True
+
+    def _has_left_record(self) -> bool:
+        """Whether the body will neither make the call that ended next, nor cancel one as before."""
+        body = self._survey()
+        if not body.is_at_rest:
+            return self.loop.time() - self._progress_at > PATIENCE
+        dropped = (c.task for c in self._held if c in self.open and c.row.mark == DROPPED)
+        if timers := [body.timers[task] for task in dropped if task in body.timers]:
+            # That timeout cancelled the call before. It need not take as long to do so again.
+            if fire := min(timers, key=lambda timer: timer.when).fire:
+                fire()
+            return False
+        return all(timer.fire for timer in body.timers.values())  # Others end a wait, not a call.
+
+    def _survey(self) -> Survey:
         if self._root:
             tasks = {self._root, *self._record.keys.branches}
         else:  # The loop is the body's own.
             tasks = {t for t in asyncio.all_tasks() if t not in (self._attendant, self._watch)}
-        waiting = {call.task for call in self.open if call.woken and not call.woken.done()}
-        return are_at_rest(tasks, waiting)
+        body = Survey(tasks, {c.task for c in self.open if c.woken and not c.woken.done()})
+        for call in self._waits.values() if body.timers else ():
+            if call.row.kind != "step" and call.task in body.timers:
+                raise ReplayError(
+                    f"durable.{call.row.kind}() cannot wait under a timeout of asyncio or anyio, "
+                    "whose timer would be lost when the task is put aside or restarted. Use "
+                    "`async with durable.timeout(seconds)` instead."
+                )
+        return body
 
     async def _write(self) -> None:
         calls, self._unwritten = self._unwritten, []
         waits = list(self._waits.values()) if self._must_check else []
+        if waits and self._has_put_off_waits:  # Or a stream of steps would keep them from ending.
+            self._unwritten = [call for call in calls if call.row.key not in self._waits]
+            calls = [call for call in calls if call.row.key in self._waits]
         self._must_check = False
         if waits and self._watch:
             self._watch.cancel()
@@ -215,6 +267,7 @@ class Turns:
         # Waits are asked about only when no other end comes first, and might cancel a `receive`.
         request = self._record.request([c.row for c in calls], [c.row for c in waits])
         done = [call for call in calls if call.row.position]
+        self._has_put_off_waits = bool(done and waits)
         if done:
             self._must_check, request.waits, waits = bool(waits), [], []
         by_key = {call.row.key: call for call in waits}

@@ -1,0 +1,386 @@
+"""Durable calls under the timeouts, groups, locks and queues of asyncio and anyio."""
+
+import asyncio
+import contextlib
+import itertools
+from collections import Counter
+
+import anyio
+import pytest
+
+from runtime import Runtime
+from runtime.errors import RunFailed
+from runtime.sdk import durable, step
+from runtime.testing import VirtualClock, sandbox
+from tests.runtime.steps.bodies import dag_of, send, until_deferred
+from tests.support import eventually
+
+HOUR = 3600
+
+
+@pytest.fixture(params=["asyncio", "uvloop"])
+def anyio_backend(request):
+    return "asyncio", {"use_uvloop": request.param == "uvloop"}
+
+
+def go():
+    return durable.receive("go")
+
+
+async def by_task_group():
+    async with asyncio.TaskGroup() as group:
+        taken = group.create_task(go())
+    return taken.result()
+
+
+async def by_anyio_group():
+    taken = []
+
+    async def take():
+        taken.append(await go())
+
+    async with anyio.create_task_group() as group:
+        group.start_soon(take)
+    return taken[0]
+
+
+async def by_gather():
+    return (await asyncio.gather(asyncio.gather(go())))[0][0]
+
+
+async def by_wait():
+    done, _ = await asyncio.wait([asyncio.create_task(go())])
+    return done.pop().result()
+
+
+async def by_wait_for():
+    return await asyncio.wait_for(asyncio.create_task(go()), None)
+
+
+async def by_as_completed():
+    for each in asyncio.as_completed([go()]):
+        return await each
+
+
+async def by_generator():
+    async def taken():
+        yield await asyncio.create_task(go())
+
+    return [each async for each in taken()].pop()
+
+
+async def by_queue():
+    async def take():
+        queue.put_nowait(await go())
+
+    queue = asyncio.Queue()
+    return (await asyncio.gather(queue.get(), take()))[0]
+
+
+def by_limit(make):
+    async def limited():
+        async def within(work):
+            async with limit:
+                return await work()
+
+        limit = make(1)
+        return (await asyncio.gather(within(go), within(lambda: durable.sleep(0))))[0]
+
+    return limited
+
+
+async def after_a_timeout():
+    async with asyncio.timeout(HOUR) as spent:
+        await asyncio.sleep(0)
+    return await go(), spent.expired()
+
+
+async def test_a_body_that_only_waits_is_put_aside_and_leaves_no_task():
+    bodies = [by_task_group, by_anyio_group, by_gather, by_wait, by_wait_for, by_as_completed]
+    bodies += [by_generator, by_queue, by_limit(asyncio.Semaphore), by_limit(anyio.Semaphore)]
+    dags = [dag_of(body, f"d{n}") for n, body in enumerate([*bodies, after_a_timeout])]
+    async with sandbox(*dags) as rt:
+        runs = [await rt.trigger(dag.dag_id) for dag in dags]
+        for run in runs:
+            await until_deferred(run)
+        await eventually(lambda: not any(__file__ in repr(t) for t in others()))
+        for run in runs:
+            await send(rt, run, 7)
+        assert [await run.result(30) for run in runs] == [7] * len(bodies) + [(7, False)]
+
+
+def others():
+    return asyncio.all_tasks() - {asyncio.current_task()}
+
+
+async def in_timeout(work, seconds):
+    async with asyncio.timeout(seconds):
+        return await work()
+
+
+async def in_fail_after(work, seconds):
+    with anyio.fail_after(seconds):
+        return await work()
+
+
+async def in_exit_stack(work, seconds):
+    async with contextlib.AsyncExitStack() as stack:
+        await stack.enter_async_context(asyncio.timeout(seconds))
+        return await asyncio.gather(work())
+
+
+async def in_group(work, seconds):
+    async with asyncio.timeout(seconds), asyncio.TaskGroup() as group:
+        group.create_task(work())
+
+
+async def in_wait_for(work, seconds):
+    return await asyncio.wait_for(work(), seconds)
+
+
+async def in_wait(work, seconds):
+    _, pending = await asyncio.wait([asyncio.create_task(work())], timeout=seconds)
+    for each in pending:
+        each.cancel()
+        raise TimeoutError
+
+
+async def in_as_completed(work, seconds):
+    started = asyncio.create_task(work())
+    try:
+        for each in asyncio.as_completed([started], timeout=seconds):
+            await each
+    finally:
+        started.cancel()
+
+
+TIMEOUTS = [in_timeout, in_fail_after, in_exit_stack, in_group, in_wait_for, in_wait]
+TIMEOUTS += [in_as_completed]
+
+
+async def test_a_timeout_that_would_be_lost_is_refused_with_its_remedy():
+    async def body(params):
+        await TIMEOUTS[params["n"]](go, HOUR)
+
+    dags = dag_of(body, retries=2), dag_of(body, "apart", executor="thread")
+    async with sandbox(*dags) as rt:
+        for dag, n in itertools.product(dags, range(len(TIMEOUTS))):
+            await rt.signal("go", dag_id=dag.dag_id, run_id=f"r{n}") if n % 2 else None
+            run = await rt.trigger(dag.dag_id, conf={"n": n}, run_id=f"r{n}")
+            with pytest.raises(RunFailed, match=r"receive\(\) cannot wait .* durable.timeout"):
+                await run.result(30)
+
+
+async def test_a_step_that_timed_out_does_so_on_each_replay_without_running():
+    began = Counter()
+
+    @step
+    async def hang(n):
+        began[n] += 1
+        await asyncio.sleep(HOUR if began[n] == 1 else 0)
+
+    async def body(params):
+        n = params["n"]
+        try:
+            await TIMEOUTS[n](lambda: hang(n), 0.05)
+        except TimeoutError:
+            return await go()
+
+    async with sandbox(dag_of(body)) as rt:
+        runs = [await rt.trigger("d", conf={"n": n}) for n in range(len(TIMEOUTS))]
+        for run in runs:
+            await until_deferred(run)
+            await send(rt, run, "late")
+        assert {await run.result(30) for run in runs} == {"late"}
+    assert set(began.values()) <= {1}
+
+
+async def test_a_step_whose_timeout_ended_the_try_runs_in_the_next():
+    @step
+    async def work(try_number):
+        await asyncio.sleep(HOUR if tries[-1] == 1 else 0)
+        return "done"
+
+    async def body(ti):
+        tries.append(ti.try_number)
+        try:
+            return await in_timeout(lambda: work(0), 0.01 if ti.try_number == 1 else HOUR)
+        finally:
+            await durable.emit("over")
+
+    tries = []
+    async with sandbox(dag_of(body, retries=1)) as rt:
+        assert await (await rt.trigger("d")).result(30) == "done"
+
+
+async def test_a_durable_timeout_outlasts_waits_and_restarts_and_each_try_has_its_own(sqlite_db):
+    async def body(ti):
+        heard = []
+        async with durable.timeout(10):
+            heard.append(await go())
+        with contextlib.suppress(TimeoutError):
+            async with durable.timeout(60):
+                while True:
+                    heard.append(await go())
+        async with durable.timeout(HOUR):
+            return heard, await durable.receive("last"), ti.try_number
+
+    clock, dag = VirtualClock(), dag_of(body, retries=1)
+    async with Runtime(sqlite_db, [dag], clock=clock) as rt:
+        run = await rt.trigger("d", run_id="r")
+        for payload in "ab":
+            await send(rt, run, payload)
+            await clock.advance(25)
+    async with Runtime(sqlite_db, [dag], clock=clock) as rt:
+        await rt.loaded()
+        run = await rt.get_run("d", "r")
+        await clock.advance(11)
+        await send(rt, run, "too late")
+        await clock.advance(1.5 * HOUR)
+        await send(rt, run, "z", "last")
+        assert await run.result(30) == (["a", "b"], "z", 2)
+
+
+async def by_shared_lock(gate, lock, tell):
+    async def limited():
+        async with lock:
+            await tell()
+
+    await asyncio.gather(limited(), go())
+
+
+async def by_plain_work_as_completed(gate, lock, tell):
+    for each in asyncio.as_completed([go(), gate.wait()]):
+        await each
+        await tell()
+
+
+async def by_background_task(gate, lock, tell):
+    async def later():
+        await anyio.to_thread.run_sync(int)
+        while not gate.is_set():
+            await asyncio.sleep(0.001)
+        await tell()
+
+    started = asyncio.create_task(later())
+    await go()
+    await started
+
+
+@pytest.mark.parametrize(
+    "branches", [by_shared_lock, by_plain_work_as_completed, by_background_task]
+)
+async def test_a_branch_that_awaits_something_outside_keeps_the_body_here(branches):
+    gate, lock, told, began = asyncio.Event(), asyncio.Lock(), [], []
+
+    @step
+    async def tell():
+        told.append(1)
+
+    async def body():
+        began.append(1)
+        await branches(gate, lock, tell)
+
+    async def is_watching():  # It does so only after it has chosen to stay.
+        return any("_watch_waits" in repr(task) for task in others())
+
+    async with sandbox(dag_of(body)) as rt:
+        async with lock:
+            run = await rt.trigger("d")
+            await eventually(is_watching)
+        gate.set()
+        await eventually(lambda: told)
+        await send(rt, run, None)
+        await run.result(30)
+
+
+async def test_a_body_that_awaits_its_branch_as_it_unwinds_is_put_aside():
+    async def body():
+        other = asyncio.create_task(durable.receive("other"))
+        try:
+            await go()
+        finally:
+            await other
+
+    async with sandbox(dag_of(body)) as rt:
+        await until_deferred(await rt.trigger("d"))
+
+
+async def test_a_replay_error_in_a_branch_that_nobody_awaits_fails_the_task():
+    @step
+    async def use(thing):
+        pass
+
+    async def body():
+        bad = asyncio.create_task(use(object()))
+        bad.add_done_callback(lambda task: task.exception())
+        await go()
+
+    async with sandbox(dag_of(body)) as rt:
+        with pytest.raises(RunFailed, match="step 'use' has an argument"):
+            await (await rt.trigger("d")).result(30)
+
+
+async def test_a_branch_that_began_during_a_commit_begins_on_a_replay_too():
+    ran = []
+
+    @step
+    async def work(name):
+        ran.append(name)
+        await asyncio.sleep(HOUR if ran == ["quick", "twin"] else 0)
+
+    @step
+    async def quick():
+        ran.append("quick")
+
+    async def body():
+        first = asyncio.create_task(work("twin"))
+        await quick()
+        first.cancel()
+        await asyncio.create_task(work("twin"))
+        await go()
+
+    async with sandbox(dag_of(body)) as rt:
+        await until_deferred(run := await rt.trigger("d"))
+        await send(rt, run, None)
+        await run.result(30)
+    assert ran == ["quick", "twin", "twin"]
+
+
+async def test_a_wait_ends_although_steps_never_pause():
+    ran = []
+
+    @step
+    async def poll():
+        ran.append(1)
+
+    async def body():
+        stop = asyncio.create_task(go())
+        while not stop.done():
+            await poll()
+        return stop.result()
+
+    async with sandbox(dag_of(body)) as rt:
+        run = await rt.trigger("d")
+        await eventually(lambda: len(ran) > 5)
+        await send(rt, run, "stop")
+        assert await run.result(30) == "stop"
+
+
+@pytest.mark.parametrize("executor", ["loop", "thread"])
+async def test_steps_that_failed_together_are_all_tried_again_by_one_retry(executor):
+    ran = Counter()
+
+    @step
+    async def fetch(page):
+        ran[page] += 1
+        if ran[page] == 1 and page:
+            raise OSError("away")
+        return page
+
+    async def body():
+        return await asyncio.gather(*map(fetch, range(5)))
+
+    async with sandbox(dag_of(body, retries=1, executor=executor)) as rt:
+        assert await (await rt.trigger("d")).result(30) == [0, 1, 2, 3, 4]
+    assert ran == {0: 1, 1: 2, 2: 2, 3: 2, 4: 2}

@@ -1,0 +1,153 @@
+"""What becomes of signals, children and records as a durable body waits, moves and is cleaned."""
+
+import asyncio
+import time
+
+import pytest
+
+from runtime import Runtime
+from runtime.errors import RunFailed
+from runtime.sdk import DAG, durable, result, step, task
+from runtime.stores.care import clean
+from runtime.stores.database import connect
+from runtime.stores.tables.steps import SIGNAL_QUEUE
+from runtime.testing import VirtualClock, sandbox
+from tests.runtime.steps.bodies import dag_of, echo, send, until_deferred
+
+
+async def test_a_signal_taken_for_a_receive_that_was_just_cancelled_is_the_next_one(db, faults):
+    receives = []
+
+    async def body():
+        receives.append(asyncio.create_task(durable.receive("go")))
+        await asyncio.wait(receives)
+        return receives[0].cancelled(), await durable.receive("go"), await durable.receive("go")
+
+    def cancel_as_it_takes(batch):
+        if any(table is SIGNAL_QUEUE for table, _ in batch.deletes):
+            faults.clear()
+            receives[0].cancel()
+
+    async with Runtime(db, [dag_of(body)]) as rt:
+        await rt.loaded()
+        for payload in "ab":
+            await rt.signal("go", payload, dag_id="d", run_id="r")
+        faults.before = cancel_as_it_takes
+        assert await (await rt.trigger("d", run_id="r")).result(30) == (True, "a", "b")
+
+
+async def test_a_record_is_replayed_under_another_executor(sqlite_db):
+    ran = []
+
+    @step
+    async def charge():
+        ran.append(1)
+        return len(ran)
+
+    async def body():
+        return await charge(), await durable.receive("go"), await charge()
+
+    async with Runtime(sqlite_db, [dag_of(body)]) as rt:
+        await until_deferred(await rt.trigger("d", run_id="r"))
+    async with Runtime(sqlite_db, [dag_of(body, executor="thread")]) as rt:
+        await rt.loaded()
+        await rt.upgrade("d", "r")
+        await send(rt, run := await rt.get_run("d", "r"), "a")
+        assert await run.result(30) == (1, "a", 2)
+
+
+async def test_each_index_of_a_mapped_task_has_its_own_record_and_its_own_signal():
+    keys = []
+
+    @step
+    async def reserve():
+        keys.append(durable.idempotency_key())
+
+    with DAG("d") as dag:
+
+        @result
+        @task
+        async def t(number):
+            await reserve()
+            return await durable.receive("go")
+
+        t.expand(number=list(range(5)))
+    async with sandbox(dag) as rt:
+        run = await rt.trigger("d")
+        for payload in range(5):
+            await send(rt, run, payload)
+        assert sorted(await run.result(30)) == [0, 1, 2, 3, 4]
+    assert len(keys) == len(set(keys)) == 5
+
+
+async def slow_child(params):
+    await durable.sleep(params["after"])
+    return 1 // params.get("n", 1)
+
+
+async def wrapped(*arguments):
+    return await durable.call(*arguments)
+
+
+@pytest.mark.parametrize(
+    ("call", "gap", "most"), [(durable.call, 60, 10), (wrapped, 0.001, 4)], ids=["bare", "wrapped"]
+)
+async def test_a_gather_over_many_children_is_not_replayed_for_each(call, gap, most):
+    clock, began = VirtualClock(), []
+
+    async def body():
+        began.append(1)
+        confs = ({"after": gap * (n + 1)} for n in range(40))
+        return sum(await asyncio.gather(*(call("child", conf) for conf in confs)))
+
+    async with sandbox(dag_of(body), dag_of(slow_child, "child"), clock=clock) as rt:
+        run = await rt.trigger("d")
+        await clock.advance(41 * gap)
+        assert await run.result(30) == 40
+    assert len(began) <= most + (10 if call is wrapped else 0)  # The last few each have one.
+
+
+@pytest.mark.parametrize("count", [3, 20])
+async def test_a_child_that_fails_or_ends_first_does_not_wait_for_the_others(count):
+    async def body(params):
+        confs = [{"after": 100, "n": params["n"]}, *({"after": 9999 + n} for n in range(count))]
+        calls = [asyncio.create_task(durable.call("child", conf)) for conf in confs]
+        for each in asyncio.as_completed(calls) if params["n"] else ():
+            return await each
+        await asyncio.gather(*calls)
+
+    clock = VirtualClock()
+    async with sandbox(dag_of(body), dag_of(slow_child, "child"), clock=clock) as rt:
+        first, failing = [await rt.trigger("d", conf={"n": n}) for n in (1, 0)]
+        await clock.advance(101)
+        assert await first.result(30) == 1
+        with pytest.raises(RunFailed, match="ZeroDivisionError"):
+            await failing.result(30)
+
+
+async def test_cleaning_takes_a_record_with_its_run_and_spares_what_a_live_run_needs(db):
+    async def body(params):
+        value = await durable.call("child", {"n": 5})
+        return value, await durable.receive("go")
+
+    async def counts():
+        tables = "dag_run", "step", "child_run", "signal_queue"
+        return [(await store.fetch(f"SELECT count(*) FROM {table}"))[0][0] for table in tables]
+
+    async with Runtime(db, [dag_of(body), dag_of(echo, "child")]) as rt:
+        ended, live = await rt.trigger("d"), await rt.trigger("d")
+        await until_deferred(live, "'go'")
+        for run, name in [(ended, "go"), (ended, "unread"), (live, "unread")]:
+            await send(rt, run, 1, name)
+        await ended.result(30)
+        store = await connect(db)
+        try:
+            assert await counts() == [4, 4, 2, 2]
+            await clean(store, time.time() + 60)
+            assert await counts() == [2, 2, 1, 1]
+            await send(rt, live, "a")
+            assert await live.result(30) == (2, "a")
+            await clean(store, time.time() + 60)
+            assert await counts() == [0, 0, 0, 0]
+        finally:
+            await store.close()
