@@ -1,6 +1,6 @@
 """The states of task instances and runs, as they are stored and shown."""
 
-from typing import Literal
+from typing import Final, Literal
 
 RunState = Literal["queued", "running", "success", "failed", "cancelled"]
 TaskState = Literal[
@@ -15,19 +15,19 @@ TaskState = Literal[
 ]
 AttemptState = Literal[TaskState, "interrupted"]
 
-NONE = "none"
-SCHEDULED = "scheduled"
-QUEUED = "queued"
-RUNNING = "running"
-DEFERRED = "deferred"
-UP_FOR_RESCHEDULE = "up_for_reschedule"
-UP_FOR_RETRY = "up_for_retry"
-SUCCESS = "success"
-FAILED = "failed"
-SKIPPED = "skipped"
-UPSTREAM_FAILED = "upstream_failed"
-CANCELLED = "cancelled"
-INTERRUPTED = "interrupted"  # Only of a past attempt.
+NONE: Final = "none"
+SCHEDULED: Final = "scheduled"
+QUEUED: Final = "queued"
+RUNNING: Final = "running"
+DEFERRED: Final = "deferred"
+UP_FOR_RESCHEDULE: Final = "up_for_reschedule"
+UP_FOR_RETRY: Final = "up_for_retry"
+SUCCESS: Final = "success"
+FAILED: Final = "failed"
+SKIPPED: Final = "skipped"
+UPSTREAM_FAILED: Final = "upstream_failed"
+CANCELLED: Final = "cancelled"
+INTERRUPTED: Final = "interrupted"  # Only of a past attempt.
 
 UNSUCCESSFUL = frozenset({FAILED, UPSTREAM_FAILED, CANCELLED})
 FINISHED = UNSUCCESSFUL | {SUCCESS, SKIPPED}

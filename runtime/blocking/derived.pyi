@@ -98,6 +98,12 @@ class BlockingOperations(Blocking):
     clean = blocks(Operations.clean)
 
 class BlockingRun(Blocking, Generic[Result]):
+    list_steps = blocks(Run[Any].list_steps)
+    list_children = blocks(Run[Any].list_children)
+    list_questions = blocks(Run[Any].list_questions)
+    answer = blocks(Run[Any].answer)
+    stream = iterates(Run[Any].stream)
+    stream_events = iterates(Run[Any].stream_events)
     @property
     def dag_id(self) -> str: ...
     @property

@@ -11,6 +11,7 @@ from typing import Any
 from runtime.blocking.loop_thread import LoopThread
 
 _END = object()
+_OF_THE_LOOP = ("session", "streams")
 
 
 class Blocking:
@@ -25,12 +26,14 @@ class Blocking:
 
 
 def members_of(cls: type) -> dict[str, Any]:
-    """Its public async methods and properties, but for the session, which belongs to a loop."""
+    """Its public async methods and properties, but for those that belong to a loop."""
     kinds = inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isdatadescriptor
     return {
         name: member
         for name, member in vars(cls).items()
-        if not name.startswith("_") and name != "session" and any(kind(member) for kind in kinds)
+        if not name.startswith("_")
+        and name not in _OF_THE_LOOP
+        and any(kind(member) for kind in kinds)
     }
 
 

@@ -54,7 +54,7 @@ def _rows(tasks: Sequence[TaskView], results: Results) -> Iterator[list[Any]]:
     for task_id, group in groupby(tasks, lambda task: task.task_id):
         instances = list(group)
         if len(instances) > INSTANCES_SHOWN:
-            states = Counter(task.state for task in instances)
+            states = Counter[str](task.state for task in instances)
             state = instances[0].state if len(states) == 1 else "mixed"
             yield [f"{task_id}[*]", state, None, None, output.tally(states)]
             instances = [task for task in instances if task.state == FAILED][:INSTANCES_SHOWN]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -13,7 +13,7 @@ from runtime.lineage.stored_dags import StoredDags
 from runtime.queries import run_history
 from runtime.queries.instances import Place, one
 from runtime.queries.records import TaskView
-from runtime.states import NONE, QUEUED, RUNNING
+from runtime.states import NONE, QUEUED, RUNNING, TaskState
 from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import find_run, runs_between
 from runtime.stores.tables.runs import ATTEMPT, EXPANSION, TASK, RunDetail, RunRow
@@ -110,7 +110,7 @@ class Past(Present):
         for attempt in await rows_with(self._db, ATTEMPT, "try_number", run=run):
             place = attempt.task_id, attempt.map_index
             if self._had_come(attempt.ended_at):
-                view = views[place] = TaskView(*place, attempt.state)
+                view = views[place] = TaskView(*place, cast("TaskState", attempt.state))
                 if error := attempt.failure():
                     view.error, view.traceback = str(error), error.traceback or None
             elif self._had_come(attempt.started_at):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, cast
 from msgspec import msgpack
 
 from runtime.commands import Explain
-from runtime.errors import NotFound, RunFailed, suggestion, unknown_run
+from runtime.errors import NotFound, suggestion, unknown_run
 from runtime.operations import steps
 from runtime.operations.base import (
     LARGEST_SHOWN,
@@ -24,12 +24,14 @@ from runtime.operations.base import (
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import instances, listings, logs
 from runtime.queries.records import AttemptView, LogChunk, Page, RunView, TaskView, XComView, when
+from runtime.queries.results import require_no_failure, require_success
 from runtime.sdk import codec
 from runtime.sdk.masking import SecretSet, mask, mask_value, secrets_of
 from runtime.sdk.spec import RETURN_KEY, DagSpec, TaskSpec
 from runtime.sdk.support.dates import to_seconds
 from runtime.sdk.support.typed import Result
-from runtime.states import CANCELLED, FAILED, SUCCESS, TASK_STATES, UPSTREAM_FAILED, RunState
+from runtime.session.conf import decode_conf
+from runtime.states import TASK_STATES, RunState
 from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.objects import MARK
@@ -74,8 +76,7 @@ class Run(Generic[Result]):
 
     @property
     def conf(self) -> dict[str, Any]:
-        conf: dict[str, Any] = codec.decode(self._row.conf)
-        return conf
+        return decode_conf(self._row.conf)
 
     @property
     def logical_date(self) -> datetime | None:
@@ -124,12 +125,7 @@ class Run(Generic[Result]):
         without that task, when a later one makes up for its failure.
         """
         await self.wait(timeout)
-        if self.state != SUCCESS:
-            detail = self._row.decode_detail()
-            where = f" at task {detail.failed_task_id!r}" if detail.failed_task_id else ""
-            how = "failed" if self.state == "failed" else "was cancelled"
-            message = f"Run {self.run_id!r} of {self.dag_id!r} {how}{where}. {detail.error or ''}"
-            raise RunFailed(message.rstrip(), detail.failed_task_id, detail.error)
+        require_success(self._row)
         if (result := (await self._spec_of(self._row)).result) is None:
             return cast("Result", None)
         value: Result = await self.xcom(result.task_id, result.key)
@@ -137,31 +133,9 @@ class Run(Generic[Result]):
         if not value and (await self.refresh())._row.ended_at != ended_at:
             return await self.result(timeout)  # Its end was cleared, or lost by the database.
         if not value or self._row.detail is not None:  # A failure leaves the run with a detail.
-            await self._require_no_failure(result.task_id)
+            db, spec = self._operations.session.db, await self._spec_of(self._row)
+            await require_no_failure(db, self._row, spec, result.task_id)
         return value
-
-    async def _require_no_failure(self, task_id: str) -> None:
-        if (ended := await self._unsuccessful(task_id)) is None:
-            return
-        blocked = [ended] if ended.state == UPSTREAM_FAILED else []
-        cause, seen = ended, {task_id}
-        while blocked and cause.state == UPSTREAM_FAILED:
-            spec = await self._task(blocked.pop().task_id)
-            for parent in sorted({*spec.upstream, *spec.setups} - seen):
-                seen.add(parent)
-                if cause.state == UPSTREAM_FAILED and (found := await self._unsuccessful(parent)):
-                    blocked.append(cause := found)
-        how = {FAILED: "failed", CANCELLED: "was cancelled"}.get(cause.state, "could not run")
-        error = cause.error or cause.note
-        message = f"Run {self.run_id!r} of {self.dag_id!r} has no result: task {cause.task_id!r}"
-        raise RunFailed(f"{message} {how}. {error or ''}".rstrip(), cause.task_id, error)
-
-    async def _unsuccessful(self, task_id: str) -> TaskView | None:
-        """One of the task's instances that neither succeeded nor was skipped."""
-        for state in (FAILED, CANCELLED, UPSTREAM_FAILED):
-            for instance in await self.list_tasks(task_id, state=state, limit=1):
-                return instance
-        return None
 
     @operation(role=OPERATOR)
     async def cancel(self) -> None:

@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from runtime.errors import InvalidInput, NotFound
 from runtime.queries.records import AttemptView, TaskView, when
 from runtime.sdk.spec import LINK_KEY
-from runtime.states import NONE
+from runtime.states import NONE, AttemptState
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.tables.runs import ATTEMPT, EXPANSION, TASK, XCOM
 
@@ -82,7 +82,9 @@ async def attempts(db: Reader, run: int, task_id: str, index: int) -> list[Attem
     for row in await db.select(ATTEMPT, f"{OF_INSTANCE} ORDER BY try_number", run, task_id, index):
         error = str(failure) if (failure := row.failure()) else None
         times = when(row.started_at), when(row.ended_at)
-        found[row.try_number] = AttemptView(row.try_number, row.state, *times, error)
+        found[row.try_number] = AttemptView(
+            row.try_number, cast("AttemptState", row.state), *times, error
+        )
     if latest.started_at and latest.try_number not in found:
         times = latest.started_at, latest.ended_at
         found[latest.try_number] = AttemptView(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, TypeVar, cast, overload
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ from runtime.commands.revisions import run_revision
 from runtime.sdk import codec
 from runtime.sdk.masking import mask_value
 from runtime.sdk.support.dates import LAST_MOMENT
+from runtime.states import AttemptState, RunState, TaskState
 from runtime.stores.tables.dags import DagRow, VersionRow
 from runtime.stores.tables.runs import RunRow, TaskRow, UserNote
 
@@ -136,7 +137,7 @@ class RunView(Struct):
 
     dag_id: str
     run_id: str
-    state: str
+    state: RunState
     kind: str
     version: int
     logical_date: datetime | None
@@ -165,7 +166,7 @@ class RunView(Struct):
         return cls(
             row.dag_id,
             row.run_id,
-            row.state,
+            cast("RunState", row.state),
             row.kind,
             row.version,
             when(row.logical_date),
@@ -194,7 +195,7 @@ class TaskView(Struct):
 
     task_id: str
     map_index: int
-    state: str
+    state: TaskState
     try_number: int = 0
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -208,7 +209,7 @@ class TaskView(Struct):
     @classmethod
     def of(cls, row: TaskRow) -> TaskView:
         times = when(row.started_at), when(row.ended_at)
-        view = cls(row.task_id, row.map_index, row.state, row.try_number, *times)
+        view = cls(row.task_id, row.map_index, cast("TaskState", row.state), row.try_number, *times)
         if row.detail:
             detail = row.decode_detail()
             view.rendered_map_index, view.note = detail.label, detail.note
@@ -222,7 +223,7 @@ class AttemptView(Struct):
     """One try of a task instance."""
 
     try_number: int
-    state: str
+    state: AttemptState
     started_at: datetime | None
     ended_at: datetime | None
     error: str | None

@@ -240,4 +240,5 @@ async def test_a_failure_says_which_run_task_and_exception():
         with pytest.raises(RunFailed) as caught:
             await (await rt.trigger(fails, run_id="r")).result(30)
     failure = caught.value
+    assert (failure.dag_id, failure.run_id, failure.task_id) == ("fails", "r", "t")
     assert (failure.state, failure.error_type) == ("failed", "KeyError")

@@ -105,6 +105,7 @@ async def main(rt: Runtime, client: SyncClient) -> None:
     print((await run.result()).euros)  # wrong
     print(run.result().cents)  # wrong
     print(run.state == "succeeded")  # wrong
+    print((await run.task("a")).state == "done")  # wrong
     client.pause(1)  # wrong
     client.trigger("checkout", config={})  # wrong
     client.list_rusn()  # wrong

@@ -109,7 +109,7 @@ async def _succeeds(line: Line, dag_id: str, since: str, until: str, dates: set[
         # Where a date has several runs, its newest counts.
         by_age = sorted(found, key=lambda run: run.created_at)
         ours = {iso(run.logical_date): run for run in by_age if iso(run.logical_date) in dates}
-        counts = Counter(run.state for run in ours.values())
+        counts = Counter[str](run.state for run in ours.values())
         if counts != shown:
             output.say(f"[backfill progress] {dag_id}: {output.tally(counts) or 'no runs'}")
         if not counts[QUEUED] + counts[RUNNING]:
