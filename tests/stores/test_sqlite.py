@@ -168,6 +168,16 @@ async def test_a_file_that_is_replaced_is_never_written_again(sqlite_db, tmp_pat
     assert not isinstance(refusal.value, StoreUnavailable)
 
 
+@pytest.mark.parametrize("is_moved", [False, True])
+async def test_a_log_that_is_replaced_by_another_is_noticed(sqlite_db, tmp_path, opened, is_moved):
+    lease = await Lease.acquire(await opened(sqlite_db), "leader", 600)
+    log = tmp_path / "state.db-wal"
+    log.rename(tmp_path / "aside") if is_moved else log.unlink()
+    log.touch()
+    with pytest.raises(StoreError, match="-wal was deleted or replaced"):
+        await lease.commit(batch_of(xcom("a")))
+
+
 async def test_every_connection_asks_the_drive_to_empty_its_cache(sqlite_db, opened):
     db = await opened(sqlite_db)
     await db.transact([("CREATE TABLE of_writer AS SELECT * FROM pragma_fullfsync", ())])
