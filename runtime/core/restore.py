@@ -214,7 +214,9 @@ class Rebuild:
 
     def _load(self, row: TaskRow, live: dict[tuple[int, str, int], Instance]) -> None:
         run = self._run
-        indexed, key = run.dag_index.tasks[row.task_id], (run.key, row.task_id, row.map_index)
+        indexed = run.dag_index.tasks[row.task_id]
+        # Each row has its own copies of these names, and instances may be kept for months.
+        key, state = (run.key, indexed.task_id, row.map_index), sys.intern(row.state)
         if row.state != NONE and key in live:
             instance = live.pop(key)
             instance.task = run.task(indexed)
@@ -222,7 +224,7 @@ class Rebuild:
             detail = row.decode_detail() if row.detail else None
             times = row.started_at, row.ended_at
             instance = Instance(
-                run.task(indexed), row.map_index, key, row.state, row.try_number, *times, detail
+                run.task(indexed), row.map_index, key, state, row.try_number, *times, detail
             )
             if row.state not in FINISHED:
                 self._stored.append(instance)

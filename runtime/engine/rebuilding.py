@@ -7,6 +7,7 @@ last. Whoever loads the run in between does the edit again, so none is ever left
 from __future__ import annotations
 
 import logging
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -76,6 +77,8 @@ async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveR
     if unknown and (backfill := await row_with(engine.db, BACKFILL, id=row.backfill)):
         core.runs.backfills[backfill.id] = RunGate(dag, backfill.max_active_runs, backfill.reverse)
     dag_index = await engine.catalog.dag_index(dag, row.version)
+    # Each row has its own copies of these names, and runs may be kept for months.
+    row.dag_id, row.kind, row.state = dag.row.dag_id, sys.intern(row.kind), sys.intern(row.state)
     return core.runs.add(dag, row, dag_index, is_ours=to_run or engine.role.schedules)
 
 
