@@ -74,6 +74,8 @@ def test_operators_take_each_argument():
 LOOSE = """
 from datetime import timedelta
 from airflow import DAG
+from airflow.decorators.python import python_task
+from airflow.lineage.entities import File, Table
 from airflow.operators.bash import BashOperator
 from airflow.sensors.filesystem import FileSensor
 
@@ -88,6 +90,8 @@ with DAG("loose", schedule=None, doc_md=__file__ + ".md", default_args={"retries
     none = BashOperator(task_id="none", bash_command="echo 1", **NOTHING)
     odd = BashOperator(task_id="odd", bash_command=":", retries=-1, execution_timeout=timedelta())
     FileSensor(task_id="file", filepath=__file__, trigger_kwargs={"unread": 1})
+    described = [File("/data/sales.csv"), Table(database="shop", cluster="main", name="sales")]
+    python_task(lambda inlets: inlets[0].url, task_id="reads", inlets=described)()
 assert (none.retries, odd.retries, dag.doc_md) == (2, 0, "Loads sales.")
 """
 
@@ -97,7 +101,7 @@ async def test_a_dag_takes_each_argument_and_values_are_coerced_as_in_airflow(tm
     write(tmp_path / "dags/loose.py", f"NAMES = {names}{LOOSE}")
     write(tmp_path / "dags/loose.py.md", "Loads sales.")
     ended = (await run_folder(tmp_path / "dags", airflow=2))["loose"]
-    assert results(ended) == {"none": None, "odd": "", "file": None}
+    assert results(ended) == {"none": None, "odd": "", "file": None, "reads": "/data/sales.csv"}
 
 
 async def test_arguments_that_would_change_a_result_are_refused_by_name(tmp_path):
