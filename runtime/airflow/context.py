@@ -63,7 +63,6 @@ def _connections(context: Context) -> Any:
 
 
 _OF_BOTH: dict[str, Key] = KEYS | {
-    "expanded_ti_count": Key(lambda context: context["ti"].expanded_ti_count, has_task),
     "var": Key(_variables),
     "conn": Key(_connections),
     "task_state_store": Key(lambda context: TaskStateStore(context.session), has_task),
@@ -75,6 +74,7 @@ KEYS_OF_3: dict[str, Key] = _OF_BOTH | {
 
 KEYS_OF_2: dict[str, Key] = _OF_BOTH | {
     "conf": Key(lambda context: conf),
+    "expanded_ti_count": Key(lambda context: context["ti"].expanded_ti_count, has_task),
     "test_mode": Key(lambda context: False),
     "triggering_dataset_events": Key(_dataset_events),
     "execution_date": KEYS["logical_date"],
