@@ -27,9 +27,9 @@ from runtime.errors import Conflict, InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
 from runtime.loading.git import commit_of
 from runtime.loading.objects import describe
+from runtime.queries.adopted import with_adopted_version
 from runtime.sdk.decorators.dags import DAG
 from runtime.sdk.spec import DagSpec
-from runtime.stores.queries.adoption import adopted_version
 from runtime.stores.queries.dags import deployed_files_by_origin, find_dag, origins_loaded_on
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.tables.secrets import CONNECTION, VARIABLE
@@ -88,7 +88,7 @@ class Deployment:
         db, settings, folders = PatientReader(self._session.db), self._session.settings, []
         stored = await deployed_files_by_origin(db)
         # The other version would give the same files other intervals than their history has.
-        settings = replace(settings, airflow=settings.airflow or await adopted_version(db))
+        settings = await with_adopted_version(db, settings)
         async with anyio.create_task_group() as group:
             for path in self._paths:
                 known = stored.get(os.path.abspath(path))

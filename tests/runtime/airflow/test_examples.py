@@ -13,7 +13,6 @@ MISSING = {
     "example_asset_allow_teams": "AssetAccessControl",
     "example_asset_partition": "Assets have no partitions",
     "example_asset_sensor": "airflow.providers.standard.version_compat",
-    "example_custom_weight": "airflow.task",
 }
 
 
