@@ -67,7 +67,7 @@ with transaction.atomic():
         buy("lost with its savepoint")
     tea = buy("tea")
     transaction.on_commit(lambda: workflows.trigger("fulfil", run_id="on commit"))
-    own = workflows.trigger("fulfil", run_id="own", connection=connection)
+    own = workflows.trigger("fulfil", run_id="own", connection=connection.connection)
     with pytest.raises(TimeoutError):
         own.wait(timeout=0.05)
 
