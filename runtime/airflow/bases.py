@@ -11,7 +11,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime import sdk
-from runtime.airflow.keyword_log import KeywordLog
+from runtime.airflow.keyword_log import taking_keywords
 from runtime.airflow.links import BaseOperatorLink
 from runtime.sdk import templating
 from runtime.sdk.exceptions import ArgumentError
@@ -72,7 +72,7 @@ class BaseOperator(sdk.BaseOperator, Templater, ABC):
 
     @property
     def log(self) -> Any:
-        return KeywordLog(super().log)
+        return taking_keywords(super().log)
 
     operator_extra_links: Iterable[BaseOperatorLink] = ()
     ui_color = "#fff"

@@ -18,12 +18,15 @@ from tests.support import eventually, free_port
 from tests.support.services import Program
 
 JOBS = """
+import logging
+
 from airflow.sdk import DAG, Asset, BaseOperator, ResumableJobMixin, task
 from airflow.sdk.execution_time.context import NEVER_EXPIRE
 
 class Job(ResumableJobMixin, BaseOperator):
     def execute(self, context):
         self.number = context["ti"].try_number
+        assert self.log is logging.getLogger(self.log.name)
         self.log.info("Trying %s", "it", share="100%")
         return self.execute_resumable(context)
     def submit_job(self, context):
