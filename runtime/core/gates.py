@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterable, Iterator
 from heapq import heapify, heappop, heappush
+from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -81,6 +82,17 @@ class RunGate:
 
     def is_full_for(self, key: str | None) -> bool:
         return key is not None and self.running.get(key, 0) >= self.per_key
+
+    def has_room_without_key(self) -> bool:
+        """Whether one more run without a key would not have to wait for another such run to end.
+
+        The backlogs of keys do not count, as it would get its turn among them.
+        """
+        if self.active + self.queued < self.capacity:
+            return True
+        ahead = (place for place in _listed(self._lines.get(None, [])) if not place.is_void)
+        room = max(int(self.capacity) - self.active, 0)
+        return len(list(islice(ahead, room))) < room
 
     def push(self, place: Place, key: str | None) -> None:
         self.queued += 1

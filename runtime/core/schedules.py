@@ -42,7 +42,7 @@ class Schedules:
         if row.is_being_adopted:
             return False
         most = dag.dag_index.spec.max_active_runs or AUTOMATIC_RUNS
-        return dag.automatic_runs < most and gate.active + gate.queued < gate.capacity
+        return dag.automatic_runs < most and gate.has_room_without_key()
 
     def arm(self, dag: LiveDag) -> None:
         """Work out the DAG's next tick, and wait for it."""

@@ -54,6 +54,7 @@ class DagRun:
         self.dag_id = run.dag_id
         self.run_id = run.run_id
         self.run_type = run.kind
+        self.key = run.user_key
         self.state = state
         self._ended_at = ended_at
 

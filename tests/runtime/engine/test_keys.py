@@ -65,6 +65,31 @@ async def test_a_small_key_is_not_held_up_by_a_large_one(start, of_dag, of_task)
     assert order[:9].count("small") == 3
 
 
+async def test_a_keys_backlog_does_not_stop_the_dags_own_schedule(start, clock):
+    with DAG("d", schedule="30 * * * *", max_active_runs=4, max_active_runs_per_key=1) as dag:
+        SignalSensor(task_id="wait", name="never")
+    async with start(dag) as rt:
+        await trigger_all(rt, "big", 10)
+        before = len(await rt.list_runs(kind="scheduled"))
+        await clock.advance(3600)
+        assert len(await rt.list_runs(kind="scheduled", state="running")) == before + 1
+        await clock.advance(10 * 3600)
+        assert len(await rt.list_runs(kind="scheduled")) == 3
+
+
+@pytest.mark.parametrize("key", ["ann", None])
+async def test_a_task_reads_the_key_of_its_run(start, key):
+    with DAG("d") as dag:
+
+        @task
+        async def read(dag_run=None):
+            return dag_run.key
+
+        dag.add_result(read())
+    async with start(dag) as rt:
+        assert await (await rt.trigger("d", key=key)).result(60) == key
+
+
 async def test_keys_take_turns_and_each_keeps_its_order_over_a_restart(start):
     order = []
     dag = recording(order, task_options={"pool": "one"}, max_active_runs=1)
