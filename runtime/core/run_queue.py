@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING
 
 from runtime.core.gates import Place, RunGate
 from runtime.core.model import LiveRun
+from runtime.core.outdated_conf import why_outdated
+from runtime.states import FAILED
 from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
@@ -145,7 +147,10 @@ class RunQueue:
 
     def _begin(self, run: LiveRun) -> None:
         try:
-            self._core.runs.begin(run)
+            if reason := why_outdated(run):
+                self._core.runs.halt(run, FAILED, reason)
+            else:
+                self._core.runs.begin(run)
         except Exception as error:
             self._core.contain(error, run)
 

@@ -33,6 +33,7 @@ class Schedules:
     def __init__(self, core: Core) -> None:
         self._core = core
         self.latest_run_ids: dict[str, str] = {}  # Of each DAG's last scheduled run.
+        self.has_loaded_all = False  # From then on, a DAG without code is not just late.
 
     def has_room(self, dag: LiveDag) -> bool:
         """Whether the DAG may get another run without anyone asking."""
@@ -93,6 +94,7 @@ class Schedules:
 
     def flag_those_without_code(self) -> list[str]:
         """Once all is loaded: the DAGs that expect scheduled runs, and will get none from us."""
+        self.has_loaded_all = True
         dags = [dag for dag in self._core.dags.values() if dag.source is None]
         dags = [d for d in dags if d.row.next_run_after and not (d.row.paused or d.row.retired)]
         for dag in dags:

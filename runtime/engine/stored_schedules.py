@@ -15,6 +15,7 @@ from runtime.engine import start_run
 from runtime.engine.handlers import Audit, handles
 from runtime.errors import OperationError, unknown_schedule
 from runtime.stores.queries.reader import row_with
+from runtime.stores.queries.runs import find_run
 from runtime.stores.queries.schedules import (
     due_schedules,
     next_schedule_due,
@@ -98,14 +99,28 @@ class StoredSchedules:
         known = await start_run.existing_runs(engine, [command for _, command in asked])
         for row, command in asked:
             try:
-                if engine.catalog.deployed(row.dag_id).row.paused:
-                    raise OperationError(f"DAG {row.dag_id!r} was paused.")
+                await self._require_wanted(row)
                 run = await start_run.trigger(engine, command, known, is_ours=True)
                 row.last_run_id, row.skipped = run.run_id, None
             except Exception as error:
                 self._skip(row, error)
         for row in rows:
             self._count_from_now(row)
+
+    async def _require_wanted(self, row: ScheduleRow) -> None:
+        """One run may wait for a DAG that the leader lacks, as in a rolling deploy. More would all
+        start at once when it comes, or pile up for good if it was taken out of the program."""
+        engine, name = self._engine, f"DAG {row.dag_id!r}"
+        dag = engine.catalog.deployed(row.dag_id)
+        if dag.row.paused:
+            raise OperationError(f"{name} was paused.")
+        if dag.source is None and self._core.schedules.has_loaded_all and row.last_run_id:
+            last = await find_run(engine.db, row.dag_id, row.last_run_id)
+            if last and last.ended_at is None:
+                raise OperationError(
+                    f"The leader lacks the code of {name}, which the last run still waits for. "
+                    "Deploy it there, or delete the schedule."
+                )
 
     def _skip(self, row: ScheduleRow, error: Exception) -> None:
         if self._engine.tick.is_fatal(error):

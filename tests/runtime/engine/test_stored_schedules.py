@@ -6,8 +6,9 @@ import pytest
 
 from runtime import Client, InvalidInput, NotFound
 from runtime.errors import Changed
-from runtime.sdk import DAG, Param, SignalSensor, task
+from runtime.sdk import DAG, Param, SignalSensor, dag, task
 from runtime.testing import VirtualClock
+from tests.support import eventually
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
@@ -15,14 +16,14 @@ HOUR, DAY = 3600, 24 * 3600
 
 
 def digest(sent, **options):
-    with DAG("digest", params={"to": Param("nobody", type="string")}, **options) as dag:
+    with DAG("digest", params={"to": Param("nobody", type="string")}, **options) as built:
 
         @task
         async def send(params=None, logical_date=None):
             sent.append((params["to"], f"{logical_date:%d %H:%M}"))
 
         send()
-    return dag
+    return built
 
 
 async def test_each_schedule_makes_one_run_a_tick_in_its_own_zone(start, clock):
@@ -90,9 +91,9 @@ async def test_more_schedules_than_a_tick_takes_are_all_served(start, clock):
 
 
 async def test_a_tick_that_makes_no_run_says_why(start, clock):
-    with DAG("digest", on_key_conflict="reject") as dag:
+    with DAG("digest", on_key_conflict="reject") as built:
         SignalSensor(task_id="send", name="go")
-    async with start(dag) as rt:
+    async with start(built) as rt:
         await rt.set_schedule("s", "digest", "@hourly", key="ann")
         await rt.pause("digest")
         await clock.advance(HOUR)
@@ -107,6 +108,52 @@ async def test_a_tick_that_makes_no_run_says_why(start, clock):
         await (await rt.get_run("digest", run.run_id)).wait(60)
         await rt.delete_dag("digest")
         assert not await rt.list_schedules()
+
+
+async def test_only_one_run_waits_for_a_dag_that_the_program_has_dropped(start, clock):
+    sent = []
+    async with start(digest(sent)) as rt:
+        await rt.set_schedule("s", "digest", "@hourly")
+    async with start() as rt:
+        await eventually(lambda: rt.session.leader.core.schedules.has_loaded_all)
+        await clock.advance(5 * HOUR)
+        assert "lacks the code of DAG 'digest'" in (await rt.get_schedule("s")).why
+    async with start(digest(sent)) as rt:
+        await clock.advance(HOUR)
+        assert (await rt.get_schedule("s")).why is None
+    assert sent == [("nobody", "01 01:00"), ("nobody", "01 06:00")]
+
+
+async def test_a_stored_conf_never_gives_way_to_the_default_of_a_renamed_param(start, clock):
+    sent = []
+
+    @task
+    async def send(to):
+        sent.append(to)
+
+    @dag(dag_id="digest")
+    def first(to: str = "nobody", style: str = "plain"):
+        send(to)
+
+    @dag(dag_id="digest")
+    def without_style(to: str = "nobody"):
+        send(to)
+
+    @dag(dag_id="digest")
+    def renamed(recipient: str = "everybody"):
+        send(recipient)
+
+    async with start(first()) as rt:
+        conf = {"to": "ann", "style": "bold"}
+        await rt.set_schedule("s", "digest", "@hourly", conf=conf)
+        for moment in ("2030-01-01T00:30", "2030-01-01T01:30"):
+            await rt.trigger("digest", conf=conf, run_after=moment)
+    for version in (without_style, renamed):
+        async with start(version()) as rt:
+            await clock.advance(HOUR)
+            failed = await rt.list_runs(state="failed")
+    assert sent == ["ann", "ann"]
+    assert ["lacks 'recipient'" in run.error for run in failed] == [True, True]
 
 
 async def test_a_schedule_that_a_clock_ahead_counted_goes_on_from_the_present(start, clock):
