@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Union
 import msgspec
 from msgspec import Struct, msgpack
 
-from runtime.commands import Command, Deploy, Deposed, Reply, Trigger
+from runtime.commands import Command, Deploy, Deposed, Query, Reply, Trigger
 from runtime.core.changes import Changes
 from runtime.core.containment import describe
 from runtime.core.core import BUDGET
@@ -67,6 +67,8 @@ class CommandInbox:
         self._delivered: list[str] = []  # Stored replies that this process's callers have got.
         self.command_id: str | None = None  # Of the one being applied, if it may come again.
         self._closed = self._is_deploying = False
+        self._collecting = asyncio.Lock()
+        self._may_overtake: Pending | None = None  # The first that `_catch_up` has yet to see.
 
     def submit(self, command: Command[T], command_id: str | None = None) -> asyncio.Future[T]:
         """Cancelling the future abandons only the answer.
@@ -80,6 +82,8 @@ class CommandInbox:
         pending = Pending(command, caller, id=command_id)
         self._unanswered.add(pending)
         self.waiting.append(pending)
+        if self._engine.settings.db.startswith("postgres") and _needs_order(command):
+            self._may_overtake = self._may_overtake or pending
         self._engine.tick.wake()
         return caller
 
@@ -99,19 +103,36 @@ class CommandInbox:
             await self.collect()
 
     async def collect(self) -> None:
-        # A row that was answered while we read may still show as open, so it stays taken till then.
-        self._taken -= self._answered
-        self._answered.clear()
-        for row in await unanswered_commands(self._engine.db):
-            if row.id not in self._taken:
-                self._taken.add(row.id)
-                self.waiting.append(Pending(_decoded(row), row=row))
-                self._engine.tick.wake()
+        async with self._collecting:
+            # A row that was answered while we read may still show as open, so it stays taken.
+            self._taken -= self._answered
+            self._answered.clear()
+            for row in await unanswered_commands(self._engine.db):
+                if row.id not in self._taken:
+                    self._taken.add(row.id)
+                    self.waiting.append(Pending(_decoded(row), row=row))
+                    self._engine.tick.wake()
+
+    async def _catch_up(self) -> None:
+        """Put stored commands ahead of this process's latest.
+
+        A caller who has committed a trigger gets no answer to wait for. What it asks next, such as
+        a cancel or a replacement, could otherwise arrive before the hint of that trigger does.
+        """
+        first, self._may_overtake = self._may_overtake, None
+        await self.collect()
+        latest = [self.waiting.pop()]
+        while latest[-1] is not first:
+            latest.append(self.waiting.pop())
+        latest.reverse()
+        self.waiting.extend(sorted(latest, key=lambda each: each.row is None))
 
     async def serve(self) -> None:
+        if self._may_overtake:
+            await self._catch_up()
         triggers: list[Pending] = []
         for _ in range(BUDGET):
-            if not self.waiting:
+            if not self.waiting or self.waiting[0] is self._may_overtake:
                 break
             pending = self.waiting.popleft()
             if isinstance(pending.command, Trigger):
@@ -129,7 +150,12 @@ class CommandInbox:
 
     async def serve_triggers(self) -> None:
         """Serve those that are next in line, unless their DAGs may be yet to be stored."""
-        leading = takewhile(lambda each: isinstance(each.command, Trigger), self.waiting)
+        if self._may_overtake:
+            await self._catch_up()
+        leading = takewhile(
+            lambda each: isinstance(each.command, Trigger) and each is not self._may_overtake,
+            self.waiting,
+        )
         count = 0 if self._is_deploying else len(list(islice(leading, BUDGET)))
         await self._trigger([self.waiting.popleft() for _ in range(count)])
 
@@ -206,6 +232,8 @@ class CommandInbox:
             except Exception as error:
                 if command.is_promised and isinstance(error, OperationError):
                     log.error("A trigger that a transaction committed starts no run. %s", error)
+                    refused = Audit("refuse trigger", command.dag_id, command.run_id, str(error))
+                    self.audit(command, refused)
                 self._reply(pending, self._refusal(pending, error))
 
     def _reply(self, pending: Pending, answer: Any) -> None:
@@ -243,6 +271,13 @@ class CommandInbox:
             pending.caller.set_result(copy(answer))
         else:
             pending.caller.set_result(answer)
+
+
+def _needs_order(command: Command[Any]) -> bool:
+    """Whether it matters that the triggers and signals which were committed before it go first."""
+    if isinstance(command, Trigger):
+        return command.key is not None or not command.id_is_new
+    return not isinstance(command, Deploy | Query)
 
 
 @asynccontextmanager

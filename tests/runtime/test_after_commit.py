@@ -1,0 +1,51 @@
+"""What a caller asks after it has committed a trigger comes after that trigger."""
+
+import asyncio
+
+import pytest
+
+from runtime import Conflict, NotFound, Runtime
+from runtime.engine.inbox import CommandInbox
+from runtime.sdk import DAG, SignalSensor
+from tests.runtime.test_in_transaction import checkout, with_asyncpg
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def late_hints(monkeypatch):
+    """The leader never hears of a commit. Behind PgBouncer it does only at its next poll."""
+    monkeypatch.setattr(CommandInbox, "listen", lambda _: asyncio.Event().wait())
+
+
+async def committed(rt, dag_id, **options):
+    async with with_asyncpg(rt.settings.db) as connection:
+        return await rt.trigger(dag_id, connection=connection, **options)
+
+
+async def test_the_leaders_own_calls_do_not_overtake_a_commit(postgres_db, late_hints):
+    with DAG("d", on_key_conflict="replace") as dag:
+        SignalSensor(task_id="wait", name="never")
+    async with Runtime(postgres_db, [dag]) as rt:
+        run = await committed(rt, "d")
+        await run.cancel()
+        assert (await run.wait(60)).state == "cancelled"
+
+        older = await committed(rt, "d", key="a")
+        newer = await rt.trigger("d", key="a")
+        assert newer.run_id in (await older.wait(60)).details.error
+
+        await committed(rt, "d", run_id="r", conf={"n": 1})
+        with pytest.raises(Conflict, match="another conf"):
+            await rt.trigger("d", run_id="r", conf={"n": 2})
+
+
+async def test_a_committed_trigger_that_can_start_no_run_is_on_record(postgres_db):
+    async with Runtime(postgres_db, [checkout([])]) as rt:
+        async with with_asyncpg(postgres_db) as connection:
+            run = await rt.trigger("checkout", run_id="r", connection=connection)
+            await rt.delete_dag("checkout")
+        with pytest.raises(NotFound, match="checkout"):
+            await run.wait(60)
+        entry = (await rt.list_audit())[0]
+        assert (entry.action, entry.run_id) == ("refuse trigger", "r")
