@@ -10,15 +10,41 @@ import time
 from tests.support import free_port
 
 FERNET_KEY = "YWRvcHRpb24tdGVzdHMta2V5LW9mLTMyLWJ5dGVzISE="
-PATIENCE = 420
+PATIENCE = 900
+
+# On a busy machine, each of these would have Airflow fail or repeat a task.
+TIME_LIMITS = (
+    "CORE__DAGBAG_IMPORT_TIMEOUT",
+    "CORE__DAG_FILE_PROCESSOR_TIMEOUT",
+    "EXECUTION_API__JWT_EXPIRATION_TIME",
+    "SCHEDULER__SCHEDULER_HEALTH_CHECK_THRESHOLD",
+    "SCHEDULER__TASK_QUEUED_TIMEOUT",
+    "WORKERS__EXECUTION_API_TIMEOUT",
+    "WORKERS__MAX_FAILED_HEARTBEATS",
+)
+NAMED_BY_VERSION = {
+    2: ("SCHEDULER__SCHEDULER_ZOMBIE_TASK_THRESHOLD", "SCHEDULER__MIN_FILE_PROCESS_INTERVAL"),
+    3: ("SCHEDULER__TASK_INSTANCE_HEARTBEAT_TIMEOUT",),
+}
+
+
+def kill_session(leader):
+    """An orderly stop takes long, and Airflow's processes make groups of their own."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getsid(pid) == leader:
+                os.kill(pid, signal.SIGKILL)
 
 
 class RealAirflow:
     """Owns one Airflow's home, database and processes."""
 
-    def __init__(self, environment, major, home, url, variables):
+    def __init__(self, environment, major, home, url):
         self._bin, self._major, self._home = environment / "bin", major, home
-        self._port = free_port()
+        if url.startswith("sqlite"):
+            url += f"?timeout={PATIENCE}"  # For its lock, which two of Airflow's processes want.
         settings = {
             "DATABASE__SQL_ALCHEMY_CONN": url,
             "CORE__EXECUTOR": "LocalExecutor",
@@ -26,21 +52,16 @@ class RealAirflow:
             "CORE__LOAD_EXAMPLES": "False",
             "CORE__FERNET_KEY": FERNET_KEY,
             "CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
-            "CORE__DAGBAG_IMPORT_TIMEOUT": "300",
-            "CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{self._port}/execution/",
-            "API__BASE_URL": f"http://127.0.0.1:{self._port}",
             "API_AUTH__JWT_SECRET": FERNET_KEY * 2,
-            "WORKERS__EXECUTION_API_TIMEOUT": "120",
             "SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
             "SCHEDULER__SCHEDULE_AFTER_TASK_EXECUTION": "False",
             "USAGE_DATA_COLLECTION__ENABLED": "False",
-        }
+        } | dict.fromkeys((*TIME_LIMITS, *NAMED_BY_VERSION[major]), str(PATIENCE))
         self._variables = (
             os.environ
             | {f"AIRFLOW__{name}": value for name, value in settings.items()}
             | {"AIRFLOW_HOME": str(home), "SCARF_ANALYTICS": "false", "DO_NOT_TRACK": "1"}
             | {"PATH": f"{self._bin}{os.pathsep}{os.environ['PATH']}"}
-            | variables
         )
         self._processes = []
 
@@ -72,20 +93,20 @@ class RealAirflow:
     def scheduling(self):
         try:
             if self._major == 3:
-                address = "--host", "127.0.0.1", "--port", str(self._port)
+                port = free_port()  # Only now, as it is kept for a minute.
+                self._variables |= {
+                    "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
+                    "AIRFLOW__API__BASE_URL": f"http://127.0.0.1:{port}",
+                }
+                address = "--host", "127.0.0.1", "--port", str(port)
                 self._start("api-server", "--apps", "execution", "--workers", "1", *address)
-                self.wait_until(self._is_listening)
+                self.wait_until(lambda: is_listening(port))
             self._start("scheduler", "--skip-serve-logs")
             yield
         finally:
             while self._processes:
                 process = self._processes.pop()
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGTERM)
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    process.wait(20)
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
+                kill_session(process.pid)
                 process.wait()
 
     def wait_until(self, condition):
@@ -110,6 +131,7 @@ class RealAirflow:
             )
         self._processes.append(process)
 
-    def _is_listening(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self._port)) == 0
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

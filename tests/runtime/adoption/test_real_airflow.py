@@ -2,20 +2,20 @@
 
 import asyncio
 import contextlib
+import math
 import shutil
-import time
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
-from runtime import Client
+from runtime.adoption import transfer
 from runtime.stores.airflow_history.schema import open_airflow
 from tests.runtime.adoption.real_airflow import FERNET_KEY, RealAirflow
 from tests.runtime.airflow.running import environment
-from tests.runtime.cli.conftest import Child
 from tests.support import eventually
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 BY_AIRFLOW = [
     *("latest 1", "once a", "once b", "orders", "strict 2024-01-01", "waiting 2024-01-01"),
@@ -40,68 +40,72 @@ async def has_done_all_it_can(url):
 
 
 @pytest.mark.parametrize(("major", "name"), [(2, "two"), (3, "beside")])
-def test_each_interval_happens_exactly_once_across_the_switch(major, name, tmp_path, request):
-    shutil.copytree(Path(__file__).with_name("dags"), tmp_path / "dags")
-    (journal := tmp_path / "journal").touch()
-    url = request.getfixturevalue("postgres_db") if major == 2 else f"sqlite:///{tmp_path}/a.db"
-    variables = {"MAJOR": str(major), "JOURNAL": str(journal), "LAST_DAY": "2"}
-    airflow = RealAirflow(environment(name).parent, major, tmp_path, url, variables)
-    variables = variables | {"AIRFLOW__CORE__FERNET_KEY": FERNET_KEY}
-
-    def adopt(*words, code=0):
-        with Child(tmp_path, "adopt", url, *words, env=variables) as child:
-            child.process.wait(300)
-            result = child.result()
-        assert result.code == code, result
-        return result
-
+def test_each_interval_happens_exactly_once_across_the_switch(
+    major, name, team, request, monkeypatch
+):
+    home, month = team.home, (datetime.now(UTC).month + 5) % 12 + 1
+    shutil.copy(Path(__file__).with_name("dags") / "team.py", home / "dags")
+    (journal := home / "journal").touch()
+    url = request.getfixturevalue("postgres_db") if major == 2 else f"sqlite:///{home}/real.db"
+    for key, value in {"MAJOR": major, "JOURNAL": journal, "LAST_DAY": 2, "MONTH": month}.items():
+        monkeypatch.setenv(key, str(value))
+    airflow = RealAirflow(environment(name).parent, major, home, url)
     airflow.prepare()
     with airflow.scheduling():
         airflow.wait_until(lambda: asyncio.run(has_done_all_it_can(url)))
-        assert "still schedules it" in adopt("--dag", "watermark").out
     assert sorted(journal.read_text().splitlines()) == sorted(BY_AIRFLOW)
-    assert "No differences" in adopt("--verify").out
+    asyncio.run(switch(team, url, monkeypatch))
 
-    file = tmp_path / "dags/team.py"
+
+async def switch(team, url, monkeypatch):
+    def adopt(*words, code=0):
+        return team.command("adopt", url, *words, code=code)
+
+    monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", FERNET_KEY)
+    assert "No differences" in (await adopt("--verify")).out
+    file = team.home / "dags/team.py"
     text = file.read_text()
-    file.write_text(text.replace("@yearly", "@monthly").replace("waiting {{ ds }}", "{{ ts }}"))
-    dags = adopt("--verify", "--json", code=1).json["dags"]
+    file.write_text(text.replace("=YEARLY", '="@monthly"').replace("waiting {{ ds }}", "{{ ts }}"))
+    dags = (await adopt("--verify", "--json", code=1)).json["dags"]
     found = {(dag["dag_id"], each["kind"]) for dag in dags for each in dag["differences"]}
     assert found == {("latest", "schedule"), ("waiting", "template")}
     file.write_text(text)
 
-    while "Kept paused" in (said := adopt("--logs", "logs").out):
-        time.sleep(5)  # A scheduler that had to be killed counts as alive for a minute.
+    # The scheduler was killed, so only the age of its last heartbeat says whether it is alive.
+    monkeypatch.setattr(transfer, "ALIVE_FOR", math.inf)
+    assert "still schedules it" in (await adopt("--dag", "watermark")).out
+    monkeypatch.setattr(transfer, "ALIVE_FOR", 0)
+    said = (await adopt("--logs", "logs")).out
     assert "strict scheduled__2024-01-03T00:00:00+00:00: 1 finished task kept" in said
-    variables["LAST_DAY"] = "4"
-    with Child(tmp_path, "serve", "--port", "0", env=variables) as server:
-        assert server.address
-        asyncio.run(go_on(f"sqlite:///{tmp_path}/.runtime/state.db", journal))
-        assert "nothing, as there is no news" in adopt().out
+    monkeypatch.setenv("LAST_DAY", "4")
+    async with team.serving() as runtime:
+        await go_on(runtime, team.home / "journal")
+        assert "nothing, as there is no news" in (await adopt()).out
 
 
-async def go_on(db, journal):
+async def go_on(runtime, journal):
     async def until_written(*lines):
         await eventually(lambda: set(lines) <= set(journal.read_text().splitlines()), 240, 0.1)
 
-    async with Client(db) as client:
-        await client.trigger("prices")
-        await until_written(*BY_US)
-        failed = await client.get_run("strict", "scheduled__2024-01-02T00:00:00+00:00")
-        assert "the file is missing" in await failed.log("fragile")
-        waiting = await client.get_run("strict", "scheduled__2024-01-03T00:00:00+00:00")
-        assert "depends_on_past" in await waiting.why("fragile")
-        assert sorted(journal.read_text().splitlines()) == sorted(BY_AIRFLOW + BY_US)
+    async def waits_for_the_past():
+        waiting = await runtime.get_run("strict", "scheduled__2024-01-03T00:00:00+00:00")
+        return "depends_on_past" in await waiting.why("fragile")
 
-        journal.with_name("mended").touch()
-        await client.clear("strict", failed.run_id, only_failed=True)
-        await until_written(*ONCE_MENDED)
+    async def is_idle():
+        return all(run.state == "success" for run in await runtime.list_runs())
 
-        async def is_idle():
-            return all(run.state == "success" for run in await client.list_runs())
+    await runtime.trigger("prices")
+    await until_written(*BY_US)
+    failed = await runtime.get_run("strict", "scheduled__2024-01-02T00:00:00+00:00")
+    assert "the file is missing" in await failed.log("fragile")
+    await eventually(waits_for_the_past, 240, 0.1)
+    assert sorted(journal.read_text().splitlines()) == sorted(BY_AIRFLOW + BY_US)
 
-        await eventually(is_idle, 120, 0.1)
-        assert sorted(journal.read_text().splitlines()) == sorted(BY_AIRFLOW + BY_US + ONCE_MENDED)
-        assert (await client.get_dag("paused")).paused
-        assert await client.get_variable("region") == "north"
-        assert (await client.get_connection("shop")).password == "opensesame"
+    journal.with_name("mended").touch()
+    await runtime.clear("strict", failed.run_id, only_failed=True)
+    await until_written(*ONCE_MENDED)
+    await eventually(is_idle, 240, 0.1)
+    assert sorted(journal.read_text().splitlines()) == sorted(BY_AIRFLOW + BY_US + ONCE_MENDED)
+    assert (await runtime.get_dag("paused")).paused
+    assert await runtime.get_variable("region") == "north"
+    assert (await runtime.get_connection("shop")).password == "opensesame"

@@ -1,6 +1,7 @@
 """A folder for Airflow 2 and 3 alike. Each task writes what it did to a journal.
 
 LAST_DAY stands for the passing of time: Airflow is given the 2nd of January, and we the 4th.
+MONTH is half a year away, so that the schedule without catchup has no tick during a test.
 """
 
 import os
@@ -21,6 +22,7 @@ else:
 
 JOURNAL = Path(os.environ["JOURNAL"])
 LAST_DAY = int(os.environ["LAST_DAY"])
+YEARLY = f"0 0 1 {os.environ['MONTH']} *"
 ORDERS, PRICES = Asset("file:///orders"), Asset("file:///prices")
 
 
@@ -78,8 +80,8 @@ with daily("waiting", last_day=LAST_DAY - 1):
 with daily("paused"):
     echo("paused {{ ds }}")
 
-with DAG("latest", schedule="@yearly", start_date=datetime(2020, 1, 1, tzinfo=UTC), catchup=False):
-    echo("latest {{ data_interval_end.month }}")
+with DAG("latest", schedule=YEARLY, start_date=datetime(2020, 1, 1, tzinfo=UTC), catchup=False):
+    echo("latest {{ data_interval_end.day }}")
 
 with DAG("once", schedule="@once", start_date=datetime(2024, 1, 1, tzinfo=UTC), catchup=True):
 
