@@ -46,6 +46,7 @@ class Trigger(Command[RunRow]):
     schedule_id: str | None = None  # The stored schedule whose tick it is.
     is_promised: bool = False  # Its caller's transaction counts on the run, and hears no refusal.
     interval: tuple[float, float] | None = None  # In place of what the timetable gives.
+    interval_at: float | None = None  # Ask the timetable for this moment, not the logical date.
     trace: tuple[str, str] | None = None  # The caller's span, as W3C headers.
 
 

@@ -122,6 +122,7 @@ def _interval_of(
     if command.interval:
         return command.interval
     date, dag_index = command.logical_date, dag.dag_index
+    date = date if command.interval_at is None else command.interval_at
     if date is None or dag_index is None or dag_index.spec.schedule.timetable is None:
         return date, date
     is_chosen = command.date_is_given and date != round(engine.core.now, 6)

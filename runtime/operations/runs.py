@@ -17,6 +17,7 @@ from runtime.commands import (
     RunDeleted,
     Selection,
     Touched,
+    Trigger,
     Upgrade,
 )
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
@@ -85,6 +86,30 @@ async def trigger(
     exists if and only if that one's transaction commits, and this returns at once.
     """
     dag_id = require_name("DAG id", getattr(dag_id, "dag_id", dag_id))
+    command = await trigger_command(
+        self, dag_id, conf, run_id, logical_date, exist_ok=exist_ok, run_after=run_after
+    )
+    if key is not None:
+        command.key = require_name("key", key)
+    if debounce is not None:
+        command.debounce = _quiet_time(debounce, key)
+    if connection is not None:
+        from runtime.operations.in_transaction import trigger_within
+
+        return await trigger_within(self, connection, command, is_named=run_id is not None)
+    return Run(self, await self.session.submit(command))
+
+
+async def trigger_command(
+    self: Operations,
+    dag_id: str,
+    conf: Mapping[str, Any] | None,
+    run_id: str | None,
+    logical_date: When | EllipsisType | None,
+    *,
+    exist_ok: bool,
+    run_after: When | timedelta | None,
+) -> Trigger:
     session, now = self.session, round(self.session.clock.now(), 6)
     start = None if run_after is None else _start(self, run_after, now)
     if isinstance(logical_date, EllipsisType):
@@ -101,15 +126,7 @@ async def trigger(
         dag_id, conf, run_id, date, self._actor, date_is_given=is_given
     )
     command.run_after = start
-    if key is not None:
-        command.key = require_name("key", key)
-    if debounce is not None:
-        command.debounce = _quiet_time(debounce, key)
-    if connection is not None:
-        from runtime.operations.in_transaction import trigger_within
-
-        return await trigger_within(self, connection, command, is_named=run_id is not None)
-    return Run(self, await session.submit(command))
+    return command
 
 
 def _start(self: Operations, run_after: When | timedelta, now: float) -> float:

@@ -228,6 +228,7 @@ async def trigger(line: Line, given: Namespace) -> None:
         conf=object_argument("--conf", given.conf),
         logical_date=given.logical_date,
         whole_seconds=not given.no_replace_microseconds,
+        is_command=True,
     )
     print_rows([{name: form[name] for name in TRIGGERED.split() if name in form}], given.output)
 

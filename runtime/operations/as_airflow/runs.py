@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from runtime.commands import Touched
+from runtime.errors import InvalidInput
 from runtime.operations.as_airflow.dags import version_form
 from runtime.operations.as_airflow.values import (
     DEFAULT_POOL,
@@ -20,6 +21,7 @@ from runtime.operations.as_airflow.values import (
 from runtime.operations.base import EARLIEST, LATEST
 from runtime.operations.declaring import OPERATOR, operation
 from runtime.operations.run import Run
+from runtime.operations.runs import trigger_command
 from runtime.queries.records import RunView, when
 from runtime.queries.search import Condition, FoundTask, Order
 from runtime.states import RUNNING
@@ -145,7 +147,9 @@ async def trigger(
     conf: dict[str, Any] | None,
     logical_date: str | None,
     run_after: str | None = None,
+    interval: tuple[str | None, str | None] = (None, None),
     whole_seconds: bool = False,
+    is_command: bool = False,
 ) -> Json:
     """With no date, the run has the present in Airflow 2, and none in Airflow 3."""
     date = moment(operations, "logical_date", logical_date)
@@ -156,15 +160,36 @@ async def trigger(
     if date and not run_id:
         run_id = f"manual__{date.isoformat()}"
     is_now = logical_date is None and major == 2 and not whole_seconds
-    run = await operations.trigger(
+    command = await trigger_command(
+        operations,
         dag_id,
-        conf=conf,
-        run_id=run_id or None,
-        logical_date=... if is_now else date,
+        conf,
+        run_id or None,
+        ... if is_now else date,
         exist_ok=False,
         run_after=moment(operations, "run_after", run_after),
     )
+    command.interval = _own_interval(operations, *interval)
+    if command.interval and date is None:
+        raise InvalidInput("A run with no logical date has no data interval. Give a logical_date.")
+    if is_command and major == 3 and date:  # Its REST API asks for the logical date's.
+        command.interval_at = round(operations.session.clock.now(), 6)
+    run = Run(operations, await operations.session.submit(command))
     return (await run_forms(operations, major, [run.details]))[0]
+
+
+def _own_interval(
+    operations: Operations, start: str | None, end: str | None
+) -> tuple[float, float] | None:
+    first = moment(operations, "data_interval_start", start)
+    last = moment(operations, "data_interval_end", end)
+    if first is None and last is None:
+        return None
+    if first is None or last is None:
+        raise InvalidInput("Give both data_interval_start and data_interval_end, or neither.")
+    if first > last:
+        raise InvalidInput("data_interval_start is after data_interval_end. Swap them.")
+    return first.timestamp(), last.timestamp()
 
 
 @operation(role=OPERATOR)

@@ -49,6 +49,8 @@ class NewRun(Given, kw_only=True):
     dag_run_id: str | None = None
     logical_date: str | None = None
     run_after: str | None = None
+    data_interval_start: str | None = None
+    data_interval_end: str | None = None
     conf: dict[str, Any] | None = None
 
 
@@ -90,6 +92,7 @@ async def list_batch(operations: Operations, major: int, dag_id: str, body: RunQ
 
 async def trigger(operations: Operations, major: int, dag_id: str, body: NewRun) -> Json:
     given: Json = {"run_id": body.dag_run_id, "conf": body.conf, "logical_date": body.logical_date}
+    given["interval"] = body.data_interval_start, body.data_interval_end
     return await runs.trigger(operations, major, dag_id, run_after=body.run_after, **given)
 
 

@@ -68,6 +68,20 @@ async def test_a_token_serves_as_a_password_and_its_owner_is_audited(site):
     assert (entry.actor, entry.action) == ("ci", "pause")
 
 
+@pytest.mark.parametrize("prefix", [V1, V2])
+async def test_a_run_takes_an_interval_of_its_own(site, prefix):
+    def trigger(**body):
+        return site.http.post(f"{site.url}{prefix}/dags/orders/dagRuns", json=body)
+
+    first, second = "2025-01-01T00:00:00Z", "2025-01-09T00:00:00Z"
+    for start, end in (first, None), (second, first):
+        refused = await trigger(data_interval_start=start, data_interval_end=end)
+        assert refused.is_client_error and "data_interval_start" in refused.text
+    made = await trigger(logical_date=second, data_interval_start=first, data_interval_end=second)
+    interval = [made.json()[f"data_interval_{side}"][:10] for side in ("start", "end")]
+    assert interval == ["2025-01-01", "2025-01-09"]
+
+
 async def test_runs_are_paged_ordered_and_filtered(each_site):
     await three_days(api := under(each_site, V2))
 
