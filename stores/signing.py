@@ -6,6 +6,7 @@ import asyncio
 import os
 
 from runtime.stores.database import Database
+from runtime.stores.errors import StoreError
 from runtime.stores.keys import Key, keys_in_file, parse_keys
 from runtime.stores.table import Batch
 from runtime.stores.tables.workers import SIGNING_KEY, SigningKeyRow
@@ -26,10 +27,20 @@ async def signing_key(db: Database, secret_key: str | None) -> bytes:
     return found
 
 
-async def _secret_keys(db: Database, secret_key: str | None) -> dict[str, Key]:
+async def stored_signing_key(db: Database, secret_key: str | None) -> bytes:
+    """For a process that must change nothing."""
+    row, keys = await db.one(SIGNING_KEY, ""), await _secret_keys(db, secret_key, create=False)
+    if not (found := row and _opened(row, keys)):
+        raise StoreError("It is encrypted. Give the deployment's key in RUNTIME_SECRET_KEY.")
+    return found
+
+
+async def _secret_keys(
+    db: Database, secret_key: str | None, *, create: bool = True
+) -> dict[str, Key]:
     if secret_key:
         return parse_keys(secret_key, "The setting secret_key")
-    return await asyncio.to_thread(keys_in_file, db.key_file, create=True) if db.key_file else {}
+    return await asyncio.to_thread(keys_in_file, db.key_file, create=create) if db.key_file else {}
 
 
 def _opened(row: SigningKeyRow, keys: dict[str, Key]) -> bytes | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from re import Pattern
 from typing import Any
@@ -37,6 +37,7 @@ class TestableDAG(sdk.DAG):
         *,
         logical_date: Any = NOTSET,
         run_after: datetime | None = None,
+        signals: Iterable[tuple[str, Any]] = (),
     ) -> Any:
         if use_executor:
             raise ValueError(refusal("dag.test(use_executor=True)", "Use `runtime run FILE`."))
@@ -45,7 +46,10 @@ class TestableDAG(sdk.DAG):
         date = (execution_date or run_after or ...) if logical_date is NOTSET else logical_date
         with outside.local("whole_runs:secrets_in")(variable_file_path, conn_file_path):
             return super().test(
-                logical_date=date, run_conf=run_conf, mark_success_pattern=mark_success_pattern
+                logical_date=date,
+                run_conf=run_conf,
+                mark_success_pattern=mark_success_pattern,
+                signals=signals,
             )
 
     def create_dagrun(self, state: str | None = None, **given: Any) -> Any:

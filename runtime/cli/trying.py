@@ -10,6 +10,7 @@ import os
 import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +19,7 @@ from msgspec.structs import replace
 
 from runtime.cli import output, tables
 from runtime.cli.options import Airflow, Conf, Json, LogicalDate, MapIndex, load_settings
-from runtime.cli.reading import trigger_arguments
+from runtime.cli.reading import json_argument, trigger_arguments
 from runtime.errors import InvalidInput, NotFound, OperationError
 from runtime.sdk.exceptions import TaskNotFound
 from runtime.settings import Settings
@@ -38,6 +39,10 @@ FromRun = Annotated[
     Parameter(metavar="RUN", help="Take the code, context and inputs of this run, or of latest."),
 ]
 Edited = Annotated[bool, Parameter(help="With --from-run, run the file as it is here and now.")]
+Signal = Annotated[
+    list[str] | None,
+    Parameter(metavar="NAME=JSON", help="A signal for it to receive. May be repeated."),
+]
 
 
 def test_task(
@@ -51,6 +56,7 @@ def test_task(
     map_index: MapIndex = None,
     from_run: FromRun = None,
     edited: Edited = False,
+    signal: Signal = None,
     post_mortem: Annotated[bool, Parameter(help="If it raises, open pdb there.")] = False,
     db: ReadDb = None,
     airflow: Airflow = None,
@@ -63,6 +69,8 @@ def test_task(
       runtime tasks test dags/orders.py orders fetch --logical-date 2025-03-01
       runtime tasks test dags/orders.py orders fetch --from-run latest --db URL --post-mortem
     """
+    from runtime.local import replay, whole_runs
+    from runtime.local.steps import LocalSteps, SignalQueues
     from runtime.local.waiting import run_to_its_end
     from runtime.sdk import codec, masking
     from runtime.sdk.workloads import Failed, Skipped
@@ -70,7 +78,14 @@ def test_task(
     given = trigger_arguments(conf, None, logical_date)
     with _Setting(file, load_settings(db=db, airflow=airflow), db, from_run) as setting:
         dag, work, store = setting.attempt(dag_id, task_id, map_index, given, edited)
-        outcome, attempt = run_to_its_end(work, dag, store)
+        recorded = store.call(replay.recorded_steps(store, work)) if work.resume else []
+        outcome, attempt = run_to_its_end(
+            work,
+            dag,
+            store,
+            steps=LocalSteps(SignalQueues(_signals(signal)), recorded),
+            run_child=replay.refuse_child if from_run else partial(whole_runs.run_child, dag),
+        )
         name, secrets = tables.label(task_id, work.map_index), masking.secrets_of(work.run.conf)
         for key, xcom in attempt.runtime.pushed.items():
             shown = masking.mask_value({key: codec.readable(xcom.value)}, beside=secrets)[key]
@@ -147,6 +162,7 @@ def test_dag(
     mark_success: Annotated[
         str | None, Parameter(metavar="REGEX", help="Tasks with such ids succeed without running.")
     ] = None,
+    signal: Signal = None,
     db: ReadDb = None,
     airflow: Airflow = None,
 ) -> int:
@@ -167,11 +183,22 @@ def test_dag(
     with _Setting(file, load_settings(db=db, airflow=airflow), db, None) as setting:
         dag = setting.load(dag_id)
         date = _date(given, dag)
-        run = run_dag(dag, logical_date=date, conf=given["conf"], mark_success=marked)
+        run = run_dag(
+            dag,
+            logical_date=date,
+            conf=given["conf"],
+            mark_success=marked,
+            signals=_signals(signal),
+        )
         states = [(tables.label(ti.task_id, ti.map_index), ti.state) for ti in run.task_instances]
     output.print_table(("task", "state"), states)
     output.say(f"\nThe run {'succeeded' if run.state == 'success' else 'failed'}.")
     return 0 if run.state == "success" else 1
+
+
+def _signals(given: list[str] | None) -> list[tuple[str, Any]]:
+    parts = (each.partition("=") for each in given or ())
+    return [(name, json_argument("--signal", text) if sign else None) for name, sign, text in parts]
 
 
 def _date(given: dict[str, Any], dag: DAG) -> datetime | None:

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from runtime.local.scratch import SECRETS, ScratchStore, scratch
+from runtime.local.steps import LocalSteps
 from runtime.local.store import Store, Work
 from runtime.sdk import masking
 from runtime.sdk.protocol import (
@@ -19,7 +20,6 @@ from runtime.sdk.protocol import (
     Log,
     Notice,
     Push,
-    RecordSteps,
     Request,
     RequestFailed,
     Secret,
@@ -36,8 +36,13 @@ class LocalChannel:
     base_url = ""
 
     def __init__(
-        self, semantics: Semantics, work: Work | None = None, store: Store | None = None
+        self,
+        semantics: Semantics,
+        work: Work | None = None,
+        store: Store | None = None,
+        steps: LocalSteps | None = None,
     ) -> None:
+        self.steps = steps or LocalSteps()
         self._semantics, self._work, self._store = semantics, work, store or scratch()
         self.xcom_limit = self._store.settings.max_xcom_size
 
@@ -71,10 +76,8 @@ class LocalChannel:
         if isinstance(request, StartRun):
             self._print(f"Run {request.run_id} of {request.dag_id} is not started by a test.\n")
             return store.submit(asyncio.sleep(0, True))  # type: ignore[arg-type]
-        if type(request) in OF_STEPS:  # Steps run, and nothing is recorded.
-            if isinstance(request, RecordSteps) and request.waits:
-                raise RequestFailed("A task that runs alone cannot wait. Run its whole DAG.")
-            return store.submit(asyncio.sleep(0, []))  # type: ignore[arg-type]
+        if type(request) in OF_STEPS:
+            return store.submit(self.steps.answer(request))
         if isinstance(request, COMMANDS):
             raise RequestFailed("Runs cannot be changed from a test, or by a task that runs alone.")
         if isinstance(request, SECRETS) and isinstance(store, ScratchStore):
@@ -92,8 +95,9 @@ class RunChannel(LocalChannel):
         work: Work | None,
         engine: Channel,
         startable: Container[str] = (),
+        steps: LocalSteps | None = None,
     ) -> None:
-        super().__init__(semantics, work)
+        super().__init__(semantics, work, steps=steps)
         self._engine, self._startable = engine, startable
 
     async def ask(self, request: Request[T]) -> T:
@@ -114,4 +118,4 @@ class RunChannel(LocalChannel):
     def _is_for_engine(self, request: object) -> bool:
         if isinstance(request, StartRun):
             return request.dag_id in self._startable
-        return not isinstance(request, SECRETS)
+        return not (isinstance(request, SECRETS) or type(request) in OF_STEPS)

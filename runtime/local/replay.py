@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import os
+from functools import partial
 from typing import TYPE_CHECKING
 
+from msgspec.structs import astuple
+
+from runtime.engine.sealing import Sealer
 from runtime.errors import InvalidInput, NotFound, unknown_run
 from runtime.loading.code_cache import DagCodeCache, LoadFailed
 from runtime.local.channel import LocalChannel
 from runtime.local.deployed import DeployedStore
 from runtime.local.instances import first_try
+from runtime.local.store import Store
 from runtime.operations.runs import LATEST
 from runtime.queries import listings
 from runtime.sdk.model.dag import BaseDAG
-from runtime.sdk.workloads import ExecuteTask, Source
+from runtime.sdk.steps import FAILED, REPLAY, Step
+from runtime.sdk.workloads import ExecuteTask, Resume, Source
+from runtime.stores.errors import StoreError
 from runtime.stores.queries import dags, runs
+from runtime.stores.queries.steps import record_of
+from runtime.stores.signing import stored_signing_key
 from runtime.stores.tables.runs import RunRow, TaskDetail
 
 if TYPE_CHECKING:
     from runtime.sdk.decorators.dags import DAG
+
+ANOTHER_TRY = -(2**31)
 
 
 class Replay:
@@ -74,5 +85,31 @@ class Replay:
         work.try_number = max(row.try_number if row else 1, 1)
         work.max_tries += detail.free_tries
         work.clears, work.lengths = detail.clears, lengths
+        if detail.has_steps:
+            work.resume = Resume(REPLAY)
         self._store.replayed = task_id, map_index
         return work
+
+
+async def recorded_steps(store: Store, work: ExecuteTask) -> list[Step]:
+    """The task's record, without the failure of a step that ended a try: that runs again."""
+    sealer = Sealer(partial(stored_signing_key, store.db, store.settings.secret_key))
+    rows = await record_of(store.db, (work.run.key, work.task_id, work.map_index))
+    steps = [Step(*astuple(row)[4:]) for row in rows]
+    for step in steps:
+        if step.kind == "step" and step.ended_try is not None:
+            step.ended_try = ANOTHER_TRY
+        elif step.state == FAILED:
+            try:
+                step.value = await sealer.open_value(step.value)
+            except StoreError as error:
+                raise InvalidInput(f"The error of {step.name!r} cannot be read. {error}") from None
+    return steps
+
+
+def refuse_child(child: str | BaseDAG, conf: object) -> bytes:
+    dag_id = getattr(child, "dag_id", child)
+    raise InvalidInput(
+        f"The record has no end of this call of {dag_id!r}, and a replay starts no run. "
+        "Leave out --from-run to run both here."
+    )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import time
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -14,9 +15,13 @@ from runtime.executors.base import ExecutorHost
 from runtime.executors.trigger_runner import TriggerRunner
 from runtime.local.attempts import LocalAttempt
 from runtime.local.channel import LocalChannel
-from runtime.local.store import Store
+from runtime.local.steps import LocalSteps
+from runtime.local.store import Store, Work
+from runtime.sdk import codec
+from runtime.sdk.durable.calls import called_dags
 from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.protocol import Channel, GetConnection, GetRuns, GetTaskIds, Log
+from runtime.sdk.steps import REPLAY
 from runtime.sdk.workloads import (
     Deferred,
     Error,
@@ -25,6 +30,7 @@ from runtime.sdk.workloads import (
     Fired,
     Outcome,
     Rescheduled,
+    Resume,
     RunTrigger,
     Succeeded,
 )
@@ -33,12 +39,18 @@ from runtime.triggers.host import ConnectionData, RunStatus
 POLL_INTERVAL = 2.0
 
 
-def run_to_its_end(work: ExecuteTask, dag: BaseDAG, store: Store) -> tuple[Outcome, LocalAttempt]:
+def run_to_its_end(
+    work: ExecuteTask,
+    dag: BaseDAG,
+    store: Store,
+    *,
+    steps: LocalSteps,
+    run_child: Callable[..., bytes],
+) -> tuple[Outcome, LocalAttempt]:
     """One try, and the attempt that was its last part."""
     while True:
-        channel = LocalChannel(dag.semantics, work, store)
-        attempt = LocalAttempt(work, dag, channel)
-        outcome = attempt.run_here()
+        channel = LocalChannel(dag.semantics, work, store, steps)
+        outcome, attempt = run_with_children(work, dag, channel, run_child)
         store.push(work, getattr(outcome, "xcoms", ()))
         if isinstance(outcome, Rescheduled):
             _sleep_until(outcome.wake_at, channel)
@@ -60,6 +72,22 @@ def run_to_its_end(work: ExecuteTask, dag: BaseDAG, store: Store) -> tuple[Outco
         work = replace(work, resume=resume)
 
 
+def run_with_children(
+    work: Work, dag: BaseDAG, channel: LocalChannel, run_child: Callable[..., bytes]
+) -> tuple[Outcome, LocalAttempt]:
+    """An attempt, replayed after each DAG that it calls. `run_child` gets that DAG and its conf."""
+    called: dict[str, Any] = {}
+    while True:
+        attempt, context = LocalAttempt(work, dag, channel), contextvars.copy_context()
+        context.run(called_dags.set, called)
+        outcome = channel.steps.go_on(
+            context.run(attempt.run_here), lambda name, conf: run_child(called[name], conf)
+        )
+        if outcome is not None:
+            return outcome, attempt
+        work = replace(work, resume=Resume(REPLAY))
+
+
 def _sleep_until(moment: float, channel: Channel) -> None:
     seconds = max(moment - time.time(), 0)
     channel.tell(Log(f"Waiting for {seconds:.0f} s.\n"))
@@ -67,7 +95,7 @@ def _sleep_until(moment: float, channel: Channel) -> None:
 
 
 async def _run_trigger(
-    deferred: Deferred, work: ExecuteTask, dag: BaseDAG, channel: Channel, store: Store
+    deferred: Deferred, work: ExecuteTask, dag: BaseDAG, channel: LocalChannel, store: Store
 ) -> Outcome:
     async def load(*_: object) -> BaseDAG:
         return dag
@@ -97,7 +125,8 @@ def _stop_reason(limit: asyncio.Timeout) -> str | None:
 class _TriggerHost:
     """What a trigger may ask, where there is a store to read and no leader to hear from."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: LocalChannel) -> None:
+        self._signals = channel.steps.signals
         self._ask, self.now, self.sleep_until = channel.ask, channel.now, channel.sleep_until
         self.sleep = asyncio.sleep
 
@@ -107,7 +136,9 @@ class _TriggerHost:
         raise LookupError(f"There is no connection {conn_id!r}.")
 
     async def signal(self, name: str, dag_id: str, run_id: str) -> Any:
-        raise LookupError(f"Nobody can send the signal {name!r} to a task that runs by itself.")
+        if payloads := self._signals.get(name):
+            return codec.decode(payloads[-1])
+        raise LookupError(f"It waits for the signal {name!r}. Give it with --signal NAME=JSON.")
 
     async def changes(self, dag_id: str) -> AsyncGenerator[None]:
         while True:

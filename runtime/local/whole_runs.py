@@ -9,27 +9,33 @@ import queue
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from types import EllipsisType
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from runtime.airflow import lookup
 from runtime.embedded import SoloRuntime
-from runtime.errors import OperationError
+from runtime.errors import NotFound, OperationError, RunFailed
 from runtime.executors.base import ExecutorHost
 from runtime.executors.loop import LoopExecutor
 from runtime.executors.trigger_runner import TriggerRunner
-from runtime.local.attempts import LocalAttempt
+from runtime.local import files, project
 from runtime.local.channel import RunChannel
 from runtime.local.instances import LocalRun, When, manual_run_id
-from runtime.local.scratch import scratch
+from runtime.local.scratch import empty_scratch, scratch
+from runtime.local.steps import LocalSteps, SignalQueues, Signals
 from runtime.local.store import Work
+from runtime.local.waiting import run_with_children
 from runtime.operations.run import Run
+from runtime.queries.results import encoded_result
 from runtime.sdk.decorators.dags import DAG
+from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.operators.empty import EmptyOperator
 from runtime.sdk.protocol import Channel
 from runtime.sdk.spec import DagSpec, TaskSpec
@@ -47,6 +53,7 @@ def run_dag(
     logical_date: When | EllipsisType | None = ...,
     conf: Mapping[str, Any] | None = None,
     mark_success: str | re.Pattern[str] | None = None,
+    signals: Signals = (),
 ) -> LocalRun:
     """Run the DAG once, to its end. The tasks whose ids match `mark_success` succeed unrun."""
     store, now = scratch(), round(time.time(), 6)
@@ -58,10 +65,37 @@ def run_dag(
     arguments: dict[str, Any] = {"conf": conf, "run_id": run_id}
     if logical_date is not ...:
         arguments["logical_date"] = date and datetime.fromtimestamp(date, UTC)
-    _TestRun(dag, mark_success).play(arguments)
+    _TestRun(dag, mark_success, list(signals)).play(arguments)
     row = store.find_run(dag.dag_id, run_id, None)
     assert row is not None
     return LocalRun.of(dag, row)
+
+
+def run_child(parent: BaseDAG, child: DAG | Callable[[], DAG] | str, conf: dict[str, Any]) -> bytes:
+    """The encoded result of a `durable.call`. Its run has a store of its own, as it must lead."""
+    outer = scratch()
+    try:
+        child = _find_child(parent, child) if isinstance(child, str) else child
+        dag = child if isinstance(child, DAG) else child()
+        print(f"Running the DAG {dag.dag_id}.", flush=True)
+        with empty_scratch() as store:
+            store.secrets_from = outer.secrets_from or outer
+            row = store.find_run(dag.dag_id, run_dag(dag, conf=conf).run_id, None)
+            assert row is not None
+            return store.call(encoded_result(store.session, row))
+    except RunFailed:
+        raise
+    except OperationError as error:
+        raise RunFailed(f"The run cannot be started. {error}", None, None) from None
+
+
+def _find_child(parent: BaseDAG, dag_id: str) -> DAG:
+    if dag_id == parent.dag_id:
+        return cast(DAG, parent)
+    around = project.current().holding(parent.fileloc)
+    with contextlib.suppress(NotFound):
+        return files.load_dag(around, parent.fileloc, dag_id)
+    return files.load_dag(around, around.folder, dag_id)
 
 
 @contextlib.contextmanager
@@ -80,7 +114,11 @@ def secrets_in(variables: str | None, connections: str | None) -> Iterator[None]
 class _TestRun:
     """Owns the engine of one test run, and the queue by which it hands work to the caller."""
 
-    def __init__(self, dag: DAG, mark_success: str | re.Pattern[str] | None) -> None:
+    def __init__(
+        self, dag: DAG, mark_success: str | re.Pattern[str] | None, signals: Signals
+    ) -> None:
+        self._signals, queues = signals, SignalQueues(signals)
+        self._steps = defaultdict[str | None, LocalSteps](lambda: LocalSteps(queues))
         self._dag, self._others = dag, _started_by(dag)
         self._marked = re.compile(mark_success) if mark_success else None
         self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
@@ -113,6 +151,8 @@ class _TestRun:
         async with engine:
             at_once = timedelta(0)  # Also for a logical date in the future.
             self._run = run = await engine.trigger(self._dag.dag_id, run_after=at_once, **arguments)
+            for name, payload in self._signals:  # For sensors. Durable calls have their own.
+                await engine.signal(name, payload, dag_id=run.dag_id, run_id=run.run_id)
             ending: asyncio.Future[Any] = asyncio.ensure_future(run.wait())
             await asyncio.wait([ending, given_up], return_when=asyncio.FIRST_COMPLETED)
             self._run = None
@@ -137,11 +177,11 @@ class _TestRun:
 
     def _execute(self, work: Work, engine: Channel) -> Outcome:
         dag, is_task = self._dag, isinstance(work, ExecuteTask)
-        channel = RunChannel(dag.semantics, work, engine, self._others)
         name = work.task_id if work.map_index < 0 else f"{work.task_id}[{work.map_index}]"
+        channel = RunChannel(dag.semantics, work, engine, self._others, self._steps[name])
         if isinstance(work, ExecuteTask) and not (work.resume or work.checks):
             print(f"Running {name}, try {work.try_number}.", flush=True)
-        outcome = LocalAttempt(work, dag, channel).run_here()
+        outcome, _ = run_with_children(work, dag, channel, partial(run_child, dag))
         return replace(outcome, delay=0.0) if is_task and isinstance(outcome, Failed) else outcome
 
     def _as_scheduled(self, dag: DAG) -> DAG:

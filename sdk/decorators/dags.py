@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, cast, overload
 
 from runtime.sdk.exceptions import DagDefinitionError
@@ -50,10 +50,18 @@ class DAG(BaseDAG, Generic[Result]):
         logical_date: datetime | str | EllipsisType | None = ...,
         run_conf: Mapping[str, Any] | None = None,
         mark_success_pattern: str | Pattern[str] | None = None,
+        signals: Iterable[tuple[str, Any]] = (),
     ) -> Any:
-        """Run the DAG once, one task at a time on this thread, and give the finished run."""
+        """Run the DAG once, one task at a time on this thread, and give the finished run.
+
+        `signals` are names with payloads, which the run is sent as it begins.
+        """
         return outside.local("whole_runs:run_dag")(
-            self, logical_date=logical_date, conf=run_conf, mark_success=mark_success_pattern
+            self,
+            logical_date=logical_date,
+            conf=run_conf,
+            mark_success=mark_success_pattern,
+            signals=signals,
         )
 
     @property

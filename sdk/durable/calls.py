@@ -56,6 +56,9 @@ class RunningStep:
 
 current_step: ContextVar[RunningStep | None] = ContextVar("current_step", default=None)
 
+called_dags: ContextVar[dict[str, Any] | None] = ContextVar("called_dags", default=None)
+"""A test sets it to learn what `call` was given, since it has no deployed DAGs to look in."""
+
 
 class Journal(Protocol):
     """Records and replays the durable calls of one try. The task runner provides it."""
@@ -107,7 +110,10 @@ def call_of(dag: str | HasDagId, conf: Mapping[str, Any] | None) -> Wait:
     if conf is not None and not isinstance(conf, Mapping):
         raise TypeError(f"The conf {conf!r:.80} is not usable. Give names with values.")
     copied = codec.decode(codec.encode(dict(conf or {})))
-    return Wait("call", require_name("DAG id", getattr(dag, "dag_id", dag)), conf=copied)
+    dag_id = require_name("DAG id", getattr(dag, "dag_id", dag))
+    if (known := called_dags.get()) is not None:
+        known[dag_id] = dag
+    return Wait("call", dag_id, conf=copied)
 
 
 def _deadline(until: float | timedelta | datetime) -> float | datetime:

@@ -72,6 +72,7 @@ def test_one_task_runs_with_a_date_and_conf_and_leaves_no_store(project):
     assert [path.name for path in project.iterdir()] == ["dags"]
 
 
+@pytest.mark.slow
 def test_a_deferred_task_is_taken_to_its_end(project):
     write(
         project / "dags/waits.py",
@@ -103,14 +104,15 @@ def test_fields_are_rendered(project):
     ("words", "problem"),
     [
         (["sya"], "Did you mean 'say'"),
-        (["price"], "Pass --map-index"),
-        (["say", "--logical-date", "soon"], "--logical-date"),
+        pytest.param(["price"], "Pass --map-index", marks=pytest.mark.slow),
+        pytest.param(["say", "--logical-date", "soon"], "--logical-date", marks=pytest.mark.slow),
     ],
 )
 def test_a_wrong_request_is_explained(project, words, problem):
     assert problem in python(project, *TEST, *words, code=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "ending"),
     [
@@ -132,6 +134,7 @@ def test_no_time_limit_ends_a_task_at_the_debuggers_prompt(project):
     assert code == 0, screen
 
 
+@pytest.mark.slow
 def test_quitting_the_debugger_ends_the_run(project):
     words = *RUNTIME, "dags", "test", FILE
     code, screen = debugged(project, *words, answers=["import bdb", "quit\ny"], STOP="1")
@@ -157,6 +160,7 @@ async def for_a_reader(url):
     return parts._replace(netloc=f"{role}:r@{parts.netloc.rpartition('@')[2]}").geturl()
 
 
+@pytest.mark.slow
 async def test_a_failed_attempt_is_replayed_as_it_was_and_nothing_is_written(db, project, tmp_path):
     server, key = make_project(tmp_path / "server"), "A" * 43 + "="
     async with Runtime(db, server / "dags", secret_key=key) as rt:
@@ -190,6 +194,7 @@ async def test_a_store_of_an_older_format_is_not_migrated_by_a_reader(tmp_path):
         await connect(url, create=False, upgrade=False)
 
 
+@pytest.mark.slow
 def test_a_strict_check_fails_on_what_is_only_a_warning(project):
     assert "0 errors" in python(project, *RUNTIME, "check", "--strict")
     write(project / FILE, ORDERS.replace("schedule=None", "schedule=None, orientation='LR'"))

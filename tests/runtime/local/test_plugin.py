@@ -73,6 +73,7 @@ def test_a_project_without_airflow_loads_nothing_and_sees_no_change(tmp_path):
     assert "runtime" not in pytest_in(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_projects_own_module_named_airflow_is_left_alone(project):
     (project / "site/airflow/configuration.py").unlink()
     assert "runtime" not in pytest_in(project, "test_real.py")
@@ -90,15 +91,18 @@ def test_a_switch_leaves_airflow_alone(project, switch):
     assert "runtime" not in pytest_in(project, "test_real.py", switch)
 
 
+@pytest.mark.slow
 def test_an_airflow_that_was_imported_first_stays_and_is_named(project):
     write(project / "site/eager.py", "import airflow")
     assert "these tests used Apache Airflow" in pytest_in(project, "test_real.py", "-p", "eager")
 
 
+@pytest.mark.slow
 def test_a_wrong_choice_is_refused(project):
     assert "Write auto, 2, 3 or off" in pytest_in(project, "-oruntime_airflow=no", code=4)
 
 
+@pytest.mark.slow
 def test_the_version_is_that_of_the_dag_folder(tmp_path):
     write(tmp_path / "flows/old.py", "from airflow import DAG\nDAG('a', schedule_interval=None)")
     write(
