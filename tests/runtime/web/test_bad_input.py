@@ -68,7 +68,8 @@ async def test_the_description_has_every_route(site):
     assert len({operation["operationId"] for operation in operations}) == len(ROUTES)
     trigger = document["paths"]["/api/v1/dags/{dag_id}/runs"]["post"]
     body = trigger["requestBody"]["content"]["application/json"]["schema"]
-    assert list(body["properties"]) == ["conf", "run_id", "logical_date", "exist_ok", "wait"]
+    fields = "conf run_id logical_date exist_ok key run_after debounce wait"
+    assert " ".join(body["properties"]) == fields
     assert "Role: operator" in trigger["description"]
 
 
