@@ -13,15 +13,14 @@ from runtime.operations.run import Run
 from runtime.queries.records import Page, XComView
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.support.dates import to_seconds
-from runtime.session.promises import Promise, send_within
+from runtime.session.promises import Promise, find_committed, send_within
 from runtime.states import QUEUED
 from runtime.stores.queries.runs import find_run
+from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
-
-UNCOMMITTED = "It waits for its transaction to commit, and for a scheduler to take it up."
 
 
 async def trigger_within(
@@ -45,13 +44,24 @@ async def trigger_within(
         require_same(existing, command)
         return Run(self, existing)
     command.is_promised, command.id_is_new = True, not is_named
-    promise = await send_within(session, connection, command)
-    now = session.clock.now()
+    return _promised(self, await send_within(session, connection, command), command, dag.version)
+
+
+async def just_committed(self: Operations, dag: DagRow, run_id: str) -> Run | None:
+    """A run that was not found, though its caller may have committed it and told its id."""
+    if found := await find_committed(self.session, dag.dag_id, run_id):
+        return _promised(self, *found, dag.version)
+    row = await find_run(self.session.db, dag.dag_id, run_id)  # It may have been made meanwhile.
+    return Run(self, row) if row else None
+
+
+def _promised(self: Operations, promise: Promise, command: Trigger, version: int) -> Run:
+    now = self.session.clock.now()
     foreseen = RunRow(
         id=0,
-        dag_id=dag_id,
+        dag_id=command.dag_id,
         run_id=command.run_id,
-        version=dag.version,
+        version=version,
         kind="manual",
         state=QUEUED,
         conf=command.conf,
@@ -88,13 +98,16 @@ class PromisedRun(Run):
                     self._row = await self._promise.wait_for_run(self._trigger)
             except TimeoutError:
                 name = f"Run {self.run_id!r} of {self.dag_id!r}"
-                raise TimeoutError(f"{name} is not made after {seconds} s. {UNCOMMITTED}") from None
+                message = f"{name} is not made after {seconds} s. {self._why_not_made}"
+                raise TimeoutError(message) from None
             if (deadline := limit.when()) is not None:
                 seconds = round(max(deadline - asyncio.get_running_loop().time(), 0), 3)
         return await super().wait(seconds)
 
     async def why(self, task_id: str | None = None, map_index: int | None = None) -> str:
-        return await super().why(task_id, map_index) if await self._is_stored() else UNCOMMITTED
+        if await self._is_stored():
+            return await super().why(task_id, map_index)
+        return self._why_not_made
 
     async def spec(self) -> DagSpec:
         await self._is_stored()
@@ -107,6 +120,11 @@ class PromisedRun(Run):
     async def list_xcoms(self, *arguments: Any, **options: Any) -> Page[XComView]:
         await self._is_stored()
         return await super().list_xcoms(*arguments, **options)
+
+    @property
+    def _why_not_made(self) -> str:
+        commit = "for its transaction to commit, and " if self._promise.transaction else ""
+        return f"It waits {commit}for a scheduler to take it up."
 
     async def _is_stored(self) -> bool:
         if not self._row.id and (row := await self._promise.run_of(self._trigger)):

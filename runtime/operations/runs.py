@@ -82,7 +82,7 @@ async def trigger(
     due, unless one is given; None makes a run that has none.
 
     Runs take turns by `key`. Triggers of one key that come within `debounce` seconds of each
-    other become one run, with the last conf. With an asyncpg or SQLAlchemy `connection`, the run
+    other become one run, with the last conf. With your own PostgreSQL `connection`, the run
     exists if and only if that one's transaction commits, and this returns at once.
     """
     dag_id = require_name("DAG id", getattr(dag_id, "dag_id", dag_id))
@@ -153,11 +153,17 @@ def _quiet_time(debounce: timedelta | float, key: str | None) -> float:
 async def get_run(self: Operations, dag_id: str, run_id: str) -> Run:
     name = require_name("DAG id", dag_id), require_name("run id", run_id)
     row = await stored.find_run(self.session.db, *name)
-    if row is None:
-        await self.session.dag(dag_id)
+    run: Run | None = Run(self, row) if row else None
+    if run is None:
+        dag = await self.session.dag(dag_id)
+        if self.session.settings.db.startswith("postgres"):
+            from runtime.operations.in_transaction import just_committed
+
+            run = await just_committed(self, dag, run_id)
+    if run is None:
         raise unknown_run(dag_id, run_id)
     await self.session.vault.mask_readable()  # For its `details`.
-    return Run(self, row)
+    return run
 
 
 @operation(role=VIEWER)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any, cast
 
-from msgspec import Struct, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
 from runtime.commands import Command, Reply, Trigger
 from runtime.errors import InvalidInput, NotFound, NotRunning
@@ -37,12 +37,27 @@ async def send_within(session: Session, connection: object, command: Command[Any
     return Promise(db, row.id, await post_command(db, connection, row))
 
 
+async def find_committed(
+    session: Session, dag_id: str, run_id: str
+) -> tuple[Promise, Trigger] | None:
+    """The trigger of that run, if a transaction has committed it and no leader has taken it up."""
+    from runtime.stores.postgres.borrowed import open_commands_with
+
+    db = cast("Postgres", session.db)
+    for row in await open_commands_with(db, run_id):
+        with suppress(DecodeError):  # It is another kind of command.
+            trigger = msgpack.decode(row.body, type=Trigger)
+            if trigger.is_promised and (trigger.dag_id, trigger.run_id) == (dag_id, run_id):
+                return Promise(db, row.id, transaction=0), trigger
+    return None
+
+
 class Promise(Struct):
     """A command in a transaction that may still be open."""
 
     db: Postgres
     command_id: str
-    transaction: int
+    transaction: int  # Zero is one that is known to be over.
 
     async def run_of(self, trigger: Trigger) -> RunRow | None:
         """None until the leader has made it. Raises `NotFound` if it never will."""

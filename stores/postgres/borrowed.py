@@ -18,7 +18,7 @@ from runtime.stores.dialect import quoted
 from runtime.stores.postgres.database import Postgres
 from runtime.stores.postgres.statement import CHANNEL, numbered
 from runtime.stores.table import Values
-from runtime.stores.tables.commands import CommandRow
+from runtime.stores.tables.commands import COMMAND, CommandRow
 
 # Any user may ask this, and no two databases answer alike, whatever route leads to them.
 _IDENTITY = "current_database() || ' ' || date_part('epoch', pg_postmaster_start_time())"
@@ -60,6 +60,12 @@ async def fate_of(db: Postgres, transaction: int, command_id: str) -> tuple[bool
         command_id,
     )
     return is_over, stored_id is not None, reply
+
+
+async def open_commands_with(db: Postgres, text: str) -> list[CommandRow]:
+    """Those that have no reply, and the text somewhere in them. The oldest comes first."""
+    clause = "WHERE reply IS NULL AND position(CAST(? AS bytea) IN body) > 0 ORDER BY at"
+    return await db.select(COMMAND, clause, text.encode())
 
 
 async def _fetcher_for(connection: Any) -> Fetcher:

@@ -24,7 +24,7 @@ class Shop(Listener):
         super().__init__(sys.executable, "-m", "uvicorn", *arguments, cwd=SHOP, env=environment)
 
     def is_ready(self):
-        return self.output.count("Application startup complete") == 2
+        return self.output.count("Application startup complete") >= 2  # A slow one is restarted.
 
     def http(self):
         return httpx.AsyncClient(base_url=f"http://127.0.0.1:{self.port}", timeout=60)

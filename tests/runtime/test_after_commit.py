@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runtime import Conflict, NotFound, Runtime
+from runtime import Client, Conflict, NotFound, Runtime
 from runtime.engine.inbox import CommandInbox
 from runtime.sdk import DAG, SignalSensor
 from tests.runtime.test_in_transaction import checkout, with_asyncpg
@@ -38,6 +38,21 @@ async def test_the_leaders_own_calls_do_not_overtake_a_commit(postgres_db, late_
         await committed(rt, "d", run_id="r", conf={"n": 1})
         with pytest.raises(Conflict, match="another conf"):
             await rt.trigger("d", run_id="r", conf={"n": 2})
+
+
+async def test_a_committed_run_is_found_before_a_scheduler_has_made_it(postgres_db):
+    async with Runtime(postgres_db, [checkout([])]):
+        pass
+    async with Client(postgres_db) as client:
+        async with with_asyncpg(postgres_db) as connection:
+            await client.trigger("checkout", run_id="r", conf={"order": 7}, connection=connection)
+            with pytest.raises(NotFound):
+                await client.get_run("checkout", "r")
+        run = await client.get_run("checkout", "r")
+        assert (run.state, run.conf) == ("queued", {"order": 7})
+        assert "for a scheduler" in await run.why()
+        async with Runtime(postgres_db, [checkout([])]):
+            assert await run.result(60) == 7
 
 
 async def test_a_committed_trigger_that_can_start_no_run_is_on_record(postgres_db):

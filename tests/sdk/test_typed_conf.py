@@ -21,6 +21,12 @@ from runtime.sdk import Param, dag, task
 from runtime.testing import VirtualClock, sandbox
 
 
+@pytest.fixture(autouse=True)
+def patient_clients(monkeypatch):
+    """A client that gives up on a slow leader takes a conf that its classes would refuse."""
+    monkeypatch.setattr("runtime.session.session.QUERY_PATIENCE", 120)
+
+
 class Order(BaseModel):
     cents: int
     card: str | None = None
