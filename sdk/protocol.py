@@ -239,6 +239,16 @@ class ReadTables(Request[bytes]):
     scopes: dict[str, Scope] = {}
 
 
+class GetFreeTries(Request[int]):
+    """How many tries of a task instance do not count against its retries."""
+
+    answer = int
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+
+
 class CallOperation(Request[bytes]):
     """What the `airflow` command asks for. The arguments and the answer are MessagePack."""
 
@@ -329,6 +339,7 @@ AnyRequest = (
     | ClearTasks
     | PauseDag
     | ReadTables
+    | GetFreeTries
 )
 
 

@@ -164,7 +164,7 @@ class _ReadOnlyChannel:
                 case protocol.GetConnection(conn_id):
                     return await self._resolver.connection(conn_id, self._semantics)
                 case protocol.ReadTables():
-                    return await self._tables.read(request, self._semantics.airflow)
+                    return await self._tables.read(request, self._semantics)
                 case protocol.GetRuns():
                     return []
         except (StoreError, ValueError) as error:

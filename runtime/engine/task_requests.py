@@ -22,7 +22,8 @@ from runtime.stores.audit import record
 from runtime.stores.errors import StoreError
 from runtime.stores.queries import dags, runs, state, xcoms
 from runtime.stores.queries.leader import asset_events
-from runtime.stores.queries.reader import PatientReader, patiently
+from runtime.stores.queries.reader import PatientReader, patiently, row_with
+from runtime.stores.tables.runs import TASK
 from runtime.stores.tables.steps import NO_RUN
 from runtime.stores.vault import Vault
 from runtime.triggers.host import ConnectionData, RunStatus
@@ -79,6 +80,7 @@ class TaskRequests:
             protocol.ClearTasks: partial(task_commands.clear, session),
             protocol.PauseDag: partial(task_commands.pause, session),
             protocol.ReadTables: self._read_tables,
+            protocol.GetFreeTries: self._free_tries,
         }
 
     async def answer(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
@@ -196,7 +198,13 @@ class TaskRequests:
     async def _read_tables(self, ask: protocol.ReadTables, _: object, file: Semantics) -> bytes:
         from runtime.stores.airflow.reading import AirflowTables
 
-        return await AirflowTables(self._writer, self._vault).read(ask, file.airflow)
+        return await AirflowTables(self._writer, self._vault).read(ask, file)
+
+    async def _free_tries(self, ask: protocol.GetFreeTries, *_: object) -> int:
+        run = await runs.find_run(self._db, ask.dag_id, ask.run_id)
+        place = {"task_id": ask.task_id, "map_index": ask.map_index}
+        row = run and await row_with(self._db, TASK, run=run.id, **place)
+        return row.decode_detail().free_tries if row else 0
 
     async def _task_ids(
         self, ask: protocol.GetTaskIds, *_: object

@@ -29,6 +29,7 @@ READS = (
     protocol.GetAssetEvents,
     protocol.GetConnection,
     protocol.GetFiles,
+    protocol.GetFreeTries,
     protocol.GetItem,
     protocol.GetMapLength,
     protocol.GetPreviousRun,

@@ -60,6 +60,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     dates_in_dag_timezone: bool = True  # `ds` is the author's day, which may not be UTC's.
     sensor_times_in_dag_timezone: bool = True  # A naive time reads as the DAG's schedule does.
     asset_runs_have_dates: bool = True  # Templates that use `ds` work in every run.
+    asset_run_type: str = "asset_triggered"  # As it is stored. Only a query of runs may differ.
     chosen_date_starts_interval: bool = True  # A run by hand for a date is that date's run.
     halted_past_blocks: bool = True  # Work that a halt skipped is undone, for `depends_on_past`.
     reset_run_takes_new_conf: bool = True  # Or the caller's conf would be dropped in silence.
@@ -139,6 +140,7 @@ BY_AIRFLOW_VERSION = {
         _AIRFLOW,
         airflow=2,
         catchup=True,
+        asset_run_type="dataset_triggered",
         follows_slas=True,
         exit_zero_succeeds=True,
         skipping_ends_task=False,

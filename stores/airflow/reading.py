@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import json, msgpack
 
 from runtime.sdk.protocol import ReadTables, RequestFailed, Scope
+from runtime.sdk.support.semantics import Semantics
 from runtime.states import FAILED, FINISHED
 from runtime.stores.airflow.statement import MOST_ROWS, PREFIX, Statement, confine, name_of
 from runtime.stores.airflow.tables import ENCRYPTED, VIEWS
@@ -28,7 +29,6 @@ MOST_SECONDS = 60.0
 
 # Numbers that a database gives as decimals are sums and averages.
 _ENCODER = msgpack.Encoder(decimal_format="number")
-_ASSET_RUNS = {2: "dataset_triggered"}
 # Keeps a planner from leaving the small index for one that has the order which it wants.
 _AS_WRITTEN = f"LIMIT {2**62} OFFSET 0"
 _Part = tuple[str, list[Any]]
@@ -40,7 +40,7 @@ class AirflowTables:
     def __init__(self, db: Database | None, vault: Vault | None) -> None:
         self._db, self._vault = db, vault
 
-    async def read(self, ask: ReadTables, version: int | None) -> bytes:
+    async def read(self, ask: ReadTables, semantics: Semantics) -> bytes:
         statement = confine(ask.sql, ask.args)
         encrypted = ENCRYPTED.intersection(statement.tables)
         if encrypted and len(encrypted) < len(statement.tables):
@@ -52,7 +52,7 @@ class AirflowTables:
                 tables = {name: await self._decrypted(name) for name in statement.tables}
                 rows = await asyncio.to_thread(_in_memory, statement, tables)
             else:
-                query = _Query(self._db, ask.scopes, _ASSET_RUNS.get(version or 3))
+                query = _Query(self._db, ask.scopes, semantics.asset_run_type)
                 rows = await patiently(query.fetch, statement)
         except TooSlow:
             raise RequestFailed(
@@ -100,8 +100,8 @@ def _in_memory(statement: Statement, tables: dict[str, Rows]) -> Rows:
 class _Query:
     """Puts the views that one statement names before it."""
 
-    def __init__(self, db: Database, scopes: dict[str, Scope], by_assets: str | None) -> None:
-        self._db, self._scopes, self._by_assets = db, scopes, by_assets or "asset_triggered"
+    def __init__(self, db: Database, scopes: dict[str, Scope], by_assets: str) -> None:
+        self._db, self._scopes, self._by_assets = db, scopes, by_assets
 
     async def fetch(self, statement: Statement) -> Rows:
         views, args = [], []
@@ -167,7 +167,7 @@ class _Query:
         indexes, index_args = self._given(((i,) for i in range(longest)), i="bigint")
         blank = (
             "'none' AS state, 0 AS try_number, CAST(NULL AS double precision) AS started_at, "
-            f"CAST(NULL AS double precision) AS ended_at, CAST(NULL AS {db.dialect.types[bytes]})"
+            "CAST(NULL AS double precision) AS ended_at"
         )
         # The map indexes are read only for a task that has some.
         instances = f"""
@@ -176,7 +176,7 @@ class _Query:
                 JOIN p ON p.dag_id = r.dag_id AND p.version = r.version
                 LEFT JOIN expansion e ON e.run = r.id AND e.task_id = p.task_id {runs}
             )
-            SELECT u.*, {blank} AS detail FROM (
+            SELECT u.*, {blank} FROM (
                 SELECT run, task_id, -1 AS map_index FROM places WHERE length IS NULL
                 UNION ALL SELECT run, task_id, n.i FROM places CROSS JOIN n
                 WHERE length IS NOT NULL AND n.i < length

@@ -7,9 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from runtime.sdk.protocol import ReadTables, Scope
 
-Kind = Literal[
-    "text", "number", "flag", "moment", "seconds", "conf", "detail", "secret", "xcom"
-]  # fmt: skip
+Kind = Literal["text", "number", "flag", "moment", "seconds", "conf", "secret", "xcom"]
 
 SUBDAG_OF = "SubDAG of "
 """How a SubDAG's schedule is described. Its parent's id follows."""
@@ -80,7 +78,6 @@ VIEWS = {
             "start_date": Column("moment", "t.started_at"),
             "end_date": Column("moment", "t.ended_at"),
             "duration": Column("seconds", "t.ended_at - t.started_at"),
-            "detail": Column("detail", "t.detail"),
         },
     ),
     "xcom": View(

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from msgspec import msgpack
-
 from runtime.airflow.lookup import value_of
 from runtime.airflow.orm.model import Model
 from runtime.airflow.orm.reading import ask, channel, moment, rows, stored
@@ -16,7 +14,7 @@ from runtime.airflow.states import DagRunType
 from runtime.airflow.unsupported import LeavesOut, refusal
 from runtime.sdk.model.context import current_context, get_current_context
 from runtime.sdk.model.instance import task_url
-from runtime.sdk.protocol import ClearTasks, MarkTasks, PauseDag
+from runtime.sdk.protocol import ClearTasks, GetFreeTries, MarkTasks, PauseDag
 from runtime.sdk.spec import RETURN_KEY
 from runtime.stores.airflow.tables import VIEWS
 
@@ -281,7 +279,6 @@ class StoredTask(TaskMethods):
 
     stored_in = "task_instance"
     state: str | None
-    detail: bytes | None
 
     def __repr__(self) -> str:
         index = f" map_index={self.map_index}" if self.map_index >= 0 else ""
@@ -294,10 +291,8 @@ class StoredTask(TaskMethods):
 
     @property
     def max_tries(self) -> int:
-        from runtime.stores.tables.runs import TaskDetail  # It brings all the tables.
-
-        detail = msgpack.decode(self.detail, type=TaskDetail) if self.detail else TaskDetail()
-        return int(self.task.retries) + detail.free_tries
+        free = GetFreeTries(self.dag_id, self.run_id, self.task_id, self.map_index)
+        return int(self.task.retries) + ask(free)
 
     @property
     def log_url(self) -> str:

@@ -7,6 +7,7 @@ import pytest
 from runtime import Runtime
 from runtime.sdk import DAG, task
 from runtime.sdk.protocol import ReadTables, RequestFailed
+from runtime.sdk.support.semantics import NATIVE
 from runtime.stores.airflow import reading, statement
 from runtime.stores.airflow.reading import AirflowTables
 from tests.runtime.airflow.running import PATIENCE, outcome, results
@@ -28,7 +29,7 @@ async def test_runs_go_on_while_slow_queries_are_under_way(db):
         task(lambda: 7, task_id="only")()
     async with Runtime(db, [dag]) as runtime:
         tables = AirflowTables(runtime.session.db, None)
-        slow = [asyncio.create_task(tables.read(ENDLESS, 2)) for _ in range(6)]
+        slow = [asyncio.create_task(tables.read(ENDLESS, NATIVE)) for _ in range(6)]
         try:
             run = await (await runtime.trigger("flow")).wait(PATIENCE)
             assert await run.xcom("only") == 7
@@ -37,7 +38,7 @@ async def test_runs_go_on_while_slow_queries_are_under_way(db):
             for query in slow:
                 query.cancel()
             await asyncio.wait(slow)
-        assert await tables.read(ReadTables("SELECT count(*) FROM dag_run"), 2)
+        assert await tables.read(ReadTables("SELECT count(*) FROM dag_run"), NATIVE)
 
 
 async def test_a_query_is_stopped_at_its_limits_of_time_and_rows(db, monkeypatch):
@@ -46,11 +47,19 @@ async def test_a_query_is_stopped_at_its_limits_of_time_and_rows(db, monkeypatch
     async with Runtime(db, []) as runtime:
         for tables in (AirflowTables(runtime.session.db, None), AirflowTables(None, None)):
             with pytest.raises(RequestFailed, match="over 50 rows"):
-                await tables.read(ReadTables(f"SELECT 1 FROM {numbers(12)} LIMIT {10**12}"), 2)
+                await tables.read(ReadTables(f"SELECT 1 FROM {numbers(12)} LIMIT {10**12}"), NATIVE)
             with monkeypatch.context() as patch:
                 patch.setattr(reading, "MOST_SECONDS", 0.05)
                 with pytest.raises(RequestFailed, match=r"stopped after 0\.05 s"):
-                    await tables.read(ENDLESS, 2)
+                    await tables.read(ENDLESS, NATIVE)
+
+
+async def test_errors_notes_and_the_arguments_of_triggers_cannot_be_selected(db):
+    async with Runtime(db, []) as runtime:
+        tables = AirflowTables(runtime.session.db, None)
+        for table in ("task_instance", "dag_run"):
+            with pytest.raises(RequestFailed, match="detail"):
+                await tables.read(ReadTables(f"SELECT t.detail FROM {table} AS t"), NATIVE)
 
 
 READS_CONF = """
