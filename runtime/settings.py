@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import logging
 import os
-import tomllib
 import zoneinfo
 from collections.abc import Mapping
 from pathlib import Path
@@ -146,7 +145,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 def _from_file(file: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        text = file.read_text(encoding="utf-8-sig")
+        import tomllib  # Slow, and most programs have no such file.
+
+        return tomllib.loads(text)
     except FileNotFoundError:
         return {}
     except ValueError as error:

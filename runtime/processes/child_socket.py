@@ -33,7 +33,7 @@ class ChildSocket:
     Unless the process `has_listener`, a thread that does, whoever asks reads the answer.
     """
 
-    def __init__(self, fd: int, orders: Decoder[Any], *, has_listener: bool) -> None:
+    def __init__(self, fd: int, orders: Decoder, *, has_listener: bool) -> None:
         os.set_inheritable(fd, False)
         self.pid, self.parent = os.getpid(), os.getppid()
         self.socket = socket.socket(fileno=fd)

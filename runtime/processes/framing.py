@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import msgspec
-
-Decoder = msgspec.msgpack.Decoder
 
 HEADER = struct.Struct("!4sQ")
 MARK = b"\xc1rt1"
@@ -23,6 +22,17 @@ class BrokenStream(Exception):
     """The bytes are not frames of this protocol."""
 
 
+class Decoder:
+    """Owns the decoding of one kind of stream. That takes milliseconds to set up, so it waits."""
+
+    def __init__(self, messages: Any) -> None:
+        self._messages = messages
+
+    @cached_property
+    def decode(self) -> Callable[[memoryview], Any]:
+        return msgspec.msgpack.Decoder(self._messages).decode
+
+
 def frame(message: msgspec.Struct) -> bytearray:
     data = bytearray(HEADER.size)
     _encode_into(message, data, HEADER.size)
@@ -33,7 +43,7 @@ def frame(message: msgspec.Struct) -> bytearray:
 class Frames:
     """Finds the messages in a stream, however it is cut, in time linear in its length."""
 
-    def __init__(self, decoder: Decoder[Any]) -> None:
+    def __init__(self, decoder: Decoder) -> None:
         self._decode = decoder.decode
         self._buffer = bytearray()
 

@@ -9,7 +9,7 @@ import os
 import socket
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
@@ -34,7 +34,7 @@ class Listener(Protocol):
 class ParentSocket:
     """`far_ends` are the two descriptors for the process, which whoever hands them over closes."""
 
-    def __init__(self, listener: Listener, reports: Decoder[Any]) -> None:
+    def __init__(self, listener: Listener, reports: Decoder) -> None:
         self.is_open = True
         self.was_unread = False
         """The process is known to have gone before it read all that was sent."""

@@ -39,7 +39,7 @@ class Program:
 
     module: str  # Its `main` takes the socket's descriptor and `kill_grace`.
     path: Callable[[], list[str]]  # Gives its `sys.path`.
-    reports: Decoder[Any]
+    reports: Decoder
     kill_grace: float
     output_kept: int = 2000  # Characters that explain a process that died outside any task.
 
