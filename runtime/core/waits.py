@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from functools import lru_cache
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +14,18 @@ from runtime.core.model import Dispatch, Instance
 from runtime.core.placement import LOOP
 from runtime.core.timers import Timer
 from runtime.sdk import codec
+from runtime.sdk.spec import TriggerSpec
 from runtime.sdk.steps import FEW_WAITS, REPLAY
-from runtime.sdk.workloads import Deferred, Error, Failed, Fired, Outcome, RunTrigger, Succeeded
+from runtime.sdk.workloads import (
+    Deferred,
+    Error,
+    Failed,
+    Fired,
+    Outcome,
+    Resume,
+    RunTrigger,
+    Succeeded,
+)
 from runtime.states import DEFERRED, SCHEDULED, UP_FOR_RESCHEDULE
 
 if TYPE_CHECKING:
@@ -92,7 +104,11 @@ class Waits:
 
     def _listen(self, instance: Instance) -> None:
         addresses = _addresses(instance)
-        if len(addresses) > 1:
+        if len(addresses) <= 1:
+            detail = instance.ensure_detail()
+            assert detail.deferred
+            detail.deferred = _shared(detail.deferred.trigger)
+        else:
             live = {address for address in addresses if address[0] == END_OF_RUN}
             is_gathered = "is_gathered" in _awaited(instance)
             if is_gathered or len(live) > FEW_WAITS:
@@ -232,6 +248,12 @@ def is_put_aside(instance: Instance) -> bool:
     return bool(deferred and deferred.resume.method == REPLAY)
 
 
+@lru_cache(maxsize=256)
+def _shared(trigger: TriggerSpec) -> Deferred:
+    """One object for the many bodies that wait alike. Each has its deadline in its own detail."""
+    return Deferred(trigger, Resume(REPLAY))
+
+
 def _awaited(instance: Instance) -> Any:
     deferred = instance.ensure_detail().deferred
     return codec.readable(deferred.trigger.kwargs) if deferred else {}
@@ -240,7 +262,7 @@ def _awaited(instance: Instance) -> Any:
 def _addresses(instance: Instance) -> list[Address]:
     awaited, run = _awaited(instance), instance.task.run.row
     return [
-        *((name, run.dag_id, run.run_id) for name in awaited.get("signals", ())),
+        *((sys.intern(name), run.dag_id, run.run_id) for name in awaited.get("signals", ())),
         *((END_OF_RUN, dag_id, run_id) for dag_id, run_id in awaited.get("children", ())),
     ]
 
