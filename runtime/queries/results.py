@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Raw, msgpack
+from msgspec.structs import replace
 
 from runtime.errors import RunFailed
 from runtime.queries import instances
@@ -13,7 +14,7 @@ from runtime.sdk import codec
 from runtime.sdk.spec import DagSpec
 from runtime.states import CANCELLED, FAILED, SUCCESS, UPSTREAM_FAILED
 from runtime.stores.queries.reader import Reader
-from runtime.stores.tables.runs import RunRow
+from runtime.stores.tables.runs import RunDetail, RunRow
 
 if TYPE_CHECKING:
     from runtime.session.session import Session
@@ -26,7 +27,7 @@ async def encoded_result(session: Session, row: RunRow) -> bytes:
     if (result := spec.result) is None:
         return codec.encode(None)
     value = await session.values.get(row.id, result.task_id, -1, result.key)
-    if value is None or row.detail is not None:
+    if value is None or _may_have_failures(row):
         await require_no_failure(session.db, row, spec, result.task_id)
     if value is not None or not any(t.expand for t in spec.tasks if t.task_id == result.task_id):
         return value or codec.encode(None)
@@ -35,6 +36,11 @@ async def encoded_result(session: Session, row: RunRow) -> bytes:
         items += [Raw(data) for _, data in page]
         first = page[-1][0] + 1
     return msgpack.encode(items)
+
+
+def _may_have_failures(row: RunRow) -> bool:
+    """A failure leaves the run with a detail that says more than where the run came from."""
+    return replace(row.decode_detail(), parent=None, started_by=None, trace=None) != RunDetail()
 
 
 def require_success(row: RunRow) -> None:

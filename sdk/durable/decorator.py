@@ -16,6 +16,8 @@ from runtime.sdk.support.dates import to_seconds
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
 defined: WeakSet[StepSpec] = WeakSet()
 """The steps of this process, for a test that replaces one."""
 
@@ -49,12 +51,12 @@ class StepSpec:
         except OverflowError:
             return longest
 
-    def identity(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def identity(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
         """The arguments that tell one call from another."""
         if self._signature:
             given = self._signature.bind(*args, **kwargs).arguments
-            args, kwargs = (), {k: v for k, v in given.items() if k not in self._ignore}
-        return [list(args), dict(sorted(kwargs.items()))] if kwargs else [list(args)]
+            return (), {k: v for k, v in given.items() if k not in self._ignore}
+        return args, kwargs
 
     async def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self.function(*args, **kwargs)

@@ -14,6 +14,7 @@ from runtime.sdk import codec
 from runtime.sdk.codec.standard import FORMS
 from runtime.sdk.support.awaiting import MAIN_TASK
 
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _SETS = frozenset(FORMS[kind].tag for kind in (set, frozenset))
 
 
@@ -24,6 +25,17 @@ def digest(*parts: Any) -> str:
 def canonical(value: Any) -> bytes:
     """Its encoding, with sets in order: theirs changes with the process's hash seed."""
     return msgpack.encode(_ordering.decode(codec.encode(value)))
+
+
+def canonical_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bytes:
+    if kwargs:
+        return canonical([list(args), dict(sorted(kwargs.items()))])
+    if _SCALARS.issuperset(map(type, args)):
+        try:
+            return msgpack.encode([args])  # The same bytes, for much less.
+        except (OverflowError, UnicodeEncodeError):  # Only the codec has a form for it.
+            pass
+    return canonical([list(args)])
 
 
 def _in_order(tag: int, payload: memoryview) -> Ext:

@@ -138,6 +138,10 @@ class Turns:
         self._stir()
         await call.woken
 
+    def _resume(self, call: Call) -> None:
+        self._has_news = True
+        _wake(call.woken)
+
     def _stir(self) -> None:
         self._has_news, self._progress_at = True, self.loop.time()
         if self._nap:
@@ -146,7 +150,8 @@ class Turns:
     async def _attend(self) -> None:
         try:
             while not self._journal.is_closed:
-                await self._let_body_run()
+                if self._has_news:
+                    await self._let_body_run()
                 if not self.open or self._journal.is_closed:
                     break
                 if not await self._advance() and not self._has_news:
@@ -181,7 +186,7 @@ class Turns:
         if self._is_writing:
             return False
         if ended and (owed is None or ended[0][0] < owed):
-            _wake(heappop(ended)[2].woken)
+            self._resume(heappop(ended)[2])
         elif owed is not None:
             if not self._has_left_record():
                 return False
@@ -194,7 +199,7 @@ class Turns:
             for call in held:
                 record.require_new(call)
             for call in held:
-                _wake(call.woken)
+                self._resume(call)
         elif self._unwritten or self._must_check or record.has_dropped:
             if self._has_new_wait and len(self.open) <= FEW_WAITS >= len(record.keys.branches):
                 self._survey()  # So that a timeout is also refused if the wait is over at once.
@@ -279,7 +284,7 @@ class Turns:
             if is_dropped:
                 self._record.drop(call)
             elif row.state == RETRYING:
-                _wake(call.woken)
+                self._resume(call)
             else:
                 done.append(call)
         self._must_check = self._must_check and bool(self._waits)
