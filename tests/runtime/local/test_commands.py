@@ -94,6 +94,7 @@ def test_a_deferred_task_is_taken_to_its_end(project):
     assert "return_value: 2" in python(project, *RUNTIME, "tasks", "test", "dags", "waits", "a")
 
 
+@pytest.mark.slow
 def test_fields_are_rendered(project):
     words = *RUNTIME, "tasks", "render", "dags", "orders", "say", "--logical-date", "2024-03-01"
     fields = json.loads(python(project, *words, "--json"))

@@ -51,6 +51,7 @@ async def test_tests_that_use_a_real_provider_pass(airflow, postgres_db, tmp_pat
     assert "9 passed" in said and (NOTICE in said) == (airflow == "beside")
 
 
+@pytest.mark.slow
 def test_the_manuals_examples_pass(tmp_path):
     for name, text in re.findall(r"^```py\n# (\S+)\n(.*?)^```", MANUAL.read_text(), re.M | re.S):
         write(tmp_path / name, text)

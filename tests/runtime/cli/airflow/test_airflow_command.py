@@ -111,16 +111,8 @@ async def scripted(rt, script):
     return run.state, await run.log("run")
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        "",
-        *(
-            pytest.param(each, marks=pytest.mark.slow)
-            for each in ("executor='thread'", "env={'A': 'b'}")
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["", "executor='thread'", "env={'A': 'b'}"])
 async def test_a_task_backfills_and_clears_without_the_database(sqlite_db, write, options):
     folder = write("dags/d.py", SCRIPTED % options).parent
     async with Runtime(sqlite_db, [folder], airflow=2) as rt:
