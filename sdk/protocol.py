@@ -180,6 +180,7 @@ class StartRun(Request[bool]):
     started_by: str | None = None  # The task's idempotency key.
     parent: Parent | None = None
     interval: tuple[float, float] | None = None  # In place of what the timetable gives.
+    run_after: float | None = None
 
     def accepts(self, started_by: str | None, created_at: float) -> bool:
         """Whether an earlier try made the run. One of format 1 names no task, so its age tells."""

@@ -256,7 +256,7 @@ class TaskRequests:
                 interval=ask.interval,
             )
             command.parent = ask.parent if ask.parent and ask.parent.run == run.key else None
-            command.trace = run.trace
+            command.trace, command.run_after = run.trace, ask.run_after
             await session.submit(command)
         except Conflict:
             if not await runs.find_run(self._db, ask.dag_id, ask.run_id):

@@ -36,7 +36,7 @@ async def signal(
     """Send a signal to one run or, with no run named, to all. It is kept until awaited.
 
     Return how many waiting tasks it wakes, or None if no scheduler is running. For a run that
-    has ended that is always 0. With an asyncpg or SQLAlchemy `connection`, it is sent if that one's
+    has ended that is always 0. With your own PostgreSQL `connection`, it is sent if that one's
     transaction commits, and None is returned.
     """
     command = SendSignal(require_name("signal", name), self.session.encode("payload", payload))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from types import EllipsisType
 from typing import Any, NoReturn
 
@@ -32,6 +32,7 @@ class TriggerDagRunOperator(BaseOperator):
     """The new run's id is the XCom `trigger_run_id`.
 
     Its logical date is the present unless one is given; None makes a run that has none.
+    With `run_after`, a moment or a span from now, it starts then, and by default has none.
     With `return_result` it waits, and its own result is that of the run.
     With `durable=False` each retry starts another run, even if it does not wait.
     """
@@ -62,20 +63,23 @@ class TriggerDagRunOperator(BaseOperator):
         poke_interval: float = 60,
         deferrable: bool = True,
         fail_when_dag_is_paused: bool = False,
-        run_after: Date = None,
+        run_after: str | datetime | timedelta | None = None,
         note: str | None = None,
         durable: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if run_after:
-            self._refuse(run_after=run_after)
         if note:
             self._disregard(note=note)
         self.trigger_dag_id = trigger_dag_id
         self.trigger_run_id = trigger_run_id
         self.conf = conf
         self.logical_date = execution_date or logical_date
+        if run_after is not None and self.logical_date is ...:
+            self.logical_date = None
+        if not isinstance(run_after, str | datetime | timedelta | None):
+            raise ArgumentError(f"run_after is {run_after!r:.80}. Give a moment or a timedelta.")
+        self.run_after = run_after
         self.reset_dag_run = reset_dag_run
         self.wait_for_completion = wait_for_completion or return_result
         self.return_result = return_result
@@ -108,6 +112,7 @@ class TriggerDagRunOperator(BaseOperator):
         request = StartRun(dag_id, run_id, self._conf(), date, reset)
         request.started_by = context["ti"].idempotency_key
         request.parent = self._as_parent(context)
+        request.run_after = self._start(context)
         request.refuse_paused = self.fail_when_dag_is_paused
         if context["ti"].try_number > 1 and not (reset and self._retry_after_wait(context)):
             assert isinstance(runtime.workload, ExecuteTask)
@@ -192,6 +197,11 @@ class TriggerDagRunOperator(BaseOperator):
         if self.logical_date is None:
             return None
         return to_moment(self.logical_date, self.dag.timezone_name)
+
+    def _start(self, context: Context) -> float | None:
+        if isinstance(self.run_after, timedelta):
+            return round(context.session.channel.now() + self.run_after.total_seconds(), 6)
+        return None if self.run_after is None else to_moment(self.run_after, self.dag.timezone_name)
 
     def _conf(self) -> bytes:
         try:

@@ -231,7 +231,7 @@ def test_windows_are_calendar_windows_in_the_dags_zone(window, first, hours):
         (lambda: waiter(DependentSensor, on="a"), "not a dependency"),
         (lambda: waiter(external_dag_id="a", allowed_states=["skipped"]), "no state of a run"),
         (lambda: waiter(external_dag_id="a", failed_states=["success"]), "twice"),
-        (lambda: waiter(TriggerDagRunOperator, trigger_dag_id="a", run_after=DAY), "run_after"),
+        (lambda: waiter(TriggerDagRunOperator, trigger_dag_id="a", run_after=5), "run_after"),
     ],
 )
 def test_bad_arguments_are_refused_by_name(build, message):
@@ -301,3 +301,17 @@ async def test_a_run_id_that_is_taken(arguments, expected, tries):
         await child.wait(timeout=20)
         assert await state(rt, await rt.trigger("b")) == expected
         assert len(await child.attempts("load")) == tries
+
+
+@pytest.mark.parametrize("run_after", [timedelta(days=3), "2030-01-04"], ids=["span", "moment"])
+async def test_a_triggered_run_starts_later_and_is_waited_for(run_after):
+    options = {"trigger_dag_id": "a", "run_after": run_after, "wait_for_completion": True}
+    clock = VirtualClock("2030-01-01", patience=60)
+    async with sandbox(source(), waiter(TriggerDagRunOperator, **options), clock=clock) as rt:
+        run = await rt.trigger("b")
+        await clock.advance(timedelta(days=2))
+        assert [each.state for each in await rt.list_runs("a")] == ["queued"]
+        await clock.advance(timedelta(days=1))
+        await run.result(60)
+        [started] = await rt.list_runs("a")
+    assert (started.started_at, started.logical_date) == (datetime(2030, 1, 4, tzinfo=UTC), None)
