@@ -11,12 +11,13 @@ from runtime.commands.triggers import require_same, start_of
 from runtime.core.core import Core
 from runtime.core.model import LiveDag, LiveRun
 from runtime.core.new_run import new_run
+from runtime.core.outdated_conf import why_outdated
 from runtime.engine.handlers import Audit
 from runtime.engine.queued_runs import bring_in
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict
 from runtime.sdk.spec import DagSpec
-from runtime.states import CANCELLED
+from runtime.states import CANCELLED, FAILED
 from runtime.stores.queries.runs import live_runs_of_keys, runs_by_name
 from runtime.stores.tables.runs import RunRow
 
@@ -112,6 +113,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         engine.inbox.audit(command, Audit("trigger", command.dag_id, run.row.run_id))
     if command.debounce:
         run.ensure_detail().debounced_until = core.now + command.debounce
+    if command.is_promised and (reason := why_outdated(run, is_promised=True)):
+        core.runs.halt(run, FAILED, reason)
     known.add(run.row)
     return run.row
 

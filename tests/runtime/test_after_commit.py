@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from runtime import Client, Conflict, NotFound, Runtime
+from runtime import Client, Conflict, NotFound, RunFailed, Runtime
 from runtime.engine.inbox import CommandInbox
-from runtime.sdk import DAG, SignalSensor
+from runtime.sdk import DAG, SignalSensor, dag
 from tests.runtime.test_in_transaction import checkout, with_asyncpg
 
 pytestmark = pytest.mark.anyio
@@ -24,9 +24,9 @@ async def committed(rt, dag_id, **options):
 
 
 async def test_the_leaders_own_calls_do_not_overtake_a_commit(postgres_db, late_hints):
-    with DAG("d", on_key_conflict="replace") as dag:
+    with DAG("d", on_key_conflict="replace") as built:
         SignalSensor(task_id="wait", name="never")
-    async with Runtime(postgres_db, [dag]) as rt:
+    async with Runtime(postgres_db, [built]) as rt:
         run = await committed(rt, "d")
         await run.cancel()
         assert (await run.wait(60)).state == "cancelled"
@@ -64,3 +64,20 @@ async def test_a_committed_trigger_that_can_start_no_run_is_on_record(postgres_d
             await run.wait(60)
         entry = (await rt.list_audit())[0]
         assert (entry.action, entry.run_id) == ("refuse trigger", "r")
+
+
+async def test_a_param_that_is_renamed_before_the_commit_does_not_get_its_default(postgres_db):
+    @dag(dag_id="d")
+    def before(to: str = ""):
+        SignalSensor(task_id="wait", name="never")
+
+    @dag(dag_id="d")
+    def after(recipient: str = "everybody"):
+        SignalSensor(task_id="wait", name="never")
+
+    async with Runtime(postgres_db, before()) as rt:
+        async with with_asyncpg(postgres_db) as connection:
+            run = await rt.trigger("d", conf={"to": "ann"}, connection=connection)
+            await rt.deploy(after())
+        with pytest.raises(RunFailed, match="lacks 'recipient'"):
+            await run.result(60)
