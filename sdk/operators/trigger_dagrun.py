@@ -112,7 +112,7 @@ class TriggerDagRunOperator(BaseOperator):
         request = StartRun(dag_id, run_id, self._conf(), date, reset)
         request.started_by = context["ti"].idempotency_key
         request.parent = self._as_parent(context)
-        request.run_after = self._start(context)
+        request.run_after = self._due_at(context)
         request.refuse_paused = self.fail_when_dag_is_paused
         if context["ti"].try_number > 1 and not (reset and self._retry_after_wait(context)):
             assert isinstance(runtime.workload, ExecuteTask)
@@ -198,7 +198,7 @@ class TriggerDagRunOperator(BaseOperator):
             return None
         return to_moment(self.logical_date, self.dag.timezone_name)
 
-    def _start(self, context: Context) -> float | None:
+    def _due_at(self, context: Context) -> float | None:
         if isinstance(self.run_after, timedelta):
             return round(context.session.channel.now() + self.run_after.total_seconds(), 6)
         return None if self.run_after is None else to_moment(self.run_after, self.dag.timezone_name)
