@@ -1,6 +1,6 @@
 """Measures durable steps beside Restate and DBOS, and then replay, waiting and child runs.
 
-    python benchmarks/steps.py [CASE ...] [--peers dbos] [--rounds 3] [--scale 10]
+    python benchmarks/steps.py [CASE ...] [--peers dbos] [--rounds 5] [--scale 10]
 
 Restate needs `restate-server` on the path.
 """
@@ -136,7 +136,7 @@ def main():
     add, cases, peers = parser.add_argument, ["peers", *CASES], ["restate", "dbos"]
     add("cases", nargs="*", default=cases, help=", ".join(cases))
     add("--peers", nargs="+", default=peers, choices=peers)
-    add("--rounds", type=int, default=3)
+    add("--rounds", type=int, default=2)
     add("--store", choices=["sqlite", "postgres"], default="sqlite", help="of the other cases")
     add("--scale", type=float, default=1.0, help="of the other cases, whose size is 10,000")
     add("--child", action="store_true", help=argparse.SUPPRESS)
