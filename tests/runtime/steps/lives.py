@@ -8,6 +8,7 @@ Run as `python -m tests.runtime.steps.lives URL JOURNAL SEED STRIDE SETTINGS_JSO
 
 import asyncio
 import contextlib
+import importlib
 import json
 import os
 import random
@@ -26,8 +27,6 @@ from runtime.sdk import codec
 from runtime.stores.database import connect
 from tests.runtime.steps.dags import errand
 from tests.support.faults import Faults
-
-DAGS = Path(__file__).parent / "dags"
 
 
 def note(journal, *words):
@@ -58,10 +57,9 @@ async def finish(rt, run_id, journal, rng):
 async def live(url, journal, settings, rng, unfinished, fatal):
     faults, commits = Faults(pytest.MonkeyPatch()), count()
     await note_committed(url, journal)
-    is_remote = "port" in settings  # Only then is a file needed, and a parser to read it.
-    dags = [DAGS] if is_remote else [errand.parent, errand.child]
+    dags = [errand.parent, errand.child]  # Objects need no parser to start.
     async with Runtime(url, dags, **settings) as rt, contextlib.AsyncExitStack() as stack:
-        if is_remote:
+        if "port" in settings:
             await stack.enter_async_context(serving(rt))
         await rt.loaded()
         if unfinished:
@@ -69,6 +67,7 @@ async def live(url, journal, settings, rng, unfinished, fatal):
 
         def kill(_):
             if next(commits) == fatal // 2:
+                Path(f"{journal}.modules").write_text(" ".join(sys.modules))
                 os.kill(os.getpid(), signal.SIGKILL)
 
         setattr(faults, "after" if fatal % 2 else "before", kill)
@@ -90,6 +89,9 @@ def main(url, journal, seed, stride, settings):
         if (code := os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])) != -signal.SIGKILL:
             return code
         unfinished = f"r{fatal}"
+        for name in Path(f"{journal}.modules").read_text().split():
+            with contextlib.suppress(ImportError):  # Later lives need not import these again.
+                importlib.import_module(name)
 
 
 if __name__ == "__main__":

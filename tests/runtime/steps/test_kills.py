@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from runtime.stores.database import connect
-from tests.runtime.steps.lives import DAGS
 from tests.support import free_port
 from tests.support.services import Redis, runtime_command
 
 pytestmark = pytest.mark.anyio
 
 RESULT = [[0, 1, "caught", "late"], [["a0", "a1"], ["b0", "b1"]], 42, True, 2]
+ROOT, DAGS = Path(__file__).parents[3], Path(__file__).parent / "dags"
 SEED = os.environ.get("SEED", "3")
 
 
@@ -29,7 +29,7 @@ def settings_for(executor, folder):
     with Redis(folder) as broker:
         port = free_port()
         where = "--broker", broker.url, "--scheduler", f"http://127.0.0.1:{port}"
-        with runtime_command("worker", DAGS, *where, cwd=folder):
+        with runtime_command("worker", DAGS, *where, cwd=folder, PYTHONPATH=str(ROOT)):
             yield {"port": port, "executors": {"celery": {"broker": broker.url}}}
 
 
@@ -47,7 +47,7 @@ async def test_a_kill_at_any_commit_repeats_no_finished_step_and_loses_no_signal
         arguments = db, journal, SEED, stride, json.dumps(settings)
         lives = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "tests.runtime.steps.lives", *arguments),
-            cwd=Path(__file__).parents[3],
+            cwd=ROOT,
         )
         assert await lives.wait() == 0
     starts, committed, results = defaultdict(list), set(), {}
