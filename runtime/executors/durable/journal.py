@@ -147,8 +147,10 @@ class TaskJournal:
     def _interrupted(self, record: Record, call: Call, error: BaseException) -> NoReturn:
         if isinstance(error, Exception):  # The record failed, which the body cannot make up for.
             self._fail(error)
-        elif isinstance(error, asyncio.CancelledError) and not self.is_closed:
-            record.drop(call, error)
+        elif isinstance(error, asyncio.CancelledError) and not (
+            self.is_closed or self._is_stopped()
+        ):
+            record.drop(call, error)  # It is the body itself that cancels the call.
         raise error
 
     def _fail(self, error: Exception) -> None:

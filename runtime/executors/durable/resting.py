@@ -82,7 +82,8 @@ class Survey:
                 if not self._visit(future, timer):
                     return False
             elif type(future).__module__ == "asyncio.tasks":  # That of `gather`.
-                self._join(future, _futures(_parts(future)), timer)
+                lists = (part for part in _parts(future) if type(part) is list)  # Not its waiters.
+                self._join(future, _futures(lists), timer)
             else:
                 return False
         return True
@@ -135,7 +136,7 @@ class Survey:
             timer = min(
                 [timer, *(Timer(h.when()) for h in handles if not h.cancelled())], key=_when
             )
-            others = [each for each in _futures(held) if each is not awaited]
+            others = [each for each in _futures(held) if each not in (awaited, task)]
             self._agenda += [(each, timer) for each in others]
             return any(not each.done() for each in others)
         self._blocked.append([owner for owner in owners if owner is not None])

@@ -384,3 +384,30 @@ async def test_steps_that_failed_together_are_all_tried_again_by_one_retry(execu
     async with sandbox(dag_of(body, retries=1, executor=executor)) as rt:
         assert await (await rt.trigger("d")).result(30) == [0, 1, 2, 3, 4]
     assert ran == {0: 1, 1: 2, 2: 2, 3: 2, 4: 2}
+
+
+async def test_a_failure_that_was_handled_stays_one_when_a_replay_fails_before_it():
+    ran, began = Counter(), []
+
+    @step
+    async def work(name):
+        ran[name] += 1
+        if name == "handled":
+            raise KeyError(name)
+
+    async def body():
+        began.append(1)
+        await work("first")
+        both = asyncio.gather(work("handled"), work("beside"), return_exceptions=True)
+        await asyncio.sleep(0)
+        if len(began) == 2:
+            raise OSError("away")
+        await both
+        await work("last")
+        await go()
+
+    async with sandbox(dag_of(body, retries=1)) as rt:
+        await until_deferred(run := await rt.trigger("d"))
+        await send(rt, run, None)
+        await run.result(30)
+    assert len(began) == 3 and set(ran.values()) == {1}
