@@ -76,7 +76,7 @@ async def test_dates_are_in_the_zone_of_the_dag_with_the_neighbouring_ticks():
     def weekly():
         return echo("{{ prev_ds }} {{ ds }} {{ next_ds }} {{ logical_date.hour }}")
 
-    async with sandbox(weekly(), clock=VirtualClock("2023-01-01")) as runtime:
+    async with sandbox(weekly(), clock=VirtualClock("2024-03-12")) as runtime:
         monday = datetime(2024, 3, 10, 15, tzinfo=UTC)
         dates = await result_of(runtime, "weekly", logical_date=monday)
     assert dates == "2024-03-04 2024-03-11 2024-03-18 0"
