@@ -89,8 +89,9 @@ class DagIndex:
             for task in self.tasks.values()
             if not task.spec.upstream or task.spec.trigger_rule == "always"
         ]
+        covers = _decides_run if source.semantics.teardowns_hide_failures else _is_work
         for task in self.tasks.values():
-            task.is_leaf = _decides_run(task) and not any(map(_decides_run, task.children))
+            task.is_leaf = _decides_run(task) and not any(map(covers, task.children))
             if task.spec.is_teardown:
                 self._hold_back(task)
         self._weigh()
@@ -191,8 +192,12 @@ def _sources(*lengths: Length | None) -> Iterator[XComLength]:
             yield from _sources(*length.parts)
 
 
+def _is_work(task: IndexedTask) -> bool:
+    return not task.spec.is_teardown
+
+
 def _decides_run(task: IndexedTask) -> bool:
-    return not task.spec.is_teardown or task.spec.on_failure_fail_dagrun
+    return _is_work(task) or task.spec.on_failure_fail_dagrun
 
 
 def _add_weights(

@@ -67,6 +67,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     cancels_awaited_runs: bool = True  # Nobody wants a run whose waiting task was stopped.
     one_run_per_date: bool = False  # A task may start many runs for a date, each with its conf.
     no_dates_are_met: bool = True  # A sensor that is given no dates has nothing to wait for.
+    teardowns_hide_failures: bool = False  # Work that failed is not made good by cleaning up.
     follows_slas: bool = False  # A deadline does their work.
     may_have_run_elsewhere: bool = False  # Catchup in a new DAG of ours repeats nothing.
 
@@ -121,6 +122,7 @@ _AIRFLOW = Semantics(
     sensor_times_in_dag_timezone=False,
     chosen_date_starts_interval=False,
     halted_past_blocks=False,
+    teardowns_hide_failures=True,
     reset_run_takes_new_conf=False,
     result_from_any_return=False,
     formatted_outputs_are_wired=False,

@@ -83,6 +83,7 @@ class Reference:
 
     def run_state(self, states):
         deciding = [t for t in self.tasks.values() if not t.is_teardown or t.on_failure_fail_dagrun]
-        leaves = {t.task_id for t in deciding} - {name for t in deciding for name in t.upstream}
+        above_work = {name for t in deciding if not t.is_teardown for name in t.upstream}
+        leaves = {t.task_id for t in deciding} - above_work
         has_failed = any(state in BAD for (name, _), state in states.items() if name in leaves)
         return FAILED if has_failed else OK
