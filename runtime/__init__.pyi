@@ -13,3 +13,4 @@ from .errors import NotRunning as NotRunning
 from .errors import OperationError as OperationError
 from .errors import RunFailed as RunFailed
 from .operations.run import Run as Run
+from .principal import Principal as Principal

@@ -9,6 +9,7 @@ import anyio
 from runtime.clock import Clock
 from runtime.errors import Conflict
 from runtime.operations import Operations
+from runtime.principal import Principal
 from runtime.session.session import Session, local_actor
 from runtime.settings import Settings
 from runtime.stores.database import connect
@@ -40,7 +41,7 @@ class Client(Operations):
         self.clock = clock or Clock()
         self.observers = []
         self._create = create
-        self._actor = local_actor()
+        self._principal = Principal(local_actor(), "admin")
 
     async def __aenter__(self) -> Self:
         await self.start()

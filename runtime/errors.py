@@ -86,6 +86,10 @@ def retired_dag(dag_id: str, file: str) -> Conflict:
     )
 
 
+def unknown_backfill(backfill_id: int) -> NotFound:
+    return NotFound(f"There is no backfill {backfill_id}. See `runtime backfill list`.")
+
+
 def unknown_schedule(schedule_id: str) -> NotFound:
     return NotFound(f"There is no schedule {schedule_id!r}. See `runtime schedules list`.")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
 from runtime.stores.tables.adoption import ADOPTED
-from runtime.stores.tables.dags import DAG, FILE, VERSION
+from runtime.stores.tables.dags import DAG, FILE, SCOPE_INDEXES, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.lineage import OWED
 from runtime.stores.tables.objects import UNCOPIED
@@ -13,6 +13,7 @@ from runtime.stores.tables.schedules import SCHEDULE
 from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.steps import CHILD, SIGNAL_QUEUE, STEP
 from runtime.stores.tables.system import LEASE, SERVER, STANDBY
+from runtime.stores.tables.tokens import TOKEN
 
 
 def from_format_1(dialect: Dialect) -> list[str]:
@@ -56,6 +57,11 @@ def from_format_1(dialect: Dialect) -> list[str]:
         *dialect.create_table(STEP),
         *dialect.create_table(SIGNAL_QUEUE),
         *dialect.create_table(CHILD),
+        # Roles by project, and those that a DAG grants to groups.
+        dialect.add_column(TOKEN, "projects"),
+        dialect.add_column(TOKEN, "member_of"),
+        dialect.add_column(DAG, "grants"),
+        *(dialect.create_index(DAG, index) for index in SCOPE_INDEXES),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

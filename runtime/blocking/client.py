@@ -13,6 +13,7 @@ from runtime.operations.run import Run
 from runtime.sdk.support.typed import Result
 
 if TYPE_CHECKING:
+    from runtime.principal import Principal
     from runtime.settings import Settings
 
 
@@ -46,8 +47,8 @@ class SyncClient(BlockingOperations):
         """Close its connections, as an exit does. A later call opens them again."""
         self._thread.close()
 
-    def acting_as(self, actor: str) -> Self:
-        """The same operations, recorded in the audit trail under another name."""
+    def acting_as(self, actor: str | Principal) -> Self:
+        """The same operations, audited under another name or held to a principal's roles."""
         other = copy.copy(self)
         other._wrapped, other._first = self._wrapped.acting_as(actor), self._first or self
         return other

@@ -10,8 +10,8 @@ from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Db, connected
 from runtime.errors import InvalidInput
-from runtime.operations.declaring import Role
 from runtime.operations.tokens import TokenView, local_address
+from runtime.principal import Role
 from runtime.stores.servers import local_server
 from runtime.urls import is_http_url
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Self, TypeVar
 
+from msgspec.structs import replace
+
 from runtime.commands import Command
 from runtime.errors import InvalidInput, NotRunning, require_name
 from runtime.operations import (
@@ -24,6 +26,7 @@ from runtime.operations import (
     waiting,
 )
 from runtime.operations.base import EARLIEST, LATEST, When
+from runtime.principal import Principal, Scope
 from runtime.sdk.support.dates import to_moment
 from runtime.session.stream_watch import StreamWatch
 from runtime.stores.audit import record
@@ -37,16 +40,16 @@ T = TypeVar("T")
 
 
 class Operations:
-    """Owns the session and the name of who is asking. Each operation is in a topic module.
+    """Owns the session and who is asking. Each operation is in a topic module.
 
     Reads go to the store. Changes go to the leader, and return once they are committed.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_actor")  # `acting_as` shares all but the actor.
+    __slots__ = ("__dict__", "__weakref__", "_principal")  # `acting_as` shares all but the last.
 
     _session: Session | None = None
     _streams: StreamWatch | None = None
-    _actor: str
+    _principal: Principal
     settings: Settings
     observers: list[Observer]
     """Called on the loop after each commit that this process makes. They must be quick."""
@@ -166,12 +169,28 @@ class Operations:
             self._streams = StreamWatch(self.session, self.observers)
         return self._streams
 
-    def acting_as(self, actor: str) -> Self:
-        """The same operations, recorded in the audit trail under another name."""
+    def acting_as(self, actor: str | Principal) -> Self:
+        """The same operations, audited under another name or held to a principal's roles."""
         other = object.__new__(type(self))
         other.__dict__ = self.__dict__  # So that it follows a later start or stop.
-        other._actor = require_name("actor", actor)
+        if not isinstance(actor, Principal):
+            actor = replace(self._principal, name=require_name("actor", actor))
+        other._principal = actor
         return other
+
+    @property
+    def _actor(self) -> str:
+        return self._principal.name
+
+    @property
+    def _scope(self) -> Scope:
+        """The DAGs that the principal may see."""
+        return self._principal.scope()
+
+    @property
+    def _trusted(self) -> Self:
+        """For the inner calls of an operation that has made its own check."""
+        return self.acting_as(replace(self._principal, role="admin"))
 
     async def _submit(self, command: Command[T]) -> T:
         command.actor = self._actor

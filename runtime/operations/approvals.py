@@ -16,6 +16,7 @@ from runtime.errors import (
     suggestion,
     unknown_run,
 )
+from runtime.operations.about import a_dag
 from runtime.operations.base import require_count
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries.waiting import WaitView, question_of
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 ACTIONS = {APPROVE: "approve", REJECT: "reject"}
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def get_approval(
     self: Operations, dag_id: str, run_id: str, task_id: str, *, map_index: int = -1
 ) -> WaitView:
@@ -41,7 +42,7 @@ async def get_approval(
     return WaitView.of(run, task)
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def decide(
     self: Operations,
     dag_id: str,

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from runtime.commands import BackfillPlan, CancelBackfill, StartBackfill
 from runtime.commands.revisions import backfill_revision, require_revision, revision_of
-from runtime.errors import InvalidInput, NotFound
+from runtime.errors import InvalidInput, unknown_backfill
 from runtime.lineage.records import CascadedPlan
 from runtime.operations.base import (
     PAGE,
@@ -103,7 +103,7 @@ async def get_backfill(self: Operations, backfill_id: int) -> BackfillView:
     """A backfill, with its runs counted by state."""
     row = await row_with(self.session.db, BACKFILL, id=backfill_id)
     if row is None:
-        raise NotFound(f"There is no backfill {backfill_id}. See `runtime backfill list`.")
+        raise unknown_backfill(backfill_id)
     return (await _views(self, [row]))[row.id]
 
 

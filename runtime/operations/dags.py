@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.commands import DeleteDag, SetPaused
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name
+from runtime.operations.about import a_dag
 from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
 from runtime.queries import listings
@@ -47,13 +48,13 @@ async def list_dags(
     return page_of(rows, limit, DagView.of, lambda row: row.dag_id)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def get_dag(self: Operations, dag_id: str) -> DagView:
     """One DAG."""
     return DagView.of(await self.session.dag(dag_id))
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def get_spec(self: Operations, dag_id: str, version: int | None = None) -> DagSpec:
     """The DAG's tasks, groups and settings as plain data; by default its newest version."""
     return await self.session.spec(dag_id, version)

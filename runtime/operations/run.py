@@ -12,6 +12,7 @@ from msgspec import msgpack
 from runtime.commands import Explain
 from runtime.errors import NotFound, suggestion, unknown_run
 from runtime.operations import steps
+from runtime.operations.about import a_dag
 from runtime.operations.base import (
     LARGEST_SHOWN,
     LONGEST_PAGE,
@@ -90,7 +91,7 @@ class Run(Generic[Result]):
     def details(self) -> RunView:
         return RunView.of(self._row)
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def refresh(self) -> Self:
         rows = await runs_by_key(self._operations.session.db, [self._row.id])
         if not rows:
@@ -98,7 +99,7 @@ class Run(Generic[Result]):
         self._row = rows[0]
         return self
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def wait(self, timeout: timedelta | float | None = None) -> Self:
         """Wait for any final state. A timeout raises `TimeoutError` and leaves the run alone."""
         timeout = None if timeout is None else to_seconds(timeout)
@@ -117,7 +118,7 @@ class Run(Generic[Result]):
                 raise TimeoutError(message) from None
         return self
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def result(self, timeout: timedelta | float | None = None) -> Result:
         """Wait, then give the DAG's declared result, or None.
 
@@ -137,12 +138,12 @@ class Run(Generic[Result]):
             await require_no_failure(db, self._row, spec, result.task_id)
         return value
 
-    @operation(role=OPERATOR)
+    @operation(role=OPERATOR, about=a_dag)
     async def cancel(self) -> None:
         await self._operations.cancel(self.dag_id, self.run_id)
         await self.refresh()
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def spec(self) -> DagSpec:
         """The version of the DAG that this run has."""
         # It takes the newest as it starts, and a clear or an upgrade may move it later.
@@ -152,7 +153,7 @@ class Run(Generic[Result]):
     async def _spec_of(self, row: RunRow) -> DagSpec:
         return await self._operations.session.spec(self.dag_id, row.version)
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def xcom(self, task_id: str, key: str = RETURN_KEY, map_index: int | None = None) -> Any:
         """A task's value, or None. For a mapped task with no index given, the list of them."""
         values, run = self._operations.session.values, self._row.id
@@ -168,7 +169,7 @@ class Run(Generic[Result]):
             first = page[-1][0] + 1
         return found
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def list_xcoms(
         self,
         task_id: str | None = None,
@@ -206,7 +207,7 @@ class Run(Generic[Result]):
             xcom.key = mask(xcom.key, secrets) if masked else xcom.key
         return page
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def tasks(self) -> list[TaskView]:
         """Every task instance, each after its upstreams."""
         page = await self.list_tasks(limit=LONGEST_PAGE)
@@ -217,7 +218,7 @@ class Run(Generic[Result]):
         order = {task.task_id: place for place, task in enumerate((await self.spec()).tasks)}
         return sorted(found, key=lambda task: order[task.task_id])
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def list_tasks(
         self,
         task_id: str | None = None,
@@ -235,12 +236,12 @@ class Run(Generic[Result]):
             found, limit, lambda t: t, lambda t: instances.marker(t.task_id, t.map_index)
         )
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def task(self, task_id: str, map_index: int = -1) -> TaskView:
         await self._task(task_id)
         return await instances.one(self._operations.session.db, self._row.id, task_id, map_index)
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def attempts(self, task_id: str, map_index: int = -1) -> list[AttemptView]:
         """Every attempt of a task instance, oldest first, also from before a clear."""
         await self._task(task_id)
@@ -248,7 +249,7 @@ class Run(Generic[Result]):
             self._operations.session.db, self._row.id, task_id, map_index
         )
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def rendered(self, task_id: str, map_index: int = -1) -> dict[str, str]:
         """The task's templated fields as its latest attempt saw them."""
         await self._task(task_id)
@@ -258,7 +259,7 @@ class Run(Generic[Result]):
         await self._learn_secrets()
         return {name: mask(text) for name, text in fields.items()}
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def links(self, task_id: str, map_index: int = -1) -> dict[str, str]:
         """The web addresses that the task has left for its page, by name."""
         await self._task(task_id)
@@ -266,7 +267,7 @@ class Run(Generic[Result]):
         await self._learn_secrets()
         return {mask(name): mask(address) for name, address in found.items()}
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def log(
         self, task_id: str | None, map_index: int = -1, try_number: int | None = None
     ) -> str:
@@ -278,7 +279,7 @@ class Run(Generic[Result]):
             position = chunk.position
         return "".join(parts)
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def read_log(
         self,
         task_id: str | None,
@@ -295,7 +296,7 @@ class Run(Generic[Result]):
         is_closed = await logs.is_closed(self._operations.session, key, latest, number)
         return await self._read_log(key, number, after, is_closed=is_closed)
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def follow_log(
         self, task_id: str, map_index: int = -1, try_number: int | None = None
     ) -> AsyncIterator[str]:
@@ -311,7 +312,7 @@ class Run(Generic[Result]):
             if not chunk.text:
                 await asyncio.sleep(FOLLOW_INTERVAL)
 
-    @operation(role=VIEWER)
+    @operation(role=VIEWER, about=a_dag)
     async def why(self, task_id: str | None = None, map_index: int | None = None) -> str:
         """Say what the run, or one of its tasks, is waiting for."""
         if task_id is not None:

@@ -21,6 +21,7 @@ from runtime.commands import (
     Upgrade,
 )
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
+from runtime.operations.about import a_dag
 from runtime.operations.base import LATEST as LAST_DATE
 from runtime.operations.base import (
     PAGE,
@@ -61,7 +62,7 @@ class Edited(list[Touched]):
         self.moves, self.revision = plan.moves, plan.revision
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def trigger(
     self: Operations,
     dag_id: str | DAG[Result] | DagFunction[..., Result],
@@ -149,7 +150,7 @@ def _quiet_time(debounce: timedelta | float, key: str | None) -> float:
     return seconds
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def get_run(self: Operations, dag_id: str, run_id: str) -> Run:
     name = require_name("DAG id", dag_id), require_name("run id", run_id)
     row = await stored.find_run(self.session.db, *name)
@@ -166,7 +167,7 @@ async def get_run(self: Operations, dag_id: str, run_id: str) -> Run:
     return run
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def find_run(self: Operations, dag_id: str, run_id: str = LATEST) -> Run:
     """As `get_run`, but `latest` means the newest run, unless a run has that very id."""
     try:
@@ -215,7 +216,7 @@ async def list_runs(
     return page_of(rows, limit, RunView.of, lambda row: row.id)
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def cancel(
     self: Operations, dag_id: str, run_id: str, *, revision: str | None = None
 ) -> None:
@@ -224,7 +225,7 @@ async def cancel(
     await self._submit(Cancel(*name, revision))
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def preview_cancel(self: Operations, dag_id: str, run_id: str) -> list[TaskSummary]:
     """The unfinished tasks that cancelling the run would stop.
 
@@ -291,7 +292,7 @@ async def clear(
     return Edited(await self._submit(command))
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def upgrade(
     self: Operations,
     dag_id: str,
@@ -310,7 +311,7 @@ async def upgrade(
     return await self._submit(Upgrade(*name, dry_run, revision))
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def mark(
     self: Operations,
     dag_id: str,
@@ -335,7 +336,7 @@ async def mark(
     return Edited(await self._submit(Mark(selection, state, dry_run, revision)))
 
 
-@operation(role=ADMIN)
+@operation(role=ADMIN, about=a_dag)
 async def delete_run(self: Operations, dag_id: str, run_id: str) -> None:
     """Delete a run that has ended, with its tasks, values and logs. No schedule repeats it."""
     from runtime.stores.care import delete_run_history

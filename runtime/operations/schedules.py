@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 
 from runtime.commands.schedules import DeleteSchedule, SetSchedule
 from runtime.errors import InvalidInput, require_name, unknown_schedule
+from runtime.operations.about import a_schedule
 from runtime.operations.base import PAGE, one_more, page_of
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries.instances import marker, unmark
@@ -55,7 +56,7 @@ async def set_schedule(
     return (await _views(self, [await self._submit(SetSchedule(row, revision))]))[schedule_id]
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_schedule)
 async def delete_schedule(
     self: Operations, schedule_id: str, *, revision: str | None = None
 ) -> None:
@@ -63,7 +64,7 @@ async def delete_schedule(
     await self._submit(DeleteSchedule(require_name("schedule id", schedule_id), revision))
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_schedule)
 async def get_schedule(self: Operations, schedule_id: str) -> ScheduleView:
     """A stored schedule."""
     row = await row_with(self.session.db, SCHEDULE, id=require_name("schedule id", schedule_id))

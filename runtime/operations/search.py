@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
+from runtime.operations.about import no_project
 from runtime.operations.declaring import VIEWER, operation
 from runtime.queries import search, usage
 from runtime.queries.records import PoolView, RunView
@@ -68,7 +69,7 @@ async def every_pool(self: Operations) -> list[PoolUsage]:
     return [pool for pool in found if not pool.is_missing]
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=no_project)
 async def airflow_version(self: Operations) -> int:
     """The `airflow` setting, or else the version that the deployed files show, or else 3."""
     return self.settings.airflow or await search.airflow_version(self.session.db) or 3

@@ -34,7 +34,7 @@ async def list_masked_variables(
     """Variables by key. A value is masked if it is secret, as are secrets inside one."""
     # First: a revision may be too old, not too new.
     stamps = await self.session.vault.stamps(VARIABLE)
-    rest = {v.key: v for v in await self.list_variables() if v.key > (after or "")}
+    rest = {v.key: v for v in await self._trusted.list_variables() if v.key > (after or "")}
     views = (VariableView.of(rest[key], revision_of(stamps.get(key, 0))) for key in sorted(rest))
     found = islice((view for view in views if view.matches(search)), one_more(limit))
     return page_of(list(found), limit, lambda view: view, lambda view: view.key)
@@ -48,7 +48,7 @@ async def get_masked_variable(self: Operations, key: str) -> VariableView:
 
 
 async def _stored_variable(self: Operations, key: str) -> VariableData:
-    for variable in await self.list_variables():
+    for variable in await self._trusted.list_variables():
         if variable.key == key:
             return variable
     raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
@@ -88,7 +88,9 @@ async def list_masked_connections(
 ) -> Page[ConnectionView]:
     """Connections by id, without passwords and without the values of their extras."""
     stamps = await self.session.vault.stamps(CONNECTION)
-    rest = {c.conn_id: c for c in await self.list_connections() if c.conn_id > (after or "")}
+    rest = {
+        c.conn_id: c for c in await self._trusted.list_connections() if c.conn_id > (after or "")
+    }
     views = (
         ConnectionView.of(rest[conn_id], revision_of(stamps.get(conn_id, 0)))
         for conn_id in sorted(rest)
@@ -101,7 +103,7 @@ async def list_masked_connections(
 async def get_masked_connection(self: Operations, conn_id: str) -> ConnectionView:
     """A connection, without its password and without the values of its extra."""
     stamp = await self.session.vault.stamp(CONNECTION, require_name("connection", conn_id))
-    return ConnectionView.of(await self.get_connection(conn_id), revision_of(stamp))
+    return ConnectionView.of(await self._trusted.get_connection(conn_id), revision_of(stamp))
 
 
 @operation(role=ADMIN)
@@ -138,7 +140,7 @@ async def update_connection(
     given = {name: value for name, value in fields.items() if value is not UNSET}
     before = ConnectionData(conn_id)
     with suppress(NotFound):
-        before = await self.get_connection(conn_id)
+        before = await self._trusted.get_connection(conn_id)
     shown = msgspec.structs.asdict(ConnectionView.of(before))
     # A form sends back what it was shown, masks and all.
     changed = {name: value for name, value in given.items() if value != shown.get(name, UNSET)}

@@ -11,6 +11,7 @@ from runtime.commands import SendSignal
 from runtime.commands.revisions import changed
 from runtime.commands.steps import Answer, receive_revision
 from runtime.errors import Conflict, InvalidInput, unknown_run
+from runtime.operations.about import a_dag
 from runtime.operations.base import (
     LARGEST_SHOWN,
     PAGE,
@@ -41,7 +42,7 @@ if TYPE_CHECKING:
 HEARTBEAT = 15.0
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def list_steps(
     self: Run,
     task_id: str,
@@ -95,7 +96,7 @@ async def list_children(
     return Page(views, page.next)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def list_questions(self: Run, task_id: str, map_index: int = -1) -> list[ReceiveView]:
     """The `durable.receive` calls that a task waits in now."""
     await self.task(task_id, map_index)
@@ -105,7 +106,7 @@ async def list_questions(self: Run, task_id: str, map_index: int = -1) -> list[R
     return await steps.questions(db, rows, secrets, LARGEST_SHOWN)
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def answer(
     self: Run,
     task_id: str,
@@ -137,7 +138,7 @@ async def answer(
     await self._operations._submit(Answer(key, revision, signal))
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def stream(
     self: Run, task_id: str, map_index: int = -1, *, after: int = 0
 ) -> AsyncIterator[Any]:
@@ -151,7 +152,7 @@ async def stream(
             left_out = max(left_out - len(rows), 0)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def stream_events(
     self: Run, task_id: str, map_index: int = -1, *, after: str | None = None
 ) -> AsyncIterator[EmittedView]:

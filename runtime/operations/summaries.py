@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from runtime.operations.about import a_dag
 from runtime.operations.base import PAGE, number_after, page_of, require_count
 from runtime.operations.declaring import VIEWER, operation
 from runtime.queries import listings, outline, summaries, usage
@@ -55,7 +56,7 @@ async def dag_board(
     return await board_of(self.session.db, page, runs=count, retired=retired)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def grid(
     self: Operations,
     dag_id: str,
@@ -83,25 +84,25 @@ async def grid(
     return await summaries.grid(self.session, dag_id, newest_first, page.next)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def run_summary(self: Operations, dag_id: str, run_id: str) -> RunSummary:
     """A run with the state and times of each task, for a graph or a Gantt chart."""
     return await summaries.summary(self.session, (await self.get_run(dag_id, run_id))._row)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def run_stretches(self: Operations, dag_id: str, run_id: str) -> list[Stretch]:
     """When a run's mapped tasks were at work, by state, with their earlier attempts."""
     return await summaries.stretches(self.session, (await self.get_run(dag_id, run_id))._row)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def graph(self: Operations, dag_id: str, version: int | None = None) -> DagOutline:
     """A DAG's tasks, edges, groups and documentation; by default of its newest version."""
     return DagOutline.of(await self.session.spec(dag_id, version))
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def params_schema(self: Operations, dag_id: str) -> dict[str, Any]:
     """What a run's conf may hold, as JSON Schema. A secret default is left out."""
     spec = await self.session.spec(dag_id)

@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from runtime.errors import InvalidInput, NotFound, require_name, suggestion
 from runtime.operations.base import require_choice
-from runtime.operations.declaring import ADMIN, ROLES, Role, operation
+from runtime.operations.declaring import ADMIN, operation
+from runtime.principal import ROLES, Principal, Role
 from runtime.queries.records import when
 from runtime.queries.tokens import issue, remove_token, valid_tokens
 from runtime.stores.tables.tokens import TOKEN
@@ -46,14 +47,14 @@ async def create_token(
         raise InvalidInput(f"days is {days!r}. Give more than 0 and at most {LONGEST_DAYS:,}.")
     if require_name("token name", name) == LINK_NAME:
         raise InvalidInput(f"The name {name!r} is kept for sign-in links. Choose another.")
-    return await issue(self.session.db, name, role, "token", days and days * DAY)
+    return await issue(self.session.db, Principal(name, role), "token", days and days * DAY)
 
 
 @operation(role=ADMIN)
 async def create_sign_in_link(self: Operations, base_url: str, role: Role = "admin") -> str:
     """Make an address that signs one browser in, within the next hour."""
     require_choice("role", role, ROLES)
-    secret = await issue(self.session.db, LINK_NAME, role, "link", LINK_LIFE)
+    secret = await issue(self.session.db, Principal(LINK_NAME, role), "link", LINK_LIFE)
     # A browser sends a fragment to no server, so no proxy or access log sees it.
     return f"{base_url.rstrip('/')}/#token={secret}"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from runtime.operations.about import no_project
 from runtime.operations.base import PAGE, When, number_after, one_more, page_of
 from runtime.operations.declaring import ADMIN, VIEWER, operation
 from runtime.queries import listings
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=no_project)
 async def leader(self: Operations) -> LeaderInfo | None:
     return await lease.leader(self.session.db)
 

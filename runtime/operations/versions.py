@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from runtime.errors import NotFound
+from runtime.operations.about import a_dag
 from runtime.operations.base import PAGE, number_after, one_more, page_of, require_count
 from runtime.operations.declaring import ADMIN, VIEWER, operation
 from runtime.queries import listings
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def list_versions(
     self: Operations, dag_id: str, *, limit: int = PAGE, after: str | None = None
 ) -> Page[VersionView]:
@@ -29,7 +30,7 @@ async def list_versions(
     return page_of(rows, limit, lambda r: VersionView(r[0], when(r[1]), *r[2:]), lambda r: r[0])
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def get_version(self: Operations, dag_id: str, version: int | None = None) -> VersionView:
     """One version, with its git commit; by default the newest."""
     return VersionView.of(await _find(self, dag_id, version))

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import secrets
 import time
+from typing import cast
 
 from msgspec.structs import astuple
 
 from runtime.errors import Conflict
+from runtime.principal import Principal, Role
 from runtime.stores.database import Database
+from runtime.stores.dialect import marks
 from runtime.stores.tables.tokens import TOKEN, TokenRow
 
 SESSION_LIFE = 30 * 24 * 3600
@@ -28,6 +32,12 @@ async def find_token(db: Database, secret: str) -> TokenRow | None:
     return await db.one(TOKEN, f"WHERE digest = ? AND {UNEXPIRED}", _digest(secret), time.time())
 
 
+def principal_of(token: TokenRow) -> Principal:
+    role = cast("Role | None", token.role or None)
+    groups = tuple(json.loads(token.member_of or "[]"))
+    return Principal(token.name, role, json.loads(token.projects or "{}"), groups)
+
+
 async def open_session(db: Database, token: TokenRow) -> str | None:
     """The secret of a new session, or None if the token has gone. A link is used up by it."""
     secret, now = _new_secret(), time.time()
@@ -35,8 +45,8 @@ async def open_session(db: Database, token: TokenRow) -> str | None:
     if token.kind == "token":
         ends = min(ends, token.expires_at or ends)
         change = (
-            "INSERT INTO access_token SELECT ?, name, role, 'session', ?, ? FROM access_token "
-            "WHERE digest = ?"
+            "INSERT INTO access_token SELECT ?, name, role, 'session', ?, ?, projects, member_of "
+            "FROM access_token WHERE digest = ?"
         )
     else:
         change = (
@@ -52,14 +62,18 @@ async def close_session(db: Database, secret: str) -> None:
     await db.transact([(removal, [_digest(secret)])])
 
 
-async def issue(db: Database, name: str, role: str, kind: str, life: float | None) -> str:
+async def issue(db: Database, principal: Principal, kind: str, life: float | None) -> str:
     secret, now = _new_secret(), time.time()
-    row = TokenRow(_digest(secret), name, role, kind, now, life and now + life)
+    name = principal.name
+    row = TokenRow(_digest(secret), name, principal.role or "", kind, now, life and now + life)
+    row.projects = json.dumps(dict(principal.projects)) if principal.projects else None
+    row.member_of = json.dumps(list(principal.groups)) if principal.groups else None
     _, added = await db.transact(
         [
             ("DELETE FROM access_token WHERE expires_at <= ?", [now]),
             (
-                "INSERT INTO access_token VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                f"INSERT INTO access_token VALUES ({marks(len(TOKEN.columns))}) "
+                "ON CONFLICT DO NOTHING",
                 astuple(row),
             ),
         ]

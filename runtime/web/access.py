@@ -6,7 +6,7 @@ import base64
 import inspect
 import ipaddress
 from collections.abc import Awaitable, Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 from urllib.parse import quote, urlsplit
 
 from starlette.requests import Request
@@ -14,8 +14,9 @@ from starlette.responses import Response
 
 from runtime.errors import InvalidInput
 from runtime.operations import Operations
-from runtime.operations.declaring import ROLES, Role
-from runtime.queries.tokens import SESSION_LIFE, find_token
+from runtime.operations.declaring import Need
+from runtime.principal import ROLES, Principal
+from runtime.queries.tokens import SESSION_LIFE, find_token, principal_of
 from runtime.stores.tables.tokens import TokenRow
 from runtime.web.responses import Refusal
 from runtime.web.routing import API
@@ -25,14 +26,7 @@ SAFE_METHODS = ("GET", "HEAD")
 PRIVATE_NAMES = (".localhost", ".local", ".internal", ".svc")  # No public DNS answers for these.
 
 
-class User(NamedTuple):
-    """Who is asking."""
-
-    role: str
-    name: str
-
-
-Identity = tuple[str, str] | None
+Identity = Principal | tuple[str, str] | None
 Auth = Literal["tokens"] | Callable[[Request], Identity | Awaitable[Identity]]
 
 
@@ -43,7 +37,7 @@ class Access:
         if auth != "tokens" and not callable(auth):
             raise InvalidInput(
                 f'auth is {auth!r:.80}. Give "tokens", or a function that takes the request and '
-                "returns (role, name), or None to refuse it."
+                "returns a Principal or (role, name), or None to refuse it."
             )
         self._operations = operations
         self._identify = auth if callable(auth) else None
@@ -55,21 +49,20 @@ class Access:
         return self._identify is None
 
     async def admit(
-        self, request: Request, role: Role | None, *, takes_basic: bool = False
-    ) -> User | None:
-        """The user, who has at least this role. With no role, nobody is asked for.
+        self, request: Request, need: Need, *, takes_basic: bool = False
+    ) -> Principal | None:
+        """The user, who may have what is needed. With no role, nobody is asked for.
 
         With `takes_basic`, a token may come as a password. Elsewhere that header is a proxy's.
         """
         if request.method not in SAFE_METHODS and self._is_from_another_site(request):
             raise Refusal(403, "A page of another site cannot change anything here.")
-        if role is None:
+        if need.role is None:
             return None
         user = await self._user(request, takes_basic)
         if user is None:
             raise self.stranger()
-        if user.role not in ROLES[ROLES.index(role) :]:
-            raise Refusal(403, f"This needs the role {role}, and {user.name!r} has {user.role}.")
+        need.require_possible(user)
         return user
 
     def stranger(self) -> Refusal:
@@ -93,7 +86,7 @@ class Access:
             samesite="strict",
         )
 
-    async def _user(self, request: Request, takes_basic: bool) -> User | None:
+    async def _user(self, request: Request, takes_basic: bool) -> Principal | None:
         if self._identify:
             self._require_own_host(request)
             answer = self._identify(request)
@@ -106,7 +99,7 @@ class Access:
             return None
         db = self._operations.session.db
         token = await self._lookups.read(secret, lambda: find_token(db, secret))
-        return User(token.role, token.name) if token else None
+        return principal_of(token) if token else None
 
     def _is_from_another_site(self, request: Request) -> bool:
         """Browsers set these headers themselves. A request with neither is not from a page."""
@@ -160,13 +153,15 @@ def _is_address(host: str) -> bool:
     return True
 
 
-def _as_user(answer: Any) -> User | None:
+def _as_user(answer: Any) -> Principal | None:
     if not answer:
         return None
     match answer:
-        case (str(role), str(name)) if role in ROLES:
-            return User(role, name)
+        case Principal():
+            return answer
+        case (role, str(name)) if role in ROLES:
+            return Principal(name, role)
     raise TypeError(
-        f"The auth function returned {answer!r:.80}. It must return None or (role, name), "
-        f"with one of the roles {', '.join(ROLES)}."
+        f"The auth function returned {answer!r:.80}. It must return None, a Principal "
+        f"or (role, name), with one of the roles {', '.join(ROLES)}."
     )

@@ -11,8 +11,9 @@ from starlette.types import Receive, Scope, Send
 
 from runtime.operations import Operations
 from runtime.operations.run import Run
+from runtime.principal import Principal
 from runtime.sdk.support import tracing
-from runtime.web.access import Access, Auth, User
+from runtime.web.access import Access, Auth
 from runtime.web.airflow.forms import ROOT, as_airflow_error
 from runtime.web.api import EVERY_ROUTE
 from runtime.web.changes import Feed
@@ -58,11 +59,11 @@ class App:
                 return await page(request.scope, segments)
             is_airflows = segments[0] == ROOT
             route, path = self._router.find(request.method, segments)
-            user = await self.access.admit(request, route.role, takes_basic=is_airflows)
+            user = await self.access.admit(request, route.need, takes_basic=is_airflows)
             arguments = await route.signature.read(request, path, self._body_limit)
             if user and route.prefix:
                 await self._learning.read(None, self.operations.session.vault.mask_all)
-            call = Call(self, request, user, self._acting_as(user))
+            call = Call(self, request, route.need, user, self._acting_as(user))
             if route.method == "GET":
                 return await self._read(route, call, arguments)
             with tracing.within(tracing.parent_in(request.headers)):
@@ -72,8 +73,8 @@ class App:
                 return as_airflow_error(request, error, is_trusted=user is not None)
             return as_error(error, is_trusted=user is not None)
 
-    def _acting_as(self, user: User | None) -> Operations:
-        return self.operations.acting_as(user.name) if user else self.operations
+    def _acting_as(self, user: Principal | None) -> Operations:
+        return self.operations.acting_as(user) if user else self.operations
 
     async def _read(self, route: Route, call: Call, arguments: dict[str, Any]) -> Response:
         """The stream of changes paces itself by what reads cost."""

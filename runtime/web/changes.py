@@ -232,4 +232,4 @@ async def _events(call: Call) -> AsyncIterator[bytes]:
             is_news = pending.has_news.is_set()
             yield b"data: %b\n\n" % encode(pending.take()) if is_news else b":\n\n"
             await wait_at_most(HEARTBEAT, pending.has_news)
-            await call.app.access.admit(call.request, VIEWER)
+            await call.app.access.admit(call.request, call.need)

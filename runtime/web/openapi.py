@@ -11,6 +11,7 @@ from urllib.parse import quote
 import msgspec
 from starlette.responses import Response
 
+from runtime.operations.about import no_project
 from runtime.operations.declaring import VIEWER, operation
 from runtime.web.responses import CODES, ErrorBody
 from runtime.web.routing import Call, Route
@@ -20,7 +21,7 @@ Json = dict[str, Any]
 REFERENCE = "#/components/schemas/{name}"
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=no_project)
 async def describe(call: Call) -> dict[str, Any]:
     """This API as an OpenAPI 3.1 document."""
     from runtime.web.api import SECTIONS

@@ -19,12 +19,12 @@ from starlette.types import Scope
 
 from runtime.errors import InvalidInput
 from runtime.operations import Operations
-from runtime.operations.declaring import role_of
+from runtime.operations.declaring import Need, need_of
 from runtime.web.parameters import Signature
 from runtime.web.responses import Refusal
 
 if TYPE_CHECKING:
-    from runtime.web.access import User
+    from runtime.principal import Principal
     from runtime.web.app import App
 
 API = "/api/v1"
@@ -43,8 +43,14 @@ class Call:
 
     app: App
     request: Request
-    user: User | None
+    need: Need  # Of its route.
+    user: Principal | None
     operations: Operations  # Acting as the user.
+
+    @property
+    def _operations(self) -> Operations:
+        """Where `@operation` looks for them."""
+        return self.operations
 
 
 @dataclass
@@ -63,7 +69,8 @@ class Route:
     prefix: str = API
 
     def __post_init__(self) -> None:
-        self.role = role_of(self.operation)
+        self.need = need_of(self.operation)
+        self.role = self.need.role
         self.handler = self.via or self.operation
 
     @property

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from msgspec import msgpack
 from msgspec.structs import replace
 
+from runtime.principal import EVERY_DAG, Scope
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
-from runtime.stores.queries.reader import Reader, rows_among
+from runtime.stores.queries.reader import Reader, Where, rows_among
 from runtime.stores.tables.dags import DAG, SOURCE, VERSION, DagRow, VersionRow
 
 
@@ -36,8 +37,9 @@ def spec_of(version: VersionRow) -> DagSpec:
     return msgpack.decode(version.spec, type=DagSpec)
 
 
-async def all_dag_ids(db: Reader) -> list[str]:
-    return [dag_id for (dag_id,) in await db.fetch("SELECT dag_id FROM dag")]
+async def all_dag_ids(db: Reader, scope: Scope = EVERY_DAG) -> list[str]:
+    where = Where().within(scope)
+    return [dag_id for (dag_id,) in await db.fetch(f"SELECT dag_id FROM dag {where}", *where.args)]
 
 
 async def all_projects(db: Reader) -> list[str]:

@@ -9,7 +9,9 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from math import inf
 from typing import Any, Protocol, TypeVar
 
+from runtime.principal import Scope
 from runtime.stores.errors import StoreUnavailable
+from runtime.stores.queries.scopes import within
 from runtime.stores.table import R, Table
 
 T = TypeVar("T")
@@ -73,6 +75,13 @@ class Where:
             self._conditions.append(condition)
             self.args += args
         return self
+
+    def within(self, scope: Scope, column: str = "dag_id") -> Where:
+        """Keep to the rows whose column names a DAG of the scope."""
+        if scope.is_everything:
+            return self
+        condition, args = within(scope, column)
+        return self.add(condition, *args)
 
     def contains(self, column: str, text: str | None) -> Where:
         if text is None:

@@ -36,6 +36,7 @@ class DagRow(Row):
     host: str | None = None  # The machine on which a leader last loaded it.
     pause_reason: str | None = None  # What to know before unpausing it.
     is_being_adopted: bool | None = None  # Airflow's history is not all here, so nothing is due.
+    grants: str | None = None  # To those outside its project, as `grants_column` writes it.
 
 
 class VersionRow(Row):
@@ -88,7 +89,11 @@ class PoolRow(Row):
     description: str | None = None
 
 
-DAG = Table("dag", DagRow, ("dag_id",))
+SCOPE_INDEXES = (
+    Index("dag_project", ("project", "dag_id")),
+    Index("dag_grants", ("grants", "dag_id"), "grants IS NOT NULL"),
+)
+DAG = Table("dag", DagRow, ("dag_id",), SCOPE_INDEXES)
 VERSION = Table(
     "dag_version", VersionRow, ("dag_id", "version"), (Index("version_text", ("text_digest",)),)
 )

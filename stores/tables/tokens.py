@@ -10,10 +10,12 @@ class TokenRow(Row):
 
     digest: str  # Of the secret, which is never stored.
     name: str  # A session has the name of what it was opened with.
-    role: str
+    role: str  # For everything. Empty if it has none.
     kind: str  # token, link or session
     created_at: float
     expires_at: float | None = None
+    projects: str | None = None  # A JSON object, with the role in each.
+    member_of: str | None = None  # A JSON array of groups.
 
 
 TOKEN = Table(

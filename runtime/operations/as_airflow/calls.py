@@ -19,7 +19,8 @@ from runtime.errors import InvalidInput, NotAllowed, NotFound
 from runtime.operations import Operations
 from runtime.operations.as_airflow import dags, runs
 from runtime.operations.as_airflow.values import STATES_OF_RUNS, all_pages, moment, our_states
-from runtime.operations.declaring import ADMIN, OPERATOR, ROLES, VIEWER, operation, role_of
+from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, need_of, operation
+from runtime.principal import covers
 from runtime.queries.records import RunView, TaskView
 from runtime.queries.search import Condition, Order
 
@@ -145,8 +146,8 @@ async def answer(operations: Operations, actor: str, name: str, arguments: bytes
     """In the leader, for a task. It has the role that the `task_role` setting names."""
     if (function := OFFERED.get(name)) is None:
         raise NotFound(f"A task cannot call {name!r:.80}. Upgrade workers with the schedulers.")
-    needed, granted = role_of(function) or VIEWER, operations.settings.task_role
-    if ROLES.index(needed) > ROLES.index(granted):
+    needed, granted = need_of(function).role or VIEWER, operations.settings.task_role
+    if not covers(granted, needed):
         raise NotAllowed(
             f"This needs the role {needed}, and tasks have {granted}. Run it outside a task, or "
             f"set the task_role setting to {needed}."

@@ -9,9 +9,11 @@ from starlette.responses import Response
 
 from runtime.errors import Conflict
 from runtime.operations import Operations
-from runtime.operations.declaring import ANYONE, VIEWER, Role, operation
-from runtime.queries.tokens import close_session, find_token, open_session
-from runtime.web.access import User, session_of
+from runtime.operations.about import no_project
+from runtime.operations.declaring import ANYONE, VIEWER, operation
+from runtime.principal import Principal, Role
+from runtime.queries.tokens import close_session, find_token, open_session, principal_of
+from runtime.web.access import session_of
 from runtime.web.responses import as_json
 from runtime.web.routing import Call
 
@@ -20,7 +22,9 @@ class Me(Struct):
     """Who is asking, and what the pages must know to act for them."""
 
     name: str
-    role: str
+    role: str | None  # For everything.
+    projects: dict[str, str]  # The role in each.
+    groups: list[str]
     uses_tokens: bool  # Otherwise the host application signs people in and out.
     timezone: str  # In which a date without an offset is read.
 
@@ -33,7 +37,7 @@ class NewToken(Struct):
     token: str
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=no_project)
 async def me(call: Call) -> Me:
     """Who is asking."""
     assert call.user
@@ -50,12 +54,12 @@ async def sign_in(call: Call, token: str) -> Annotated[Response, Me]:
     secret = found and await open_session(db, found)
     if not (found and secret):
         raise access.stranger()
-    response = as_json(_me(call, User(found.role, found.name)))
+    response = as_json(_me(call, principal_of(found)))
     access.keep_session(call.request, response, secret)
     return response
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=no_project)
 async def sign_out(call: Call) -> Annotated[Response, None]:
     """End this browser's session."""
     if secret := session_of(call.request):
@@ -72,6 +76,7 @@ async def create_token(
     return NewToken(name, role, await operations.create_token(name, role, days=days))
 
 
-def _me(call: Call, user: User) -> Me:
+def _me(call: Call, user: Principal) -> Me:
     timezone = call.app.operations.settings.default_timezone
-    return Me(user.name, user.role, call.app.access.uses_tokens, timezone)
+    roles = dict[str, str](user.projects)
+    return Me(user.name, user.role, roles, list(user.groups), call.app.access.uses_tokens, timezone)

@@ -12,7 +12,6 @@ from starlette.responses import Response
 
 from runtime.errors import OperationError
 from runtime.operations.base import number_after
-from runtime.operations.declaring import VIEWER
 from runtime.operations.run import Run
 from runtime.operations.steps import events_of, follow
 from runtime.stores.errors import StoreError
@@ -54,7 +53,7 @@ async def _events(
             async for rows, state in parts:
                 if feed.is_closed:
                     return
-                await call.app.access.admit(call.request, VIEWER)
+                await call.app.access.admit(call.request, call.need)
                 position = rows[-1].position if rows else position
                 events = [
                     b"id: %b\ndata: %b\n\n" % (event.id.encode(), encode(event.value))

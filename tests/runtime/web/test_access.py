@@ -10,7 +10,7 @@ from fastapi import FastAPI, HTTPException
 from runtime import Runtime
 from runtime.cli.server import serving
 from runtime.errors import Conflict, InvalidInput, OperationError
-from runtime.operations.declaring import ROLES
+from runtime.principal import ROLES
 from runtime.queries import tokens
 from runtime.web.api import ROUTES
 from tests.runtime.web.support import changes, connect, daily, hosted, open_site

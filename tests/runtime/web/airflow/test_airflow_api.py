@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
-from runtime.operations.declaring import ROLES
+from runtime.principal import ROLES
 from runtime.sdk import DAG, task
 from runtime.web.airflow import ROUTES
 from tests.runtime.web.support import PATIENCE, Site, connect, held, open_site

@@ -1,0 +1,84 @@
+"""What an operation can be about. Each of these refuses one who lacks the role on that thing.
+
+They are called only for a principal whose role for everything does not suffice.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from runtime.errors import require_name, unknown_backfill, unknown_dag, unknown_schedule
+from runtime.principal import Role, covers
+from runtime.stores.queries.dags import all_dag_ids, find_dag
+from runtime.stores.queries.reader import row_with
+from runtime.stores.tables.events import BACKFILL
+from runtime.stores.tables.schedules import SCHEDULE
+
+if TYPE_CHECKING:
+    from runtime.operations import Operations
+
+Arguments = Mapping[str, Any]
+About = Callable[["Operations", Role, Arguments], Awaitable[None]]
+
+
+async def everything(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """The whole installation. No role in a project is enough."""
+    operations._principal.require(role)
+
+
+async def no_project(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """It shows and changes nothing that is any project's."""
+    operations._principal.require_somewhere(role)
+
+
+async def a_project(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """The project in the argument `project` or, if that is None, everything."""
+    operations._principal.require(role, arguments["project"])
+
+
+async def a_dag(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """The DAG in the argument `dag_id`, or that of the `Run`. If that is None, everything."""
+    if (dag := arguments["dag_id"]) is None:
+        operations._principal.require(role)
+    else:
+        await require_on_dag(operations, role, dag.dag_id if hasattr(dag, "dag_id") else dag)
+
+
+async def their_dags(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """Any number of DAGs: the operation keeps to its `_scope`. A `dag_id` is checked here."""
+    operations._principal.require_somewhere(role)
+    if arguments.get("dag_id") is not None:
+        await a_dag(operations, role, arguments)
+
+
+async def a_backfill(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """The DAG of the backfill in the argument `backfill_id`."""
+    row = await row_with(operations.session.db, BACKFILL, id=arguments["backfill_id"])
+    if not (row and await _is_seen(operations, role, row.dag_id)):
+        raise unknown_backfill(arguments["backfill_id"])
+
+
+async def a_schedule(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """The DAG of the stored schedule in the argument `schedule_id`."""
+    name = require_name("schedule id", arguments["schedule_id"])
+    row = await row_with(operations.session.db, SCHEDULE, id=name)
+    if not (row and await _is_seen(operations, role, row.dag_id)):
+        raise unknown_schedule(name)
+
+
+async def require_on_dag(operations: Operations, role: Role, dag_id: str) -> None:
+    """A DAG that they may not see gives the same error as one that does not exist."""
+    if covers(operations._principal.role, role):
+        return
+    if not await _is_seen(operations, role, require_name("DAG id", dag_id)):
+        raise unknown_dag(dag_id, await all_dag_ids(operations.session.db, operations._scope))
+
+
+async def _is_seen(operations: Operations, role: Role, dag_id: str) -> bool:
+    """Raises if they see it and lack the role."""
+    principal, dag = operations._principal, await find_dag(operations.session.db, dag_id)
+    held = dag and principal.role_on(dag.project, dag.grants)
+    if held and not covers(held, role):
+        raise principal.refusal(role, held, f" on the DAG {dag_id!r}")
+    return held is not None
