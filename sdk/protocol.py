@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from runtime.sdk.steps import Parent, Step
 from runtime.sdk.workloads import AssetUpdate, RunInfo, XCom
-from runtime.triggers.host import ConnectionData, RunStatus
+from runtime.triggers.host import ConnectionData, Input, RunStatus
 
 T = TypeVar("T")
 
@@ -387,13 +387,19 @@ class StepEnded(Struct, tag=True):
     error: str | None
 
 
+class Consumed(Struct, tag=True):
+    """What a sensor's own check of other DAGs rested on."""
+
+    inputs: list[Input]
+
+
 class AssetChanged(Struct, tag=True):
     """An asset's watcher yielded an event."""
 
     update: AssetUpdate
 
 
-Notice = Began | Push | Log | Rendered | Secret | Stepping | StepEnded | AssetChanged
+Notice = Began | Push | Log | Rendered | Secret | Stepping | StepEnded | Consumed | AssetChanged
 
 PUSH_LIMIT = 64 * 1024
 

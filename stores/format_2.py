@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
 from runtime.stores.tables.adoption import ADOPTED
+from runtime.stores.tables.consumed import CONSUMED, REPAIR_RUN, UNRECORDED
 from runtime.stores.tables.dags import DAG, FILE, SCOPE_INDEXES, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.lineage import OWED
@@ -62,6 +63,13 @@ def from_format_1(dialect: Dialect) -> list[str]:
         dialect.add_column(TOKEN, "member_of"),
         dialect.add_column(DAG, "grants"),
         *(dialect.create_index(DAG, index) for index in SCOPE_INDEXES),
+        # What runs consume from now on, and the repairs of those that are stale.
+        *dialect.create_table(CONSUMED),
+        *dialect.create_table(REPAIR_RUN),
+        *dialect.create_table(UNRECORDED),
+        "INSERT INTO unrecorded (id, until) "
+        "SELECT 0, created_at FROM dag_run ORDER BY dag_run.id DESC LIMIT 1",
+        dialect.add_column(BACKFILL, "target"),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

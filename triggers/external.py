@@ -11,8 +11,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from runtime.states import FINISHED
 from runtime.triggers.base import BaseTrigger, TriggerEvent
-from runtime.triggers.host import OtherDags, RunStatus, current_host
+from runtime.triggers.host import Input, OtherDags, RunStatus, current_host
 
 Verdict = Literal["met", "waiting", "skipped", "failed"]
 
@@ -22,6 +23,7 @@ ABSENT = "absent"
 
 _RANK = {"met": 0, "waiting": 1, "skipped": 2, "failed": 3}
 _ENDED = ("success", "failed", "cancelled")
+_FINAL = FINISHED | {ABSENT}
 _NAMED = 3
 
 
@@ -79,6 +81,12 @@ class Judgement(Struct):
 
     verdict: Verdict
     unmet: list[Finding] = []
+    seen: list[Input] = []  # What the verdict rests on.
+
+    def event(self) -> dict[str, Any]:
+        """For the task that waited. The leader records its `inputs` as consumed."""
+        inputs = msgspec.to_builtins(self.seen)
+        return {"verdict": self.verdict, "reason": str(self), "inputs": inputs}
 
     def __str__(self) -> str:
         named = [str(each) for each in self.unmet if each.verdict == self.verdict]
@@ -101,11 +109,19 @@ async def judge(need: Need, dags: OtherDags) -> Judgement:
         need.dag_id, since=since, until=until, run_id=need.run_id, task_ids=task_ids
     )
     newest = {run.logical_date: run for run in runs}  # A date's newest run replaces the others.
-    dates = await _dates(need, dags, newest)
+    is_window = need.span is not None and since != until
+    expected = await dags.expected_runs(need.dag_id, since or 0, until or 0) if is_window else None
+    dates = _dates(need, expected, newest)
     if not dates and need.runs != "all":
         return _alone(Finding("failed", "no run is due in the window", need.dag_id))
     judged = [_judge_run(need, date, newest.get(date), task_ids) for date in dates]
-    return _combine("any" if need.runs == "any" else "all", judged)
+    whole = _combine("any" if need.runs == "any" else "all", judged)
+    if is_window and expected is None and need.runs != "any" and whole.verdict == "met":
+        # With no timetable, a run that comes late would have counted too.
+        first = dates[-1] if need.runs == "latest" else since
+        names = task_ids or [""]
+        whole.seen += [Input(need.dag_id, "", name, first, _accepts(need), until) for name in names]
+    return whole
 
 
 async def _tasks_of(need: Need, dags: OtherDags) -> list[str] | str:
@@ -123,8 +139,8 @@ async def _tasks_of(need: Need, dags: OtherDags) -> list[str] | str:
     return f"it has no task {min(unknown)!r}" if unknown else list(need.task_ids)
 
 
-async def _dates(
-    need: Need, dags: OtherDags, newest: dict[float | None, RunStatus]
+def _dates(
+    need: Need, expected: list[float] | None, newest: dict[float | None, RunStatus]
 ) -> list[float | None]:
     """The logical dates whose runs count. None stands for a run that has yet to appear."""
     if need.span is None:
@@ -132,7 +148,6 @@ async def _dates(
     if need.span[0] == need.span[1]:
         return [need.span[0]]
     found = sorted(date for date in newest if date is not None)
-    expected = await dags.expected_runs(need.dag_id, *need.span)
     if need.runs == "any":
         return [*found, None] if expected is None else [*sorted({*found, *expected})]
     dates: list[float | None] = [*(expected or found)]
@@ -159,7 +174,19 @@ def _judge_run(
         )
         for task, state in states or [("", run.state)]
     ]
-    return _combine("all", [_alone(finding) for finding in findings])
+    whole = _combine("all", [_alone(finding) for finding in findings])
+    if whole.verdict != "waiting":
+        ended = (f for f in findings if f.verdict == whole.verdict and f.state in _FINAL)
+        on = None if need.span is None else date
+        whole.seen = [
+            Input(need.dag_id, run.run_id, task_id, on, _accepts(need))
+            for task_id in dict.fromkeys(finding.task_id or "" for finding in ended)
+        ]
+    return whole
+
+
+def _accepts(need: Need) -> tuple[str, ...]:
+    return need.allowed + need.skipped
 
 
 def _verdict(need: Need, state: str) -> Verdict:
@@ -177,7 +204,8 @@ def _combine(how: str, parts: list[Judgement]) -> Judgement:
         return Judgement("met")
     pick = max if how == "all" else min
     verdict = pick(parts, key=lambda part: _RANK[part.verdict]).verdict
-    return Judgement(verdict, [] if verdict == "met" else [f for p in parts for f in p.unmet])
+    unmet = [] if verdict == "met" else [finding for part in parts for finding in part.unmet]
+    return Judgement(verdict, unmet, [i for p in parts if p.verdict == verdict for i in p.seen])
 
 
 class ExternalTrigger(BaseTrigger):
@@ -200,7 +228,7 @@ class ExternalTrigger(BaseTrigger):
             for follower in followers:
                 follower.cancel()
             await asyncio.gather(*followers, return_exceptions=True)
-        yield TriggerEvent({"verdict": judgement.verdict, "reason": str(judgement)})
+        yield TriggerEvent(judgement.event())
 
 
 async def _follow(dag_id: str, condition: Condition, judged: dict[Need, Judgement]) -> Judgement:

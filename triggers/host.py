@@ -36,6 +36,17 @@ class RunStatus(Struct):
     tasks: dict[str, list[str]] = {}
 
 
+class Input(Struct, frozen=True, array_like=True, gc=False):
+    """A run, or a task of it, on whose end a wait was decided."""
+
+    dag_id: str
+    run_id: str
+    task_id: str  # Empty for the whole run.
+    date: float | None  # None if only the run with that id would do.
+    accepts: tuple[str, ...]  # The states that end the wait well.
+    until: float | None = None  # With it, no run but any that appears from `date` to this one.
+
+
 class OtherDags(Protocol):
     """What is committed about any DAG."""
 

@@ -337,6 +337,8 @@ class Attempts:
         if detail:
             detail.error = detail.note = detail.wake_at = detail.lengths = detail.label = None
             detail.checks, detail.archived = 0, False
+            if detail.has_inputs:
+                self._core.consumption.forget(instance, detail)
         instance.try_number += 1
         instance.started_at, instance.ended_at = self._core.now, None
 

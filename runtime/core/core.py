@@ -11,6 +11,7 @@ from runtime.core.attempts import Attempts
 from runtime.core.callbacks import Callbacks
 from runtime.core.changes import Changes
 from runtime.core.children import Children
+from runtime.core.consumption import Consumption
 from runtime.core.containment import contain
 from runtime.core.dag_index import DagIndex
 from runtime.core.dispatches import Dispatches
@@ -57,6 +58,7 @@ class Core:
         self.flow = Flow(self)
         self.attempts = Attempts(self)
         self.waits = Waits(self)
+        self.consumption = Consumption(self)
         self.turns = Turns(self)
         self.runs = Runs(self)
         self.children = Children(self)

@@ -92,6 +92,10 @@ class Rebuild:
         instance.detail = TaskDetail(
             free_tries=instance.try_number, clears=old.clears + 1, user_note=old.user_note
         )
+        if old.has_inputs:
+            core.consumption.forget(instance, old)
+        if instance.task.indexed.spec.depends_on_past and instance.index <= 0:
+            core.consumption.forget_past(instance.task)
         core.changes.drop(XCOM, instance.key)
         core.changes.drop(RENDERED, instance.key)
         if keeps_steps:
@@ -154,7 +158,7 @@ class Rebuild:
         )
         instance.detail.error = Error("Marked", note) if state == FAILED else None
         instance.detail.marked_at, instance.detail.user_note = core.now, old.user_note
-        instance.detail.has_steps = old.has_steps
+        instance.detail.has_steps, instance.detail.has_inputs = old.has_steps, old.has_inputs
         has_ended = instance.started_at is not None and instance.ended_at is not None
         instance.state, instance.ended_at = state, instance.ended_at if has_ended else core.now
         core.changes.instances[instance.key] = instance

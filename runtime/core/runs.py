@@ -182,6 +182,8 @@ class Runs:
         row.state, row.ended_at = _final_state(run), _kept_end(run) or core.now
         if row.state == SUCCESS and run.detail:
             run.detail.error = run.detail.failed_task_id = None
+            if row.backfill and run.detail.earlier_ends:
+                core.consumption.repaired(run.key)
         core.changes.runs[run.key] = run
         if run.dag_index.spec.callbacks:
             core.callbacks.for_run(run)

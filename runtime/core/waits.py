@@ -196,6 +196,7 @@ class Waits:
         instance.dispatch = None
         if isinstance(outcome, Fired) and deferred:
             deferred.resume.event = outcome.event
+            self._core.consumption.fired(instance, deferred.trigger, outcome.event)
             self._core.timers.cancel(instance.timer)
             self._go_on(instance)
             return

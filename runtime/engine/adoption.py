@@ -14,6 +14,7 @@ from runtime.errors import Conflict
 from runtime.stores.queries import adoption
 from runtime.stores.queries.leader import dates_taken, unconsumed_events
 from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
+from runtime.stores.tables.consumed import UNRECORDED, UnrecordedRow
 from runtime.stores.tables.events import ASSET_USE
 from runtime.stores.tables.runs import RUN, RunRow
 
@@ -95,6 +96,7 @@ async def finish(engine: Engine, command: FinishAdoption) -> bool:
     if command.held_because or await adoption.takes_paused_flag(db, row):
         core.changes.put(ADOPTED, AdoptedRow(dag_id, "dag", "", ours=str(paused)))
         core.schedules.set_paused(dag, paused, reason)
+    core.changes.put(UNRECORDED, UnrecordedRow(core.now))
     core.schedules.set_being_adopted(dag, False)
     if dag.source:
         core.schedules.resume(dag)

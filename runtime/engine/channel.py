@@ -18,6 +18,7 @@ from runtime.sdk.protocol import (
     PUSH_LIMIT,
     AssetChanged,
     Began,
+    Consumed,
     Log,
     Notice,
     Push,
@@ -162,7 +163,7 @@ class Notices:
         dispatch = self._engine.core.dispatches.active.get(workload.id)
         return dispatch if dispatch and not dispatch.stopped else None
 
-    def _apply(self, workload: Workload, notice: Push | Rendered | AssetChanged) -> None:
+    def _apply(self, workload: Workload, notice: Push | Rendered | Consumed | AssetChanged) -> None:
         core = self._engine.core
         if (dispatch := core.dispatches.active.get(workload.id)) is None:
             return
@@ -171,6 +172,9 @@ class Notices:
                 core.dispatches.push_late(dispatch, (notice.xcom,))
         elif isinstance(notice, AssetChanged):
             core.assets.emit(notice.update)
+        elif isinstance(notice, Consumed):
+            if isinstance(workload, ExecuteTask):
+                core.consumption.record(dispatch.instance, notice.inputs)
         elif isinstance(workload, ExecuteCallback) and isinstance(notice, Push):
             core.callbacks.push(workload, notice.xcom)
         elif isinstance(workload, ExecuteTask) and isinstance(notice, Push):

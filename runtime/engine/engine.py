@@ -14,6 +14,7 @@ from runtime.engine.clock_steps import ClockSteps
 from runtime.engine.dispatcher import Dispatcher
 from runtime.engine.inbox import CommandInbox
 from runtime.engine.logs import Logs
+from runtime.engine.outdating import outdate
 from runtime.engine.pacing import Pacer
 from runtime.engine.queued_runs import reload
 from runtime.engine.recovery import recover
@@ -126,6 +127,8 @@ class Engine:
         await self.tick.flush()
 
     async def _commit_and_act(self, changes: Changes) -> None:
+        if self.core.consumption.latest:
+            await outdate(self, changes)
         try:
             batch = changes.seal()
         except Exception:

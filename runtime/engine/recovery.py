@@ -10,6 +10,7 @@ from msgspec import DecodeError
 
 from runtime.core.model import LiveDag
 from runtime.engine.rebuilding import load_runs
+from runtime.stores.queries.consumed import latest_dates
 from runtime.stores.queries.leader import (
     backfilled_ahead,
     dates_taken,
@@ -37,6 +38,7 @@ async def recover(engine: Engine) -> None:
         core.dags[row.dag_id] = dag = LiveDag(row)
         core.assets.subscribe(dag, row.assets)
     await _recover_pools(engine)
+    core.consumption.latest = await latest_dates(db)
     if not engine.role.schedules:
         engine.pacer.may_tick = True
         return

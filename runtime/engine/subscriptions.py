@@ -139,6 +139,8 @@ class Subscriptions:
                 past = await previous_run(self._engine.db, row.dag_id, span.until, manual=manual)
                 span.since = past.logical_date or 0 if past else -inf
                 if past is None or await self._is_met(task, past):
+                    if past and task.indexed.spec.depends_on_past:
+                        self._engine.tick.post(core.consumption.past_met, task, past)
                     self._engine.tick.post(core.flow.past_met, task)
                     return
 

@@ -20,7 +20,7 @@ from runtime.sdk.model.operator import BaseOperator, as_list
 from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.operators import external
 from runtime.sdk.operators.external import ExternalDependency
-from runtime.sdk.protocol import GetRuns
+from runtime.sdk.protocol import Consumed, GetRuns
 from runtime.sdk.spec import LinkSpec
 from runtime.sdk.support.awaiting import drive, is_async_callable, is_pending, run_to_end
 from runtime.sdk.support.calling import call_with_context, parameters_of
@@ -152,7 +152,8 @@ class ExternalTaskSensor(ExternalWait):
         judgement = decide(condition, judged)
         if judgement.verdict == "waiting" or not (judged or self.dag_semantics.no_dates_are_met):
             return False
-        self._conclude(context, {"verdict": judgement.verdict, "reason": str(judgement)}, condition)
+        context.session.channel.tell(Consumed(judgement.seen))
+        self._conclude(context, judgement.event(), condition)
         return True
 
     def execute_complete(self, context: Context, event: Any = None) -> None:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from runtime.stores.table import Index, Row, Table
 
+STALE = "stale"
+
 
 class BackfillRow(Row):
     """A backfill's range of dates and its options."""
@@ -13,11 +15,16 @@ class BackfillRow(Row):
     first_date: float
     last_date: float
     reverse: bool
-    redo: str  # none, failed or all
+    redo: str  # none, failed or all; or stale for a repair, which has no DAG of its own.
     max_active_runs: int
     created_at: float
     cancelled: bool = False
     follows: str = ""  # The ids of the backfills that cascaded to it, with spaces between.
+    target: str | None = None  # What a repair was asked for.
+
+    @property
+    def is_repair(self) -> bool:
+        return self.redo == STALE
 
 
 class RedoneRow(Row):

@@ -149,6 +149,7 @@ class TaskDetail(Struct, omit_defaults=True, gc=False):
     label: str | None = None
     marked_at: float | None = None  # Its own times stay those of its last attempt.
     has_steps: bool = False  # It has a record of durable calls.
+    has_inputs: bool = False  # What it consumed is on record.
     entry: Resume | None = None  # Where it begins in place of `execute`, until it fails.
     user_note: UserNote | None = None
 

@@ -6,7 +6,16 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from runtime.sdk.protocol import AnyRequest, Log, Push, Rendered, Secret, StepEnded, Stepping
+from runtime.sdk.protocol import (
+    AnyRequest,
+    Consumed,
+    Log,
+    Push,
+    Rendered,
+    Secret,
+    StepEnded,
+    Stepping,
+)
 from runtime.sdk.workloads import (
     Deferred,
     ExecuteCallback,
@@ -23,7 +32,7 @@ TOKEN_VARIABLE = "RUNTIME_ATTEMPT_TOKEN"
 LARGE = 1024 * 1024  # Bytes of a body that is not sent again lightly.
 
 Work = ExecuteTask | ExecuteCallback
-Told = Log | Push | Rendered | Secret | Stepping | StepEnded
+Told = Log | Push | Rendered | Secret | Stepping | StepEnded | Consumed
 Ending = Succeeded | Skipped | Failed | Rescheduled | Deferred | NotStarted
 
 

@@ -23,6 +23,7 @@ from runtime.executors.remote.file_cache import FileCache
 from runtime.executors.remote.tokens import named_by
 from runtime.sdk import masking
 from runtime.sdk.protocol import (
+    Consumed,
     GetConnection,
     GetFiles,
     GetVariable,
@@ -178,7 +179,7 @@ class HttpChannel:
             notice = replace(notice, error=notice.error and storable(notice.error, workload))
         elif isinstance(notice, Secret):
             masking.add_secret(notice.value)
-        elif not isinstance(notice, Push | Stepping):
+        elif not isinstance(notice, Push | Stepping | Consumed):
             return  # The claim has said that the work began.
         self._notices.append(notice)
         self._told.set()

@@ -1,0 +1,108 @@
+"""Marks what runs consumed as outdated, in the commit that begins to do it again.
+
+So finding what is stale starts from an index of the marked rows, and never reads the history.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+from math import inf
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from runtime.core.changes import Changes
+from runtime.core.consumption import item_of
+from runtime.core.model import LiveRun
+from runtime.stores.queries import consumed as stored
+from runtime.stores.tables.consumed import CONSUMED, ConsumedRow
+
+if TYPE_CHECKING:
+    from runtime.engine.engine import Engine
+
+Changed = dict[LiveRun, dict[str, bool]]
+"""For each run, its tasks that changed, and whether by a mark. The run itself is the task ""."""
+
+
+async def outdate(engine: Engine, changes: Changes) -> bool:
+    """Add the marks to changes that are about to be committed. Return whether there are any."""
+    changed = _changed(changes, engine.core.consumption.latest)
+    if not changed:
+        return False
+    rows = [row async for row in _consumers(engine, changed)]
+    if rows := list(_still_held(rows, changes)):
+        key = engine.core.new_id()
+        for row in rows:
+            changes.put(CONSUMED, replace(row, outdated=key))
+    return bool(rows)
+
+
+def _changed(changes: Changes, latest: dict[str, float]) -> Changed:
+    """Only the runs that something may have consumed. A schedule's next run is not among them."""
+    changed: Changed = defaultdict(dict)
+    for run in changes.runs.values():
+        if run.row.dag_id in latest and (_is_revived(run) or _is_within(run, latest)):
+            changed[run][""] = bool(run.detail and run.detail.resumed_at)
+    for instance in changes.instances.values():
+        if _is_within(run := instance.task.run, latest):
+            changed[run][instance.key[1]] = bool(instance.detail and instance.detail.marked_at)
+    return changed
+
+
+def _is_revived(run: LiveRun) -> bool:
+    return bool(run.detail and run.detail.earlier_ends)
+
+
+def _is_within(run: LiveRun, latest: dict[str, float]) -> bool:
+    date = run.row.logical_date
+    return date is not None and date <= latest.get(run.row.dag_id, -inf)
+
+
+async def _consumers(engine: Engine, changed: Changed) -> AsyncIterator[ConsumedRow]:
+    by_date: dict[str, dict[float, list[LiveRun]]] = defaultdict(lambda: defaultdict(list))
+    for run in changed:
+        if _is_within(run, engine.core.consumption.latest):
+            by_date[run.row.dag_id][run.row.logical_date or 0].append(run)
+    for dag_id, runs in by_date.items():
+        for row in await stored.of_dates(engine.db, dag_id, list(runs)):
+            since, until = row.up_date or 0, row.up_until
+            dates = [since] if until is None else [d for d in runs if since <= d <= until]
+            for date in dates:
+                for run in runs[date]:
+                    if row.up_task in changed[run] and not _is_own(row, run):
+                        yield replace(
+                            row,
+                            item=item_of(run.row.run_id, date),
+                            up_run_id=run.row.run_id,
+                            up_date=date,
+                            up_until=None,
+                            is_marked=changed[run][row.up_task],
+                        )
+    revived = {(r.row.dag_id, r.row.run_id): r for r in changed if _is_revived(r)}
+    for row in await stored.of_runs(engine.db, [run.key for run in revived.values()]):
+        tasks = changed[revived[row.up_dag, row.up_run_id]]
+        if row.up_date is None and row.uri is None and row.up_task in tasks:
+            yield replace(row, is_marked=tasks[row.up_task])
+
+
+def _is_own(row: ConsumedRow, run: LiveRun) -> bool:
+    """A window may hold the date of the run that looked into it."""
+    return row.up_until is not None and row.run == run.key
+
+
+def _still_held(rows: list[ConsumedRow], changes: Changes) -> Iterator[ConsumedRow]:
+    """Without those that the same commit deletes, or records anew."""
+    deleted = {
+        columns: set(values)
+        for (table, columns), values in changes.batch.deletes.items()
+        if table is CONSUMED
+    }
+    for row in rows:
+        is_deleted = any(_values(row, columns) in deleted[columns] for columns in deleted)
+        if not is_deleted and (CONSUMED, _values(row, CONSUMED.key)) not in changes.rows:
+            yield row
+
+
+def _values(row: ConsumedRow, columns: tuple[str, ...]) -> tuple[object, ...]:
+    return tuple(getattr(row, name) for name in columns)
