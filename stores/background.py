@@ -72,3 +72,18 @@ async def cancel_and_wait(tasks: Collection[asyncio.Task[Any]]) -> None:
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Pace:
+    """Lets the event loop turn during long work, which may share it with the scheduler."""
+
+    STRIDE = 250  # Small steps, of some microseconds each.
+
+    def __init__(self) -> None:
+        self._steps = 0
+
+    async def after(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps >= self.STRIDE:
+            self._steps = 0
+            await asyncio.sleep(0)

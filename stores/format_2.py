@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
+from runtime.stores.tables import tallies
 from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.consumed import CONSUMED, REPAIR_RUN, UNRECORDED
 from runtime.stores.tables.dags import DAG, FILE, SCOPE_INDEXES, VERSION
@@ -70,6 +71,9 @@ def from_format_1(dialect: Dialect) -> list[str]:
         "INSERT INTO unrecorded (id, until) "
         "SELECT 0, created_at FROM dag_run ORDER BY dag_run.id DESC LIMIT 1",
         dialect.add_column(BACKFILL, "target"),
+        # Sums over ended runs. The first leader counts those that are there.
+        *(statement for table in tallies.TABLES for statement in dialect.create_table(table)),
+        "INSERT INTO untallied (id, change) SELECT id, 0 FROM dag_run WHERE ended_at IS NOT NULL",
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

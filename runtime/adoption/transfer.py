@@ -21,6 +21,7 @@ from runtime.engine.secret_recorder import SecretRecorder
 from runtime.engine.version_files import save_files
 from runtime.errors import Conflict, NotFound, suggestion
 from runtime.lineage.sql_prefetch import read_ahead
+from runtime.queries.history.counting import catch_up
 from runtime.queries.records import when
 from runtime.sdk import masking
 from runtime.sdk.spec import DagSpec
@@ -139,6 +140,8 @@ class Transfer:
                 self.report.warnings.append(
                     f"{logs} holds no log of these runs. Give Airflow's base_log_folder."
                 )
+        if not self.report.dry_run:
+            await catch_up(self.db)
         staying = holds.keys() | await self._not_adopted(theirs.keys() - versions.keys())
         self._warn_of_links(set(versions), staying & theirs.keys())
 

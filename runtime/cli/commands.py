@@ -34,6 +34,7 @@ SECTIONS = {
         ("signals", "events:signals", "Send and list named signals."),
         ("assets", "events:assets", "Record and list changes to assets."),
         ("lineage", "lineage:app", "See what depends on what, across DAGs."),
+        ("history", "history:app", "See what was slow, what failed, and where a run's time went."),
     ],
     "Administering": [
         ("variables", "variables:app", "Set, read, import and export variables."),

@@ -13,6 +13,7 @@ from runtime.stores.table import Batch, R, Table, Values
 from runtime.stores.tables.dags import DAG
 from runtime.stores.tables.runs import RUN, TASK, XCOM
 from runtime.stores.tables.steps import STEP
+from runtime.stores.tables.tallies import UNTALLIED
 
 encode = msgpack.Encoder().encode
 _KIND = STEP.columns.index("kind")
@@ -86,7 +87,14 @@ class Changes:
         for run in self.runs.values():
             run.row.detail = _encoded(run.detail)
             batch.put(RUN, run.row)
-            batch.notify = batch.notify or run.row.ended_at is not None
+            if run.row.ended_at is not None:
+                batch.notify = True
+                change = 2 * len(run.detail.earlier_ends) + 1 if run.detail else 1
+                batch.puts.setdefault(UNTALLIED, []).append((run.key, change))
+            elif run.detail and run.detail.earlier_ends:  # It counts no more until it ends again.
+                batch.puts.setdefault(UNTALLIED, []).append(
+                    (run.key, 2 * len(run.detail.earlier_ends))
+                )
         for dag in self.dags.values():
             batch.put(DAG, dag.row)
         for (table, _), values in self.rows.items():

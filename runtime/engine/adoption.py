@@ -17,6 +17,7 @@ from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
 from runtime.stores.tables.consumed import UNRECORDED, UnrecordedRow
 from runtime.stores.tables.events import ASSET_USE
 from runtime.stores.tables.runs import RUN, RunRow
+from runtime.stores.tables.tallies import REPLACED, UNTALLIED, UntalliedRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -64,6 +65,7 @@ async def adopt_runs(engine: Engine, command: AdoptRuns) -> list[str]:
             core.queue.discard(old.id)
             changes.batch.delete(RUN, id=old.id)
             adoption.delete_contents(changes.batch, old.id)
+            changes.put(UNTALLIED, UntalliedRow(old.id, REPLACED))
         changes.put(RUN, row)
         entry = AdoptedRow(dag_id, "run", row.run_id, arrival.theirs, adoption.stamp(row))
         changes.put(ADOPTED, entry)
@@ -73,6 +75,8 @@ async def adopt_runs(engine: Engine, command: AdoptRuns) -> list[str]:
                 changes.put(ASSET_USE, use)
         if row.ended_at is None:
             live.append(row)
+        else:
+            changes.put(UNTALLIED, UntalliedRow(row.id))
     await _catch_up(engine, dag)
     if engine.role.schedules:
         await load_runs(engine, live)

@@ -24,12 +24,14 @@ from runtime.engine.spans import Spans
 from runtime.engine.steps import Steps
 from runtime.engine.stored_schedules import StoredSchedules
 from runtime.engine.subscriptions import Subscriptions
+from runtime.engine.tallier import Tallier
 from runtime.engine.tick import Tick
 from runtime.sdk import masking
 from runtime.session.statistics import Statistics
 from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.table import Batch
+from runtime.stores.tables.tallies import UNTALLIED
 
 if TYPE_CHECKING:
     from runtime.commands import Command
@@ -70,6 +72,7 @@ class Engine:
         self.subscriptions = Subscriptions(self)
         self.steps = Steps(self)
         self.stored_schedules = StoredSchedules(self)
+        self.tallier = Tallier(services.db)
         self.statistics = Statistics(self.core, self.dispatcher.executors)
         self._commit_seconds = 0.0  # How long the latest commit took.
 
@@ -138,6 +141,8 @@ class Engine:
                 await self.commit(batch)
             except BatchRefused:
                 await Salvage(self, changes).commit()
+            if UNTALLIED in batch.puts:
+                self.tallier.has_news.set()
             if self.spans.tracer:
                 self.spans.committed(changes)
             self.services.committed(changes, at=self.core.now, seconds=self._commit_seconds)

@@ -27,6 +27,7 @@ from runtime.stores.tables.lineage import EDGE, ERA
 from runtime.stores.tables.runs import RUN, TASK
 from runtime.stores.tables.runs import TABLES as OF_RUNS
 from runtime.stores.tables.steps import CHILD, STEP
+from runtime.stores.tables.tallies import UNTALLIED
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -186,8 +187,8 @@ class Salvage:
 
 
 def _part_of(table: Table[Any], values: dict[str, Any]) -> Part:
-    run = values.get("id" if table is RUN else "run")
-    if table in (*OF_RUNS, STEP, CHILD) and run is not None:
+    run = values.get("id" if table in (RUN, UNTALLIED) else "run")
+    if table in (*OF_RUNS, STEP, CHILD, UNTALLIED) and run is not None:
         return Part("run", run, table)
     if table in (DAG, VERSION, ERA, EDGE):
         return Part("dag", values.get("dag_id"), table)

@@ -14,6 +14,7 @@ from runtime.operations import (
     configuration,
     dags,
     events,
+    history,
     lineage,
     runs,
     schedules,
@@ -121,6 +122,15 @@ class Operations:
     params_schema = summaries.params_schema
     pool_usage = summaries.pool_usage
     list_assets = summaries.list_assets
+
+    task_history = history.task_history
+    slowest_tasks = history.slowest_tasks
+    most_retried_tasks = history.most_retried_tasks
+    newly_slower_tasks = history.newly_slower_tasks
+    failure_groups = history.failure_groups
+    critical_path = history.critical_path
+    run_calendar = history.run_calendar
+    runs_on_day = history.runs_on_day
 
     set_pool = configuration.set_pool
     update_pool = configuration.update_pool

@@ -25,6 +25,7 @@ from runtime.stores.tables.dags import FILE, SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
 from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN
 from runtime.stores.tables.steps import NO_RUN, SIGNAL_QUEUE, STATE, STEP
+from runtime.stores.tallies import forget_runs
 
 ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
 
@@ -192,6 +193,7 @@ class _Cleaning:
     async def _finish_doomed(self) -> None:
         while page := await self._db.fetch(f"SELECT id FROM doomed_run LIMIT {PAGE}"):
             runs = _numbers(run for (run,) in page)
+            await forget_runs(self._db, [run for (run,) in page])
             await self._delete_of_runs(_OF_RUNS, runs)
             await self._commit((f"DELETE FROM doomed_run WHERE id IN ({runs})", ()))
 

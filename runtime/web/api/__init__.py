@@ -93,6 +93,16 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", "/lineage/impact", Ops.impact),
         Route("GET", "/lineage/cause", Ops.cause),
     ],
+    "History": [
+        Route("GET", "/history/slowest", Ops.slowest_tasks),
+        Route("GET", "/history/retried", Ops.most_retried_tasks),
+        Route("GET", "/history/slower", Ops.newly_slower_tasks),
+        Route("GET", "/history/failures", Ops.failure_groups),
+        Route("GET", DAG + "/tasks/{task_id}/history", Ops.task_history),
+        Route("GET", DAG + "/calendar", Ops.run_calendar),
+        Route("GET", DAG + "/calendar/runs", Ops.runs_on_day),
+        Route("GET", RUN + "/critical-path", Ops.critical_path),
+    ],
     "Configuration": [
         Route("GET", "/pools", Ops.pool_usage),
         Route("PUT", "/pools/{name}", Ops.set_pool),
