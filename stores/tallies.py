@@ -189,7 +189,10 @@ class Recount:
     def _change_quarters(self) -> None:
         states = QUARTER.columns[2:]
         added = ", ".join(f"{name} = quarter_tally.{name} + excluded.{name}" for name in states)
-        rows = [QuarterRow(*key, **counts) for key, counts in self._quarters.items()]
+        rows = [
+            QuarterRow(dag_id, quarter, *(counts[state] for state in states))
+            for (dag_id, quarter), counts in self._quarters.items()
+        ]
         self._put(QUARTER, rows, f"ON CONFLICT (dag_id, quarter) DO UPDATE SET {added}")
         empty = f"DELETE FROM quarter_tally WHERE dag_id = ? AND quarter = ? AND {'+'.join(states)}"
         lowered = (key for key, counts in self._quarters.items() if counts.total() < 0)

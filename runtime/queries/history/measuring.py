@@ -119,14 +119,22 @@ class RunMeasure:
 
     def _add_failure(self, row: TaskRow | AttemptRow, error: Error) -> None:
         text, run = mask_and_cut(str(error), LONGEST_ERROR), self.run
-        key, at = (row.task_id, signature_of(text)), row.ended_at or run.ended_at or 0.0
-        known = self.failures.get(key)
+        signature, at = signature_of(text), row.ended_at or self._now
+        known = self.failures.get((row.task_id, signature))
         if known and at < known.at:
             known.failures += 1
             return
-        count, last = known.failures + 1 if known else 1, (row.map_index, row.try_number, at, text)
-        self.failures[key] = FailureTallyRow(
-            run.id, *key, run.dag_id, run.ended_at or 0.0, count, *last
+        self.failures[row.task_id, signature] = FailureTallyRow(
+            of_run=run.id,
+            task_id=row.task_id,
+            signature=signature,
+            dag_id=run.dag_id,
+            run_ended_at=self._now,
+            failures=known.failures + 1 if known else 1,
+            map_index=row.map_index,
+            try_number=row.try_number,
+            at=at,
+            error=text,
         )
 
 

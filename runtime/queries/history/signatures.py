@@ -11,7 +11,7 @@ ANY = "…"
 
 # A word runs to a space, a quote or a bracket. It varies if it has a digit, a slash or an at sign,
 # is a file's name, or is a long run of hexadecimal letters.
-_WORD = re.compile(r"""[^\s"'`()\[\]{}<>,;=]+""")
+_WORD = re.compile(r"""\w+://[^\s"'`)\]>]+|[^\s"'`()\[\]{}<>,;=]+""")
 _VARIES = re.compile(
     r"[\d/\\@]|^[a-f-]{8,}\W*$"
     r"|\.(?:csv|tsv|jsonl?|parquet|avro|orc|txt|xml|ya?ml|xlsx?|pdf|sql|log|tmp|gz|zip|tar)\W*$",
