@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from runtime.errors import InvalidInput, NotFound, require_name, suggestion
+from runtime.operations.about import a_dag, their_dags
 from runtime.operations.base import PAGE, When, number_after, one_more, page_of, require_count
 from runtime.operations.declaring import VIEWER, operation
 from runtime.queries.history import calendar, durations, failures, paths, rankings
@@ -27,7 +28,7 @@ SHOWN = 20
 MOST_DAYS = 3660
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def task_history(
     self: Operations, dag_id: str, task_id: str, *, limit: int = PAGE, after: str | None = None
 ) -> TaskHistory:
@@ -42,7 +43,7 @@ async def task_history(
     return found
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def slowest_tasks(
     self: Operations,
     dag_id: str | None = None,
@@ -60,7 +61,7 @@ async def slowest_tasks(
     return await rankings.slowest(self.session.db, window, size)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def most_retried_tasks(
     self: Operations,
     dag_id: str | None = None,
@@ -75,7 +76,7 @@ async def most_retried_tasks(
     return await rankings.most_retried(self.session.db, window, size)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def newly_slower_tasks(
     self: Operations,
     dag_id: str | None = None,
@@ -90,7 +91,7 @@ async def newly_slower_tasks(
     return await rankings.newly_slower(self.session.db, window, size)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def failure_groups(
     self: Operations,
     dag_id: str | None = None,
@@ -102,10 +103,11 @@ async def failure_groups(
 ) -> Findings[FailureGroup]:
     """Failed tries by their error, whatever its ids, numbers and paths. The most frequent first."""
     size, window = _size(limit), await _window(self, dag_id, project, days, until)
+    await self.session.vault.mask_readable()
     return await failures.groups(self.session.db, window, size)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def critical_path(self: Operations, dag_id: str, run_id: str) -> CriticalPath:
     """The chain of tasks that decided how long a run took, with their waits and retries."""
     run, session = (await self.get_run(dag_id, run_id))._row, self.session
@@ -113,7 +115,7 @@ async def critical_path(self: Operations, dag_id: str, run_id: str) -> CriticalP
     return await paths.of_run(session.db, run, spec, session.clock.now())
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def run_calendar(
     self: Operations,
     dag_id: str,
@@ -133,7 +135,7 @@ async def run_calendar(
     return await calendar.days(self.session.db, dag_id, last - timedelta(count - 1), last, zone)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def runs_on_day(
     self: Operations,
     dag_id: str,
@@ -162,7 +164,7 @@ async def _window(
     if dag_id is not None:
         await self.session.dag(dag_id)
     await catch_up(self.session.db, dag_id)
-    return Window(range(end - count, end), dag_id, project)
+    return Window(range(end - count, end), self._scope, dag_id, project)
 
 
 async def _zone(self: Operations, dag_id: str, name: str | None) -> ZoneInfo:

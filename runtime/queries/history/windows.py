@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from msgspec import Struct, msgpack
 
+from runtime.principal import Scope
 from runtime.queries.records import when
 from runtime.stores.background import Pace
 from runtime.stores.queries.reader import Reader, Rows, Where
@@ -29,9 +30,10 @@ class Findings(Struct, Generic[T]):
 
 
 class Window(NamedTuple):
-    """Whole days of UTC, of one DAG, of one project or of all."""
+    """Whole days of UTC, of the DAGs in a scope, or of one project or DAG among them."""
 
     days: range
+    scope: Scope
     dag_id: str | None
     project: str | None
 
@@ -51,6 +53,7 @@ class Window(NamedTuple):
         for days, first_day in periods_of(self.days):
             where = Where(days=days, first_day=first_day, dag_id=self.dag_id).add(condition)
             where.add("dag_id IN (SELECT dag_id FROM dag WHERE project = ?)", self.project)
+            where.within(self.scope)
             yield await db.fetch(f"SELECT dag_id, {columns} FROM period_tally {where}", *where.args)
 
 

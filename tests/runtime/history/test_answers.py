@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 
 import pytest
 
-from runtime import Client, Runtime
+from runtime import Client, Principal, Runtime
 from runtime.errors import InvalidInput, NotFound
 from runtime.stores.tables.tallies import TABLES, TURN
 from tests.runtime.history.known import DAYS, LAST_DAY, PATTERN, etl, make_history
@@ -124,6 +124,26 @@ async def test_processes_that_count_at_once_count_each_run_once(db):
         await one.delete_dag("etl")
         left = {table.name: await one.session.db.select(table) for table in TABLES}
         assert [name for name, rows in left.items() if rows] == [TURN.name]
+
+
+async def test_a_project_is_told_only_of_its_own(sqlite_db):
+    await make_history(sqlite_db)
+    async with Client(sqlite_db) as client:
+        for project, sees in (("sales", True), ("finance", False)):
+            asker = client.acting_as(Principal("ann", projects={project: "viewer"}))
+            for ask in (
+                *(asker.slowest_tasks, asker.most_retried_tasks),
+                *(asker.newly_slower_tasks, asker.failure_groups),
+            ):
+                found = await ask(days=2, until=LAST_DAY, project="sales")
+                assert (bool(found.items), bool(found.total)) == (sees, sees)
+        for question in (
+            *(asker.task_history("etl", "load"), asker.critical_path("etl", "day1")),
+            *(asker.run_calendar("etl"), asker.runs_on_day("etl", LAST_DAY)),
+            asker.failure_groups("etl"),
+        ):
+            with pytest.raises(NotFound):
+                await question
 
 
 async def test_bad_questions_are_refused_by_name(sqlite_db):
