@@ -193,8 +193,8 @@ class _Cleaning:
     async def _finish_doomed(self) -> None:
         while page := await self._db.fetch(f"SELECT id FROM doomed_run LIMIT {PAGE}"):
             runs = _numbers(run for (run,) in page)
-            await forget_runs(self._db, [run for (run,) in page])
             await self._delete_of_runs(_OF_RUNS, runs)
+            await forget_runs(self._db, [run for (run,) in page])
             await self._commit((f"DELETE FROM doomed_run WHERE id IN ({runs})", ()))
 
     async def _delete_of_runs(self, tables: Sequence[Table[Any]], runs: str) -> None:
