@@ -11,6 +11,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from runtime.principal import Role
+
 RETURN_KEY = "return_value"
 
 LINK_KEY = "_link_"
@@ -237,6 +239,7 @@ class DagSpec(Spec, frozen=True):
     groups: tuple[GroupSpec, ...] = ()  # The root comes first.
     labels: tuple[tuple[str, str, str], ...] = ()  # Upstream id, downstream id, text.
     project: str = "default"
+    access: dict[str, Role] = {}  # What it grants to groups and to other projects.
     schedule: ScheduleSpec = ScheduleSpec()
     params: dict[str, ParamSpec] = {}
     task_params: dict[str, ParamSpec] = {}  # Declared only by tasks. No conf has to give them.

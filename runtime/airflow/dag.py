@@ -69,7 +69,6 @@ class DAG(LeavesOut, RunsOfDAG, TestableDAG):
         if task_group is not None:
             raise ArgumentError(refusal("DAG(task_group=...)", "Make the group inside the DAG."))
         self._has_default_schedule = not given
-        self.access_control = options.get("access_control")
         self.owner_links = options.get("owner_links") or {}
         for name in _FOR_THE_WEB_PAGES:
             if options.pop(name, None):

@@ -29,6 +29,7 @@ TOKENS: Listing[TokenView] = Listing(
     {
         "name": lambda token: token.name,
         "role": lambda token: token.role,
+        "projects": lambda token: ", ".join(token.projects),
         "kind": lambda token: token.kind,
         "created": lambda token: token.created_at,
         "expires": lambda token: token.expires_at,
@@ -46,6 +47,10 @@ async def create(
     name: Annotated[str, Parameter(help="Its actions are audited under this name.")],
     *,
     role: Rights = "viewer",
+    project: Annotated[
+        list[str] | None,
+        Parameter(help="Give it the role in this project alone. May be repeated.", negative=()),
+    ] = None,
     days: Annotated[float | None, Parameter(help="When it expires; by default never.")] = None,
     db: Db = None,
 ) -> None:
@@ -54,9 +59,10 @@ async def create(
     For example:
       runtime tokens create prometheus
       runtime tokens create deploys --role operator --days 90
+      runtime tokens create sales-ci --role operator --project sales
     """
     async with connected(db, create=True) as client:
-        output.say(await client.create_token(name, role, days=days))
+        output.say(await client.create_token(name, role, projects=project or (), days=days))
 
 
 @app.command

@@ -30,6 +30,7 @@ from runtime.errors import (
     unknown_dag,
 )
 from runtime.lineage.sql_prefetch import has_sql, tables_in
+from runtime.principal import grants_column
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.stores.dialect import storable_text
@@ -376,5 +377,5 @@ class Catalog:
 
 def _describe(row: DagRow, spec: DagSpec) -> None:
     row.project, row.owner, row.description = spec.project, spec.owner, spec.description
-    row.schedule = spec.schedule.summary
+    row.schedule, row.grants = spec.schedule.summary, grants_column(spec.access)
     row.tags = "".join(f"\n{tag}" for tag in spec.tags) + "\n"

@@ -37,9 +37,16 @@ Span = tuple[float, float]
 
 
 async def with_downstream(
-    session: Session, selection: Selection, *, keep_version: bool = False
+    session: Session,
+    selection: Selection,
+    admit: Callable[[list[str]], Awaitable[None]],
+    *,
+    keep_version: bool = False,
 ) -> list[Selection]:
-    """The selection, then each task that waited for something selected, with all below it."""
+    """The selection, then each task that waited for something selected, with all below it.
+
+    `admit` is given the DAGs that are reached before anything is told of them, and may raise.
+    """
     chosen, front, level = [selection], [selection], 0
     seen, picked = set[tuple[str, str, str]](), set[tuple[str, str, str]]()
     asked = defaultdict[str, set[str]](set)  # The runs whose parents have been looked for.
@@ -54,12 +61,14 @@ async def with_downstream(
         for dag_id, runs in cleared.items():
             async for edge, run in _waiters(session, dag_id, runs):
                 if (key := (run.dag_id, run.run_id, edge.down_name)) not in picked:
+                    await admit([run.dag_id])
                     _require_depth(edge, level)
                     picked.add(key)
                     below = Selection(*key[:2], task_ids=key[2:], downstream=True)
                     below.only_failed = selection.only_failed
                     front.append(below)
             async for parent in _parents(session, dag_id, runs.keys() - asked[dag_id]):
+                await admit([parent.dag_id])
                 parent.only_failed = selection.only_failed
                 front.append(parent)
             asked[dag_id] |= runs.keys()

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from runtime.commands import Explain
 from runtime.errors import NotFound, unknown_run
-from runtime.lineage.edges import Node
+from runtime.lineage.edges import Node, name_of
 from runtime.lineage.graph import LineageGraph
 from runtime.lineage.history import Past, Present
 from runtime.lineage.records import Cause, CauseStep
@@ -71,7 +71,7 @@ class CauseSearch:
         cut_short = set()
         while pending:
             step, level = pending.popleft()
-            reasons = await self._reasons(step)
+            reasons = [self._shown(reason) for reason in await self._reasons(step)]
             if reasons and level == depth:
                 step.note = "More lies behind this. Ask with a greater depth."
                 cut_short.add(_identity(step))
@@ -90,6 +90,11 @@ class CauseSearch:
             if self._is_now and _identity(root) not in cut_short:
                 await self._explain(root)
         return Cause(steps, roots)
+
+    def _shown(self, step: CauseStep) -> CauseStep:
+        if node := self._graph.stand_in(step.dag_id):
+            return CauseStep(name_of(node), "hidden", note="This is a DAG that you may not see.")
+        return step
 
     async def _first(self, target: Node, run_id: str | None) -> CauseStep:
         dag_id, name = target

@@ -21,6 +21,9 @@ Node = tuple[str, str]
 PROJECT = ":"
 """Stands for the DAG id in the node of a project, which only a query's target is."""
 
+HIDDEN = ":hidden"
+"""Stands for the DAG id in the node of a DAG that may not be seen. Its name is a number."""
+
 Tables = Mapping[str, SqlTables]
 """What each text of SQL reads and writes."""
 
@@ -88,6 +91,8 @@ def name_of(node: Node, separator: str = ".") -> str:
     dag_id, name = node
     if not dag_id:
         return name if "://" in name else f"asset:{name}"
+    if dag_id == HIDDEN:
+        return f"hidden:{name}"
     if dag_id == PROJECT:
         return f"project:{name}"
     return f"{dag_id}{separator}{name}" if name else dag_id

@@ -9,6 +9,7 @@ from msgspec import msgpack
 
 from runtime.lineage.edges import Node
 from runtime.lineage.records import Direction
+from runtime.principal import EVERY_DAG
 from runtime.stores.queries.lineage import ends_at, eras_at
 from runtime.stores.queries.reader import Reader
 from runtime.stores.tables.lineage import EraRow, Shape
@@ -71,10 +72,14 @@ class LineageGraph:
     """Owns the DAGs and edges of one step of history, which it reads as a walk reaches them."""
 
     def __init__(self, db: Reader, step: int) -> None:
-        self.db, self.step = db, step
+        self.db, self.step, self.scope = db, step, EVERY_DAG
         self.dags: dict[str, Inside | None] = {"": None}
         self.steps: dict[Direction, Steps] = {"upstream": {}, "downstream": {}}
         self._read: dict[Direction, set[str | Node]] = {"upstream": set(), "downstream": set()}
+
+    def stand_in(self, dag_id: str) -> Node | None:
+        """The node that is shown in the place of a DAG, if that is hidden."""
+        return None
 
     async def read_dags(self, dag_ids: Iterable[str]) -> None:
         wanted = set(dag_ids).difference(self.dags)

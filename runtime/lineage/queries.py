@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 
 from runtime.errors import NotFound, suggestion
-from runtime.lineage.edges import PROJECT, Node, name_of
+from runtime.lineage.edges import HIDDEN, PROJECT, Node, name_of
 from runtime.lineage.graph import LineageGraph
 from runtime.lineage.records import (
     AffectedDag,
@@ -38,9 +38,13 @@ class Index:
     async def at(self, moment: float) -> LineageGraph:
         return await self._at_step(await stored.step_at(self._db, moment))
 
-    async def at_version(self, target: str, version: int) -> LineageGraph:
+    async def at_version(
+        self, target: str, version: int, seen: Container[str] | None
+    ) -> LineageGraph:
         newest = (await self.now()).step
         for dag_id, _ in readings(target):
+            if seen is not None and dag_id not in seen:
+                continue
             if dag_id and (step := await stored.last_step_of(self._db, dag_id, version, newest)):
                 return await self._at_step(step)
         raise NotFound(
@@ -135,6 +139,7 @@ async def impact(graph: LineageGraph, target: str, depth: int | None) -> Impact:
         if level:
             places[dag_id][name] = level
     found = Impact(name_of(seeds[0]), {}, sorted(places.pop("", ())), {})
+    found.hidden = len(places.pop(HIDDEN, ()))
     rows = {row.dag_id: row for row in await dags_by_id(graph.db, list(places))}
     for dag_id, levels in sorted(places.items()):
         if inside := graph.dags[dag_id]:
@@ -164,6 +169,8 @@ def _view(graph: LineageGraph, node: Node, name: str, depth: int) -> LineageNode
     dag_id, task_id = node
     if not dag_id:
         return LineageNode(name, "asset", depth)
+    if dag_id == HIDDEN:
+        return LineageNode(name, "hidden", depth)
     if dag_id == PROJECT:
         return LineageNode(name, "project", depth, project=task_id)
     view = LineageNode(name, "task" if task_id else "dag", depth, dag_id, task_id or None)
@@ -176,13 +183,13 @@ def _view(graph: LineageGraph, node: Node, name: str, depth: int) -> LineageNode
 
 
 async def _unknown(graph: LineageGraph, target: str, meanings: list[Node]) -> NotFound:
-    known = await all_dag_ids(graph.db)
+    known = await all_dag_ids(graph.db, graph.scope)
     for dag_id, _ in meanings:
         if inside := graph.dags[dag_id]:
             known += [name_of((dag_id, task)) for task in inside.members("")]
     if target in known:
         return NotFound(f"DAG {target!r} was not deployed at that time. Ask about another time.")
-    known += [f"project:{p}" for p in await all_projects(graph.db)]
+    known += [f"project:{p}" for p in await all_projects(graph.db, graph.scope)]
     if target in known:
         return NotFound(f"{target!r} had no deployed DAG at that time. Ask about another time.")
     remedy = suggestion(target, known, "Give a DAG, dag.task, project:name or an asset's URI.")

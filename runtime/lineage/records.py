@@ -16,7 +16,7 @@ class LineageNode(Struct, gc=False):
     """A DAG, task, asset or project, and how many edges it is from the target."""
 
     id: str  # `dag`, `dag.task`, `project:name` or a URI. It can be given as a target.
-    kind: Literal["dag", "task", "asset", "project"]
+    kind: Literal["dag", "task", "asset", "project", "hidden"]  # The last is a DAG.
     depth: int
     dag_id: str | None = None
     task_id: str | None = None
@@ -61,6 +61,7 @@ class Impact(Struct):
     projects: dict[str, list[AffectedDag]]
     assets: list[str]
     unread_sql: dict[str, str]  # Affected tasks that may write more tables than are known.
+    hidden: int = 0  # How many DAGs that may not be seen depend directly on what is shown.
 
 
 class CauseStep(Struct):

@@ -16,6 +16,7 @@ from runtime.local.deployed import DeployedStore
 from runtime.local.instances import first_try
 from runtime.local.store import Store
 from runtime.operations.runs import LATEST
+from runtime.principal import EVERY_DAG
 from runtime.queries import listings
 from runtime.sdk.model.dag import BaseDAG
 from runtime.sdk.steps import FAILED, REPLAY, Step
@@ -44,7 +45,9 @@ class Replay:
         dag = await session.dag(dag_id)
         row = await runs.find_run(session.db, dag_id, run_id)
         if row is None and run_id == LATEST:
-            row = next(iter(await listings.runs(session.db, 1, None, dag_id=dag_id)), None)
+            row = next(
+                iter(await listings.runs(session.db, EVERY_DAG, 1, None, dag_id=dag_id)), None
+            )
         if row is None:
             raise unknown_run(dag_id, run_id)
         await session.vault.mask_run(row.id)

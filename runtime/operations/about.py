@@ -5,11 +5,13 @@ They are called only for a principal whose role for everything does not suffice.
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from runtime.errors import require_name, unknown_backfill, unknown_dag, unknown_schedule
+from runtime.errors import NotAllowed, require_name, unknown_backfill, unknown_dag, unknown_schedule
 from runtime.principal import Role, covers
+from runtime.queries.asset_events import naming_dags
+from runtime.queries.hidden import hidden_among
 from runtime.stores.queries.dags import all_dag_ids, find_dag
 from runtime.stores.queries.reader import row_with
 from runtime.stores.tables.events import BACKFILL
@@ -65,6 +67,30 @@ async def a_schedule(operations: Operations, role: Role, arguments: Arguments) -
     row = await row_with(operations.session.db, SCHEDULE, id=name)
     if not (row and await _is_seen(operations, role, row.dag_id)):
         raise unknown_schedule(name)
+
+
+async def an_asset(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """The asset in the argument `uri`: a DAG that produces it, or else all that name it."""
+    principal, db, uri = operations._principal, operations.session.db, arguments["uri"]
+    principal.require_somewhere(role)
+    edges = await naming_dags(db, uri) if isinstance(uri, str) and uri.isprintable() else []
+    barred = await hidden_among(db, principal.scope(role), (dag_id for dag_id, _ in edges))
+    is_producer = any(kind == "outlet" and dag_id not in barred for dag_id, kind in edges)
+    if not is_producer and (barred or not edges):
+        raise NotAllowed(
+            f"This needs the role {role} on a DAG that has {uri!r:.80} as an outlet, or on every "
+            f"DAG that names it, and {principal.name!r} has neither. Give the URI as the DAG does."
+        )
+
+
+async def require_on_cascade(operations: Operations, dag_ids: Iterable[str]) -> None:
+    """A cascade that stopped halfway would leave stale work that looks fresh, so none begins."""
+    principal = operations._principal
+    if await hidden_among(operations.session.db, principal.scope("operator"), dag_ids):
+        raise NotAllowed(
+            f"The cascade reaches a DAG on which {principal.name!r} lacks the role operator, so "
+            "nothing was changed. Leave the cascade out, or ask someone who has it on them all."
+        )
 
 
 async def require_on_dag(operations: Operations, role: Role, dag_id: str) -> None:

@@ -12,6 +12,7 @@ from runtime.commands import BackfillPlan, CancelBackfill, StartBackfill
 from runtime.commands.revisions import backfill_revision, require_revision, revision_of
 from runtime.errors import InvalidInput, unknown_backfill
 from runtime.lineage.records import CascadedPlan
+from runtime.operations.about import a_backfill, a_dag, require_on_cascade, their_dags
 from runtime.operations.base import (
     PAGE,
     When,
@@ -23,6 +24,7 @@ from runtime.operations.base import (
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import listings
+from runtime.queries.hidden import hidden_among
 from runtime.queries.records import BackfillView, Page, when
 from runtime.session.conf import encode_conf
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SUCCESS
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def backfill(
     self: Operations,
     dag_id: str,
@@ -74,8 +76,9 @@ async def backfill(
     if not cascade:
         plan = await self._submit(replace(command, revision=revision))
         return CascadedPlan(plan.id, plan.dates, plan.revision)
-    if revision is not None:
+    if revision is not None or not self._principal.scope(OPERATOR).is_everything:
         present = await _cascade(self, replace(command, dry_run=True))
+        await require_on_cascade(self, (each.dag_id for each in present.downstream))
         require_revision(revision, present.revision, "The backfill's plan")
     return await _cascade(self, command)
 
@@ -98,7 +101,7 @@ async def _cascade(self: Operations, command: StartBackfill) -> CascadedPlan:
     return CascadedPlan(plan.id, plan.dates, revision, downstream)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_backfill)
 async def get_backfill(self: Operations, backfill_id: int) -> BackfillView:
     """A backfill, with its runs counted by state."""
     row = await row_with(self.session.db, BACKFILL, id=backfill_id)
@@ -107,23 +110,27 @@ async def get_backfill(self: Operations, backfill_id: int) -> BackfillView:
     return (await _views(self, [row]))[row.id]
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_backfills(
     self: Operations, dag_id: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[BackfillView]:
     """Backfills, newest first."""
     rows = await listings.backfills(
-        self.session.db, one_more(limit), number_after(after), dag_id=dag_id
+        self.session.db, self._scope, one_more(limit), number_after(after), dag_id=dag_id
     )
     views = await _views(self, rows)
     return page_of(rows, limit, lambda row: views[row.id], lambda row: row.id)
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_backfill)
 async def cancel_backfill(
     self: Operations, backfill_id: int, *, revision: str | None = None
 ) -> None:
     """Cancel a backfill's unfinished runs, and those of the backfills that it cascaded to."""
+    if not self._principal.scope(OPERATOR).is_everything:
+        below = (await stored.cascaded_from(self.session.db, [backfill_id]))[backfill_id]
+        views = await _views(self, below)
+        await require_on_cascade(self, (v.dag_id for v in views.values() if v.state == RUNNING))
     await self._submit(CancelBackfill(backfill_id, revision))
 
 
@@ -131,6 +138,9 @@ async def _views(self: Operations, rows: list[BackfillRow]) -> dict[int, Backfil
     db, ids = self.session.db, [row.id for row in rows]
     own, redone = await stored.progress(db, ids), await stored.redone(db, ids)
     cascaded = await stored.cascaded_from(db, ids)
+    named = (each.dag_id for below in cascaded.values() for each in below)
+    hidden = await hidden_among(db, self._scope, named)
+    cascaded = {key: [b for b in cascaded[key] if b.dag_id not in hidden] for key in cascaded}
     return {row.id: _view(row, own[row.id], redone[row.id], cascaded[row.id]) for row in rows}
 
 

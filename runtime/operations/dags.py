@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.commands import DeleteDag, SetPaused
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name
-from runtime.operations.about import a_dag
+from runtime.operations.about import a_dag, require_on_dag, their_dags
 from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
 from runtime.queries import listings
-from runtime.queries.records import DagView, LoadErrorView, Page, when
+from runtime.queries.hidden import hidden_among
+from runtime.queries.load_errors import load_errors
+from runtime.queries.records import DagView, LoadErrorView, Page
 from runtime.sdk.spec import DagSpec
-from runtime.stores.queries.reader import rows_with
-from runtime.stores.tables.dags import LOAD_ERROR
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 WILDCARDS = frozenset("*?[")
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_dags(
     self: Operations,
     *,
@@ -37,6 +37,7 @@ async def list_dags(
     """DAGs in order of id. `retired=None` includes those whose file is gone."""
     rows = await listings.dags(
         self.session.db,
+        self._scope,
         one_more(limit),
         after,
         search=search,
@@ -60,15 +61,14 @@ async def get_spec(self: Operations, dag_id: str, version: int | None = None) ->
     return await self.session.spec(dag_id, version)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_load_errors(self: Operations, *, dag_id: str | None = None) -> list[LoadErrorView]:
     """The files that do not load or, with `dag_id`, that DAG's file if it does not."""
-    wanted = {} if dag_id is None else {"file": (await self.session.dag(dag_id)).file}
-    rows = await rows_with(self.session.db, LOAD_ERROR, "file", **wanted)
-    return [LoadErrorView(row.file, row.line, row.message, when(row.at)) for row in rows]
+    file = None if dag_id is None else (await self.session.dag(dag_id)).file
+    return await load_errors(self.session.db, self._scope, file)
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=their_dags)
 async def pause(
     self: Operations, pattern: str | None = None, *, tag: str | None = None, dry_run: bool = False
 ) -> list[str]:
@@ -79,7 +79,7 @@ async def pause(
     return await _set_paused(self, pattern, tag, paused=True, dry_run=dry_run)
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=their_dags)
 async def unpause(
     self: Operations, pattern: str | None = None, *, tag: str | None = None, dry_run: bool = False
 ) -> list[str]:
@@ -95,6 +95,13 @@ async def every_dag(self: Operations, **filters: Any) -> list[DagView]:
         page = await self.list_dags(**filters, limit=LONGEST_PAGE, after=page.next)
         found += page.items
     return found
+
+
+async def operated(self: Operations, dags: list[DagView]) -> list[DagView]:
+    """Those on which the principal is an operator."""
+    scope = self._principal.scope(OPERATOR)
+    barred = await hidden_among(self.session.db, scope, (dag.dag_id for dag in dags))
+    return [dag for dag in dags if dag.dag_id not in barred]
 
 
 async def _set_paused(
@@ -114,17 +121,19 @@ async def _chosen(self: Operations, pattern: str | None, tag: str | None) -> lis
         raise InvalidInput("Say which DAGs: give an id, a pattern such as 'sales_*', or a tag.")
     glob = "*" if pattern is None else require_name("DAG id", pattern)
     if tag is None and not WILDCARDS.intersection(glob):
+        await require_on_dag(self, OPERATOR, glob)
         return [await self.get_dag(glob)]
     tagged = await every_dag(self, tag=tag if tag is None else require_name("tag", tag))
     # The listing finds a tag in any case.
     dags = [dag for dag in tagged if fnmatchcase(dag.dag_id, glob) and tag in (None, *dag.tags)]
+    dags = await operated(self, dags)
     if not dags:
         having = f" and has the tag {tag!r}" if tag else ""
         raise NotFound(f"No DAG matches {glob!r}{having}. See `runtime dags list`.")
     return dags
 
 
-@operation(role=ADMIN)
+@operation(role=ADMIN, about=a_dag)
 async def delete_dag(self: Operations, dag_id: str, *, force: bool = False) -> None:
     """Delete a DAG with its history, but for its lineage.
 
@@ -137,8 +146,11 @@ async def delete_dag(self: Operations, dag_id: str, *, force: bool = False) -> N
 
     await self.session.dag(dag_id)
     if not force and (tasks := await dependents(self.session.db, dag_id)):
+        hidden = await hidden_among(self.session.db, self._scope, (task[0] for task in tasks))
+        names = [name_of(task) for task in tasks if task[0] not in hidden]
+        names += ["another project"] if hidden else []
         raise Conflict(
-            f"DAG {dag_id!r} is needed by {listed([*map(name_of, tasks)])}. Remove those "
+            f"DAG {dag_id!r} is needed by {listed(names)}. Remove those "
             "dependencies first, or delete it with force."
         )
     await self._submit(DeleteDag(dag_id))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from runtime.commands import EmitAssetEvent, SendSignal
 from runtime.commands.revisions import signal_revision
 from runtime.errors import InvalidInput, require_name
+from runtime.operations.about import a_dag, an_asset, their_dags
 from runtime.operations.base import PAGE, number_after, one_more, page_of
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import asset_events, listings
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def signal(
     self: Operations,
     name: str,
@@ -64,17 +65,17 @@ async def signal(
     return None
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_signals(
     self: Operations, name: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[SignalView]:
     """The signals that were sent, by name."""
-    rows = await listings.signals(self.session.db, one_more(limit), after, name=name)
+    rows = await listings.signals(self.session.db, self._scope, one_more(limit), after, name=name)
     await self.session.vault.mask_readable()
     return page_of(rows, limit, _signal, lambda row: marker(row.name, row.dag_id, row.run_id))
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=an_asset)
 async def emit_asset_event(
     self: Operations,
     uri: str,
@@ -98,10 +99,10 @@ async def emit_asset_event(
     else:
         row = await self.session.submit_once(command, require_name("request id", request_id))
     await self.session.vault.mask_readable()
-    return (await asset_events.views(self.session.db, [row]))[row.id]
+    return (await asset_events.views(self.session.db, self._scope, [row]))[row.id]
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_asset_events(
     self: Operations, uri: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[AssetEventView]:
@@ -109,7 +110,7 @@ async def list_asset_events(
     return await _events(self, limit, after, uri=uri)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def list_starting_events(
     self: Operations, dag_id: str, run_id: str, *, limit: int = PAGE, after: str | None = None
 ) -> Page[AssetEventView]:
@@ -127,9 +128,11 @@ async def _events(
     started: int | None = None,
 ) -> Page[AssetEventView]:
     db, before = self.session.db, number_after(after)
-    rows = await asset_events.newest(db, one_more(limit), before, uri=uri, started=started)
+    rows = await asset_events.newest(
+        db, self._scope, one_more(limit), before, uri=uri, started=started
+    )
     await self.session.vault.mask_readable()
-    views = await asset_events.views(db, rows)
+    views = await asset_events.views(db, self._scope, rows)
     return page_of(rows, limit, lambda row: views[row.id], lambda row: row.id)
 
 

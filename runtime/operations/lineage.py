@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from runtime.commands.load_report import LoadReport
 from runtime.errors import InvalidInput, require_name
 from runtime.lineage.records import Cause, Difference, Direction, Impact, Lineage, Rebuilt
+from runtime.operations.about import their_dags
 from runtime.operations.base import When, require_count
 from runtime.operations.declaring import ADMIN, VIEWER, operation
 
@@ -28,7 +29,7 @@ AsOf = When | int | None
 _indexes: WeakKeyDictionary[Session, Index] = WeakKeyDictionary()
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def upstream(
     self: Operations,
     target: str,
@@ -44,7 +45,7 @@ async def upstream(
     return await _lineage(self, target, "upstream", depth, as_of, own_tasks=own_tasks)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def downstream(
     self: Operations,
     target: str,
@@ -60,7 +61,7 @@ async def downstream(
     return await _lineage(self, target, "downstream", depth, as_of, own_tasks=own_tasks)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def impact(
     self: Operations, target: str, *, depth: int | None = None, as_of: AsOf = None
 ) -> Impact:
@@ -71,7 +72,7 @@ async def impact(
     return await impact(graph, target, depth)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def cause(
     self: Operations,
     target: str,
@@ -132,14 +133,26 @@ async def _graph_and_moment(
     self: Operations, target: str, depth: int | None, as_of: AsOf
 ) -> tuple[LineageGraph, float | None]:
     """The moment is None for the present."""
-    from runtime.lineage.queries import Index
-    from runtime.stores.queries.lineage import end_of_step
+    from runtime.lineage.confined import ConfinedGraph
+    from runtime.stores.queries.dags import all_dag_ids
 
     is_text = isinstance(target, str) and target.isprintable()
     if not is_text or not 0 < len(target) <= LONGEST_TARGET:
         raise InvalidInput(f"{target!r:.80} is no target. Give a DAG, dag.task or a URI.")
     if depth is not None:
         require_count("depth", depth)
+    scope = self._scope
+    seen = None if scope.is_everything else set(await all_dag_ids(self.session.db, scope))
+    graph, moment = await _whole_graph(self, target, as_of, seen)
+    return graph if seen is None else ConfinedGraph(graph, scope, seen), moment
+
+
+async def _whole_graph(
+    self: Operations, target: str, as_of: AsOf, seen: set[str] | None
+) -> tuple[LineageGraph, float | None]:
+    from runtime.lineage.queries import Index
+    from runtime.stores.queries.lineage import end_of_step
+
     if self.session not in _indexes:
         _indexes[self.session] = Index(self.session.db)
     index = _indexes[self.session]
@@ -148,7 +161,7 @@ async def _graph_and_moment(
     if isinstance(as_of, str) and as_of.isdecimal() and len(as_of) < len("20250131"):
         as_of = int(as_of)
     if isinstance(as_of, int):
-        graph = await index.at_version(target, require_count("as_of", as_of))
+        graph = await index.at_version(target, require_count("as_of", as_of), seen)
         return graph, await end_of_step(self.session.db, graph.step)
     moment = self._given_moment("as_of", as_of)
     return await index.at(moment), moment

@@ -24,6 +24,7 @@ from runtime.operations.base import (
 )
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import instances, listings, logs
+from runtime.queries.hidden import without_hidden_parents
 from runtime.queries.records import AttemptView, LogChunk, Page, RunView, TaskView, XComView, when
 from runtime.queries.results import require_no_failure, require_success
 from runtime.sdk import codec
@@ -58,6 +59,18 @@ class Run(Generic[Result]):
 
     def __init__(self, operations: Operations, row: RunRow) -> None:
         self._operations = operations
+        self._row = row
+
+    @classmethod
+    async def _shown(cls, operations: Operations, row: RunRow) -> Self:
+        """For a run that another DAG's task may have started."""
+        run = cls(operations, row)
+        await run._take(row)
+        return run
+
+    async def _take(self, row: RunRow) -> None:
+        if not (scope := self._operations._scope).is_everything:
+            [row] = await without_hidden_parents(self._operations.session.db, scope, [row])
         self._row = row
 
     def __repr__(self) -> str:
@@ -96,7 +109,7 @@ class Run(Generic[Result]):
         rows = await runs_by_key(self._operations.session.db, [self._row.id])
         if not rows:
             raise unknown_run(self.dag_id, self.run_id)
-        self._row = rows[0]
+        await self._take(rows[0])
         return self
 
     @operation(role=VIEWER, about=a_dag)
@@ -105,11 +118,11 @@ class Run(Generic[Result]):
         timeout = None if timeout is None else to_seconds(timeout)
         ending = self._operations.session.run_waiters.wait(self._row.id)
         if timeout is None:
-            self._row = await ending
+            await self._take(await ending)
             return self
         try:
             async with asyncio.timeout(timeout):
-                self._row = await ending
+                await self._take(await ending)
         except TimeoutError:
             if (await self.refresh())._row.ended_at is None:
                 message = (

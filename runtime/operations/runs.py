@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,7 +22,7 @@ from runtime.commands import (
     Upgrade,
 )
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
-from runtime.operations.about import a_dag
+from runtime.operations.about import a_dag, require_on_cascade, their_dags
 from runtime.operations.base import LATEST as LAST_DATE
 from runtime.operations.base import (
     PAGE,
@@ -35,6 +36,7 @@ from runtime.operations.base import (
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
 from runtime.operations.run import Run
 from runtime.queries import listings
+from runtime.queries.hidden import without_hidden_parents
 from runtime.queries.records import Page, RunView
 from runtime.queries.summaries import TaskSummary
 from runtime.sdk.support.dates import to_seconds
@@ -98,7 +100,7 @@ async def trigger(
         from runtime.operations.in_transaction import trigger_within
 
         return await trigger_within(self, connection, command, is_named=run_id is not None)
-    return Run(self, await self.session.submit(command))
+    return await Run._shown(self, await self.session.submit(command))
 
 
 async def trigger_command(
@@ -154,7 +156,7 @@ def _quiet_time(debounce: timedelta | float, key: str | None) -> float:
 async def get_run(self: Operations, dag_id: str, run_id: str) -> Run:
     name = require_name("DAG id", dag_id), require_name("run id", run_id)
     row = await stored.find_run(self.session.db, *name)
-    run: Run | None = Run(self, row) if row else None
+    run: Run | None = await Run._shown(self, row) if row else None
     if run is None:
         dag = await self.session.dag(dag_id)
         if self.session.settings.db.startswith("postgres"):
@@ -180,7 +182,7 @@ async def find_run(self: Operations, dag_id: str, run_id: str = LATEST) -> Run:
     raise NotFound(f"DAG {dag_id!r} has no runs yet. Start one with `runtime dags trigger`.")
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_runs(
     self: Operations,
     dag_id: str | None = None,
@@ -200,6 +202,7 @@ async def list_runs(
     first, last = await self._span(dag_id, since, until)
     rows = await listings.runs(
         self.session.db,
+        self._scope,
         one_more(limit),
         number_after(after),
         dag_id=dag_id,
@@ -213,6 +216,7 @@ async def list_runs(
     if dag_id is not None and not rows:
         await self.session.dag(dag_id)
     await self.session.vault.mask_readable()
+    rows = await without_hidden_parents(self.session.db, self._scope, rows)
     return page_of(rows, limit, RunView.of, lambda row: row.id)
 
 
@@ -244,7 +248,7 @@ async def preview_cancel(self: Operations, dag_id: str, run_id: str) -> list[Tas
     return list(filter(is_stopped, summary.tasks)) if summary.run.ended_at is None else []
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def clear(
     self: Operations,
     dag_id: str,
@@ -287,7 +291,7 @@ async def clear(
         from runtime.lineage.cascade import with_downstream
 
         command.selections = await with_downstream(
-            self.session, selection, keep_version=keep_version
+            self.session, selection, partial(require_on_cascade, self), keep_version=keep_version
         )
     return Edited(await self._submit(command))
 

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from runtime.commands.schedules import DeleteSchedule, SetSchedule
-from runtime.errors import InvalidInput, require_name, unknown_schedule
-from runtime.operations.about import a_schedule
+from runtime.commands.schedules import DeleteSchedule, SetSchedule, schedule_revision
+from runtime.errors import Conflict, InvalidInput, require_name, unknown_schedule
+from runtime.operations.about import a_dag, a_schedule, their_dags
 from runtime.operations.base import PAGE, one_more, page_of
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
+from runtime.queries.hidden import hidden_among
 from runtime.queries.instances import marker, unmark
 from runtime.queries.records import Page
 from runtime.queries.schedules import ScheduleView, schedule_views
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 LONGEST_ID = 200  # It is a part of its runs' ids.
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def set_schedule(
     self: Operations,
     schedule_id: str,
@@ -45,6 +46,12 @@ async def set_schedule(
     if len(require_name("schedule id", schedule_id).encode()) > LONGEST_ID:
         raise InvalidInput(f"The schedule id {schedule_id!r:.80} is over {LONGEST_ID} bytes long.")
     spec = await self.session.spec(require_name("DAG id", dag_id))
+    if not (scope := self._principal.scope(OPERATOR)).is_everything:
+        old = await row_with(self.session.db, SCHEDULE, id=schedule_id)
+        if old and await hidden_among(self.session.db, scope, [old.dag_id]):
+            raise Conflict(f"The schedule id {schedule_id!r} is another project's. Choose another.")
+        # Or it could replace one that another project sets meanwhile.
+        revision = schedule_revision(old) if revision is None else revision
     row = ScheduleRow(
         id=schedule_id,
         dag_id=dag_id,
@@ -73,7 +80,7 @@ async def get_schedule(self: Operations, schedule_id: str) -> ScheduleView:
     return (await _views(self, [row]))[schedule_id]
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_schedules(
     self: Operations,
     dag_id: str | None = None,
@@ -87,6 +94,7 @@ async def list_schedules(
         await self.session.dag(dag_id)
     rows = await schedule_page(
         self.session.db,
+        self._scope,
         one_more(limit),
         None if after is None else unmark(after, (str,))[0],
         dag_id=dag_id,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
-from runtime.operations.about import no_project
+from runtime.operations.about import no_project, their_dags
 from runtime.operations.declaring import VIEWER, operation
 from runtime.queries import search, usage
 from runtime.queries.records import PoolView, RunView
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def search_runs(
     self: Operations,
     conditions: Sequence[Condition],
@@ -27,20 +27,20 @@ async def search_runs(
 ) -> Counted[RunView]:
     """The runs that meet all the conditions; by default oldest first."""
     await self.session.vault.mask_readable()
-    return await search.runs(self.session.db, conditions, order, offset, limit)
+    return await search.runs(self.session.db, self._scope, conditions, order, offset, limit)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def search_tasks(
     self: Operations, of_runs: Sequence[Condition], with_task: Sequence[Condition] = ()
 ) -> AsyncIterator[FoundTask]:
     """All task instances of some runs. `with_task` keeps the runs in which a stored one fits."""
     await self.session.vault.mask_readable()
-    async for found in search.tasks(self.session, of_runs, with_task):
+    async for found in search.tasks(self.session, self._scope, of_runs, with_task):
         yield found
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def search_asset_events(
     self: Operations,
     conditions: Sequence[Condition],
@@ -55,7 +55,7 @@ async def search_asset_events(
         run = await self.get_run(*started)
         conditions = [*conditions, Condition("started", "in", [run._row.id])]
     await self.session.vault.mask_readable()
-    return await search.events(self.session.db, conditions, order, offset, limit)
+    return await search.events(self.session.db, self._scope, conditions, order, offset, limit)
 
 
 @operation(role=VIEWER)

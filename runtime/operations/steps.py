@@ -11,7 +11,7 @@ from runtime.commands import SendSignal
 from runtime.commands.revisions import changed
 from runtime.commands.steps import Answer, receive_revision
 from runtime.errors import Conflict, InvalidInput, unknown_run
-from runtime.operations.about import a_dag
+from runtime.operations.about import a_dag, require_on_dag
 from runtime.operations.base import (
     LARGEST_SHOWN,
     PAGE,
@@ -74,7 +74,7 @@ async def list_steps(
     )
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def list_children(
     self: Run,
     task_id: str | None = None,
@@ -87,7 +87,8 @@ async def list_children(
     if task_id is not None:
         await self._task(task_id)
     db, place = self._operations.session.db, {"task_id": task_id, "map_index": map_index}
-    rows = await steps.children(db, one_more(limit), number_after(after), run=self._row.id, **place)
+    scope, start = self._operations._scope, number_after(after)
+    rows = await steps.children(db, scope, one_more(limit), start, run=self._row.id, **place)
     page = page_of(rows, limit, lambda row: row, lambda row: row.child)
     runs = {run.id: run for run in await runs_by_key(db, [row.child for row in page])}
     await self._learn_secrets()
@@ -186,6 +187,7 @@ async def follow(
     with operations.streams.reader(instance, news):
         while True:
             news.clear()
+            await require_on_dag(operations, VIEWER, run.dag_id)  # It may have left the project.
             db = PatientReader(operations.session.db)
             present = (await progress(db, task_id, map_index, [key])).get(key)
             if present is None:

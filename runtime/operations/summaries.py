@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from runtime.operations.about import a_dag
+from runtime.operations.about import a_dag, their_dags
 from runtime.operations.base import PAGE, number_after, page_of, require_count
 from runtime.operations.declaring import VIEWER, operation
+from runtime.principal import EVERY_DAG
 from runtime.queries import listings, outline, summaries, usage
 from runtime.queries.outline import DagOutline
 from runtime.queries.overview import (
@@ -27,15 +28,15 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def overview(self: Operations) -> Overview:
     """What needs attention, what is running and what comes next."""
     approvals = await self.list_waiting(only_approvals=True, limit=SHOWN)
     db, now, errors = self.session.db, self.session.clock.now(), await self.list_load_errors()
-    return await overview_at(db, now, load_errors=errors, approvals=approvals.items)
+    return await overview_at(db, self._scope, now, load_errors=errors, approvals=approvals.items)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def dag_board(
     self: Operations,
     *,
@@ -53,7 +54,7 @@ async def dag_board(
     filters: dict[str, Any] = {"search": search, "tag": tag, "project": project}
     size = require_count("limit", limit, most=1000)
     page = await self.list_dags(**filters, paused=paused, retired=retired, limit=size, after=after)
-    return await board_of(self.session.db, page, runs=count, retired=retired)
+    return await board_of(self.session.db, self._scope, page, runs=count, retired=retired)
 
 
 @operation(role=VIEWER, about=a_dag)
@@ -74,7 +75,12 @@ async def grid(
     size = require_count("limit", limit, most=200)
     await self.session.dag(dag_id)
     rows = await listings.runs(
-        self.session.db, size + 1, number_after(after), dag_id=dag_id, with_failure=only_failed
+        self.session.db,
+        EVERY_DAG,
+        size + 1,
+        number_after(after),
+        dag_id=dag_id,
+        with_failure=only_failed,
     )
     page = page_of(rows, size, lambda row: row, lambda row: row.id)
     runs = {row.id: row for row in page}
@@ -118,12 +124,12 @@ async def pool_usage(self: Operations) -> list[PoolUsage]:
     return await usage.pool_usage(self.session, await self.list_pools())
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_assets(
     self: Operations, *, limit: int = PAGE, after: str | None = None
 ) -> Page[AssetView]:
     """The assets that have had an event or that a DAG is scheduled on, by URI."""
     db, size = self.session.db, require_count("limit", limit, most=1000)
-    assets = await assets_by_uri(db)
+    assets = await assets_by_uri(db, self._scope)
     uris = sorted(uri for uri in assets if uri > (after or ""))
     return page_of(uris, size, assets.__getitem__, str)

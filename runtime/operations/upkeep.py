@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from runtime.operations.about import no_project
+from runtime.operations.about import no_project, their_dags
 from runtime.operations.base import PAGE, When, number_after, one_more, page_of
 from runtime.operations.declaring import ADMIN, VIEWER, operation
-from runtime.queries import listings
+from runtime.queries import audit
 from runtime.queries.records import AuditView, Page, when
 from runtime.stores import lease
 from runtime.stores.lease import LeaderInfo
@@ -23,7 +23,7 @@ async def leader(self: Operations) -> LeaderInfo | None:
     return await lease.leader(self.session.db)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def list_audit(
     self: Operations,
     dag_id: str | None = None,
@@ -33,8 +33,13 @@ async def list_audit(
     after: str | None = None,
 ) -> Page[AuditView]:
     """Who asked for what, newest first. `search` is looked for in all but the time."""
-    rows = await listings.audit(
-        self.session.db, one_more(limit), number_after(after), dag_id=dag_id, search=search
+    rows = await audit.entries(
+        self.session.db,
+        self._scope,
+        one_more(limit),
+        number_after(after),
+        dag_id=dag_id,
+        search=search,
     )
     return page_of(rows, limit, _view, lambda row: row.id)
 

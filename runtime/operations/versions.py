@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from runtime.errors import NotFound
+from runtime.errors import NotAllowed, NotFound
 from runtime.operations.about import a_dag
 from runtime.operations.base import PAGE, number_after, one_more, page_of, require_count
 from runtime.operations.declaring import ADMIN, VIEWER, operation
 from runtime.queries import listings
+from runtime.queries.hidden import shares_text
 from runtime.queries.records import Page, VersionView, when
 from runtime.queries.versions import Difference, difference
 from runtime.stores.queries.dags import find_version, source_text
@@ -36,13 +37,19 @@ async def get_version(self: Operations, dag_id: str, version: int | None = None)
     return VersionView.of(await _find(self, dag_id, version))
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def get_source(self: Operations, dag_id: str, version: int | None = None) -> str | None:
     """The text of the file that defined that version, if there was one."""
-    return await source_text(self.session.db, await _find(self, dag_id, version))
+    row = await _find(self, dag_id, version)
+    if await shares_text(self.session.db, self._scope, [row]):
+        raise NotAllowed(
+            f"The file of {dag_id!r} also defines a DAG that you may not see. Its authors can "
+            "give each project files of its own."
+        )
+    return await source_text(self.session.db, row)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def compare_versions(
     self: Operations, dag_id: str, old: int, new: int | None = None
 ) -> Difference:
@@ -51,7 +58,8 @@ async def compare_versions(
     Only the DAG's own file has its text. Known secrets are masked.
     """
     rows = await _find(self, dag_id, require_count("old", old)), await _find(self, dag_id, new)
-    return await difference(self.session.vault, *rows, in_full=False)
+    is_shared = await shares_text(self.session.db, self._scope, rows)
+    return await difference(self.session.vault, *rows, in_full=False, is_shared=is_shared)
 
 
 @operation(role=ADMIN)

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 from typing import Any
 
+from runtime.principal import Scope
 from runtime.queries.instances import unmark
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING
 from runtime.stores.queries.overview import HAS_FAILURE
 from runtime.stores.queries.reader import Reader, Rows, Where
-from runtime.stores.tables.commands import AUDIT, AuditRow
 from runtime.stores.tables.dags import DAG, DagRow
 from runtime.stores.tables.events import BACKFILL, SIGNAL, BackfillRow, SignalRow
 from runtime.stores.tables.runs import LIVE, RUN, UNDER_WAY, UNSUCCESSFUL, RunRow
 
-AUDIT_TEXT = " || ' ' || ".join(
-    f"coalesce({column}, '')" for column in ("actor", "action", "dag_id", "run_id", "detail")
-)
 INDEXED = {QUEUED: LIVE, RUNNING: LIVE, FAILED: UNSUCCESSFUL, CANCELLED: UNSUCCESSFUL}
 """The condition of the partial index that holds the runs in each state."""
 
 
 async def backfills(
-    db: Reader, limit: int, after: int | None, *, dag_id: str | None
+    db: Reader, scope: Scope, limit: int, after: int | None, *, dag_id: str | None
 ) -> list[BackfillRow]:
-    return await Where(dag_id=dag_id).add("id < ?", after).first(db, BACKFILL, limit, by="id DESC")
+    where = Where(dag_id=dag_id).within(scope).add("id < ?", after)
+    return await where.first(db, BACKFILL, limit, by="id DESC")
 
 
 async def runs(
     db: Reader,
+    scope: Scope,
     limit: int,
     after: int | None,
     *,
@@ -37,7 +36,7 @@ async def runs(
     **filters: Any,
 ) -> list[RunRow]:
     where = Where(**filters).add("logical_date >= ?", since).add("logical_date <= ?", until)
-    where.add("id < ?", after)
+    where.add("id < ?", after).within(scope)
     if with_failure:
         where.add(HAS_FAILURE)
     if filters.get("state") == RUNNING and filters.get("dag_id") is None:
@@ -49,6 +48,7 @@ async def runs(
 
 async def dags(
     db: Reader,
+    scope: Scope,
     limit: int,
     after: str | None,
     *,
@@ -57,15 +57,8 @@ async def dags(
     **filters: Any,
 ) -> list[DagRow]:
     where = Where(**filters).contains("dag_id", search).contains("tags", tag and f"\n{tag}\n")
-    where.add("dag_id > ?", after)
+    where.add("dag_id > ?", after).within(scope)
     return await where.first(db, DAG, limit, by="dag_id")
-
-
-async def audit(
-    db: Reader, limit: int, after: int | None, *, dag_id: str | None, search: str | None
-) -> list[AuditRow]:
-    where = Where(dag_id=dag_id).add("id < ?", after).contains(AUDIT_TEXT, search)
-    return await where.first(db, AUDIT, limit, by="id DESC")
 
 
 async def versions(db: Reader, limit: int, after: int | None, *, dag_id: str) -> Rows:
@@ -77,9 +70,9 @@ async def versions(db: Reader, limit: int, after: int | None, *, dag_id: str) ->
 
 
 async def signals(
-    db: Reader, limit: int, after: str | None, *, name: str | None
+    db: Reader, scope: Scope, limit: int, after: str | None, *, name: str | None
 ) -> list[SignalRow]:
-    where = Where(name=name)
+    where = Where(name=name).within(scope)
     if after is not None:
         where.add("(name, dag_id, run_id) > (?, ?, ?)", *unmark(after, (str, str, str)))
     return await where.first(db, SIGNAL, limit, by="name, dag_id, run_id")

@@ -8,13 +8,16 @@ from datetime import datetime
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from runtime.principal import Scope
+from runtime.queries.asset_events import seen_events
 from runtime.queries.records import DagView, LoadErrorView, Page, TaskView, when
 from runtime.queries.summaries import RunBrief
 from runtime.queries.waiting import APPROVAL_TRIGGER, WaitView
 from runtime.stores.database import Database
 from runtime.stores.queries import overview as queries
-from runtime.stores.queries.reader import Reader
+from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.queries.scopes import within
 from runtime.stores.tables.dags import DAG
 from runtime.stores.tables.runs import LIVE, RUN, UNDER_WAY
 
@@ -112,64 +115,78 @@ class AssetView(Struct):
 
 
 async def overview_at(
-    db: Database, now: float, *, load_errors: list[LoadErrorView], approvals: list[WaitView]
+    db: Database,
+    scope: Scope,
+    now: float,
+    *,
+    load_errors: list[LoadErrorView],
+    approvals: list[WaitView],
 ) -> Overview:
-    active = "WHERE NOT retired AND"
-    broken = await db.select(DAG, f"{active} error IS NOT NULL ORDER BY 1 LIMIT ?", SHOWN)
+    seen, args = within(scope)
+    active = f"WHERE {seen} AND NOT retired AND"
+    broken = await db.select(DAG, f"{active} error IS NOT NULL ORDER BY 1 LIMIT ?", *args, SHOWN)
     due = f"{active} NOT paused AND next_run_after IS NOT NULL ORDER BY next_run_after LIMIT ?"
-    failing, failures = await _failures(db)
-    held = await _held(db)
+    failing, failures = await _failures(db, scope)
+    held = await _held(db, scope)
     return Overview(
         now=when(now),
-        counts=await _counts(db, failing=failing, held=len(held)),
-        activity=await _activity(db, now - DAY),
+        counts=await _counts(db, scope, failing=failing, held=len(held)),
+        activity=await _activity(db, scope, now - DAY),
         failures=failures,
         load_errors=load_errors,
         unschedulable=[DagView.of(row) for row in broken],
         held=held[:SHOWN],
         approvals=approvals,
-        live=[RunBrief.of(row) for row in await queries.live_runs(db, SHOWN)],
-        upcoming=[DagView.of(row) for row in await db.select(DAG, due, SHOWN)],
+        live=[RunBrief.of(row) for row in await queries.live_runs(db, scope, SHOWN)],
+        upcoming=[DagView.of(row) for row in await db.select(DAG, due, *args, SHOWN)],
     )
 
 
-async def board_of(db: Reader, page: Page[DagView], *, runs: int, retired: bool) -> DagBoard:
+async def board_of(
+    db: Reader, scope: Scope, page: Page[DagView], *, runs: int, retired: bool
+) -> DagBoard:
     cards = {dag.dag_id: DagCard(**asdict(dag), runs=[]) for dag in page}
     for row in await queries.latest_runs(db, list(cards), runs):
         cards[row[0]].runs.append(RunBrief(*row[:4], *map(when, row[4:])))
-    dags = await db.fetch("SELECT tags, project FROM dag WHERE retired = ?", retired)
+    where = Where(retired=retired).within(scope)
+    dags = await db.fetch(f"SELECT tags, project FROM dag {where}", *where.args)
     tags = Counter(sorted(tag for text, _ in dags for tag in text.split("\n") if tag))
     projects = Counter(sorted(project for _, project in dags))
     return DagBoard(list(cards.values()), page.next, len(dags), dict(tags), dict(projects))
 
 
-async def assets_by_uri(db: Reader) -> dict[str, AssetView]:
+async def assets_by_uri(db: Reader, scope: Scope) -> dict[str, AssetView]:
     assets: dict[str, AssetView] = {}
-    latest = "SELECT max(id) FROM asset_event GROUP BY uri"
-    for uri, at in await db.fetch(f"SELECT uri, at FROM asset_event WHERE id IN ({latest})"):
+    where = seen_events(Where(), scope)
+    latest = f"id IN (SELECT max(id) FROM asset_event {where} GROUP BY uri)"
+    for uri, at in await db.fetch(f"SELECT uri, at FROM asset_event WHERE {latest}", *where.args):
         assets[uri] = AssetView(uri, when(at))
-    scheduled = "SELECT dag_id, assets FROM dag WHERE assets <> '' AND NOT retired ORDER BY 1"
-    for dag_id, uris in await db.fetch(scheduled):
+    where = Where().add("assets <> '' AND NOT retired").within(scope)
+    scheduled = f"SELECT dag_id, assets FROM dag {where} ORDER BY 1"
+    for dag_id, uris in await db.fetch(scheduled, *where.args):
         for uri in uris.split("\n"):
             assets.setdefault(uri, AssetView(uri)).consumers.append(dag_id)
     return assets
 
 
-async def _held(db: Reader) -> list[HeldRun]:
-    rows = await db.select(RUN, f"WHERE {UNDER_WAY} AND detail IS NOT NULL ORDER BY id")
+async def _held(db: Reader, scope: Scope) -> list[HeldRun]:
+    where = Where().add(f"{UNDER_WAY} AND detail IS NOT NULL").within(scope)
+    rows = await db.select(RUN, f"{where} ORDER BY id", *where.args)
     found = ((row, row.decode_detail().held) for row in rows)
     return [HeldRun(**asdict(RunBrief.of(row)), held=held) for row, held in found if held]
 
 
-async def _counts(db: Database, *, failing: int, held: int) -> Counts:
-    deployed = "SELECT count(*) FROM dag WHERE NOT retired"
+async def _counts(db: Database, scope: Scope, *, failing: int, held: int) -> Counts:
+    seen, args = within(scope)
+    deployed = f"SELECT count(*) FROM dag WHERE NOT retired AND {seen}"
     [(dags, paused, unschedulable, live, running)] = await db.fetch(
         f"SELECT ({deployed}), ({deployed} AND paused), ({deployed} AND error IS NOT NULL), "
-        f"(SELECT count(*) FROM dag_run WHERE {LIVE}), "
-        f"(SELECT count(*) FROM dag_run WHERE {UNDER_WAY})"
+        f"(SELECT count(*) FROM dag_run WHERE {LIVE} AND {seen}), "
+        f"(SELECT count(*) FROM dag_run WHERE {UNDER_WAY} AND {seen})",
+        *args * 5,
     )
     queued = live - running
-    waiting = await queries.count_waiting(db)
+    waiting = await queries.count_waiting(db, scope)
     return Counts(
         dags=dags,
         paused=paused,
@@ -179,12 +196,12 @@ async def _counts(db: Database, *, failing: int, held: int) -> Counts:
         failing=failing,
         unschedulable=unschedulable,
         held=held,
-        approvals=waiting and await queries.count_waiting(db, APPROVAL_TRIGGER.encode()),
+        approvals=waiting and await queries.count_waiting(db, scope, APPROVAL_TRIGGER.encode()),
     )
 
 
-async def _activity(db: Reader, since: float) -> Activity:
-    rows = await queries.activity(db, since, RUNS_COUNTED)
+async def _activity(db: Reader, scope: Scope, since: float) -> Activity:
+    rows = await queries.activity(db, scope, since, RUNS_COUNTED)
     hours: dict[int, dict[str, int]] = defaultdict(dict)
     totals: Counter[str] = Counter()
     for hour, state, count, _ in rows:
@@ -196,10 +213,10 @@ async def _activity(db: Reader, since: float) -> Activity:
     return Activity(when(since), dict(totals), by_hour)
 
 
-async def _failures(db: Reader) -> tuple[int, list[Failure]]:
+async def _failures(db: Reader, scope: Scope) -> tuple[int, list[Failure]]:
     """How many DAGs are failing, and the failures to show, with theirs first."""
     retired = {dag_id for (dag_id,) in await db.fetch("SELECT dag_id FROM dag WHERE retired")}
-    newest_first = await queries.latest_failures(db)
+    newest_first = await queries.latest_failures(db, scope)
     standing = [row for row in newest_first if not row[3] and row[0] not in retired]
     by_dag: dict[str, list[int]] = {}
     for dag_id, *rest in standing + newest_first:

@@ -12,13 +12,16 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, msgpack
 
+from runtime.principal import Scope
 from runtime.queries import asset_events
+from runtime.queries.hidden import without_hidden_parents
 from runtime.queries.records import AssetEventView, RunView, TaskView
 from runtime.sdk.spec import DagSpec, TaskSpec
 from runtime.sdk.workloads import Source
 from runtime.states import NONE
 from runtime.stores.dialect import marks
 from runtime.stores.queries.reader import Reader, Where, rows_among
+from runtime.stores.queries.scopes import within
 from runtime.stores.table import R, Table
 from runtime.stores.tables.events import ASSET_EVENT
 from runtime.stores.tables.runs import EXPANSION, RUN, TASK, RunRow
@@ -85,36 +88,56 @@ class FoundEvent(NamedTuple):
 
 
 async def runs(
-    db: Reader, conditions: Sequence[Condition], order: Sequence[Order], offset: int, limit: int
+    db: Reader,
+    scope: Scope,
+    conditions: Sequence[Condition],
+    order: Sequence[Order],
+    offset: int,
+    limit: int,
 ) -> Counted[RunView]:
-    where = _where(conditions, RUN_FIELDS)
+    where = _where(conditions, RUN_FIELDS).within(scope)
     found = await _counted(db, RUN, where, _sorting(order, RUN_FIELDS), offset, limit)
-    return Counted([RunView.of(row) for row in found.items], found.total)
+    rows = await without_hidden_parents(db, scope, found.items)
+    return Counted([RunView.of(row) for row in rows], found.total)
 
 
 async def events(
-    db: Reader, conditions: Sequence[Condition], order: Sequence[Order], offset: int, limit: int
+    db: Reader,
+    scope: Scope,
+    conditions: Sequence[Condition],
+    order: Sequence[Order],
+    offset: int,
+    limit: int,
 ) -> Counted[FoundEvent]:
     """The field `started` is the key of a run that the event started."""
     where = _where([each for each in conditions if each.field != "started"], EVENT_FIELDS)
     for run in (each.value[0] for each in conditions if each.field == "started"):
         where.add("id IN (SELECT event FROM asset_use WHERE run = ?)", run)
+    asked = {each.field for each in conditions} | {each.field for each in order}
+    if asked - {"id", "uri", "at", "started"} and not scope.is_everything:
+        # Or a filter or an order would tell what a hidden DAG's events do not show.
+        seen, args = within(scope)
+        where.add(f"(dag_id IS NULL OR {seen})", *args)
+    if "started" not in asked:
+        asset_events.seen_events(where, scope)
     found = await _counted(db, ASSET_EVENT, where, _sorting(order, EVENT_FIELDS), offset, limit)
-    views = await asset_events.views(db, found.items)
-    return Counted([FoundEvent(r.id, r.map_index, views[r.id]) for r in found.items], found.total)
+    views = await asset_events.views(db, scope, found.items)
+    indexes = {row.id: row.map_index if views[row.id].task_id else -1 for row in found.items}
+    return Counted([FoundEvent(key, at, views[key]) for key, at in indexes.items()], found.total)
 
 
 async def tasks(
-    session: Session, of_runs: Sequence[Condition], with_task: Sequence[Condition]
+    session: Session, scope: Scope, of_runs: Sequence[Condition], with_task: Sequence[Condition]
 ) -> AsyncIterator[FoundTask]:
     """Every instance of the runs that fit, also those that have no row yet."""
     after = -1
     while True:
-        where = _where(of_runs, RUN_FIELDS).add("id > ?", after)
+        where = _where(of_runs, RUN_FIELDS).add("id > ?", after).within(scope)
         if with_task:
             own = _where(with_task, TASK_FIELDS).add("t.run = dag_run.id")
             where.add(f"EXISTS (SELECT 1 FROM task_instance t {own})", *own.args)
         rows = await where.first(session.db, RUN, RUNS_AT_ONCE, by="id")
+        rows = await without_hidden_parents(session.db, scope, rows)
         async for found in _instances(session, rows):
             yield found
         if len(rows) < RUNS_AT_ONCE:

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct
 
 from runtime.commands.steps import receive_revision
+from runtime.principal import Scope
 from runtime.queries.instances import marker, unmark
 from runtime.queries.records import RunName, RunView, when
 from runtime.sdk import codec
@@ -125,10 +126,13 @@ async def emitted(db: Reader, instance: Instance, after: int, limit: int) -> lis
     return await where.first(db, STEP, limit, by="position")
 
 
-async def children(db: Reader, limit: int, after: int | None, **filters: Any) -> list[ChildRow]:
+async def children(
+    db: Reader, scope: Scope, limit: int, after: int | None, **filters: Any
+) -> list[ChildRow]:
     """Oldest first, without those that have been deleted."""
     where = Where(**filters).add("child > ?", after)
-    where.add("EXISTS (SELECT 1 FROM dag_run WHERE id = child)")
+    run = Where().add("id = child").within(scope, "dag_run.dag_id")
+    where.add(f"EXISTS (SELECT 1 FROM dag_run {run})", *run.args)
     return await where.first(db, CHILD, limit, by="child")
 
 

@@ -16,7 +16,7 @@ from runtime.stores.tables.dags import VersionRow
 from runtime.stores.vault import Vault
 
 LARGEST = 1 << 20
-FOR_ADMINS = "Only an admin may see it."
+FOR_ADMINS = "Only an admin of all projects may see it."
 
 
 class FileDifference(Struct):
@@ -40,12 +40,15 @@ class Difference(Struct):
 
 
 async def difference(
-    vault: Vault, old: VersionRow, new: VersionRow, *, in_full: bool
+    vault: Vault, old: VersionRow, new: VersionRow, *, in_full: bool, is_shared: bool = False
 ) -> Difference:
-    """The text of helpers, templates and read files is there only `in_full`. It may be secret."""
+    """The text of helpers, templates and read files is there only `in_full`. It may be secret.
+
+    So is that of the DAG's own file, if it `is_shared` with a hidden DAG.
+    """
     before, after = ({task.task_id: task for task in spec_of(row).tasks} for row in (old, new))
     had, has = await _files(vault, old), await _files(vault, new)
-    public = {"", old.text_digest, new.text_digest}
+    public = {""} if is_shared else {"", old.text_digest, new.text_digest}
     pairs = {path: (had.get(path, ""), has.get(path, "")) for path in sorted(had | has)}
     pairs = {path: pair for path, pair in pairs.items() if pair[0] != pair[1]}
     shown = {path for path, pair in pairs.items() if in_full or public.issuperset(pair)}

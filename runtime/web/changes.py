@@ -18,7 +18,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response, StreamingResponse
 
 from runtime.errors import OperationError
+from runtime.operations.about import their_dags
 from runtime.operations.declaring import VIEWER, operation
+from runtime.queries.hidden import hidden_among
 from runtime.states import QUEUED, RUNNING
 from runtime.stores.background import start_service, wait_at_most
 from runtime.stores.database import Database
@@ -207,7 +209,7 @@ class Follower:
             seen.has_news.set()
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def stream(call: Call) -> Annotated[Response, Change]:
     """Server-sent events, each with a JSON description of what has changed.
 
@@ -223,13 +225,24 @@ def event_stream(call: Call, events: AsyncIterator[bytes]) -> Response:
 
 
 async def _events(call: Call) -> AsyncIterator[bytes]:
-    feed = call.app.feed
+    feed, operations = call.app.feed, call.operations
     # A revoked token, or a runtime that has stopped, ends the stream.
     with feed.reader() as pending, contextlib.suppress(HTTPException, OperationError, StoreError):
         pending.everything = True
         pending.has_news.set()
         while not feed.is_closed:
-            is_news = pending.has_news.is_set()
-            yield b"data: %b\n\n" % encode(pending.take()) if is_news else b":\n\n"
+            change = pending.take() if pending.has_news.is_set() else None
+            change = change and await _as_seen_by(operations, change)
+            yield b"data: %b\n\n" % encode(change) if change else b":\n\n"
             await wait_at_most(HEARTBEAT, pending.has_news)
-            await call.app.access.admit(call.request, call.need)
+            operations = await call.readmitted()
+
+
+async def _as_seen_by(operations: Operations, change: Change) -> Change | None:
+    """None if it was all about hidden DAGs."""
+    hidden = await hidden_among(operations.session.db, operations._scope, change.dags)
+    if not hidden:
+        return change
+    dags = [dag_id for dag_id in change.dags if dag_id not in hidden]
+    runs = [run for run in change.runs if run.dag_id not in hidden]
+    return Change(runs, dags, change.everything) if dags or change.everything else None

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from runtime import states
+from runtime.stores.queries.dags import all_dag_ids
 from runtime.stores.queries.overview import load_figures
 from runtime.web.health import loop_lag
 from runtime.web.metrics import CommitMetrics, Histogram
@@ -50,9 +51,19 @@ async def exposition(operations: Operations, commits: CommitMetrics) -> bytes:
         *(_of_leader(leader.statistics) if leader else ()),
     ]
     registry = CollectorRegistry()  # The global one would clash with the host's.
+    if (scope := operations._scope).is_everything:
+        ProcessCollector(registry=registry)
+    else:
+        metrics = _of_dags(metrics, set(await all_dag_ids(operations.session.db, scope)))
     registry.register(Snapshot(metrics))
-    ProcessCollector(registry=registry)
     return generate_latest(registry)
+
+
+def _of_dags(metrics: list[Metric], dag_ids: set[str]) -> list[Metric]:
+    """A figure that names no DAG sums up all projects, and is left out."""
+    for metric in metrics:
+        metric.samples = [each for each in metric.samples if each.labels.get("dag_id") in dag_ids]
+    return [metric for metric in metrics if metric.samples]
 
 
 def _of_commits(commits: CommitMetrics, dag_ids: Iterable[str]) -> Iterator[Metric]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from starlette.responses import Response
 
+from runtime.operations.about import their_dags
 from runtime.operations.declaring import VIEWER, operation
 from runtime.states import FINISHED, UP_FOR_RETRY
 from runtime.web.routing import Call
@@ -75,11 +76,11 @@ class CommitMetrics:
                     self.run_seconds.add(seconds)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def scrape(call: Call) -> Response:
     """Metrics in Prometheus's text format."""
     from runtime.web.exposition import MEDIA_TYPE, exposition
 
     return Response(
-        await exposition(call.app.operations, call.app.commit_metrics), media_type=MEDIA_TYPE
+        await exposition(call.operations, call.app.commit_metrics), media_type=MEDIA_TYPE
     )

@@ -47,6 +47,11 @@ class Call:
     user: Principal | None
     operations: Operations  # Acting as the user.
 
+    async def readmitted(self) -> Operations:
+        """For a stream: the operations with the roles that the user has now. It may refuse."""
+        user = await self.app.access.admit(self.request, self.need)
+        return self.operations.acting_as(user) if user else self.operations
+
     @property
     def _operations(self) -> Operations:
         """Where `@operation` looks for them."""

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from runtime.sdk.assets import Asset
 from runtime.sdk.compile import validation
+from runtime.sdk.compile.access import compile_access
 from runtime.sdk.compile.arguments import arguments_digest
 from runtime.sdk.compile.executor_config import plain_config
 from runtime.sdk.compile.inputs import results_read
@@ -75,6 +76,7 @@ def compile_dag(dag: BaseDAG) -> DagSpec:
             groups=tuple(map(_group, [dag.task_group, *dag.task_group_dict.values()])),
             labels=tuple((*edge, text) for edge, text in dag.labels.items()),
             project=dag.project,
+            access=compile_access(dag),
             schedule=schedule,
             params=params,
             task_params=compile_task_params(_own_params(tasks), params),

@@ -45,7 +45,6 @@ T = TypeVar("T")
 
 # Airflow's arguments for things that the runtime does another way, or not at all.
 _WITHOUT_EFFECT = (
-    "access_control",
     "owner_links",
     "rerun_with_latest_version",
     "sla_miss_callback",
@@ -75,6 +74,7 @@ class BaseDAG:
         skip_ticks_later_than: timedelta | float | None = None,
         is_paused_upon_creation: bool | None = None,
         project: str = "default",
+        access_control: Mapping[str, Any] | None = None,
         executor: str | None = None,
         default_args: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
@@ -123,6 +123,7 @@ class BaseDAG:
         self.skip_ticks_later_than = skip_ticks_later_than
         self.is_paused_upon_creation = is_paused_upon_creation
         self.project = project
+        self.access_control = access_control
         self.executor = executor
         self.max_active_runs = _first(max_active_runs, semantics.max_active_runs)
         is_one_implied = max_active_runs_per_key is None and on_key_conflict != "queue"

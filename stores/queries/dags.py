@@ -42,8 +42,10 @@ async def all_dag_ids(db: Reader, scope: Scope = EVERY_DAG) -> list[str]:
     return [dag_id for (dag_id,) in await db.fetch(f"SELECT dag_id FROM dag {where}", *where.args)]
 
 
-async def all_projects(db: Reader) -> list[str]:
-    return [project for (project,) in await db.fetch("SELECT DISTINCT project FROM dag")]
+async def all_projects(db: Reader, scope: Scope) -> list[str]:
+    where = Where().within(scope)
+    rows = await db.fetch(f"SELECT DISTINCT project FROM dag {where}", *where.args)
+    return [project for (project,) in rows]
 
 
 async def deployed_files(db: Reader) -> dict[str, str]:

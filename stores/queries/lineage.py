@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Literal
 
 from runtime.stores.queries.reader import Reader, Rows, fetch_in, select_in
@@ -130,3 +130,13 @@ async def versions_without_era(db: Reader) -> Rows:
         "FROM lineage_era e WHERE e.dag_id = v.dag_id AND e.version = v.version "
         "AND e.digest = v.digest) ORDER BY dag_id, version"
     )
+
+
+async def assets_named(
+    db: Reader, step: int, dag_ids: Container[str], uris: Sequence[str]
+) -> set[str]:
+    """Those of the assets that one of these DAGs declared at that step."""
+    read, made = await ends_at(db, step, "up", [], uris), await ends_at(db, step, "down", [], uris)
+    return {row[1] for row in read if row[2] in dag_ids} | {
+        row[3] for row in made if row[0] in dag_ids
+    }

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from runtime.principal import Scope
 from runtime.stores.database import Database
 from runtime.stores.queries.reader import Reader, Rows, Where, fetch_in
+from runtime.stores.queries.scopes import within
 from runtime.stores.tables.runs import LIVE, RUN, TASK, UNDER_WAY, UNSUCCESSFUL, RunRow, TaskRow
 
 LIVE_RUNS = "SELECT id FROM dag_run WHERE ended_at IS NULL"
@@ -42,25 +44,27 @@ async def latest_runs(db: Reader, dag_ids: Sequence[str], count: int) -> Rows:
     return [row[:-1] for row in sorted(rows, key=lambda row: -row[-1])]
 
 
-async def activity(db: Reader, since: float, most: int) -> Rows:
+async def activity(db: Reader, scope: Scope, since: float, most: int) -> Rows:
     """Hour, state, count and first moment of the newest runs that were created since a moment."""
+    where = Where().add("id >= ?", int(since * MICROSECONDS)).within(scope)
     return await db.fetch(
         f"SELECT id / {3600 * MICROSECONDS}, state, count(*), min(id) / {MICROSECONDS} FROM "
-        "(SELECT id, state FROM dag_run WHERE id >= ? ORDER BY id DESC LIMIT ?) AS recent "
+        f"(SELECT id, state FROM dag_run {where} ORDER BY id DESC LIMIT ?) AS recent "
         "GROUP BY 1, 2 ORDER BY 1",
-        *(int(since * MICROSECONDS), most),
+        *(*where.args, most),
     )
 
 
-async def latest_failures(db: Reader) -> Rows:
+async def latest_failures(db: Reader, scope: Scope) -> Rows:
     """DAG id, key, the DAG's count of failures, and whether a success has made up for the run.
 
     That takes a later run which covers as late a date. Of the newest failed runs, only those are
     given whose date no later failure reaches: the others are made up for with that one.
     """
+    seen, args = within(scope)
     newest = (
         f"SELECT dag_id, id, {COVERS_UNTIL} AS covers FROM dag_run "
-        f"WHERE {UNSUCCESSFUL} AND state = 'failed' ORDER BY id DESC LIMIT ?"
+        f"WHERE {UNSUCCESSFUL} AND state = 'failed' AND {seen} ORDER BY id DESC LIMIT ?"
     )
     ranked = (
         "SELECT *, count(*) OVER (PARTITION BY dag_id) AS failures, max(covers) OVER (PARTITION BY "
@@ -72,7 +76,7 @@ async def latest_failures(db: Reader) -> Rows:
         "later.dag_id = failed.dag_id AND later.id > failed.id AND later.state = 'success' "
         f"AND {COVERS_UNTIL} >= covers) FROM ({ranked}) AS failed "
         "WHERE reached IS NULL OR covers > reached ORDER BY id DESC",
-        FAILURES_READ,
+        *(*args, FAILURES_READ),
     )
 
 
@@ -124,32 +128,37 @@ async def plain_states(db: Reader, runs: Sequence[int]) -> Rows:
 
 
 async def waiting_tasks(
-    db: Database, dag_id: str | None, holding: bytes | None, after: Sequence[Any], limit: int
+    db: Database,
+    scope: Scope,
+    dag_id: str | None,
+    holding: bytes | None,
+    after: Sequence[Any],
+    limit: int,
 ) -> list[TaskRow]:
     """Tasks that wait without a slot; with `holding`, those whose detail has these bytes."""
-    where = _waiting(db, dag_id, holding)
+    where = _waiting(db, scope, dag_id, holding)
     if after:
         where.add("(run, task_id, map_index) > (?, ?, ?)", *after)
     return await where.first(db, TASK, limit, by="run, task_id, map_index")
 
 
-async def count_waiting(db: Database, holding: bytes | None = None) -> int:
-    where = _waiting(db, None, holding)
+async def count_waiting(db: Database, scope: Scope, holding: bytes | None = None) -> int:
+    where = _waiting(db, scope, None, holding)
     return int((await db.fetch(f"SELECT count(*) FROM task_instance {where}", *where.args))[0][0])
 
 
-def _waiting(db: Database, dag_id: str | None, holding: bytes | None) -> Where:
-    runs = Where(dag_id=dag_id).add(UNDER_WAY if dag_id is None else LIVE)
+def _waiting(db: Database, scope: Scope, dag_id: str | None, holding: bytes | None) -> Where:
+    runs = Where(dag_id=dag_id).add(UNDER_WAY if dag_id is None else LIVE).within(scope)
     where = Where().add(f"run IN (SELECT id FROM dag_run {runs})", *runs.args).add(IS_WAITING)
     is_sqlite = db.dialect.types[bytes].upper() == "BLOB"
     return where.add("instr(detail, ?) > 0" if is_sqlite else "position(? IN detail) > 0", holding)
 
 
-async def live_runs(db: Reader, limit: int) -> list[RunRow]:
+async def live_runs(db: Reader, scope: Scope, limit: int) -> list[RunRow]:
     """The running ones come first, so that no backlog hides them."""
-    rows = await db.select(RUN, f"WHERE {UNDER_WAY} ORDER BY id DESC LIMIT ?", limit)
-    queued = "WHERE ended_at IS NULL AND state = 'queued' ORDER BY id DESC LIMIT ?"
-    return rows + await db.select(RUN, queued, limit - len(rows))
+    rows = await Where().add(UNDER_WAY).within(scope).first(db, RUN, limit, by="id DESC")
+    queued = Where().add("ended_at IS NULL AND state = 'queued'").within(scope)
+    return rows + await queued.first(db, RUN, limit - len(rows), by="id DESC")
 
 
 async def busy_tasks(db: Reader) -> Rows:

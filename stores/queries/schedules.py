@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from runtime.principal import Scope
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.tables.schedules import SCHEDULE, ScheduleRow
 
@@ -25,7 +26,7 @@ async def next_schedule_due(db: Reader, after: float) -> float | None:
 
 
 async def schedule_page(
-    db: Reader, limit: int, after: str | None, *, dag_id: str | None, key: str | None
+    db: Reader, scope: Scope, limit: int, after: str | None, *, dag_id: str | None, key: str | None
 ) -> list[ScheduleRow]:
-    where = Where(dag_id=dag_id, user_key=key).add("id > ?", after)
+    where = Where(dag_id=dag_id, user_key=key).add("id > ?", after).within(scope)
     return await where.first(db, SCHEDULE, limit, by="id")

@@ -175,10 +175,12 @@ def test_templates_that_may_be_right_are_not_refused():
 def test_an_airflow_file_only_warns_of_what_has_no_effect(airflow_defaults):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        with DAG("lenient", default_args={"retires": 1}, access_control={"role": {}}) as built:
+        with DAG(
+            "lenient", default_args={"retires": 1}, access_control={"a": {"can_fly"}}
+        ) as built:
             empty("a", sla=timedelta(hours=1))
         built.compile()
-    for warning, word in zip(caught, ["access_control", "sla", "'retries'"], strict=True):
+    for warning, word in zip(caught, ["sla", "'retries'", "can_fly"], strict=True):
         assert word in str(warning.message)
 
 

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from runtime.errors import InvalidInput
+from runtime.operations.about import a_dag, their_dags
 from runtime.operations.as_airflow.values import (
     DEFAULT_POOL,
     Json,
@@ -28,12 +29,12 @@ if TYPE_CHECKING:
 BUNDLE = "dags-folder"
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def describe(operations: Operations, major: int, dag_id: str) -> Json:
     return (await described(operations, major, [await operations.get_dag(dag_id)]))[0]
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=their_dags)
 async def describe_all(operations: Operations, major: int) -> list[Json]:
     return await described(operations, major, await every_dag(operations))
 
@@ -147,7 +148,7 @@ def version_form(spec: DagSpec, version: VersionView) -> Json:
     }
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def tasks(operations: Operations, major: int, dag_id: str) -> list[Json]:
     spec, below = await operations.get_spec(dag_id), defaultdict(list)
     for task in spec.tasks:
@@ -156,7 +157,7 @@ async def tasks(operations: Operations, major: int, dag_id: str) -> list[Json]:
     return [_task_form(major, spec, task, sorted(below[task.task_id])) for task in spec.tasks]
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=a_dag)
 async def next_runs(operations: Operations, dag_id: str, count: int) -> list[Json]:
     """Fewer than `count` if the schedule ends."""
     dag, spec = await operations.get_dag(dag_id), await operations.get_spec(dag_id)

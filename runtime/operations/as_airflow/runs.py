@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from runtime.commands import Touched
 from runtime.errors import InvalidInput
+from runtime.operations.about import a_dag
 from runtime.operations.as_airflow.dags import version_form
 from runtime.operations.as_airflow.values import (
     DEFAULT_POOL,
@@ -137,7 +138,7 @@ def of_run(dag_id: str, run_id: str) -> list[Condition]:
     return [Condition("dag_id", "in", [dag_id]), Condition("run_id", "in", [run_id])]
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def trigger(
     operations: Operations,
     major: int,
@@ -192,7 +193,7 @@ def _own_interval(
     return first.timestamp(), last.timestamp()
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=a_dag)
 async def clear(
     operations: Operations,
     dag_id: str,

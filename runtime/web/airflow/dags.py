@@ -11,7 +11,7 @@ from runtime.errors import InvalidInput, NotFound
 from runtime.operations import Operations
 from runtime.operations.as_airflow import dags
 from runtime.operations.as_airflow.values import Json, number_for
-from runtime.operations.dags import every_dag
+from runtime.operations.dags import every_dag, operated
 from runtime.sdk.masking import mask_value
 from runtime.web.airflow.forms import Given
 from runtime.web.airflow.listing import Count, Paged, only, page, same
@@ -71,15 +71,19 @@ async def list_dags(operations: Operations, major: int, query: DagQuery) -> Json
     return found | {"dags": [only(query.fields, form) for form in forms]}
 
 
-async def _chosen(operations: Operations, major: int, query: DagQuery) -> Json:
+async def _chosen(
+    operations: Operations, major: int, query: DagQuery, *, to_change: bool = False
+) -> Json:
     """Chosen without their specs, which only the page needs."""
     retired = False if query.exclude_stale else None
     broken = {error.file for error in await operations.list_load_errors()}
     enough = any if query.tags_match_mode == "any" else all
+    seen = await every_dag(operations, paused=query.paused, retired=retired)
+    candidates = await operated(operations, seen) if to_change else seen
     briefs = (
         {"dag_id": dag.dag_id, "is_paused": dag.paused, "fileloc": dag.file}
         | {"next_dagrun": dag.next_logical_date, "view": dag}
-        for dag in await every_dag(operations, paused=query.paused, retired=retired)
+        for dag in candidates
         if not query.tags or enough(tag in dag.tags for tag in query.tags)
         if not query.owners or set(query.owners) & set(dags.owners_of(dag))
         if query.has_import_errors in (None, dag.file in broken)
@@ -104,7 +108,7 @@ async def patch_dag(operations: Operations, major: int, dag_id: str, body: Pausi
 async def patch_dags(operations: Operations, major: int, query: DagQuery, body: Pausing) -> Json:
     if not query._patterns:
         raise InvalidInput("Give dag_id_pattern. Use `~` for every DAG.")
-    found = await _chosen(operations, major, query)
+    found = await _chosen(operations, major, query, to_change=True)
     forms = [await patch_dag(operations, major, each["dag_id"], body) for each in found["dags"]]
     return found | {"dags": forms}
 

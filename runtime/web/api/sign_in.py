@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from msgspec import Struct
@@ -70,10 +71,18 @@ async def sign_out(call: Call) -> Annotated[Response, None]:
 
 
 async def create_token(
-    operations: Operations, name: str, role: Role, days: float | None = None
+    operations: Operations,
+    name: str,
+    role: Role,
+    projects: Sequence[str] = (),
+    days: float | None = None,
 ) -> NewToken:
-    """Make a token. Its secret is in this answer and nowhere else."""
-    return NewToken(name, role, await operations.create_token(name, role, days=days))
+    """Make a token. Its secret is in this answer and nowhere else.
+
+    With `projects`, it has the role in those alone.
+    """
+    secret = await operations.create_token(name, role, projects=projects, days=days)
+    return NewToken(name, role, secret)
 
 
 def _me(call: Call, user: Principal) -> Me:

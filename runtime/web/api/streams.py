@@ -11,7 +11,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from runtime.errors import OperationError
+from runtime.operations.about import require_on_dag
 from runtime.operations.base import number_after
+from runtime.operations.declaring import VIEWER
 from runtime.operations.run import Run
 from runtime.operations.steps import events_of, follow
 from runtime.stores.errors import StoreError
@@ -53,7 +55,7 @@ async def _events(
             async for rows, state in parts:
                 if feed.is_closed:
                     return
-                await call.app.access.admit(call.request, call.need)
+                await require_on_dag(await call.readmitted(), VIEWER, run.dag_id)
                 position = rows[-1].position if rows else position
                 events = [
                     b"id: %b\ndata: %b\n\n" % (event.id.encode(), encode(event.value))

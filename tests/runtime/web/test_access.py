@@ -149,7 +149,7 @@ async def test_mounted_under_a_prefix_with_the_hosts_authentication(sqlite_db, c
             assert '<base href="/tools/runtime/">' in (await http.get("/dags/daily")).text
             for user, code in ("nobody", 401), ("no", 401), ("banned", 403), ("odd", 500):
                 assert (await http.get("/api/v1/me", headers={"x-user": user})).status_code == code
-            assert "must return None or (role, name)" in caplog.text
+            assert "must return None, a Principal or (role, name)" in caplog.text
 
             http.headers["x-user"] = "ann"
             await http.post("/api/v1/dags/daily/runs", json={"run_id": "a/b", "wait": 30})
