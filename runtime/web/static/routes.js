@@ -4,11 +4,13 @@ import { assetsPage } from "./pages/assets.js";
 import { auditPage, dagAuditPage } from "./pages/audit.js";
 import { backfillsPage, dagBackfillsPage } from "./pages/backfills.js";
 import { connectionsPage } from "./pages/connections.js";
+import { criticalPathPage } from "./pages/critical-path.js";
 import { dagDetailsPage } from "./pages/dag-details.js";
 import { dagsPage } from "./pages/dags.js";
 import { ganttPage } from "./pages/gantt.js";
 import { dagGraphPage, runGraphPage } from "./pages/graph.js";
 import { gridPage } from "./pages/grid.js";
+import { calendarPage, dagHistoryPage, durationsPage, historyPage } from "./pages/history.js";
 import { lineagePage } from "./pages/lineage.js";
 import { overviewPage } from "./pages/overview.js";
 import { poolsPage } from "./pages/pools.js";
@@ -28,17 +30,22 @@ export const ROUTES = [
   [DAG, "dags", gridPage],
   [`${DAG}/graph`, "dags", dagGraphPage],
   [`${DAG}/runs`, "dags", dagRunsPage],
+  [`${DAG}/calendar`, "dags", calendarPage],
+  [`${DAG}/durations`, "dags", durationsPage],
+  [`${DAG}/history`, "dags", dagHistoryPage],
   [`${DAG}/backfills`, "dags", dagBackfillsPage],
   [`${DAG}/source`, "dags", sourcePage],
   [`${DAG}/details`, "dags", dagDetailsPage],
   [`${DAG}/audit`, "dags", dagAuditPage],
   [RUN, "dags", runGraphPage],
   [`${RUN}/gantt`, "dags", ganttPage],
+  [`${RUN}/critical-path`, "dags", criticalPathPage],
   [`${RUN}/children`, "dags", runChildrenPage],
   [`${RUN}/details`, "dags", runDetailsPage],
   [`${RUN}/tasks`, "dags", runTasksPage],
   [`${RUN}/tasks/:task_id`, "dags", taskPage],
   ["runs", "runs", runsPage],
+  ["history", "history", historyPage],
   ["waiting", "waiting", waitingPage],
   ["schedules", "schedules", schedulesPage],
   ["backfills", "backfills", backfillsPage],

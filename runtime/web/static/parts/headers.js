@@ -40,7 +40,7 @@ export function dagHeader(pageState, dag, current, version = dag.version) {
     action("Backfill", () => backfillForm(dag), { symbol: "backfills" }),
     action("Trigger", () => triggerForm(dag), { kind: "primary", symbol: "play" }),
   ];
-  const pages = ["Graph", "Runs", "Backfills", "Source", "Details", "Audit"];
+  const pages = ["Graph", "Runs", "Calendar", "Durations", "History", "Backfills", "Source", "Details", "Audit"];
   const links = Object.fromEntries(pages.map((name) => [name, dagPath(dag, name.toLowerCase())]));
   return [
     top(crumbs(["DAGs", "dags"]), dag.dag_id, [dagFlags(dag), dag.tags.map((name) => tag(name))], actions, {
@@ -72,8 +72,8 @@ export function runHeader(pageState, run, current) {
   ];
   const hasChildren =
     current === "Children" || pageState.peek(runPath(run, "children"), { limit: 1 })?.items.length > 0;
-  const names = ["Gantt", "Tasks", ...(hasChildren ? ["Children"] : []), "Details"];
-  const pages = names.map((name) => [name, runPath(run, name.toLowerCase())]);
+  const names = ["Gantt", "Critical path", "Tasks", ...(hasChildren ? ["Children"] : []), "Details"];
+  const pages = names.map((name) => [name, runPath(run, name.toLowerCase().replace(" ", "-"))]);
   return [
     top(crumbs(["DAGs", "dags"], [run.dag_id, dagPath(run)]), run.run_id, badge(run.state), actions, {
       Kind:

@@ -8,6 +8,7 @@ const PATHS = {
   overview: "M2.5 2.5h4.5v6h-4.5zM9.5 2.5h4v3h-4zM9.5 8h4v5.5h-4zM2.5 11h4.5v2.5h-4.5z",
   dags: `${ring(3.5, 8, 1.8)}${ring(12.5, 3.8, 1.8)}${ring(12.5, 12.2, 1.8)}M5.2 7.2l5.6-2.6M5.2 8.8l5.6 2.6`,
   runs: `${ring(8, 8, 6)}M6.7 5.6v4.8l3.8-2.4z`,
+  history: "M2.5 2.5v11h11M5.8 11v-3M9 11v-6.5M12.2 11v-4.5",
   waiting: `${ring(8, 8, 6)}M8 4.8v3.4l2.2 1.4`,
   schedules: "M2.5 3.5h11v10h-11zM2.5 6.8h11M5.5 2v3M10.5 2v3",
   backfills: "M7.5 4l-5 4 5 4zM13.5 4l-5 4 5 4z",

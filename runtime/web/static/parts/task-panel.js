@@ -7,6 +7,7 @@ import { decisionButtons } from "../forms/approval.js";
 import { clearForm, markForm } from "../forms/repair.js";
 import { at, clipped, clippedName, empty, facts, jsonBlock, notice, table, textBlock } from "./blocks.js";
 import { action, iconLink, pager, selectFilter, tabs } from "./controls.js";
+import { durationsAddress } from "./findings.js";
 import { instances } from "./instances.js";
 import { lineageAddress } from "./lineage-links.js";
 import { Log } from "./log.js";
@@ -209,6 +210,7 @@ export function taskFacts(spec, { dag_id }) {
       Owner: spec.owner,
       Reads: spec.inlets.join(", "),
       Writes: spec.outlets.join(", "),
+      Durations: h("a", { href: durationsAddress({ dag_id, ...spec }) }, "How long it took in each run"),
       Lineage: h("a", { href: lineageAddress({ dag_id, ...spec }) }, "What it needs and affects"),
     }),
   );
