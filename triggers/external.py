@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from runtime.states import FINISHED
 from runtime.triggers.base import BaseTrigger, TriggerEvent
-from runtime.triggers.host import Input, OtherDags, RunStatus, current_host
+from runtime.triggers.host import EVER, Input, OtherDags, RunStatus, current_host
 
 Verdict = Literal["met", "waiting", "skipped", "failed"]
 
@@ -232,10 +232,12 @@ class ExternalTrigger(BaseTrigger):
 
 
 async def _follow(dag_id: str, condition: Condition, judged: dict[Need, Judgement]) -> Judgement:
-    """Judge the needs of one DAG whenever it changes, until the whole condition is decided."""
+    """Judge the needs of one DAG whenever their runs change, until the condition is decided."""
     host, needs = current_host.get(), set(condition.needs())
     own = [need for need in needs if need.dag_id == dag_id]
-    async with aclosing(host.changes(dag_id)) as changes:
+    spans = [need.span or EVER for need in own if need.run_id is None]
+    run_ids = [need.run_id for need in own if need.run_id is not None]
+    async with aclosing(host.changes(dag_id, spans, run_ids)) as changes:
         while True:
             await anext(changes)
             judged |= {need: await judge(need, host) for need in own}

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from contextvars import ContextVar
+from math import inf
 from typing import Any, Protocol
 
 from msgspec import Struct
+
+Span = tuple[float, float]
+"""Logical dates, both ends included."""
+
+EVER: Span = -inf, inf
+"""It also holds the runs that have no logical date."""
 
 
 class ConnectionData(Struct, omit_defaults=True):
@@ -87,8 +94,13 @@ class Host(OtherDags, Protocol):
     async def signal(self, name: str, dag_id: str, run_id: str) -> Any:
         """Wait for the signal, sent to that run or to all, and return its payload."""
 
-    def changes(self, dag_id: str) -> AsyncGenerator[None]:
-        """Yield at once, then after each commit that changes the DAG or one of its runs."""
+    def changes(
+        self, dag_id: str, spans: Collection[Span] = (EVER,), run_ids: Collection[str] = ()
+    ) -> AsyncGenerator[object]:
+        """Yield at once, then after each commit that deploys the DAG or changes a run of it.
+
+        Only runs count that have a logical date in one of the spans, or one of the ids.
+        """
 
 
 current_host: ContextVar[Host] = ContextVar("current_host")

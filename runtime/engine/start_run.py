@@ -85,6 +85,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
     interval = _interval_of(engine, dag, command)
     if open_run and (found := await _in_memory(engine, [open_run], known)):
         run = found[0]
+        left = command.dag_id, run.row.run_id, run.row.logical_date  # Another run may count again.
+        engine.tick.after_commit(partial(engine.subscriptions.wake_for, *left))
         core.runs.restate(run, command.conf, run_after, command.logical_date, interval)
     else:
         if command.key is not None and spec.on_key_conflict != "queue":

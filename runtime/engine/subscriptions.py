@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import asyncio
-from bisect import bisect_left
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable, Collection
 from contextlib import aclosing
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
 
-from msgspec import Struct
-
 from runtime.core.changes import Changes
 from runtime.core.containment import contain
 from runtime.core.model import TaskInRun
 from runtime.core.past import awaited_tasks, follows_manual_runs, left_work_undone, went_well
+from runtime.engine.watchers import Watcher, Watchers
 from runtime.states import SKIPPED
 from runtime.stores.background import cancel_and_wait, in_background
 from runtime.stores.queries.leader import signals_for
@@ -23,6 +21,7 @@ from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.tables.events import SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
+from runtime.triggers.host import Span
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -31,19 +30,12 @@ Address = tuple[str, str, str]
 """A signal's name, DAG id and run id."""
 
 
-class Span(Struct):
-    """The logical dates of the runs that a subscriber cares about, both ends included."""
-
-    since: float
-    until: float
-
-
 class Subscriptions:
     """Owns those who wait for a signal, for another DAG, or for a previous run."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._watchers: dict[str, dict[asyncio.Event, Span | None]] = {}
+        self._watchers: dict[str, Watchers] = {}
         self._listeners: dict[Address, set[asyncio.Future[bytes]]] = {}
         self._past: set[asyncio.Task[None]] = set()
         self.looking = 0  # How many subscribers are reading the store just now.
@@ -51,38 +43,51 @@ class Subscriptions:
     def publish(self, changes: Changes) -> None:
         if not self._watchers:
             return
-        changed: dict[str, list[float]] = {dag_id: [] for dag_id in changes.dags}
         runs = {instance.task.run for instance in changes.instances.values()}
-        for run in runs.union(changes.runs.values()):
-            date = run.row.logical_date
-            changed.setdefault(run.row.dag_id, []).append(inf if date is None else date)
-        for dag_id, dates in changed.items():
-            dates = [*sorted(dates), inf]
-            for watcher, span in self._watchers.get(dag_id, {}).items():
-                if span is None or dates[bisect_left(dates, span.since)] <= span.until:
-                    watcher.set()
+        rows = [run.row for run in runs.union(changes.runs.values())]
+        for row in rows:
+            self.wake_for(row.dag_id, row.run_id, row.logical_date)
+        for dag_id in {row.dag_id for row in rows}.union(changes.dags):
+            watchers = self._watchers.get(dag_id)
+            if watchers and watchers.definition != (definition := self._definition(dag_id)):
+                watchers.definition = definition
+                watchers.wake_all()
+
+    def wake_for(self, dag_id: str, run_id: str, logical_date: float | None) -> None:
+        if watchers := self._watchers.get(dag_id):
+            watchers.wake(run_id, logical_date)
 
     def wake(self, dag_id: str) -> None:
-        """Runs of the DAG were stored that the core has never had."""
-        for watcher in self._watchers.get(dag_id, ()):
-            watcher.set()
+        """Runs of the DAG were stored or deleted without passing through the core."""
+        if watchers := self._watchers.get(dag_id):
+            watchers.wake_all()
 
-    async def changes(self, dag_id: str, span: Span | None = None) -> AsyncGenerator[None]:
-        watcher, watchers = asyncio.Event(), self._watchers.setdefault(dag_id, {})
-        watchers[watcher] = span
+    async def changes(
+        self, dag_id: str, spans: Collection[Span], run_ids: Collection[str] = ()
+    ) -> AsyncGenerator[Callable[[Collection[Span]], None]]:
+        """Yield at once and after each change. What is yielded sets other spans to watch."""
+        if dag_id not in self._watchers:
+            self._watchers[dag_id] = Watchers(self._definition(dag_id))
+        watcher, watchers = Watcher(), self._watchers[dag_id]
+        watchers.aim(watcher, spans, run_ids)
         try:
             while True:
                 self.looking += 1
                 try:
-                    yield
+                    yield partial(watchers.aim, watcher)
                 finally:
                     self.looking -= 1
-                await watcher.wait()
-                watcher.clear()
+                await watcher.news.wait()
+                watcher.news.clear()
         finally:
-            del watchers[watcher]
-            if not watchers:
+            watchers.remove(watcher)
+            if not watchers.all:
                 del self._watchers[dag_id]
+
+    def _definition(self, dag_id: str) -> object:
+        """Not the whole row, which changes with each run that its schedule makes."""
+        dag = self._engine.core.dags.get(dag_id)
+        return dag and (dag.row.version, dag.row.project, dag.row.retired, dag.schedule)
 
     def count_listeners(self, signal: SignalRow) -> int:
         return len(self._listeners.get((signal.name, signal.dag_id, signal.run_id), ()))
@@ -129,15 +134,15 @@ class Subscriptions:
     async def _await_past(self, task: TaskInRun) -> None:
         """Only runs from the previous one on are watched, or n waiting runs would cost n²."""
         core, row = self._engine.core, task.run.row
-        span = Span(-inf, row.logical_date or 0)
+        until = row.logical_date or 0
         manual = follows_manual_runs(task.run)
-        async with aclosing(self.changes(row.dag_id, span)) as changes:
-            async for _ in changes:
+        async with aclosing(self.changes(row.dag_id, ())) as changes:
+            async for watch in changes:
                 if task not in core.runs.blocked.get(task.run, ()):
                     return
-                span.since = -inf  # Until it is known which run is the previous one.
-                past = await previous_run(self._engine.db, row.dag_id, span.until, manual=manual)
-                span.since = past.logical_date or 0 if past else -inf
+                watch([(-inf, until)])  # Until it is known which run is the previous one.
+                past = await previous_run(self._engine.db, row.dag_id, until, manual=manual)
+                watch([(past.logical_date or 0 if past else -inf, until)])
                 if past is None or await self._is_met(task, past):
                     if past and task.indexed.spec.depends_on_past:
                         self._engine.tick.post(core.consumption.past_met, task, past)

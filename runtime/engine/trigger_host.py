@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 from runtime.lineage.stored_dags import expected_dates, tasks_in
 from runtime.sdk import codec
 from runtime.sdk.protocol import GetConnection, GetRuns, current_channel
 from runtime.sdk.support.semantics import NATIVE
-from runtime.triggers.host import ConnectionData, RunStatus
+from runtime.triggers.host import EVER, ConnectionData, RunStatus, Span
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -41,8 +41,10 @@ class TriggerHost:
     async def signal(self, name: str, dag_id: str, run_id: str) -> Any:
         return codec.decode(await self._engine.subscriptions.signal(name, dag_id, run_id))
 
-    def changes(self, dag_id: str) -> AsyncGenerator[None]:
-        return self._engine.subscriptions.changes(dag_id)
+    def changes(
+        self, dag_id: str, spans: Collection[Span] = (EVER,), run_ids: Collection[str] = ()
+    ) -> AsyncGenerator[object]:
+        return self._engine.subscriptions.changes(dag_id, spans, run_ids)
 
     async def runs(
         self,

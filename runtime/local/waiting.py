@@ -140,7 +140,7 @@ class _TriggerHost:
             return codec.decode(payloads[-1])
         raise LookupError(f"It waits for the signal {name!r}. Give it with --signal NAME=JSON.")
 
-    async def changes(self, dag_id: str) -> AsyncGenerator[None]:
+    async def changes(self, dag_id: str, *which_runs: object) -> AsyncGenerator[None]:
         while True:
             yield
             await asyncio.sleep(POLL_INTERVAL)

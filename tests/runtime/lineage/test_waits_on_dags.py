@@ -12,6 +12,7 @@ from runtime.sdk.operators.trigger_dagrun import TriggerDagRunOperator
 from runtime.sdk.sensors.dependent import DependentSensor, Upstream
 from runtime.sdk.sensors.external_task import ExternalTaskSensor
 from runtime.testing import VirtualClock, sandbox
+from runtime.triggers import external
 from runtime.triggers.external_dates import Match
 
 DAY = "2029-12-20"
@@ -315,3 +316,29 @@ async def test_a_triggered_run_starts_later_and_is_waited_for(run_after):
         await run.result(60)
         [started] = await rt.list_runs("a")
     assert (started.started_at, started.logical_date) == (datetime(2030, 1, 4, tzinfo=UTC), None)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"external_dag_id": "a", "external_task_id": "load"},
+        {"external_dag_id": "a", "execution_date_fn": lambda d: [d, d - timedelta(400)]},
+        {"operator": DependentSensor, "on": Upstream("a")},
+    ],
+)
+async def test_an_upstream_run_wakes_only_the_sensors_of_its_date(monkeypatch, arguments):
+    looks, judge = [], external.judge
+    monkeypatch.setattr(external, "judge", lambda need, at: looks.append(need) or judge(need, at))
+    upstream = source(schedule="@daily", start_date=datetime(2028, 1, 1))
+    async with sandbox(upstream, waiter(**arguments), clock=VirtualClock()) as rt:
+        runs = [await rt.trigger("b", logical_date=f"2029-12-{day:02}") for day in range(1, 9)]
+        await rt.clock.advance(0)
+        looks.clear()
+        await rt.unpause("a")  # Its row changes with each run that its schedule makes.
+        await rt.clock.advance(timedelta(days=2))
+        assert (await rt.list_runs("a")).items and not looks
+        for date in "2029-12-03", "2028-10-29":
+            await finish(rt, "a", date)
+        states = [await state(rt, run) for run in runs]
+        assert states == ["deferred"] * 2 + ["success"] + ["deferred"] * 5
+        assert 0 < len({need.span for need in looks}) <= 2
