@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, Literal
 
 from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.spec import AssetCondition, AssetSpec, TriggerSpec
+from runtime.sdk.support.dates import to_seconds
 from runtime.sdk.support.semantics import current_semantics
 from runtime.sdk.support.uris import normal_uri
 from runtime.triggers.base import BaseEventTrigger, BaseTrigger
 
 URI_LIMIT = 1500
+
+StaleCallback = Callable[[Any], object] | Sequence[Callable[[Any], object]] | None
 
 
 def trigger_spec(trigger: BaseTrigger) -> TriggerSpec:
@@ -53,7 +58,10 @@ class AssetWatcher:
 
 
 class Asset(BaseAsset):
-    """Identified by its URI, which is its name unless both are given."""
+    """Identified by its URI, which is its name unless both are given.
+
+    `fresh_within` is how old it may get. `on_stale_callback` is called once each time it is older.
+    """
 
     def __init__(
         self,
@@ -63,6 +71,8 @@ class Asset(BaseAsset):
         group: str = "asset",
         extra: Mapping[str, Any] | None = None,
         watchers: Iterable[AssetWatcher] = (),
+        fresh_within: timedelta | float | None = None,
+        on_stale_callback: StaleCallback = None,
     ) -> None:
         self.name = _checked(name if name is not None else uri)
         self.uri = _checked(uri if uri is not None else name)
@@ -73,6 +83,8 @@ class Asset(BaseAsset):
         self.group = group
         self.extra = dict(extra or {})
         self.watchers = list(watchers)
+        self.fresh_within = None if fresh_within is None else _bound(self.name, fresh_within)
+        self.on_stale_callback = _callbacks(self, on_stale_callback)
 
     @staticmethod
     def ref(*, name: str | None = None, uri: str | None = None) -> Asset:
@@ -114,6 +126,29 @@ def _checked(text: object) -> str:
         f"An asset needs a name or a URI of 1 to {URI_LIMIT} bytes of printable text, "
         f"not {text!r:.80}."
     )
+
+
+def _bound(name: str, span: timedelta | float) -> timedelta:
+    try:
+        if 0 < (seconds := to_seconds(span)) < math.inf:
+            return timedelta(seconds=seconds)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ArgumentError(
+        f"Asset {name!r} has fresh_within={span!r}. Give a timedelta, or seconds, above zero."
+    )
+
+
+def _callbacks(asset: Asset, given: StaleCallback) -> list[Callable[[Any], object]]:
+    callbacks = [] if given is None else list(given) if isinstance(given, Sequence) else [given]
+    if not all(map(callable, callbacks)):
+        raise ArgumentError("on_stale_callback must be a function or a list of them.")
+    if callbacks and asset.fresh_within is None:
+        raise ArgumentError(
+            f"The on_stale_callback of asset {asset.name!r} would never be called. "
+            "Give fresh_within too."
+        )
+    return callbacks
 
 
 class AssetAlias(Asset):

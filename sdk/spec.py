@@ -22,7 +22,7 @@ EVERY_INSTANCE = "\0instances"
 """In place of a key in an `XComLength`: count a mapped task's instances, whatever they pushed."""
 
 KeyConflict = Literal["queue", "reject", "replace"]
-CallbackKind = Literal["success", "failure", "retry", "skipped", "deadline"]
+CallbackKind = Literal["success", "failure", "retry", "skipped", "deadline", "stale"]
 
 
 class Spec(Struct, frozen=True, omit_defaults=True):
@@ -187,6 +187,9 @@ class AssetSpec(Spec, frozen=True):
     group: str | None = None
     extra: dict[str, Any] = {}
     watchers: tuple[TriggerSpec, ...] = ()
+    fresh_within: float | None = None
+    stale_callback: str = ""  # A digest of `on_stale_callback`, the same in each DAG that has it.
+    stale_callback_is_async: bool = False
 
 
 class ScheduleSpec(Spec, frozen=True):

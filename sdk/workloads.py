@@ -176,8 +176,18 @@ class ExecuteTask(Struct, tag="task", array_like=True, gc=False):
     inputs_digest: str | None = None  # If set, the task is not begun unless its import agrees.
 
 
+class Lapse(Struct, array_like=True):
+    """An asset has become older than its `fresh_within`."""
+
+    uri: str
+    fresh_within: float
+    updated_at: float | None
+    stale_at: float
+    causes: list[str]
+
+
 class ExecuteCallback(Struct, tag="callback", array_like=True):
-    """An order to call a task's or a DAG's callbacks of one kind."""
+    """An order to call a task's, a DAG's or an asset's callbacks of one kind."""
 
     id: int
     run: RunInfo
@@ -196,6 +206,7 @@ class ExecuteCallback(Struct, tag="callback", array_like=True):
     queue: str | None = None
     executor_config: dict[str, Any] | None = None
     as_ran: AsRan | None = None
+    lapse: Lapse | None = None  # For an asset's callback. Then `run` names only the DAG.
 
 
 class RunTrigger(Struct, tag="trigger", array_like=True):

@@ -8,6 +8,7 @@ from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.consumed import CONSUMED, REPAIR_RUN, UNRECORDED
 from runtime.stores.tables.dags import DAG, FILE, SCOPE_INDEXES, VERSION
 from runtime.stores.tables.events import BACKFILL, REDONE
+from runtime.stores.tables.freshness import AGE, BOUND
 from runtime.stores.tables.lineage import OWED
 from runtime.stores.tables.objects import UNCOPIED
 from runtime.stores.tables.runs import KEY_INDEXES, RUN, UNDER_WAY_INDEX
@@ -74,6 +75,9 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # Sums over ended runs. The first leader counts those that are there.
         *(statement for table in tallies.TABLES for statement in dialect.create_table(table)),
         "INSERT INTO untallied (id, change) SELECT id, 0 FROM dag_run WHERE ended_at IS NOT NULL",
+        # How old assets are, and how old they may get.
+        *dialect.create_table(AGE),
+        *dialect.create_table(BOUND),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

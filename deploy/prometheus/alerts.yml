@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "A run of {{ $labels.dag_id }} has failed."
 
+      - alert: RuntimeAssetStale
+        expr: runtime_asset_stale == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The asset {{ $labels.asset }} is older than its fresh_within."
+          description: The overview page has the cause, and so has `runtime assets freshness`.
+
       - alert: RuntimeDagFileBroken
         expr: runtime_load_errors + runtime_unschedulable_dags > 0
         for: 5m

@@ -203,8 +203,17 @@ class StartTriggerArgs:
 class Dataset(sdk.Asset):
     """Airflow 2's name for an asset."""
 
-    def __init__(self, uri: str, extra: Mapping[str, Any] | None = None) -> None:
-        super().__init__(uri, extra=extra)
+    def __init__(
+        self,
+        uri: str,
+        extra: Mapping[str, Any] | None = None,
+        *,
+        fresh_within: timedelta | float | None = None,
+        on_stale_callback: Any = None,
+    ) -> None:
+        super().__init__(
+            uri, extra=extra, fresh_within=fresh_within, on_stale_callback=on_stale_callback
+        )
 
 
 class DatasetMetadata(sdk.Metadata):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+from datetime import timedelta
 from functools import partial
 from typing import Annotated
 
@@ -15,6 +16,7 @@ from runtime.cli.options import Db, Json, connected, connected_to_show
 from runtime.cli.reading import json_argument, object_argument
 from runtime.errors import NotFound
 from runtime.operations.runs import LATEST
+from runtime.queries.freshness import Freshness
 from runtime.queries.records import AssetEventView, SignalView
 from runtime.states import QUEUED, RUNNING
 
@@ -59,6 +61,17 @@ ASSET_EVENTS = Listing[AssetEventView](
         "extra": lambda event: event.extra or None,
     },
     "No asset events.",
+)
+FRESHNESS = Listing[Freshness](
+    {
+        "asset": lambda asset: asset.uri,
+        "state": lambda asset: "stale" if asset.is_stale else "fresh",
+        "updated": lambda asset: asset.updated_at or "never",
+        "within": lambda asset: timedelta(seconds=asset.fresh_within),
+        "stale at": lambda asset: asset.stale_at,
+        "cause": lambda asset: " ".join(cause.text for cause in asset.causes),
+    },
+    "No such assets.",
 )
 
 
@@ -133,3 +146,16 @@ async def events(uri: str | None = None, /, *, db: Db = None, paging: Paging = F
     """List changes to assets, or to one, newest first."""
     async with connected_to_show(db) as client:
         await ASSET_EVENTS.show(partial(client.list_asset_events, uri), paging)
+
+
+@assets.command
+async def freshness(*, stale: bool = False, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
+    """List the assets that have a fresh_within, and why any is too old.
+
+    Parameters
+    ----------
+    stale
+        Only those that are too old.
+    """
+    async with connected_to_show(db) as client:
+        await FRESHNESS.show(partial(client.list_freshness, only_stale=stale), paging)

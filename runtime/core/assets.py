@@ -101,6 +101,7 @@ class Assets:
             event.task_id, event.map_index = by.task.indexed.task_id, by.index
         core.changes.put(ASSET_EVENT, event)
         is_any_spelling = by is not None and _ignores_spelling(by.task.run.dag)
+        core.freshness.updated(event, by.task.run.row if by else None, is_any_spelling)
         for (dag_id, uri), dag in self._consumers.get(normal_uri(update.uri), {}).items():
             is_same = uri == update.uri or is_any_spelling or _ignores_spelling(dag)
             if not is_same or self._has_ended(dag):

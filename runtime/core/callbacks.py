@@ -12,10 +12,22 @@ from runtime.core.attempts import MAX_RESTARTS
 from runtime.core.dag_index import DagIndex
 from runtime.core.model import Dispatch, Instance, InstanceKey, LiveDag, LiveRun
 from runtime.core.placement import ExecutorLimits
+from runtime.sdk import codec
 from runtime.sdk.spec import CallbackKind
-from runtime.sdk.workloads import AsRan, Error, ExecuteCallback, NotStarted, Outcome, Source, XCom
+from runtime.sdk.workloads import (
+    AsRan,
+    Error,
+    ExecuteCallback,
+    Lapse,
+    NotStarted,
+    Outcome,
+    RunInfo,
+    Source,
+    XCom,
+)
 from runtime.states import FAILED, SKIPPED, SUCCESS
 from runtime.stores.tables.runs import CALLBACK, CallbackRow
+from runtime.stores.tables.steps import NO_RUN
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -73,6 +85,18 @@ class Callbacks:
 
     def for_deadline(self, run: LiveRun, position: int) -> None:
         self._owe(run, replace(_call(run, "deadline"), map_index=position))
+
+    def for_lapse(self, dag: LiveDag, lapse: Lapse) -> None:
+        assert dag.dag_index
+        core = self._core
+        run = RunInfo(
+            NO_RUN, dag.row.dag_id, "", "manual", None, None, None, core.now, None, codec.encode({})
+        )
+        call = ExecuteCallback(0, run, Source(""), "stale", None, -1, 0, 0, "", None, None)
+        call.lapse = lapse
+        row = CallbackRow(core.new_id(), NO_RUN, msgpack.encode(call))
+        core.changes.put(CALLBACK, row)
+        self._keep(PendingCallback(row, call, dag, dag.dag_index))
 
     def push(self, call: ExecuteCallback, xcom: XCom) -> None:
         if key := instance_of(call):
@@ -142,6 +166,10 @@ class Callbacks:
         spec, task = dag_index.spec, dag_index.tasks[call.task_id].spec if call.task_id else None
         if call.kind == "deadline":
             is_async = all(deadline.is_async for deadline in spec.deadlines)
+        elif call.lapse:
+            is_async = any(
+                a.stale_callback_is_async for a in spec.assets if a.uri == call.lapse.uri
+            )
         else:
             is_async = (task or spec).callbacks.get(call.kind, False)
         executor = placer.executor(

@@ -16,6 +16,7 @@ from runtime.core.containment import contain
 from runtime.core.dag_index import DagIndex
 from runtime.core.dispatches import Dispatches
 from runtime.core.flow import Flow
+from runtime.core.freshness import Freshness
 from runtime.core.frozen import FrozenRuns
 from runtime.core.holds import Holds
 from runtime.core.model import LiveDag
@@ -66,6 +67,7 @@ class Core:
         self.callbacks = Callbacks(self)
         self.schedules = Schedules(self)
         self.assets = Assets(self)
+        self.freshness = Freshness(self)
         self.last_id = 0
 
     def advance(self) -> None:

@@ -152,6 +152,7 @@ class Catalog:
                 await self._commit_stored()
                 await engine.pacer.pause()
         await self._commit_stored()
+        engine.core.freshness.forget_unbounded()
         if is_here:
             self._origins.add(found.origin)
             await self._store_errors(found, refused)
@@ -195,6 +196,7 @@ class Catalog:
             if dag_index.source.is_stored and dag.source is not dag_index.source:
                 dag.schedule = self.schedule(dag)
                 self._engine.core.install(dag, dag_index, dag_index.source)
+                await self._engine.lapses.declare([dag])
 
     def forget(self, dag_id: str) -> None:
         self._files.forget(dag_id)
@@ -210,6 +212,7 @@ class Catalog:
         try:
             await self.lineage.write()
             await self._engine.tick.flush()
+            await self._engine.lapses.declare([self.stored(dag_id) for dag_id in self._undo])
         finally:
             self._undo.clear()
             self._files.committed()

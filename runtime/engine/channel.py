@@ -132,7 +132,7 @@ class Notices:
         engine = self._engine
         if isinstance(notice, Secret):
             masking.add_secret(notice.value)
-            if workload.run:
+            if workload.run and workload.run.key:
                 engine.services.secrets.declare(workload.run.key, notice.value)
         elif threading.get_ident() != self.thread:
             if not self.loop.is_closed():  # A thread that we gave up on may outlive the loop.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from runtime.core.containment import contain
+from runtime.core.freshness import Watched
 from runtime.core.model import Instance, LiveDag, LiveRun
 from runtime.core.run_queue import RunQueue
 from runtime.engine.stored_schedules import StoredSchedules
@@ -149,4 +150,4 @@ def _is_a_date(moment: float, about: object) -> bool:
     if isinstance(about, Instance):
         return about.state == DEFERRED and about.ensure_detail().wake_at == moment
     is_deadline = isinstance(about, tuple) and isinstance(about[0], LiveRun)
-    return is_deadline or isinstance(about, LiveDag | RunQueue | StoredSchedules)
+    return is_deadline or isinstance(about, LiveDag | RunQueue | StoredSchedules | Watched)

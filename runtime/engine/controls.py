@@ -110,6 +110,8 @@ async def _retire_or_remove(engine: Engine, command: DeleteDag) -> None:
     core.schedules.arm(dag)
     core.assets.refresh(dag)
     core.assets.subscribe(dag, "")
+    core.freshness.declare(command.dag_id, [])
+    core.freshness.forget_unbounded()
     await waive_callbacks(engine, dag)
     core.changes.dags[command.dag_id] = dag
     await engine.tick.flush()

@@ -13,6 +13,7 @@ from runtime.engine.catalog import Catalog
 from runtime.engine.clock_steps import ClockSteps
 from runtime.engine.dispatcher import Dispatcher
 from runtime.engine.inbox import CommandInbox
+from runtime.engine.lapses import Lapses
 from runtime.engine.logs import Logs
 from runtime.engine.outdating import outdate
 from runtime.engine.pacing import Pacer
@@ -71,6 +72,7 @@ class Engine:
         self.tick.before_commit.append(self.spans.look)
         self.subscriptions = Subscriptions(self)
         self.steps = Steps(self)
+        self.lapses = Lapses(self)
         self.stored_schedules = StoredSchedules(self)
         self.tallier = Tallier(services.db)
         self.statistics = Statistics(self.core, self.dispatcher.executors)

@@ -38,6 +38,9 @@ def log_callback_failure(call: ExecuteCallback, error: Error) -> None:
         "task_id": call.task_id,
     }
     message = f"The {call.kind} callback failed in run %(run_id)r of DAG %(dag_id)r."
+    if call.lapse:
+        fields["asset"] = call.lapse.uri
+        message = "The stale callback of asset %(asset)r failed in DAG %(dag_id)r."
     _log(logging.ERROR, message, fields, error)
 
 

@@ -9,7 +9,7 @@ from runtime.core.model import Instance
 from runtime.engine.log_copier import LogCopier
 from runtime.executors.outcomes import storable
 from runtime.sdk.masking import mask
-from runtime.sdk.workloads import Source, Workload
+from runtime.sdk.workloads import ExecuteCallback, Source, Workload
 from runtime.stores.tables.runs import LOG, LogRow
 
 if TYPE_CHECKING:
@@ -36,6 +36,9 @@ class Logs:
     def write(self, workload: Workload, text: str) -> None:
         if workload.run is None:
             log.info("Watcher of %s: %s", getattr(workload, "asset", ""), mask(text).rstrip())
+            return
+        if isinstance(workload, ExecuteCallback) and workload.lapse:  # It has no run to keep a log.
+            log.info("Callback of %s: %s", workload.lapse.uri, mask(text).rstrip())
             return
         index = workload.map_index if workload.task_id else -1
         place = workload.run.key, workload.task_id or "", index, workload.try_number

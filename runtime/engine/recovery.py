@@ -6,10 +6,11 @@ import contextlib
 import logging
 from typing import TYPE_CHECKING
 
-from msgspec import DecodeError
+from msgspec import DecodeError, msgpack
 
 from runtime.core.model import LiveDag
 from runtime.engine.rebuilding import load_runs
+from runtime.sdk.workloads import ExecuteCallback
 from runtime.stores.queries.consumed import latest_dates
 from runtime.stores.queries.leader import (
     backfilled_ahead,
@@ -23,6 +24,7 @@ from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.dags import DAG, POOL, PoolRow
 from runtime.stores.tables.runs import CALLBACK, RunRow
+from runtime.stores.tables.steps import NO_RUN
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -38,6 +40,7 @@ async def recover(engine: Engine) -> None:
         core.dags[row.dag_id] = dag = LiveDag(row)
         core.assets.subscribe(dag, row.assets)
     await _recover_pools(engine)
+    await engine.lapses.recover()
     core.consumption.latest = await latest_dates(db)
     if not engine.role.schedules:
         engine.pacer.may_tick = True
@@ -93,16 +96,22 @@ async def _recover_callbacks(engine: Engine) -> None:
     rows = await rows_with(engine.db, CALLBACK, "id")
     runs = {run.id: run for run in await runs_by_key(engine.db, list({row.run for row in rows}))}
     for row in rows:
-        if (run := runs.get(row.run)) and (dag := engine.core.dags.get(run.dag_id)):
-            try:
+        run = runs.get(row.run)
+        dag_id = run.dag_id if run else ""
+        try:
+            if row.run == NO_RUN:  # An asset's, which the DAG's newest version has.
+                dag_id = msgpack.decode(row.call, type=ExecuteCallback).run.dag_id
+            if dag := engine.core.dags.get(dag_id):
+                version = run.version if run else dag.row.version
                 engine.core.callbacks.restore(
-                    row, dag, await engine.catalog.dag_index(dag, run.version)
+                    row, dag, await engine.catalog.dag_index(dag, version)
                 )
                 continue
-            except Exception as error:
-                if engine.tick.is_fatal(error):
-                    raise
-                log.exception("A callback of run %r of DAG %r is lost.", run.run_id, run.dag_id)
+        except Exception as error:
+            if engine.tick.is_fatal(error):
+                raise
+            owner = f"run {run.run_id!r}" if run else "an asset"
+            log.exception("A callback of %s of DAG %r is lost.", owner, dag_id)
         engine.core.changes.batch.delete(CALLBACK, id=row.id)
 
 

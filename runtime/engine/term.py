@@ -54,6 +54,7 @@ async def serve(
                 tasks.start_soon(keep_running, "runtime secrets", secrets.keep_looking_back)
                 tasks.start_soon(keep_running, "runtime logs", engine.logs.copier.keep_copying)
                 tasks.start_soon(keep_running, "runtime history", engine.tallier.keep_counting)
+                tasks.start_soon(keep_running, "runtime freshness", engine.lapses.keep_explaining)
                 tasks.start_soon(guard.look_for_standbys)
                 tasks.start_soon(guard.watch)
                 await stop.wait()

@@ -376,6 +376,10 @@ class Attempt:
             if workload.kind == "deadline":
                 context["deadline"] = alert = dag.deadline[workload.map_index]
                 callbacks: list[Any] = [alert.callback]
+            elif workload.lapse:
+                from runtime.sdk.notify.lapses import callbacks_for
+
+                callbacks = callbacks_for(workload.lapse, context)
             else:
                 owner = runtime.task if runtime.task and workload.task_id else dag
                 callbacks = callbacks_of(owner, workload.kind)

@@ -139,6 +139,8 @@ def _name(workload: Workload) -> str:
         owner = f"task {workload.task_id!r}" if workload.task_id else f"asset {workload.asset!r}"
         return f"The trigger {workload.trigger.classpath} of {owner} in DAG {workload.dag_id!r}"
     place = f"DAG {workload.run.dag_id!r} (run {workload.run.run_id!r})"
+    if isinstance(workload, ExecuteCallback) and workload.lapse:
+        return f"The stale callback of asset {workload.lapse.uri!r} in DAG {workload.run.dag_id!r}"
     if isinstance(workload, ExecuteCallback):
         owner = f"task {workload.task_id!r} in " if workload.task_id else ""
         return f"The {workload.kind} callback of {owner}{place}"

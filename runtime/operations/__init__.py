@@ -10,6 +10,7 @@ from runtime.commands import Command
 from runtime.errors import InvalidInput, NotRunning, require_name
 from runtime.operations import (
     approvals,
+    assets,
     backfills,
     configuration,
     dags,
@@ -101,6 +102,8 @@ class Operations:
     emit_asset_event = events.emit_asset_event
     list_asset_events = events.list_asset_events
     list_starting_events = events.list_starting_events
+
+    list_freshness = assets.list_freshness
 
     list_waiting = waiting.list_waiting
     get_approval = approvals.get_approval

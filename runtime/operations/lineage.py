@@ -114,6 +114,12 @@ async def rebuild_lineage(self: Operations) -> Rebuilt:
     return await rebuild(self.session.db, self.session.clock.now())
 
 
+async def present_graph(self: Operations, uri: str) -> LineageGraph:
+    """As the caller may see it, for questions about an asset."""
+    graph, _ = await _graph_and_moment(self, uri, None, None)
+    return graph
+
+
 async def _lineage(
     self: Operations,
     target: str,

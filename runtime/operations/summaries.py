@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from runtime.operations.about import a_dag, their_dags
+from runtime.operations.assets import explained
 from runtime.operations.base import PAGE, number_after, page_of, require_count
 from runtime.operations.declaring import VIEWER, operation
 from runtime.principal import EVERY_DAG
 from runtime.queries import listings, outline, summaries, usage
+from runtime.queries.freshness import freshness
 from runtime.queries.outline import DagOutline
 from runtime.queries.overview import (
     SHOWN,
@@ -33,7 +35,10 @@ async def overview(self: Operations) -> Overview:
     """What needs attention, what is running and what comes next."""
     approvals = await self.list_waiting(only_approvals=True, limit=SHOWN)
     db, now, errors = self.session.db, self.session.clock.now(), await self.list_load_errors()
-    return await overview_at(db, self._scope, now, load_errors=errors, approvals=approvals.items)
+    found = await overview_at(db, self._scope, now, load_errors=errors, approvals=approvals.items)
+    stale = [asset for asset in await freshness(db, now, self._scope) if asset.is_stale]
+    found.counts.stale, found.stale = len(stale), await explained(self, stale[:SHOWN])
+    return found
 
 
 @operation(role=VIEWER, about=their_dags)

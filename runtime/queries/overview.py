@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from runtime.principal import Scope
 from runtime.queries.asset_events import seen_events
+from runtime.queries.freshness import Freshness
 from runtime.queries.records import DagView, LoadErrorView, Page, TaskView, when
 from runtime.queries.summaries import RunBrief
 from runtime.queries.waiting import APPROVAL_TRIGGER, WaitView
@@ -58,6 +59,7 @@ class Counts(Struct):
     unschedulable: int
     held: int  # Runs.
     approvals: int
+    stale: int = 0  # Assets that are too old.
 
 
 class Hour(Struct):
@@ -88,6 +90,7 @@ class Overview(Struct):
     approvals: list[WaitView]
     live: list[RunBrief]
     upcoming: list[DagView]
+    stale: list[Freshness] = []
 
 
 class DagCard(DagView):

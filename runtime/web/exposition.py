@@ -13,6 +13,8 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from runtime import states
+from runtime.principal import EVERY_DAG
+from runtime.queries.freshness import freshness
 from runtime.stores.queries.dags import all_dag_ids
 from runtime.stores.queries.overview import load_figures
 from runtime.web.health import loop_lag
@@ -122,7 +124,13 @@ def _of_brokers(brokers: Mapping[str, BrokerStatus]) -> Iterator[Metric]:
 async def _of_store(operations: Operations) -> list[Metric]:
     parsed, errors, broken = await load_figures(operations.session.db)
     seconds = {(file,): took for file, took in parsed if took is not None}
+    now = operations.session.clock.now()
+    assets = await freshness(operations.session.db, now, EVERY_DAG)
+    stale = {(each.uri,): each.is_stale for each in assets}
+    ages = {(a.uri,): now - a.updated_at.timestamp() for a in assets if a.updated_at}
     return [
+        _gauge("asset_stale", "1 if the asset is older than its fresh_within.", ["asset"], stale),
+        _gauge("asset_age_seconds", "Of an asset that has a fresh_within.", ["asset"], ages),
         _gauge("parse_duration_seconds", "The file's latest import.", ["file"], seconds),
         _gauge("load_errors", "DAG files that failed to load.", (), {(): errors}),
         _gauge("unschedulable_dags", "DAGs whose schedule fails or has no code.", (), {(): broken}),

@@ -1,10 +1,13 @@
-"""A digest of an operator's arguments that is the same at every import, for a task's version."""
+"""Digests of an operator's arguments and of callbacks, which are the same at every import."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import PurePath
 
 from runtime.sdk.masking import mask_value
@@ -12,6 +15,7 @@ from runtime.sdk.model.constructor import accepted_arguments
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.xcom_arg import XComArg
+from runtime.sdk.support.digests import digest
 
 _DEEPEST = 8  # Which also ends a value that holds itself.
 
@@ -28,6 +32,25 @@ def arguments_digest(task: BaseOperator) -> str:
     mapped = [{name: value} for name, value in task.expansion.written] if task.expansion else []
     text = ascii(mask_value(_steady([own, mapped], _DEEPEST)))
     return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def callbacks_digest(callbacks: Sequence[object]) -> str:
+    """Tells two notifiers apart by their addresses, and two closures by what they hold."""
+    text = ascii([_steady([digest(each), _held_by(each)], _DEEPEST) for each in callbacks])
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _held_by(callback: object) -> object:
+    if isinstance(callback, partial):
+        return [_held_by(callback.func), callback.args, callback.keywords]
+    if inspect.isfunction(callback):
+        held = [callback.__qualname__, callback.__defaults__, callback.__kwdefaults__]
+        for cell in callback.__closure__ or ():
+            with suppress(ValueError):  # Its variable has no value yet.
+                held.append(cell.cell_contents)
+        return held
+    owner = getattr(callback, "__self__", callback)
+    return [type(owner).__qualname__, getattr(owner, "__dict__", None)]
 
 
 def _steady(value: object, depth: int) -> object:

@@ -12,6 +12,7 @@ from runtime.sdk.assets import Asset
 from runtime.sdk.compile import validation
 from runtime.sdk.compile.access import compile_access
 from runtime.sdk.compile.arguments import arguments_digest
+from runtime.sdk.compile.assets import compile_assets
 from runtime.sdk.compile.executor_config import plain_config
 from runtime.sdk.compile.inputs import results_read
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
@@ -28,7 +29,6 @@ from runtime.sdk.operators.empty import EmptyOperator
 from runtime.sdk.operators.python import CallsFunction
 from runtime.sdk.params import compile_task_params
 from runtime.sdk.spec import (
-    AssetSpec,
     CallbackKind,
     DagSpec,
     GroupSpec,
@@ -81,7 +81,7 @@ def compile_dag(dag: BaseDAG) -> DagSpec:
             params=params,
             task_params=compile_task_params(_own_params(tasks), params),
             refuses_other_keys=dag.refuses_other_keys,
-            assets=_assets(dag),
+            assets=compile_assets(dag),
             result=None if result is None else ResultSpec(result.operator.task_id, result.key),
             max_active_runs=dag.max_active_runs,
             max_active_runs_per_key=dag.max_active_runs_per_key,
@@ -233,15 +233,6 @@ def _own_params(tasks: Iterable[BaseOperator]) -> Iterator[Mapping[str, Any]]:
         own, kind = task.own_params, getattr(task, "operator_class", type(task))
         if own and isinstance(own, Mapping) and not getattr(kind, "params_are_asked", False):
             yield own
-
-
-def _assets(dag: BaseDAG) -> tuple[AssetSpec, ...]:
-    named = [item for task in dag.tasks for item in (*task.outlets, *task.inlets)]
-    specs: dict[str, AssetSpec] = {}
-    for asset in (*dag.timetable.assets(), *named):
-        if isinstance(asset, Asset) and (asset.uri not in specs or asset.watchers):
-            specs[asset.uri] = asset.spec()
-    return tuple(specs.values())
 
 
 def _callbacks(owner: BaseOperator | BaseDAG) -> dict[CallbackKind, bool]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
 from typing import Any
 
-from runtime.sdk.assets import Asset, AssetWatcher
+from runtime.sdk.assets import Asset, AssetWatcher, StaleCallback
 from runtime.sdk.decorators.dags import DAG
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.operators.python import PythonOperator
@@ -47,6 +48,8 @@ def asset(
     group: str = "asset",
     extra: Mapping[str, Any] | None = None,
     watchers: Iterable[AssetWatcher] = (),
+    fresh_within: timedelta | float | None = None,
+    on_stale_callback: StaleCallback = None,
     dag_id: str | None = None,
     **dag_options: Any,
 ) -> Callable[[Callable[..., Any]], AssetDefinition]:
@@ -54,7 +57,15 @@ def asset(
 
     def decorate(function: Callable[..., Any]) -> AssetDefinition:
         own_name = name or function.__name__
-        defined = AssetDefinition(own_name, uri, group=group, extra=extra, watchers=watchers)
+        defined = AssetDefinition(
+            own_name,
+            uri,
+            group=group,
+            extra=extra,
+            watchers=watchers,
+            fresh_within=fresh_within,
+            on_stale_callback=on_stale_callback,
+        )
         functools.update_wrapper(defined, function, updated=())  # type: ignore[arg-type]
         defined.function = function
         with DAG(dag_id or function.__name__, schedule=schedule, **dag_options) as defined.dag:

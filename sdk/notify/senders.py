@@ -6,8 +6,8 @@ import html
 import importlib.util
 import time
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
-from urllib.parse import quote, urlsplit
+from datetime import UTC, datetime, timedelta
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 from msgspec import Struct
@@ -16,7 +16,7 @@ from msgspec.structs import asdict
 from runtime.sdk.masking import mask_secret, mask_value
 from runtime.sdk.model.context import Context
 from runtime.sdk.notify.base import BaseNotifier
-from runtime.sdk.workloads import ExecuteCallback
+from runtime.sdk.workloads import ExecuteCallback, Lapse
 from runtime.urls import is_http_url
 
 LONGEST_ERROR = 2000
@@ -28,18 +28,27 @@ VERBS = {
     "deadline": "missed its deadline",
     "execute": "started",
 }
-SEVERITIES = {"failure": "failure", "deadline": "warning", "retry": "warning", "success": "success"}
+SEVERITIES = {
+    "failure": "failure",
+    "deadline": "warning",
+    "retry": "warning",
+    "stale": "warning",
+    "success": "success",
+}
 
 PAUSES = (1.0, 4.0)
 """Seconds before each further try of a webhook."""
 
 
 class Alert(Struct):
-    """For a DAG's callback, `task_id` is the task that failed the run, if one did."""
+    """For a DAG's callback, `task_id` is the task that failed the run, if one did.
+
+    For an asset's there is no run, and `error` has the causes.
+    """
 
     event: str
     dag_id: str
-    run_id: str
+    run_id: str | None
     logical_date: datetime | None
     task_id: str | None = None
     map_index: int | None = None
@@ -48,12 +57,15 @@ class Alert(Struct):
     url: str | None = None
     title: str = ""
     message: str = ""
+    asset: str | None = None
 
     @classmethod
     def of(cls, context: Context) -> Alert:
         workload, base_url = context.session.workload, context.session.channel.base_url
         run, date = workload.run, workload.run.logical_date
         call = workload if isinstance(workload, ExecuteCallback) else None
+        if call and call.lapse:
+            return cls._of_lapse(call.lapse, run.dag_id, base_url)
         alert = cls(
             call.kind if call else "execute",
             run.dag_id,
@@ -74,8 +86,26 @@ class Alert(Struct):
         alert.message = alert._text()
         return alert
 
+    @classmethod
+    def _of_lapse(cls, lapse: Lapse, dag_id: str, base_url: str) -> Alert:
+        uri, at = mask_value(lapse.uri), lapse.updated_at
+        alert = cls("stale", dag_id, None, None, asset=uri, title=f"Asset {uri} is too old")
+        alert.error = mask_value("\n".join(lapse.causes))[:LONGEST_ERROR] or None
+        if base_url:
+            alert.url = f"{base_url.rstrip('/')}/assets?{urlencode({'uri': uri})}"
+        updated = None if at is None else datetime.fromtimestamp(at, UTC)
+        lines = {
+            "Asset": uri,
+            "Updated": updated.isoformat(timespec="seconds") if updated else "never",
+            "Fresh within": timedelta(seconds=lapse.fresh_within),
+            "Cause": alert.error,
+            "Page": alert.url,
+        }
+        alert.message = _listed(lines)
+        return alert
+
     def _page(self, base_url: str) -> str:
-        parts = ["dags", self.dag_id, "runs", self.run_id]
+        parts = ["dags", self.dag_id, "runs", self.run_id or ""]
         parts += ["tasks", self.task_id] if self.task_id else []
         return "/".join([base_url.rstrip("/"), *(quote(part, safe="") for part in parts)])
 
@@ -90,7 +120,11 @@ class Alert(Struct):
             "Error": self.error,
             "Log": self.url,
         }
-        return "\n".join(f"{name}: {value}" for name, value in lines.items() if value)
+        return _listed(lines)
+
+
+def _listed(lines: Mapping[str, object]) -> str:
+    return "\n".join(f"{name}: {value}" for name, value in lines.items() if value)
 
 
 class NotificationFailed(Exception):

@@ -1,8 +1,8 @@
 // What needs attention, what is running and what comes next.
 
-import { dagPath, runPath, taskAddress } from "../core/address.js";
+import { dagPath, runPath, taskAddress, withQuery } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { clockTime, dateTime, instanceName, number, plural, took } from "../core/format.js";
+import { clockTime, dateTime, duration, instanceName, number, plural, took } from "../core/format.js";
 import { decisionButtons } from "../forms/approval.js";
 import { ago, card, clippedName, dagLink, empty, heading, runKey, tag, taskKey } from "../parts/blocks.js";
 import { loadErrorItem, noDags } from "../parts/loading.js";
@@ -10,6 +10,7 @@ import { describeCounts, legend, mark, shares, total } from "../parts/states.js"
 
 const HOUR = 3_600_000;
 const SHOWN = 8;
+const CAUSES_SHOWN = 3;
 
 const isSettled = (failure) => failure.is_recovered || failure.is_retired;
 
@@ -63,11 +64,13 @@ function tile(state, label, count, unit, href) {
   );
 }
 
-function attention({ counts, failures, load_errors, unschedulable, held, approvals }) {
+function attention({ counts, failures, load_errors, unschedulable, held, approvals, stale }) {
   const standing = failures.filter((failure) => !isSettled(failure));
   const items = [
     standing.map(failureItem),
     moreItem(counts.failing - standing.length, "more failing DAG", "runs?state=failed"),
+    stale.map(staleItem),
+    moreItem(counts.stale - stale.length, "more stale asset", "assets"),
     held.map(heldItem),
     moreItem(counts.held - held.length, "more held run", "runs?state=running"),
     approvals.map(approvalItem),
@@ -76,7 +79,7 @@ function attention({ counts, failures, load_errors, unschedulable, held, approva
     unschedulable.map(unschedulableItem),
     moreItem(counts.unschedulable - unschedulable.length, "more unschedulable DAG", "dags"),
   ];
-  const count = counts.failing + counts.held + counts.approvals + load_errors.length + counts.unschedulable;
+  const count = counts.failing + counts.stale + counts.held + counts.approvals + load_errors.length + counts.unschedulable;
   const calm = counts.dags ? empty("All clear", "No DAG is failing, and nothing waits for a decision.") : noDags();
   return card("Needs attention", count > 0 && tag(number(count)), count ? h("ul.items", items) : calm);
 }
@@ -107,6 +110,29 @@ function failureItem(failure) {
         ),
       ),
       h("span.button", task_id ? "Open log" : "Open run"),
+    ),
+  );
+}
+
+function staleItem({ uri, updated_at, fresh_within, causes }) {
+  return h(
+    "li",
+    { key: `stale ${uri}` },
+    h(
+      "a.item",
+      { href: withQuery("assets", { uri }) },
+      mark("up_for_retry"),
+      h(
+        "div.grow",
+        h("div.name", clippedName(`${uri} is too old`)),
+        causes.slice(0, CAUSES_SHOWN).map(({ text }) => h("div.clip", { title: text }, text)),
+        h(
+          "div.sub.clip",
+          updated_at ? ["Updated ", ago(updated_at)] : "Never updated",
+          ` · fresh within ${duration(fresh_within)}`,
+        ),
+      ),
+      h("span.button", "Open asset"),
     ),
   );
 }
