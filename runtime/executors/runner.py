@@ -377,7 +377,7 @@ class Attempt:
                 context["deadline"] = alert = dag.deadline[workload.map_index]
                 callbacks: list[Any] = [alert.callback]
             elif workload.lapse:
-                from runtime.sdk.notify.lapses import callbacks_for
+                from runtime.executors.lapse_context import callbacks_for
 
                 callbacks = callbacks_for(workload.lapse, context)
             else:

@@ -199,7 +199,7 @@ async def test_the_cause_is_followed_through_assets_and_sensors():
         wait = ExternalTaskSensor(task_id="wait", external_dag_id="export", timeout=DAY)
         wait >> ingest.get_task("load")
     export = writer(Asset("dump"), "export", fails=True, schedule="@daily", project="lake")
-    clock = VirtualClock()
+    clock = VirtualClock(START - HOUR / 2)
     async with sandbox(writer(bounded(), schedule=raw), ingest, export, clock=clock) as rt:
         await clock.advance(2 * HOUR)
         run_id = (await rt.find_run("export", "latest")).run_id
@@ -217,7 +217,7 @@ async def test_the_cause_is_followed_through_assets_and_sensors():
 
 
 async def test_a_webhook_gets_the_asset_and_the_cause():
-    clock, receiver = VirtualClock(), Receiver()
+    clock, receiver = VirtualClock(START - HOUR / 2), Receiver()
     async with hosted(receiver) as url:
 
         @asset(schedule="@daily", fresh_within=HOUR, on_stale_callback=WebhookNotifier(str(url)))
@@ -244,7 +244,7 @@ def tell(context):
 DAG("report", schedule=Asset("s3://lake/orders/", fresh_within=60, on_stale_callback=tell))
 """)
     clock = VirtualClock(patience=60)
-    async with sandbox(tmp_path / "orders.py", clock=clock, airflow=3, executor="process"):
+    async with sandbox(tmp_path / "orders.py", clock=clock, airflow=3):
         await clock.advance(61)
     assert (tmp_path / "told").read_text() == f"No deployed task has {URI} among its outlets."
 
