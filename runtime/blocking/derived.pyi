@@ -52,6 +52,7 @@ class BlockingOperations(Blocking):
     emit_asset_event = blocks(Operations.emit_asset_event)
     list_asset_events = blocks(Operations.list_asset_events)
     list_starting_events = blocks(Operations.list_starting_events)
+    list_freshness = blocks(Operations.list_freshness)
     list_waiting = blocks(Operations.list_waiting)
     get_approval = blocks(Operations.get_approval)
     decide = blocks(Operations.decide)

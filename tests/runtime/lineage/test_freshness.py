@@ -12,7 +12,8 @@ from runtime.sdk.compile.compiler import compile_dag
 from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.notify.senders import WebhookNotifier
 from runtime.testing import VirtualClock, sandbox
-from tests.runtime.web.support import hosted
+from tests.runtime.web.support import hosted, open_site
+from tests.runtime.web.test_monitoring import samples, scrape
 from tests.sdk.test_alerts import Receiver
 
 URI = "s3://lake/orders"
@@ -241,7 +242,7 @@ def tell(context):
     with open({str(tmp_path / "told")!r}, "a") as file:
         file.write(context["causes"][0])
 
-DAG("report", schedule=Asset("s3://lake/orders/", fresh_within=60, on_stale_callback=tell))
+dag = DAG("report", schedule=Asset("s3://lake/orders/", fresh_within=60, on_stale_callback=tell))
 """)
     clock = VirtualClock(patience=60)
     async with sandbox(tmp_path / "orders.py", clock=clock, airflow=3):
@@ -258,3 +259,15 @@ def test_a_bound_that_cannot_work_is_refused(within):
 def test_one_dag_cannot_give_two_bounds():
     with pytest.raises(DagDefinitionError, match="given twice"):
         compile_dag(writer(bounded(), schedule=bounded(DAY)))
+
+
+async def test_the_api_and_the_metrics_show_a_lapse(db):
+    clock = VirtualClock()
+    async with open_site(db, [writer(bounded(callback=None))], clock=clock) as site:
+        await site.rt.emit_asset_event(URI)
+        assert samples(await scrape(site))["asset_stale", URI] == 0
+        await clock.advance(2 * HOUR)
+        metrics = samples(await scrape(site))
+        (found,) = (await site.get("/freshness", only_stale=True))["items"]
+    assert (metrics["asset_stale", URI], metrics["asset_age_seconds", URI]) == (1, 7200)
+    assert (found["stale_at"], found["causes"][0]["dag_id"]) == ("2030-01-01T01:00:00Z", "orders")
