@@ -162,7 +162,10 @@ class WebhookNotifier(BaseNotifier):
         alert = _alert(context, self.message)
         # Slack reads <...> as a mention or a link, and *...* as formatting unless told not to.
         text = html.escape(f"{alert.title}\n{alert.message}", quote=False)
-        body = msgspec.json.encode(asdict(alert) | {"text": text, "mrkdwn": False})
+        facts = asdict(alert) | {"text": text, "mrkdwn": False}
+        if alert.asset is None:
+            del facts["asset"]
+        body = msgspec.json.encode(facts)
         headers = httpx.Headers({"content-type": "application/json"})
         headers.update(self.headers)
         for pause in (*PAUSES, None):

@@ -79,7 +79,8 @@ function attention({ counts, failures, load_errors, unschedulable, held, approva
     unschedulable.map(unschedulableItem),
     moreItem(counts.unschedulable - unschedulable.length, "more unschedulable DAG", "dags"),
   ];
-  const count = counts.failing + counts.stale + counts.held + counts.approvals + load_errors.length + counts.unschedulable;
+  const count =
+    counts.failing + counts.stale + counts.held + counts.approvals + load_errors.length + counts.unschedulable;
   const calm = counts.dags ? empty("All clear", "No DAG is failing, and nothing waits for a decision.") : noDags();
   return card("Needs attention", count > 0 && tag(number(count)), count ? h("ul.items", items) : calm);
 }
