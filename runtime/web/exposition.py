@@ -13,7 +13,6 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from runtime import states
-from runtime.principal import EVERY_DAG
 from runtime.queries.freshness import freshness
 from runtime.stores.queries.dags import all_dag_ids
 from runtime.stores.queries.overview import load_figures
@@ -64,7 +63,8 @@ async def exposition(operations: Operations, commits: CommitMetrics) -> bytes:
 def _of_dags(metrics: list[Metric], dag_ids: set[str]) -> list[Metric]:
     """A figure that names no DAG sums up all projects, and is left out."""
     for metric in metrics:
-        metric.samples = [each for each in metric.samples if each.labels.get("dag_id") in dag_ids]
+        if not metric.name.startswith("runtime_asset_"):  # Those were read for the scope.
+            metric.samples = [s for s in metric.samples if s.labels.get("dag_id") in dag_ids]
     return [metric for metric in metrics if metric.samples]
 
 
@@ -125,7 +125,7 @@ async def _of_store(operations: Operations) -> list[Metric]:
     parsed, errors, broken = await load_figures(operations.session.db)
     seconds = {(file,): took for file, took in parsed if took is not None}
     now = operations.session.clock.now()
-    assets = await freshness(operations.session.db, now, EVERY_DAG)
+    assets = await freshness(operations.session.db, now, operations._scope)
     stale = {(each.uri,): each.is_stale for each in assets}
     ages = {(a.uri,): now - a.updated_at.timestamp() for a in assets if a.updated_at}
     return [
