@@ -79,7 +79,7 @@ class Attempts:
         self._offer(task, task)
 
     def _offer(self, work: Instance | TaskInRun, task: TaskInRun) -> None:
-        row = task.run.row
+        row, work.offered_at = task.run.row, self._core.now
         rank = BACKFILL_RANK if row.backfill else 0
         if by_try := task.indexed.spec.priorities:
             tries = work.try_number if isinstance(work, Instance) else 0
@@ -119,6 +119,8 @@ class Attempts:
             core.admission.release(instance.held)
             needs, instance.held = needs + instance.held, ()
         placement = core.placer.place(instance.task)
+        if placement.pool_waits:
+            placement.pool_waits.add(core.now - work.offered_at)
         workload_id = next(core.dispatches.ids)
         if instance.state != UP_FOR_RESCHEDULE:  # A check is written only if it ends the wait.
             self._open_try(instance)

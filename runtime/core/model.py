@@ -239,6 +239,8 @@ class TaskInRun(Struct, eq=False):
     """The previous run has done what `depends_on_past` asks."""
     ticket: int = 0
     """Names the one admission entry that stands for all of its undecided indexes, or is zero."""
+    offered_at: float = 0.0
+    """When that entry was made."""
 
     def instance(self, index: int) -> Instance:
         instance = self.instances.get(index)
@@ -285,6 +287,8 @@ class Instance(Struct, eq=False):
     """The limits that it keeps while it waits."""
     ticket: int = 0
     """Names its one admission entry. Zero withdraws that, without a search of the queue."""
+    offered_at: float = 0.0
+    """When that entry was made."""
     seen: int = 0
     """In a mapped group, the bits that hold for this index on top of its task's."""
     heard: int = 0

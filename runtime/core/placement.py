@@ -15,6 +15,7 @@ from runtime.core.code_choice import Code, choose_code
 from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag, TaskInRun
 from runtime.errors import InvalidInput, suggestion
+from runtime.histogram import DURATIONS, Histogram
 from runtime.sdk.spec import DagSpec, TaskSpec, inputs_digest
 from runtime.sdk.workloads import Source
 from runtime.stores.tables.dags import PoolRow
@@ -88,6 +89,7 @@ class Pool:
         self.name = name
         self.slots = Limit("", 0)
         self.rate = Limit(f"the rate limit of the pool {name!r}", inf)
+        self.waits = Histogram(DURATIONS)  # Of its tasks, from being ready to their start.
         self.configure(None)
 
     def configure(self, row: PoolRow | None) -> None:
@@ -109,6 +111,7 @@ class Placement(Struct):
     needs: Needs
     hold: str | None  # Why that code must not start it.
     inputs_digest: str | None  # For a worker to check its import by.
+    pool_waits: Histogram | None  # If its pool has a limit.
 
 
 class Placer:
@@ -289,4 +292,5 @@ class Placer:
         needs.append((executor.checks if is_check else executor.tasks, 1))
         is_checked = source.module is None and (code.reads is not None or not code.upstream)
         digest = inputs_digest(code.reads or (), code.expand) if is_checked else None
-        return Placement(executor, source, tuple(needs), hold, digest)
+        waits = pool.waits if pool.is_limited else None
+        return Placement(executor, source, tuple(needs), hold, digest, waits)

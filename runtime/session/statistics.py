@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runtime.sdk.workloads import ExecuteTask
 from runtime.states import QUEUED
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from runtime.core.admission import Limit
     from runtime.core.core import Core
     from runtime.executors.base import BrokerStatus, Executor
+    from runtime.histogram import Histogram
 
 
 class Slots(NamedTuple):
@@ -65,6 +67,15 @@ class Statistics:
             return 0
         return self._queued(pool.slots) + (self._queued(pool.rate) if for_rate_too else 0)
 
+    def pool_waits(self, name: str) -> Histogram:
+        return self._placer.pools[name].waits
+
+    def waiting_since_at_pool(self, name: str) -> float | None:
+        """When the task became ready that has waited longest for its slots or its rate."""
+        pool = self._placer.pools[name]
+        waiting = (*self._waiting_at(pool.slots), *self._waiting_at(pool.rate))
+        return min((work.offered_at for work in waiting), default=None)
+
     def not_begun(self, *, due_by: float) -> Counter[str]:
         """By executor, the tasks that it has not begun and whose `start_timeout` ends by then."""
         slow = {name for name, each in self._placer.executors.items() if not each.immediate}
@@ -82,6 +93,8 @@ class Statistics:
 
     def _queued(self, limit: Limit) -> int:
         """How many tasks could start but for this limit. A mapped task's indexes are one entry."""
-        entries = (entry for heap in limit.parked.values() for entry in heap)
-        taken = (getattr(work, "taken", None) for work in self._core.turns.standing(entries))
+        taken = (getattr(work, "taken", None) for work in self._waiting_at(limit))
         return sum(1 if each is None else each.count(0) for each in taken)
+
+    def _waiting_at(self, limit: Limit) -> Iterator[Any]:
+        return self._core.turns.standing(entry for heap in limit.parked.values() for entry in heap)

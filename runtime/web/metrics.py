@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from starlette.responses import Response
 
+from runtime.histogram import DURATIONS, Histogram
 from runtime.operations.about import their_dags
 from runtime.operations.declaring import VIEWER, operation
 from runtime.states import FINISHED, UP_FOR_RETRY
@@ -17,23 +17,8 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
     from runtime.session.commit import Commit
 
-DURATIONS = (0.01, 0.1, 0.5, 1, 5, 15, 60, 300, 900, 3600, 4 * 3600, 24 * 3600)
 LATENCIES = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30, 300)
 OUTCOMES = FINISHED | {UP_FOR_RETRY}
-
-
-class Histogram:
-    """Counts observations in buckets with fixed bounds."""
-
-    def __init__(self, bounds: tuple[float, ...]) -> None:
-        self.bounds = bounds
-        self.counts = [0] * (len(bounds) + 1)
-        self.total = 0.0
-
-    def add(self, seconds: float) -> None:
-        seconds = max(seconds, 0.0)  # The clock may have been set back.
-        self.counts[bisect_left(self.bounds, seconds)] += 1
-        self.total += seconds
 
 
 class CommitMetrics:
