@@ -131,13 +131,29 @@ async def ask_all(client, clock):
     return figures
 
 
+async def watch_loop(pauses):
+    """Notes the processor time between turns of the loop, for which a tick would have to wait."""
+    while True:
+        began = time.thread_time()
+        await asyncio.sleep(0.001)
+        pauses.append(time.thread_time() - began)
+
+
 async def measure(url, instances, clock):
     async with Client(url) as client:
-        began = clock()
+        began, pauses = clock(), []
+        await client.critical_path("d0", "r1")
+        figures = {"uncounted_path_ms": 1e3 * (clock() - began)}
+        watcher, began = asyncio.create_task(watch_loop(pauses)), clock()
         await catch_up(client.session.db)
-        counting = {"counting_us_per_instance": 1e6 * (clock() - began) / instances}
+        figures["counting_us_per_instance"] = 1e6 * (clock() - began) / instances
         await client.session.db.transact([("ANALYZE", ())] if "postgres" in url else [])
-        return counting | await ask_all(client, clock)
+        figures |= await ask_all(client, clock)
+        watcher.cancel()
+    return figures | {
+        "pause_p99_ms": 1e3 * statistics.quantiles(pauses, n=100)[-1],
+        "pause_max_ms": 1e3 * max(pauses),
+    }
 
 
 async def main():

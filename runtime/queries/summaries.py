@@ -15,7 +15,7 @@ from runtime.queries.outline import GridRow, rows_of
 from runtime.queries.records import RunView, when
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries import overview as queries
-from runtime.stores.queries.reader import Rows, rows_among
+from runtime.stores.queries.reader import Reader, Rows, rows_among
 from runtime.stores.tables.runs import ATTEMPT, EXPANSION, RunRow
 
 if TYPE_CHECKING:
@@ -111,7 +111,7 @@ class Grid(Struct):
 
 async def summary(session: Session, run: RunRow) -> RunSummary:
     spec = await session.spec(run.dag_id, run.version)
-    lengths = (await _lengths(session, [run]))[run.id]
+    lengths = (await lengths_of(session.db, [run]))[run.id]
     found = _summaries(await _counts(session, run, lengths), lengths)
     tasks = {t.task_id: found.get(t.task_id) or TaskSummary(t.task_id) for t in spec.tasks}
     clause = "WHERE run = ? AND map_index = -1 ORDER BY task_id, try_number"
@@ -145,7 +145,7 @@ async def grid(session: Session, dag_id: str, runs: Sequence[RunRow], older: str
     places = {row.id: place for place, row in enumerate(rows)}
     blanks = {version: _blank(rows, spec) for version, spec in specs.items()}
     columns = {run.id: _column(run, blanks[run.version]) for run in runs}
-    lengths = await _lengths(session, runs)
+    lengths = await lengths_of(session.db, runs)
     plain = [run.id for run in runs if not lengths[run.id]]
     cells = await queries.plain_states(session.db, plain)
     for run in (run for run in runs if lengths[run.id]):
@@ -184,9 +184,9 @@ def _column(run: RunRow, blank: list[str | None]) -> GridColumn:
     return GridColumn(run.dag_id, run.run_id, run.state, run.kind, *times, run.version, [*blank])
 
 
-async def _lengths(session: Session, runs: Sequence[RunRow]) -> dict[int, dict[str, int]]:
+async def lengths_of(db: Reader, runs: Sequence[RunRow]) -> dict[int, dict[str, int]]:
     lengths: dict[int, dict[str, int]] = defaultdict(dict)
-    for row in await rows_among(session.db, EXPANSION, "run", [run.id for run in runs]):
+    for row in await rows_among(db, EXPANSION, "run", [run.id for run in runs]):
         lengths[row.run][row.task_id] = row.length
     return lengths
 

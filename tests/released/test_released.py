@@ -65,6 +65,12 @@ async def test_a_released_store_opens_whole_and_resumes(restored):
         assert [run.state for run in await rt.list_runs("consumer")] == ["success"]
 
 
+async def test_the_runs_of_a_released_store_count_in_the_answers_about_the_past(restored):
+    async with Client(restored, secret_key=SECRET_KEY) as client:
+        [run] = (await client.task_history("everything", "checking")).runs
+        assert (run.run_id, run.state, run.instances) == ("finished", "success", 1)
+
+
 async def test_the_first_leader_derives_the_lineage_rows_again(restored):
     async def is_rebuilt():
         return not await rt.session.db.fetch("SELECT 1 FROM lineage_rebuild WHERE id = 0")

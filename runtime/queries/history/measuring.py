@@ -16,14 +16,14 @@ from runtime.queries.history.readiness import (
     tries_since,
 )
 from runtime.queries.history.signatures import signature_of
-from runtime.queries.summaries import BY_INTEREST
+from runtime.queries.summaries import BY_INTEREST, lengths_of
 from runtime.sdk.masking import mask_and_cut
 from runtime.sdk.workloads import Error
-from runtime.states import FAILED, FINISHED, SUCCESS
+from runtime.states import FAILED, FINISHED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.background import Pace
 from runtime.stores.queries.dags import find_version, source_of, spec_of
 from runtime.stores.queries.reader import Reader, rows_among
-from runtime.stores.tables.runs import ATTEMPT, EXPANSION, TASK, AttemptRow, RunRow, TaskRow
+from runtime.stores.tables.runs import ATTEMPT, TASK, AttemptRow, RunRow, TaskRow
 from runtime.stores.tables.tallies import FailureTallyRow, TaskTally
 
 LARGE = 2000  # Instances that are read at once.
@@ -31,6 +31,16 @@ LONGEST_ERROR = 1000
 NO_REASON = Error("Failed", "Its reason was not recorded, and may be in its log.")
 
 _INTEREST = {state: place for place, state in enumerate(BY_INTEREST)}
+_HAS_ENDED = f"state IN {tuple(sorted(FINISHED))}"
+_FIRST_AND_LAST = [
+    f"WHERE run = ? AND task_id = ? AND {condition} ORDER BY {order} LIMIT 1"
+    for condition, order in (
+        ("state = 'success'", "ended_at, map_index"),
+        (f"state IN {tuple(sorted(UNSUCCESSFUL))}", "ended_at, map_index"),
+        (_HAS_ENDED, "ended_at DESC, map_index DESC"),
+        (f"NOT {_HAS_ENDED} AND started_at IS NOT NULL", "map_index DESC"),
+    )
+]
 
 Link = tuple[str, int, float | None]
 """An instance on a critical path: its task id, its map index, and when what it needed had ended."""
@@ -146,12 +156,25 @@ class Measurer:
         self._needs: dict[tuple[str, int], dict[str, Needs]] = {}
         self._pace = Pace()
 
+    async def path_of(self, run: RunRow) -> list[Link]:
+        """Of a large mapped task it reads only the instances that a path can lead through."""
+        lengths = (await lengths_of(self._db, [run]))[run.id]
+        if sum(lengths.values()) <= LARGE:
+            return (await self.measure([run]))[0].path()
+        measure = RunMeasure(run, await self._graph(run), self._now)
+        for task_id, needs in measure.needs.items():
+            if task_id in lengths and not needs.is_in_group:
+                for clause in _FIRST_AND_LAST:
+                    await self._add(
+                        measure, await self._db.select(TASK, clause, run.id, task_id), {}
+                    )
+            else:
+                await self._read_in_pages(measure, task_id, lengths.get(task_id, 0))
+        return measure.path()
+
     async def measure(self, runs: Sequence[RunRow], most: int = LARGE) -> list[RunMeasure]:
         """The first of these runs, up to about that many instances, and at least one."""
-        lengths = defaultdict[int, dict[str, int]](dict)
-        for row in await rows_among(self._db, EXPANSION, "run", [run.id for run in runs]):
-            lengths[row.run][row.task_id] = row.length
-        measures = []
+        lengths, measures = await lengths_of(self._db, runs), []
         for run in runs:
             measures.append(measure := RunMeasure(run, await self._graph(run), self._now))
             mapped = sum(lengths[run.id].values())
@@ -169,18 +192,17 @@ class Measurer:
                 key = measure.run.id, task_id
                 await self._add(measure, by_task.get(key, ()), tries.get(key, {}))
         for measure in measures:
-            if measure.is_large:
-                await self._read_in_pages(measure, lengths[measure.run.id])
+            for task_id in measure.needs if measure.is_large else ():
+                await self._read_in_pages(measure, task_id, lengths[measure.run.id].get(task_id, 0))
         return measures
 
-    async def _read_in_pages(self, measure: RunMeasure, lengths: dict[str, int]) -> None:
+    async def _read_in_pages(self, measure: RunMeasure, task_id: str, length: int) -> None:
         page = "WHERE run = ? AND task_id = ? AND map_index >= ? AND map_index < ?"
-        for task_id in measure.needs:
-            for first in range(-1, lengths.get(task_id, 0), LARGE):
-                place = measure.run.id, task_id, first, first + LARGE
-                tries = _by_instance(await self._db.select(ATTEMPT, page, *place))
-                rows = await self._db.select(TASK, page, *place)
-                await self._add(measure, rows, tries.get(place[:2], {}))
+        for first in range(-1, length, LARGE):
+            place = measure.run.id, task_id, first, first + LARGE
+            tries = _by_instance(await self._db.select(ATTEMPT, page, *place))
+            rows = await self._db.select(TASK, page, *place)
+            await self._add(measure, rows, tries.get(place[:2], {}))
 
     async def _add(self, measure: RunMeasure, rows: Sequence[TaskRow], tries: Tries) -> None:
         for start in range(0, len(rows), Pace.STRIDE):

@@ -109,8 +109,7 @@ async def _links(db: Reader, run: RunRow, now: float) -> list[Link]:
     tally = await row_with(db, RUN_TALLY, id=run.id) if is_counted else None
     if tally and tally.path:
         return msgpack.decode(tally.path, type=list[Link])
-    [measure] = await Measurer(db, now).measure([run])
-    return measure.path()
+    return await Measurer(db, now).path_of(run)
 
 
 async def _rows_of(db: Reader, table: Table[R], run: int, links: list[Link]) -> list[R]:

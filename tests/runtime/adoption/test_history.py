@@ -90,6 +90,29 @@ async def test_an_adopted_run_is_cleared_rerun_and_cleaned_and_stays_so(team, db
         assert [run.run_id for run in await runtime.list_runs("sales")] == [run_id(2)]
 
 
+async def test_adopted_runs_count_once_in_the_answers_about_the_past(team):
+    async def figures():
+        async with team.client() as client:
+            window = {"days": 365, "until": day(30)}
+            slowest = (await client.slowest_tasks(**window)).items
+            retried = (await client.most_retried_tasks(**window)).items
+            return (
+                [(task.task_id, task.successes, task.mean_seconds) for task in slowest],
+                [(task.task_id, task.retries) for task in retried],
+                [each.runs for each in await client.run_calendar("sales", **window)],
+            )
+
+    sales(team, 1)
+    team.airflow.run("sales", 2, "failed", extract="failed")
+    await team.adopt()
+    slowest = [("extract", 1, 60), ("load", 2, 60)]
+    assert await figures() == (slowest, [("extract", 1)], [{"success": 1}, {"failed": 1}])
+    sales(team, 2)  # Airflow has run it again since.
+    await team.adopt()
+    slowest = [("extract", 2, 60), ("load", 4, 60)]
+    assert await figures() == (slowest, [("extract", 2)], [{"success": 1}] * 2)
+
+
 @pytest.mark.slow
 async def test_a_repeat_brings_only_the_news(team, db):
     team.db = db

@@ -53,10 +53,12 @@ async def test_a_mapped_group_is_followed_by_index(large, monkeypatch):
         begun = [("pair.first", 1, [("running", 10)]), ("pair.second", 1, [("running", 40)])]
         assert await path_of(rt) == begun
         await clock.advance(500)
+        uncounted = await path_of(rt)
         assert await point(rt, "pair.first") == (3, 20, 30, 0)
         assert await point(rt, "pair.second") == (3, 34, 100, 0)
         assert await point(rt, "limited") == (3, 2, 2, 2)
-        assert await path_of(rt) == [
+        assert await path_of(rt) == uncounted
+        assert uncounted == [
             begun[0],
             ("pair.second", 1, [("running", 100)]),
             ("limited", 2, [("waiting", 4), ("running", 2)]),
