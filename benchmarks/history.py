@@ -5,6 +5,7 @@ python benchmarks/history.py [--store postgres] [--shape many_dags] [--instances
 
 import argparse
 import asyncio
+import gc
 import statistics
 import time
 from functools import partial
@@ -166,6 +167,7 @@ async def main():
     for name in given.shape or SHAPES:
         async with database(given.store) as url:
             await fill(url, SHAPES[name], given.instances)
+            gc.collect()  # Or the DAGs would be freed during a measurement.
             print(name, end=" ")
             clock = time.process_time if given.cpu else time.perf_counter
             report(await measure(url, given.instances, clock))

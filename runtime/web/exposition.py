@@ -13,11 +13,13 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from runtime import states
+from runtime.histogram import Histogram
 from runtime.queries.freshness import freshness
+from runtime.queries.history.durations import last_successes
 from runtime.stores.queries.dags import all_dag_ids
 from runtime.stores.queries.overview import load_figures
 from runtime.web.health import loop_lag
-from runtime.web.metrics import CommitMetrics, Histogram
+from runtime.web.metrics import CommitMetrics
 
 if TYPE_CHECKING:
     from runtime.executors.base import BrokerStatus
@@ -50,6 +52,7 @@ async def exposition(operations: Operations, commits: CommitMetrics) -> bytes:
         _gauge("loop_lag_seconds", "How late the event loop is.", (), {(): lag}),
         *_of_commits(commits, leader.statistics.dag_ids() if leader else ()),
         *(_of_leader(leader.statistics) if leader else ()),
+        *(_of_pool_waits(leader.statistics, operations.session.clock.now()) if leader else ()),
     ]
     registry = CollectorRegistry()  # The global one would clash with the host's.
     if (scope := operations._scope).is_everything:
@@ -110,6 +113,17 @@ def _of_leader(statistics: Statistics) -> Iterator[Metric]:
     yield _gauge("held_tasks", "Tasks that no present code can run.", ["dag_id"], held)
 
 
+def _of_pool_waits(statistics: Statistics, now: float) -> Iterator[Metric]:
+    about = "From when a task of the pool was ready to its start."
+    waits, longest = HistogramMetricFamily("runtime_pool_wait_seconds", about, labels=["pool"]), {}
+    for name in statistics.pool_slots(only_limited=True):
+        histogram, since = statistics.pool_waits(name), statistics.waiting_since_at_pool(name)
+        waits.add_metric([name], _buckets(histogram), histogram.total)
+        longest[name,] = 0 if since is None else max(now - since, 0)
+    yield waits
+    yield _gauge("pool_longest_wait_seconds", "Of the tasks that wait now.", ["pool"], longest)
+
+
 def _of_brokers(brokers: Mapping[str, BrokerStatus]) -> Iterator[Metric]:
     up = {(name,): broker.up for name, broker in brokers.items()}
     yield _gauge("broker_up", "1 if the executor's broker takes work.", ["executor"], up)
@@ -128,7 +142,11 @@ async def _of_store(operations: Operations) -> list[Metric]:
     assets = await freshness(operations.session.db, now, operations._scope)
     stale = {(each.uri,): each.is_stale for each in assets}
     ages = {(a.uri,): now - a.updated_at.timestamp() for a in assets if a.updated_at}
+    latest = {(dag_id,): at for dag_id, at in (await last_successes(operations.session.db)).items()}
     return [
+        _gauge(
+            "last_success_timestamp_seconds", "When the DAG last succeeded.", ["dag_id"], latest
+        ),
         _gauge("asset_stale", "1 if the asset is older than its fresh_within.", ["asset"], stale),
         _gauge("asset_age_seconds", "Of an asset that has a fresh_within.", ["asset"], ages),
         _gauge("parse_duration_seconds", "The file's latest import.", ["file"], seconds),
@@ -145,6 +163,10 @@ def _gauge(name: str, about: str, labels: Iterable[str], values: Mapping[Any, fl
 
 
 def _histogram(name: str, about: str, histogram: Histogram) -> Metric:
-    bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
-    buckets = list(zip(bounds, accumulate(histogram.counts), strict=True))
+    buckets = _buckets(histogram)
     return HistogramMetricFamily(f"runtime_{name}_seconds", about, buckets, histogram.total)
+
+
+def _buckets(histogram: Histogram) -> list[tuple[str, int]]:
+    bounds = [*map(floatToGoString, histogram.bounds), "+Inf"]
+    return list(zip(bounds, accumulate(histogram.counts), strict=True))

@@ -27,6 +27,7 @@ from runtime.stores.tables.runs import ATTEMPT, TASK, AttemptRow, RunRow, TaskRo
 from runtime.stores.tables.tallies import FailureTallyRow, TaskTally
 
 LARGE = 2000  # Instances that are read at once.
+GRAPHS_KEPT = 16
 LONGEST_ERROR = 1000
 NO_REASON = Error("Failed", "Its reason was not recorded, and may be in its log.")
 
@@ -215,6 +216,8 @@ class Measurer:
     async def _graph(self, run: RunRow) -> dict[str, Needs]:
         key = run.dag_id, run.version
         if key not in self._needs:
+            if len(self._needs) >= GRAPHS_KEPT:  # Runs come DAG by DAG.
+                self._needs.clear()
             row = await find_version(self._db, *key)  # None if the DAG is being deleted.
             version = row and DagIndex(spec_of(row), row.version, source_of(row))
             self._needs[key] = needs_of(version) if version else {}
