@@ -257,6 +257,7 @@ class DagSpec(Spec, frozen=True):
     max_consecutive_failed_dag_runs: int | None = None
     dagrun_timeout: float | None = None
     fail_fast: bool = False
+    auto_repair: bool = False
     follows_newest: bool = False  # Its runs take the newest code, and not their own version's.
     paused_upon_creation: bool = False
     executor: str | None = None

@@ -41,7 +41,7 @@ For example:
 BACKFILLS = Listing[BackfillView](
     {
         "id": lambda backfill: backfill.id,
-        "dag": lambda backfill: backfill.dag_id,
+        "dag": lambda backfill: backfill.dag_id or f"(repair: {backfill.target or 'everything'})",
         "state": lambda backfill: backfill.state,
         "since": lambda backfill: backfill.since,
         "until": lambda backfill: backfill.until,
@@ -177,19 +177,23 @@ async def _report(
     as_json: bool,
     downstream: Sequence[DownstreamBackfill] = (),
 ) -> int:
-    backfill = await (_follow(client, backfill_id) if wait else client.get_backfill(backfill_id))
+    backfill = await (follow(client, backfill_id) if wait else client.get_backfill(backfill_id))
     if as_json:
         output.print_json(asdict(backfill) | _downstream_json(downstream))
     else:
-        output.print_fields({name: of(backfill) for name, of in BACKFILLS.columns.items()})
-        for run in await client.list_runs(
-            backfill.dag_id, state=FAILED, backfill_id=backfill_id, limit=FAILURES_NAMED
-        ):
-            output.say(tables.ending(run))
+        await print_backfill(client, backfill)
     return 1 if wait and backfill.state != SUCCESS else 0
 
 
-async def _follow(client: Client, backfill_id: int) -> BackfillView:
+async def print_backfill(client: Client, backfill: BackfillView) -> None:
+    output.print_fields({name: of(backfill) for name, of in BACKFILLS.columns.items()})
+    for run in await client.list_runs(
+        backfill.dag_id or None, state=FAILED, backfill_id=backfill.id, limit=FAILURES_NAMED
+    ):
+        output.say(tables.ending(run))
+
+
+async def follow(client: Client, backfill_id: int) -> BackfillView:
     """A terminal gets one line that is drawn again; anything else, a line for each change."""
     is_terminal, drawn = sys.stderr.isatty(), ""
     try:

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, Parameter
 
-from runtime.cli import output, tables
+from runtime.cli import output, repair, tables
 from runtime.cli.check import scan
 from runtime.cli.options import Airflow, Db, Json, connected, load_settings
 from runtime.client import Client
@@ -39,8 +39,11 @@ For example:
   runtime lineage impact s3://lake/orders --as-of 2025-01-31
   runtime lineage cause report
   runtime lineage diff dags
+  runtime lineage repair --dry-run
 """,
 )
+app.command(repair.stale)
+app.command(repair.repair)
 
 
 @app.command

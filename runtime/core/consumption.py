@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from runtime.core.model import Instance, TaskInRun
+from runtime.core.model import Instance, InstanceKey, LiveDag, TaskInRun
 from runtime.sdk import codec
 from runtime.sdk.spec import TriggerSpec
 from runtime.states import SKIPPED, SUCCESS
@@ -21,29 +21,55 @@ if TYPE_CHECKING:
 
 EXTERNAL = "runtime.triggers.external.ExternalTrigger"
 
+Task = tuple[str, str]
+"""The ids of a DAG and of its task."""
+
 
 class Consumption:
-    """Owns how far each DAG's runs have been consumed. No later run can outdate anything."""
+    """Owns what decides whether a commit must look at the store for what was consumed.
+
+    A run that is later than all that were consumed of its DAG can outdate nothing.
+    """
 
     def __init__(self, core: Core) -> None:
         self._core = core
         self.latest: dict[str, float] = {}  # Logical dates, or -inf if runs were only named.
+        self.automatic: set[str] = set()  # The DAGs that repair themselves.
+        self.markers: dict[Task, list[Task]] = {}  # By the task that they mark.
+        self._marked_by: dict[str, list[Task]] = {}
+
+    def refresh(self, dag: LiveDag) -> None:
+        """Take up what a DAG's newest version asks for."""
+        assert dag.dag_index
+        spec, dag_id = dag.dag_index.spec, dag.row.dag_id
+        self.automatic.discard(dag_id)
+        if spec.auto_repair:
+            self.automatic.add(dag_id)
+            self._core.changes.dags[dag_id] = dag  # Its commit has the DAG looked at.
+        for marked in self._marked_by.pop(dag_id, ()):
+            self.markers[marked] = [each for each in self.markers[marked] if each[0] != dag_id]
+        for task in spec.tasks:
+            for link in task.links:
+                if link.kind == "marker" and not link.detail.get("match", {}).get("is_computed"):
+                    marked = link.dag_id, link.task_id or ""
+                    self.markers.setdefault(marked, []).append((dag_id, task.task_id))
+                    self._marked_by.setdefault(dag_id, []).append(marked)
 
     def fired(self, instance: Instance, trigger: TriggerSpec, event: bytes) -> None:
         if trigger.classpath == EXTERNAL:
             self.record(instance, msgspec.convert(codec.readable(event)["inputs"], list[Input]))
 
-    def record(self, instance: Instance, inputs: Iterable[Input], how: str = WAIT) -> None:
+    def record(self, instance: Instance, inputs: Iterable[Input]) -> None:
         for each in inputs:
             instance.ensure_detail().has_inputs = True
             self._core.changes.instances[instance.key] = instance
-            self.put(*instance.key, how, each)
+            self._core.changes.put(CONSUMED, self.row_of(instance.key, WAIT, each))
 
     def past_met(self, task: TaskInRun, previous: RunRow) -> None:
         task_id, accepts = task.indexed.task_id, (SUCCESS, SKIPPED)
         seen = Input(previous.dag_id, previous.run_id, task_id, previous.logical_date, accepts)
         self.forget_past(task)
-        self.put(task.run.key, task_id, -1, PAST, seen)
+        self._core.changes.put(CONSUMED, self.row_of((task.run.key, task_id, -1), PAST, seen))
 
     def forget_past(self, task: TaskInRun) -> None:
         place = {"run": task.run.key, "task_id": task.indexed.task_id}
@@ -61,13 +87,12 @@ class Consumption:
     def repaired(self, run: int) -> None:
         self._core.changes.batch.delete(CONSUMED, run=run, how=OWED)
 
-    def put(self, run: int, task_id: str, index: int, how: str, seen: Input) -> None:
+    def row_of(self, key: InstanceKey, how: str, seen: Input) -> ConsumedRow:
+        """The row to store. From now on, its input is watched."""
         dates = (date for date in (seen.date, seen.until) if date is not None)
         self.latest[seen.dag_id] = max([self.latest.get(seen.dag_id, -inf), *dates])
-        row = ConsumedRow(
-            run,
-            task_id,
-            index,
+        return ConsumedRow(
+            *key,
             how,
             seen.dag_id,
             seen.task_id,
@@ -77,7 +102,6 @@ class Consumption:
             seen.until,
             accepts=" ".join(seen.accepts),
         )
-        self._core.changes.put(CONSUMED, row)
 
 
 def item_of(run_id: str, date: float | None, until: float | None = None) -> str:

@@ -115,6 +115,7 @@ class Core:
         dag.dag_index, dag.source = dag_index, source
         self.placer.refresh(dag)
         self.runs.refresh(dag)
+        self.consumption.refresh(dag)
         self.schedules.arm(dag)
         self.assets.refresh(dag)
 

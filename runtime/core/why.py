@@ -78,7 +78,7 @@ def _why_queued(run: LiveRun) -> str:
         return f"It waits for an earlier run with the key {key!r}: {limit}."
     if gate.active < gate.capacity:
         return "It is about to start."
-    owner = "backfill" if run.row.backfill else "DAG"
+    owner = "DAG" if gate is run.dag.gate else "backfill"
     turns = "" if key is None else " Keys take turns."
     return f"It waits for its turn: the {owner}'s max_active_runs is {gate.capacity:g}.{turns}"
 

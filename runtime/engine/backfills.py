@@ -6,22 +6,23 @@ import asyncio
 from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
-from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, StartBackfill
+from runtime.commands import BackfillDate, BackfillPlan, CancelBackfill, Selection, StartBackfill
 from runtime.commands.revisions import backfill_revision, require_revision, revision_of
 from runtime.core.gates import RunGate
 from runtime.core.model import LiveDag
 from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.controls import cancel_runs
-from runtime.engine.edits import clear_whole, read_runs, require_movable
+from runtime.engine.edits import read_runs, redo, require_movable
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.errors import InvalidInput, NotFound
 from runtime.states import CANCELLED, SUCCESS
 from runtime.stores.queries.backfills import cascaded_from
+from runtime.stores.queries.consumed import in_repair
 from runtime.stores.queries.leader import live_runs
 from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import runs_between
-from runtime.stores.tables.events import BACKFILL, REDONE, BackfillRow, RedoneRow
+from runtime.stores.tables.events import BACKFILL, BackfillRow
 from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
@@ -75,11 +76,8 @@ async def start(engine: Engine, command: StartBackfill) -> BackfillPlan:
         core.changes.put(BACKFILL, backfill)
         detail = f"{key}: {len(dates)} date(s)"
         engine.inbox.audit(command, Audit("backfill", command.dag_id, detail=detail))
-    for row in redone:
-        if row.backfill:
-            core.changes.put(REDONE, RedoneRow(row.id, row.backfill, row.state))
-        row.backfill = key
-    await clear_whole(engine, stored, conf)
+    for each in stored:
+        await redo(engine, each, key, [Selection(command.dag_id)], conf)
     for tick in new:
         run = new_run(
             core,
@@ -105,10 +103,16 @@ async def cancel(engine: Engine, command: CancelBackfill) -> None:
     if backfill is None:
         raise NotFound(f"There is no backfill {command.id}. See `runtime backfill list`.")
     rows = await live_runs(engine.db, backfill=command.id)
-    present = backfill_revision(is_cancelled=backfill.cancelled, is_running=bool(rows))
+    planned = await in_repair(engine.db, backfill.id) if backfill.is_repair else []
+    is_running = bool(planned if backfill.is_repair else rows)
+    present = backfill_revision(is_cancelled=backfill.cancelled, is_running=is_running)
     require_revision(command.revision, present, f"Backfill {command.id}")
-    if not rows:
+    if not is_running:
         return  # It has finished, and stays as it ended.
+    if planned:
+        await engine.repairs.cancel(planned)
+        keys = {row.run for row in planned}
+        return await _cancel(engine, command, backfill, [row for row in rows if row.id in keys])
     # Those that wait go first, or their sensors would see the cancelled runs and fail.
     for each in reversed((await cascaded_from(engine.db, [backfill.id]))[backfill.id]):
         await _cancel(engine, command, each, await live_runs(engine.db, backfill=each.id))
@@ -119,12 +123,13 @@ async def cancel(engine: Engine, command: CancelBackfill) -> None:
 async def _cancel(
     engine: Engine, command: CancelBackfill, backfill: BackfillRow, runs: list[RunRow]
 ) -> None:
-    if not runs:
+    if not (runs or backfill.is_repair):
         return
     backfill.cancelled = True
     engine.core.changes.put(BACKFILL, backfill)
     await cancel_runs(engine, runs, f"Backfill {command.id} was cancelled by {command.actor}.")
-    engine.inbox.audit(command, Audit("cancel backfill", backfill.dag_id, detail=str(backfill.id)))
+    entry = Audit("cancel backfill", backfill.dag_id or None, detail=str(backfill.id))
+    engine.inbox.audit(command, entry)
 
 
 def _action(run: RunRow | None, redo: str, begun: int | None) -> Literal["create", "redo", "skip"]:

@@ -37,6 +37,7 @@ from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.leader import callbacks_of
 from runtime.stores.queries.runs import contents, runs_between
 from runtime.stores.queries.steps import record_of
+from runtime.stores.tables.events import REDONE, RedoneRow
 from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
 
 if TYPE_CHECKING:
@@ -156,14 +157,22 @@ async def _describe(engine: Engine, stored: StoredRun, edit: Edit) -> Move:
     return await engine.pacer.compute(_size(stored), describe)
 
 
-async def clear_whole(engine: Engine, runs: list[StoredRun], conf: bytes | None) -> None:
-    """Clear all of some finished runs."""
-    for stored in runs:
-        whole = [Selection(stored.row.dag_id)]
-        plan = partial(_plan_clear, stored, whole, await _newest(engine, stored))
-        edit, cleared = await engine.pacer.compute(_size(stored), plan)
-        await _apply(engine, stored, edit, conf)
-        await engine.pacer.spend(RUN_WORK + len(cleared))
+async def redo(
+    engine: Engine,
+    stored: StoredRun,
+    backfill: int,
+    selections: list[Selection],
+    conf: bytes | None = None,
+) -> None:
+    """Clear a finished run, which a backfill or a repair thereby takes over."""
+    row = stored.row
+    plan = partial(_plan_clear, stored, selections, await _newest(engine, stored))
+    edit, cleared = await engine.pacer.compute(_size(stored), plan)
+    if row.backfill:
+        engine.core.changes.put(REDONE, RedoneRow(row.id, row.backfill, row.state))
+    row.backfill = backfill
+    await _apply(engine, stored, edit, conf)
+    await engine.pacer.spend(RUN_WORK + len(cleared))
 
 
 @handles(Mark, revives_runs=True)

@@ -19,6 +19,7 @@ from runtime.engine.outdating import outdate
 from runtime.engine.pacing import Pacer
 from runtime.engine.queued_runs import reload
 from runtime.engine.recovery import recover
+from runtime.engine.repairs import Repairs
 from runtime.engine.role import Role
 from runtime.engine.salvage import Salvage
 from runtime.engine.spans import Spans
@@ -72,6 +73,7 @@ class Engine:
         self.tick.before_commit.append(self.spans.look)
         self.subscriptions = Subscriptions(self)
         self.steps = Steps(self)
+        self.repairs = Repairs(self)
         self.lapses = Lapses(self)
         self.stored_schedules = StoredSchedules(self)
         self.tallier = Tallier(services.db)
@@ -132,8 +134,7 @@ class Engine:
         await self.tick.flush()
 
     async def _commit_and_act(self, changes: Changes) -> None:
-        if self.core.consumption.latest:
-            await outdate(self, changes)
+        has_outdated = await outdate(self, changes)
         try:
             batch = changes.seal()
         except Exception:
@@ -149,6 +150,7 @@ class Engine:
                 self.spans.committed(changes)
             self.services.committed(changes, at=self.core.now, seconds=self._commit_seconds)
             self.tick.attempt(self.subscriptions.publish, changes)
+            self.repairs.committed(changes, has_outdated=has_outdated)
         self.dispatcher.act(changes)
         self.subscriptions.watch_past(changes.past)
         self.steps.waits.committed(changes)

@@ -26,6 +26,7 @@ from runtime.engine import (  # noqa: F401 (they register)
     backfills,
     controls,
     edits,
+    repairs,
     start_run,
 )
 from runtime.engine.handlers import HANDLERS, Audit

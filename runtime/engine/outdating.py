@@ -15,8 +15,11 @@ from msgspec.structs import replace
 from runtime.core.changes import Changes
 from runtime.core.consumption import item_of
 from runtime.core.model import LiveRun
+from runtime.states import RUNNING, SUCCESS
 from runtime.stores.queries import consumed as stored
-from runtime.stores.tables.consumed import CONSUMED, ConsumedRow
+from runtime.stores.queries.runs import runs_between, statuses
+from runtime.stores.tables.consumed import CONSUMED, MARKER, ConsumedRow
+from runtime.triggers.host import Input
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -27,7 +30,10 @@ Changed = dict[LiveRun, dict[str, bool]]
 
 async def outdate(engine: Engine, changes: Changes) -> bool:
     """Add the marks to changes that are about to be committed. Return whether there are any."""
-    changed = _changed(changes, engine.core.consumption.latest)
+    consumption = engine.core.consumption
+    if consumption.markers:
+        await _record_markers(engine, changes)
+    changed = _changed(changes, consumption.latest) if consumption.latest else None
     if not changed:
         return False
     rows = [row async for row in _consumers(engine, changed)]
@@ -36,6 +42,25 @@ async def outdate(engine: Engine, changes: Changes) -> bool:
         for row in rows:
             changes.put(CONSUMED, replace(row, outdated=key))
     return bool(rows)
+
+
+async def _record_markers(engine: Engine, changes: Changes) -> None:
+    """A marked task does not wait, so it has consumed its marker only if that was done by then."""
+    consumption = engine.core.consumption
+    for instance in changes.instances.values():
+        row, spec = instance.task.run.row, instance.task.indexed.spec
+        markers = consumption.markers.get((row.dag_id, spec.task_id))
+        if not markers or row.logical_date is None or instance.state not in (RUNNING, SUCCESS):
+            continue
+        if instance.ensure_detail().has_inputs or (spec.sensor and spec.links):
+            continue  # A sensor says for itself what it consumed.
+        for dag_id, task_id in markers:
+            runs = await runs_between(engine.db, dag_id, row.logical_date, row.logical_date)
+            for run in await statuses(engine.db, runs[-1:], [task_id]):
+                if run.tasks.get(task_id) == [SUCCESS]:
+                    seen = Input(dag_id, run.run_id, task_id, run.logical_date, (SUCCESS,))
+                    changes.put(CONSUMED, consumption.row_of(instance.key, MARKER, seen))
+                    instance.ensure_detail().has_inputs = True
 
 
 def _changed(changes: Changes, latest: dict[str, float]) -> Changed:

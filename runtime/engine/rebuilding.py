@@ -74,7 +74,8 @@ def _is_bound(row: RunRow) -> bool:
 async def add_run(engine: Engine, row: RunRow, *, to_run: bool = False) -> LiveRun:
     core, dag = engine.core, engine.core.dags[row.dag_id]
     unknown = row.backfill and row.backfill not in core.runs.backfills
-    if unknown and (backfill := await row_with(engine.db, BACKFILL, id=row.backfill)):
+    backfill = await row_with(engine.db, BACKFILL, id=row.backfill) if unknown else None
+    if backfill and not backfill.is_repair:  # A repair's runs go through their DAGs' own gates.
         core.runs.backfills[backfill.id] = RunGate(dag, backfill.max_active_runs, backfill.reverse)
     dag_index = await engine.catalog.dag_index(dag, row.version)
     # Each row has its own copies of these names, and runs may be kept for months.

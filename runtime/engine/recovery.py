@@ -51,6 +51,7 @@ async def recover(engine: Engine) -> None:
         if use.dag_id in core.dags:
             core.dags[use.dag_id].asset_events.setdefault(use.uri, []).append(use.event)
     await _recover_backfilled(engine)
+    await engine.repairs.recover()
     core.schedules.latest_run_ids = await latest_run_ids(db)
     engine.pacer.may_tick = True
     await load_runs(engine, half_edited)  # Last, since finishing an edit takes ticks.

@@ -116,6 +116,39 @@ class Rebuilt(Struct):
     kept_versions: int = 0  # Cleaned or deleted since, so their rows were kept as they were.
 
 
+class StaleRun(Struct):
+    """A run that consumed something which has been done again since, or is stale itself."""
+
+    dag_id: str
+    run_id: str
+    state: str
+    logical_date: datetime | None
+    partition_key: str | None
+    tasks: list[str]  # The stale ones: those that consumed it, and all below them.
+    reasons: list[str]
+    blocked: str | None  # Why it cannot be repaired now.
+    repair_id: int | None  # The repair that has it in hand.
+
+
+class Staleness(Struct):
+    """What is out of date. Each run comes after the stale runs that it consumed."""
+
+    runs: list[StaleRun]
+    total: int  # With those beyond the limit.
+    under_way: list[StaleRun]  # They will be stale when they end.
+    unrecorded_before: datetime | None  # What earlier runs consumed may not be on record.
+
+
+class RepairPlan(Struct):
+    """The runs that a repair clears, in their order."""
+
+    id: int | None  # Of its backfill. None after a dry run, or if there is nothing to repair.
+    runs: list[StaleRun]
+    left: list[StaleRun]  # They are blocked, or another repair has them.
+    unrecorded_before: datetime | None
+    revision: str
+
+
 class DownstreamBackfill(Struct):
     """The backfill that a cascade gives another DAG."""
 

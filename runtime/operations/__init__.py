@@ -17,6 +17,7 @@ from runtime.operations import (
     events,
     history,
     lineage,
+    repairs,
     runs,
     schedules,
     search,
@@ -113,6 +114,9 @@ class Operations:
     downstream = lineage.downstream
     impact = lineage.impact
     cause = lineage.cause
+    stale = repairs.stale
+    why_stale = repairs.why_stale
+    repair = repairs.repair
     lineage_diff = lineage.lineage_diff
     rebuild_lineage = lineage.rebuild_lineage
 

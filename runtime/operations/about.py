@@ -12,6 +12,7 @@ from runtime.errors import NotAllowed, require_name, unknown_backfill, unknown_d
 from runtime.principal import Role, covers
 from runtime.queries.asset_events import naming_dags
 from runtime.queries.hidden import hidden_among
+from runtime.stores.queries.consumed import repair_progress
 from runtime.stores.queries.dags import all_dag_ids, find_dag
 from runtime.stores.queries.reader import row_with
 from runtime.stores.tables.events import BACKFILL
@@ -55,9 +56,12 @@ async def their_dags(operations: Operations, role: Role, arguments: Arguments) -
 
 
 async def a_backfill(operations: Operations, role: Role, arguments: Arguments) -> None:
-    """The DAG of the backfill in the argument `backfill_id`."""
+    """The DAG of the backfill in the argument `backfill_id`, or any of a repair's."""
     row = await row_with(operations.session.db, BACKFILL, id=arguments["backfill_id"])
-    if not (row and await _is_seen(operations, role, row.dag_id)):
+    dag_ids = [row.dag_id] if row else []
+    if row and row.is_repair:
+        dag_ids = list((await repair_progress(operations.session.db, [row.id]))[row.id])
+    if not any([await _is_seen(operations, role, dag_id) for dag_id in dag_ids]):
         raise unknown_backfill(arguments["backfill_id"])
 
 

@@ -27,8 +27,9 @@ from runtime.queries import listings
 from runtime.queries.hidden import hidden_among
 from runtime.queries.records import BackfillView, Page, when
 from runtime.session.conf import encode_conf
-from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SUCCESS
+from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries import backfills as stored
+from runtime.stores.queries.consumed import repair_progress
 from runtime.stores.queries.reader import row_with
 from runtime.stores.tables.events import BACKFILL, BackfillRow
 
@@ -131,6 +132,9 @@ async def cancel_backfill(
         below = (await stored.cascaded_from(self.session.db, [backfill_id]))[backfill_id]
         views = await _views(self, below)
         await require_on_cascade(self, (v.dag_id for v in views.values() if v.state == RUNNING))
+        await require_on_cascade(
+            self, (await repair_progress(self.session.db, [backfill_id]))[backfill_id]
+        )
     await self._submit(CancelBackfill(backfill_id, revision))
 
 
@@ -141,7 +145,25 @@ async def _views(self: Operations, rows: list[BackfillRow]) -> dict[int, Backfil
     named = (each.dag_id for below in cascaded.values() for each in below)
     hidden = await hidden_among(db, self._scope, named)
     cascaded = {key: [b for b in cascaded[key] if b.dag_id not in hidden] for key in cascaded}
-    return {row.id: _view(row, own[row.id], redone[row.id], cascaded[row.id]) for row in rows}
+    views = {row.id: _view(row, own[row.id], redone[row.id], cascaded[row.id]) for row in rows}
+    repairs = {row.id: row for row in rows if row.is_repair}
+    for key, by_dag in (await repair_progress(db, list(repairs))).items():
+        hidden = await hidden_among(db, self._scope, by_dag)
+        views[key] = _repair_view(repairs[key], by_dag, hidden)
+    return views
+
+
+def _repair_view(
+    row: BackfillRow, by_dag: Mapping[str, Counter[str]], hidden: set[str]
+) -> BackfillView:
+    """Its state is that of the whole, and its counts are of the DAGs that may be seen."""
+    seen = sorted(by_dag.keys() - hidden)
+    return replace(
+        _view(row, sum(by_dag.values(), Counter()), Counter(), []),
+        runs=dict(sum((by_dag[dag_id] for dag_id in seen), Counter())),
+        target=None if hidden else row.target,
+        dag_ids=seen,
+    )
 
 
 def _view(
@@ -151,7 +173,7 @@ def _view(
     if QUEUED in runs or RUNNING in runs:
         state = RUNNING
     else:
-        state = CANCELLED if row.cancelled else FAILED if runs.keys() - {SUCCESS} else SUCCESS
+        state = CANCELLED if row.cancelled else FAILED if runs.keys() & UNSUCCESSFUL else SUCCESS
     return BackfillView(
         id=row.id,
         dag_id=row.dag_id,

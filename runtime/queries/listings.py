@@ -20,7 +20,10 @@ INDEXED = {QUEUED: LIVE, RUNNING: LIVE, FAILED: UNSUCCESSFUL, CANCELLED: UNSUCCE
 async def backfills(
     db: Reader, scope: Scope, limit: int, after: int | None, *, dag_id: str | None
 ) -> list[BackfillRow]:
-    where = Where(dag_id=dag_id).within(scope).add("id < ?", after)
+    where, of_dags = Where().add("id < ?", after), Where(dag_id=dag_id).within(scope)
+    if conditions := str(of_dags).removeprefix("WHERE "):  # A repair is of each DAG that it has.
+        has_run = f"SELECT 1 FROM repair_run WHERE backfill = backfill.id AND {conditions}"
+        where.add(f"(({conditions}) OR EXISTS ({has_run}))", *of_dags.args * 2)
     return await where.first(db, BACKFILL, limit, by="id DESC")
 
 

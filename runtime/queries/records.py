@@ -248,7 +248,7 @@ class LogChunk(Struct):
 
 
 class BackfillView(Struct):
-    """A backfill, with its runs counted by state."""
+    """A backfill, with its runs counted by state. A repair has the `redo` "stale" and no DAG."""
 
     id: int
     dag_id: str
@@ -263,6 +263,8 @@ class BackfillView(Struct):
     redone: int  # Of those, how many a later backfill took over. They count as they had ended.
     downstream: list[int]  # The backfills that it cascaded to, directly or not.
     revision: str
+    target: str | None = None  # What a repair was asked for.
+    dag_ids: list[str] = []  # Those of a repair's runs.
 
 
 class PoolView(Struct):

@@ -90,6 +90,7 @@ def compile_dag(dag: BaseDAG) -> DagSpec:
             max_consecutive_failed_dag_runs=dag.max_consecutive_failed_dag_runs or None,
             dagrun_timeout=_seconds(dag.dagrun_timeout),
             fail_fast=bool(dag.fail_fast),
+            auto_repair=bool(dag.auto_repair),
             follows_newest=bool(dag.disable_bundle_versioning),
             paused_upon_creation=dag.semantics.paused_upon_creation if paused is None else paused,
             executor=dag.executor,

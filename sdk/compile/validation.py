@@ -38,7 +38,7 @@ def check_dag(dag: BaseDAG) -> None:
         raise ArgumentError(f"tags must be text, not {dag.tags!r}.")
     _check_characters("tags", "".join(dag.tags))
     _check_default_args(dag)
-    for name in ("catchup", "fail_fast", "is_paused_upon_creation"):
+    for name in ("catchup", "fail_fast", "auto_repair", "is_paused_upon_creation"):
         if isinstance(value := getattr(dag, name), str):
             no_effect(
                 f"{name} is the text {value!r}. Give True or False.", dag.semantics, dag.location

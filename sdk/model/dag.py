@@ -85,6 +85,7 @@ class BaseDAG:
         max_consecutive_failed_dag_runs: int | None = None,
         dagrun_timeout: timedelta | float | None = None,
         fail_fast: bool = False,
+        auto_repair: bool = False,
         deadline: DeadlineAlert | Sequence[DeadlineAlert] | None = None,
         on_success_callback: Callbacks = None,
         on_failure_callback: Callbacks = None,
@@ -135,6 +136,7 @@ class BaseDAG:
         )
         self.dagrun_timeout = as_span("dagrun_timeout", dagrun_timeout) if dagrun_timeout else None
         self.fail_fast = fail_fast
+        self.auto_repair = auto_repair
         self.deadline: list[DeadlineAlert] = as_list(deadline)
         self.on_success_callback = on_success_callback
         self.on_failure_callback = on_failure_callback

@@ -132,7 +132,9 @@ class _Cleaning:
             "AND NOT EXISTS (SELECT 1 FROM asset_event WHERE uri = step.task_id)"
         )
         return {
-            BACKFILL: f"created_at < {before} AND NOT EXISTS ({run} backfill = backfill.id)",
+            BACKFILL: f"created_at < {before} AND NOT EXISTS ({run} backfill = backfill.id) "
+            "AND NOT EXISTS (SELECT 1 FROM repair_run p WHERE p.backfill = backfill.id "
+            f"AND EXISTS ({run} id = p.run))",
             ASSET_USE: f"run IS NULL AND dag_id NOT IN ({may_run}) AND NOT EXISTS "
             f"(SELECT 1 FROM asset_event WHERE id = asset_use.event AND at >= {before})",
             ASSET_EVENT: f"at < {before} AND NOT EXISTS (SELECT 1 FROM asset_use u "

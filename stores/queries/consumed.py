@@ -65,6 +65,23 @@ async def outdated(db: Reader) -> list[ConsumedRow]:
     return await db.select(CONSUMED, f"WHERE {OUTDATED} ORDER BY outdated")
 
 
+async def above(db: Reader, key: int) -> list[int]:
+    """The run, those that it consumed, and so on up. Nothing if no input at all is outdated."""
+    if not await db.fetch(f"SELECT 1 FROM consumed WHERE {OUTDATED} ORDER BY outdated LIMIT 1"):
+        return []
+    rows = await db.fetch(
+        "WITH RECURSIVE above(id) AS (SELECT id FROM dag_run WHERE id = ? UNION "
+        "SELECT r.id FROM above JOIN consumed c ON c.run = above.id "
+        "JOIN dag_run r ON r.dag_id = c.up_dag AND r.run_id = c.up_run_id) SELECT id FROM above",
+        key,
+    )
+    return [run for (run,) in rows]
+
+
+async def outdated_of(db: Reader, keys: Sequence[int]) -> list[ConsumedRow]:
+    return await select_in(db, CONSUMED, "WHERE run IN ... AND outdated + 0 IS NOT NULL", keys)
+
+
 async def outdated_since_repair(db: Reader, dag_ids: Sequence[str]) -> list[ConsumedRow]:
     """Those of these DAGs, unless a repair of their run has since failed or been cancelled."""
     clause = (
@@ -111,6 +128,12 @@ async def in_repair(db: Reader, backfill: int | None = None) -> list[RepairRunRo
     """The runs that repairs, or one of them, have yet to finish with."""
     rows = await db.select(REPAIR_RUN, f"WHERE {UNFINISHED}")
     return [row for row in rows if backfill in (None, row.backfill)]
+
+
+async def repairs_of(db: Reader, keys: Sequence[int]) -> dict[int, int]:
+    """For those of these runs that a repair has yet to finish with, its id."""
+    query = "SELECT run, backfill FROM repair_run WHERE run IN ... AND ended + 0 IS NULL"
+    return dict(await fetch_in(db, query, keys))
 
 
 async def repair_progress(db: Reader, ids: Sequence[int]) -> dict[int, dict[str, Counter[str]]]:

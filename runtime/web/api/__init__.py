@@ -93,6 +93,9 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", "/lineage/downstream", Ops.downstream),
         Route("GET", "/lineage/impact", Ops.impact),
         Route("GET", "/lineage/cause", Ops.cause),
+        Route("GET", "/lineage/stale", Ops.stale),
+        Route("POST", "/lineage/repair", Ops.repair),
+        Route("GET", RUN + "/stale", Ops.why_stale),
     ],
     "History": [
         Route("GET", "/history/slowest", Ops.slowest_tasks),

@@ -1,0 +1,252 @@
+"""Finds the stale runs, from the outdated rows of what they consumed, and orders them.
+
+It goes by task, as a cascading clear does: the task that consumed something is stale with all
+below it, and so is whatever consumed one of those.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
+
+from runtime.commands import Selection
+from runtime.commands.repairs import PlannedRun
+from runtime.lineage.ordering import cycles, post_order
+from runtime.lineage.waits import date_of
+from runtime.principal import EVERY_DAG, Scope
+from runtime.sdk.spec import DagSpec
+from runtime.states import FINISHED, NONE, UNSUCCESSFUL
+from runtime.stores.queries import consumed as stored
+from runtime.stores.queries.dags import dags_by_id, spec_of
+from runtime.stores.queries.reader import Reader, rows_among
+from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.tables.consumed import CONSUMED, OWED, WAIT, ConsumedRow
+from runtime.stores.tables.dags import DagRow
+from runtime.stores.tables.runs import RunRow
+from runtime.triggers.external import ABSENT
+
+
+class Obstacle(NamedTuple):
+    """Why a stale run cannot be repaired now."""
+
+    kind: Literal["under way", "retired", "forbidden", "cleaned", "failed", "above"]
+    input: ConsumedRow | None = None
+    state: str = ""  # Of an input that failed.
+
+
+class Stale(Struct, eq=False):
+    """A stale run. Other runs are named by their keys."""
+
+    row: RunRow
+    spec: DagSpec
+    causes: list[ConsumedRow] = []  # Its inputs that are outdated, or stale themselves.
+    tasks: set[str] = field(default_factory=set)
+    after: dict[int, ConsumedRow] = {}  # The stale runs that it consumed, each with one such input.
+    awaits: dict[ConsumedKey, int] = {}  # Its inputs that are being done again, with their runs.
+    obstacle: Obstacle | None = None
+    cycle: int | None = None
+
+    def selections(self) -> list[Selection]:
+        """What to clear. A task that triggered a run waits for it again, and starts no other."""
+        name, firsts = (self.row.dag_id, self.row.run_id), {row.task_id for row in self.causes}
+        if "" in firsts:
+            return [Selection(*name)]
+        lower = _below(self.spec, firsts)
+        wanted = {
+            (row.task_id, row.map_index): row.up_run_id if _is_of_child(row) else None
+            for row in self.causes
+            if row.task_id not in lower
+        }
+        return [
+            Selection(
+                *name,
+                task_ids=(task_id,),
+                map_index=None if index < 0 else index,
+                downstream=True,
+                rejoins=child,
+            )
+            for (task_id, index), child in wanted.items()
+        ] + [Selection(*name, task_ids=(task,), downstream=True) for task in firsts & lower]
+
+
+ConsumedKey = tuple[str, str, str]
+
+
+def key_of(row: ConsumedRow) -> ConsumedKey:
+    """Equal for the rows of one input, whichever tasks consumed it."""
+    return row.up_dag, row.up_task, row.item
+
+
+async def survey(
+    db: Reader,
+    outdated: list[ConsumedRow],
+    admits: Callable[[RunRow], bool] = lambda run: True,
+    may_clear: Scope = EVERY_DAG,
+) -> tuple[list[Stale], dict[str, DagRow]]:
+    """The runs that these rows make stale, each after those it consumed, and the DAGs involved.
+
+    Staleness spreads only to the runs that `admits` takes.
+    """
+    found = await _Spread(db, admits).from_rows(outdated)
+    if not found:
+        return [], {}
+    await _judge_inputs(db, found)
+    names = {name for stale in found.values() for name in _dag_ids(stale)}
+    dags = {dag.dag_id: dag for dag in await dags_by_id(db, list(names))}
+    for stale in found.values():
+        dag = dags.get(stale.row.dag_id)
+        if stale.row.ended_at is None:
+            stale.obstacle = Obstacle("under way")
+        elif dag is None or dag.retired:
+            stale.obstacle = Obstacle("retired")
+        elif not may_clear.has(dag.project, dag.grants):
+            stale.obstacle = Obstacle("forbidden")
+    _hand_down_obstacles(found)
+    return _in_order(found), dags
+
+
+def as_plan(runs: Iterable[Stale]) -> list[PlannedRun]:
+    return [PlannedRun(s.row.id, s.row.dag_id, list(s.after), s.cycle) for s in runs]
+
+
+def _dag_ids(stale: Stale) -> set[str]:
+    rows = [*stale.causes, *stale.after.values(), stale.obstacle and stale.obstacle.input]
+    return {stale.row.dag_id, *(row.up_dag for row in rows if row)}
+
+
+class _Spread:
+    """Owns one walk from outdated rows down to all that consumed what they make stale."""
+
+    def __init__(self, db: Reader, admits: Callable[[RunRow], bool]) -> None:
+        self._db, self._admits = db, admits
+        self._runs: dict[int, Stale | None] = {}  # None for one that does not count.
+        self._specs: dict[tuple[str, int], DagSpec] = {}
+
+    async def from_rows(self, rows: list[ConsumedRow]) -> dict[int, Stale]:
+        taken = set[tuple[object, ...]]()
+        while rows:
+            await self._read(list({row.run for row in rows} - self._runs.keys()))
+            firsts: dict[Stale, set[str]] = defaultdict(set)
+            for row in rows:
+                key = row.run, row.task_id, row.map_index, row.how, *key_of(row)
+                stale = self._runs[row.run]
+                if stale and key not in taken and _counts(row, stale):
+                    taken.add(key)
+                    stale.causes.append(row)
+                    firsts[stale].add(row.task_id)
+            grown = {(s.row.dag_id, s.row.run_id): s for s in firsts if _grow(s, firsts[s])}
+            below = await stored.of_runs(self._db, [stale.row.id for stale in grown.values()])
+            rows = [row for row in below if _takes_from(row, grown[row.up_dag, row.up_run_id])]
+        return {key: stale for key, stale in self._runs.items() if stale and stale.tasks}
+
+    async def _read(self, keys: list[int]) -> None:
+        db = self._db
+        self._runs |= dict.fromkeys(keys)
+        runs = [run for run in await runs_by_key(db, keys) if self._admits(run)]
+        unread = {(run.dag_id, run.version): run.id for run in runs}
+        wanted = [key for version, key in unread.items() if version not in self._specs]
+        for version in await stored.versions_of(db, wanted):
+            self._specs[version.dag_id, version.version] = spec_of(version)
+        newest: dict[tuple[object, ...], int] = defaultdict(int)
+        for run in await stored.on_same_dates(db, [run.id for run in runs]):
+            if run.state not in UNSUCCESSFUL:
+                newest[_work_of(run)] = max(run.id, newest[_work_of(run)])
+        for run in runs:
+            spec = self._specs.get((run.dag_id, run.version))
+            if spec and newest[_work_of(run)] <= run.id:
+                self._runs[run.id] = Stale(run, spec)
+
+
+def _work_of(run: RunRow) -> tuple[object, ...]:
+    """A newer run for which this is equal has done the same work, and takes the older's place."""
+    return run.dag_id, run.logical_date, run.conf, run.user_key
+
+
+def _counts(row: ConsumedRow, stale: Stale) -> bool:
+    return row.how != OWED or stale.row.ended_at is not None  # Or its repair is still under way.
+
+
+def _grow(stale: Stale, firsts: set[str]) -> bool:
+    """Add these tasks, if its version still has them, and all below. Return whether any is new."""
+    spec, before = stale.spec, len(stale.tasks)
+    stale.tasks.update(t.task_id for t in spec.tasks if "" in firsts or t.task_id in firsts)
+    stale.tasks |= _below(spec, firsts)
+    return len(stale.tasks) > before
+
+
+def _below(spec: DagSpec, firsts: Collection[str]) -> set[str]:
+    found = set[str]()
+    for task in spec.tasks:
+        if any(name in firsts or name in found for name in task.upstream):
+            found.add(task.task_id)
+    return found
+
+
+def _takes_from(row: ConsumedRow, source: Stale) -> bool:
+    return not row.up_task or row.up_task in source.tasks
+
+
+def _is_of_child(row: ConsumedRow) -> bool:
+    return row.up_date is None and row.uri is None
+
+
+async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
+    """See how all inputs stand that a repair would wait for again, outdated or not."""
+    dated: dict[tuple[str, float | None], RunRow] = {}
+    named: dict[tuple[str, str], RunRow] = {}
+    for run in sorted(await stored.sources(db, list(found)), key=lambda run: run.id):
+        dated[run.dag_id, run.logical_date] = named[run.dag_id, run.run_id] = run
+    inputs = []
+    for row in await rows_among(db, CONSUMED, "run", list(found)):
+        stale = found[row.run]
+        if row.up_run_id and (not row.task_id or row.task_id in stale.tasks):
+            consumed = named.get((row.up_dag, row.up_run_id))
+            source = consumed if row.up_date is None else dated.get((row.up_dag, row.up_date))
+            inputs.append((stale, row, source))
+            if consumed and (above := found.get(consumed.id)) and _takes_from(row, above):
+                stale.after[consumed.id] = row
+    states = await stored.task_states(db, list({s.id for _, r, s in inputs if s and r.up_task}))
+    for stale, row, source in inputs:
+        if _is_of_child(row) and row not in stale.causes:
+            continue  # The task will trigger a new one.
+        if source is None:
+            if row.how in (WAIT, OWED) and row.uri is None:
+                stale.obstacle = Obstacle("cleaned", row)
+            continue
+        rowless = {NONE if source.ended_at is None else ABSENT}
+        now = states.get((source.id, row.up_task), rowless) if row.up_task else {source.state}
+        refused = now.difference(row.accepts.split()) if row.accepts else ()
+        if now - FINISHED - {ABSENT}:
+            stale.awaits[key_of(row)] = source.id
+        elif refused and not (source.id in found and _takes_from(row, found[source.id])):
+            stale.obstacle = Obstacle("failed", row, min(refused))
+
+
+def _hand_down_obstacles(found: dict[int, Stale]) -> None:
+    below = defaultdict(list)
+    for stale in found.values():
+        for key, row in stale.after.items():
+            below[key].append((stale, row))
+    pending = [key for key, stale in found.items() if stale.obstacle]
+    while pending:
+        for stale, row in below[pending.pop()]:
+            if not stale.obstacle:
+                stale.obstacle = Obstacle("above", row)
+                pending.append(stale.row.id)
+
+
+def _in_order(found: dict[int, Stale]) -> list[Stale]:
+    """Earlier dates first, where that is free. The runs of a cycle are next to one another."""
+    for members in cycles({key: stale.after for key, stale in found.items()}):
+        first = min(members)
+        for key in members:
+            found[key].cycle = first
+    groups, above = defaultdict[int, list[Stale]](list), defaultdict[int, list[int]](list)
+    for stale in sorted(found.values(), key=lambda stale: (date_of(stale.row), stale.row.id)):
+        group = stale.cycle or stale.row.id
+        groups[group].append(stale)
+        above[group] += sorted(found[key].cycle or key for key in stale.after)
+    return [stale for group in post_order(groups, above, set()) for stale in groups[group]]

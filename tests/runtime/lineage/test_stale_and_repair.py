@@ -1,0 +1,449 @@
+"""What is stale once an input is done again, and running exactly that again."""
+
+from datetime import datetime, timedelta
+
+import pytest
+
+from runtime import Client, Principal, Runtime
+from runtime.errors import Changed, InvalidInput, NotAllowed, NotFound
+from runtime.sdk import (
+    DAG,
+    Asset,
+    DependentSensor,
+    EmptyOperator,
+    ExternalTaskMarker,
+    ExternalTaskSensor,
+    PythonOperator,
+    SignalSensor,
+    TriggerDagRunOperator,
+    Upstream,
+)
+from runtime.testing import VirtualClock, sandbox
+
+DAY, NEXT, THIRD = "2029-12-20", "2029-12-21", "2029-12-22"
+DAILY = {"schedule": "@daily", "start_date": datetime(2029, 1, 1), "is_paused_upon_creation": True}
+
+
+class Shop:
+    """DAGs whose work is written down, and can be made to fail or to wait for a signal."""
+
+    def __init__(self):
+        self.ran, self.broken = [], set()
+
+    def work(self, task_id="work", **options):
+        async def work(dag, run_id):
+            name = f"{dag.dag_id} {run_id}" + ("" if task_id == "work" else f" {task_id}")
+            self.ran.append(name)
+            if name in self.broken:
+                raise ConnectionError("the shop is down")
+
+        return PythonOperator(task_id=task_id, python_callable=work, **options)
+
+    def dag(self, dag_id, *above, gated=False, **options):
+        with DAG(dag_id, project=dag_id, **DAILY | options) as dag:
+            waits = [ExternalTaskSensor(task_id=name, external_dag_id=name) for name in above]
+            gate = (
+                SignalSensor(task_id="gate", name="go") if gated else EmptyOperator(task_id="gate")
+            )
+            waits >> gate >> self.work() if waits else gate >> self.work()
+        return dag
+
+    def chain(self, **options):
+        return self.dag("a"), self.dag("b", "a", **options), self.dag("c", "b", **options)
+
+    async def run(self, rt, dag_ids, days=(DAY,)):
+        for dag_id in dag_ids:
+            for day in days:
+                await rt.trigger(dag_id, run_id=day, logical_date=day)
+        await self.since(rt)
+
+    async def redo(self, rt, dag_id, day=DAY, **options):
+        await rt.clear(dag_id, day, **options)
+        await self.since(rt)
+
+    async def repair(self, rt, *target, **options):
+        self.plan = await rt.repair(*target, **options)
+        return await self.since(rt)
+
+    async def since(self, rt):
+        await rt.clock.advance(0)
+        ran, self.ran[:] = self.ran[:], []
+        return ran
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+def names(runs):
+    return [f"{run.dag_id} {run.run_id}" for run in runs]
+
+
+async def stale(rt, *target):
+    return names((await rt.stale(*target)).runs)
+
+
+async def test_a_corrected_day_is_repaired_once_and_in_order(db, shop):
+    dags = [*shop.chain(), shop.dag("d", "a", "c")]
+    async with Runtime(db, dags, clock=VirtualClock()) as rt:
+        await shop.run(rt, "abcd", [DAY, NEXT])
+        assert await stale(rt) == []
+        await shop.redo(rt, "a")
+        found = await rt.stale()
+        assert names(found.runs) == [f"b {DAY}", f"c {DAY}", f"d {DAY}"]
+        assert found.runs[2].reasons == [
+            f"It consumed run {DAY} of a, which has been done again since.",
+            f"It consumed run {DAY} of c, which is stale.",
+        ]
+        assert found.unrecorded_before is None
+        assert await shop.repair(rt, dry_run=True) == []
+        assert (shop.plan.id, shop.plan.runs) == (None, found.runs)
+        assert await shop.repair(rt, revision=shop.plan.revision) == names(found.runs)
+        (listed,) = await rt.list_backfills("c")
+        assert (listed.id, listed.state, listed.runs) == (shop.plan.id, "success", {"success": 3})
+        assert list(await rt.list_backfills("a")) == await stale(rt) == []
+        assert (await rt.repair()).id is None
+
+
+async def test_only_the_tasks_below_the_one_that_consumed_are_stale(shop):
+    with DAG("b", **DAILY) as b:
+        wait = ExternalTaskSensor(task_id="wait", external_dag_id="a", external_task_id="work")
+        wait >> shop.work()
+        shop.work("aside")
+    with DAG("c", **DAILY) as c:
+        wait = ExternalTaskSensor(task_id="wait", external_dag_id="b", external_task_id="aside")
+        wait >> shop.work()
+    async with sandbox(shop.dag("a"), b, c, clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        await shop.redo(rt, "a", task_ids=["gate"], downstream=False)
+        assert await stale(rt) == []
+        await shop.redo(rt, "a")
+        assert [run.tasks for run in (await rt.stale()).runs] == [["wait", "work"]]
+        assert await shop.repair(rt) == [f"b {DAY}"]
+
+
+async def test_a_target_means_what_leads_to_it_and_from_it(shop):
+    with DAG("made", **DAILY) as made:
+        wait = ExternalTaskSensor(task_id="wait", external_dag_id="x")
+        wait >> shop.work(outlets=[Asset("s3://lake/made")])
+    dags = *shop.chain(), shop.dag("x"), made
+    async with sandbox(*dags, clock=VirtualClock()) as rt:
+        await shop.run(rt, [*"abcx", "made"], [DAY, NEXT])
+        for dag_id, day in (("a", DAY), ("a", NEXT), ("x", DAY)):
+            await shop.redo(rt, dag_id, day)
+        chain = [f"{name} {day}" for day in (DAY, NEXT) for name in "bc"]
+        for target in ("a", "b.work", "c", "project:b"):
+            assert await stale(rt, target) == chain
+        assert await stale(rt, "s3://lake/made") == [f"made {DAY}"]
+        assert (await rt.stale(limit=1)).total == 5
+        assert await shop.repair(rt, "c", NEXT) == chain[2:]
+        with pytest.raises(Changed):
+            await rt.repair(revision=shop.plan.revision)
+        with pytest.raises(NotFound):
+            await rt.stale("nothing")
+        with pytest.raises(NotFound):
+            await rt.repair("a", "no such run")
+        with pytest.raises(InvalidInput, match="needs a DAG"):
+            await rt.stale(None, DAY)
+
+
+async def test_an_input_that_is_done_again_while_its_consumer_runs(shop):
+    async with sandbox(shop.dag("a"), shop.dag("b", "a", gated=True), clock=VirtualClock()) as rt:
+        await shop.run(rt, "ab")
+        await shop.redo(rt, "a")
+        found = await rt.stale()
+        assert (found.runs, names(found.under_way)) == ([], [f"b {DAY}"])
+        assert "under way" in (await rt.repair()).left[0].blocked
+        await rt.signal("go")
+        await shop.since(rt)
+        assert await shop.repair(rt) == [f"b {DAY}"]
+
+
+async def test_a_repair_waits_for_an_input_that_is_being_done_again(shop):
+    with DAG("a", **DAILY) as a:
+        shop.work(retries=1, retry_delay=timedelta(minutes=1))
+    async with sandbox(a, shop.dag("b", "a"), clock=VirtualClock()) as rt:
+        await shop.run(rt, "ab")
+        shop.broken = {f"a {DAY}"}
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == []
+        (run,) = (await rt.stale()).runs
+        assert (run.state, run.repair_id) == ("success", shop.plan.id)
+        assert run.reasons == [f"It consumed run {DAY} of a, which is being done again."]
+        assert (await rt.repair()).id is None
+        shop.broken = set()
+        await rt.clock.advance(60)
+        assert shop.ran == [f"a {DAY}", f"b {DAY}"]
+
+
+async def test_nothing_is_built_on_a_rerun_that_failed_until_it_is_marked(shop):
+    async with sandbox(*shop.chain(), clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        shop.broken = {f"a {DAY}"}
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == []
+        assert "has ended as failed" in shop.plan.left[0].blocked
+        assert "cannot be repaired now" in shop.plan.left[1].blocked
+        await rt.mark("a", DAY, "work", "success")
+        assert await shop.repair(rt) == [f"b {DAY}", f"c {DAY}"]
+        assert "has been marked since" in shop.plan.runs[0].reasons[0]
+
+
+async def test_a_repair_that_fails_leaves_the_rest_whole_and_is_taken_up_again(db, shop):
+    async with Runtime(db, shop.chain(), clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        await shop.redo(rt, "a")
+        shop.broken = {f"b {DAY}"}
+        assert await shop.repair(rt) == [f"b {DAY}"]
+        view = await rt.get_backfill(shop.plan.id)
+        assert (view.state, view.runs) == ("failed", {"failed": 1, "upstream_failed": 1})
+        assert [run.state for run in (await rt.stale()).runs] == ["failed", "success"]
+        shop.broken = set()
+        assert await shop.repair(rt) == [f"b {DAY}", f"c {DAY}"]
+        assert await stale(rt) == []
+
+
+async def test_a_failure_in_a_task_that_is_not_stale_does_not_keep_its_run_stale(shop):
+    with DAG("b", **DAILY) as b:
+        ExternalTaskSensor(task_id="wait", external_dag_id="a") >> shop.work()
+        shop.work("aside")
+    shop.broken = {f"b {DAY} aside"}
+    async with sandbox(shop.dag("a"), b, clock=VirtualClock()) as rt:
+        await shop.run(rt, "ab")
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == [f"b {DAY}"]
+        assert await stale(rt) == []
+
+
+async def test_a_sensor_that_failed_with_its_input_is_stale_once_that_is_put_right(shop):
+    with DAG("b", **DAILY) as b:
+        DependentSensor(task_id="wait", on=Upstream("a")) >> shop.work()
+    shop.broken = {f"a {DAY}"}
+    async with sandbox(shop.dag("a"), b, clock=VirtualClock()) as rt:
+        await shop.run(rt, "ab")
+        shop.broken = set()
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == [f"b {DAY}"]
+
+
+async def test_a_cancelled_repair_leaves_all_stale_and_another_ends_it(db, shop):
+    dags = shop.dag("a"), shop.dag("b", "a", gated=True), shop.dag("c", "b")
+    async with Runtime(db, dags, clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        await rt.mark("b", DAY, "gate", "success")
+        await shop.redo(rt, "a")
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == []
+        view = await rt.get_backfill(shop.plan.id)
+        assert (view.state, view.runs) == ("running", {"running": 1, "queued": 1})
+        await rt.cancel_backfill(view.id, revision=view.revision)
+        await rt.signal("go")
+        assert await shop.since(rt) == []
+        view = await rt.get_backfill(view.id)
+        assert (view.state, view.runs) == ("cancelled", {"cancelled": 2})
+        assert [run.state for run in (await rt.stale()).runs] == ["cancelled", "success"]
+        assert await shop.repair(rt) == [f"b {DAY}", f"c {DAY}"]
+
+
+async def test_a_repair_that_is_asked_for_with_no_scheduler_is_done_by_the_next(db, shop):
+    dags, clock = shop.chain(), VirtualClock()
+    async with Runtime(db, dags, clock=clock) as rt:
+        await shop.run(rt, "abc")
+    async with Client(db) as client:
+        await client.clear("a", DAY)
+        await client.cancel_backfill((await client.repair()).id)
+        plan = await client.repair()
+    async with Runtime(db, dags, clock=clock) as rt:
+        assert await shop.since(rt) == [f"{name} {DAY}" for name in "abc"]
+        assert (await rt.get_backfill(plan.id)).state == "success"
+
+
+@pytest.mark.parametrize(("of_dag", "of_repair", "running"), [(1, 16, 1), (None, 2, 2)])
+async def test_a_repair_keeps_to_its_limit_and_to_the_dags(shop, of_dag, of_repair, running):
+    with DAG("b", max_active_runs=of_dag, **DAILY) as b:
+        wait = ExternalTaskSensor(task_id="wait", external_dag_id="a")
+        wait >> shop.work(retries=1, retry_delay=timedelta(minutes=1))
+    days = [DAY, NEXT, THIRD]
+    async with sandbox(shop.dag("a"), b, clock=VirtualClock()) as rt:
+        await shop.run(rt, "ab", days)
+        for day in days:
+            await shop.redo(rt, "a", day)
+        shop.broken = {f"b {day}" for day in days}
+        assert len(await shop.repair(rt, max_active_runs=of_repair)) == running
+        shop.broken = set()
+        await rt.clock.advance(60)
+        assert (await rt.get_backfill(shop.plan.id)).runs == {"success": 3}
+
+
+async def test_a_cascade_or_a_clear_by_hand_repairs_too(shop):
+    async with sandbox(*shop.chain(), clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        await shop.redo(rt, "a", cascade=True)
+        assert await stale(rt) == []
+        await shop.redo(rt, "a")
+        await shop.redo(rt, "b")
+        assert await stale(rt) == [f"c {DAY}"]
+
+
+async def test_a_newer_run_of_a_date_outdates_its_consumers_and_replaces_the_older(shop):
+    async with sandbox(*shop.chain(), clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        for dag_id, below in ("ab", "bc"):
+            await rt.trigger(dag_id, run_id="again", logical_date=DAY)
+            await shop.since(rt)
+            assert (await stale(rt))[0] == f"{below} {DAY}"
+        assert await shop.repair(rt) == [f"c {DAY}"]
+
+
+async def test_a_choice_consumes_what_met_it_and_a_window_what_comes_late(shop):
+    with DAG("either", **DAILY) as either:
+        DependentSensor(task_id="wait", on=Upstream("a") | Upstream("files")) >> shop.work()
+    with DAG("every", **DAILY) as every:
+        DependentSensor(task_id="wait", on=Upstream("files", window="yesterday")) >> shop.work()
+    dags = shop.dag("a"), shop.dag("files", schedule=None), either, every
+    async with sandbox(*dags, clock=VirtualClock()) as rt:
+        await shop.run(rt, ["a", "either", "files"])
+        await shop.run(rt, ["every"], [NEXT])
+        await shop.run(rt, ["files"], [NEXT])
+        assert await stale(rt) == []
+        await shop.run(rt, ["files"], [f"{DAY}T18:00:00"])
+        assert await shop.repair(rt) == [f"every {NEXT}"]
+        assert await stale(rt) == []
+
+
+async def test_a_sensor_that_makes_its_own_checks_of_computed_dates(shop):
+    class Checking(ExternalTaskSensor):
+        def poke(self, context):
+            return super().poke(context)
+
+    with DAG("b", **DAILY) as b:
+        earlier = {"execution_date_fn": lambda date: date - timedelta(days=1)}
+        (
+            Checking(task_id="wait", external_dag_id="{{ 'a' }}", executor="thread", **earlier)
+            >> shop.work()
+        )
+    async with sandbox(shop.dag("a"), b, clock=VirtualClock()) as rt:
+        await shop.run(rt, "a")
+        await shop.run(rt, "b", [NEXT])
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == [f"b {NEXT}"]
+
+
+async def test_a_parent_waits_again_for_its_child_and_starts_no_other(shop):
+    with DAG("parent", **DAILY) as parent:
+        start = {"trigger_run_id": DAY, "logical_date": DAY, "wait_for_completion": True}
+        TriggerDagRunOperator(task_id="start", trigger_dag_id="b", **start) >> shop.work()
+    async with sandbox(shop.dag("a"), shop.dag("b", "a"), parent, clock=VirtualClock()) as rt:
+        await shop.run(rt, ["a", "parent"])
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == [f"b {DAY}", f"parent {DAY}"]
+        await shop.redo(rt, "b")
+        assert await shop.repair(rt) == [f"parent {DAY}"]
+        assert await stale(rt) == []
+
+
+async def test_the_days_that_depend_on_the_past_follow_a_corrected_one(shop):
+    with DAG("total", **DAILY) as total:
+        shop.work(depends_on_past=True)
+    async with sandbox(total, clock=VirtualClock()) as rt:
+        await shop.run(rt, ["total"], [DAY, NEXT, THIRD])
+        await shop.redo(rt, "total")
+        assert await shop.repair(rt) == [f"total {NEXT}", f"total {THIRD}"]
+        assert await stale(rt) == []
+
+
+async def test_a_marked_task_consumes_its_marker(shop):
+    with DAG("b", **DAILY) as b:
+        marker = ExternalTaskMarker(task_id="mark", external_dag_id="c", external_task_id="work")
+        ExternalTaskSensor(task_id="wait", external_dag_id="a") >> shop.work() >> marker
+    async with sandbox(shop.dag("a"), b, shop.dag("c"), clock=VirtualClock()) as rt:
+        await shop.run(rt, "ab")
+        await shop.run(rt, "c")
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == [f"b {DAY}", f"c {DAY}"]
+        assert await stale(rt) == []
+
+
+async def test_runs_that_wait_for_one_anothers_tasks_are_cleared_together(shop):
+    def wait(dag_id, task_id):
+        return ExternalTaskSensor(task_id=dag_id, external_dag_id=dag_id, external_task_id=task_id)
+
+    with DAG("b", **DAILY) as b:
+        wait("a", "work") >> shop.work("first") >> wait("c", "work") >> shop.work()
+    with DAG("c", **DAILY) as c:
+        wait("b", "first") >> shop.work()
+    async with sandbox(shop.dag("a"), b, c, clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt, max_active_runs=1) == [
+            f"b {DAY} first",
+            f"c {DAY}",
+            f"b {DAY}",
+        ]
+        assert await stale(rt) == []
+
+
+async def test_dags_that_ask_for_it_repair_themselves_and_give_up_on_a_failure(db, shop):
+    dags = [*shop.chain(auto_repair=True, schedule=None), shop.dag("d", "c")]
+    async with Runtime(db, dags, clock=VirtualClock()) as rt:
+        await rt.unpause("b")
+        await shop.run(rt, "abcd")
+        await rt.clear("a", DAY)
+        assert await shop.since(rt) == [f"a {DAY}", f"b {DAY}"]
+        await rt.unpause("c")
+        assert await shop.since(rt) == [f"c {DAY}"]
+        assert await stale(rt) == [f"d {DAY}"]
+        shop.broken = {f"b {DAY}"}
+        await rt.clear("a", DAY)
+        assert await shop.since(rt) == [f"a {DAY}", f"b {DAY}"]
+        shop.broken = set()
+        await rt.clear("a", DAY)
+        assert await shop.since(rt) == [f"{name} {DAY}" for name in "abc"]
+
+
+async def test_a_run_whose_input_was_cleaned_is_not_left_waiting_for_it(db, shop):
+    dags = shop.dag("a"), shop.dag("x"), shop.dag("b", "a")
+    with DAG("both", **DAILY) as both:
+        DependentSensor(task_id="wait", on=[Upstream("a"), Upstream("x")]) >> shop.work()
+    async with Runtime(db, [*dags, both], clock=VirtualClock()) as rt:
+        await shop.run(rt, ["a", "x", "b", "both"])
+        await shop.redo(rt, "a")
+        await rt.delete_run("x", DAY)
+        assert await shop.repair(rt) == [f"b {DAY}"]
+        assert f"run {DAY} of x, which has been deleted" in shop.plan.left[0].blocked
+        for dag_id in ("both", "b"):
+            await rt.delete_run(dag_id, DAY)
+        await rt.clean(before="2031-01-01", tables=["backfill"])
+        assert await stale(rt) == list(await rt.list_backfills()) == []
+        for table in ("consumed", "repair_run"):
+            assert await rt.session.db.fetch(f"SELECT * FROM {table}") == []
+
+
+async def test_people_see_and_repair_only_their_own(shop):
+    async with sandbox(*shop.chain(), clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        await shop.redo(rt, "a")
+        of_b, of_c = (rt.acting_as(Principal("x", projects={name: "operator"})) for name in "bc")
+        (run,) = (await of_c.stale()).runs
+        assert run.reasons == ["It consumed a run of a hidden DAG, which is out of date."]
+        plan = await of_c.repair()
+        assert (plan.id, names(plan.left)) == (None, [f"c {DAY}"])
+        assert plan.left[0].blocked == "It needs a run of a hidden DAG, which is not ready."
+        with pytest.raises(NotFound):
+            await of_c.stale("b", DAY)
+        with pytest.raises(NotAllowed):
+            await rt.acting_as(Principal("x", "viewer")).repair()
+        plan = await of_b.repair()
+        assert await shop.since(rt) == [f"b {DAY}"]
+        assert [view.id for view in await of_b.list_backfills()] == [plan.id]
+        assert list(await of_c.list_backfills()) == []
+        with pytest.raises(NotFound):
+            await of_c.get_backfill(plan.id)
+
+        await shop.redo(rt, "a")
+        plan = await rt.repair("a")
+        view = await of_c.get_backfill(plan.id)
+        assert (view.dag_ids, view.target, sum(view.runs.values())) == (["c"], None, 1)
+        with pytest.raises(NotAllowed):
+            await of_c.cancel_backfill(plan.id)
