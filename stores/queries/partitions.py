@@ -1,0 +1,78 @@
+"""The events that partitioned DAGs have yet to map, and the keys that await their runs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from runtime.stores.queries.reader import Reader, Rows, select_in
+from runtime.stores.tables.partitions import (
+    PARTITION_INPUT,
+    PENDING_KEY,
+    PartitionInputRow,
+    PendingKeyRow,
+)
+from runtime.stores.tables.runs import LIVE
+
+_OF_KEY = "i.dag_id = pending_key.dag_id AND i.key = pending_key.key"
+
+IS_RUNNING = (
+    "EXISTS (SELECT 1 FROM dag_run r WHERE r.dag_id = pending_key.dag_id "
+    f"AND r.partition_key = pending_key.key AND {LIVE})"
+)
+"""The key has a run that has not ended."""
+
+IS_BEING_REMADE = (
+    f"EXISTS (SELECT 1 FROM partition_input i JOIN asset_event e ON e.id = i.event WHERE {_OF_KEY} "
+    "AND i.run IS NOT NULL AND e.dag_id <> i.dag_id AND ("
+    "EXISTS (SELECT 1 FROM dag_run r WHERE r.dag_id = e.dag_id AND r.partition_key = i.source_key "
+    f"AND {LIVE} AND (r.id > e.id OR r.started_at IS NULL OR r.started_at > e.at)) "
+    "OR EXISTS (SELECT 1 FROM pending_key p JOIN dag d ON d.dag_id = p.dag_id "
+    "WHERE p.dag_id = e.dag_id AND p.key = i.source_key AND p.is_due = ? "
+    "AND d.paused = ? AND d.retired = ?)))"
+)
+"""Another input of the key is about to be corrected too. Its arguments are `REMADE`."""
+REMADE = (True, False, False)
+
+
+async def unmapped_events(db: Reader, dag_id: str, limit: int) -> Rows:
+    """Id, URI as the DAG spells it, key and date, oldest first."""
+    return await db.fetch(
+        "SELECT e.id, u.uri, e.partition_key, e.partition_date FROM asset_use u "
+        "JOIN asset_event e ON e.id = u.event WHERE u.dag_id = ? AND u.run IS NULL "
+        f"ORDER BY u.event LIMIT {limit}",
+        dag_id,
+    )
+
+
+async def inputs_of(
+    db: Reader, dag_id: str, keys: Sequence[str]
+) -> dict[str, list[PartitionInputRow]]:
+    found = defaultdict(list)
+    for row in await select_in(db, PARTITION_INPUT, "WHERE dag_id = ? AND key IN ...", keys, dag_id):
+        found[row.key].append(row)
+    return found
+
+
+async def due_keys(db: Reader, dag_id: str, limit: int) -> list[PendingKeyRow]:
+    """Those whose runs may be made now, the longest waiting first."""
+    clause = (
+        f"WHERE dag_id = ? AND is_due = ? AND NOT {IS_RUNNING} AND NOT {IS_BEING_REMADE} "
+        f"ORDER BY event, key LIMIT {limit}"
+    )
+    return await db.select(PENDING_KEY, clause, dag_id, True, *REMADE)
+
+
+async def has_due_keys(db: Reader, dag_id: str) -> bool:
+    return bool(await db.one(PENDING_KEY, "WHERE dag_id = ? AND is_due = ? LIMIT 1", dag_id, True))
+
+
+async def outdated_keys(db: Reader, dag_id: str, version: int, limit: int) -> list[PendingKeyRow]:
+    """Those that an earlier version of the DAG mapped."""
+    clause = f"WHERE dag_id = ? AND version < ? LIMIT {limit}"
+    return await db.select(PENDING_KEY, clause, dag_id, version)
+
+
+async def unconsumed_inputs(db: Reader, pending: PendingKeyRow, limit: int) -> list[PartitionInputRow]:
+    clause = f"WHERE dag_id = ? AND key = ? AND run IS NULL LIMIT {limit}"
+    return await db.select(PARTITION_INPUT, clause, pending.dag_id, pending.key)
