@@ -17,6 +17,20 @@ from runtime.sdk.support.uris import normal_uri
 from runtime.triggers.base import BaseEventTrigger, BaseTrigger
 
 URI_LIMIT = 1500
+KEY_LIMIT = 250
+
+BY_NAME = "name:"
+"""With a name after it, the URI of a reference to whichever asset has that name."""
+
+
+def shown_uri(uri: str) -> str:
+    return uri.removeprefix(BY_NAME)
+
+
+def checked_key(key: object) -> str:
+    if isinstance(key, str) and key.strip() and len(key) <= KEY_LIMIT and key.isprintable():
+        return key
+    raise ValueError(f"A partition key is 1 to {KEY_LIMIT} printable characters, not {key!r:.80}.")
 
 StaleCallback = Callable[[Any], object] | Sequence[Callable[[Any], object]] | None
 
@@ -88,9 +102,17 @@ class Asset(BaseAsset):
 
     @staticmethod
     def ref(*, name: str | None = None, uri: str | None = None) -> Asset:
-        if uri is None:  # A DAG scheduled on it would wait for ever for an asset with another URI.
-            raise ArgumentError(f"Asset.ref(name={name!r}) is not supported. Give the asset's uri.")
-        return Asset(uri)
+        """An asset that is defined elsewhere, by its name or by its URI."""
+        if (name is None) == (uri is None):
+            raise ArgumentError("Asset.ref takes either a name or a uri.")
+        asset = Asset(name, uri)
+        if name is not None:
+            asset.uri = BY_NAME + name
+        return asset
+
+    def is_meant_by(self, other: Asset) -> bool:
+        """Whether the two are one asset, also where either is a reference by name."""
+        return self == other or BY_NAME + self.name == other.uri or BY_NAME + other.name == self.uri
 
     def __fspath__(self) -> str:
         return self.uri

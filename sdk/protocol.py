@@ -157,6 +157,7 @@ class AssetEventData(Struct):
     run_id: str | None = None
     task_id: str | None = None
     map_index: int = -1
+    partition_key: str | None = None
 
 
 class GetAssetEvents(Request[list[AssetEventData]]):

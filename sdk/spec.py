@@ -192,6 +192,18 @@ class AssetSpec(Spec, frozen=True):
     stale_callback_is_async: bool = False
 
 
+class PartitionSpec(Spec, frozen=True):
+    """Where the keys of a DAG's runs come from."""
+
+    kind: Literal["cron", "assets", "runtime"]
+    crons: tuple[str, ...] = ()
+    timezone: str = "UTC"
+    run_offset: int = 0
+    key_format: str = ""
+    mappers: dict[str, Any] = {}  # By URI. They belong to `runtime.sdk.partitions`.
+    is_custom: bool = False  # A mapper is user code, so the leader needs the DAG object.
+
+
 class ScheduleSpec(Spec, frozen=True):
     """When a DAG runs. `timetable` is None if no run is ever due by the clock."""
 
@@ -206,6 +218,7 @@ class ScheduleSpec(Spec, frozen=True):
     skip_ticks_later_than: float | None = None
     names_runs_by_date: bool = False  # A run's id holds its logical date, and not its tick.
     assets: AssetCondition | None = None
+    partitions: PartitionSpec | None = None
 
 
 class ParamSpec(Spec, frozen=True):

@@ -92,6 +92,8 @@ class RunInfo(Struct, frozen=True, array_like=True, gc=False):
     conf: bytes
     trace: tuple[str, str] | None = None  # The span of the work that is told this, as W3C headers.
     user_key: str | None = None
+    partition_key: str | None = None
+    partition_date: float | None = None
 
 
 class Error(Struct, frozen=True, omit_defaults=True):
@@ -118,6 +120,8 @@ class AssetUpdate(Struct, array_like=True):
 
     uri: str
     extra: bytes
+    name: str | None = None
+    partition_key: str | None = None  # Without one, the event has that of the task's run.
 
 
 class Resume(Struct, omit_defaults=True):

@@ -7,11 +7,12 @@ from runtime.stores.tables import tallies
 from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.consumed import CONSUMED, REPAIR_RUN, UNRECORDED
 from runtime.stores.tables.dags import DAG, FILE, SCOPE_INDEXES, VERSION
-from runtime.stores.tables.events import BACKFILL, REDONE
 from runtime.stores.tables.freshness import AGE, BOUND
+from runtime.stores.tables.events import ASSET_EVENT, BACKFILL, EVENT_PARTITION_INDEX, REDONE
 from runtime.stores.tables.lineage import OWED
 from runtime.stores.tables.objects import UNCOPIED
-from runtime.stores.tables.runs import KEY_INDEXES, RUN, UNDER_WAY_INDEX
+from runtime.stores.tables.partitions import PARTITION_INPUT, PARTITION_USE, PENDING_KEY
+from runtime.stores.tables.runs import KEY_INDEXES, PARTITION_INDEXES, RUN, UNDER_WAY_INDEX
 from runtime.stores.tables.schedules import SCHEDULE
 from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.steps import CHILD, SIGNAL_QUEUE, STEP
@@ -78,6 +79,17 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # How old assets are, and how old they may get.
         *dialect.create_table(AGE),
         *dialect.create_table(BOUND),
+        # Runs and asset events have partitions, and a DAG's keys wait for their inputs.
+        dialect.add_column(DAG, "partitions"),
+        dialect.add_column(RUN, "partition_key"),
+        dialect.add_column(RUN, "partition_date"),
+        *(dialect.create_index(RUN, index) for index in PARTITION_INDEXES),
+        dialect.add_column(ASSET_EVENT, "partition_key"),
+        dialect.add_column(ASSET_EVENT, "partition_date"),
+        dialect.create_index(ASSET_EVENT, EVENT_PARTITION_INDEX),
+        *dialect.create_table(PARTITION_INPUT),
+        *dialect.create_table(PENDING_KEY),
+        *dialect.create_table(PARTITION_USE),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

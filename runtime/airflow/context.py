@@ -11,7 +11,7 @@ from runtime.airflow.connection import Connection, Variable
 from runtime.airflow.instance import DagRun
 from runtime.airflow.resumable import TaskStateStore
 from runtime.sdk.model.context import Context, Key
-from runtime.sdk.model.context_keys import KEYS, formatted, has_task, is_dated
+from runtime.sdk.model.context_keys import KEYS, PARTITION_KEYS, formatted, has_task, is_dated
 from runtime.sdk.support.calling import context_keywords
 
 
@@ -68,9 +68,7 @@ _OF_BOTH: dict[str, Key] = KEYS | {
     "task_state_store": Key(lambda context: TaskStateStore(context.session), has_task),
 }
 
-KEYS_OF_3: dict[str, Key] = _OF_BOTH | {
-    name: Key(lambda context: None) for name in ("partition_key", "partition_date")
-}
+KEYS_OF_3: dict[str, Key] = _OF_BOTH | PARTITION_KEYS
 
 KEYS_OF_2: dict[str, Key] = _OF_BOTH | {
     "conf": Key(lambda context: conf),

@@ -90,12 +90,32 @@ _EXCEPTIONS = (
         TaskNotFound UnmappableXComTypePushed XComNotFound""",
     )
 )
+_OF_PARTITIONS = _sdk("PartitionedAssetTimetable PartitionedAtRuntime")
 _TIMETABLES = {
-    "assets": _sdk("AssetOrTimeSchedule AssetTriggeredTimetable"),
+    "assets": _sdk("AssetOrTimeSchedule AssetTriggeredTimetable") | _OF_PARTITIONS,
     "events": _sdk("EventsTimetable"),
     "interval": _sdk("CronDataIntervalTimetable DeltaDataIntervalTimetable"),
-    "simple": _sdk("AssetTriggeredTimetable ContinuousTimetable NullTimetable OnceTimetable"),
-    "trigger": _sdk("CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable"),
+    "simple": _sdk("AssetTriggeredTimetable ContinuousTimetable NullTimetable OnceTimetable")
+    | _OF_PARTITIONS,
+    "trigger": _sdk("CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable")
+    | _sdk("CronPartitionTimetable"),
+}
+_MAPPERS = {
+    "allowed_key": _sdk("AllowedKeyMapper"),
+    "base": _sdk("PartitionMapper RollupMapper") | _from("sdk.partitions.mappers", "is_rollup"),
+    "chain": _sdk("ChainMapper"),
+    "fixed_key": _sdk("FixedKeyMapper"),
+    "identity": _sdk("IdentityMapper"),
+    "product": _sdk("ProductMapper"),
+    "temporal": _sdk(
+        """FanOutMapper StartOfDayMapper StartOfHourMapper StartOfMonthMapper StartOfQuarterMapper
+        StartOfWeekMapper StartOfYearMapper"""
+    ),
+    "wait_policy": _sdk("MinimumCount WaitForAll WaitPolicy")
+    | _from("sdk.partitions.windows", "PartitionSatisfaction"),
+    "window": _sdk(
+        "DayWindow HourWindow MonthWindow QuarterWindow SegmentWindow WeekWindow Window YearWindow"
+    ),
 }
 
 _SDK = {
@@ -137,6 +157,7 @@ _SDK = {
     "io.path": _PATH,
     "log": _MASKING,
     "types": _TASK_INSTANCE,
+    **{f"definitions.partition_mappers.{name}": names for name, names in _MAPPERS.items()},
     **{f"definitions.timetables.{name}": names for name, names in _TIMETABLES.items()},
 }
 """Modules whose names `airflow.sdk` also has."""
@@ -313,6 +334,10 @@ _CORE = {
     "template.templater": _adapted("bases", "Templater"),
     "timetables.base": _sdk("DagRunInfo DataInterval TimeRestriction Timetable"),
     "timetables.datasets": _adapted("schedules", "DatasetOrTimeSchedule"),
+    "partition_mappers": {
+        name: ours for names in _MAPPERS.values() for name, ours in names.items()
+    },
+    **{f"partition_mappers.{name}": names for name, names in _MAPPERS.items()},
     **{f"timetables.{name}": names for name, names in _TIMETABLES.items()},
     "triggers.base": _adapted("bases", "BaseEventTrigger BaseTrigger StartTriggerArgs TriggerEvent")
     | _from("triggers.base", "TaskFailedEvent TaskSkippedEvent TaskSuccessEvent"),
@@ -438,7 +463,7 @@ MODULES: dict[str, Names] = {
     **MOVED_TO_PROVIDERS,
 }
 
-ONLY_IN_3 = ("airflow.providers.standard", "airflow.sdk")
+ONLY_IN_3 = ("airflow.partition_mappers", "airflow.providers.standard", "airflow.sdk")
 ONLY_IN_2 = (
     *(f"airflow.{old}" for old in _RENAMED_IN_2),
     *MOVED_TO_PROVIDERS,

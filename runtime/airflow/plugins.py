@@ -24,7 +24,14 @@ T = TypeVar("T")
 SIGNS = (b"macros", b"listeners", b"operator_extra_links", b"on_load")
 """A plugin's file has one of these words if it must be imported unasked."""
 
-_USED_BY_IMPORT = ("hooks", "operators", "sensors", "timetables", "priority_weight_strategies")
+_USED_BY_IMPORT = (
+    "hooks",
+    "operators",
+    "sensors",
+    "timetables",
+    "priority_weight_strategies",
+    "partition_mappers",
+)
 _MARK = "listens_to"
 _OF_TASKS = {
     "on_task_instance_running": ("execute",),

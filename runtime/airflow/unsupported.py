@@ -16,7 +16,6 @@ DATABASE = (
 )
 _WEB = "Airflow's web server and its plugins are not run. See the REST API."
 _DEADLINES = "Misses are not stored, so `runtime db clean` is enough. Use sla_miss_callback."
-_PARTITIONS = "Assets have no partitions. Put the key in the event's `extra`."
 _RETRIES = "Subclass RetryPolicy, and ask each policy in its `evaluate`."
 _INTERNAL = "Do without it, or keep this DAG on Airflow."
 _TRIGGER = "Use TriggerDagRunOperator or trigger_dag."
@@ -41,12 +40,6 @@ NAMES: dict[str, str] = {
     ),
     **_each("airflow.", "api_connexion api_fastapi auth security www", _WEB),
     **_each("airflow.models.", "SlaMiss slamiss", _DEADLINES),
-    **_each(
-        "airflow.sdk.",
-        """AllowedKeyMapper CronPartitionTimetable IdentityMapper PartitionedAssetTimetable
-        PartitionedAtRuntime""",
-        _PARTITIONS,
-    ),
     **_each("airflow.sdk.", "ChainRetryPolicy", _RETRIES),
     "airflow.api": "Use trigger_dag, `ti.set_state` or runtime.Client.",
     "airflow.utils.session": "A query needs SQLAlchemy installed, and a session that is not async.",
@@ -54,7 +47,6 @@ NAMES: dict[str, str] = {
     "airflow.contrib": "Airflow 2 moved these into provider packages. Import them from there.",
     "airflow.executors": "Name one of runtime's executors with `executor=`.",
     "airflow.listeners": "List the listener in a plugin's `listeners`.",
-    "airflow.partition_mappers": _PARTITIONS,
     "airflow.providers.standard.sensors.asset": "Schedule the DAG on the asset.",
     "airflow.sdk.AssetAccessControl": "Any DAG may update any asset. Remove access_control.",
     "airflow.secrets": "Use a provider's backend, or subclass BaseSecretsBackend.",

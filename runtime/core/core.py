@@ -89,7 +89,8 @@ class Core:
     @property
     def has_work(self) -> bool:
         """Whether `advance` stopped short, or has been given more to do."""
-        return self.flow.has_work or self.admission.has_work or self.queue.has_work
+        has_news = bool(self.assets.with_news)
+        return self.flow.has_work or self.admission.has_work or self.queue.has_work or has_news
 
     def take_changes(self) -> Changes:
         changes, self.changes = self.changes, Changes()

@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from math import prod
+from typing import TYPE_CHECKING
 
 from runtime.core.zips import lengths_by_place
 from runtime.sdk.spec import CombinedLength, DagSpec, FixedLength, Length, TaskSpec, XComLength
 from runtime.sdk.workloads import Source
+
+if TYPE_CHECKING:
+    from runtime.sdk.partitions.keys import Keys
 
 COMBINE: dict[str, Callable[[list[int]], int]] = {
     "product": prod,
@@ -100,6 +104,15 @@ class DagIndex:
     def shape(self) -> int:
         """Equal, within a process, for versions whose tasks have the same ids and upstreams."""
         return hash(frozenset((task.task_id, task.upstream) for task in self.spec.tasks))
+
+    @cached_property
+    def keys(self) -> Keys | None:
+        """The DAG's partitions, if it has any, as far as they are known without its code."""
+        if self.spec.schedule.partitions is None:
+            return None
+        from runtime.sdk.partitions.keys import keys_of
+
+        return keys_of(self.spec.schedule)
 
     def parents(self, task: IndexedTask) -> list[IndexedTask]:
         return [self.tasks[task_id] for task_id in task.spec.upstream]

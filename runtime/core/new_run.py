@@ -28,6 +28,7 @@ def new_run(
     interval: tuple[float | None, float | None] = (None, None),
     backfill: int | None = None,
     user_key: str | None = None,
+    partition: tuple[str | None, float | None] = (None, None),
     is_ours: bool = True,
 ) -> LiveRun:
     """Queue a run of the DAG's newest version. Without a `run_id` it is named after its kind."""
@@ -47,6 +48,8 @@ def new_run(
         interval_end=interval[1],
         backfill=backfill,
         user_key=user_key,
+        partition_key=partition[0],
+        partition_date=partition[1],
     )
     if run_id is None:
         row.run_id = _name(core, row, by_date=dag.dag_index.spec.schedule.names_runs_by_date)
@@ -56,7 +59,9 @@ def new_run(
 
 
 def _name(core: Core, row: RunRow, *, by_date: bool) -> str:
-    if row.kind == "asset_triggered" or row.logical_date is None:
+    if row.kind == "scheduled" and row.partition_key is not None:
+        moment = row.run_after
+    elif row.kind == "asset_triggered" or row.logical_date is None:
         moment = row.id / 1e6  # Unlike the clock, keys never repeat.
     else:
         moment = row.logical_date if by_date or row.kind == "backfill" else row.run_after

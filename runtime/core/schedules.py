@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 from runtime.core.model import LiveDag
@@ -42,8 +43,12 @@ class Schedules:
             return False
         if row.is_being_adopted:
             return False
-        most = dag.dag_index.spec.max_active_runs or AUTOMATIC_RUNS
-        return dag.automatic_runs < most and gate.has_room_without_key()
+        return self.room(dag) > 0 and gate.has_room_without_key()
+
+    def room(self, dag: LiveDag) -> int:
+        """At most this many more."""
+        most = dag.dag_index and dag.dag_index.spec.max_active_runs
+        return (most or AUTOMATIC_RUNS) - dag.automatic_runs
 
     def arm(self, dag: LiveDag) -> None:
         """Work out the DAG's next tick, and wait for it."""
@@ -112,6 +117,8 @@ class Schedules:
             self.arm(dag)
         if dag.asset_events:
             self._core.assets.consume(dag)
+        if dag.row.partitions:
+            self._core.assets.look_again(dag)
 
     def _due(self, dag: LiveDag) -> None:
         core, row = self._core, dag.row
@@ -122,20 +129,22 @@ class Schedules:
         if tick and tick.run_after <= core.now:
             is_new = row.last_start is None or tick.start > row.last_start
             if is_new and tick.start not in dag.backfilled:
-                new_run(
-                    core,
-                    dag,
-                    kind="scheduled",
-                    run_after=tick.run_after,
-                    logical_date=tick.start,
-                    interval=(tick.start, tick.end),
-                )
+                self._make_run(dag, tick)
             dag.backfilled.discard(tick.start)
             # A changed timetable may look further back; logical dates still only ever rise.
             row.last_start = tick.start if is_new else row.last_start
             row.last_run_after, row.last_end = tick.run_after, tick.end
             core.changes.dags[row.dag_id] = dag
         self.arm(dag)
+
+    def _make_run(self, dag: LiveDag, tick: Tick) -> None:
+        """A run for a partition has no logical date."""
+        make = partial(new_run, self._core, dag, kind="scheduled", run_after=tick.run_after)
+        keys = dag.dag_index and dag.dag_index.keys
+        if partition := keys and keys.of_run(tick.run_after):
+            make(partition=partition)
+        else:
+            make(logical_date=tick.start, interval=(tick.start, tick.end))
 
     def _next(self, dag: LiveDag) -> Tick | None:
         core, row = self._core, dag.row

@@ -381,4 +381,5 @@ class Catalog:
 def _describe(row: DagRow, spec: DagSpec) -> None:
     row.project, row.owner, row.description = spec.project, spec.owner, spec.description
     row.schedule, row.grants = spec.schedule.summary, grants_column(spec.access)
+    row.partitions = spec.schedule.partitions.kind if spec.schedule.partitions else None
     row.tags = "".join(f"\n{tag}" for tag in spec.tags) + "\n"

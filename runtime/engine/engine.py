@@ -17,6 +17,7 @@ from runtime.engine.lapses import Lapses
 from runtime.engine.logs import Logs
 from runtime.engine.outdating import outdate
 from runtime.engine.pacing import Pacer
+from runtime.engine.partitions import Partitions
 from runtime.engine.queued_runs import reload
 from runtime.engine.recovery import recover
 from runtime.engine.repairs import Repairs
@@ -75,6 +76,7 @@ class Engine:
         self.steps = Steps(self)
         self.repairs = Repairs(self)
         self.lapses = Lapses(self)
+        self.partitions = Partitions(self)
         self.stored_schedules = StoredSchedules(self)
         self.tallier = Tallier(services.db)
         self.statistics = Statistics(self.core, self.dispatcher.executors)
@@ -124,6 +126,8 @@ class Engine:
         self.tick.apply_events()
         if self.inbox.waiting:
             await (self.inbox.serve_triggers() if within_command else self.inbox.serve())
+        if self.core.assets.with_news and not within_command:
+            await self.partitions.look()
         queue = self.core.queue
         if queue.due:
             await reload(self, queue.take_due())

@@ -114,7 +114,9 @@ class Partitions:
         for event, uri, key, date in events:
             if len(arrived) >= AT_ONCE:
                 break
-            arrived += self._inputs_from(dag, keys, PartitionInputRow(dag_id, UNMAPPED, uri, key or "", event, date))
+            arrived += self._inputs_from(
+                dag, keys, PartitionInputRow(dag_id, UNMAPPED, uri, key or "", event, date)
+            )
             core.changes.batch.delete(ASSET_USE, dag_id=dag_id, event=event)
         if len(events) == AT_ONCE or len(arrived) >= AT_ONCE:
             core.assets.look_at(dag)
@@ -144,9 +146,13 @@ class Partitions:
                 raise ValueError("It has no partition key.")
             mapped = keys.of_event(uri, source_key, event.date)
         except (Exception, SystemExit) as error:  # A mapper may be the user's code.
-            cause = storable_text(f"{shown_uri(uri)} with the key {source_key!r}: {describe(error)}")
+            cause = storable_text(
+                f"{shown_uri(uri)} with the key {source_key!r}: {describe(error)}"
+            )
             log.warning("DAG %r gets no run for an event of %s", dag_id, cause)
-            pending = PendingKeyRow(dag_id, UNMAPPED, None, False, cause, dag.row.version, event.event)
+            pending = PendingKeyRow(
+                dag_id, UNMAPPED, None, False, cause, dag.row.version, event.event
+            )
             self._core.changes.put(PENDING_KEY, pending)
             self._core.changes.put(PARTITION_INPUT, event)
             return []
@@ -175,7 +181,9 @@ class Partitions:
         except (Exception, SystemExit) as error:
             awaits = f"a mapper that works. This one fails with {describe(error)}"
         awaits = awaits and storable_text(awaits)
-        pending = PendingKeyRow(dag.row.dag_id, key, date, not awaits, awaits, dag.row.version, min(news))
+        pending = PendingKeyRow(
+            dag.row.dag_id, key, date, not awaits, awaits, dag.row.version, min(news)
+        )
         self._core.changes.put(PENDING_KEY, pending)
 
     async def _return_outdated(self, dag: LiveDag) -> bool:
@@ -201,7 +209,8 @@ class Partitions:
         due = await stored.due_keys(db, dag_id, room)
         inputs = await stored.inputs_of(db, dag_id, [pending.key for pending in due])
         for pending in due:
-            self._start(dag, pending.key, pending.date, inputs[pending.key])
+            if core.schedules.has_room(dag):
+                self._start(dag, pending.key, pending.date, inputs[pending.key])
         if len(due) == AT_ONCE:
             core.assets.look_at(dag)
         elif len(due) < room and await stored.has_due_keys(db, dag_id):

@@ -219,7 +219,9 @@ class TaskRequests:
         self, ask: protocol.GetAssetEvents, run: RunInfo, _: object
     ) -> list[AssetEventData]:
         return [
-            AssetEventData(e.uri, e.extra, e.at, e.dag_id, e.run_id, e.task_id, e.map_index)
+            AssetEventData(
+                e.uri, e.extra, e.at, e.dag_id, e.run_id, e.task_id, e.map_index, e.partition_key
+            )
             for e in await asset_events(self._db, ask.uri, run.key)
         ]
 

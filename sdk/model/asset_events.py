@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from runtime.sdk import codec
-from runtime.sdk.assets import Asset, AssetAlias, Metadata
+from runtime.sdk.assets import Asset, AssetAlias, Metadata, checked_key
 from runtime.sdk.model.instance import date_in
 from runtime.sdk.protocol import AssetEventData, GetAssetEvents
 from runtime.sdk.support.checks import suggest
@@ -32,6 +32,7 @@ class AssetEvent:
         self.source_run_id = data.run_id
         self.source_task_id = data.task_id
         self.source_map_index = data.map_index
+        self.partition_key = data.partition_key
 
     def __repr__(self) -> str:
         return f"<AssetEvent {self.uri} at {self.timestamp}>"
@@ -50,7 +51,7 @@ def _events(runtime: TaskRuntime, uri: str | None) -> list[AssetEvent]:
 def _uri(key: Asset | str, known: Iterable[Any]) -> str:
     """An asset may be given as itself, or by its name or URI."""
     if isinstance(key, Asset):
-        return key.uri
+        return next((a.uri for a in known if isinstance(a, Asset) and a.is_meant_by(key)), key.uri)
     return next((a.uri for a in known if isinstance(a, Asset) and a.name == key), key)
 
 
@@ -103,13 +104,23 @@ class TriggeringEvents(Mapping[Asset, list[AssetEvent]]):
 class OutletEvent:
     """The event that an outlet gets if the task succeeds."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_alias: bool = False) -> None:
         self.extra: dict[str, Any] = {}
-        self.added: list[tuple[str, dict[str, Any]]] = []
+        self.added: list[tuple[Asset, dict[str, Any]]] = []
+        self.partition_keys: set[str] = set()
+        self._is_alias = is_alias
+
+    def add_partitions(self, keys: str | Iterable[str]) -> None:
+        """Make one event for each of these keys, in place of one with the run's key."""
+        if self._is_alias:
+            raise TypeError("An alias has no partitions. Add them to an asset among the outlets.")
+        self.partition_keys.update(
+            [checked_key(k) for k in ([keys] if isinstance(keys, str) else keys)]
+        )
 
     def add(self, asset: Asset, extra: Mapping[str, Any] | None = None) -> None:
         """Update another asset too. This is how an `AssetAlias` gets its meaning."""
-        self.added.append((asset.uri, dict(extra or {})))
+        self.added.append((asset, dict(extra or {})))
 
 
 class OutletEvents:
@@ -119,7 +130,7 @@ class OutletEvents:
         self._events: dict[Asset | str, OutletEvent] = {}
 
     def __getitem__(self, key: Asset | str) -> OutletEvent:
-        return self._events.setdefault(key, OutletEvent())
+        return self._events.setdefault(key, OutletEvent(is_alias=isinstance(key, AssetAlias)))
 
     def record(self, metadata: object) -> None:
         if not isinstance(metadata, Metadata):
@@ -137,6 +148,8 @@ class OutletEvents:
             uri: {} for uri, outlet in declared.items() if not isinstance(outlet, AssetAlias)
         }
         added: dict[str, list[tuple[str, dict[str, Any]]]] = {}
+        names = {uri: outlet.name for uri, outlet in declared.items()}
+        keys: dict[str, set[str]] = {}
         for key, event in self._events.items():
             uri = _uri(key, outlets)
             if uri not in declared:
@@ -144,11 +157,17 @@ class OutletEvents:
                 raise LookupError(f"{uri!r} is not an outlet of this task.{remedy}")
             if uri in extras or event.added:
                 extras[uri] = extras.get(uri, {}) | event.extra
-            added.setdefault(uri, []).extend(event.added)
+            added.setdefault(uri, []).extend((asset.uri, extra) for asset, extra in event.added)
+            names |= {asset.uri: asset.name for asset, _ in event.added}
+            keys.setdefault(uri, set()).update(event.partition_keys)
         for uri, assets in added.items():
             if assets and isinstance(declared[uri], AssetAlias):
                 extras[uri] |= {_ADDED: assets}
         others = [each for assets in added.values() for each in assets]
         replaced = {uri for uri, _ in others}
         updates = [*(each for each in extras.items() if each[0] not in replaced), *others]
-        return tuple(AssetUpdate(uri, codec.encode(extra)) for uri, extra in updates)
+        return tuple(
+            AssetUpdate(uri, codec.encode(extra), names[uri], partition_key or None)
+            for uri, extra in updates
+            for partition_key in sorted(keys.get(uri) or [""])
+        )

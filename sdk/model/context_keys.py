@@ -122,9 +122,15 @@ KEYS: dict[str, Key] = {
     "prev_data_interval_start_success": Key(_of_last_success("data_interval_start"), is_dated),
     "prev_data_interval_end_success": Key(_of_last_success("data_interval_end"), is_dated),
 }
-"""What Airflow 3 has."""
+"""What Airflow 2 and 3 both have."""
+
+PARTITION_KEYS: dict[str, Key] = {
+    "partition_key": Key(lambda context: context["dag_run"].partition_key),
+    "partition_date": Key(lambda context: context["dag_run"].partition_date),
+}
 
 NATIVE_KEYS: dict[str, Key] = KEYS | {
+    **PARTITION_KEYS,
     "prev_logical_date": _neighbour("previous"),
     "next_logical_date": _neighbour("following"),
     "prev_ds": formatted("prev_logical_date", "%Y-%m-%d"),

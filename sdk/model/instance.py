@@ -55,6 +55,7 @@ class DagRun:
         self.run_id = run.run_id
         self.run_type = run.kind
         self.key = run.user_key
+        self.partition_key = run.partition_key
         self.state = state
         self._ended_at = ended_at
 
@@ -77,6 +78,10 @@ class DagRun:
     @property
     def data_interval_end(self) -> DateTime | None:
         return date_in(self.runtime, self.info.interval_end)
+
+    @property
+    def partition_date(self) -> DateTime | None:
+        return date_in(self.runtime, self.info.partition_date)
 
     @property
     def run_after(self) -> DateTime | None:

@@ -28,6 +28,10 @@ class Partition(NamedTuple):
 class Keys:
     """By itself, the keys of a DAG that is told them at run time."""
 
+    def of_run(self, due: float) -> Partition | None:
+        """That of the scheduled run which is due then."""
+        return None
+
     def date_of(self, key: str) -> float | None:
         """Raises `ValueError` if the DAG can have no such key."""
         return None

@@ -57,9 +57,13 @@ class PartitionMapper:
 
 def keys_from(mapper: PartitionMapper, key: str) -> list[str]:
     mapped = mapper.to_downstream(key)
-    keys = list(mapped) if isinstance(mapped, Iterable) and not isinstance(mapped, str) else [mapped]
+    keys = (
+        list(mapped) if isinstance(mapped, Iterable) and not isinstance(mapped, str) else [mapped]
+    )
     if not all(isinstance(each, str) for each in keys):
-        raise TypeError(f"{type(mapper).__name__} gave {mapped!r:.80}. Return text, or a list of it.")
+        raise TypeError(
+            f"{type(mapper).__name__} gave {mapped!r:.80}. Return text, or a list of it."
+        )
     return keys
 
 
@@ -196,7 +200,9 @@ class RollupMapper(PartitionMapper):
         self.upstream_mapper, self.window = checked_mapper(upstream_mapper), checked_window(window)
         self.wait_policy = wait_policy or WaitForAll()
         if not isinstance(self.wait_policy, WaitPolicy):
-            raise ArgumentError(f"wait_policy is WaitForAll() or MinimumCount(n), not {wait_policy}.")
+            raise ArgumentError(
+                f"wait_policy is WaitForAll() or MinimumCount(n), not {wait_policy}."
+            )
         gives, takes = upstream_mapper.expected_decoded_type, window.expected_decoded_type
         if gives is not takes:
             raise ArgumentError(

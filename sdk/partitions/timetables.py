@@ -95,7 +95,9 @@ class PartitionedAssetTimetable(AssetTriggeredTimetable):
         """By the URI of each asset."""
         chosen = {asset.uri: self.default_partition_mapper for asset in self.assets()}
         for key, mapper in self.partition_mapper_config.items():
-            chosen |= {a.uri: mapper for a in self.assets() if any(map(a.is_meant_by, key.assets()))}
+            chosen |= {
+                a.uri: mapper for a in self.assets() if any(map(a.is_meant_by, key.assets()))
+            }
         return chosen
 
     def partitions(self) -> PartitionSpec:

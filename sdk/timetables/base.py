@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.protocol import current_channel
+from runtime.sdk.spec import AssetCondition, PartitionSpec
 from runtime.sdk.support.dates import to_pendulum
 from runtime.sdk.timetables.rules import Tick
 
 if TYPE_CHECKING:
     from pendulum import DateTime
-
-    from runtime.sdk.spec import AssetCondition
 
 asked_at: ContextVar[float] = ContextVar("asked_at")
 """The runtime's time, while the engine is asking a timetable for a run."""
@@ -65,6 +65,8 @@ class Timetable:
 
     description: str = ""
     can_be_scheduled: bool = True
+    partitioned: bool = False
+    partitioned_at_runtime: bool = False  # Its runs may be triggered with a key.
 
     # What `for_dag` knows of the DAG.
     dag_timezone: str = "UTC"
@@ -101,6 +103,14 @@ class Timetable:
 
     def asset_condition(self) -> AssetCondition | None:
         return None
+
+    def partitions(self) -> PartitionSpec | None:
+        if self.partitioned:
+            raise DagDefinitionError(
+                f"{type(self).__name__} cannot make partition keys of its own. Subclass "
+                "CronPartitionTimetable, or set partitioned_at_runtime and use add_partitions."
+            )
+        return PartitionSpec("runtime") if self.partitioned_at_runtime else None
 
     def for_dag(self, timezone: str, waits_for_first_tick: bool) -> Self:
         """A copy for one DAG's use, since several may share a timetable."""

@@ -93,7 +93,7 @@ class _CronTimetable(RuleTimetable):
         if not crons:
             raise DagDefinitionError(f"{type(self).__name__} needs at least one cron expression.")
         self.expressions = tuple(check_cron(cron) for cron in crons)
-        self.timezone = None if timezone is None else _name_of(timezone)
+        self.timezone = None if timezone is None else name_of_zone(timezone)
 
     @property
     def summary(self) -> str:
@@ -251,6 +251,10 @@ class AssetOrTimeSchedule(AssetTriggeredTimetable):
                 "AssetOrTimeSchedule needs a timetable that goes by the clock, such as "
                 f"CronTriggerTimetable('0 6 * * *'), not {timetable!r}."
             )
+        if timetable.partitioned:
+            raise DagDefinitionError(
+                "AssetOrTimeSchedule cannot have partitions, as its assets' runs would have no key."
+            )
         self.timetable = timetable
         self.can_be_scheduled = timetable.can_be_scheduled
 
@@ -288,7 +292,7 @@ def _checked_interval(interval: timedelta | relativedelta) -> timedelta | relati
     return interval
 
 
-def _name_of(timezone: str | tzinfo) -> str:
+def name_of_zone(timezone: str | tzinfo) -> str:
     name = timezone if isinstance(timezone, str) else zone_name(datetime.now(timezone))
     if name is None and isinstance(timezone, tzinfo) and (offset := timezone.utcoffset(None)):
         name = f"Etc/GMT{-offset / timedelta(hours=1):+g}"  # These names have the opposite sign.

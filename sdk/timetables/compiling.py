@@ -51,6 +51,7 @@ def compile_schedule(
         catchup=catchup,
         skip_ticks_later_than=skip_ticks_later_than,
         assets=timetable.asset_condition(),
+        partitions=timetable.partitions(),
     )
 
 
@@ -93,9 +94,7 @@ def _stored(timetable: Timetable) -> StoredTimetable | None:
     if type(timetable) is builtin.AssetOrTimeSchedule:
         return _stored(timetable.timetable)
     waits = timetable.waits_for_first_tick
-    if (
-        isinstance(timetable, builtin.RuleTimetable)
-        and type(timetable).__module__ == builtin.__name__
-    ):
+    is_built_in = type(timetable).__module__.startswith("runtime.sdk.")
+    if isinstance(timetable, builtin.RuleTimetable) and is_built_in:
         return StoredTimetable(rule=timetable.rule(), waits=waits)
     return StoredTimetable(custom=type(timetable).__qualname__, waits=waits)

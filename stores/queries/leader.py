@@ -26,6 +26,9 @@ KEYS = (
     "SELECT max(step) FROM lineage_era",
 )
 
+USES = "(SELECT run, event, uri FROM asset_use UNION ALL SELECT run, event, uri FROM partition_use)"
+"""Which run consumed which event, with or without partitions."""
+
 
 async def highest_key(db: Reader) -> int:
     [keys] = await db.fetch("SELECT " + ", ".join(f"({query})" for query in KEYS))
@@ -93,7 +96,9 @@ async def callbacks_of(db: Reader, dag_id: str) -> list[CallbackRow]:
 
 
 async def unconsumed_events(db: Reader, dag_id: str | None = None) -> list[AssetUseRow]:
+    """A DAG with partitions reads its own, a page at a time."""
     where = Where(dag_id=dag_id).add("run IS NULL")
+    where.add("dag_id NOT IN (SELECT dag_id FROM dag WHERE partitions = 'assets')")
     return await db.select(ASSET_USE, f"{where} ORDER BY event", *where.args)
 
 
@@ -101,8 +106,9 @@ async def asset_events(db: Reader, uri: str | None, run: int) -> list[AssetEvent
     """Those of an asset or, with no URI, those that started the run, as its DAG spells them."""
     if uri is not None:
         return await db.select(ASSET_EVENT, "WHERE uri = ? ORDER BY id", uri)
-    columns = ", ".join("u.uri" if name == "uri" else f"e.{name}" for name in ASSET_EVENT.columns)
-    uses = "asset_use u JOIN asset_event e ON e.id = u.event WHERE u.run = ? ORDER BY e.id"
+    spelled = "CASE WHEN substr(u.uri, 1, 5) = 'name:' THEN e.uri ELSE u.uri END"
+    columns = ", ".join(spelled if name == "uri" else f"e.{name}" for name in ASSET_EVENT.columns)
+    uses = f"{USES} u JOIN asset_event e ON e.id = u.event WHERE u.run = ? ORDER BY e.id"
     return [AssetEventRow(*row) for row in await db.fetch(f"SELECT {columns} FROM {uses}", run)]
 
 

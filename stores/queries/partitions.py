@@ -49,7 +49,9 @@ async def inputs_of(
     db: Reader, dag_id: str, keys: Sequence[str]
 ) -> dict[str, list[PartitionInputRow]]:
     found = defaultdict(list)
-    for row in await select_in(db, PARTITION_INPUT, "WHERE dag_id = ? AND key IN ...", keys, dag_id):
+    for row in await select_in(
+        db, PARTITION_INPUT, "WHERE dag_id = ? AND key IN ...", keys, dag_id
+    ):
         found[row.key].append(row)
     return found
 
@@ -73,6 +75,8 @@ async def outdated_keys(db: Reader, dag_id: str, version: int, limit: int) -> li
     return await db.select(PENDING_KEY, clause, dag_id, version)
 
 
-async def unconsumed_inputs(db: Reader, pending: PendingKeyRow, limit: int) -> list[PartitionInputRow]:
+async def unconsumed_inputs(
+    db: Reader, pending: PendingKeyRow, limit: int
+) -> list[PartitionInputRow]:
     clause = f"WHERE dag_id = ? AND key = ? AND run IS NULL LIMIT {limit}"
     return await db.select(PARTITION_INPUT, clause, pending.dag_id, pending.key)

@@ -37,6 +37,7 @@ class DagRow(Row):
     pause_reason: str | None = None  # What to know before unpausing it.
     is_being_adopted: bool | None = None  # Airflow's history is not all here, so nothing is due.
     grants: str | None = None  # To those outside its project, as `grants_column` writes it.
+    partitions: str | None = None  # Where its runs' keys come from: cron, assets or runtime.
 
 
 class VersionRow(Row):

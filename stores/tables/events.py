@@ -46,6 +46,8 @@ class AssetEventRow(Row):
     run_id: str | None = None
     task_id: str | None = None
     map_index: int = -1
+    partition_key: str | None = None
+    partition_date: float | None = None
 
 
 class AssetUseRow(Row):
@@ -70,7 +72,15 @@ class SignalRow(Row):
 
 BACKFILL = Table("backfill", BackfillRow, ("id",))
 REDONE = Table("redone_run", RedoneRow, ("run", "backfill"), (Index("redone_of", ("backfill",)),))
-ASSET_EVENT = Table("asset_event", AssetEventRow, ("id",), (Index("event_uri", ("uri", "id")),))
+EVENT_PARTITION_INDEX = Index(
+    "event_partition", ("uri", "partition_key", "id"), "partition_key IS NOT NULL"
+)
+ASSET_EVENT = Table(
+    "asset_event",
+    AssetEventRow,
+    ("id",),
+    (Index("event_uri", ("uri", "id")), EVENT_PARTITION_INDEX),
+)
 ASSET_USE = Table(
     "asset_use",
     AssetUseRow,

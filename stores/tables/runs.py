@@ -35,6 +35,8 @@ class RunRow(Row):
     backfill: int | None = None
     detail: bytes | None = None  # A `RunDetail`.
     user_key: str | None = None  # What `trigger` was given as `key`.
+    partition_key: str | None = None
+    partition_date: float | None = None
 
     def info(self) -> RunInfo:
         return RunInfo(
@@ -50,6 +52,8 @@ class RunRow(Row):
             self.conf,
             None,
             self.user_key,
+            self.partition_key,
+            self.partition_date,
         )
 
     def decode_detail(self) -> RunDetail:
@@ -229,6 +233,10 @@ KEY_INDEXES = (
     Index("run_key", ("user_key", "id"), "user_key IS NOT NULL"),
     Index("run_live_key", ("dag_id", "user_key", "run_after"), f"{LIVE} AND user_key IS NOT NULL"),
 )
+PARTITION_INDEXES = (
+    Index("run_partition", ("dag_id", "partition_key", "id"), "partition_key IS NOT NULL"),
+    Index("run_partition_date", ("dag_id", "partition_date"), "partition_date IS NOT NULL"),
+)
 RUN = Table(
     "dag_run",
     RunRow,
@@ -248,6 +256,7 @@ RUN = Table(
         Index("run_backfill", ("backfill",), "backfill IS NOT NULL"),
         UNDER_WAY_INDEX,
         *KEY_INDEXES,
+        *PARTITION_INDEXES,
     ),
 )
 TASK = Table("task_instance", TaskRow, INSTANCE)
