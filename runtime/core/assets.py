@@ -120,7 +120,7 @@ class Assets:
         self, event: AssetEventRow, name: str | None, is_any_spelling: bool
     ) -> dict[LiveDag, str]:
         """The DAGs that are scheduled on an event's asset, and how each spells it."""
-        found = {}
+        found: dict[LiveDag, str] = {}
         if self._by_name:
             names = {event.uri, name}
             if name in (None, event.uri):  # Whoever updates it knows only its URI.

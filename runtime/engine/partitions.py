@@ -54,7 +54,7 @@ class Partitions:
         from runtime.sdk.partitions.keys import keys_of
 
         code = self._engine.services.code_cache.get(dag.source, spec.dag_id, even_outdated=True)
-        return keys_of(spec.schedule, code.timetable)
+        return keys_of(spec.schedule, code and code.timetable)
 
     async def look(self) -> None:
         """Follow up the DAGs that have news. All are mapped first, as one may hold another back."""
@@ -131,7 +131,8 @@ class Partitions:
         from runtime.sdk.partitions.keys import MappedKeys
 
         keys = self.keys(dag)
-        assert isinstance(keys, MappedKeys)
+        if not isinstance(keys, MappedKeys):
+            raise LookupError("Its mappers are its own code, which cannot be loaded here.")
         return keys
 
     def _inputs_from(
