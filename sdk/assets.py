@@ -32,6 +32,7 @@ def checked_key(key: object) -> str:
         return key
     raise ValueError(f"A partition key is 1 to {KEY_LIMIT} printable characters, not {key!r:.80}.")
 
+
 StaleCallback = Callable[[Any], object] | Sequence[Callable[[Any], object]] | None
 
 

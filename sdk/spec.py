@@ -220,6 +220,10 @@ class ScheduleSpec(Spec, frozen=True):
     assets: AssetCondition | None = None
     partitions: PartitionSpec | None = None
 
+    @property
+    def needs_code(self) -> bool:
+        return self.is_custom or (self.partitions is not None and self.partitions.is_custom)
+
 
 class ParamSpec(Spec, frozen=True):
     """A param's JSON schema and its encoded default."""

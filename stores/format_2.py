@@ -7,8 +7,8 @@ from runtime.stores.tables import tallies
 from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.consumed import CONSUMED, REPAIR_RUN, UNRECORDED
 from runtime.stores.tables.dags import DAG, FILE, SCOPE_INDEXES, VERSION
-from runtime.stores.tables.freshness import AGE, BOUND
 from runtime.stores.tables.events import ASSET_EVENT, BACKFILL, EVENT_PARTITION_INDEX, REDONE
+from runtime.stores.tables.freshness import AGE, BOUND
 from runtime.stores.tables.lineage import OWED
 from runtime.stores.tables.objects import UNCOPIED
 from runtime.stores.tables.partitions import PARTITION_INPUT, PARTITION_USE, PENDING_KEY

@@ -251,10 +251,12 @@ class Deployment:
                 await _deployed(leader.submit(Deploy(found)))
 
     async def _with_code(self, found: LoadReport) -> LoadReport:
-        """Import the files whose own code is called here: a timetable, or a param's class."""
+        """Import the files whose code is called here: a timetable, a mapper, a param's class."""
         errors = {}
         for each in found.dags:
-            if each.spec.schedule.is_custom or any(p.needs_code for p in each.spec.params.values()):
+            if each.spec.schedule.needs_code or any(
+                p.needs_code for p in each.spec.params.values()
+            ):
                 channel = ImportChannel(self._services, each.source.semantics)
                 try:
                     await self._services.code_cache.load_found(each, channel)

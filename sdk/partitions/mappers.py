@@ -61,9 +61,7 @@ def keys_from(mapper: PartitionMapper, key: str) -> list[str]:
         list(mapped) if isinstance(mapped, Iterable) and not isinstance(mapped, str) else [mapped]
     )
     if not all(isinstance(each, str) for each in keys):
-        raise TypeError(
-            f"{type(mapper).__name__} gave {mapped!r:.80}. Return text, or a list of it."
-        )
+        raise TypeError(f"{type(mapper).__name__} gave {mapped!r:.80}. Return one key or several.")
     return keys
 
 

@@ -61,6 +61,8 @@ VIEWS = {
             "conf": Column("conf", "r.conf"),
             "queued_at": Column("moment", "r.created_at"),
             "run_after": Column("moment", "r.run_after"),
+            "partition_key": Column("text", "r.partition_key"),
+            "partition_date": Column("moment", "r.partition_date"),
             "start_date": Column("moment", "r.started_at"),
             "end_date": Column("moment", "r.ended_at"),
             "data_interval_start": Column("moment", "r.interval_start"),

@@ -62,7 +62,7 @@ class RunMethods(LeavesOut):
     run_id: str
     state: str
     run_type: str
-    partition_key = partition_date = team_name = None
+    team_name = None
 
     @staticmethod
     def find(
