@@ -14,6 +14,7 @@ from runtime.states import RunState
 class BlockingOperations(Blocking):
     list_dags = blocks(Operations.list_dags)
     get_dag = blocks(Operations.get_dag)
+    dag_roles = blocks(Operations.dag_roles)
     get_spec = blocks(Operations.get_spec)
     list_load_errors = blocks(Operations.list_load_errors)
     pause = blocks(Operations.pause)

@@ -59,6 +59,7 @@ class Operations:
 
     list_dags = dags.list_dags
     get_dag = dags.get_dag
+    dag_roles = dags.dag_roles
     get_spec = dags.get_spec
     list_load_errors = dags.list_load_errors
     pause = dags.pause

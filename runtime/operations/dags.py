@@ -10,11 +10,13 @@ from runtime.errors import Conflict, InvalidInput, NotFound, require_name
 from runtime.operations.about import a_dag, require_on_dag, their_dags
 from runtime.operations.base import LONGEST_PAGE, PAGE, one_more, page_of
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
+from runtime.principal import Role, covers
 from runtime.queries import listings
 from runtime.queries.hidden import hidden_among
 from runtime.queries.load_errors import load_errors
 from runtime.queries.records import DagView, LoadErrorView, Page
 from runtime.sdk.spec import DagSpec
+from runtime.stores.queries.dags import all_dag_ids
 
 if TYPE_CHECKING:
     from runtime.operations import Operations
@@ -53,6 +55,16 @@ async def list_dags(
 async def get_dag(self: Operations, dag_id: str) -> DagView:
     """One DAG."""
     return DagView.of(await self.session.dag(dag_id))
+
+
+@operation(role=VIEWER, about=their_dags)
+async def dag_roles(self: Operations) -> dict[str, Role]:
+    """The DAGs that the principal may change beyond their role for everything, with the role."""
+    principal, roles = self._principal, dict[str, Role]()
+    for role in OPERATOR, ADMIN:
+        if (principal.projects or principal.groups) and not covers(principal.role, role):
+            roles |= dict.fromkeys(await all_dag_ids(self.session.db, principal.scope(role)), role)
+    return roles
 
 
 @operation(role=VIEWER, about=a_dag)

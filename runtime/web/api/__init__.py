@@ -122,6 +122,7 @@ SECTIONS: dict[str, list[Route]] = {
     ],
     "Access": [
         Route("GET", "/me", sign_in.me),
+        Route("GET", "/me/dags", Ops.dag_roles),
         Route("POST", "/session", sign_in.sign_in),
         Route("DELETE", "/session", sign_in.sign_out),
         Route("GET", "/tokens", Ops.list_tokens),
