@@ -279,4 +279,5 @@ def _check_progress(core: Core, instance: Instance, settling: set[Instance]) -> 
     is_held = hold is not None and hold.successor is instance
     is_due = dispatch or instance.ticket or is_timed or is_held or instance in settling
     is_due = is_due or (is_put_aside(instance) and bool(core.waits.listeners))
+    is_due = is_due or core.waits.is_sensing(instance)
     _require(is_due, instance, "it is queued, timed, held back or with an executor")

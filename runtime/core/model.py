@@ -65,7 +65,7 @@ from runtime.core.gates import RunGate
 from runtime.core.rules import ANY, SKIP
 from runtime.core.timers import Timer
 from runtime.sdk.spec import TriggerSpec
-from runtime.sdk.workloads import Outcome, Source, StopReason, Workload
+from runtime.sdk.workloads import Outcome, RunInfo, Source, StopReason, Workload
 from runtime.states import NONE, RUNNING
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.runs import RunDetail, RunRow, TaskDetail
@@ -118,13 +118,13 @@ class LiveRun:
     """
 
     __slots__ = (
+        "_info",
         "dag",
         "dag_index",
         "detail",
         "failed",
         "gate",
         "holds",
-        "info",
         "is_ours",
         "key",
         "limits",
@@ -140,7 +140,7 @@ class LiveRun:
         self.dag = dag
         self.dag_index = dag_index
         self.gate = gate
-        self.info = row.info()
+        self._info: RunInfo | None = None
         self.detail: RunDetail | None = None
         self.is_ours = True  # Otherwise it is in memory only to be edited, and nothing starts.
         self.tasks: dict[IndexedTask, TaskInRun] = {}  # Made when something first happens to them.
@@ -149,6 +149,15 @@ class LiveRun:
         self.limits: dict[str, Limit] | None = None
         self.holds: dict[str, Limit] | None = None  # By the id of each held task.
         self.timers: tuple[Timer, ...] = ()
+
+    @property
+    def info(self) -> RunInfo:
+        self._info = info = self._info or self.row.info()
+        return info
+
+    @info.setter
+    def info(self, info: RunInfo) -> None:
+        self._info = info
 
     @property
     def is_active(self) -> bool:
@@ -181,6 +190,15 @@ class LiveRun:
             )
             self.tasks[indexed] = task
         return task
+
+    def slim(self) -> None:
+        """Drop what can be made again, and copies of one moment, as it may wait for months."""
+        row, self._info = self.row, None
+        for name in "run_after", "logical_date", "interval_start", "interval_end", "started_at":
+            if (moment := getattr(row, name)) == row.created_at:
+                setattr(row, name, row.created_at)
+            elif moment == row.logical_date:
+                setattr(row, name, row.logical_date)
 
     def ensure_detail(self) -> RunDetail:
         if self.detail is None:

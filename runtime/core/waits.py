@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from functools import lru_cache
 from math import inf
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runtime.core.admission import Needs
+from runtime.core.listeners import Address, Listeners, shared_name, signal_of, to_all
 from runtime.core.model import Dispatch, Instance
 from runtime.core.placement import LOOP
 from runtime.core.timers import Timer
@@ -34,8 +35,6 @@ if TYPE_CHECKING:
 LAST_CHECK = 5.0
 """How long a check that is under way may go on past its sensor's deadline."""
 
-Address = tuple[str, str, str]
-"""A signal's name, DAG id and run id."""
 END_OF_RUN = ""
 """In place of a signal's name."""
 
@@ -57,9 +56,16 @@ class Waits:
 
     def __init__(self, core: Core) -> None:
         self._core = core
-        self.listeners: dict[Address, tuple[Instance, ...] | dict[Instance, None]] = {}
+        self.listeners = Listeners()
         """Bodies that were put aside, by the signals and children that they wait for."""
+        self.sensors = Listeners()
+        """Tasks that wait for a signal, whose triggers are therefore not run."""
+        self.new_sensors: list[tuple[Address, Instance]] = []
+        """Those whose signals may be stored already. The core's user looks."""
+        self.hears_signals = False  # Whether that user does so, and calls `hear`.
         self._broods: dict[Instance, _Brood] = {}
+        # Each mention of a method makes an object, which a timer would keep while it waits.
+        self._on_wake, self._on_timeout = self._go_on, self._wait_timed_out
 
     def reschedule(self, instance: Instance, wake_at: float, ended: Dispatch) -> None:
         detail = instance.ensure_detail()
@@ -85,17 +91,19 @@ class Waits:
         if len(needs) > 1:
             instance.held = tuple(need for need in needs if need[0].keeps_waiting)
             core.admission.take(instance.held)
+        if instance.state == DEFERRED:
+            instance.task.run.slim()
         if is_put_aside(instance):
             self._listen(instance)
         if wake_at is None:
-            if not is_put_aside(instance):
+            if not (is_put_aside(instance) or self._await_signal(instance)):
                 core.admission.offer(instance, self, 0)
         elif instance.state == UP_FOR_RESCHEDULE:
             if wake_at <= _attempt_deadline(instance):
                 instance.timer = core.timers.add(wake_at, core.attempts.offer, instance)
                 return
         elif wake_at <= min(_attempt_deadline(instance), _wait_deadline(instance)):
-            instance.timer = core.timers.add(wake_at, self._go_on, instance)
+            instance.timer = core.timers.add(wake_at, self._on_wake, instance)
             return
         # A trigger whose time ran out while nobody was watching gets one look, as a check does.
         began, deadline = instance.ensure_detail().deferred_at or inf, _wait_deadline(instance)
@@ -115,27 +123,45 @@ class Waits:
                 self._broods[instance] = _Brood(live, len(live), is_gathered)
         for address in addresses:
             self._core.changes.awaited.append(address)
-            others = self.listeners.get(address)
-            if isinstance(others, dict):
-                others[instance] = None
-            else:  # Most have one listener, and a tuple is a quarter of a dict.
-                self.listeners[address] = (
-                    dict.fromkeys((*others, instance)) if others else (instance,)
-                )
+            self.listeners.add(address, instance)
+
+    def _await_signal(self, instance: Instance) -> bool:
+        address = signal_of(instance) if self.hears_signals and instance.task.run.is_ours else None
+        if address:
+            self.sensors.add(address, instance)
+            self.sensors.add(to_all(address), instance)
+            self.new_sensors.append((address, instance))
+            detail = instance.ensure_detail()
+            assert detail.deferred
+            detail.deferred = _slim(detail.deferred)
+        return bool(address)
+
+    def hear(self, instance: Instance, deferred: Deferred, event: bytes | None) -> None:
+        """End that wait for a signal, unless it is over. With no event, leave it to its trigger."""
+        if instance.ensure_detail().deferred is not deferred or not self.is_sensing(instance):
+            return
+        if event is None:
+            self.stop_listening(instance)
+            self._core.admission.offer(instance, self, 0)
+        else:
+            self._fire(instance, deferred, event)
+
+    def is_sensing(self, instance: Instance) -> bool:
+        address = signal_of(instance)
+        return address is not None and instance in self.sensors.at(address)
 
     def stop_listening(self, instance: Instance) -> None:
         if self._broods and (brood := self._broods.pop(instance, None)):
             self._core.timers.cancel(brood.timer)
         for address in _addresses(instance) if self.listeners and is_put_aside(instance) else ():
-            listeners = self.listeners.get(address, ())
-            if isinstance(listeners, dict):
-                listeners.pop(instance, None)
-            if not listeners or listeners == (instance,):
-                self.listeners.pop(address, None)
+            self.listeners.remove(address, instance)
+        if self.sensors and (signal := signal_of(instance)):
+            self.sensors.remove(signal, instance)
+            self.sensors.remove(to_all(signal), instance)
 
     def wake(self, instance: Instance, address: Address, has_succeeded: bool = False) -> None:
         """What it listens for may have come. The body itself finds out."""
-        if instance not in self.listeners.get(address, ()):
+        if instance not in self.listeners.at(address):
             return
         core, brood = self._core, self._broods.get(instance)
         if brood is None or address[0] != END_OF_RUN:
@@ -164,7 +190,7 @@ class Waits:
             wait = max(wait, core.now) + LAST_CHECK
         if attempt < wait:
             return core.timers.add(attempt, self._attempt_timed_out, instance)
-        return core.timers.add(wait, self._wait_timed_out, instance) if wait < inf else None
+        return core.timers.add(wait, self._on_timeout, instance) if wait < inf else None
 
     def needs(self, instance: Instance) -> Needs:
         run = instance.task.run
@@ -195,16 +221,19 @@ class Waits:
         deferred = instance.ensure_detail().deferred
         instance.dispatch = None
         if isinstance(outcome, Fired) and deferred:
-            deferred.resume.event = outcome.event
-            self._core.consumption.fired(instance, deferred.trigger, outcome.event)
-            self._core.timers.cancel(instance.timer)
-            self._go_on(instance)
+            self._fire(instance, deferred, outcome.event)
             return
         self._core.attempts.detach(instance, "user")
         if isinstance(outcome, Failed):
             self._core.attempts.fail(instance, outcome.error, at, retry=outcome.retry)
         else:
             self._core.attempts.conclude(dispatch, outcome, at)
+
+    def _fire(self, instance: Instance, deferred: Deferred, event: bytes) -> None:
+        deferred.resume = replace(deferred.resume, event=event)
+        self._core.consumption.fired(instance, deferred.trigger, event)
+        self._core.timers.cancel(instance.timer)
+        self._go_on(instance)
 
     def _go_on(self, instance: Instance) -> None:
         core, detail = self._core, instance.ensure_detail()
@@ -255,6 +284,17 @@ def _shared(trigger: TriggerSpec) -> Deferred:
     return Deferred(trigger, Resume(REPLAY))
 
 
+def _slim(deferred: Deferred) -> Deferred:
+    """The same, without its own copies of what most such waits have in common."""
+    trigger, resume = deferred.trigger, deferred.resume
+    trigger = TriggerSpec(shared_name(trigger.classpath), trigger.kwargs)
+    resume = resume if resume.event else _shared_resume(resume.method, resume.kwargs)
+    return replace(deferred, trigger=trigger, resume=resume)
+
+
+_shared_resume = lru_cache(maxsize=16)(Resume)
+
+
 def _awaited(instance: Instance) -> Any:
     deferred = instance.ensure_detail().deferred
     return codec.readable(deferred.trigger.kwargs) if deferred else {}
@@ -263,7 +303,7 @@ def _awaited(instance: Instance) -> Any:
 def _addresses(instance: Instance) -> list[Address]:
     awaited, run = _awaited(instance), instance.task.run.row
     return [
-        *((sys.intern(name), run.dag_id, run.run_id) for name in awaited.get("signals", ())),
+        *((shared_name(name), run.dag_id, run.run_id) for name in awaited.get("signals", ())),
         *((END_OF_RUN, dag_id, run_id) for dag_id, run_id in awaited.get("children", ())),
     ]
 

@@ -67,6 +67,9 @@ class Sealer:
             return replace(outcome, trigger=trigger, resume=resume)
         return outcome
 
+    async def seal_event(self, event: bytes, conf: bytes) -> bytes:
+        return await self._seal(event, secrets_of(conf))
+
     async def open(self, workload: Workload) -> Workload:
         """The workload as an executor needs it. The one that is given stays sealed."""
         if isinstance(workload, RunTrigger):

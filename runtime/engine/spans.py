@@ -43,10 +43,12 @@ class Spans:
         self._runs: dict[int, Span] = {}
         self._work: dict[int, WorkSpan] = {}
         self.tracer: Tracer | None = None  # Hot paths look at it before they call.
+        self.look()
 
     def look(self) -> None:
         """Before a commit, which so stores the trace of a run that nobody gave one."""
         self.tracer = tracer = tracing.tracer() if self._engine.role.executes else None
+        self._engine.core.waits.hears_signals = not tracer  # Only a trigger that runs has a span.
         if tracer:
             for run in self._engine.core.changes.runs.values():
                 if run.row.started_at is not None and run.row.ended_at is None:

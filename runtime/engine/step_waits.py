@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING
 
 from runtime.core.changes import Changes
-from runtime.core.waits import END_OF_RUN, Address
+from runtime.core.listeners import Address
+from runtime.core.waits import END_OF_RUN
 from runtime.sdk.steps import Step
 from runtime.sdk.workloads import RunInfo
 from runtime.states import SUCCESS
@@ -48,14 +49,14 @@ class StepWaits:
         await cancel_and_wait(self._looks)
 
     def count(self, address: Address) -> int:
-        aside = self._engine.core.waits.listeners.get(address, ())
+        aside = self._engine.core.waits.listeners.at(address)
         return len(aside) + len(self._watchers.get(address, ()))
 
     def wake(self, address: Address, has_succeeded: bool = False) -> None:
         waits = self._engine.core.waits
         for watcher in self._watchers.get(address, ()):
             watcher.set()
-        for instance in waits.listeners.get(address, ()):
+        for instance in waits.listeners.at(address):
             self._engine.tick.post(waits.wake, instance, address, has_succeeded)
 
     def committed(self, changes: Changes) -> None:

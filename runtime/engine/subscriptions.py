@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 
 from runtime.core.changes import Changes
 from runtime.core.containment import contain
+from runtime.core.listeners import Address
 from runtime.core.model import TaskInRun
 from runtime.core.past import awaited_tasks, follows_manual_runs, left_work_undone, went_well
+from runtime.engine.signal_sensors import SignalSensors
 from runtime.engine.watchers import Watcher, Watchers
 from runtime.states import SKIPPED
 from runtime.stores.background import cancel_and_wait, in_background
@@ -26,9 +28,6 @@ from runtime.triggers.host import Span
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
-Address = tuple[str, str, str]
-"""A signal's name, DAG id and run id."""
-
 
 class Subscriptions:
     """Owns those who wait for a signal, for another DAG, or for a previous run."""
@@ -38,6 +37,7 @@ class Subscriptions:
         self._watchers: dict[str, Watchers] = {}
         self._listeners: dict[Address, set[asyncio.Future[bytes]]] = {}
         self._past: set[asyncio.Task[None]] = set()
+        self._sensors = SignalSensors(engine)
         self.looking = 0  # How many subscribers are reading the store just now.
 
     def publish(self, changes: Changes) -> None:
@@ -90,9 +90,12 @@ class Subscriptions:
         return dag and (dag.row.version, dag.row.project, dag.row.retired, dag.schedule)
 
     def count_listeners(self, signal: SignalRow) -> int:
-        return len(self._listeners.get((signal.name, signal.dag_id, signal.run_id), ()))
+        address = signal.name, signal.dag_id, signal.run_id
+        sensors = self._engine.core.waits.sensors.at(address)
+        return len(sensors) + len(self._listeners.get(address, ()))
 
     def deliver(self, signal: SignalRow) -> None:
+        self._sensors.deliver(signal)
         for listener in self._listeners.get((signal.name, signal.dag_id, signal.run_id), ()):
             if not listener.done():
                 listener.set_result(signal.payload)
@@ -119,6 +122,7 @@ class Subscriptions:
 
     async def close(self) -> None:
         await cancel_and_wait(self._past)
+        await self._sensors.close()
 
     def _blame(self, task: TaskInRun, error: Exception) -> None:
         self._engine.tick.post(contain, self._engine.core, error, task)

@@ -1,5 +1,7 @@
 """Named signals, and the approvals that are built on them."""
 
+import asyncio
+
 import pytest
 
 from runtime import Client
@@ -107,3 +109,43 @@ async def test_a_wait_that_ran_out_during_an_outage_looks_once_more(db, is_sent,
         if not is_sent:
             await clock.advance(60)
         assert await ended(await rt.get_run("payments", "one")) == {"paid": state}
+
+
+async def test_waits_for_signals_run_no_code_and_are_counted_as_they_wake(db):
+    with DAG("d") as dag:
+        SignalSensor(task_id="wait", name="go")
+    clock = VirtualClock()
+    async with running(db, clock, dag) as rt:
+        await clock.advance(0)
+        before = len(asyncio.all_tasks())
+        runs = [await rt.trigger("d") for _ in range(30)]
+        await clock.advance(0)
+        assert len(asyncio.all_tasks()) < before + 10
+        assert await runs[0].why() == "wait: It waits for the signal 'go'."
+        await runs[0].cancel()
+        assert await rt.signal("go", 0, dag_id="d", run_id=runs[0].run_id) == 0
+        assert await rt.signal("go", 1, dag_id="d", run_id=runs[1].run_id) == 1
+        assert await rt.signal("go", 2) == 28
+        assert await rt.signal("go", 3) == 0
+        assert [await (await run.wait(30)).xcom("wait") for run in runs[1:]] == [1] + [2] * 28
+
+
+async def test_a_signal_sent_while_none_leads_comes_before_one_to_all_and_the_timeout(db):
+    clock = VirtualClock()
+    async with running(db, clock, payments()) as rt:
+        await reaches(await rt.trigger("payments", run_id="one"), "paid", "deferred")
+    async with Client(db) as client:
+        await client.signal("paid:one", "own", dag_id="payments", run_id="one")
+        await client.signal("paid:one", "everyone's")
+    await clock.advance(700)
+    async with running(db, clock, payments()) as rt:
+        run = await rt.get_run("payments", "one")
+        assert await ended(run) == {"paid": "success"}
+        assert await run.xcom("paid") == "own"
+
+
+async def test_a_payload_over_the_limit_of_results_fails_its_sensor():
+    async with sandbox(payments(), max_xcom_size=1000) as rt:
+        await rt.signal("paid:one", "x" * 2000)
+        run = await (await rt.trigger("payments", run_id="one")).wait(30)
+        assert "The trigger's event is 2,003 bytes" in (await run.task("paid")).error
