@@ -238,6 +238,7 @@ class Succeeded(Struct, tag="succeeded", array_like=True, gc=False):
     assets: tuple[AssetUpdate, ...] = ()
     label: str | None = None  # The rendered `map_index_template`.
     as_ran: AsRan | None = None
+    read: tuple[str, ...] = ()  # The URIs of assets that it turned out to read.
 
 
 class Skipped(Struct, tag="skipped", array_like=True):

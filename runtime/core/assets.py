@@ -6,13 +6,14 @@ import logging
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from runtime.core.dag_index import DagIndex
 from runtime.core.model import Dispatch, Instance, LiveDag, Watch
 from runtime.core.new_run import new_run
 from runtime.core.placement import LOOP
 from runtime.sdk.assets import BY_NAME
 from runtime.sdk.spec import AssetCondition, AssetSpec
 from runtime.sdk.support.uris import normal_uri
-from runtime.sdk.workloads import AssetUpdate, Failed, Outcome, RunTrigger
+from runtime.sdk.workloads import AssetUpdate, Failed, Outcome, RunTrigger, Succeeded
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, AssetEventRow, AssetUseRow
 
 if TYPE_CHECKING:
@@ -48,6 +49,8 @@ class Assets:
         self._watches: dict[str, set[Watch]] = {}
         self._watchers: dict[Watch, Dispatch] = {}
         self._troubles: dict[Watch, str] = {}  # The last that was logged.
+        # For lineage: what tasks of which version have read and updated, until it is stored.
+        self.observed: dict[tuple[LiveDag, str], tuple[DagIndex, set[str], set[str]]] = {}
         self._by_name: set[tuple[str, str]] = set()  # The DAG and URI of each reference by name.
         # DAGs scheduled on partitions, whose keys are in the store: those that the engine is to
         # look at, and those with keys that are held until some run ends.
@@ -159,6 +162,14 @@ class Assets:
                 dag.asset_events.setdefault(uri, []).append(event.id)
                 core.timers.add(core.now, self.consume, dag)  # After the tick's other events.
         return event
+
+    def observe(self, by: Instance, outcome: Succeeded) -> None:
+        """Note the assets of a task that chooses them as it runs. An index speaks for no task."""
+        run, spec = by.task.run, by.task.indexed.spec
+        updated = {each.uri for each in outcome.assets if not each.uri.startswith("alias:")}
+        reads, writes = set(outcome.read).difference(spec.inlets), updated.difference(spec.outlets)
+        if (reads or writes) and by.index < 0:
+            self.observed[run.dag, spec.task_id] = run.dag_index, reads, writes
 
     def consume(self, dag: LiveDag) -> None:
         """Start a run with all pending events, if the DAG's condition holds and it has room."""

@@ -229,6 +229,8 @@ class Attempts:
             detail.skip, detail.label = outcome.skip, outcome.label
         for update in outcome.assets:
             self._core.assets.emit(update, instance)
+        if outcome.assets:
+            self._core.assets.observe(instance, outcome)
         self.end(instance, SUCCESS, at, outcome.as_ran)
 
     def skip(self, instance: Instance, reason: str, at: float, as_ran: AsRan | None = None) -> None:

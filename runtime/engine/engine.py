@@ -15,6 +15,7 @@ from runtime.engine.dispatcher import Dispatcher
 from runtime.engine.inbox import CommandInbox
 from runtime.engine.lapses import Lapses
 from runtime.engine.logs import Logs
+from runtime.engine.observed_edges import record_observed
 from runtime.engine.outdating import outdate
 from runtime.engine.pacing import Pacer
 from runtime.engine.partitions import Partitions
@@ -124,6 +125,8 @@ class Engine:
         if self.stored_schedules.is_due:
             await self.stored_schedules.fire()
         self.tick.apply_events()
+        if self.core.assets.observed:
+            await record_observed(self)
         if self.inbox.waiting:
             await (self.inbox.serve_triggers() if within_command else self.inbox.serve())
         if self.core.assets.with_news and not within_command:

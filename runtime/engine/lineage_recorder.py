@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from runtime.lineage.edges import Edge, Tables, changed_rows, derive
+from runtime.lineage.edges import Edge, Tables, changed_rows, derive, still_observed
 from runtime.sdk.spec import DagSpec
 from runtime.stores.queries.lineage import declared_by, last_projects, leading_from
 from runtime.stores.tables.dags import DagRow
@@ -25,13 +25,16 @@ class Recorder:
         self._engine = engine
         self._noted: dict[str, tuple[EraRow, set[Edge]]] = {}
         self._may_have_rows: set[str] = set()
+        self._specs: dict[str, DagSpec] = {}
 
     def stored(self, row: DagRow, spec: DagSpec, tables: Tables, *, was_deployed: bool) -> None:
         shape, edges = derive(spec, tables)
         self._note(row, msgpack.encode(shape), edges, was_deployed)
+        self._specs[row.dag_id] = spec
 
     def gone(self, row: DagRow) -> None:
         self._note(row, None, set(), True)
+        self._specs.pop(row.dag_id, None)
 
     async def write(self) -> None:
         if not self._noted:
@@ -40,10 +43,13 @@ class Recorder:
         held, step = await self._held(self._may_have_rows), core.new_id()
         projects = await self._projects({e.up[0] for _, edges in noted.values() for e in edges})
         dependent = await leading_from(self._engine.db, list(noted))
-        self._noted, self._may_have_rows = {}, set()
+        specs, self._noted, self._may_have_rows, self._specs = self._specs, {}, set(), {}
         for dag_id, (era, edges) in noted.items():
             era.step = step
             core.changes.put(ERA, era)
+            if dag_id in specs:
+                own = (row for row in held.get(dag_id, ()) if row.project == era.project)
+                edges |= still_observed(map(Edge.of, own), specs[dag_id])
             for row in changed_rows(held.get(dag_id, ()), era, edges, projects):
                 core.changes.put(EDGE, row)
         for row in self._still_open(dependent):  # Their DAGs may have been loaded before these.

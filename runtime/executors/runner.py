@@ -299,7 +299,12 @@ class Attempt:
         assets = (events or OutletEvents()).updates(task.outlets) if task.outlets or events else ()
         label = _label(task, context) if task.map_index_template else None
         left = self._left_for("success") if task.on_success_callback else None
-        return Succeeded(self._unsent(), runtime.skip, assets, label, left)
+        outcome = Succeeded(self._unsent(), runtime.skip, assets, label, left)
+        if assets and hasattr(task, "openlineage_events_completes"):
+            from runtime.airflow.cosmos import tables_read
+
+            outcome.read = tables_read(task)
+        return outcome
 
     def _left_for(self, *kinds: CallbackKind, error: BaseException | None = None) -> AsRan | None:
         task, dag = self._runtime.task, self._runtime.dag

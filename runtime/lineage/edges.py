@@ -24,6 +24,9 @@ PROJECT = ":"
 HIDDEN = ":hidden"
 """Stands for the DAG id in the node of a DAG that may not be seen. Its name is a number."""
 
+OBSERVED = '{"observed":true}'
+"""The detail of an edge that a task's last success showed, and that no spec has."""
+
 Tables = Mapping[str, SqlTables]
 """What each text of SQL reads and writes."""
 
@@ -53,6 +56,23 @@ def derive(spec: DagSpec, tables: Tables) -> tuple[Shape, set[Edge]]:
             if problems := [p for sql in task.sql if (p := tables[sql.text].problem)]:
                 shape.unread[task.task_id] = problems[0]
     return shape, edges
+
+
+def observed_edges(
+    dag_id: str, task: TaskSpec, reads: Iterable[str], writes: Iterable[str]
+) -> set[Edge]:
+    own = dag_id, task.task_id
+    ends = [("inlet", own, ("", _storable(uri, URI_LIMIT))) for uri in reads]
+    ends += [("outlet", ("", _storable(uri, URI_LIMIT)), own) for uri in writes]
+    return {Edge(task.task_id, task.code, *each, OBSERVED) for each in ends}
+
+
+def still_observed(edges: Iterable[Edge], spec: DagSpec) -> set[Edge]:
+    """What was observed of a task holds in a later version for as long as its code is the same."""
+    if not (observed := [edge for edge in edges if edge.detail == OBSERVED]):
+        return set()
+    codes = {task.task_id: task.code for task in spec.tasks}
+    return {edge for edge in observed if codes.get(edge.task_id) == edge.task_version}
 
 
 def _assets_of(task: TaskSpec, tables: Tables) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from runtime.commands.load_report import LoadReport
-from runtime.lineage.edges import Edge, Node, derive, name_of
+from runtime.lineage.edges import Edge, Node, derive, name_of, still_observed
 from runtime.lineage.graph import Inside, sources
 from runtime.lineage.ordering import cycles
 from runtime.lineage.records import Difference, LineageEdge, Problem
@@ -49,6 +49,7 @@ class World:
             world.dags[dag_id], world.edges[dag_id] = self.dags[dag_id], self.edges[dag_id]
         for spec in specs:
             shape, world.edges[spec.dag_id] = derive(spec, tables)
+            world.edges[spec.dag_id] |= still_observed(self.edges.get(spec.dag_id, ()), spec)
             world.dags[spec.dag_id] = Inside(spec.project, 0, shape)
         return world
 

@@ -10,7 +10,7 @@ from math import inf
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from runtime.lineage.edges import Edge, changed_rows, derive
+from runtime.lineage.edges import OBSERVED, Edge, changed_rows, derive
 from runtime.lineage.records import Rebuilt
 from runtime.lineage.sql_prefetch import tables_in
 from runtime.stores.database import Database
@@ -108,6 +108,8 @@ async def _replay(
     eras: list[EraRow], old: list[EdgeRow], versions: Versions, history: _History, counts: Rebuilt
 ) -> tuple[list[EraRow], list[EdgeRow]]:
     """One DAG's eras and rows, as storing its versions one after another would leave them."""
+    observed = [row for row in old if row.detail == OBSERVED]  # No version could bring them back.
+    old = [row for row in old if row.detail != OBSERVED]
     replayed, rows = [], dict[tuple[int, int], EdgeRow]()
     for era in eras:
         edges, version = set[Edge](), versions.get((era.version, era.digest))
@@ -122,8 +124,9 @@ async def _replay(
         held = [row for row in rows.values() if row.closed is None]
         rows |= {(r.opened, r.position): r for r in changed_rows(held, era, edges, {})}
         replayed.append(era)
-    counts.rows += len(rows)
-    return replayed, [replace(row, up_project=history.up_project(row)) for row in rows.values()]
+    found = [replace(row, up_project=history.up_project(row)) for row in rows.values()] + observed
+    counts.rows += len(found)
+    return replayed, sorted(found, key=lambda row: (row.opened, row.position))
 
 
 async def _restore_eras(db: Database, now: float) -> None:

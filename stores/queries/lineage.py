@@ -81,6 +81,13 @@ async def declared_by(db: Reader, dag_ids: Sequence[str], condition: str = OPEN)
     return await select_in(db, EDGE, f"WHERE dag_id IN ... AND {condition}", dag_ids)
 
 
+async def observed_of(
+    db: Reader, dag_id: str, task_ids: Sequence[str], detail: str
+) -> list[EdgeRow]:
+    clause = f"WHERE dag_id = ? AND detail = ? AND {OPEN} AND task_id IN ..."
+    return await select_in(db, EDGE, clause, task_ids, dag_id, detail)
+
+
 async def leading_from(db: Reader, dag_ids: Sequence[str]) -> list[EdgeRow]:
     """The open rows whose upstream end is in these DAGs."""
     return await select_in(db, EDGE, f"WHERE up_dag IN ... AND {OPEN}", dag_ids)

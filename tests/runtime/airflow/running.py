@@ -44,7 +44,9 @@ def results(ended):
     return {name: task["xcom"].get("return_value") for name, task in ended["tasks"].items()}
 
 
-async def run_folder(folder, dag_ids=None, logical_date=None, conf=None, **settings):
+async def run_folder(
+    folder, dag_ids=None, logical_date=None, conf=None, with_lineage=False, **settings
+):
     """Trigger those DAGs, or all, at once."""
     date = {"logical_date": datetime.fromisoformat(logical_date)} if logical_date else {}
     with tempfile.TemporaryDirectory() as scratch:
@@ -53,7 +55,12 @@ async def run_folder(folder, dag_ids=None, logical_date=None, conf=None, **setti
             assert await runtime.list_load_errors() == []
             dag_ids = dag_ids or [dag.dag_id for dag in (await runtime.list_dags()).items]
             runs = [await runtime.trigger(d, conf=conf, run_id="by_hand", **date) for d in dag_ids]
-            return dict(zip(dag_ids, await asyncio.gather(*map(outcome, runs)), strict=True))
+            ended = dict(zip(dag_ids, await asyncio.gather(*map(outcome, runs)), strict=True))
+            for dag_id in dag_ids if with_lineage else ():
+                found = await runtime.upstream(dag_id), await runtime.downstream(dag_id)
+                edges = {edge for each in found for edge in each.edges}
+                ended[dag_id]["lineage"] = [(e.upstream, e.downstream, e.kind) for e in edges]
+            return ended
 
 
 def environment(name):
