@@ -6,7 +6,7 @@ import { h, render } from "./core/dom.js";
 import { watchChanges } from "./core/live.js";
 import { PageState } from "./core/page-state.js";
 import { settleScroll } from "./core/scroll.js";
-import { resume } from "./core/session.js";
+import { enterPage, learnRoles, resume } from "./core/session.js";
 import { signInPage } from "./pages/sign-in.js";
 import { empty, notice } from "./parts/blocks.js";
 import { button } from "./parts/controls.js";
@@ -63,6 +63,7 @@ function route() {
   pathname = location.pathname;
   Object.assign(shown, { section, content: null, problem: null });
   pageState = new PageState(page ?? notFound, page ? match(pattern) : {}, show);
+  enterPage(pageState.ids);
   pageState.redraw();
 }
 
@@ -71,6 +72,12 @@ function onChange(change) {
   const wasLive = shown.isLive;
   shown.isLive = change !== null;
   pageState.notice(change && wasLive ? change : { everything: true });
+  // If this fails, so does the page's own request, which says why.
+  if (change)
+    learnRoles(change).then(
+      (isNew) => isNew && pageState.redraw(),
+      () => {},
+    );
 }
 
 function onKey(event) {
@@ -84,6 +91,7 @@ function onKey(event) {
 async function start() {
   try {
     await resume();
+    await learnRoles({ everything: true });
   } catch (error) {
     addEventListener("hashchange", () => location.reload());
     return askToSignIn(error);

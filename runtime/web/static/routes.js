@@ -18,6 +18,7 @@ import { runChildrenPage, runDetailsPage, runTasksPage, taskPage } from "./pages
 import { dagRunsPage, runsPage } from "./pages/runs.js";
 import { schedulesPage } from "./pages/schedules.js";
 import { sourcePage } from "./pages/source.js";
+import { tokensPage } from "./pages/tokens.js";
 import { variablesPage } from "./pages/variables.js";
 import { waitingPage } from "./pages/waiting.js";
 
@@ -54,5 +55,6 @@ export const ROUTES = [
   ["pools", "pools", poolsPage],
   ["variables", "variables", variablesPage],
   ["connections", "connections", connectionsPage],
+  ["tokens", "tokens", tokensPage],
   ["audit", "audit", auditPage],
 ];

@@ -2,11 +2,40 @@
 
 import { get, post, remove } from "./api.js";
 
-const ROLES = ["viewer", "operator", "admin"];
+export const ROLES = ["viewer", "operator", "admin"];
 
 export let me = null;
 
-export const may = (role) => ROLES.indexOf(me?.role) >= ROLES.indexOf(role);
+/** For `may`: on any DAG or in any project. */
+export const SOMEWHERE = Symbol("somewhere");
+
+let dagRoles = new Map();
+let pageIds = {};
+const askedAbout = new Set();
+
+const covers = (held, role) => ROLES.indexOf(held) >= ROLES.indexOf(role);
+
+export const mayEverywhere = (role) => covers(me?.role, role);
+export const mayInAProject = (role) => [me.role, ...Object.values(me.projects)].some((held) => covers(held, role));
+
+/** `on` has a `dag_id`. By default it is the DAG of the page, and with none the role must hold everywhere. */
+export function may(role, on = pageIds) {
+  if (on === SOMEWHERE) return mayInAProject(role) || [...dagRoles.values()].some((held) => covers(held, role));
+  return mayEverywhere(role) || covers(dagRoles.get(on.dag_id), role);
+}
+
+export function enterPage(ids) {
+  pageIds = ids;
+}
+
+/** Reads their roles on DAGs again if the change may have brought a new DAG. It tells whether it did. */
+export async function learnRoles({ everything, dags = [] }) {
+  const isByDag = !mayEverywhere("admin") && (me.groups.length > 0 || Object.keys(me.projects).length > 0);
+  if (!isByDag || !(everything || dags.some((dag) => !askedAbout.has(dag)))) return false;
+  dagRoles = new Map(Object.entries(await get("me/dags")));
+  for (const dag of dags) askedAbout.add(dag);
+  return true;
+}
 
 export async function signIn(token) {
   me = await post("session", { token });

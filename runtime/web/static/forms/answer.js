@@ -28,7 +28,8 @@ function payloadOf({ payload, form }) {
 }
 
 /** `call` has the signal's name, the call's revision, and what the task last emitted. */
-export const answerButton = (task, call) => action("Answer…", () => openForm(formOf(task, call)), { kind: "primary" });
+export const answerButton = (task, call) =>
+  action("Answer…", () => openForm(formOf(task, call)), { on: task, kind: "primary" });
 
 /** For a row of a listing, which knows only the names. The question is fetched at the press. */
 export function answerButtons(wait) {
@@ -36,7 +37,7 @@ export function answerButtons(wait) {
   const open = (name) => presentForm(wait, name).then(openForm, (error) => toast(error.message));
   return h(
     "div.actions",
-    wait.receives.map((name) => action(label(name), () => open(name), { kind: "primary" })),
+    wait.receives.map((name) => action(label(name), () => open(name), { on: wait, kind: "primary" })),
   );
 }
 

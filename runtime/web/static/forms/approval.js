@@ -14,7 +14,7 @@ import { paramFields } from "./params.js";
 const isYesOrNo = ({ options, multiple }) => !multiple && options.join("\n") === "Approve\nReject";
 
 export function decisionButtons(wait) {
-  const button = (label, verdict, kind) => action(label, () => openForm(formOf(wait, verdict)), { kind });
+  const button = (label, verdict, kind) => action(label, () => openForm(formOf(wait, verdict)), { on: wait, kind });
   if (!isYesOrNo(wait.question)) return h("div.actions", button("Answer…", null, "primary"));
   return h("div.actions", button("Reject", "Reject"), button("Approve", "Approve", "primary"));
 }

@@ -7,7 +7,8 @@ const HEIGHT = 44;
 const MOST_NODES = 1000;
 
 /** The nearest nodes are drawn, and `omitted` counts the rest. */
-export function lineageLayout(answers, byTask) {
+export function lineageLayout(given, byTask) {
+  const answers = given.map(withOwnHidden);
   const known = new Map(answers.flatMap((answer) => answer.nodes).map((node) => [node.id, node]));
   const shownAs = (id) => (byTask ? id : (known.get(id)?.dag_id ?? id));
   const nodes = new Map();
@@ -26,7 +27,20 @@ export function lineageLayout(answers, byTask) {
   return { ...layOut(boxes, [...edges.values()]), omitted: nodes.size - nearest.length };
 }
 
-const boxOf = (node, label) => ({ id: node.id, node, label, width: widthFor(label), height: HEIGHT });
+// Each answer numbers its hidden DAGs from one.
+function withOwnHidden({ direction, nodes, edges }) {
+  const hidden = new Set(nodes.filter((node) => node.kind === "hidden").map((node) => node.id));
+  const own = (id) => (hidden.has(id) ? `${id} ${direction}` : id);
+  return {
+    nodes: nodes.map((node) => ({ ...node, id: own(node.id) })),
+    edges: edges.map((edge) => ({ ...edge, upstream: own(edge.upstream), downstream: own(edge.downstream) })),
+  };
+}
+
+function boxOf(node, name) {
+  const label = node.kind === "hidden" ? "A DAG hidden from you" : name;
+  return { id: node.id, node, label, width: widthFor(label), height: HEIGHT };
+}
 
 function withinDags(nodes, edges) {
   const linked = new Set(edges.flatMap(({ from, to }) => [from, to]));
@@ -34,7 +48,7 @@ function withinDags(nodes, edges) {
   for (const node of nodes) {
     const box = boxOf(node, node.kind === "dag" ? "The whole DAG" : (node.task_id ?? node.id));
     const id = `\n${node.dag_id}`; // No node's id has a line break.
-    if (node.kind === "asset") outer.set(node.id, box);
+    if (!node.dag_id) outer.set(node.id, box);
     else if (outer.has(id)) outer.get(id).children.push(box);
     else outer.set(id, { id, node, children: [box], width: widthFor(`${node.dag_id} ${node.project}`) });
   }

@@ -3,6 +3,7 @@
 import { post, randomId } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { parseObject } from "../core/json.js";
+import { SOMEWHERE } from "../core/session.js";
 import { openForm } from "../forms/dialog.js";
 import { textArea } from "../forms/fields.js";
 import {
@@ -52,7 +53,7 @@ export async function assetsPage(pageState) {
 
 const buttons = (uri, kind) => [
   h("a.button", { class: kind, href: lineageAddress({ uri }) }, "Lineage"),
-  action("Record an event", () => eventForm(uri), { kind }),
+  action("Record an event", () => eventForm(uri), { on: SOMEWHERE, kind }),
 ];
 
 /** The columns that tell of an event and of the task that made it. */

@@ -41,7 +41,8 @@ async function backfillList(pageState, columns) {
       Started: (backfill) => ago(backfill.created_at),
       Id: (backfill) => h("span.sub", backfill.id),
       _Actions: (backfill) =>
-        backfill.state === "running" && action("Cancel", () => cancelBackfillForm(backfill), { kind: "small" }),
+        backfill.state === "running" &&
+        action("Cancel", () => cancelBackfillForm(backfill), { on: backfill, kind: "small" }),
     },
     empty("No backfills", "To run a DAG for past dates, choose Backfill at the top of its page."),
   );

@@ -75,7 +75,7 @@ const COLUMNS = {
   Owner: (dag) => dag.owner,
   "Parse time": (dag) => dag.parse_seconds && h("span.sub", duration(dag.parse_seconds)),
   _Actions(dag) {
-    const small = (verb, onclick) => action(verb, onclick, { kind: "small", name: `${verb} ${dag.dag_id}` });
+    const small = (verb, onclick) => action(verb, onclick, { on: dag, kind: "small", name: `${verb} ${dag.dag_id}` });
     return (
       !dag.retired &&
       h(

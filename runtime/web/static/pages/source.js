@@ -2,7 +2,7 @@
 
 import { dagPath, here, withQuery } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { may } from "../core/session.js";
+import { mayEverywhere } from "../core/session.js";
 import { ago, empty, spacer, tag, toolbar } from "../parts/blocks.js";
 import { pager, selectFilter } from "../parts/controls.js";
 import { dagHeader } from "../parts/headers.js";
@@ -68,12 +68,16 @@ export async function sourcePage(pageState) {
 }
 
 async function source(pageState, dag, version) {
-  const { text } = await pageState.get(dagPath(dag, "source"), { version });
+  const { text, refusal } = await pageState.get(dagPath(dag, "source"), { version }).catch((error) => {
+    if (error.status !== 403) throw error;
+    return { refusal: error.message };
+  });
+  if (refusal) return empty("Not shown", refusal);
   return text === null ? empty("No source", "This DAG was not defined in a file.") : listed(text);
 }
 
 async function difference(pageState, dag, old, version) {
-  const address = dagPath(dag, may("admin") ? "full-difference" : "difference");
+  const address = dagPath(dag, mayEverywhere("admin") ? "full-difference" : "difference");
   return differenceView(await pageState.get(address, { old, new: version }));
 }
 

@@ -51,7 +51,7 @@ const SIGNAL_COLUMNS = {
   Payload: (signal) => h("code.wrap", JSON.stringify(signal.payload).slice(0, 300)),
   By: (signal) => signal.actor,
   Sent: (signal) => ago(signal.sent_at),
-  _Actions: (signal) => !isAnswer(signal) && action("Replace", () => replaceSignalForm(signal)),
+  _Actions: (signal) => !isAnswer(signal) && action("Replace", () => replaceSignalForm(signal), { on: signal }),
 };
 
 function awaited(wait) {
@@ -77,6 +77,6 @@ const COLUMNS = {
   _Actions(wait) {
     if (wait.subject !== null) return decisionButtons(wait);
     if (wait.receives.length) return answerButtons(wait);
-    return Boolean(wait.signal) && action("Send signal", () => signalForm(wait));
+    return Boolean(wait.signal) && action("Send signal", () => signalForm(wait), { on: wait });
   },
 };

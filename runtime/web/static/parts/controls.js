@@ -7,10 +7,10 @@ import { icon } from "./icons.js";
 
 const TYPING_PAUSE = 150;
 
-/** With a `role`, the button is left out for those who lack it. */
-export function button(label, onclick, { role, kind, symbol, name } = {}) {
+/** With a `role`, the button is left out for those who lack it `on` that DAG. */
+export function button(label, onclick, { role, on, kind, symbol, name } = {}) {
   const props = { type: "button", class: kind, onclick, "aria-label": name };
-  return (!role || may(role)) && h("button.button", props, symbol && icon(symbol), label);
+  return (!role || may(role, on)) && h("button.button", props, symbol && icon(symbol), label);
 }
 
 export const action = (label, onclick, options) => button(label, onclick, { role: "operator", ...options });

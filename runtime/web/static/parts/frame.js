@@ -3,7 +3,7 @@
 import { h } from "../core/dom.js";
 import { words, zoneName } from "../core/format.js";
 import { prefer, preferences } from "../core/preferences.js";
-import { may, me, signOut } from "../core/session.js";
+import { mayInAProject, me, signOut } from "../core/session.js";
 import { iconButton, segments } from "./controls.js";
 import { icon } from "./icons.js";
 import { toast } from "./toast.js";
@@ -11,9 +11,9 @@ import { toast } from "./toast.js";
 const MENU = [
   [null, ["overview", "dags", "runs", "history", "waiting", "schedules", "backfills"]],
   ["Data", ["assets", "lineage"]],
-  ["Manage", ["pools", "variables", "connections", "audit"]],
+  ["Manage", ["pools", "variables", "connections", "tokens", "audit"]],
 ];
-const FOR_OPERATORS = ["variables", "connections"];
+const NEEDS = { variables: "operator", connections: "operator", tokens: "admin" };
 const THEMES = { system: "Auto", light: "Light", dark: "Dark" };
 const ZONES = { local: "Local time", utc: "UTC" };
 
@@ -45,7 +45,7 @@ export function frame({ section, isLive, redraw }, page) {
 }
 
 function menuGroup([heading, names], section) {
-  const allowed = names.filter((name) => may("operator") || !FOR_OPERATORS.includes(name));
+  const allowed = names.filter((name) => !NEEDS[name] || mayInAProject(NEEDS[name]));
   const links = allowed.map((name) => {
     const href = name === "overview" ? "./" : name;
     const label = name === "dags" ? "DAGs" : words(name);
@@ -62,11 +62,13 @@ function preference(name, label, choices, redraw) {
 }
 
 function account() {
+  const inProjects = Object.entries(me.projects).map(([project, role]) => `${role} in ${project}`);
+  const roles = words([me.role, ...inProjects].filter(Boolean).join(", ") || "by group");
   const leave = () => signOut().catch((error) => toast(error.message));
   return h(
     "div.account",
     h("span.avatar", { "aria-hidden": true }, [...me.name][0]),
-    h("div.grow", h("div.clip", { title: me.name }, me.name), h("div.sub", words(me.role))),
+    h("div.grow", h("div.clip", { title: me.name }, me.name), h("div.sub.clip", { title: roles }, roles)),
     me.uses_tokens && iconButton("leave", "Sign out", leave),
   );
 }

@@ -9,12 +9,15 @@ import { mark, stateName, TASK_STATES } from "./states.js";
 
 const section = (title, items) => items.length > 0 && [h("h3.section", title), h("ul.items", items)];
 
-export function impactOf({ projects, assets, unread_sql }) {
+export function impactOf({ projects, assets, unread_sql, hidden }) {
   const dags = Object.values(projects).flat();
-  if (!dags.length && !assets.length) return empty("Nothing depends on it", "No task or asset is downstream.");
+  if (!dags.length && !assets.length && !hidden)
+    return empty("Nothing depends on it", "No task or asset is downstream.");
   const asset = (uri) => h("li", h("a.item.name", { href: lineageAddress({ uri }) }, uri));
   return [
     h("p.padded", `A change affects ${plural(dags.length, "DAG")} and ${plural(assets.length, "asset")}.`),
+    hidden > 0 &&
+      h("div.padded", notice("info", `It also affects ${plural(hidden, "hidden DAG")}, and all that lies beyond.`)),
     Object.entries(projects).map(([project, affected]) => section(`Project ${project}`, affected.map(affectedItem))),
     section("Assets", assets.map(asset)),
     Object.entries(unread_sql).map(([task, why]) =>
@@ -49,6 +52,7 @@ export function causeOf({ steps, roots }, failedRun) {
 }
 
 function stepItem(step) {
+  if (step.state === "hidden") return h("li.item", mark("none"), h("div.grow.name", "A DAG hidden from you"));
   const isKnown = TASK_STATES.includes(step.state);
   const href = !step.run_id ? dagPath(step) : step.task_id ? taskAddress(step) : runPath(step);
   return h(

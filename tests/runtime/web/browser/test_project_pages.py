@@ -1,0 +1,58 @@
+"""The pages for someone whose roles are by project."""
+
+from playwright.async_api import expect
+
+from runtime.sdk import DAG, EmptyOperator
+from tests.runtime.web.support import connect
+
+
+async def sign_in_to_sales(visit, role, address):
+    token = await visit.rt.create_token("sam", role, projects=["sales"])
+    await visit.page.goto(f"{visit.url}/{address}#token={token}")
+    await visit.sees(f"{role.title()} in sales", "aside")
+
+
+def button(visit, name):
+    return visit.page.get_by_role("button", name=name, exact=True)
+
+
+async def test_the_pages_offer_what_the_role_on_each_dag_allows(visit):
+    with DAG("lent", project="hr", access_control={"sales": "viewer"}) as lent:
+        EmptyOperator(task_id="a")
+    with DAG("fresh", project="sales") as fresh:
+        EmptyOperator(task_id="a")
+    await visit.rt.deploy(lent)
+    await sign_in_to_sales(visit, "operator", "dags")
+    await expect(button(visit, "Trigger orders")).to_be_visible()
+    await expect(visit.page.locator("main tbody tr")).to_have_count(2)
+    await expect(button(visit, "Trigger lent")).to_have_count(0)
+    await expect(visit.page.get_by_role("link", name="Tokens")).to_have_count(0)
+
+    await visit.rt.deploy(fresh)
+    await expect(button(visit, "Trigger fresh")).to_be_visible()
+    await visit.follow("lent")
+    await visit.sees("No runs")
+    await expect(button(visit, "Trigger")).to_have_count(0)
+    await visit.page.goto(f"{visit.url}/dags/fresh")
+    await visit.press("Trigger")
+    await visit.confirm("Trigger")
+    assert len(await visit.rt.list_runs("fresh")) == 1
+
+    await visit.page.goto(f"{visit.url}/lineage?target=orders&level=tasks")
+    await visit.sees("A DAG hidden from you")
+    await visit.sees("It also affects 1 hidden DAG")
+    await expect(visit.page.locator("main")).not_to_contain_text("report")
+
+
+async def test_a_projects_admin_creates_and_revokes_a_token(visit):
+    await sign_in_to_sales(visit, "admin", "tokens")
+    await visit.press("Create token")
+    await visit.page.get_by_label("Name").fill("ci")
+    await visit.press("Create", "dialog")
+    token = await visit.page.get_by_label("Token", exact=True).input_value()
+    await visit.confirm("Done")
+    async with connect(f"{visit.url}/api/v1", token) as http:
+        assert (await http.get("/me")).json()["projects"] == {"sales": "viewer"}
+        await visit.press("Revoke ci")
+        await visit.confirm("Revoke")
+        assert (await http.get("/me")).status_code == 401
