@@ -53,6 +53,8 @@ class BlockingOperations(Blocking):
     emit_asset_event = blocks(Operations.emit_asset_event)
     list_asset_events = blocks(Operations.list_asset_events)
     list_starting_events = blocks(Operations.list_starting_events)
+    get_asset = blocks(Operations.get_asset)
+    list_partitions = blocks(Operations.list_partitions)
     list_freshness = blocks(Operations.list_freshness)
     list_waiting = blocks(Operations.list_waiting)
     get_approval = blocks(Operations.get_approval)

@@ -32,7 +32,7 @@ SECTIONS = {
         ("approve", "approvals:approve", "Approve a task that waits for a decision."),
         ("reject", "approvals:reject", "Reject a task that waits for a decision."),
         ("signals", "events:signals", "Send and list named signals."),
-        ("assets", "events:assets", "Record and list changes to assets."),
+        ("assets", "assets:assets", "Record changes to assets, and see how they stand."),
         ("lineage", "lineage:app", "See what depends on what, across DAGs."),
         ("history", "history:app", "See what was slow, what failed, and where a run's time went."),
     ],

@@ -44,15 +44,25 @@ def count_update(age: AgeRow, event: AssetEventRow, run: RunRow | None) -> None:
     if until is not None:
         until = min(until, event.at)
         is_behind = age.covers_until is not None and until < age.covers_until
-        if is_behind or (run and run.kind == "backfill"):
+        if is_behind:
             moment = until
-        if not is_behind:
+        else:
             age.covers_until = until
+            if run and run.kind == "backfill":
+                moment = min(run.run_after, event.at)  # When the schedule would have run it.
     age.updated_at = moment if age.updated_at is None else max(moment, age.updated_at)
 
 
 def _period_end(event: AssetEventRow, run: RunRow | None) -> float | None:
-    return run.interval_end if run else None
+    """A key tells no end, so its own time stands for that."""
+    if event.partition_key is None:
+        return run.interval_end if run else None
+    if event.partition_date is not None:
+        return event.partition_date
+    from runtime.sdk.partitions.guessing import time_in
+
+    found = time_in(event.partition_key)
+    return found[0].timestamp() if found else None
 
 
 class Freshness:

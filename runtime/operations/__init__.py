@@ -105,6 +105,8 @@ class Operations:
     list_asset_events = events.list_asset_events
     list_starting_events = events.list_starting_events
 
+    get_asset = assets.get_asset
+    list_partitions = assets.list_partitions
     list_freshness = assets.list_freshness
 
     list_waiting = waiting.list_waiting

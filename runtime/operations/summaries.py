@@ -133,8 +133,10 @@ async def pool_usage(self: Operations) -> list[PoolUsage]:
 async def list_assets(
     self: Operations, *, limit: int = PAGE, after: str | None = None
 ) -> Page[AssetView]:
-    """The assets that have had an event or that a DAG is scheduled on, by URI."""
+    """The assets that have had an event, have a bound or that a DAG is scheduled on, by URI."""
     db, size = self.session.db, require_count("limit", limit, most=1000)
     assets = await assets_by_uri(db, self._scope)
+    for each in await freshness(db, self.session.clock.now(), self._scope):
+        assets.setdefault(each.uri, AssetView(each.uri)).is_stale = each.is_stale
     uris = sorted(uri for uri in assets if uri > (after or ""))
     return page_of(uris, size, assets.__getitem__, str)

@@ -115,6 +115,7 @@ class AssetView(Struct):
     uri: str
     updated_at: datetime | None = None
     consumers: list[str] = []  # The DAGs that are scheduled on it.
+    is_stale: bool | None = None  # None without a `fresh_within`.
 
 
 async def overview_at(

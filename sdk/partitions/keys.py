@@ -28,6 +28,11 @@ class Partition(NamedTuple):
 class Keys:
     """By itself, the keys of a DAG that is told them at run time."""
 
+    @property
+    def timezone(self) -> str:
+        """That in which keys that are times are written."""
+        return "UTC"
+
     def of_run(self, due: float) -> Partition | None:
         """That of the scheduled run which is due then."""
         return None
@@ -50,6 +55,14 @@ class CronKeys(Keys):
 
     def of_run(self, due: float) -> Partition:
         return self._at(self._shifted(due, self._spec.run_offset))
+
+    @property
+    def timezone(self) -> str:
+        return self._spec.timezone
+
+    def last_due(self, now: float) -> float:
+        """The date of the latest partition whose run has come."""
+        return self._shifted(self._points.floor(now, now) or now, self._spec.run_offset)
 
     def due_at(self, date: float) -> float:
         """When the schedule runs the partition."""
@@ -85,6 +98,11 @@ class MappedKeys(Keys):
         self._condition = condition
         self.mappers = mappers
 
+    @property
+    def timezone(self) -> str:
+        mapper = self._namer()
+        return mapper.timezone if mapper else "UTC"
+
     def of_event(self, uri: str, key: str, date: float | None) -> list[Partition]:
         """The keys that need an event, each with the date that the event hands on."""
         mapper = self.mappers[uri]
@@ -112,7 +130,7 @@ class MappedKeys(Keys):
         return self._awaited(self._condition, key, arrived)
 
     def between(self, since: float, until: float) -> Iterator[Partition]:
-        mapper = next(filter(None, map(_namer, self.mappers.values())), None)
+        mapper = self._namer()
         if mapper is None:
             return
         is_hourly = isinstance(mapper, temporal.StartOfHourMapper)
@@ -125,6 +143,9 @@ class MappedKeys(Keys):
             if date >= since and date != last:
                 yield Partition(mapper.format(start), date)
             wall, last = wall + step, date
+
+    def _namer(self) -> temporal.TemporalMapper | None:
+        return next(filter(None, map(_namer, self.mappers.values())), None)
 
     def _dates_in(self, key: str, uris: Iterable[str]) -> set[float]:
         dates = (self.mappers[uri].to_partition_date(key) for uri in uris)

@@ -84,6 +84,8 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", "/signals", Ops.list_signals),
         Route("POST", "/signals", Ops.signal, answer=runs.sent, withheld="connection"),
         Route("GET", "/assets", Ops.list_assets),
+        Route("GET", "/asset", Ops.get_asset),
+        Route("GET", "/partitions", Ops.list_partitions),
         Route("GET", "/freshness", Ops.list_freshness),
         Route("GET", "/asset-events", Ops.list_asset_events),
         Route("POST", "/asset-events", Ops.emit_asset_event),

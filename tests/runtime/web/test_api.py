@@ -272,9 +272,10 @@ async def test_asset_events_start_dags_and_assets_are_listed(db):
 
     async with open_site(db, [dag]) as site:
         event = await site.post("/asset-events", uri="s3://lake/a", extra={"rows": 3})
+        both = {"consumers": ["consumer"], "is_stale": None}
         assert (await site.get("/assets"))["items"] == [
-            {"uri": "s3://lake/a", "updated_at": event["at"], "consumers": ["consumer"]},
-            {"uri": "s3://lake/b", "updated_at": None, "consumers": ["consumer"]},
+            {"uri": "s3://lake/a", "updated_at": event["at"], **both},
+            {"uri": "s3://lake/b", "updated_at": None, **both},
         ]
         await site.post("/asset-events", uri="s3://lake/b")
         await site.until("/runs", lambda page: page["items"], kind="asset_triggered")
