@@ -12,6 +12,7 @@ from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import Db, Json, connected, connected_to_show
 from runtime.cli.reading import object_argument
+from runtime.errors import NotFound
 from runtime.queries.assets import PartitionState, PartitionView
 from runtime.queries.freshness import Freshness
 from runtime.queries.records import AssetEventView, Page
@@ -112,9 +113,11 @@ async def show(uri: str, /, *, db: Db = None, as_json: Json = False) -> None:
     """Show an asset's last update and freshness, and what makes and uses it."""
     async with connected_to_show(db) as client:
         asset = await client.get_asset(uri)
+    if not (asset.updated_at or asset.producers or asset.consumers):
+        raise NotFound(f"No DAG names the asset {uri!r}, and it has no event. Give its URI.")
     if as_json:
         return output.print_json(asset)
-    fields: dict[str, Any] = {"asset": asset.uri, "last event": asset.updated_at or "never"}
+    fields: dict[str, Any] = {"asset": uri, "last event": asset.updated_at or "never"}
     if bound := asset.freshness:
         fields["state"] = "stale" if bound.is_stale else "fresh"
         fields["fresh within"] = timedelta(seconds=bound.fresh_within)

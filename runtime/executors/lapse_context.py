@@ -9,20 +9,23 @@ from runtime.sdk.model.context import Context
 from runtime.sdk.model.instance import date_in
 from runtime.sdk.workloads import Lapse
 
+WITHOUT_A_RUN = ("dag", "params", "var", "conn", "macros")
+
 
 def callbacks_for(lapse: Lapse, context: Context) -> list[Any]:
     """Fill in the context. There are none if a deploy has taken them away since the lapse."""
     runtime = context.session
     if (asset := bounded_assets(runtime.dag).get(lapse.uri)) is None:
         return []
+    kept = {name: context[name] for name in WITHOUT_A_RUN}
+    for name in list(context):
+        del context[name]
     context.update(
-        params=context["params"],  # Which is worked out from the run.
+        kept,
         asset=asset,
         fresh_within=asset.fresh_within,
         updated_at=None if lapse.updated_at is None else date_in(runtime, lapse.updated_at),
         stale_at=date_in(runtime, lapse.stale_at),
         causes=lapse.causes,
     )
-    for name in ("dag_run", "run_id"):
-        del context[name]
     return asset.on_stale_callback

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, get_args
 
 from runtime.errors import InvalidInput
@@ -34,6 +33,8 @@ if TYPE_CHECKING:
     from runtime.lineage.records import Direction, StaleRun
     from runtime.operations import Operations
 
+ALL = 2**31 - 1
+
 
 @operation(role=VIEWER, about=their_dags)
 async def get_asset(self: Operations, uri: str) -> AssetDetails:
@@ -45,7 +46,6 @@ async def get_asset(self: Operations, uri: str) -> AssetDetails:
     bounded = await explained(self, await freshness(db, self.session.clock.now(), self._scope, uri))
     is_named = bool(producers or consumers)
     return AssetDetails(
-        uri=uri,
         updated_at=when(events[0].at) if events else None,
         freshness=bounded[0] if bounded else None,
         producers=producers,
@@ -152,4 +152,4 @@ async def _beside(
 async def _stale_runs(self: Operations, uri: str) -> list[StaleRun]:
     from runtime.lineage.edges import name_of
 
-    return (await self.stale(name_of(("", uri)), limit=sys.maxsize)).runs
+    return (await self.stale(name_of(("", uri)), limit=ALL)).runs

@@ -22,9 +22,8 @@ class Neighbour(Struct, frozen=True, order=True):
 
 
 class AssetDetails(Struct):
-    """An asset that nothing has named or updated has only its URI."""
+    """It is empty for an asset that nothing has named or updated."""
 
-    uri: str
     updated_at: datetime | None  # Of its last event.
     freshness: Freshness | None
     producers: list[Neighbour]
