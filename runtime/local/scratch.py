@@ -31,6 +31,7 @@ from runtime.stores.tables.runs import (
     TaskRow,
     XComRow,
 )
+from runtime.stores.tables.tallies import REPLACED, UNTALLIED, UntalliedRow
 
 T = TypeVar("T")
 
@@ -85,6 +86,7 @@ class ScratchStore(Store):
         batch = Batch()
         for row in filter(None, (self.find_run(dag_id, name, date) for name in (run_id, None))):
             batch.delete(RUN, id=row.id)
+            batch.put(UNTALLIED, UntalliedRow(row.id, REPLACED))
             for table in OF_A_RUN:
                 batch.delete(table, run=row.id)
         self.write(batch)
@@ -93,6 +95,7 @@ class ScratchStore(Store):
         """The runs stay, with nothing done in them."""
         batch = Batch()
         for row in self.call(runs.runs_between(self.db, dag_id, since, until)):
+            batch.put(UNTALLIED, UntalliedRow(row.id, REPLACED))
             for table in OF_A_RUN:
                 batch.delete(table, run=row.id)
         self.write(batch)

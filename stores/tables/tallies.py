@@ -12,7 +12,7 @@ from runtime.stores.table import Index, Row, Table
 
 SUCCEEDED = "state = 'success'"
 REPLACED = -1
-"""The `change` of a run that a later adoption has put another in the place of."""
+"""The `change` of a run that has made way for another, as in a repeated adoption."""
 
 
 class UntalliedRow(Row):

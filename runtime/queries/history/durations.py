@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any
 
-from msgspec import Struct, defstruct, field, msgpack
+from msgspec import Raw, Struct, msgpack
 
 from runtime.queries.instances import marker, unmark
 from runtime.queries.records import when
 from runtime.stores.background import Pace
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.tables.tallies import SUCCEEDED, TaskTally
+
+_encoded_tallies = msgpack.Decoder(dict[str, Raw]).decode  # A run may have thousands of tasks.
 
 
 class TaskPoint(Struct):
@@ -62,13 +63,11 @@ async def of_task(
         *where.args,
         limit + 1,
     )
-    # Decoding skips the other tasks, of which there may be thousands.
-    only: Any = defstruct("Only", [("task", TaskTally | None, field(default=None, name=task_id))])
     points, pace = [], Pace()
     for ended_at, _, run_id, version, tasks in rows[:limit]:
-        if tally := msgpack.decode(tasks, type=only).task:
-            points.append(_point(run_id, ended_at, version, tally))
-        await pace.after(len(tasks) // 1000)
+        if found := _encoded_tallies(tasks).get(task_id):
+            points.append(_point(run_id, ended_at, version, msgpack.decode(found, type=TaskTally)))
+        await pace.after(len(tasks) // 500)
     has_more = len(rows) > limit
     deploys = await _deploys(db, dag_id, points, before=rows[-1][3] if rows else 0)
     return TaskHistory(points, deploys, marker(*rows[limit - 1][:2]) if has_more else None)

@@ -21,6 +21,7 @@ from runtime.sdk.masking import mask_and_cut
 from runtime.sdk.workloads import Error
 from runtime.states import FAILED, FINISHED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.background import Pace
+from runtime.stores.dialect import storable_text
 from runtime.stores.queries.dags import find_version, source_of, spec_of
 from runtime.stores.queries.reader import Reader, rows_among
 from runtime.stores.tables.runs import ATTEMPT, TASK, AttemptRow, RunRow, TaskRow
@@ -129,7 +130,7 @@ class RunMeasure:
                 self._add_failure(row, detail.error)
 
     def _add_failure(self, row: TaskRow | AttemptRow, error: Error) -> None:
-        text, run = mask_and_cut(str(error), LONGEST_ERROR), self.run
+        text, run = storable_text(mask_and_cut(str(error), LONGEST_ERROR)), self.run
         signature, at = signature_of(text), row.ended_at or self._now
         known = self.failures.get((row.task_id, signature))
         if known and at < known.at:

@@ -7,7 +7,9 @@ import pytest
 
 from runtime import Client, Principal, Runtime
 from runtime.errors import InvalidInput, NotFound
+from runtime.sdk import DAG
 from runtime.stores.tables.tallies import TABLES, TURN
+from runtime.testing import VirtualClock
 from tests.runtime.history.known import DAYS, LAST_DAY, PATTERN, etl, make_history
 
 pytestmark = pytest.mark.anyio
@@ -115,6 +117,24 @@ async def test_the_answers_follow_clears_marks_and_deletions(rt):
     assert await figures() == (9, 9, [4], None)
 
 
+async def test_the_calendar_follows_a_change_of_clocks_and_has_runs_with_no_date(db):
+    berlin = {"timezone": "Europe/Berlin"}  # Its 31 March lasts from 23:00 to 22:00 in UTC.
+    clock = VirtualClock("2030-03-31T12:00Z")
+    async with Runtime(db, [DAG("empty")], clock=clock) as rt:
+        for moment in ("03-30T22:59:59", "03-30T23:00:00", "03-31T21:59:59", "03-31T22:00:00"):
+            await rt.trigger("empty", logical_date=f"2030-{moment}Z")
+        await rt.trigger("empty", logical_date=None)
+        for expected in ({"success": 2, "queued": 1}, {"success": 3}):
+            await clock.advance()
+            days = await rt.run_calendar("empty", days=3, until="2030-04-01", **berlin)
+            assert [day.runs for day in days][:2] == [{"success": 1}, expected]
+            assert [sum(day.runs.values()) for day in days] == [1, 3, 1]
+            await clock.advance(86400)
+        first = await rt.runs_on_day("empty", "2030-03-31", limit=2, **berlin)
+        rest = await rt.runs_on_day("empty", "2030-03-31", after=first.next, **berlin)
+        assert len({run.run_id for run in (*first, *rest)}) == 3
+
+
 async def test_processes_that_count_at_once_count_each_run_once(db):
     await make_history(db)
     async with Client(db) as one, Client(db) as two, Client(db) as three:
@@ -152,6 +172,7 @@ async def test_bad_questions_are_refused_by_name(sqlite_db):
         assert (await rt.task_history("etl", "load")).runs == []
         for error, words, question in (
             (NotFound, "Did you mean 'load'", rt.task_history("etl", "lod")),
+            (NotFound, "has no task", rt.task_history("etl", '"')),
             (NotFound, "'elt'", rt.slowest_tasks("elt")),
             (InvalidInput, "days is 0", rt.failure_groups(days=0)),
             (InvalidInput, "until", rt.most_retried_tasks(until="soon")),
