@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -185,6 +186,16 @@ def mask(text: str, beside: SecretSet | None = None) -> str:
         return text
     spans = _spans(text, beside)
     return _covered(text, spans, 0, len(text)) if spans else text
+
+
+def mask_parts(text: str, ends: Iterable[int], beside: SecretSet | None = None) -> Iterator[str]:
+    """The text in parts that end at these places. A secret that a cut goes through is hidden."""
+    spans, start, first = _spans(text, beside), 0, 0
+    for end in ends:
+        while first < len(spans) and spans[first][1] <= start:
+            first += 1
+        yield _covered(text, spans[first : bisect_left(spans, (end, 0))], start, end)
+        start = end
 
 
 def mask_and_cut(text: str, head: int, tail: int = 0, beside: SecretSet | None = None) -> str:

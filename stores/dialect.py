@@ -76,6 +76,7 @@ class Dialect:
     types: Mapping[type, str]
     now: str  # The database's clock, in seconds since 1970.
     up_since: str  # When the database last became reachable.
+    find: str  # The function that gives where in a text another is, or 0.
     json_array: str  # A table of the arrays in a parameter, each as `value`.
     json_item: str  # One item of `value`, by its position.
 

@@ -10,9 +10,17 @@ from runtime.stores.tables.dags import DAG, FILE, SCOPE_INDEXES, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, BACKFILL, EVENT_PARTITION_INDEX, REDONE
 from runtime.stores.tables.freshness import AGE, BOUND
 from runtime.stores.tables.lineage import OWED
+from runtime.stores.tables.log_index import LOG_BLOCK
 from runtime.stores.tables.objects import UNCOPIED
 from runtime.stores.tables.partitions import PARTITION_INPUT, PARTITION_USE, PENDING_KEY
-from runtime.stores.tables.runs import KEY_INDEXES, PARTITION_INDEXES, RUN, UNDER_WAY_INDEX
+from runtime.stores.tables.runs import (
+    KEY_INDEXES,
+    LOG,
+    LOG_ORDER_INDEX,
+    PARTITION_INDEXES,
+    RUN,
+    UNDER_WAY_INDEX,
+)
 from runtime.stores.tables.schedules import SCHEDULE
 from runtime.stores.tables.secrets import HIDDEN
 from runtime.stores.tables.steps import CHILD, SIGNAL_QUEUE, STEP
@@ -90,6 +98,9 @@ def from_format_1(dialect: Dialect) -> list[str]:
         *dialect.create_table(PARTITION_INPUT),
         *dialect.create_table(PENDING_KEY),
         *dialect.create_table(PARTITION_USE),
+        # Logs are searched by time, and by the summaries of their blocks.
+        dialect.create_index(LOG, LOG_ORDER_INDEX),
+        *dialect.create_table(LOG_BLOCK),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

@@ -35,6 +35,7 @@ class BlockingOperations(Blocking):
     upgrade = blocks(Operations.upgrade)
     mark = blocks(Operations.mark)
     delete_run = blocks(Operations.delete_run)
+    search_logs = blocks(Operations.search_logs)
     search_runs = blocks(Operations.search_runs)
     search_tasks = iterates(Operations.search_tasks)
     search_asset_events = blocks(Operations.search_asset_events)

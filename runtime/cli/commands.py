@@ -26,6 +26,7 @@ SECTIONS = {
         ("dags", "dags:app", "List, trigger, pause and delete DAGs."),
         ("runs", "runs:app", "List, wait for, cancel and clear runs."),
         ("tasks", "tasks:app", "List, clear and mark tasks, read logs, and ask why one waits."),
+        ("logs", "logs:app", "Search the logs of all tasks."),
         ("schedules", "schedules:app", "Give a DAG schedules with their own conf and key."),
         ("backfill", "backfill:app", "Run a DAG for a span of past dates."),
         ("answer", "approvals:answer", "Answer a task that offers options or has fields."),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from runtime.core.model import Instance
 from runtime.engine.log_copier import LogCopier
+from runtime.engine.log_indexer import LogIndexer
 from runtime.executors.outcomes import storable
 from runtime.sdk.masking import mask
 from runtime.sdk.workloads import ExecuteCallback, Source, Workload
@@ -31,6 +32,7 @@ class Logs:
         self._pending: dict[Place, list[bytes]] = {}
         self._airflows: dict[Place, Source] = {}  # Those of `_pending` that may be copied.
         self.copier = LogCopier(engine)
+        self.indexer = LogIndexer(engine)
         self._sizes: dict[int, dict[Place, int]] = {}  # By run, for as long as it is live.
 
     def write(self, workload: Workload, text: str) -> None:
@@ -65,6 +67,7 @@ class Logs:
             return
         for place, parts in self._pending.items():
             core.changes.put(LOG, row := LogRow(*place, core.new_id(), b"".join(parts)))
+            self.indexer.count(len(row.text))
             if source := self._airflows.pop(place, None):
                 self.copier.owe(row, source)
         self._pending.clear()

@@ -55,6 +55,7 @@ async def serve(
                 tasks.start_soon(keep_running, "runtime logs", engine.logs.copier.keep_copying)
                 tasks.start_soon(keep_running, "runtime history", engine.tallier.keep_counting)
                 tasks.start_soon(keep_running, "runtime freshness", engine.lapses.keep_explaining)
+                tasks.start_soon(keep_running, "runtime index", engine.logs.indexer.keep_indexing)
                 tasks.start_soon(guard.look_for_standbys)
                 tasks.start_soon(guard.watch)
                 await stop.wait()

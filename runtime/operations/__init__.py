@@ -17,6 +17,7 @@ from runtime.operations import (
     events,
     history,
     lineage,
+    log_search,
     repairs,
     runs,
     schedules,
@@ -83,6 +84,7 @@ class Operations:
     mark = runs.mark
     delete_run = runs.delete_run
 
+    search_logs = log_search.search_logs
     search_runs = search.search_runs
     search_tasks = search.search_tasks
     search_asset_events = search.search_asset_events

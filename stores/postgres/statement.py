@@ -37,6 +37,7 @@ class PostgresDialect(Dialect):
     types = _TYPES | {str: 'text COLLATE "C"'}
     now = "date_part('epoch', clock_timestamp())"
     up_since = "date_part('epoch', pg_postmaster_start_time())"
+    find = "strpos"
     json_array = "json_array_elements(CAST(CAST(? AS text) AS json))"
     json_item = "value ->> {}"
 

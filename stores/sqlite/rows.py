@@ -32,6 +32,7 @@ class SQLiteDialect(Dialect):
     types = {int: "INTEGER", float: "REAL", str: "TEXT", bytes: "BLOB", bool: "INTEGER"}  # noqa: RUF012
     now = "((julianday('now') - 2440587.5) * 86400.0)"
     up_since = "0"
+    find = "instr"
     json_array = "json_each(?)"
     json_item = "json_extract(value, '$[{}]')"
 
