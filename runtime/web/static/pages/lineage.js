@@ -110,7 +110,7 @@ function nodeBox(box, isStart) {
   const { node, label } = box;
   if (node.kind === "hidden") {
     const text = h("span.grow", h("span.name", label), h("span.sub.clip", "In another project"));
-    return h("div.node.unseen", { key: box.id, style: boxStyle(box) }, icon("dags"), text);
+    return h("div.node.withheld", { key: box.id, style: boxStyle(box) }, icon("dags"), text);
   }
   const isAsset = node.kind === "asset";
   const problem = node.is_missing ? "Not deployed" : node.unread_sql && "SQL not read";

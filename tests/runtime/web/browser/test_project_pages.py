@@ -39,7 +39,7 @@ async def test_the_pages_offer_what_the_role_on_each_dag_allows(visit):
     assert len(await visit.rt.list_runs("fresh")) == 1
 
     await visit.page.goto(f"{visit.url}/lineage?target=orders&level=tasks")
-    await visit.sees("A DAG hidden from you")
+    await expect(visit.page.get_by_text("A DAG hidden from you")).to_be_in_viewport(ratio=1)
     await visit.sees("It also affects 1 hidden DAG")
     await expect(visit.page.locator("main")).not_to_contain_text("report")
 
