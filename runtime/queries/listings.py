@@ -9,6 +9,7 @@ from runtime.queries.instances import unmark
 from runtime.states import CANCELLED, FAILED, QUEUED, RUNNING
 from runtime.stores.queries.overview import HAS_FAILURE
 from runtime.stores.queries.reader import Reader, Rows, Where
+from runtime.stores.queries.scopes import LAST
 from runtime.stores.tables.dags import DAG, DagRow
 from runtime.stores.tables.events import BACKFILL, SIGNAL, BackfillRow, SignalRow
 from runtime.stores.tables.runs import LIVE, RUN, UNDER_WAY, UNSUCCESSFUL, RunRow
@@ -39,7 +40,8 @@ async def runs(
     **filters: Any,
 ) -> list[RunRow]:
     where = Where(**filters).add("logical_date >= ?", since).add("logical_date <= ?", until)
-    where.add("id < ?", after).within(scope)
+    is_live = filters.get("state") in (QUEUED, RUNNING)
+    where.add("id < ?", after).within(scope, LAST if is_live else "dag_id")
     if with_failure:
         where.add(HAS_FAILURE)
     if filters.get("state") == RUNNING and filters.get("dag_id") is None:

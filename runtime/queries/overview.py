@@ -18,7 +18,7 @@ from runtime.stores.database import Database
 from runtime.stores.queries import overview as queries
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.queries.runs import runs_by_key
-from runtime.stores.queries.scopes import within
+from runtime.stores.queries.scopes import LAST, within
 from runtime.stores.tables.dags import DAG
 from runtime.stores.tables.runs import LIVE, RUN, UNDER_WAY
 
@@ -161,9 +161,9 @@ async def board_of(
 
 async def assets_by_uri(db: Reader, scope: Scope) -> dict[str, AssetView]:
     assets: dict[str, AssetView] = {}
-    where = seen_events(Where(), scope)
-    latest = f"id IN (SELECT max(id) FROM asset_event {where} GROUP BY uri)"
-    for uri, at in await db.fetch(f"SELECT uri, at FROM asset_event WHERE {latest}", *where.args):
+    latest = Where().add("id IN (SELECT max(id) FROM asset_event GROUP BY uri)")
+    where = seen_events(latest, scope)
+    for uri, at in await db.fetch(f"SELECT uri, at FROM asset_event {where}", *where.args):
         assets[uri] = AssetView(uri, when(at))
     where = Where().add("assets <> '' AND NOT retired").within(scope)
     scheduled = f"SELECT dag_id, assets FROM dag {where} ORDER BY 1"
@@ -174,14 +174,14 @@ async def assets_by_uri(db: Reader, scope: Scope) -> dict[str, AssetView]:
 
 
 async def _held(db: Reader, scope: Scope) -> list[HeldRun]:
-    where = Where().add(f"{UNDER_WAY} AND detail IS NOT NULL").within(scope)
+    where = Where().add(f"{UNDER_WAY} AND detail IS NOT NULL").within(scope, LAST)
     rows = await db.select(RUN, f"{where} ORDER BY id", *where.args)
     found = ((row, row.decode_detail().held) for row in rows)
     return [HeldRun(**asdict(RunBrief.of(row)), held=held) for row, held in found if held]
 
 
 async def _counts(db: Database, scope: Scope, *, failing: int, held: int) -> Counts:
-    seen, args = within(scope)
+    seen, args = within(scope, LAST)
     deployed = f"SELECT count(*) FROM dag WHERE NOT retired AND {seen}"
     [(dags, paused, unschedulable, live, running)] = await db.fetch(
         f"SELECT ({deployed}), ({deployed} AND paused), ({deployed} AND error IS NOT NULL), "

@@ -8,7 +8,7 @@ from typing import Any
 from runtime.principal import Scope
 from runtime.stores.database import Database
 from runtime.stores.queries.reader import Reader, Rows, Where, fetch_in
-from runtime.stores.queries.scopes import within
+from runtime.stores.queries.scopes import LAST, within
 from runtime.stores.tables.runs import LIVE, RUN, TASK, UNDER_WAY, UNSUCCESSFUL, RunRow, TaskRow
 
 LIVE_RUNS = "SELECT id FROM dag_run WHERE ended_at IS NULL"
@@ -46,7 +46,7 @@ async def latest_runs(db: Reader, dag_ids: Sequence[str], count: int) -> Rows:
 
 async def activity(db: Reader, scope: Scope, since: float, most: int) -> Rows:
     """Hour, state, count and first moment of the newest runs that were created since a moment."""
-    where = Where().add("id >= ?", int(since * MICROSECONDS)).within(scope)
+    where = Where().add("id >= ?", int(since * MICROSECONDS)).within(scope, LAST)
     return await db.fetch(
         f"SELECT id / {3600 * MICROSECONDS}, state, count(*), min(id) / {MICROSECONDS} FROM "
         f"(SELECT id, state FROM dag_run {where} ORDER BY id DESC LIMIT ?) AS recent "
@@ -148,7 +148,7 @@ async def count_waiting(db: Database, scope: Scope, holding: bytes | None = None
 
 
 def _waiting(db: Database, scope: Scope, dag_id: str | None, holding: bytes | None) -> Where:
-    runs = Where(dag_id=dag_id).add(UNDER_WAY if dag_id is None else LIVE).within(scope)
+    runs = Where(dag_id=dag_id).add(UNDER_WAY if dag_id is None else LIVE).within(scope, LAST)
     where = Where().add(f"run IN (SELECT id FROM dag_run {runs})", *runs.args).add(IS_WAITING)
     is_sqlite = db.dialect.types[bytes].upper() == "BLOB"
     return where.add("instr(detail, ?) > 0" if is_sqlite else "position(? IN detail) > 0", holding)
@@ -156,8 +156,8 @@ def _waiting(db: Database, scope: Scope, dag_id: str | None, holding: bytes | No
 
 async def live_runs(db: Reader, scope: Scope, limit: int) -> list[RunRow]:
     """The running ones come first, so that no backlog hides them."""
-    rows = await Where().add(UNDER_WAY).within(scope).first(db, RUN, limit, by="id DESC")
-    queued = Where().add("ended_at IS NULL AND state = 'queued'").within(scope)
+    rows = await Where().add(UNDER_WAY).within(scope, LAST).first(db, RUN, limit, by="id DESC")
+    queued = Where().add("ended_at IS NULL AND state = 'queued'").within(scope, LAST)
     return rows + await queued.first(db, RUN, limit - len(rows), by="id DESC")
 
 

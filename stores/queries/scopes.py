@@ -5,6 +5,9 @@ from __future__ import annotations
 from runtime.principal import Scope
 from runtime.stores.dialect import marks
 
+LAST = "(dag_id || '')"
+"""As the column, where another index finds few rows. By DAG, all their history would be read."""
+
 
 def within(scope: Scope, column: str = "dag_id") -> tuple[str, list[str]]:
     """An SQL condition on a column of DAG ids, and its arguments. `Where.within` adds it.
