@@ -322,6 +322,9 @@ _CORE = {
     "secrets.local_filesystem": _adapted(
         "local_secrets", "LocalFilesystemBackend load_connections_dict load_variables"
     ),
+    "security.permissions": _from(
+        "sdk.compile.access", DAG_ACTIONS="OF_DAGS", RESOURCE_DAG_RUN="RUNS"
+    ),
     "sensors.base": _SENSOR,
     "sensors.time_sensor": _STANDARD["sensors.time"],
     "settings": _adapted(

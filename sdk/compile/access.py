@@ -12,8 +12,9 @@ from runtime.sdk.support.checks import no_effect
 if TYPE_CHECKING:
     from runtime.sdk.model.dag import BaseDAG
 
-_OF_DAGS = {"can_read", "can_edit", "can_delete"}
-_ACTIONS = {"DAGs": _OF_DAGS, "DAG Runs": {"can_read", "can_create", "can_delete", "menu_access"}}
+RUNS = "DAG Runs"
+OF_DAGS = {"can_read", "can_edit", "can_delete"}
+_ACTIONS = {"DAGs": OF_DAGS, RUNS: {"can_read", "can_create", "can_delete", "menu_access"}}
 _RENAMED = {"can_dag_read": "can_read", "can_dag_edit": "can_edit"}
 
 

@@ -23,7 +23,7 @@ WRITTEN = (
     *("audit", "dag", "dag_version", "dag_run", "task_instance", "backfill", "schedule"),
     *("signal", "asset_event", "pool", "variable", "connection", "access_token"),
 )
-SAID = ("dag_id", "run_id", "dag_run_id", "pattern", "dag_id_pattern", "asset_id", "dataset_uri")
+SAID = ("dag_id", "run_id", "dag_run_id", "pattern", "target", "asset_id", "dataset_uri")
 """What a write is about, and is sent although it is optional."""
 FILTERS = ("dag_id", "dag_ids", "project", "target", "uri", "search", "source_dag_id")
 """Reads are tried without these optional parameters, and with each."""
