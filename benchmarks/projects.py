@@ -52,7 +52,7 @@ async def fill(url, dags):
                 batch.put(RUN, row)
                 batch.put(AUDIT, AuditRow(key * 1000, now, "ada", "trigger", dag_id, row.run_id))
                 uri = f"s3://lake/{n % dags}"
-                batch.put(ASSET_EVENT, AssetEventRow(key, uri, b"\x80", at, dag_id, row.run_id, "t"))
+                batch.put(ASSET_EVENT, AssetEventRow(key, uri, b"\x80", at, dag_id, f"r{n}", "t"))
             await client.session.db.write(batch)
         await client.session.db.transact([("ANALYZE", ())] if "postgres" in url else [])
 

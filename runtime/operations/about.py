@@ -49,7 +49,10 @@ async def a_dag(operations: Operations, role: Role, arguments: Arguments) -> Non
 
 
 async def their_dags(operations: Operations, role: Role, arguments: Arguments) -> None:
-    """Any number of DAGs: the operation keeps to its `_scope`. A `dag_id` is checked here."""
+    """Any number of DAGs: the operation keeps to them itself. A `dag_id` is checked here.
+
+    It reads within `_scope`, and changes only what is within `_principal.scope(role)`.
+    """
     operations._principal.require_somewhere(role)
     if arguments.get("dag_id") is not None:
         await a_dag(operations, role, arguments)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import msgspec
 import pytest
 
+from runtime import Principal
 from runtime.operations.as_airflow.values import number_for
 from runtime.web.airflow.forms import AirflowRoute
 from runtime.web.api import EVERY_ROUTE
@@ -17,7 +18,7 @@ from runtime.web.routing import Route
 from tests.runtime.web import marked
 from tests.runtime.web.marked import DAY, GIVEN, MARK, OWN
 from tests.runtime.web.shop import shop
-from tests.runtime.web.support import PATIENCE, connect, open_site, part
+from tests.runtime.web.support import PATIENCE, connect, hosted, open_site, part
 
 WRITTEN = (
     *("audit", "dag", "dag_version", "dag_run", "task_instance", "backfill", "schedule"),
@@ -132,6 +133,8 @@ def requests_to(route, known, instead=()):
     )
     if route.method == "PATCH" and "dag_id" in getattr(query, "searched", ()):
         plain.query["dag_id_pattern"] = known["dag_id_pattern"]
+    if "dry_run" in getattr(body, "__struct_fields__", ()) and "dry_run" not in route.address:
+        plain.body["dry_run"] = False  # Airflow's default is a dry run.
     yield plain
     for name in FILTERS if route.method == "GET" and query else ():
         if name in query.__struct_fields__ and name not in plain.query:
@@ -213,6 +216,19 @@ async def test_no_answer_to_a_project_depends_on_what_another_has(site):
         absent = await answers(2**62)
         hidden = await answers(await marked.fill(site.rt))
     assert [pair for pair in zip(absent, hidden, strict=True) if pair[0] != pair[1]] == []
+
+
+@pytest.mark.slow
+async def test_no_route_lets_one_who_sees_a_project_change_it(site):
+    """Their roles elsewhere, and their groups, get them past the route to the operation's check."""
+    known = values(await marked.fill(site.rt))
+    val = Principal("val", "viewer", {"newcomers": "admin"}, ("staff",))
+    before = await written(site.rt)
+    async with hosted(site.rt.asgi(auth=lambda request: val)) as url, connect(url) as http:
+        for request in every_request(known):
+            if not reads(request.route):
+                await request.send(http)
+                assert await written(site.rt) == before, str(request)
 
 
 def test_the_walk_refuses_a_route_that_it_cannot_call():
