@@ -80,10 +80,11 @@ function plan({ counts, dates, downstream, revision }, timezone) {
 const unfinished = (runs) => (runs.running ?? 0) + (runs.queued ?? 0);
 
 export function cancelBackfillForm(backfill) {
+  const kind = backfill.dag_id ? "backfill" : "repair";
   openForm({
-    title: `Cancel backfill ${backfill.id}`,
-    about: backfill.dag_id,
-    verb: "Cancel the backfill",
+    title: `Cancel ${kind} ${backfill.id}`,
+    about: backfill.dag_id || "The runs that it has not come to keep their results, and stay stale.",
+    verb: `Cancel the ${kind}`,
     isDangerous: true,
     async preview() {
       const runsIn = (state) => get("runs", { backfill_id: backfill.id, state });
@@ -107,6 +108,6 @@ export function cancelBackfillForm(backfill) {
       return { ...preview, content: [preview.content, others.map(also)], revision };
     },
     submit: (_, { revision }) =>
-      post(path("backfills", backfill.id, "cancel"), { revision }).then(() => "The backfill is cancelled."),
+      post(path("backfills", backfill.id, "cancel"), { revision }).then(() => `The ${kind} is cancelled.`),
   });
 }

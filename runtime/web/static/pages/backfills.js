@@ -1,16 +1,21 @@
-// Listings of backfills: of all DAGs, and of one.
+// Listings of backfills and repairs: of all DAGs, and of one.
 
 import { dagPath, withQuery } from "../core/address.js";
 import { h } from "../core/dom.js";
-import { number } from "../core/format.js";
+import { number, plural } from "../core/format.js";
 import { cancelBackfillForm } from "../forms/backfill.js";
-import { ago, at, dagLink, empty, heading, listing } from "../parts/blocks.js";
+import { repairForm } from "../forms/stale.js";
+import { ago, at, clipped, dagLink, empty, heading, listing, tag } from "../parts/blocks.js";
 import { action } from "../parts/controls.js";
 import { dagHeader } from "../parts/headers.js";
 import { badge, describeCounts, progress } from "../parts/states.js";
 
 export async function backfillsPage(pageState) {
-  return [heading(pageState, "Backfills", "Runs for past dates"), await backfillList(pageState, { DAG: dagLink })];
+  const repair = action("Repair what is stale", () => repairForm(), { symbol: "again" });
+  return [
+    heading(pageState, "Backfills", "Runs for past dates, and repairs of stale runs", repair),
+    await backfillList(pageState, { DAG: dagsOf }),
+  ];
 }
 
 export async function dagBackfillsPage(pageState) {
@@ -20,14 +25,24 @@ export async function dagBackfillsPage(pageState) {
   ];
 }
 
+function dagsOf(backfill) {
+  const { dag_id, dag_ids, target } = backfill;
+  if (dag_id) return dagLink(backfill);
+  return h(
+    "div.line-up",
+    dag_ids.length === 1 ? dagLink({ dag_id: dag_ids[0] }) : plural(dag_ids.length, "DAG"),
+    target && h("span.sub", clipped(target)),
+  );
+}
+
 async function backfillList(pageState, columns) {
   const page = await pageState.list("backfills", pageState.ids);
-  const runs = (backfill) => withQuery(dagPath(backfill, "runs"), { backfill_id: backfill.id });
+  const runs = (backfill) => withQuery(backfill.dag_id ? dagPath(backfill, "runs") : "runs", { backfill_id: backfill.id });
   return listing(
     page,
     (backfill) => backfill.id,
     {
-      State: (backfill) => badge(backfill.state),
+      State: (backfill) => h("div.line-up", badge(backfill.state), !backfill.dag_id && tag("Repair")),
       ...columns,
       From: (backfill) => at(backfill.since),
       To: (backfill) => at(backfill.until),

@@ -6,6 +6,7 @@ import { instanceName, took, words } from "../core/format.js";
 import { backfillForm } from "../forms/backfill.js";
 import { pauseForm } from "../forms/pause.js";
 import { cancelForm, clearForm, markForm, upgradeForm } from "../forms/repair.js";
+import { repairForm } from "../forms/stale.js";
 import { triggerForm } from "../forms/trigger.js";
 import { ago, at, clippedName, facts, notice, tag } from "./blocks.js";
 import { action, tabs } from "./controls.js";
@@ -63,7 +64,10 @@ export function dagHeader(pageState, dag, current, version = dag.version) {
 export function runHeader(pageState, run, current) {
   pageState.title = `${pageState.ids.task_id ?? run.run_id} · ${run.dag_id}`;
   const isOlder = !isFinished(run.state) && pageState.peek(dagPath(run))?.version > run.version;
+  const staleness = run.state !== "queued" && pageState.peek(runPath(run, "stale"));
+  const stale = staleness && [...staleness.runs, ...staleness.under_way][0];
   const actions = [
+    stale && !stale.blocked && !stale.repair_id && action("Repair", () => repairForm(run.dag_id, run.run_id)),
     isOlder && action("Upgrade run", () => upgradeForm(run)),
     !isFinished(run.state) && action("Cancel run", () => cancelForm(run)),
     action("Mark run…", () => markForm(run)),
@@ -87,8 +91,14 @@ export function runHeader(pageState, run, current) {
     }),
     loadProblem(pageState, run),
     runProblem(pageState, run),
+    stale && staleNotice(stale),
     tabs("Run", { Graph: runPath(run), ...Object.fromEntries(pages) }, current),
   ];
+}
+
+function staleNotice({ reasons, blocked, repair_id }) {
+  const outlook = repair_id ? h("a", { href: "backfills" }, "A repair has it in hand.") : blocked;
+  return notice("warning", h("strong", "This run is stale. "), reasons.join(" "), " ", outlook);
 }
 
 function runProblem(pageState, run) {
