@@ -69,7 +69,7 @@ async def repair(
     Parameters
     ----------
     max_active_runs
-        How many of its runs may be under way at once.
+        How many of its runs of each DAG may be under way at once.
     wait
         Show progress to the end, and exit 1 unless all succeed. The default if a scheduler runs.
     """

@@ -7,7 +7,7 @@ from msgspec import Struct
 from runtime.commands import Command
 
 AT_ONCE = 16
-"""How many of a repair's runs may be under way, unless it is told otherwise."""
+"""How many runs of each DAG a repair may have under way, unless it is told otherwise."""
 
 
 class PlannedRun(Struct, array_like=True):

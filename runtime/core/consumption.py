@@ -34,15 +34,24 @@ class Consumption:
     def __init__(self, core: Core) -> None:
         self._core = core
         self.latest: dict[str, float] = {}  # Logical dates, or -inf if runs were only named.
+        self.has_partitions = False  # Some DAG is, or has been, scheduled on them.
         self.automatic: set[str] = set()  # The DAGs that repair themselves.
         self.markers: dict[Task, list[Task]] = {}  # By the task that they mark.
         self._marked_by: dict[str, list[Task]] = {}
+
+    def recover(self, latest: dict[str, float]) -> None:
+        """Call it once the stored DAGs are in the core."""
+        self.latest = latest
+        self.has_partitions = any(
+            dag.row.partitions == "assets" for dag in self._core.dags.values()
+        )
 
     def refresh(self, dag: LiveDag) -> None:
         """Take up what a DAG's newest version asks for."""
         assert dag.dag_index
         spec, dag_id = dag.dag_index.spec, dag.row.dag_id
         self.automatic.discard(dag_id)
+        self.has_partitions |= dag.row.partitions == "assets"
         if spec.auto_repair:
             self.automatic.add(dag_id)
             self._core.changes.dags[dag_id] = dag  # Its commit has the DAG looked at.

@@ -157,10 +157,10 @@ class Engine:
                 self.spans.committed(changes)
             self.services.committed(changes, at=self.core.now, seconds=self._commit_seconds)
             self.tick.attempt(self.subscriptions.publish, changes)
-            self.repairs.committed(changes, has_outdated=has_outdated)
         self.dispatcher.act(changes)
         self.subscriptions.watch_past(changes.past)
         self.steps.waits.committed(changes)
+        self.repairs.committed(changes, has_outdated=has_outdated)
         self.core.queue.unload()
 
     async def commit(self, batch: Batch) -> None:

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from runtime.core.changes import Changes
 from runtime.core.consumption import item_of
 from runtime.core.model import LiveRun
+from runtime.engine.consumed_partitions import corrected_partitions, record_partitions
 from runtime.states import RUNNING, SUCCESS
 from runtime.stores.queries import consumed as stored
 from runtime.stores.queries.runs import runs_between, statuses
@@ -33,11 +34,13 @@ async def outdate(engine: Engine, changes: Changes) -> bool:
     consumption = engine.core.consumption
     if consumption.markers:
         await _record_markers(engine, changes)
-    changed = _changed(changes, consumption.latest) if consumption.latest else None
-    if not changed:
-        return False
-    rows = [row async for row in _consumers(engine, changed)]
-    if rows := list(_still_held(rows, changes)):
+    rows = []
+    if consumption.has_partitions and changes.rows:
+        await record_partitions(engine, changes)
+        rows += await corrected_partitions(engine, changes)
+    if consumption.latest and (changed := _changed(changes, consumption.latest)):
+        rows += [row async for row in _consumers(engine, changed)]
+    if rows := rows and list(_still_held(rows, changes)):
         key = engine.core.new_id()
         for row in rows:
             changes.put(CONSUMED, replace(row, outdated=key))

@@ -41,7 +41,7 @@ async def recover(engine: Engine) -> None:
         core.assets.subscribe(dag, row.assets)
     await _recover_pools(engine)
     await engine.lapses.recover()
-    core.consumption.latest = await latest_dates(db)
+    core.consumption.recover(await latest_dates(db))
     if not engine.role.schedules:
         engine.pacer.may_tick = True
         return

@@ -38,15 +38,16 @@ if TYPE_CHECKING:
 
 BY_ITSELF = "auto_repair"
 """The actor and the target of a repair that DAGs asked for."""
+AT_ONCE = 128
+"""About the most runs that are cleared in one commit."""
 
 log = logging.getLogger("runtime")
 
 
-class _Repair(Struct, eq=False):
-    """A repair that has unfinished runs."""
+class _Lane(Struct, eq=False):
+    """The runs of one DAG in one repair. With a limit for all, one could keep its input out."""
 
-    room: int  # How many more it may have under way.
-    open: int = 0
+    room: int  # How many more may be under way.
     ready: list[tuple[int, int]] = []  # A heap of the positions and keys of runs.
 
 
@@ -54,6 +55,8 @@ class _Entry(Struct, eq=False):
     """An unfinished run of a repair."""
 
     row: RepairRunRow
+    lane: _Lane
+    cycle: list[int]  # The runs that are cleared together, with this one.
     above: set[int] = field(default_factory=set)  # Unfinished runs of any repair.
     below: list[int] = []
 
@@ -63,7 +66,7 @@ class Repairs:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._repairs: dict[int, _Repair] = {}
+        self._turns: dict[_Lane, None] = {}  # Those that may have room for a ready run.
         self._entries: dict[int, _Entry] = {}
         self._parked: dict[int, list[int]] = {}  # By a live run, those that wait for news of it.
         self._ended: set[int] = set()  # Cleared runs that may have ended.
@@ -99,7 +102,7 @@ class Repairs:
         runs = await engine.pacer.meanwhile(runs_by_key(engine.db, [each.run for each in planned]))
         if not runs:
             return None
-        dates = [date_of(run) for run in runs]
+        dates = [run.partition_date or date_of(run) for run in runs]
         backfill = BackfillRow(
             id=core.new_id(),
             dag_id="",
@@ -142,21 +145,23 @@ class Repairs:
             await self._conclude()
             if self._must_look:
                 await self._start_automatic()
-            for key in [key for key, repair in self._repairs.items() if _has_turn(repair)]:
-                await self._clear_next(key)
+            await self._clear_next()
         finally:
             self._is_asked = False
             self._engine.tick.after_commit(self._ask)
 
     def _add(self, backfills: list[BackfillRow], rows: list[RepairRunRow]) -> None:
-        self._repairs |= {row.id: _Repair(row.max_active_runs) for row in backfills}
-        rows = [row for row in rows if row.backfill in self._repairs]
-        self._entries |= {row.run: _Entry(row) for row in rows}
+        limits = {row.id: row.max_active_runs for row in backfills}
+        lanes, cycles = dict[tuple[int, str], _Lane](), defaultdict[int, list[int]](list)
+        rows = [row for row in rows if row.backfill in limits]
         for row in rows:
-            repair, entry = self._repairs[row.backfill], self._entries[row.run]
-            repair.open += 1
+            lane = lanes.setdefault((row.backfill, row.dag_id), _Lane(limits[row.backfill]))
+            cycles[row.cycle or row.run].append(row.run)
+            self._entries[row.run] = _Entry(row, lane, cycles[row.cycle or row.run])
+        for row in rows:
+            entry = self._entries[row.run]
             if row.state == RUNNING:
-                repair.room -= 1
+                entry.lane.room -= 1
                 self._ended.add(row.run)
                 continue
             entry.above = {key for key in map(int, row.after.split()) if key in self._entries}
@@ -166,10 +171,14 @@ class Repairs:
         self._engine.tick.after_commit(self._ask)
 
     def _ask(self) -> None:
-        has_work = self._ended or self._must_look or any(map(_has_turn, self._repairs.values()))
-        if has_work and not self._is_asked and self._engine.role.schedules:
+        """Only once the DAGs are loaded, as a clear moves a run to the newest version."""
+        has_work = self._ended or self._must_look or self._turns
+        if has_work and not self._is_asked and self._engine.core.schedules.has_loaded_all:
             self._is_asked = True
             self._engine.submit(AdvanceRepairs()).add_done_callback(_dismiss)
+
+    def _is_waiting(self, key: int) -> bool:
+        return key in self._entries and self._entries[key].row.state == QUEUED
 
     def _is_cleared(self, key: int) -> bool:
         return key in self._entries and self._entries[key].row.state == RUNNING
@@ -178,11 +187,14 @@ class Repairs:
         for key in keys:
             entry = self._entries.get(key)
             if entry and not entry.above and entry.row.state == QUEUED:
-                heappush(self._repairs[entry.row.backfill].ready, (entry.row.position, key))
+                heappush(entry.lane.ready, (entry.row.position, key))
+                self._turns[entry.lane] = None
 
     def _set_state(self, row: RepairRunRow, state: str) -> None:
-        if repair := self._repairs.get(row.backfill):
-            repair.room += (row.state == RUNNING) - (state == RUNNING)
+        if entry := self._entries.get(row.run):
+            entry.lane.room += (row.state == RUNNING) - (state == RUNNING)
+            if entry.lane.ready:
+                self._turns[entry.lane] = None
         row.state = state
         self._engine.core.changes.put(REPAIR_RUN, row)
 
@@ -197,10 +209,8 @@ class Repairs:
             self._set_state(row, state)
             if (entry := self._entries.pop(row.run, None)) is None:
                 continue
-            repair = self._repairs[row.backfill]
-            repair.open -= 1
-            if not repair.open:
-                del self._repairs[row.backfill]
+            if dag := core.dags.get(row.dag_id):
+                core.assets.look_at(dag)  # Its key is held no longer.
             for below in filter(None, map(self._entries.get, entry.below)):
                 if state in (SUCCESS, SKIPPED):
                     below.above.discard(row.run)
@@ -246,45 +256,45 @@ class Repairs:
         plan = as_plan(stale for stale in found if not stale.obstacle)
         await self.start(StartRepair(BY_ITSELF, plan, actor=BY_ITSELF))
 
-    def _take_turns(self, repair: _Repair) -> set[int]:
-        """As many as there is room for, and the rest of a cycle."""
-        keys, cycle = set[int](), None
-        while repair.ready:
-            entry = self._entries.get(repair.ready[0][1])
-            if entry and len(keys) >= repair.room and (entry.row.cycle or 0) != cycle:
-                break
-            heappop(repair.ready)
-            if entry and entry.row.state == QUEUED:
-                keys.add(entry.row.run)
-                cycle = entry.row.cycle
-        return keys
+    def _take_turns(self) -> tuple[list[list[int]], list[_Lane]]:
+        """Some of the runs that have room, each with the rest of its cycle."""
+        groups, lanes = dict[int, list[int]](), []
+        while self._turns and len(groups) < AT_ONCE:
+            lane = next(iter(self._turns))
+            del self._turns[lane]
+            for _ in range(min(lane.room, len(lane.ready), AT_ONCE)):
+                if self._is_waiting(key := heappop(lane.ready)[1]):
+                    cycle = self._entries[key].cycle
+                    groups[cycle[0]] = list(filter(self._is_waiting, cycle))
+            lanes.append(lane)
+        return list(groups.values()), lanes
 
-    async def _clear_next(self, backfill: int) -> None:
+    async def _clear_next(self) -> None:
         engine = self._engine
         await engine.tick.flush()
-        if backfill not in self._repairs:
-            return
-        keys = self._take_turns(self._repairs[backfill])
+        groups, lanes = self._take_turns()
         try:
-            await self._clear(backfill, await self._due(keys))
+            await self._clear(await self._due(groups))
         except Exception as error:
             if engine.tick.is_fatal(error):
                 raise
-            log.exception("Repair %d leaves some runs stale, as it cannot clear them.", backfill)
-            for key in keys:
-                if key in self._entries and not self._is_cleared(key):
-                    self._end(self._entries[key].row, FAILED)
+            log.exception("A repair leaves some runs stale, as it cannot clear them.")
+            for key in (key for group in groups for key in group if self._is_waiting(key)):
+                self._end(self._entries[key].row, FAILED)
+        self._turns |= {lane: None for lane in lanes if lane.room > 0 and lane.ready}
 
-    async def _due(self, keys: set[int]) -> list[Stale]:
-        engine = self._engine
+    async def _due(self, groups: list[list[int]]) -> list[Stale]:
+        keys = {key for group in groups for key in group}
+        engine, core = self._engine, self._engine.core
+        dags = [core.dags.get(self._entries[key].row.dag_id) for key in keys]
+        while any(dag in core.assets.with_news for dag in dags):
+            await engine.partitions.look()  # So that `renew` finds all that has come.
+            await engine.tick.flush()
         outdated = await stored.outdated_of(engine.db, list(keys))
         found, _ = await survey(engine.db, outdated, lambda run: run.id in keys)
         stale_by_key = {stale.row.id: stale for stale in found}
-        groups = defaultdict[int, list[int]](list)
-        for key in sorted(keys, key=lambda key: self._entries[key].row.position):
-            groups[self._entries[key].row.cycle or key].append(key)
         due = []
-        for group in groups.values():
+        for group in groups:
             due += await self._judge(group, [stale_by_key[k] for k in group if k in stale_by_key])
         return due
 
@@ -308,19 +318,18 @@ class Repairs:
                 self._end(row, verdict or SKIPPED)
         return [] if verdict else found
 
-    async def _clear(self, backfill: int, due: list[Stale]) -> None:
+    async def _clear(self, due: list[Stale]) -> None:
         engine, core = self._engine, self._engine.core
         for stale, run in zip(due, await read_runs(engine, [s.row for s in due]), strict=True):
-            self._set_state(self._entries[run.row.id].row, RUNNING)
+            entry = self._entries[run.row.id]
+            self._set_state(entry.row, RUNNING)
             self._ended.add(run.row.id)  # So that it is looked at even if its clear goes wrong.
             for row in stale.causes:
                 outdated = row.outdated or core.new_id()
                 core.changes.put(CONSUMED, replace(row, how=OWED, outdated=outdated))
-            await redo(engine, run, backfill, stale.selections())
-
-
-def _has_turn(repair: _Repair) -> bool:
-    return repair.room > 0 and bool(repair.ready)
+            if any(row.uri and not row.task_id for row in stale.causes):
+                await engine.partitions.renew(run.row)
+            await redo(engine, run, entry.row.backfill, stale.selections())
 
 
 def _is_active(dag: LiveDag | None) -> bool:

@@ -76,7 +76,7 @@ class Report:
             row.run_id,
             row.state,
             when(row.logical_date),
-            None,
+            row.partition_key,
             [task.task_id for task in stale.spec.tasks if task.task_id in stale.tasks],
             reasons,
             stale.obstacle and self._obstacle(stale.obstacle),

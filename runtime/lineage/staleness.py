@@ -6,17 +6,20 @@ below it, and so is whatever consumed one of those.
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from math import inf
 from typing import Literal, NamedTuple
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
 
 from runtime.commands import Selection
 from runtime.commands.repairs import PlannedRun
 from runtime.lineage.ordering import cycles, post_order
 from runtime.lineage.waits import date_of
 from runtime.principal import EVERY_DAG, Scope
+from runtime.sdk.operators.external import ExternalDependency
 from runtime.sdk.spec import DagSpec
 from runtime.states import FINISHED, NONE, UNSUCCESSFUL
 from runtime.stores.queries import consumed as stored
@@ -26,7 +29,7 @@ from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.consumed import CONSUMED, OWED, WAIT, ConsumedRow
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.runs import RunRow
-from runtime.triggers.external import ABSENT
+from runtime.triggers.external import ABSENT, Need
 
 
 class Obstacle(NamedTuple):
@@ -94,6 +97,7 @@ async def survey(
     if not found:
         return [], {}
     await _judge_inputs(db, found)
+    _add_declared_waits(found)
     names = {name for stale in found.values() for name in _dag_ids(stale)}
     dags = {dag.dag_id: dag for dag in await dags_by_id(db, list(names))}
     for stale in found.values():
@@ -151,9 +155,11 @@ class _Spread:
         for version in await stored.versions_of(db, wanted):
             self._specs[version.dag_id, version.version] = spec_of(version)
         newest: dict[tuple[object, ...], int] = defaultdict(int)
-        for run in await stored.on_same_dates(db, [run.id for run in runs]):
-            if run.state not in UNSUCCESSFUL:
-                newest[_work_of(run)] = max(run.id, newest[_work_of(run)])
+        for column in ("logical_date", "partition_key"):
+            having = [run.id for run in runs if getattr(run, column) is not None]
+            for run in await stored.sharing(db, column, having):
+                if run.state not in UNSUCCESSFUL:
+                    newest[_work_of(run)] = max(run.id, newest[_work_of(run)])
         for run in runs:
             spec = self._specs.get((run.dag_id, run.version))
             if spec and newest[_work_of(run)] <= run.id:
@@ -162,7 +168,7 @@ class _Spread:
 
 def _work_of(run: RunRow) -> tuple[object, ...]:
     """A newer run for which this is equal has done the same work, and takes the older's place."""
-    return run.dag_id, run.logical_date, run.conf, run.user_key
+    return run.dag_id, run.logical_date, run.partition_key, run.conf, run.user_key
 
 
 def _counts(row: ConsumedRow, stale: Stale) -> bool:
@@ -223,6 +229,33 @@ async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
             stale.awaits[key_of(row)] = source.id
         elif refused and not (source.id in found and _takes_from(row, found[source.id])):
             stale.obstacle = Obstacle("failed", row, min(refused))
+
+
+def _add_declared_waits(found: dict[int, Stale]) -> None:
+    """A run that did not succeed may have stopped short of waits that its repair will come to."""
+    dated = defaultdict(list)
+    for stale in found.values():
+        if stale.row.logical_date is not None:
+            dated[stale.row.dag_id].append((stale.row.logical_date, stale.row.id))
+    for runs in dated.values():
+        runs.sort()
+    for stale in (each for each in found.values() if each.row.state in UNSUCCESSFUL):
+        for task_id, need in _declared_needs(stale):
+            (since, until), runs = need.span or (inf, inf), dated[need.dag_id]
+            for _, key in runs[bisect_left(runs, (since,)) : bisect_left(runs, (until, inf))]:
+                source = need.dag_id, "".join(need.task_ids), "", found[key].row.run_id
+                row = ConsumedRow(stale.row.id, task_id, -1, WAIT, *source)
+                if _takes_from(row, found[key]):
+                    stale.after.setdefault(key, row)
+
+
+def _declared_needs(stale: Stale) -> Iterator[tuple[str, Need]]:
+    for task in stale.spec.tasks:
+        for link in task.links if task.task_id in stale.tasks else ():
+            if link.kind in ("sensor", "dependent"):
+                dependency = convert(link.detail, ExternalDependency)
+                if dependency.need and not dependency.match.is_computed:
+                    yield task.task_id, dependency.at(date_of(stale.row))
 
 
 def _hand_down_obstacles(found: dict[int, Stale]) -> None:

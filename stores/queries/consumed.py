@@ -101,9 +101,15 @@ async def sources(db: Reader, keys: Sequence[int]) -> list[RunRow]:
     ]
 
 
-async def on_same_dates(db: Reader, keys: Sequence[int]) -> list[RunRow]:
-    clause = f"WHERE (dag_id, logical_date) IN (SELECT dag_id, logical_date {_OF_RUNS})"
-    return await select_in(db, RUN, clause, keys)
+async def sharing(db: Reader, column: str, keys: Sequence[int]) -> list[RunRow]:
+    """The runs that have the DAG of one of these, and its logical date or its partition key."""
+    alike = f"(dag_id, {column}) IN (SELECT dag_id, {column} {_OF_RUNS})"
+    return await select_in(db, RUN, f"WHERE {column} IS NOT NULL AND {alike}", keys)
+
+
+async def runs_of_keys(db: Reader, dag_id: str, keys: Sequence[str]) -> list[int]:
+    query = "SELECT id FROM dag_run WHERE dag_id = ? AND partition_key IS NOT NULL"
+    return [key for (key,) in await fetch_in(db, f"{query} AND partition_key IN ...", keys, dag_id)]
 
 
 async def versions_of(db: Reader, keys: Sequence[int]) -> list[VersionRow]:

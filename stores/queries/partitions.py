@@ -22,6 +22,13 @@ IS_RUNNING = (
 )
 """The key has a run that has not ended."""
 
+IS_IN_REPAIR = (
+    "EXISTS (SELECT 1 FROM dag_run r JOIN repair_run p ON p.run = r.id "
+    "WHERE r.dag_id = pending_key.dag_id AND r.partition_key = pending_key.key "
+    "AND p.ended + 0 IS NULL)"
+)
+"""A repair will give the key's run its new inputs, once they have all come."""
+
 IS_BEING_REMADE = (
     f"EXISTS (SELECT 1 FROM partition_input i JOIN asset_event e ON e.id = i.event WHERE {_OF_KEY} "
     "AND i.run IS NOT NULL AND e.dag_id <> i.dag_id AND ("
@@ -60,7 +67,7 @@ async def due_keys(db: Reader, dag_id: str, limit: int) -> list[PendingKeyRow]:
     """Those whose runs may be made now, the longest waiting first."""
     clause = (
         f"WHERE dag_id = ? AND is_due = ? AND NOT {IS_RUNNING} AND NOT {IS_BEING_REMADE} "
-        f"ORDER BY event, key LIMIT {limit}"
+        f"AND NOT {IS_IN_REPAIR} ORDER BY event, key LIMIT {limit}"
     )
     return await db.select(PENDING_KEY, clause, dag_id, True, *REMADE)
 

@@ -303,7 +303,8 @@ async def test_a_choice_consumes_what_met_it_and_a_window_what_comes_late(shop):
         DependentSensor(task_id="wait", on=Upstream("files", window="yesterday")) >> shop.work()
     dags = shop.dag("a"), shop.dag("files", schedule=None), either, every
     async with sandbox(*dags, clock=VirtualClock()) as rt:
-        await shop.run(rt, ["a", "either", "files"])
+        await shop.run(rt, ["a", "either"])
+        await shop.run(rt, ["files"])
         await shop.run(rt, ["every"], [NEXT])
         await shop.run(rt, ["files"], [NEXT])
         assert await stale(rt) == []

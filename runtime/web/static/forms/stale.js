@@ -20,7 +20,9 @@ export function repairForm(target, run_id) {
     title: `Repair ${run_id ?? target ?? "all that is stale"}`,
     about: "Each stale run is run again once, after the stale runs that it was built from.",
     verb: "Start the repair",
-    fields: [input("max_active_runs", "Runs at once", { type: "number", min: 1, value: "16", required: true })],
+    fields: [
+      input("max_active_runs", "Runs of a DAG at once", { type: "number", min: 1, value: "16", required: true }),
+    ],
     preview: async (values) => plan(await send(values, { dry_run: true })),
     async submit(values, { revision }) {
       await send(values, { revision });

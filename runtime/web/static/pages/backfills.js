@@ -3,15 +3,16 @@
 import { dagPath, withQuery } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { number, plural } from "../core/format.js";
+import { SOMEWHERE } from "../core/session.js";
 import { cancelBackfillForm } from "../forms/backfill.js";
 import { repairForm } from "../forms/stale.js";
-import { ago, at, clipped, dagLink, empty, heading, listing, tag } from "../parts/blocks.js";
+import { ago, at, dagLink, empty, heading, listing, tag } from "../parts/blocks.js";
 import { action } from "../parts/controls.js";
 import { dagHeader } from "../parts/headers.js";
 import { badge, describeCounts, progress } from "../parts/states.js";
 
 export async function backfillsPage(pageState) {
-  const repair = action("Repair what is stale", () => repairForm(), { symbol: "again" });
+  const repair = action("Repair what is stale", () => repairForm(), { symbol: "again", on: SOMEWHERE });
   return [
     heading(pageState, "Backfills", "Runs for past dates, and repairs of stale runs", repair),
     await backfillList(pageState, { DAG: dagsOf }),
@@ -25,19 +26,15 @@ export async function dagBackfillsPage(pageState) {
   ];
 }
 
-function dagsOf(backfill) {
-  const { dag_id, dag_ids, target } = backfill;
-  if (dag_id) return dagLink(backfill);
-  return h(
-    "div.line-up",
-    dag_ids.length === 1 ? dagLink({ dag_id: dag_ids[0] }) : plural(dag_ids.length, "DAG"),
-    target && h("span.sub", clipped(target)),
-  );
+function dagsOf({ dag_id, dag_ids }) {
+  if (dag_id || dag_ids.length === 1) return dagLink({ dag_id: dag_id || dag_ids[0] });
+  return h("span", { title: dag_ids.join(", ") }, plural(dag_ids.length, "DAG"));
 }
 
 async function backfillList(pageState, columns) {
   const page = await pageState.list("backfills", pageState.ids);
-  const runs = (backfill) => withQuery(backfill.dag_id ? dagPath(backfill, "runs") : "runs", { backfill_id: backfill.id });
+  const runs = (backfill) =>
+    withQuery(backfill.dag_id ? dagPath(backfill, "runs") : "runs", { backfill_id: backfill.id });
   return listing(
     page,
     (backfill) => backfill.id,
@@ -57,7 +54,10 @@ async function backfillList(pageState, columns) {
       Id: (backfill) => h("span.sub", backfill.id),
       _Actions: (backfill) =>
         backfill.state === "running" &&
-        action("Cancel", () => cancelBackfillForm(backfill), { on: backfill, kind: "small" }),
+        action("Cancel", () => cancelBackfillForm(backfill), {
+          on: backfill.dag_id ? backfill : SOMEWHERE,
+          kind: "small",
+        }),
     },
     empty("No backfills", "To run a DAG for past dates, choose Backfill at the top of its page."),
   );
