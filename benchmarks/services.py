@@ -1,4 +1,4 @@
-"""Measures keys, later starts, stored schedules and triggers in a transaction, at size.
+"""Measures keys, later starts, waits, stored schedules and triggers in a transaction, at size.
 
 python benchmarks/services.py [CASE ...] [--store postgres] [--scale 0.1]
 
@@ -18,7 +18,7 @@ from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag
 from runtime.core.new_run import new_run
 from runtime.core.placement import ExecutorLimits
-from runtime.sdk import DAG, task
+from runtime.sdk import DAG, SignalSensor, task
 from runtime.sdk.spec import DagSpec, TaskSpec
 from runtime.sdk.workloads import Source, Succeeded
 from runtime.settings import Settings
@@ -46,20 +46,36 @@ def stuck():
     return dag
 
 
-async def footprint(url, count, add):
+def signalled():
+    with DAG("d") as dag:
+        SignalSensor(task_id="wait", name="go")
+    return dag
+
+
+async def until_idle():
+    while True:
+        began = time.process_time()
+        await asyncio.sleep(0.3)
+        if time.process_time() - began < 0.003:
+            return
+
+
+async def footprint(url, count, add, dag=stuck):
     """What each of `count` things costs the leader that is given them, and the next leader."""
 
     async def fill(numbers):
         for at in range(0, len(numbers), AT_ONCE):
             await asyncio.gather(*(add(rt, number) for number in numbers[at : at + AT_ONCE]))
+        await until_idle()
         gc.collect()
         return memory_mb(), time.process_time()
 
-    async with Runtime(url, [stuck()], shutdown_grace=0) as rt:
+    async with Runtime(url, [dag()], shutdown_grace=0) as rt:
         before, after = await fill(range(-WARM_UP, 0)), await fill(range(count))
     began = time.process_time()
-    async with Runtime(url, [stuck()], shutdown_grace=0) as rt:
+    async with Runtime(url, [dag()], shutdown_grace=0) as rt:
         await rt.loaded()
+        await until_idle()
         takeover = time.process_time() - began
     return {
         "count": count,
@@ -89,6 +105,25 @@ async def confs(url, scale):
     """Queued runs with a conf of 10 kB."""
     count = int(500_000 * scale)
     return await footprint(url, count, lambda rt, n: rt.trigger("d", conf={"n": f"{n:10000}"}))
+
+
+@case
+async def cleared(url, scale):
+    """Runs that were marked as ended, and are queued again."""
+
+    async def add(rt, n):
+        run = await rt.trigger("d")
+        if n > -WARM_UP:  # The first keeps the others queued.
+            await rt.mark("d", run.run_id, "wait", "success")
+            await rt.clear("d", run.run_id)
+
+    return await footprint(url, int(200_000 * scale), add)
+
+
+@case
+async def signals(url, scale):
+    """Runs under way, each waiting for a signal in a sensor."""
+    return await footprint(url, int(1_000_000 * scale), lambda rt, n: rt.trigger("d"), signalled)
 
 
 @case

@@ -69,8 +69,11 @@ def _check_runs(core: Core) -> None:
     live = core.runs.live
     of_dags = {key: run for dag in core.dags.values() for key, run in dag.runs.items()}
     _require(of_dags == live, "Runs", "the DAGs' runs are the live runs")
+    entry_of = core.queue.alarms | core.queue.places
+    unloaded = Counter(entry_of[key].gate.dag for key in core.queue.automatic)
     for dag in core.dags.values():
-        _expect(dag, "automatic_runs", sum(run.is_automatic for run in dag.runs.values()))
+        automatic = sum(run.is_automatic for run in dag.runs.values())
+        _expect(dag, "automatic_runs", automatic + unloaded[dag])
     _check_queue(core)
     for run, tasks in core.runs.blocked.items():
         _require(live.get(run.key) is run, run, "a run that waits for the previous one is live")

@@ -3,6 +3,7 @@
 A run that cannot begin in the tick that makes it is unloaded once it is committed. What is left is
 its place at its gate, or an alarm if it starts later. The core does no I/O, so it lists the runs
 whose rows it needs in `due` and `called`, and its user reads them and gives them to `Runs.add`.
+One that has been cleared is then rebuilt from its task rows.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from runtime.core.timers import Timer
 
 ALARMS_AT_ONCE = 512
+MOST_TO_REBUILD = 500
+"""A run with more instances stays in memory: to rebuild it at its turn would hold up a tick."""
 
 
 def starts_later(row: RunRow, now: float) -> bool:
@@ -44,7 +47,11 @@ def _may_unload(run: LiveRun) -> bool:
             return False  # It must be here to be cancelled with its parent.
         if detail.awaits_unpause:
             return False  # Read again after another pause, it would wait for that to end too.
-    return run.row.started_at is None and not (run.tasks or run.is_automatic)
+    if run.row.started_at is None:
+        return not (run.tasks or run.is_automatic)
+    # It was cleared. Its rows say all of it, unless a limit or a wait refers to its tasks.
+    size = sum(len(task.taken or b"1") for task in run.tasks.values())
+    return size <= MOST_TO_REBUILD and not (run.limits or run.holds or any(run.live_instances()))
 
 
 class RunQueue:
@@ -60,6 +67,7 @@ class RunQueue:
         self.alarms: dict[int, Place] = {}  # Their order is their moment.
         self.due: list[int] = []  # Unloaded runs whose alarms have rung.
         self.called: list[tuple[Place, str | None]] = []  # Each holds room at its gate, by key.
+        self.automatic: set[int] = set()  # Unloaded runs among their DAGs' `automatic_runs`.
         self._alarm_heap: list[Place] = []
         self._timer: Timer | None = None
         self._loaded: dict[int, LiveRun] = {}  # Those that `unload` has yet to look at.
@@ -95,8 +103,16 @@ class RunQueue:
     def discard(self, key: int) -> None:
         """Forget a run that is still unloaded, as its row is gone or cannot be used."""
         if self.is_unloaded(key):
-            (self.places.get(key) or self.alarms[key]).gate.dag.unloaded -= 1
+            self.count_out(key)
             self.remove(key)
+
+    def count_out(self, key: int) -> None:
+        """Take an unloaded run out of its DAG's counts."""
+        dag = (self.places.get(key) or self.alarms[key]).gate.dag
+        dag.unloaded -= 1
+        if key in self.automatic:
+            self.automatic.remove(key)
+            dag.automatic_runs -= 1
 
     def reconsider(self, gate: RunGate) -> None:
         """Note that a gate may be able to let a run in."""
@@ -132,17 +148,19 @@ class RunQueue:
                 self.reconsider(place.gate)
 
     def unload(self) -> None:
-        """Call it after a commit. Runs that have not begun leave memory, but for their entries."""
+        """Call it after a commit. Queued runs leave memory, but for their entries."""
         if not self._loaded:
             return
         core, loaded, self._loaded = self._core, self._loaded, {}
         for key, run in loaded.items():
             if key in core.frozen.keys or key in core.changes.runs:
                 self._loaded[key] = run
-            elif _may_unload(run):
+            elif _may_unload(run) and run not in core.runs.blocked:
                 if deadlines := [timer[0] for timer in run.timers if timer[2]]:
                     start = [self.alarms[key].order] if key in self.alarms else []
                     self._set_alarm(key, run.gate, min(deadlines + start))
+                if run.is_automatic:
+                    self.automatic.add(key)
                 core.runs.unload(run)
 
     def _begin(self, run: LiveRun) -> None:

@@ -32,7 +32,7 @@ class Runs:
         """Take a queued or running run into memory."""
         gate = self.backfills.get(row.backfill or 0, dag.gate)
         if dag.unloaded and self._core.queue.is_unloaded(row.id):
-            dag.unloaded -= 1
+            self._core.queue.count_out(row.id)
         run = LiveRun(row, dag, dag_index, gate)
         run.detail = row.decode_detail() if row.detail else None
         run.is_ours = is_ours = is_ours and not is_kept_waiting(run)
@@ -82,6 +82,7 @@ class Runs:
         """Drop a queued run from memory. It keeps its place in the queue."""
         del self.live[run.key], run.dag.runs[run.key]
         run.dag.unloaded += 1
+        run.tasks = {}
         for timer in run.timers:
             self._core.timers.cancel(timer)
 

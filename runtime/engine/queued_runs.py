@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from runtime.core.restore import Rebuild
 from runtime.engine.rebuilding import abandon, add_run, load_runs
-from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.queries.runs import contents, runs_by_key
 from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
@@ -18,14 +19,18 @@ async def reload(engine: Engine, keys: Iterable[int]) -> None:
     queue = engine.core.queue
     if not (unloaded := [key for key in keys if queue.is_unloaded(key)]):
         return
-    for row in await runs_by_key(engine.db, unloaded):
+    rows = [row for row in await runs_by_key(engine.db, unloaded) if row.ended_at is None]
+    cleared = await contents(engine.db, [row.id for row in rows if row.started_at is not None])
+    for row in rows:
+        tasks, expansions = cleared.get(row.id, ([], []))
         try:
-            if row.ended_at is None:
-                await add_run(engine, row, to_run=True)
+            run = await add_run(engine, row, to_run=True)
+            if tasks or expansions:  # In one piece, as this may be the middle of a tick.
+                Rebuild(engine.core, run, tasks, expansions).finish()
         except Exception as error:
             if engine.tick.is_fatal(error):
                 raise
-            abandon(engine, row, [], error)
+            abandon(engine, row, tasks, error)
     for key in filter(queue.is_unloaded, unloaded):
         queue.discard(key)
         engine.tick.after_commit(engine.services.session.run_waiters.look)

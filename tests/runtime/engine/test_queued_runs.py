@@ -10,6 +10,7 @@ import pytest
 from runtime.sdk import DAG, DeadlineAlert, DeadlineReference, task
 from runtime.testing import sandbox
 from tests.runtime.engine.helpers import Gate
+from tests.support import eventually
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("patient")]
 
@@ -159,3 +160,48 @@ async def test_runs_that_start_later_do_not_hide_a_running_one_from_the_overview
         overview = await rt.overview()
     assert (overview.counts.running, overview.counts.queued) == (1, 60)
     assert overview.live[0].run_id == "now"
+
+
+async def test_cleared_runs_leave_memory_and_keep_what_was_not_cleared(start, clock):
+    gate, ran = Gate(), []
+    with DAG("d", schedule="@hourly", max_active_runs=1) as dag:
+
+        @task
+        async def each(x):
+            ran.append(x)
+            return x
+
+        @task
+        async def total(values):
+            await gate()
+            return sum(values)
+
+        dag.add_result(total(each.expand(x=[1, 2])))
+    gate.open()
+    async with start(dag) as rt:
+        await clock.advance(4.5 * 3600)
+        runs = [await rt.get_run("d", row.run_id) for row in (await rt.list_runs("d")).items[::-1]]
+        for run in runs:
+            await run.wait(30)
+        gate.opened.clear()
+        ran.clear()
+        for run in runs:
+            await rt.clear("d", run.run_id, ["total"])
+        await gate.holds(1)
+        core = rt.supervisor.services.engine.core
+        await eventually(lambda: len(core.runs.live) == 1)
+        core.validate()
+        assert "max_active_runs is 1" in await runs[1].why()
+        await runs[2].cancel()
+        await rt.mark("d", runs[3].run_id, "total", "failed")
+        core.validate()
+    async with start(dag) as rt:
+        await gate.holds(1)
+        assert len(rt.supervisor.services.engine.core.runs.live) == 1
+        gate.open()
+        runs = [await (await rt.get_run("d", run.run_id)).wait(30) for run in runs]
+        assert [run.state for run in runs[:4]] == ["success", "success", "cancelled", "failed"]
+        assert await runs[1].result() == 3 and ran == []
+        assert (await runs[2].task("total")).state == "cancelled"
+        await clock.advance(3600)
+        await eventually(lambda: len(ran) == 2)  # Its schedule has room again.
