@@ -182,6 +182,7 @@ class StartRun(Request[bool]):
     parent: Parent | None = None
     interval: tuple[float, float] | None = None  # In place of what the timetable gives.
     run_after: float | None = None
+    note: str | None = None
 
     def accepts(self, started_by: str | None, created_at: float) -> bool:
         """Whether an earlier try made the run. One of format 1 names no task, so its age tells."""
@@ -214,6 +215,27 @@ class ClearTasks(Request[None]):
 
     answer = None
     instances: list[tuple[str, str, str, int]]
+
+
+class ReadNote(Request[str | None]):
+    """The text of the note on a run or, with a task, on one of its instances."""
+
+    answer = str | None
+    dag_id: str
+    run_id: str
+    task_id: str | None = None
+    map_index: int = -1
+
+
+class WriteNote(Request[None]):
+    """Replace that note or, with no text, remove it."""
+
+    answer = None
+    text: str | None
+    dag_id: str
+    run_id: str
+    task_id: str | None = None
+    map_index: int = -1
 
 
 class PauseDag(Request[None]):
@@ -311,7 +333,7 @@ class WatchSteps(Request[bool]):
 OF_STEPS = frozenset({ReadSteps, RecordSteps, WatchSteps})
 """The requests that belong to one attempt, and are answered by the leader that wants it."""
 
-COMMANDS = (CallOperation, StartRun, GetResult, MarkTasks, ClearTasks, PauseDag)
+COMMANDS = (CallOperation, StartRun, GetResult, MarkTasks, ClearTasks, WriteNote, PauseDag)
 """The requests that only the leader's own loop can answer."""
 
 AnyRequest = (
@@ -339,6 +361,8 @@ AnyRequest = (
     | CallOperation
     | MarkTasks
     | ClearTasks
+    | ReadNote
+    | WriteNote
     | PauseDag
     | ReadTables
     | GetFreeTries

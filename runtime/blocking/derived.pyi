@@ -34,6 +34,7 @@ class BlockingOperations(Blocking):
     clear = blocks(Operations.clear)
     upgrade = blocks(Operations.upgrade)
     mark = blocks(Operations.mark)
+    set_note = blocks(Operations.set_note)
     delete_run = blocks(Operations.delete_run)
     search_logs = blocks(Operations.search_logs)
     search_runs = blocks(Operations.search_runs)

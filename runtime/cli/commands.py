@@ -24,7 +24,7 @@ SECTIONS = {
     ],
     "Operating": [
         ("dags", "dags:app", "List, trigger, pause and delete DAGs."),
-        ("runs", "runs:app", "List, wait for, cancel and clear runs."),
+        ("runs", "runs:app", "List, wait for, cancel, clear and mark runs."),
         ("tasks", "tasks:app", "List, clear and mark tasks, read logs, and ask why one waits."),
         ("logs", "logs:app", "Search the logs of all tasks."),
         ("schedules", "schedules:app", "Give a DAG schedules with their own conf and key."),

@@ -1,8 +1,7 @@
-"""`runtime runs`: list, show, wait for, cancel, clear and upgrade runs."""
+"""`runtime runs`: list, show, wait for, cancel, clear, mark and upgrade runs."""
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Literal
 
@@ -13,38 +12,28 @@ from runtime.cli import output, tables
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import (
     BackfillId,
-    Cascade,
     Db,
     DryRun,
     Json,
-    KeepVersion,
     Since,
     Until,
-    Yes,
     connected,
     connected_to_show,
 )
-from runtime.cli.reading import confirm
 from runtime.cli.versions import print_move, with_commit
 from runtime.client import Client
-from runtime.commands import Touched
 from runtime.errors import InvalidInput, OperationError
-from runtime.operations.base import PAGE
 from runtime.operations.run import Run
-from runtime.operations.runs import LATEST, Edited
+from runtime.operations.runs import LATEST
 from runtime.queries.records import RunView
 from runtime.queries.steps import ChildView
 from runtime.states import CANCELLED, SUCCESS
 
 WhichRun = Annotated[str, Parameter(help="The run's id, or `latest`.")]
-WhichRuns = Annotated[
-    str | None, Parameter(help="The run's id, or `latest`. Or give --since and --until.")
-]
-OnlyFailed = Annotated[bool, Parameter(help="Only tasks that failed, or that a failure blocked.")]
 
 app = App(
     name="runs",
-    help="""List, wait for, cancel, clear and upgrade runs.
+    help="""List, wait for, cancel, clear, mark and upgrade runs.
 
 For example:
   runtime runs list orders --state failed
@@ -52,6 +41,9 @@ For example:
   runtime runs clear orders --since 2025-01-01 --only-failed --dry-run
 """,
 )
+
+for _name in ("clear", "mark", "note"):
+    app.command(f"runtime.cli.edits:{_name}_runs", name=_name)
 
 RUNS = Listing[RunView](
     {
@@ -61,6 +53,7 @@ RUNS = Listing[RunView](
         "logical date": lambda run: run.logical_date,
         "started": lambda run: run.started_at,
         "took": lambda run: output.elapsed(run.started_at, run.ended_at),
+        "note": lambda run: run.user_note and run.user_note.text,
     },
     "No runs.",
 )
@@ -123,7 +116,7 @@ async def show(
         return output.print_json(
             asdict(view) | {"commit": version.commit, "tasks": tasks, "asset_events": events}
         )
-    fields = {heading: of(view) for heading, of in RUNS.columns.items()}
+    fields = {heading: of(view) for heading, of in RUNS.columns.items() if heading != "note"}
     fields |= {
         "kind": view.kind,
         "key": view.key,
@@ -197,31 +190,6 @@ async def cancel(dag_id: str, run_id: WhichRun, /, *, db: Db = None) -> None:
 
 
 @app.command
-async def clear(
-    dag_id: str,
-    run_id: WhichRuns = None,
-    /,
-    *,
-    since: Since = None,
-    until: Until = None,
-    only_failed: OnlyFailed = False,
-    cascade: Cascade = False,
-    keep_version: KeepVersion = False,
-    dry_run: DryRun = False,
-    yes: Yes = False,
-    db: Db = None,
-    as_json: Json = False,
-) -> None:
-    """Run a run's tasks again. For a span of dates it asks first."""
-    async with connected(db) as client:
-        name = run_id and (await client.find_run(dag_id, run_id)).run_id
-        change = partial(client.clear, dag_id, name, since=since, until=until, cascade=cascade)
-        change = partial(change, only_failed=only_failed, keep_version=keep_version)
-        asks = run_id is None and not yes
-        await clear_tasks(client, change, asks, dry_run, as_json)
-
-
-@app.command
 async def upgrade(
     dag_id: str,
     run_id: WhichRun,
@@ -256,37 +224,3 @@ async def note_if_unattended(client: Client) -> bool:
     if is_unattended:
         output.note("No scheduler is running on this database. The work waits for `runtime serve`.")
     return is_unattended
-
-
-async def clear_tasks(
-    client: Client,
-    change: Callable[..., Awaitable[Edited]],
-    asks: bool,
-    dry_run: bool,
-    as_json: bool,
-) -> None:
-    revision = None
-    if asks and not dry_run:
-        revision = (planned := await change(dry_run=True)).revision
-    if revision and planned:
-        runs = output.counted(len({(each.dag_id, each.run_id) for each in planned}), "run")
-        if planned.moves:
-            output.note(
-                f"This moves {output.counted(len(planned.moves), 'run')} to the newest version."
-            )
-        confirm(f"Clear {output.counted(len(planned), 'task instance')} in {runs}?", yes=False)
-    touched = await change(dry_run=dry_run, revision=revision)
-    print_touched(touched, "Would clear" if dry_run else "Cleared", as_json, dry_run)
-    for move in () if as_json else touched.moves[: None if dry_run else PAGE]:
-        print_move(move, dry_run)
-    if touched and not dry_run:
-        await note_if_unattended(client)
-
-
-def print_touched(touched: list[Touched], verb: str, as_json: bool, in_full: bool) -> None:
-    if as_json:
-        return output.print_json(touched)
-    if shown := touched if in_full else touched[:PAGE]:
-        rows = ([t.dag_id, t.run_id, tables.label(t.task_id, t.map_index), t.state] for t in shown)
-        output.print_table(["dag", "run", "task", "was"], rows)
-    output.say(f"{verb} {output.counted(len(touched), 'task instance')}.")

@@ -59,13 +59,11 @@ def _rows(tasks: Sequence[TaskView], results: Results) -> Iterator[list[Any]]:
             yield [f"{task_id}[*]", state, None, None, output.tally(states)]
             instances = [task for task in instances if task.state == FAILED][:INSTANCES_SHOWN]
         for task in instances:
+            said = task.error or results.get((task_id, task.map_index)) or task.note
             yield [
                 label(task_id, task.map_index, task.rendered_map_index),
                 task.state,
                 task.try_number,
                 output.elapsed(task.started_at, task.ended_at),
-                task.error
-                or results.get((task_id, task.map_index))
-                or task.note
-                or signed(task.user_note),
+                " ".join(filter(None, (said, signed(task.user_note)))),
             ]

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from cyclopts import App, Parameter
 
 from runtime.cli import output, tables
+from runtime.cli.edits import Note, NoteText, OnlyFailed, Remove, edit, note_on
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
 from runtime.cli.options import (
     Cascade,
@@ -21,7 +22,7 @@ from runtime.cli.options import (
     Yes,
     connected,
 )
-from runtime.cli.runs import OnlyFailed, WhichRun, clear_tasks, print_touched
+from runtime.cli.runs import WhichRun
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations.base import require_count
 from runtime.operations.runs import LATEST
@@ -56,6 +57,7 @@ TASKS = Listing[TaskView](
         "started": lambda task: task.started_at,
         "took": lambda task: output.elapsed(task.started_at, task.ended_at),
         "detail": lambda task: task.error or task.note,
+        "note": lambda task: task.user_note and task.user_note.text,
     },
     "No task instances.",
 )
@@ -131,11 +133,12 @@ async def clear(
     cascade: Cascade = False,
     keep_version: KeepVersion = False,
     from_step: str | None = None,
+    note: Note = None,
     dry_run: DryRun = False,
     yes: Yes = False,
     db: Db = None,
     as_json: Json = False,
-) -> None:
+) -> int:
     """Run tasks again. One that is running is cancelled first.
 
     For a span of dates, leave out the run id. It then asks first.
@@ -171,8 +174,9 @@ async def clear(
             cascade=cascade,
             keep_version=keep_version,
             from_step=from_step,
+            note=note,
         )
-        await clear_tasks(client, change, is_span and not yes, dry_run, as_json)
+        return await edit(client, change, is_span and not yes, dry_run, as_json)
 
 
 @app.command
@@ -186,6 +190,7 @@ async def mark(
     map_index: MapIndex = None,
     upstream: Upstream = False,
     downstream: Downstream = False,
+    note: Note = None,
     dry_run: DryRun = False,
     db: Db = None,
     as_json: Json = False,
@@ -203,8 +208,27 @@ async def mark(
     async with connected(db) as client:
         run = await client.find_run(dag_id, run_id)
         change = partial(client.mark, dag_id, run.run_id, task_id, state, map_index=map_index)
-        touched = await change(upstream=upstream, downstream=downstream, dry_run=dry_run)
-    print_touched(touched, f"{'Would mark' if dry_run else 'Marked'} as {state}", as_json, dry_run)
+        change = partial(change, upstream=upstream, downstream=downstream, note=note)
+        await edit(client, change, False, dry_run, as_json, state)
+
+
+@app.command(name="note")
+async def note_task(
+    dag_id: str,
+    run_id: WhichRun,
+    task_id: str,
+    text: NoteText = None,
+    /,
+    *,
+    map_index: MapIndex = None,
+    remove: Remove = False,
+    db: Db = None,
+    as_json: Json = False,
+) -> None:
+    """Print, write or remove a task instance's note."""
+    index = -1 if map_index is None else map_index
+    async with connected(db) as client:
+        await note_on(client, (dag_id, run_id, task_id, index), text, remove, as_json)
 
 
 @app.command

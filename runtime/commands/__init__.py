@@ -48,6 +48,7 @@ class Trigger(Command[RunRow]):
     interval: tuple[float, float] | None = None  # In place of what the timetable gives.
     interval_at: float | None = None  # Ask the timetable for this moment, not the logical date.
     trace: tuple[str, str] | None = None  # The caller's span, as W3C headers.
+    note: str | None = None
 
 
 class Cancel(Command[None]):
@@ -83,12 +84,32 @@ class Move(Struct):
     kept: dict[str, int]  # By task, the older version that made its result, or is making it.
 
 
+class EditedRun(Struct, gc=False):
+    """A run that a clear or a mark changes, with the state that it had."""
+
+    dag_id: str
+    run_id: str
+    state: str
+    tasks: int  # How many of its instances are touched.
+
+
+class RefusedRun(Struct):
+    """One of many runs that cannot be cleared or marked."""
+
+    dag_id: str
+    run_id: str
+    reason: str
+
+
 class EditPlan(Struct):
     """The task instances that a clear or a mark changes, and the runs that change their version."""
 
     touched: list[Touched]
     moves: list[Move]
     revision: str
+    runs: list[EditedRun] = []
+    refused: list[RefusedRun] = []
+    notes: int = 0  # How many there are where the edit's own note goes.
 
 
 class Selection(Struct, omit_defaults=True):
@@ -105,6 +126,8 @@ class Selection(Struct, omit_defaults=True):
     only_failed: bool = False
     rejoins: str | None = None  # The named task waits again for this run, which it triggered.
     from_step: str | None = None  # The named task keeps the record of what ended before this.
+    run_ids: tuple[str, ...] | None = None
+    run_state: str | None = None
 
 
 class Clear(Command[EditPlan]):
@@ -115,6 +138,8 @@ class Clear(Command[EditPlan]):
     conf: bytes | None = None  # What the runs go on with, in place of their own.
     revision: str | None = None
     keep_version: bool = False
+    note: str | None = None
+    leaves_out: bool = False  # It goes on without the runs that its dry run showed as refused.
 
 
 class Upgrade(Command[Move]):
@@ -129,10 +154,12 @@ class Upgrade(Command[Move]):
 class Mark(Command[EditPlan]):
     """Set the state of the selected task instances."""
 
-    selection: Selection
+    selections: list[Selection]
     state: Literal["success", "failed", "skipped"]
     dry_run: bool = False
     revision: str | None = None
+    note: str | None = None
+    leaves_out: bool = False
 
 
 class SetPaused(Command[None]):

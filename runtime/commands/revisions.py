@@ -13,7 +13,7 @@ from msgspec import msgpack
 from runtime.commands import Touched
 from runtime.errors import Changed
 from runtime.stores.tables.events import SignalRow
-from runtime.stores.tables.runs import Edit, RunRow, TaskRow
+from runtime.stores.tables.runs import Edit, RunRow, TaskRow, UserNote
 
 ABSENT = ""
 """The revision of what does not exist. A change that names it creates, and never replaces."""
@@ -47,9 +47,11 @@ def edit_revision(
             if (each.dag_id, each.task_id, each.map_index) in named
             or (each.map_index < 0 and (each.dag_id, each.task_id, None) in named)
         ]
-    elif not touched:
-        return ABSENT
     return revision_of((run_revision(run), edit.to_version, touched))
+
+
+def note_revision(note: UserNote | None) -> str:
+    return revision_of(note and (note.author, note.at))
 
 
 def backfill_revision(*, is_cancelled: bool, is_running: bool) -> str:

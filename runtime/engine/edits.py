@@ -8,12 +8,24 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from runtime.commands import Clear, EditPlan, Mark, Move, Selection, Touched, Upgrade
-from runtime.commands.revisions import ABSENT, edit_revision, require_revision, revision_of
+from msgspec import Struct
+
+from runtime.commands import (
+    Clear,
+    EditedRun,
+    EditPlan,
+    Mark,
+    Move,
+    RefusedRun,
+    Selection,
+    Touched,
+    Upgrade,
+)
+from runtime.commands.revisions import edit_revision, note_revision, require_revision, revision_of
 from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag
 from runtime.core.moving import as_version, describe_move, older_results, to_restart
@@ -28,6 +40,7 @@ from runtime.core.selection import (
 )
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.moves import adapt_results, move
+from runtime.engine.notes import new_note
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
 from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
@@ -35,45 +48,65 @@ from runtime.sdk import codec
 from runtime.session.conf import require_conf
 from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries.leader import callbacks_of
-from runtime.stores.queries.runs import contents, runs_between
+from runtime.stores.queries.runs import contents, runs_between, runs_by_name
 from runtime.stores.queries.steps import record_of
 from runtime.stores.tables.events import REDONE, RedoneRow
-from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow
+from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow, TaskRow, UserNote
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
-Planner = Callable[[], tuple[Edit, list[Touched]]]
-Plan = tuple[StoredRun, Edit, list[Touched]]
+Planner = Callable[[StoredRun, list[Selection]], Awaitable[tuple[Edit, list[Touched]]]]
+
+RUNS_AT_ONCE = 500
+EDIT_WORK = 5 * RUN_WORK  # Bringing a run back takes a few queries.
+REFUSALS_NAMED = 5
+
+
+class Plan(Struct):
+    """What a clear or a mark does to one run."""
+
+    stored: StoredRun
+    edit: Edit
+    touched: list[Touched]
+    is_whole: bool  # No task was named, so a note is the run's.
+
+    @property
+    def is_change(self) -> bool:
+        row = self.stored.row
+        if self.edit.state:
+            return bool(self.touched) or (self.is_whole and row.state != self.edit.state)
+        # A run that was stopped before it began has no rows, but can be queued again.
+        return bool(self.touched) or (row.state in UNSUCCESSFUL and not self.stored.tasks)
+
+    def notes(self) -> list[str]:
+        """The revisions of those that a note given with the edit would replace."""
+        rows: list[RunRow] | list[TaskRow] = [self.stored.row]
+        if not self.is_whole:
+            places = {(each.task_id, each.map_index) for each in self.touched}
+            rows = [t for t in self.stored.tasks if (t.task_id, t.map_index) in places]
+        found = (row.decode_detail().user_note for row in rows if row.detail and self.is_change)
+        return [note_revision(note) for note in found if note]
 
 
 @handles(Clear, revives_runs=True)
 async def clear(engine: Engine, command: Clear) -> EditPlan:
-    chosen: dict[int, tuple[StoredRun, list[Selection]]] = {}
+    async def plan(stored: StoredRun, wanted: list[Selection]) -> tuple[Edit, list[Touched]]:
+        version = stored.dag_index if command.keep_version else await _newest(engine, stored)
+        planner = partial(_plan_clear, stored, wanted, version)
+        edit, cleared = await engine.pacer.compute(_size(stored), planner)
+        await _keep_steps(engine, stored.row, edit, wanted)
+        return edit, cleared
+
     with _thawing(engine):
-        for selection in command.selections:
-            for stored in await _select_runs(engine, selection, freeze=not command.dry_run):
-                chosen.setdefault(stored.row.id, (stored, []))[1].append(selection)
-        planners, moves = [], []
-        for stored, wanted in chosen.values():
-            version = stored.dag_index if command.keep_version else await _newest(engine, stored)
-            planners.append((stored, partial(_plan_clear, stored, wanted, version)))
-        plans, revision = await _plan_all(engine, planners, command.selections, command.revision)
-        for stored, edit, cleared in plans:
-            await _keep_steps(engine, stored.row, edit, chosen[stored.row.id][1])
-            if edit.to_version and _is_changed(stored, cleared):
-                await require_movable(engine, stored.row, command.conf)
-        for stored, edit, cleared in plans:
-            row, detail = stored.row, f"{len(cleared)} task(s)"
-            is_changed = _is_changed(stored, cleared)
-            if is_changed and edit.to_version:
-                moves.append(await _describe(engine, stored, edit))
-                detail += f", from version {row.version} to {edit.to_version}"
-            if is_changed and not command.dry_run:
-                engine.inbox.audit(command, Audit("clear", row.dag_id, row.run_id, detail))
-                await _apply(engine, stored, edit, command.conf)
-            await engine.pacer.spend(RUN_WORK + len(cleared))
-    return EditPlan(_all_touched(plans), moves, revision)
+        plans, answer = await _plan_all(engine, command, plan)
+        for each in plans:
+            row, detail = each.stored.row, f"{len(each.touched)} task(s)"
+            if each.edit.to_version:
+                answer.moves.append(await _describe(engine, each.stored, each.edit))
+                detail += f", from version {row.version} to {each.edit.to_version}"
+            await _carry_out(engine, command, each, Audit("clear", row.dag_id, row.run_id, detail))
+    return answer
 
 
 async def _keep_steps(engine: Engine, row: RunRow, edit: Edit, wanted: list[Selection]) -> None:
@@ -95,16 +128,17 @@ async def _keep_steps(engine: Engine, row: RunRow, edit: Edit, wanted: list[Sele
             raise NotFound(f"{task_id!r} is not a task that has recorded steps in this run.")
 
 
-def _is_changed(stored: StoredRun, cleared: list[Touched]) -> bool:
-    # A run that was stopped before it began has no rows, but can be queued again.
-    return bool(cleared) or (stored.row.state in UNSUCCESSFUL and not stored.tasks)
-
-
 async def require_movable(engine: Engine, row: RunRow, conf: bytes | None = None) -> None:
     """Refuse a move to a version whose params do not take the run's conf, or the one given."""
+    if reason := await _why_unmovable(engine, row, conf):
+        remedy = f"Nothing was changed. Keep it on version {row.version}, or start a new run."
+        raise Conflict(f"{reason} {remedy}")
+
+
+async def _why_unmovable(engine: Engine, row: RunRow, conf: bytes | None) -> str | None:
     newest = await engine.catalog.newest(engine.core.dags[row.dag_id])
     if newest.version == row.version or not (newest.spec.params or newest.spec.task_params):
-        return
+        return None
     await engine.pacer.spend(RUN_WORK)
     try:
         require_conf(
@@ -114,10 +148,10 @@ async def require_movable(engine: Engine, row: RunRow, conf: bytes | None = None
             "which refuses its conf.",
         )
     except codec.CodecError:
-        return  # It holds a class that only workers have, so only they can judge it.
+        return None  # It holds a class that only workers have, so only they can judge it.
     except InvalidInput as error:
-        remedy = f"Nothing was changed. Keep it on version {row.version}, or start a new run."
-        raise Conflict(f"{error} {remedy}") from None
+        return str(error)
+    return None
 
 
 @handles(Upgrade)
@@ -177,47 +211,104 @@ async def redo(
 
 @handles(Mark, revives_runs=True)
 async def mark(engine: Engine, command: Mark) -> EditPlan:
+    async def plan(stored: StoredRun, wanted: list[Selection]) -> tuple[Edit, list[Touched]]:
+        [selection] = wanted
+        planner = partial(_plan_mark, stored, selection, command)
+        return await engine.pacer.compute(_size(stored), planner)
+
     with _thawing(engine):
-        runs = await _select_runs(engine, command.selection, freeze=not command.dry_run)
-        planners = [(stored, partial(_plan_mark, stored, command)) for stored in runs]
-        plans, revision = await _plan_all(engine, planners, [command.selection], command.revision)
-        for stored, edit, marked in () if command.dry_run else plans:
-            row, is_whole = stored.row, command.selection.task_ids is None
-            if marked or (is_whole and row.state != command.state):
-                detail = f"{'the run and ' * is_whole}{len(marked)} task(s) as {command.state}"
-                engine.inbox.audit(command, Audit("mark", row.dag_id, row.run_id, detail))
-                await _apply(engine, stored, edit)
-            await engine.pacer.spend(RUN_WORK + len(marked))
-    return EditPlan(_all_touched(plans), [], revision)
+        plans, answer = await _plan_all(engine, command, plan)
+        for each in plans:
+            row, count = each.stored.row, len(each.touched)
+            detail = f"{'the run and ' * each.is_whole}{count} task(s) as {command.state}"
+            await _carry_out(engine, command, each, Audit("mark", row.dag_id, row.run_id, detail))
+    return answer
+
+
+async def _carry_out(engine: Engine, command: Clear | Mark, plan: Plan, entry: Audit) -> None:
+    if not command.dry_run:
+        note = new_note(engine, plan.stored.row, command.note, command.actor)
+        engine.inbox.audit(
+            command, entry._replace(detail=f"{entry.detail}, with a note") if note else entry
+        )
+        plan.edit.note, of_run = (None, note) if plan.is_whole else (note, None)
+        conf = command.conf if isinstance(command, Clear) else None
+        await _apply(engine, plan.stored, plan.edit, conf, of_run)
+    await engine.pacer.spend((RUN_WORK if command.dry_run else EDIT_WORK) + len(plan.touched))
 
 
 async def _plan_all(
-    engine: Engine,
-    planners: Sequence[tuple[StoredRun, Planner]],
-    selections: Sequence[Selection],
-    shown: str | None,
-) -> tuple[list[Plan], str]:
+    engine: Engine, command: Clear | Mark, planner: Planner
+) -> tuple[list[Plan], EditPlan]:
     """Plan for every run before any is changed, so that a refusal leaves all as they were."""
-    # A command that a crash cut short comes again, and goes on with the runs that it had left.
-    command_id, plans = engine.inbox.command_id, list[Plan]()
-    named = {(s.dag_id, name, s.map_index) for s in selections for name in s.task_ids or ()}
-    revisions = []
-    for stored, planner in planners:
-        if command_id and stored.row.decode_detail().edited_by == command_id:
-            shown = None  # It was checked then.
+    answer, plans, revisions, is_resent = EditPlan([], [], ""), list[Plan](), [], False
+    named = {(s.dag_id, name, s.map_index) for s in command.selections for name in s.task_ids or ()}
+    for stored, wanted in await _choose(engine, command, answer.refused):
+        row = stored.row
+        # A command that a crash cut short comes again, and goes on with the runs that it had left.
+        if engine.inbox.command_id and row.decode_detail().edited_by == engine.inbox.command_id:
+            is_resent = True
             continue
-        edit, touched = await engine.pacer.compute(_size(stored), planner)
-        plans.append((stored, edit, touched))
-        digest = partial(edit_revision, stored.row, edit, touched, named)
-        revisions.append(await engine.pacer.compute(len(touched), digest))
+        if not (wanted := [each for each in wanted if each.run_state in (None, row.state)]):
+            continue
+        edit, touched = await planner(stored, wanted)
+        plan = Plan(stored, edit, touched, any(each.task_ids is None for each in wanted))
         await engine.pacer.spend(RUN_WORK + len(touched))
-    revision = revision_of([each for each in revisions if each != ABSENT])
-    require_revision(shown, revision, "The list of tasks")
-    return plans, revision
+        if refusal := await _refusal(engine, command, plan):
+            answer.refused.append(refusal)
+            continue
+        digest = partial(edit_revision, row, edit, touched, named)
+        notes = await engine.pacer.compute(_size(stored), plan.notes)
+        if plan.is_change or row.ended_at is None:
+            revisions.append((await engine.pacer.compute(len(touched), digest), notes))
+        if plan.is_change:
+            plans.append(plan)
+            answer.runs.append(EditedRun(row.dag_id, row.run_id, row.state, len(touched)))
+            answer.touched += touched
+            answer.notes += len(notes)
+    answer.revision = revision_of((revisions, [each.run_id for each in answer.refused]))
+    if not is_resent:  # Or it was checked then.
+        require_revision(command.revision, answer.revision, "The list of tasks")
+        if answer.refused and not command.dry_run and command.revision is None:
+            raise _some_refused(answer)
+    return plans, answer
 
 
-def _all_touched(plans: list[Plan]) -> list[Touched]:
-    return [each for _, _, touched in plans for each in touched]
+async def _choose(
+    engine: Engine, command: Clear | Mark, refused: list[RefusedRun]
+) -> Iterable[tuple[StoredRun, list[Selection]]]:
+    """Each run with the selections that name it. Those that are missing go into `refused`."""
+    chosen: dict[int, tuple[StoredRun, list[Selection]]] = {}
+    for selection in command.selections:
+        runs = await _select_runs(engine, selection, freeze=not command.dry_run)
+        for stored in runs:
+            chosen.setdefault(stored.row.id, (stored, []))[1].append(selection)
+        for run_id in sorted(set(selection.run_ids or ()) - {each.row.run_id for each in runs}):
+            if not command.leaves_out:
+                raise unknown_run(selection.dag_id, run_id)
+            reason = f"DAG {selection.dag_id!r} has no run {run_id!r}."
+            refused.append(RefusedRun(selection.dag_id, run_id, reason))
+    return chosen.values()
+
+
+async def _refusal(engine: Engine, command: Clear | Mark, plan: Plan) -> RefusedRun | None:
+    row = plan.stored.row
+    if not (isinstance(command, Clear) and plan.edit.to_version and plan.is_change):
+        return None
+    if not command.leaves_out:
+        await require_movable(engine, row, command.conf)
+    elif reason := await _why_unmovable(engine, row, command.conf):
+        return RefusedRun(row.dag_id, row.run_id, reason)
+    return None
+
+
+def _some_refused(plan: EditPlan) -> Conflict:
+    count, named = len(plan.refused), plan.refused[:REFUSALS_NAMED]
+    reasons = " ".join(each.reason for each in named) + " …" * (count > len(named))
+    return Conflict(
+        f"{count:,} of {count + len(plan.runs):,} runs cannot be changed. {reasons} Nothing was "
+        "changed. To go on without them, confirm a dry run with its revision."
+    )
 
 
 async def waive_callbacks(engine: Engine, dag: LiveDag) -> None:
@@ -250,19 +341,38 @@ def _thawing(engine: Engine) -> Iterator[None]:
 
 
 async def _select_runs(engine: Engine, selection: Selection, *, freeze: bool) -> list[StoredRun]:
-    await engine.tick.flush()
-    dag_id, run_id = engine.catalog.stored(selection.dag_id).row.dag_id, selection.run_id
-    rows = await runs_between(engine.db, dag_id, selection.since, selection.until, run_id)
-    if run_id is not None and not rows:
+    dag_id, run_id, db = (
+        engine.catalog.stored(selection.dag_id).row.dag_id,
+        selection.run_id,
+        engine.db,
+    )
+    if (names := selection.run_ids) is None:
+        read = partial(runs_between, db, dag_id, selection.since, selection.until, run_id)
+        runs = await _take_runs(engine, read, freeze=freeze)
+    else:
+        runs = []
+        for start in range(0, len(names), RUNS_AT_ONCE):
+            read = partial(runs_by_name, db, dag_id, names[start : start + RUNS_AT_ONCE])
+            runs += (part := await _take_runs(engine, read, freeze=freeze))
+            await engine.pacer.spend(RUN_WORK * len(part))
+        runs.sort(key=lambda stored: stored.row.id)
+    if run_id is not None and not runs:
         raise unknown_run(dag_id, run_id)
+    check_selection(runs, selection)
+    return runs
+
+
+async def _take_runs(
+    engine: Engine, read: Callable[[], Awaitable[list[RunRow]]], *, freeze: bool
+) -> list[StoredRun]:
+    await engine.tick.flush()
+    rows = await read()
     unloaded = (row for row in rows if row.ended_at is None and row.id not in engine.core.runs.live)
     if half_edited := [row for row in unloaded if row.decode_detail().edit]:
         await load_runs(engine, half_edited)
-        return await _select_runs(engine, selection, freeze=freeze)
+        return await _take_runs(engine, read, freeze=freeze)
     engine.core.frozen.freeze(row.id for row in rows if freeze)
-    runs = await read_runs(engine, rows)
-    check_selection(runs, selection)
-    return runs
+    return await read_runs(engine, rows)
 
 
 def _size(stored: StoredRun) -> int:
@@ -297,15 +407,17 @@ def _plan_move(stored: StoredRun, version: DagIndex, edit: Edit) -> None:
     edit.to_version = version.version
 
 
-def _plan_mark(stored: StoredRun, command: Mark) -> tuple[Edit, list[Touched]]:
-    targets = to_mark(stored, command.selection, command.state)
+def _plan_mark(
+    stored: StoredRun, selection: Selection, command: Mark
+) -> tuple[Edit, list[Touched]]:
+    targets = to_mark(stored, selection, command.state)
     freed = freed_by_success(stored, targets) if command.state == SUCCESS else []
     edit = Edit(
         cleared=_by_task(freed),
         marked=_by_task(targets),
         state=command.state,
         actor=command.actor,
-        fails_run=fails_run(command.selection, command.state),
+        fails_run=fails_run(selection, command.state),
     )
     return edit, _touched(stored, targets)
 
@@ -323,7 +435,13 @@ def _touched(stored: StoredRun, targets: list[Target], version: int | None = Non
     return [Touched(*name, *key, *rows.get(key, (NONE, 0)), version) for key in keys]
 
 
-async def _apply(engine: Engine, stored: StoredRun, edit: Edit, conf: bytes | None = None) -> None:
+async def _apply(
+    engine: Engine,
+    stored: StoredRun,
+    edit: Edit,
+    conf: bytes | None = None,
+    note: UserNote | None = None,
+) -> None:
     core, row = engine.core, stored.row
     await engine.catalog.use_stored_code(core.dags[row.dag_id])
     version = await _newest(engine, stored) if edit.to_version else stored.dag_index
@@ -344,6 +462,7 @@ async def _apply(engine: Engine, stored: StoredRun, edit: Edit, conf: bytes | No
         run.info = run.row.info()
     detail = run.ensure_detail()
     detail.edit, detail.edited_by = edit, engine.inbox.command_id
+    detail.user_note = note or detail.user_note
     core.changes.runs[run.key] = run
     were_live = list(run.live_instances())
     try:

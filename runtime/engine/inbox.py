@@ -26,6 +26,7 @@ from runtime.engine import (  # noqa: F401 (they register)
     backfills,
     controls,
     edits,
+    notes,
     repairs,
     start_run,
 )

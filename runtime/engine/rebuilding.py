@@ -115,6 +115,8 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
                         rebuilt.clear(instance, keeps_steps=instance.index in kept)
                     else:
                         rebuilt.mark(instance, state, edit.actor)
+                    if edit.note and state == edit.state:
+                        instance.ensure_detail().user_note = edit.note
             if (done := done + len(all_indexes)) > pacer.size:
                 done = 0
                 await pacer.pause()

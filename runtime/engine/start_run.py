@@ -13,6 +13,7 @@ from runtime.core.model import LiveDag, LiveRun
 from runtime.core.new_run import new_run
 from runtime.core.outdated_conf import why_outdated
 from runtime.engine.handlers import Audit
+from runtime.engine.notes import new_note
 from runtime.engine.queued_runs import bring_in
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict
@@ -107,6 +108,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         core.children.adopt(run, command.parent)
     if command.started_by:
         run.ensure_detail().started_by = command.started_by
+    if command.note:
+        run.ensure_detail().user_note = new_note(engine, run.row, command.note, command.actor)
     if command.trace:
         run.ensure_detail().trace = command.trace
     if command.schedule_id:

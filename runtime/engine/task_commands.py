@@ -6,7 +6,16 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from runtime.commands import Clear, Mark, Selection, SetPaused
-from runtime.sdk.protocol import CallOperation, ClearTasks, MarkTasks, PauseDag, RequestFailed
+from runtime.commands.notes import SetNote, note_text
+from runtime.sdk.masking import mask, secrets_of
+from runtime.sdk.protocol import (
+    CallOperation,
+    ClearTasks,
+    MarkTasks,
+    PauseDag,
+    RequestFailed,
+    WriteNote,
+)
 from runtime.sdk.support.tracing import within
 from runtime.sdk.workloads import RunInfo
 from runtime.stores.queries import runs, xcoms
@@ -21,12 +30,17 @@ def actor_of(run: RunInfo) -> str:
     return f"{run.dag_id} {run.run_id}"
 
 
+def note_from(run: RunInfo, text: str | None) -> str | None:
+    """It may go on another run, where the secrets of the writer's conf are not known."""
+    return note_text(text and mask(text, secrets_of(run.conf)))
+
+
 async def mark(session: Session, ask: MarkTasks, caller: RunInfo, _: object) -> bool:
     selection = Selection(ask.dag_id, ask.run_id)
     if ask.task_id is not None:
         selection.task_ids = (ask.task_id,)
         selection.map_index = ask.map_index if ask.map_index >= 0 else None
-    plan = await session.submit(Mark(selection, ask.state, actor=actor_of(caller)))
+    plan = await session.submit(Mark([selection], ask.state, actor=actor_of(caller)))
     return bool(plan.touched)
 
 
@@ -47,6 +61,11 @@ async def clear(session: Session, ask: ClearTasks, caller: RunInfo, _: object) -
         for (dag_id, run_id, index), task_ids in chosen.items()
     ]
     await session.submit(Clear(selections, actor=actor_of(caller)))
+
+
+async def note(session: Session, ask: WriteNote, caller: RunInfo, _: object) -> None:
+    place = ask.dag_id, ask.run_id, ask.task_id, ask.map_index
+    await session.submit(SetNote(*place, note_from(caller, ask.text), actor=actor_of(caller)))
 
 
 async def pause(session: Session, ask: PauseDag, caller: RunInfo, _: object) -> None:

@@ -23,7 +23,7 @@ from runtime.stores.errors import StoreError
 from runtime.stores.queries import dags, runs, state, xcoms
 from runtime.stores.queries.leader import asset_events
 from runtime.stores.queries.reader import PatientReader, patiently, row_with
-from runtime.stores.tables.runs import TASK
+from runtime.stores.tables.runs import TASK, RunRow, TaskRow
 from runtime.stores.tables.steps import NO_RUN
 from runtime.stores.vault import Vault
 from runtime.triggers.host import ConnectionData, RunStatus
@@ -78,6 +78,8 @@ class TaskRequests:
             protocol.GetResult: self._result,
             protocol.MarkTasks: partial(task_commands.mark, session),
             protocol.ClearTasks: partial(task_commands.clear, session),
+            protocol.ReadNote: self._note,
+            protocol.WriteNote: partial(task_commands.note, session),
             protocol.PauseDag: partial(task_commands.pause, session),
             protocol.ReadTables: self._read_tables,
             protocol.GetFreeTries: self._free_tries,
@@ -225,6 +227,14 @@ class TaskRequests:
             for e in await asset_events(self._db, ask.uri, run.key)
         ]
 
+    async def _note(self, ask: protocol.ReadNote, *_: object) -> str | None:
+        row: RunRow | TaskRow | None = await runs.find_run(self._db, ask.dag_id, ask.run_id)
+        if isinstance(row, RunRow) and ask.task_id is not None:
+            place = {"run": row.id, "task_id": ask.task_id, "map_index": ask.map_index}
+            row = await row_with(self._db, TASK, **place)
+        note = row.decode_detail().user_note if row else None
+        return note.text if note else None
+
     async def _result(self, ask: protocol.GetResult, *_: object) -> bytes:
         if (row := await runs.find_run(self._db, ask.dag_id, ask.run_id)) is None:
             raise unknown_run(ask.dag_id, ask.run_id)
@@ -233,6 +243,7 @@ class TaskRequests:
     async def _start_run(self, ask: protocol.StartRun, run: RunInfo, semantics: Semantics) -> bool:
         session, actor = self._session, actor_of(run)
         masking.keep_secret(run.conf, ask.conf)
+        note = task_commands.note_from(run, ask.note)
         if ask.refuse_paused and (await session.dag(ask.dag_id)).paused:
             remedy = "Unpause it, or unset fail_when_dag_is_paused."
             raise RequestFailed(f"DAG {ask.dag_id!r} is paused. {remedy}")
@@ -240,7 +251,7 @@ class TaskRequests:
             if ask.accepts(row.decode_detail().started_by, row.created_at):
                 return True
             if ask.reset:
-                clear = Clear([Selection(ask.dag_id, ask.run_id)], actor=actor)
+                clear = Clear([Selection(ask.dag_id, ask.run_id)], note=note, actor=actor)
                 if semantics.reset_run_takes_new_conf:
                     spec = await session.spec(ask.dag_id)
                     clear.conf = await encode_conf(session, spec, codec.decode(ask.conf))
@@ -259,6 +270,7 @@ class TaskRequests:
             )
             command.parent = ask.parent if ask.parent and ask.parent.run == run.key else None
             command.trace, command.run_after = run.trace, ask.run_after
+            command.note = note
             await session.submit(command)
         except Conflict:
             if not await runs.find_run(self._db, ask.dag_id, ask.run_id):

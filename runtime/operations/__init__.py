@@ -14,10 +14,12 @@ from runtime.operations import (
     backfills,
     configuration,
     dags,
+    edits,
     events,
     history,
     lineage,
     log_search,
+    notes,
     repairs,
     runs,
     schedules,
@@ -79,9 +81,10 @@ class Operations:
     list_runs = runs.list_runs
     cancel = runs.cancel
     preview_cancel = runs.preview_cancel
-    clear = runs.clear
+    clear = edits.clear
     upgrade = runs.upgrade
-    mark = runs.mark
+    mark = edits.mark
+    set_note = notes.set_note
     delete_run = runs.delete_run
 
     search_logs = log_search.search_logs

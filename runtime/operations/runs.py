@@ -1,28 +1,22 @@
-"""Operations on runs: trigger, find, list, cancel, clear, upgrade, mark and delete."""
+"""Operations on runs: trigger, find, list, cancel, upgrade and delete."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import timedelta
-from functools import partial
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from runtime.commands import (
     Cancel,
-    Clear,
-    EditPlan,
-    Mark,
     Move,
     RunDeleted,
-    Selection,
-    Touched,
     Trigger,
     Upgrade,
 )
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
-from runtime.operations.about import a_dag, require_on_cascade, their_dags
+from runtime.operations.about import a_dag, their_dags
 from runtime.operations.base import LATEST as LAST_DATE
 from runtime.operations.base import (
     PAGE,
@@ -31,7 +25,6 @@ from runtime.operations.base import (
     one_more,
     page_of,
     require_choice,
-    require_count,
 )
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
 from runtime.operations.run import Run
@@ -40,7 +33,7 @@ from runtime.queries.hidden import without_hidden_parents
 from runtime.queries.records import Page, RunView
 from runtime.queries.summaries import TaskSummary
 from runtime.sdk.support.dates import to_seconds
-from runtime.states import FAILED, FINISHED, NONE, RUN_STATES, SUCCESS
+from runtime.states import FINISHED, NONE, RUN_STATES
 from runtime.stores.queries import runs as stored
 
 if TYPE_CHECKING:
@@ -51,17 +44,6 @@ if TYPE_CHECKING:
 LATEST = "latest"
 LONGEST_DEBOUNCE = 366 * 24 * 3600
 KINDS = ("manual", "scheduled", "backfill", "asset_triggered")
-
-
-class Edited(list[Touched]):
-    """The task instances that a clear or a mark touches.
-
-    `moves` has the runs that change their version, and a dry run's `revision` confirms it.
-    """
-
-    def __init__(self, plan: EditPlan) -> None:
-        super().__init__(plan.touched)
-        self.moves, self.revision = plan.moves, plan.revision
 
 
 @operation(role=OPERATOR, about=a_dag)
@@ -249,54 +231,6 @@ async def preview_cancel(self: Operations, dag_id: str, run_id: str) -> list[Tas
 
 
 @operation(role=OPERATOR, about=a_dag)
-async def clear(
-    self: Operations,
-    dag_id: str,
-    run_id: str | None = None,
-    task_ids: str | Sequence[str] | None = None,
-    *,
-    map_index: int | None = None,
-    since: When | None = None,
-    until: When | None = None,
-    upstream: bool = False,
-    downstream: bool = False,
-    only_failed: bool = False,
-    cascade: bool = False,
-    keep_version: bool = False,
-    from_step: str | None = None,
-    dry_run: bool = False,
-    revision: str | None = None,
-) -> Edited:
-    """Run tasks again, in one run or in those of a span of logical dates.
-
-    `task_ids` may name groups; without it, all tasks are meant. A running task is cancelled
-    first. With `cascade`, the tasks of other DAGs that waited for these are cleared too.
-    Each run moves to the DAG's newest version, as by `upgrade`, unless `keep_version` is true.
-    With `from_step`, a step's name or key, the one task keeps what it recorded before that step.
-    Return the instances that are cleared or, on a dry run, would be. Given the `revision`
-    of a dry run's list, it raises `Changed` if what that showed no longer holds.
-    """
-    if run_id is None and since is None and until is None:
-        raise InvalidInput("Say which runs to clear: give a run id, or `since` or `until`.")
-    selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
-    selection.since, selection.until = await self._span(dag_id, since, until)
-    selection.only_failed, selection.from_step = only_failed, from_step
-    if from_step is not None and (run_id is None or len(selection.task_ids or ()) != 1 or cascade):
-        raise InvalidInput(
-            "`from_step` is about one task in one run. Name both, with no `cascade`."
-        )
-    await self.session.dag(dag_id)
-    command = Clear([selection], dry_run, revision=revision, keep_version=keep_version)
-    if cascade:
-        from runtime.lineage.cascade import with_downstream
-
-        command.selections = await with_downstream(
-            self.session, selection, partial(require_on_cascade, self), keep_version=keep_version
-        )
-    return Edited(await self._submit(command))
-
-
-@operation(role=OPERATOR, about=a_dag)
 async def upgrade(
     self: Operations,
     dag_id: str,
@@ -315,31 +249,6 @@ async def upgrade(
     return await self._submit(Upgrade(*name, dry_run, revision))
 
 
-@operation(role=OPERATOR, about=a_dag)
-async def mark(
-    self: Operations,
-    dag_id: str,
-    run_id: str,
-    task_ids: str | Sequence[str] | None,
-    state: Literal["success", "failed"],
-    *,
-    map_index: int | None = None,
-    upstream: bool = False,
-    downstream: bool = False,
-    dry_run: bool = False,
-    revision: str | None = None,
-) -> Edited:
-    """Set the state of tasks by hand. A success lets the tasks that it had blocked run.
-
-    With no `task_ids` the run is marked. To fail it leaves its finished tasks as they are.
-    """
-    require_choice("state to mark", state, (SUCCESS, FAILED))
-    run_id = require_name("run id", run_id)
-    selection = _select(dag_id, run_id, task_ids, map_index, upstream, downstream)
-    await self.session.dag(dag_id)
-    return Edited(await self._submit(Mark(selection, state, dry_run, revision)))
-
-
 @operation(role=ADMIN, about=a_dag)
 async def delete_run(self: Operations, dag_id: str, run_id: str) -> None:
     """Delete a run that has ended, with its tasks, values and logs. No schedule repeats it."""
@@ -353,24 +262,3 @@ async def delete_run(self: Operations, dag_id: str, run_id: str) -> None:
         )
     await self._submit(RunDeleted(dag_id, run_id))
     await session.values.sweep(session.db)
-
-
-def _select(
-    dag_id: str,
-    run_id: str | None,
-    task_ids: str | Sequence[str] | None,
-    map_index: int | None,
-    upstream: bool,
-    downstream: bool,
-) -> Selection:
-    selection = Selection(dag_id, upstream=upstream, downstream=downstream)
-    if run_id is not None:
-        selection.run_id = require_name("run id", run_id)
-    if task_ids is not None:
-        names = [task_ids] if isinstance(task_ids, str) else task_ids
-        selection.task_ids = tuple(require_name("task id", name) for name in names)
-    if map_index is not None:
-        if task_ids is None:
-            raise InvalidInput("A map index needs the task that it belongs to. Name the task.")
-        selection.map_index = require_count("map_index", map_index, least=-1)
-    return selection

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar, cast, overload
 
 from msgspec import Struct
 
-from runtime.commands.revisions import run_revision
+from runtime.commands.revisions import note_revision, run_revision
 from runtime.sdk import codec
 from runtime.sdk.masking import mask_value
 from runtime.sdk.support.dates import LAST_MOMENT
@@ -117,10 +117,13 @@ class NoteView(Struct):
     text: str
     author: str | None
     at: datetime
+    revision: str
 
     @classmethod
     def of(cls, note: UserNote | None) -> NoteView | None:
-        return cls(mask_value(note.text), note.author, when(note.at)) if note else None
+        if note is None:
+            return None
+        return cls(mask_value(note.text), note.author, when(note.at), note_revision(note))
 
 
 class ParentView(Struct):

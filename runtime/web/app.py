@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
+from collections.abc import Awaitable
 from typing import Any
 
 from starlette.requests import Request
@@ -79,9 +81,24 @@ class App:
     async def _read(self, route: Route, call: Call, arguments: dict[str, Any]) -> Response:
         """The stream of changes paces itself by what reads cost."""
         began = time.process_time()
-        response = await _answer(route, call, arguments)
+        answer = _answer(route, call, arguments)
+        response = await (_unless_left(call.request, answer) if route.stops_if_left else answer)
         self.feed.work += time.process_time() - began
         return response
+
+
+async def _unless_left(request: Request, answer: Awaitable[Response]) -> Response:
+    async def leaving() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    answering, left = asyncio.ensure_future(answer), asyncio.ensure_future(leaving())
+    try:
+        await asyncio.wait([answering, left], return_when=asyncio.FIRST_COMPLETED)
+        return answering.result() if answering.done() else Response(status_code=204)
+    finally:
+        answering.cancel()
+        left.cancel()
 
 
 async def _answer(route: Route, call: Call, arguments: dict[str, Any]) -> Response:

@@ -71,6 +71,7 @@ class Route:
     withheld: str | None = None  # A parameter that a request may not set.
     alias: str | None = None  # The OpenAPI operationId, if not the handler's name.
     media_type: str = "application/json"  # Any other is for a handler that returns a `Response`.
+    stops_if_left: bool = False  # A read that may be long, and ends when its client hangs up.
     prefix: str = API
 
     def __post_init__(self) -> None:

@@ -69,8 +69,7 @@ class TriggerDagRunOperator(BaseOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if note:
-            self._disregard(note=note)
+        self.note = note
         self.trigger_dag_id = trigger_dag_id
         self.trigger_run_id = trigger_run_id
         self.conf = conf
@@ -113,6 +112,7 @@ class TriggerDagRunOperator(BaseOperator):
         request.started_by = context["ti"].idempotency_key
         request.parent = self._as_parent(context)
         request.run_after = self._due_at(context)
+        request.note = self.note
         request.refuse_paused = self.fail_when_dag_is_paused
         if context["ti"].try_number > 1 and not (reset and self._retry_after_wait(context)):
             assert isinstance(runtime.workload, ExecuteTask)

@@ -17,6 +17,7 @@ from runtime.stores.care.version_files import unused_files
 from runtime.stores.database import Database, Statement
 from runtime.stores.dialect import listed, marks
 from runtime.stores.errors import StoreError
+from runtime.stores.queries.log_blocks import forgetting_runs
 from runtime.stores.table import Table, Values
 from runtime.stores.tables import TABLES
 from runtime.stores.tables.adoption import ADOPTED
@@ -200,9 +201,10 @@ class _Cleaning:
             await self._commit((f"DELETE FROM doomed_run WHERE id IN ({runs})", ()))
 
     async def _delete_of_runs(self, tables: Sequence[Table[Any]], runs: str) -> None:
+        of_index = await forgetting_runs(self._db, runs) if LOG in tables else []
         while tables:
-            counts = await self._commit(*((_delete_some(table, runs), ()) for table in tables))
-            deleted = dict(zip(tables, counts, strict=True))
+            deletions = ((_delete_some(table, runs), ()) for table in tables)
+            deleted = dict(zip(tables, await self._commit(*deletions, *of_index), strict=False))
             self._counts.update({table.name: count for table, count in deleted.items()})
             tables = [table for table in tables if deleted[table] == ROWS_AT_ONCE]
 

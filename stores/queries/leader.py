@@ -23,6 +23,8 @@ KEYS = (
     "SELECT max(id) FROM asset_event",
     "SELECT max(id) FROM callback",
     "SELECT max(id) FROM backfill",
+    "SELECT max(position) FROM task_log",
+    "SELECT max(high) FROM log_block",
     "SELECT max(step) FROM lineage_era",
 )
 

@@ -41,6 +41,16 @@ async def runs_between(
     return sorted(await db.select(RUN, str(where), *where.args), key=lambda row: row.id)
 
 
+async def run_ids_between(
+    db: Reader, dag_id: str, since: float | None, until: float | None, state: str | None
+) -> list[str]:
+    """As `runs_between`, of those in a state if one is given."""
+    where = Where(dag_id=dag_id, state=state)
+    where.add("logical_date >= ?", since).add("logical_date <= ?", until)
+    rows = await db.fetch(f"SELECT id, run_id FROM dag_run {where}", *where.args)
+    return [run_id for _, run_id in sorted(rows)]
+
+
 async def previous_run(
     db: Reader, dag_id: str, before: float, *, state: str | None = None, manual: bool = True
 ) -> RunRow | None:

@@ -69,6 +69,14 @@ class EarlierEnd(Struct, frozen=True, array_like=True):
     reopened_at: float
 
 
+class UserNote(Struct, frozen=True, array_like=True):
+    """What a person wrote about a run or a task instance. It outlasts clears and marks."""
+
+    text: str
+    author: str | None
+    at: float
+
+
 class Edit(Struct, omit_defaults=True):
     """A clear or a mark of one run: the map indexes that it changes, by task."""
 
@@ -81,14 +89,7 @@ class Edit(Struct, omit_defaults=True):
     fails_run: bool = False  # The run is marked failed, whatever became of its tasks.
     kept_before: dict[str, dict[int, int]] = {}  # The position up to which a record stays.
     rejoined: dict[str, dict[int, str]] = {}  # The run that a cleared instance waits for again.
-
-
-class UserNote(Struct, frozen=True, array_like=True):
-    """What a person wrote about a run or a task instance. It outlasts clears and marks."""
-
-    text: str
-    author: str | None
-    at: float
+    note: UserNote | None = None  # For each instance that it marks or, in a clear, clears.
 
 
 class RunDetail(Struct, omit_defaults=True):

@@ -14,7 +14,7 @@ from runtime.airflow.states import DagRunType
 from runtime.airflow.unsupported import LeavesOut, refusal
 from runtime.sdk.model.context import current_context, get_current_context
 from runtime.sdk.model.instance import task_url
-from runtime.sdk.protocol import ClearTasks, GetFreeTries, MarkTasks, PauseDag
+from runtime.sdk.protocol import ClearTasks, GetFreeTries, MarkTasks, PauseDag, ReadNote, WriteNote
 from runtime.sdk.spec import RETURN_KEY
 from runtime.stores.airflow.tables import VIEWS
 
@@ -104,6 +104,15 @@ class RunMethods(LeavesOut):
     @property
     def dag(self) -> Any:
         return _own_dag(self.dag_id)
+
+    @property
+    def note(self) -> str | None:
+        return ask(ReadNote(self.dag_id, self.run_id))
+
+    @note.setter
+    def note(self, text: str | None) -> None:
+        ask(WriteNote(None if text is None else str(text), self.dag_id, self.run_id))
+        _show(self, was_noted=True)
 
     def get_dag(self) -> Any:
         return self.dag
@@ -220,6 +229,16 @@ class TaskMethods(LeavesOut):
         task = self.task  # type: ignore[attr-defined]
         is_plain_task = task.is_decorated and task.task_type == "PythonOperator"
         return "_PythonDecoratedOperator" if is_plain_task else str(task.task_type)
+
+    @property
+    def note(self) -> str | None:
+        return ask(ReadNote(self.dag_id, self.run_id, self.task_id, self.map_index))
+
+    @note.setter
+    def note(self, text: str | None) -> None:
+        place = self.dag_id, self.run_id, self.task_id, self.map_index
+        ask(WriteNote(None if text is None else str(text), *place))
+        _show(self, was_noted=True)
 
     def _reread(self) -> StoredTask | None:
         return _instance(self.dag_id, self.run_id, self.task_id, self.map_index)

@@ -6,11 +6,13 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 from runtime.airflow.orm.model import Model
 from runtime.airflow.refused import Unsupported
 from runtime.airflow.unsupported import READ_ONLY, refusal
+
+T = TypeVar("T")
 
 NEW_SESSION = None
 
@@ -69,10 +71,19 @@ class Session(metaclass=_Scoped):
 
     rollback = remove = close
 
-    def add(self, row: object, **options: Any) -> NoReturn:
+    def add(self, row: T, **options: Any) -> T:
+        """Takes a run or an instance whose note was set, which is stored already."""
+        changes = getattr(row, "__dict__", {}).get("_sa_instance_state")
+        if not getattr(row, "was_noted", False) or (changes and changes.modified):
+            self.delete(row)
+        return row
+
+    merge = add
+
+    def delete(self, row: object, **options: Any) -> NoReturn:
         raise Unsupported(refusal(f"Writing a {type(row).__name__} through a session", READ_ONLY))
 
-    add_all = merge = delete = bulk_save_objects = add
+    add_all = bulk_save_objects = delete
 
 
 def _mapped() -> Any:

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from runtime.commands import Touched
+from runtime.commands.notes import note_text
 from runtime.errors import InvalidInput
 from runtime.operations.about import a_dag
 from runtime.operations.as_airflow.dags import version_form
@@ -151,6 +152,7 @@ async def trigger(
     interval: tuple[str | None, str | None] = (None, None),
     whole_seconds: bool = False,
     is_command: bool = False,
+    note: str | None = None,
 ) -> Json:
     """With no date, the run has the present in Airflow 2, and none in Airflow 3."""
     date = moment(operations, "logical_date", logical_date)
@@ -170,6 +172,7 @@ async def trigger(
         exist_ok=False,
         run_after=moment(operations, "run_after", run_after),
     )
+    command.note = note_text(note)
     command.interval = _own_interval(operations, *interval)
     if command.interval and date is None:
         raise InvalidInput("A run with no logical date has no data interval. Give a logical_date.")
@@ -207,6 +210,7 @@ async def clear(
     only_failed: bool = False,
     only_running: bool = False,
     keep_version: bool = False,
+    note: str | None = None,
     dry_run: bool = False,
 ) -> list[Touched]:
     """With no run and no dates, every run is meant. A task may come with a map index."""
@@ -226,6 +230,7 @@ async def clear(
                 downstream=downstream,
                 only_failed=only_failed,
                 keep_version=keep_version,
+                note=note,
                 dry_run=dry_run or only_running,
             )
             for each in found:
@@ -233,7 +238,9 @@ async def clear(
                     touched.setdefault((each.run_id, each.task_id, each.map_index), each)
     if only_running and not dry_run:
         for run, task_id, index in touched:
-            await operations.clear(dag_id, run, task_id, map_index=index, keep_version=keep_version)
+            await operations.clear(
+                dag_id, run, task_id, map_index=index, keep_version=keep_version, note=note
+            )
     return list(touched.values())
 
 

@@ -51,8 +51,11 @@ def _routes(major: int) -> Iterator[AirflowRoute]:
         yield route("GET", instance + "/tries/{number}", Run.attempts, instances.get_try)
         if major == 3:
             yield route("PATCH", instance + "/dry_run", Ops.mark, instances.preview_mark)
+        else:
+            yield route("PATCH", instance + "/setNote", Ops.set_note, instances.set_note)
     yield route("POST", DAG + "/clearTaskInstances", Ops.clear, instances.clear)
     if major == 2:
+        yield route("PATCH", RUN + "/setNote", Ops.set_note, runs.set_note)
         yield route("POST", DAG + "/updateTaskInstancesState", Ops.mark, instances.mark_by_name)
     yield route("GET", TASK + "/logs/{number}", Run.read_log, outputs.get_log)
     yield route("GET", TASK + "/xcomEntries", Run.list_xcoms, outputs.list_xcoms)

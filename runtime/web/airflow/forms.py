@@ -45,7 +45,6 @@ IDLE: dict[str, tuple[Any, ...]] = {
     "reset_dag_runs": (True,),
     "include_subdags": (False, True),  # There are none.
     "include_parentdag": (False, True),
-    "note": ("",),
 }
 """The values, besides null, with which an unsupported field asks for nothing."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import groupby
 from typing import Any, ClassVar
 
@@ -13,7 +14,13 @@ from runtime.commands import Touched
 from runtime.errors import InvalidInput, NotFound
 from runtime.operations import Operations
 from runtime.operations.as_airflow import runs
-from runtime.operations.as_airflow.values import STATES_OF_TASKS, Json, moment, our_states
+from runtime.operations.as_airflow.values import (
+    STATES_OF_TASKS,
+    Json,
+    all_pages,
+    moment,
+    our_states,
+)
 from runtime.operations.run import Run
 from runtime.queries.records import RunView
 from runtime.queries.search import Condition, FoundTask
@@ -85,13 +92,21 @@ class Clearing(Relatives, kw_only=True):
     only_failed: bool = True
     only_running: bool = False
     run_on_latest_version: bool | None = None
+    note: str | None = None
 
 
 class Marking(Relatives, kw_only=True):
     """What to mark a task as. Only Airflow 2 makes a dry run unless it is told not to."""
 
-    new_state: str
+    new_state: str | None = None
+    note: str | None = None
     dry_run: bool | None = None
+
+
+class NewNote(Given, kw_only=True):
+    """An empty one removes it."""
+
+    note: str | None
 
 
 class MarkingByName(Marking, kw_only=True):
@@ -237,6 +252,7 @@ async def clear(operations: Operations, major: int, dag_id: str, body: Clearing)
         only_failed=body.only_failed,
         only_running=body.only_running,
         keep_version=body.run_on_latest_version is False,
+        note=body.note,
         dry_run=body.dry_run,
     )
     return await touched_forms(operations, major, touched)
@@ -259,6 +275,21 @@ async def mark(
         named = InstanceQuery(task_id=task_id, map_index=[] if index is None else [index])
         return await list_instances(run._operations, major, run.dag_id, run.run_id, named)
     return await touched_forms(run._operations, major, touched)
+
+
+async def set_note(run: Run, major: int, task_id: str, body: NewNote, map_index: int = -1) -> Json:
+    await _write_note(run, task_id, map_index, body.note)
+    return await get_instance(run, major, task_id, map_index)
+
+
+async def _write_note(run: Run, task_id: str, index: int | None, text: str | None) -> None:
+    """With no index, on each instance of the task."""
+    if index is None:
+        indexes = [each.map_index for each in await all_pages(partial(run.list_tasks, task_id))]
+    for each in indexes if index is None else [index]:
+        await run._operations.set_note(
+            run.dag_id, run.run_id, text, task_id=task_id, map_index=each
+        )
 
 
 async def preview_mark(
@@ -284,10 +315,17 @@ async def mark_by_name(
 async def _mark(
     run: Run, task_id: str, index: int | None, body: Marking, major: int
 ) -> list[Touched]:
-    if body.new_state not in (SUCCESS, FAILED):
+    is_dry = major == 2 if body.dry_run is None else body.dry_run
+    if body.new_state is None and body.note is None:
+        raise InvalidInput("There is nothing to change. Give a new_state or a note.")
+    if body.new_state not in (SUCCESS, FAILED, None):
         raise InvalidInput(
             f"The new_state {body.new_state!r:.80} is not supported. Use success or failed."
         )
+    if body.note is not None and not is_dry:  # Also if it has that state already.
+        await _write_note(run, task_id, index, body.note)
+    if body.new_state is None:
+        return []
     operations, state, run_ids = run._operations, body.new_state, [run.run_id]
     if body.include_past or body.include_future:
         date = moment(operations, "logical_date", _date_of(run.details))
@@ -306,6 +344,7 @@ async def _mark(
             map_index=index,
             upstream=body.include_upstream,
             downstream=body.include_downstream,
-            dry_run=major == 2 if body.dry_run is None else body.dry_run,
+            note=body.note,
+            dry_run=is_dry,
         )
     return touched

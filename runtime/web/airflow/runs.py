@@ -14,7 +14,7 @@ from runtime.operations.run import Run
 from runtime.states import FAILED, QUEUED, SUCCESS
 from runtime.web.airflow.dags import Fields
 from runtime.web.airflow.forms import Given
-from runtime.web.airflow.instances import touched_forms
+from runtime.web.airflow.instances import NewNote, touched_forms
 from runtime.web.airflow.listing import Count, Paged, only, same
 
 
@@ -52,12 +52,14 @@ class NewRun(Given, kw_only=True):
     data_interval_start: str | None = None
     data_interval_end: str | None = None
     conf: dict[str, Any] | None = None
+    note: str | None = None
 
 
 class NewState(Given, kw_only=True):
-    """What to mark a run as."""
+    """What to mark a run as, and its note. An empty one removes it."""
 
-    state: str
+    state: str | None = None
+    note: str | None = None
 
 
 class Clearing(Given, kw_only=True):
@@ -66,6 +68,7 @@ class Clearing(Given, kw_only=True):
     dry_run: bool = True
     only_failed: bool = False
     run_on_latest_version: bool | None = None
+    note: str | None = None
 
 
 async def list_runs(operations: Operations, major: int, dag_id: str, query: RunQuery) -> Json:
@@ -92,6 +95,7 @@ async def list_batch(operations: Operations, major: int, dag_id: str, body: RunQ
 
 async def trigger(operations: Operations, major: int, dag_id: str, body: NewRun) -> Json:
     given: Json = {"run_id": body.dag_run_id, "conf": body.conf, "logical_date": body.logical_date}
+    given["note"] = body.note
     given["interval"] = body.data_interval_start, body.data_interval_end
     return await runs.trigger(operations, major, dag_id, run_after=body.run_after, **given)
 
@@ -101,13 +105,23 @@ async def get_run(run: Run, major: int, query: Fields) -> Json:
 
 
 async def mark(run: Run, major: int, body: NewState) -> Json:
-    if body.state not in (SUCCESS, FAILED):
+    if body.state is None and body.note is None:
+        raise InvalidInput("There is nothing to change. Give a state or a note.")
+    if body.state not in (SUCCESS, FAILED, None):
         raise InvalidInput(
             f"Setting a run's state to {body.state!r:.80} is not supported. Use success or "
             "failed, or clear the run to queue it again."
         )
     state: Any = body.state
-    await run._operations.mark(run.dag_id, run.run_id, None, state)
+    if body.note is not None:
+        await run._operations.set_note(run.dag_id, run.run_id, body.note)
+    if state is not None:
+        await run._operations.mark(run.dag_id, run.run_id, None, state)
+    return await get_run(await run.refresh(), major, Fields())
+
+
+async def set_note(run: Run, major: int, body: NewNote) -> Json:
+    await run._operations.set_note(run.dag_id, run.run_id, body.note)
     return await get_run(await run.refresh(), major, Fields())
 
 
@@ -118,6 +132,7 @@ async def clear(run: Run, major: int, body: Clearing) -> Json:
         run_id=run.run_id,
         only_failed=body.only_failed,
         keep_version=body.run_on_latest_version is False,
+        note=body.note,
         dry_run=body.dry_run,
     )
     if body.dry_run:

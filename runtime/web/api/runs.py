@@ -10,12 +10,12 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, Struct, UnsetType
 from msgspec.structs import asdict
 
-from runtime.commands import BackfillPlan, Move, Touched
+from runtime.commands import BackfillPlan, EditedRun, Move, RefusedRun, Touched
 from runtime.commands.revisions import revision_of
 from runtime.lineage.records import CascadedPlan
 from runtime.operations import Operations
+from runtime.operations.edits import Edited
 from runtime.operations.run import Run
-from runtime.operations.runs import Edited
 from runtime.queries.records import AttemptView, LogChunk, RunView, TaskView, when
 from runtime.queries.summaries import TaskSummary
 from runtime.sdk.masking import mask_value
@@ -31,11 +31,16 @@ class Source(Struct):
 
 
 class Effect(Struct):
-    """How many task instances are touched, and the first 1,000 of them."""
+    """How many task instances and runs are touched or refused, and the first 1,000 of each."""
 
     count: int
     items: list[Touched]
     revision: str
+    run_count: int
+    runs: list[EditedRun]
+    refused_count: int
+    refused: list[RefusedRun]
+    notes: int  # How many a note that is given replaces.
 
 
 class ClearEffect(Effect):
@@ -195,7 +200,9 @@ def source(text: str | None) -> Source:
 
 
 def effect(touched: Edited) -> Effect:
-    return Effect(len(touched), touched[:LISTED], touched.revision)
+    runs, refused = touched.runs, touched.refused
+    of_runs = len(runs), runs[:LISTED], len(refused), refused[:LISTED]
+    return Effect(len(touched), touched[:LISTED], touched.revision, *of_runs, touched.notes)
 
 
 def cleared(touched: Edited) -> ClearEffect:

@@ -12,6 +12,7 @@ import { dagGraphPage, runGraphPage } from "./pages/graph.js";
 import { gridPage } from "./pages/grid.js";
 import { calendarPage, dagHistoryPage, durationsPage, historyPage } from "./pages/history.js";
 import { lineagePage } from "./pages/lineage.js";
+import { logsPage } from "./pages/logs.js";
 import { overviewPage } from "./pages/overview.js";
 import { poolsPage } from "./pages/pools.js";
 import { runChildrenPage, runDetailsPage, runTasksPage, taskPage } from "./pages/run.js";
@@ -47,6 +48,7 @@ export const ROUTES = [
   [`${RUN}/tasks/:task_id`, "dags", taskPage],
   ["runs", "runs", runsPage],
   ["history", "history", historyPage],
+  ["logs", "logs", logsPage],
   ["waiting", "waiting", waitingPage],
   ["schedules", "schedules", schedulesPage],
   ["backfills", "backfills", backfillsPage],

@@ -291,3 +291,22 @@ def test_a_schedule_is_set_listed_and_deleted(cli):
     assert "no time zone" in cli(*words, "--timezone", "Tokyo", code=2).err
     cli("schedules", "delete", "new-year:ann")
     assert cli("schedules", "list", "--json").json == []
+
+
+def test_many_runs_are_marked_and_noted_and_their_logs_searched(cli):
+    for day in 1, 2:
+        options = "--run-id", f"old{day}", "--logical-date", f"2001-01-0{day}", "--wait"
+        cli("dags", "trigger", "steps", *options, "--conf", '{"failures": 9}', code=1)
+    found = cli("logs", "search", "NO STOCK", "--dag", "steps", "--limit", 1)
+    assert found.out.startswith("steps old2 first try ") and "\x1b" not in found.out
+    assert "There may be more" in found.err
+    assert "No line since" in cli("logs", "search", "100%_", code=1).err
+    chosen = "steps", "--state", "failed", "--until", "2001-02-01"
+    assert "in 2 runs" in cli("runs", "clear", *chosen, "--dry-run").out
+    cli("runs", "mark", *chosen, "--as", "success", "--note", "sent by hand", "--yes")
+    assert cli("runs", "list", "steps", "--until", "2001-02-01").out.count("sent by hand") == 2
+    cli("runs", "note", "steps", "old1", "--remove")
+    assert cli("runs", "note", "steps", "old1").out == "There is no note.\n"
+    cli("tasks", "note", "steps", "old1", "first", "out of tea")
+    assert "out of tea (" in cli("runs", "show", "steps", "old1").out
+    assert "in 2 runs" in cli("runs", "mark", "steps", "old1", "old2", "--as", "failed").out

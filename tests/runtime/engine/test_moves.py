@@ -170,7 +170,11 @@ async def test_no_run_moves_if_the_new_params_refuse_the_conf_of_one(start):
             with pytest.raises(Conflict, match=refusal):
                 await rt.upgrade("flow", "big", dry_run=dry_run)
             with pytest.raises(Conflict, match=refusal):
-                await rt.clear("flow", **span, dry_run=dry_run)
+                await rt.clear("flow", "big", dry_run=dry_run)
+        with pytest.raises(Conflict, match=f"1 of 2 runs.*{refusal}"):
+            await rt.clear("flow", **span)
+        [refused] = (await rt.clear("flow", **span, dry_run=True)).refused
+        assert refused.run_id == "big" and "'size'" in refused.reason
         assert [run.version for run in await rt.list_runs("flow")] == [1, 1]
         assert await rt.clear("flow", "big", keep_version=True, cascade=True)
         assert (await rt.upgrade("flow", "fits")).to_version == 2

@@ -49,6 +49,8 @@ def values(backfill_id):
         "dag_id_pattern": "hush",
         "pattern": "hush*",
         "search": "hush",
+        "text": "hush",
+        "note": "hush",
         "target": "hush_dag",
         "project": "hush_project",
         "run_id": "hush_run",

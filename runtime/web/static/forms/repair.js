@@ -9,6 +9,7 @@ import { badge, describeCounts } from "../parts/states.js";
 import { moveSummary } from "../parts/versions.js";
 import { openForm } from "./dialog.js";
 import { checkbox, row, select } from "./fields.js";
+import { noteField } from "./note.js";
 import { previewOf } from "./preview.js";
 
 const MOVES_SHOWN = 5;
@@ -24,14 +25,39 @@ function chosen({ task_id, map_index }) {
 const reach = (target, downstream) =>
   target.task_id && [checkbox("downstream", "Downstream too", downstream), checkbox("upstream", "Upstream too")];
 
+// What is typed here changes no preview, so the form is not told of it.
+export const noteOfEdit = (place) =>
+  noteField("note", { rows: 2, hint: `Optional. It goes on ${place}.`, oninput: (event) => event.stopPropagation() });
+
+const noteOf = (target) => noteOfEdit(target.task_id ? "each task instance that changes" : "the run");
+
+export const replacedNotes = ({ notes }) =>
+  notes > 0 && h("p", `A note that you give replaces ${plural(notes, "earlier note")}.`);
+
+export function movesOf({ moves = [] }) {
+  const more = moves.length > MOVES_SHOWN && h("p", `${plural(moves.length - MOVES_SHOWN, "more run")} will move too.`);
+  return [moves.slice(0, MOVES_SHOWN).map(moveSummary), more];
+}
+
+export const stateField = (value) =>
+  select(
+    "state",
+    "New state",
+    [
+      ["success", "Success"],
+      ["failed", "Failed"],
+    ],
+    { value, hint: "A success lets the tasks that it had blocked run." },
+  );
+
 async function effect(target, request, outcome) {
-  const { count, items, revision, moves = [] } = await request;
+  const plan = await request;
+  const { count, items, revision } = plan;
   const summary = count ? `${plural(count, "task instance")} will ${outcome}.` : "No task would change.";
   const place = (task) => (whereOf(task) === whereOf(target) ? "" : `${whereOf(task)} · `);
   const describe = (task) => [place(task) + instanceName(task), badge(task.state)];
   const { isEmpty, content } = previewOf(summary, items, describe, count);
-  const more = moves.length > MOVES_SHOWN && h("p", `${plural(moves.length - MOVES_SHOWN, "more run")} will move too.`);
-  return { isEmpty, revision, content: [content, moves.slice(0, MOVES_SHOWN).map(moveSummary), more] };
+  return { isEmpty, revision, content: [content, movesOf(plan), replacedNotes(plan)] };
 }
 
 /** With a `step`, the task keeps what it recorded before that one. */
@@ -49,6 +75,7 @@ export function clearForm(target, step) {
       row(reach(target, true), !step && checkbox("only_failed", "Only failed", onlyFailed)),
       !step && checkbox("cascade", "Also the tasks of other DAGs that waited for these"),
       checkbox("keep_version", "Keep the run's own version, if there is a newer one"),
+      noteOf(target),
     ],
     async preview(values) {
       const tasks = await effect(target, send({ ...values, dry_run: true }), "run again");
@@ -56,7 +83,7 @@ export function clearForm(target, step) {
     },
     async submit(values, { revision }) {
       const { count } = await send({ ...values, revision });
-      filter({ try_number: null });
+      filter({ try_number: null, line: null });
       return `Cleared ${plural(count, "task instance")}.`;
     },
   });
@@ -85,18 +112,7 @@ export function markForm(target) {
     title: `Mark ${nameOf(target)}`,
     about: whereOf(target),
     verb: "Mark",
-    fields: [
-      select(
-        "state",
-        "New state",
-        [
-          ["success", "Success"],
-          ["failed", "Failed"],
-        ],
-        { value, hint: "A success lets the tasks that it had blocked run." },
-      ),
-      target.task_id && row(reach(target, false)),
-    ],
+    fields: [stateField(value), target.task_id && row(reach(target, false)), noteOf(target)],
     async preview(values) {
       const tasks = await effect(target, send({ ...values, dry_run: true }), `be marked ${values.state}`);
       if (target.task_id || (await get(runPath(target))).state === values.state) return tasks;

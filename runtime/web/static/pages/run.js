@@ -16,12 +16,12 @@ import {
   table,
   taskKey,
   taskLink,
-  textBlock,
   toolbar,
 } from "../parts/blocks.js";
 import { firstRows, includes, pager, searchFilter, selectFilter } from "../parts/controls.js";
 import { runHeader } from "../parts/headers.js";
-import { TASK_COLUMNS } from "../parts/instances.js";
+import { noteColumn, TASK_COLUMNS } from "../parts/instances.js";
+import { Log } from "../parts/log.js";
 import { mark, stateName, TASK_STATES } from "../parts/states.js";
 import { children } from "../parts/steps.js";
 import { taskPanel } from "../parts/task-panel.js";
@@ -33,7 +33,11 @@ export async function runTasksPage(pageState) {
     pageState.list(runPath(pageState.ids, "tasks"), { state: pageState.query.state }),
   ]);
   const states = TASK_STATES.map((state) => [state, stateName(state)]);
-  const columns = { Task: (task) => taskLink({ ...pageState.ids, ...task }), ...TASK_COLUMNS };
+  const columns = {
+    Task: (task) => taskLink({ ...pageState.ids, ...task }),
+    ...TASK_COLUMNS,
+    ...noteColumn(page.items),
+  };
   return [
     runHeader(pageState, run, "Tasks"),
     toolbar(selectFilter("state", "State", [["", "Any state"], ...states])),
@@ -72,6 +76,12 @@ export async function runChildrenPage(pageState) {
   return [runHeader(pageState, run, "Children"), h("div.card", await children(pageState, pageState.ids))];
 }
 
+function callbackLog(pageState) {
+  const { line } = pageState.query;
+  const make = () => new Log(runPath(pageState.ids, "log"), {}, "callbacks.log", line);
+  return pageState.keep(`log ${line}`, make).element;
+}
+
 export async function runDetailsPage(pageState) {
   const [run, log, events] = await Promise.all([
     pageState.get(runPath(pageState.ids)),
@@ -105,7 +115,7 @@ export async function runDetailsPage(pageState) {
       h(
         "div.stack",
         card("Conf", null, h("div.padded", jsonBlock(run.conf))),
-        log.text && card("Log of the DAG's callbacks", null, h("div.padded", textBlock(log.text))),
+        log.text && card("Log of the DAG's callbacks", null, h("div.callback-log", callbackLog(pageState))),
       ),
       card("Details", null, h("div.padded", details)),
     ),

@@ -9,7 +9,7 @@ import { icon } from "./icons.js";
 import { toast } from "./toast.js";
 
 const MENU = [
-  [null, ["overview", "dags", "runs", "history", "waiting", "schedules", "backfills"]],
+  [null, ["overview", "dags", "runs", "history", "logs", "waiting", "schedules", "backfills"]],
   ["Data", ["assets", "lineage"]],
   ["Manage", ["pools", "variables", "connections", "tokens", "audit"]],
 ];

@@ -4,6 +4,7 @@ import { dagPath, runPath, taskAddress, taskPath } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { instanceName, took, words } from "../core/format.js";
 import { backfillForm } from "../forms/backfill.js";
+import { noteButton, noteNotice } from "../forms/note.js";
 import { pauseForm } from "../forms/pause.js";
 import { cancelForm, clearForm, markForm, upgradeForm } from "../forms/repair.js";
 import { repairForm } from "../forms/stale.js";
@@ -70,6 +71,7 @@ export function runHeader(pageState, run, current) {
     stale && !stale.blocked && !stale.repair_id && action("Repair", () => repairForm(run.dag_id, run.run_id)),
     isOlder && action("Upgrade run", () => upgradeForm(run)),
     !isFinished(run.state) && action("Cancel run", () => cancelForm(run)),
+    noteButton(run),
     action("Mark run…", () => markForm(run)),
     action("Clear run", () => clearForm(run), { symbol: "again" }),
     action("Trigger again", () => triggerForm(run, run.conf), { symbol: "play" }),
@@ -92,6 +94,7 @@ export function runHeader(pageState, run, current) {
     loadProblem(pageState, run),
     runProblem(pageState, run),
     stale && staleNotice(stale),
+    noteNotice(run),
     tabs("Run", { Graph: runPath(run), ...Object.fromEntries(pages) }, current),
   ];
 }

@@ -3,9 +3,13 @@
 import { go, here, runPath } from "../core/address.js";
 import { h } from "../core/dom.js";
 import { number, took } from "../core/format.js";
+import { noteCell } from "../forms/note.js";
 import { at, clipped, empty, table } from "./blocks.js";
 import { pager } from "./controls.js";
 import { badge, ordered, progress, stateName, total } from "./states.js";
+
+/** The column of notes, if any of these runs or tasks has one. */
+export const noteColumn = (items) => items.some((each) => each.user_note) && { Note: noteCell };
 
 export const TASK_COLUMNS = {
   State: (task) => badge(task.state),
@@ -21,7 +25,7 @@ export async function instances(pageState, task) {
   const link = ({ map_index, rendered_map_index: label }) =>
     h("a.name", { href: here({ map_index, after: null }) }, label ? `${map_index} · ${label}` : map_index);
   const rows = page.items.length
-    ? table(page.items, (row) => row.map_index, { Index: link, ...TASK_COLUMNS })
+    ? table(page.items, (row) => row.map_index, { Index: link, ...TASK_COLUMNS, ...noteColumn(page.items) })
     : empty("No instances", "None is in this state.");
   return [
     h("div.instances-bar", progress(task.counts), h("div.toolbar", chips(task.counts, state), jump(task))),

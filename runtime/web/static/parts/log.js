@@ -1,4 +1,5 @@
-// An attempt's log, read as it is written. It follows the end until the reader scrolls away.
+// An attempt's log, read as it is written. It follows the end until the reader scrolls away,
+// unless it was opened at a line.
 
 import { get } from "../core/api.js";
 import { element, h, render } from "../core/dom.js";
@@ -19,9 +20,12 @@ export class Log {
   #sought = "";
   #status = "Loading…";
   #isClosed = false;
+  #chosen; // The place of the line to show, or -1.
+  #hasArrived = false;
   #text = element("div.log-text", { tabindex: 0, role: "log", "aria-label": "Log", "aria-live": "off" });
 
-  constructor(path, query, fileName) {
+  constructor(path, query, fileName, line) {
+    this.#chosen = line > 0 ? Math.floor(line) - 1 : -1;
     this.element = element("div.log");
     this.fileName = fileName;
     this.#draw();
@@ -64,10 +68,15 @@ export class Log {
     const isAtEnd = text.scrollHeight - text.scrollTop - text.clientHeight < 30;
     const all = this.#lines.at(-1) ? this.#lines : this.#lines.slice(0, -1);
     const lines = this.#sought ? all.filter((line) => includes(line, this.#sought)) : all;
-    const first = Math.max(0, Math.ceil((lines.length - LINES_SHOWN) / BLOCK) * BLOCK);
+    const chosen = this.#sought ? -1 : this.#chosen;
+    const [first, end] = shownOf(lines.length, chosen);
     const nothing = this.#sought ? "No line matches." : !this.#status && "Nothing was logged.";
-    render(text, lines.length ? this.#blocksOf(lines, first) : h("div.faint", nothing));
-    const count = `${first ? `The last ${number(lines.length - first)} of ` : ""}${plural(lines.length, "line")}`;
+    render(text, lines.length ? this.#blocksOf(lines, first, end, chosen) : h("div.faint", nothing));
+    const part =
+      end < lines.length
+        ? `${number(first + 1)} to ${number(end)} of `
+        : first && `The last ${number(end - first)} of `;
+    const count = `${part || ""}${plural(lines.length, "line")}`;
     render(
       this.element,
       h(
@@ -78,16 +87,26 @@ export class Log {
       ),
       text,
     );
-    if (isAtEnd && getSelection().isCollapsed) text.scrollTop = text.scrollHeight;
+    if (chosen >= 0 && !this.#hasArrived) requestAnimationFrame(() => this.#showChosen());
+    else if (isAtEnd && getSelection().isCollapsed) text.scrollTop = text.scrollHeight;
+  }
+
+  #showChosen() {
+    const chosen = this.#text.querySelector("[aria-current]");
+    if (!chosen || this.#hasArrived || this.#isClosed) return;
+    if (!chosen.isConnected) return requestAnimationFrame(() => this.#showChosen());
+    chosen.scrollIntoView({ block: "center" });
+    this.#hasArrived = true;
   }
 
   // A full block never changes, so its description is made once and drawing skips it.
-  #blocksOf(lines, first) {
+  #blocksOf(lines, first, end, chosen) {
     const known = this.#blocks;
     const blocks = [];
     this.#blocks = new Map();
-    for (let start = first; start < lines.length; start += BLOCK) {
-      const block = known.get(start) ?? h("div", { key: start }, lines.slice(start, start + BLOCK).map(line));
+    for (let start = first; start < end; start += BLOCK) {
+      const drawn = (raw, place) => line(raw, start + place === chosen);
+      const block = known.get(start) ?? h("div", { key: start }, lines.slice(start, start + BLOCK).map(drawn));
       if (start + BLOCK < lines.length) this.#blocks.set(start, block);
       blocks.push(block);
     }
@@ -107,10 +126,23 @@ export class Log {
   }
 }
 
-function line(raw) {
+/** Where the lines that are drawn begin and end: the last ones, or those around the chosen. */
+function shownOf(count, chosen) {
+  const last = Math.ceil((count - LINES_SHOWN) / BLOCK);
+  const around = chosen < 0 ? last : Math.floor((chosen - LINES_SHOWN / 2) / BLOCK);
+  const first = Math.max(0, Math.min(last, around)) * BLOCK;
+  return [first, Math.min(count, first + LINES_SHOWN)];
+}
+
+function line(raw, isChosen) {
   const text = raw.replace(COLOUR_CODES, "");
   const [, stamp = "", level] = text.match(RECORD) ?? [];
   const isError = level === "ERROR" || level === "CRITICAL" || ALARMING.test(text);
   const kind = isError ? "error" : level === "WARNING" && "warning";
-  return h("div.line", { class: kind }, stamp && h("span.faint", stamp), text.slice(stamp.length));
+  return h(
+    "div.line",
+    { class: kind, "aria-current": isChosen || null },
+    stamp && h("span.faint", stamp),
+    text.slice(stamp.length),
+  );
 }

@@ -4,6 +4,7 @@ import { dagPath, here, runPath, taskAddress, taskPath } from "../core/address.j
 import { h } from "../core/dom.js";
 import { instanceName, number, took } from "../core/format.js";
 import { decisionButtons } from "../forms/approval.js";
+import { noteButton, noteNotice } from "../forms/note.js";
 import { clearForm, markForm } from "../forms/repair.js";
 import { at, clipped, clippedName, empty, facts, jsonBlock, notice, table, textBlock } from "./blocks.js";
 import { action, iconLink, pager, selectFilter, tabs } from "./controls.js";
@@ -26,7 +27,14 @@ const TABS = {
 };
 
 /** The query that selects a task beside a chart, or with null closes the panel. */
-export const selection = (task_id) => ({ task: task_id, map_index: null, try_number: null, state: null, after: null });
+export const selection = (task_id) => ({
+  task: task_id,
+  map_index: null,
+  try_number: null,
+  line: null,
+  state: null,
+  after: null,
+});
 
 /** A chart with, if the address selects a task, its panel beside it. */
 export async function withPanel(pageState, run, chart) {
@@ -55,7 +63,12 @@ export async function taskPanel(pageState, run, task_id, isBeside = false) {
       badge(shown.state),
       h("div.actions.grow", actions(task), isBeside && iconLink("open", "Open as a page", taskAddress(ids)), close),
     ),
-    h("div.panel-summary", headline(shown, whole, isBeside), await explanation(pageState, task, shown)),
+    h(
+      "div.panel-summary",
+      headline(shown, whole, isBeside),
+      await explanation(pageState, task, shown),
+      noteNotice(task),
+    ),
     isList ? await instances(pageState, task) : await tabbed(pageState, task),
   );
 }
@@ -74,6 +87,7 @@ function actions(task) {
   return [
     action("Clear", () => clearForm(task), { kind, symbol: "again", name: "Clear task" }),
     action("Mark…", () => markForm(task), { name: "Mark task" }),
+    !task.counts && noteButton(task),
   ];
 }
 
@@ -154,14 +168,15 @@ function logTab(pageState, task) {
   const latest = task.attempts.at(-1);
   if (!latest) return empty("No log", "This task has not run.");
   const query = { map_index: task.map_index, try_number: Number(pageState.query.try_number || latest.try_number) };
-  const make = () => new Log(taskPath(task, "log"), query, `${task.task_id}.${query.try_number}.log`);
-  return pageState.keep(`log ${taskAddress(task)} ${query.try_number}`, make).element;
+  const { line } = pageState.query;
+  const make = () => new Log(taskPath(task, "log"), query, `${task.task_id}.${query.try_number}.log`, line);
+  return pageState.keep(`log ${taskAddress(task)} ${query.try_number} ${line}`, make).element;
 }
 
 function attemptsTab(_, task) {
   if (!task.attempts.length) return empty("No attempts", "This task has not run.");
   return table(task.attempts.toReversed(), (attempt) => attempt.try_number, {
-    Try: ({ try_number }) => h("a.name", { href: here({ tab: "log", try_number }) }, `Try ${try_number}`),
+    Try: ({ try_number }) => h("a.name", { href: here({ tab: "log", try_number, line: null }) }, `Try ${try_number}`),
     State: (attempt) => badge(attempt.state),
     Started: (attempt) => at(attempt.started_at),
     Duration: took,

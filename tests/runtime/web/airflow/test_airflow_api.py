@@ -217,7 +217,7 @@ async def test_what_is_not_supported_is_refused_by_name(site):
         ("GET", "/dags?is_favorite=true", None, "is_favorite"),
         ("GET", "/dags/orders/dagRuns?order_by=conf", None, "conf"),
         ("GET", "/dags/orders/dagRuns?state=lost", None, "lost"),
-        ("POST", "/dags/orders/dagRuns", {"note": "hello"}, "note"),
+        ("POST", "/dags/orders/dagRuns", {"colour": "red"}, "colour"),
         ("POST", "/dags/orders/clearTaskInstances", {"reset_dag_runs": False}, "reset_dag_runs"),
         ("PATCH", run, {"state": "queued"}, "queued"),
         ("PATCH", "/dags/orders?update_mask=owners", {"is_paused": True}, "owners"),
@@ -244,3 +244,27 @@ async def test_odd_values_are_never_a_server_error(each_site, prefix):
                 address = f"{each_site.url}{prefix}/{path}"
                 response = await each_site.http.get(address, params={name: value})
                 assert response.status_code < 500, (path, name, value)
+
+
+async def test_notes_are_written_as_each_version_does(site):
+    async def patch(path, **body):
+        answer = await site.http.patch(path, json=body)
+        assert answer.is_success, answer.text
+        return answer.json()
+
+    two, run = under(site, V1), "/dags/orders/dagRuns/r"
+    assert (await two.post("/dags/orders/dagRuns", dag_run_id="r", note="new"))["note"] == "new"
+    await (await site.rt.get_run("orders", "r")).wait(PATIENCE)
+    first = (await two.get(f"{run}/taskInstances"))["task_instances"][0]
+    one = f"{run}/taskInstances/{first['task_id']}"
+    one += f"/{first['map_index']}" * (first["map_index"] >= 0)
+    for path in run, one:
+        assert (await patch(f"{path}/setNote", note="by 2"))["note"] == "by 2"
+    three = under(site, V2)
+    assert (await patch(run, note=""))["note"] is None
+    await patch(f"{one}/dry_run", new_state="failed", note="not yet")
+    assert (await three.get(one))["note"] == "by 2"
+    assert (await patch(one, note="by 3"))["task_instances"][0]["note"] == "by 3"
+    marked = await patch(run, state="failed", note="wrong")
+    assert (marked["state"], marked["note"]) == ("failed", "wrong")
+    assert (await three.post(f"{run}/clear", dry_run=False, note="again"))["note"] == "again"
