@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -147,10 +148,13 @@ class Runs:
         reason: str,
         spare: Instance | None = None,
         skip: bool = False,
+        most: int | None = None,
     ) -> None:
         """Stop all of a run's tasks. Teardowns still run, unless it was halted before.
 
         Tasks under way end as the run does or, with `skip`, as those that had not started.
+        With over `most` of them it is left half halted, and must be frozen until `halt_further`
+        has stopped the rest.
         """
         core, detail = self._core, run.ensure_detail()
         again, detail.verdict = detail.verdict is not None, verdict
@@ -161,18 +165,41 @@ class Runs:
             return
         if not run.is_active:
             self.begin(run)
+        self._stop(run, reason, again, most, spare, skip)
+
+    def halt_further(self, run: LiveRun, most: int) -> None:
+        detail = run.ensure_detail()
+        self._stop(run, detail.error or "", detail.half_halted == "all", most)
+
+    def _stop(
+        self,
+        run: LiveRun,
+        reason: str,
+        again: bool,
+        most: int | None,
+        spare: Instance | None = None,
+        skip: bool = False,
+    ) -> None:
+        core, detail = self._core, run.ensure_detail()
+        verdict = detail.verdict or CANCELLED
         unstarted = CANCELLED if verdict == CANCELLED else SKIPPED
         for task in run.tasks.values():
             if task.verdict == RUN and (again or not task.indexed.spec.is_teardown):
                 task.verdict, task.ticket = unstarted, 0
-        for instance in list(run.live_instances()):
-            if instance is not spare and (again or not instance.task.indexed.spec.is_teardown):
-                core.attempts.detach(instance, "user")
-                instance.ensure_detail().note = reason
-                if skip or (instance.state == SCHEDULED and instance.started_at is None):
-                    core.flow.settle(instance, unstarted)
-                else:
-                    core.attempts.end(instance, verdict, core.now)
+        live = (each for each in run.live_instances() if each is not spare)
+        doomed = (each for each in live if again or not each.task.indexed.spec.is_teardown)
+        now = list(islice(doomed, most))
+        detail.half_halted = ("all" if again else "work") if next(doomed, None) else None
+        core.changes.runs[run.key] = run
+        for instance in now:
+            core.attempts.detach(instance, "user")
+            instance.ensure_detail().note = reason
+            if skip or (instance.state == SCHEDULED and instance.started_at is None):
+                core.flow.settle(instance, unstarted)
+            else:
+                core.attempts.end(instance, verdict, core.now)
+        if detail.half_halted:
+            return
         self.blocked.pop(run, None)
         core.holds.lift(run)
         core.flow.review(run)

@@ -32,6 +32,7 @@ from runtime.engine.edits import waive_callbacks
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.queued_runs import bring_in, reload
+from runtime.engine.rebuilding import finish_halting
 from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
 from runtime.queries.usage import loads_of
 from runtime.sdk.workloads import AssetUpdate
@@ -55,10 +56,13 @@ async def cancel(engine: Engine, command: Cancel) -> None:
     row = await find_run(engine.db, command.dag_id, command.run_id)
     if row is None:
         raise unknown_run(command.dag_id, command.run_id)
+    if engine.inbox.command_id and row.decode_detail().edited_by == engine.inbox.command_id:
+        await bring_in(engine, [row])  # A crash cut it short. To cancel twice would stop teardowns.
+        return
     require_revision(command.revision, run_revision(row), f"The run {row.run_id!r}")
     if row.ended_at is None:
-        await cancel_runs(engine, [row], f"Cancelled by {command.actor}.")
         engine.inbox.audit(command, Audit("cancel", row.dag_id, row.run_id))
+        await cancel_runs(engine, [row], f"Cancelled by {command.actor}.")
 
 
 async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
@@ -70,7 +74,12 @@ async def cancel_runs(engine: Engine, rows: list[RunRow], reason: str) -> None:
         await bring_in(engine, part)
         for row in part:
             if run := runs.live.get(row.id):
-                engine.tick.attempt(runs.halt, run, CANCELLED, reason)
+                engine.tick.attempt(
+                    runs.halt, run, CANCELLED, reason, None, False, engine.pacer.size
+                )
+                if run.detail and run.detail.half_halted:
+                    run.detail.edited_by = engine.inbox.command_id
+                    await finish_halting(engine, run)
         await engine.pacer.spend(RUN_WORK * len(part))
 
 

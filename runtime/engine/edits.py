@@ -368,11 +368,16 @@ async def _take_runs(
     await engine.tick.flush()
     rows = await read()
     unloaded = (row for row in rows if row.ended_at is None and row.id not in engine.core.runs.live)
-    if half_edited := [row for row in unloaded if row.decode_detail().edit]:
+    if half_edited := [row for row in unloaded if _is_half_changed(row)]:
         await load_runs(engine, half_edited)
         return await _take_runs(engine, read, freeze=freeze)
     engine.core.frozen.freeze(row.id for row in rows if freeze)
     return await read_runs(engine, rows)
+
+
+def _is_half_changed(row: RunRow) -> bool:
+    detail = row.decode_detail()
+    return bool(detail.edit or detail.half_halted)
 
 
 def _size(stored: StoredRun) -> int:

@@ -97,8 +97,22 @@ async def rebuild(
             await _carry_out(engine, run, rebuilt, run.detail.edit, len(tasks))
         for _ in rebuilt.finish_in_slices(pacer.size):
             await pacer.pause()
+        await finish_halting(engine, run)
     finally:
         core.frozen.thaw(run.key)
+
+
+async def finish_halting(engine: Engine, run: LiveRun) -> None:
+    """Stop the rest of a run whose cancel takes several commits."""
+    core, was_frozen = engine.core, run.key in engine.core.frozen.keys
+    while run.detail and run.detail.half_halted and run.key in core.runs.live:
+        core.frozen.freeze([run.key])
+        try:
+            await engine.pacer.pause()
+            engine.tick.attempt(core.runs.halt_further, run, engine.pacer.size)
+        finally:
+            if not was_frozen:
+                core.frozen.thaw(run.key)
 
 
 async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit, rows: int) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from msgspec import Struct, msgpack
 
 from runtime.sdk.steps import Parent
@@ -104,6 +106,7 @@ class RunDetail(Struct, omit_defaults=True):
     resumed_at: float | None = None  # After a mark it keeps its start, and is timed from here.
     held: dict[str, str] | None = None  # Why, by the id of each task that is held.
     made_by: dict[str, int] | None = None  # By task, the earlier version whose result it keeps.
+    half_halted: Literal["work", "all"] | None = None  # What a large cancel has yet to stop.
     edit: Edit | None = None  # One that is only partly committed.
     started_by: str | None = None  # The idempotency key of the task that triggered it.
     parent: Parent | None = None

@@ -1,5 +1,6 @@
 """The search across logs finds exactly the lines that a reader of each log would."""
 
+import asyncio
 import itertools
 import logging
 import random
@@ -14,6 +15,7 @@ from runtime.stores.queries import log_blocks
 from runtime.stores.table import Batch
 from runtime.stores.tables.runs import LOG, LogRow
 from runtime.testing import VirtualClock
+from tests.runtime.web.support import open_site
 from tests.support import eventually
 
 START = datetime(2030, 1, 1, tzinfo=UTC)
@@ -192,3 +194,24 @@ async def test_a_long_line_is_shown_around_the_text_and_bad_input_is_refused(sql
         for options in {"after": "1"}, {"patience": -1}, {"since": START, "until": "2029-01-01"}:
             with pytest.raises(InvalidInput):
                 await rt.search_logs("x", **options)
+
+
+async def test_a_search_stops_when_its_client_hangs_up(sqlite_db, monkeypatch):
+    began, stopped = asyncio.Event(), asyncio.Event()
+
+    async def endless(*_):
+        began.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    async with open_site(sqlite_db, [logger()]) as site:
+        await logged(site.rt, "50% & more")
+        [hit] = (await site.get("/logs", text="0% & M"))["items"]
+        assert (hit["task_id"], hit["line"]) == ("say", 1)
+        monkeypatch.setattr(log_blocks, "count_moved", endless)
+        asking = asyncio.create_task(site.get("/logs", text="more"))
+        await eventually(began.is_set)
+        asking.cancel()
+        await eventually(stopped.is_set)

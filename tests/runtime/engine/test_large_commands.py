@@ -8,7 +8,7 @@ import pytest
 
 from runtime import Client, NotRunning
 from runtime.engine import pacing
-from runtime.sdk import DAG, EmptyOperator, task
+from runtime.sdk import DAG, EmptyOperator, SignalSensor, task
 from runtime.stores.queries import runs
 from runtime.stores.tables.dags import VERSION
 from runtime.stores.tables.runs import RUN, TASK
@@ -139,3 +139,35 @@ async def test_a_backfill_that_a_crash_cuts_short_goes_on_as_the_same_one(start,
         assert rt.supervisor.ended.is_set()
         assert len(await client.list_backfills()) == 1
         assert len(await client.list_runs(limit=100)) == 20
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+async def test_a_huge_run_is_cancelled_in_small_commits_and_once(start, faults, db, clock, crashes):
+    sizes, gate = [], Gate()
+    with DAG("waits") as made:
+        waits = SignalSensor.partial(task_id="wait").expand(name=[*map(str, range(5 * SLICE))])
+        waits >> gate.task("tidy").as_teardown()
+
+    def watch(batch):
+        sizes.append(len(batch.puts.get(TASK, ())))
+        if crashes and sum(sizes) > 2 * SLICE:
+            faults.clear()
+            raise ZeroDivisionError
+
+    async def all_wait():
+        return len(await rt.list_waiting(limit=1000)) == 5 * SLICE
+
+    async with Client(db, clock=clock) as client:
+        async with start(made) as rt:
+            await rt.trigger("waits", run_id="r")
+            await eventually(all_wait)
+            faults.before = watch
+            await client.cancel("waits", "r")
+            faults.clear()
+            assert max(sizes) <= SLICE + 1 and rt.supervisor.ended.is_set() == crashes
+            gate.open()
+        async with start(made) as rt:
+            run = await (await rt.get_run("waits", "r")).wait()
+            assert await states(run) == {"wait": ["cancelled"] * 5 * SLICE, "tidy": "success"}
+            assert run.state == "cancelled"
+            assert [entry.action for entry in await rt.list_audit()].count("cancel") == 1
