@@ -8,7 +8,7 @@ COPY sdk /source/sdk
 COPY stores /source/stores
 COPY triggers /source/triggers
 RUN python -m venv /opt/runtime \
-    && /opt/runtime/bin/pip install --no-cache-dir "/source[celery,kubernetes,storage]"
+    && /opt/runtime/bin/pip install --no-cache-dir "/source[celery,kubernetes,oidc,storage]"
 
 FROM python:3.13-slim
 COPY --from=build /opt/runtime /opt/runtime

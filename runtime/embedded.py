@@ -23,6 +23,7 @@ from runtime.settings import Settings
 
 if TYPE_CHECKING:
     from runtime.sdk import DAG
+    from runtime.sdk.protocol import CallOperation
 
     Deployable = DAG | str | os.PathLike[str]
 
@@ -121,10 +122,10 @@ class Runtime(Client):
         if self._supervisor:
             self._supervisor.session.loop.call_soon_threadsafe(self._supervisor.services.hurry.set)
 
-    async def _call_for_task(self, actor: str, name: str, arguments: bytes) -> bytes:
+    async def _call_for_task(self, actor: str, ask: CallOperation) -> bytes:
         from runtime.operations.as_airflow.calls import answer
 
-        return await answer(self, actor, name, arguments)
+        return await answer(self, actor, ask)
 
     def _send_openlineage(self) -> None:
         if self.settings.openlineage_url:

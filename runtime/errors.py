@@ -98,6 +98,11 @@ def unknown_run(dag_id: str, run_id: str) -> NotFound:
     return NotFound(f"DAG {dag_id!r} has no run {run_id!r}. See `runtime runs list {dag_id}`.")
 
 
+def of_project(project: str | None) -> str:
+    """What follows the name of a variable, a connection or a pool, unless it is shared."""
+    return f" of the project {project!r}" if project else ""
+
+
 def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
     """The remedy for a name that is not among the known ones."""
     similar = difflib.get_close_matches(name, list(known), n=1)

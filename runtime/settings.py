@@ -14,7 +14,8 @@ import msgspec
 from msgspec import Meta, Struct
 
 from runtime.errors import InvalidInput, suggestion
-from runtime.urls import is_http_url
+from runtime.principal import Principal, Role
+from runtime.urls import is_http_url, is_private_url
 
 MIB = 1024 * 1024
 PREFIX = "RUNTIME_"
@@ -99,6 +100,24 @@ class Settings(Struct, frozen=True, kw_only=True):
     openlineage_url: str | None = None
     """Where to send [OpenLineage](lineage.md) events"""
 
+    # Single sign-on
+    oidc_issuer: str | None = None
+    """The address of an [OpenID Connect provider](sign-in.md)"""
+    oidc_client_id: str | None = None
+    """What the provider calls this application"""
+    oidc_client_secret: str | None = None
+    """Leave it out for a public client"""
+    oidc_roles: dict[str, Role | dict[str, Role]] = {}
+    """For each group, a role for everything, or a role by project"""
+    oidc_groups_claim: str = "groups"
+    """Where the provider names the groups. Dots lead into an object, and spaces part several."""
+    oidc_name_claim: str | None = None
+    """Names the person; by default `email`, else `preferred_username`, else `sub`"""
+    oidc_scopes: str | None = None
+    """By default `openid email profile`, and `groups` if the provider offers it"""
+    oidc_session_life: Annotated[float, Meta(gt=0, le=30 * 24 * 3600)] = 8 * 3600.0
+    """How long a sign-in lasts, at most 30 days"""
+
     # Limits
     max_xcom_size: Count = 64 * MIB
     """The pushing task fails"""
@@ -112,6 +131,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     """The mapped task fails"""
     max_tasks: Count = 100_000
     """The DAG is not loaded"""
+
+    def __repr__(self) -> str:
+        """Tracebacks and error reports may hold it."""
+        values = msgspec.structs.asdict(self)
+        values |= {name: values[name] and "***" for name in ("secret_key", "oidc_client_secret")}
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in values.items())})"
 
     @classmethod
     def load(
@@ -140,7 +165,25 @@ class Settings(Struct, frozen=True, kw_only=True):
             raise InvalidInput(
                 f"The base_url {settings.base_url!r} is not an address. Begin it with https://."
             )
+        _check_oidc(settings)
         return settings
+
+
+def _check_oidc(settings: Settings) -> None:
+    needed = "oidc_issuer", "oidc_client_id", "oidc_roles", "oidc_groups_claim"
+    names = [name for name in Settings.__struct_fields__ if name.startswith("oidc_")]
+    defaults = Settings()
+    if all(getattr(settings, name) in ("", getattr(defaults, name)) for name in names):
+        return
+    if missing := [name for name in needed if not getattr(settings, name)]:
+        raise InvalidInput(f"Single sign-on lacks {' and '.join(missing)}. Set all that it needs.")
+    if not is_private_url(settings.oidc_issuer or ""):
+        raise InvalidInput(
+            f"The oidc_issuer {settings.oidc_issuer!r} is not a secure address. Begin it with "
+            "https://. Only a provider on this machine may have http://."
+        )
+    for group, roles in settings.oidc_roles.items():
+        Principal("anyone", None, roles if isinstance(roles, dict) else {}, (group,))
 
 
 def _from_file(file: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from runtime.sdk import masking
 from runtime.sdk.exceptions import AirflowNotFoundException
-from runtime.sdk.protocol import GetConnection, current_channel
+from runtime.sdk.protocol import GetConnection, current_channel, not_at_import
 from runtime.sdk.support import outside
 from runtime.sdk.support.checks import suggest
 from runtime.sdk.support.environment import from_environment, outside_a_task
@@ -72,7 +72,7 @@ class Connection:
         if data is None:
             raise AirflowNotFoundException(
                 f"There is no connection {conn_id!r}. Add it with `runtime connections`, or set "
-                f"RUNTIME_CONN_{conn_id.upper()}."
+                f"RUNTIME_CONN_{conn_id.upper()}.{not_at_import()}"
             )
         masking.add_connection(data)
         return cls.from_data(data)

@@ -9,7 +9,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from runtime.sdk.steps import Parent, Step
 from runtime.sdk.workloads import AssetUpdate, RunInfo, XCom
@@ -17,11 +17,33 @@ from runtime.triggers.host import ConnectionData, Input, RunStatus
 
 T = TypeVar("T")
 
+SHARED = ""
+"""In the place of a project, for a variable or connection that is every project's."""
+
+asking_for: ContextVar[str | None] = ContextVar("asking_for", default=None)
+"""`SHARED` while a file is imported: its DAGs may be of several projects, and share its module."""
+
 
 class Request(Struct, Generic[T], tag=True, gc=False):
     """A question whose answer is a `T`. `answer` is that type again, for decoding."""
 
     answer: ClassVar[Any]
+
+
+class ProjectRequest(Request[T], kw_only=True):
+    """One whose answer depends on the asker's project. The leader fills that in."""
+
+    project: str | None = field(default_factory=asking_for.get)
+
+    def confine_to(self, project: str) -> None:
+        """The asker may do without its project, and cannot name another."""
+        if self.project != SHARED:
+            self.project = project
+
+
+def not_at_import() -> str:
+    """What to add to the message about a missing variable or connection."""
+    return " A project's own can be read only in a task." if asking_for.get() == SHARED else ""
 
 
 class GetXCom(Request[bytes | None]):
@@ -83,14 +105,14 @@ class GetXComs(Request[list[tuple[int, bytes]]]):
     run_id: str | None = None
 
 
-class GetVariable(Request[str | None]):
+class GetVariable(ProjectRequest[str | None]):
     """Asks for a variable's text. The answer is None if there is none."""
 
     answer = str | None
     key: str
 
 
-class SetVariable(Request[None]):
+class SetVariable(ProjectRequest[None]):
     """Store a variable or, with no value, delete it."""
 
     answer = None
@@ -99,7 +121,7 @@ class SetVariable(Request[None]):
     description: str | None = None
 
 
-class GetConnection(Request[ConnectionData | None]):
+class GetConnection(ProjectRequest[ConnectionData | None]):
     """Asks for a connection. The answer is None if there is none."""
 
     answer = ConnectionData | None
@@ -254,7 +276,7 @@ class Scope(Struct, omit_defaults=True):
     state: list[str] = []
 
 
-class ReadTables(Request[bytes]):
+class ReadTables(ProjectRequest[bytes]):
     """A SELECT on the views of `runtime.stores.airflow`. The answer is its rows, as MessagePack."""
 
     answer = bytes
@@ -273,7 +295,7 @@ class GetFreeTries(Request[int]):
     map_index: int
 
 
-class CallOperation(Request[bytes]):
+class CallOperation(ProjectRequest[bytes]):
     """What the `airflow` command asks for. The arguments and the answer are MessagePack."""
 
     answer = bytes

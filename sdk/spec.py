@@ -18,6 +18,8 @@ RETURN_KEY = "return_value"
 LINK_KEY = "_link_"
 """With a name after it, the key of an XCom that the task's page shows as a link."""
 
+DEFAULT_PROJECT = "default"
+
 EVERY_INSTANCE = "\0instances"
 """In place of a key in an `XComLength`: count a mapped task's instances, whatever they pushed."""
 
@@ -258,7 +260,7 @@ class DagSpec(Spec, frozen=True):
     tasks: tuple[TaskSpec, ...] = ()  # Each comes after all of its upstreams.
     groups: tuple[GroupSpec, ...] = ()  # The root comes first.
     labels: tuple[tuple[str, str, str], ...] = ()  # Upstream id, downstream id, text.
-    project: str = "default"
+    project: str = DEFAULT_PROJECT
     access: dict[str, Role] = {}  # What it grants to groups and to other projects.
     schedule: ScheduleSpec = ScheduleSpec()
     params: dict[str, ParamSpec] = {}

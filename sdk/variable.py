@@ -7,7 +7,7 @@ from typing import Any
 
 from runtime.sdk import masking
 from runtime.sdk.exceptions import AirflowNotFoundException
-from runtime.sdk.protocol import Channel, GetVariable, SetVariable, current_channel
+from runtime.sdk.protocol import Channel, GetVariable, SetVariable, current_channel, not_at_import
 from runtime.sdk.support import outside
 from runtime.sdk.support.environment import from_environment, outside_a_task
 from runtime.sdk.support.semantics import NATIVE, Semantics
@@ -79,7 +79,7 @@ def _value(key: str, text: str | None, default: Any, deserialize_json: bool) -> 
         if default is ...:
             raise VariableNotFound(
                 f"There is no variable {key!r}. Add it with `runtime variables`, set "
-                f"RUNTIME_VAR_{key.upper()}, or give a default."
+                f"RUNTIME_VAR_{key.upper()}, or give a default.{not_at_import()}"
             )
         return default
     masking.add_variable(key, text)

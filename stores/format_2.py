@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from runtime.stores.dialect import Dialect
+from runtime.stores.table import Table
 from runtime.stores.tables import tallies
 from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.consumed import CONSUMED, REPAIR_RUN, UNRECORDED
-from runtime.stores.tables.dags import DAG, FILE, SCOPE_INDEXES, VERSION
+from runtime.stores.tables.dags import DAG, FILE, POOL, SCOPE_INDEXES, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, BACKFILL, EVENT_PARTITION_INDEX, REDONE
 from runtime.stores.tables.freshness import AGE, BOUND
 from runtime.stores.tables.lineage import OWED
@@ -22,7 +23,7 @@ from runtime.stores.tables.runs import (
     UNDER_WAY_INDEX,
 )
 from runtime.stores.tables.schedules import SCHEDULE
-from runtime.stores.tables.secrets import HIDDEN
+from runtime.stores.tables.secrets import CONNECTION, HIDDEN, VARIABLE, SecretRow
 from runtime.stores.tables.steps import CHILD, SIGNAL_QUEUE, STEP
 from runtime.stores.tables.system import LEASE, SERVER, STANDBY
 from runtime.stores.tables.tokens import TOKEN
@@ -41,6 +42,10 @@ def from_format_1(dialect: Dialect) -> list[str]:
         *dialect.create_table(STANDBY),
         # Secrets that history may hold, and that no variable or connection does.
         *dialect.create_table(HIDDEN),
+        # Pools, variables and connections may belong to a project.
+        dialect.add_column(POOL, "project"),
+        *_keyed_by_project(dialect, VARIABLE),
+        *_keyed_by_project(dialect, CONNECTION),
         # The helpers, templates and read files of versions.
         *dialect.create_table(FILE),
         # The commit that a version was loaded from.
@@ -104,4 +109,16 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",
+    ]
+
+
+def _keyed_by_project(dialect: Dialect, table: Table[SecretRow]) -> list[str]:
+    """SQLite cannot change a table's key. All that the table has is shared."""
+    columns = "name, token, fingerprint, updated_at"
+    return [
+        f"CREATE TABLE format_1_rows AS SELECT {columns} FROM {table.name}",
+        f"DROP TABLE {table.name}",
+        *dialect.create_table(table),
+        f"INSERT INTO {table.name} ({columns}, project) SELECT {columns}, '' FROM format_1_rows",
+        "DROP TABLE format_1_rows",
     ]

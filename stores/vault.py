@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 from msgspec import Struct, msgpack
 
 from runtime.sdk import masking
+from runtime.sdk.protocol import SHARED
+from runtime.sdk.spec import DEFAULT_PROJECT
 from runtime.stores.database import Database, Statement
 from runtime.stores.errors import BatchRefused, StoreError
 from runtime.stores.keys import HOW_TO_MAKE, Key, keys_in_file, parse_keys
@@ -32,6 +34,10 @@ from runtime.triggers.host import ConnectionData
 
 S = TypeVar("S", bound=Struct)
 
+_ONE = "WHERE project = ? AND name = ?"
+_ALL = "WHERE project = ? ORDER BY name"
+_NEAREST = f"WHERE project IN (?, '{SHARED}') AND name = ? ORDER BY project DESC LIMIT 1"
+_NEAREST_LAST = f"WHERE project IN (?, '{SHARED}') ORDER BY name, project"
 _STAMPS = (
     "SELECT count(*), max(updated_at) FROM variable "
     "UNION ALL SELECT count(*), max(updated_at) FROM connection "
@@ -55,7 +61,10 @@ Stored = VariableData | ConnectionData
 
 
 class Vault:
-    """`secret_key` may list several keys with commas: the first encrypts, and all decrypt."""
+    """`secret_key` may list several keys with commas: the first encrypts, and all decrypt.
+
+    Each project has its own names. With no `project`, a method is about the shared ones.
+    """
 
     def __init__(self, db: Database, secret_key: str | None) -> None:
         self._db, self._secret_key = db, secret_key
@@ -73,47 +82,82 @@ class Vault:
         found = await self.find_variable(key)
         return found.value if found else None
 
-    async def find_variable(self, key: str) -> VariableData | None:
-        found = await self._read(VARIABLE, VariableData, "WHERE name = ?", key)
+    async def find_variable(self, key: str, project: str | None = None) -> VariableData | None:
+        found = await self._read(VARIABLE, VariableData, _ONE, project or SHARED, key)
         return found[0] if found else None
 
-    async def set_variable(self, key: str, value: str, description: str | None = None) -> None:
+    async def set_variable(
+        self, key: str, value: str, description: str | None = None, project: str | None = None
+    ) -> None:
         """One that is marked as secret stays so."""
-        before = await self.readable(VARIABLE, key)
+        before = await self.readable(VARIABLE, key, project)
         is_secret = isinstance(before, VariableData) and before.is_secret
         variable = VariableData(key, value, description, is_secret)
         masking.add_secret(variable.secrets())
-        await self.set_many(variables=[variable])
+        await self.set_many(variables=[variable], project=project)
 
-    async def delete_variable(self, key: str) -> bool:
-        return await self._delete(VARIABLE, key)
+    async def list_variables(self, project: str | None = None) -> list[VariableData]:
+        return await self._read(VARIABLE, VariableData, _ALL, project or SHARED)
 
-    async def list_variables(self) -> list[VariableData]:
-        return await self._read(VARIABLE, VariableData, "ORDER BY name")
-
-    async def stamps(self, table: Table[SecretRow]) -> dict[str, float]:
+    async def stamps(self, table: Table[SecretRow], project: str | None = None) -> dict[str, float]:
         """When each was last set. Needs no key."""
-        return dict(await self._db.fetch(f"SELECT name, updated_at FROM {table.name}"))
+        sql = f"SELECT name, updated_at FROM {table.name} {_ALL}"
+        return dict(await self._db.fetch(sql, project or SHARED))
 
-    async def stamp(self, table: Table[SecretRow], name: str) -> float | None:
-        row = await self._db.one(table, "WHERE name = ?", name)
+    async def stamp(
+        self, table: Table[SecretRow], name: str, project: str | None = None
+    ) -> float | None:
+        row = await self._db.one(table, _ONE, project or SHARED, name)
         return row.updated_at if row else None
 
-    async def get_connection(self, conn_id: str) -> ConnectionData | None:
-        found = await self._read(CONNECTION, ConnectionData, "WHERE name = ?", conn_id)
+    async def get_connection(
+        self, conn_id: str, project: str | None = None
+    ) -> ConnectionData | None:
+        found = await self._read(CONNECTION, ConnectionData, _ONE, project or SHARED, conn_id)
         return found[0] if found else None
 
     async def set_connection(self, connection: ConnectionData) -> None:
         await self.set_many(connections=[connection])
 
-    async def delete_connection(self, conn_id: str) -> bool:
-        return await self._delete(CONNECTION, conn_id)
+    async def list_connections(self, project: str | None = None) -> list[ConnectionData]:
+        return await self._read(CONNECTION, ConnectionData, _ALL, project or SHARED)
 
-    async def list_connections(self) -> list[ConnectionData]:
-        return await self._read(CONNECTION, ConnectionData, "ORDER BY name")
+    async def owners(self, table: Table[SecretRow]) -> list[str | None]:
+        """The projects that have any, and None if any is shared."""
+        rows = await self._db.fetch(f"SELECT DISTINCT project FROM {table.name} ORDER BY project")
+        return [project or None for (project,) in rows]
+
+    async def variable_for(self, key: str, project: str | None) -> VariableData | None:
+        """What a task of the project is given: the project's own, or else the shared one."""
+        found = await self._read(VARIABLE, VariableData, _NEAREST, project or SHARED, key)
+        return found[0] if found else None
+
+    async def connection_for(self, conn_id: str, project: str | None) -> ConnectionData | None:
+        found = await self._read(CONNECTION, ConnectionData, _NEAREST, project or SHARED, conn_id)
+        return found[0] if found else None
+
+    async def variables_for(self, project: str | None) -> list[VariableData]:
+        found = await self._read(VARIABLE, VariableData, _NEAREST_LAST, project or SHARED)
+        return list({each.key: each for each in found}.values())
+
+    async def connections_for(self, project: str | None) -> list[ConnectionData]:
+        found = await self._read(CONNECTION, ConnectionData, _NEAREST_LAST, project or SHARED)
+        return list({each.conn_id: each for each in found}.values())
+
+    async def home_of(self, table: Table[SecretRow], name: str, project: str | None) -> str | None:
+        """Whose it is when a task of the project sets it: the one that it is given, or its own.
+
+        DAGs that name no project share what they make.
+        """
+        if project and (rows := await self._db.select(table, _NEAREST, project, name)):
+            return rows[0].project or None
+        return None if project in (SHARED, DEFAULT_PROJECT) else project
 
     async def set_many(
-        self, variables: Iterable[VariableData] = (), connections: Iterable[ConnectionData] = ()
+        self,
+        variables: Iterable[VariableData] = (),
+        connections: Iterable[ConnectionData] = (),
+        project: str | None = None,
     ) -> None:
         """Store all or none. Of two with one name, the later counts."""
         given: dict[tuple[Table[SecretRow], str], Stored]
@@ -124,27 +168,34 @@ class Vault:
         packed = {(table, name): _packed(name, each) for (table, name), each in given.items()}
         key, batch, now = await self._writing_key(), Batch(), time.time()
         for (table, name), data in packed.items():
-            batch.put(table, SecretRow(name, key.encrypt(data), key.fingerprint, now))
-        await self._replace(batch, given)
+            row = SecretRow(name, key.encrypt(data), key.fingerprint, now, project or SHARED)
+            batch.put(table, row)
+        await self._replace(batch, given, project)
 
     async def replace_if_stamped(
-        self, table: Table[SecretRow], name: str, new: Stored | None, stamp: float | None
+        self,
+        table: Table[SecretRow],
+        name: str,
+        new: Stored | None,
+        stamp: float | None,
+        project: str | None = None,
     ) -> bool:
         """Set or delete one, unless it was set since `stamp` or, with no stamp, exists at all."""
-        same = "WHERE name = ? AND updated_at = ?"
-        statement: Statement = f"DELETE FROM {table.name} {same}", (name, stamp)
+        same, place = f"{_ONE} AND updated_at = ?", (project or SHARED, name)
+        statement: Statement = f"DELETE FROM {table.name} {same}", (*place, stamp)
         if new is not None:
             key = await self._writing_key()
-            row = key.encrypt(_packed(name, new)), key.fingerprint, time.time(), name
+            row = key.encrypt(_packed(name, new)), key.fingerprint, time.time(), *place
             change = f"UPDATE {table.name} SET token = ?, fingerprint = ?, updated_at = ? {same}"
             create = (
-                f"INSERT INTO {table.name} (token, fingerprint, updated_at, name) "
-                "VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+                f"INSERT INTO {table.name} (token, fingerprint, updated_at, project, name) "
+                "VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
             )
             statement = (create, row) if stamp is None else (change, (*row, stamp))
-        await self._replace(Batch(), {(table, name): new})  # First, as a crash may come between.
+        # First, as a crash may come between.
+        await self._replace(Batch(), {(table, name): new}, project)
         [count] = await self._db.transact([statement])
-        await self._replace(Batch(), {})  # Tells the other processes.
+        await self._replace(Batch(), {}, project)  # Tells the other processes.
         return count > 0
 
     async def mask_all(self) -> None:
@@ -153,9 +204,9 @@ class Vault:
         if stamps == self._masked_at or not any(count for count, _ in stamps):
             return
         try:
-            for variable in await self.list_variables():
+            for variable in await self._read(VARIABLE, VariableData, ""):
                 masking.add_secret(variable.secrets())
-            for connection in await self.list_connections():
+            for connection in await self._read(CONNECTION, ConnectionData, ""):
                 masking.add_connection(connection)
         finally:  # Last, so that one that is replaced meanwhile is met in one of the two places.
             locked = await self._mask_hidden("run = ?", EVERYWHERE)
@@ -257,19 +308,22 @@ class Vault:
         self,
         batch: Batch,
         after: Mapping[tuple[Table[SecretRow], str], Stored | None],
+        project: str | None,
     ) -> None:
         """Commit the batch, and with it the secrets that it removes: history may hold them."""
         gone: set[str] = set()
         for (table, name), new in after.items():
-            gone |= _secrets_of(await self.readable(table, name)) - _secrets_of(new)
+            gone |= _secrets_of(await self.readable(table, name, project)) - _secrets_of(new)
         if gone:
             batch.put(HIDDEN, await self.hidden_row(EVERYWHERE, gone))
         batch.notify = True
         await self._db.write(batch)
 
-    async def readable(self, table: Table[SecretRow], name: str) -> Stored | None:
+    async def readable(
+        self, table: Table[SecretRow], name: str, project: str | None = None
+    ) -> Stored | None:
         """One that is damaged, or whose key is lost, can still be replaced and deleted."""
-        row = await self._db.one(table, "WHERE name = ?", name)
+        row = await self._db.one(table, _ONE, project or SHARED, name)
         try:
             data = row and await self._decrypted(table, row)
         except StoreError:
@@ -290,12 +344,12 @@ class Vault:
             raise StoreError(f"The stored {table.name} {name!r} is damaged. Set it again.")
         return data
 
-    async def _delete(self, table: Table[SecretRow], name: str) -> bool:
-        if not await self._db.fetch(f"SELECT 1 FROM {table.name} WHERE name = ?", name):
+    async def delete(self, table: Table[SecretRow], name: str, project: str | None = None) -> bool:
+        if await self.stamp(table, name, project) is None:
             return False
         batch = Batch()
-        batch.delete(table, name=name)
-        await self._replace(batch, {(table, name): None})
+        batch.delete(table, project=project or SHARED, name=name)
+        await self._replace(batch, {(table, name): None}, project)
         return True
 
     async def _writing_key(self) -> Key:

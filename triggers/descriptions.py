@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -24,6 +25,10 @@ def describe(classpath: str, arguments: Any) -> str:
             return _durable(awaited) or "the end of its sleep"
         case "SignalTrigger", {"name": signal}:
             return f"the signal '{signal}'"
+        case "ApprovalTrigger", {"form": dict(form)} if who := answerers(
+            form.get("assigned", ()), form.get("assigned_groups", ())
+        ):
+            return f"{who} to answer"
         case "ApprovalTrigger", {"form": {"options": _}}:
             return "someone to answer its question"
         case "ApprovalTrigger", {}:
@@ -43,6 +48,11 @@ def describe(classpath: str, arguments: Any) -> str:
         case "PythonTrigger", {}:
             return "a function to return true"
     return f"the trigger {name}"
+
+
+def answerers(users: Iterable[str], groups: Iterable[str]) -> str:
+    """Those to whom a question is assigned, in words."""
+    return " or ".join([*users, *(f"the group {group}" for group in groups)])
 
 
 def _durable(awaited: dict[Any, Any]) -> str:

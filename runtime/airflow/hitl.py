@@ -7,19 +7,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
+from msgspec.structs import replace
+
 from runtime.sdk import BaseOperator, BranchMixIn, Context, ParamsDict, PythonOperator, SkipMixin
 from runtime.sdk.compile.public import public_param
 from runtime.sdk.exceptions import AirflowException, AirflowFailException, ArgumentError
 from runtime.sdk.model.context import get_current_context
 from runtime.sdk.model.operator import as_list
 from runtime.sdk.params import ParamValidationError, compile_params
-from runtime.sdk.questions import APPROVE, REJECT, Form
+from runtime.sdk.questions import APPROVE, REJECT, Form, Users
+from runtime.sdk.sensors.approval import checked_signal, signal_for
 from runtime.sdk.support.awaiting import is_pending, run_to_end
 from runtime.sdk.support.dates import to_pendulum, to_seconds
-from runtime.triggers.signal import CHECKED_ANSWER, ApprovalTrigger, approval_signal
+from runtime.triggers.signal import ApprovalTrigger
 
 Notifiers = Callable[..., Any] | Sequence[Callable[..., Any]] | None
-Users = Mapping[str, str] | Sequence[Mapping[str, str]] | None
 
 log = logging.getLogger("airflow.task")
 
@@ -66,10 +68,7 @@ class HITLOperator(BaseOperator):
 
     def execute(self, context: Context) -> Any:
         form = self._form()
-        if form.assigned:
-            signal = _checked_signal(context, 0)
-        else:
-            signal = approval_signal(self.task_id, context.session.workload.map_index)
+        signal = signal_for(context, form)
         _notify(context, self.notifiers)
         trigger = _trigger(context, signal, self.subject, self.body, form, self.response_timeout)
         self.defer(trigger=trigger, method_name="execute_complete")
@@ -160,7 +159,7 @@ def request_input(
     if key in answers:
         return _response(form, params, *answers[key])
     _notify(context, notifiers)
-    signal = _checked_signal(context, len(answers))
+    signal = checked_signal(context, len(answers))
     task.defer(
         trigger=_trigger(context, signal, subject, body, form, timeout),
         method_name="execute_with_answer",
@@ -175,27 +174,18 @@ def _form(
     users: Users,
     params: Mapping[str, Any] | None = None,
 ) -> Form:
-    people = [users] if isinstance(users, Mapping) else list(users or ())
-    if not all(isinstance(user, Mapping) and user.get("name") for user in people):
-        raise ArgumentError('Give each of assigned_users as {"id": ..., "name": TOKEN_NAME}.')
     if not options or not all(isinstance(option, str) for option in options):
         raise ArgumentError(f"The options are {options!r:.80}. Give a list of one or more texts.")
-    form = Form(
+    form = replace(
+        Form.for_people(users),
         options=tuple(options),
         defaults=tuple(as_list(defaults)),
         multiple=bool(multiple),
         params={name: public_param(name, each) for name, each in compile_params(params).items()},
-        assigned=tuple(str(user["name"]) for user in people),
     )
     if form.defaults and not form.allows(form.defaults):
         raise ArgumentError(f"The defaults {list(form.defaults)} must be {form.expected()}.")
     return form
-
-
-def _checked_signal(context: Context, asked_before: int) -> str:
-    """Each question of each try has its own, so that no earlier answer is taken for its."""
-    task = context["ti"]
-    return f"{CHECKED_ANSWER}{task.task_id}:{task.map_index}:{task.try_number}:{asked_before}"
 
 
 def _notify(context: Context, notifiers: Notifiers) -> None:

@@ -11,12 +11,13 @@ from msgspec.structs import asdict
 
 from runtime.cli import exchange, output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, Json, Search, connected, connected_to_show
+from runtime.cli.options import Db, Json, OnlyOwner, Owner, Search, connected, connected_to_show
 from runtime.cli.reading import STDIN, object_argument, read_text
 from runtime.errors import Conflict, InvalidInput
 from runtime.queries.shown_secrets import ConnectionView, masked_text
 from runtime.sdk.connection import Connection
 from runtime.sdk.masking import MASK
+from runtime.stores.tables.secrets import CONNECTION
 from runtime.triggers.host import ConnectionData
 
 app = App(
@@ -33,6 +34,7 @@ For example:
 CONNECTIONS = Listing[dict[str, Any]](
     {
         "id": lambda connection: connection["conn_id"],
+        "project": lambda connection: connection["project"],
         "type": lambda connection: connection["conn_type"],
         "host": lambda connection: connection["host"],
         "port": lambda connection: connection["port"],
@@ -62,18 +64,28 @@ class Fields:
 
 @app.command(name="list")
 async def list_connections(
-    *, search: Search = None, db: Db = None, paging: Paging = FIRST_PAGE
+    *, search: Search = None, project: OnlyOwner = None, db: Db = None, paging: Paging = FIRST_PAGE
 ) -> None:
     """List the stored connections, with secrets masked."""
     async with connected_to_show(db) as client:
-        stored = await client.list_connections()
-    found = [masked_fields(each) for each in stored if ConnectionView.of(each).matches(search)]
+        found = [
+            masked_fields(each) | {"project": owner}
+            for owner in ([project] if project else await client.session.vault.owners(CONNECTION))
+            for each in await client.list_connections(project=owner)
+            if ConnectionView.of(each, project=owner).matches(search)
+        ]
     await CONNECTIONS.show_list(found, paging)
 
 
 @app.command
 async def get(
-    conn_id: str, /, *, reveal: bool = False, db: Db = None, as_json: Json = False
+    conn_id: str,
+    /,
+    *,
+    reveal: bool = False,
+    project: Owner = None,
+    db: Db = None,
+    as_json: Json = False,
 ) -> None:
     """Show a connection.
 
@@ -83,7 +95,7 @@ async def get(
         Do not mask its secrets.
     """
     async with connected_to_show(db) as client:
-        connection = await client.get_connection(conn_id)
+        connection = await client.get_connection(conn_id, project=project)
     fields = asdict(connection) if reveal else masked_fields(connection)
     (output.print_json if as_json else output.print_fields)(fields)
 
@@ -97,6 +109,7 @@ async def add(
     fields: Fields | None = None,
     description: str | None = None,
     overwrite: exchange.Overwrite = False,
+    project: Owner = None,
     db: Db = None,
 ) -> None:
     """Store a connection, encrypted.
@@ -116,18 +129,18 @@ async def add(
     connection = connection_from(conn_id, entry)
     connection.description = description or connection.description
     async with connected(db, create=True) as client:
-        stored = {each.conn_id: each for each in await client.list_connections()}
+        stored = {each.conn_id: each for each in await client.list_connections(project=project)}
         if not overwrite and stored.get(conn_id, connection) != connection:
             raise Conflict(f"There is a connection {conn_id!r}. Pass --overwrite to replace it.")
-        await client.store_secrets(connections=[connection])
+        await client.store_secrets(connections=[connection], project=project)
     output.say(f"Stored {conn_id}.")
 
 
 @app.command
-async def delete(conn_id: str, /, *, db: Db = None) -> None:
+async def delete(conn_id: str, /, *, project: Owner = None, db: Db = None) -> None:
     """Delete a connection."""
     async with connected(db) as client:
-        await client.delete_connection(conn_id)
+        await client.delete_connection(conn_id, project=project)
     output.say(f"Deleted {conn_id}.")
 
 
@@ -138,25 +151,34 @@ async def import_connections(
     *,
     form: exchange.Format = None,
     existing: exchange.Existing = "refuse",
+    project: Owner = None,
     db: Db = None,
 ) -> None:
     """Store all the connections of a file, or none. Airflow's exports are read as they are."""
     entries = exchange.read_entries(file, form, "CONN")
     given = {conn_id: connection_from(conn_id, entry) for conn_id, entry in entries.items()}
     async with connected(db, create=True) as client:
-        stored = {each.conn_id: each for each in await client.list_connections()}
+        stored = {each.conn_id: each for each in await client.list_connections(project=project)}
         connections = exchange.to_store(given, stored, existing)
-        await client.store_secrets(connections=connections)
+        await client.store_secrets(connections=connections, project=project)
     output.say(f"Imported {output.counted(len(connections), 'connection')}.")
 
 
 @app.command
 async def export(
-    file: exchange.Target = STDIN, /, *, overwrite: exchange.Overwrite = False, db: Db = None
+    file: exchange.Target = STDIN,
+    /,
+    *,
+    overwrite: exchange.Overwrite = False,
+    project: Owner = None,
+    db: Db = None,
 ) -> None:
-    """Write all connections as JSON, unmasked."""
+    """Write the shared connections, or a project's, as JSON, unmasked."""
     async with connected(db) as client:
-        entries = {each.conn_id: asdict(each) for each in await client.list_connections()}
+        entries = {
+            each.conn_id: asdict(each) for each in await client.list_connections(project=project)
+        }
+        await exchange.note_other_owners(client, CONNECTION, project)
     for fields in entries.values():
         del fields["conn_id"]
     exchange.write_entries(file, entries, "connection", overwrite)

@@ -13,7 +13,10 @@ from cyclopts import Parameter
 
 from runtime.cli import output
 from runtime.cli.reading import STDIN, parse_json, read_text, unique_keys
+from runtime.client import Client
 from runtime.errors import Conflict, InvalidInput
+from runtime.stores.table import Table
+from runtime.stores.tables.secrets import SecretRow
 
 T = TypeVar("T")
 
@@ -31,6 +34,13 @@ Overwrite = Annotated[bool, Parameter(help="Replace what is there.")]
 
 _FORMATS = {"yaml": "yaml", "yml": "yaml", "env": "env"}
 _ASSIGNMENT = re.compile(r"(?:export\s+)?([^=]*[^=\s])\s*=\s*(.*)")
+
+
+async def note_other_owners(client: Client, table: Table[SecretRow], project: str | None) -> None:
+    """An export that was meant as a backup must not pass for a whole one."""
+    if project is None and (owners := list(filter(None, await client.session.vault.owners(table)))):
+        names = ", ".join(owners)
+        output.note(f"These are the shared ones. Export each project's with --project: {names}.")
 
 
 def read_entries(name: str, form: str | None, kind: str | None = None) -> dict[str, Any]:

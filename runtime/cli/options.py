@@ -25,6 +25,10 @@ Db = Annotated[
     ),
 ]
 Json = Annotated[bool, Parameter(name="--json", help="Print one JSON value and nothing else.")]
+Owner = Annotated[
+    str | None, Parameter(help="The project whose own it is. By default, it is shared.")
+]
+OnlyOwner = Annotated[str | None, Parameter(help="Only this project's own.")]
 Search = Annotated[str | None, Parameter(help="Only those that show this text, in any case.")]
 Yes = Annotated[bool, Parameter(alias="-y", help="Do not ask first.")]
 DryRun = Annotated[bool, Parameter(help="Show what would change, and change nothing.")]

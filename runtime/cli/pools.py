@@ -30,6 +30,7 @@ For example:
 POOLS = Listing[PoolView](
     {
         "pool": lambda pool: pool.name,
+        "project": lambda pool: pool.project,
         "slots": lambda pool: "unlimited" if pool.slots < 0 else pool.slots,
         "counts deferred": lambda pool: pool.include_deferred,
         "rate": lambda pool: pool.rate and f"{pool.rate} per {pool.per:g} s",
@@ -47,6 +48,7 @@ class _Entry(Struct, forbid_unknown_fields=True):
     rate: Annotated[int, Meta(ge=1, lt=2**31)] | None = None
     per: Annotated[float, Meta(gt=0)] = 1.0
     description: str | None = None
+    project: Annotated[str, Meta(min_length=1)] | None = None
 
 
 @app.command(name="list")
@@ -79,6 +81,7 @@ async def set_pool(
     include_deferred: Annotated[bool | None, Parameter(negative="--no-include-deferred")] = None,
     rate: int | None = None,
     per: Annotated[float | None, Parameter(metavar="SECONDS")] = None,
+    project: str | None = None,
     db: Db = None,
 ) -> None:
     """Make or change a pool. What is not given stays as it is.
@@ -95,6 +98,8 @@ async def set_pool(
         The most tasks that may start in each period; 0 for no limit.
     per
         That period; by default one second.
+    project
+        The project whose tasks alone may use it; "" for every project.
     """
     async with connected(db, create=True) as client:
         await client.update_pool(
@@ -104,6 +109,7 @@ async def set_pool(
             rate=rate,
             per=per,
             description=description,
+            project=project,
         )
     output.say(f"Set {name}.")
 
@@ -145,6 +151,8 @@ async def export(
         entries = {pool.name: asdict(pool) for pool in await client.list_pools()}
     for fields in entries.values():
         del fields["name"]
+        if fields["project"] is None:
+            del fields["project"]
     exchange.write_entries(file, entries, "pool", overwrite)
 
 

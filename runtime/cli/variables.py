@@ -9,9 +9,10 @@ from msgspec.structs import asdict, replace
 
 from runtime.cli import exchange, output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, Json, Search, connected, connected_to_show
+from runtime.cli.options import Db, Json, OnlyOwner, Owner, Search, connected, connected_to_show
 from runtime.cli.reading import STDIN, read_text
 from runtime.queries.shown_secrets import VariableView
+from runtime.stores.tables.secrets import VARIABLE
 from runtime.stores.vault import VariableData
 
 app = App(
@@ -28,6 +29,7 @@ For example:
 VARIABLES = Listing[dict[str, Any]](
     {
         "key": lambda variable: variable["key"],
+        "project": lambda variable: variable["project"],
         "description": lambda variable: output.shortened(variable["description"] or "", 40),
         "value": lambda variable: variable["value"],
     },
@@ -37,20 +39,24 @@ VARIABLES = Listing[dict[str, Any]](
 
 @app.command(name="list")
 async def list_variables(
-    *, search: Search = None, db: Db = None, paging: Paging = FIRST_PAGE
+    *, search: Search = None, project: OnlyOwner = None, db: Db = None, paging: Paging = FIRST_PAGE
 ) -> None:
     """List the stored variables, with secrets masked."""
     async with connected_to_show(db) as client:
-        variables = await client.list_variables()
-    rows = [asdict(view) for view in map(VariableView.of, variables) if view.matches(search)]
+        views = [
+            VariableView.of(variable, project=owner)
+            for owner in ([project] if project else await client.session.vault.owners(VARIABLE))
+            for variable in await client.list_variables(project=owner)
+        ]
+    rows = [asdict(view) for view in views if view.matches(search)]
     await VARIABLES.show_list(rows, paging)
 
 
 @app.command
-async def get(key: str, /, *, db: Db = None, as_json: Json = False) -> None:
+async def get(key: str, /, *, project: Owner = None, db: Db = None, as_json: Json = False) -> None:
     """Print a variable's value as it is stored, even if it is secret."""
     async with connected(db) as client:
-        value = await client.get_variable(key)
+        value = await client.get_variable(key, project=project)
     if as_json:
         output.print_json({"key": key, "value": value})
     elif output.stdout().isatty():
@@ -67,6 +73,7 @@ async def set_variable(
     *,
     description: str | None = None,
     secret: Annotated[bool | None, Parameter(negative="--no-secret")] = None,
+    project: Owner = None,
     db: Db = None,
 ) -> None:
     """Store a variable, encrypted.
@@ -83,16 +90,17 @@ async def set_variable(
     text = read_text(STDIN).removesuffix("\n") if value == STDIN else value
     async with connected(db, create=True) as client:
         if description is None:
-            description = {v.key: v.description for v in await client.list_variables()}.get(key)
-        await client.set_variable(key, text, description or None, is_secret=secret)
+            stored = await client.list_variables(project=project)
+            description = {each.key: each.description for each in stored}.get(key)
+        await client.set_variable(key, text, description or None, is_secret=secret, project=project)
     output.say(f"Set {key}.")
 
 
 @app.command
-async def delete(key: str, /, *, db: Db = None) -> None:
+async def delete(key: str, /, *, project: Owner = None, db: Db = None) -> None:
     """Delete a variable."""
     async with connected(db) as client:
-        await client.delete_variable(key)
+        await client.delete_variable(key, project=project)
     output.say(f"Deleted {key}.")
 
 
@@ -103,25 +111,32 @@ async def import_variables(
     *,
     form: exchange.Format = None,
     existing: exchange.Existing = "refuse",
+    project: Owner = None,
     db: Db = None,
 ) -> None:
     """Store all the variables of a file, or none. Airflow's exports are read as they are."""
     entries = exchange.read_entries(file, form, "VAR")
     async with connected(db, create=True) as client:
-        stored = {each.key: each for each in await client.list_variables()}
+        stored = {each.key: each for each in await client.list_variables(project=project)}
         given = {key: variable_from(key, entry, stored.get(key)) for key, entry in entries.items()}
         variables = exchange.to_store(given, stored, existing)
-        await client.store_secrets(variables=variables)
+        await client.store_secrets(variables=variables, project=project)
     output.say(f"Imported {output.counted(len(variables), 'variable')}.")
 
 
 @app.command
 async def export(
-    file: exchange.Target = STDIN, /, *, overwrite: exchange.Overwrite = False, db: Db = None
+    file: exchange.Target = STDIN,
+    /,
+    *,
+    overwrite: exchange.Overwrite = False,
+    project: Owner = None,
+    db: Db = None,
 ) -> None:
-    """Write all variables as JSON, unmasked."""
+    """Write the shared variables, or a project's, as JSON, unmasked."""
     async with connected(db) as client:
-        entries = {each.key: _entry(each) for each in await client.list_variables()}
+        entries = {each.key: _entry(each) for each in await client.list_variables(project=project)}
+        await exchange.note_other_owners(client, VARIABLE, project)
     exchange.write_entries(file, entries, "variable", overwrite)
 
 

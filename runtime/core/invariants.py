@@ -210,7 +210,7 @@ def _limits(core: Core) -> Iterator[Limit]:
     for executor in placer.executors.values():
         yield from (executor.tasks, executor.checks)
     for pool in placer.pools.values():
-        yield from (pool.slots, pool.rate)
+        yield from (pool.slots, pool.rate, pool.outsiders)
     for dag in core.dags.values():
         yield from (dag.code, dag.tasks, *dag.task_limits.values())
     for run in core.runs.live.values():

@@ -83,13 +83,14 @@ class ExecutorLimits:
 
 
 class Pool:
-    """Owns a pool's two limits. It exists, with no room, even if a task names it by mistake."""
+    """Owns a pool's limits. It exists, with no room, even if a task names it by mistake."""
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.slots = Limit("", 0)
         self.rate = Limit(f"the rate limit of the pool {name!r}", inf)
         self.waits = Histogram(DURATIONS)  # Of its tasks, from being ready to their start.
+        self.outsiders = Limit(f"the pool {name!r}, which is only for another project's tasks", 0)
         self.configure(None)
 
     def configure(self, row: PoolRow | None) -> None:
@@ -98,6 +99,7 @@ class Pool:
         self.slots.capacity = 0 if missing else row.slots if row and row.slots >= 0 else inf
         self.slots.keeps_waiting = bool(row and row.include_deferred)
         self.rate.capacity = row.rate if row and row.rate else inf
+        self.project = row.project if row else None
         self.is_limited = missing or row is not None
         if row and row.rate:
             self.rate.window = row.per
@@ -164,6 +166,8 @@ class Placer:
         """Take up the limits of a DAG's newest version."""
         assert dag.dag_index
         dag.placements.clear()
+        for pool in self.pools.values() if dag.runs else ():  # It may have moved to their project.
+            self._core.admission.dissolve(pool.outsiders)
         for run in dag.runs.values():
             self._core.holds.lift(run)
         dag.code.capacity = inf
@@ -185,6 +189,7 @@ class Placer:
         pool.configure(row)
         self._core.admission.reconsider(pool.slots)
         self._core.admission.reconsider(pool.rate)
+        self._core.admission.dissolve(pool.outsiders)
         for dag in self._core.dags.values():
             dag.placements.clear()
 
@@ -284,7 +289,9 @@ class Placer:
         if newest.spec.max_active_tasks:
             needs.append((dag.tasks, 1))
         pool = self._pool(task.pool or DEFAULT_POOL)
-        if pool.is_limited:
+        if pool.project not in (None, dag.row.project):
+            needs.insert(0, (pool.outsiders, 1))
+        elif pool.is_limited:
             needs.append((pool.slots, task.pool_slots))
             if pool.rate.window:
                 needs.append((pool.rate, 1))

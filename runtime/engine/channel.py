@@ -16,11 +16,13 @@ from runtime.sdk.model.preparing import RENDERED_LIMIT
 from runtime.sdk.protocol import (
     OF_STEPS,
     PUSH_LIMIT,
+    SHARED,
     AssetChanged,
     Began,
     Consumed,
     Log,
     Notice,
+    ProjectRequest,
     Push,
     Rendered,
     Request,
@@ -30,7 +32,7 @@ from runtime.sdk.protocol import (
     Stepping,
 )
 from runtime.sdk.support.semantics import Semantics
-from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, Workload, XCom
+from runtime.sdk.workloads import ExecuteCallback, ExecuteTask, RunTrigger, Workload, XCom
 from runtime.stores.tables.runs import RENDERED, RenderedRow
 
 if TYPE_CHECKING:
@@ -60,13 +62,23 @@ class DirectChannel:
         services, run = self._engine.services, self._workload.run
         if run and (known := services.xcom_cache.recall(request, run.key)) is not None:
             return known
+        self._confine(request)
         return await services.blocking_requests.ask(request, run, self._workload.source.semantics)
 
     def ask_blocking(self, request: Request[T]) -> T:
         if type(request) in OF_STEPS:
             return self._from_thread(request).result()
         requests, workload = self._engine.services.blocking_requests, self._workload
+        self._confine(request)
         return requests.ask_blocking(request, workload.run, workload.source.semantics)
+
+    def _confine(self, request: Request[T]) -> None:
+        """To the project that the DAG has now, as for who may see its runs."""
+        if isinstance(request, ProjectRequest):
+            work = self._workload
+            dag_id = work.dag_id if isinstance(work, RunTrigger) else work.run.dag_id
+            dag = self._engine.core.dags.get(dag_id)
+            request.confine_to(dag.row.project if dag else SHARED)
 
     def _from_thread(self, request: Request[T]) -> Future[T]:
         loop = self._engine.dispatcher.notices.loop

@@ -282,7 +282,7 @@ class Deployment:
                     self._news.notify_all()
 
     async def _watch_values(self, folders: list[Folder]) -> None:
-        """Variables and connections are inputs of the files that read them at import."""
+        """Shared variables and connections are inputs of the files that read them at import."""
 
         async def read() -> set[tuple[str, str, float]]:
             return {

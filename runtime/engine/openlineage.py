@@ -138,7 +138,7 @@ class Emitter:
         """Those of a task's SQL, looked up as the task would. They say where its tables are."""
         found: Connections = {}
         for name in {sql.conn_id for sql in happening.task.sql} if happening.task else ():
-            ask = GetConnection(name) if name else None
+            ask = GetConnection(name, project=happening.project) if name else None
             if ask and (data := await self._requests.answer(ask, None, happening.semantics)):
                 found[name] = Connection.from_data(data)
         return found

@@ -76,4 +76,4 @@ async def call_operation(session: Session, ask: CallOperation, run: RunInfo, _: 
     if session.call_operation is None:
         raise RequestFailed("The `airflow` command needs a task that a scheduler runs.")
     with within(run.trace):
-        return await session.call_operation(actor_of(run), ask.name, ask.arguments)
+        return await session.call_operation(actor_of(run), ask)

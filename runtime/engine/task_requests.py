@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from runtime.commands import Clear, Selection
 from runtime.engine import task_commands
 from runtime.engine.task_commands import actor_of
-from runtime.errors import Conflict, OperationError, unknown_run
+from runtime.errors import Conflict, OperationError, of_project, unknown_run
 from runtime.lineage.stored_dags import tasks_in
 from runtime.queries.results import encoded_result
 from runtime.sdk import codec, masking, protocol
@@ -24,6 +24,7 @@ from runtime.stores.queries import dags, runs, state, xcoms
 from runtime.stores.queries.leader import asset_events
 from runtime.stores.queries.reader import PatientReader, patiently, row_with
 from runtime.stores.tables.runs import TASK, RunRow, TaskRow
+from runtime.stores.tables.secrets import VARIABLE
 from runtime.stores.tables.steps import NO_RUN
 from runtime.stores.vault import Vault
 from runtime.triggers.host import ConnectionData, RunStatus
@@ -149,20 +150,20 @@ class TaskRequests:
     async def _variable(
         self, ask: protocol.GetVariable, _: object, semantics: Semantics
     ) -> str | None:
-        return await patiently(self.secrets.variable, ask.key, semantics)
+        return await patiently(self.secrets.variable, ask.key, semantics, ask.project)
 
     async def _set_variable(
         self, ask: protocol.SetVariable, run: RunInfo | None, _: object
     ) -> None:
+        project = await patiently(self._vault.home_of, VARIABLE, ask.key, ask.project)
         if ask.value is not None:
             masking.add_variable(ask.key, ask.value)
-            await patiently(self._vault.set_variable, ask.key, ask.value, ask.description)
-        elif not await patiently(self._vault.delete_variable, ask.key):
+            await patiently(self._vault.set_variable, ask.key, ask.value, ask.description, project)
+        elif not await patiently(self._vault.delete, VARIABLE, ask.key, project):
             return
         action = "delete variable" if ask.value is None else "set variable"
-        write = partial(
-            record, self._writer, self._session.clock.now(), action=action, detail=ask.key
-        )
+        now, detail = self._session.clock.now(), ask.key + of_project(project)
+        write = partial(record, self._writer, now, action=action, detail=detail)
         if run:
             await patiently(
                 partial(write, actor=actor_of(run), dag_id=run.dag_id, run_id=run.run_id)
@@ -173,7 +174,7 @@ class TaskRequests:
     async def _connection(
         self, ask: protocol.GetConnection, _: object, semantics: Semantics
     ) -> ConnectionData | None:
-        return await patiently(self.secrets.connection, ask.conn_id, semantics)
+        return await patiently(self.secrets.connection, ask.conn_id, semantics, ask.project)
 
     async def _state(self, ask: protocol.GetState, run: RunInfo | None, _: object) -> bytes | None:
         return await state.read(self._db, run.key if run else NO_RUN, ask)

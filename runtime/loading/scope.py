@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from runtime import airflow
 from runtime.airflow import children
 from runtime.loading import modules
-from runtime.sdk.protocol import Channel, current_channel
+from runtime.sdk.protocol import SHARED, Channel, asking_for, current_channel
 from runtime.sdk.support.semantics import Semantics, current_semantics
 from runtime.sdk.workloads import Source
 
@@ -33,9 +33,10 @@ def importing(source: Source, channel: Channel) -> Iterator[None]:
     if source.airflow:
         airflow.install(source)
         children.add_to_path()
-    token = current_channel.set(channel)
+    token, project_token = current_channel.set(channel), asking_for.set(SHARED)
     try:
         with semantics_of(source):
             yield
     finally:
         current_channel.reset(token)
+        asking_for.reset(project_token)

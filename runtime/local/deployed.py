@@ -21,6 +21,7 @@ from runtime.sdk.protocol import (
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo, XCom
 from runtime.settings import Settings
+from runtime.stores.queries.dags import find_dag
 
 T = TypeVar("T")
 
@@ -58,6 +59,9 @@ class DeployedStore(Store):
 
     async def answer(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
         answer: Any = None
+        if run and isinstance(request, protocol.ProjectRequest):
+            dag = await find_dag(self.db, run.dag_id)
+            request.confine_to(dag.project if dag else protocol.SHARED)
         if isinstance(request, SetVariable):
             self.requests.secrets.unsaved[request.key] = request.value
         elif isinstance(request, SetState):

@@ -20,6 +20,7 @@ from runtime.operations import (
     lineage,
     log_search,
     notes,
+    pools,
     repairs,
     runs,
     schedules,
@@ -147,10 +148,11 @@ class Operations:
     run_calendar = history.run_calendar
     runs_on_day = history.runs_on_day
 
-    set_pool = configuration.set_pool
-    update_pool = configuration.update_pool
-    delete_pool = configuration.delete_pool
-    list_pools = configuration.list_pools
+    set_pool = pools.set_pool
+    update_pool = pools.update_pool
+    delete_pool = pools.delete_pool
+    list_pools = pools.list_pools
+
     get_variable = configuration.get_variable
     set_variable = configuration.set_variable
     delete_variable = configuration.delete_variable

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from runtime.errors import NotAllowed, require_name, unknown_backfill, unknown_dag, unknown_schedule
-from runtime.principal import Role, covers
+from runtime.principal import Principal, Role, covers
 from runtime.queries.asset_events import naming_dags
 from runtime.queries.hidden import hidden_among
 from runtime.stores.queries.consumed import repair_progress
@@ -38,6 +38,19 @@ async def no_project(operations: Operations, role: Role, arguments: Arguments) -
 async def a_project(operations: Operations, role: Role, arguments: Arguments) -> None:
     """The project in the argument `project` or, if that is None, everything."""
     operations._principal.require(role, arguments["project"])
+
+
+async def an_owner(operations: Operations, role: Role, arguments: Arguments) -> None:
+    """What belongs to the argument `project`. Without that, the operation finds the owner."""
+    if isinstance(project := arguments.get("project", ...), str | None):
+        require_manager(operations._principal, project)
+    else:
+        operations._principal.require_somewhere("operator")
+
+
+def require_manager(principal: Principal, project: str | None) -> None:
+    """A project's operators manage its pools, variables and connections, and admins the shared."""
+    principal.require("admin" if project is None else "operator", project)
 
 
 async def a_dag(operations: Operations, role: Role, arguments: Arguments) -> None:

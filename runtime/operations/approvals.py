@@ -65,10 +65,10 @@ async def decide(
             "no answer can be checked. It still waits. Clear it, and it asks again with them."
         )
     form, given = Form.of(question.get("form")), dict(params or {})
-    if form.assigned and self._actor not in form.assigned:
+    if not form.is_for(self._actor, self._principal.groups):
         raise NotAllowed(
-            f"Only {' or '.join(form.assigned)} may answer task {task_id!r}, and you are "
-            f"{self._actor}. Use a token of that name."
+            f"Only {form.answerers} may answer task {task_id!r}, and you are {self._actor}. "
+            "Ask them, or sign in as one of them."
         )
     chosen = _choose(form, approved, [options] if isinstance(options, str) else list(options))
     try:

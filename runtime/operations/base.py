@@ -8,9 +8,12 @@ from typing import Any, TypeVar
 
 from runtime.errors import InvalidInput, suggestion
 from runtime.queries.records import Page
+from runtime.sdk.exceptions import DagDefinitionError
+from runtime.sdk.support.checks import check_id
 
 T = TypeVar("T")
 V = TypeVar("V")
+P = TypeVar("P", bound=str | None)
 
 When = datetime | date | str
 """A moment. One with no time zone is read in the `default_timezone` setting or, where it
@@ -21,6 +24,16 @@ LONGEST_PAGE = 10_000
 LARGEST_SHOWN = 1024 * 1024
 TOO_LARGE = "(too large to list)"
 EARLIEST, LATEST = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (1000, 9001))
+
+
+def require_project(project: P) -> P:
+    """It need not have a DAG yet, but it must be one that a DAG can name."""
+    try:
+        if project is not None:
+            check_id("project", project)
+    except DagDefinitionError as error:
+        raise InvalidInput(error.message) from None
+    return project
 
 
 def require_choice(kind: str, value: str | None, choices: Collection[str]) -> None:

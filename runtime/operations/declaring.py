@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Final, NamedTuple, TypeVar, cast
 
-from runtime.operations.about import About, everything
+from runtime.operations.about import About, an_owner, everything
 from runtime.principal import Principal, Role, covers
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Need(NamedTuple):
         if self.role and self.about is everything:
             principal.require(self.role)
         elif self.role:
-            principal.require_somewhere(self.role)
+            principal.require_somewhere(OPERATOR if self.about is an_owner else self.role)
 
 
 _needs: dict[Callable[..., Any], Need] = {}

@@ -58,7 +58,7 @@ async def search_asset_events(
     return await search.events(self.session.db, self._scope, conditions, order, offset, limit)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=no_project)
 async def every_pool(self: Operations) -> list[PoolUsage]:
     """The pools that exist, with the default one also while it has no limit."""
     from runtime.core.placement import DEFAULT_POOL

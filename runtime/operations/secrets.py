@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import msgspec
 from msgspec import UNSET, Meta, UnsetType
 
 from runtime.commands.revisions import revision_of
-from runtime.errors import InvalidInput, NotFound, require_name
-from runtime.operations.base import PAGE, one_more, page_of
-from runtime.operations.configuration import require_shown, store_shown
+from runtime.errors import InvalidInput, of_project, require_name
+from runtime.operations.about import a_project, an_owner, no_project
+from runtime.operations.base import PAGE, one_more, page_of, require_project
+from runtime.operations.configuration import (
+    require_shown,
+    seen_owners,
+    store_shown,
+    stored_connection,
+    stored_variable,
+)
 from runtime.operations.declaring import ADMIN, OPERATOR, operation
 from runtime.queries.records import Page
 from runtime.queries.shown_secrets import ConnectionView, VariableView, with_secrets_restored
-from runtime.stores.tables.secrets import CONNECTION, VARIABLE
+from runtime.stores.table import Table
+from runtime.stores.tables.secrets import CONNECTION, VARIABLE, SecretRow
 from runtime.stores.vault import VariableData
 from runtime.triggers.host import ConnectionData
 
@@ -25,36 +33,38 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
+V = TypeVar("V", VariableView, ConnectionView)
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=no_project)
 async def list_masked_variables(
-    self: Operations, limit: int = PAGE, after: str | None = None, search: str | None = None
+    self: Operations,
+    limit: int = PAGE,
+    after: str | None = None,
+    search: str | None = None,
+    project: str | None = None,
 ) -> Page[VariableView]:
-    """Variables by key. A value is masked if it is secret, as are secrets inside one."""
-    # First: a revision may be too old, not too new.
-    stamps = await self.session.vault.stamps(VARIABLE)
-    rest = {v.key: v for v in await self._trusted.list_variables() if v.key > (after or "")}
-    views = (VariableView.of(rest[key], revision_of(stamps.get(key, 0))) for key in sorted(rest))
-    found = islice((view for view in views if view.matches(search)), one_more(limit))
-    return page_of(list(found), limit, lambda view: view, lambda view: view.key)
+    """Variables by key: one project's, or all. Secret values are masked, as are secrets in one."""
+    vault, views = self.session.vault, {}
+    for owner in await _listed_owners(self, VARIABLE, project):
+        stamps = await vault.stamps(VARIABLE, owner)  # First: a revision may be too old, not new.
+        for each in await vault.list_variables(owner):
+            revision = revision_of(stamps.get(each.key, 0))
+            views[each.key, owner or ""] = partial(VariableView.of, each, revision, owner)
+    return _page(views, limit, after, search)
 
 
-@operation(role=OPERATOR)
-async def get_masked_variable(self: Operations, key: str) -> VariableView:
-    """A variable, with its secrets masked."""
-    stamp = await self.session.vault.stamp(VARIABLE, require_name("variable", key))
-    return VariableView.of(await _stored_variable(self, key), revision_of(stamp))
+@operation(role=OPERATOR, about=a_project)
+async def get_masked_variable(
+    self: Operations, key: str, project: str | None = None
+) -> VariableView:
+    """A shared variable or a project's, with its secrets masked."""
+    place = require_name("variable", key), require_project(project)
+    stamp = await self.session.vault.stamp(VARIABLE, *place)
+    return VariableView.of(await stored_variable(self, *place), revision_of(stamp), project)
 
 
-async def _stored_variable(self: Operations, key: str) -> VariableData:
-    for variable in await self._trusted.list_variables():
-        if variable.key == key:
-            return variable
-    raise NotFound(f"There is no variable {key!r}. See `runtime variables list`.")
-
-
-@operation(role=ADMIN)
+@operation(role=ADMIN, about=an_owner)
 async def update_variable(
     self: Operations,
     key: str,
@@ -62,51 +72,56 @@ async def update_variable(
     description: str | UnsetType | None = UNSET,
     is_secret: bool | None = None,
     revision: str | None = None,
+    project: str | None = None,
 ) -> None:
     """Create or change a variable. A field that is left out stays. `is_secret` hides any value.
 
     In JSON, a secret that is sent back as the mask that it was shown as stays.
     """
-    await require_shown(self, VARIABLE, key, revision)
-    before = VariableData(key, "")
-    try:
-        before = await _stored_variable(self, key)
-    except NotFound:
-        if value is UNSET:
-            raise InvalidInput(f"There is no variable {key!r} yet. Give its value.") from None
+    await require_shown(self, VARIABLE, key, project, revision)
+    before = await self.session.vault.find_variable(key, project)
+    if before is None and value is UNSET:
+        raise InvalidInput(
+            f"There is no variable {key!r}{of_project(project)} yet. Give its value."
+        )
+    before = before or VariableData(key, "")
     # A form sends back what it was shown.
     if description is UNSET or description == VariableView.of(before).description:
         description = before.description
     text = before.value if value is UNSET else with_secrets_restored(value, before)
     is_secret = before.is_secret if is_secret is None else is_secret
-    await store_shown(self, VariableData(key, text, description, is_secret), revision)
+    await store_shown(self, VariableData(key, text, description, is_secret), project, revision)
 
 
-@operation(role=OPERATOR)
+@operation(role=OPERATOR, about=no_project)
 async def list_masked_connections(
-    self: Operations, limit: int = PAGE, after: str | None = None, search: str | None = None
+    self: Operations,
+    limit: int = PAGE,
+    after: str | None = None,
+    search: str | None = None,
+    project: str | None = None,
 ) -> Page[ConnectionView]:
-    """Connections by id, without passwords and without the values of their extras."""
-    stamps = await self.session.vault.stamps(CONNECTION)
-    rest = {
-        c.conn_id: c for c in await self._trusted.list_connections() if c.conn_id > (after or "")
-    }
-    views = (
-        ConnectionView.of(rest[conn_id], revision_of(stamps.get(conn_id, 0)))
-        for conn_id in sorted(rest)
-    )
-    found = islice((view for view in views if view.matches(search)), one_more(limit))
-    return page_of(list(found), limit, lambda view: view, lambda view: view.conn_id)
+    """Connections by id: one project's, or all. Without passwords and the values of extras."""
+    vault, views = self.session.vault, {}
+    for owner in await _listed_owners(self, CONNECTION, project):
+        stamps = await vault.stamps(CONNECTION, owner)
+        for each in await vault.list_connections(owner):
+            revision = revision_of(stamps.get(each.conn_id, 0))
+            views[each.conn_id, owner or ""] = partial(ConnectionView.of, each, revision, owner)
+    return _page(views, limit, after, search)
 
 
-@operation(role=OPERATOR)
-async def get_masked_connection(self: Operations, conn_id: str) -> ConnectionView:
-    """A connection, without its password and without the values of its extra."""
-    stamp = await self.session.vault.stamp(CONNECTION, require_name("connection", conn_id))
-    return ConnectionView.of(await self._trusted.get_connection(conn_id), revision_of(stamp))
+@operation(role=OPERATOR, about=a_project)
+async def get_masked_connection(
+    self: Operations, conn_id: str, project: str | None = None
+) -> ConnectionView:
+    """A shared connection or a project's, without its password and the values of its extra."""
+    place = require_name("connection", conn_id), require_project(project)
+    stamp = await self.session.vault.stamp(CONNECTION, *place)
+    return ConnectionView.of(await stored_connection(self, *place), revision_of(stamp), project)
 
 
-@operation(role=ADMIN)
+@operation(role=ADMIN, about=an_owner)
 async def update_connection(
     self: Operations,
     conn_id: str,
@@ -121,12 +136,13 @@ async def update_connection(
     set_extra: dict[str, Any] | None = None,
     remove_extra: Sequence[str] = (),
     revision: str | None = None,
+    project: str | None = None,
 ) -> None:
     """Create or change a connection. A field that is left out stays; null empties it.
 
     `extra` replaces the whole extra. `set_extra` and `remove_extra` leave its other keys alone.
     """
-    await require_shown(self, CONNECTION, conn_id, revision)
+    await require_shown(self, CONNECTION, conn_id, project, revision)
     fields: dict[str, Any] = {
         "conn_type": conn_type,
         "host": host,
@@ -138,9 +154,7 @@ async def update_connection(
         "description": description,
     }
     given = {name: value for name, value in fields.items() if value is not UNSET}
-    before = ConnectionData(conn_id)
-    with suppress(NotFound):
-        before = await self._trusted.get_connection(conn_id)
+    before = await self.session.vault.get_connection(conn_id, project) or ConnectionData(conn_id)
     shown = msgspec.structs.asdict(ConnectionView.of(before))
     # A form sends back what it was shown, masks and all.
     changed = {name: value for name, value in given.items() if value != shown.get(name, UNSET)}
@@ -149,7 +163,33 @@ async def update_connection(
         after = msgspec.structs.replace(
             after, extra=_edited_extra(after, set_extra or {}, remove_extra)
         )
-    await store_shown(self, after, revision)
+    await store_shown(self, after, project, revision)
+
+
+async def _listed_owners(
+    self: Operations, table: Table[SecretRow], project: str | None
+) -> list[str | None]:
+    if require_project(project) is None:
+        return await seen_owners(self, table)
+    self._principal.require(OPERATOR, project)
+    return [project]
+
+
+def _page(
+    views: Mapping[tuple[str, str], Callable[[], V]],
+    limit: int,
+    after: str | None,
+    search: str | None,
+) -> Page[V]:
+    """`views` are by name and project. Only those that are looked at are masked."""
+    name, _, project = (after or "").partition("\n")
+    rest = ((place, views[place]()) for place in sorted(views) if place > (name, project))
+    found = islice((each for each in rest if each[1].matches(search)), one_more(limit))
+    return page_of(list(found), limit, lambda each: each[1], lambda each: _cursor(*each[0]))
+
+
+def _cursor(name: str, project: str) -> str:
+    return f"{name}\n{project}" if project else name
 
 
 def _edited_extra(

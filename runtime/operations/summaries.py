@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from runtime.operations.about import a_dag, their_dags
+from runtime.operations.about import a_dag, no_project, their_dags
 from runtime.operations.assets import explained
 from runtime.operations.base import PAGE, number_after, page_of, require_count
 from runtime.operations.declaring import VIEWER, operation
@@ -120,13 +120,14 @@ async def params_schema(self: Operations, dag_id: str) -> dict[str, Any]:
     return outline.params_schema(spec.params, spec.task_params)
 
 
-@operation(role=VIEWER)
+@operation(role=VIEWER, about=no_project)
 async def pool_usage(self: Operations) -> list[PoolUsage]:
     """Each pool, with its slots in use and the tasks that wait for one.
 
     A pool that tasks wait for and that does not exist comes first, with `is_missing`.
     """
-    return await usage.pool_usage(self.session, await self.list_pools())
+    found = await usage.pool_usage(self.session, await self.list_pools())
+    return [pool for pool in found if self._scope.is_everything or not pool.is_missing]
 
 
 @operation(role=VIEWER, about=their_dags)

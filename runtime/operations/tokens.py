@@ -13,13 +13,11 @@ from msgspec import Struct
 
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, suggestion
 from runtime.operations.about import no_project
-from runtime.operations.base import require_choice
+from runtime.operations.base import require_choice, require_project
 from runtime.operations.declaring import ADMIN, operation
 from runtime.principal import ROLES, Principal, Role, highest
 from runtime.queries.records import when
 from runtime.queries.tokens import issue, principal_of, remove_token, valid_tokens
-from runtime.sdk.exceptions import DagDefinitionError
-from runtime.sdk.support.checks import check_id
 from runtime.stores.tables.tokens import TOKEN, TokenRow
 
 if TYPE_CHECKING:
@@ -60,7 +58,7 @@ async def create_token(
         raise InvalidInput(f"days is {days!r}. Give more than 0 and at most {LONGEST_DAYS:,}.")
     if require_name("token name", name) == LINK_NAME:
         raise InvalidInput(f"The name {name!r} is kept for sign-in links. Choose another.")
-    names = sorted(set(map(_project, [projects] if isinstance(projects, str) else projects)))
+    names = sorted(set(map(require_project, [projects] if isinstance(projects, str) else projects)))
     for project in tuple(names) or (None,):
         self._principal.require(ADMIN, project)
     db = self.session.db
@@ -72,14 +70,6 @@ async def create_token(
     where = f" in {', '.join(names)}" if names else ""
     await self._audit("create token", f"{name} ({role}{where})")
     return secret
-
-
-def _project(name: str) -> str:
-    try:
-        check_id("project", name)
-    except DagDefinitionError as error:
-        raise InvalidInput(error.message) from None
-    return name
 
 
 def _is_under(self: Operations, token: TokenRow) -> bool:

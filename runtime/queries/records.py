@@ -279,6 +279,7 @@ class PoolView(Struct):
     rate: int | None
     per: float
     description: str | None
+    project: str | None = None  # Only its tasks get slots.
 
 
 class SignalView(Struct):

@@ -28,15 +28,17 @@ class VariableView(Struct):
     is_masked: bool
     is_secret: bool
     revision: str
+    project: str | None  # None if it is shared.
 
     @classmethod
-    def of(cls, data: VariableData, revision: str = "") -> VariableView:
+    def of(cls, data: VariableData, revision: str = "", project: str | None = None) -> VariableView:
         shown = MASK if data.is_secret else masked_text(data.value, data.key)
         description = mask_value(data.description)
-        return cls(data.key, shown, description, shown != data.value, data.is_secret, revision)
+        is_masked = shown != data.value
+        return cls(data.key, shown, description, is_masked, data.is_secret, revision, project)
 
     def matches(self, search: str | None) -> bool:
-        return _is_among(search, self.key, self.value, self.description)
+        return _is_among(search, self.key, self.value, self.description, self.project)
 
 
 class ConnectionView(Struct):
@@ -52,20 +54,23 @@ class ConnectionView(Struct):
     has_password: bool
     extra_keys: list[str]
     revision: str
+    project: str | None  # None if it is shared.
 
     @classmethod
-    def of(cls, data: ConnectionData, revision: str = "") -> ConnectionView:
+    def of(
+        cls, data: ConnectionData, revision: str = "", project: str | None = None
+    ) -> ConnectionView:
         keys: list[str] = []
         with suppress(msgspec.DecodeError, RecursionError):
             keys = list(msgspec.json.decode(data.extra or "{}", type=dict[str, msgspec.Raw]))
         own = SecretSet(secrets_of_connection(data))
         host, schema, login = (_name(text, own) for text in (data.host, data.schema, data.login))
         rest = data.port, mask_value(data.description), bool(data.password), keys
-        return cls(data.conn_id, data.conn_type, host, schema, login, *rest, revision)
+        return cls(data.conn_id, data.conn_type, host, schema, login, *rest, revision, project)
 
     def matches(self, search: str | None) -> bool:
         names = self.conn_id, self.conn_type, self.host, self.schema, self.login
-        return _is_among(search, *names, self.description)
+        return _is_among(search, *names, self.description, self.project)
 
 
 def _is_among(search: str | None, *shown: str | None) -> bool:

@@ -17,6 +17,8 @@ from runtime.stores.dialect import marks
 from runtime.stores.tables.tokens import TOKEN, TokenRow
 
 SESSION_LIFE = 30 * 24 * 3600
+PERSON = "person"
+"""The kind of a session that a provider vouched for."""
 UNEXPIRED = "(expires_at IS NULL OR expires_at > ?)"
 
 
@@ -58,8 +60,8 @@ async def open_session(db: Database, token: TokenRow) -> str | None:
 
 
 async def close_session(db: Database, secret: str) -> None:
-    removal = "DELETE FROM access_token WHERE digest = ? AND kind = 'session'"
-    await db.transact([(removal, [_digest(secret)])])
+    removal = "DELETE FROM access_token WHERE digest = ? AND kind IN ('session', ?)"
+    await db.transact([(removal, [_digest(secret), PERSON])])
 
 
 async def issue(db: Database, principal: Principal, kind: str, life: float | None) -> str:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from runtime.session.statistics import Statistics
 
 
-class PoolUsage(PoolView):
+class PoolUsage(PoolView, kw_only=True):
     """A pool, with its slots in use and the tasks that wait for one."""
 
     revision: str

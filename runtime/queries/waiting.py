@@ -31,13 +31,14 @@ FORM_IN_WORDS = re.compile(  # How format 1 ends the body of a question with opt
 
 
 class QuestionView(Struct):
-    """What may be answered, and by whom: with nobody `assigned`, by any operator."""
+    """What may be answered, and by whom: with nobody and no group assigned, by any operator."""
 
     options: tuple[str, ...]
     defaults: tuple[str, ...]
     multiple: bool
     params: dict[str, Any]  # Its fields, as JSON Schema.
     assigned: tuple[str, ...]
+    assigned_groups: tuple[str, ...]
     revision: str
 
     @classmethod
@@ -48,6 +49,7 @@ class QuestionView(Struct):
             multiple=form.multiple,
             params=params_schema(form.params),
             assigned=form.assigned,
+            assigned_groups=form.assigned_groups,
             revision=question_revision(task),
         )
 

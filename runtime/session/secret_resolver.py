@@ -22,7 +22,8 @@ class SecretResolver:
     """Owns the order of the look-up. The secrets in what it finds are masked from then on.
 
     `semantics` are those of the file that asks, and say which environment variables it sees
-    and whether Airflow's `[secrets] backend` is asked, after ours.
+    and whether Airflow's `[secrets] backend` is asked, after ours. In the store, the asker's
+    `project` comes before what is shared.
     """
 
     def __init__(self, backend_path: str | None, vault: Vault | None) -> None:
@@ -39,7 +40,9 @@ class SecretResolver:
     def _backends(self, semantics: Semantics) -> Iterator[secrets.SecretsBackend]:
         return filter(None, (self.backend, self._airflows.for_file(semantics)))
 
-    async def variable(self, key: str, semantics: Semantics) -> str | None:
+    async def variable(
+        self, key: str, semantics: Semantics, project: str | None = None
+    ) -> str | None:
         value, is_secret = None, False
         for backend in self._backends(semantics):
             if (value := await _from_backend(backend.aget_variable(key), key)) is not None:
@@ -48,12 +51,18 @@ class SecretResolver:
             value = from_environment_variable(key, semantics)
         if value is None and key in self.unsaved:
             value = self.unsaved[key]
-        elif value is None and self._vault and (stored := await self._vault.find_variable(key)):
+        elif (
+            value is None
+            and self._vault
+            and (stored := await self._vault.variable_for(key, project))
+        ):
             value, is_secret = stored.value, stored.is_secret
         masking.add_variable(key, value, is_secret=is_secret)
         return value
 
-    async def connection(self, conn_id: str, semantics: Semantics) -> ConnectionData | None:
+    async def connection(
+        self, conn_id: str, semantics: Semantics, project: str | None = None
+    ) -> ConnectionData | None:
         found = None
         for backend in self._backends(semantics):
             if outside := await _from_backend(backend.aget_connection(conn_id), conn_id):
@@ -62,7 +71,7 @@ class SecretResolver:
         if found is None:
             found = from_environment_connection(conn_id, semantics)
         if found is None and self._vault:
-            found = await self._vault.get_connection(conn_id)
+            found = await self._vault.connection_for(conn_id, project)
         if found:
             masking.add_connection(found)
         return found

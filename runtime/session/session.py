@@ -18,6 +18,7 @@ from runtime.commands import Command, Deploy, Deposed, Query, Trigger
 from runtime.commands.versions import digest
 from runtime.errors import InvalidInput, NotFound, NotRunning, require_name, unknown_dag
 from runtime.sdk import codec
+from runtime.sdk.protocol import CallOperation
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.support.tracing import current_parent
 from runtime.session.conf import encode_conf
@@ -95,7 +96,7 @@ class Session:
         """Waits until a DAG that this process may be loading is in the store."""
         self.own_code: Callable[[DagSpec], BaseDAG | None] = lambda spec: None
         """The DAG, if this process has loaded it with those very params."""
-        self.call_operation: Callable[[str, str, bytes], Awaitable[bytes]] | None = None
+        self.call_operation: Callable[[str, CallOperation], Awaitable[bytes]] | None = None
         """Answers a task's `airflow` command, given the actor, a name and the arguments."""
         self.failure: NotRunning | None = None
         self.closed = False

@@ -7,7 +7,7 @@ import inspect
 import ipaddress
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -16,8 +16,10 @@ from runtime.errors import InvalidInput
 from runtime.operations import Operations
 from runtime.operations.declaring import Need
 from runtime.principal import ROLES, Principal
-from runtime.queries.tokens import SESSION_LIFE, find_token, principal_of
+from runtime.queries.tokens import PERSON, SESSION_LIFE, find_token, principal_of
 from runtime.stores.tables.tokens import TokenRow
+from runtime.web.oidc.people import with_roles
+from runtime.web.pages import prefix_of
 from runtime.web.responses import Refusal
 from runtime.web.routing import API
 from runtime.web.sharing import Shared
@@ -77,14 +79,28 @@ class Access:
     def keep_session(self, request: Request, response: Response, secret: str | None) -> None:
         """Have the browser remember a session or, with no secret, forget it."""
         response.set_cookie(
-            _cookie_name(request),
+            self._cookie_name(request),
             secret or "",
             max_age=SESSION_LIFE if secret else 0,
-            path=quote(request.scope.get("root_path", "").rstrip("/")) + API,
-            secure="https" in (request.scope["scheme"], self._base.scheme),
+            path=prefix_of(request.scope) + API,
+            secure=self.is_secure(request),
             httponly=True,
             samesite="strict",
         )
+
+    def session_of(self, request: Request) -> str | None:
+        return request.cookies.get(self._cookie_name(request))
+
+    def is_secure(self, request: Request) -> bool:
+        return "https" in (request.scope["scheme"], self._base.scheme)
+
+    def _cookie_name(self, request: Request) -> str:
+        """Browsers share cookies between ports, and two servers must not sign each other out.
+
+        A proxy may give each process its own host, and all of them must find the cookie.
+        """
+        port = (self._base.netloc or request.headers.get("host", "")).rpartition(":")[2]
+        return f"runtime_session_{port}" if port.isascii() and port.isdigit() else "runtime_session"
 
     async def _user(self, request: Request, takes_basic: bool) -> Principal | None:
         if self._identify:
@@ -92,14 +108,17 @@ class Access:
             answer = self._identify(request)
             return _as_user(await answer if inspect.isawaitable(answer) else answer)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        secret = bearer.strip() if scheme.lower() == "bearer" else session_of(request)
+        secret = bearer.strip() if scheme.lower() == "bearer" else self.session_of(request)
         if takes_basic and scheme.lower() == "basic":
             secret = _password_in(bearer)
         if not secret:
             return None
         db = self._operations.session.db
         token = await self._lookups.read(secret, lambda: find_token(db, secret))
-        return principal_of(token) if token else None
+        user = principal_of(token) if token else None
+        if user and token and token.kind == PERSON:  # A change of the settings counts at once.
+            return with_roles(user.name, user.groups, self._operations.settings)
+        return user
 
     def _is_from_another_site(self, request: Request) -> bool:
         """Browsers set these headers themselves. A request with neither is not from a page."""
@@ -121,21 +140,11 @@ class Access:
             raise Refusal(403, f"{host!r:.80} is not known as a name of this server. {remedy}")
 
 
-def session_of(request: Request) -> str | None:
-    return request.cookies.get(_cookie_name(request))
-
-
 def _password_in(credentials: str) -> str | None:
     try:
         return base64.b64decode(credentials).decode().partition(":")[2].strip()
     except ValueError:
         return None
-
-
-def _cookie_name(request: Request) -> str:
-    """Browsers share cookies between ports, and two servers must not sign each other out."""
-    port = request.headers.get("host", "").rpartition(":")[2]
-    return f"runtime_session_{port}" if port.isascii() and port.isdigit() else "runtime_session"
 
 
 def _is_over_tls(request: Request) -> bool:

@@ -20,6 +20,7 @@ from runtime.web.airflow.forms import ROOT, as_airflow_error
 from runtime.web.api import EVERY_ROUTE
 from runtime.web.changes import Feed
 from runtime.web.metrics import CommitMetrics
+from runtime.web.oidc.flow import SignInFlow
 from runtime.web.pages import page
 from runtime.web.parameters import RUN_NAME
 from runtime.web.responses import GUARDS, as_error, as_json, hide_secrets
@@ -35,6 +36,8 @@ class App:
     def __init__(self, operations: Operations, auth: Auth) -> None:
         self.operations = operations
         self.access = Access(operations, auth)
+        has_provider = operations.settings.oidc_issuer and self.access.uses_tokens
+        self._sign_in = SignInFlow(operations, self.access) if has_provider else None
         self.feed = Feed(operations)
         self.commit_metrics = CommitMetrics.of(operations)
         self._learning: Shared[None] = Shared()
@@ -58,7 +61,7 @@ class App:
         try:
             segments = segments_of(request.scope)
             if not segments or segments[0] not in self._router.below:
-                return await page(request.scope, segments)
+                return await self._page(request, segments)
             is_airflows = segments[0] == ROOT
             route, path = self._router.find(request.method, segments)
             user = await self.access.admit(request, route.need, takes_basic=is_airflows)
@@ -74,6 +77,11 @@ class App:
             if is_airflows:
                 return as_airflow_error(request, error, is_trusted=user is not None)
             return as_error(error, is_trusted=user is not None)
+
+    async def _page(self, request: Request, segments: list[str]) -> Response:
+        flow = self._sign_in
+        step = await flow.answer(request, segments) if flow else None
+        return step or await page(request.scope, segments, flow.offer(request) if flow else {})
 
     def _acting_as(self, user: Principal | None) -> Operations:
         return self.operations.acting_as(user) if user else self.operations

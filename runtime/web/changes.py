@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Struct
 from starlette.exceptions import HTTPException
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from runtime.errors import OperationError
 from runtime.operations.about import their_dags
@@ -28,6 +28,7 @@ from runtime.stores.errors import StoreError
 from runtime.stores.queries.overview import milestones, run_progress, side_entries
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.commands import COMMAND
+from runtime.web.event_stream import EventStream
 from runtime.web.responses import encode
 from runtime.web.routing import Call
 
@@ -215,13 +216,7 @@ async def stream(call: Call) -> Annotated[Response, Change]:
 
     The first says `everything`: fetch after it, and nothing is missed.
     """
-    return event_stream(call, _events(call))
-
-
-def event_stream(call: Call, events: AsyncIterator[bytes]) -> Response:
-    headers = {"x-accel-buffering": "no"}  # Or nginx holds the events back.
-    body = events if call.request.method == "GET" else ()
-    return StreamingResponse(body, headers=headers, media_type="text/event-stream")
+    return EventStream(call, _events(call))
 
 
 async def _events(call: Call) -> AsyncIterator[bytes]:

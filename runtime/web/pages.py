@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from html import escape
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,7 +20,7 @@ BASE = '<base href="{}/">'
 files = StaticFiles(directory=STATIC)
 
 
-async def page(scope: Scope, segments: list[str]) -> Response:
+async def page(scope: Scope, segments: list[str], facts: Mapping[str, str]) -> Response:
     """Neither holds any data, so neither asks who the reader is."""
     if scope["method"] not in ("GET", "HEAD"):
         raise Refusal(405, "A page can only be read. The API is under /api/v1.", {"allow": "GET"})
@@ -27,9 +29,20 @@ async def page(scope: Scope, segments: list[str]) -> Response:
             raise NotFound("There is no such file.")
         response = await files.get_response("/".join(segments[1:]), scope)
     else:
-        prefix = quote(scope.get("root_path", "").rstrip("/"))
-        shell = (STATIC / "index.html").read_text(encoding="utf-8")
-        response = HTMLResponse(shell.replace(BASE.format(""), BASE.format(prefix), 1))
+        response = shell(scope, facts)
     # Browsers ask whether their copy still holds, so an upgrade never mixes old and new files.
     response.headers["cache-control"] = "no-cache"
     return response
+
+
+def shell(scope: Scope, facts: Mapping[str, str], status: int = 200) -> Response:
+    """`facts` are for the scripts, which find each as a meta element."""
+    head = BASE.format(prefix_of(scope))
+    head += "".join(f'\n<meta name="{name}" content="{escape(facts[name])}">' for name in facts)
+    text = (STATIC / "index.html").read_text(encoding="utf-8")
+    return HTMLResponse(text.replace(BASE.format(""), head, 1), status)
+
+
+def prefix_of(scope: Scope) -> str:
+    """The path that the application is mounted under, as it is written in an address."""
+    return quote(str(scope.get("root_path", "")).rstrip("/"))

@@ -24,7 +24,7 @@ from runtime.sdk.model.instance import DagRun, TaskInstance
 from runtime.sdk.model.operator import BaseOperator, Callbacks, as_list, as_span
 from runtime.sdk.model.xcom_arg import PlainXComArg
 from runtime.sdk.params import Param, ParamsDict
-from runtime.sdk.spec import KeyConflict
+from runtime.sdk.spec import DEFAULT_PROJECT, KeyConflict
 from runtime.sdk.support import ordering
 from runtime.sdk.support.calling import parameters_of
 from runtime.sdk.support.checks import check_id, check_names, no_effect, suggest
@@ -73,7 +73,7 @@ class BaseDAG:
         catchup: bool | None = None,
         skip_ticks_later_than: timedelta | float | None = None,
         is_paused_upon_creation: bool | None = None,
-        project: str = "default",
+        project: str = DEFAULT_PROJECT,
         access_control: Mapping[str, Any] | None = None,
         executor: str | None = None,
         default_args: Mapping[str, Any] | None = None,

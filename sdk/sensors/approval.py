@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from runtime.sdk.exceptions import AirflowFailException
 from runtime.sdk.model.context import Context
+from runtime.sdk.questions import APPROVE, Form, Users
 from runtime.sdk.sensors.base import EventSensor
-from runtime.triggers.signal import ApprovalTrigger, approval_signal
+from runtime.triggers.signal import CHECKED_ANSWER, ApprovalTrigger, approval_signal
 
 
 class ApprovalOperator(EventSensor):
@@ -16,6 +17,8 @@ class ApprovalOperator(EventSensor):
 
     A rejection skips the tasks directly below; with `ignore_downstream_trigger_rules`, all the
     tasks below; with `fail_on_reject`, it fails this one instead. Teardowns still run.
+
+    With `assigned_users` or `assigned_groups`, only those may answer, and no signal can.
     """
 
     template_fields: Collection[str] = ("subject", "body")
@@ -25,6 +28,8 @@ class ApprovalOperator(EventSensor):
         *,
         subject: str,
         body: str | None = None,
+        assigned_users: Users = None,
+        assigned_groups: str | Sequence[str] | None = None,
         fail_on_reject: bool = False,
         ignore_downstream_trigger_rules: bool = False,
         **kwargs: Any,
@@ -32,16 +37,23 @@ class ApprovalOperator(EventSensor):
         super().__init__(**kwargs)
         self.subject = subject
         self.body = body
+        self.assigned_users, self.assigned_groups = assigned_users, assigned_groups
+        Form.for_people(assigned_users, assigned_groups)
         self.fail_on_reject = fail_on_reject
         self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
 
     def trigger(self, context: Context) -> ApprovalTrigger:
-        workload = context.session.workload
-        name, run = approval_signal(self.task_id, workload.map_index), workload.run
+        form = Form.for_people(self.assigned_users, self.assigned_groups)
+        name, run = signal_for(context, form), context.session.workload.run
         subject, body = map(context.session.masked, (self.subject, self.body or ""))
-        return ApprovalTrigger(name, run.dag_id, run.run_id, subject, body)
+        return ApprovalTrigger(
+            name, run.dag_id, run.run_id, subject, body, form=form.stored() or None
+        )
 
     async def execute_complete(self, context: Context, event: Any = None) -> dict[str, Any]:
+        if isinstance(event, dict) and "chosen_options" in event:  # The answer to a form.
+            said = {name: event[name] for name in ("by", "comment") if name in event}
+            event = {"approved": event["chosen_options"] == [APPROVE]} | said
         if not isinstance(event, dict) or not isinstance(event.get("approved"), bool):
             raise AirflowFailException(
                 f'The answer {event!r:.200} is no decision. Send {{"approved": true}} or '
@@ -58,3 +70,17 @@ class ApprovalOperator(EventSensor):
             below = self.get_flat_relatives() if everything else self.downstream_list
             context.session.skip += tuple(task.task_id for task in below if not task.is_teardown)
         return decision
+
+
+def signal_for(context: Context, form: Form) -> str:
+    """The name of the signal that answers a task's one question."""
+    task = context["ti"]
+    if form.answerers:
+        return checked_signal(context, 0)
+    return approval_signal(task.task_id, task.map_index)
+
+
+def checked_signal(context: Context, asked_before: int) -> str:
+    """Each question of each try has its own, so that no earlier answer is taken for its."""
+    task = context["ti"]
+    return f"{CHECKED_ANSWER}{task.task_id}:{task.map_index}:{task.try_number}:{asked_before}"

@@ -49,7 +49,9 @@ class AirflowTables:
             )
         try:
             if encrypted or self._db is None:
-                tables = {name: await self._decrypted(name) for name in statement.tables}
+                tables = {
+                    name: await self._decrypted(name, ask.project) for name in statement.tables
+                }
                 rows = await asyncio.to_thread(_in_memory, statement, tables)
             else:
                 query = _Query(self._db, ask.scopes, semantics.asset_run_type)
@@ -68,11 +70,12 @@ class AirflowTables:
             )
         return _ENCODER.encode(rows)
 
-    async def _decrypted(self, table: str) -> Rows:
+    async def _decrypted(self, table: str, project: str | None) -> Rows:
         if self._vault is None or table not in ENCRYPTED:
             return []
         found: Sequence[Any] = await patiently(
-            self._vault.list_variables if table == "variable" else self._vault.list_connections
+            self._vault.variables_for if table == "variable" else self._vault.connections_for,
+            project,
         )
         view = VIEWS[table]
         return [

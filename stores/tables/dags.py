@@ -88,6 +88,7 @@ class PoolRow(Row):
     rate: int | None = None  # At most this many starts in any `per` seconds.
     per: float = 1.0
     description: str | None = None
+    project: str | None = None  # Only its tasks get slots.
 
 
 SCOPE_INDEXES = (

@@ -1,4 +1,4 @@
-"""Tables of variables and connections, encrypted but for name and time, and of what to mask."""
+"""Tables of variables and connections, whose contents are encrypted, and of what to mask."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import msgpack
 
+from runtime.sdk.protocol import SHARED
 from runtime.stores.table import Row, Table
 from runtime.stores.tables.dags import SOURCE
 from runtime.stores.tables.events import ASSET_EVENT, SIGNAL
@@ -23,6 +24,7 @@ class SecretRow(Row):
     token: bytes
     fingerprint: str  # Of the key that encrypted it.
     updated_at: float
+    project: str = SHARED
 
 
 class HiddenRow(Row):
@@ -41,8 +43,8 @@ class HiddenRow(Row):
         return cls(run, hashlib.sha256(data).hexdigest(), data, "")
 
 
-VARIABLE = Table("variable", SecretRow, ("name",))
-CONNECTION = Table("connection", SecretRow, ("name",))
+VARIABLE = Table("variable", SecretRow, ("project", "name"))
+CONNECTION = Table("connection", SecretRow, ("project", "name"))
 HIDDEN = Table("hidden_text", HiddenRow, ("run", "name"))
 
 STORED_WHOLE: dict[Table[Any], str] = {

@@ -11,7 +11,7 @@ class TokenRow(Row):
     digest: str  # Of the secret, which is never stored.
     name: str  # A session has the name of what it was opened with.
     role: str  # For everything. Empty if it has none.
-    kind: str  # token, link or session
+    kind: str  # token, link, session, or person for a session from single sign-on
     created_at: float
     expires_at: float | None = None
     projects: str | None = None  # A JSON object, with the role in each.

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from runtime.stores.errors import BatchRefused, StoreError
-from runtime.stores.tables.secrets import VARIABLE
+from runtime.stores.tables.secrets import CONNECTION, VARIABLE
 from runtime.stores.vault import VariableData, Vault
 from runtime.triggers.host import ConnectionData
 
@@ -32,8 +32,8 @@ async def test_secrets_are_set_listed_and_deleted(store):
     stamps = await vault.stamps(VARIABLE)
     await vault.set_variable("a", "again")
     assert (await vault.stamps(VARIABLE))["a"] > stamps["a"]
-    assert [await vault.delete_variable("a") for _ in range(2)] == [True, False]
-    assert await vault.delete_connection("warehouse")
+    assert [await vault.delete(VARIABLE, "a") for _ in range(2)] == [True, False]
+    assert await vault.delete(CONNECTION, "warehouse")
     assert (await vault.get_variable("a"), await vault.list_connections()) == (None, [])
 
 

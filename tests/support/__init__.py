@@ -16,6 +16,10 @@ def require(program, *folders):
     path = os.pathsep.join([*map(str, folders), os.environ.get("PATH", ""), "/usr/sbin"])
     if found := shutil.which(program, path=path):
         return Path(found)
+    missing(program)
+
+
+def missing(program):
     if os.environ.get("CI"):
         pytest.fail(f"{program} is not installed, and nothing may be skipped in CI.")
     pytest.skip(f"{program} is not installed.")

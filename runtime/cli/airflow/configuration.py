@@ -20,7 +20,7 @@ from runtime.cli.reading import STDIN, parse_json
 from runtime.cli.variables import variable_from
 from runtime.errors import Conflict, InvalidInput, NotFound
 from runtime.operations import Operations
-from runtime.operations.as_airflow import calls
+from runtime.operations.as_airflow import secrets
 from runtime.operations.as_airflow.values import DEFAULT_POOL, Json, number_for
 from runtime.queries.records import PoolView
 from runtime.sdk.connection import Connection
@@ -38,9 +38,9 @@ FIELDS = ("type", "host", "login", "password", "schema", "port")
 async def list_variables(line: Line, given: Namespace) -> None:
     """List the variables' keys."""
     _require_showing(given)
-    rows: list[Json] = [{"key": key} for key in await line.call(calls.variable_keys)]
+    rows: list[Json] = [{"key": key} for key in await line.call(secrets.variable_keys)]
     if given.show_values:
-        found = await line.call(Operations.list_variables)
+        found = await line.call(secrets.variables)
         rows = [{"key": v.key, "val": MASK if given.hide_sensitive else v.value} for v in found]
     print_rows(rows, given.output)
 
@@ -79,12 +79,12 @@ async def delete_variable(line: Line, given: Namespace) -> None:
 async def import_variables(line: Line, given: Namespace) -> None:
     """Store the variables of a file."""
     entries = exchange.read_entries(given.file, None, "VAR")
-    stored = {each.key: each for each in await line.call(Operations.list_variables)}
+    stored = {each.key: each for each in await line.call(secrets.variables)}
     kept = sorted(entries.keys() & stored.keys()) if given.action in ("fail", "skip") else []
     if kept and given.action == "fail":
         raise Conflict(f"Failed. These keys: {kept} already exists.")
     new = [variable_from(k, entries[k], stored.get(k)) for k in entries if k not in kept]
-    await line.call(Operations.store_secrets, variables=new)
+    await line.call(secrets.store, variables=new)
     output.say(f"{len(new)} of {len(entries)} variables successfully updated.")
     if kept:
         output.say(
@@ -95,7 +95,7 @@ async def import_variables(line: Line, given: Namespace) -> None:
 @command("variables export", FILE)
 async def export_variables(line: Line, given: Namespace) -> None:
     """Write all variables to a file, or with - to stdout."""
-    entries = {each.key: _exported(each) for each in await line.call(Operations.list_variables)}
+    entries = {each.key: _exported(each) for each in await line.call(secrets.variables)}
     _export(given.file, json.dumps(entries, sort_keys=True, indent=4), len(entries), "Variables")
 
 
@@ -117,10 +117,10 @@ async def list_connections(line: Line, given: Namespace) -> None:
     _require_showing(given)
     rows: list[Json]
     if line.major == 2 or given.show_values:
-        found = await line.call(Operations.list_connections)
+        found = await line.call(secrets.connections)
         rows = [_connection(_hidden(each) if given.hide_sensitive else each) for each in found]
     else:
-        types = await line.call(calls.connection_types)
+        types = await line.call(secrets.connection_types)
         rows = [{"conn_id": conn_id, "conn_type": kind} for conn_id, kind in types.items()]
     print_rows([row for row in rows if given.conn_id in (None, row["conn_id"])], given.output)
 
@@ -152,16 +152,16 @@ async def add_connection(line: Line, given: Namespace) -> None:
         parse_json("--conn-extra", given.conn_extra)
         new.extra = given.conn_extra
     new.description = given.conn_description or new.description
-    if given.conn_id in await line.call(calls.connection_types):
+    if given.conn_id in await line.call(secrets.connection_types):
         raise Conflict(f"A connection with `conn_id`={given.conn_id} already exists.")
-    await line.call(Operations.store_secrets, connections=[new])
+    await line.call(secrets.store, connections=[new])
     output.say(f"Successfully added `conn_id`={given.conn_id}")
 
 
 @command("connections delete", CONN_ID, COLOR)
 async def delete_connection(line: Line, given: Namespace) -> None:
     """Delete a connection."""
-    await line.call(Operations.delete_connection, given.conn_id)
+    await line.call(secrets.delete_connection, given.conn_id)
     output.say(f"Successfully deleted connection with `conn_id`={given.conn_id}")
 
 
@@ -170,9 +170,9 @@ async def import_connections(line: Line, given: Namespace) -> None:
     """Store the connections of a file."""
     entries = exchange.read_entries(given.file, None, "CONN")
     found = [connection_from(conn_id, entry) for conn_id, entry in entries.items()]
-    kept = {} if given.overwrite else await line.call(calls.connection_types)
+    kept = {} if given.overwrite else await line.call(secrets.connection_types)
     new = [each for each in found if each.conn_id not in kept]
-    await line.call(Operations.store_secrets, connections=new)
+    await line.call(secrets.store, connections=new)
     for conn_id in entries:
         refusal = f"Could not import connection {conn_id}: connection already exists."
         output.say(refusal if conn_id in kept else f"Imported connection {conn_id}")
@@ -191,7 +191,7 @@ async def export_connections(line: Line, given: Namespace) -> None:
         raise InvalidInput("The file must have the extension .yaml, .json or .env.")
     if given.serialization_format and form != "env":
         raise InvalidInput("Option `--serialization-format` may only be used with file type `env`.")
-    found = await line.call(Operations.list_connections)
+    found = await line.call(secrets.connections)
     names = "conn_type", "description", "login", "password", "host", "port", "schema", "extra"
     entries = {each.conn_id: {name: getattr(each, name) for name in names} for each in found}
     if form == "env":
@@ -292,13 +292,14 @@ async def _store_pools(line: Line, entries: Json) -> None:
     for pool in [pool_from(name, entry) for name, entry in entries.items()]:
         if (before := stored.get(pool.name)) and pool.rate is None:  # Airflow knows of no rate.
             pool.rate, pool.per = before.rate, before.per
+        pool.project = pool.project or (before.project if before else None)
         await line.call(Operations.set_pool, **asdict(pool))
 
 
 def _pool(line: Line, pool: PoolView) -> Json:
     row: Json = {"pool": pool.name, "slots": pool.slots, "description": pool.description}
     row["include_deferred"] = pool.include_deferred
-    return row if line.major == 2 else row | {"team_name": None}
+    return row if line.major == 2 else row | {"team_name": pool.project}
 
 
 def _require_showing(given: Namespace) -> None:

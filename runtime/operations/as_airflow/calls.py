@@ -17,8 +17,8 @@ from msgspec import msgpack
 from runtime.commands import BackfillDate
 from runtime.errors import InvalidInput, NotAllowed, NotFound
 from runtime.operations import Operations
-from runtime.operations.as_airflow import dags, runs
-from runtime.operations.as_airflow.values import STATES_OF_RUNS, all_pages, moment, our_states
+from runtime.operations.as_airflow import dags, runs, secrets
+from runtime.operations.as_airflow.values import STATES_OF_RUNS, moment, our_states
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, need_of, operation
 from runtime.principal import covers
 from runtime.queries.records import RunView, TaskView
@@ -26,6 +26,7 @@ from runtime.queries.search import Condition, Order
 
 if TYPE_CHECKING:
     from runtime.operations.run import Run
+    from runtime.sdk.protocol import CallOperation
 
 
 @operation(role=VIEWER)
@@ -100,17 +101,6 @@ async def backfill(
     return (await operations.backfill(dag_id, first, last, max_active_runs=most, **options)).dates
 
 
-@operation(role=OPERATOR)
-async def variable_keys(operations: Operations) -> list[str]:
-    return [view.key for view in await all_pages(operations.list_masked_variables)]
-
-
-@operation(role=OPERATOR)
-async def connection_types(operations: Operations) -> dict[str, str | None]:
-    views = await all_pages(operations.list_masked_connections)
-    return {view.conn_id: view.conn_type for view in views}
-
-
 @operation(role=ADMIN)
 async def clean(
     operations: Operations, before: str, tables: list[str] | None, dry_run: bool
@@ -121,12 +111,12 @@ async def clean(
 _FUNCTIONS: tuple[Callable[..., Awaitable[Any]], ...] = (
     *(dags.describe, dags.describe_all, dags.tasks, dags.next_runs, runs.trigger, runs.clear),
     *(list_runs, find_run, list_instances, get_instance, backfill),
-    *(variable_keys, connection_types, clean),
+    *(secrets.variable_keys, secrets.variables, secrets.store),
+    *(secrets.connection_types, secrets.connections, secrets.delete_connection),
     *(Operations.airflow_version, Operations.leader, Operations.list_load_errors),
     *(Operations.pause, Operations.unpause, Operations.delete_dag),
     *(Operations.every_pool, Operations.set_pool, Operations.delete_pool),
-    *(Operations.list_variables, Operations.list_connections, Operations.store_secrets),
-    Operations.delete_connection,
+    clean,
 )
 
 
@@ -142,9 +132,9 @@ def types_of(function: Callable[..., Any]) -> dict[str, Any]:
     return typing.get_type_hints(function, localns={"Operations": Operations})
 
 
-async def answer(operations: Operations, actor: str, name: str, arguments: bytes) -> bytes:
+async def answer(operations: Operations, actor: str, ask: CallOperation) -> bytes:
     """In the leader, for a task. It has the role that the `task_role` setting names."""
-    if (function := OFFERED.get(name)) is None:
+    if (function := OFFERED.get(name := ask.name)) is None:
         raise NotFound(f"A task cannot call {name!r:.80}. Upgrade workers with the schedulers.")
     needed, granted = need_of(function).role or VIEWER, operations.settings.task_role
     if not covers(granted, needed):
@@ -154,9 +144,11 @@ async def answer(operations: Operations, actor: str, name: str, arguments: bytes
         )
     types = types_of(function)
     try:
-        given = msgpack.decode(arguments, type=dict[str, msgspec.Raw])
+        given = msgpack.decode(ask.arguments, type=dict[str, msgspec.Raw])
         typed = {key: msgpack.decode(value, type=types[key]) for key, value in given.items()}
     except (msgspec.DecodeError, KeyError) as error:
         raise InvalidInput(f"An argument of {name} is not usable: {error}.") from None
+    if "task_project" in types:
+        typed["task_project"] = ask.project
     await operations.session.vault.mask_readable()  # The answer may be printed to the task's log.
     return msgpack.encode(await function(operations.acting_as(actor), **typed))

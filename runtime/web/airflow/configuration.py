@@ -1,9 +1,12 @@
-"""Handlers of Airflow's routes for variables, connections and pools. Secrets never come back."""
+"""Handlers of Airflow's routes for variables, connections and pools. Secrets never come back.
+
+They name no project, so they are about the caller's if it has only one, and else what is shared.
+"""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
@@ -13,8 +16,11 @@ from msgspec.structs import asdict
 from runtime.commands.revisions import ABSENT
 from runtime.errors import Changed, Conflict, InvalidInput, NotFound
 from runtime.operations import Operations
+from runtime.operations.about import require_manager
 from runtime.operations.as_airflow.values import DEFAULT_POOL, Json, all_pages
-from runtime.operations.secrets import Port
+from runtime.operations.declaring import OPERATOR
+from runtime.operations.secrets import Port, V
+from runtime.queries.records import Page
 from runtime.queries.shown_secrets import ConnectionView, VariableView
 from runtime.queries.usage import PoolUsage
 from runtime.sdk.masking import MASK
@@ -81,16 +87,19 @@ class Pool(Given, kw_only=True):
 
 
 async def list_variables(operations: Operations, major: int, query: VariableQuery) -> Json:
-    forms = [_variable(major, view) for view in await all_pages(operations.list_masked_variables)]
+    forms = [
+        _variable(major, view) for view in await _own(operations, operations.list_masked_variables)
+    ]
     return page("variables", forms, query, major, query.conditions(operations))
 
 
 async def get_variable(operations: Operations, major: int, key: str) -> Json:
-    return _variable(major, await operations.get_masked_variable(key))
+    return _variable(major, await operations.get_masked_variable(key, _project(operations)))
 
 
 async def create_variable(operations: Operations, major: int, body: Variable) -> Json:
     """Airflow 2 replaces one that exists, and Airflow 3 refuses to."""
+    _managed_project(operations)
     key = _required("key", body.key)
     change = _store_variable(operations, key, body, None if major == 2 else ABSENT)
     await _creating(change, f"variable {key!r}")
@@ -98,31 +107,34 @@ async def create_variable(operations: Operations, major: int, body: Variable) ->
 
 
 async def patch_variable(operations: Operations, major: int, key: str, body: Variable) -> Json:
+    project = _managed_project(operations)
     _require_same("key", body.key, key)
-    await operations.get_masked_variable(key)
+    await operations.get_masked_variable(key, project)
     await _store_variable(operations, key, body, None)
     return await get_variable(operations, major, key)
 
 
 async def delete_variable(operations: Operations, key: str) -> None:
-    await operations.delete_variable(key)
+    await operations.delete_variable(key, project=_project(operations))
 
 
 async def _store_variable(
     operations: Operations, key: str, body: Variable, revision: str | None
 ) -> None:
     value = body.value if isinstance(body.value, str | UnsetType) else json.dumps(body.value)
-    await operations.update_variable(key, value, body.description, revision=revision)
+    project = _project(operations)
+    await operations.update_variable(key, value, body.description, None, revision, project)
 
 
 def _variable(major: int, view: VariableView) -> Json:
     form: Json = {"key": view.key, "value": view.value, "description": view.description}
-    return form if major == 2 else form | {"is_encrypted": True, "team_name": None}
+    return form if major == 2 else form | {"is_encrypted": True, "team_name": view.project}
 
 
 async def list_connections(operations: Operations, major: int, query: ConnectionQuery) -> Json:
     forms = [
-        _connection(major, view) for view in await all_pages(operations.list_masked_connections)
+        _connection(major, view)
+        for view in await _own(operations, operations.list_masked_connections)
     ]
     if major == 2:
         forms = [{name: form[name] for name in form if name != "extra"} for form in forms]
@@ -130,14 +142,15 @@ async def list_connections(operations: Operations, major: int, query: Connection
 
 
 async def get_connection(operations: Operations, major: int, conn_id: str) -> Json:
-    return _connection(major, await operations.get_masked_connection(conn_id))
+    return _connection(major, await operations.get_masked_connection(conn_id, _project(operations)))
 
 
 async def create_connection(operations: Operations, major: int, body: Connection) -> Json:
+    project = _managed_project(operations)
     conn_id = _required("connection_id", body.connection_id)
     _required("conn_type", body.conn_type or None)
     fields: Json = _fields(body) | {"extra": _extra(body.extra or None)}
-    change = operations.update_connection(conn_id, **fields, revision=ABSENT)
+    change = operations.update_connection(conn_id, **fields, revision=ABSENT, project=project)
     await _creating(change, f"connection {conn_id!r}")
     return await get_connection(operations, major, conn_id)
 
@@ -146,8 +159,10 @@ async def patch_connection(
     operations: Operations, major: int, conn_id: str, body: Connection
 ) -> Json:
     """A secret that is sent back as the mask that it was shown as stays."""
+    project = _managed_project(operations)
     _require_same("connection_id", body.connection_id, conn_id)
-    shown, fields = await operations.get_masked_connection(conn_id), _fields(body)
+    shown = await operations.get_masked_connection(conn_id, project)
+    fields = _fields(body)
     if body.password == MASK and shown.has_password:
         del fields["password"]
     if body.extra is not UNSET:
@@ -158,12 +173,12 @@ async def patch_connection(
             fields["remove_extra"] = [key for key in shown.extra_keys if key not in extra]
         else:
             fields["extra"] = extra
-    await operations.update_connection(conn_id, **fields)
+    await operations.update_connection(conn_id, **fields, project=project)
     return await get_connection(operations, major, conn_id)
 
 
 async def delete_connection(operations: Operations, conn_id: str) -> None:
-    await operations.delete_connection(conn_id)
+    await operations.delete_connection(conn_id, project=_project(operations))
 
 
 def _fields(body: Connection) -> Json:
@@ -185,7 +200,7 @@ def _connection(major: int, view: ConnectionView) -> Json:
     form["extra"] = json.dumps(dict.fromkeys(view.extra_keys, MASK)) if view.extra_keys else None
     if major == 2:
         return form
-    return form | {"password": MASK if view.has_password else None, "team_name": None}
+    return form | {"password": MASK if view.has_password else None, "team_name": view.project}
 
 
 async def list_pools(operations: Operations, major: int, query: PoolQuery) -> Json:
@@ -201,12 +216,14 @@ async def get_pool(operations: Operations, major: int, name: str) -> Json:
 
 
 async def create_pool(operations: Operations, major: int, body: Pool) -> Json:
+    project = _managed_project(operations)
     name = _required("name", body.name)
     change = operations.set_pool(
         name,
         _required("slots", body.slots),
         include_deferred=bool(body.include_deferred),
         description=body.description,
+        project=project,
         revision=ABSENT,
     )
     await _creating(change, f"pool {name!r}")
@@ -214,6 +231,7 @@ async def create_pool(operations: Operations, major: int, body: Pool) -> Json:
 
 
 async def patch_pool(operations: Operations, major: int, name: str, body: Pool) -> Json:
+    _managed_project(operations)
     _require_same("name", body.name or body.pool, name)
     before = await get_pool(operations, major, name)
     slots = before["slots"] if body.slots is None else body.slots
@@ -241,7 +259,22 @@ def _pool(major: int, pool: PoolUsage) -> Json:
         "scheduled_slots": pool.queued or 0,
         "open_slots": -1 if pool.slots < 0 else pool.slots - pool.used,
     }
-    return form if major == 2 else form | {"team_name": None}
+    return form if major == 2 else form | {"team_name": pool.project}
+
+
+def _project(operations: Operations) -> str | None:
+    projects = operations._principal.scope(OPERATOR).projects or ()
+    return next(iter(projects)) if len(projects) == 1 else None
+
+
+def _managed_project(operations: Operations) -> str | None:
+    """Refuses one who may not change what these routes are about, whatever they send."""
+    require_manager(operations._principal, project := _project(operations))
+    return project
+
+
+async def _own(operations: Operations, listing: Callable[..., Awaitable[Page[V]]]) -> list[V]:
+    return [view for view in await all_pages(listing) if view.project == _project(operations)]
 
 
 async def _creating(change: Awaitable[None], what: str) -> None:

@@ -14,7 +14,6 @@ from runtime.operations.about import no_project
 from runtime.operations.declaring import ANYONE, VIEWER, operation
 from runtime.principal import Principal, Role
 from runtime.queries.tokens import close_session, find_token, open_session, principal_of
-from runtime.web.access import session_of
 from runtime.web.responses import as_json
 from runtime.web.routing import Call
 
@@ -63,7 +62,7 @@ async def sign_in(call: Call, token: str) -> Annotated[Response, Me]:
 @operation(role=VIEWER, about=no_project)
 async def sign_out(call: Call) -> Annotated[Response, None]:
     """End this browser's session."""
-    if secret := session_of(call.request):
+    if secret := call.app.access.session_of(call.request):
         await close_session(call.operations.session.db, secret)
     response = Response(status_code=204)
     call.app.access.keep_session(call.request, response, None)

@@ -17,7 +17,7 @@ from runtime.operations.declaring import VIEWER
 from runtime.operations.run import Run
 from runtime.operations.steps import events_of, follow
 from runtime.stores.errors import StoreError
-from runtime.web.changes import event_stream
+from runtime.web.event_stream import EventStream
 from runtime.web.responses import encode
 from runtime.web.routing import Call
 
@@ -42,7 +42,7 @@ async def stream(
     position = number_after((last or after or "0").removesuffix(END)) or 0
     if last and last.endswith(END):
         return Response(status_code=204)  # Only this keeps a browser from connecting again.
-    return event_stream(call, _events(call, run, task_id, map_index, position))
+    return EventStream(call, _events(call, run, task_id, map_index, position))
 
 
 async def _events(

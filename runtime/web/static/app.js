@@ -7,7 +7,7 @@ import { watchChanges } from "./core/live.js";
 import { PageState } from "./core/page-state.js";
 import { settleScroll } from "./core/scroll.js";
 import { enterPage, learnRoles, resume } from "./core/session.js";
-import { signInPage } from "./pages/sign-in.js";
+import { checkArrival, signInPage } from "./pages/sign-in.js";
 import { empty, notice } from "./parts/blocks.js";
 import { button } from "./parts/controls.js";
 import { frame } from "./parts/frame.js";
@@ -90,6 +90,7 @@ function onKey(event) {
 
 async function start() {
   try {
+    checkArrival();
     await resume();
     await learnRoles({ everything: true });
   } catch (error) {

@@ -84,9 +84,12 @@ def dags():
 
 async def fill(rt):
     """Give the backfill's id, once all that can end has ended."""
-    await rt.set_pool("hush_pool", 3, description="hush pool")
-    await rt.set_variable("hush_variable", "hush value")
-    await rt.set_connection("hush_connection", "postgres://hush_user@hush-host/hush")
+    await rt.set_pool("hush_pool", 3, description="hush pool", project="hush_project")
+    for owner in None, "hush_project":  # A project is not shown the shared ones either.
+        await rt.set_variable("hush_variable", "hush value", project=owner)
+        await rt.set_connection(
+            "hush_connection", "postgres://hush_user@hush-host/hush", project=owner
+        )
     await rt.create_token("hush_token", "admin", projects=["hush_project"])
     await rt.deploy(*dags())
     them = rt.acting_as("hush_person")

@@ -32,7 +32,10 @@ def least_role(route):
 
 
 async def status(http, route):
-    async with http.stream(route.method, re.sub(r"{\w+}", "1", route.address)) as response:
+    address = re.sub(r"{\w+}", "1", route.address)
+    # Only a pool's fields say whose it is to be.
+    body = {"slots": 1} if (route.method, route.path) == ("PUT", "/pools/{name}") else None
+    async with http.stream(route.method, address, json=body) as response:
         return response.status_code
 
 

@@ -158,7 +158,9 @@ async def written(rt):
 
 
 async def as_admin_of(site, project):
-    return connect(site.url, await site.rt.create_token(project, "admin", projects=[project]))
+    """With only one project, Airflow's routes would rightly create variables and pools in it."""
+    token = await site.rt.create_token(project, "admin", projects=[project, "empty"])
+    return connect(site.url, token)
 
 
 @pytest.fixture

@@ -24,6 +24,9 @@ export function withQuery(address, query = {}) {
 
 export const currentQuery = () => Object.fromEntries(new URLSearchParams(location.search));
 
+/** This page's whole address, relative to <base>. */
+export const ownAddress = () => location.pathname.slice(BASE.length) + location.search + location.hash;
+
 /** This page's address, with some of its query changed. */
 export const here = (changes) => withQuery(location.pathname, { ...currentQuery(), ...changes });
 

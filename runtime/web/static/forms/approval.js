@@ -13,6 +13,11 @@ import { paramFields } from "./params.js";
 
 const isYesOrNo = ({ options, multiple }) => !multiple && options.join("\n") === "Approve\nReject";
 
+export function whoMayAnswer({ assigned, assigned_groups }) {
+  const names = [...assigned, ...assigned_groups.map((name) => `the group ${name}`)];
+  return names.length > 0 && h("div.sub.wrap", `Only ${names.join(" or ")} may answer.`);
+}
+
 export function decisionButtons(wait) {
   const button = (label, verdict, kind) => action(label, () => openForm(formOf(wait, verdict)), { on: wait, kind });
   if (!isYesOrNo(wait.question)) return h("div.actions", button("Answer…", null, "primary"));
@@ -21,7 +26,7 @@ export function decisionButtons(wait) {
 
 /** `verdict` is the option that the pressed button stands for, if it stands for one. */
 function formOf(wait, verdict) {
-  const { options, defaults, multiple, params: schema, assigned, revision } = wait.question;
+  const { options, defaults, multiple, params: schema, revision } = wait.question;
   const params = paramFields(schema, {});
   const ticked = options.length === 1 ? options : defaults;
   return {
@@ -32,7 +37,7 @@ function formOf(wait, verdict) {
     startsAfresh: true,
     fields: [
       wait.body && markdown(wait.body),
-      assigned.length > 0 && h("p.sub", `Only ${assigned.join(" or ")} may answer.`),
+      whoMayAnswer(wait.question),
       !verdict && choices("options", multiple ? "Choose any" : "Choose one", options, { multiple, ticked }),
       params.fields,
       textArea("comment", "Comment", { rows: 2 }),

@@ -5,15 +5,17 @@ import { get, put } from "../core/api.js";
 import { parseObject } from "../core/json.js";
 import { checkbox, choices, input, row, textArea } from "./fields.js";
 import { ABSENT, editedTexts } from "./manage.js";
+import { chosenOwner, ownerField } from "./owner.js";
 
 const addressOf = (conn_id) => path("connections", conn_id);
 
 export const CONNECTION = {
   noun: "connection",
-  consequence: "Tasks will no longer find it.",
+  consequence: "Tasks will no longer find it. In place of a project's own, they get any shared one of that name.",
   nameOf: (connection) => connection.conn_id,
   addressOf,
-  load: (conn_id) => get(addressOf(conn_id)),
+  isNamedByProject: true,
+  load: (conn_id, query) => get(addressOf(conn_id), query),
   form,
 };
 
@@ -26,6 +28,7 @@ function form(connection) {
         !connection && text("conn_id", "Id", { required: true, pattern: ".*\\S.*" }),
         text("conn_type", "Type", { placeholder: "postgres" }),
       ),
+      !connection && ownerField(),
       row(text("host", "Host"), text("port", "Port", { type: "number", min: 0, max: 65535 }), text("schema", "Schema")),
       row(
         text("login", "Login"),
@@ -52,6 +55,7 @@ function form(connection) {
         // An extra without keys may be no JSON object at all, and can then only be replaced.
         [keys.length ? "set_extra" : "extra"]: values.extra.trim() ? parseObject("extra", values.extra) : undefined,
         remove_extra: keys.filter((key) => values[`remove-${key}`]),
+        project: connection ? connection.project : chosenOwner(values),
         revision: connection?.revision ?? ABSENT,
       });
       return `Saved ${conn_id}.`;

@@ -6,37 +6,42 @@ import { h } from "../core/dom.js";
 import { pretty } from "../core/json.js";
 import { button } from "../parts/controls.js";
 import { openForm } from "./dialog.js";
+import { mayManage, mayManageAny } from "./owner.js";
 
 /** The revision of what does not exist, so that adding never replaces. */
 export const ABSENT = "";
 
 export const isMasked = (value) => pretty(value).includes("***");
 
-const roleOf = (kind) => kind.role ?? "admin";
-
 /**
  * A kind has its `noun`, the `consequence` of deleting one, `nameOf(thing)`, `addressOf(name)`,
- * `load(name)`, and `form(thing)` for the fields and `submit`. A form that adds gets no thing.
- * Only admins manage it, unless it names another `role`.
+ * `load(name, query)`, and `form(thing)` for the fields and `submit`. A form that adds gets no thing.
+ * It is managed by its `role` or, with none, by its project's operators. With `isNamedByProject`,
+ * the name alone does not say which one is meant.
  */
 export function addButton(kind) {
   const add = () => openForm({ title: `Add a ${kind.noun}`, verb: "Save", ...kind.form() });
-  return button(`Add ${kind.noun}`, add, { role: roleOf(kind), kind: "primary", symbol: "plus" });
+  if (!kind.role && !mayManageAny()) return null;
+  return button(`Add ${kind.noun}`, add, { role: kind.role, kind: "primary", symbol: "plus" });
 }
 
 /** For a thing that is needed and does not exist. `draft` fills the form in. */
 export function createButton(kind, draft) {
+  if (!kind.role && !mayManageAny()) return null;
   const name = kind.nameOf(draft);
   const create = () => openForm({ title: `Create ${name}`, verb: "Save", ...kind.form(draft) });
-  return h("div.actions", button("Create", create, { role: roleOf(kind), kind: "small", name: `Create ${name}` }));
+  return h("div.actions", button("Create", create, { role: kind.role, kind: "small", name: `Create ${name}` }));
 }
 
 export function editButtons(kind, shown) {
-  const name = kind.nameOf(shown);
+  if (!kind.role && !mayManage(shown)) return null;
+  const id = kind.nameOf(shown);
+  const project = kind.isNamedByProject ? shown.project : null;
+  const name = project ? `${id} of ${project}` : id;
   const editing = (thing) => ({
     title: `Edit ${name}`,
     verb: "Save",
-    reload: () => kind.load(name).then(editing),
+    reload: () => kind.load(id, { project }).then(editing),
     ...kind.form(thing),
   });
   const deleting = ({ revision }) => ({
@@ -44,13 +49,13 @@ export function editButtons(kind, shown) {
     about: kind.consequence,
     verb: "Delete",
     isDangerous: true,
-    reload: () => kind.load(name).then(deleting),
-    submit: () => remove(withQuery(kind.addressOf(name), { revision })).then(() => `Deleted ${name}.`),
+    reload: () => kind.load(id, { project }).then(deleting),
+    submit: () => remove(withQuery(kind.addressOf(id), { project, revision })).then(() => `Deleted ${name}.`),
   });
   return h(
     "div.actions",
-    button("Edit", () => openForm(editing(shown)), { role: roleOf(kind), kind: "small", name: `Edit ${name}` }),
-    button("Delete", () => openForm(deleting(shown)), { role: roleOf(kind), kind: "small", name: `Delete ${name}` }),
+    button("Edit", () => openForm(editing(shown)), { role: kind.role, kind: "small", name: `Edit ${name}` }),
+    button("Delete", () => openForm(deleting(shown)), { role: kind.role, kind: "small", name: `Delete ${name}` }),
   );
 }
 

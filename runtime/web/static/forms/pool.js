@@ -4,6 +4,7 @@ import { path } from "../core/address.js";
 import { get, put } from "../core/api.js";
 import { checkbox, input, row, textArea } from "./fields.js";
 import { ABSENT } from "./manage.js";
+import { chosenOwner, ownerField } from "./owner.js";
 
 const addressOf = (name) => path("pools", name);
 
@@ -25,6 +26,7 @@ function form(pool) {
   return {
     fields: [
       !pool && input("name", "Name", { required: true, pattern: ".*\\S.*" }),
+      ownerField(pool?.project),
       input("slots", "Slots", { ...numeric(pool?.slots ?? 8, -1), required: true, hint: "-1 is no limit." }),
       row(
         input("rate", "Most starts", { ...numeric(pool?.rate, 1), placeholder: "No limit" }),
@@ -41,6 +43,7 @@ function form(pool) {
         per: Number(per),
         include_deferred,
         description: (edited.description ?? pool?.description) || null,
+        project: chosenOwner(values),
         revision: pool?.revision ?? ABSENT,
       });
       return `Saved ${name}.`;

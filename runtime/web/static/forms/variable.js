@@ -4,15 +4,17 @@ import { path } from "../core/address.js";
 import { get, put } from "../core/api.js";
 import { checkbox, input, textArea } from "./fields.js";
 import { ABSENT, editedTexts } from "./manage.js";
+import { chosenOwner, ownerField } from "./owner.js";
 
 const addressOf = (key) => path("variables", key);
 
 export const VARIABLE = {
   noun: "variable",
-  consequence: "Tasks will no longer find it.",
+  consequence: "Tasks will no longer find it. In place of a project's own, they get any shared one of that name.",
   nameOf: (variable) => variable.key,
   addressOf,
-  load: (key) => get(addressOf(key)),
+  isNamedByProject: true,
+  load: (key, query) => get(addressOf(key), query),
   form,
 };
 
@@ -27,6 +29,7 @@ function form(variable) {
   return {
     fields: [
       !variable && input("key", "Key", { required: true, pattern: ".*\\S.*" }),
+      !variable && ownerField(),
       valueField(variable),
       checkbox("is_secret", "Secret", variable?.is_secret, "Its value is masked here and in logs, whatever its key."),
       textArea("description", "Description", { rows: 2, value: variable?.description }),
@@ -37,6 +40,7 @@ function form(variable) {
         ...editedTexts(edited, ["description"]),
         value: variable ? edited.value : values.value,
         is_secret: values.is_secret,
+        project: variable ? variable.project : chosenOwner(values),
         revision: variable?.revision ?? ABSENT,
       });
       return `Saved ${key}.`;

@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { CONNECTION } from "../forms/connection.js";
 import { addButton, editButtons } from "../forms/manage.js";
+import { ownerTag } from "../forms/owner.js";
 import { clipped, code, empty, heading, listing, tag, toolbar } from "../parts/blocks.js";
 import { searchFilter } from "../parts/controls.js";
 
@@ -14,12 +15,15 @@ export async function connectionsPage(pageState) {
   return [
     heading(pageState, "Connections", "Stored encrypted. Passwords and extras are never shown.", addButton(CONNECTION)),
     toolbar(searchFilter("search", "Search connections")),
-    listing(await pageState.list("connections", { search }), (connection) => connection.conn_id, COLUMNS, nothing),
+    listing(await pageState.list("connections", { search }), rowKey, COLUMNS, nothing),
   ];
 }
 
+const rowKey = ({ conn_id, project }) => JSON.stringify([conn_id, project]);
+
 const COLUMNS = {
   Connection: (connection) => h("span.name", connection.conn_id),
+  Project: ownerTag,
   Type: ({ conn_type }) => conn_type && tag(conn_type),
   Host: ({ host, port }) => host && (port ? `${host}:${port}` : host),
   Schema: (connection) => connection.schema,

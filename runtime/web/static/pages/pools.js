@@ -3,6 +3,7 @@
 import { h } from "../core/dom.js";
 import { duration, number } from "../core/format.js";
 import { addButton, createButton, editButtons } from "../forms/manage.js";
+import { ownerTag } from "../forms/owner.js";
 import { POOL } from "../forms/pool.js";
 import { clipped, empty, heading, listing, tag } from "../parts/blocks.js";
 
@@ -26,6 +27,7 @@ function usage({ used, slots }) {
 
 const COLUMNS = {
   Pool: (pool) => h("span.name", pool.name),
+  Project: ownerTag,
   "Slots in use": (pool) => (pool.is_missing ? tag("Does not exist", "warning") : usage(pool)),
   Queued: (pool) => pool.queued && number(pool.queued),
   Rate: (pool) => pool.rate && `${number(pool.rate)} in ${duration(pool.per)}`,

@@ -2,6 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { addButton, editButtons } from "../forms/manage.js";
+import { ownerTag } from "../forms/owner.js";
 import { VARIABLE } from "../forms/variable.js";
 import { clipped, code, empty, heading, listing, tag, toolbar } from "../parts/blocks.js";
 import { searchFilter } from "../parts/controls.js";
@@ -14,12 +15,15 @@ export async function variablesPage(pageState) {
   return [
     heading(pageState, "Variables", "Stored encrypted. Secret values are masked.", addButton(VARIABLE)),
     toolbar(searchFilter("search", "Search variables")),
-    listing(await pageState.list("variables", { search }), (variable) => variable.key, COLUMNS, nothing),
+    listing(await pageState.list("variables", { search }), rowKey, COLUMNS, nothing),
   ];
 }
 
+const rowKey = ({ key, project }) => JSON.stringify([key, project]);
+
 const COLUMNS = {
   Key: (variable) => h("span.name", variable.key),
+  Project: ownerTag,
   Value: ({ value, is_masked }) => h("div.line-up", h("code.clip", value.slice(0, 200)), is_masked && tag("Secret")),
   Description: (variable) => clipped(variable.description),
   _Actions: (variable) => editButtons(VARIABLE, variable),

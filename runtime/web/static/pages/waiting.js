@@ -2,7 +2,7 @@
 
 import { h } from "../core/dom.js";
 import { answerButtons } from "../forms/answer.js";
-import { decisionButtons } from "../forms/approval.js";
+import { decisionButtons, whoMayAnswer } from "../forms/approval.js";
 import { replaceSignalForm, signalForm } from "../forms/signal.js";
 import {
   ago,
@@ -56,7 +56,7 @@ const SIGNAL_COLUMNS = {
 
 function awaited(wait) {
   const { subject, signal, awaits, trigger, wake_at } = wait;
-  if (subject !== null) return h("span.name.wrap", subject);
+  if (subject !== null) return h("div", h("span.name.wrap", subject), whoMayAnswer(wait.question));
   if (trigger?.endsWith(".DurableWaits") && (signal || !wake_at)) {
     return h("span.wrap", awaits[0].toUpperCase() + awaits.slice(1), wake_at && [", until ", at(wake_at)]);
   }

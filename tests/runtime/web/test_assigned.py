@@ -1,0 +1,56 @@
+"""An approval that is assigned to people and groups."""
+
+import pytest
+
+from runtime import Principal
+from runtime.errors import InvalidInput, NotAllowed
+from runtime.sdk import DAG, ApprovalOperator
+from runtime.sdk.exceptions import ArgumentError
+from tests.runtime.web.support import PATIENCE, open_site
+
+
+def assigned():
+    with DAG("release") as dag:
+        users = ["Ann@example.com", {"id": "bob@example.com", "name": "Bob"}]
+        ApprovalOperator(task_id="ask", subject="Go?", assigned_users=users, assigned_groups="qa")
+    return dag
+
+
+@pytest.mark.parametrize(
+    ("name", "groups"), [("ann@example.com", ()), ("bob@example.com", ()), ("kim", ("qa",))]
+)
+async def test_only_those_who_are_assigned_answer_by_any_way(sqlite_db, name, groups):
+    async with open_site(sqlite_db, [assigned()]) as site:
+        rt, place = site.rt, ("release", "r", "ask")
+        await rt.signal("approval:ask", {"approved": True})
+        run = await rt.trigger("release", run_id="r")
+        (wait,) = (await site.until("/waiting", lambda page: page["items"]))["items"]
+        assert wait["question"]["assigned_groups"] == ["qa"]
+        assert "Ann@example.com or Bob or the group qa to answer" in await run.why("ask")
+
+        path = "/dags/release/runs/r/tasks/ask"
+        assert (
+            await site.http.post(f"{path}/approval", json={"approved": True})
+        ).status_code == 403
+        with pytest.raises(InvalidInput, match="runtime's own"):
+            await rt.signal(wait["signal"], {"approved": True}, dag_id="release", run_id="r")
+        for other in Principal("qa", "admin"), Principal(name, "viewer", groups=groups):
+            with pytest.raises(NotAllowed):
+                await rt.acting_as(other).decide(*place, True)
+
+        theirs = rt.acting_as(Principal(name, projects={"default": "operator"}, groups=groups))
+        await theirs.decide(*place, True, comment="fine")
+        await run.wait(PATIENCE)
+        assert await run.xcom("ask") == {"approved": True, "by": name, "comment": "fine"}
+
+        await rt.clear("release", "r")
+        await site.until("/waiting", lambda page: page["items"])
+        await theirs.decide(*place, False)
+        await run.wait(PATIENCE)
+        assert (await run.xcom("ask"))["approved"] is False
+
+
+@pytest.mark.parametrize("wrong", [{"assigned_users": [{"id": "1"}]}, {"assigned_groups": 7}])
+def test_what_names_nobody_is_refused(wrong):
+    with DAG("release"), pytest.raises(ArgumentError, match=next(iter(wrong))):
+        ApprovalOperator(task_id="ask", subject="Go?", **wrong)
