@@ -55,9 +55,10 @@ BACKFILLS = Listing[BackfillView](
 async def create(
     dag_id: str,
     /,
-    since: Annotated[str, Parameter(alias="--from-date")],
-    until: Annotated[str, Parameter(alias="--to-date")],
+    since: Annotated[str | None, Parameter(alias="--from-date")] = None,
+    until: Annotated[str | None, Parameter(alias="--to-date")] = None,
     *,
+    partition_key: list[str] | None = None,
     max_active_runs: int = 16,
     reverse: bool = False,
     redo: Literal["none", "failed", "all"] = "none",
@@ -76,6 +77,8 @@ async def create(
         The first logical date. With no time zone, it is in the DAG's.
     until
         The last logical date. A date with no time means its midnight.
+    partition_key
+        In place of a span: a partition to run. Repeat it for more.
     max_active_runs
         How many of its runs may be under way at once.
     reverse
@@ -89,7 +92,12 @@ async def create(
     async with connected(db) as client:
         start = partial(client.backfill, dag_id, since, until, max_active_runs=max_active_runs)
         plan = await start(
-            reverse=reverse, redo=redo, conf=values, cascade=cascade, dry_run=dry_run
+            partition_keys=partition_key,
+            reverse=reverse,
+            redo=redo,
+            conf=values,
+            cascade=cascade,
+            dry_run=dry_run,
         )
         if plan.id is None:
             _print_plan(plan, as_json)
@@ -153,7 +161,11 @@ def _told(other: DownstreamBackfill) -> str:
 
 
 def _as_json(plan: BackfillPlan) -> dict[str, Any]:
-    dates = [{"logical_date": when(d.logical_date), "action": d.action} for d in plan.dates]
+    dates = [
+        {"logical_date": when(d.logical_date), "action": d.action}
+        | ({"partition_key": d.partition_key} if d.partition_key else {})
+        for d in plan.dates
+    ]
     return {"id": plan.id, "dates": dates}
 
 
@@ -165,8 +177,9 @@ def _downstream_json(others: Sequence[DownstreamBackfill]) -> dict[str, Any]:
 def _print_plan(plan: CascadedPlan, as_json: bool) -> None:
     if as_json:
         return output.print_json(_as_json(plan) | _downstream_json(plan.downstream))
-    if rows := [[when(date.logical_date), date.action] for date in plan.dates]:
-        output.print_table(["logical date", "action"], rows)
+    if rows := [[d.partition_key or when(d.logical_date), d.action] for d in plan.dates]:
+        heading = "partition" if plan.dates[0].partition_key else "logical date"
+        output.print_table([heading, "action"], rows)
     output.say("\n".join([f"Nothing was started: {_summary(plan)}.", *map(_told, plan.downstream)]))
 
 

@@ -26,6 +26,7 @@ from runtime.cli.reading import confirm, trigger_arguments
 from runtime.cli.runs import await_ending, note_if_unattended
 from runtime.cli.versions import diff, versions, with_commit
 from runtime.errors import NotFound
+from runtime.queries.pending_keys import PendingKeyView
 from runtime.queries.records import DagView, LoadErrorView
 from runtime.sdk.masking import mask_value
 
@@ -156,6 +157,7 @@ async def trigger(
     key: str | None = None,
     run_after: Annotated[str | None, Parameter(metavar="ISO")] = None,
     debounce: Annotated[float | None, Parameter(metavar="SECONDS")] = None,
+    partition_key: str | None = None,
     wait: bool = False,
     db: Db = None,
     as_json: Json = False,
@@ -173,6 +175,8 @@ async def trigger(
         Store the run now, and start it then.
     debounce
         Triggers of one key that come within this time of each other become one run.
+    partition_key
+        The partition that the run is for.
     wait
         Wait for its end, and exit 1 unless it succeeds.
     """
@@ -183,7 +187,12 @@ async def trigger(
             with suppress(NotFound):
                 is_old = bool(await client.get_run(dag_id, run_id))
         run = await client.trigger(
-            dag_id, key=key, run_after=run_after, debounce=debounce, **arguments
+            dag_id,
+            key=key,
+            run_after=run_after,
+            debounce=debounce,
+            partition_key=partition_key,
+            **arguments,
         )
         if is_old:
             output.note(f"The run {run.run_id} exists already ({run.state}). None was started.")
@@ -197,6 +206,19 @@ async def trigger(
     if as_json:
         output.print_json(run.details)
     return 0
+
+
+PENDING_KEYS = Listing[PendingKeyView](
+    {"partition": lambda pending: pending.key, "why": lambda pending: pending.why},
+    "No partition is pending.",
+)
+
+
+@app.command
+async def pending(dag_id: str, /, *, db: Db = None, paging: Paging = FIRST_PAGE) -> None:
+    """List the partitions that have an input but no run, and what each waits for."""
+    async with connected_to_show(db) as client:
+        await PENDING_KEYS.show(partial(client.list_pending_keys, dag_id), paging)
 
 
 Pattern = Annotated[str | None, Parameter(help="A DAG's id, or a pattern such as 'sales_*'.")]

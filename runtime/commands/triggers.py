@@ -13,6 +13,8 @@ def require_same(row: RunRow, command: Trigger) -> None:
         differs = "logical date"
     elif row.user_key != command.key:
         differs = "key"
+    elif row.partition_key != command.partition_key:
+        differs = "partition key"
     elif row.conf != command.conf and codec.readable(row.conf) != codec.readable(command.conf):
         differs = "conf"
     else:

@@ -216,13 +216,14 @@ def _send(engine: Engine, command: SendSignal, actor: str) -> SignalRow:
 
 @handles(EmitAssetEvent)
 async def emit_asset_event(engine: Engine, command: EmitAssetEvent) -> AssetEventRow:
-    if "://" not in command.uri:  # It may be a name that only a DAG whose file is away knows.
+    has_references = engine.core.assets.has_references_by_name
+    if has_references or "://" not in command.uri:  # Only a DAG that is not here may know the name.
         for dag in list(engine.core.dags.values()):
-            if dag.row.assets and not dag.dag_index:
+            if (dag.row.assets or has_references) and not dag.dag_index:
                 await engine.catalog.newest(dag)
     uri = engine.core.assets.uri_of(command.uri)
     engine.inbox.audit(command, Audit("asset event", detail=uri))
-    return engine.core.assets.emit(AssetUpdate(uri, command.extra))
+    return engine.core.assets.emit(AssetUpdate(uri, command.extra, None, command.partition_key))
 
 
 @handles(Explain)

@@ -341,13 +341,10 @@ def _thawing(engine: Engine) -> Iterator[None]:
 
 
 async def _select_runs(engine: Engine, selection: Selection, *, freeze: bool) -> list[StoredRun]:
-    dag_id, run_id, db = (
-        engine.catalog.stored(selection.dag_id).row.dag_id,
-        selection.run_id,
-        engine.db,
-    )
+    dag, run_id, db = engine.catalog.stored(selection.dag_id).row, selection.run_id, engine.db
+    dag_id, span = dag.dag_id, (selection.since, selection.until)
     if (names := selection.run_ids) is None:
-        read = partial(runs_between, db, dag_id, selection.since, selection.until, run_id)
+        read = partial(runs_between, db, dag_id, *span, run_id, by=dag.date_column)
         runs = await _take_runs(engine, read, freeze=freeze)
     else:
         runs = []

@@ -68,7 +68,7 @@ class Partitions:
 
     async def renew(self, run: RunRow) -> None:
         """Give a run the newest inputs of its key, so that they cause no other run."""
-        if run.partition_key is not None:
+        if run.partition_key is not None and self._core.dags[run.dag_id].row.partitions == "assets":
             inputs = await stored.inputs_of(self._engine.db, run.dag_id, [run.partition_key])
             if found := inputs[run.partition_key]:
                 await self._engine.catalog.newest(self._core.dags[run.dag_id])

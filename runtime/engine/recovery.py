@@ -18,6 +18,7 @@ from runtime.stores.queries.leader import (
     highest_key,
     latest_run_ids,
     live_run_pages,
+    partitions_ahead,
     unconsumed_events,
 )
 from runtime.stores.queries.reader import rows_with
@@ -120,3 +121,5 @@ async def _recover_backfilled(engine: Engine) -> None:
     """Find the dates that backfills took ahead of their schedules."""
     for dag_id, last_start in await backfilled_ahead(engine.db):
         engine.core.dags[dag_id].backfilled = await dates_taken(engine.db, dag_id, after=last_start)
+    for dag_id, tick in await partitions_ahead(engine.db):
+        engine.core.dags[dag_id].backfilled.add(tick)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from runtime.commands import Trigger
+from runtime.commands.partitions import date_of_key
 from runtime.commands.triggers import require_same, start_of
 from runtime.core.core import Core
 from runtime.core.model import LiveDag, LiveRun
@@ -16,7 +17,7 @@ from runtime.engine.handlers import Audit
 from runtime.engine.notes import new_note
 from runtime.engine.queued_runs import bring_in
 from runtime.engine.rebuilding import load_runs
-from runtime.errors import Conflict
+from runtime.errors import Conflict, InvalidInput
 from runtime.sdk.spec import DagSpec
 from runtime.states import CANCELLED, FAILED
 from runtime.stores.queries.runs import live_runs_of_keys, runs_by_name
@@ -84,6 +85,7 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
     spec = (dag.dag_index or await engine.catalog.newest(dag)).spec
     run_after = start_of(command, core.now)
     interval = _interval_of(engine, dag, command)
+    partition = _partition_of(engine, dag, command)
     if open_run and (found := await _in_memory(engine, [open_run], known)):
         run = found[0]
         left = command.dag_id, run.row.run_id, run.row.logical_date  # Another run may count again.
@@ -102,8 +104,10 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
             logical_date=command.logical_date,
             interval=interval,
             user_key=command.key,
+            partition=partition,
             is_ours=is_ours,
         )
+        await engine.partitions.renew(run.row)
     if command.parent:
         core.children.adopt(run, command.parent)
     if command.started_by:
@@ -122,6 +126,19 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         core.runs.halt(run, FAILED, reason)
     known.add(run.row)
     return run.row
+
+
+def _partition_of(
+    engine: Engine, dag: LiveDag, command: Trigger
+) -> tuple[str | None, float | None]:
+    if (key := command.partition_key) is None:
+        return None, None
+    try:
+        return key, date_of_key(command.dag_id, engine.partitions.keys(dag), key)
+    except InvalidInput:
+        if command.is_promised:  # An earlier version of the DAG took the key.
+            return key, None
+        raise
 
 
 def _interval_of(

@@ -175,7 +175,7 @@ async def backfill_downstream(
                 above[edge.down_dag].append(edge)
     running, results = {dag_id: _to_run(plan)}, []
     # Skipped dates count here: what waits for a day that is done may still have been cancelled.
-    spanned = {dag_id: sorted(date.logical_date for date in plan.dates)}
+    spanned = {dag_id: sorted(date.logical_date or 0 for date in plan.dates)}
     ids = {dag_id: {plan.id}}
     for name in reversed(list(post_order([dag_id], below, set()))[:-1]):
         edges = [edge for edge in above[name] if running.get(edge.up_dag)]
@@ -206,7 +206,7 @@ async def _cut_short(session: Session, dag_id: str, dates: list[float]) -> list[
 
 
 def _to_run(plan: BackfillPlan) -> list[float]:
-    return sorted(date.logical_date for date in plan.dates if date.action != "skip")
+    return sorted(date.logical_date or 0 for date in plan.dates if date.action != "skip")
 
 
 async def _dates_waiting(

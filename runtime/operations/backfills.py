@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
 
 from runtime.commands import BackfillPlan, CancelBackfill, StartBackfill
+from runtime.commands.partitions import require_key
 from runtime.commands.revisions import backfill_revision, require_revision, revision_of
 from runtime.errors import InvalidInput, unknown_backfill
 from runtime.lineage.records import CascadedPlan
@@ -41,9 +42,10 @@ if TYPE_CHECKING:
 async def backfill(
     self: Operations,
     dag_id: str,
-    since: When,
-    until: When,
+    since: When | None = None,
+    until: When | None = None,
     *,
+    partition_keys: Sequence[str] | None = None,
     max_active_runs: int = 16,
     reverse: bool = False,
     redo: Literal["none", "failed", "all"] = "none",
@@ -54,16 +56,19 @@ async def backfill(
 ) -> CascadedPlan:
     """Run a DAG for each of its logical dates in a span, both ends included.
 
-    A date with no time zone is in the DAG's.
+    A date with no time zone is in the DAG's. A DAG with partitions runs for those whose dates
+    are in the span, or for `partition_keys`.
     `redo` says what becomes of dates that have a finished run. `conf` replaces their own.
     With `cascade`, the DAGs that wait for those runs get a backfill each, without `conf`.
     """
     require_choice("choice for redo", redo, ("none", "failed", "all"))
     require_count("max_active_runs", max_active_runs)
-    zone = await self._zone(dag_id)
-    span = self._given_moment("since", since, zone), self._given_moment("until", until, zone)
-    if span[0] > span[1]:
-        raise InvalidInput(f"The span ends ({until}) before it begins ({since}). Swap the two.")
+    named = [partition_keys] if isinstance(partition_keys, str) else partition_keys or ()
+    span = await _span(self, dag_id, since, until, has_keys=bool(named))
+    if cascade and (named or (await self.session.dag(dag_id)).date_column != "logical_date"):
+        raise InvalidInput(
+            "What is scheduled on these partitions runs again by itself. Leave out `cascade`."
+        )
     encoded = await encode_conf(self.session, await self.session.spec(dag_id), conf)
     command = StartBackfill(
         dag_id,
@@ -73,6 +78,7 @@ async def backfill(
         reverse=reverse,
         redo=redo,
         dry_run=dry_run,
+        partition_keys=tuple(map(require_key, named)),
     )
     if not cascade:
         plan = await self._submit(replace(command, revision=revision))
@@ -82,6 +88,20 @@ async def backfill(
         await require_on_cascade(self, (each.dag_id for each in present.downstream))
         require_revision(revision, present.revision, "The backfill's plan")
     return await _cascade(self, command)
+
+
+async def _span(
+    self: Operations, dag_id: str, since: When | None, until: When | None, *, has_keys: bool
+) -> tuple[float, float]:
+    if has_keys and since is None and until is None:
+        return 0.0, 0.0
+    if has_keys or since is None or until is None:
+        raise InvalidInput("A backfill takes either both ends of a span, or partition keys.")
+    zone = await self._zone(dag_id)
+    span = self._given_moment("since", since, zone), self._given_moment("until", until, zone)
+    if span[0] > span[1]:
+        raise InvalidInput(f"The span ends ({until}) before it begins ({since}). Swap the two.")
+    return span
 
 
 async def _cascade(self: Operations, command: StartBackfill) -> CascadedPlan:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from runtime.commands import EmitAssetEvent, SendSignal
+from runtime.commands.partitions import require_key
 from runtime.commands.revisions import signal_revision
 from runtime.errors import InvalidInput, require_name
 from runtime.operations.about import a_dag, an_asset, their_dags
@@ -81,10 +82,12 @@ async def emit_asset_event(
     uri: str,
     extra: Mapping[str, Any] | None = None,
     *,
+    partition_key: str | None = None,
     request_id: str | None = None,
 ) -> AssetEventView:
     """Record that an asset has changed, which starts the DAGs that are scheduled on it.
 
+    With a `partition_key`, only that partition has, and only DAGs with partitions follow.
     For an hour, the same call with the same `request_id` gives the first event and records none.
     """
     if not (isinstance(uri, str) and uri.isprintable() and 0 < len(uri.encode()) <= 1500):
@@ -94,6 +97,8 @@ async def emit_asset_event(
         )
     encoded = self.session.encode("extra data", dict(extra or {}))
     command = EmitAssetEvent(uri, encoded, actor=self._actor)
+    if partition_key is not None:
+        command.partition_key = require_key(partition_key)
     if request_id is None:
         row = await self._submit(command)
     else:

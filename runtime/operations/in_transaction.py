@@ -69,6 +69,7 @@ def _promised(self: Operations, promise: Promise, command: Trigger, version: int
         run_after=start_of(command, now),
         logical_date=command.logical_date,
         user_key=command.key,
+        partition_key=command.partition_key,
     )
     return PromisedRun(self, foreseen, promise, command)
 

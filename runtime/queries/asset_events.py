@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from runtime.principal import Scope
 from runtime.queries.hidden import hidden_among
 from runtime.queries.records import AssetEventView, RunName, shown, when
+from runtime.stores.queries.leader import USES
 from runtime.stores.queries.lineage import OPEN
 from runtime.stores.queries.reader import Reader, Where, fetch_in
 from runtime.stores.queries.scopes import within
@@ -43,7 +44,7 @@ async def newest(
 ) -> list[AssetEventRow]:
     """`started` is the key of a run that they started."""
     where = Where(uri=uri).add("id < ?", before)
-    where.add("id IN (SELECT event FROM asset_use WHERE run = ?)", started)
+    where.add(f"id IN (SELECT event FROM {USES} u WHERE run = ?)", started)
     if started is None:
         seen_events(where, scope)
     return await where.first(db, ASSET_EVENT, limit, by="id DESC")
@@ -55,7 +56,7 @@ async def views(
     """By the event's id. One that a hidden DAG made has only its asset and its time."""
     hidden = await hidden_among(db, scope, (row.dag_id for row in rows))
     found = {row.id: _anonymous(row) if row.dag_id in hidden else _view(row) for row in rows}
-    uses = "SELECT u.event, r.dag_id, r.run_id FROM asset_use u JOIN dag_run r ON r.id = u.run"
+    uses = f"SELECT u.event, r.dag_id, r.run_id FROM {USES} u JOIN dag_run r ON r.id = u.run"
     query = f"{uses} WHERE u.event IN ... ORDER BY r.id"
     started = await fetch_in(db, query, list(found))
     hidden = await hidden_among(db, scope, (row[1] for row in started))
@@ -71,4 +72,6 @@ def _anonymous(row: AssetEventRow) -> AssetEventView:
 
 def _view(row: AssetEventRow) -> AssetEventView:
     by = row.dag_id, row.run_id, row.task_id
-    return AssetEventView(row.uri, shown(row.extra), when(row.at), *by)
+    return AssetEventView(
+        row.uri, shown(row.extra), when(row.at), *by, partition_key=row.partition_key
+    )

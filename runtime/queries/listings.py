@@ -36,10 +36,11 @@ async def runs(
     *,
     since: float | None = None,
     until: float | None = None,
+    dated_by: str = "logical_date",
     with_failure: bool = False,
     **filters: Any,
 ) -> list[RunRow]:
-    where = Where(**filters).add("logical_date >= ?", since).add("logical_date <= ?", until)
+    where = Where(**filters).add(f"{dated_by} >= ?", since).add(f"{dated_by} <= ?", until)
     is_live = filters.get("state") in (QUEUED, RUNNING)
     where.add("id < ?", after).within(scope, LAST if is_live else "dag_id")
     if with_failure:

@@ -67,6 +67,7 @@ class DagView(Struct):
     parse_seconds: float | None
     error: str | None
     pause_reason: str | None  # What to know before unpausing it.
+    partitions: str | None  # Where its runs' keys come from: cron, assets or runtime.
 
     @classmethod
     def of(cls, row: DagRow) -> DagView:
@@ -86,6 +87,7 @@ class DagView(Struct):
             row.parse_seconds,
             row.error,
             row.pause_reason,
+            row.partitions,
         )
 
 
@@ -161,6 +163,8 @@ class RunView(Struct):
     key: str | None = None
     schedule_id: str | None = None  # The stored schedule that triggered it.
     parent: ParentView | None = None
+    partition_key: str | None = None
+    partition_date: datetime | None = None
 
     @classmethod
     def of(cls, row: RunRow) -> RunView:
@@ -190,6 +194,8 @@ class RunView(Struct):
             key=row.user_key,
             schedule_id=detail.schedule_id,
             parent=ParentView(by.dag_id, by.run_id, by.task_id, by.map_index) if by else None,
+            partition_key=row.partition_key,
+            partition_date=when(row.partition_date),
         )
 
 
@@ -311,6 +317,7 @@ class AssetEventView(Struct):
     run_id: str | None
     task_id: str | None
     started: list[RunName] = []
+    partition_key: str | None = None
 
 
 class AuditView(Struct):

@@ -20,6 +20,7 @@ from runtime.sdk.spec import DagSpec, TaskSpec
 from runtime.sdk.workloads import Source
 from runtime.states import NONE
 from runtime.stores.dialect import marks
+from runtime.stores.queries.leader import USES
 from runtime.stores.queries.reader import Reader, Where, rows_among
 from runtime.stores.queries.scopes import within
 from runtime.stores.table import R, Table
@@ -112,7 +113,7 @@ async def events(
     """The field `started` is the key of a run that the event started."""
     where = _where([each for each in conditions if each.field != "started"], EVENT_FIELDS)
     for run in (each.value[0] for each in conditions if each.field == "started"):
-        where.add("id IN (SELECT event FROM asset_use WHERE run = ?)", run)
+        where.add(f"id IN (SELECT event FROM {USES} u WHERE run = ?)", run)
     asked = {each.field for each in conditions} | {each.field for each in order}
     if asked - {"id", "uri", "at", "started"} and not scope.is_everything:
         # Or a filter or an order would tell what a hidden DAG's events do not show.

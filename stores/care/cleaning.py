@@ -24,6 +24,7 @@ from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.commands import AUDIT, COMMAND, REPLY_LIFE
 from runtime.stores.tables.dags import FILE, SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
+from runtime.stores.tables.partitions import PARTITION_INPUT, PENDING_KEY, UNMAPPED
 from runtime.stores.tables.runs import ATTEMPT, CALLBACK, LOG, RENDERED, RUN
 from runtime.stores.tables.steps import NO_RUN, SIGNAL_QUEUE, STATE, STEP
 from runtime.stores.tallies import forget_runs
@@ -32,6 +33,7 @@ ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
 
 _OF_RUNS = [table for table in TABLES if "run" in table.columns and table is not CALLBACK]
 _DISPENSABLE = (LOG, RENDERED, ATTEMPT)  # Not XComs: a cleared task would read None for them.
+_PENDING = (ASSET_USE, PARTITION_INPUT, PENDING_KEY)  # What awaits a run.
 
 _ALONE = (RUN, *_DISPENSABLE, VERSION, BACKFILL, ASSET_EVENT, SIGNAL, AUDIT, COMMAND)
 CLEANABLE = (*(table.name for table in _ALONE), STATE)
@@ -58,7 +60,7 @@ async def clean(
     if math.isnan(before):
         raise StoreError("The moment to clean before is not a number. Give a date.")
     if ASSET_EVENT.name in chosen:
-        chosen.add(ASSET_USE.name)
+        chosen |= {table.name for table in _PENDING}
     if STATE in chosen:
         chosen.add(STEP.name)
     if chosen & {SIGNAL.name, RUN.name}:
@@ -70,7 +72,7 @@ async def clean(
 async def delete_dag_history(db: Database, dag_id: str) -> dict[str, int]:
     """Delete a DAG's finished runs and, if its row in `dag` is gone, all else that it left."""
     chosen = {
-        table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, SIGNAL_QUEUE, ASSET_USE, ADOPTED)
+        table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, SIGNAL_QUEUE, *_PENDING, ADOPTED)
     }
     return await _Cleaning(db, math.inf, chosen, set(), False, ("dag_id = ?", [dag_id])).run()
 
@@ -125,6 +127,8 @@ class _Cleaning:
         run = f"SELECT 1 FROM dag_run WHERE {self._stays} AND"
         # A pending event is kept for a DAG that may yet run.
         may_run = f"SELECT dag_id FROM dag EXCEPT {long_retired(before)}"
+        is_awaited = f"key <> '{UNMAPPED}' AND dag_id IN ({may_run})"
+        is_recent = f"SELECT 1 FROM asset_event e WHERE e.id = event AND e.at >= {before}"
         # An asset's state stays while a DAG names the asset, or an alias has given it an event.
         names = f"SELECT 1 FROM lineage WHERE coalesce(until, {before}) >= {before} AND"
         is_unused = (
@@ -138,9 +142,15 @@ class _Cleaning:
             f"AND EXISTS ({run} id = p.run))",
             ASSET_USE: f"run IS NULL AND dag_id NOT IN ({may_run}) AND NOT EXISTS "
             f"(SELECT 1 FROM asset_event WHERE id = asset_use.event AND at >= {before})",
+            PARTITION_INPUT: f"run IS NULL AND NOT ({is_awaited}) AND NOT EXISTS ({is_recent})",
+            PENDING_KEY: f"NOT ({is_awaited}) AND NOT EXISTS ({is_recent})",
             ASSET_EVENT: f"at < {before} AND NOT EXISTS (SELECT 1 FROM asset_use u "
             f"WHERE u.event = asset_event.id AND ((u.run IS NULL AND u.dag_id IN ({may_run})) "
-            f"OR EXISTS ({run} id = u.run)))",
+            f"OR EXISTS ({run} id = u.run))) "
+            "AND NOT EXISTS (SELECT 1 FROM partition_input "
+            f"WHERE event = asset_event.id AND run IS NULL AND {is_awaited}) "
+            "AND NOT EXISTS (SELECT 1 FROM partition_use u "
+            f"WHERE u.event = asset_event.id AND EXISTS ({run} id = u.run))",
             SIGNAL: f"sent_at < {before} "
             f"AND NOT EXISTS ({run} dag_id = signal.dag_id AND run_id = signal.run_id) "
             f"AND (run_id <> '' OR NOT EXISTS ({run} ended_at IS NULL))",

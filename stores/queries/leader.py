@@ -74,6 +74,15 @@ async def backfilled_ahead(db: Reader) -> Rows:
     return await db.fetch(f"SELECT dag_id, last_start FROM dag d WHERE {ahead}")
 
 
+async def partitions_ahead(db: Reader) -> Rows:
+    """DAG id and tick of each partition that a backfill took before its schedule came to it."""
+    return await db.fetch(
+        "SELECT d.dag_id, r.run_after FROM dag d JOIN dag_run r ON r.dag_id = d.dag_id "
+        "WHERE d.partitions = 'cron' AND r.kind = 'backfill' "
+        "AND r.run_after > coalesce(d.last_start, -1e18)"
+    )
+
+
 async def dates_taken(db: Reader, dag_id: str, *, after: float | None) -> set[float]:
     """The later dates of a DAG's schedule that have their runs already."""
     dates = (

@@ -33,22 +33,32 @@ async def live_runs_of_keys(
 
 
 async def runs_between(
-    db: Reader, dag_id: str, since: float | None, until: float | None, run_id: str | None = None
+    db: Reader,
+    dag_id: str,
+    since: float | None,
+    until: float | None,
+    run_id: str | None = None,
+    *,
+    by: str = "logical_date",
 ) -> list[RunRow]:
-    """A DAG's runs by logical date, both ends included, in order of creation."""
-    where = Where(dag_id=dag_id, run_id=run_id)
-    where.add("logical_date >= ?", since).add("logical_date <= ?", until)
+    """A DAG's runs by a date, both ends included, in order of creation."""
+    where = Where(dag_id=dag_id, run_id=run_id).add(f"{by} >= ?", since).add(f"{by} <= ?", until)
     return sorted(await db.select(RUN, str(where), *where.args), key=lambda row: row.id)
 
 
 async def run_ids_between(
-    db: Reader, dag_id: str, since: float | None, until: float | None, state: str | None
+    db: Reader, dag_id: str, since: float | None, until: float | None, state: str | None, *, by: str
 ) -> list[str]:
     """As `runs_between`, of those in a state if one is given."""
-    where = Where(dag_id=dag_id, state=state)
-    where.add("logical_date >= ?", since).add("logical_date <= ?", until)
+    where = Where(dag_id=dag_id, state=state).add(f"{by} >= ?", since).add(f"{by} <= ?", until)
     rows = await db.fetch(f"SELECT id, run_id FROM dag_run {where}", *where.args)
     return [run_id for _, run_id in sorted(rows)]
+
+
+async def runs_of_partitions(db: Reader, dag_id: str, keys: Sequence[str]) -> list[RunRow]:
+    """In order of creation."""
+    rows = await select_in(db, RUN, "WHERE dag_id = ? AND partition_key IN ...", keys, dag_id)
+    return sorted(rows, key=lambda row: row.id)
 
 
 async def previous_run(

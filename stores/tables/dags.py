@@ -39,6 +39,11 @@ class DagRow(Row):
     grants: str | None = None  # To those outside its project, as `grants_column` writes it.
     partitions: str | None = None  # Where its runs' keys come from: cron, assets or runtime.
 
+    @property
+    def date_column(self) -> str:
+        """What a span of dates means for its runs."""
+        return "partition_date" if self.partitions in ("cron", "assets") else "logical_date"
+
 
 class VersionRow(Row):
     """One version of a DAG: its spec, and where its code is."""

@@ -87,7 +87,7 @@ def dag_form(major: int, dag: DagView, spec: DagSpec, is_broken: bool = False) -
         "last_parse_duration": dag.parse_seconds,
         "bundle_name": BUNDLE,
         "timetable_summary": dag.schedule if is_periodic or spec.schedule.assets else None,
-        "timetable_partitioned": False,
+        "timetable_partitioned": dag.partitions in ("cron", "assets"),
         "timetable_periodic": is_periodic,
         "is_backfillable": is_periodic,
         "tags": [{"name": tag, "dag_id": dag.dag_id, "dag_display_name": name} for tag in dag.tags],

@@ -86,7 +86,9 @@ def _run_of_3(run: RunView, version: Json) -> Json:
         "dag_versions": [version],
         "dag_display_name": version["dag_display_name"],
         "bundle_version": version["bundle_version"],
-        **unknown("triggering_user_name partition_key partition_date"),
+        "partition_key": run.partition_key,
+        "partition_date": run.partition_date,
+        **unknown("triggering_user_name"),
     }
 
 
@@ -150,6 +152,7 @@ async def trigger(
     logical_date: str | None,
     run_after: str | None = None,
     interval: tuple[str | None, str | None] = (None, None),
+    partition_key: str | None = None,
     whole_seconds: bool = False,
     is_command: bool = False,
     note: str | None = None,
@@ -171,6 +174,7 @@ async def trigger(
         ... if is_now else date,
         exist_ok=False,
         run_after=moment(operations, "run_after", run_after),
+        partition_key=partition_key,
     )
     command.note = note_text(note)
     command.interval = _own_interval(operations, *interval)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from msgspec import field
+from msgspec.structs import replace
 
 from runtime.errors import NotFound
 from runtime.operations import Operations
@@ -51,6 +52,7 @@ class NewEvent(Given, kw_only=True):
     asset_id: int | None = None
     dataset_uri: str | None = None
     extra: dict[str, Any] | None = None
+    partition_key: str | None = None
 
 
 async def list_assets(operations: Operations, major: int, query: AssetQuery) -> Json:
@@ -99,10 +101,10 @@ async def list_starting_events(
 async def create_event(operations: Operations, major: int, body: NewEvent) -> Json:
     assets = await _assets(operations)
     uri = _one(assets, body.dataset_uri or body.asset_id)["uri"]
-    made = await operations.emit_asset_event(uri, body.extra)
+    made = await operations.emit_asset_event(uri, body.extra, partition_key=body.partition_key)
     newest = [Order("id", is_descending=True)]
     found = await operations.search_asset_events([Condition("uri", "in", [uri])], newest, limit=100)
-    alike = (e for e in found.items if (e.view.at, e.view.extra) == (made.at, made.extra))
+    alike = (e for e in found.items if replace(e.view, started=made.started) == made)
     return await _event(operations, major, assets, next(alike, found.items[0])._replace(view=made))
 
 
@@ -178,6 +180,7 @@ async def _event(
     if major == 2:
         return form | {"dataset_uri": view.uri}
     asset = assets.get(view.uri, {})
+    form["partition_key"] = view.partition_key
     return form | {"uri": view.uri, "name": asset.get("name"), "group": asset.get("group")}
 
 
@@ -193,4 +196,4 @@ async def _started(operations: Operations, major: int, dag_id: str, run_id: str)
         "data_interval_start": run.data_interval_start,
         "data_interval_end": run.data_interval_end,
     }
-    return form if major == 2 else form | {"partition_key": None, "triggering": True}
+    return form if major == 2 else form | {"partition_key": run.partition_key, "triggering": True}

@@ -1,0 +1,340 @@
+"""DAGs that run once for each partition: in any order, across restarts, and after corrections."""
+
+import asyncio
+import random
+from datetime import UTC, datetime
+
+import pytest
+
+from runtime import Client
+from runtime.errors import Conflict, InvalidInput
+from runtime.sdk import (
+    DAG,
+    AllowedKeyMapper,
+    Asset,
+    AssetAlias,
+    CronPartitionTimetable,
+    DagDefinitionError,
+    DayWindow,
+    EmptyOperator,
+    FanOutMapper,
+    MinimumCount,
+    PartitionedAssetTimetable,
+    PartitionedAtRuntime,
+    PartitionMapper,
+    RollupMapper,
+    StartOfDayMapper,
+    StartOfWeekMapper,
+    WeekWindow,
+    task,
+)
+
+pytestmark = pytest.mark.usefixtures("patient")
+
+rates, orders = Asset("rates", "s3://bank/rates"), Asset("orders", "s3://shop/orders")
+BY_DAY = RollupMapper(upstream_mapper=StartOfDayMapper(), window=DayWindow())
+HOURS = [f"2029-12-01T{hour:02}:00:00" for hour in range(24)]
+
+
+def consumer(seen, assets=rates & orders, mapper=None, *, dag_id="report", gate=None, outlets=()):
+    schedule = PartitionedAssetTimetable(assets=assets, default_partition_mapper=mapper)
+    with DAG(dag_id, schedule=schedule) as dag:
+
+        @task(outlets=list(outlets))
+        async def use(partition_key, triggering_asset_events):
+            events = [event for each in triggering_asset_events.values() for event in each]
+            seen.append((partition_key, sum(event.extra.get("n", 0) for event in events)))
+            if gate:
+                await gate.wait()
+
+        use()
+    return dag
+
+
+def producer(asset, cron="0 0 * * *", **options):
+    with DAG(asset.name, schedule=CronPartitionTimetable(cron, **options)) as dag:
+
+        @task(outlets=[asset])
+        async def write(partition_key, partition_date):
+            return [partition_key, partition_date]
+
+        write()
+    return dag
+
+
+async def emit(rt, clock, asset, key, n=1):
+    await rt.emit_asset_event(asset.uri, {"n": n}, partition_key=key)
+    await clock.advance()
+
+
+async def test_a_key_runs_once_all_inputs_have_it_and_again_after_a_correction(start, clock):
+    seen = []
+    async with start(consumer(seen)) as rt:
+        await emit(rt, clock, rates, "dec-1", 1)
+        await emit(rt, clock, orders, "dec-4", 40)
+        assert await rt.why_partition("report", "dec-1") == "It waits for s3://shop/orders."
+    async with start(consumer(seen)) as rt:
+        await emit(rt, clock, orders, "dec-1", 10)
+        assert seen == [("dec-1", 11)]
+        await emit(rt, clock, rates, "dec-1", 2)
+        assert seen == [("dec-1", 11), ("dec-1", 12)]
+        assert [each.key for each in await rt.list_pending_keys("report")] == ["dec-4"]
+        assert "success" in await rt.why_partition("report", "dec-1")
+        assert "rates and s3://shop/orders" in await rt.why_partition("report", "dec-9")
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_any_order_and_restarts_end_with_the_newest_of_every_input(start, clock, seed):
+    chance, seen, newest = random.Random(seed), [], {}
+    events = [(asset, key) for asset in (rates, orders) for key in "abcdef"]
+    events += chance.choices(events, k=8)
+    chance.shuffle(events)
+    for part in events[:7], events[7:13], events[13:]:
+        async with start(consumer(seen)) as rt:
+            for asset, key in part:
+                newest[asset, key] = n = chance.randrange(10**6)
+                await rt.emit_asset_event(asset.uri, {"n": n}, partition_key=key)
+    async with start(consumer(seen)) as rt:
+        await clock.advance()
+        assert dict(seen) == {key: newest[rates, key] + newest[orders, key] for key in "abcdef"}
+        assert len((await rt.list_runs("report")).items) <= 6 + 8
+
+
+async def test_corrections_during_a_run_share_one_rerun(start, clock):
+    seen, gate, clock.patience = [], asyncio.Event(), 0.1
+    async with start(consumer(seen, rates, gate=gate)) as rt:
+        for n in 1, 2, 3:
+            await emit(rt, clock, rates, "a", n)
+        assert "run for this key" in await rt.why_partition("report", "a")
+        gate.set()
+        clock.patience = 60
+        await clock.advance()
+        assert seen == [("a", 1), ("a", 3)]
+
+
+async def test_a_correction_that_comes_by_two_ways_causes_one_rerun(start, clock):
+    seen = []
+    middle = consumer([], rates, dag_id="middle", outlets=[orders])
+    async with start(producer(rates), middle, consumer(seen)) as rt:
+        for times in 1, 2:
+            await rt.trigger("rates", partition_key=HOURS[0])
+            await clock.advance()
+            assert len(seen) == times
+        (run, _) = await rt.list_runs("report")
+        assert run.partition_date == datetime(2029, 12, 1, tzinfo=UTC)
+
+
+async def test_a_day_waits_for_its_hours_and_their_backfill_reruns_it_once(start, clock):
+    seen = []
+    async with start(producer(rates, "0 * * * *"), consumer(seen, rates, BY_DAY)) as rt:
+        await rt.backfill("rates", HOURS[0], HOURS[21])
+        await clock.advance()
+        assert await rt.why_partition("report", "2029-12-01") == (
+            f"It waits for s3://bank/rates (22 of 24 have come; missing {HOURS[22]}, {HOURS[23]})."
+        )
+        plan = await rt.backfill("rates", partition_keys=HOURS[21:])
+        assert [date.action for date in plan.dates] == ["skip", "create", "create"]
+        await clock.advance()
+        assert seen == [("2029-12-01", 0)]
+        await rt.backfill("rates", HOURS[0], HOURS[23], redo="all", max_active_runs=2)
+        await clock.advance()
+        assert len(seen) == 2
+        newest = (await rt.list_runs("report")).items[0]
+        assert len((await rt.list_starting_events("report", newest.run_id)).items) == 24
+
+
+async def test_a_late_member_reruns_a_window_that_ran_without_it(start, clock):
+    seen, window = [], {"upstream_mapper": StartOfDayMapper(), "window": DayWindow()}
+    async with start(
+        consumer(seen, rates, RollupMapper(**window, wait_policy=MinimumCount(2)))
+    ) as rt:
+        for hour in HOURS[:3]:
+            await emit(rt, clock, rates, hour)
+        assert seen == [("2029-12-01", 2), ("2029-12-01", 3)]
+
+
+async def test_without_a_window_each_event_is_consumed_once(start, clock):
+    seen = []
+    async with start(consumer(seen, rates, StartOfDayMapper())) as rt:
+        for n, hour in enumerate(HOURS[:3]):
+            await emit(rt, clock, rates, hour, 10**n)
+        assert [total for _, total in seen] == [1, 10, 100]
+
+
+async def test_a_backfill_ahead_of_the_schedule_takes_its_partitions(start, clock):
+    dag = producer(rates, run_offset=-1, key_format="%Y-%m-%d")
+    async with start(dag) as rt:
+        await rt.pause("rates")
+        await clock.advance_to("2030-01-02T12:00:00Z")
+        plan = await rt.backfill("rates", "2029-12-31", "2030-01-05")
+        assert [date.partition_key for date in plan.dates] == ["2029-12-31", "2030-01-01"]
+    async with start(dag) as rt:
+        await rt.unpause("rates")
+        await clock.advance_to("2030-01-03T12:00:00Z")
+        runs = await rt.list_runs("rates")
+        assert [(run.kind, run.partition_key, run.logical_date) for run in runs] == [
+            ("scheduled", "2030-01-02", None),
+            ("backfill", "2030-01-01", None),
+            ("backfill", "2029-12-31", None),
+        ]
+        (view,) = await rt.list_runs("rates", partition_key="2030-01-02")
+        run = await rt.get_run("rates", view.run_id)
+        assert await run.xcom("write") == ["2030-01-02", datetime(2030, 1, 2, tzinfo=UTC)]
+        assert len((await rt.list_runs("rates", since="2030-01-01")).items) == 2
+
+
+async def test_a_run_by_hand_takes_what_has_come_for_its_key(start, clock):
+    seen = []
+    async with start(consumer(seen, mapper=StartOfDayMapper())) as rt:
+        await emit(rt, clock, rates, HOURS[0], 1)
+        await emit(rt, clock, rates, "2029-12-02T00:00:00", 2)
+        await rt.trigger("report", partition_key="2029-12-01")
+        await clock.advance()
+        await rt.backfill("report", "2029-12-01", "2029-12-03", max_active_runs=1)
+        await clock.advance()
+        assert seen == [("2029-12-01", 1), ("2029-12-02", 2), ("2029-12-03", 0)]
+        assert not await rt.list_pending_keys("report")
+
+
+async def test_bad_keys_are_refused(start):
+    with DAG("plain") as plain:
+        EmptyOperator(task_id="a")
+    async with start(plain, producer(rates), consumer([])) as rt:
+        for call, words in (
+            (lambda: rt.trigger("plain", partition_key="a"), "has no partitions"),
+            (lambda: rt.backfill("plain", partition_keys=["a"]), "has no partitions"),
+            (lambda: rt.why_partition("plain", "a"), "has no partitions"),
+            (lambda: rt.trigger("rates", partition_key="monday"), "does not match format"),
+            (lambda: rt.backfill("rates", partition_keys=["monday"]), "does not match format"),
+            (lambda: rt.backfill("rates", HOURS[0], partition_keys=HOURS), "either"),
+            (lambda: rt.backfill("report", HOURS[0], HOURS[1]), "Name the keys"),
+            (lambda: rt.trigger("report", partition_key=" "), "1 to 250"),
+            (lambda: rt.emit_asset_event("rates", partition_key="a\0"), "1 to 250"),
+        ):
+            with pytest.raises(InvalidInput, match=words):
+                await call()
+        await rt.trigger("report", run_id="one", partition_key="a")
+        with pytest.raises(Conflict, match="another partition key"):
+            await rt.trigger("report", run_id="one", partition_key="b")
+
+
+async def test_events_that_a_mapper_refuses_are_mapped_by_the_next_version(start, clock):
+    seen = []
+    async with start(consumer(seen, rates, AllowedKeyMapper(["eu"]))) as rt:
+        await emit(rt, clock, rates, "us")
+        (refused,) = await rt.list_pending_keys("report")
+        assert refused.key is None and "'us'" in refused.why and "allowed keys" in refused.why
+    async with start(consumer(seen, rates, AllowedKeyMapper(["eu", "us"]))) as rt:
+        await clock.advance()
+        assert seen == [("us", 1)]
+        assert not await rt.list_pending_keys("report")
+
+
+async def test_a_new_version_repeats_no_key_and_frees_those_that_waited(start, clock):
+    seen = []
+    mapper = FanOutMapper(upstream_mapper=StartOfWeekMapper(), window=WeekWindow())
+    schedule = {"partition_mapper_config": {rates: mapper}}
+    with DAG("report", schedule=PartitionedAssetTimetable(rates & orders, **schedule)) as first:
+        EmptyOperator(task_id="use")
+    async with start(first) as rt:
+        await emit(rt, clock, rates, "2029-12-03T00:00:00")
+        await emit(rt, clock, orders, "2029-12-04")
+    async with start(consumer(seen, rates, mapper)) as rt:
+        await clock.advance()
+        assert sorted(key[-2:] for key, _ in seen) == ["03", "05", "06", "07", "08", "09"]
+
+
+async def test_a_mapper_of_ones_own_that_fails_stops_nothing_else(start, clock):
+    class Lower(PartitionMapper):
+        def to_downstream(self, key):
+            if key == "EXIT":
+                raise SystemExit(1)
+            return 7 if key == "SEVEN" else key.lower()
+
+    seen = []
+    async with start(consumer(seen, rates, Lower())) as rt:
+        for key in "EXIT", "SEVEN", "EU":
+            await emit(rt, clock, rates, key)
+        assert seen == [("eu", 1)]
+
+
+async def test_events_wait_for_a_scheduler_and_for_the_end_of_a_pause(db, start, clock):
+    seen = []
+    dags = consumer(seen, Asset.ref(name="rates")), producer(rates)
+    async with start(*dags) as rt:
+        await rt.pause("report")
+    async with Client(db) as client:
+        await client.emit_asset_event(rates.uri, {"n": 1}, partition_key="a")
+        await client.emit_asset_event("rates", {"n": 2}, partition_key="b")
+    async with start(*dags) as rt:
+        await clock.advance()
+        assert "paused" in await rt.why_partition("report", "a")
+        await rt.unpause("report")
+        await clock.advance()
+        assert sorted(seen) == [("a", 1), ("b", 2)]
+
+
+async def test_many_keys_wait_in_the_store_and_run_within_the_limits(start, clock):
+    with DAG("both", schedule=PartitionedAtRuntime()) as both:
+
+        @task(outlets=[rates, orders])
+        async def write(outlet_events):
+            outlet_events[rates].add_partitions(map(str, range(700)))
+            outlet_events[orders].add_partitions(map(str, range(660, 720)))
+
+        write()
+    seen = []
+    async with start(both, consumer(seen)) as rt:
+        await rt.trigger("both")
+        await clock.advance()
+        assert sorted(int(key) for key, _ in seen) == list(range(660, 700))
+        first = await rt.list_pending_keys("report", limit=600)
+        rest = await rt.list_pending_keys("report", after=first.next)
+        assert len({each.key for each in (*first, *rest)}) == 680
+
+
+async def test_a_reference_by_name_is_the_asset_wherever_one_may_stand(start, clock):
+    reference = Asset.ref(name="rates")
+    with DAG("defines") as defines:
+        EmptyOperator(task_id="write", outlets=[rates])
+    with DAG("refers") as refers:
+        task(lambda: None, task_id="write", outlets=[reference])()
+    with DAG("reads", schedule=[reference]) as reads:
+
+        @task(inlets=[reference])
+        async def read(inlet_events, triggering_asset_events):
+            found = inlet_events[reference], triggering_asset_events[reference]
+            return [[event.uri for event in events] for events in found]
+
+        read()
+    async with start(defines, refers, reads) as rt:
+        await rt.trigger("refers")
+        await clock.advance()
+        run = await rt.find_run("reads")
+        assert await run.xcom("read") == [[rates.uri], [rates.uri]]
+
+
+async def test_cleaning_keeps_what_waits_and_deleting_the_dag_does_not(start, clock):
+    seen = []
+    async with start(consumer(seen)) as rt:
+        await emit(rt, clock, rates, "a")
+        await clock.advance(86_400)
+        await rt.clean("2030-01-01T12:00:00Z")
+        await emit(rt, clock, orders, "a")
+        await emit(rt, clock, orders, "b")
+        assert seen == [("a", 2)]
+        await rt.delete_dag("report")
+    async with start(consumer(seen)) as rt:
+        assert not await rt.list_pending_keys("report")
+        await emit(rt, clock, rates, "b")
+        assert seen == [("a", 2)]
+
+
+def test_a_schedule_that_could_never_run_is_refused():
+    for options, words in (
+        ({"partition_mapper_config": {orders: BY_DAY}}, "not among `assets`"),
+        ({"default_partition_mapper": StartOfDayMapper}, "is not a mapper"),
+        ({"assets": AssetAlias("any")}, "has no partitions"),
+    ):
+        with pytest.raises(DagDefinitionError, match=words):
+            DAG("a", schedule=PartitionedAssetTimetable(**{"assets": rates} | options))
