@@ -98,6 +98,7 @@ from .partitions.windows import Window as Window
 from .partitions.windows import YearWindow as YearWindow
 from .secrets import SecretsBackend as SecretsBackend
 from .sensors.approval import ApprovalOperator as ApprovalOperator
+from .sensors.asset import AssetEventSensor as AssetEventSensor
 from .sensors.bash import BashSensor as BashSensor
 from .sensors.dependent import DependentSensor as DependentSensor
 from .sensors.dependent import Upstream as Upstream

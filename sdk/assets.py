@@ -12,6 +12,7 @@ from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.spec import AssetCondition, AssetSpec, TriggerSpec
 from runtime.sdk.support.dates import to_seconds
+from runtime.sdk.support.checks import no_effect
 from runtime.sdk.support.semantics import current_semantics
 from runtime.sdk.support.uris import normal_uri
 from runtime.triggers.base import BaseEventTrigger, BaseTrigger
@@ -88,8 +89,12 @@ class Asset(BaseAsset):
         watchers: Iterable[AssetWatcher] = (),
         fresh_within: timedelta | float | None = None,
         on_stale_callback: StaleCallback = None,
+        access_control: object = None,
     ) -> None:
         self.name = _checked(name if name is not None else uri)
+        if access_control is not None:
+            message = f"The access_control of asset {self.name!r} has no effect: there are no teams."
+            no_effect(message, current_semantics.get())
         self.uri = _checked(uri if uri is not None else name)
         if current_semantics.get().normalises_asset_uris and not isinstance(self, AssetAlias):
             written, self.uri = self.uri, normal_uri(self.uri)

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 from runtime.adoption.values import NotAdoptable, json_value
 from runtime.core.assets import uris
 from runtime.sdk import codec
+from runtime.sdk.assets import BY_NAME
+from runtime.stores.queries.partitions import unnoted_inputs
+from runtime.stores.tables.partitions import PARTITION_INPUT
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.support.uris import normal_uri
 from runtime.stores.airflow_history.schema import moment
@@ -19,6 +22,8 @@ from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow, AssetUseRow
 
 if TYPE_CHECKING:
     from runtime.adoption.transfer import Transfer
+
+INPUTS_AT_ONCE = 5000
 
 
 def _key(airflow_id: int, at: Any) -> int:
@@ -32,7 +37,7 @@ async def copy_events(transfer: Transfer) -> None:
         batch, keyed = Batch(), {_key(row[0], row[1]): row for row in rows}
         taken = await adoption.taken_keys(transfer.db, ASSET_EVENT.name, list(keyed))
         for key in keyed.keys() - taken:
-            _, at, uri, stored, dag_id, run_id, task_id, index = keyed[key]
+            _, at, uri, stored, dag_id, run_id, task_id, index, partition, date = keyed[key]
             try:
                 extra = codec.encode(json_value(stored) or {})
             except NotAdoptable as kind:
@@ -40,6 +45,7 @@ async def copy_events(transfer: Transfer) -> None:
                 extra = codec.encode({})
             event = AssetEventRow(key, normal_uri(uri), extra, moment(at) or 0, dag_id, run_id)
             event.task_id, event.map_index = task_id, -1 if index is None else index
+            event.partition_key, event.partition_date = partition, moment(date)
             batch.put(ASSET_EVENT, event)
             transfer.report.copied["asset event"] += 1
         batch.put(ADOPTED, AdoptedRow("", "events", "", theirs=str(rows[-1][0])))
@@ -49,9 +55,19 @@ async def copy_events(transfer: Transfer) -> None:
 def asset_uses(
     spec: DagSpec, events: Iterable[Sequence[Any]], *, run: int | None = None
 ) -> list[AssetUseRow]:
-    """`events` have Airflow's id, time and URI. A use has the URI as the DAG spells it."""
+    """`events` have Airflow's id, time, URI and name. A use has the URI as the DAG spells it."""
     spelt = {normal_uri(uri): uri for uri in uris(spec.schedule.assets)}
-    return [
-        AssetUseRow(spec.dag_id, _key(key, at), spelt.get(normal_uri(uri), uri), run)
-        for key, at, uri in events
-    ]
+    uses = []
+    for key, at, uri, name in events:
+        known = spelt.get(normal_uri(uri)) or spelt.get(normal_uri(BY_NAME + name), uri)
+        uses.append(AssetUseRow(spec.dag_id, _key(key, at), known, run))
+    return uses
+
+
+async def note_inputs(transfer: Transfer, dag_id: str) -> None:
+    """Let a correction find the other inputs of the partitions that Airflow has run."""
+    inputs = await unnoted_inputs(transfer.db, dag_id)
+    for start in range(0, len(inputs), INPUTS_AT_ONCE):
+        batch = Batch()
+        batch.put_values(PARTITION_INPUT, inputs[start : start + INPUTS_AT_ONCE])
+        await transfer.write(batch)

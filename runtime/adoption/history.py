@@ -18,6 +18,7 @@ from runtime.commands.adoption import AdoptRuns, Arrival
 from runtime.stores.airflow_history.runs import AirflowRun, RunContents, pages_of_runs
 from runtime.stores.airflow_history.schema import moment
 from runtime.stores.queries import adoption
+from runtime.stores.tables.partitions import PARTITION_USE
 from runtime.stores.table import Batch
 from runtime.stores.tables.runs import RUN, RunRow
 
@@ -146,7 +147,10 @@ class History:
         }
         for run_id, *event in await contents.consumed_events():
             uses = asset_uses(self._version.spec, [event], run=runs[run_id].key)
-            arrivals[run_id].uses += uses
+            if runs[run_id].run.partition_key is None:
+                arrivals[run_id].uses += uses
+            else:
+                batch.put_values(PARTITION_USE, ((use.run, use.event, use.uri) for use in uses))
         await transfer.write(batch)
         if not self._report.dry_run:
             replaced = [(each.replaces.id, each.key) for each in news if each.replaces]

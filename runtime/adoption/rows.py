@@ -221,6 +221,8 @@ class RunRows:
             interval_end=interval[1],
             started_at=run.started_at,
             ended_at=ended_at,
+            partition_key=run.partition_key,
+            partition_date=run.partition_date,
             detail=None if detail == RunDetail() else msgpack.encode(detail),
         )
 

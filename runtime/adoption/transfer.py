@@ -213,6 +213,8 @@ class Transfer:
         self, dag: AdoptedDag, spec: DagSpec, schedule: Schedule | None, *, is_paused: bool
     ) -> None:
         tick = await last_tick(self.airflow, dag.dag_id, schedule, self.began_at)
+        if spec.schedule.partitions:
+            await assets.note_inputs(self, dag.dag_id)
         events = () if dag.held_because else await state.pending_events(self.airflow, dag.dag_id)
         pending = await new_uses(self.db, dag.dag_id, assets.asset_uses(spec, events))
         self.report.copied["unconsumed event"] += len(pending)
@@ -261,6 +263,9 @@ async def last_tick(
     """The last tick that Airflow has dealt with, from which it would itself go on."""
     latest = await runs.latest_runs(airflow, dag_id, runs.kinds_of_ticks(airflow), 1)
     tick = Tick(*tick_of(latest[0], schedule)) if latest else None
+    due = await runs.last_partition_due(airflow, dag_id)
+    if due is not None and (tick is None or due > tick.run_after):
+        return Tick.exact(due)
     # Airflow has one run for a logical date, so one that was started by hand takes its tick.
     by_hand = await runs.latest_runs(airflow, dag_id, ["manual"], MANUAL_RUNS_AHEAD)
     dates = {run.logical_date for run in by_hand}

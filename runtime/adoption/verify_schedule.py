@@ -40,7 +40,8 @@ def compare_next(
     findings: DagFindings, spec: ScheduleSpec, build: Build, last: Tick | None, dag: AirflowDag
 ) -> None:
     """Airflow worked out its next run when it last parsed the file, or as it made the last."""
-    if dag.parsed_at is None or spec.is_continuous:
+    has_no_dates = spec.partitions is not None and spec.partitions.kind == "cron"
+    if dag.parsed_at is None or spec.is_continuous or has_no_dates:
         return
     theirs = None
     if dag.next_start is not None and dag.next_end is not None:

@@ -132,6 +132,7 @@ _SDK = {
     "bases.xcom": _adapted("xcom_backends", "BaseXCom"),
     "configuration": _CONF,
     "definitions.asset": _ASSETS,
+    "definitions.asset.access_control": _adapted("teams", "AssetAccessControl"),
     "definitions.asset.decorators": _sdk("asset"),
     "definitions.asset.metadata": _sdk("Metadata"),
     "definitions.callback": _sdk("AsyncCallback SyncCallback"),
@@ -238,6 +239,11 @@ _NEW_IN_STANDARD = {
     ),
     "operators.hitl": _adapted(
         "hitl", "ApprovalOperator HITLBranchOperator HITLEntryOperator HITLOperator request_input"
+    ),
+    "sensors.asset": _from(
+        "sdk.sensors.asset",
+        """AssetEventSensor AssetEventTimeBound DataIntervalEnd DataIntervalStart LogicalDate
+        RunAfter RunStart""",
     ),
     "utils.skipmixin": _SKIP,
 }

@@ -31,6 +31,7 @@ _USED_BY_IMPORT = (
     "timetables",
     "priority_weight_strategies",
     "partition_mappers",
+    "windows",
 )
 _MARK = "listens_to"
 _OF_TASKS = {

@@ -47,8 +47,6 @@ NAMES: dict[str, str] = {
     "airflow.contrib": "Airflow 2 moved these into provider packages. Import them from there.",
     "airflow.executors": "Name one of runtime's executors with `executor=`.",
     "airflow.listeners": "List the listener in a plugin's `listeners`.",
-    "airflow.providers.standard.sensors.asset": "Schedule the DAG on the asset.",
-    "airflow.sdk.AssetAccessControl": "Any DAG may update any asset. Remove access_control.",
     "airflow.secrets": "Use a provider's backend, or subclass BaseSecretsBackend.",
     "airflow.task": "Subclass PriorityWeightStrategy, or name a built-in weight_rule.",
 }

@@ -31,6 +31,7 @@ For example:
 ASSET_EVENTS = Listing[AssetEventView](
     {
         "asset": lambda event: event.uri,
+        "partition": lambda event: event.partition_key,
         "at": lambda event: event.at,
         "dag": lambda event: event.dag_id,
         "run": lambda event: event.run_id,
@@ -72,6 +73,7 @@ async def emit(
     /,
     *,
     extra: Annotated[str | None, Parameter(metavar="JSON")] = None,
+    partition_key: str | None = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
@@ -81,10 +83,12 @@ async def emit(
     ----------
     extra
         Data for those runs: a JSON object, or @FILE that holds one.
+    partition_key
+        The partition that has changed.
     """
     data = object_argument("--extra", extra)
     async with connected(db) as client:
-        event = await client.emit_asset_event(uri, data)
+        event = await client.emit_asset_event(uri, data, partition_key=partition_key)
     return output.print_json(event) if as_json else output.say(f"Recorded a change to {event.uri}.")
 
 

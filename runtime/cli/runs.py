@@ -50,7 +50,7 @@ RUNS = Listing[RunView](
         "dag": lambda run: run.dag_id,
         "run": lambda run: run.run_id,
         "state": lambda run: run.state,
-        "logical date": lambda run: run.logical_date,
+        "logical date": lambda run: run.partition_key or run.logical_date,
         "started": lambda run: run.started_at,
         "took": lambda run: output.elapsed(run.started_at, run.ended_at),
         "note": lambda run: run.user_note and run.user_note.text,
@@ -82,6 +82,7 @@ async def list_runs(
     until: Until = None,
     backfill: BackfillId | None = None,
     key: str | None = None,
+    partition_key: str | None = None,
     db: Db = None,
     paging: Paging = FIRST_PAGE,
 ) -> None:
@@ -95,10 +96,13 @@ async def list_runs(
         Only those of the backfill with this id.
     key
         Only those with this key.
+    partition_key
+        Only those for this partition.
     """
     async with connected_to_show(db) as client:
         fetch = partial(client.list_runs, dag_id, state=state, kind=kind, backfill_id=backfill)
-        await RUNS.show(partial(fetch, since=since, until=until, key=key), paging)
+        fetch = partial(fetch, since=since, until=until, key=key, partition_key=partition_key)
+        await RUNS.show(fetch, paging)
 
 
 @app.command

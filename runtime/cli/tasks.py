@@ -278,12 +278,24 @@ async def why(
     /,
     *,
     map_index: MapIndex = None,
+    partition_key: str | None = None,
     db: Db = None,
     as_json: Json = False,
 ) -> None:
-    """Say what a run, or one of its tasks, is waiting for."""
+    """Say what a run, one of its tasks, or a partition is waiting for.
+
+    Parameters
+    ----------
+    partition_key
+        In place of a run: a partition, which may have no run yet.
+    """
+    if partition_key is not None and (run_id != LATEST or task_id):
+        raise InvalidInput("Ask about a partition or about a run. Leave out one of them.")
     if map_index is not None and task_id is None:
         raise InvalidInput("A map index needs the task that it belongs to. Name the task.")
     async with connected(db) as client:
-        answer = await (await client.find_run(dag_id, run_id)).why(task_id, map_index)
+        if partition_key is None:
+            answer = await (await client.find_run(dag_id, run_id)).why(task_id, map_index)
+        else:
+            answer = await client.why_partition(dag_id, partition_key)
     return output.print_json({"why": answer}) if as_json else output.say(answer)

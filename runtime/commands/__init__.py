@@ -49,6 +49,7 @@ class Trigger(Command[RunRow]):
     interval_at: float | None = None  # Ask the timetable for this moment, not the logical date.
     trace: tuple[str, str] | None = None  # The caller's span, as W3C headers.
     note: str | None = None
+    partition_key: str | None = None
 
 
 class Cancel(Command[None]):
@@ -190,10 +191,11 @@ class Deploy(Command[list[LoadError]]):
 
 
 class BackfillDate(Struct):
-    """What a backfill does about one logical date."""
+    """What a backfill does about one logical date, or one partition."""
 
-    logical_date: float
+    logical_date: float | None  # Of a partition, its date if it has one.
     action: Literal["create", "redo", "skip"]
+    partition_key: str | None = None
 
 
 class BackfillPlan(Struct):
@@ -217,6 +219,7 @@ class StartBackfill(Command[BackfillPlan]):
     dry_run: bool
     follows: tuple[int, ...] = ()  # The backfills whose runs its own will wait for.
     revision: str | None = None
+    partition_keys: tuple[str, ...] = ()  # In place of the span.
 
 
 class CancelBackfill(Command[None]):
@@ -261,6 +264,7 @@ class EmitAssetEvent(Command[AssetEventRow]):
 
     uri: str
     extra: bytes
+    partition_key: str | None = None
 
 
 class Explain(Query[str | None]):

@@ -114,8 +114,12 @@ class Assets:
         named = {asset.uri for asset in self._defined() if asset.name == name}
         return named.pop() if len(named) == 1 else name
 
+    def references(self) -> dict[str, str]:
+        """The URI that each reference by name would mean."""
+        return {BY_NAME + asset.name: asset.uri for asset in self._defined() if asset.name}
+
     def _defined(self) -> Iterator[AssetSpec]:
-        for dag in self._core.dags.values():
+        for dag in list(self._core.dags.values()):  # Another thread may be asking.
             assets = dag.dag_index.spec.assets if dag.dag_index else ()
             yield from (asset for asset in assets if not asset.uri.startswith(BY_NAME))
 

@@ -91,6 +91,9 @@ class Engine:
         index = dag.dag_index if dag and dag.source else None
         return index.spec if index and version in (None, index.version) else None
 
+    def asset_uri(self, name: str) -> str:
+        return self.core.assets.uri_of(name)
+
     def is_live(self, run_key: int) -> bool:
         return run_key in self.core.runs.live or self.core.queue.is_unloaded(run_key)
 

@@ -9,8 +9,9 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from runtime.lineage.edges import Edge, Tables, changed_rows, derive, still_observed
+from runtime.sdk.assets import BY_NAME
 from runtime.sdk.spec import DagSpec
-from runtime.stores.queries.lineage import declared_by, last_projects, leading_from
+from runtime.stores.queries.lineage import declared_by, ending_at, last_projects, leading_from
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.lineage import EDGE, ERA, EdgeRow, EraRow
 
@@ -43,6 +44,10 @@ class Recorder:
         held, step = await self._held(self._may_have_rows), core.new_id()
         projects = await self._projects({e.up[0] for _, edges in noted.values() for e in edges})
         dependent = await leading_from(self._engine.db, list(noted))
+        names = {BY_NAME + a.name for spec in self._specs.values() for a in spec.assets if a.name}
+        referring = await ending_at(self._engine.db, sorted(names))
+        has_references = any(a.uri.startswith(BY_NAME) for s in self._specs.values() for a in s.assets)
+        uris = core.assets.references() if referring or has_references else {}
         specs, self._noted, self._may_have_rows, self._specs = self._specs, {}, set(), {}
         for dag_id, (era, edges) in noted.items():
             era.step = step
@@ -50,11 +55,15 @@ class Recorder:
             if dag_id in specs:
                 own = (row for row in held.get(dag_id, ()) if row.project == era.project)
                 edges |= still_observed(map(Edge.of, own), specs[dag_id])
+            edges = {edge.resolved(uris) for edge in edges} if uris else edges
             for row in changed_rows(held.get(dag_id, ()), era, edges, projects):
                 core.changes.put(EDGE, row)
         for row in self._still_open(dependent):  # Their DAGs may have been loaded before these.
             if row.up_dag in noted and row.up_project != (project := noted[row.up_dag][0].project):
                 core.changes.put(EDGE, replace(row, up_project=project))
+        for row in self._still_open(referring) if uris else ():  # So may those that refer by name.
+            edge = Edge.of(row).resolved(uris)
+            core.changes.put(EDGE, replace(row, up_name=edge.up[1], down_name=edge.down[1]))
 
     def _note(self, row: DagRow, shape: bytes | None, edges: set[Edge], had_era: bool) -> None:
         now = self._engine.core.now

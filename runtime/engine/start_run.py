@@ -107,7 +107,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
             partition=partition,
             is_ours=is_ours,
         )
-        await engine.partitions.renew(run.row)
+        if command.partition_key:
+            await engine.partitions.renew(run.row)
     if command.parent:
         core.children.adopt(run, command.parent)
     if command.started_by:

@@ -46,6 +46,11 @@ class Edge(Struct, frozen=True, order=True, gc=False):
         ends = (row.down_dag, row.down_name), (row.up_dag, row.up_name)
         return cls(row.task_id, row.task_version, row.kind, *ends, row.detail)
 
+    def resolved(self, uris: Mapping[str, str]) -> Edge:
+        """With the asset itself in place of a reference to its name."""
+        down, up = (end if end[0] else ("", uris.get(end[1], end[1])) for end in (self.down, self.up))
+        return replace(self, down=down, up=up)
+
 
 def derive(spec: DagSpec, tables: Tables) -> tuple[Shape, set[Edge]]:
     shape, whole = Shape.of(spec), (spec.dag_id, "")

@@ -167,12 +167,12 @@ async def _in_runs(
             "`since` or `until`."
         )
     what.dag_id, what.run_state = require_name("DAG id", dag_id), state
-    await self.session.dag(dag_id)
+    by = (await self.session.dag(dag_id)).date_column
     what.since, what.until = await self._span(dag_id, *span)
     if run_id is not None:
         what.run_id = require_name("run id", run_id)
     else:  # Named now, so that a command which a crash cuts short goes on with the same runs.
-        found = await run_ids_between(self.session.db, dag_id, what.since, what.until, state)
+        found = await run_ids_between(self.session.db, dag_id, what.since, what.until, state, by=by)
         what.run_ids = tuple(found)
     return [what]
 

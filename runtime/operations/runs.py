@@ -27,6 +27,8 @@ from runtime.operations.base import (
     require_choice,
 )
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
+from runtime.commands.partitions import require_key
+from runtime.operations.partitions import checked_partition
 from runtime.operations.run import Run
 from runtime.queries import listings
 from runtime.queries.hidden import without_hidden_parents
@@ -58,21 +60,24 @@ async def trigger(
     key: str | None = None,
     run_after: When | timedelta | None = None,
     debounce: timedelta | float | None = None,
+    partition_key: str | None = None,
     connection: object = None,
 ) -> Run[Result]:
     """Start a run of a DAG, its id or its `@dag` function, and return once it is committed.
 
     The same `run_id` with the same inputs returns the existing run, unless `exist_ok` is false.
     It starts at `run_after`, or at a logical date in the future. The logical date is when it is
-    due, unless one is given; None makes a run that has none.
+    due, unless one is given; None makes a run that has none. So does a `partition_key`.
 
     Runs take turns by `key`. Triggers of one key that come within `debounce` seconds of each
     other become one run, with the last conf. With your own PostgreSQL `connection`, the run
     exists if and only if that one's transaction commits, and this returns at once.
     """
     dag_id = require_name("DAG id", getattr(dag_id, "dag_id", dag_id))
+    if partition_key is not None and debounce is not None:
+        raise InvalidInput("debounce could join runs of different partitions. Leave out one.")
     command = await trigger_command(
-        self, dag_id, conf, run_id, logical_date, exist_ok=exist_ok, run_after=run_after
+        self, dag_id, conf, run_id, logical_date, exist_ok=exist_ok, run_after=run_after, partition_key=partition_key
     )
     if key is not None:
         command.key = require_name("key", key)
@@ -94,7 +99,11 @@ async def trigger_command(
     *,
     exist_ok: bool,
     run_after: When | timedelta | None,
+    partition_key: str | None = None,
 ) -> Trigger:
+    if partition_key is not None:
+        await checked_partition(self, dag_id, partition_key)
+        logical_date = None if logical_date is ... else logical_date
     session, now = self.session, round(self.session.clock.now(), 6)
     start = None if run_after is None else _start(self, run_after, now)
     if isinstance(logical_date, EllipsisType):
@@ -110,7 +119,7 @@ async def trigger_command(
     command = await session.new_trigger(
         dag_id, conf, run_id, date, self._actor, date_is_given=is_given
     )
-    command.run_after = start
+    command.run_after, command.partition_key = start, partition_key
     return command
 
 
@@ -175,13 +184,18 @@ async def list_runs(
     until: When | None = None,
     backfill_id: int | None = None,
     key: str | None = None,
+    partition_key: str | None = None,
     limit: int = PAGE,
     after: str | None = None,
 ) -> Page[RunView]:
-    """Runs, newest first. `since` and `until` bound the logical date, and are included."""
+    """Runs, newest first. `since` and `until` bound the logical date, and are included.
+
+    For one DAG with partitions, they bound the partition's date.
+    """
     require_choice("run state", state, RUN_STATES)
     require_choice("kind of run", kind, KINDS)
     first, last = await self._span(dag_id, since, until)
+    dag = await self.session.dag(dag_id) if dag_id and (since or until) else None
     rows = await listings.runs(
         self.session.db,
         self._scope,
@@ -192,6 +206,8 @@ async def list_runs(
         kind=kind,
         backfill=backfill_id,
         user_key=None if key is None else require_name("key", key),
+        partition_key=None if partition_key is None else require_key(partition_key),
+        dated_by=dag.date_column if dag else "logical_date",
         since=first,
         until=last,
     )

@@ -27,6 +27,9 @@ class LocalLeader(Protocol):
     def live_spec(self, dag_id: str, version: int | None) -> DagSpec | None:
         """That version, by default the newest, if it is the one whose code is loaded here."""
 
+    def asset_uri(self, name: str) -> str:
+        """The URI of the asset with this name. Safe on any thread."""
+
     def is_live(self, run_key: int) -> bool:
         """Whether the run is in memory, so that its end will be announced to those who wait."""
 

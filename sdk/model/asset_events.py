@@ -33,15 +33,16 @@ class AssetEvent:
         self.source_task_id = data.task_id
         self.source_map_index = data.map_index
         self.partition_key = data.partition_key
+        self.known_as = data.reference or uri
 
     def __repr__(self) -> str:
         return f"<AssetEvent {self.uri} at {self.timestamp}>"
 
 
-def _events(runtime: TaskRuntime, uri: str | None) -> list[AssetEvent]:
+def events_of(runtime: TaskRuntime, asked: GetAssetEvents) -> list[AssetEvent]:
     """An alias's event stands for those of the assets that were added to it."""
     events = []
-    for data in runtime.channel.ask_blocking(GetAssetEvents(uri)):
+    for data in runtime.channel.ask_blocking(asked):
         extra = codec.decode(data.extra)
         added = extra.get(_ADDED) if data.uri.startswith("alias:") else None
         events += [AssetEvent(runtime, data, *each) for each in added or [(data.uri, extra)]]
@@ -63,7 +64,8 @@ class InletEvents:
 
     def __getitem__(self, key: Asset | str | int) -> list[AssetEvent]:
         inlets = self._runtime.task.inlets if self._runtime.task else []
-        return _events(self._runtime, _uri(inlets[key] if isinstance(key, int) else key, inlets))
+        uri = _uri(inlets[key] if isinstance(key, int) else key, inlets)
+        return events_of(self._runtime, GetAssetEvents(uri))
 
     def for_asset(self, *, name: str | None = None, uri: str | None = None) -> list[AssetEvent]:
         return self[Asset(name, uri) if uri else name or ""]
@@ -79,8 +81,11 @@ class TriggeringEvents(Mapping[Asset, list[AssetEvent]]):
     def _by_asset(self) -> dict[Asset, list[AssetEvent]]:
         declared = {asset.uri: asset for asset in self._runtime.dag.timetable.assets()}
         found: dict[Asset, list[AssetEvent]] = {}
-        for event in _events(self._runtime, None):
-            event.asset = declared.get(event.uri, event.asset)
+        for event in events_of(self._runtime, GetAssetEvents()):
+            if (reference := declared.get(event.known_as)) and event.known_as != event.uri:
+                event.asset = Asset(reference.name, event.uri)
+            else:
+                event.asset = declared.get(event.uri, event.asset)
             found.setdefault(event.asset, []).append(event)
         return found
 

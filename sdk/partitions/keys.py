@@ -37,6 +37,10 @@ class Keys:
         """That of the scheduled run which is due then."""
         return None
 
+    def due_at(self, date: float) -> float | None:
+        """When the schedule runs the partition, if the clock decides that."""
+        return None
+
     def date_of(self, key: str) -> float | None:
         """Raises `ValueError` if the DAG can have no such key."""
         return None
@@ -65,7 +69,6 @@ class CronKeys(Keys):
         return self._shifted(self._points.floor(now, now) or now, self._spec.run_offset)
 
     def due_at(self, date: float) -> float:
-        """When the schedule runs the partition."""
         return self._shifted(date, -self._spec.run_offset)
 
     def date_of(self, key: str) -> float:

@@ -32,6 +32,8 @@ class AirflowRun(Struct):
     queued_at: float | None
     started_at: float | None
     ended_at: float | None
+    partition_date: float | None = None
+    partition_key: str | None = None
 
     @property
     def is_live(self) -> bool:
@@ -49,8 +51,9 @@ async def _runs(db: AirflowDatabase, clause: str, *args: Any) -> list[AirflowRun
     times = f"{db.date}, data_interval_start, data_interval_end, "
     times += f"{db.first_of('dag_run', 'run_after')}, queued_at, start_date, end_date"
     columns = f"id, run_id, run_type, state, conf, {version}, log_template_id, {times}"
+    columns += "".join(f", {db.first_of('dag_run', f'partition_{n}')}" for n in ("date", "key"))
     rows = await db.fetch(f"SELECT {columns} FROM dag_run WHERE {clause}", *args)
-    return [AirflowRun(*row[:7], *map(moment, row[7:])) for row in rows]
+    return [AirflowRun(*row[:7], *map(moment, row[7:-1]), row[-1]) for row in rows]
 
 
 async def pages_of_runs(
@@ -73,6 +76,15 @@ async def latest_runs(
     """Those of some kinds with the latest logical dates, the latest first."""
     condition = f"dag_id = ? AND run_type IN ({marks(len(kinds))}) AND {db.date} IS NOT NULL"
     return await _runs(db, f"{condition} ORDER BY {db.date} DESC LIMIT {count}", dag_id, *kinds)
+
+
+async def last_partition_due(db: AirflowDatabase, dag_id: str) -> float | None:
+    """When the last scheduled run of a partition was due. Those have no logical date."""
+    if not db.has("dag_run", "partition_key"):
+        return None
+    condition = "dag_id = ? AND run_type = 'scheduled' AND partition_key IS NOT NULL"
+    [(due,)] = await db.fetch(f"SELECT max(run_after) FROM dag_run WHERE {condition}", dag_id)
+    return moment(due)
 
 
 def kinds_of_ticks(db: AirflowDatabase) -> list[str]:
@@ -178,7 +190,7 @@ class RunContents:
         """The id, time and URI of each event that started a run."""
         asset = self._db.asset
         return await self._db.fetch(
-            f"SELECT r.run_id, e.id, e.timestamp, a.uri FROM dag_run r "
+            f"SELECT r.run_id, e.id, e.timestamp, a.uri, {self._db.asset_name} FROM dag_run r "
             f"JOIN dagrun_{asset}_event u ON u.dag_run_id = r.id "
             f"JOIN {asset}_event e ON e.id = u.event_id JOIN {asset} a ON a.id = e.{asset}_id "
             f"WHERE r.id IN ({self._ids})"

@@ -27,6 +27,7 @@ class AirflowDatabase:
         self.fetch, self.chunks = connection.fetch, connection.chunks
         self.major: Literal[2, 3] = 3 if self.has("dag_run", "logical_date") else 2
         self.asset = "asset" if self.major == 3 else "dataset"
+        self.asset_name = "a.name" if self.has(self.asset, "name") else "a.uri"
         self.date = "logical_date" if self.major == 3 else "execution_date"
         # From 3.4, each try is a row of `task_instance`, and its values are kept by its id.
         self.keeps_tries_as_instances = self.has("task_instance", "working_set")

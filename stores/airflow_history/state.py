@@ -89,10 +89,18 @@ def _events(db: AirflowDatabase) -> str:
 
 
 async def asset_events(db: AirflowDatabase, *, after: int) -> AsyncIterator[Rows]:
-    """Pages of id, time, URI, extra as JSON, and the DAG, run, task and index that emitted it."""
+    """Pages of id, time, URI, extra as JSON, the DAG, run, task and index that emitted it, and
+    the partition's key and date."""
+    partition = "NULL, NULL"
+    if db.has("asset_event", "partition_key"):
+        partition = (
+            f"e.partition_key, (SELECT {db.first_of('dag_run', 'partition_date')} FROM dag_run r "
+            "WHERE r.dag_id = e.source_dag_id AND r.run_id = e.source_run_id "
+            "AND r.partition_key = e.partition_key)"
+        )
     query = (
         "SELECT e.id, e.timestamp, a.uri, e.extra, e.source_dag_id, e.source_run_id, "
-        f"e.source_task_id, e.source_map_index FROM {_events(db)} WHERE e.id > ? "
+        f"e.source_task_id, e.source_map_index, {partition} FROM {_events(db)} WHERE e.id > ? "
         f"ORDER BY e.id LIMIT {EVENTS_AT_ONCE}"
     )
     while rows := await db.fetch(query, after):
@@ -101,10 +109,20 @@ async def asset_events(db: AirflowDatabase, *, after: int) -> AsyncIterator[Rows
 
 
 async def pending_events(db: AirflowDatabase, dag_id: str) -> Rows:
-    """The id, time and URI of the events that the DAG's next run would consume."""
+    """The id, time, URI and name of the events that the DAG's next runs would consume."""
     asset = db.asset
     queue = f"{asset}_dag_run_queue"
-    select = f"SELECT e.id, e.timestamp, a.uri FROM {_events(db)} JOIN {queue} q"
+    events = f"SELECT e.id, e.timestamp, a.uri, {db.asset_name} FROM {_events(db)}"
+    select = f"{events} JOIN {queue} q"
+    if db.has("partitioned_asset_key_log") and (
+        of_partitions := await db.fetch(
+            f"{events} WHERE e.id IN (SELECT k.asset_event_id FROM partitioned_asset_key_log k "
+            "JOIN asset_partition_dag_run p ON p.id = k.asset_partition_dag_run_id "
+            "WHERE p.target_dag_id = ? AND p.created_dag_run_id IS NULL)",
+            dag_id,
+        )
+    ):
+        return of_partitions
     if db.has(queue, "asset_event_id"):
         return await db.fetch(
             f"{select} ON q.asset_event_id = e.id WHERE q.target_dag_id = ?", dag_id

@@ -113,14 +113,19 @@ async def unconsumed_events(db: Reader, dag_id: str | None = None) -> list[Asset
     return await db.select(ASSET_USE, f"{where} ORDER BY event", *where.args)
 
 
-async def asset_events(db: Reader, uri: str | None, run: int) -> list[AssetEventRow]:
-    """Those of an asset or, with no URI, those that started the run, as its DAG spells them."""
-    if uri is not None:
-        return await db.select(ASSET_EVENT, "WHERE uri = ? ORDER BY id", uri)
-    spelled = "CASE WHEN substr(u.uri, 1, 5) = 'name:' THEN e.uri ELSE u.uri END"
-    columns = ", ".join(spelled if name == "uri" else f"e.{name}" for name in ASSET_EVENT.columns)
+async def asset_events(
+    db: Reader, uri: str, partition_key: str | None, since: float | None, until: float | None
+) -> list[AssetEventRow]:
+    where = Where(uri=uri, partition_key=partition_key).add("at >= ?", since).add("at <= ?", until)
+    return await db.select(ASSET_EVENT, f"{where} ORDER BY id", *where.args)
+
+
+async def consumed_events(db: Reader, run: int) -> list[tuple[str, AssetEventRow]]:
+    """Those that started the run, each with its asset as the run's DAG spells it."""
+    columns = ", ".join(f"e.{name}" for name in ASSET_EVENT.columns)
     uses = f"{USES} u JOIN asset_event e ON e.id = u.event WHERE u.run = ? ORDER BY e.id"
-    return [AssetEventRow(*row) for row in await db.fetch(f"SELECT {columns} FROM {uses}", run)]
+    rows = await db.fetch(f"SELECT u.uri, {columns} FROM {uses}", run)
+    return [(uri, AssetEventRow(*row)) for uri, *row in rows]
 
 
 async def signals_for(db: Reader, name: str, dag_id: str, run_id: str) -> list[SignalRow]:

@@ -88,6 +88,12 @@ async def observed_of(
     return await select_in(db, EDGE, clause, task_ids, dag_id, detail)
 
 
+async def ending_at(db: Reader, uris: Sequence[str]) -> list[EdgeRow]:
+    """The open edges that have one of these assets at either end."""
+    clauses = (f"WHERE {end}_dag = '' AND {end}_name IN ... AND {OPEN}" for end in ("up", "down"))
+    return [row for clause in list(clauses) for row in await select_in(db, EDGE, clause, uris)]
+
+
 async def leading_from(db: Reader, dag_ids: Sequence[str]) -> list[EdgeRow]:
     """The open rows whose upstream end is in these DAGs."""
     return await select_in(db, EDGE, f"WHERE up_dag IN ... AND {OPEN}", dag_ids)

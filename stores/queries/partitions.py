@@ -63,6 +63,19 @@ async def inputs_of(
     return found
 
 
+async def unnoted_inputs(db: Reader, dag_id: str) -> Rows:
+    """The rows of `partition_input` that are missing for what a DAG's runs have consumed."""
+    return await db.fetch(
+        "SELECT r.dag_id, r.partition_key, u.uri, e.partition_key, max(e.id), "
+        "max(r.partition_date), max(r.id) FROM dag_run r JOIN partition_use u ON u.run = r.id "
+        "JOIN asset_event e ON e.id = u.event WHERE r.dag_id = ? AND e.partition_key IS NOT NULL "
+        "AND NOT EXISTS (SELECT 1 FROM partition_input i WHERE i.dag_id = r.dag_id "
+        "AND i.key = r.partition_key AND i.uri = u.uri AND i.source_key = e.partition_key) "
+        "GROUP BY 1, 2, 3, 4",
+        dag_id,
+    )
+
+
 async def due_keys(db: Reader, dag_id: str, limit: int) -> list[PendingKeyRow]:
     """Those whose runs may be made now, the longest waiting first."""
     clause = (

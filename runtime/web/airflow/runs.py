@@ -51,6 +51,7 @@ class NewRun(Given, kw_only=True):
     run_after: str | None = None
     data_interval_start: str | None = None
     data_interval_end: str | None = None
+    partition_key: str | None = None
     conf: dict[str, Any] | None = None
     note: str | None = None
 
@@ -97,6 +98,7 @@ async def trigger(operations: Operations, major: int, dag_id: str, body: NewRun)
     given: Json = {"run_id": body.dag_run_id, "conf": body.conf, "logical_date": body.logical_date}
     given["note"] = body.note
     given["interval"] = body.data_interval_start, body.data_interval_end
+    given["partition_key"] = body.partition_key
     return await runs.trigger(operations, major, dag_id, run_after=body.run_after, **given)
 
 

@@ -29,6 +29,8 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", DAG + "/difference", Ops.compare_versions),
         Route("GET", DAG + "/full-difference", Ops.compare_versions_in_full),
         Route("GET", DAG + "/source", Ops.get_source, answer=runs.source),
+        Route("GET", DAG + "/pending-keys", Ops.list_pending_keys),
+        Route("GET", DAG + "/why", Ops.why_partition, answer=runs.reason),
         Route("GET", "/load-errors", Ops.list_load_errors),
     ],
     "Runs": [

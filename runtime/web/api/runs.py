@@ -56,10 +56,11 @@ class Upgraded(Move):
 
 
 class PlannedDate(Struct):
-    """What a backfill does about one logical date."""
+    """What a backfill does about one logical date, or about one partition and its date."""
 
-    logical_date: datetime
+    logical_date: datetime | None
     action: str
+    partition_key: str | None
 
 
 class Cascaded(Struct):
@@ -122,12 +123,14 @@ async def trigger(
     key: str | None = None,
     run_after: datetime | None = None,
     debounce: float | None = None,
+    partition_key: str | None = None,
     wait: Patience = 0,
 ) -> RunView:
     """Start a run, and answer once it is committed.
 
     The same `run_id` with the same inputs gives the existing run, unless `exist_ok` is false. The
-    logical date is when it is due unless one is given; null makes a run that has none.
+    logical date is when it is due unless one is given; null makes a run that has none, as does a
+    `partition_key`.
 
     It starts at `run_after`, or at a logical date in the future. Runs take turns by `key`. Triggers
     of one key that come within `debounce` seconds of each other become one run, with the last conf.
@@ -142,6 +145,7 @@ async def trigger(
         key=key,
         run_after=run_after,
         debounce=debounce,
+        partition_key=partition_key,
     )
     return await get_run(run, wait)
 
@@ -155,7 +159,7 @@ async def get_run(run: Run, wait: Patience = 0) -> RunView:
 
 
 def backfilled(plan: CascadedPlan) -> Backfilled:
-    dates = [PlannedDate(when(date.logical_date), date.action) for date in plan.dates[:LISTED]]
+    dates = [PlannedDate(when(date.logical_date), date.action, date.partition_key) for date in plan.dates[:LISTED]]
     downstream = [
         Cascaded(each.dag_id, each.plan.id if each.plan else None, _counts(each.plan), each.refusal)
         for each in plan.downstream

@@ -15,6 +15,7 @@ import { lineagePage } from "./pages/lineage.js";
 import { logsPage } from "./pages/logs.js";
 import { overviewPage } from "./pages/overview.js";
 import { poolsPage } from "./pages/pools.js";
+import { pendingKeysPage } from "./pages/pending-keys.js";
 import { runChildrenPage, runDetailsPage, runTasksPage, taskPage } from "./pages/run.js";
 import { dagRunsPage, runsPage } from "./pages/runs.js";
 import { schedulesPage } from "./pages/schedules.js";
@@ -37,6 +38,7 @@ export const ROUTES = [
   [`${DAG}/history`, "dags", dagHistoryPage],
   [`${DAG}/backfills`, "dags", dagBackfillsPage],
   [`${DAG}/source`, "dags", sourcePage],
+  [`${DAG}/pending`, "dags", pendingKeysPage],
   [`${DAG}/details`, "dags", dagDetailsPage],
   [`${DAG}/audit`, "dags", dagAuditPage],
   [RUN, "dags", runGraphPage],

@@ -37,6 +37,8 @@ export async function triggerForm(dag, earlier = {}) {
     verb: "Trigger",
     fields: [
       masked.length > 0 && notice("warning", `Secrets are not copied. Enter again: ${masked.join(", ")}.`),
+      (dag.partitions || dag.partition_key) &&
+        input("partition_key", "Partition", { value: dag.partition_key, hint: "The key that the run is for." }),
       params.fields,
       h(
         "details",
@@ -69,6 +71,7 @@ export async function triggerForm(dag, earlier = {}) {
           exist_ok: !typedId,
           logical_date: fromInput(values.logical_date) ?? undefined,
           key: values.run_key.trim() || undefined,
+          partition_key: values.partition_key?.trim() || undefined,
           run_after: fromInput(values.run_after) ?? undefined,
           debounce: values.debounce === "" ? undefined : Number(values.debounce),
         }),

@@ -31,7 +31,7 @@ export async function dagDetailsPage(pageState) {
     Schedule: dag.schedule,
     "Time zone": graph.timezone,
     "Next run": at(dag.next_run_after),
-    "Its logical date": at(dag.next_logical_date),
+    "Its logical date": dag.partitions === "cron" ? null : at(dag.next_logical_date),
   });
   return [
     dagHeader(pageState, dag, "Details"),

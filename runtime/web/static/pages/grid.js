@@ -107,8 +107,8 @@ function visibleRows(pageState, { rows, runs }) {
 function gridHead(pageState, runs) {
   const longest = Math.max(...runs.map(secondsOf), 0.001);
   const column = (run, place) => {
-    const moment = run.logical_date ?? run.started_at;
-    const title = [run.run_id, stateName(run.state), took(run)].filter(Boolean).join(" · ");
+    const moment = run.logical_date ?? run.partition_date ?? run.started_at;
+    const title = [run.run_id, run.partition_key, stateName(run.state), took(run)].filter(Boolean).join(" · ");
     const height = `${Math.max(4, (100 * secondsOf(run)) / longest)}%`;
     const isLabelled = moment && (runs.length - 1 - place) % LABEL_EVERY === 0;
     return h(

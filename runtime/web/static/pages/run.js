@@ -93,6 +93,8 @@ export async function runDetailsPage(pageState) {
     Kind: words(run.kind),
     Key: keyLink(run),
     "Stored schedule": run.schedule_id,
+    Partition: run.partition_key,
+    "Partition date": at(run.partition_date),
     "Logical date": at(run.logical_date),
     "Data interval": run.data_interval_start && [at(run.data_interval_start), " to ", at(run.data_interval_end)],
     "Due at": at(run.run_after),
