@@ -93,7 +93,9 @@ class Asset(BaseAsset):
     ) -> None:
         self.name = _checked(name if name is not None else uri)
         if access_control is not None:
-            message = f"The access_control of asset {self.name!r} has no effect: there are no teams."
+            message = (
+                f"The access_control of asset {self.name!r} has no effect: there are no teams."
+            )
             no_effect(message, current_semantics.get())
         self.uri = _checked(uri if uri is not None else name)
         if current_semantics.get().normalises_asset_uris and not isinstance(self, AssetAlias):

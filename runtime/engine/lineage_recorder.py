@@ -46,7 +46,9 @@ class Recorder:
         dependent = await leading_from(self._engine.db, list(noted))
         names = {BY_NAME + a.name for spec in self._specs.values() for a in spec.assets if a.name}
         referring = await ending_at(self._engine.db, sorted(names))
-        has_references = any(a.uri.startswith(BY_NAME) for s in self._specs.values() for a in s.assets)
+        has_references = any(
+            a.uri.startswith(BY_NAME) for s in self._specs.values() for a in s.assets
+        )
         uris = core.assets.references() if referring or has_references else {}
         specs, self._noted, self._may_have_rows, self._specs = self._specs, {}, set(), {}
         for dag_id, (era, edges) in noted.items():

@@ -48,7 +48,9 @@ class Edge(Struct, frozen=True, order=True, gc=False):
 
     def resolved(self, uris: Mapping[str, str]) -> Edge:
         """With the asset itself in place of a reference to its name."""
-        down, up = (end if end[0] else ("", uris.get(end[1], end[1])) for end in (self.down, self.up))
+        down, up = (
+            end if end[0] else ("", uris.get(end[1], end[1])) for end in (self.down, self.up)
+        )
         return replace(self, down=down, up=up)
 
 

@@ -77,7 +77,14 @@ async def trigger(
     if partition_key is not None and debounce is not None:
         raise InvalidInput("debounce could join runs of different partitions. Leave out one.")
     command = await trigger_command(
-        self, dag_id, conf, run_id, logical_date, exist_ok=exist_ok, run_after=run_after, partition_key=partition_key
+        self,
+        dag_id,
+        conf,
+        run_id,
+        logical_date,
+        exist_ok=exist_ok,
+        run_after=run_after,
+        partition_key=partition_key,
     )
     if key is not None:
         command.key = require_name("key", key)

@@ -142,7 +142,9 @@ class AssetEventSensor(BaseSensorOperator):
         surplus = len(found) - self.expected_count
         if surplus < 0 or (surplus and self.count_policy == "exact"):
             return PokeReturnValue(False)
-        return PokeReturnValue(True, [_as_value(e) if isinstance(e, AssetEvent) else e for e in found])
+        return PokeReturnValue(
+            True, [_as_value(e) if isinstance(e, AssetEvent) else e for e in found]
+        )
 
     def _moment(self, bound: Any, context: Context) -> float | None:
         if hasattr(bound, "resolve"):

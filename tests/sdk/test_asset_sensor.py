@@ -16,7 +16,10 @@ FILTERS = {
     "after": ({"after": RunAfter(offset=timedelta(seconds=1))}, ["eu"]),
     "function": ({"after": lambda context: context["dag_run"].run_after}, ["eu"]),
     "before": ({"before": "2030-01-01T00:00:00Z", "count_policy": "exact"}, ["us"]),
-    "newest": ({"after": "2029-01-01", "ascending": False, "limit": 2, "expected_count": 2}, ["eu", "us"]),
+    "newest": (
+        {"after": "2029-01-01", "ascending": False, "limit": 2, "expected_count": 2},
+        ["eu", "us"],
+    ),
     "processed": ({"after": "2029-01-01", "process_result": lambda found: found[1:]}, ["eu"]),
 }
 

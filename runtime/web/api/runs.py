@@ -159,7 +159,10 @@ async def get_run(run: Run, wait: Patience = 0) -> RunView:
 
 
 def backfilled(plan: CascadedPlan) -> Backfilled:
-    dates = [PlannedDate(when(date.logical_date), date.action, date.partition_key) for date in plan.dates[:LISTED]]
+    dates = [
+        PlannedDate(when(date.logical_date), date.action, date.partition_key)
+        for date in plan.dates[:LISTED]
+    ]
     downstream = [
         Cascaded(each.dag_id, each.plan.id if each.plan else None, _counts(each.plan), each.refusal)
         for each in plan.downstream
