@@ -27,30 +27,33 @@ export async function backfillForm(dag) {
   const today = Date.parse(dateTimeIn(timezone, Date.now()).slice(0, 10));
   const moment = (name, label, daysAgo, time) => {
     const value = `${new Date(today - daysAgo * DAY).toISOString().slice(0, 10)}T${time}`;
-    return input(name, `${label} (${timezone})`, { type: "datetime-local", step: 1, value, required: true });
+    return input(name, `${label} (${timezone})`, { type: "datetime-local", step: 1, value, required: !dag.partitions });
   };
-  const send = (values, options) =>
+  const send = ({ since, until, partition_keys, ...values }, options) =>
     post(dagPath(dag, "backfills"), {
       ...values,
+      ...(partition_keys?.trim() ? { partition_keys: partition_keys.trim().split(/\s*\n\s*/) } : { since, until }),
       max_active_runs: Number(values.max_active_runs),
       conf: parseObject("conf", values.conf),
       ...options,
     });
   openForm({
     title: `Backfill ${dag.dag_id}`,
-    about: "One run for each logical date in the span, both ends included.",
+    about: `One run for each ${dag.partitions ? "partition" : "logical date"} in the span, both ends included.`,
     verb: "Start the backfill",
     fields: [
       row(moment("since", "From", 7, "00:00:00"), moment("until", "To", 1, "23:59:59")),
+      dag.partitions && textArea("partition_keys", "Or these partitions", { rows: 2, placeholder: "One key a line" }),
       row(
         select("redo", "Dates that have a run", REDO),
         input("max_active_runs", "Runs at once", { type: "number", min: 1, value: "16", required: true }),
       ),
       textArea("conf", "Conf", { rows: 1, placeholder: "A JSON object" }),
-      row(checkbox("reverse", "Newest first"), checkbox("cascade", "Also the DAGs that wait for it")),
+      row(checkbox("reverse", "Newest first"), !dag.partitions && checkbox("cascade", "Also the DAGs that wait for it")),
     ],
     async preview(values) {
-      if (!values.since || !values.until) return previewOf("Give both ends of the span.", []);
+      const isChosen = (values.since && values.until) || values.partition_keys?.trim();
+      if (!isChosen) return previewOf("Give both ends of the span.", []);
       return plan(await send(values, { dry_run: true }), timezone);
     },
     async submit(values, { revision }) {
@@ -70,7 +73,7 @@ function plan({ counts, dates, downstream, revision }, timezone) {
   const own = previewOf(
     describe(counts),
     dates,
-    (date) => [dateTimeIn(timezone, date.logical_date), tag(words(date.action))],
+    (date) => [date.partition_key ?? dateTimeIn(timezone, date.logical_date), tag(words(date.action))],
     total(counts),
   );
   const others = downstream.map((other) => h("p", `Also ${other.dag_id}. ${other.refusal ?? describe(other.counts)}`));

@@ -5,7 +5,7 @@ import { h } from "../core/dom.js";
 import { parseObject } from "../core/json.js";
 import { SOMEWHERE } from "../core/session.js";
 import { openForm } from "../forms/dialog.js";
-import { textArea } from "../forms/fields.js";
+import { input, textArea } from "../forms/fields.js";
 import {
   ago,
   assetLink,
@@ -59,6 +59,7 @@ const buttons = (uri, kind) => [
 /** The columns that tell of an event and of the task that made it. */
 export const EVENT_COLUMNS = {
   At: (event) => at(event.at),
+  Partition: (event) => event.partition_key,
   DAG: dagLink,
   Task: taskLink,
   Run: runLink,
@@ -92,9 +93,13 @@ function eventForm(uri) {
     title: `Record an event of ${uri}`,
     about: "This starts the DAGs that are scheduled on the asset.",
     verb: "Record",
-    fields: textArea("extra", "Extra", { placeholder: "A JSON object" }),
+    fields: [
+      input("partition_key", "Partition", { hint: "If empty, the whole asset has changed." }),
+      textArea("extra", "Extra", { placeholder: "A JSON object" }),
+    ],
     async submit(values) {
-      await post("asset-events", { uri, extra: parseObject("extra", values.extra), request_id });
+      const partition_key = values.partition_key.trim() || undefined;
+      await post("asset-events", { uri, partition_key, extra: parseObject("extra", values.extra), request_id });
       return "The event is recorded.";
     },
   });

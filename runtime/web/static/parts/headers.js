@@ -43,6 +43,7 @@ export function dagHeader(pageState, dag, current, version = dag.version) {
     action("Trigger", () => triggerForm(dag), { kind: "primary", symbol: "play" }),
   ];
   const pages = ["Graph", "Runs", "Calendar", "Durations", "History", "Backfills", "Source", "Details", "Audit"];
+  if (dag.partitions === "assets") pages.splice(2, 0, "Pending");
   const links = Object.fromEntries(pages.map((name) => [name, dagPath(dag, name.toLowerCase())]));
   return [
     top(crumbs(["DAGs", "dags"]), dag.dag_id, [dagFlags(dag), dag.tags.map((name) => tag(name))], actions, {
@@ -86,6 +87,7 @@ export function runHeader(pageState, run, current) {
         run.kind === "asset_triggered" ? h("a", { href: runPath(run, "details") }, words(run.kind)) : words(run.kind),
       "Started by":
         run.parent && h("a", { href: taskAddress(run.parent) }, `${run.parent.dag_id} · ${instanceName(run.parent)}`),
+      Partition: run.partition_key,
       "Logical date": at(run.logical_date),
       Started: at(run.started_at),
       Duration: took(run),
