@@ -11,8 +11,8 @@ from typing import Any, Literal
 from runtime.sdk import codec
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.spec import AssetCondition, AssetSpec, TriggerSpec
-from runtime.sdk.support.dates import to_seconds
 from runtime.sdk.support.checks import no_effect
+from runtime.sdk.support.dates import to_seconds
 from runtime.sdk.support.semantics import current_semantics
 from runtime.sdk.support.uris import normal_uri
 from runtime.triggers.base import BaseEventTrigger, BaseTrigger

@@ -180,6 +180,7 @@ class AssetEventData(Struct):
     task_id: str | None = None
     map_index: int = -1
     partition_key: str | None = None
+    reference: str | None = None  # If the DAG that it started knows the asset only by name.
 
 
 class GetAssetEvents(Request[list[AssetEventData]]):
@@ -187,6 +188,9 @@ class GetAssetEvents(Request[list[AssetEventData]]):
 
     answer = list[AssetEventData]
     uri: str | None = None
+    partition_key: str | None = None
+    since: float | None = None
+    until: float | None = None
 
 
 class StartRun(Request[bool]):

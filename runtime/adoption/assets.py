@@ -9,16 +9,16 @@ from runtime.adoption.values import NotAdoptable, json_value
 from runtime.core.assets import uris
 from runtime.sdk import codec
 from runtime.sdk.assets import BY_NAME
-from runtime.stores.queries.partitions import unnoted_inputs
-from runtime.stores.tables.partitions import PARTITION_INPUT
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.support.uris import normal_uri
 from runtime.stores.airflow_history.schema import moment
 from runtime.stores.airflow_history.state import asset_events
 from runtime.stores.queries import adoption
+from runtime.stores.queries.partitions import unnoted_inputs
 from runtime.stores.table import Batch
 from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
 from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow, AssetUseRow
+from runtime.stores.tables.partitions import PARTITION_INPUT
 
 if TYPE_CHECKING:
     from runtime.adoption.transfer import Transfer

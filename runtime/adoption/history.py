@@ -18,8 +18,8 @@ from runtime.commands.adoption import AdoptRuns, Arrival
 from runtime.stores.airflow_history.runs import AirflowRun, RunContents, pages_of_runs
 from runtime.stores.airflow_history.schema import moment
 from runtime.stores.queries import adoption
-from runtime.stores.tables.partitions import PARTITION_USE
 from runtime.stores.table import Batch
+from runtime.stores.tables.partitions import PARTITION_USE
 from runtime.stores.tables.runs import RUN, RunRow
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from runtime.errors import Conflict, OperationError, of_project, unknown_run
 from runtime.lineage.stored_dags import tasks_in
 from runtime.queries.results import encoded_result
 from runtime.sdk import codec, masking, protocol
+from runtime.sdk.assets import BY_NAME
 from runtime.sdk.protocol import AssetEventData, PastRun, Request, RequestFailed
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo
@@ -21,8 +22,9 @@ from runtime.session.secret_resolver import SecretResolver
 from runtime.stores.audit import record
 from runtime.stores.errors import StoreError
 from runtime.stores.queries import dags, runs, state, xcoms
-from runtime.stores.queries.leader import asset_events
+from runtime.stores.queries.leader import asset_events, consumed_events
 from runtime.stores.queries.reader import PatientReader, patiently, row_with
+from runtime.stores.tables.events import AssetEventRow
 from runtime.stores.tables.runs import TASK, RunRow, TaskRow
 from runtime.stores.tables.secrets import VARIABLE
 from runtime.stores.tables.steps import NO_RUN
@@ -221,12 +223,13 @@ class TaskRequests:
     async def _asset_events(
         self, ask: protocol.GetAssetEvents, run: RunInfo, _: object
     ) -> list[AssetEventData]:
-        return [
-            AssetEventData(
-                e.uri, e.extra, e.at, e.dag_id, e.run_id, e.task_id, e.map_index, e.partition_key
-            )
-            for e in await asset_events(self._db, ask.uri, run.key)
-        ]
+        if (uri := ask.uri) is None:
+            return [_event_data(*each) for each in await consumed_events(self._db, run.key)]
+        if uri.startswith(BY_NAME):
+            leader = self._session.leader
+            uri = leader.asset_uri(uri) if leader else uri.removeprefix(BY_NAME)
+        events = await asset_events(self._db, uri, ask.partition_key, ask.since, ask.until)
+        return [_event_data(uri, event) for event in events]
 
     async def _note(self, ask: protocol.ReadNote, *_: object) -> str | None:
         row: RunRow | TaskRow | None = await runs.find_run(self._db, ask.dag_id, ask.run_id)
@@ -285,3 +288,9 @@ def _rests_on_absence(request: Request[Any], answer: Any) -> bool:
     if isinstance(request, protocol.GetXCom):
         return answer is None
     return isinstance(request, protocol.ListXComs | protocol.CountXComs | protocol.GetXComs)
+
+
+def _event_data(spelled: str, event: AssetEventRow) -> AssetEventData:
+    uri, reference = (event.uri, spelled) if spelled.startswith(BY_NAME) else (spelled, None)
+    by = event.dag_id, event.run_id, event.task_id, event.map_index
+    return AssetEventData(uri, event.extra, event.at, *by, event.partition_key, reference)

@@ -20,6 +20,7 @@ from runtime.operations import (
     lineage,
     log_search,
     notes,
+    partitions,
     pools,
     repairs,
     runs,
@@ -110,6 +111,9 @@ class Operations:
     emit_asset_event = events.emit_asset_event
     list_asset_events = events.list_asset_events
     list_starting_events = events.list_starting_events
+
+    list_pending_keys = partitions.list_pending_keys
+    why_partition = partitions.why_partition
 
     get_asset = assets.get_asset
     list_partitions = assets.list_partitions

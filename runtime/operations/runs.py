@@ -15,6 +15,7 @@ from runtime.commands import (
     Trigger,
     Upgrade,
 )
+from runtime.commands.partitions import require_key
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
 from runtime.operations.about import a_dag, their_dags
 from runtime.operations.base import LATEST as LAST_DATE
@@ -27,7 +28,6 @@ from runtime.operations.base import (
     require_choice,
 )
 from runtime.operations.declaring import ADMIN, OPERATOR, VIEWER, operation
-from runtime.commands.partitions import require_key
 from runtime.operations.partitions import checked_partition
 from runtime.operations.run import Run
 from runtime.queries import listings

@@ -25,6 +25,7 @@ class AirflowRun(Struct):
     conf: Any  # A pickle in Airflow 2, and JSON in 3.
     version: Any  # Equal for runs of one version of the DAG.
     log_template: int | None
+    partition_key: str | None
     logical_date: float | None
     interval_start: float | None
     interval_end: float | None
@@ -32,8 +33,7 @@ class AirflowRun(Struct):
     queued_at: float | None
     started_at: float | None
     ended_at: float | None
-    partition_date: float | None = None
-    partition_key: str | None = None
+    partition_date: float | None
 
     @property
     def is_live(self) -> bool:
@@ -50,10 +50,12 @@ async def _runs(db: AirflowDatabase, clause: str, *args: Any) -> list[AirflowRun
     version = db.first_of("dag_run", "created_dag_version_id", "dag_hash")
     times = f"{db.date}, data_interval_start, data_interval_end, "
     times += f"{db.first_of('dag_run', 'run_after')}, queued_at, start_date, end_date"
-    columns = f"id, run_id, run_type, state, conf, {version}, log_template_id, {times}"
-    columns += "".join(f", {db.first_of('dag_run', f'partition_{n}')}" for n in ("date", "key"))
+    key, date = (db.first_of("dag_run", name) for name in ("partition_key", "partition_date"))
+    columns = (
+        f"id, run_id, run_type, state, conf, {version}, log_template_id, {key}, {times}, {date}"
+    )
     rows = await db.fetch(f"SELECT {columns} FROM dag_run WHERE {clause}", *args)
-    return [AirflowRun(*row[:7], *map(moment, row[7:-1]), row[-1]) for row in rows]
+    return [AirflowRun(*row[:8], *map(moment, row[8:])) for row in rows]
 
 
 async def pages_of_runs(

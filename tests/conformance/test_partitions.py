@@ -17,6 +17,10 @@ FOLDER = Path(cases.__file__).parent
 KEYS = json.loads((FOLDER / "keys.json").read_text())
 RUNS = json.loads((FOLDER / "runs.json").read_text())
 NAMES = {name: getattr(sdk, name) for name in dir(sdk) if name[0].isupper()}
+# Airflow steps back from a time that the clocks skip to that same time, and so loses a partition.
+REPEATS_A_KEY = (
+    "CronPartitionTimetable('30 2 * * *', timezone='Europe/Berlin', run_offset=-1) from 2024-03-30"
+)
 
 
 def utc(date):
@@ -50,7 +54,15 @@ async def test_cron_timetables_run_the_partitions_that_airflows_do():
         for name, dag in dags.items():
             runs = reversed((await rt.list_runs(dag.dag_id)).items)
             seen = [[utc(r.run_after), r.partition_key, utc(r.partition_date)] for r in runs]
-            assert seen == KEYS[name], name
+            expected = KEYS[name]
+            if name == REPEATS_A_KEY:
+                (due, *first), (_, *second), *_ = expected
+                assert first == second
+                expected = [
+                    [due, "2024-03-30T02:30:00", "2024-03-30T01:30:00+00:00"],
+                    *expected[1:],
+                ]
+            assert seen == expected, name
 
 
 async def test_the_scenarios_make_the_runs_that_airflows_scheduler_made(db, tmp_path):
