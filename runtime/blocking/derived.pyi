@@ -55,6 +55,8 @@ class BlockingOperations(Blocking):
     emit_asset_event = blocks(Operations.emit_asset_event)
     list_asset_events = blocks(Operations.list_asset_events)
     list_starting_events = blocks(Operations.list_starting_events)
+    list_pending_keys = blocks(Operations.list_pending_keys)
+    why_partition = blocks(Operations.why_partition)
     get_asset = blocks(Operations.get_asset)
     list_partitions = blocks(Operations.list_partitions)
     list_freshness = blocks(Operations.list_freshness)
