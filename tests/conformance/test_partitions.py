@@ -82,7 +82,8 @@ async def test_the_scenarios_make_the_runs_that_airflows_scheduler_made(db, tmp_
     async with Runtime(db, tmp_path / "dags") as rt:
         await rt.loaded()
         assert await rt.list_load_errors() == []
-        await rt.unpause("nightly")  # Its catchup could repeat what an Airflow has done.
+        for dag_id in RUNS:
+            await rt.unpause(dag_id)
         for name, key in cases.EVENTS:
             await rt.emit_asset_event(name, partition_key=key)
         for dag_id, key in cases.TRIGGERS:

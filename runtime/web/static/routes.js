@@ -14,8 +14,8 @@ import { calendarPage, dagHistoryPage, durationsPage, historyPage } from "./page
 import { lineagePage } from "./pages/lineage.js";
 import { logsPage } from "./pages/logs.js";
 import { overviewPage } from "./pages/overview.js";
-import { poolsPage } from "./pages/pools.js";
 import { pendingKeysPage } from "./pages/pending-keys.js";
+import { poolsPage } from "./pages/pools.js";
 import { runChildrenPage, runDetailsPage, runTasksPage, taskPage } from "./pages/run.js";
 import { dagRunsPage, runsPage } from "./pages/runs.js";
 import { schedulesPage } from "./pages/schedules.js";

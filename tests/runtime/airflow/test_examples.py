@@ -10,8 +10,6 @@ from tests.runtime.airflow.running import environment, execute, run_folder_in
 
 RECORDED = json.loads((Path(__file__).parent / "recorded/examples.json").read_text())
 MISSING = {
-    "example_asset_allow_teams": "AssetAccessControl",
-    "example_asset_partition": "Assets have no partitions",
     "example_asset_sensor": "airflow.providers.standard.version_compat",
 }
 

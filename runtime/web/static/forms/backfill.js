@@ -49,7 +49,10 @@ export async function backfillForm(dag) {
         input("max_active_runs", "Runs at once", { type: "number", min: 1, value: "16", required: true }),
       ),
       textArea("conf", "Conf", { rows: 1, placeholder: "A JSON object" }),
-      row(checkbox("reverse", "Newest first"), !dag.partitions && checkbox("cascade", "Also the DAGs that wait for it")),
+      row(
+        checkbox("reverse", "Newest first"),
+        !dag.partitions && checkbox("cascade", "Also the DAGs that wait for it"),
+      ),
     ],
     async preview(values) {
       const isChosen = (values.since && values.until) || values.partition_keys?.trim();
