@@ -92,9 +92,8 @@ class Deployment:
         async with anyio.create_task_group() as group:
             for path in self._paths:
                 known = stored.get(os.path.abspath(path))
-                folders.append(
-                    Folder(path, settings, partial(ImportChannel, self._services), known)
-                )
+                channel_for = partial(ImportChannel, self._services)
+                folders.append(Folder(path, settings, channel_for, known, self._services.warm_tree))
                 group.start_soon(self._watch, folders[-1])
             group.start_soon(self._finish_loading, folders, stored)
             await self._watch_values(folders)

@@ -42,6 +42,7 @@ from runtime.triggers.host import Host
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
     from runtime.engine.offloading import Offloader
+    from runtime.loading.warm_tree import WarmTree
 
 log = logging.getLogger("runtime")
 
@@ -89,6 +90,10 @@ class Dispatcher:
         self._offloader: Offloader | None = None
         self._is_stopped = False
         self._is_recovering = engine.role.schedules
+
+    @property
+    def warm_tree(self) -> WarmTree:
+        return self._engine.services.warm_tree
 
     @property
     def is_stopping(self) -> bool:

@@ -7,6 +7,7 @@ import contextvars
 import logging
 import os
 from copy import copy
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from runtime.engine.blocking_requests import BlockingRequestLoop
@@ -21,6 +22,7 @@ from runtime.session.commit import Commit, Observer
 if TYPE_CHECKING:
     from runtime.core.changes import Changes
     from runtime.engine.engine import Engine
+    from runtime.loading.warm_tree import WarmTree
     from runtime.session.session import Session
 
 log = logging.getLogger("runtime")
@@ -48,6 +50,14 @@ class ProcessServices:
         self.secrets = SecretRecorder(session.db, session.vault)
         masking.add_environment({**os.environ, "RUNTIME_DB": self.settings.db})
         masking.add_secret((self.settings.secret_key or "").split(","))
+
+    @cached_property
+    def warm_tree(self) -> WarmTree:
+        from runtime.executors.pool import WORKER
+        from runtime.loading.parsers import PARSER
+        from runtime.loading.warm_tree import WarmTree
+
+        return WarmTree([PARSER.module, WORKER], self.settings.import_timeout)
 
     def warn_once(self, message: str) -> None:
         """Log a warning, unless it is the same as the last."""

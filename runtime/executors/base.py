@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from runtime.clock import Clock
     from runtime.executors.hosting import Hosting
     from runtime.loading.code_cache import DagCodeCache
+    from runtime.loading.warm_tree import WarmTree
     from runtime.sdk.protocol import Channel
     from runtime.settings import Settings
     from runtime.triggers.host import Host
@@ -63,6 +64,10 @@ class ExecutorHost(Protocol):
     triggers: Host
     term: int
     """Rises with each leader of the database."""
+
+    @property
+    def warm_tree(self) -> WarmTree:
+        """The warm processes that workers are forked from."""
 
     @property
     def is_stopping(self) -> bool:

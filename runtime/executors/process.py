@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import time
 from contextlib import nullcontext
 
 from runtime.clock import Clock
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import fail, fail_to_load
+from runtime.executors.pool import WORKER
 from runtime.executors.pool.messages import REPORTS, Done, Execute, Kill, Killed
-from runtime.executors.pool.worker_group import WorkerGroup
-from runtime.loading.modules import host_path
+from runtime.executors.pool.worker_group import Origin, WorkerGroup
 from runtime.processes.messages import ChannelSettings
-from runtime.processes.process import Process, Program, RootOnDemand
+from runtime.processes.process import Process, Program
 from runtime.processes.relay import Relay
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import (
@@ -29,8 +30,8 @@ from runtime.sdk.workloads import (
 
 
 class ProcessExecutor(Executor):
-    """It needs only its host's `settings`, `clock`, `channel` and `stop_reason`, which a remote
-    worker has too.
+    """It needs only its host's `settings`, `clock`, `warm_tree`, `channel` and `stop_reason`, which
+    a remote worker has too.
 
     `idle_timeout` is the seconds after which an unused worker or fork server ends.
     `max_templates` is how many versions of DAG files stay warm, beyond which only those in use do.
@@ -45,6 +46,7 @@ class ProcessExecutor(Executor):
         self._idle_timeout = idle_timeout
         self._most_groups = max_templates
         self._groups: dict[Source, WorkerGroup] = {}
+        self._outgrown: list[WorkerGroup] = []  # Their fork servers lack libraries that tasks use.
         self._timer: asyncio.TimerHandle | None = None
         self._relay: Relay | None = None
 
@@ -52,13 +54,9 @@ class ProcessExecutor(Executor):
         await super().start(host)
         self._grace = host.settings.kill_grace
         self._clock_offset = 0.0 if type(host.clock) is Clock else None
-        program = Program(
-            module="runtime.executors.pool.worker",
-            path=host_path,
-            reports=REPORTS,
-            kill_grace=self._grace,
-        )
-        self._root = RootOnDemand(program, patience=self._grace)
+        program = Program(module=WORKER, reports=REPORTS, kill_grace=self._grace)
+        self._origin = Origin(host.warm_tree, program, self._idle_timeout)
+        host.warm_tree.join()
 
     async def stop(self) -> None:
         if self._timer:
@@ -66,10 +64,15 @@ class ProcessExecutor(Executor):
             self._timer = None
         while self._groups:
             self._groups.popitem()[1].close()
+        while self._outgrown:
+            self._outgrown.pop().close()
         if self._relay:
             self._relay.close()
             self._relay = None
-        await self._root.close()
+        try:
+            await self._origin.end_all()
+        finally:
+            await self._origin.tree.leave()
 
     async def execute(self, workload: Workload) -> Outcome:
         if isinstance(workload, RunTrigger):
@@ -106,12 +109,23 @@ class ProcessExecutor(Executor):
             await self._interrupt(worker, self.host.stop_reason(workload) == "timeout")
             raise
         if done is not None:
+            if done.imported:
+                self._learn(workload.source, done.imported)
             if not done.is_clean:
                 await worker.terminate(self._grace)
             return done.outcome
         if worker.missed_order:
             return NotStarted(f"the worker process {worker.fate}")
         return fail(channel, Error("WorkerDied", f"The task's process {worker.fate}."))
+
+    def _learn(self, source: Source, imported: tuple[str, ...]) -> None:
+        """Have later tasks of the file find imported what this one had to import."""
+        want = self._origin.tree.want_of(source)
+        if want and want.may_learn and (new := set(imported).difference(want.names)):
+            names = *want.names, *(name for name in imported if name in new)
+            self._origin.tree.settle(dataclasses.replace(want, names=names))
+            if group := self._groups.pop(source, None):
+                self._outgrown.append(group)
 
     async def _interrupt(self, worker: Process, is_timeout: bool) -> None:
         try:
@@ -125,7 +139,7 @@ class ProcessExecutor(Executor):
         unused.sort(key=lambda item: item[1].last_used)
         for old, _ in unused[: max(len(self._groups) + 1 - self._most_groups, 0)]:
             self._groups.pop(old).close()
-        group = WorkerGroup(source, self._root, self.host.settings.import_timeout)
+        group = WorkerGroup(source, self._origin, self.host.settings.import_timeout)
         self._groups[source] = group
         self._schedule_shrink()
         return group
@@ -150,7 +164,8 @@ class ProcessExecutor(Executor):
                 group.idle.pop(0).kill()
             if group.last_used < stale and not group.is_in_use:
                 self._groups.pop(source).close()
-        if self._groups:
+        for group in [group for group in self._outgrown if not group.is_in_use]:
+            self._outgrown.remove(group)
+            group.close()
+        if self._groups or self._outgrown:
             self._schedule_shrink()
-        else:
-            self._root.dismiss()

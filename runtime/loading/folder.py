@@ -23,11 +23,13 @@ from runtime.loading.imports import Import
 from runtime.loading.links import FollowedLinks
 from runtime.loading.migration import Scanned, migration_of
 from runtime.loading.no_dags import without_dags
-from runtime.loading.parsers import Parsers
+from runtime.loading.parsers import PARSER, Parsers
 from runtime.loading.scanner import FolderScanner, Snapshot
+from runtime.loading.warm_tree import Want, WarmTree
 from runtime.loading.watcher import Watcher
 from runtime.sdk.protocol import Channel
 from runtime.sdk.support.semantics import Semantics
+from runtime.sdk.workloads import Source
 from runtime.settings import Settings
 
 _PAUSE = 0.05  # Between two looks or two reports, so that a burst is taken in batches.
@@ -42,6 +44,7 @@ class Folder:
     """`channel_for(semantics)` answers reads of variables and connections at import.
 
     `known` gives the file of each DAG id that is live already, and so wins over a duplicate.
+    With a `tree`, the libraries of Airflow files stay warm there for their tasks.
     """
 
     def __init__(
@@ -50,7 +53,9 @@ class Folder:
         settings: Settings,
         channel_for: Callable[[Semantics], Channel],
         known: Mapping[str, str] | None = None,
+        tree: WarmTree | None = None,
     ) -> None:
+        self._tree = tree
         self.origin = os.path.abspath(path)
         self.loaded = asyncio.Event()
         """Set once the consumer of `watch` has taken every file's first result."""
@@ -94,7 +99,7 @@ class Folder:
 
     def _loader(self) -> _Loader:
         owners = DagOwners(self.origin, self._known)
-        return _Loader(self.origin, self._settings, self._channel_for, owners)
+        return _Loader(self.origin, self._settings, self._channel_for, owners, self._tree)
 
 
 class _Loader:
@@ -108,11 +113,14 @@ class _Loader:
         settings: Settings,
         channel_for: Callable[[Semantics], Channel],
         owners: DagOwners,
+        tree: WarmTree | None,
     ) -> None:
         self._settings = settings
         self._channel_for = channel_for
         self._owners = owners
-        self._parsers = Parsers()
+        self._keeps_warm = tree is not None
+        self._tree = tree or WarmTree([PARSER.module], settings.import_timeout)
+        self._parsers = Parsers(self._tree)
         self._capturer = Capturer()
         self._links = FollowedLinks()
         self._scanner = FolderScanner(path, settings, self._parsers)
@@ -163,11 +171,13 @@ class _Loader:
         for path in (self._imports.keys() | self._queue.keys()) - snapshot.plans.keys():
             self._abandon(path)
             self._imports.pop(path, None)
+            self._tree.forget([path])
         outdated, behind = [], self._links.left_behind(snapshot.target, snapshot.plans)
         for path in reversed(snapshot.plans):
             latest = self._imports.get(path)
             is_due = latest.is_outdated(snapshot) if latest else path not in self._queue
             if is_due or path in behind:
+                self._foresee(path)
                 self._hurry(path)
                 outdated += [path] if latest else []
         self._many.update(outdated if len(outdated) >= _MANY else ())
@@ -188,6 +198,7 @@ class _Loader:
                 self._hurry(path)
 
     async def aclose(self) -> None:
+        self._tree.forget(self._imports.keys() | self._queue.keys())
         self._imports.clear()
         for task in self._tasks:
             task.cancel()
@@ -209,6 +220,18 @@ class _Loader:
         if not task.cancelled() and task.exception():
             self._fault = task.exception()
             self._has_news.set()
+
+    def _foresee(self, path: str) -> None:
+        """Which libraries are worth sharing depends on the files that are still to come."""
+        plan, needs = self._snapshot.plans[path], self._snapshot.needs[path]
+        version, zone = plan.version if plan.is_airflow else None, self._settings.default_timezone
+        source = Source(path, self._snapshot.root, airflow=version, timezone=zone)
+        names, is_kept = (
+            (*needs.likely, *(needs.in_tasks or ())),
+            self._keeps_warm and bool(version),
+        )
+        if path not in self._tree.wants:
+            self._tree.wants[path] = Want(source, names, is_kept=is_kept)
 
     def _abandon(self, path: str) -> None:
         self._queue.pop(path, None)
@@ -253,6 +276,7 @@ class _Loader:
                 self._channel_for,
                 is_one_of_many=path in self._many,
                 keeps_output=self._watcher is None,
+                was_swaying=bool(before and before.may_sway_libraries),
             )
             self._many.discard(path)
             self._imports[path] = latest
@@ -277,6 +301,10 @@ class _Loader:
         if target != self._snapshot.root:
             self._links.note(path, target, latest.files, result)
         self._owners.record(path, result)
+        if result.dags:
+            self._tree.settle(latest.want(is_kept=self._keeps_warm and bool(latest.source.airflow)))
+        elif not (before and result.error):  # Otherwise its last good version goes on.
+            self._tree.forget([path])
         self._has_news.set()
         if latest.source.airflow:
             self._announce_version()

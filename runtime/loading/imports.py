@@ -24,6 +24,7 @@ from runtime.loading.failures import describe_failure, is_inside, locate
 from runtime.loading.messages import Parse, Parsed
 from runtime.loading.parsers import ParserLost, Parsers
 from runtime.loading.scanner import Snapshot
+from runtime.loading.warm_tree import Want
 from runtime.sdk.protocol import (
     Channel,
     GetConnection,
@@ -40,6 +41,7 @@ from runtime.sdk.workloads import Source
 from runtime.settings import Settings
 
 _TRIES = 3  # A file that never holds still is taken as it is.
+_QUICK = 0.05
 
 
 class Import:
@@ -54,6 +56,7 @@ class Import:
         *,
         is_one_of_many: bool = False,
         keeps_output: bool = False,
+        was_swaying: bool = False,
     ) -> None:
         self.plan = snapshot.plans[path]
         self.files = {file: snapshot.digests[file] for file in (path, *self.plan.helpers)}
@@ -73,6 +76,11 @@ class Import:
         self._may_share = is_one_of_many and not any(
             snapshot.graph.facts(file).may_patch or archive_of(file) for file in self.files
         )
+        self._needs = snapshot.needs[path]
+        self.libraries = self._needs.sure if was_swaying else self._needs.likely
+        """Those that are imported for it beforehand, if they can be shared."""
+        self.may_sway_libraries = was_swaying
+        self._seconds = 0.0
         self._is_alone = snapshot.is_file
         self._written: set[str] = set()
         self._queried: set[str] = set()  # The words of its queries, the tables' names among them.
@@ -137,9 +145,11 @@ class Import:
 
     async def _parse(self, parsers: Parsers, as_airflow: bool) -> Parsed:
         self.source = replace(self.source, airflow=self.plan.version if as_airflow else None)
+        server = await parsers.server_for(self.source, self.libraries)
+        if server.names:
+            self._may_share = False  # Nothing would show what a file has done to a library.
         job = Parse(
             self.source,
-            timeout=self._settings.import_timeout,
             max_tasks=self._settings.max_tasks,
             now=self._channel_for(self.source.semantics).now(),
             may_be_airflow=self.plan.is_airflow is None,
@@ -147,11 +157,30 @@ class Import:
             may_share=self._may_share,
             keeps_output=self._keeps_output,
         )
-        parsed = await parsers.run(job, Parsed, cast(Channel, self))  # It only asks and tells.
-        if parsed.error and self._may_share:  # Only a fresh process may find a file broken.
-            self._may_share = False
+        channel, parsed = cast(Channel, self), None  # It only asks and tells.
+        try:
+            parsed = await parsers.run(job, Parsed, self._settings.import_timeout, server, channel)
+        except ParserLost as lost:
+            if lost.has_timed_out or not server.names:
+                raise
+        if parsed is None or (parsed.error and (self._may_share or server.names)):
+            self._may_share, self.libraries = False, ()  # Only a fresh process may find it broken.
             return await self._parse(parsers, as_airflow)
+        self.may_sway_libraries, self._seconds = parsed.may_sway_libraries, parsed.seconds
+        if parsed.may_sway_libraries:
+            self.libraries = self.libraries and self._needs.sure
+            if not server.names.issubset(self.libraries):
+                return await self._parse(parsers, as_airflow)
+        parsed.reads = server.reads | parsed.reads
         return parsed
+
+    def want(self, *, is_kept: bool) -> Want:
+        """What its tasks are to be given, now that its import has succeeded."""
+        is_as_foreseen = self.libraries == self._needs.likely and not self.may_sway_libraries
+        in_tasks = self._needs.in_tasks if is_as_foreseen else None
+        names = tuple(dict.fromkeys((*self.libraries, *(in_tasks or ()))))
+        is_quick, may_learn = self._seconds < _QUICK, in_tasks is not None
+        return Want(self.source, names, is_kept=is_kept, is_quick=is_quick, may_learn=may_learn)
 
     def tell(self, notice: Notice) -> None:
         if isinstance(notice, Secret):  # The others are about an attempt, and there is none.

@@ -1,4 +1,4 @@
-"""What the runtime and a parser process say to each other."""
+"""What the runtime and a parser or a library server say to each other."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from runtime.airflow import Version
 from runtime.commands.load_report import LoadError
+from runtime.loading.digests import Stamp
 from runtime.processes.framing import Decoder
 from runtime.processes.messages import CommonOrder, CommonReport
 from runtime.sdk.spec import DagSpec
@@ -16,7 +17,6 @@ class Survey(Struct, tag=True, array_like=True):
     """Read these files without running them."""
 
     paths: list[str]
-    timeout: float
 
 
 class Facts(Struct, omit_defaults=True):
@@ -25,6 +25,9 @@ class Facts(Struct, omit_defaults=True):
     imports: list[str] = []  # Anywhere in the file. A relative one keeps its dots.
     named: list[str] = []  # What it gives to `import_module` in so many words.
     needs: list[str] = []  # Its imports from `airflow`, but for those that it can do without.
+    top_imports: list[str] = []  # As `needs.top_imports` gives them.
+    task_imports: list[str] = []
+    sets_environment: bool = False  # By a call. An assignment counts for `may_patch`.
     signs: dict[Version, str] = {}
     may_patch: bool = False  # It may change a module that it imports.
     names_a_dag: bool = False  # It calls, or decorates with, something named as DAGs are.
@@ -41,7 +44,6 @@ class Parse(Struct, tag=True, array_like=True):
     """Import a file and compile its DAGs."""
 
     source: Source
-    timeout: float
     max_tasks: int
     now: float
     may_be_airflow: bool = False  # If it turns out to import `airflow`, stop and say so.
@@ -75,10 +77,29 @@ class Parsed(Struct, tag=True, array_like=True):
     output: str | None = None  # If it made no DAG, the end of what it printed, if that was kept.
     seconds: float = 0.0
     is_airflow: bool = False  # The answer to `may_be_airflow`.
+    may_sway_libraries: bool = False  # It changed what they read, or where they are found.
     stays: bool = False  # The parser is as it was, and waits for another job.
+
+
+class Preload(Struct, tag=True, array_like=True):
+    """A library server's first order: import these for the files of a folder."""
+
+    source: Source
+    names: list[str]
+    programs: list[str]  # The modules of those that it is to warm up.
+
+
+class Preloaded(Struct, tag=True, array_like=True):
+    """A library server's reply. From then on it only forks."""
+
+    unshareable: int | None = None  # The place of the name that made it unfit for that.
+    reads: dict[str, str] = {}  # As in `Parsed`.
+    stamps: dict[str, Stamp | None] = {}  # Of the files whose change would outdate it.
 
 
 Job = Survey | Parse
 
 ORDERS = Decoder(Job | CommonOrder)
 REPORTS = Decoder(Surveyed | Parsed | CommonReport)
+LIBRARY_ORDERS = Decoder(Preload | CommonOrder)
+LIBRARY_REPORTS = Decoder(Preloaded | CommonReport)

@@ -29,6 +29,17 @@ _lock = threading.Lock()
 _folders: dict[str, bool] = {}  # True if we put it on `sys.path`, False if the host had.
 _hosts_own: set[str] = set()  # The entries of `sys.path` that were there before a folder.
 _targets: dict[str, str] = {}  # Each place that a link has led to, and the folder that it was.
+_is_parser = False
+
+
+def mark_as_parser() -> None:
+    global _is_parser
+    _is_parser = True
+
+
+def is_parser() -> bool:
+    """Whether this process is there only to import DAG files."""
+    return _is_parser
 
 
 def read_source(path: str) -> str:

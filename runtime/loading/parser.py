@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import logging
 import os
+import resource
 import sys
 import tempfile
 import time
@@ -12,20 +13,22 @@ import warnings
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import IO, TYPE_CHECKING, Any, NoReturn
+from typing import IO, TYPE_CHECKING, NoReturn
 
 from runtime.loading import airflow_home, archives, overlay, survey
 from runtime.loading.airflow_home import AirflowHome
 from runtime.loading.arguments import arguments_digest
 from runtime.loading.digests import content_of
 from runtime.loading.failures import describe_failure, is_inside
-from runtime.loading.messages import Parse, Parsed, ParsedDag, Survey, Surveyed
+from runtime.loading.messages import ORDERS, Parse, Parsed, ParsedDag, Survey, Surveyed
 from runtime.loading.module_set import Imported, ModuleSet
+from runtime.loading.modules import mark_as_parser
+from runtime.loading.parser_warming import warm_up
 from runtime.loading.reads import Reads
 from runtime.loading.scope import importing
 from runtime.loading.stored_files import StoredFiles
 from runtime.loading.templates import template_files
-from runtime.loading.traces import ParserState
+from runtime.loading.traces import ParserState, Surroundings
 from runtime.processes.child_socket import ChildChannel, ChildSocket
 from runtime.processes.framing import frame
 from runtime.processes.messages import ChannelSettings
@@ -36,35 +39,32 @@ from runtime.sdk.masking import add_environment, mask
 if TYPE_CHECKING:
     from runtime.sdk.decorators.dags import DAG
 
+__all__ = ["ORDERS", "serve", "warm_up"]
+
 _MOST_WARNINGS = 20
 _MOST_OUTPUT = 4000
 
 
-def serve(connection: ChildSocket, crash_output: int) -> NoReturn:
-    """After a crash or a timeout, the stack is written to the descriptor `crash_output`."""
-    faulthandler.enable(crash_output)
-    job = _next_job(connection, crash_output)
+def serve(connection: ChildSocket, kill_grace: float) -> NoReturn:
+    """Its only output is the stack, after a crash or when it is aborted for taking too long."""
+    sys.argv[:] = [""]
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    faulthandler.enable(os.dup(2))
+    os.dup2(nowhere := os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(nowhere, 2)
+    mark_as_parser()
+    job = connection.next_order()
     if isinstance(job, Survey):
         _finish(connection, Surveyed([survey.facts_of(path) for path in job.paths]))
     add_environment(os.environ)
-    reads, state = Reads(job.source.root), ParserState() if job.may_share else None
+    reads, state = Reads.for_folder(job.source.root), ParserState() if job.may_share else None
     while True:
         result = _parse(job, connection, reads)
         if state is None or result.error or not state.restore():
             _finish(connection, result)
-        faulthandler.cancel_dump_traceback_later()
         result.stays = True
         connection.send(result)
-        job = _next_job(connection, crash_output)
-
-
-def _next_job(connection: ChildSocket, crash_output: int) -> Any:
-    while not connection.orders:
-        if not connection.read():
-            os._exit(1)
-    job = connection.orders.popleft()
-    faulthandler.dump_traceback_later(job.timeout, file=crash_output, exit=True)
-    return job
+        job = connection.next_order()
 
 
 def _finish(connection: ChildSocket, result: Parsed | Surveyed) -> NoReturn:
@@ -89,6 +89,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     watched += airflow_home.places_to_watch(source) if source.airflow else ()
     seen = {path: content_of(path) for path in watched}
     plugins = airflow_home.plugin_modules(source, modules.files) if source.airflow else []
+    before = Surroundings()
     reads.start()
     try:
         if archive:
@@ -120,6 +121,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     result.seconds = time.perf_counter() - began
     result.reads = reads.finish() | seen
     result.opened = sorted(opened.intersection(result.reads) - {source.path, *result.modules})
+    result.may_sway_libraries = before.have_changed()
     if job.may_share:
         modules.release()
     return result
@@ -129,7 +131,7 @@ def _keep_output() -> IO[bytes]:
     output = tempfile.TemporaryFile()  # noqa: SIM115
     os.dup2(output.fileno(), 1)
     os.dup2(output.fileno(), 2)
-    logging.basicConfig(level=logging.INFO, format="%(levelname)s %(message)s")
+    logging.basicConfig(force=True, level=logging.INFO, format="%(levelname)s %(message)s")
     return output
 
 

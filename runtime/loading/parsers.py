@@ -5,30 +5,31 @@ from __future__ import annotations
 import asyncio
 import os
 import re
-import sys
+import signal
 import time
+from collections.abc import Sequence
 from typing import TypeVar
 
 from runtime.errors import InvalidInput
 from runtime.loading import modules
 from runtime.loading.messages import REPORTS, Job, Parse, Parsed
-from runtime.processes.process import Process, Program, RootOnDemand, signal_name
+from runtime.loading.warm_tree import Server, WarmTree
+from runtime.processes.process import Process, Program, signal_name
 from runtime.sdk.protocol import Channel
+from runtime.sdk.workloads import Source
 from runtime.stores.background import wait_at_most
 
 R = TypeVar("R")
 
-_PROGRAM = Program(
-    module="runtime.loading.parser_server",
-    path=modules.host_path,
+PARSER = Program(
+    module="runtime.loading.parser",
     reports=REPORTS,
-    kill_grace=0.0,
     output_kept=1024 * 1024,  # A parser's only output is the stacks of its threads.
 )
 _IDLE = 5.0
 _SLOW = 0.2  # After this long a parser no longer keeps the next one waiting.
 _MOST = 64
-_START_ALLOWANCE = 10.0  # A parser times itself. This covers the time until it can.
+_LAST_WORDS = 5.0  # Seconds for a parser that took too long to say where it is.
 # One edit is live sooner without the libraries that it may not need; a whole folder, with them.
 _WARM_AFTER = 4
 
@@ -36,17 +37,18 @@ _WARM_AFTER = 4
 class ParserLost(Exception):
     """A parser ended without a result. `frames` is where it was, outermost first."""
 
-    def __init__(self, crash_output: str, exit_code: int, timeout: float) -> None:
-        stack = crash_output.split("Current thread")[-1].split("Thread 0x")
-        # A crash marks its thread. A timeout lists all of them, with the main one last.
-        stack_text = stack[0] if "Current thread" in crash_output else stack[-1]
-        found = re.findall(r'File "(.*)", line (\d+)', stack_text)
+    def __init__(self, crash_output: str, exit_code: int, timeout: float | None = None) -> None:
+        self.has_timed_out = timeout is not None
+        stacks = re.split("(?=Current thread|Thread 0x)", crash_output)
+        # A crash marks its thread. The main one, which imports, is listed last.
+        crashed = [stack for stack in stacks if stack.startswith("Current") and timeout is None]
+        found = re.findall(r'File "(.*)", line (\d+)', (crashed or stacks)[-1])
         self.frames = [(file, int(line)) for file, line in reversed(found)]
-        super().__init__(_cause(crash_output, exit_code, timeout))
+        super().__init__(_cause(exit_code, timeout))
 
 
-def _cause(crash_output: str, code: int, timeout: float) -> str:
-    if crash_output.startswith("Timeout"):
+def _cause(code: int, timeout: float | None) -> str:
+    if timeout is not None:
         return (
             f"The import took more than {timeout:g} s. "
             "Move slow work into a task, or raise import_timeout."
@@ -66,25 +68,27 @@ def _is_computing(parser: Process) -> bool:
 
 
 class Parsers:
-    """Runs jobs in children of a fork server, which is there only while there are jobs."""
+    """Runs jobs in children of the warm processes, no more at once than the CPUs can bear."""
 
-    def __init__(self) -> None:
-        if _PROGRAM.module in sys.modules:
+    def __init__(self, tree: WarmTree) -> None:
+        if modules.is_parser():
             raise InvalidInput(
                 "A DAG file starts a Runtime while it is imported. Move that under "
                 '`if __name__ == "__main__":`, or list the file in .runtimeignore.'
             )
         usable = getattr(os, "sched_getaffinity", None)
         self._width = min(len(usable(0)) if usable else os.cpu_count() or 1, 8) + 1
-        self._root = RootOnDemand(_PROGRAM, patience=1.0)
+        self.tree = tree
+        tree.join()
+        self._waiting = 0  # Jobs whose libraries are being imported.
         self._running: set[Process] = set()
-        self._spare: dict[object, list[Process]] = {}  # By the kind of file that they imported.
+        self._spare: dict[Server, list[Process]] = {}
         self._ended = asyncio.Event()
         self._idle: asyncio.TimerHandle | None = None
 
-    async def room(self) -> None:
+    async def room(self, *, is_new: bool = True) -> None:
         """Wait until another job may start."""
-        while not self._has_room():
+        while not self._has_room() or (is_new and self._waiting >= _MOST):
             self._ended.clear()
             await wait_at_most(_SLOW / 4, self._ended)
 
@@ -96,22 +100,42 @@ class Parsers:
         # Too many that compute would each be slowed into its timeout. Those that wait cost nothing.
         return sum(map(_is_computing, slow)) < 3 * self._width
 
-    async def run(self, job: Job, result_type: type[R], channel: Channel | None = None) -> R:
+    async def server_for(self, source: Source, libraries: Sequence[str]) -> Server:
+        """Where the file's parser is to be forked from, which `run` must do at once."""
+        self._waiting += 1
+        try:
+            while True:
+                server = await self.tree.server(source, libraries, patience=_IDLE, is_exact=True)
+                if self._has_room():
+                    return server
+                await self.room(is_new=False)
+        finally:
+            self._waiting -= 1
+
+    async def run(
+        self,
+        job: Job,
+        result_type: type[R],
+        timeout: float,
+        server: Server | None = None,
+        channel: Channel | None = None,
+    ) -> R:
         """Cancelling this kills the parser. `channel` answers the file's requests.
 
         Raises `ParserLost`, or `OSError` for what is no fault of the file's.
         """
-        spare, result = self._spare_for(job), None
-        parser = self._take(spare)
+        server = server or await self.tree.server(None, (), patience=_IDLE)
+        spare, result = self._spare_for(job, server), None
+        parser = self._take(spare, server.process)
         parser.channel = channel
         self._running.add(parser)
         if self._idle:
             self._idle.cancel()
         try:
-            async with asyncio.timeout(job.timeout + _START_ALLOWANCE):
-                result = await parser.order(job, result_type)
+            result = await parser.order_within(job, result_type, timeout)
         except TimeoutError:
-            raise ParserLost("Timeout", 1, job.timeout) from None
+            await parser.terminate(_LAST_WORDS, signal.SIGABRT)
+            raise ParserLost(parser.last_output, 1, timeout) from None
         finally:
             parser.release_channel()
             if isinstance(result, Parsed) and result.stays:
@@ -128,26 +152,27 @@ class Parsers:
             raise OSError(f"its result could not be read ({parser.stream_fault})")
         if parser.exit_code is None:
             raise OSError(f"the process for it {parser.fate}")
-        raise ParserLost(parser.last_output, parser.exit_code, job.timeout)
+        raise ParserLost(parser.last_output, parser.exit_code)
 
     async def close(self) -> None:
         if self._idle:
             self._idle.cancel()
-        await self._root.close()
+        self._dismiss()
+        await self.tree.leave()
 
-    def _spare_for(self, job: Job) -> list[Process]:
+    def _spare_for(self, job: Job, server: Server) -> list[Process]:
         if not (isinstance(job, Parse) and job.may_share):
             return []
-        return self._spare.setdefault((job.source.root, job.source.airflow), [])
+        return self._spare.setdefault(server, [])
 
-    def _take(self, spare: list[Process]) -> Process:
+    def _take(self, spare: list[Process], server: Process) -> Process:
         while spare:
             if (parser := spare.pop()).is_usable:
                 parser.forked_at = time.monotonic()  # From which it counts as slow.
                 return parser
-        root = self._root.get()
-        return root.fork(warm_up=bool(self._running) and root.forks + 1 >= _WARM_AFTER)
+        return server.fork(PARSER, warm_up=bool(self._running) and server.forks + 1 >= _WARM_AFTER)
 
     def _dismiss(self) -> None:
-        self._spare.clear()
-        self._root.dismiss()
+        while self._spare:
+            for parser in self._spare.popitem()[1]:
+                parser.kill()

@@ -56,29 +56,34 @@ class ImportGraph:
         if self._bases[0] != folder and os.path.basename(path) != "__init__.py":
             package = os.path.relpath(folder, self._bases[0]).replace(os.sep, ".")
             files.update(self._resolve(self._bases[0], package) or ())
-        archive = archives.archive_of(path)
-        bases = (archive, *self._bases, folder) if archive else (*self._bases, folder)
         for name in self.facts(path).imports:
-            bare = name.lstrip(".")
-            top = bare.partition(".")[0]
-            if level := len(name) - len(bare):
-                base = os.path.normpath(folder + "/.." * (level - 1))
-                files.update(self._resolve(base, bare) or self._resolve(base, "__init__") or ())
-            elif top in ("airflow", "runtime"):
+            if found := self.files_behind(path, name):
+                files.update(found)
+            elif name[0] != "." and name.partition(".")[0] not in sys.stdlib_module_names:
                 foreign.add(name)
-            elif top not in sys.stdlib_module_names:
-                # `from dags.common import x` works where the folder above is on `sys.path`.
-                above = [os.path.dirname(b) for b in self._bases if os.path.basename(b) == top]
-                # Its own folder counts too, since files often put that on `sys.path`.
-                found = (self._resolve(base, name) for base in (*bases, *above))
-                if hit := next(filter(None, found), None):
-                    files.update(hit)
-                else:
-                    foreign.add(name)
         for name in self.facts(path).named:
-            found = (self._resolve(base, name) for base in bases)
-            files.update(next(filter(None, found), ()))
+            hits = (self._resolve(base, name) for base in self._bases_of(path))
+            files.update(next(filter(None, hits), ()))
         return _Node(frozenset(files), frozenset(foreign))
+
+    def files_behind(self, path: str, name: str) -> list[str]:
+        """The folder's files that one of the file's imports runs, in order."""
+        bare = name.lstrip(".")
+        top = bare.partition(".")[0]
+        if level := len(name) - len(bare):
+            base = os.path.normpath(os.path.dirname(path) + "/.." * (level - 1))
+            return self._resolve(base, bare) or self._resolve(base, "__init__") or []
+        if top in ("airflow", "runtime") or top in sys.stdlib_module_names:
+            return []
+        # `from dags.common import x` works where the folder above is on `sys.path`.
+        above = [os.path.dirname(b) for b in self._bases if os.path.basename(b) == top]
+        found = (self._resolve(base, name) for base in (*self._bases_of(path), *above))
+        return next(filter(None, found), [])
+
+    def _bases_of(self, path: str) -> tuple[str, ...]:
+        """Its own folder counts too, since files often put that on `sys.path`."""
+        archive, bases = archives.archive_of(path), (*self._bases, os.path.dirname(path))
+        return (archive, *bases) if archive else bases
 
     def _resolve(self, base: str, name: str) -> list[str] | None:
         """The files that importing the dotted name from `base` would run."""

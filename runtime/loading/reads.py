@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import threading
@@ -15,12 +16,18 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 
 
 class Reads:
-    """An audit hook cannot be removed, so a parser has one of these for all its imports."""
+    """An audit hook cannot be removed, so a process has one of these for all its imports."""
+
+    @staticmethod
+    @functools.cache
+    def for_folder(root: str) -> Reads:
+        return Reads(root)
 
     def __init__(self, root: str) -> None:
         self._root = root
         self._digests: dict[str, str] = {}
         self._written: set[str] = set()
+        self._is_on = False
         self._busy = threading.local()
         package = os.path.dirname(os.path.dirname(__file__))
         ours = [os.path.realpath(f"{package}/{part}") for part in ("sdk", "triggers")]
@@ -29,9 +36,9 @@ class Reads:
         sys.addaudithook(self._hear)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event not in ("open", "os.listdir", "os.scandir") or getattr(self._busy, "on", False):
+        if not self._is_on or event not in ("open", "os.listdir", "os.scandir"):
             return
-        if isinstance(arguments[0], int):
+        if getattr(self._busy, "on", False) or isinstance(arguments[0], int):
             return
         self._busy.on = True
         try:
@@ -62,14 +69,14 @@ class Reads:
             self._digests[path] = content_of(path)
 
     def start(self) -> None:
-        self._digests, self._written, self._busy.on = {}, set(), False
+        self._digests, self._written, self._is_on = {}, set(), True
 
     def so_far(self) -> set[str]:
         return set(self._digests.copy())
 
     def finish(self) -> dict[str, str]:
         """Leaves out what the import itself wrote or removed, or it would set itself off again."""
-        self._busy.on = True
+        self._is_on = False
         return {
             path: digest
             for path, digest in self._digests.copy().items()

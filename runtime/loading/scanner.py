@@ -15,6 +15,7 @@ from runtime.loading import tree
 from runtime.loading.digests import Stamp
 from runtime.loading.ignore import READINGS
 from runtime.loading.messages import Facts, Survey, Surveyed
+from runtime.loading.needs import Installed, Needs
 from runtime.loading.parsers import ParserLost, Parsers
 from runtime.loading.plans import ImportGraph, ImportPlan, make_plans
 from runtime.settings import Settings
@@ -35,6 +36,7 @@ class Snapshot:
     plans: dict[str, ImportPlan]
     verdict: Verdict
     graph: ImportGraph
+    needs: dict[str, Needs]
 
 
 class FolderScanner:
@@ -83,14 +85,20 @@ class FolderScanner:
             self._facts[path] = replace(self._facts[path], must_run=True)  # It was asked for.
         plans, verdict = make_plans(graph, listing, self._settings.airflow)
         outdated = [file for file in graph.nodes if self._surveyed.get(file) != digests[file]]
-        snapshot = Snapshot(root, target, is_file, listing, stamps, digests, plans, verdict, graph)
+        installed = Installed()
+        needs = {
+            file: installed.needs_of(file, graph, plan.helpers) for file, plan in plans.items()
+        }
+        snapshot = Snapshot(
+            root, target, is_file, listing, stamps, digests, plans, verdict, graph, needs
+        )
         return snapshot, outdated
 
     async def _survey(self, paths: list[str]) -> None:
         found: list[Facts | None] = [None] * len(paths)
         with contextlib.suppress(ParserLost, OSError):
-            job = Survey(paths, max(self._settings.import_timeout, 30))
-            found = (await self._parsers.run(job, Surveyed)).facts
+            timeout = max(self._settings.import_timeout, 30)
+            found = (await self._parsers.run(Survey(paths), Surveyed, timeout)).facts
         for path, facts in zip(paths, found, strict=True):
             # Running it will say what is wrong. Meanwhile it says what it did before, so that a
             # typing mistake does not change the folder's version.

@@ -11,7 +11,6 @@ import cProfile
 import dis
 import importlib.util
 import itertools
-import os
 import pkgutil
 import re
 import sys
@@ -23,11 +22,11 @@ from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from runtime.loading.module_set import ModuleSet
+from runtime.sdk.operators.child_process import RAW_ENVIRONMENT
 
 Libraries = dict[str, str | None]
 """Dotted names, each with the file of its top-level package."""
 
-_ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]  # Comparing it decodes nothing.
 
 _CLEAR_PACKAGES = (sys.stdlib_module_names - {"ctypes", "_ctypes"}) | {
     *("airflow", "runtime", "attr", "attrs", "dateutil", "jinja2", "kubernetes", "markupsafe"),
@@ -69,7 +68,7 @@ class ImportWatch:
         self._is_on = False
         self._thread = threading.get_ident()
         self._namespaces: dict[str, dict[str, Any]] = {}  # Of the folder's modules, by path.
-        self._environment = _ENVIRONMENT.copy()
+        self._environment = RAW_ENVIRONMENT.copy()
 
     @contextmanager
     def following(self, modules: ModuleSet) -> Iterator[None]:
@@ -173,7 +172,7 @@ class ImportWatch:
             self._switch(False)
             count, own = len(sys.modules), len(self._namespaces)
             # A library may read what the file has set for it, so from then on none is noted.
-            is_as_found = self._environment == _ENVIRONMENT
+            is_as_found = self._environment == RAW_ENVIRONMENT
             try:
                 module = load(name, *args, **kwargs)
                 is_library = own == len(self._namespaces) and len(sys.modules) > count
@@ -187,7 +186,7 @@ class ImportWatch:
 
     def note(self, name: str, items: Sequence[str] | None = None) -> None:
         """Add a module that has been imported, and names in it, to the libraries."""
-        self._environment = _ENVIRONMENT.copy()
+        self._environment = RAW_ENVIRONMENT.copy()
         if spec := getattr(sys.modules.get(name.partition(".")[0]), "__spec__", None):
             names = [name, *(f"{name}.{item}" for item in items or ())]
             self.libraries |= dict.fromkeys(names, spec.origin)

@@ -1,4 +1,4 @@
-"""Tells whether an import left a parser as it found it, so that the next file may use it too.
+"""Tells whether an import left a parser as it found it, so that others may share what it had.
 
 A fork costs five times what a small file's import does. That counts when one edit outdates
 hundreds of files, and only then is a parser used twice.
@@ -11,8 +11,9 @@ import os
 import sys
 import threading
 
-from runtime.loading.modules import RESERVED
+from runtime.loading.modules import RESERVED, host_path
 from runtime.sdk import masking
+from runtime.sdk.operators.child_process import RAW_ENVIRONMENT
 
 _PATCHING_CALLS = frozenset({"setattr", "delattr", "patch", "vars", "exec", "eval"})
 
@@ -46,7 +47,34 @@ class ParserState:
         return all(name.partition(".")[0] in RESERVED for name in added) and _rest() == self._rest
 
 
+class Surroundings:
+    """Owns a note of what libraries can read, and where they are found, before an import."""
+
+    def __init__(self) -> None:
+        self._environment = RAW_ENVIRONMENT.copy()
+        self._directory, self._path = os.getcwd(), host_path()
+        self._modules = len(sys.modules)
+
+    def have_changed(self) -> bool:
+        """Whether a library that was here beforehand might differ, had the file imported it."""
+        try:
+            if self._environment != RAW_ENVIRONMENT or os.getcwd() != self._directory:
+                return True
+            last = max(sys.path.index(entry) for entry in self._path)
+            ahead = set(filter(os.path.isdir, sys.path[:last])) - set(self._path)
+            hiding = {name.removesuffix(".py") for entry in ahead for name in os.listdir(entry)}
+        except (OSError, TypeError, ValueError):
+            return True
+        hiding -= RESERVED
+        return bool(hiding) and not hiding.isdisjoint(list(sys.modules)[: self._modules])
+
+
 def _rest() -> object:
     finders = [each for each in sys.meta_path if not each.__module__.startswith("runtime.")]
-    environment = vars(os.environ)["_data"].copy()  # Undecoded, which is ten times as fast.
-    return environment, os.getcwd(), threading.active_count(), finders, len(masking.known)
+    return (
+        RAW_ENVIRONMENT.copy(),
+        os.getcwd(),
+        threading.active_count(),
+        finders,
+        len(masking.known),
+    )

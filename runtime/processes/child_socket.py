@@ -41,12 +41,12 @@ class ChildSocket:
         self.orders: deque[Any] = deque()
         self.fds: deque[int] = deque()
         self._frames = Frames(orders)
-        self._has_listener = has_listener
+        self.has_listener = has_listener
         self._sending, self._reading = threading.Lock(), threading.RLock()
         self._ids = itertools.count()
         self._asked: dict[int, Future[Any]] = {}
 
-    def move_to(self, fd: int) -> None:
+    def move_to(self, fd: int, orders: Decoder) -> None:
         """In a new fork, take over its own socket. That copies fewer pages than a new object."""
         os.dup2(fd, self.socket.fileno(), inheritable=False)
         os.close(fd)
@@ -54,7 +54,14 @@ class ChildSocket:
             os.close(self.fds.pop())
         self.pid, self.parent = os.getpid(), self.pid
         self.orders.clear()
-        self._frames.clear()
+        self._frames.start_over(orders)
+
+    def next_order(self) -> Any:
+        """For a process with no listener. It ends if the runtime has gone."""
+        while not self.orders:
+            if not self.read():
+                os._exit(1)
+        return self.orders.popleft()
 
     def read(self) -> bool:
         """Wait for more bytes, which bring answers, `orders` and `fds`. False at the end."""
@@ -81,7 +88,7 @@ class ChildSocket:
         number = next(self._ids)
         self._asked[number] = answer
         self.send(Ask(number, request))
-        if not self._has_listener:
+        if not self.has_listener:
             with self._reading:
                 while not answer.done():
                     if not self.read():

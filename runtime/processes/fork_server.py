@@ -6,6 +6,7 @@ import _signal  # type: ignore[import-not-found]
 import contextlib
 import functools
 import gc
+import importlib
 import os
 import select
 import signal
@@ -42,17 +43,14 @@ class OrphanGroups:
 class ForkServer:
     """Owns its children and the process groups that they leave. It must be the only thread."""
 
-    def __init__(
-        self, connection: ChildSocket, kill_grace: float, warm_up: Callable[[], None]
-    ) -> None:
+    def __init__(self, connection: ChildSocket) -> None:
         self._connection = connection
-        self._grace = kill_grace
-        self._warm_up = warm_up
-        self._tokens: dict[int, int] = {}  # By pid.
+        self._children: dict[int, Fork] = {}  # By pid.
+        self._grace = 0.0  # For what is left by a process that we did not fork.
         self._orphans: list[OrphanGroups] = []
 
-    def serve(self) -> int:
-        """Fork on demand. Only a child returns, connected to the runtime, with its output pipe."""
+    def serve(self) -> tuple[Fork, int]:
+        """Fork on demand. Only a child returns, on its own socket, with its order and output pipe."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         on_child = _signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -60,7 +58,7 @@ class ForkServer:
         # The system may still count a thread that has just returned.
         warnings.filterwarnings("ignore", ".* is multi-threaded", DeprecationWarning, __name__)
         try:
-            fd, output = self._fork_on_demand(woken)
+            order, fd, output = self._fork_on_demand(woken)
         except (EOFError, ConnectionError):
             self._end_everything()
         signal.set_wakeup_fd(-1)
@@ -68,10 +66,10 @@ class ForkServer:
         _signal.signal(signal.SIGCHLD, on_child or _signal.SIG_DFL)
         os.close(woken)
         os.close(wake)
-        self._connection.move_to(fd)
-        return output
+        self._connection.move_to(fd, sys.modules[order.program].ORDERS)
+        return order, output
 
-    def _fork_on_demand(self, woken: int) -> tuple[int, int]:
+    def _fork_on_demand(self, woken: int) -> tuple[Fork, int, int]:
         connection = self._connection
         poll = select.poll()
         poll.register(woken, select.POLLIN)
@@ -80,7 +78,7 @@ class ForkServer:
             if connection.orders:
                 order = connection.orders.popleft()
                 if isinstance(order, Fork) and (ends := self._fork(order)):
-                    return ends
+                    return order, *ends
                 continue
             for fd, _ in poll.poll(1000 * (STRAGGLER_CHECK if self._orphans else PARENT_CHECK)):
                 if fd == woken:
@@ -92,8 +90,10 @@ class ForkServer:
         raise EOFError
 
     def _fork(self, order: Fork) -> tuple[int, int] | None:
+        program = importlib.import_module(order.program)
+        program.ORDERS.decode  # noqa: B018  # Set up once, for all children.
         if order.warm_up:
-            self._warm_up()
+            program.warm_up()
         gc.freeze()  # Or the child's first collection would copy every page.
         token = order.token
         ends = self._connection.fds.popleft(), self._connection.fds.popleft()
@@ -107,7 +107,8 @@ class ForkServer:
                 return ends
             with contextlib.suppress(OSError):  # Both do it, so it holds whichever runs first.
                 os.setpgid(pid, pid)
-            self._tokens[pid] = token
+            self._children[pid] = order
+            self._grace = max(self._grace, order.kill_grace)
             self._connection.send(Forked(token, pid))
         for fd in ends:
             os.close(fd)
@@ -117,16 +118,17 @@ class ForkServer:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 pid, code = ended[0], os.waitstatus_to_exitcode(ended[1])
-                token = self._tokens.pop(pid, None)
+                order = self._children.pop(pid, None)
                 known = [orphans.groups for orphans in self._orphans]
                 groups = self._adopted_groups().difference(*known)
-                if token is not None:
+                if order:
                     groups.add(pid)
                 # A second SIGTERM could cut short the clean-up that the first one began.
                 for group in groups - {pid} if code == -signal.SIGTERM else groups:
                     signal_group(group, signal.SIGTERM)
-                report = None if token is None else Exited(token, code)
-                self._orphans.append(OrphanGroups(groups, time.monotonic() + self._grace, report))
+                report = Exited(order.token, code) if order else None
+                deadline = time.monotonic() + (order.kill_grace if order else self._grace)
+                self._orphans.append(OrphanGroups(groups, deadline, report))
 
     def _report_finished(self) -> None:
         for orphans in self._orphans.copy():
@@ -152,7 +154,7 @@ class ForkServer:
             pid = self._connection.pid
             with open(f"/proc/{pid}/task/{pid}/children", "rb", buffering=0) as listing:
                 children = listing.read().split()
-            for orphan in set(map(int, children)).difference(self._tokens):
+            for orphan in set(map(int, children)).difference(self._children):
                 groups.add(os.getpgid(orphan))
         return groups - {self._connection.pid}
 
@@ -160,8 +162,8 @@ class ForkServer:
         """The runtime has gone or has no more use for us."""
         if not adopt_orphans():
             time.sleep(0.2)  # Fork servers below us must end their own workers first.
-        groups = set(self._tokens).union(*(orphans.groups for orphans in self._orphans))
-        self._tokens.clear()
+        groups = set(self._children).union(*(orphans.groups for orphans in self._orphans))
+        self._children.clear()
         with contextlib.suppress(ChildProcessError):
             while True:
                 for group in groups | self._adopted_groups():

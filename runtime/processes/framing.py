@@ -47,7 +47,8 @@ class Frames:
         self._decode = decoder.decode
         self._buffer = bytearray()
 
-    def clear(self) -> None:
+    def start_over(self, decoder: Decoder) -> None:
+        self._decode = decoder.decode
         self._buffer.clear()
 
     def feed(self, data: bytes) -> Iterator[Any]:

@@ -26,6 +26,8 @@ class Fork(Message):
     """Travels with the child's socket and output pipe. The replies are `Forked`, then `Exited`."""
 
     token: int
+    program: str  # The module of the child's `Program`.
+    kill_grace: float  # For the processes that the child leaves behind.
     warm_up: bool = False  # First do what many children would otherwise each do.
 
 

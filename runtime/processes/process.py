@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -21,26 +21,30 @@ from runtime.processes.parent_socket import ParentSocket, close_all
 from runtime.sdk import masking
 from runtime.sdk.operators.child_process import inherited_environment
 from runtime.sdk.protocol import Channel, Log, RequestFailed
-from runtime.stores.background import in_background
 
 R = TypeVar("R")
 
 BOOT = (  # The host may have been ignoring SIGTERM.
     "import signal, sys; signal.signal(signal.SIGTERM, signal.SIG_DFL); "
-    "fd, grace, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
-    "from {module} import main; main(int(fd), float(grace))"
+    "fd, *sys.path[:] = sys.argv[1:]; del sys.argv[1:]; "
+    "from {module} import main; main(int(fd))"
 )
 EXIT_NOTICE = 1.0  # Seconds from a closed socket until we conclude that the process lives on.
+START_ALLOWANCE = 60.0  # Seconds until a process exists, which count towards no timeout.
+CLOSING = 2.0  # Seconds that the root gets to kill everything below it.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
-    """What a root fork server and all the processes below it run."""
+    """What a process runs.
 
-    module: str  # Its `main` takes the socket's descriptor and `kill_grace`.
-    path: Callable[[], list[str]]  # Gives its `sys.path`.
+    The module has `ORDERS`, the decoder of what it is sent, and `warm_up()`. A child of the root
+    runs its `serve(connection, kill_grace)`, and the root itself its `main(descriptor)`.
+    """
+
+    module: str
     reports: Decoder
-    kill_grace: float
+    kill_grace: float = 0.0
     output_kept: int = 2000  # Characters that explain a process that died outside any task.
 
 
@@ -84,11 +88,16 @@ class Process:
         """Whether it certainly died before it read the last order."""
         return self._was_not_forked or (self._socket.was_unread and not self._has_asked)
 
-    def fork(self, *, warm_up: bool) -> Process:
+    @property
+    def children(self) -> Collection[Process]:
+        return self._children.values()
+
+    def fork(self, program: Program, *, warm_up: bool = False) -> Process:
         """A child of this process. It can be given orders at once."""
         self.forks += 1
-        child = self._children[self.forks] = Process(self._program)
-        self._socket.send(Fork(self.forks, warm_up), child._socket.far_ends)
+        child = self._children[self.forks] = Process(program)
+        order = Fork(self.forks, program.module, program.kill_grace, warm_up)
+        self._socket.send(order, child._socket.far_ends)
         return child
 
     def order(self, order: Struct, reply_type: type[R]) -> asyncio.Future[R | None]:
@@ -100,6 +109,17 @@ class Process:
         if self.ended.done():
             reply.set_result(None)
         return reply
+
+    async def order_within(self, order: Struct, reply_type: type[R], seconds: float) -> R | None:
+        """As `order`, or `TimeoutError`. The time that it waits for a busy CPU does not count."""
+        reply, began, left = self.order(order, reply_type), time.monotonic(), seconds
+        while left > 0:
+            await asyncio.wait([reply], timeout=max(min(left, seconds), 0.01))
+            if reply.done():
+                return reply.result()
+            allowed = _seconds_kept_waiting(self.pid) if self.pid else START_ALLOWANCE
+            left = max(began, self.forked_at) + seconds + allowed - time.monotonic()
+        raise TimeoutError
 
     def release_channel(self) -> None:
         """Send the rest of the output to the channel, and be done with it."""
@@ -113,10 +133,10 @@ class Process:
         self._is_doomed = True
         self._signal(signal.SIGKILL)
 
-    async def terminate(self, grace: float) -> None:
+    async def terminate(self, grace: float, number: int = signal.SIGTERM) -> None:
         """End the process group, by force after `grace` seconds or if this call is cancelled."""
         try:
-            self._signal(signal.SIGTERM)
+            self._signal(number)
             await asyncio.wait([self.ended], timeout=grace)
         finally:
             self.kill()
@@ -200,13 +220,13 @@ class Process:
 class RootForkServer(Process):
     """The one process that is spawned: a new interpreter with none of the host's state."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, path: list[str]) -> None:
         super().__init__(program)
         socket, output = self._socket.far_ends
-        boot, paths = BOOT.format(module=program.module), map(os.path.abspath, program.path())
+        boot, paths = BOOT.format(module=program.module), map(os.path.abspath, path)
         try:
             self._popen = subprocess.Popen(
-                [sys.executable, "-uP", "-c", boot, str(socket), str(program.kill_grace), *paths],
+                [sys.executable, "-uP", "-c", boot, str(socket), *paths],
                 env=inherited_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -221,15 +241,15 @@ class RootForkServer(Process):
             close_all(self._socket.far_ends)
         self.pid = self._popen.pid
 
-    async def close(self, patience: float) -> None:
+    async def close(self) -> None:
         """Have it kill everything below it and exit."""
         self._is_doomed = True
         self._socket.finish_sending()
         try:
-            await asyncio.wait([self.ended], timeout=patience)
+            await asyncio.wait([self.ended], timeout=CLOSING)
         finally:
             self.kill()
-        await asyncio.wait([self.ended], timeout=patience)
+        await asyncio.wait([self.ended], timeout=CLOSING)
 
     def hung_up(self, fault: str | None) -> None:
         self.kill()
@@ -241,32 +261,6 @@ class RootForkServer(Process):
         else:
             self._socket.drain_output()
             self._end(f"{_describe_exit(code)}\n{self.last_output}".rstrip())
-
-
-class RootOnDemand:
-    """Owns a root fork server, which it spawns when one is needed, and those that are closing."""
-
-    def __init__(self, program: Program, patience: float) -> None:
-        self._program, self._patience = program, patience
-        self._root: RootForkServer | None = None
-        self._closing: set[asyncio.Task[None]] = set()
-
-    def get(self) -> RootForkServer:
-        if self._root is None or not self._root.is_usable:
-            self.dismiss()
-            self._root = RootForkServer(self._program)
-        return self._root
-
-    def dismiss(self) -> None:
-        if self._root:
-            task = in_background(self._root.close(self._patience), "runtime closing a fork server")
-            self._closing.add(task)
-            task.add_done_callback(self._closing.discard)
-            self._root = None
-
-    async def close(self) -> None:
-        self.dismiss()
-        await asyncio.gather(*self._closing, return_exceptions=True)  # They are logged.
 
 
 async def answer_to(ask: Ask, channel: Channel | None) -> Answer:
@@ -288,6 +282,15 @@ async def _relay(request: Any, channel: Channel | None) -> object:
             await channel.sleep_until(moment)
             return None
     return await channel.ask(request)
+
+
+def _seconds_kept_waiting(pid: int) -> float:
+    """For a CPU, since the process began. Only Linux tells."""
+    try:
+        with open(f"/proc/{pid}/schedstat", "rb") as counts:
+            return int(counts.read().split()[1]) / 1e9
+    except OSError:
+        return 0.0
 
 
 def _exists(pid: int) -> bool:

@@ -27,6 +27,9 @@ _KEEPER = ("/bin/sh", "-c", "trap '' TERM; read line || kill -s KILL 0")
 
 _is_in_worker = False
 
+RAW_ENVIRONMENT: dict[bytes, bytes] = vars(os.environ)["_data"]
+"""What `os.environ` holds. That decodes every item to compare it, which takes ten times as long."""
+
 
 def share_process_group() -> None:
     """For a worker whose whole process group is ended with it: programs then stay in that group."""

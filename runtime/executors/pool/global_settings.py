@@ -107,10 +107,3 @@ class _WatchedLoader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._settings.run_module(self._loader, module)
-
-
-def reseed() -> None:
-    """A task that seeded a generator must not fix the numbers of those that follow."""
-    for name in ("random", "numpy.random"):
-        if module := sys.modules.get(name):
-            module.seed(int.from_bytes(os.urandom(16)) if name == "random" else None)

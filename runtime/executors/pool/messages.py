@@ -49,6 +49,7 @@ class Done(Message):
 
     outcome: Outcome
     is_clean: bool  # The task left nothing behind that the next one would meet.
+    imported: tuple[str, ...] = ()  # The libraries that it imported, where no task follows.
 
 
 class Killed(Message):

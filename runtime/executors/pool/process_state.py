@@ -7,16 +7,17 @@ import faulthandler
 import io
 import logging
 import os
+import random
 import signal
 import sys
 import threading
 import time
 
-import psutil
-
 from runtime.executors.log_records import TaskLineFormat
 from runtime.executors.logs import name_all_records
-from runtime.executors.pool.global_settings import GlobalSettings, reseed
+from runtime.executors.pool.global_settings import GlobalSettings
+from runtime.loading.forking import has_children, reseed
+from runtime.sdk.operators.child_process import RAW_ENVIRONMENT
 
 _settings = GlobalSettings()
 
@@ -31,7 +32,8 @@ def capture_output() -> int:
         open(output, "w", encoding="utf-8", errors="backslashreplace", closefd=False)  # noqa: SIM115
     )
     handler.setFormatter(TaskLineFormat())
-    logging.basicConfig(handlers=[handler], level=logging.INFO)
+    logging.root.addHandler(handler)
+    logging.root.setLevel(logging.INFO)
     name_all_records()
     faulthandler.enable(output, all_threads=False)
     return output
@@ -48,32 +50,12 @@ def flush_output() -> None:
             stream.flush()
 
 
-def unshareable() -> tuple[object, ...]:
-    """Changes when an import leaves something that forks would share or lose.
-
-    Two workers on one inherited database connection would read each other's answers, threads do
-    not survive a fork, and NumPy would give every worker the same random numbers.
-    """
-    process = psutil.Process()
-    return process.num_fds(), process.num_threads(), has_children(), "numpy.random" in sys.modules
-
-
-def has_children() -> bool:
-    try:
-        os.waitpid(-1, os.WNOHANG)
-    except ChildProcessError:
-        return False
-    return True
-
-
 class ProcessSnapshot:
     """A snapshot that is cheap to go back to after every task."""
 
     def __init__(self, output: int, *, is_reused: bool) -> None:
         self._output = output
-        # `os.environ` decodes every item to compare it, which takes longer than a small task.
-        self._live_environment: dict[bytes, bytes] = vars(os.environ)["_data"]
-        self._environment = self._live_environment.copy()
+        self._environment = RAW_ENVIRONMENT.copy()
         self._directory = os.getcwd()
         self._umask = os.umask(0)
         os.umask(self._umask)
@@ -90,8 +72,9 @@ class ProcessSnapshot:
         sys.path[:] = self._path
         os.umask(self._umask)
         signal.alarm(0)
+        random.seed(int.from_bytes(os.urandom(16)))  # A task must not fix the next one's numbers.
         reseed()
-        if self._live_environment != self._environment:
+        if self._environment != RAW_ENVIRONMENT:
             os.environb.clear()
             os.environb.update(self._environment)
             time.tzset()

@@ -36,7 +36,7 @@ MODULES = (
 
 
 @functools.cache
-def warm_root() -> None:
+def warm_up() -> None:
     with contextlib.suppress(Exception):  # Only what needs a broken library should fail.
         for name in MODULES:
             importlib.import_module(name)

@@ -20,12 +20,13 @@ from runtime.executors.pool.process_state import (
     capture_output,
     flush_output,
     redirect_output,
-    unshareable,
 )
-from runtime.executors.pool.warming import warm_for_dag, warm_root
+from runtime.executors.pool.warming import warm_for_dag, warm_up
 from runtime.executors.runner import Attempt, describe
 from runtime.executors.surroundings import current_workload, prepare_libraries
 from runtime.loading.code_cache import DagCodeCache, LoadFailed
+from runtime.loading.forking import ForkableState, noting_generators, reseed
+from runtime.loading.needs import imported_since
 from runtime.processes.child_socket import ChildChannel, ChildSocket
 from runtime.processes.fork_server import ForkServer, adopt_orphans
 from runtime.processes.messages import ChannelSettings
@@ -34,20 +35,25 @@ from runtime.sdk.protocol import current_channel
 from runtime.sdk.support import tracing
 from runtime.sdk.workloads import Error, Outcome, Workload
 
+__all__ = ["ORDERS", "serve", "warm_up"]
+
+ORDERS = messages.ORDERS
+
 _interruption = Interruption()
 
 
-def main(fd: int, kill_grace: float) -> NoReturn:
+def serve(connection: ChildSocket, kill_grace: float) -> NoReturn:
     _interruption.listen(kill_grace)
     share_process_group()
     output = capture_output()
-    connection = ChildSocket(fd, messages.ORDERS, has_listener=True)
+    connection.has_listener = True
     worker = Worker(connection, output, DagCodeCache(owns_process=True))
     try:
         while True:
             adopt_orphans()
             worker.serve()
-            pipe = ForkServer(connection, kill_grace, warm_root).serve()
+            _, pipe = ForkServer(connection).serve()
+            reseed()
             os.dup2(pipe, output, inheritable=False)
             os.close(pipe)
             redirect_output(output)
@@ -112,9 +118,10 @@ class Worker:
             if isinstance(order, messages.Load):
                 loaded = self._import(order, channel)
             else:
-                before = unshareable()
-                is_apart = self._library.prepare(order.source, order.libraries, channel)
-                loaded = messages.Loaded(can_fork=is_apart and unshareable() == before)
+                before = ForkableState()
+                with noting_generators():
+                    is_apart = self._library.prepare(order.source, order.libraries, channel)
+                loaded = messages.Loaded(can_fork=is_apart and before.holds())
         except LoadFailed as error:
             return messages.Loaded(describe(error))
         channel.is_open = False
@@ -128,9 +135,10 @@ class Worker:
         if order.for_one_task or library.get(source, dag_id):
             library.load_blocking(source, dag_id, channel)
             return messages.Loaded()
-        before = unshareable()
+        before = ForkableState()
         if source.semantics.process_per_task:
-            watch = library.load_watched(source, dag_id, channel)
+            with noting_generators():
+                watch = library.load_watched(source, dag_id, channel)
             count = len(sys.modules)
             warm_for_dag(library.load_blocking(source, dag_id, channel))
             if any(watch.doubts()):
@@ -138,14 +146,18 @@ class Worker:
                     watch.note(name)
                 return messages.Loaded(libraries=watch.libraries)
         else:
-            library.load_blocking(source, dag_id, channel)
-        return messages.Loaded(can_fork=unshareable() == before)
+            with noting_generators():
+                library.load_blocking(source, dag_id, channel)
+            if "numpy.random" in sys.modules:  # The file may hold a generator anywhere.
+                return messages.Loaded()
+        return messages.Loaded(can_fork=before.holds())
 
     def _run(self, order: messages.Execute) -> messages.Done:
         channel = ChildChannel(self._connection, self._output, order.settings)
         self._channel, self._workload = channel, order.workload
         if order.settings.relay:
             children.announce_task(order.workload.source, order.settings)
+        modules = len(sys.modules)
         outcome = contextvars.copy_context().run(self._attempt_to_run, order, channel)
         if os.getpid() != self._connection.pid:
             os._exit(0)  # The task forked, and its child returned too.
@@ -156,7 +168,7 @@ class Worker:
         # `on_kill` may be the reason that the task ended, and must be able to finish.
         channel.is_open = not is_clean
         self._attempt = self._workload = None
-        return messages.Done(outcome, is_clean)
+        return messages.Done(outcome, is_clean, imported_since(modules) if is_last else ())
 
     def _attempt_to_run(self, order: messages.Execute, channel: ChildChannel) -> Outcome:
         current_workload.set(workload := order.workload)

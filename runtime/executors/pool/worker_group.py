@@ -9,7 +9,8 @@ from typing import NamedTuple
 from weakref import WeakSet
 
 from runtime.executors.pool.messages import Load, Loaded, Prepare
-from runtime.processes.process import Process, RootOnDemand
+from runtime.loading.warm_tree import WarmTree
+from runtime.processes.process import EXIT_NOTICE, Process, Program
 from runtime.sdk.protocol import Channel
 from runtime.sdk.workloads import Error, NotStarted, Source
 
@@ -19,6 +20,9 @@ EAGER = 2
 PATIENCE = 0.02
 """Seconds that work waits for a busy worker before more are forked. A burst of short tasks is
 over sooner with a few warm workers than with a new one each."""
+
+FIRST_TASKS = 3
+"""So many tasks import a quick file themselves, before it is given a fork server."""
 
 Refusal = Error | NotStarted
 
@@ -32,6 +36,29 @@ class Waiter(NamedTuple):
     channel: Channel
 
 
+class Origin:
+    """Owns the processes that one executor has forked from the warm ones."""
+
+    def __init__(self, tree: WarmTree, program: Program, idle_timeout: float) -> None:
+        self.tree, self.program = tree, program
+        self._idle_timeout = idle_timeout
+        self._forked: WeakSet[Process] = WeakSet()
+
+    async def fork(self, source: Source) -> Process:
+        names = want.names if (want := self.tree.want_of(source)) else ()
+        stored = None if source.module else source
+        server = await self.tree.server(stored, names, patience=self._idle_timeout)
+        process = server.process.fork(self.program, warm_up=source.semantics.process_per_task)
+        self._forked.add(process)
+        return process
+
+    async def end_all(self) -> None:
+        if left := [process for process in self._forked if not process.ended.done()]:
+            for process in left:
+                process.kill()
+            await asyncio.wait([process.ended for process in left], timeout=EXIT_NOTICE)
+
+
 class WorkerGroup:
     """Workers are reused, except those of an Airflow file, which run one task each.
 
@@ -39,12 +66,13 @@ class WorkerGroup:
     libraries, and each worker imports the file when its task is there.
     """
 
-    def __init__(self, source: Source, root: RootOnDemand, import_timeout: float) -> None:
+    def __init__(self, source: Source, origin: Origin, import_timeout: float) -> None:
         self.last_used = time.monotonic()
         self.idle: list[Process] = []  # The one that has been idle longest comes first.
         self._source = source
         self._process_per_task = source.semantics.process_per_task
-        self._root = root
+        self._origin = origin
+        self._taken = 0
         self._import_timeout = import_timeout
         self._loop = asyncio.get_running_loop()
         self._fork_server: Process | None = None
@@ -63,8 +91,13 @@ class WorkerGroup:
 
     async def take(self, dag_id: str, channel: Channel) -> Process | Refusal:
         """A worker that has the DAG, to be given back. `channel` answers the import's requests."""
-        worker = await self._take(dag_id, channel)
-        if not (self._prepare and isinstance(worker, Process)) or worker in self._with_file:
+        self._taken += 1
+        want = self._origin.tree.want_of(self._source) if self._taken <= FIRST_TASKS else None
+        is_direct = want and want.is_quick and self._process_per_task
+        worker = await (self._fork_directly() if is_direct else self._take(dag_id, channel))
+        if not isinstance(worker, Process):
+            return worker
+        if not (is_direct or self._prepare) or worker in self._with_file:
             return worker
         loaded = None
         try:
@@ -74,6 +107,16 @@ class WorkerGroup:
             if not isinstance(loaded, Loaded):
                 self.give_back(worker)
         return worker if isinstance(loaded, Loaded) else loaded
+
+    async def _fork_directly(self) -> Process | Refusal:
+        self._busy += 1
+        worker = None
+        try:
+            return (worker := await self._origin.fork(self._source))
+        except OSError as error:
+            return NotStarted(f"no process could be started: {error!r}")
+        finally:
+            self._busy -= worker is None
 
     async def _take(self, dag_id: str, channel: Channel) -> Process | Refusal:
         while self.idle:
@@ -176,9 +219,12 @@ class WorkerGroup:
     async def _new_worker(self, dag_id: str, channel: Channel) -> Process | Refusal:
         if self._fork_server and not self._fork_server.is_usable:
             self._fork_server = None
-        process = (self._fork_server or self._root.get()).fork(warm_up=self._process_per_task)
-        if self._fork_server and self._process_per_task:
-            return process  # It has the file already, and its task can wait in the socket.
+        if self._fork_server:
+            process = self._fork_server.fork(self._origin.program)
+            if self._process_per_task:
+                return process  # It has the file already, and its task can wait in the socket.
+        else:
+            process = await self._origin.fork(self._source)
         if self._prepare and not self._can_prepare:
             return process
         order = self._prepare or Load(self._source, dag_id)
@@ -204,8 +250,7 @@ class WorkerGroup:
         process.channel = channel
         reply = None
         try:
-            async with asyncio.timeout(self._import_timeout):
-                reply = await process.order(order, Loaded)
+            reply = await process.order_within(order, Loaded, self._import_timeout)
         except TimeoutError:
             return Error(
                 "LoadFailed",

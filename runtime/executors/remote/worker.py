@@ -16,11 +16,13 @@ from msgspec.structs import replace
 from runtime.clock import Clock
 from runtime.executors.base import ExecutorHost
 from runtime.executors.outcomes import sanitize_outcome, storable
+from runtime.executors.pool import WORKER
 from runtime.executors.process import ProcessExecutor
 from runtime.executors.remote import wire
 from runtime.executors.remote.client import UNREADABLE, Refused, Schedulers
 from runtime.executors.remote.file_cache import FileCache
 from runtime.executors.remote.tokens import named_by
+from runtime.loading.warm_tree import WarmTree
 from runtime.sdk import masking
 from runtime.sdk.protocol import (
     Consumed,
@@ -59,6 +61,7 @@ class Worker:
         self._schedulers = schedulers
         self._root = dags and os.path.abspath(dags if dags.is_dir() else dags.parent)
         self._name = re.sub("[^!-~]", "_", f"{os.getpid()}@{os.uname().nodename}")
+        self.warm_tree = WarmTree([WORKER], settings.import_timeout)
         self._pool = ProcessExecutor(concurrency)
         self._files = FileCache()
         self._channels: dict[int, HttpChannel] = {}

@@ -20,6 +20,7 @@ from runtime.engine import subscriptions
 from runtime.engine.catalog import Catalog
 from runtime.engine.dispatcher import Dispatcher
 from runtime.executors.process import ProcessExecutor
+from runtime.loading.warm_tree import WarmTree
 from runtime.processes.process import RootForkServer
 from runtime.sdk import DAG, Asset, EmptyOperator, SignalSensor, task
 from runtime.sdk.workloads import Succeeded
@@ -343,14 +344,15 @@ async def test_a_deletion_that_is_sent_again_after_its_commit_succeeds_once(star
 async def test_a_fork_server_that_fails_to_close_is_logged(monkeypatch, caplog):
     really_close = RootForkServer.close
 
-    async def close(self, patience):
-        await really_close(self, patience)
+    async def close(self):
+        await really_close(self)
         raise OSError("It is stuck.")
 
     monkeypatch.setattr(RootForkServer, "close", close)
     executor = ProcessExecutor()
-    await executor.start(SimpleNamespace(settings=Settings(), clock=Clock()))
-    executor._root.get()
+    tree = WarmTree()
+    await executor.start(SimpleNamespace(settings=Settings(), clock=Clock(), warm_tree=tree))
+    await tree.server(None, (), patience=60)
     await executor.stop()
     assert "closing a fork server" in caplog.text
     assert "It is stuck." in caplog.text
