@@ -81,5 +81,8 @@ async def test_only_an_admin_sees_how_a_helper_differs(sqlite_db, tmp_path):
             shown = (await http.get("/dags/flow/difference?old=1")).json()
             assert (await http.get("/dags/flow/difference?old=9")).status_code == 404
     assert (shown["added"], shown["changed"]) == (["more"], ["plain", "awaited"])
-    assert shown["files"] == [own, helper | {"diff": None, "note": "Only an admin of all projects may see it."}]
+    assert shown["files"] == [
+        own,
+        helper | {"diff": None, "note": "Only an admin of all projects may see it."},
+    ]
     assert "+    def plain(): return 2" in own["diff"]

@@ -1,0 +1,217 @@
+"""A library is imported once for a whole folder, and no file or task can tell."""
+
+import os
+
+import pytest
+
+from runtime import Runtime
+from tests.runtime.loading.support import counting, dag_file, ids, scan, until, watching, write
+
+FLOW = """
+{top}
+from airflow.sdk import DAG, task
+
+@task
+def it():
+    {body}
+
+with DAG({name!r}):
+    it()
+"""
+
+
+class Site:
+    """A folder of installed libraries, each of which counts its imports."""
+
+    def __init__(self, path):
+        self.path, self.dags = path / "site", path / "dags"
+        self.path.mkdir()
+
+    def install(self, name, text=""):
+        write(self.path / f"{name}.py", counting(self._tally(name)) + text)
+
+    def imports_of(self, name):
+        return len(self._tally(name).read_text())
+
+    def flows(self, names, top="", body="return 1"):
+        for name in names:
+            write(self.dags / f"{name}.py", FLOW.format(name=name, top=top, body=body))
+
+    def _tally(self, name):
+        return self.path.parent / f"{name.replace('/', '.')}.tally"
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    made = Site(tmp_path)
+    monkeypatch.syspath_prepend(made.path)
+    return made
+
+
+async def results(rt, names):
+    runs = [await rt.trigger(name) for name in names]
+    return [await (await run.wait(60)).xcom("it") for run in runs]
+
+
+async def test_parsers_and_tasks_of_all_files_share_one_import(sqlite_db, site):
+    for name in ("frames", "cloud", "late"):
+        site.install(name, f"NAME = {name!r}")
+    write(site.dags / "common.py", "import os\nimport frames\nLEVEL = os.environ.get('LEVEL')")
+    site.flows("ab", "import frames, cloud", "return cloud.NAME")
+    site.flows("cd", "from common import frames", "import late\n    return late.NAME")
+    async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
+        await rt.loaded()
+        assert await results(rt, "abcd" * 5) == ["cloud", "cloud", "late", "late"] * 5
+    assert [*map(site.imports_of, ("frames", "cloud", "late"))] == [1, 1, 1]
+
+
+async def test_what_a_task_imports_unforeseen_is_there_for_later_tasks(sqlite_db, site):
+    site.install("lazy")
+    site.install("client", "def call():\n    import lazy\n    return 7")
+    site.flows("a", "import client", "return client.call()")
+    async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
+        assert [await results(rt, "a") for _ in range(6)] == [[7]] * 6
+    assert site.imports_of("lazy") == 2
+
+
+async def test_no_file_loads_because_another_imported_something_for_it(site):
+    site.install("frames/__init__")
+    site.install("frames/extra")
+    site.install("plugin", "import frames\nframes.patched = True")
+    for name in "abc":
+        write(site.dags / f"{name}.py", dag_file(name, "import frames.extra, plugin"))
+    write(site.dags / "x.py", dag_file("x", "import frames\nframes.extra"))
+    write(site.dags / "y.py", dag_file("y", "import frames\nframes.patched"))
+    found = await scan(site.dags)
+    assert ids(found) == ["a", "b", "c"]
+    assert ["has no attribute" in error.message for error in found.errors] == [True, True]
+    assert site.imports_of("plugin") == 1
+
+
+@pytest.mark.parametrize(
+    "preparation",
+    [
+        "os.environ['MODE'] = 'own'",
+        "_ = os.environ.setdefault('MODE', 'own')",
+        "import settings",
+        "import switch\nswitch.MODE = 'own'",
+        "import switch\nswitch.choose('own')",
+        "sys.path.insert(0, os.path.dirname(__file__) + '/../vendored')",
+    ],
+)
+async def test_a_file_that_prepares_for_a_library_imports_it_itself(sqlite_db, site, preparation):
+    site.install("switch", "MODE = 'usual'\ndef choose(mode):\n    globals()['MODE'] = mode")
+    site.install("frames", "import os, switch\nMODE = os.environ.get('MODE', switch.MODE)")
+    write(site.path.parent / "vendored/frames.py", "MODE = 'own'")
+    write(site.dags / "settings.py", "import os\nDONE = os.environ.update(MODE='own')")
+    site.flows("ab", "import frames", "return frames.MODE")
+    top = f"import os, sys\n{preparation}\nimport frames\nassert frames.MODE == 'own'"
+    site.flows("c", top, "return frames.MODE")
+    async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
+        assert await results(rt, "abc") == ["usual", "usual", "own"]
+
+
+async def test_a_task_that_prepares_for_a_library_imports_it_itself(sqlite_db, site):
+    site.install("frames", "import os\nMODE = os.environ.get('MODE')")
+    site.flows("a", body="import frames\n    return frames.MODE")
+    body = "os.environ.setdefault('MODE', 'own')\n    import frames\n    return frames.MODE"
+    site.flows("b", "import os", body)
+    async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
+        assert [await results(rt, "ab") for _ in range(2)] == [[None, "own"]] * 2
+
+
+@pytest.mark.parametrize(
+    ("library", "is_shared"),
+    [
+        ("from random import random as draw", True),
+        ("import random\ndraw = random.Random().random", True),
+        ("from numpy.random import random as draw", True),
+        ("import numpy\nown = numpy.random.default_rng()\ndraw = own.random", False),
+    ],
+)
+async def test_each_task_has_its_own_random_numbers(sqlite_db, site, library, is_shared):
+    site.install("dice", library)
+    site.flows("ab", "import dice", "return dice.draw()")
+    async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
+        assert len(set(await results(rt, "aaaaaab"))) == 7
+    assert (site.imports_of("dice") == 1) == is_shared
+
+
+async def test_a_seed_that_a_file_or_library_chose_holds_in_each_task(sqlite_db, site):
+    site.install("dice", "import random\nfixed = random.Random(1)")
+    top = "import dice, numpy.random\nnumpy.random.seed(1)"
+    site.flows("a", top, "return [dice.fixed.random(), numpy.random.random()]")
+    async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
+        first, *others = await results(rt, "a" * 6)
+    assert others == [first] * 5
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        "import socket\nheld = socket.socketpair()",
+        "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()",
+        "from airflow.sdk import Variable\nheld = Variable.get('name', default=None)",
+        "import helper",
+    ],
+)
+async def test_a_library_that_holds_what_forks_cannot_share_is_left_to_each_task(
+    sqlite_db, site, holding
+):
+    site.install("frames")
+    site.install("client", f"import os\nPID = os.getpid()\n{holding}")
+    write(site.dags / "helper.py", "")
+    site.flows("ab", "import os, frames, client", "return client.PID == os.getpid()")
+    async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
+        assert await results(rt, "ab") == [True, True]
+    assert site.imports_of("frames") == 2  # Once more, for the attempt that showed this.
+
+
+async def test_a_library_that_changes_is_imported_again(site):
+    site.install("frames", f"WORD = open({str(site.path / 'word')!r}).read()")
+    write(site.path / "word", "old")
+    for name in "ab":
+        write(site.dags / f"{name}.py", dag_file(name, "import frames", "frames.WORD"))
+    async with watching(site.dags) as view:
+        await view.describes("b", "old")
+        write(site.path / "word", "new")
+        for name in "ab":
+            await view.describes(name, "new")
+
+
+async def test_a_broken_library_is_the_error_of_the_files_that_import_it(site):
+    site.install("frames", "raise RuntimeError('no licence')")
+    site.flows("ab", "import frames")
+    found = await scan(site.dags, airflow=3)
+    assert [("no licence" in error.message, error.line) for error in found.errors] == [
+        (True, 2)
+    ] * 2
+
+
+async def test_libraries_stay_warm_while_nothing_runs(sqlite_db, site):
+    site.install("frames")
+    site.flows("a", "import os, frames", "return os.getpid()")
+    options = {"process": {"idle_timeout": 0.05}}
+    async with Runtime(sqlite_db, site.dags, airflow=3, executors=options) as rt:
+        for pid in await results(rt, "a" * 5):
+            await until(lambda pid=pid: not os.path.exists(f"/proc/{pid}"))
+        await results(rt, "a")
+    assert site.imports_of("frames") == 1
+
+
+async def test_waiting_for_a_busy_cpu_does_not_count_towards_the_timeout(tmp_path):
+    core = min(os.sched_getaffinity(0))
+    pin = f"import os, time\nos.sched_setaffinity(0, [{core}])\n"
+    # The parser has a small share of a core that another process wants all of.
+    starved = f"""
+import subprocess, sys
+spin = "import time\\nwhile time.process_time() < 2: pass"
+rival = subprocess.Popen([sys.executable, "-c", spin])
+os.nice(19)
+end = time.monotonic() + 1.5
+while time.monotonic() < end:
+    pass
+rival.kill()
+"""
+    write(tmp_path / "a.py", dag_file("a", pin + starved))
+    assert ids(await scan(tmp_path, import_timeout=1)) == ["a"]
