@@ -211,8 +211,6 @@ class DagCodeCache:
                     result = self._import(source, self._prepared.get(source) or fetch(source, ask))
                 else:
                     result = _Entry({dag_id: objects.rebuild(source, dag_id)})
-                if source.airflow and dag_id in result.dags and source not in self._prepared:
-                    airflow.warm(result.dags[dag_id])
             self._keep(source, result)
         except BaseException as error:
             # An earlier import of the same files is better than none.

@@ -68,10 +68,13 @@ def use_folders(folders: Sequence[str]) -> None:
         others = [folder for folder in _folders if folder not in folders]
         ours = [folder for folder in (*folders, *others) if _folders[folder]]
         sys.path[:] = [entry for entry in sys.path if entry not in ours] + ours
-        # Python's listing of a folder may predate the file that is about to be imported.
-        for entry in sys.path_importer_cache.copy():
-            if entry.startswith(tuple(folders)):
-                sys.path_importer_cache.pop(entry, None)
+
+
+def forget_listings(folders: Sequence[str]) -> None:
+    """Python's listing of a folder may predate the file that is about to be imported."""
+    for entry in sys.path_importer_cache.copy():
+        if entry.startswith(tuple(folders)):
+            sys.path_importer_cache.pop(entry, None)
 
 
 def release_folder(folder: str) -> None:

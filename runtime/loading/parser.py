@@ -30,6 +30,7 @@ from runtime.loading.stored_files import StoredFiles
 from runtime.loading.templates import template_files
 from runtime.loading.traces import ParserState, Surroundings
 from runtime.processes.child_socket import ChildChannel, ChildSocket
+from runtime.processes.cpu_wait import seconds_kept_waiting
 from runtime.processes.framing import frame
 from runtime.processes.messages import ChannelSettings
 from runtime.sdk.compile.public import without_secrets
@@ -81,7 +82,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
         sys.meta_path.insert(0, _AirflowGuard(job, connection))
     channel = ChildChannel(connection, 1, ChannelSettings(clock_offset=job.now - time.time()))
     output = _keep_output() if job.keeps_output else None
-    began = time.perf_counter()
+    began = _own_time()
     result, warned = Parsed(), _keep_warnings(source.root)
     modules, opened = ModuleSet(StoredFiles(source.root)), set[str]()
     archive = archives.archive_of(source.path)
@@ -118,13 +119,17 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     result.warnings = [mask(text) for text in warned]
     if result.error:
         result.error.message = mask(result.error.message)
-    result.seconds = time.perf_counter() - began
+    result.seconds = _own_time() - began
     result.reads = reads.finish() | seen
     result.opened = sorted(opened.intersection(result.reads) - {source.path, *result.modules})
     result.may_sway_libraries = before.have_changed()
     if job.may_share:
         modules.release()
     return result
+
+
+def _own_time() -> float:
+    return time.perf_counter() - seconds_kept_waiting(os.getpid())
 
 
 def _keep_output() -> IO[bytes]:

@@ -30,6 +30,8 @@ def importing(source: Source, channel: Channel) -> Iterator[None]:
     """The folders and Airflow's names stay afterwards, for imports inside task bodies."""
     if folders := modules.folders_of(source):
         modules.use_folders(folders)
+        if not source.is_stored:
+            modules.forget_listings(folders)
     if source.airflow:
         airflow.install(source)
         children.add_to_path()

@@ -50,7 +50,7 @@ class ForkServer:
         self._orphans: list[OrphanGroups] = []
 
     def serve(self) -> tuple[Fork, int]:
-        """Fork on demand. Only a child returns, on its own socket, with its order and output pipe."""
+        """Fork on demand. Only a child returns, on its own socket, with its order and output."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         on_child = _signal.signal(signal.SIGCHLD, lambda *_: None)

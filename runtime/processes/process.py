@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
+from runtime.processes.cpu_wait import seconds_kept_waiting
 from runtime.processes.fork_server import signal_group
 from runtime.processes.framing import Decoder
 from runtime.processes.messages import Answer, Ask, Exited, Fork, Forked, Now, SleepUntil, Tell
@@ -117,7 +118,7 @@ class Process:
             await asyncio.wait([reply], timeout=max(min(left, seconds), 0.01))
             if reply.done():
                 return reply.result()
-            allowed = _seconds_kept_waiting(self.pid) if self.pid else START_ALLOWANCE
+            allowed = seconds_kept_waiting(self.pid) if self.pid else START_ALLOWANCE
             left = max(began, self.forked_at) + seconds + allowed - time.monotonic()
         raise TimeoutError
 
@@ -282,15 +283,6 @@ async def _relay(request: Any, channel: Channel | None) -> object:
             await channel.sleep_until(moment)
             return None
     return await channel.ask(request)
-
-
-def _seconds_kept_waiting(pid: int) -> float:
-    """For a CPU, since the process began. Only Linux tells."""
-    try:
-        with open(f"/proc/{pid}/schedstat", "rb") as counts:
-            return int(counts.read().split()[1]) / 1e9
-    except OSError:
-        return 0.0
 
 
 def _exists(pid: int) -> bool:

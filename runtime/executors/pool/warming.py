@@ -51,7 +51,9 @@ def warm_for_dag(dag: DAG) -> None:
 
 def _rehearse() -> None:
     """Run a small task, so that Jinja, pendulum and Python set up what they do on first use."""
-    from runtime.sdk import DAG, task
+    from runtime.airflow.dag import DAG
+    from runtime.airflow.decorators import task
+    from runtime.airflow.links import Links
 
     def step(text: str, ti: Any = None) -> str:
         return text
@@ -60,6 +62,7 @@ def _rehearse() -> None:
     current_semantics.set(replace(source.semantics, modernise=modernise))
     with DAG("rehearsal") as dag:
         task(step)("{{ ds | replace('-', '') }}")
+    Links([], []).of(dag.tasks[0])
     run = RunInfo(0, dag.dag_id, "", "manual", 0.0, 0.0, 0.0, 0.0, 0.0, codec.encode({}))
     workload = ExecuteTask(0, run, source, "step", -1, 1, 0, 0.0, 0.0)
     Attempt(workload, dag, cast(Channel, _Unheard())).run_blocking()

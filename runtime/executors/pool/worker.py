@@ -10,6 +10,7 @@ import threading
 import traceback
 from typing import NoReturn
 
+from runtime import airflow
 from runtime.airflow import children
 from runtime.executors.logs import fail, fail_to_load
 from runtime.executors.pool import messages
@@ -27,6 +28,7 @@ from runtime.executors.surroundings import current_workload, prepare_libraries
 from runtime.loading.code_cache import DagCodeCache, LoadFailed
 from runtime.loading.forking import ForkableState, noting_generators, reseed
 from runtime.loading.needs import imported_since
+from runtime.loading.scope import importing
 from runtime.processes.child_socket import ChildChannel, ChildSocket
 from runtime.processes.fork_server import ForkServer, adopt_orphans
 from runtime.processes.messages import ChannelSettings
@@ -139,8 +141,11 @@ class Worker:
         if source.semantics.process_per_task:
             with noting_generators():
                 watch = library.load_watched(source, dag_id, channel)
+            dag = library.load_blocking(source, dag_id, channel)
+            with importing(source, channel):
+                airflow.warm(dag)
             count = len(sys.modules)
-            warm_for_dag(library.load_blocking(source, dag_id, channel))
+            warm_for_dag(dag)
             if any(watch.doubts()):
                 for name in list(sys.modules)[count:]:
                     watch.note(name)

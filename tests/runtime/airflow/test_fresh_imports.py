@@ -52,7 +52,7 @@ async def test_libraries_are_not_imported_for_each_task_nor_see_the_file_twice(
     before = "import registry, time\nregistry.NAMES.append(time.time())"
     ended = await run_chain(tmp_path, before, "[registry.IMPORTED_BY, len(registry.NAMES)]")
     importers, counts = zip(*results(ended).values(), strict=True)
-    assert len(set(importers)) == 2  # The first task's process, and the others' fork server.
+    assert len(set(importers)) == 1
     assert set(counts) == {1}
 
 

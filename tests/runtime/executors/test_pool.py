@@ -103,17 +103,16 @@ async def test_each_task_of_an_airflow_file_has_a_fresh_fork(sqlite_db, tmp_path
             @task
             def it(number):
                 SEEN.append(number)
-                return os.getpid(), [os.getppid(), *SEEN]
-            it.expand(number=[0, 1, 2, 3])
+                return os.getpid(), SEEN
+            it.expand(number=list(range(6)))
         """)
     )
     async with Runtime(sqlite_db, dags=[file], airflow=3) as rt:
         run = await finished(rt, "classic")
-        reports = [await run.xcom("it", map_index=index) for index in range(4)]
-        fork_server = reports[0][1][0]
-        assert [seen for _, seen in reports] == [[fork_server, number] for number in range(4)]
+        reports = [await run.xcom("it", map_index=index) for index in range(6)]
+        assert [seen for _, seen in reports] == [[number] for number in range(6)]
         workers = {pid for pid, _ in reports}
-        assert len(workers) == 4
+        assert len(workers) == 6
         await eventually(lambda: not any(map(is_alive, workers)))
 
 

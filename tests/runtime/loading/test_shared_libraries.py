@@ -147,23 +147,24 @@ async def test_a_seed_that_a_file_or_library_chose_holds_in_each_task(sqlite_db,
 
 
 @pytest.mark.parametrize(
-    "holding",
+    ("holding", "importers"),
     [
-        "import socket\nheld = socket.socketpair()",
-        "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()",
-        "from airflow.sdk import Variable\nheld = Variable.get('name', default=None)",
-        "import helper",
+        ("import socket\nheld = socket.socketpair()", 4),
+        ("from threading import *\nThread(target=Event().wait, daemon=True).start()", 4),
+        ("from airflow.sdk import Variable\nheld = Variable.get('name', default=None)", 2),
+        ("import helper", 2),
     ],
 )
-async def test_a_library_that_holds_what_forks_cannot_share_is_left_to_each_task(
-    sqlite_db, site, holding
+async def test_a_library_that_cannot_be_shared_is_left_to_each_file_or_task(
+    sqlite_db, site, holding, importers
 ):
     site.install("frames")
     site.install("client", f"import os\nPID = os.getpid()\n{holding}")
     write(site.dags / "helper.py", "")
-    site.flows("ab", "import os, frames, client", "return client.PID == os.getpid()")
+    site.flows("ab", "import frames, client", "return client.PID")
     async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
-        assert await results(rt, "ab") == [True, True]
+        pids = await results(rt, "aabb")
+    assert len(set(pids)) >= importers and set(pids[:2]).isdisjoint(pids[2:])
     assert site.imports_of("frames") == 2  # Once more, for the attempt that showed this.
 
 
@@ -203,7 +204,7 @@ async def test_waiting_for_a_busy_cpu_does_not_count_towards_the_timeout(tmp_pat
     core = min(os.sched_getaffinity(0))
     pin = f"import os, time\nos.sched_setaffinity(0, [{core}])\n"
     # The parser has a small share of a core that another process wants all of.
-    starved = f"""
+    starved = """
 import subprocess, sys
 spin = "import time\\nwhile time.process_time() < 2: pass"
 rival = subprocess.Popen([sys.executable, "-c", spin])
