@@ -18,7 +18,7 @@ from runtime.core.dag_index import DagIndex
 from runtime.core.model import LiveDag
 from runtime.core.new_run import new_run
 from runtime.core.placement import ExecutorLimits
-from runtime.sdk import DAG, SignalSensor, task
+from runtime.sdk import DAG, SignalSensor, durable, task
 from runtime.sdk.spec import DagSpec, TaskSpec
 from runtime.sdk.workloads import Source, Succeeded
 from runtime.settings import Settings
@@ -52,6 +52,17 @@ def signalled():
     return dag
 
 
+def receiving():
+    with DAG("d") as dag:
+
+        @task
+        async def wait():
+            return await durable.receive("go", timeout=86400)
+
+        wait()
+    return dag
+
+
 async def until_idle():
     while True:
         began = time.process_time()
@@ -72,17 +83,30 @@ async def footprint(url, count, add, dag=stuck):
 
     async with Runtime(url, [dag()], shutdown_grace=0) as rt:
         before, after = await fill(range(-WARM_UP, 0)), await fill(range(count))
-    began = time.process_time()
-    async with Runtime(url, [dag()], shutdown_grace=0) as rt:
-        await rt.loaded()
-        await until_idle()
-        takeover = time.process_time() - began
+    many = in_own_process(__file__, dag.__name__, "--url", url)
     return {
         "count": count,
         "bytes each": (after[0] - before[0]) * 1e6 / count,
         "CPU us to add one": (after[1] - before[1]) * 1e6 / count,
-        "CPU s to take over": takeover,
+        "bytes each after a restart": many["MB"] * 1e6 / (WARM_UP + count),
+        "CPU s to take over": many["CPU s"],
     }
+
+
+async def take_over(url, dag):
+    """In a new process, which has first led an empty store, so that imports are not counted."""
+
+    async def lead(url):
+        async with Runtime(url, [dag()], shutdown_grace=0) as rt:
+            await rt.loaded()
+            await until_idle()
+            cpu = time.process_time()
+            gc.collect()
+            return memory_mb(), cpu
+
+    async with database("sqlite") as empty:
+        before, after = await lead(empty), await lead(url)
+    return {"MB": after[0] - before[0], "CPU s": after[1] - before[1]}
 
 
 @case
@@ -124,6 +148,12 @@ async def cleared(url, scale):
 async def signals(url, scale):
     """Runs under way, each waiting for a signal in a sensor."""
     return await footprint(url, int(1_000_000 * scale), lambda rt, n: rt.trigger("d"), signalled)
+
+
+@case
+async def receives(url, scale):
+    """Runs under way, each waiting in `durable.receive`."""
+    return await footprint(url, int(1_000_000 * scale), lambda rt, n: rt.trigger("d"), receiving)
 
 
 @case
@@ -210,7 +240,11 @@ def main():
     parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the full size")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--url", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.url:
+        report(asyncio.run(take_over(options.url, globals()[options.cases[0]])))
+        return
     if options.child:
         asyncio.run(child(options.cases[0], options.store, options.scale))
         return

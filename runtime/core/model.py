@@ -53,7 +53,7 @@ workload with an executor, or a hold that will offer it again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, MutableMapping
 from math import inf
 from typing import TYPE_CHECKING
 
@@ -62,8 +62,10 @@ from msgspec import Struct
 from runtime.core.admission import Limit, Needs
 from runtime.core.dag_index import DagIndex, IndexedTask
 from runtime.core.gates import RunGate
+from runtime.core.one_entry import shrunk
 from runtime.core.rules import ANY, SKIP
 from runtime.core.timers import Timer
+from runtime.sdk import codec
 from runtime.sdk.spec import TriggerSpec
 from runtime.sdk.workloads import Outcome, RunInfo, Source, StopReason, Workload
 from runtime.states import NONE, RUNNING
@@ -76,6 +78,10 @@ if TYPE_CHECKING:
     from runtime.sdk.timetables.schedule import Schedule
 
 AUTOMATIC = ("scheduled", "asset_triggered")
+
+NO_CONF = codec.encode({})
+MOST_TASKS_TO_SLIM = 16
+"""A run is slimmed at each wait, so in a large one that must not visit every task."""
 
 InstanceKey = tuple[int, str, int]
 """Run, task id and map index."""
@@ -143,7 +149,8 @@ class LiveRun:
         self._info: RunInfo | None = None
         self.detail: RunDetail | None = None
         self.is_ours = True  # Otherwise it is in memory only to be edited, and nothing starts.
-        self.tasks: dict[IndexedTask, TaskInRun] = {}  # Made when something first happens to them.
+        # Made when something first happens to them.
+        self.tasks: MutableMapping[IndexedTask, TaskInRun] = {}
         self.open = len(dag_index.tasks)
         self.failed = False  # One of the tasks that decide its state has failed.
         self.limits: dict[str, Limit] | None = None
@@ -192,8 +199,15 @@ class LiveRun:
         return task
 
     def slim(self) -> None:
-        """Drop what can be made again, and copies of one moment, as it may wait for months."""
+        """Drop what can be made again, spare room and copies, as it may wait for months."""
         row, self._info = self.row, None
+        if row.conf == NO_CONF:
+            row.conf = NO_CONF
+        if len(self.tasks) <= MOST_TASKS_TO_SLIM:
+            for task in self.tasks.values():
+                if task.taken is None:
+                    task.instances = shrunk(task.instances)
+            self.tasks = shrunk(self.tasks)
         for name in "run_after", "logical_date", "interval_start", "interval_end", "started_at":
             if (moment := getattr(row, name)) == row.created_at:
                 setattr(row, name, row.created_at)
@@ -219,7 +233,7 @@ class TaskInRun(Struct, eq=False):
 
     run: LiveRun
     indexed: IndexedTask
-    instances: dict[int, Instance]
+    instances: MutableMapping[int, Instance]
     """The unfinished ones that are more than an index."""
     waiting: int
     """How many of its direct upstreams outside its mapped group have not finished."""

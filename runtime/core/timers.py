@@ -18,7 +18,7 @@ Timer = list[Any]
 
 
 class Timers:
-    """Owns the heap. A cancelled timer stays in it until it is due, or such timers are half."""
+    """Owns the heap. A cancelled timer stays in it until it is due, or they are a quarter."""
 
     def __init__(self, frozen: FrozenRuns, on_error: Callable[[Exception, object], None]) -> None:
         self._frozen, self._on_error = frozen, on_error
@@ -36,7 +36,7 @@ class Timers:
             return
         timer[2] = timer[3] = None
         self._cancelled += 1
-        if self._cancelled > 64 + len(self._heap) // 2:
+        if self._cancelled > 64 + len(self._heap) // 4:
             self._heap[:] = [timer for timer in self._heap if timer[2]]
             heapify(self._heap)
             self._cancelled = 0

@@ -10,7 +10,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runtime.core.admission import Needs
-from runtime.core.listeners import Address, Listeners, shared_name, signal_of, to_all
+from runtime.core.listeners import (
+    Address,
+    Listeners,
+    runnable,
+    shared_name,
+    shared_wait,
+    signal_of,
+    to_all,
+)
 from runtime.core.model import Dispatch, Instance
 from runtime.core.placement import LOOP
 from runtime.core.timers import Timer
@@ -133,7 +141,7 @@ class Waits:
             self.new_sensors.append((address, instance))
             detail = instance.ensure_detail()
             assert detail.deferred
-            detail.deferred = _slim(detail.deferred)
+            detail.deferred = shared_wait(detail.deferred, address[0])
         return bool(address)
 
     def hear(self, instance: Instance, deferred: Deferred, event: bytes | None) -> None:
@@ -203,7 +211,7 @@ class Waits:
         workload = RunTrigger(
             id=next(core.dispatches.ids),
             source=core.placer.place(task).source,
-            trigger=deferred.trigger,
+            trigger=runnable(deferred.trigger, task.run.info),
             dag_id=task.run.info.dag_id,
             run=task.run.info,
             task_id=task.indexed.task_id,
@@ -230,7 +238,8 @@ class Waits:
             self._core.attempts.conclude(dispatch, outcome, at)
 
     def _fire(self, instance: Instance, deferred: Deferred, event: bytes) -> None:
-        deferred.resume = replace(deferred.resume, event=event)
+        resume = replace(deferred.resume, event=event)
+        instance.ensure_detail().deferred = replace(deferred, resume=resume)  # It may be shared.
         self._core.consumption.fired(instance, deferred.trigger, event)
         self._core.timers.cancel(instance.timer)
         self._go_on(instance)
@@ -284,20 +293,12 @@ def _shared(trigger: TriggerSpec) -> Deferred:
     return Deferred(trigger, Resume(REPLAY))
 
 
-def _slim(deferred: Deferred) -> Deferred:
-    """The same, without its own copies of what most such waits have in common."""
-    trigger, resume = deferred.trigger, deferred.resume
-    trigger = TriggerSpec(shared_name(trigger.classpath), trigger.kwargs)
-    resume = resume if resume.event else _shared_resume(resume.method, resume.kwargs)
-    return replace(deferred, trigger=trigger, resume=resume)
-
-
-_shared_resume = lru_cache(maxsize=16)(Resume)
-
-
 def _awaited(instance: Instance) -> Any:
     deferred = instance.ensure_detail().deferred
-    return codec.readable(deferred.trigger.kwargs) if deferred else {}
+    return _readable(deferred.trigger.kwargs) if deferred else {}
+
+
+_readable = lru_cache(maxsize=8)(codec.readable)
 
 
 def _addresses(instance: Instance) -> list[Address]:

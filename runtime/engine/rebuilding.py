@@ -90,9 +90,10 @@ async def rebuild(
     core, pacer = engine.core, engine.pacer
     core.frozen.freeze([run.key])
     try:
-        rebuilt = Rebuild(core, run, (), expansions)
-        async for rows in pacer.slices(tasks):
-            rebuilt.load(rows)
+        rebuilt = Rebuild(core, run, tasks[: pacer.size], expansions)
+        for start in range(pacer.size, len(tasks), pacer.size):
+            await pacer.pause()
+            rebuilt.load(tasks[start : start + pacer.size])
         if run.detail and run.detail.edit:
             await _carry_out(engine, run, rebuilt, run.detail.edit, len(tasks))
         for _ in rebuilt.finish_in_slices(pacer.size):

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
 Wait = tuple[Address, Instance, Deferred]
-"""The last tells this wait from a later one of the instance."""
+"""The last tells this wait from another kind that the instance begins later."""
 
 
 class SignalSensors:
