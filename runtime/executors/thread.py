@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
+from runtime.executors.kept_loop import KeptLoop
 from runtime.executors.logs import (
     fail,
     fail_to_load,
@@ -24,6 +25,7 @@ from runtime.executors.surroundings import current_workload, prepare_libraries
 from runtime.executors.thread_stop import ThreadStop
 from runtime.loading.code_cache import LoadFailed
 from runtime.sdk.protocol import Channel
+from runtime.sdk.support.awaiting import this_thread
 from runtime.sdk.workloads import NotStarted, Outcome, RunTrigger, Workload
 
 T = TypeVar("T")
@@ -142,8 +144,10 @@ class Threads:
                 self._idle.pop().put(None)
 
     def _serve(self, inbox: Inbox) -> None:
-        while self._serve_one(inbox):
-            pass
+        with contextlib.closing(KeptLoop()) as loop:
+            this_thread.run = loop.run
+            while self._serve_one(inbox):
+                pass
 
     def _serve_one(self, inbox: Inbox) -> bool:
         try:

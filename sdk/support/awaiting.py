@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import threading
 from collections.abc import Awaitable, Coroutine
 from types import CoroutineType, FunctionType, MethodType
 from typing import Any, TypeGuard, TypeVar
@@ -13,6 +14,9 @@ T = TypeVar("T")
 
 MAIN_TASK = "runtime main task"
 """The name of the asyncio task in which `run_to_end` awaits."""
+
+this_thread = threading.local()
+"""A thread that keeps an event loop sets `run` on it, to be used in place of `asyncio.run`."""
 
 _ASYNC_FLAGS = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
@@ -52,4 +56,5 @@ def run_to_end(pending: Awaitable[T]) -> T:
             task.set_name(MAIN_TASK)
         return await pending
 
-    return asyncio.run(wait())
+    result: T = getattr(this_thread, "run", asyncio.run)(wait())
+    return result

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import inspect
 import logging
+import os
 import threading
 import time
 from datetime import timedelta
@@ -13,7 +14,7 @@ import pytest
 from runtime import Runtime
 from runtime.executors.base import Executor
 from runtime.executors.watchdog import Watchdog
-from runtime.sdk import DAG, BaseOperator, task
+from runtime.sdk import DAG, BaseOperator, get_current_context, task
 from runtime.sdk.workloads import NotStarted
 from runtime.settings import Settings
 from runtime.testing import VirtualClock
@@ -40,6 +41,43 @@ async def test_a_plain_task_can_run_a_loop_of_its_own(db):
         run = await finished(rt, "both")
         assert run.state == "success"
         assert await run.xcom("awaited") == await which_loop() != await run.xcom("plain")
+
+
+async def _endless():
+    while True:
+        yield
+
+
+LEFT_BEHIND = {
+    "nothing": lambda loop: asyncio.wait_for(asyncio.sleep(0.001), 60),
+    "a task": lambda loop: [loop.create_task(asyncio.Event().wait())],
+    "a timer": lambda loop: loop.call_later(60, print),
+    "a reader": lambda loop: loop.add_reader(loop.pipe[0], print),
+    "a handler": lambda loop: loop.set_exception_handler(print),
+    "an executor": lambda loop: asyncio.to_thread(int),
+    "a generator": lambda loop: anext(vars(loop).setdefault("generator", _endless())),
+}
+
+
+@pytest.mark.parametrize("left", LEFT_BEHIND)
+async def test_a_thread_keeps_its_loop_only_if_a_task_leaves_nothing_on_it(sqlite_db, left):
+    loops, pipe = [], os.pipe()
+
+    async def body():
+        loops.append(loop := asyncio.get_running_loop())
+        loop.pipe = pipe
+        if inspect.isawaitable(made := LEFT_BEHIND[left](loop)):
+            await made
+        return get_current_context()["run_id"]
+
+    async with Runtime(sqlite_db, dags=[one_task(body, executor="thread")]) as rt:
+        for _ in range(2):
+            run = await finished(rt, "one")
+            assert await run.xcom("it") == run.run_id
+        assert (loops[0] is loops[1]) == (not loops[0].is_closed()) == (left == "nothing")
+    await eventually(loops[1].is_closed)
+    for end in pipe:
+        os.close(end)
 
 
 async def test_a_plain_def_is_never_run_on_the_loop(sqlite_db):
