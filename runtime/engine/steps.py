@@ -193,7 +193,7 @@ class Steps:
                         raise RunFailed(f"The result of {step.name!r} is too large to record.")
                     ended.append(_ended(step, child.ended_at, value))
                 except RunFailed as error:
-                    value = codec.encode([error.task_id, error.error])
+                    value = codec.encode([error.task_id, error.error, error.state])
                     ended.append(_ended(step, child.ended_at, value, str(error)))
         return ended
 

@@ -74,7 +74,8 @@ class LocalSteps:
             try:
                 self._children[call.target] = run_child(call.name, codec.decode(call.value)), None
             except RunFailed as error:
-                self._children[call.target] = codec.encode([error.task_id, error.error]), str(error)
+                cause = codec.encode([error.task_id, error.error, error.state])
+                self._children[call.target] = cause, str(error)
             return None
         if outcome.wake_at is not None:
             return outcome

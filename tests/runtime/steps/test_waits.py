@@ -13,6 +13,7 @@ from runtime.stores.database import connect
 from runtime.stores.tables.steps import SIGNAL_QUEUE
 from runtime.testing import VirtualClock, sandbox
 from tests.runtime.steps.bodies import dag_of, echo, send, until_deferred
+from tests.support import eventually
 
 
 async def test_a_signal_taken_for_a_receive_that_was_just_cancelled_is_the_next_one(db, faults):
@@ -123,6 +124,30 @@ async def test_a_child_that_fails_or_ends_first_does_not_wait_for_the_others(cou
         assert await first.result(30) == 1
         with pytest.raises(RunFailed, match="ZeroDivisionError"):
             await failing.result(30)
+
+
+async def test_a_receive_counts_as_waiting_and_a_parent_learns_how_its_child_ended():
+    async def body(params):
+        try:
+            await durable.call("child", params["child"])
+        except RunFailed as failure:
+            return failure.state
+
+    async with sandbox(dag_of(body), dag_of(echo, "child")) as rt:
+        failing = await rt.trigger("d", conf={"child": {"n": 0}})
+        assert await failing.result(30) == "failed"
+        run = await rt.trigger("d", conf={"child": {"waits": True}})
+        await until_deferred(run)
+
+        async def waits_of_children():
+            return (await rt.list_waiting("child")).items
+
+        await eventually(waits_of_children)
+        [wait] = await waits_of_children()
+        assert wait.receives == ["never"]
+        assert (await rt.overview()).counts.waiting == 2
+        await rt.cancel("child", wait.run_id)
+        assert await run.result(30) == "cancelled"
 
 
 async def test_cleaning_takes_a_record_with_its_run_and_spares_what_a_live_run_needs(db):

@@ -34,7 +34,7 @@ export async function overviewPage(pageState) {
         `${runs(counts.running)}, ${number(counts.queued)} queued`,
         "runs?state=running",
       ),
-      tile("deferred", "Waiting", counts.waiting, "sensors and approvals", "waiting"),
+      tile("deferred", "Waiting", counts.waiting, "sensors, signals and approvals", "waiting"),
       tile(
         "success",
         "Succeeded",

@@ -24,7 +24,7 @@ import { badge } from "../parts/states.js";
 export async function waitingPage(pageState) {
   const { only } = pageState.query;
   return [
-    heading(pageState, "Waiting", "Sensors, triggers and approvals. None of them holds a slot."),
+    heading(pageState, "Waiting", "Sensors, triggers, signals and approvals. None of them holds a slot."),
     toolbar(segmentFilter("only", "Shown", { "": "All", approvals: "Approvals", signals: "Signals sent" })),
     await (only === "signals" ? signals(pageState) : waits(pageState, only === "approvals")),
   ];
