@@ -180,7 +180,7 @@ class Verifier:
     ) -> None:
         def render() -> tuple[Any, _NotingChannel]:
             work = replay.attempt(dag, *name)
-            channel = _NotingChannel(dag.semantics, work, self._store)
+            channel = _NotingChannel(dag, work, self._store)
             context = Context(TaskRuntime(work, dag, channel))
             return attempts.render(dag.get_task(name[0]).fresh_copy(), context), channel
 

@@ -131,7 +131,7 @@ def render_task(
     output.reserve_stdout()
     with _Setting(file, load_settings(db=db, airflow=airflow), db, from_run) as setting:
         dag, work, store = setting.attempt(dag_id, task_id, map_index, given, edited)
-        runtime = TaskRuntime(work, dag, LocalChannel(dag.semantics, work, store))
+        runtime = TaskRuntime(work, dag, LocalChannel(dag, work, store))
         try:
             task = attempts.render(dag.get_task(task_id).fresh_copy(), Context(runtime))
         except Exception as error:

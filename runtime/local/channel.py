@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Container
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from runtime.local.scratch import SECRETS, ScratchStore, scratch
 from runtime.local.steps import LocalSteps
@@ -16,9 +16,11 @@ from runtime.sdk import masking
 from runtime.sdk.protocol import (
     COMMANDS,
     OF_STEPS,
+    SHARED,
     Channel,
     Log,
     Notice,
+    ProjectRequest,
     Push,
     Request,
     RequestFailed,
@@ -27,23 +29,31 @@ from runtime.sdk.protocol import (
 )
 from runtime.sdk.support.semantics import Semantics
 
+if TYPE_CHECKING:
+    from runtime.sdk.model.dag import BaseDAG
+
 T = TypeVar("T")
 
 
 class LocalChannel:
-    """For one task that runs by itself or, with no `work`, for the code of a test."""
+    """For one task that runs by itself or, with no `work`, for the code of a test.
+
+    A DAG gets the secrets of the project that it names, whether or not it is deployed yet.
+    """
 
     base_url = ""
 
     def __init__(
         self,
-        semantics: Semantics,
+        asker: BaseDAG | Semantics,
         work: Work | None = None,
         store: Store | None = None,
         steps: LocalSteps | None = None,
     ) -> None:
         self.steps = steps or LocalSteps()
-        self._semantics, self._work, self._store = semantics, work, store or scratch()
+        self._semantics = asker if isinstance(asker, Semantics) else asker.semantics
+        self._project = SHARED if isinstance(asker, Semantics) else asker.project
+        self._work, self._store = work, store or scratch()
         self.xcom_limit = self._store.settings.max_xcom_size
 
     async def ask(self, request: Request[T]) -> T:
@@ -80,6 +90,8 @@ class LocalChannel:
             return store.submit(self.steps.answer(request))
         if isinstance(request, COMMANDS):
             raise RequestFailed("Runs cannot be changed from a test, or by a task that runs alone.")
+        if isinstance(request, ProjectRequest):
+            request.confine_to(self._project)
         if isinstance(request, SECRETS) and isinstance(store, ScratchStore):
             store = store.secrets_from or store
         run = self._work.run if self._work else None
@@ -91,13 +103,13 @@ class RunChannel(LocalChannel):
 
     def __init__(
         self,
-        semantics: Semantics,
+        asker: BaseDAG | Semantics,
         work: Work | None,
         engine: Channel,
         startable: Container[str] = (),
         steps: LocalSteps | None = None,
     ) -> None:
-        super().__init__(semantics, work, steps=steps)
+        super().__init__(asker, work, steps=steps)
         self._engine, self._startable = engine, startable
 
     async def ask(self, request: Request[T]) -> T:

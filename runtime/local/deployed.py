@@ -21,7 +21,6 @@ from runtime.sdk.protocol import (
 from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.workloads import RunInfo, XCom
 from runtime.settings import Settings
-from runtime.stores.queries.dags import find_dag
 
 T = TypeVar("T")
 
@@ -41,6 +40,7 @@ READS = (
     protocol.GetXCom,
     protocol.GetXComs,
     protocol.ListXComs,
+    protocol.ReadNote,
     protocol.ReadTables,
 )
 """The requests that change nothing. One that is not listed never reaches the store."""
@@ -59,9 +59,6 @@ class DeployedStore(Store):
 
     async def answer(self, request: Request[T], run: RunInfo | None, semantics: Semantics) -> T:
         answer: Any = None
-        if run and isinstance(request, protocol.ProjectRequest):
-            dag = await find_dag(self.db, run.dag_id)
-            request.confine_to(dag.project if dag else protocol.SHARED)
         if isinstance(request, SetVariable):
             self.requests.secrets.unsaved[request.key] = request.value
         elif isinstance(request, SetState):

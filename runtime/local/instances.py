@@ -80,7 +80,7 @@ def first_try(dag: BaseDAG, run: RunInfo, task_id: str, map_index: int = -1) -> 
 
 
 def _runtime(dag: BaseDAG, work: ExecuteTask) -> TaskRuntime:
-    return TaskRuntime(work, dag, LocalChannel(dag.semantics, work))
+    return TaskRuntime(work, dag, LocalChannel(dag, work))
 
 
 def stand_in(dag_id: str | None = None) -> BaseDAG:
@@ -300,7 +300,7 @@ class LocalInstance(TaskInstance):
             return
         store, dag, work = scratch(), self._task.dag, self._next_try()
         store.clear_xcoms(work.run.key, self.task_id, self.map_index)
-        channel = LocalChannel(dag.semantics, work)
+        channel = LocalChannel(dag, work)
         attempt = LocalAttempt(work, dag, channel)
         outcome = attempt.run_here()
         store.push(work, getattr(outcome, "xcoms", ()))
@@ -351,7 +351,7 @@ class LocalInstance(TaskInstance):
             error=getattr(outcome, "error", None),
             as_ran=getattr(outcome, "as_ran", None),
         )
-        LocalAttempt(call, dag, LocalChannel(dag.semantics, call)).run_here()
+        LocalAttempt(call, dag, LocalChannel(dag, call)).run_here()
 
 
 def _state(stored: str) -> str | None:

@@ -49,7 +49,7 @@ def run_to_its_end(
 ) -> tuple[Outcome, LocalAttempt]:
     """One try, and the attempt that was its last part."""
     while True:
-        channel = LocalChannel(dag.semantics, work, store, steps)
+        channel = LocalChannel(dag, work, store, steps)
         outcome, attempt = run_with_children(work, dag, channel, run_child)
         store.push(work, getattr(outcome, "xcoms", ()))
         if isinstance(outcome, Rescheduled):

@@ -127,7 +127,7 @@ class _TestRun:
 
     def play(self, arguments: dict[str, Any]) -> None:
         store = scratch()
-        handing_over = {"class": _HandsOver, "jobs": self._jobs}
+        handing_over = {"class": _HandsOver, "jobs": self._jobs, "dag": self._dag}
         executors = {"loop": handing_over, "thread": handing_over}
         # Callbacks end as the engine stops, and someone may be stepping through one.
         settings = replace(store.settings, shutdown_grace=1e6, callback_timeout=1e6)
@@ -178,7 +178,7 @@ class _TestRun:
     def _execute(self, work: Work, engine: Channel) -> Outcome:
         dag, is_task = self._dag, isinstance(work, ExecuteTask)
         name = work.task_id if work.map_index < 0 else f"{work.task_id}[{work.map_index}]"
-        channel = RunChannel(dag.semantics, work, engine, self._others, self._steps[name])
+        channel = RunChannel(dag, work, engine, self._others, self._steps[name])
         if isinstance(work, ExecuteTask) and not (work.resume or work.checks):
             print(f"Running {name}, try {work.try_number}.", flush=True)
         outcome, _ = run_with_children(work, dag, channel, partial(run_child, dag))
@@ -230,13 +230,13 @@ def _started_by(dag: DAG) -> dict[str, DAG]:
 class _HandsOver(LoopExecutor):
     """Runs triggers itself, and puts all other work in the caller's queue."""
 
-    def __init__(self, jobs: queue.SimpleQueue[Job | None]) -> None:
+    def __init__(self, jobs: queue.SimpleQueue[Job | None], dag: BaseDAG) -> None:
         super().__init__(parallelism=1, max_checks=1)
-        self._jobs = jobs
+        self._jobs, self._dag = jobs, dag
 
     async def start(self, host: ExecutorHost) -> None:
         await super().start(host)
-        self._triggers = TriggerRunner(_WithLocalChannels(host))
+        self._triggers = TriggerRunner(_WithLocalChannels(host, self._dag))
 
     async def execute(self, workload: Workload) -> Outcome:
         if isinstance(workload, RunTrigger):
@@ -249,11 +249,11 @@ class _HandsOver(LoopExecutor):
 class _WithLocalChannels:
     """An executor's host, whose triggers read the secrets that its tasks do."""
 
-    def __init__(self, host: ExecutorHost) -> None:
-        self._host = host
+    def __init__(self, host: ExecutorHost, dag: BaseDAG) -> None:
+        self._host, self._dag = host, dag
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._host, name)
 
     def channel(self, workload: Workload) -> Channel:
-        return RunChannel(workload.source.semantics, None, self._host.channel(workload))
+        return RunChannel(self._dag, None, self._host.channel(workload))

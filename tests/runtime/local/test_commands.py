@@ -186,6 +186,37 @@ async def test_a_failed_attempt_is_replayed_as_it_was_and_nothing_is_written(db,
     assert await everything_in(db) == before and not (project / "paged").exists()
 
 
+OWNED = """
+from runtime.sdk import DAG, BaseOperator, Variable
+from runtime.triggers import BaseTrigger, TriggerEvent
+
+class Reads(BaseTrigger):
+    async def run(self):
+        yield TriggerEvent(await Variable.aget("region"))
+
+class Waits(BaseOperator):
+    def execute(self, context):
+        print("The task reads", Variable.get("region"))
+        self.defer(trigger=Reads(), method_name="finish")
+
+    def finish(self, context, event):
+        print("The trigger reads", event)
+
+Waits(task_id="a", dag=(dag := DAG("new", project="sales")))
+"""
+
+
+@pytest.mark.slow
+async def test_a_dag_that_is_not_deployed_reads_its_projects_variables(sqlite_db, tmp_path):
+    async with Client(sqlite_db) as client:
+        await client.set_variable("region", "everywhere")
+        await client.set_variable("region", "north", project="sales")
+    write(tmp_path / "new.py", OWNED)
+    for words in ("tasks", "test", "new.py", "new", "a"), ("dags", "test", "new.py"):
+        said = python(tmp_path, *RUNTIME, *words, "--db", sqlite_db)
+        assert "The task reads north" in said and "The trigger reads north" in said, said
+
+
 async def test_a_store_of_an_older_format_is_not_migrated_by_a_reader(tmp_path):
     async with Client(url := f"sqlite:///{tmp_path}/state.db"):
         pass
