@@ -1,5 +1,5 @@
 // A real OpenID provider on loopback. Arguments: the folder of its package, and a port.
-// POST /control sets its people and its client, changes its key, or has it falsify ID tokens.
+// POST /control sets its people and its client, changes its key, or has it falsify its answers.
 
 const { generateKeyPairSync, randomUUID, sign } = require("node:crypto");
 const { createServer } = require("node:http");
@@ -39,6 +39,10 @@ async function configure() {
     await next();
     const isFalse = given.claims || given.header || given.withdrawn_key;
     if (isFalse && context.body?.id_token) context.body.id_token = falsified(context.body.id_token);
+    const back = context.response.get("location");
+    if (given.state && back?.includes("/sign-in/callback?")) {
+      context.set("location", back.replace(/state=[^&]*/, `state=${encodeURIComponent(given.state)}`));
+    }
   });
 }
 

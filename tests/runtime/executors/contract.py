@@ -47,6 +47,15 @@ class ExecutorContract:
         run = await finished(rt, "variables")
         assert await run.xcom("read") == ["teal", "none"]
 
+    async def test_only_a_projects_tasks_get_its_variables_and_connections(self, rt):
+        await rt.set_connection("crm", "http://shared")
+        await rt.set_connection("crm", "http://own", project="sales")
+        await rt.set_variable("target", "7", project="sales")
+        run = await finished(rt, "owned_by_sales")
+        assert await run.xcom("look") == ["own", "7", "own"]
+        run = await finished(rt, "owned_by_finance")
+        assert await run.xcom("look") == ["shared", None, "shared"]
+
     async def test_each_way_to_end_is_reported(self, rt):
         run = await finished(rt, "endings")
         tasks = {task.task_id: task for task in await run.tasks()}

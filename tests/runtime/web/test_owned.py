@@ -5,7 +5,8 @@ import pytest
 from runtime import Runtime
 from runtime.cli import main
 from runtime.errors import InvalidInput, NotFound
-from runtime.sdk import DAG, Connection, Variable, task
+from runtime.sdk import DAG, BaseOperator, Connection, Variable, task
+from runtime.triggers import BaseTrigger, TriggerEvent
 from tests.runtime.loading.support import write
 from tests.runtime.web.support import PATIENCE, connect, open_site
 from tests.support import eventually
@@ -59,6 +60,37 @@ async def test_a_task_gets_its_projects_own_and_else_the_shared(db):
         assert await rt.get_variable("made") == "default"
         await rt.delete_variable("region", project="sales")
         assert await result(rt, "sales") == ["sales", "shared", "yes"]
+
+
+class Looks(BaseTrigger):
+    async def run(self):
+        yield TriggerEvent((await Connection.aget("db")).host)
+
+
+class Defers(BaseOperator):
+    async def execute(self, context):
+        self.defer(trigger=Looks(), method_name="finish")
+
+    async def finish(self, context, event):
+        return event
+
+
+async def test_so_do_its_triggers_and_callbacks(sqlite_db):
+    told = []
+
+    def tell(context):
+        told.append(Variable.get("region"))
+
+    dags = [DAG(name, project=name, on_success_callback=tell) for name in ("sales", "finance")]
+    for dag in dags:
+        Defers(task_id="read", dag=dag, on_success_callback=tell)
+    async with Runtime(sqlite_db, dags) as rt:
+        await fill(rt)
+        for dag_id, expected in ("sales", "sales"), ("finance", "shared"):
+            told.clear()
+            assert await result(rt, dag_id) == expected
+            await eventually(lambda: len(told) == 2)
+            assert told == [expected, expected]
 
 
 FILE = """

@@ -5,7 +5,7 @@ import logging
 import sys
 from datetime import timedelta
 
-from runtime.sdk import DAG, BaseOperator, Variable, get_current_context, task
+from runtime.sdk import DAG, BaseOperator, Connection, Variable, get_current_context, task
 from runtime.sdk.exceptions import AirflowFailException, AirflowSkipException
 from runtime.triggers.temporal import TimeDeltaTrigger
 
@@ -55,6 +55,16 @@ with DAG("variables", default_args=TESTED):
         return [Variable.get("colour"), Variable.get("absent", default="none")]
 
     write() >> read()
+
+
+for project in "sales", "finance":
+    with DAG(f"owned_by_{project}", project=project, default_args=TESTED):
+
+        @task
+        async def look(rendered):
+            return [rendered, Variable.get("target", None), (await Connection.aget("crm")).host]
+
+        look("{{ conn.crm.host }}")
 
 
 with DAG("endings", default_args={**TESTED, "retries": 1}):

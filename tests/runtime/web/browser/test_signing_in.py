@@ -1,5 +1,8 @@
 """A browser signs in through a real OpenID provider on another site, and works in its project."""
 
+import re
+import time
+
 import pytest
 from playwright.async_api import expect
 
@@ -53,10 +56,6 @@ async def test_a_person_is_refused_or_gets_the_page_that_they_asked_for(visit, p
     await sign_in(visit, "eve")
     await visit.sees("eve@example.com, and none of your groups has a role here: <b>guests</b>.")
 
-    await provider.serve(visit.url, claims={"nonce": "another"})
-    await sign_in(visit, "bob", "Use another account")
-    await visit.sees("nonce")
-    await provider.serve(visit.url, new_key=True)
     await sign_in(visit, "bob", "Use another account")
     await visit.sees("bob@example.com", ".account")
     await expect(page).to_have_url(asked)
@@ -73,6 +72,32 @@ async def test_a_person_is_refused_or_gets_the_page_that_they_asked_for(visit, p
     await visit.press("Sign out", ".account")
     for tab in page, other:
         await expect(tab.get_by_role("link", name="Sign in with single sign-on")).to_be_visible()
+
+
+async def is_nobody(visit):
+    return (await visit.context.request.get(f"{visit.url}/api/v1/me")).status == 401
+
+
+async def test_a_wrong_answer_gives_no_session_and_a_new_key_does(visit, provider):
+    page = visit.page
+    await page.goto(visit.url)
+    for cause, change in [
+        ("nonce", {"claims": {"nonce": "of another sign-in"}}),
+        ("aud", {"claims": {"aud": "another client"}}),
+        ("iss", {"claims": {"iss": "https://issuer.example"}}),
+        ("expired", {"claims": {"exp": int(time.time()) - 120}}),
+        ("began in another browser", {"state": "of another sign-in"}),
+        ("key", {"new_key": True, "withdrawn_key": True}),
+    ]:
+        await provider.serve(visit.url, **change)
+        await sign_in(visit, "ann", "Use another account")
+        await expect(page.get_by_role("alert").first).to_contain_text(re.compile(rf"\b{cause}\b"))
+        assert await is_nobody(visit), change
+
+    await provider.serve(visit.url, new_key=True)
+    await sign_in(visit, "ann", "Use another account")
+    await visit.sees("ann@example.com", ".account")
+    assert not await is_nobody(visit)
 
 
 async def test_an_operator_manages_what_their_project_owns(visit):
