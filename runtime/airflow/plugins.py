@@ -104,7 +104,7 @@ class Plugins:
         return sorted({event for event, _ in self._hooks} - _OF_TASKS.keys() - _OF_RUNS.keys())
 
     def apply(self, dag: DAG) -> None:
-        vars(dag)["add_links"] = self._links
+        dag.add_links = self._links
         if self._macros:
             dag.context_keys = {**dag.context_keys, "macros": Key(self._all_macros)}
         for event, function in self._hooks:

@@ -348,8 +348,8 @@ class Attempt:
 
     def _unsent(self) -> tuple[XCom, ...]:
         runtime = self._runtime
-        if add_links := vars(runtime.dag).get("add_links"):  # Only an Airflow file's DAG has it.
-            add_links(runtime)
+        if runtime.dag.add_links:
+            runtime.dag.add_links(runtime)
         return tuple(runtime.unsent.values())
 
     def _label_if_possible(self, context: Context) -> str | None:

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
     from runtime.sdk.model.context import Key
     from runtime.sdk.model.deadlines import DeadlineAlert
-    from runtime.sdk.model.task_runtime import XComBackend
+    from runtime.sdk.model.task_runtime import TaskRuntime, XComBackend
     from runtime.sdk.spec import ScheduleSpec
     from runtime.sdk.timetables.schedule import Schedule
 
@@ -60,6 +60,8 @@ class BaseDAG:
     """The template files of its version, by name. They come before those of the live folder."""
     refuses_other_keys = False  # Its function names all that a conf may hold.
     xcom_backend: XComBackend | None = None
+    add_links: Callable[[TaskRuntime], None] | None = None
+    """Adds a task's links to the outcome of its try. Only an Airflow file's DAG has it."""
     send_alert: Callable[[EmailMessage], None] | None = None
     """Sends its tasks' emails, in the place of the connection `smtp_default`."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Collection, Container, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.model.context import Context, current_context
@@ -108,6 +108,7 @@ class PythonOperator(CallsFunction):
 
     answers: Mapping[str, tuple[Any, float]] = {}
     """What people have answered to this try's questions, and when."""
+    _steps: ClassVar[tuple[str, ...]] = ("execute", "execute_callable")  # The outermost first.
 
     def __init__(self, *, show_return_value_in_logs: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -116,8 +117,8 @@ class PythonOperator(CallsFunction):
     @property
     def is_async(self) -> bool:
         # A plain `execute` of a subclass expects ours to block, so it must be off the loop.
-        for name in ("execute", "choose_branch", "execute_callable"):
-            if (step := getattr(type(self), name, None)) and step not in _OWN_STEPS:
+        for name in self._steps:
+            if (step := getattr(type(self), name)) not in _OWN_STEPS:
                 return is_async_callable(step)
         return is_async_callable(self.python_callable)
 
@@ -164,6 +165,8 @@ class PythonOperator(CallsFunction):
 
 class BranchPythonOperator(PythonOperator, BranchMixIn):
     """Follows the tasks or groups whose ids the function returns, and skips the others."""
+
+    _steps = ("execute", "choose_branch", "execute_callable")
 
     def choose_branch(self, context: Context) -> Any:
         """What the function returns, unless a subclass chooses another way."""

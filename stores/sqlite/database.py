@@ -183,7 +183,6 @@ class SQLite(Database):
         stopping = [each.close() for each in (*self._readers, *self._aside, self.writer)]
         for seat in list(self.seats):
             await seat.close()
-        self._identity.close()
         await super().close()
         await asyncio.wait(stopping)
 

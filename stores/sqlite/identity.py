@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-import sys
+import time
 from pathlib import Path
 
 from runtime.stores.errors import StoreError, StoreUnavailable
@@ -14,26 +14,24 @@ class FileIdentity:
 
     def __init__(self, path: Path) -> None:
         self._files = str(path), f"{path}-wal"
+        self._folder = str(path.parent)
         self._known: list[tuple[int, int] | None] | None = None
-        self._log: int | None = None  # A descriptor that only names it, and so touches no locks.
+        self._checked: tuple[int, int] | None = None  # The folder, when the files were in place.
 
     def remember(self) -> None:
         """Call this while a connection has both open, which keeps their numbers from reuse."""
-        self.close()
-        self._known = list(map(_inode, self._files))
-        if sys.platform == "linux" and self._known[1]:
-            self._log = os.open(self._files[1], os.O_PATH)
-
-    def close(self) -> None:
-        log, self._log = self._log, None
-        if log is not None:
-            os.close(log)
+        self._known, self._checked = list(map(_inode, self._files)), None
 
     def check(self) -> None:
-        if self._known and self._log_is_in_place() and _inode(self._files[0]) == self._known[0]:
+        """It looks at the files only if their folder has changed.
+
+        After a `stat` of the log, Linux would write the log's inode with the next commit.
+        """
+        folder = _last_change(self._folder)
+        if self._known is None or (folder and folder == self._checked):
             return
-        found = list(map(_inode, self._files))
-        if self._known is None or found == self._known:
+        if (found := list(map(_inode, self._files))) == self._known:
+            self._checked = folder
             return
         path, log = self._files
         if found[0] is None:
@@ -46,16 +44,16 @@ class FileIdentity:
             "Restart every process that uses the database."
         )
 
-    def _log_is_in_place(self) -> bool:
-        """False if in doubt. It avoids `stat`, after which Linux stores the time of the next write.
 
-        That would add a write of the log's inode to every commit.
-        """
-        try:
-            name = None if self._log is None else os.readlink(f"/proc/self/fd/{self._log}")
-        except OSError:
-            return False
-        return name == self._files[1]
+def _last_change(folder: str) -> tuple[int, int] | None:
+    """None if it is so recent that the next change might be given the same time."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return None
+    resolution = 0.05 if status.st_ctime_ns % 10**9 else 2.0
+    is_recent = time.time() - status.st_ctime < resolution
+    return None if is_recent else (status.st_ino, status.st_ctime_ns)
 
 
 def _inode(path: str) -> tuple[int, int] | None:

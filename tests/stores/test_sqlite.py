@@ -6,6 +6,7 @@ import logging
 import sqlite3
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -171,6 +172,9 @@ async def test_a_file_that_is_replaced_is_never_written_again(sqlite_db, tmp_pat
 @pytest.mark.parametrize("is_moved", [False, True])
 async def test_a_log_that_is_replaced_by_another_is_noticed(sqlite_db, tmp_path, opened, is_moved):
     lease = await Lease.acquire(await opened(sqlite_db), "leader", 600)
+    while time.time() - tmp_path.stat().st_ctime < 0.1:  # Until the folder counts as unchanged.
+        await lease.renew()
+    await lease.renew()
     log = tmp_path / "state.db-wal"
     log.rename(tmp_path / "aside") if is_moved else log.unlink()
     log.touch()
