@@ -10,8 +10,9 @@ from runtime.lineage.cause import DONE, CauseSearch
 from runtime.lineage.edges import HIDDEN, Node, name_of
 from runtime.lineage.graph import LineageGraph
 from runtime.lineage.records import CauseStep
-from runtime.queries.freshness import Holdup, unmet_assets
+from runtime.queries.freshness import Holdup, last_awaited_key, unmet_assets
 from runtime.queries.records import when
+from runtime.sdk.assets import BY_NAME, shown_uri
 from runtime.states import CANCELLED, FAILED, NONE, QUEUED, RUNNING, SKIPPED
 from runtime.stores.queries.dags import find_dag
 from runtime.stores.tables.dags import DagRow
@@ -80,7 +81,13 @@ async def _of_producer(
     if found:
         return found, []
     if awaited := await unmet_assets(session.db, dag):
-        return [Holdup(f"{dag_id} waits for {', '.join(awaited)}.", dag_id)], awaited
+        what = ", ".join(map(shown_uri, awaited))
+        if dag.partitions and (pending := await last_awaited_key(session.db, dag_id)):
+            key, lacks = pending
+            what = f"{lacks}, for the key {key}"
+            awaited = [uri for uri in awaited if shown_uri(uri) in lacks]
+        followed = [uri for uri in awaited if not uri.startswith(BY_NAME)]
+        return [Holdup(f"{dag_id} waits for {what}.", dag_id)], followed
     if dag.next_run_after is not None:
         due = when(dag.next_run_after).isoformat(timespec="seconds")
         return [Holdup(f"The next run of {dag_id} is due at {due}.", dag_id)], []

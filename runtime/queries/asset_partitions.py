@@ -12,8 +12,6 @@ from runtime.stores.queries.reader import Reader, fetch_in, select_in
 from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow
 from runtime.stores.tables.runs import RUN, RunRow
 
-KEYED = "partition_key IS NOT NULL"
-
 
 async def keys_in_order(
     db: Reader, uri: str, dag_ids: Sequence[str], limit: int, after: str = "", *, way: str = "ASC"
@@ -22,7 +20,7 @@ async def keys_in_order(
     sources = [("asset_event WHERE uri", uri), *(("dag_run WHERE dag_id", id) for id in dag_ids)]
     order = f"ORDER BY 1 {way} LIMIT ?"
     parts = [
-        f"SELECT * FROM (SELECT DISTINCT partition_key FROM {source} = ? AND {KEYED} "
+        f"SELECT * FROM (SELECT DISTINCT partition_key FROM {source} = ? "
         f"AND partition_key > ? {order}) part"
         for source, _ in sources
     ]
@@ -46,7 +44,7 @@ async def keys_run(db: Reader, dag_id: str, since: float, until: float) -> dict[
 
 
 async def last_events(db: Reader, uri: str, keys: Sequence[str]) -> dict[str, AssetEventRow]:
-    last = f"SELECT max(id) FROM asset_event WHERE uri = ? AND {KEYED} AND partition_key IN ..."
+    last = "SELECT max(id) FROM asset_event WHERE uri = ? AND partition_key IN ..."
     rows = await select_in(
         db, ASSET_EVENT, f"WHERE id IN ({last} GROUP BY partition_key)", keys, uri
     )
@@ -54,7 +52,7 @@ async def last_events(db: Reader, uri: str, keys: Sequence[str]) -> dict[str, As
 
 
 async def last_runs(db: Reader, dag_ids: Sequence[str], keys: Sequence[str]) -> dict[str, RunRow]:
-    last = f"SELECT max(id) FROM dag_run WHERE dag_id = ? AND {KEYED} AND partition_key IN ..."
+    last = "SELECT max(id) FROM dag_run WHERE dag_id = ? AND partition_key IN ..."
     clause = f"WHERE id IN ({last} GROUP BY partition_key)"
     rows = [row for dag_id in dag_ids for row in await select_in(db, RUN, clause, keys, dag_id)]
     return {row.partition_key or "": row for row in sorted(rows, key=lambda row: row.id)}

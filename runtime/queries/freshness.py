@@ -11,6 +11,7 @@ from runtime.queries.records import when
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.freshness import AgeRow
+from runtime.stores.tables.partitions import UNMAPPED
 
 
 class Holdup(Struct, frozen=True):
@@ -53,6 +54,16 @@ async def freshness(
             found[asset] = Freshness(asset, now > end, seconds, when(updated_at), when(end), {})
         found[asset].bounds[dag_id] = seconds
     return sorted(found.values(), key=lambda each: (each.stale_at, each.uri))
+
+
+async def last_awaited_key(db: Reader, dag_id: str) -> tuple[str, str] | None:
+    """The newest key that has some of its inputs, and in words what it lacks."""
+    query = (
+        "SELECT key, awaits FROM pending_key WHERE dag_id = ? AND is_due = ? AND key <> ? "
+        "ORDER BY event DESC LIMIT 1"
+    )
+    found = await db.fetch(query, dag_id, False, UNMAPPED)
+    return next(((key, awaits) for key, awaits in found), None)
 
 
 async def unmet_assets(db: Reader, dag: DagRow) -> list[str]:

@@ -1,10 +1,18 @@
 """The finance project: adds up a day of `sales` once the ingest project has loaded it."""
 
-from runtime.sdk import DAG, ExternalTaskSensor, SQLOperator
+from runtime.sdk import DAG, Asset, ExternalTaskSensor, SQLOperator, task
+
+revenue = Asset("warehouse://revenue")
+
+
+@task(outlets=[revenue])
+def publish(ds, outlet_events):
+    outlet_events[revenue].add_partitions(ds)
+
 
 with DAG("revenue", project="finance", schedule="@daily", default_args={"owner": "finance"}):
     loaded = ExternalTaskSensor(task_id="loaded", external_dag_id="sales", external_task_id="load")
-    loaded >> SQLOperator(
+    add_up = SQLOperator(
         task_id="add_up",
         conn_id="warehouse",
         sql="""
@@ -14,3 +22,4 @@ with DAG("revenue", project="finance", schedule="@daily", default_args={"owner":
         """,
         parameters={"day": "{{ ds }}"},
     )
+    loaded >> add_up >> publish()

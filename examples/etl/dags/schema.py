@@ -11,5 +11,6 @@ with DAG("schema", project="ingest"):
                 day date, shop text, orders integer, cents bigint, PRIMARY KEY (day, shop)
             );
             CREATE TABLE IF NOT EXISTS revenue (day date PRIMARY KEY, cents bigint);
+            CREATE TABLE IF NOT EXISTS report (day date PRIMARY KEY, dollar_cents bigint);
         """,
     )

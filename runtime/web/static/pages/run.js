@@ -25,7 +25,7 @@ import { Log } from "../parts/log.js";
 import { mark, stateName, TASK_STATES } from "../parts/states.js";
 import { children } from "../parts/steps.js";
 import { taskPanel } from "../parts/task-panel.js";
-import { EVENT_COLUMNS } from "./assets.js";
+import { EVENT_COLUMNS } from "./asset.js";
 
 export async function runTasksPage(pageState) {
   const [run, page] = await Promise.all([

@@ -6,6 +6,7 @@ const WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Satur
 const MOVES = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -7, ArrowDown: 7 };
 const DAY = 86_400_000;
 const monthNames = new Intl.DateTimeFormat("en", { month: "long", year: "numeric", timeZone: "UTC" });
+const shortMonthNames = new Intl.DateTimeFormat("en", { month: "short", timeZone: "UTC" });
 
 /** Days are "2027-01-31", and have no time zone. */
 export const addDays = (day, count) => new Date(Date.parse(day) + count * DAY).toISOString().slice(0, 10);
@@ -33,6 +34,22 @@ export function calendar(label, { first, last, days, chosen }) {
   );
 }
 
+/** The same with a row for each year, for `days` of which a month has at most one. */
+export function yearsOfMonths(label, { first, last, days, chosen }) {
+  const byMonth = new Map([...days.keys()].map((day) => [addMonths(day, 0), day]));
+  const cell = (month) => {
+    const day = byMonth.get(month) ?? month;
+    const name = shortMonthNames.format(new Date(month));
+    return h("td", dayCell(day, days.get(day), { isChosen: day === chosen, isStop: true, label: name }));
+  };
+  const rows = [];
+  for (let year = `${first.slice(0, 4)}-01-01`; year <= last; year = addMonths(year, 12)) {
+    const months = Array.from({ length: 12 }, (_, place) => cell(addMonths(year, place)));
+    rows.push(h("tr", { key: year }, h("th", { scope: "row" }, year.slice(0, 4)), months));
+  }
+  return h("div.calendar.years", { role: "group", "aria-label": label }, h("table", h("tbody", rows)));
+}
+
 function monthTable(month, cell) {
   const weeks = [];
   const end = addMonths(month, 1);
@@ -50,13 +67,12 @@ function monthTable(month, cell) {
   return h("table", { key: month }, caption, h("thead", h("tr", heads)), h("tbody", rows));
 }
 
-function dayCell(day, entry, { isChosen, isStop }) {
-  const number = Number(day.slice(8));
-  if (!entry) return h("span.day", number);
+function dayCell(day, entry, { isChosen, isStop, label = Number(day.slice(8)) }) {
+  if (!entry) return h("span.day", label);
   const text = `${day}: ${entry.text}`;
   const names = { title: text, "aria-label": text, "aria-current": isChosen ? "date" : null };
   const props = { href: entry.href, tabindex: isStop ? 0 : -1, "data-day": day, "data-state": entry.state };
-  return h("a.day", { ...props, ...names }, number, entry.shares && h("span.progress", entry.shares));
+  return h("a.day", { ...props, ...names }, label, entry.shares && h("span.progress", entry.shares));
 }
 
 /** Goes to the nearest day in the key's direction that has something. */
