@@ -79,9 +79,10 @@ async def list_partitions(
     session, graph = self.session, await present_graph(self, uri)
     producers, _ = await _beside(graph, uri, "upstream")
     is_named = bool(producers or (await _beside(graph, uri, "downstream"))[0])
-    if not (is_named or self._scope.is_everything):
-        return Partitions([])
     dag_ids = sorted({each.dag_id for each in producers if each.kind == "outlet"})
+    may_see = is_named or self._scope.is_everything
+    if not (may_see and await asset_partitions.keys_in_order(session.db, uri, dag_ids, 1)):
+        return Partitions([])
     stale = await _stale_runs(self, uri) if producers else []
 
     async def views(dates: dict[str, float | None]) -> list[PartitionView]:
@@ -120,7 +121,7 @@ async def list_freshness(
 ) -> Page[Freshness]:
     """The assets that have a `fresh_within`, in the order in which they lapse, with the causes."""
     start = number_after(after) or 0
-    end = start + require_count("limit", limit, most=1000)
+    end = start + require_count("limit", limit, most=LONGEST_PAGE)
     found = await freshness(self.session.db, self.session.clock.now(), self._scope)
     found = [each for each in found if each.is_stale or not only_stale]
     return Page(await explained(self, found[start:end]), str(end) if end < len(found) else None)
