@@ -33,6 +33,7 @@ _URL_PASSWORD = re.compile(r"(?<=://)[^\s/:@]*:([^\s/]+)@")
 
 _DSN_PASSWORD = re.compile(r"(?i)(?<![^\s;?&])((?:password|pwd)=)([^\s;&]+)")
 _OF_A_DSN = re.compile(r"(?i)\b(?:host|server|dsn|driver|dbname|database|user|uid)=|://")
+_PIECE = 1024 * 1024
 _SECRET_SETTING = re.compile(
     r"\w*(?:PASSWORD|PASSWD|PASSPHRASE|_PASS|_PWD|SECRET|TOKEN"
     r"|(?:SECRET|FERNET|API|ACCESS|PRIVATE)_KEY)"
@@ -138,10 +139,16 @@ def secrets_of(conf: bytes) -> SecretSet | None:
 
 def stored_in(data: bytes, secrets: SecretSet) -> set[str]:
     """The secrets in encoded values, where texts stand as they are between bytes of any kind."""
-    text = data.decode(errors="replace")
-    found = {text[start:end] for start, end in secrets.candidates(text)}
-    if short := {each for each in found if len(each) < SHORT}:
-        found -= short - secrets.found_in(f"{text} {codec.readable(data)}")
+    found, whole_words = set[str](), set[str]()
+    # A piece at a time, since binary data takes four times the memory as text.
+    overlap = 4 * (secrets.longest + 1)
+    for at in range(0, len(data), _PIECE) if secrets else ():
+        text = data[at : at + _PIECE + overlap].decode(errors="replace")
+        found |= (here := {text[start:end] for start, end in secrets.candidates(text)})
+        if any(len(each) < SHORT for each in here):
+            whole_words |= secrets.found_in(text)
+    if short := {each for each in found if len(each) < SHORT} - whole_words:
+        found -= short - secrets.found_in(str(codec.readable(data)))
     return {each for each in found if not secrets.is_word(each)}
 
 

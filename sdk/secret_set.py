@@ -70,6 +70,7 @@ class SecretSet:
         self._words: set[str] = set()
         self._indexes: dict[tuple[int, int], _Index] = {}
         self._lock = threading.RLock()
+        self.longest = 0  # The length of the longest spelling.
         for secret in secrets:
             self.add(secret)
 
@@ -121,6 +122,7 @@ class SecretSet:
     def _index(self, text: str) -> None:
         shape = (8, 8) if len(text) >= 15 else (SHORT, 1) if len(text) >= SHORT else (1, 1)
         with self._lock:
+            self.longest = max(self.longest, len(text))
             if shape not in self._indexes:  # Replaced, since another thread may be reading it.
                 self._indexes = self._indexes | {shape: _Index(*shape)}
             self._indexes[shape].add(text)

@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 import msgspec
 
 from runtime.clock import Clock
-from runtime.processes.framing import CHUNK, Decoder, Frames, frame
+from runtime.processes.framing import CHUNK, Decoder, Frames, pieces
 from runtime.processes.lines import write_all
 from runtime.processes.messages import Answer, Ask, ChannelSettings, Now, SleepUntil, Tell
 from runtime.sdk.masking import add_secret
@@ -78,9 +78,10 @@ class ChildSocket:
         return bool(data)
 
     def send(self, report: msgspec.Struct) -> None:
-        data = frame(report)
+        unsent = pieces(report)
         with self._sending:
-            self.socket.sendall(data)
+            for piece in unsent:
+                self.socket.sendall(piece)
 
     def ask(self, request: Any) -> Future[Any]:
         answer: Future[Any] = Future()

@@ -73,6 +73,10 @@ class Answer(Message):
     error: str | None = None
     secrets: tuple[str, ...] = ()  # Those in the value. A variable's name may not show them.
 
+    @property
+    def holders(self) -> tuple[Answer, ...]:
+        return (self,) if type(self.value) is bytes else ()
+
 
 class Tell(Message):
     """A notice from users' code, which gets no answer."""

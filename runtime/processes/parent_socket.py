@@ -13,7 +13,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from runtime.processes.framing import CHUNK, BrokenStream, Decoder, Frames, frame
+from runtime.processes.framing import CHUNK, BrokenStream, Decoder, Frames, pieces
 from runtime.processes.lines import LineBuffer
 
 CHUNKS_A_TURN = 16
@@ -59,7 +59,9 @@ class ParentSocket:
 
     def send(self, message: Struct, fds: Sequence[int] = ()) -> None:
         """Queue the message, and close `fds` once they have gone with it."""
-        self._unsent.append((memoryview(frame(message)), fds))
+        for piece in pieces(message):
+            self._unsent.append((memoryview(piece), fds))
+            fds = ()
         if not self.is_open:
             self._drop_unsent()
         elif not self._is_blocked:

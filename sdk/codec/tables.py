@@ -101,7 +101,8 @@ def _columns_parts(frame: Any) -> Parts:
 
 def _build_columns(parts: Parts) -> Any:
     pandas, (data, objects, length) = _library("pandas"), parts
-    columns = dict(_read_stream(data).read_all().to_pandas().items())
+    # As split blocks, most columns are views of `data` until the one copy below.
+    columns = dict(_read_stream(data).read_all().to_pandas(split_blocks=True).items())
     columns |= {name: pandas.Series(values, dtype=object) for name, values in objects.items()}
     ordered = {name: columns[name] for name in sorted(columns, key=int)}
     return pandas.DataFrame(ordered, index=pandas.RangeIndex(length), copy=True)

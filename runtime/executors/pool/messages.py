@@ -5,7 +5,7 @@ from __future__ import annotations
 from runtime.loading.steadiness import Libraries
 from runtime.processes.framing import Decoder
 from runtime.processes.messages import ChannelSettings, CommonOrder, CommonReport, Message
-from runtime.sdk.workloads import Error, ExecuteCallback, ExecuteTask, Outcome, Source
+from runtime.sdk.workloads import Error, ExecuteCallback, ExecuteTask, Outcome, Source, XCom
 
 
 class Load(Message):
@@ -50,6 +50,10 @@ class Done(Message):
     outcome: Outcome
     is_clean: bool  # The task left nothing behind that the next one would meet.
     imported: tuple[str, ...] = ()  # The libraries that it imported, where no task follows.
+
+    @property
+    def holders(self) -> tuple[XCom, ...]:
+        return getattr(self.outcome, "xcoms", ())
 
 
 class Killed(Message):

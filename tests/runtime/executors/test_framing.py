@@ -7,7 +7,7 @@ import random
 import pytest
 
 from runtime.executors.pool.messages import ORDERS, REPORTS, Done, Kill, Killed, Loaded, Reply
-from runtime.processes.framing import CHUNK, MARK, BrokenStream, Frames, frame
+from runtime.processes.framing import CHUNK, LARGE, MARK, BrokenStream, Frames, frame, pieces
 from runtime.processes.lines import LONGEST_LINE, LineBuffer
 from runtime.processes.messages import Answer, Ask, CommonReport, Exited, SleepUntil, Tell
 from runtime.processes.parent_socket import ParentSocket, close_all
@@ -61,6 +61,18 @@ def test_messages_survive_any_cutting():
     for _ in range(100):
         reports = [random_report(rng) for _ in range(8)]
         assert read(rng, b"".join(map(frame, reports)), []) == reports
+
+
+def test_large_values_travel_beside_their_messages_uncopied():
+    rng = random.Random(4)
+    large = rng.randbytes(LARGE) + MARK
+    done = Done(Succeeded((XCom("a", b"small"), XCom("b", large, 3), XCom("c", b""))), True)
+    reports = [done, Killed(), Done(Failed(Error("E", ""), xcoms=(XCom("d", large),)), False)]
+    sent = [piece for report in reports for piece in pieces(report)]
+    assert sum(piece is large for piece in sent) == 2
+    assert read(rng, b"".join(sent), []) == reports
+    with pytest.raises(BrokenStream):
+        read(rng, b"".join(pieces(done)[:-1]) + frame(Killed()), [])
 
 
 def test_damage_is_refused_and_spares_what_came_before():
