@@ -86,6 +86,13 @@ def test_a_text_is_searched_no_more_after_thousands_of_secrets():
     assert looks[0] == looks[1]
 
 
+def test_a_secret_is_found_anywhere_in_a_large_value():
+    secret = "pässwörd-😀😀😀"
+    for before in range(2**20 - 32, 2**20 + 2, 3):
+        data = codec.encode(b"\xff" * before + secret.encode() + b" xq7 ab1c ")
+        assert masking.stored_in(data, masking.SecretSet([secret, "xq7"])) == {secret, "xq7"}
+
+
 def test_no_cut_leaves_part_of_a_secret():
     add_secret("SECRET-TEXT")
     text = "aaaa SECRET-TEXT bbbb SECRET-TEXT cccc"
