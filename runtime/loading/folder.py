@@ -19,6 +19,7 @@ from runtime.errors import NotFound
 from runtime.loading import isolation
 from runtime.loading.capture import Capturer
 from runtime.loading.dag_owners import DagOwners, Result
+from runtime.loading.earlier_imports import EarlierImport, EarlierImports, installation_digest
 from runtime.loading.imports import Import
 from runtime.loading.links import FollowedLinks
 from runtime.loading.migration import Scanned, migration_of
@@ -45,6 +46,7 @@ class Folder:
 
     `known` gives the file of each DAG id that is live already, and so wins over a duplicate.
     With a `tree`, the libraries of Airflow files stay warm there for their tasks.
+    With `earlier`, `watch` begins from the stored imports of the files that have not changed.
     """
 
     def __init__(
@@ -54,8 +56,9 @@ class Folder:
         channel_for: Callable[[Semantics], Channel],
         known: Mapping[str, str] | None = None,
         tree: WarmTree | None = None,
+        earlier: EarlierImports | None = None,
     ) -> None:
-        self._tree = tree
+        self._tree, self._earlier = tree, earlier
         self.origin = os.path.abspath(path)
         self.loaded = asyncio.Event()
         """Set once the consumer of `watch` has taken every file's first result."""
@@ -78,6 +81,8 @@ class Folder:
         """The first results as they come, then changes, until it is closed."""
         async with contextlib.aclosing(self._loader()) as loader:
             self._watched = loader
+            if self._earlier:
+                await loader.begin_from(self._earlier)
             await loader.look()
             loader.follow()
             unreported, last = loader.waiting(), None
@@ -88,6 +93,7 @@ class Folder:
                 if found.loaded or found.dags or last != (found.files, found.errors):
                     last = found.files, found.errors
                     yield found
+                await loader.save()
                 if not unreported:
                     self.loaded.set()
                 await asyncio.sleep(_PAUSE)
@@ -135,6 +141,9 @@ class _Loader:
         self._may_have_changed = asyncio.Event()
         self._fault: BaseException | None = None
         self._announced: object = ()
+        self._earlier: EarlierImports | None = None
+        self._to_recall: dict[str, tuple[EarlierImport, float]] = {}  # Until the first look.
+        self._installation = ""
         self._spawn(self._dispatch())
 
     def waiting(self) -> set[str]:
@@ -160,9 +169,19 @@ class _Loader:
         empty = await asyncio.to_thread(without_dags, self._snapshot, self._imports)
         return Scanned(**asdict(found), migration=migration, without_dags=empty)
 
+    async def begin_from(self, earlier: EarlierImports) -> None:
+        self._earlier, self._to_recall = earlier, await earlier.read()
+        self._installation = await asyncio.to_thread(installation_digest)
+
+    async def save(self) -> None:
+        if self._earlier:
+            await self._earlier.save(self._snapshot.plans)
+
     async def look(self) -> None:
         """Queue each file that is new or whose inputs have changed."""
         inputs = {file for latest in self._imports.values() for file in latest.files}
+        to_recall, self._to_recall = self._to_recall, {}
+        inputs.update(file for earlier, _ in to_recall.values() for file in earlier.files)
         self._snapshot = snapshot = await self._scanner.sweep(inputs, self._owners.files)
         self._capturer.keep_only(snapshot.digests)
         self._owners.note_files(snapshot.plans.keys())
@@ -178,7 +197,11 @@ class _Loader:
             is_due = latest.is_outdated(snapshot) if latest else path not in self._queue
             if is_due or path in behind:
                 self._foresee(path)
-                self._hurry(path)
+                if path in to_recall:
+                    self._imports[path] = recalled = self._new_import(path, None)
+                    self._running[path] = self._spawn(self._recall(recalled, *to_recall[path]))
+                else:
+                    self._hurry(path)
                 outdated += [path] if latest else []
         self._many.update(outdated if len(outdated) >= _MANY else ())
         if any(plan.is_airflow for plan in snapshot.plans.values()):
@@ -269,19 +292,40 @@ class _Loader:
                 continue
             path, _ = self._queue.popitem(last=False)
             before = self._imports.get(path)
-            latest = Import(
-                path,
-                self._snapshot,
-                self._settings,
-                self._channel_for,
-                is_one_of_many=path in self._many,
-                keeps_output=self._watcher is None,
-                was_swaying=bool(before and before.may_sway_libraries),
-            )
+            latest = self._new_import(path, before)
             self._many.discard(path)
             self._imports[path] = latest
             self._running[path] = self._spawn(self._import(latest, before))
             await asyncio.sleep(0)  # Let it take its place before room is counted again.
+
+    def _new_import(self, path: str, before: Import | None) -> Import:
+        return Import(
+            path,
+            self._snapshot,
+            self._settings,
+            self._channel_for,
+            is_one_of_many=path in self._many,
+            keeps_output=self._watcher is None,
+            was_swaying=bool(before and before.may_sway_libraries),
+        )
+
+    async def _recall(self, latest: Import, earlier: EarlierImport, age: float) -> None:
+        path, snapshot = latest.source.path, self._snapshot
+        try:
+            result = await latest.recall(earlier, snapshot, self._installation, self._capturer)
+        except Exception:
+            log.exception("The stored import of %s cannot be used.", path)
+            result = None
+        if result is None:
+            del self._running[path], self._imports[path]
+        else:
+            latest.take_record(self._installation)  # It is stored already.
+            self._take(result, latest, None, snapshot.target)
+        # Or a process that restarts more often than it rescans would never import the file.
+        if result is None or age >= self._settings.rescan_interval:
+            self._queue[path] = None
+            self._queue.move_to_end(path, last=result is not None)
+            self._has_work.set()
 
     async def _import(self, latest: Import, before: Import | None) -> None:
         path, target = latest.source.path, self._snapshot.target
@@ -290,7 +334,17 @@ class _Loader:
         except Exception as error:
             log.exception("Loading %s failed.", path)
             result = Result(error=LoadError(path, f"The loader failed on this file: {error!r}"))
-        digests = self._snapshot.digests
+        record = latest.take_record(self._installation)
+        if self._earlier:
+            self._earlier.note(path, record)
+        self._take(result, latest, before, target)
+        if latest.may_pass_next_time and self._watcher:
+            await asyncio.sleep(_RETRY)
+            if self._imports.get(path) is latest:
+                self._hurry(path)
+
+    def _take(self, result: Result, latest: Import, before: Import | None, target: str) -> None:
+        path, digests = latest.source.path, self._snapshot.digests
         if before and result.error:
             # It may not have got far enough to read what must be mended.
             latest.files = {f: digests[f] for f in before.files if f in digests} | latest.files
@@ -314,10 +368,6 @@ class _Loader:
         has_moved = target != self._snapshot.target
         if has_moved or any(digests.get(file) != seen for file, seen in latest.files.items()):
             self._may_have_changed.set()
-        if latest.may_pass_next_time and self._watcher:
-            await asyncio.sleep(_RETRY)
-            if self._imports.get(path) is latest:
-                self._hurry(path)
 
     def _announce_version(self) -> None:
         version, reason = self._snapshot.verdict

@@ -20,8 +20,10 @@ from runtime.loading.archives import archive_of
 from runtime.loading.capture import Captured, Capturer
 from runtime.loading.dag_owners import Result
 from runtime.loading.digests import content_of, digest, revision_of
+from runtime.loading.earlier_imports import EarlierImport
 from runtime.loading.failures import describe_failure, is_inside, locate
 from runtime.loading.messages import Parse, Parsed
+from runtime.loading.modules import read_source
 from runtime.loading.parsers import ParserLost, Parsers
 from runtime.loading.scanner import Snapshot
 from runtime.loading.warm_tree import Want
@@ -81,6 +83,10 @@ class Import:
         """Those that are imported for it beforehand, if they can be shared."""
         self.may_sway_libraries = was_swaying
         self._seconds = 0.0
+        self._target = snapshot.target
+        self._asked: dict[tuple[str, str], GetVariable | GetConnection] = {}
+        self._is_repeatable = True  # To ask its questions again is all that a restart must do.
+        self._parsed: Parsed | None = None
         self._is_alone = snapshot.is_file
         self._written: set[str] = set()
         self._queried: set[str] = set()  # The words of its queries, the tables' names among them.
@@ -111,6 +117,55 @@ class Import:
         except OSError as error:
             self.may_pass_next_time = True
             return Result(error=LoadError(path, f"The file could not be parsed: {error}."))
+        return await self._conclude(parsed, captured)
+
+    async def recall(
+        self, earlier: EarlierImport, snapshot: Snapshot, installation: str, capturer: Capturer
+    ) -> Result | None:
+        """In place of `run`: the earlier result, unless something that it rests on has changed."""
+        self.source = replace(
+            self.source, airflow=self.plan.version if earlier.is_airflow else None
+        )
+        self.files |= {file: snapshot.digests[file] for file in earlier.files}
+        try:
+            for request in earlier.asked:
+                await self.ask(request)
+            has_text = bool(earlier.parsed.dags)
+            text = await asyncio.to_thread(read_source, self.source.path) if has_text else ""
+        except (RequestFailed, OSError, SyntaxError, ValueError):
+            return None
+        parsed = replace(earlier.parsed, text=text, reads=dict(self.files))
+        if self._basis(parsed, installation) != earlier.basis:
+            return None
+        if not (captured := await self._capture(parsed, capturer)).is_whole:
+            return None
+        self.libraries, self._seconds = earlier.libraries, parsed.seconds
+        self.may_sway_libraries = parsed.may_sway_libraries
+        return await self._conclude(parsed, captured)
+
+    def take_record(self, installation: str) -> EarlierImport | None:
+        """What `recall` needs after a restart, if it could do without `run`."""
+        parsed, self._parsed = self._parsed, None
+        if not (parsed and self._is_repeatable) or self.may_pass_next_time:
+            return None
+        return EarlierImport(
+            self._basis(parsed, installation),
+            list(self.files),
+            list(self._asked.values()),
+            bool(self.source.airflow),
+            tuple(self.libraries),
+            replace(parsed, text="", reads={}),
+        )
+
+    def _basis(self, parsed: Parsed, installation: str) -> str:
+        plan = sorted(self.plan.helpers), self.plan[1:]
+        settings = self._settings.default_timezone, self._settings.max_tasks
+        inputs = sorted(self.files.items()), sorted(self.values.items()), self._target
+        text = parsed.text if parsed.dags else ""
+        return versions.digest(ascii((installation, plan, settings, inputs, text)).encode())
+
+    async def _conclude(self, parsed: Parsed, captured: Captured) -> Result:
+        path, root = self.source.path, self.source.root
         self.files |= parsed.reads
         self.warnings, self.missing = parsed.warnings, parsed.missing
         self.made_nothing, self.output = parsed.output is not None, parsed.output or ""
@@ -123,7 +178,10 @@ class Import:
         is_airflows = self.source.airflow and parsed.dags
         if is_airflows and (problem := await asyncio.to_thread(installed_policies)):
             return Result(error=LoadError(path, problem))
-        return Result(error=parsed.error) if parsed.error else self._result(parsed, captured)
+        if parsed.error:
+            return Result(error=parsed.error)
+        self._parsed = parsed if captured.is_whole else None
+        return self._result(parsed, captured)
 
     def _is_in_folders(self, file: str) -> bool:
         root = self.source.root
@@ -184,6 +242,7 @@ class Import:
 
     def tell(self, notice: Notice) -> None:
         if isinstance(notice, Secret):  # The others are about an attempt, and there is none.
+            self._is_repeatable = False
             self._channel_for(self.source.semantics).tell(notice)
 
     async def ask(self, request: Request[Any]) -> Any:
@@ -203,6 +262,9 @@ class Import:
                 raise RequestFailed("Only a running task can read XComs, or start or change a run.")
         if key:
             self.values[key] = ""  # Noted first, so that a change during the read is not missed.
+            self._asked[key] = cast(GetVariable | GetConnection, request)
+        else:
+            self._is_repeatable = False
         try:
             value: Any = await channel.ask(cast(Any, request))
         except Exception as error:

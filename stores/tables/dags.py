@@ -74,6 +74,15 @@ class FileRow(Row):
     stored_at: float  # When a new version last wanted it.
 
 
+class ImportRow(Row):
+    """What the last import of a file gave. Any process that loads the file writes it."""
+
+    origin: str
+    file: str
+    at: float
+    result: bytes  # An `EarlierImport`.
+
+
 class LoadErrorRow(Row):
     """Why a file did not load."""
 
@@ -106,7 +115,8 @@ VERSION = Table(
 )
 SOURCE = Table("dag_source", SourceRow, ("digest",))
 FILE = Table("dag_file", FileRow, ("digest",))
+IMPORT = Table("dag_import", ImportRow, ("origin", "file"))
 LOAD_ERROR = Table("load_error", LoadErrorRow, ("origin", "file"))
 POOL = Table("pool", PoolRow, ("name",))
 
-TABLES = (DAG, VERSION, SOURCE, FILE, LOAD_ERROR, POOL)
+TABLES = (DAG, VERSION, SOURCE, FILE, IMPORT, LOAD_ERROR, POOL)
