@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from runtime.core.changes import Changes
 from runtime.sdk.support.uris import normal_uri
+from runtime.stores.dialect import storable_text
 from runtime.stores.queries import consumed as stored
 from runtime.stores.queries.reader import rows_among
 from runtime.stores.tables.consumed import CONSUMED, PARTITION, ConsumedRow
@@ -46,6 +47,8 @@ async def corrected_partitions(engine: Engine, changes: Changes) -> list[Consume
             events[normal_uri(event.uri)][event.partition_key] = event
     found = []
     for uri, by_key in events.items():
+        if storable_text(uri) != uri:
+            continue  # The commit will refuse the event, and lay that at its maker.
         for row in await stored.of_partitions(engine.db, uri, list(by_key)):
             event = by_key[row.partition_key or ""]
             if (event.dag_id, event.task_id) == (row.up_dag, row.up_task):

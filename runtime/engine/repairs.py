@@ -71,6 +71,7 @@ class Repairs:
         self._parked: dict[int, list[int]] = {}  # By a live run, those that wait for news of it.
         self._ended: set[int] = set()  # Cleared runs that may have ended.
         self._must_look = False  # At the DAGs that repair themselves.
+        self._fresh: set[str] = set()  # Those of them that had nothing outdated at the last look.
         self._is_asked = False
 
     async def recover(self) -> None:
@@ -80,6 +81,8 @@ class Repairs:
 
     def committed(self, changes: Changes, *, has_outdated: bool) -> None:
         automatic = self._engine.core.consumption.automatic
+        if has_outdated:
+            self._fresh = set()
         if not (self._entries or automatic):
             return
         ended = [run for run in changes.runs.values() if run.row.ended_at is not None]
@@ -92,7 +95,7 @@ class Repairs:
                 self._make_ready(self._parked.pop(key))
         if automatic:
             concerned = {*changes.dags, *(run.row.dag_id for run in ended)}
-            self._must_look |= has_outdated or not automatic.isdisjoint(concerned)
+            self._must_look |= has_outdated or bool((automatic & concerned) - self._fresh)
         self._ask()
 
     async def start(self, command: StartRepair) -> int | None:
@@ -248,6 +251,7 @@ class Repairs:
         dags = engine.core.dags
         names = {name for name in engine.core.consumption.automatic if _is_active(dags.get(name))}
         rows = await stored.outdated_since_repair(engine.db, sorted(names))
+        self._fresh = set() if rows else names
         if all(row.run in self._entries for row in rows):
             return
         found, _ = await engine.pacer.meanwhile(

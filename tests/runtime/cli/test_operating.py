@@ -190,6 +190,14 @@ def test_backfill_and_clear_cascade_to_the_dags_that_wait(cli):
     assert "Nothing was cancelled" in cli("backfill", "cancel", other["plan"]["id"]).out
     touched = cli("runs", "clear", "source", "latest", "--cascade", "--dry-run", "--json").json
     assert {each["dag_id"] for each in touched} == {"source", "report"}
+    assert "Nothing is stale." in cli("lineage", "repair", "report").out
+    cli("runs", "clear", "source", "latest", "--yes")
+    cli("runs", "wait", "source", "latest")
+    assert "of source, which has been done again since" in cli("lineage", "stale", "report").out
+    assert "Nothing was started: 1 run" in cli("lineage", "repair", "source", "--dry-run").out
+    repaired = cli("lineage", "repair", "source")
+    assert "1 success" in repaired.out and "1/1" in repaired.err
+    assert cli("lineage", "stale", "--json").json["runs"] == []
     assert "needed by report.wait" in cli("dags", "delete", "source", "--yes", code=2).err
     cli("dags", "delete", "source", "--yes", "--force")
 

@@ -1,10 +1,13 @@
 """What is stale once an input is done again, and running exactly that again."""
 
+import asyncio
+from contextlib import suppress
 from datetime import datetime, timedelta
+from itertools import count
 
 import pytest
 
-from runtime import Client, Principal, Runtime
+from runtime import Client, NotRunning, Principal, Runtime
 from runtime.errors import Changed, InvalidInput, NotAllowed, NotFound
 from runtime.sdk import (
     DAG,
@@ -18,7 +21,10 @@ from runtime.sdk import (
     TriggerDagRunOperator,
     Upstream,
 )
+from runtime.stores.tables.consumed import REPAIR_RUN
+from runtime.stores.tables.runs import RUN, TASK
 from runtime.testing import VirtualClock, sandbox
+from tests.support import eventually
 
 DAY, NEXT, THIRD = "2029-12-20", "2029-12-21", "2029-12-22"
 DAILY = {"schedule": "@daily", "start_date": datetime(2029, 1, 1), "is_paused_upon_creation": True}
@@ -257,6 +263,35 @@ async def test_a_repair_that_is_asked_for_with_no_scheduler_is_done_by_the_next(
     async with Runtime(db, dags, clock=clock) as rt:
         assert await shop.since(rt) == [f"{name} {DAY}" for name in "abc"]
         assert (await rt.get_backfill(plan.id)).state == "success"
+
+
+async def test_a_repair_goes_on_after_a_crash_at_any_commit(sqlite_db, shop, faults):
+    dags, clock, commits = shop.chain(), VirtualClock(), count(1)
+    async with Runtime(sqlite_db, dags, clock=clock) as rt:
+        await shop.run(rt, "abc")
+        await shop.redo(rt, "a")
+    async with Client(sqlite_db) as client:
+        plan = await client.repair()
+
+        def crash(batch):
+            if batch.puts.keys() & {RUN, TASK, REPAIR_RUN} and next(commits) % 2:
+                crashed.set()
+                raise ZeroDivisionError
+
+        crashed, faults.after = asyncio.Event(), crash
+        while not await has_ended(client, plan):
+            crashed.clear()
+            with suppress(NotRunning):
+                async with Runtime(sqlite_db, dags, clock=clock):
+                    await eventually(lambda: crashed.is_set() or has_ended(client, plan))
+        assert (await client.get_backfill(plan.id)).runs == {"success": 2}
+        assert await stale(client) == []
+    assert next(commits) > 8
+    assert list(dict.fromkeys(shop.ran)) == [f"b {DAY}", f"c {DAY}"]
+
+
+async def has_ended(client, plan):
+    return (await client.get_backfill(plan.id)).state != "running"
 
 
 @pytest.mark.parametrize(("of_dag", "of_repair", "running"), [(1, 16, 1), (None, 2, 2)])
