@@ -11,6 +11,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from heapq import heappop, heappush
 from typing import TYPE_CHECKING
 
@@ -139,9 +140,10 @@ class Repairs:
         """End the unfinished rows of one repair. The caller cancels its live runs."""
         runs = await runs_by_key(self._engine.db, [r.run for r in rows if r.state == RUNNING])
         done = {run.id for run in runs if run.state == SUCCESS and run.backfill == rows[0].backfill}
-        for row in sorted(rows, key=lambda row: -row.position):
-            entry = self._entries.get(row.run)
-            self._end(entry.row if entry else row, SUCCESS if row.run in done else CANCELLED)
+        rows = [self._entries[r.run].row if r.run in self._entries else r for r in rows]
+        rows.sort(key=lambda row: row.position)
+        self._end([row for row in rows if row.run not in done], CANCELLED)
+        self._end([row for row in rows if row.run in done], SUCCESS)
 
     async def advance(self) -> None:
         try:
@@ -201,14 +203,17 @@ class Repairs:
         row.state = state
         self._engine.core.changes.put(REPAIR_RUN, row)
 
-    def _end(self, row: RepairRunRow, state: str) -> None:
-        """If it stays stale, so does all that needs it."""
-        core, pending = self._engine.core, [(row, state)]
+    def _end(self, rows: list[RepairRunRow], state: str) -> None:
+        """If one stays stale, so does all that needs it. The last in the list ends first."""
+        engine, core = self._engine, self._engine.core
+        pending, passed_over = [(row, state) for row in rows], set[str]()
         while pending:
             row, state = pending.pop()
             if row.ended is not None:
                 continue
             row.ended = core.new_id()
+            if row.state == QUEUED:
+                passed_over.add(row.dag_id)
             self._set_state(row, state)
             if (entry := self._entries.pop(row.run, None)) is None:
                 continue
@@ -220,6 +225,8 @@ class Repairs:
                     self._make_ready([below.row.run])
                 else:
                     pending.append((below.row, UPSTREAM_FAILED))
+        for dag_id in passed_over:  # If those runs had failed, that is final now.
+            engine.tick.after_commit(partial(engine.subscriptions.wake, dag_id))
 
     async def _conclude(self) -> None:
         keys, self._ended = sorted(filter(self._is_cleared, self._ended)), set()
@@ -230,7 +237,7 @@ class Repairs:
                 self._set_state(row, QUEUED)
                 self._make_ready([key])
             elif run.ended_at is not None:
-                self._end(row, await self._outcome(run))
+                self._end([row], await self._outcome(run))
 
     async def _outcome(self, run: RunRow) -> str:
         """A run that had failed in other tasks fails again, and is repaired all the same."""
@@ -283,8 +290,8 @@ class Repairs:
             if engine.tick.is_fatal(error):
                 raise
             log.exception("A repair leaves some runs stale, as it cannot clear them.")
-            for key in (key for group in groups for key in group if self._is_waiting(key)):
-                self._end(self._entries[key].row, FAILED)
+            keys = (key for group in reversed(groups) for key in group if self._is_waiting(key))
+            self._end([self._entries[key].row for key in keys], FAILED)
         self._turns |= {lane: None for lane in lanes if lane.room > 0 and lane.ready}
 
     async def _due(self, groups: list[list[int]]) -> list[Stale]:
@@ -317,9 +324,7 @@ class Repairs:
             log.error("Repair %d leaves a run stale. %s", rows[0].backfill, refusal)
             verdict = FAILED
         due = set() if verdict else {stale.row.id for stale in found}
-        for row in rows:
-            if row.run not in due:
-                self._end(row, verdict or SKIPPED)
+        self._end([row for row in reversed(rows) if row.run not in due], verdict or SKIPPED)
         return [] if verdict else found
 
     async def _clear(self, due: list[Stale]) -> None:

@@ -17,7 +17,6 @@ from runtime.stores.tables.dags import DagRow
 NAMED = 5
 
 OBSTACLES = {
-    "under way": "It is still under way. Repair it once it has ended.",
     "retired": "Its DAG is no longer deployed.",
     "forbidden": "You may not clear the runs of its DAG.",
     "cleaned": "It would wait for {input}, which has been deleted. Run that again first.",

@@ -21,7 +21,7 @@ from runtime.lineage.waits import date_of
 from runtime.principal import EVERY_DAG, Scope
 from runtime.sdk.operators.external import ExternalDependency
 from runtime.sdk.spec import DagSpec
-from runtime.states import FINISHED, NONE, UNSUCCESSFUL
+from runtime.states import FINISHED, NONE, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries import consumed as stored
 from runtime.stores.queries.dags import dags_by_id, spec_of
 from runtime.stores.queries.reader import Reader, rows_among
@@ -35,7 +35,7 @@ from runtime.triggers.external import ABSENT, Need
 class Obstacle(NamedTuple):
     """Why a stale run cannot be repaired now."""
 
-    kind: Literal["under way", "retired", "forbidden", "cleaned", "failed", "above"]
+    kind: Literal["retired", "forbidden", "cleaned", "failed", "above"]
     input: ConsumedRow | None = None
     state: str = ""  # Of an input that failed.
 
@@ -102,9 +102,7 @@ async def survey(
     dags = {dag.dag_id: dag for dag in await dags_by_id(db, list(names))}
     for stale in found.values():
         dag = dags.get(stale.row.dag_id)
-        if stale.row.ended_at is None:
-            stale.obstacle = Obstacle("under way")
-        elif dag is None or dag.retired:
+        if dag is None or dag.retired:
             stale.obstacle = Obstacle("retired")
         elif not may_clear.has(dag.project, dag.grants):
             stale.obstacle = Obstacle("forbidden")
@@ -232,14 +230,14 @@ async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
 
 
 def _add_declared_waits(found: dict[int, Stale]) -> None:
-    """A run that did not succeed may have stopped short of waits that its repair will come to."""
+    """A run that has not succeeded may be short of waits that its repair will come to."""
     dated = defaultdict(list)
     for stale in found.values():
         if stale.row.logical_date is not None:
             dated[stale.row.dag_id].append((stale.row.logical_date, stale.row.id))
     for runs in dated.values():
         runs.sort()
-    for stale in (each for each in found.values() if each.row.state in UNSUCCESSFUL):
+    for stale in (each for each in found.values() if each.row.state != SUCCESS):
         for task_id, need in _declared_needs(stale):
             (since, until), runs = need.span or (inf, inf), dated[need.dag_id]
             for _, key in runs[bisect_left(runs, (since,)) : bisect_left(runs, (until, inf))]:

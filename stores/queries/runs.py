@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from runtime.stores.queries.reader import Reader, Where, in_lists, rows_among, select_in
+from runtime.states import FAILED, NONE, QUEUED, UPSTREAM_FAILED
+from runtime.stores.queries.reader import Reader, Where, fetch_in, in_lists, rows_among, select_in
 from runtime.stores.tables.runs import EXPANSION, LIVE, RUN, TASK, ExpansionRow, RunRow, TaskRow
 from runtime.triggers.host import RunStatus
 
@@ -98,6 +99,7 @@ async def _task_pages(db: Reader, keys: list[int]) -> AsyncIterator[list[TaskRow
 
 
 async def statuses(db: Reader, runs: Sequence[RunRow], task_ids: Sequence[str]) -> list[RunStatus]:
+    """As those who wait see them: a failure that a repair is yet to take up is not final."""
     found = {run.id: RunStatus(run.run_id, run.logical_date, run.state, {}) for run in runs}
     counts: dict[tuple[int, str], int] = defaultdict(int)
     for run_marks, keys in in_lists(list(found)):
@@ -111,4 +113,10 @@ async def statuses(db: Reader, runs: Sequence[RunRow], task_ids: Sequence[str]) 
             for row in await db.select(EXPANSION, where, *keys, *ids):
                 if counts[row.run, row.task_id] < row.length:
                     found[row.run].tasks.setdefault(row.task_id, []).append("none")
+    failed = [run.id for run in runs if run.state == FAILED]
+    query = "SELECT run FROM repair_run WHERE state = ? AND run IN ..."
+    for (key,) in await fetch_in(db, query, failed, QUEUED):
+        found[key].state = QUEUED
+        for states in found[key].tasks.values():
+            states[:] = [NONE if each in (FAILED, UPSTREAM_FAILED) else each for each in states]
     return list(found.values())

@@ -210,9 +210,10 @@ class Story:
         async with self.life() as rt:
             await self.clock.advance()
             world.ran.clear()
-            listed = (await rt.stale(limit=10_000)).runs
+            found = await rt.stale()
             plan = await rt.repair(max_active_runs=self.chance.choice([1, 3, 16]))
-            assert (plan.runs, plan.left) == (listed, [])
+            listed = {slot_of(run) for run in found.runs + found.under_way}
+            assert (set(map(slot_of, plan.runs)), plan.left) == (listed, [])
         for _ in range(self.chance.randint(0, 2)):
             async with self.life() as rt:
                 await self.let_it_run_a_little(rt)
@@ -222,7 +223,7 @@ class Story:
             assert world.stale() == set()
             assert (await rt.stale()).runs == []
         assert set(Counter(world.ran).values()) <= {1}
-        return {slot_of(run) for run in listed}
+        return listed
 
     async def some_inputs_come_late(self):
         world, late = self.world, self.chance.sample(self.sources, self.chance.randint(1, 3))

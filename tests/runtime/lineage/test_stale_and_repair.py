@@ -160,10 +160,48 @@ async def test_an_input_that_is_done_again_while_its_consumer_runs(shop):
         await shop.redo(rt, "a")
         found = await rt.stale()
         assert (found.runs, names(found.under_way)) == ([], [f"b {DAY}"])
-        assert "under way" in (await rt.repair()).left[0].blocked
+        assert await shop.repair(rt) == []
+        assert names(shop.plan.runs) == [f"b {DAY}"]
         await rt.signal("go")
+        assert await shop.since(rt) == [f"b {DAY}"] * 2
+        assert await stale(rt) == []
+
+
+async def test_one_repair_is_enough_for_a_run_that_cannot_end_before_it(db, shop):
+    """`c` has failed with `a`, but goes on waiting for `b`. So `d` has seen no failure yet."""
+    dags = [shop.dag("a")]
+    for dag_id, above in ("ba", "ca", "dc"):
+        with DAG(dag_id, **DAILY) as dag:
+            DependentSensor(task_id="wait", on=Upstream(above)) >> shop.work()
+            if dag_id == "c":
+                ExternalTaskSensor(task_id="patient", external_dag_id="b")
+        dags.append(dag)
+    shop.broken = {f"a {DAY}"}
+    async with Runtime(db, dags, clock=VirtualClock()) as rt:
+        await shop.run(rt, "abcd")
+        shop.broken = set()
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == [f"{name} {DAY}" for name in "bcd"]
+        assert (await rt.get_run("d", DAY)).state == "success"
+        assert await stale(rt) == []
+
+
+async def test_a_failure_is_final_once_its_repair_is_cancelled(shop):
+    with DAG("b", **DAILY) as b:
+        DependentSensor(task_id="wait", on=Upstream("a")) >> shop.work()
+    with DAG("c", **DAILY) as c:
+        DependentSensor(task_id="wait", on=Upstream("b", "work")) >> shop.work()
+    async with sandbox(shop.dag("a", gated=True), b, c, clock=VirtualClock()) as rt:
+        await shop.run(rt, "ab")
+        await rt.mark("a", DAY, "gate", "failed")
         await shop.since(rt)
-        assert await shop.repair(rt) == [f"b {DAY}"]
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == []
+        await shop.run(rt, "c")
+        assert (await rt.get_run("c", DAY)).state == "running"
+        await rt.cancel_backfill(shop.plan.id)
+        await shop.since(rt)
+        assert (await rt.get_run("c", DAY)).state == "failed"
 
 
 async def test_a_repair_waits_for_an_input_that_is_being_done_again(shop):
@@ -281,7 +319,7 @@ async def test_a_repair_goes_on_after_a_crash_at_any_commit(sqlite_db, shop, fau
         crashed, faults.after = asyncio.Event(), crash
         while not await has_ended(client, plan):
             crashed.clear()
-            with suppress(NotRunning):
+            with suppress(NotRunning, ZeroDivisionError):  # The second if it was still starting.
                 async with Runtime(sqlite_db, dags, clock=clock):
                     await eventually(lambda: crashed.is_set() or has_ended(client, plan))
         assert (await client.get_backfill(plan.id)).runs == {"success": 2}
