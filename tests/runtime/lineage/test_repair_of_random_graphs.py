@@ -172,15 +172,22 @@ class World:
     def stale(self):
         return {slot for slot, value in self.rebuilt().items() if self.outputs.get(slot) != value}
 
-    async def deliver(self, rt, slot):
+    async def deliver(self, rt, slot, how="clear"):
         """A feed's event, or a DAG's run done again."""
         node, tick = self.nodes[slot[0]], slot[1]
+        key = f"{tick:{KEY}}"
         self.missing.discard(slot)
         if node.is_feed:
             self.write(slot)
-            await rt.emit_asset_event(node.asset.uri, partition_key=f"{tick:{KEY}}")
+            await rt.emit_asset_event(node.asset.uri, partition_key=key)
+        elif how == "backfill":
+            which = {"partition_keys": [key]} if node.mappers else {"since": tick, "until": tick}
+            await rt.backfill(node.name, redo="all", **which)
+        elif node.mappers:
+            (newest,) = await rt.list_runs(node.name, partition_key=key, limit=1)
+            await rt.clear(node.name, newest.run_id)
         else:
-            await rt.clear(node.name, since=tick, until=tick)
+            await rt.clear(node.name, since=tick, until=tick, cascade=how == "cascade")
 
 
 def slot_of(run):
@@ -195,10 +202,10 @@ class Story:
         self.clock, self.chance = VirtualClock(LAST + 32 * DAY, patience=60), random.Random(seed)
         self.nodes = [node for node in self.world.nodes.values() if not node.is_feed]
         self.sources = [slot for slot in self.world.slots if slot[0] in ("n0", "n1")]
-        self.dated = [slot for slot in self.world.slots if not self.world.nodes[slot[0]].mappers]
 
-    def life(self):
-        return Runtime(self.db, [self.world.dag(node) for node in self.nodes], clock=self.clock)
+    def life(self, **settings):
+        dags = [self.world.dag(node) for node in self.nodes]
+        return Runtime(self.db, dags, clock=self.clock, **settings)
 
     async def let_it_run_a_little(self, rt):
         for _ in range(self.chance.randint(1, 30)):
@@ -213,7 +220,8 @@ class Story:
             found = await rt.stale()
             plan = await rt.repair(max_active_runs=self.chance.choice([1, 3, 16]))
             listed = {slot_of(run) for run in found.runs + found.under_way}
-            assert (set(map(slot_of, plan.runs)), plan.left) == (listed, [])
+            assert set(map(slot_of, plan.runs + plan.left)) == listed
+            assert [run for run in plan.left if not run.repair_id] == []
         for _ in range(self.chance.randint(0, 2)):
             async with self.life() as rt:
                 await self.let_it_run_a_little(rt)
@@ -222,7 +230,6 @@ class Story:
             assert plan.id is None or (await rt.get_backfill(plan.id)).state == "success"
             assert world.stale() == set()
             assert (await rt.stale()).runs == []
-        assert set(Counter(world.ran).values()) <= {1}
         return listed
 
     async def some_inputs_come_late(self):
@@ -238,44 +245,60 @@ class Story:
             await self.clock.advance()
             done = set(world.outputs)
         await self.repair()
-        assert done.isdisjoint(world.ran)
+        assert sorted(world.ran) == sorted(set(world.slots) - done)
 
     async def some_are_corrected(self):
         world, chance = self.world, self.chance
         async with self.life() as rt:
             for node in self.nodes:
                 await (rt.pause if chance.random() < 0.6 else rt.unpause)(node.name)
-            for slot in [*chance.sample(self.sources, 2), chance.choice(self.dated)]:
+            for slot in [*chance.sample(self.sources, 2), chance.choice(world.slots)]:
                 world.raw[slot] += 1
-                await world.deliver(rt, slot)
+                # A cleared run of a partition keeps its old events, and so may stay stale.
+                may_clear = not world.nodes[slot[0]].mappers and chance.random() < 0.5
+                await world.deliver(rt, slot, "clear" if may_clear else "backfill")
                 await self.clock.advance()
             stale = world.stale()
-        assert await self.repair() == stale == set(world.ran)
+        assert await self.repair() == stale
+        assert sorted(world.ran) == sorted(stale)
 
     async def all_happens_at_once(self):
-        """Corrections, repairs, cancels and pauses overtake one another, and tasks."""
+        """Corrections, failures, repairs, cancels, pauses and stops overtake one another."""
         world, chance = self.world, self.chance
-        hot = [*chance.sample(self.sources, 2), *chance.sample(self.dated, 2)]
+        hot = [*chance.sample(self.sources, 2), *chance.sample(world.slots, 2)]
         world.is_slow = True
         for node in self.nodes:
             node.repairs_itself = chance.random() < 0.3
         for _ in range(2):
-            async with self.life() as rt:
+            world.missing = {slot for slot in world.slots if chance.random() < 0.05}
+            async with self.life(shutdown_grace=chance.choice([0, 30])) as rt:
                 await rt.loaded()
                 for _ in range(chance.randint(4, 10)):
                     await self.meddle(rt, chance.choice(hot))
                     await self.let_it_run_a_little(rt)
-        world.is_slow = False
+        world.is_slow, world.missing = False, set()
         async with self.life() as rt:
-            await self.clock.advance()
-            stale = world.stale()
-        assert stale <= await self.repair() == set(world.ran)
+            await self.clock.advance(DAY)
+            for state in ("failed", "cancelled"):
+                await self.clear_all_that_broke(rt, state)
+            is_calm = not await rt.list_runs(state="running")
+        listed = await self.repair()
+        if is_calm:  # Otherwise the runs that were waiting have run too.
+            assert sorted(world.ran) == sorted(listed)
+
+    async def clear_all_that_broke(self, rt, state):
+        """A run that broke by itself is not stale, and so is for a person to clear."""
+        stale = {(run.dag_id, run.run_id) for run in (await rt.stale()).runs}
+        for run in await rt.list_runs(state=state, limit=1000):
+            if (run.dag_id, run.run_id) not in stale:
+                await rt.clear(run.dag_id, run.run_id)
+        await self.clock.advance()
 
     async def meddle(self, rt, slot):
         act = self.chance.choice(["correct"] * 4 + ["repair"] * 3 + ["cancel", "pause", "unpause"])
         if act == "correct":
             self.world.raw[slot] += 1
-            await self.world.deliver(rt, slot)
+            await self.world.deliver(rt, slot, self.chance.choice(["clear", "clear", "cascade"]))
         elif act == "repair":
             await rt.repair(self.chance.choice([None, self.chance.choice(self.nodes).name]))
         elif act == "cancel":
