@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from runtime import Runtime
 from runtime.sdk import DAG, SQLOperator
 from tests.support import eventually
@@ -46,6 +48,7 @@ async def test_a_spoilt_day_is_found_from_finance_and_redone(db, tmp_path, monke
         assert await (await finished(rt, "revenue", DAYS[1])).xcom("add_up") == [(4200,)]
 
 
+@pytest.mark.slow
 async def test_a_corrected_day_flows_through_and_no_other_runs(db, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("RUNTIME_CONN_WAREHOUSE", db)

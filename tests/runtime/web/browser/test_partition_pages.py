@@ -27,7 +27,7 @@ async def test_keys_go_from_the_forms_to_their_runs(visit):
     await page.get_by_label("Partition", exact=True).fill("<b>eu</b>")
     await visit.confirm("Record")
     await eventually(lambda: rt.list_pending_keys("revenue"))
-    await visit.open("dags/revenue/pending")
+    await visit.page.goto(f"{visit.url}/dags/revenue/pending")
     await visit.sees("<b>eu</b>")
     await visit.sees("It waits for rates.")
 
@@ -38,7 +38,7 @@ async def test_keys_go_from_the_forms_to_their_runs(visit):
     await visit.press("Trigger")
     await page.get_by_label("Partition", exact=True).fill("<b>eu</b>")
     await visit.confirm("Trigger")
-    await visit.open("dags/revenue/runs")
+    await visit.page.goto(f"{visit.url}/dags/revenue/runs")
     await visit.sees("apac")
     assert [run.partition_key for run in await rt.list_runs()] == ["<b>eu</b>", "apac", "us"]
     assert not await rt.list_pending_keys("revenue")
