@@ -304,7 +304,7 @@ async def test_a_repair_that_is_asked_for_with_no_scheduler_is_done_by_the_next(
 
 
 async def test_a_repair_goes_on_after_a_crash_at_any_commit(sqlite_db, shop, faults):
-    dags, clock, commits = shop.chain(), VirtualClock(), count(1)
+    dags, clock, seen, crashes = shop.chain(), VirtualClock(), set(), count()
     async with Runtime(sqlite_db, dags, clock=clock) as rt:
         await shop.run(rt, "abc")
         await shop.redo(rt, "a")
@@ -312,7 +312,15 @@ async def test_a_repair_goes_on_after_a_crash_at_any_commit(sqlite_db, shop, fau
         plan = await client.repair()
 
         def crash(batch):
-            if batch.puts.keys() & {RUN, TASK, REPAIR_RUN} and next(commits) % 2:
+            """Once at each new state of a row, as a task that crashes again and again is failed."""
+            states = {
+                (*row[:2], *(value for value in row if isinstance(value, str)))
+                for table in (RUN, TASK, REPAIR_RUN)
+                for row in batch.puts.get(table, ())
+            }
+            if states - seen:
+                seen.update(states)
+                next(crashes)
                 crashed.set()
                 raise ZeroDivisionError
 
@@ -324,7 +332,7 @@ async def test_a_repair_goes_on_after_a_crash_at_any_commit(sqlite_db, shop, fau
                     await eventually(lambda: crashed.is_set() or has_ended(client, plan))
         assert (await client.get_backfill(plan.id)).runs == {"success": 2}
         assert await stale(client) == []
-    assert next(commits) > 8
+    assert next(crashes) > 4
     assert list(dict.fromkeys(shop.ran)) == [f"b {DAY}", f"c {DAY}"]
 
 

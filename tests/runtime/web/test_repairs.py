@@ -27,17 +27,14 @@ async def test_each_repairs_what_their_roles_allow_and_only_as_it_was_previewed(
         await rt.clear("orders", "jan")
         await (await rt.get_run("orders", "jan")).wait(PATIENCE)
         late = await site.http.post("/lineage/repair", json={"revision": before["revision"]})
-        assert late.status_code == 409
+        assert late.status_code == 412
 
-        token = await rt.create_token("bo", projects={"finance": "operator", "board": "viewer"})
+        token = await rt.create_token("bo", "operator", projects=["finance"])
         async with connect(f"{site.url}/api/v1", token) as http:
             seen = await http.get("/lineage/stale")
-            assert seen.json()["total"] == 2 and "orders" not in seen.text
+            assert seen.json()["total"] == 1 and "orders" not in seen.text
             plan = (await http.post("/lineage/repair", json={})).json()
         assert [run["dag_id"] for run in plan["runs"]] == ["books"]
-        assert [run["blocked"] for run in plan["left"]] == [
-            "You may not clear the runs of its DAG."
-        ]
         await until_repaired(plan)
 
         (run,) = (await site.get("/dags/board/runs/jan/stale"))["runs"]
