@@ -96,7 +96,7 @@ async def _span(
     if has_keys and since is None and until is None:
         return 0.0, 0.0
     if has_keys or since is None or until is None:
-        raise InvalidInput("A backfill takes either both ends of a span, or partition keys.")
+        raise InvalidInput("A backfill takes either both `since` and `until`, or partition keys.")
     zone = await self._zone(dag_id)
     span = self._given_moment("since", since, zone), self._given_moment("until", until, zone)
     if span[0] > span[1]:

@@ -237,7 +237,8 @@ async def test_a_backfill_is_previewed_and_run(each_site):
     span = {"since": "2024-01-01", "until": "2024-01-03"}
     plan = await each_site.post("/dags/daily/backfills", **span, dry_run=True)
     assert (plan["id"], plan["counts"]) == (None, {"create": 3})
-    assert plan["dates"][0] == {"logical_date": "2024-01-01T00:00:00Z", "action": "create"}
+    first = {"logical_date": "2024-01-01T00:00:00Z", "action": "create", "partition_key": None}
+    assert plan["dates"][0] == first
     assert (await each_site.get("/runs"))["items"] == []
     started = await each_site.post("/dags/daily/backfills", **span)
     await each_site.until(f"/backfills/{started['id']}", lambda b: b["runs"] == {"success": 3})

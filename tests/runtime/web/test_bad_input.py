@@ -43,6 +43,8 @@ REFUSED = [
     ("POST", RUNS, b'{"conf": {"a": "' + b"x" * 3_000_000 + b'"}}', 413, "over the limit"),
     ("POST", "/dags/daily/clear", b'{"run_id": "r", "task_ids": ["\\u0000"]}', 400, "task id"),
     ("POST", "/dags/daily/backfills", b'{"since": "2024-01-01"}', 400, "until"),
+    ("PUT", f"{RUNS}/r/note", b'{"text": "\\u0000"}', 400, "NUL"),
+    ("POST", "/mark", b'{"runs": [["daily", "r"]]}', 400, "state"),
     ("PUT", "/pools/p", b'{"slots": 1, "per": 1e999}', 400, ""),
     ("PUT", "/connections/c", b'{"port": 70000}', 400, "port"),
 ]
@@ -68,7 +70,7 @@ async def test_the_description_has_every_route(site):
     assert len({operation["operationId"] for operation in operations}) == len(ROUTES)
     trigger = document["paths"]["/api/v1/dags/{dag_id}/runs"]["post"]
     body = trigger["requestBody"]["content"]["application/json"]["schema"]
-    fields = "conf run_id logical_date exist_ok key run_after debounce wait"
+    fields = "conf run_id logical_date exist_ok key run_after debounce partition_key wait"
     assert " ".join(body["properties"]) == fields
     assert "Role: operator" in trigger["description"]
 
