@@ -4,7 +4,9 @@
 
 `pairs` posts every key of one asset, which all wait, and then every key of another, in a shuffled
 order. `corrections` posts the first asset's keys again. `rollup` posts as many hours, shuffled, to
-a DAG that runs for each day. CPU time is this process's, and leaves out a PostgreSQL server's.
+a DAG that runs for each day. `backfill` makes one asset again by runs. `backfills` makes both, one
+much more slowly, so that most keys are held for their second input.
+CPU time leaves out a PostgreSQL server's.
 """
 
 import asyncio
@@ -12,11 +14,12 @@ import random
 import sys
 import time
 from datetime import datetime, timedelta
+from functools import partial
 
 import harness
 from runtime import Runtime, sdk
 
-AT_ONCE = 200
+AT_ONCE, CHANCE = 200, random.Random(0)
 orders, rates, clicks = map(sdk.Asset, ("orders", "rates", "clicks"))
 
 
@@ -32,11 +35,27 @@ def consumer(dag_id, ran, assets, mapper=None):
     return dag
 
 
-async def post(rt, asset, keys):
-    keys = random.Random(0).sample(keys, len(keys))
-    for start in range(0, len(keys), AT_ONCE):
-        part = keys[start : start + AT_ONCE]
-        await asyncio.gather(*(rt.emit_asset_event(asset.uri, partition_key=key) for key in part))
+def producer(asset):
+    with sdk.DAG(asset.name, schedule=sdk.PartitionedAtRuntime()) as dag:
+
+        @sdk.task(outlets=[asset])
+        async def write():
+            pass
+
+        write()
+    return dag
+
+
+async def backfill(rt, assets, keys):
+    start = partial(rt.backfill, partition_keys=keys, redo="all")
+    await asyncio.gather(*(start(a.name, max_active_runs=4 if a is rates else 64) for a in assets))
+
+
+async def post(rt, assets, keys):
+    for asset in assets:
+        emit, keys = partial(rt.emit_asset_event, asset.uri), CHANCE.sample(keys, len(keys))
+        for start in range(0, len(keys), AT_ONCE):
+            await asyncio.gather(*(emit(partition_key=key) for key in keys[start:][:AT_ONCE]))
 
 
 async def main(store="sqlite", count=9600):
@@ -44,16 +63,20 @@ async def main(store="sqlite", count=9600):
     hours = [(datetime(2020, 1, 1) + timedelta(hours=n)).isoformat() for n in range(24 * days)]
     by_day = sdk.RollupMapper(upstream_mapper=sdk.StartOfDayMapper(), window=sdk.DayWindow())
     dags = consumer("both", ran, orders & rates), consumer("daily", ran, clicks, by_day)
+    dags += producer(orders), producer(rates)
     async with harness.database(store) as url, Runtime(url, dags=dags) as rt:
-        for name, assets, runs in (
-            ("pairs", [orders, rates], len(hours)),
-            ("corrections", [orders], len(hours)),
-            ("rollup", [clicks], days),
+        for name, make, assets, runs in (
+            ("pairs", post, [orders, rates], len(hours)),
+            ("corrections", post, [orders], len(hours)),
+            ("rollup", post, [clicks], days),
+            ("backfill", backfill, [rates], len(hours)),
+            ("backfills", backfill, [rates, orders], len(hours)),
         ):
             began, cpu, events = time.perf_counter(), time.process_time(), len(assets) * len(hours)
-            for asset in assets:
-                await post(rt, asset, hours)
-            assert len({await ran.get() for _ in range(runs)}) == runs
+            await make(rt, assets, hours)
+            keys = set()
+            while len(keys) < runs:
+                keys.add(await ran.get())
             figures[f"{name}_events_per_s"] = events / (time.perf_counter() - began)
             figures[f"{name}_cpu_ms_an_event"] = 1e3 * (time.process_time() - cpu) / events
     harness.report({"keys": len(hours), **figures})

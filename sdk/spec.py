@@ -204,6 +204,7 @@ class PartitionSpec(Spec, frozen=True):
     key_format: str = ""
     mappers: dict[str, Any] = {}  # By URI. They belong to `runtime.sdk.partitions`.
     is_custom: bool = False  # A mapper is user code, so the leader needs the DAG object.
+    max_downstream_keys: int = 1000  # Of one event, unless its mapper has a limit.
 
 
 class ScheduleSpec(Spec, frozen=True):

@@ -24,6 +24,7 @@ Settings = tuple[tuple[str, str, str, Callable[[str], Any]], ...]
 _OF_DAGS: Settings = (
     ("catchup", "scheduler", "catchup_by_default", boolean),
     ("cron_intervals", "scheduler", "create_cron_data_intervals", boolean),
+    ("max_downstream_keys", "scheduler", "partition_mapper_max_downstream_keys", int),
     ("paused_upon_creation", "core", "dags_are_paused_at_creation", boolean),
     ("max_active_runs", "core", "max_active_runs_per_dag", int),
     ("max_active_tasks", "core", "max_active_tasks_per_dag", int),

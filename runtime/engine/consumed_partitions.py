@@ -12,6 +12,7 @@ from runtime.sdk.support.uris import normal_uri
 from runtime.stores.dialect import storable_text
 from runtime.stores.queries import consumed as stored
 from runtime.stores.queries.reader import rows_among
+from runtime.stores.queries.runs import runs_of_partitions
 from runtime.stores.tables.consumed import CONSUMED, PARTITION, ConsumedRow
 from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow
 from runtime.stores.tables.partitions import PARTITION_USE, PartitionUseRow
@@ -32,7 +33,7 @@ async def record_partitions(engine: Engine, changes: Changes) -> None:
     for key in runs:
         changes.batch.delete(CONSUMED, run=key, how=PARTITION)
     for dag_id in keys:  # The newest run of a key counts, so the others can be stale no more.
-        for key in set(await stored.runs_of_keys(engine.db, dag_id, keys[dag_id])) - runs:
+        for key in {r.id for r in await runs_of_partitions(engine.db, dag_id, keys[dag_id])} - runs:
             changes.batch.delete(CONSUMED, run=key)
     for use in uses:
         if event := events.get(use.event):

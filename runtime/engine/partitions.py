@@ -11,6 +11,8 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from runtime.core.containment import contain, describe
 from runtime.core.model import LiveDag
 from runtime.core.new_run import new_run
@@ -36,6 +38,9 @@ if TYPE_CHECKING:
 AT_ONCE = 256
 """About the most inputs or keys of one DAG in a step, so that the loop is never held for long."""
 
+REST_FOR_A_HELD_KEY = 0.001
+"""Seconds between two searches through many held keys, for each of them."""
+
 log = logging.getLogger("runtime")
 
 
@@ -44,6 +49,7 @@ class Partitions:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._core = engine, engine.core
+        self._resting: dict[LiveDag, bool] = {}  # From searching, with whether one was put off.
 
     def keys(self, dag: LiveDag) -> Keys | None:
         """None if the DAG has no partitions. Its newest version must be loaded."""
@@ -60,7 +66,7 @@ class Partitions:
         """Follow up the DAGs that have news. All are mapped first, as one may hold another back."""
         assets = self._core.assets
         dags, assets.with_news = list(assets.with_news), {}
-        for step in self._map, self._start_due:
+        for step in self._map, self._free, self._start_due:
             await self._engine.tick.flush()
             for dag in dags:
                 if dag.source and dag.row.partitions == "assets" and not dag.row.retired:
@@ -201,21 +207,48 @@ class Partitions:
             changes.batch.delete(PENDING_KEY, dag_id=pending.dag_id, key=pending.key)
         return bool(outdated)
 
-    async def _start_due(self, dag: LiveDag) -> None:
+    async def _free(self, dag: LiveDag) -> None:
+        """Make due again the keys whose holds ended with no event, as when a producer failed.
+
+        An event frees its own keys. So a search through many may be put off, or the end of each
+        run in a large backfill would cost a pass over all the keys that the others hold.
+        """
         core, db, dag_id = self._core, self._engine.db, dag.row.dag_id
         core.assets.held.pop(dag, None)
+        if dag in self._resting:
+            self._resting[dag] = True
+            return
+        held = await stored.count_held(db, dag_id)
+        freed = await stored.freed_keys(db, dag_id, AT_ONCE) if held else []
+        for pending in freed:
+            core.changes.put(PENDING_KEY, replace(pending, is_due=True))
+        if len(freed) == AT_ONCE:
+            core.assets.look_at(dag)
+        elif held > len(freed):
+            core.assets.held[dag] = None
+            if held > AT_ONCE:
+                self._resting[dag] = False
+                core.timers.add(core.now + held * REST_FOR_A_HELD_KEY, self._end_rest, dag)
+
+    def _end_rest(self, dag: LiveDag) -> None:
+        if self._resting.pop(dag):
+            self._core.assets.look_at(dag)
+
+    async def _start_due(self, dag: LiveDag) -> None:
+        core, db, dag_id = self._core, self._engine.db, dag.row.dag_id
         if dag in core.assets.with_news or not core.assets.may_start(dag):
             return  # What gives it room also has it looked at.
         room = min(core.schedules.room(dag), AT_ONCE)
         due = await stored.due_keys(db, dag_id, room)
-        inputs = await stored.inputs_of(db, dag_id, [pending.key for pending in due])
-        for pending in due:
-            if core.schedules.has_room(dag):
+        inputs = await stored.inputs_of(db, dag_id, [row.key for row, held in due if not held])
+        for pending, is_held in due:
+            if is_held:
+                core.changes.put(PENDING_KEY, replace(pending, is_due=False))
+                core.assets.held[dag] = None
+            elif core.schedules.has_room(dag):
                 self._start(dag, pending.key, pending.date, inputs[pending.key])
-        if len(due) == AT_ONCE:
+        if len(due) == room and core.schedules.has_room(dag):
             core.assets.look_at(dag)
-        elif len(due) < room and await stored.has_due_keys(db, dag_id):
-            core.assets.held[dag] = None
 
     def _start(
         self, dag: LiveDag, key: str, date: float | None, inputs: list[PartitionInputRow]

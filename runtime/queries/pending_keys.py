@@ -8,13 +8,14 @@ from msgspec import Struct
 
 from runtime.queries.records import when
 from runtime.sdk.masking import mask
-from runtime.stores.queries.partitions import IS_BEING_REMADE, IS_RUNNING, REMADE
+from runtime.stores.queries.partitions import IS_BEING_REMADE, IS_IN_REPAIR, IS_RUNNING
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.partitions import UNMAPPED
 
 _HOLDS = {
     "running": "It runs again, with its new inputs, once the run for this key has ended.",
+    "repair": "A repair will run it again, with its new inputs.",
     "remade": "It runs again once its other inputs, which are being made again, have come.",
 }
 
@@ -35,12 +36,12 @@ async def pending_keys(
     where = Where(dag_id=dag.dag_id, key=key).add("key > ?", after)
     hold = (
         f"CASE WHEN awaits IS NOT NULL THEN NULL WHEN {IS_RUNNING} THEN 'running' "
-        f"WHEN {IS_BEING_REMADE} THEN 'remade' END"
+        f"WHEN {IS_IN_REPAIR} THEN 'repair' WHEN {IS_BEING_REMADE} THEN 'remade' END"
     )
     query = f"SELECT key, date, awaits, {hold} FROM pending_key {where} ORDER BY key LIMIT ?"
     return [
         PendingKeyView(name or None, when(date), awaits is None, _why(dag, name, awaits, held))
-        for name, date, awaits, held in await db.fetch(query, *REMADE, *where.args, limit)
+        for name, date, awaits, held in await db.fetch(query, *where.args, limit)
     ]
 
 

@@ -37,6 +37,7 @@ RUN_FIELDS = {
     **{name: name for name in ("id", "dag_id", "run_id", "state", "kind", "version")},
     **{name: name for name in ("logical_date", "run_after", "started_at", "ended_at")},
     **{name: name for name in ("created_at", "interval_start", "interval_end")},
+    **{name: name for name in ("partition_key", "partition_date")},
     "duration": "(ended_at - started_at)",
     "updated_at": "coalesce(ended_at, started_at, created_at)",
 }

@@ -14,7 +14,6 @@ from runtime.sdk.partitions.stored import from_data
 from runtime.sdk.spec import AssetCondition, PartitionSpec, ScheduleSpec
 from runtime.sdk.timetables.cron import Cron
 
-MOST_KEYS_OF_AN_EVENT = 1000
 NAMED = 3
 
 
@@ -97,8 +96,10 @@ class CronKeys(Keys):
 class MappedKeys(Keys):
     """The keys that mappers make of events. With an author's own, any method may raise anything."""
 
-    def __init__(self, condition: AssetCondition, mappers: Mapping[str, PartitionMapper]) -> None:
-        self._condition = condition
+    def __init__(
+        self, condition: AssetCondition, mappers: Mapping[str, PartitionMapper], most_keys: int
+    ) -> None:
+        self._condition, self._most_keys = condition, most_keys
         self.mappers = mappers
 
     @property
@@ -110,7 +111,7 @@ class MappedKeys(Keys):
         """The keys that need an event, each with the date that the event hands on."""
         mapper = self.mappers[uri]
         keys = dict.fromkeys(map(checked_key, keys_from(mapper, key)))
-        if len(keys) > (most := mapper.max_downstream_keys or MOST_KEYS_OF_AN_EVENT):
+        if len(keys) > (most := mapper.max_downstream_keys or self._most_keys):
             raise ValueError(f"It makes {len(keys)} keys, and max_downstream_keys is {most}.")
         given = None if date is None else datetime.fromtimestamp(date, UTC)
         carried = mapper.carry_partition_date(given)
@@ -190,9 +191,15 @@ def keys_of(schedule: ScheduleSpec, timetable: Any = None) -> Keys | None:
         return CronKeys(spec)
     if spec.kind == "runtime" or schedule.assets is None or (spec.is_custom and not timetable):
         return Keys()
-    if spec.is_custom:
-        return MappedKeys(schedule.assets, timetable.mappers())
-    return MappedKeys(schedule.assets, {uri: from_data(m) for uri, m in spec.mappers.items()})
+    stored = {uri: from_data(mapper) for uri, mapper in spec.mappers.items()}
+    mappers = timetable.mappers() if spec.is_custom else stored
+    return MappedKeys(schedule.assets, mappers, spec.max_downstream_keys)
+
+
+def zone_of_keys(spec: PartitionSpec) -> str | None:
+    """That of the mappers, if they make keys that are times."""
+    namers = (_namer(from_data(mapper)) for mapper in spec.mappers.values())
+    return next((namer.timezone for namer in namers if namer), None)
 
 
 def _the_one(dates: Set[float]) -> float | None:

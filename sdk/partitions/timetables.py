@@ -12,6 +12,7 @@ from runtime.sdk.partitions.mappers import IdentityMapper, PartitionMapper, chec
 from runtime.sdk.partitions.stored import IsCode, to_data
 from runtime.sdk.partitions.temporal import KEY_FORMAT
 from runtime.sdk.spec import PartitionSpec
+from runtime.sdk.support.semantics import current_semantics
 from runtime.sdk.timetables.builtin import (
     AssetTriggeredTimetable,
     CronTriggerTimetable,
@@ -74,6 +75,7 @@ class PartitionedAssetTimetable(AssetTriggeredTimetable):
         super().__init__(assets)
         self.partition_mapper_config = dict(partition_mapper_config or {})
         self.default_partition_mapper = default_partition_mapper or IdentityMapper()
+        self._most_keys = current_semantics.get().max_downstream_keys
 
     @property
     def summary(self) -> str:
@@ -104,5 +106,5 @@ class PartitionedAssetTimetable(AssetTriggeredTimetable):
         try:
             stored = {uri: to_data(mapper) for uri, mapper in self.mappers().items()}
         except IsCode:
-            return PartitionSpec("assets", is_custom=True)
-        return PartitionSpec("assets", mappers=stored)
+            return PartitionSpec("assets", is_custom=True, max_downstream_keys=self._most_keys)
+        return PartitionSpec("assets", mappers=stored, max_downstream_keys=self._most_keys)

@@ -35,6 +35,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     max_active_runs: int | None = None  # Executors and pools already bound the work.
     max_active_tasks: int | None = None  # As above.
     max_failed_runs: int | None = None  # A DAG that pauses itself is a surprise.
+    max_downstream_keys: int = 1000  # A mapper that makes more of one event is most likely wrong.
     owner: str = ""  # Nobody is named unless the author names them.
     queue: str | None = None  # The executor has a default of its own.
     default_args_params_win: bool = False  # A DAG's own argument is closer than a shared dict.

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from runtime.stores.queries.reader import Reader, Rows, select_in
 from runtime.stores.tables.partitions import (
+    HELD,
     PARTITION_INPUT,
     PENDING_KEY,
     PartitionInputRow,
@@ -36,11 +37,12 @@ IS_BEING_REMADE = (
     f"AND r.{LIVE} AND NOT EXISTS (SELECT 1 FROM task_instance t WHERE t.run = r.id "
     "AND t.task_id = e.task_id AND t.map_index = e.map_index AND t.state = 'success')) "
     "OR EXISTS (SELECT 1 FROM pending_key p JOIN dag d ON d.dag_id = p.dag_id "
-    "WHERE p.dag_id = e.dag_id AND p.key = i.source_key AND p.is_due = ? "
-    "AND d.paused = ? AND d.retired = ?)))"
+    "WHERE p.dag_id = e.dag_id AND p.key = i.source_key AND p.awaits IS NULL "
+    "AND NOT d.paused AND NOT d.retired)))"
 )
-"""Another input of the key is about to be corrected too. Its arguments are `REMADE`."""
-REMADE = (True, False, False)
+"""Another input of the key is about to be corrected too."""
+
+_MUST_WAIT = f"({IS_RUNNING} OR {IS_BEING_REMADE} OR {IS_IN_REPAIR})"
 
 
 async def unmapped_events(db: Reader, dag_id: str, limit: int) -> Rows:
@@ -77,17 +79,24 @@ async def unnoted_inputs(db: Reader, dag_id: str) -> Rows:
     )
 
 
-async def due_keys(db: Reader, dag_id: str, limit: int) -> list[PendingKeyRow]:
-    """Those whose runs may be made now, the longest waiting first."""
-    clause = (
-        f"WHERE dag_id = ? AND is_due = ? AND NOT {IS_RUNNING} AND NOT {IS_BEING_REMADE} "
-        f"AND NOT {IS_IN_REPAIR} ORDER BY event, key LIMIT {limit}"
+async def due_keys(db: Reader, dag_id: str, limit: int) -> list[tuple[PendingKeyRow, bool]]:
+    """The longest waiting first, each with whether other runs hold it."""
+    query = (
+        f"SELECT {', '.join(PENDING_KEY.columns)}, {_MUST_WAIT} FROM pending_key "
+        f"WHERE dag_id = ? AND is_due = ? ORDER BY event, key LIMIT {limit}"
     )
-    return await db.select(PENDING_KEY, clause, dag_id, True, *REMADE)
+    return [(PendingKeyRow(*row), is_held) for *row, is_held in await db.fetch(query, dag_id, True)]
 
 
-async def has_due_keys(db: Reader, dag_id: str) -> bool:
-    return bool(await db.one(PENDING_KEY, "WHERE dag_id = ? AND is_due = ? LIMIT 1", dag_id, True))
+async def count_held(db: Reader, dag_id: str) -> int:
+    query = f"SELECT count(*) FROM pending_key WHERE dag_id = ? AND is_due = ? AND {HELD}"
+    return int((await db.fetch(query, dag_id, False))[0][0])
+
+
+async def freed_keys(db: Reader, dag_id: str, limit: int) -> list[PendingKeyRow]:
+    """Those that were held, and need wait no longer."""
+    clause = f"WHERE dag_id = ? AND is_due = ? AND {HELD} AND NOT {_MUST_WAIT} LIMIT {limit}"
+    return await db.select(PENDING_KEY, clause, dag_id, False)
 
 
 async def outdated_keys(db: Reader, dag_id: str, version: int, limit: int) -> list[PendingKeyRow]:

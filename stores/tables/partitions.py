@@ -7,6 +7,8 @@ from runtime.stores.table import Index, Row, Table
 UNMAPPED = ""
 """In place of a key: where the events go that a DAG's mappers refuse."""
 
+HELD = "awaits IS NULL AND NOT is_due"
+
 
 class PartitionInputRow(Row):
     """The newest event of one partition that a DAG's key is made from."""
@@ -26,8 +28,8 @@ class PendingKeyRow(Row):
     dag_id: str
     key: str
     date: float | None
-    is_due: bool
-    awaits: str | None  # In words, unless it is due.
+    is_due: bool  # It awaits no input, and has not been found to be held by other runs.
+    awaits: str | None  # In words.
     version: int  # Of the DAG, whose mappers decided all this.
     event: int  # The first of those that it has not consumed.
 
@@ -52,6 +54,7 @@ PENDING_KEY = Table(
     ("dag_id", "key"),
     (
         Index("pending_turn", ("dag_id", "is_due", "event", "key")),
+        Index("pending_held", ("dag_id", "is_due", "event"), HELD),
         Index("pending_version", ("dag_id", "version")),
     ),
 )

@@ -124,5 +124,11 @@ async def _succeeds(line: Line, dag_id: str, since: str, until: str, dates: set[
 
 def _print_plan(dates: list[BackfillDate]) -> None:
     output.say("Runs to be attempted:")
-    rows = [{"logical_date": when(date.logical_date)} for date in dates if date.action != "skip"]
+    rows: list[dict[str, Any]] = [
+        {"partition_key": date.partition_key, "partition_date": when(date.logical_date)}
+        if date.partition_key
+        else {"logical_date": when(date.logical_date)}
+        for date in dates
+        if date.action != "skip"
+    ]
     print_rows(rows, "table")

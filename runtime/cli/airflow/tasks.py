@@ -26,6 +26,7 @@ from runtime.cli.airflow.parsing import (
 from runtime.cli.airflow.printing import is_agreed, iso, print_rows
 from runtime.cli.reading import object_argument
 from runtime.commands import Touched
+from runtime.errors import InvalidInput
 from runtime.operations.as_airflow import calls, dags, runs
 from runtime.operations.as_airflow.values import Json, state_of
 
@@ -89,10 +90,20 @@ async def clear(line: Line, given: Namespace) -> None:
     await _clear(line, given, chosen, **span, upstream=given.upstream, downstream=given.downstream)
 
 
-@command("dags clear", DAG_ID, argument("--run-id", required=True), *ONLY, YES)
+@command(
+    "dags clear",
+    *(DAG_ID, argument("--run-id"), argument("--partition-key"), *ONLY, YES),
+    *(argument("--partition-date-start"), argument("--partition-date-end")),
+)
 async def clear_run(line: Line, given: Namespace) -> None:
-    """Run a run's tasks again."""
-    await _clear(line, given, {given.dag_id: None}, run_id=given.run_id)
+    """Run the tasks of a run again, or those of some partitions."""
+    dates = given.partition_date_start, given.partition_date_end
+    if sum(map(bool, (given.run_id, given.partition_key, any(dates)))) != 1:
+        raise InvalidInput(
+            "Give one of --run-id, --partition-key and a span of --partition-date-start and -end."
+        )
+    chosen = {"run_id": given.run_id or None, "partition_key": given.partition_key or None}
+    await _clear(line, given, {given.dag_id: None}, **chosen, partition_dates=dates)
 
 
 async def _clear(

@@ -95,10 +95,10 @@ async def backfill(
 ) -> list[BackfillDate]:
     """By default as many runs at once as the DAG allows."""
     first, last = moment(operations, "start date", since), moment(operations, "end date", until)
-    assert first and last
+    span = (since, until) if await runs.has_dated_partitions(operations, dag_id) else (first, last)
     most = max_active_runs or (await operations.get_spec(dag_id)).max_active_runs or 16
     options: dict[str, Any] = {"conf": conf, "redo": redo, "reverse": reverse, "dry_run": dry_run}
-    return (await operations.backfill(dag_id, first, last, max_active_runs=most, **options)).dates
+    return (await operations.backfill(dag_id, *span, max_active_runs=most, **options)).dates
 
 
 @operation(role=ADMIN)

@@ -20,7 +20,7 @@ from runtime.operations.as_airflow.values import (
     unknown,
     uuid_for,
 )
-from runtime.operations.base import EARLIEST, LATEST
+from runtime.operations.base import When
 from runtime.operations.declaring import OPERATOR, operation
 from runtime.operations.run import Run
 from runtime.operations.runs import trigger_command
@@ -141,6 +141,21 @@ def of_run(dag_id: str, run_id: str) -> list[Condition]:
     return [Condition("dag_id", "in", [dag_id]), Condition("run_id", "in", [run_id])]
 
 
+async def of_partitions(
+    operations: Operations, dag_id: str, since: When | None, until: When | None
+) -> list[Condition]:
+    """Unlike logical dates, Airflow reads these in the zone of the DAG's partitions."""
+    if dag_id == "~" or not await has_dated_partitions(operations, dag_id):
+        raise InvalidInput(f"Dates of partitions need one DAG that has them, not {dag_id!r:.80}.")
+    first, last = await operations._span(dag_id, since, until)
+    bounds = Condition("partition_date", ">=", first), Condition("partition_date", "<=", last)
+    return [bound for bound in bounds if bound.value is not None]
+
+
+async def has_dated_partitions(operations: Operations, dag_id: str) -> bool:
+    return (await operations.get_dag(dag_id)).partitions in ("cron", "assets")
+
+
 @operation(role=OPERATOR, about=a_dag)
 async def trigger(
     operations: Operations,
@@ -208,6 +223,8 @@ async def clear(
     run_id: str | None = None,
     since: str | None = None,
     until: str | None = None,
+    partition_key: str | None = None,
+    partition_dates: tuple[str | None, str | None] = (None, None),
     tasks: Sequence[str | tuple[str, int]] | None = None,
     upstream: bool = False,
     downstream: bool = False,
@@ -218,7 +235,15 @@ async def clear(
     dry_run: bool = False,
 ) -> list[Touched]:
     """With no run and no dates, every run is meant. A task may come with a map index."""
-    spans = await _spans(operations, dag_id, run_id, since, until)
+    if partition_key is not None:
+        spans = await _each_run(
+            operations, dag_id, Condition("partition_key", "in", [partition_key])
+        )
+    elif any(partition_dates):
+        bounds = await of_partitions(operations, dag_id, *partition_dates)
+        spans = await _each_run(operations, dag_id, *bounds)
+    else:
+        spans = await _spans(operations, dag_id, run_id, since, until)
     whole = None if tasks is None else [task for task in tasks if isinstance(task, str)]
     parts: list[tuple[list[str] | None, int | None]] = [] if whole == [] else [(whole, None)]
     parts += [([task[0]], task[1]) for task in tasks or () if not isinstance(task, str)]
@@ -226,7 +251,6 @@ async def clear(
     for span in spans:
         for task_ids, index in parts:
             found = await operations.clear(
-                dag_id,
                 **span,
                 task_ids=task_ids,
                 map_index=index,
@@ -252,13 +276,18 @@ async def _spans(
     operations: Operations, dag_id: str, run_id: str | None, since: str | None, until: str | None
 ) -> list[Json]:
     if run_id is not None:
-        return [{"run_id": run_id}]
+        return [{"dag_id": dag_id, "run_id": run_id}]
     first, last = moment(operations, "start_date", since), moment(operations, "end_date", until)
     if first or last:
-        return [{"since": first, "until": last}]
-    runs = await operations.search_runs([Condition("dag_id", "in", [dag_id])], limit=ALL)
-    undated: list[Json] = [{"run_id": run.run_id} for run in runs.items if not run.logical_date]
-    return [{"since": when(EARLIEST), "until": when(LATEST)}, *undated]
+        return [{"dag_id": dag_id, "since": first, "until": last}]
+    return await _each_run(operations, dag_id)
+
+
+async def _each_run(operations: Operations, dag_id: str, *conditions: Condition) -> list[Json]:
+    await operations.get_dag(dag_id)
+    own = Condition("dag_id", "in", [dag_id])
+    found = await operations.search_runs([own, *conditions], limit=ALL)
+    return [{"runs": [(dag_id, run.run_id) for run in found.items]}] if found.items else []
 
 
 async def find(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import date, datetime, time
 from typing import Any, ClassVar
 
 from msgspec import field
@@ -22,9 +23,10 @@ class RunQuery(Paged, kw_only=True):
     """Which runs, in a query or in the body of a batch."""
 
     bounded = ("logical_date", "run_after", "start_date", "end_date", "duration", "updated_at")
-    searched = ("run_id", "dag_id")
+    searched = ("run_id", "dag_id", "partition_key")
     known_as: ClassVar = same(
-        "id state dag_id run_id logical_date run_after duration updated_at"
+        "id state dag_id run_id logical_date run_after duration updated_at "
+        "partition_key partition_date"
     ) | {
         "dag_run_id": "run_id",
         "execution_date": "logical_date",
@@ -40,6 +42,8 @@ class RunQuery(Paged, kw_only=True):
     state: list[str | None] | None = None
     run_type: list[str] = field(default_factory=list)
     dag_version: list[Count] = field(default_factory=list)
+    partition_date_gte: date | None = None
+    partition_date_lte: date | None = None
     fields: list[str] = field(default_factory=list)
 
 
@@ -82,6 +86,10 @@ async def list_runs(operations: Operations, major: int, dag_id: str, query: RunQ
         kind=[kind.replace("dataset", "asset") for kind in query.run_type],
         version=query.dag_version,
     )
+    if query.partition_date_gte or query.partition_date_lte:
+        since = query.partition_date_gte and datetime.combine(query.partition_date_gte, time.min)
+        until = query.partition_date_lte and datetime.combine(query.partition_date_lte, time.max)
+        conditions += await runs.of_partitions(operations, dag_id, since, until)
     found = await operations.search_runs(
         conditions, query.order(), offset=query.offset, limit=query.size(major)
     )

@@ -22,6 +22,7 @@ from runtime.sdk import (
     PartitionedAssetTimetable,
     PartitionedAtRuntime,
     PartitionMapper,
+    PythonSensor,
     RollupMapper,
     StartOfDayMapper,
     StartOfWeekMapper,
@@ -122,6 +123,38 @@ async def test_a_correction_that_comes_by_two_ways_causes_one_rerun(start, clock
             assert len(seen) == times
         (run, _) = await rt.list_runs("report")
         assert run.partition_date == datetime(2029, 12, 1, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("at_once", [256, 2])
+async def test_keys_that_a_backfill_holds_run_once_it_is_cancelled(
+    start, clock, monkeypatch, at_once
+):
+    monkeypatch.setattr("runtime.engine.partitions.AT_ONCE", at_once)
+    seen, keys, stuck = [], list("abcde"), Asset("stuck")
+    with DAG("rates", schedule=PartitionedAtRuntime(), params={"wait": 0}) as slow:
+        wait = PythonSensor(task_id="wait", python_callable=lambda params: not params["wait"])
+        wait >> task(lambda: None, task_id="write", outlets=[stuck])()
+    async with start(slow, consumer(seen, stuck & orders)) as rt:
+        for key in keys:
+            await emit(rt, clock, orders, key, 1)
+        await rt.backfill("rates", partition_keys=keys)
+        await clock.advance()
+        plan = await rt.backfill("rates", partition_keys=keys, redo="all", conf={"wait": 1})
+        for key in keys:
+            await emit(rt, clock, orders, key, 2)
+        assert "made again" in await rt.why_partition("report", "e")
+        assert sorted(seen) == [(key, 1) for key in keys]
+        await rt.cancel_backfill(plan.id)
+        await clock.advance(1)
+        assert sorted(seen[5:]) == [(key, 2) for key in keys]
+
+
+async def test_a_span_of_dates_is_in_the_zone_of_the_keys(start):
+    async with start(consumer([], rates, StartOfDayMapper(timezone="Asia/Tokyo"))) as rt:
+        plan = await rt.backfill("report", "2029-12-01", "2029-12-02")
+        assert [date.partition_key for date in plan.dates] == ["2029-12-01", "2029-12-02"]
+        (run,) = await rt.list_runs("report", since="2029-12-02")
+        assert run.partition_key == "2029-12-02"
 
 
 async def test_a_day_waits_for_its_hours_and_their_backfill_reruns_it_once(start, clock):
