@@ -107,11 +107,6 @@ async def sharing(db: Reader, column: str, keys: Sequence[int]) -> list[RunRow]:
     return await select_in(db, RUN, f"WHERE {column} IS NOT NULL AND {alike}", keys)
 
 
-async def runs_of_keys(db: Reader, dag_id: str, keys: Sequence[str]) -> list[int]:
-    query = "SELECT id FROM dag_run WHERE dag_id = ? AND partition_key IS NOT NULL"
-    return [key for (key,) in await fetch_in(db, f"{query} AND partition_key IN ...", keys, dag_id)]
-
-
 async def versions_of(db: Reader, keys: Sequence[int]) -> list[VersionRow]:
     clause = f"WHERE (dag_id, version) IN (SELECT dag_id, version {_OF_RUNS})"
     return await select_in(db, VERSION, clause, keys)

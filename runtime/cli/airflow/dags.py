@@ -159,7 +159,7 @@ async def state(line: Line, given: Namespace) -> None:
 @command(
     "dags next-execution",
     *(DAG_ID, SUBDIR, flag("--table")),
-    argument("--field", choices=TIMES),
+    argument("--field", choices=(*TIMES, "partition_key", "partition_date")),
     argument("-n --num-executions", type=int, default=1),
 )
 async def next_execution(line: Line, given: Namespace) -> None:
@@ -176,7 +176,8 @@ async def next_execution(line: Line, given: Namespace) -> None:
         output.note("[WARN] No following schedule can be found.")
     if given.table:
         return print_rows(coming, "table")
-    dates = [iso(run.get(given.field or "logical_date")) or "None" for run in coming]
+    values = (run.get(given.field or "logical_date") for run in coming)
+    dates = [each if isinstance(each, str) else iso(each) or "None" for each in values]
     output.say("\n".join(dates + ["None"] * (len(coming) < count)))
 
 

@@ -168,6 +168,9 @@ async def next_runs(operations: Operations, dag_id: str, count: int) -> list[Jso
                 "See the others with `runtime check --runs`."
             )
         return [{"logical_date": dag.next_logical_date, "run_after": dag.next_run_after}]
+    ticks = islice(_coming(dag, spec), count)
+    if dag.partitions == "cron":
+        return [_of_partition(spec, tick.run_after) for tick in ticks]
     return [
         {
             "logical_date": when(tick.start),
@@ -175,8 +178,16 @@ async def next_runs(operations: Operations, dag_id: str, count: int) -> list[Jso
             "data_interval.end": when(tick.end),
             "run_after": when(tick.run_after),
         }
-        for tick in islice(_coming(dag, spec), count)
+        for tick in ticks
     ]
+
+
+def _of_partition(spec: DagSpec, due: float) -> Json:
+    from runtime.sdk.partitions.keys import CronKeys
+
+    assert spec.schedule.partitions
+    key, date = CronKeys(spec.schedule.partitions).of_run(due)
+    return {"partition_key": key, "partition_date": when(date), "run_after": when(due)}
 
 
 def _coming(dag: DagView, spec: DagSpec) -> Iterator[Tick]:

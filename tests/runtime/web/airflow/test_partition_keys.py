@@ -7,11 +7,16 @@ from tests.runtime.web.support import PATIENCE, open_site
 from tests.support import eventually
 
 DAGS = """
+from datetime import datetime
+
 from airflow.sdk import *
 
 week = FanOutMapper(upstream_mapper=StartOfWeekMapper(), window=WeekWindow())
 weekly = PartitionedAssetTimetable(Asset("model"), default_partition_mapper=week)
 too_many = DAG("too_many", schedule=weekly)
+
+nights = CronPartitionTimetable("0 0 * * *", timezone="UTC", run_offset=-1, key_format="%Y-%m-%d")
+nightly = DAG("nightly", schedule=nights, start_date=datetime(2100, 1, 2))
 
 days = StartOfDayMapper(timezone="Asia/Tokyo")
 both = PartitionedAssetTimetable(Asset("model") & Asset("rates"), default_partition_mapper=days)
@@ -77,4 +82,6 @@ async def test_keys_are_posted_found_backfilled_and_cleared(
             for key in await keys():
                 await ended(key)
             assert f"Cleared {count}" in await command(f"airflow {choice} -y")
-        assert "Give one of" in await command("airflow dags clear report", code=2)
+        assert "Give one of" in await command("airflow dags clear report", code=1)
+        coming = await command("airflow dags next-execution nightly --field partition_key -n 2")
+        assert "2100-01-01\n2100-01-02" in coming
