@@ -199,7 +199,7 @@ class PartitionSpec(Spec, frozen=True):
 
     kind: Literal["cron", "assets", "runtime"]
     crons: tuple[str, ...] = ()
-    timezone: str = "UTC"
+    timezone: str = ""  # That of its keys, if they are times.
     run_offset: int = 0
     key_format: str = ""
     mappers: dict[str, Any] = {}  # By URI. They belong to `runtime.sdk.partitions`.

@@ -52,4 +52,4 @@ def guess(keys: Collection[str]) -> PartitionSpec | None:
         cron = f"{first.minute} {first.hour} * * {first.isoweekday() % 7}"
     else:
         cron = f"{first.minute} {first.hour} * * *"
-    return PartitionSpec("cron", (cron,), key_format=form)
+    return PartitionSpec("cron", (cron,), "UTC", key_format=form)

@@ -104,8 +104,7 @@ class MappedKeys(Keys):
 
     @property
     def timezone(self) -> str:
-        mapper = self._namer()
-        return mapper.timezone if mapper else "UTC"
+        return zone_of_keys(self.mappers.values()) or "UTC"
 
     def of_event(self, uri: str, key: str, date: float | None) -> list[Partition]:
         """The keys that need an event, each with the date that the event hands on."""
@@ -196,10 +195,9 @@ def keys_of(schedule: ScheduleSpec, timetable: Any = None) -> Keys | None:
     return MappedKeys(schedule.assets, mappers, spec.max_downstream_keys)
 
 
-def zone_of_keys(spec: PartitionSpec) -> str | None:
+def zone_of_keys(mappers: Iterable[PartitionMapper]) -> str:
     """That of the mappers, if they make keys that are times."""
-    namers = (_namer(from_data(mapper)) for mapper in spec.mappers.values())
-    return next((namer.timezone for namer in namers if namer), None)
+    return next((namer.timezone for namer in map(_namer, mappers) if namer), "")
 
 
 def _the_one(dates: Set[float]) -> float | None:

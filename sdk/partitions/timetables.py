@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from datetime import timedelta, tzinfo
+from functools import partial
 from typing import Any
 
 from runtime.sdk.assets import AssetAlias, BaseAsset
 from runtime.sdk.exceptions import DagDefinitionError
+from runtime.sdk.partitions.keys import zone_of_keys
 from runtime.sdk.partitions.mappers import IdentityMapper, PartitionMapper, checked_mapper
 from runtime.sdk.partitions.stored import IsCode, to_data
 from runtime.sdk.partitions.temporal import KEY_FORMAT
@@ -103,8 +105,10 @@ class PartitionedAssetTimetable(AssetTriggeredTimetable):
         return chosen
 
     def partitions(self) -> PartitionSpec:
+        mappers = self.mappers()
+        zone = zone_of_keys(mappers.values())
+        spec = partial(PartitionSpec, "assets", timezone=zone, max_downstream_keys=self._most_keys)
         try:
-            stored = {uri: to_data(mapper) for uri, mapper in self.mappers().items()}
+            return spec(mappers={uri: to_data(mapper) for uri, mapper in mappers.items()})
         except IsCode:
-            return PartitionSpec("assets", is_custom=True, max_downstream_keys=self._most_keys)
-        return PartitionSpec("assets", mappers=stored, max_downstream_keys=self._most_keys)
+            return spec(is_custom=True)

@@ -57,10 +57,8 @@ def compile_schedule(
 
 def zone_of(schedule: ScheduleSpec) -> str:
     """The time zone of a DAG's dates: its timetable's own or its mappers', or else the DAG's."""
-    if schedule.partitions and schedule.partitions.mappers:
-        from runtime.sdk.partitions.keys import zone_of_keys
-
-        return zone_of_keys(schedule.partitions) or schedule.timezone
+    if schedule.partitions and schedule.partitions.timezone:
+        return schedule.partitions.timezone
     if schedule.timetable is None:
         return schedule.timezone
     rule = msgspec.convert(schedule.timetable, StoredTimetable).rule

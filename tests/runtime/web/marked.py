@@ -12,6 +12,7 @@ from runtime.sdk import (
     Asset,
     ExternalTaskSensor,
     Param,
+    PartitionedAssetTimetable,
     TriggerDagRunOperator,
     durable,
     task,
@@ -79,7 +80,9 @@ def dags():
             pass
 
         hush_eat()
-    return dag, waiting, after, fed
+
+    both = PartitionedAssetTimetable(Asset(OWN) & Asset("s3://hush/never"))
+    return dag, waiting, after, fed, DAG("hush_parted", schedule=both, **ABOUT)
 
 
 async def fill(rt):
@@ -102,6 +105,7 @@ async def fill(rt):
     await them.signal("hush_signal", "hush payload", dag_id="hush_waiting", run_id="hush_run")
     await them.signal("hush_to_all", "hush payload")
     await them.emit_asset_event(OWN, {"hush_extra": "hush"})
+    await them.emit_asset_event(OWN, partition_key="hush_partition")
     await rt.emit_asset_event(TAKEN)
     plan = await them.backfill("hush_dag", "2024-01-02", "2024-01-02")
     batch = Batch()

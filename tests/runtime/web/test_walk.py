@@ -32,6 +32,7 @@ MOMENTS = re.compile(r'\d{4}-\d\d-\d\dT[\d:.]+|"(loop_lag|seconds)":[\d.e-]+')
 
 SPECIAL = {
     "/(approval|questions|answer)$": {"dag_id": "hush_waiting", "task_id": "hush_ask"},
+    "{dag_id}/(why|pending-keys)$": {"dag_id": "hush_parted", "partition_key": "hush_partition"},
     "/listMapped$|{map_index}": {"task_id": "hush_mapped"},
     "/importErrors/": {"number": number_for("hush_broken.py")},
     "/assets/{number}": {"number": number_for(OWN)},

@@ -26,7 +26,8 @@ export async function backfillForm(dag) {
   // The server reads a time that names no zone in the DAG's.
   const today = Date.parse(dateTimeIn(timezone, Date.now()).slice(0, 10));
   const moment = (name, label, daysAgo, time) => {
-    const value = `${new Date(today - daysAgo * DAY).toISOString().slice(0, 10)}T${time}`;
+    const mayHaveNoDates = dag.partitions && dag.partitions !== "cron";
+    const value = mayHaveNoDates ? "" : `${new Date(today - daysAgo * DAY).toISOString().slice(0, 10)}T${time}`;
     return input(name, `${label} (${timezone})`, { type: "datetime-local", step: 1, value, required: !dag.partitions });
   };
   const send = ({ since, until, partition_keys, ...values }, options) =>
@@ -56,7 +57,7 @@ export async function backfillForm(dag) {
     ],
     async preview(values) {
       const isChosen = (values.since && values.until) || values.partition_keys?.trim();
-      if (!isChosen) return previewOf("Give both ends of the span.", []);
+      if (!isChosen) return previewOf(`Give both ends of the span${dag.partitions ? ", or keys" : ""}.`, []);
       return plan(await send(values, { dry_run: true }), timezone);
     },
     async submit(values, { revision }) {
