@@ -177,8 +177,13 @@ class Repairs:
 
     def _ask(self) -> None:
         """Only once the DAGs are loaded, as a clear moves a run to the newest version."""
-        has_work = self._ended or self._must_look or self._turns
-        if has_work and not self._is_asked and self._engine.core.schedules.has_loaded_all:
+        core, has_work = self._engine.core, self._ended or self._must_look or self._turns
+        if (
+            has_work
+            and not self._is_asked
+            and core.schedules.has_loaded_all
+            and core.schedules_runs
+        ):
             self._is_asked = True
             self._engine.submit(AdvanceRepairs()).add_done_callback(_dismiss)
 
@@ -301,6 +306,8 @@ class Repairs:
         while any(dag in core.assets.with_news for dag in dags):
             await engine.partitions.look()  # So that `renew` finds all that has come.
             await engine.tick.flush()
+        if not core.schedules_runs:
+            return []  # A leader that is stopping maps no events, so this is left to the next.
         outdated = await stored.outdated_of(engine.db, list(keys))
         found, _ = await survey(engine.db, outdated, lambda run: run.id in keys)
         stale_by_key = {stale.row.id: stale for stale in found}

@@ -109,18 +109,18 @@ class World:
         self.raw, self.missing, self.outputs, self.ran = Counter(), set(), {}, []
         self.is_slow = False
         # Only a whole day or month can be rolled up, but a few ticks are much quicker.
-        self.whole = self.chance.choice(["hourly", "daily", None, None])
+        self.whole = self.chance.choice([["hourly"], ["daily"], ["hourly", "daily"], [], [], []])
         for number in range(self.chance.randint(6, 9)):
             period = self.chance.choice([*PERIODS, "daily"])
-            period = self.whole if self.whole and number == 1 else period
-            ticks = TICKS[period] if period == self.whole else TICKS[period][-3:]
+            period = self.whole[0] if self.whole and number == 1 else period
+            ticks = TICKS[period] if period in self.whole else TICKS[period][-3:]
             self.add(Node(f"n{number}", period, ticks), number < 2)
         self.slots = [(node.name, tick) for node in self.nodes.values() for tick in node.reads]
 
     def add(self, node, is_source):
         chance, earlier = self.chance, list(self.nodes.values())
         dated = [other for other in earlier if not (other.mappers or other.is_feed)]
-        periods = {node.period, self.whole if (self.whole, node.period) in ROLLUPS else None}
+        periods = {node.period, *(each for each in self.whole if (each, node.period) in ROLLUPS)}
         fitting = [other for other in earlier if other.period in periods]
         if is_source:
             node.is_feed = bool(earlier) and chance.random() < 0.5

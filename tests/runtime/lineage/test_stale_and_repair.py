@@ -16,6 +16,7 @@ from runtime.sdk import (
     EmptyOperator,
     ExternalTaskMarker,
     ExternalTaskSensor,
+    PartitionedAssetTimetable,
     PythonOperator,
     SignalSensor,
     TriggerDagRunOperator,
@@ -334,6 +335,35 @@ async def test_a_repair_goes_on_after_a_crash_at_any_commit(sqlite_db, shop, fau
         assert await stale(client) == []
     assert next(crashes) > 4
     assert list(dict.fromkeys(shop.ran)) == [f"b {DAY}", f"c {DAY}"]
+
+
+async def test_a_partition_that_is_written_while_the_scheduler_stops_is_consumed_once(db, shop):
+    raw, clean, may_end = Asset("raw"), Asset("clean"), asyncio.Event()
+
+    async def write():
+        shop.ran.append("clean")
+        await may_end.wait()
+
+    paused = {"is_paused_upon_creation": True}
+    with DAG("clean", schedule=PartitionedAssetTimetable(raw), **paused) as first:
+        PythonOperator(task_id="write", python_callable=write, outlets=[clean])
+    with DAG("report", schedule=PartitionedAssetTimetable(clean)) as second:
+        shop.work()
+    clock = VirtualClock()
+    async with Runtime(db, [first, second], clock=clock) as rt:
+        may_end.set()
+        await rt.unpause("clean")
+        await rt.emit_asset_event("raw", partition_key=DAY)
+        _, report = await shop.since(rt)
+        may_end.clear()
+        await rt.pause("clean")
+        await rt.emit_asset_event("raw", partition_key=DAY)
+        await rt.repair()
+        await eventually(lambda: shop.ran == ["clean"])
+        asyncio.get_running_loop().call_later(0.1, may_end.set)  # Once the stop has begun.
+    async with Runtime(db, [first, second], clock=clock) as rt:
+        assert await shop.since(rt) == ["clean", report]
+        assert await stale(rt) == []
 
 
 async def has_ended(client, plan):
