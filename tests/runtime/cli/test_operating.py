@@ -193,7 +193,7 @@ def test_backfill_and_clear_cascade_to_the_dags_that_wait(cli):
     assert "Nothing is stale." in cli("lineage", "repair", "report").out
     cli("runs", "clear", "source", "latest", "--yes")
     cli("runs", "wait", "source", "latest")
-    assert "of source, which has been done again since" in cli("lineage", "stale", "report").out
+    assert "It consumed source.second in run" in cli("lineage", "stale", "report").out
     assert "Nothing was started: 1 run" in cli("lineage", "repair", "source", "--dry-run").out
     repaired = cli("lineage", "repair", "source")
     assert "1 success" in repaired.out and "1/1" in repaired.err

@@ -34,6 +34,7 @@ async def test_keys_go_from_the_forms_to_their_runs(visit):
     await visit.press("Backfill")
     await page.get_by_label("Or these partitions").fill("us\napac")
     await visit.sees("2 to create", "dialog")
+    visit.forgive(400)  # The first preview was of a span, and these keys are not times.
     await visit.confirm("Start the backfill")
     await visit.press("Trigger")
     await page.get_by_label("Partition", exact=True).fill("<b>eu</b>")
