@@ -15,11 +15,13 @@ from runtime.lineage.records import StaleRun
 from runtime.queries import asset_partitions as stored
 from runtime.queries.assets import Grain, Partitions, PartitionView
 from runtime.queries.hidden import hidden_among
+from runtime.queries.pending_keys import pending_keys
 from runtime.queries.records import when
 from runtime.sdk.partitions.guessing import guess
 from runtime.sdk.partitions.keys import CronKeys, Keys, keys_of
 from runtime.sdk.spec import ScheduleSpec
 from runtime.states import FAILED
+from runtime.stores.queries.dags import dags_by_id
 from runtime.stores.tables.events import AssetEventRow
 from runtime.stores.tables.runs import RunRow
 
@@ -174,6 +176,22 @@ async def states_of(
             view.dag_id, view.run_id = run.dag_id, run.run_id
         views.append(view)
     return views
+
+
+async def explain_missing(
+    session: Session, dag_ids: Sequence[str], views: Sequence[PartitionView]
+) -> None:
+    """Say what each waits for, if some of its inputs have come."""
+    missing = {view.key: view for view in views if view.state == "missing"}
+    if not missing:
+        return
+    await session.vault.mask_readable()
+    keys = list(missing)
+    for dag in await dags_by_id(session.db, dag_ids):
+        for start in range(0, len(keys) if dag.partitions == "assets" else 0, SAMPLE):
+            among = keys[start : start + SAMPLE]
+            for pending in await pending_keys(session.db, dag, SAMPLE, among=among):
+                missing[pending.key or ""].reasons.append(pending.why)
 
 
 def _has_failed(run: RunRow, event: AssetEventRow | None, undone: set[tuple[int, str]]) -> bool:

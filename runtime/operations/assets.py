@@ -72,7 +72,7 @@ async def list_partitions(
     Keys that are times are those of a span, by default the latest, with the ones that are missing.
     `as_list` gives every key that exists, as for keys that are not times.
     """
-    from runtime.lineage.partition_calendar import states_of, timeline_of
+    from runtime.lineage.partition_calendar import explain_missing, states_of, timeline_of
 
     size = require_count("limit", limit, most=LONGEST_PAGE)
     require_choice("state", state, get_args(PartitionState))
@@ -111,6 +111,7 @@ async def list_partitions(
     answer, start = timeline.summary(*span, found), number_after(after) or 0
     found = [view for view in found if state in (None, view.state)]
     answer.items = found[start : start + size]
+    await explain_missing(session, dag_ids, answer.items)
     answer.next = str(start + size) if start + size < len(found) else None
     return answer
 

@@ -37,7 +37,7 @@ async def why_partition(self: Operations, dag_id: str, partition_key: str) -> st
     keys, date = await checked_partition(self, dag_id, partition_key)
     dag = await self.session.dag(dag_id)
     await self.session.vault.mask_readable()
-    for pending in await pending_keys(self.session.db, dag, 1, key=partition_key):
+    for pending in await pending_keys(self.session.db, dag, 1, among=[partition_key]):
         return pending.why
     for view in await self.list_runs(dag_id, partition_key=partition_key, limit=1):
         if view.ended_at:

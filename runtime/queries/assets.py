@@ -41,7 +41,7 @@ class PartitionView(Struct, gc=False):
     updated_at: datetime | None = None
     dag_id: str | None = None
     run_id: str | None = None
-    reasons: list[str] = []  # Why it is stale.
+    reasons: list[str] = []  # Why it is stale, or what a missing one waits for.
 
 
 class Partitions(Struct):

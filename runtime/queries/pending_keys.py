@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from datetime import datetime
 
 from msgspec import Struct
@@ -30,10 +31,12 @@ class PendingKeyView(Struct):
 
 
 async def pending_keys(
-    db: Reader, dag: DagRow, limit: int, *, after: str | None = None, key: str | None = None
+    db: Reader, dag: DagRow, limit: int, *, after: str | None = None, among: Collection[str] = ()
 ) -> list[PendingKeyView]:
-    """By key."""
-    where = Where(dag_id=dag.dag_id, key=key).add("key > ?", after)
+    """By key. `among` names at most a few hundred."""
+    where = Where(dag_id=dag.dag_id).add("key > ?", after)
+    if among:
+        where.add(f"key IN ({', '.join('?' * len(among))})", *among)
     hold = (
         f"CASE WHEN awaits IS NOT NULL THEN NULL WHEN {IS_RUNNING} THEN 'running' "
         f"WHEN {IS_IN_REPAIR} THEN 'repair' WHEN {IS_BEING_REMADE} THEN 'remade' END"

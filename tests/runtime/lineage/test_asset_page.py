@@ -191,3 +191,18 @@ async def test_the_cause_names_the_partition_that_has_not_come():
             "report waits for s3://lake/clean, for the key 2030-01-02.",
             "No deployed task has s3://lake/clean among its outlets.",
         ]
+
+
+async def test_a_missing_key_says_what_it_waits_for(db):
+    dag = producer(clean, PartitionedAssetTimetable(assets=raw & Asset("rates")))
+    async with sandbox(dag, db=db, clock=VirtualClock("2030-01-04T12:00:00Z")) as rt:
+        for uri, day in (raw.uri, 1), ("rates", 1), (raw.uri, 2):
+            await rt.emit_asset_event(uri, partition_key=f"2030-01-0{day}")
+        await rt.clock.advance()
+        assert [
+            (key.state, key.reasons) for key in (await rt.list_partitions(clean.uri)).items
+        ] == [
+            ("missing", []),
+            ("missing", ["It waits for rates."]),
+            ("present", []),
+        ]
