@@ -17,7 +17,7 @@ from runtime.engine.dispatcher import Dispatcher, create_executors
 from runtime.engine.process_services import ProcessServices
 from runtime.engine.role import LEADER, SOLO
 from runtime.engine.supervisor import Supervisor
-from runtime.errors import NotRunning
+from runtime.errors import InvalidInput, NotRunning
 from runtime.executors.hosting import Hosting, Middleware
 from runtime.settings import Settings
 
@@ -34,7 +34,8 @@ class Runtime(Client):
     `dags` are DAG objects, or paths of files and folders. `previous` are earlier forms of those
     objects, kept for the runs that began with them. A task in this process gets one of the
     `resources` by naming it as a parameter, and runs inside each `async def around(context, call)`
-    of `middleware`. Other keyword arguments are settings.
+    of `middleware`. While another process on this machine leads, this one takes tasks from it,
+    unless `run_tasks` is false. Other keyword arguments are settings.
     """
 
     _role = LEADER
@@ -48,6 +49,7 @@ class Runtime(Client):
         previous: DAG | Iterable[DAG] = (),
         resources: Mapping[str, object] | None = None,
         middleware: Iterable[Middleware] = (),
+        run_tasks: bool = True,
         clock: Clock | None = None,
         settings: Settings | None = None,
         **overrides: Any,
@@ -55,6 +57,9 @@ class Runtime(Client):
         super().__init__(db, clock=clock, settings=settings, **overrides)
         self._dags, self._previous = _listed(dags), _listed(previous)
         self._hosting = Hosting(resources, middleware)
+        if not isinstance(run_tasks, bool):
+            raise InvalidInput(f"run_tasks is {run_tasks!r:.80}. Give True or False.")
+        self._run_tasks = run_tasks
         self._supervisor: Supervisor | None = None
         self._closing = AsyncExitStack()
         self._stopping: asyncio.Task[None] | None = None
@@ -89,7 +94,9 @@ class Runtime(Client):
             self._send_openlineage()
             services = ProcessServices(self.session, self.observers, self._hosting)
             deployment = Deployment(services, self._dags, self._previous)
-            self._supervisor = Supervisor(services, deployment, self._role)
+            self._supervisor = Supervisor(
+                services, deployment, self._role, run_tasks=self._run_tasks
+            )
             self.clock.attach(self._supervisor)
             await self._supervisor.start(self._patience)
         except BaseException:
@@ -110,7 +117,7 @@ class Runtime(Client):
         await self.supervisor.deployment.loaded()
 
     async def stop(self) -> None:
-        """Let running tasks finish for `shutdown_grace`, then hand over to the next leader."""
+        """Hand over to the next leader, and let running tasks finish for `shutdown_grace`."""
         if self._supervisor:
             self._supervisor.session.require_own_loop()
         self._stopping = self._stopping or asyncio.create_task(self._stop())

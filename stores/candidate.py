@@ -36,12 +36,12 @@ class Candidate:
         self._id = secrets.token_hex(8)
         self._stands_behind: int | None = None  # The term whose leader has been told of us.
 
-    async def acquire(self) -> Lease | None:
-        """Look at the lease once, and take it if it is free."""
+    async def acquire(self, bequeathed: int | None = None) -> Lease | None:
+        """Look at the lease once, and take it if it is free, or in a term that was left to us."""
         began = asyncio.get_running_loop().time()
         seen = await standing(self._db)
         self._note(seen, began)
-        seen.expired = self._has_run_out(seen)
+        seen.expired = seen.leader.term == bequeathed or self._has_run_out(seen)
         # Workers may still hold work of a term that the database has lost. Its ids stay its own.
         lease = await Lease.take(
             self._db, self._holder, self._duration, seen=seen, term=self._highest_term + 1

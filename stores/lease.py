@@ -92,6 +92,35 @@ async def leader(db: Database) -> LeaderInfo | None:
     return None if seen.expired or await db.has_vanished(seen.sign) else seen.leader
 
 
+class Mark(Struct, frozen=True, array_like=True):
+    """How far a leader is known to have committed."""
+
+    database: str
+    term: int
+    token: str
+    tick: int
+
+    async def confirm(self, reader: Reader) -> None:
+        """Raise unless what was just read came from a database that has all those commits."""
+        [stored] = await reader.select(LEASE)
+        if loss := self.loss_shown_by(stored):
+            raise loss
+
+    def loss_shown_by(self, stored: LeaseRow) -> CommitsLost | None:
+        if stored.token == self.token:
+            missing = self.tick - stored.tick
+        elif stored.term == self.term + 1:
+            missing = self.tick - stored.tick_before
+        else:
+            missing = self.tick if stored.term <= self.term else 0
+        if missing <= 0:
+            return None
+        return CommitsLost(
+            f"{self.database} has lost the last {missing:,} commits of term {self.term}. It may "
+            "have failed over to a replica that was behind, or been restored from a backup."
+        )
+
+
 class Lease:
     """The right to commit, for one term. It ends when released or taken, or if commits are lost."""
 
@@ -184,15 +213,13 @@ class Lease:
         finally:
             await self._end()
 
-    async def confirm(self, reader: Reader) -> None:
-        """Raise unless what was just read came from a database that has all our commits.
+    @property
+    def has_lost_commits(self) -> bool:
+        return self._loss is not None
 
-        `reader` may belong to another thread, so this changes nothing.
-        """
-        least = self._least_stored()
-        [stored] = await reader.select(LEASE)
-        if loss := self._loss_shown_by(stored, least):
-            raise loss
+    def mark(self) -> Mark:
+        """Safe on any thread."""
+        return Mark(self._db.name, self.term, self._token, self._least_stored())
 
     async def _apply(self, extension: str, args: Sequence[object], batch: Batch) -> bool:
         sent_at = asyncio.get_running_loop().time()  # The database counts from no earlier.
@@ -204,28 +231,14 @@ class Lease:
         """The tick that the database must have reached. Every commit and renewal demands it."""
         return self._landed
 
-    def _loss_shown_by(self, stored: LeaseRow, least: int) -> CommitsLost | None:
-        if stored.token == self._token:
-            missing = least - stored.tick
-        elif stored.term == self.term + 1:
-            missing = least - stored.tick_before
-        else:
-            missing = least if stored.term <= self.term else 0
-        if missing <= 0:
-            return None
-        return CommitsLost(
-            f"{self._db.name} has lost the last {missing:,} commits of term {self.term}. It may "
-            "have failed over to a replica that was behind, or been restored from a backup."
-        )
-
     async def _renew(self) -> None:
         if self._ended or self._loss:
             raise self._lost()
-        change, least = f"{self._extend} WHERE {_HELD} AND tick >= ?", self._least_stored()
-        if await self._apply(change, (self.term, self._token, least), Batch()):
+        change, mark = f"{self._extend} WHERE {_HELD} AND tick >= ?", self.mark()
+        if await self._apply(change, (self.term, self._token, mark.tick), Batch()):
             return
         [stored] = await self._db.select(LEASE)
-        self._loss = self._loss_shown_by(stored, least)
+        self._loss = mark.loss_shown_by(stored)
         # After a loss we keep the seat, so that nobody begins our tasks while we stop them.
         if not (
             self._loss and await self._seat.apply(change, (self.term, self._token, 0), Batch())

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import sys
 from pathlib import Path
 
 from runtime.cli import hosting, output
+from runtime.cli.followers import FollowerProcesses
 from runtime.cli.options import Airflow, Db, load_settings
 from runtime.cli.server import serving
 from runtime.embedded import Runtime
-from runtime.errors import NotFound
+from runtime.errors import InvalidInput, NotFound
 from runtime.settings import Settings
 from runtime.stores.queries.reader import patiently
 
@@ -37,6 +39,7 @@ def serve(
     db: Db = None,
     host: str | None = None,
     port: int | None = None,
+    workers: int = 1,
     airflow: Airflow = None,
 ) -> int:
     """Schedule and run a folder of DAGs, and serve the API and the pages.
@@ -56,21 +59,29 @@ def serve(
         The address to listen on; by default 127.0.0.1.
     port
         The port to listen on; by default 8080. With 0, any free one.
+    workers
+        How many processes run async and thread tasks, this one included. Use one for each core.
     """
+    if workers < 1:
+        raise InvalidInput(f"--workers is {workers}. Give 1 or more: it counts this process too.")
+    if workers > 1 and sys.platform != "linux":
+        raise InvalidInput("--workers needs Linux. Leave it out, and use executor='process'.")
     settings = load_settings(db=db, host=host, port=port, airflow=airflow)
     if not dags.exists():
         if dags != DEFAULT_FOLDER:
             raise NotFound(f"There is no DAG file or folder at {dags.absolute()}.")
         output.note(f"There is no folder ./{dags} yet. `runtime init` makes one with an example.")
-    return hosting.host(_serve(dags, settings), is_service=True)
+    return hosting.host(_serve(dags, settings, workers - 1), is_service=True)
 
 
-async def _serve(dags: Path, settings: Settings) -> int:
+async def _serve(dags: Path, settings: Settings, followers: int) -> int:
     rt, stop = _Service(dags=dags, settings=settings), asyncio.Event()
+    others = FollowerProcesses(followers, dags, settings)
 
     def on_signal() -> None:
         if stop.is_set():
             rt.hurry()
+            others.hurry()
         else:
             log.info("Stopping when running tasks have finished. Signal again to stop them now.")
         stop.set()
@@ -80,12 +91,14 @@ async def _serve(dags: Path, settings: Settings) -> int:
         await hosting.first_of(patiently(rt.start, seconds=DATABASE_WAIT), stop.wait())
         if not stop.is_set():
             async with serving(rt) as link:
+                others.start()
                 role = "Scheduling" if rt.is_leader else "Standing by to schedule"
                 output.say(f"{role} {dags.absolute()} on {rt.session.db.name}")
                 output.say(f"Sign in: {link}")
                 output.say(MORE_ACCESS)
                 await hosting.first_of(stop.wait(), rt.supervisor.ended.wait())
+                others.stop()
                 await rt.supervisor.drain()
     finally:
-        await rt.stop()
+        await asyncio.gather(rt.stop(), others.close())
     return 0 if stop.is_set() else 1

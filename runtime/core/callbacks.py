@@ -127,6 +127,8 @@ class Callbacks:
             self._done(callback)
 
     def needs(self, callback: PendingCallback) -> Needs:
+        if self._core.placer.is_closed_to_callbacks:
+            return ((self._core.placer.stop_limit, 1),)
         return ((callback.dag.code, 1), (self._place(callback)[0].tasks, 1))
 
     def start(self, callback: PendingCallback, needs: Needs) -> None:

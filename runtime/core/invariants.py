@@ -205,7 +205,7 @@ def _check_instances(task: TaskInRun) -> None:
 
 def _limits(core: Core) -> Iterator[Limit]:
     placer = core.placer
-    yield from (placer.crash_suspect_limit, placer.no_scheduler_limit)
+    yield from (placer.crash_suspect_limit, placer.no_scheduler_limit, placer.stop_limit)
     yield from placer.key_limits.values()
     for executor in placer.executors.values():
         yield from (executor.tasks, executor.checks)

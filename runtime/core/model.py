@@ -71,6 +71,7 @@ from runtime.sdk.workloads import Outcome, RunInfo, Source, StopReason, Workload
 from runtime.states import NONE, RUNNING
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.runs import RunDetail, RunRow, TaskDetail
+from runtime.stores.tables.workers import Holder
 
 if TYPE_CHECKING:
     from runtime.core.callbacks import PendingCallback
@@ -347,6 +348,7 @@ class Dispatch(Struct, eq=False):
     began: bool = False
     rendered: dict[str, str] | None = None
     adopted: bool = False
+    holder: Holder | None = None  # The follower that has it, in place of the executor.
     step: str | None = None  # The one that its body has got to.
 
     @property

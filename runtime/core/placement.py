@@ -117,7 +117,7 @@ class Placement(Struct):
 
 
 class Placer:
-    """Owns the limits that DAGs share: those of executors and pools, and two of its own."""
+    """Owns the limits that DAGs share: those of executors and pools, and three of its own."""
 
     def __init__(self, core: Core, executors: Mapping[str, ExecutorLimits]) -> None:
         self._core = core
@@ -127,6 +127,9 @@ class Placer:
         self.resources: set[str] = set()  # The names of what the embedding program lends.
         self.has_middleware = False
         self.no_scheduler_limit = Limit("a scheduler: none is running this run", 0)
+        self.stop_limit = Limit("the next scheduler: this one is stopping", 0)
+        self._closed: set[ExecutorLimits] = set()
+        self.is_closed_to_callbacks = False
         self.crash_suspect_limit = Limit(
             "its turn: tasks that saw two crashes restart one at a time", 1
         )
@@ -148,6 +151,8 @@ class Placer:
         if not run.is_ours:
             return ((self.no_scheduler_limit, 1),)
         placement = self.place(task)
+        if self._closed and to_start and placement.executor in self._closed:
+            return ((self.stop_limit, 1),)
         may_be_held = (placement.hold or run.holds) and to_start
         if may_be_held and (hold := self._core.holds.needs(task, placement.hold)):
             return hold
@@ -161,6 +166,12 @@ class Placer:
             name = "the task's max_active_tis_per_dagrun"
             limits[spec.task_id] = Limit(name, spec.max_active_tis_per_dagrun, keeps_waiting=True)
         return ((limits[spec.task_id], 1), *needs)
+
+    def close(self, executors: set[ExecutorLimits], *, to_callbacks: bool) -> None:
+        """For a leader that is stopping: these executors, and no others, get no more tasks."""
+        if (executors, to_callbacks) != (self._closed, self.is_closed_to_callbacks):
+            self._closed, self.is_closed_to_callbacks = executors, to_callbacks
+            self._core.admission.dissolve(self.stop_limit)
 
     def refresh(self, dag: LiveDag) -> None:
         """Take up the limits of a DAG's newest version."""

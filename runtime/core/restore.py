@@ -39,6 +39,7 @@ from runtime.stores.tables.runs import (
     TaskRow,
 )
 from runtime.stores.tables.steps import CALLS, STEP, UNTIL_SUCCESS
+from runtime.stores.tables.workers import Lent
 
 if TYPE_CHECKING:
     from runtime.core.core import Core
@@ -280,14 +281,15 @@ class Rebuild:
         else:
             core.attempts.interrupt(instance, crashed=True)
 
-    def _adopt(self, instance: Instance, workload_id: int) -> None:
+    def _adopt(self, instance: Instance, given: int | Lent) -> None:
         core, task = self._core, instance.task
         if not task.run.is_ours:
             return
         placement = core.placer.place(task)
         needs = tuple(n for n in core.placer.needs(task, to_start=False) if not n[0].window)
-        dispatch = core.attempts.dispatch(instance, placement, needs, workload_id)
-        dispatch.adopted = True
+        key, holder = (given.workload, given.holder) if isinstance(given, Lent) else (given, None)
+        dispatch = core.attempts.dispatch(instance, placement, needs, key)
+        dispatch.adopted, dispatch.holder = True, holder
         if instance.state == RUNNING:
             core.attempts.began(dispatch)
 

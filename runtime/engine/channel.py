@@ -57,8 +57,9 @@ class DirectChannel:
         if type(request) in OF_STEPS:
             if threading.get_ident() != self._engine.dispatcher.notices.thread:
                 return await asyncio.wrap_future(self._from_thread(request))
-            answer: T = await self._engine.steps.answer(request, self._workload)
-            return answer
+            return await self._ask_of_steps(request)
+        if moved := self._engine.dispatcher.moved.get(self._workload.id):
+            return await moved.ask(request)
         services, run = self._engine.services, self._workload.run
         if run and (known := services.xcom_cache.recall(request, run.key)) is not None:
             return known
@@ -68,24 +69,41 @@ class DirectChannel:
     def ask_blocking(self, request: Request[T]) -> T:
         if type(request) in OF_STEPS:
             return self._from_thread(request).result()
+        if moved := self._engine.dispatcher.moved.get(self._workload.id):
+            return moved.ask_blocking(request)
         requests, workload = self._engine.services.blocking_requests, self._workload
         self._confine(request)
         return requests.ask_blocking(request, workload.run, workload.source.semantics)
 
+    @property
+    def project(self) -> str:
+        """The one that the DAG has now, as for who may see its runs."""
+        work = self._workload
+        dag_id = work.dag_id if isinstance(work, RunTrigger) else work.run.dag_id
+        dag = self._engine.core.dags.get(dag_id)
+        return dag.row.project if dag else SHARED
+
     def _confine(self, request: Request[T]) -> None:
-        """To the project that the DAG has now, as for who may see its runs."""
         if isinstance(request, ProjectRequest):
-            work = self._workload
-            dag_id = work.dag_id if isinstance(work, RunTrigger) else work.run.dag_id
-            dag = self._engine.core.dags.get(dag_id)
-            request.confine_to(dag.row.project if dag else SHARED)
+            request.confine_to(self.project)
+
+    async def _ask_of_steps(self, request: Request[T]) -> T:
+        """What this term's end cuts off is asked of the next leader. A repeat changes nothing."""
+        moved, key = self._engine.dispatcher.moved, self._workload.id
+        try:
+            if key not in moved:
+                answer: T = await self._engine.steps.answer(request, self._workload)
+                return answer
+        except RequestFailed:
+            if key not in moved:
+                raise
+        return await moved[key].ask(request)
 
     def _from_thread(self, request: Request[T]) -> Future[T]:
         loop = self._engine.dispatcher.notices.loop
         if not loop.is_running():
             raise RequestFailed("The runtime has stopped.")
-        answer = self._engine.steps.answer(request, self._workload)
-        return asyncio.run_coroutine_threadsafe(answer, loop)
+        return asyncio.run_coroutine_threadsafe(self._ask_of_steps(request), loop)
 
     def tell(self, notice: Notice) -> None:
         self._engine.dispatcher.notices.receive(self._workload, notice)
@@ -142,7 +160,10 @@ class Notices:
 
     def receive(self, workload: Workload, notice: Notice) -> None:
         engine = self._engine
-        if isinstance(notice, Secret):
+        moved = engine.dispatcher.moved.get(workload.id)
+        if moved and (threading.get_ident() == self.thread or isinstance(notice, Secret)):
+            moved.tell(notice)
+        elif isinstance(notice, Secret):
             masking.add_secret(notice.value)
             if workload.run and workload.run.key:
                 engine.services.secrets.declare(workload.run.key, notice.value)

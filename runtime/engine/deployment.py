@@ -30,6 +30,7 @@ from runtime.loading.objects import describe
 from runtime.queries.adopted import with_adopted_version
 from runtime.sdk.decorators.dags import DAG
 from runtime.sdk.spec import DagSpec
+from runtime.sdk.workloads import Source
 from runtime.stores.queries.dags import deployed_files_by_origin, find_dag, origins_loaded_on
 from runtime.stores.queries.reader import PatientReader, patiently
 from runtime.stores.tables.secrets import CONNECTION, VARIABLE
@@ -57,6 +58,8 @@ class Deployment:
         self._services, self._session = services, services.session
         self._paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
         self._loading = bool(self._paths)
+        self.places = [os.path.abspath(path) for path in self._paths]
+        self.objects: dict[str, Source] = {}  # The sources of the DAG objects, by id.
         self._news = asyncio.Condition()
         self._reports: dict[str, LoadReport] = {}  # The latest of each origin, without its DAGs.
         self._dags: dict[str, dict[str, FoundDag]] = {}
@@ -97,6 +100,10 @@ class Deployment:
                 group.start_soon(self._watch, folders[-1])
             group.start_soon(self._finish_loading, folders, stored)
             await self._watch_values(folders)
+
+    @property
+    def is_loading(self) -> bool:
+        return self._loading
 
     async def loaded(self) -> None:
         await self._until(None)
@@ -222,6 +229,8 @@ class Deployment:
             for dag_id in [key for key, each in dags.items() if each.source.path not in files]:
                 del dags[dag_id]
         dags |= {each.spec.dag_id: each for each in found.dags}
+        if found.origin == PROGRAM:
+            self.objects = {dag_id: each.source for dag_id, each in dags.items()}
         if earlier := self._reports.get(found.origin):
             loaded |= set(earlier.loaded) & set(found.files or ())
         broken = {error.file for error in found.errors}

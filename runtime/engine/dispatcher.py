@@ -6,6 +6,7 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from runtime.core.changes import Changes
@@ -15,11 +16,13 @@ from runtime.core.placement import LOOP, PROCESS, THREAD, ExecutorLimits, shared
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.failure_log import log_callback_failure, log_task_failure
 from runtime.engine.sealing import Sealer
+from runtime.engine.sharing.remote_follower import CutShort
 from runtime.engine.trigger_host import TriggerHost
 from runtime.errors import InvalidInput
 from runtime.executors.base import Executor
 from runtime.executors.outcomes import sanitize_outcome
 from runtime.executors.registry import create_executor
+from runtime.executors.remote.assignment import grant
 from runtime.sdk.workloads import (
     Error,
     ExecuteCallback,
@@ -42,6 +45,8 @@ from runtime.triggers.host import Host
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
     from runtime.engine.offloading import Offloader
+    from runtime.engine.sharing.follower import Follower
+    from runtime.engine.sharing.held_attempt import HeldAttempt
     from runtime.loading.warm_tree import WarmTree
 
 log = logging.getLogger("runtime")
@@ -82,22 +87,21 @@ class Dispatcher:
             self._use_local_pool()
         self.term = engine.lease.term
         self.tasks: dict[int, asyncio.Task[None]] = {}
+        self.uploading: set[int] = set()  # Workloads whose large results are being stored.
+        self.moved: dict[int, HeldAttempt] = {}  # Those that go on here, for the next leader.
+        self.is_stopping = not engine.role.schedules
+        self.has_stepped_down = False  # The last commit is made, and names those that have moved.
         self._started: list[Executor] = []
         self._reasons: dict[int, StopReason] = {}
         self._last_stop = 0.0
         self._relay: asyncio.Server | None = None
         self._loop = asyncio.get_running_loop()
         self._offloader: Offloader | None = None
-        self._is_stopped = False
         self._is_recovering = engine.role.schedules
 
     @property
     def warm_tree(self) -> WarmTree:
         return self._engine.services.warm_tree
-
-    @property
-    def is_stopping(self) -> bool:
-        return self._is_stopped or not self._engine.core.schedules_runs
 
     @property
     def is_leading(self) -> bool:
@@ -108,6 +112,16 @@ class Dispatcher:
 
     async def settled(self) -> None:
         await self._engine.tick.settled()
+
+    async def all_begun(self) -> None:
+        """Wait until all that was started so far has had its first step."""
+        await self._engine.tick.settled()
+        await asyncio.sleep(0)
+
+    def move(self, workload: ExecuteTask, follower: Follower) -> None:
+        """From now on it reports, and is stopped, as an attempt of this process's follower."""
+        cancel, project = partial(self._cancel_now, workload.id), self.channel(workload).project
+        self.moved[workload.id] = follower.hold(grant(self, workload), project, cancel)
 
     def slots(self) -> dict[str, ExecutorLimits]:
         return {
@@ -136,23 +150,29 @@ class Dispatcher:
             self._relay = await listen_for_followers(self, self._engine.services.db.name)
 
     async def stop(self) -> None:
-        """End all work, give it a moment to clean up, and stop the executors."""
-        self._is_stopped = True
+        """End all work that has not moved, give it a moment to clean up, and stop the executors."""
+        self.is_stopping = True
         if self._relay:
             self._relay.close()
         stopping = {key: self.tasks[key] for key in self._reasons}
+        kept = self.moved.keys() - stopping.keys() if self.has_stepped_down else set()
         patience = self._last_stop + self.settings.kill_grace - self._loop.time()
-        for workload_id in self.tasks.keys() - stopping.keys():
+        for workload_id in self.tasks.keys() - stopping.keys() - kept:
             self._cancel(workload_id, "shutdown")
         await self._engine.steps.close()
         if stopping and patience > 0:  # A second cancellation would cut their clean-up short.
             await asyncio.wait(stopping.values(), timeout=patience)
         for workload_id in stopping:
             self._cancel(workload_id, "shutdown")
-        if self.tasks:
-            await asyncio.wait(self.tasks.values(), timeout=self.settings.kill_grace + 2)
+        if ending := [task for key, task in self.tasks.items() if key not in kept]:
+            await asyncio.wait(ending, timeout=self.settings.kill_grace + 2)
+        follower, active = self._engine.services.follower, self._engine.core.dispatches.active
+        in_use = {self.executors[active[key].executor] for key in kept if key in active}
         while self._started:
-            await self._started.pop().stop()
+            if (executor := self._started.pop()) in in_use and follower:
+                follower.closing.push_async_callback(executor.stop)
+            else:
+                await executor.stop()
         self._engine.spans.close()
 
     async def tidy_objects(self) -> None:
@@ -163,9 +183,12 @@ class Dispatcher:
         for dispatch in changes.stops:
             self._cancel(dispatch.workload.id, dispatch.stopped or "user")
         context, create_task = self._engine.services.context, self._loop.create_task
+        if self._engine.followers.helpers and changes.starts:
+            self._loop.call_soon(self._engine.followers.begin_batch)
         for dispatch in changes.starts:
             if dispatch.stopped and not dispatch.adopted:
                 self._report(dispatch, None)
+                self._engine.followers.release(dispatch)
             else:
                 task = create_task(self._execute(dispatch), context=context.copy())
                 self.tasks[dispatch.workload.id] = task
@@ -249,18 +272,29 @@ class Dispatcher:
         is_apart = dispatch.executor not in (LOOP, THREAD) and executor.capabilities.immediate
         if is_traced := self._engine.spans.tracer is not None:
             self._engine.spans.begin(workload)
+        followers = self._engine.followers
         try:
-            if is_apart and isinstance(workload, ExecuteTask):
+            if followers.helpers and dispatch.holder is None:
+                await followers.share_if_late(dispatch)
+            if (is_apart or dispatch.holder) and isinstance(workload, ExecuteTask):
                 upstream = dispatch.instance.task.indexed.spec.upstream
                 workload.inputs = self._engine.services.xcom_cache.inputs(workload, upstream)
-            if type(workload) is not ExecuteTask or workload.resume or workload.executor_config:
+            sealed = (
+                type(workload) is not ExecuteTask or workload.resume or workload.executor_config
+            )
+            if sealed and not (dispatch.holder and dispatch.adopted):
                 workload = await self.sealer.open(workload)
-            if dispatch.adopted:
-                ended = sanitize_outcome(await executor.adopt(workload, dispatch.began), workload)
+            if dispatch.holder:
+                ended = await followers.run(dispatch, workload)
+            elif dispatch.adopted:
+                ended = await executor.adopt(workload, dispatch.began)
             else:
-                ended = sanitize_outcome(await executor.execute(workload), workload)
+                ended = await executor.execute(workload)
+            ended = sanitize_outcome(ended, workload)
             is_done = type(ended) is Succeeded
             outcome = ended if is_done else await self.sealer.seal_outcome(ended, workload)
+        except CutShort as cut:
+            self._engine.tick.post(self._interrupt, dispatch, cut.crashed)
         except asyncio.CancelledError:
             if workload.id not in self._reasons:
                 outcome = Failed(Error("CancelledError", "Something else cancelled the attempt."))
@@ -274,7 +308,9 @@ class Dispatcher:
                 outcome = Failed(Error("Stopped", "The attempt was stopped."), xcoms=tuple(large))
             elif isinstance(outcome, Failed) and isinstance(workload, ExecuteCallback):
                 log_callback_failure(workload, outcome.error)
-            if outcome and self._offloader and self._offloader.has_large(outcome):
+            if self.moved and workload.id in self.moved:
+                self.moved.pop(workload.id).end(outcome)
+            elif outcome and self._offloader and self._offloader.has_large(outcome):
                 await self._report_large(self._offloader, dispatch, outcome)
             else:
                 self._report(dispatch, outcome)
@@ -284,6 +320,12 @@ class Dispatcher:
         finally:
             del self.tasks[workload.id]
             self._reasons.pop(workload.id, None)
+            if dispatch.holder:
+                followers.release(dispatch)
+
+    def _interrupt(self, dispatch: Dispatch, crashed: bool) -> None:
+        if not dispatch.stopped and self.is_active(dispatch.workload.id):
+            self._engine.core.attempts.interrupt(dispatch.instance, crashed=crashed)
 
     async def _report_large(self, objects: Offloader, dispatch: Dispatch, outcome: Outcome) -> None:
         """Only a shutdown cuts the upload short, so that its objects are always settled."""
@@ -295,6 +337,10 @@ class Dispatcher:
                 workload.run.key if workload.run else 0, xcom.value
             )
         moving = asyncio.create_task(objects.move(workload, outcome))
+        self.uploading.add(workload.id)
+        moving.add_done_callback(
+            lambda _: self._loop.call_soon(self.uploading.discard, workload.id)
+        )
         while not moving.done():
             try:
                 await asyncio.wait([moving])
@@ -325,3 +371,8 @@ class Dispatcher:
             self._reasons[workload_id], self._last_stop = reason, self._loop.time()
             # By then the task has had its first step, and so will report that it has ended.
             self._loop.call_soon(task.cancel)
+
+    def _cancel_now(self, workload_id: int, reason: StopReason) -> None:
+        if task := self.tasks.get(workload_id):
+            self._reasons[workload_id] = reason
+            task.cancel()

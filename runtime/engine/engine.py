@@ -24,6 +24,7 @@ from runtime.engine.recovery import recover
 from runtime.engine.repairs import Repairs
 from runtime.engine.role import Role
 from runtime.engine.salvage import Salvage
+from runtime.engine.sharing.followers import Followers
 from runtime.engine.spans import Spans
 from runtime.engine.steps import Steps
 from runtime.engine.stored_schedules import StoredSchedules
@@ -73,6 +74,8 @@ class Engine:
         self.tick.before_commit.append(self.core.children.review)
         self.spans = Spans(self)
         self.tick.before_commit.append(self.spans.look)
+        self.followers = Followers(self)
+        self.tick.before_commit.append(self.followers.share_if_busy)
         self.subscriptions = Subscriptions(self)
         self.steps = Steps(self)
         self.repairs = Repairs(self)
@@ -116,6 +119,8 @@ class Engine:
             while True:
                 await self.run_tick()
                 await self.tick.rest(has_commands=bool(self.inbox.waiting))
+                if self.followers.helpers:
+                    await self.followers.catch_up()
         finally:
             self.tick.close()
 

@@ -6,10 +6,12 @@ import asyncio
 import contextvars
 import logging
 import os
+from collections.abc import Callable
 from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from runtime.clock import Clock
 from runtime.engine.blocking_requests import BlockingRequestLoop
 from runtime.engine.secret_recorder import SecretRecorder
 from runtime.engine.task_requests import TaskRequests
@@ -22,6 +24,7 @@ from runtime.session.commit import Commit, Observer
 if TYPE_CHECKING:
     from runtime.core.changes import Changes
     from runtime.engine.engine import Engine
+    from runtime.engine.sharing.follower import Follower
     from runtime.loading.warm_tree import WarmTree
     from runtime.session.session import Session
 
@@ -44,6 +47,12 @@ class ProcessServices:
         self.context = contextvars.copy_context()  # What attempts start from.
         self.context.run(current_resources.set, self.hosting.resources)
         self.hurry = asyncio.Event()  # Set to end the grace period of a stop.
+        self.grace_ends: float | None = None  # On the loop's clock, once a stop has begun.
+        self.vacancy = asyncio.Event()  # Set when the lease is worth a look at once.
+        self.can_share = type(self.clock) is Clock  # No other process has a clock of a test's.
+        self.follower: Follower | None = None
+        self.follow: Callable[[], Follower | None] = lambda: None
+        """Makes the `follower` at its first use, if this process can have one."""
         self.engine: Engine | None = None  # Set while this process leads.
         self._warned = ""
         self.observers = observers
@@ -58,6 +67,12 @@ class ProcessServices:
         from runtime.loading.warm_tree import WarmTree
 
         return WarmTree([PARSER.module, WORKER], self.settings.import_timeout)
+
+    def grace_left(self) -> float:
+        """For how many more seconds a stop lets tasks run."""
+        if self.hurry.is_set() or self.grace_ends is None:
+            return 0.0
+        return max(self.grace_ends - self.session.loop.time(), 0.0)
 
     def warn_once(self, message: str) -> None:
         """Log a warning, unless it is the same as the last."""

@@ -12,10 +12,14 @@ class Role(NamedTuple):
     """It starts its executors, and runs what its own process triggers."""
     schedules: bool
     """It also recovers and runs every other run, follows timetables, and cleans up."""
+    leads: bool = True
+    """Otherwise it never takes the lease."""
 
 
 LEADER = Role(executes=True, schedules=True)
 SOLO = Role(executes=True, schedules=False)
 """For `runtime run`. It refuses a database that has a leader."""
+WORKER = Role(executes=True, schedules=True, leads=False)
+"""For the further processes of `runtime serve`, which only run tasks."""
 COMMANDS_ONLY = Role(executes=False, schedules=False)
 """For a client that finds no leader, just until its commands are applied."""

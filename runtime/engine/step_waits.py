@@ -46,6 +46,9 @@ class StepWaits:
         self._looks: set[asyncio.Task[None]] = set()
 
     async def close(self) -> None:
+        for watchers in self._watchers.values():  # A body that goes on asks the next leader.
+            for watcher in watchers:
+                watcher.set()
         await cancel_and_wait(self._looks)
 
     def count(self, address: Address) -> int:

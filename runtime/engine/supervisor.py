@@ -15,6 +15,7 @@ import anyio
 from runtime.engine import term
 from runtime.engine.engine import Engine
 from runtime.engine.role import Role
+from runtime.engine.stepping_down import HANDOVER
 from runtime.errors import Conflict, NotRunning
 from runtime.executors.watchdog import Watchdog
 from runtime.stores.background import keep_running
@@ -29,8 +30,10 @@ from runtime.stores.tables.lineage import OWED, REBUILD
 if TYPE_CHECKING:
     from runtime.engine.deployment import Deployment
     from runtime.engine.process_services import ProcessServices
+    from runtime.engine.sharing.follower import Follower
 
 STANDBY_POLL = 0.25
+HEIR_PATIENCE = 1.0  # How long a process that is stopping leaves a free lease to the others.
 RETENTION_INTERVAL = 3600.0
 
 log = logging.getLogger("runtime")
@@ -39,12 +42,16 @@ log = logging.getLogger("runtime")
 class Supervisor:
     """Owns the task in which the runtime stands by or leads, with a new engine for each term."""
 
-    def __init__(self, services: ProcessServices, deployment: Deployment, role: Role) -> None:
+    def __init__(
+        self, services: ProcessServices, deployment: Deployment, role: Role, *, run_tasks: bool
+    ) -> None:
         self.services, self.deployment = services, deployment
         self.session = services.session
         self.watchdog = Watchdog(services.settings)
         self.ended = asyncio.Event()  # Set after a stop, and after a fatal error.
-        self._role = role
+        self._role, self._run_tasks = role, run_tasks
+        services.can_share &= role.schedules
+        services.follow = self._follow
         self._candidate = Candidate(
             self.session.db, "runtime", services.settings.lease_duration, deployment.doubt_store
         )
@@ -68,7 +75,13 @@ class Supervisor:
 
     async def drain(self) -> None:
         """Let running tasks finish and give up the lease. Operations go on working meanwhile."""
+        services = self.services
+        if not self._stop.is_set():
+            services.grace_ends = self.session.loop.time() + services.settings.shutdown_grace
         self._stop.set()
+        services.vacancy.set()
+        if services.follower:
+            services.follower.leave()
         if self._task:
             await self._task
 
@@ -82,8 +95,11 @@ class Supervisor:
         self.watchdog.start()
         try:
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(self.deployment.follow)
+                if self._role.leads:
+                    tasks.start_soon(self.deployment.follow)
                 await self._lead_or_stand_by()
+                if self.services.follower:
+                    await self._finish_held(self.services.follower)
                 tasks.cancel_scope.cancel()
         except Exception as error:
             self._error = cause = term.first_error(error)
@@ -93,6 +109,8 @@ class Supervisor:
             failure.__cause__ = cause
             self.session.fail(failure)
         finally:
+            if self.services.follower:
+                await self.services.follower.close()
             self.watchdog.stop()
             self._ready.set()
             self.ended.set()
@@ -100,21 +118,64 @@ class Supervisor:
     async def _lead_or_stand_by(self) -> None:
         while not self._stop.is_set():
             self.session.clock.now()  # A clock that nobody looks at cannot tell when it stepped.
-            if lease := await self._acquire():
+            self.services.vacancy.clear()
+            if self._role.leads and (lease := await self._acquire()):
                 await self._lead(lease)
                 continue
             if not self._role.schedules:
                 await self._refuse_beside_leader()
             else:
+                if not self.services.follower and (follower := self._follow()):
+                    await follower.look()
                 self._ready.set()
             with anyio.move_on_after(STANDBY_POLL):
-                await self._stop.wait()
+                await self.services.vacancy.wait()
         await self._candidate.withdraw()
+
+    def _follow(self) -> Follower | None:
+        services = self.services
+        if services.follower is None and services.can_share:
+            from runtime.engine.sharing.follower import Follower
+
+            with contextlib.suppress(OSError):  # The system has no such sockets.
+                services.follower = Follower(
+                    services, self.deployment, runs_tasks=self._run_tasks, leads=self._role.leads
+                )
+                if self._stop.is_set():
+                    services.follower.leave()
+        return services.follower
+
+    async def _finish_held(self, follower: Follower) -> None:
+        """Let the tasks that run here for others end. If nobody else will record that, lead."""
+        loop = self.session.loop
+        began = linked_at = loop.time()
+        while self.services.grace_left() and (
+            follower.has_work or (follower.expects_work and loop.time() < began + HEIR_PATIENCE)
+        ):
+            if follower.is_linked and follower.bequeathed is None:
+                linked_at = loop.time()
+            elif loop.time() > linked_at + HEIR_PATIENCE or follower.bequeathed:
+                await self._lead_to_record(follower)
+                linked_at = loop.time() - HEIR_PATIENCE + STANDBY_POLL
+            await asyncio.sleep(0.01)
+        await follower.stop_attempts()
+        await self._lead_to_record(follower)
+
+    async def _lead_to_record(self, follower: Follower) -> None:
+        lease = None
+        if self._role.leads and follower.attempts:
+            with anyio.move_on_after(HANDOVER):
+                lease = await self._acquire()
+        if lease:
+            await self._lead(lease)
 
     async def _acquire(self) -> Lease | None:
         try:
-            lease = await self._candidate.acquire()
-            if lease is None and self._role.schedules:
+            follower = self.services.follower
+            lease = await self._candidate.acquire(follower.take_bequest() if follower else None)
+            if lease and follower:
+                follower.begin_to_lead()
+            elif lease is None and self._role.schedules and not self._stop.is_set():
                 await self._candidate.stand_by()
             return lease
         except StoreUnavailable as error:

@@ -102,9 +102,10 @@ class TaskRequests:
 
     async def confirm_absence(self) -> None:
         """Raise unless the database still has all that the leader committed."""
-        if (leader := self._session.leader) is None:
+        leader = self._session.leader
+        if (mark := leader.lease.mark() if leader else self._session.mark) is None:
             raise RequestFailed("The value cannot be read: this process no longer leads.")
-        await leader.lease.confirm(self._db)
+        await mark.confirm(self._db)
 
     async def _key(self, run: RunInfo, dag_id: str | None, run_id: str | None) -> int | None:
         name = dag_id or run.dag_id, run_id or run.run_id

@@ -37,6 +37,9 @@ class Hosting:
             _check_name(name)
         for around in self.middleware:
             _check_middleware(around)
+        wrappers = (getattr(each, "__qualname__", type(each).__name__) for each in self.middleware)
+        self.names = [*sorted(self.resources), *(f"{name}()" for name in wrappers)]
+        """Equal in two processes that can stand in for each other."""
 
     async def wrap(self, attempt: Attempt, run: Callable[[], Awaitable[Outcome]]) -> Outcome:
         """Await `run` inside the middleware, which can fail an attempt but not make it succeed."""

@@ -22,6 +22,7 @@ from runtime.executors.logs import (
 )
 from runtime.executors.runner import Attempt, describe
 from runtime.executors.surroundings import current_workload, prepare_libraries
+from runtime.executors.switching import Switching
 from runtime.executors.thread_stop import ThreadStop
 from runtime.loading.code_cache import LoadFailed
 from runtime.sdk.protocol import Channel
@@ -40,11 +41,12 @@ class ThreadExecutor(Executor):
 
     async def start(self, host: ExecutorHost) -> None:
         await super().start(host)
-        self._threads = Threads()
+        self._threads, self._switching = Threads(), Switching()
         logging_capture.hold()
 
     async def stop(self) -> None:
         self._threads.close()
+        self._switching.close()
         logging_capture.release()
 
     async def execute(self, workload: Workload) -> Outcome:
@@ -68,6 +70,7 @@ class ThreadExecutor(Executor):
             running = self._threads.call(lambda: _run(attempt, channel, stop))
         except RuntimeError as error:
             return NotStarted(f"no thread could be started: {error}")
+        self._switching.began(stop)
         try:
             return await asyncio.shield(running)
         except asyncio.CancelledError:
@@ -78,6 +81,8 @@ class ThreadExecutor(Executor):
                 if not running.done():  # Nobody holds its next attempt back any longer.
                     stop.raise_in_task()
             raise
+        finally:
+            self._switching.ended(stop)
 
     async def _outwait(
         self, workload: Workload, channel: Channel, attempt: Attempt, running: asyncio.Future[Any]

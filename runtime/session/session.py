@@ -37,7 +37,7 @@ from runtime.stores.vault import Vault
 if TYPE_CHECKING:
     from runtime.sdk.model.dag import BaseDAG
     from runtime.session.leader import LocalLeader
-    from runtime.stores.lease import Lease
+    from runtime.stores.lease import Lease, Mark
 
 T = TypeVar("T")
 
@@ -91,6 +91,8 @@ class Session:
         self.run_waiters = RunWaiters(self)
         self.sender = CommandSender(self, partial(serve_commands_only, self))
         self.leader: LocalLeader | None = None  # Set while this process leads.
+        self.mark: Mark | None = None
+        """While it does not, but runs tasks: the commits that those rest on."""
         self.can_lead = False
         self.await_dag: Callable[[str], Awaitable[None]] | None = None
         """Waits until a DAG that this process may be loading is in the store."""

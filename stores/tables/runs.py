@@ -9,6 +9,7 @@ from msgspec import Struct, msgpack
 from runtime.sdk.steps import Parent
 from runtime.sdk.workloads import Deferred, Error, Resume, RunInfo
 from runtime.stores.table import Index, Row, Table
+from runtime.stores.tables.workers import Lent
 
 # A query uses a partial index only if it repeats the index's condition.
 LIVE = "ended_at IS NULL"
@@ -150,7 +151,7 @@ class TaskDetail(Struct, omit_defaults=True, gc=False):
     deferred: Deferred | None = None
     deferred_at: float | None = None
     resuming: bool = False  # The wait is over, and the same try goes on.
-    dispatch: int | None = None  # The workload's id, if a durable executor has it.
+    dispatch: int | Lent | None = None  # The workload, if a durable executor or a follower has it.
     unstarted: int = 0  # How often in a row an executor failed to begin it.
     lengths: dict[str, int] | None = None  # Of keys that others map over; -1 if it has none.
     skip: tuple[str, ...] = ()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from msgspec import Struct
+
 from runtime.stores.table import Row, Table
 
 
@@ -21,6 +23,22 @@ class ClaimRow(Row):
     map_index: int
     workload: int
     claimant: str
+
+
+class Holder(Struct, frozen=True, array_like=True):
+    """A runtime's process that has attempts of its own, whoever leads."""
+
+    name: str  # Of the socket that is its sign of life.
+    machine: str
+    pid: int
+    patience: float  # After so long a silence, it can be trusted to have stopped them.
+
+
+class Lent(Struct, frozen=True, array_like=True):
+    """In a task's row: which process has its workload."""
+
+    workload: int
+    holder: Holder
 
 
 SIGNING_KEY = Table("signing_key", SigningKeyRow, ("id",))

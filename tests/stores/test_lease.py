@@ -124,7 +124,7 @@ async def test_a_leader_whose_commits_are_lost_writes_no_more(store, other, then
     )
     if then != "nobody":
         await (await take_over(other)).renew()
-    for attempt in (lambda: lease.confirm(store), lambda: lease.commit(batch_of(xcom("d")))):
+    for attempt in (lambda: lease.mark().confirm(store), lambda: lease.commit(batch_of(xcom("d")))):
         with pytest.raises(CommitsLost, match=r"lost the last [23] commits"):
             await attempt()
     assert "d" not in await xcoms(other)

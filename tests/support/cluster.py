@@ -45,10 +45,12 @@ class Cluster:
         self._gate = folder / "gate"
 
     async def start(self, lease=NEVER_EXPIRES, url=None):
-        arguments = ["-m", "tests.support.node", url or self.url, self._gate, str(lease)]
+        return await self.run("tests.support.node", url or self.url, self._gate, str(lease))
+
+    async def run(self, module, *arguments):
         process = await asyncio.create_subprocess_exec(
             sys.executable,
-            *arguments,
+            *("-m", module, *arguments),
             cwd=Path(__file__).parents[2],
             stdin=PIPE,
             stdout=PIPE,

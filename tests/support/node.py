@@ -86,7 +86,8 @@ async def main(url, gate, lease_duration):
     loop.add_signal_handler(signal.SIGUSR1, limit_files, 0)
     loop.add_signal_handler(signal.SIGUSR2, limit_files, resource.RLIM_INFINITY)
     loop.add_reader(0, os._exit, 1)  # The test is gone.
-    async with Runtime(url, build_dags(gate), lease_duration=lease_duration, shutdown_grace=0.2):
+    settings = {"lease_duration": lease_duration, "shutdown_grace": 0.2}
+    async with Runtime(url, build_dags(gate), run_tasks=False, **settings):
         say("ready")
         await stop.wait()
 

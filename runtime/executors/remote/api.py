@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Awaitable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 import msgspec
 from msgspec import msgpack
@@ -20,11 +20,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from runtime.errors import NotRunning
 from runtime.executors.remote import relay, wire
-from runtime.executors.remote.assignment import Assignment
+from runtime.executors.remote.assignment import Assignment, grant
 from runtime.executors.remote.executor import RemoteExecutor
 from runtime.executors.remote.tokens import named_by
-from runtime.sdk import masking
-from runtime.sdk.protocol import RequestFailed
 from runtime.stores.errors import StoreError
 
 if TYPE_CHECKING:
@@ -130,7 +128,7 @@ async def _serve(dispatcher: Dispatcher, request: Request) -> object:
     if not assignment.claimed.is_set():
         raise Refusal(409, "The attempt has not been claimed.")
     if name == "ask":
-        return await _ask(assignment, await _body(request, assignment, wire.Ask))
+        return await assignment.answer(await _body(request, assignment, wire.Ask))
     report = await _body(request, assignment, wire.Report)
     return await _report(dispatcher, assignment, report, executor.heartbeat)
 
@@ -171,18 +169,7 @@ async def _body(request: Request, assignment: Assignment, kind: type[T]) -> T:
 async def _claim(executor: RemoteExecutor, assignment: Assignment, claim: wire.Claim) -> wire.Grant:
     if not await assignment.claim(claim.claimant):
         raise Refusal(409, "The attempt has been claimed, or is no longer wanted.")
-    channel, log_limit = assignment.channel, executor.host.settings.max_log_size
-    return wire.Grant(
-        assignment.workload, executor.heartbeat, channel.xcom_limit, log_limit, channel.base_url
-    )
-
-
-async def _ask(assignment: Assignment, ask: wire.Ask) -> wire.Answer:
-    try:
-        value: Any = await assignment.channel.ask(ask.request)
-        return wire.Answer(value, secrets=masking.secrets_in_answer(ask.request, value))
-    except Exception as error:
-        return wire.Answer(error=str(error) if isinstance(error, RequestFailed) else repr(error))
+    return grant(executor.host, assignment.workload, executor.heartbeat)
 
 
 async def _report(

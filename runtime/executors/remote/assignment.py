@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import asyncio
+from typing import Any
 
 from runtime.executors.base import ExecutorHost
 from runtime.executors.logs import fail
 from runtime.executors.remote import wire
-from runtime.sdk.protocol import Log, Push
+from runtime.sdk import masking
+from runtime.sdk.protocol import Log, Push, RequestFailed
 from runtime.sdk.workloads import Error, Failed, Outcome, XCom
 from runtime.stores.background import wait_at_most
 from runtime.stores.tables.objects import MARK
+
+
+def grant(host: ExecutorHost, workload: wire.Work, heartbeat: float = 0.0) -> wire.Grant:
+    channel, log_limit = host.channel(workload), host.settings.max_log_size
+    return wire.Grant(workload, heartbeat, channel.xcom_limit, log_limit, channel.base_url)
 
 
 class Assignment:
@@ -55,6 +62,14 @@ class Assignment:
             if self.must_stop:  # It never got the first answer, and so has nothing to stop.
                 self.end(None)
             return not self.must_stop
+
+    async def answer(self, ask: wire.Ask) -> wire.Answer:
+        try:
+            value: Any = await self.channel.ask(ask.request)
+            return wire.Answer(value, secrets=masking.secrets_in_answer(ask.request, value))
+        except Exception as error:
+            is_plain = isinstance(error, RequestFailed)
+            return wire.Answer(error=str(error) if is_plain else repr(error))
 
     def receive(self, report: wire.Report) -> None:
         """A report that is sent again adds nothing."""

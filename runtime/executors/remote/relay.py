@@ -8,10 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import hashlib
-import os
-import socket
-import struct
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -19,6 +15,7 @@ from msgspec import DecodeError, json, msgpack
 from starlette.requests import Request
 from starlette.types import Message
 
+from runtime.executors.remote import local_socket
 from runtime.executors.remote.open_connections import OpenConnections
 from runtime.stores.lease import LeaderInfo
 
@@ -28,35 +25,26 @@ Answer = tuple[int, bytes]
 Answering = Callable[[Request], Awaitable[Answer]]
 
 CHUNK = 256 * 1024
-BACKLOG = 1024
 SHARE_OF_DESCRIPTORS = 1 / 8
 PATIENCE = 330.0  # Longer than a worker waits for any call.
 
-_PEER = struct.Struct("3i")  # The pid, user and group of a socket's other end.
-
-
-def _address(database: str, term: int) -> str:
-    return f"\0runtime-execution-{hashlib.sha256(database.encode()).hexdigest()[:32]}-{term}"
+PURPOSE = "execution"
 
 
 async def listen(database: str, term: int, answer: Answering) -> asyncio.Server | None:
     """None where the system has no such sockets. Workers then go on looking for the leader."""
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as ours:
-        ours.bind(_address(database, term))  # By hand, since uvloop refuses such a name.
+    with contextlib.suppress(OSError):
+        ours = local_socket.listen(local_socket.name_of_term(PURPOSE, database, term))
         take = partial(_take, answer, OpenConnections(SHARE_OF_DESCRIPTORS))
-        return await asyncio.start_unix_server(take, sock=ours.dup(), backlog=BACKLOG)
+        return await asyncio.start_unix_server(take, sock=ours, backlog=local_socket.BACKLOG)
     return None
 
 
 async def forward(request: Request, database: str, leader: LeaderInfo) -> Answer | None:
     """None if that leader is not on this machine, or does not answer."""
-    with contextlib.suppress(OSError, DecodeError), socket.socket(socket.AF_UNIX) as ours:
-        ours.setblocking(False)
-        ours.connect(_address(database, leader.term))
-        peer = _PEER.unpack(ours.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size))
-        if peer[:2] != (leader.pid, os.geteuid()):
-            return None  # Anyone can take such a name, and must not get a token by it.
-        reader, writer = await asyncio.open_unix_connection(sock=ours.dup())
+    with contextlib.suppress(OSError, DecodeError):
+        ours = local_socket.connect_to_leader(PURPOSE, database, leader)
+        reader, writer = await asyncio.open_unix_connection(sock=ours)
         with contextlib.closing(writer):
             async with asyncio.timeout(PATIENCE):
                 await _send(request, writer)

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from runtime.sdk.protocol import (
     AnyRequest,
+    Began,
     Consumed,
     Log,
     Push,
@@ -32,7 +33,7 @@ TOKEN_VARIABLE = "RUNTIME_ATTEMPT_TOKEN"
 LARGE = 1024 * 1024  # Bytes of a body that is not sent again lightly.
 
 Work = ExecuteTask | ExecuteCallback
-Told = Log | Push | Rendered | Secret | Stepping | StepEnded | Consumed
+Told = Began | Log | Push | Rendered | Secret | Stepping | StepEnded | Consumed
 Ending = Succeeded | Skipped | Failed | Rescheduled | Deferred | NotStarted
 
 
@@ -64,6 +65,9 @@ class Answer(Struct):
     value: Any = None
     error: str | None = None
     secrets: tuple[str, ...] = ()  # Those in the value, which the worker may not know to be such.
+
+
+OVER = Answer(error="The attempt that made this request is over.")
 
 
 class Report(Struct, omit_defaults=True):

@@ -10,36 +10,21 @@ import re
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import msgspec
 from msgspec.structs import replace
 
 from runtime.clock import Clock
 from runtime.executors.base import ExecutorHost
-from runtime.executors.outcomes import sanitize_outcome, storable
+from runtime.executors.outcomes import sanitize_outcome
 from runtime.executors.pool import WORKER
 from runtime.executors.process import ProcessExecutor
 from runtime.executors.remote import wire
 from runtime.executors.remote.client import UNREADABLE, Refused, Schedulers
 from runtime.executors.remote.file_cache import FileCache
+from runtime.executors.remote.outbound import Outbound, value_of
 from runtime.executors.remote.tokens import named_by
 from runtime.loading.warm_tree import WarmTree
 from runtime.sdk import masking
-from runtime.sdk.protocol import (
-    Consumed,
-    GetConnection,
-    GetFiles,
-    GetVariable,
-    Log,
-    Notice,
-    Push,
-    Rendered,
-    Request,
-    RequestFailed,
-    Secret,
-    SetVariable,
-    StepEnded,
-    Stepping,
-)
+from runtime.sdk.protocol import Began, GetFiles, Notice, Request, RequestFailed
 from runtime.sdk.workloads import Error, Failed, Source, Workload
 from runtime.settings import Settings
 
@@ -133,7 +118,7 @@ class Worker:
 
 
 class HttpChannel:
-    """An attempt's channel. It masks secrets itself, as a new leader has not seen them."""
+    """An attempt's channel. It owns the notices that wait for the next report."""
 
     def __init__(
         self, schedulers: Schedulers, token: str, grant: wire.Grant, files: FileCache
@@ -143,7 +128,7 @@ class HttpChannel:
         self._schedulers, self._token, self._grant = schedulers, token, grant
         self._notices: list[wire.Told] = []
         self._sent = 0
-        self._log_room = grant.log_limit
+        self._outbound = Outbound(grant)
         self._told = asyncio.Event()
 
     async def ask(self, request: Request[T]) -> T:
@@ -157,35 +142,13 @@ class HttpChannel:
             answer = await self._schedulers.call("ask", self._token, wire.Ask(asked), wire.Answer)
         except Refused as refusal:
             raise RequestFailed(str(refusal)) from None
-        if answer.error is not None:
-            raise RequestFailed(answer.error)
-        masking.add_secret(answer.secrets)
-        value = msgspec.convert(answer.value, request.answer)
-        if isinstance(asked, GetVariable):
-            masking.add_variable(asked.key, value)
-        elif isinstance(asked, SetVariable):
-            masking.add_variable(asked.key, asked.value)
-        elif isinstance(asked, GetConnection) and value:
-            masking.add_connection(value)
-        return cast(T, value)
+        return value_of(answer, request)
 
     def tell(self, notice: Notice) -> None:
-        workload = self._grant.workload
-        if isinstance(notice, Log):
-            if self._log_room < 0:
-                return
-            notice = Log(storable(notice.text, workload))
-            self._log_room -= len(notice.text)
-        elif isinstance(notice, Rendered):
-            notice = Rendered({k: storable(text, workload) for k, text in notice.fields.items()})
-        elif isinstance(notice, StepEnded):
-            notice = replace(notice, error=notice.error and storable(notice.error, workload))
-        elif isinstance(notice, Secret):
-            masking.add_secret(notice.value)
-        elif not isinstance(notice, Push | Stepping | Consumed):
-            return  # The claim has said that the work began.
-        self._notices.append(notice)
-        self._told.set()
+        # The claim has said that the work began.
+        if not isinstance(notice, Began) and (told := self._outbound.prepare(notice)):
+            self._notices.append(told)
+            self._told.set()
 
     async def report_until_end(self, running: asyncio.Task[Any]) -> None:
         running.add_done_callback(lambda _: self._told.set())
