@@ -66,8 +66,11 @@ class Runtime(Client):
 
     @property
     def is_leader(self) -> bool:
-        session = self._session
-        return session is not None and session.leader is not None and session.pid == os.getpid()
+        """Whether this process schedules. From then on, its DAGs are the ones in force."""
+        supervisor = self._supervisor
+        if supervisor is None or supervisor.session.pid != os.getpid():
+            return False
+        return supervisor.deployment.is_installed
 
     @property
     def supervisor(self) -> Supervisor:
@@ -93,7 +96,9 @@ class Runtime(Client):
             await self.session.vault.check()
             self._send_openlineage()
             services = ProcessServices(self.session, self.observers, self._hosting)
-            deployment = Deployment(services, self._dags, self._previous)
+            deployment = Deployment(
+                services, self._dags, self._previous, imports_all=not self._role.schedules
+            )
             self._supervisor = Supervisor(
                 services, deployment, self._role, run_tasks=self._run_tasks
             )

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import anyio
 from msgspec.structs import replace
@@ -53,8 +54,15 @@ class Deployment:
     """Owns the latest DAGs that this process has loaded, and hands them to each of its terms."""
 
     def __init__(
-        self, services: ProcessServices, given: Sequence[Any], previous: Sequence[Any] = ()
+        self,
+        services: ProcessServices,
+        given: Sequence[Any],
+        previous: Sequence[Any] = (),
+        *,
+        imports_all: bool = False,
     ) -> None:
+        self._imports_all = imports_all  # Also the files whose stored imports still hold.
+        self._installed: WeakSet[Engine] = WeakSet()
         self._services, self._session = services, services.session
         self._paths = [Path(each) for each in given if isinstance(each, str | os.PathLike)]
         self._loading = bool(self._paths)
@@ -81,11 +89,18 @@ class Deployment:
         await asyncio.gather(*map(_deployed, answers.values()))
         for refusal in answers[PROGRAM].result():
             raise InvalidInput(refusal.message)
+        self._installed.add(engine)
+
+    @property
+    def is_installed(self) -> bool:
+        """Whether this process leads, and its leader has been given what was loaded."""
+        return self._services.engine in self._installed
 
     async def follow(self) -> None:
         """Load the files, and go on loading them as they change."""
         if not self._paths:
             return
+        from runtime.loading.earlier_imports import EarlierImports
         from runtime.loading.folder import Folder
 
         db, settings, folders = PatientReader(self._session.db), self._session.settings, []
@@ -94,9 +109,11 @@ class Deployment:
         settings = await with_adopted_version(db, settings)
         async with anyio.create_task_group() as group:
             for path in self._paths:
-                known = stored.get(os.path.abspath(path))
+                known = stored.get(origin := os.path.abspath(path))
+                earlier = None if self._imports_all else EarlierImports(self._session.db, origin)
                 channel_for = partial(ImportChannel, self._services)
-                folders.append(Folder(path, settings, channel_for, known, self._services.warm_tree))
+                tree = self._services.warm_tree
+                folders.append(Folder(path, settings, channel_for, known, tree, earlier))
                 group.start_soon(self._watch, folders[-1])
             group.start_soon(self._finish_loading, folders, stored)
             await self._watch_values(folders)
@@ -111,6 +128,8 @@ class Deployment:
     async def await_dag(self, dag_id: str) -> None:
         """Wait while a file that may define the DAG is loading, and see that it is stored."""
         await self._until(dag_id)
+        while self._session.leader and not self.is_installed:  # A term has only just begun.
+            await asyncio.sleep(0.005)
         origin = self._known.get(dag_id)
         found = origin and self._dags[origin].get(dag_id)
         if not origin or not found or self._session.leader or dag_id in self._stored:
