@@ -209,11 +209,12 @@ class LiveRun:
                 if task.taken is None:
                     task.instances = shrunk(task.instances)
             self.tasks = shrunk(self.tasks)
-        for name in "run_after", "logical_date", "interval_start", "interval_end", "started_at":
-            if (moment := getattr(row, name)) == row.created_at:
-                setattr(row, name, row.created_at)
-            elif moment == row.logical_date:
-                setattr(row, name, row.logical_date)
+        own = {row.logical_date: row.logical_date, row.created_at: row.created_at}.get
+        row.run_after = own(row.run_after) or row.run_after
+        row.logical_date = own(row.logical_date)
+        row.interval_start = own(row.interval_start, row.interval_start)
+        row.interval_end = own(row.interval_end, row.interval_end)
+        row.started_at = own(row.started_at, row.started_at)
 
     def ensure_detail(self) -> RunDetail:
         if self.detail is None:
