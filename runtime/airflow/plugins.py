@@ -21,9 +21,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-SIGNS = (b"macros", b"listeners", b"operator_extra_links", b"on_load")
-"""A plugin's file has one of these words if it must be imported unasked."""
-
 _USED_BY_IMPORT = (
     "hooks",
     "operators",

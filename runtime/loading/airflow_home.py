@@ -32,25 +32,38 @@ if TYPE_CHECKING:
     from runtime.sdk.decorators.dags import DAG
     from runtime.sdk.model.task_runtime import XComBackend
 
+_SIGNS = (b"macros", b"listeners", b"operator_extra_links", b"on_load")
+"""A plugin's file has one of these words if it must be imported unasked."""
+
 _STORED_PLUGINS = "../plugins/"
 _CALL = compile("call()", "<policies>", "exec")
 
 
 def places_to_watch(source: Source) -> list[str]:
     """Where a new file would change the DAGs, though their import opened nothing there."""
-    local_settings = os.path.join(airflow.config_folder(source.folder), f"{LOCAL_SETTINGS}.py")
-    return [local_settings, airflow.plugins_folder(source.folder)]
+    return [local_settings_file(source.folder), airflow.plugins_folder(source.folder)]
+
+
+def local_settings_file(root: str) -> str:
+    return os.path.join(airflow.config_folder(root), f"{LOCAL_SETTINGS}.py")
 
 
 def plugin_modules(source: Source, stored: StoredFiles) -> list[str]:
     """Only those that act on DAGs unasked: the rest is imported by whoever uses it."""
-    from runtime.airflow.plugins import SIGNS
+    if source.is_stored:
+        return _that_act(_stored_plugins(stored))
+    return live_plugin_modules(source.folder)
 
-    texts = _stored_plugins(stored) if source.is_stored else _live_plugins(source)
+
+def live_plugin_modules(root: str) -> list[str]:
+    return _that_act(_live_plugins(root))
+
+
+def _that_act(texts: Iterable[tuple[str, bytes]]) -> list[str]:
     return airflow.installed_plugins() + sorted(
         place.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         for place, text in texts
-        if b"AirflowPlugin" in text and any(sign in text for sign in SIGNS)
+        if b"AirflowPlugin" in text and any(sign in text for sign in _SIGNS)
     )
 
 
@@ -60,8 +73,8 @@ def _stored_plugins(stored: StoredFiles) -> Iterator[tuple[str, bytes]]:
             yield place.removeprefix(_STORED_PLUGINS), text
 
 
-def _live_plugins(source: Source) -> Iterator[tuple[str, bytes]]:
-    folder = Path(airflow.plugins_folder(source.folder))
+def _live_plugins(root: str) -> Iterator[tuple[str, bytes]]:
+    folder = Path(airflow.plugins_folder(root))
     for parent, below, names in os.walk(folder, followlinks=True):
         below[:] = [name for name in below if "." not in name]
         for file in (Path(parent, name) for name in names if name.endswith(".py")):

@@ -26,7 +26,7 @@ from runtime.loading.messages import Parse, Parsed
 from runtime.loading.modules import read_source
 from runtime.loading.parsers import ParserLost, Parsers
 from runtime.loading.scanner import Snapshot
-from runtime.loading.warm_tree import Want
+from runtime.loading.warm_tree import Server, Want
 from runtime.sdk.protocol import (
     Channel,
     GetConnection,
@@ -221,7 +221,7 @@ class Import:
         except ParserLost as lost:
             if lost.has_timed_out or not server.names:
                 raise
-        if parsed is None or (parsed.error and (self._may_share or server.names)):
+        if parsed is None or (parsed.error and self._may_be_to_blame(server, parsed)):
             self._may_share, self.libraries = False, ()  # Only a fresh process may find it broken.
             return await self._parse(parsers, as_airflow)
         self.may_sway_libraries, self._seconds = parsed.may_sway_libraries, parsed.seconds
@@ -231,6 +231,11 @@ class Import:
                 return await self._parse(parsers, as_airflow)
         parsed.reads = server.reads | parsed.reads
         return parsed
+
+    def _may_be_to_blame(self, server: Server, parsed: Parsed) -> bool:
+        """Whether what the parser shared with others may have caused its error."""
+        is_unrelated = parsed.lacks_input and not parsed.may_sway_libraries
+        return self._may_share or bool(server.names and not is_unrelated)
 
     def want(self, *, is_kept: bool) -> Want:
         """What its tasks are to be given, now that its import has succeeded."""

@@ -25,7 +25,7 @@ class Facts(Struct, omit_defaults=True):
     imports: list[str] = []  # Anywhere in the file. A relative one keeps its dots.
     named: list[str] = []  # What it gives to `import_module` in so many words.
     needs: list[str] = []  # Its imports from `airflow`, but for those that it can do without.
-    top_imports: list[str] = []  # As `needs.top_imports` gives them.
+    top_imports: list[str] = []  # As `import_order.top_imports` gives them.
     task_imports: list[str] = []
     sets_environment: bool = False  # By a call. An assignment counts for `may_patch`.
     signs: dict[Version, str] = {}
@@ -73,6 +73,7 @@ class Parsed(Struct, tag=True, array_like=True):
     templates: dict[str, dict[str, str]] = {}  # Their paths, by DAG id and name.
     warnings: list[str] = []  # About what the file sets to no effect.
     missing: str | None = None  # The module whose absence is the error.
+    lacks_input: bool = False  # The error is that a package, variable or connection is missing.
     arguments: str = ""  # A digest of the values that its tasks were given.
     output: str | None = None  # If it made no DAG, the end of what it printed, if that was kept.
     seconds: float = 0.0

@@ -8,30 +8,32 @@ from __future__ import annotations
 
 import ast
 import functools
+import glob
+import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
+from runtime.airflow.cfg import LOCAL_SETTINGS
+from runtime.airflow.lookup import target_of
 from runtime.airflow.providers import package_of
-from runtime.loading import modules
+from runtime.loading import airflow_home, modules
+from runtime.loading.import_order import DOUBT, STOP, names_in, sets_environment, top_imports
+from runtime.loading.messages import Facts
+from runtime.loading.sharing import weight_of
+from runtime.loading.traces import may_patch
+from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
-    from runtime.loading.plans import ImportGraph
+    from runtime.loading.plans import ImportGraph, ImportPlan
 
-DOUBT = "?"
-"""Among a file's imports: code has run that may have changed the environment or the path."""
+T = TypeVar("T")
 
-STOP = "!"
-"""Among a file's imports: code has run that may have changed a library, which nothing shows."""
-
-_SEEN_CALLS = frozenset({"os", "sys", "logging", "log", "logger", "print", "load_dotenv"})
-_ELSEWHERE = re.compile(r"virtualenv|external_python|docker|kubernetes|pyspark")
-_SETS_ENVIRONMENT = re.compile(r"environ\.(setdefault|update|pop)|putenv|dotenv")
 _FIRST_DEFINITION = re.compile(r"^(class |def |async def |@)", re.MULTILINE)
-_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
+_IMPORTS_AIRFLOW = re.compile(r"^(from|import) airflow\b", re.MULTILINE)
 
 
 class Needs(NamedTuple):
@@ -42,107 +44,106 @@ class Needs(NamedTuple):
     in_tasks: tuple[str, ...] | None = None  # None if a task may have to prepare for its imports.
 
 
-def top_imports(tree: ast.Module) -> list[str]:
-    """What the module imports whenever it is run, in order, with `DOUBT` and `STOP` in between."""
-    found = []
-    for statement in tree.body:
-        found += _names_in(statement.body[0] if isinstance(statement, ast.Try) else statement)
-        if (mark := _mark_of(statement)) and found[-1:] != [mark]:
-            found.append(mark)
-        if mark == STOP:
-            break
-    return found
-
-
-def task_imports(tree: ast.Module) -> list[str]:
-    """What the module's functions import whenever they are called, in this interpreter."""
-    return [
-        name
-        for node in ast.walk(tree)
-        if isinstance(node, _FUNCTIONS)
-        if not any(_ELSEWHERE.search(ast.unparse(each)) for each in node.decorator_list)
-        for statement in node.body
-        for name in _names_in(statement)
-    ]
-
-
-def sets_environment(text: str) -> bool:
-    return _SETS_ENVIRONMENT.search(text) is not None
-
-
-def _names_in(statement: ast.stmt) -> list[str]:
-    if isinstance(statement, ast.Import):
-        return [alias.name for alias in statement.names]
-    if isinstance(statement, ast.ImportFrom):
-        prefix = "." * statement.level + (f"{statement.module}." if statement.module else "")
-        return [prefix + alias.name for alias in statement.names]
-    return []
-
-
-def _mark_of(statement: ast.stmt) -> str:
-    mark, pending = "", list[ast.AST]([statement])
-    for node in pending:
-        is_store = (
-            isinstance(node, ast.Attribute | ast.Subscript) and type(node.ctx) is not ast.Load
-        )
-        if is_store or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)):
-            start = ast.unparse(node)
-            if re.split(r"\W", start)[0] not in _SEEN_CALLS or start.startswith("sys.modules"):
-                return STOP
-        if is_store or isinstance(node, ast.Call):
-            mark = DOUBT
-        pending += (
-            node.decorator_list if isinstance(node, _FUNCTIONS) else ast.iter_child_nodes(node)
-        )
-    return mark
-
-
 class Installed:
     """Owns one look at the installed libraries, none of which it imports."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: str, graph: ImportGraph) -> None:
+        self._root, self._graph = root, graph
+        folders = modules.folders_of(Source("", root, airflow=3))
+        self._folders = tuple(os.path.join(folder, "") for folder in folders)
+        self.weights: dict[str, int] = {}
+        """Of each module among the needs, as `weight_of` gives it."""
         self._path = modules.host_path()
         self._behind: dict[str, dict[str, None]] = {}
+        self._targets = tuple(f"{each}/" for each in self._path if _has_packages(each))
+        self._helpers: dict[tuple[str, str], list[tuple[str, str]]] = {}
         self._homes: dict[str, list[str]] = {}
 
-    def needs_of(self, path: str, graph: ImportGraph, helpers: frozenset[str]) -> Needs:
+    def needs_of(self, path: str, plan: ImportPlan) -> Needs:
         found: dict[str, None] = {}
-        sure = None
-        for name in self._in_order(path, graph, {path}):
+        sure, seen = None, {path}
+        for name in itertools.chain(
+            self._before_airflow_files if plan.is_airflow else (), self._in_order(path, seen)
+        ):
             if name == STOP:
                 break
             if name != DOUBT:
-                found |= self._modules_behind(name)
+                found[name] = None
             elif sure is None:
                 sure = tuple(found)
         likely, in_tasks = tuple(found), None
-        if not any(
-            graph.facts(f).may_patch or graph.facts(f).sets_environment for f in (path, *helpers)
-        ):
-            names = graph.facts(path).task_imports
+        if not self._may_prepare(seen | plan.helpers):
+            names = self._graph.facts(path).task_imports
             in_tasks = tuple({each: None for name in names for each in self._modules_behind(name)})
         return Needs(likely if sure is None else sure, likely, in_tasks)
 
-    def _in_order(self, path: str, graph: ImportGraph, seen: set[str]) -> Iterator[str]:
-        for name in graph.facts(path).top_imports:
-            if name in (DOUBT, STOP) or self._modules_behind(name):
-                yield name
-                continue
-            for helper in graph.files_behind(path, name):
+    @functools.cached_property
+    def _before_airflow_files(self) -> list[str]:
+        """The imports of the local settings and the plugins, which are run for every file."""
+        settings, found = airflow_home.local_settings_file(self._root), []
+        for name in (LOCAL_SETTINGS, *airflow_home.live_plugin_modules(self._root)):
+            seen = set[str]()
+            names = list(self._order_behind(settings, name.partition(":")[0], seen))
+            if name != LOCAL_SETTINGS:  # Airflow loads plugins late, so no file can rely on one.
+                names = list(itertools.takewhile(lambda name: name != STOP, names))
+            found += [name for name in names if name != DOUBT or self._may_prepare(seen)]
+        return found
+
+    def _may_prepare(self, files: Iterable[str]) -> bool:
+        return any(each.may_patch or each.sets_environment for each in map(self._facts_of, files))
+
+    def _in_order(self, path: str, seen: set[str]) -> Iterator[str]:
+        for name in self._facts_of(path).top_imports:
+            yield from self._order_behind(path, name, seen)
+
+    def _order_behind(self, path: str, name: str, seen: set[str]) -> Iterator[str]:
+        if name in (DOUBT, STOP):
+            yield name
+        elif installed := self._modules_behind(name):
+            yield from installed
+        else:
+            for module, helper in self._helpers_behind(path, name):
                 if helper not in seen:
+                    before = seen.copy()
                     seen.add(helper)
-                    yield from self._in_order(helper, graph, seen)
+                    yield from self._in_order(helper, seen)
+                    if module and self._are_as_libraries(seen - before):
+                        yield module
+
+    def _helpers_behind(self, path: str, name: str) -> list[tuple[str, str]]:
+        """A team's modules on `PYTHONPATH` count too, and only those come with their names."""
+        if (key := (os.path.dirname(path), name)) not in self._helpers:
+            in_folder = (("", file) for file in self._graph.files_behind(path, name))
+            self._helpers[key] = list(self._files_of(name)) or list(in_folder)
+        return self._helpers[key]
+
+    def _are_as_libraries(self, files: set[str]) -> bool:
+        is_folders = any(file.startswith(self._folders) for file in files)
+        return not (is_folders or self._may_prepare(files))
+
+    def _facts_of(self, path: str) -> Facts:
+        if path in self._graph.nodes:
+            return self._graph.facts(path)
+        return _read(_facts_in, path) or Facts()
 
     def _modules_behind(self, name: str) -> dict[str, None]:
-        """Providers are looked into, since their many names lead to the same few libraries."""
+        """Packages for Airflow are looked into, as their many names lead to a few libraries."""
         if name not in self._behind:
             found = self._behind[name] = {}
-            for module, file in self._files_of(name):
-                if package_of(module):
-                    for imported in _opening_imports(file):
+            if moved := _moved_to(name):
+                found |= self._modules_behind(moved)
+            for depth, (module, file) in enumerate(self._files_of(name)):
+                if self._is_installed(file):
+                    if module not in self.weights:
+                        is_library = not (depth or package_of(module))
+                        self.weights[module] = weight_of(file, is_library=is_library)
+                    for imported in _read(_opening_imports, file) or ():
                         found |= self._modules_behind(imported)
-                found[module] = None
+                    found[module] = None
         return self._behind[name]
+
+    def _is_installed(self, file: str) -> bool:
+        return "-packages/" in file or file.startswith(self._targets)
 
     def _files_of(self, name: str) -> Iterator[tuple[str, str]]:
         """The modules that importing a dotted name runs, with their files."""
@@ -171,17 +172,47 @@ class Installed:
         return self._homes[top]
 
 
-def _opening_imports(file: str) -> list[str]:
+def _has_packages(folder: str) -> bool:
+    """As after `pip install --target`."""
+    return "-packages" not in folder and any(glob.iglob("*.dist-info", root_dir=folder))
+
+
+def _moved_to(name: str) -> str | None:
+    """Many an old name of Airflow's own is now a provider's."""
+    module, _, last = name.rpartition(".")
+    if not name.startswith("airflow.") or package_of(name):
+        return None
+    target = target_of(module, last)
+    return target and target.removesuffix(":*").replace(":", ".")
+
+
+def _read(reader: Callable[[str, str], T], file: str) -> T | None:
     try:
-        return _read_opening_imports(file, os.stat(file).st_mtime_ns)
-    except (OSError, SyntaxError, ValueError):
-        return []
+        return cast(T, _read_once(reader, file, os.stat(file).st_mtime_ns))
+    except (OSError, SyntaxError, ValueError, RecursionError):
+        return None
 
 
 @functools.lru_cache(4096)
-def _read_opening_imports(file: str, modified: int) -> list[str]:
-    opening = _FIRST_DEFINITION.split(modules.read_source(file), 1)[0]
-    return [name for statement in ast.parse(opening).body for name in _names_in(statement)]
+def _read_once(reader: Callable[[str, str], object], file: str, modified: int) -> object:
+    return reader(file, modules.read_source(file))
+
+
+def _opening_imports(file: str, text: str) -> list[str]:
+    opening = _FIRST_DEFINITION.split(text, 1)[0]
+    if "/airflow/providers/" in file:
+        return [name for statement in ast.parse(opening).body for name in names_in(statement)]
+    names = top_imports(ast.parse(opening)) if _IMPORTS_AIRFLOW.search(opening) else []
+    return list(itertools.takewhile(lambda name: name not in (DOUBT, STOP), names))
+
+
+def _facts_in(file: str, text: str) -> Facts:
+    tree = ast.parse(text)
+    return Facts(
+        top_imports=top_imports(tree),
+        sets_environment=sets_environment(text),
+        may_patch=may_patch(tree),
+    )
 
 
 def imported_since(count: int) -> tuple[str, ...]:

@@ -34,7 +34,7 @@ from runtime.processes.cpu_wait import seconds_kept_waiting
 from runtime.processes.framing import frame
 from runtime.processes.messages import ChannelSettings
 from runtime.sdk.compile.public import without_secrets
-from runtime.sdk.exceptions import DagDefinitionError
+from runtime.sdk.exceptions import AirflowNotFoundException, DagDefinitionError
 from runtime.sdk.masking import add_environment, mask
 
 if TYPE_CHECKING:
@@ -116,6 +116,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     except BaseException as error:
         result = Parsed(error=describe_failure(error, source.path, source.root))
         result.missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        result.lacks_input = isinstance(error, ModuleNotFoundError | AirflowNotFoundException)
     result.warnings = [mask(text) for text in warned]
     if result.error:
         result.error.message = mask(result.error.message)

@@ -81,6 +81,7 @@ class Parsers:
         self.tree = tree
         tree.join()
         self._waiting = 0  # Jobs whose libraries are being imported.
+        self._next_in_line = asyncio.Lock()
         self._running: set[Process] = set()
         self._spare: dict[Server, list[Process]] = {}
         self._ended = asyncio.Event()
@@ -98,7 +99,7 @@ class Parsers:
         if len(self._running) - len(slow) >= self._width or len(self._running) >= _MOST:
             return False
         # Too many that compute would each be slowed into its timeout. Those that wait cost nothing.
-        return sum(map(_is_computing, slow)) < 3 * self._width
+        return len(slow) < 3 * self._width or sum(map(_is_computing, slow)) < 3 * self._width
 
     async def server_for(self, source: Source, libraries: Sequence[str]) -> Server:
         """Where the file's parser is to be forked from, which `run` must do at once."""
@@ -108,7 +109,8 @@ class Parsers:
                 server = await self.tree.server(source, libraries, patience=_IDLE, is_exact=True)
                 if self._has_room():
                     return server
-                await self.room(is_new=False)
+                async with self._next_in_line:  # Only one looks for room, however many wait.
+                    await self.room(is_new=False)
         finally:
             self._waiting -= 1
 

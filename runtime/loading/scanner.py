@@ -85,10 +85,9 @@ class FolderScanner:
             self._facts[path] = replace(self._facts[path], must_run=True)  # It was asked for.
         plans, verdict = make_plans(graph, listing, self._settings.airflow)
         outdated = [file for file in graph.nodes if self._surveyed.get(file) != digests[file]]
-        installed = Installed()
-        needs = {
-            file: installed.needs_of(file, graph, plan.helpers) for file, plan in plans.items()
-        }
+        installed = Installed(root, graph)
+        needs = {file: installed.needs_of(file, plan) for file, plan in plans.items()}
+        self._parsers.tree.weights.update(installed.weights)
         snapshot = Snapshot(
             root, target, is_file, listing, stamps, digests, plans, verdict, graph, needs
         )

@@ -1,12 +1,23 @@
-"""Chooses which libraries a new warm process imports, so that the most files are spared them."""
+"""Chooses which libraries a new warm process imports, so that the most work is spared."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import os
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+_PACKAGE = 200_000  # Added for each, since even a small one imports others.
+_COMPILED = 20  # Machine code is so many times quicker to import.
 
 
-def most_shared(names: Sequence[str], others: Sequence[tuple[frozenset[str], int]]) -> list[str]:
-    """Some of the names, in order, or none if no second file wants any.
+def most_shared(
+    names: Sequence[str],
+    others: Sequence[tuple[frozenset[str], int]],
+    weigh: Callable[[Iterable[str]], int],
+    least: int,
+) -> list[str]:
+    """Some of the names, in order, or none if sharing them would spare no more than `least`.
 
     `others` has each set of names that files want, with the number of those files.
     """
@@ -21,12 +32,35 @@ def most_shared(names: Sequence[str], others: Sequence[tuple[frozenset[str], int
 
     def saving(group: int) -> int:
         files = sum(count for bit, (_, count) in enumerate(others) if group >> bit & 1)
-        return (files - 1) * len(common_to(group))
+        return (files - 1) * weigh(common_to(group))
 
     savings = {group: saving(group) for group in set(wanted_by.values())}
-    groups, best = sorted(group for group in savings if savings[group] > 0), None
+    groups, best = sorted(group for group in savings if savings[group] > least), None
     # What a wider group shares comes first, or each narrower one would import it again.
     while groups:
         best = max(groups, key=savings.__getitem__)
         groups = [group for group in groups if group != best and group & best == best]
     return [] if best is None else common_to(best)
+
+
+def weight_of(file: str, *, is_library: bool) -> int:
+    """A guess at the work of importing a module, in bytes of source. A library counts whole."""
+    with suppress(OSError):
+        stat = os.stat(file)
+        if is_library and file.endswith("/__init__.py"):
+            return _PACKAGE + _bytes_below(os.path.dirname(file), stat.st_mtime_ns)
+        return _PACKAGE * is_library + stat.st_size + 1
+    return 1
+
+
+@functools.lru_cache(1024)
+def _bytes_below(package: str, modified: int) -> int:
+    total = 0
+    for folder, below, names in os.walk(package):
+        is_code = "__init__.py" in names
+        below[:] = [name for name in below if is_code and name not in ("tests", "__pycache__")]
+        for name in names:
+            if name.endswith((".py", ".so")):
+                size = os.path.getsize(f"{folder}/{name}")
+                total += size // _COMPILED if name.endswith(".so") else size
+    return total

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from runtime.airflow.versions import says_nothing, signs_in
-from runtime.loading import needs
+from runtime.loading import import_order
 from runtime.loading.messages import Facts
 from runtime.loading.modules import read_source
 from runtime.loading.traces import may_patch
@@ -36,9 +36,9 @@ def facts_of(path: str) -> Facts | None:
         imports=sorted(set(_imports(tree))),
         named=_IMPORT_BY_NAME.findall(text),
         needs=sorted({n for n in _imports(tree, optional=False) if n.startswith("airflow.")}),
-        top_imports=needs.top_imports(tree),
-        task_imports=needs.task_imports(tree),
-        sets_environment=needs.sets_environment(text),
+        top_imports=import_order.top_imports(tree),
+        task_imports=import_order.task_imports(tree),
+        sets_environment=import_order.sets_environment(text),
         signs=signs_in(tree),
         may_patch=may_patch(tree),
         names_a_dag=bool(_NAMES_A_DAG.search(text)),

@@ -12,6 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Coroutine, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 from runtime.airflow.providers import package_of
@@ -26,8 +27,11 @@ from runtime.stores.background import in_background
 
 _PROGRAM = Program(module="runtime.loading.library_server", reports=LIBRARY_REPORTS)
 _MOST = 32  # Servers. What they lack, each file's own processes import.
-_MOST_UNSHARED = 12  # With as many servers, none is made for a single file.
+_MANY = 12  # With as many servers, none is made for a single file, or to spare only a little.
+_LITTLE = 2_000_000  # As a weight: about a tenth of a second.
+_UNWEIGHED = 20_000
 _MOST_FAILURES = 3  # For one file, since each costs an import.
+_WEIGHT = attrgetter("weight")
 _TIDY_EVERY = 0.25
 _TRUSTED = 1.0  # Seconds for which the installed files count as unchanged, for a task.
 
@@ -52,6 +56,7 @@ class Server:
     process: Process
     folder: Source | None = None  # The root has none.
     names: frozenset[str] = frozenset()
+    weight: int = 0
     reads: dict[str, str] = field(default_factory=dict)  # As in `Parsed`.
     stamps: dict[str, Stamp | None] = field(default_factory=dict)  # Of the files that it rests on.
     loading: asyncio.Task[None] | None = None
@@ -74,6 +79,8 @@ class WarmTree:
     def __init__(self, programs: Sequence[str] = (), import_timeout: float = 30.0) -> None:
         self.wants: dict[str, Want] = {}
         """By the file's path."""
+        self.weights: dict[str, int] = {}
+        """By the module's name, a guess at the work of importing it."""
         self._programs, self._timeout = list(programs), import_timeout
         self._servers: list[Server] = []  # Each comes after its parent.
         self._spawned_with: object = None
@@ -144,8 +151,8 @@ class WarmTree:
             if self._unshareable:
                 names = [name for name in names if _library_of(name) not in self._unshareable]
             server = self._best(folder, frozenset(names)) or self._root()
-            if not server.loading and folder and failures < _MOST_FAILURES:
-                server = self._extend(server, folder, names, is_kept) or server
+            if folder and failures < _MOST_FAILURES:
+                server = self._extend(server, folder, names, is_kept)
             server.needed_until = max(server.needed_until, time.monotonic() + patience)
             self._tidy_soon()
             if not server.loading:
@@ -154,10 +161,12 @@ class WarmTree:
             failures += not server.is_current
 
     def _best(self, folder: Source | None, names: frozenset[str]) -> Server | None:
-        fitting = [s for s in self._servers if s.folder == folder and s.is_current]
-        return max(
-            (s for s in fitting if s.names <= names), key=lambda s: len(s.names), default=None
-        )
+        return max(self._fitting(folder, names), key=_WEIGHT, default=None)
+
+    def _fitting(self, folder: Source | None, names: frozenset[str]) -> list[Server]:
+        return [
+            s for s in self._servers if s.folder == folder and s.is_current and s.names <= names
+        ]
 
     def _root(self) -> Server:
         if root := self._best(None, frozenset()):
@@ -170,27 +179,41 @@ class WarmTree:
         self._servers.append(Server(RootForkServer(_PROGRAM, path), stamps=stamps))
         return self._servers[-1]
 
-    def _extend(
-        self, parent: Server, folder: Source, names: Sequence[str], is_kept: bool
-    ) -> Server | None:
-        """A new server below `parent` that has more of the names, if one is worth having."""
-        if parent.folder is None:
-            return self._start(parent, folder, [], self._programs if folder.airflow else [])
-        lacking = [name for name in names if name not in parent.names]
-        if not lacking or len(self._servers) >= _MOST:
-            return None
+    def _extend(self, best: Server, folder: Source, names: Sequence[str], is_kept: bool) -> Server:
+        """A new server that has more of the names, if one is worth having, or one to wait for."""
+        if best.folder is None:
+            return self._start(best, folder, [], self._programs if folder.airflow else [])
+        if best.names.issuperset(names) or len(self._servers) >= _MOST:
+            return best
+        fitting, has_many = self._fitting(folder, frozenset(names)), len(self._servers) >= _MANY
         wanted = Counter(w.names for w in self.wants.values() if _folder_of(w.source) == folder)
         sets = [(frozenset(each), files) for each, files in wanted.items()]
-        added = most_shared(lacking, [each for each in sets if parent.names <= each[0]])
-        if not added and is_kept and len(self._servers) < _MOST_UNSHARED:
-            added = lacking
-        return self._start(parent, folder, added, []) if added else None
+        # Below each small server that other files have made, the bulk would be imported again.
+        server = best if 2 * best.weight >= self._weigh(names) else min(fitting, key=_WEIGHT)
+        while not server.loading:
+            lacking = [name for name in names if name not in server.names]
+            below = [each for each in sets if server.names <= each[0]]
+            if not (added := most_shared(lacking, below, self._weigh, _LITTLE * has_many)):
+                break
+            goal = server.names.union(added)
+            if not (further := [s for s in fitting if s.names >= goal]):
+                return self._start(server, folder, added, [])
+            server = min(further, key=_WEIGHT)
+        if server.loading:
+            return server
+        if is_kept and not (best.loading or has_many):
+            return self._start(best, folder, [n for n in names if n not in best.names], [])
+        return best
+
+    def _weigh(self, names: Iterable[str]) -> int:
+        return sum(self.weights.get(name, _UNWEIGHED) for name in names)
 
     def _start(
         self, parent: Server, folder: Source, added: list[str], programs: list[str]
     ) -> Server:
         process, names = parent.process.fork(_PROGRAM), parent.names.union(added)
-        server = Server(process, folder, names, parent.reads.copy(), parent.stamps.copy())
+        reads, stamps = parent.reads.copy(), parent.stamps.copy()
+        server = Server(process, folder, names, self._weigh(names), reads, stamps)
         server.loading = self._spawn(self._load(server, parent, Preload(folder, added, programs)))
         self._servers.append(server)
         return server

@@ -25,7 +25,9 @@ class Site:
 
     def __init__(self, path):
         self.path, self.dags = path / "site", path / "dags"
-        self.path.mkdir()
+        self.team = path / "team"  # On the path, and not installed.
+        self.team.mkdir()
+        (self.path / "frames-1.dist-info").mkdir(parents=True)
 
     def install(self, name, text=""):
         write(self.path / f"{name}.py", counting(self._tally(name)) + text)
@@ -45,6 +47,7 @@ class Site:
 def site(tmp_path, monkeypatch):
     made = Site(tmp_path)
     monkeypatch.syspath_prepend(made.path)
+    monkeypatch.syspath_prepend(made.team)
     return made
 
 
@@ -63,6 +66,91 @@ async def test_parsers_and_tasks_of_all_files_share_one_import(sqlite_db, site):
         await rt.loaded()
         assert await results(rt, "abcd" * 5) == ["cloud", "cloud", "late", "late"] * 5
     assert [*map(site.imports_of, ("frames", "cloud", "late"))] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "import requests\nsession = requests.Session()\nsession.headers.update(key='x')",
+        "class Retrying: pass\nfor verb in ('get', 'put'):\n    setattr(Retrying, verb, None)",
+        "LIMITS = {}\nLIMITS['rows'] = 5",
+        "import warnings\nwarnings.filterwarnings('ignore', 'old')",
+        "if __name__ == '__main__':\n    main()",
+    ],
+)
+async def test_a_helper_that_changes_only_its_own_things_is_no_obstacle(site, opening):
+    site.install("requests", "class Session:\n    headers = {}")
+    site.install("frames")
+    write(site.dags / "common.py", opening)
+    site.flows("ab", "import common, frames")
+    assert ids(await scan(site.dags, airflow=3)) == ["a", "b"]
+    assert site.imports_of("frames") == 1
+
+
+async def test_a_provider_is_shared_under_the_name_that_it_had_in_airflow(site):
+    site.install("engine")
+    operator = "import engine\nclass DockerOperator: pass"
+    write(site.path / "airflow/providers/docker/operators/docker.py", operator)
+    site.flows("ab", "from airflow.operators.docker_operator import DockerOperator")
+    assert ids(await scan(site.dags, airflow=2)) == ["a", "b"]
+    assert site.imports_of("engine") == 1
+
+
+@pytest.mark.parametrize("place", ["team", "path"])
+async def test_a_library_is_shared_through_the_modules_of_a_team(site, place):
+    site.install("cloud")
+    for name in ("pods", "jobs"):
+        write(getattr(site, place) / f"{name}.py", "import airflow\nimport cloud")
+    site.flows("ab", "import pods")
+    site.flows("cd", "import jobs")
+    assert ids(await scan(site.dags, airflow=3)) == [*"abcd"]
+    assert site.imports_of("cloud") == 1
+
+
+@pytest.mark.parametrize("file", ["plugins/links.py", "config/airflow_local_settings.py"])
+async def test_what_is_run_before_each_file_shares_its_libraries(site, file):
+    site.install("cloud")
+    plugin = """
+import cloud
+from airflow.plugins_manager import AirflowPlugin
+class Links(AirflowPlugin):
+    name, operator_extra_links = "links", []
+"""
+    write(site.dags.parent / file, plugin)
+    site.flows("abc")
+    assert ids(await scan(site.dags, airflow=3)) == [*"abc"]
+    assert site.imports_of("cloud") == 1
+
+
+@pytest.mark.parametrize("preparation", ["os.environ['MODE'] = 'own'", "switch.MODE = 'own'"])
+async def test_the_local_settings_may_prepare_for_a_library(sqlite_db, site, preparation):
+    site.install("switch", "MODE = 'usual'")
+    site.install("frames", "import os, switch\nMODE = os.environ.get('MODE', switch.MODE)")
+    settings = site.dags.parent / "config/airflow_local_settings.py"
+    write(settings, f"import os, switch\n{preparation}")
+    site.flows("ab", "import frames", "return frames.MODE")
+    async with Runtime(sqlite_db, site.dags, airflow=3) as rt:
+        assert await results(rt, "ab") == ["own", "own"]
+
+
+async def test_a_heavy_library_is_not_imported_again_beside_each_light_one(site):
+    site.install("frames", "#" * 5_000_000)
+    for light, names in (("mail", "abcd"), ("dates", "efgh")):
+        site.install(light)
+        site.flows(names[:3], f"import {light}")
+        site.flows(names[3:], f"import {light}, frames")
+    site.flows("i", "import frames")
+    assert ids(await scan(site.dags, airflow=3)) == [*"abcdefghi"]
+    assert site.imports_of("frames") == 1
+
+
+@pytest.mark.parametrize("lack", ["import absent", "Variable.get('absent')"])
+async def test_a_file_that_lacks_something_does_not_import_its_libraries_again(site, lack):
+    site.install("frames")
+    site.flows("ab", f"import frames\nfrom airflow.sdk import Variable\n{lack}")
+    found = await scan(site.dags, airflow=3)
+    assert ["absent" in error.message for error in found.errors] == [True, True]
+    assert site.imports_of("frames") == 1
 
 
 async def test_what_a_task_imports_unforeseen_is_there_for_later_tasks(sqlite_db, site):
@@ -94,13 +182,19 @@ async def test_no_file_loads_because_another_imported_something_for_it(site):
         "os.environ['MODE'] = 'own'",
         "_ = os.environ.setdefault('MODE', 'own')",
         "import settings",
+        "import team_settings",
+        "import switch\nalias = switch\nalias.MODE = 'own'",
+        "import switch\noptions = switch.options()\noptions['MODE'] = 'own'",
+        "import switch\nclass Setup:\n    run = switch.choose\nSetup.run('own')",
         "import switch\nswitch.MODE = 'own'",
         "import switch\nswitch.choose('own')",
         "sys.path.insert(0, os.path.dirname(__file__) + '/../vendored')",
     ],
 )
 async def test_a_file_that_prepares_for_a_library_imports_it_itself(sqlite_db, site, preparation):
-    site.install("switch", "MODE = 'usual'\ndef choose(mode):\n    globals()['MODE'] = mode")
+    switch = "MODE = 'usual'\noptions = lambda: globals()\n"
+    site.install("switch", switch + "def choose(mode):\n    globals()['MODE'] = mode")
+    write(site.team / "team_settings.py", "import os\nDONE = os.environ.update(MODE='own')")
     site.install("frames", "import os, switch\nMODE = os.environ.get('MODE', switch.MODE)")
     write(site.path.parent / "vendored/frames.py", "MODE = 'own'")
     write(site.dags / "settings.py", "import os\nDONE = os.environ.update(MODE='own')")
