@@ -26,6 +26,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.25, 30.0
 STEADY = 60.0  # A process that lasted so long did not fail at its start.
 LAST_WORDS = 15.0  # Beyond its grace, for a process that is stopping.
 HURRY = signal.SIGUSR1
+PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {__name__} import main; main()"
 
 log = logging.getLogger("runtime")
 
@@ -36,6 +37,7 @@ class FollowerProcesses:
     def __init__(self, count: int, dags: Path, settings: Settings) -> None:
         self._count, self._grace = count, settings.shutdown_grace
         self._orders = json.encode((os.path.abspath(dags), settings)) + b"\n" if count else b""
+        self._command = [sys.executable, "-P", "-c", PROGRAM, *sys.path]
         self._processes: set[asyncio.subprocess.Process] = set()
         self._keepers: list[asyncio.Task[None]] = []
         self._stop = asyncio.Event()
@@ -82,9 +84,8 @@ class FollowerProcesses:
     async def _run_one(self) -> str:
         # In a session of its own, or Ctrl-C would reach it while it starts.
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __name__),
+            *self._command,
             stdin=asyncio.subprocess.PIPE,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
             start_new_session=True,
         )
         assert process.stdin
@@ -130,5 +131,5 @@ async def _work() -> int:
     return 0 if stop.is_set() else 1
 
 
-if __name__ == "__main__":
+def main() -> None:
     sys.exit(hosting.host(_work(), is_service=True))

@@ -32,7 +32,8 @@ log = logging.getLogger("runtime")
 async def step_down(engine: Engine) -> None:
     core, services = engine.core, engine.services
     engine.dispatcher.is_stopping = True
-    core.schedules_runs &= any(each.durable for each in core.placer.executors.values())
+    has_durable = any(each.durable for each in core.placer.executors.values())
+    core.schedules_runs &= has_durable or engine.followers.heir() is not None
     _admit(engine, has_heir=False)
     with anyio.move_on_after(services.grace_left()):
         await _let_finish(engine)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import itertools
 import logging
 import threading
 from collections.abc import Callable, Coroutine
@@ -38,8 +39,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 LOOKS_OF_DOUBT = 4  # So that a loop that was blocked gets its chance to find the leader.
-HASTE = 0.02  # Seconds between looks, just after a line has closed.
+HASTE = 0.02  # Seconds between looks, at the start and just after a line has closed.
 HASTY_LOOKS = 25
+IDLE_PAUSES = 4  # Between the looks of a follower that has no attempt.
 
 log = logging.getLogger("runtime")
 
@@ -69,7 +71,7 @@ class Follower:
         self._started = set[str]()
         self._offered = says.Offer()
         self._term, self._is_welcome, self._is_leaving = 0, False, False
-        self._safe_at, self._doubts, self._haste = self.loop.time(), 0, 0
+        self._safe_at, self._doubts, self._haste = self.loop.time(), 0, HASTY_LOOKS
         self._leeway = self.holder.patience * SHARE_OF_PATIENCE
         self._called = 0, 0.0  # The latest term that we have called, and when we first did.
         self._news = asyncio.Event()
@@ -184,14 +186,14 @@ class Follower:
         self._news.set()
 
     async def _keep_looking(self) -> None:
-        while True:
-            is_hasty = self._haste and not self._is_welcome
-            self._haste = max(self._haste - 1, 0)
-            await wait_at_most(HASTE if is_hasty else self._pause, self._news)
+        for turn in itertools.count():
+            self._haste = 0 if self._is_welcome else max(self._haste - 1, 0)
+            await wait_at_most(HASTE if self._haste else self._pause, self._news)
             self._news.clear()
-            if self.attempts or self.services.engine is None:
+            is_due = self.services.engine is None and (self._haste or not turn % IDLE_PAUSES)
+            if self.attempts or is_due:
                 await self.look()
-                self._make_offer()
+            self._make_offer()
 
     async def _call(self, found: LeaderInfo) -> None:
         with contextlib.suppress(OSError):

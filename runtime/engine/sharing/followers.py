@@ -186,6 +186,7 @@ class Followers:
             )
             line.close()
             return
+        self._by_name = {name: each for name, each in self._by_name.items() if not each.is_gone}
         follower = self.named(hello.holder)
         self._lines[line] = follower
         follower.welcome(line, set(hello.attempts))

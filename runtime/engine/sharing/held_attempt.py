@@ -16,7 +16,7 @@ from runtime.executors.remote import wire
 from runtime.executors.remote.outbound import Outbound, value_of
 from runtime.sdk import masking
 from runtime.sdk.protocol import Notice, ProjectRequest, Request, Secret
-from runtime.sdk.workloads import Outcome, StopReason
+from runtime.sdk.workloads import Error, Failed, Outcome, StopReason
 
 if TYPE_CHECKING:
     from runtime.engine.sharing.follower import Follower
@@ -105,7 +105,11 @@ class HeldAttempt:
         if not self.has_ended:
             self.has_ended = True
             ending: Any = outcome and sanitize_outcome(outcome, self.workload, masking.MARGIN)
-            self._report(wire.Report(self._told, is_last=True, outcome=ending))
+            try:
+                self._report(wire.Report(self._told, is_last=True, outcome=ending))
+            except (TypeError, ValueError) as error:
+                ending = Failed(Error("BadOutcome", f"The outcome cannot be sent: {error!r}"))
+                self._report(wire.Report(self._told, is_last=True, outcome=ending))
             self._follower.review(self)
 
     def close(self) -> None:

@@ -54,6 +54,10 @@ class RemoteFollower:
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_watched = False
 
+    @property
+    def is_gone(self) -> bool:
+        return not (self.line or self._tasks or any(self.load.values()))
+
     async def close(self) -> None:
         if self.line:
             self.line.close()

@@ -44,6 +44,11 @@ def this_machine() -> str:
     return f"{boot}/{os.stat('/proc/self/ns/net').st_ino}"
 
 
+def _idle_time() -> float:
+    """A clock that stands while this process computes, as a leader's count of silence does."""
+    return time.monotonic() - time.process_time()
+
+
 class Sign:
     """Owns the socket and its thread. Raises `OSError` where there are no such sockets."""
 
@@ -51,14 +56,14 @@ class Sign:
         self.holder = Holder(os.urandom(12).hex(), this_machine(), os.getpid(), patience)
         self._is_busy = is_busy
         self._longest_gap = patience * SHARE_OF_PATIENCE
-        self._awake_at, self._had_gap, self._is_closed = time.monotonic(), False, False
+        self._awake_at, self._had_gap, self._is_closed = _idle_time(), False, False
         self._socket = local_socket.listen(self.holder.name)
         self._socket.settimeout(between_looks(self.holder))
         threading.Thread(target=self._answer, name="runtime-sign", daemon=True).start()
 
     def was_silent(self) -> bool:
         """Whether a leader may have given this process up, since this was last asked."""
-        now = time.monotonic()
+        now = _idle_time()
         if now - self._awake_at < self._longest_gap and not self._had_gap:
             return False
         self._awake_at, self._had_gap = now, False
@@ -80,7 +85,7 @@ class Sign:
                 except OSError:  # With no descriptor to answer by, we are as good as frozen.
                     time.sleep(0.01)
                     continue
-                now = time.monotonic()
+                now = _idle_time()
                 if now - self._awake_at >= self._longest_gap:
                     self._had_gap = True
                 self._awake_at = now
@@ -88,11 +93,11 @@ class Sign:
 
 async def look_at(holder: Holder) -> Life:
     """Silence is counted in looks, not read off a clock: our own stall loses no follower."""
-    pause, call = between_looks(holder), None
+    pause, silence, call, cpu = between_looks(holder), 0.0, None, None
     with contextlib.ExitStack() as calls:
-        for _ in range(round(holder.patience / pause) + 1):
+        while silence <= holder.patience:
             try:
-                call = call or calls.enter_context(local_socket.connect(holder.name))
+                call = call or calls.enter_context(local_socket.connect(holder.name, holder.pid))
                 if answer := call.recv(1):
                     return Life.BUSY if answer == BUSY else Life.IDLE
                 call = None
@@ -104,5 +109,15 @@ async def look_at(holder: Holder) -> Life:
                 call = None
             except OSError:
                 pass
+            if call and silence and cpu != (cpu := _cpu_of(holder.pid)):
+                silence = 0.0  # It computes, in C code that keeps the thread from answering.
             await asyncio.sleep(pause)
+            silence += pause
     return Life.SILENT
+
+
+def _cpu_of(pid: int) -> list[bytes] | None:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[11:13]
+    except OSError:
+        return None

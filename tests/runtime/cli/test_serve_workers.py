@@ -69,8 +69,9 @@ def test_a_worker_is_replaced_and_finishes_its_tasks_at_a_stop(cli, child, tmp_p
 
 
 @pytest.mark.slow
-def test_a_worker_ends_when_its_server_is_killed(child, tmp_path, write):
-    write("dags/busy.py", BUSY)
+def test_a_worker_of_a_linked_folder_ends_when_its_server_is_killed(child, tmp_path, write):
+    write("release/busy.py", BUSY)
+    Path("dags").symlink_to("release")
     env = {"RUNTIME_SHUTDOWN_GRACE": "1"}
     with child(tmp_path, "serve", "--port", 0, "--workers", 2, env=env) as server:
         worker = working(server, 1)

@@ -90,6 +90,16 @@ def build_dags(folder, edition):
             time.sleep(0.02)
         return os.getpid()
 
+    @twice()
+    async def computing(n):
+        note("start")
+        if (folder / f"block-{os.getpid()}").exists():
+            sys.setswitchinterval(600)  # As C code that never lets go of the interpreter.
+            burn(12)
+            sys.setswitchinterval(0.005)
+        await asyncio.sleep(1)
+        return os.getpid()
+
     @step
     async def charge():
         note("charged")

@@ -152,6 +152,17 @@ async def test_a_follower_whose_loop_is_blocked_keeps_its_tasks(machine):
 
 
 @pytest.mark.slow
+@on_sqlite
+async def test_no_copy_starts_beside_a_follower_that_holds_the_interpreter(machine):
+    leader, follower = await machine.pair(lease_duration=SHORT_LEASE)
+    (machine.folder / f"block-{follower.pid}").touch()
+    run = await machine.hold("computing", leader, follower)
+    await machine.results(run)
+    [(*_, began)] = follower.said("start")[:1]
+    assert all(at > began + 12 for _, _, try_number, at in leader.said("start") if try_number > 1)
+
+
+@pytest.mark.slow
 async def test_a_followers_tasks_outlive_a_killed_leader_with_their_logs_and_steps(machine):
     leader, follower = await machine.pair()
     run = await machine.hold("held", leader, follower)

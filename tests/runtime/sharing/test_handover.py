@@ -215,8 +215,10 @@ async def test_processes_that_all_stop_at_once_still_record_their_tasks(machine)
 
 @pytest.mark.slow
 @on_sqlite
-async def test_the_new_leader_cancels_a_task_that_the_old_one_kept(machine):
-    old, new = await machine.start(), await machine.start(run_tasks=False)
+async def test_a_process_of_this_machine_leads_next_and_can_cancel_what_the_old_one_kept(machine):
+    old = await machine.start()
+    await machine.start(is_far=True)
+    new = await machine.start(run_tasks=False)
     run = await machine.hold("held", old)
     old.process.terminate()
     await machine.led_by(new)
