@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from runtime.queries.log_words import folded, plain, wanted_of_blocks
+from runtime.queries.log_words import folded, plain, wanted_of_blocks, worth_reading
 from runtime.queries.records import when
 from runtime.sdk.masking import SecretSet, mask_parts, secrets_of
 from runtime.stores.queries import log_blocks
@@ -66,11 +66,9 @@ class LogSearch:
     async def lines(self, low: int, below: Place) -> AsyncGenerator[tuple[Place, LogHit | None]]:
         """The first `most` lines are right. None in place of one tells how far the search is."""
         async for first, last, may_have in self._spans(low, below[0]):
-            if may_have:
-                pieces = await log_blocks.pieces(self._fetch, first, last, self._of_runs)
-                for piece in await asyncio.to_thread(self._holding, pieces):
-                    for hit in await self._hits(piece, below):
-                        yield (piece.position, hit.line), hit
+            for piece in await self._pieces_with_it(first, last) if may_have else ():
+                for hit in await self._hits(piece, below):
+                    yield (piece.position, hit.line), hit
             yield (first, 0), None
 
     async def left_out(self, low: int, high: int) -> list[str]:
@@ -101,6 +99,13 @@ class LogSearch:
                 if below >= low and first <= high:
                     yield max(first, low), min(below, high), may_have
             high = min(high, blocks[-1][0] - 1) if blocks else low - 1
+
+    async def _pieces_with_it(self, low: int, high: int) -> list[Piece]:
+        texts = await log_blocks.bare_texts(self._fetch, low, high, self._of_runs)
+        if not (at := await asyncio.to_thread(worth_reading, self._sought, texts)):
+            return []
+        pieces = await log_blocks.pieces(self._fetch, min(at), max(at), self._of_runs)
+        return await asyncio.to_thread(self._holding, pieces)
 
     def _holding(self, pieces: list[Piece]) -> list[Piece]:
         return [piece for piece in pieces if self._sought in folded(piece.text)]

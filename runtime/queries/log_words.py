@@ -8,7 +8,7 @@ sought text has its words and its shape too, so a block that lacks either cannot
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from runtime.stores.queries.log_blocks import Piece
 from runtime.stores.tables.log_index import LogBlockRow
@@ -17,6 +17,7 @@ MOST_WORDS = 8
 """Of a sought text, the longest so many are looked for in blocks."""
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+_ESCAPE = 0x1B  # As a number, which `in` finds much sooner than bytes.
 _SPACED = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _VARYING = b"0123456789abcdef\0"
 
@@ -28,9 +29,20 @@ def plain(text: str) -> str:
 
 def folded(data: bytes) -> bytes:
     """UTF-8 in the form in which it is compared."""
-    if data.isascii() and b"\x1b" not in data:
+    if data.isascii() and _ESCAPE not in data:
         return data.lower()
     return plain(data.decode(errors="replace")).casefold().encode()
+
+
+def worth_reading(sought: bytes, texts: Iterable[tuple[int, bytes]]) -> list[int]:
+    """The positions of the pieces that hold the folded text, or whose last line goes on."""
+    has_case = not sought.isascii() or sought.islower()
+    return [
+        position
+        for position, text in texts
+        if (folded(text) if has_case or _ESCAPE in text else text).find(sought) >= 0
+        or not text.endswith(b"\n")
+    ]
 
 
 def summary(low: int, high: int, pieces: Sequence[Piece]) -> LogBlockRow:

@@ -55,11 +55,23 @@ async def far_end(fetch: Fetch, low: int, high: int, *, downwards: bool = False)
     return None
 
 
+async def bare_texts(fetch: Fetch, low: int, high: int, of_runs: Where) -> Rows:
+    """Only the position and text of each piece, which costs a third of what `pieces` does."""
+    query = "SELECT position, text FROM task_log l WHERE position BETWEEN ? AND ?"
+    if str(of_runs):
+        query += f" AND {_dag_of_piece(of_runs)} IS NOT NULL"
+    return await fetch(query, low, high, *of_runs.args)
+
+
+def _dag_of_piece(of_runs: Where) -> str:
+    """A subquery, so that no planner begins with the runs, which may be millions."""
+    return f"(SELECT r.dag_id FROM dag_run r {str(of_runs) or 'WHERE TRUE'} AND r.id = l.run)"
+
+
 async def pieces(fetch: Fetch, low: int, high: int, of_runs: Where | None = None) -> list[Piece]:
     """Newest first, each with the rest of its last line. `of_runs` reads a run as `r`."""
     of_runs = of_runs or Where()
-    # A subquery, so that no planner begins with the runs, which may be millions.
-    dag = f"(SELECT r.dag_id FROM dag_run r {str(of_runs) or 'WHERE TRUE'} AND r.id = l.run)"
+    dag = _dag_of_piece(of_runs)
     rows = await fetch(
         f"SELECT position, text, {dag}, run, task_id, map_index, try_number FROM task_log l "
         f"WHERE position BETWEEN ? AND ? AND {dag} IS NOT NULL ORDER BY position DESC",
