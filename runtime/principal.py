@@ -13,6 +13,9 @@ Role = Literal["viewer", "operator", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
 """Each may do all that the ones before it may."""
 
+TOKEN_MARK = "token:"
+LINK_NAME = "sign-in link"
+
 _RANKS: dict[str | None, int] = {None: -1} | {role: rank for rank, role in enumerate(ROLES)}
 
 
@@ -69,6 +72,7 @@ class Principal(Struct, frozen=True):
     role: Role | None = None
     projects: Mapping[str, Role] = {}
     groups: tuple[str, ...] = ()
+    is_token: bool = False
 
     def __post_init__(self) -> None:
         require_name("name", self.name)
@@ -84,6 +88,12 @@ class Principal(Struct, frozen=True):
             require_name("project", project)
         for group in self.groups:
             require_name("group", group)
+
+    @property
+    def actor(self) -> str:
+        """Who they are in approvals, notes and the audit trail. An admin chooses a token's name,
+        so it is marked, and passes for no person or task."""
+        return TOKEN_MARK + self.name if self.is_token else self.name
 
     def role_in(self, project: str | None) -> Role | None:
         """What belongs to no project takes the role for everything."""

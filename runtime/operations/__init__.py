@@ -205,13 +205,13 @@ class Operations:
         other = object.__new__(type(self))
         other.__dict__ = self.__dict__  # So that it follows a later start or stop.
         if not isinstance(actor, Principal):
-            actor = replace(self._principal, name=require_name("actor", actor))
+            actor = replace(self._principal, name=require_name("actor", actor), is_token=False)
         other._principal = actor
         return other
 
     @property
     def _actor(self) -> str:
-        return self._principal.name
+        return self._principal.actor
 
     @property
     def _scope(self) -> Scope:

@@ -15,9 +15,9 @@ from runtime.errors import Conflict, InvalidInput, NotFound, require_name, sugge
 from runtime.operations.about import no_project
 from runtime.operations.base import require_choice, require_project
 from runtime.operations.declaring import ADMIN, operation
-from runtime.principal import ROLES, Principal, Role, highest
+from runtime.principal import LINK_NAME, ROLES, TOKEN_MARK, Principal, Role, highest
 from runtime.queries.records import when
-from runtime.queries.tokens import issue, principal_of, remove_token, valid_tokens
+from runtime.queries.tokens import PERSON, issue, principal_of, remove_token, valid_tokens
 from runtime.stores.tables.tokens import TOKEN, TokenRow
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 
 DAY = 24 * 3600
 LONGEST_DAYS = 36_500
-LINK_NAME = "sign-in link"
 LINK_LIFE = 3600
 
 
@@ -58,13 +57,16 @@ async def create_token(
         raise InvalidInput(f"days is {days!r}. Give more than 0 and at most {LONGEST_DAYS:,}.")
     if require_name("token name", name) == LINK_NAME:
         raise InvalidInput(f"The name {name!r} is kept for sign-in links. Choose another.")
+    if name.startswith(TOKEN_MARK):
+        raise InvalidInput(f"Every token's name is shown after {TOKEN_MARK!r}. Leave that out.")
     names = sorted(set(map(require_project, [projects] if isinstance(projects, str) else projects)))
     for project in tuple(names) or (None,):
         self._principal.require(ADMIN, project)
     db = self.session.db
     holder = Principal(name, None if names else role, dict.fromkeys(names, role))
     # Its actions would pass for those of the other holder, and be revoked with them.
-    if not all(_is_under(self, row) for row in await valid_tokens(db) if row.name == name):
+    others = (row for row in await valid_tokens(db) if row.name == name and row.kind != PERSON)
+    if not all(_is_under(self, row) for row in others):
         raise Conflict(f"The name {name!r} is in use. Choose another.")
     secret = await issue(db, holder, "token", days and days * DAY)
     where = f" in {', '.join(names)}" if names else ""
@@ -102,11 +104,21 @@ async def list_tokens(self: Operations) -> list[TokenView]:
 
 @operation(role=ADMIN, about=no_project, audit="revoke token", detail="{name}")
 async def revoke_token(self: Operations, name: str) -> None:
-    """End a token, and the browser sessions that were opened with it."""
+    """End a token and the browser sessions that were opened with it, or a person's sessions.
+
+    If a token and a person have the name, both end. `token:NAME` is the token alone.
+    """
     db, name = self.session.db, require_name("token name", name)
     rows = await db.select(TOKEN)
-    known = {row.name for row in rows} - {row.name for row in rows if not _is_under(self, row)}
-    if name not in known or not await remove_token(db, name):
+    beyond = {principal_of(row).actor for row in rows if not _is_under(self, row)}
+    theirs = [row for row in rows if principal_of(row).actor not in beyond]
+    named = {
+        (row.name, row.kind == PERSON)
+        for row in theirs
+        if name in (row.name, principal_of(row).actor)
+    }
+    if not any([await remove_token(db, each, of_person=is_person) for each, is_person in named]):
+        known = {row.name for row in theirs}
         remedy = suggestion(name, known, "See `runtime tokens list`.")
         raise NotFound(f"There is no token {name!r}. {remedy}")
 

@@ -11,7 +11,7 @@ from typing import cast
 from msgspec.structs import astuple
 
 from runtime.errors import Conflict
-from runtime.principal import Principal, Role
+from runtime.principal import LINK_NAME, Principal, Role
 from runtime.stores.database import Database
 from runtime.stores.dialect import marks
 from runtime.stores.tables.tokens import TOKEN, TokenRow
@@ -26,8 +26,10 @@ async def valid_tokens(db: Database) -> list[TokenRow]:
     return await db.select(TOKEN, f"WHERE {UNEXPIRED} ORDER BY name, created_at", time.time())
 
 
-async def remove_token(db: Database, name: str) -> bool:
-    return await db.transact([("DELETE FROM access_token WHERE name = ?", [name])]) != [0]
+async def remove_token(db: Database, name: str, *, of_person: bool) -> bool:
+    """With its sessions. `of_person` says whose: a person and a token may have the same name."""
+    removal = f"DELETE FROM access_token WHERE name = ? AND kind {'=' if of_person else '<>'} ?"
+    return await db.transact([(removal, [name, PERSON])]) != [0]
 
 
 async def find_token(db: Database, secret: str) -> TokenRow | None:
@@ -37,7 +39,8 @@ async def find_token(db: Database, secret: str) -> TokenRow | None:
 def principal_of(token: TokenRow) -> Principal:
     role = cast("Role | None", token.role or None)
     groups = tuple(json.loads(token.member_of or "[]"))
-    return Principal(token.name, role, json.loads(token.projects or "{}"), groups)
+    is_token = token.kind != PERSON and token.name != LINK_NAME
+    return Principal(token.name, role, json.loads(token.projects or "{}"), groups, is_token)
 
 
 async def open_session(db: Database, token: TokenRow) -> str | None:

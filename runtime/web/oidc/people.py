@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from runtime.errors import InvalidInput, require_name
-from runtime.principal import Principal, Role, highest
+from runtime.principal import LINK_NAME, TOKEN_MARK, Principal, Role, highest
 from runtime.settings import Settings
 from runtime.web.responses import Refusal
 
@@ -53,18 +53,24 @@ def with_roles(name: str, groups: Sequence[str], settings: Settings) -> Principa
 
 
 def _name(claims: Claims, path: str | None) -> str:
-    """Approvals go by it, so a name that a person chose must not pass for another's address."""
+    """Approvals go by it, so a name that a person chose must not pass for another's address,
+    or for a token."""
     paths = [path] if path else ["email", "preferred_username", "sub"]
     if not path and _is_unverified(claims) and "@" in str(claims.get("preferred_username")):
         paths = ["sub"]
     for each in paths:
-        if isinstance(value := _claim(claims, each), str) and (names := _names(value)):
-            return names[0]
+        name = _claim(claims, each)
+        if isinstance(name, str) and _names(name) and not _is_reserved(name):
+            return name
     raise Refusal(
         403,
         f"The provider gives no usable name for you in the claim {paths[0]}. An address counts "
         "only once it is verified. Verify it, or ask an admin to check oidc_name_claim.",
     )
+
+
+def _is_reserved(name: str) -> bool:
+    return name.lower().startswith(TOKEN_MARK) or name == LINK_NAME
 
 
 def _claim(claims: Claims, path: str) -> Any:

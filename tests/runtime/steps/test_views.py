@@ -135,7 +135,7 @@ async def test_of_several_answers_one_stands_and_none_reaches_the_next_question(
         with pytest.raises(Conflict, match="not waiting"):
             await run.answer("t", "Rome")
         audit = await site.rt.list_audit()
-        assert next(each.actor for each in audit if each.action == "answer") == "ada"
+        assert next(each.actor for each in audit if each.action == "answer") == "token:ada"
 
 
 async def test_an_answer_that_another_instance_could_take_is_refused():

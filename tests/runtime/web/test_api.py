@@ -41,7 +41,10 @@ async def test_a_failure_is_found_read_and_fixed(each_site):
     assert (await site.get("/overview"))["failures"] == []
 
     audit = (await site.get("/audit", dag_id="orders"))["items"]
-    assert [(row["actor"], row["action"]) for row in audit] == [("ada", "mark"), ("ada", "trigger")]
+    assert [(row["actor"], row["action"]) for row in audit] == [
+        ("token:ada", "mark"),
+        ("token:ada", "trigger"),
+    ]
 
 
 async def test_the_overview_shows_each_dags_latest_failure_once(each_site):
@@ -191,7 +194,7 @@ async def test_an_approval_is_listed_and_decided(each_site, approved, shipped):
     await site.get(run, wait=PATIENCE)
     assert (await site.get(f"{run}/tasks/ship"))["state"] == shipped
     [xcom] = (await site.get(f"{run}/xcoms", task_id="ask"))["items"]
-    assert xcom["value"] == {"approved": approved, "by": "ada", "comment": "Looked at it"}
+    assert xcom["value"] == {"approved": approved, "by": "token:ada", "comment": "Looked at it"}
     again = await site.http.post(f"{run}/tasks/ask/approval", json={"approved": True})
     assert again.status_code == 409
 
@@ -325,4 +328,4 @@ async def test_a_client_serves_the_api_without_leading(site, sqlite_db):
     ):
         run = await http.post("/dags/daily/runs", json={"wait": PATIENCE})
         assert run.json()["state"] == "success"
-    assert (await site.get("/audit", dag_id="daily"))["items"][0]["actor"] == "bot"
+    assert (await site.get("/audit", dag_id="daily"))["items"][0]["actor"] == "token:bot"

@@ -6,12 +6,12 @@ from runtime import Principal
 from runtime.errors import InvalidInput, NotAllowed
 from runtime.sdk import DAG, ApprovalOperator
 from runtime.sdk.exceptions import ArgumentError
-from tests.runtime.web.support import PATIENCE, open_site
+from tests.runtime.web.support import PATIENCE, connect, open_site
 
 
 def assigned():
     with DAG("release") as dag:
-        users = ["Ann@example.com", {"id": "bob@example.com", "name": "Bob"}]
+        users = ["Ann@example.com", {"id": "bob@example.com", "name": "Bob"}, "token:ci"]
         ApprovalOperator(task_id="ask", subject="Go?", assigned_users=users, assigned_groups="qa")
     return dag
 
@@ -26,7 +26,9 @@ async def test_only_those_who_are_assigned_answer_by_any_way(sqlite_db, name, gr
         run = await rt.trigger("release", run_id="r")
         (wait,) = (await site.until("/waiting", lambda page: page["items"]))["items"]
         assert wait["question"]["assigned_groups"] == ["qa"]
-        assert "Ann@example.com or Bob or the group qa to answer" in await run.why("ask")
+        assert "Ann@example.com or Bob or token:ci or the group qa to answer" in await run.why(
+            "ask"
+        )
 
         path = "/dags/release/runs/r/tasks/ask"
         assert (
@@ -48,6 +50,23 @@ async def test_only_those_who_are_assigned_answer_by_any_way(sqlite_db, name, gr
         await theirs.decide(*place, False)
         await run.wait(PATIENCE)
         assert (await run.xcom("ask"))["approved"] is False
+
+
+async def test_a_token_does_not_pass_for_the_person_whose_name_it_has(sqlite_db):
+    async with open_site(sqlite_db, [assigned()]) as site:
+        run, path = await site.rt.trigger("release", run_id="r"), "/api/v1/dags/release/runs/r"
+        await site.until("/waiting", lambda page: page["items"])
+        for name, status in ("bob@example.com", 403), ("ci", 204):
+            token = await site.rt.create_token(name, "operator", projects=["default"])
+            async with connect(site.url) as http:
+                await http.post("/api/v1/session", json={"token": token})
+                await http.put(f"{path}/note", json={"text": name})
+                assert (await http.get(path)).json()["user_note"]["author"] == f"token:{name}"
+                answer = await http.post(f"{path}/tasks/ask/approval", json={"approved": True})
+            assert answer.status_code == status
+        await run.wait(PATIENCE)
+        assert (await run.xcom("ask"))["by"] == "token:ci"
+        assert "bob@example.com" not in {entry.actor for entry in await site.rt.list_audit()}
 
 
 @pytest.mark.parametrize("wrong", [{"assigned_users": [{"id": "1"}]}, {"assigned_groups": 7}])

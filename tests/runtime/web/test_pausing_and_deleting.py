@@ -22,7 +22,7 @@ async def test_a_pattern_or_a_tag_pauses_and_names_what_changed(site):
     assert await site.post("/unpause", pattern="*e*", tag="ops") == ["release"]
     assert await paused(site) == ["daily", "orders"]
     entries = [(each.actor, each.action, each.dag_id) for each in await site.rt.list_audit()]
-    assert ("ada", "pause", "orders") in entries
+    assert ("token:ada", "pause", "orders") in entries
 
 
 async def test_pausing_what_matches_nothing_is_refused(site):

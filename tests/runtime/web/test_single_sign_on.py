@@ -10,7 +10,7 @@ import time
 import httpx
 import pytest
 
-from runtime import Runtime
+from runtime import Principal, Runtime
 from runtime.cli.server import serving
 from runtime.errors import InvalidInput
 from runtime.queries import tokens
@@ -18,7 +18,7 @@ from runtime.settings import Settings
 from runtime.web import event_stream
 from tests.runtime.web.support import PATIENCE, SETTINGS, connect, open_site
 from tests.support import free_port
-from tests.support.openid import SECRET, OpenIdProvider
+from tests.support.openid import PEOPLE, SECRET, OpenIdProvider
 
 pytestmark = pytest.mark.slow
 
@@ -72,6 +72,21 @@ async def test_groups_give_roles_and_the_audit_names_the_person(site):
         assert (await http.post("/api/v1/dags/orders/pause")).is_success
     entries = {(row["actor"], row["action"]) for row in (await site.get("/audit"))["items"]}
     assert {("ann@example.com", "pause"), ("bob@example.com", "sign in")} <= entries
+
+
+async def test_a_person_and_a_token_of_one_name_stay_apart(site, provider):
+    mallory = {"preferred_username": "token:ada", "groups": ["sales"]}
+    await provider.serve(site.url, people=PEOPLE | {"mallory": mallory})
+    assert (await outcome(site.url, "mallory"))["name"] == "mallory"
+    of_sales = site.rt.acting_as(Principal("sam", projects={"sales": "admin"}))
+    async with connect(site.url) as bob:
+        await sign_in(bob, "bob")
+        for admin, name in (of_sales, "bob@example.com"), (site.rt, "token:bob@example.com"):
+            token = await of_sales.create_token("bob@example.com", "viewer", projects=["sales"])
+            await admin.revoke_token(name)
+            async with connect(site.url, token) as program:
+                assert (await program.get("/api/v1/me")).status_code == 401
+            assert (await bob.get("/api/v1/me")).status_code == 200
 
 
 async def test_an_id_token_that_is_wrong_in_any_way_is_refused(site, provider):

@@ -65,7 +65,7 @@ async def test_a_token_serves_as_a_password_and_its_owner_is_audited(site):
         garbled = await http.get(f"{V1}/dags", headers={"authorization": "Basic x"})
         assert garbled.json()["status"] == 401
     [entry] = await site.rt.list_audit("orders")
-    assert (entry.actor, entry.action) == ("ci", "pause")
+    assert (entry.actor, entry.action) == ("token:ci", "pause")
 
 
 @pytest.mark.parametrize("prefix", [V1, V2])
