@@ -13,6 +13,7 @@ from math import inf
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, convert, field
+from msgspec.structs import replace
 
 from runtime.commands import Selection
 from runtime.commands.repairs import PlannedRun
@@ -97,6 +98,7 @@ async def survey(
     if not found:
         return [], {}
     await _judge_inputs(db, found)
+    _add_makers(found)
     _add_declared_waits(found)
     names = {name for stale in found.values() for name in _dag_ids(stale)}
     dags = {dag.dag_id: dag for dag in await dags_by_id(db, list(names))}
@@ -126,6 +128,7 @@ class _Spread:
         self._db, self._admits = db, admits
         self._runs: dict[int, Stale | None] = {}  # None for one that does not count.
         self._specs: dict[tuple[str, int], DagSpec] = {}
+        self._of_key: dict[tuple[object, ...], set[int]] = defaultdict(set)  # By `_work_of`.
 
     async def from_rows(self, rows: list[ConsumedRow]) -> dict[int, Stale]:
         taken = set[tuple[object, ...]]()
@@ -142,7 +145,19 @@ class _Spread:
             grown = {(s.row.dag_id, s.row.run_id): s for s in firsts if _grow(s, firsts[s])}
             below = await stored.of_runs(self._db, [stale.row.id for stale in grown.values()])
             rows = [row for row in below if _takes_from(row, grown[row.up_dag, row.up_run_id])]
+            for stale in grown.values():
+                rows += await self._through_earlier_runs(stale)
         return {key: stale for key, stale in self._runs.items() if stale and stale.tasks}
+
+    async def _through_earlier_runs(self, stale: Stale) -> list[ConsumedRow]:
+        """Its repair writes its key, so what has that key from an earlier run is stale too."""
+        earlier = [key for key in self._of_key.get(_work_of(stale.row), ()) if key < stale.row.id]
+        rows = await stored.of_runs(self._db, earlier)
+        return [
+            replace(row, up_run_id=stale.row.run_id)
+            for row in rows
+            if row.uri and _takes_from(row, stale)
+        ]
 
     async def _read(self, keys: list[int]) -> None:
         db = self._db
@@ -156,6 +171,8 @@ class _Spread:
         for column in ("logical_date", "partition_key"):
             having = [run.id for run in runs if getattr(run, column) is not None]
             for run in await stored.sharing(db, column, having):
+                if run.partition_key is not None:
+                    self._of_key[_work_of(run)].add(run.id)
                 if run.state not in UNSUCCESSFUL:
                     newest[_work_of(run)] = max(run.id, newest[_work_of(run)])
         for run in runs:
@@ -227,6 +244,16 @@ async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
             stale.awaits[key_of(row)] = source.id
         elif refused and not (source.id in found and _takes_from(row, found[source.id])):
             stale.obstacle = Obstacle("failed", row, min(refused))
+
+
+def _add_makers(found: dict[int, Stale]) -> None:
+    """The run that will write a partition again may not be the one whose event was consumed."""
+    named = {(stale.row.dag_id, stale.row.run_id): stale for stale in found.values()}
+    for stale in found.values():
+        for row in stale.causes:
+            maker = named.get((row.up_dag, row.up_run_id))
+            if row.uri and maker and _takes_from(row, maker):
+                stale.after.setdefault(maker.row.id, row)
 
 
 def _add_declared_waits(found: dict[int, Stale]) -> None:

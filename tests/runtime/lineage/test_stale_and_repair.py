@@ -366,6 +366,28 @@ async def test_a_partition_that_is_written_while_the_scheduler_stops_is_consumed
         assert await stale(rt) == []
 
 
+async def test_a_repair_reaches_what_consumed_an_earlier_run_of_a_partition(shop):
+    raw, clean, tries = Asset("raw"), Asset("clean"), count(1)
+
+    async def write():
+        if next(tries) == 2:
+            raise ConnectionError("the shop is down")
+
+    with DAG("clean", schedule=PartitionedAssetTimetable(raw)) as first:
+        PythonOperator(task_id="write", python_callable=write, outlets=[clean])
+    with DAG("report", schedule=PartitionedAssetTimetable(clean)) as second:
+        shop.work()
+    async with sandbox(first, second, clock=VirtualClock()) as rt:
+        for _ in range(2):
+            await rt.emit_asset_event("raw", partition_key=DAY)
+            await shop.since(rt)
+        await rt.pause("*")
+        await rt.emit_asset_event("raw", partition_key=DAY)
+        assert len(await shop.repair(rt)) == 1
+        assert [run.dag_id for run in shop.plan.runs] == ["clean", "report"]
+        assert await stale(rt) == []
+
+
 async def has_ended(client, plan):
     return (await client.get_backfill(plan.id)).state != "running"
 
