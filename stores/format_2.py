@@ -36,8 +36,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # By these a leader tells that the database has lost commits.
         dialect.add_column(LEASE, "token", "''"),
         dialect.add_column(LEASE, "tick_before", "0"),
-        # A standby times the lease on its own clock too.
-        dialect.add_column(LEASE, "duration", "0"),
+        # A standby times the lease on its own clock too. This was the default `lease_duration`.
+        dialect.add_column(LEASE, "duration", "12"),
         # A leader that is cut off stops its tasks only if another process may begin them.
         *dialect.create_table(STANDBY),
         # Secrets that history may hold, and that no variable or connection does.

@@ -54,8 +54,9 @@ def upgrade(dialect: Dialect, name: str, found: int, *, allowed: bool = True) ->
             "Use the version of runtime that is deployed, or migrate a copy."
         )
     return [
-        # A leader of the older version must not write to the new tables.
-        "UPDATE lease SET expires_at = 0",
+        # No process of the older version may keep the lease, or take it after a look from before.
+        # It is not released: its holder needs time to notice, and to stop its tasks.
+        "UPDATE lease SET term = term + 1",
         *(statement for step in MIGRATIONS[found - 1 :] for statement in step(dialect)),
         f"UPDATE runtime_format SET format = {current_format()}",
     ]

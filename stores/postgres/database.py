@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 import asyncpg
@@ -13,14 +14,15 @@ import asyncpg
 from runtime.stores import migrations
 from runtime.stores.background import in_background, wait_at_most
 from runtime.stores.database import ASIDE_READERS, Database, Page, Seat, Statement
-from runtime.stores.dialect import quoted
+from runtime.stores.dialect import listed, quoted
 from runtime.stores.errors import StoreError, StoreUnavailable, TooSlow
+from runtime.stores.migration_progress import Progress, reported
 from runtime.stores.postgres import statement
 from runtime.stores.postgres.connections import Connection, Pool, Server, Silent
 from runtime.stores.postgres.statement import CHANNEL, PostgresDialect, numbered, pieces, write_of
 from runtime.stores.table import Batch, Table, Values
 from runtime.stores.tables import TABLES
-from runtime.stores.tables.system import FORMAT
+from runtime.stores.tables.system import FORMAT, LEASE
 
 # A connection that the network drops in silence shows only by giving no answer.
 QUICK_ANSWER = 4.0
@@ -33,6 +35,17 @@ POOLED_POLL = 0.2  # A pooler in transaction mode delivers no notifications.
 RECONNECT_PAUSE = 0.15
 
 _MIGRATION_LOCK = int.from_bytes(b"runtime")
+# A migration outlasts the server's limits, but not its client. Not every server has each setting.
+_MIGRATION_SETTINGS = "; ".join(
+    f"DO $$ BEGIN SET LOCAL {setting}; "
+    "EXCEPTION WHEN undefined_object OR invalid_parameter_value THEN END $$"
+    for setting in (
+        "statement_timeout = 0",
+        "lock_timeout = 0",
+        "transaction_timeout = 0",
+        "client_connection_check_interval = 1000",
+    )
+)
 _SERVER_LIFE = f"{PostgresDialect.up_since}::text"
 
 # The leader's statements reach rows by key. They are planned once, perhaps while tables are empty.
@@ -42,6 +55,10 @@ _LEADER_SETTINGS = {
     "enable_hashjoin": "off",
     "enable_mergejoin": "off",
 }
+
+
+def _ours_among(names: set[str | None]) -> set[str]:
+    return {table.name for table in TABLES if table.name in names}
 
 
 class Postgres(Database):
@@ -63,34 +80,57 @@ class Postgres(Database):
         self._writers = Pool(self.server, 2)
 
     async def prepare(self, create: bool) -> None:
-        async def migrate(connection: Connection) -> None:
-            async with self.server.transaction(connection):
-                await connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
-                if statements := await self._plan(connection, create):
-                    await connection.execute("; ".join(statements))
-
         if await self._readers.run(lambda c: self._plan(c, create), SLOW_ANSWER):
-            await self._readers.run(migrate, BULK_TIME)
+            async with reported(self.name, self.found_format) as progress:
+                await self._readers.run(partial(self._make_current, create, progress), BULK_TIME)
 
-    async def _plan(self, connection: Connection, create: bool) -> list[str]:
-        self.schema = self.schema or await connection.fetchval("SELECT current_schema()")
-        if not self.schema:
-            raise StoreError(f"{self.name} has no default schema for this user. Set db_schema.")
+    async def _make_current(self, create: bool, progress: Progress, connection: Connection) -> None:
+        async with self.server.transaction(connection, SLOW_ANSWER):
+            await connection.execute(_MIGRATION_SETTINGS)
+            await connection.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+            statements = await self._plan(connection, create)
+            if self.found_format is None:
+                await connection.execute("; ".join(statements))
+            elif statements:
+                await self._lock_tables(connection)
+                for sql in progress.steps(statements):
+                    await connection.execute(sql)
+
+    async def _lock_tables(self, connection: Connection) -> None:
+        """All at once, so that no deadlock with an older process undoes a migration half way."""
+        ours = _ours_among(await self._relations(connection))
+        tables = listed(sorted(ours - {FORMAT.name}))  # Processes that start read the format.
+        await connection.execute("SAVEPOINT unlocked")
+        while True:
+            try:
+                await connection.execute(f"LOCK TABLE {LEASE.name}, {tables}")
+                return
+            except asyncpg.DeadlockDetectedError:
+                await connection.execute("ROLLBACK TO unlocked")
+
+    async def _relations(self, connection: Connection) -> set[str | None]:
+        """Empty if there is no schema. An empty schema gives None."""
         rows = await connection.fetch(
             "SELECT relname::text FROM pg_namespace n LEFT JOIN pg_class ON relnamespace = n.oid "
             "WHERE nspname = $1",
             self.schema,
         )
-        present = {name for (name,) in rows}
+        return {name for (name,) in rows}
+
+    async def _plan(self, connection: Connection, create: bool) -> list[str]:
+        self.schema = self.schema or await connection.fetchval("SELECT current_schema()")
+        if not self.schema:
+            raise StoreError(f"{self.name} has no default schema for this user. Set db_schema.")
+        present = await self._relations(connection)
         if FORMAT.name in present:
             found = await connection.fetchval(f"TABLE {quoted(self.schema)}.{FORMAT.name}")
             self.found_format = found
             return migrations.upgrade(self.dialect, self.name, found, allowed=self.may_upgrade)
-        if taken := present & {table.name for table in TABLES}:
+        if taken := _ours_among(present):
             raise migrations.foreign(self.name, taken, "Set db_schema to keep ours apart.")
         if not create:
             raise migrations.missing(self.name)
-        schema = [] if rows else [f"CREATE SCHEMA {quoted(self.schema)}"]
+        schema = [] if present else [f"CREATE SCHEMA {quoted(self.schema)}"]
         return schema + migrations.creation(self.dialect)
 
     async def fetch(self, sql: str, *args: Any) -> list[Values]:

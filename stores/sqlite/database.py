@@ -11,6 +11,7 @@ import sqlite3
 import sys
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ from runtime.stores.database import ASIDE_READERS, Database, Page, Seat, Stateme
 from runtime.stores.dialect import columns_of, listed
 from runtime.stores.errors import StoreError, StoreUnavailable
 from runtime.stores.files import create_private
+from runtime.stores.migration_progress import Progress, reported
 from runtime.stores.sqlite import connections
 from runtime.stores.sqlite.connections import Connection, code_of, fetch_within
 from runtime.stores.sqlite.identity import FileIdentity
@@ -71,19 +73,40 @@ class SQLite(Database):
         elif not os.path.exists(self.path):
             raise migrations.missing(self.name)
 
-        def make_current(raw: sqlite3.Connection) -> None:
-            for statement in self._plan(raw, create):
-                raw.execute(statement)
-
-        def prepare(raw: sqlite3.Connection) -> None:
-            is_behind = bool(self._plan(raw, create))  # Refuses a file before changing it.
-            _use_wal(raw)
-            if is_behind:
-                _in_transaction(raw, make_current)
+        def begin_to_use(raw: sqlite3.Connection) -> None:
             raw.execute(migrations.READ_FORMAT).fetchall()  # Opens the log, if nothing has.
             self._identity.remember()
 
-        await self.writer.run(prepare)
+        def is_behind(raw: sqlite3.Connection) -> bool:
+            statements = self._plan(raw, create)  # Refuses a file before changing it.
+            _use_wal(raw)
+            return bool(statements)
+
+        if await self.writer.run(is_behind):
+            async with reported(self.name, self.found_format) as progress:
+                await self.writer.run(partial(self._make_current, create, progress))
+        await self.writer.run(begin_to_use)
+
+    def _make_current(self, create: bool, progress: Progress, raw: sqlite3.Connection) -> None:
+        """Gives up once the database is closed, as it is when its opening is cancelled."""
+
+        def migrate(raw: sqlite3.Connection) -> None:
+            for statement in progress.steps(self._plan(raw, create)):
+                raw.execute(statement)
+
+        raw.execute("PRAGMA temp_store = FILE")  # Or a new index is sorted whole in memory.
+        raw.set_progress_handler(lambda: self._closed, 100_000)
+        try:
+            while not self._closed:
+                try:
+                    return _in_transaction(raw, migrate)
+                except sqlite3.OperationalError as error:
+                    # Another process's migration holds the lock for as long as it takes.
+                    if code_of(error) != sqlite3.SQLITE_BUSY or self.found_format is None:
+                        raise
+        finally:
+            raw.set_progress_handler(None, 0)
+            raw.execute("PRAGMA temp_store = MEMORY")
 
     def _plan(self, raw: sqlite3.Connection, create: bool) -> list[str]:
         tables = [

@@ -4,13 +4,17 @@ import asyncio
 
 import pytest
 
-from runtime.stores import migrations
+from runtime.stores import migration_progress, migrations
+from runtime.stores.candidate import Candidate
 from runtime.stores.care import migrate
 from runtime.stores.errors import LeaseLost, StoreError
-from runtime.stores.lease import Lease
+from runtime.stores.lease import Lease, standing
+from runtime.stores.sqlite import connections
 from runtime.stores.table import Index, Row, Table
 from tests.released import stores
 from tests.stores.rows import batch_of, xcom, xcoms
+from tests.support import eventually
+from tests.support.postgres import execute
 
 SHAPES = {
     "sqlite": [
@@ -107,3 +111,75 @@ async def test_a_migration_that_fails_changes_nothing(place, opened, release):
         await migrate(*place)
     release(NEW, add_note)
     assert await xcoms(await opened(*place)) == {"a": b"v"}
+
+
+async def test_an_older_standby_that_looked_before_the_migration_does_not_lead(db, opened, release):
+    release(OLD)
+    store = await opened(db)
+    seen = await standing(store)
+    release(NEW, add_note)
+    await migrate(db)
+    assert await Lease.take(store, "older", 600, seen=seen, term=seen.leader.term + 1) is None
+
+
+async def test_nobody_leads_until_an_older_leader_has_noticed(db, opened, release):
+    release(OLD)
+    older = await Lease.acquire(await opened(db), "older", 600)
+    release(NEW, add_note)
+    newer = Candidate(await opened(db), "newer", 600)
+    assert await newer.acquire() is None
+    with pytest.raises(LeaseLost):
+        await older.renew()
+    await eventually(newer.acquire)
+
+
+def endless(_):
+    return ["WITH RECURSIVE n (i) AS (VALUES (1) UNION ALL SELECT i FROM n) SELECT max(i) FROM n"]
+
+
+@pytest.fixture
+def has_told(monkeypatch, caplog):
+    monkeypatch.setattr(migration_progress, "INTERVAL", 0.02)
+    return lambda text, times=1: eventually(lambda: caplog.text.count(text) >= times)
+
+
+async def test_a_long_migration_tells_its_step_and_can_be_interrupted(
+    db, opened, release, has_told, monkeypatch, caplog
+):
+    release(OLD)
+    await (await opened(db)).write(batch_of(xcom("a")))
+    release(NEW, add_note, lambda _: ["DELETE FROM xcom"], endless)
+    first = asyncio.create_task(migrate(db))
+    await has_told("step 5 of 6, WITH RECURSIVE n.")
+    release(NEW, add_note)
+    monkeypatch.setattr(connections, "BUSY_TIMEOUT", 0.01)
+    second = asyncio.create_task(migrate(db))
+    await has_told("waiting for another process", times=caplog.text.count("waiting") + 10)
+    first.cancel()
+    assert await second == (migrations.current_format() - 1, migrations.current_format())
+    await asyncio.wait([first])
+    assert await xcoms(await opened(db)) == {"a": b"v"}
+
+
+async def test_a_migration_outlasts_the_servers_limit_on_statements(postgres_db, release):
+    release(OLD)
+    await migrate(postgres_db)
+    release(NEW, lambda _: ["SELECT 1 / (current_setting('statement_timeout') = '0')::int"])
+    await migrate(f"{postgres_db}?statement_timeout=60000")
+    assert execute(postgres_db, migrations.READ_FORMAT)[0][0] == migrations.current_format()
+
+
+async def test_a_migration_lets_an_older_process_finish_its_commit(postgres_db, opened, release):
+    release(OLD)
+    store = await opened(postgres_db)
+    release(NEW, add_note, lambda _: ["ALTER TABLE xcom ADD COLUMN more text"])
+    older = await store.server.open()
+    await older.execute("BEGIN; SET LOCAL deadlock_timeout = '1h'; DELETE FROM xcom")
+    migration = asyncio.create_task(migrate(postgres_db))
+    await eventually(lambda: store.fetch("SELECT 1 FROM pg_locks WHERE NOT granted"))
+    await older.execute("UPDATE lease SET tick = 7; COMMIT")
+    await older.close()
+    await migration
+    assert await store.fetch("SELECT tick, format FROM lease, runtime_format") == [
+        (7, migrations.current_format())
+    ]
