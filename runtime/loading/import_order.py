@@ -11,10 +11,14 @@ DOUBT = "?"
 STOP = "!"
 """Among a file's imports: code has run that may have changed a library, which nothing shows."""
 
+CALL = "()"
+"""Among a file's imports, before the dotted name of the function that brings it to a `STOP`."""
+
 _SEEN_CALLS = frozenset({"os", "sys", "logging", "log", "logger", "print", "load_dotenv"})
 _SILENCING = re.compile(r"warnings\.\w+\((action=)?'ignore'")
 _ELSEWHERE = re.compile(r"virtualenv|external_python|docker|kubernetes|pyspark")
 _SETS_ENVIRONMENT = re.compile(r"environ\.(setdefault|update|pop)|putenv|dotenv")
+_FEWER_IMPORTS = None, "auto_enabling_integrations", "default_integrations"  # None is `**`.
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 _CONTAINERS = ast.Dict, ast.List, ast.Set, ast.DictComp, ast.ListComp, ast.SetComp
 
@@ -26,12 +30,44 @@ def top_imports(tree: ast.Module) -> list[str]:
         if isinstance(statement, ast.If) and _is_only_for_scripts(statement):
             continue
         found += names_in(statement.body[0] if isinstance(statement, ast.Try) else statement)
-        if (mark := _mark_of(statement, made)) and found[-1:] != [mark]:
+        if (mark := _mark_of(statement, made)) == STOP:
+            called = _called_by(statement, tree)
+            return [*found, *((DOUBT, CALL + called) if called else ()), STOP]
+        if mark and found[-1:] != [mark]:
             found.append(mark)
-        if mark == STOP:
-            break
         made.note(statement)
     return found
+
+
+def first_calls(tree: ast.Module) -> dict[str, str]:
+    """By a function's name, the imported one that it surely calls before it changes anything."""
+    found = {}
+    for function in tree.body:
+        if isinstance(function, ast.FunctionDef) and not function.decorator_list:
+            for statement in function.body:
+                if called := _called_by(statement, tree):
+                    found[function.name] = called
+                is_plain = isinstance(
+                    statement, ast.Assign | ast.Expr | ast.Import | ast.ImportFrom
+                )
+                if not is_plain or _mark_of(statement, _Made()) == STOP:
+                    break
+    return found
+
+
+def _called_by(statement: ast.stmt, tree: ast.Module) -> str | None:
+    """The dotted name of an imported function, if the statement is a call of it."""
+    if not (isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call)):
+        return None
+    if any(keyword.arg in _FEWER_IMPORTS for keyword in call.keywords):
+        return None
+    first, dot, rest = ast.unparse(call.func).partition(".")
+    for each in tree.body:
+        if isinstance(each, ast.Import | ast.ImportFrom):
+            for alias, name in zip(each.names, names_in(each), strict=True):
+                if first == (alias.asname or alias.name):
+                    return name + dot + rest
+    return None
 
 
 def task_imports(tree: ast.Module) -> list[str]:

@@ -27,6 +27,7 @@ class Facts(Struct, omit_defaults=True):
     needs: list[str] = []  # Its imports from `airflow`, but for those that it can do without.
     top_imports: list[str] = []  # As `import_order.top_imports` gives them.
     task_imports: list[str] = []
+    first_calls: dict[str, str] = {}
     sets_environment: bool = False  # By a call. An assignment counts for `may_patch`.
     signs: dict[Version, str] = {}
     may_patch: bool = False  # It may change a module that it imports.
@@ -73,7 +74,7 @@ class Parsed(Struct, tag=True, array_like=True):
     templates: dict[str, dict[str, str]] = {}  # Their paths, by DAG id and name.
     warnings: list[str] = []  # About what the file sets to no effect.
     missing: str | None = None  # The module whose absence is the error.
-    lacks_input: bool = False  # The error is that a package, variable or connection is missing.
+    lacks_input: bool = False  # It failed for want of a package, file, server or variable.
     arguments: str = ""  # A digest of the values that its tasks were given.
     output: str | None = None  # If it made no DAG, the end of what it printed, if that was kept.
     seconds: float = 0.0

@@ -21,7 +21,15 @@ from runtime.airflow.cfg import LOCAL_SETTINGS
 from runtime.airflow.lookup import target_of
 from runtime.airflow.providers import package_of
 from runtime.loading import airflow_home, modules
-from runtime.loading.import_order import DOUBT, STOP, names_in, sets_environment, top_imports
+from runtime.loading.import_order import (
+    CALL,
+    DOUBT,
+    STOP,
+    first_calls,
+    names_in,
+    sets_environment,
+    top_imports,
+)
 from runtime.loading.messages import Facts
 from runtime.loading.sharing import weight_of
 from runtime.loading.traces import may_patch
@@ -99,6 +107,8 @@ class Installed:
     def _order_behind(self, path: str, name: str, seen: set[str]) -> Iterator[str]:
         if name in (DOUBT, STOP):
             yield name
+        elif name.startswith(CALL):
+            yield from self._imported_by_call(path, name.removeprefix(CALL))
         elif installed := self._modules_behind(name):
             yield from installed
         else:
@@ -109,6 +119,19 @@ class Installed:
                     yield from self._in_order(helper, seen)
                     if module and self._are_as_libraries(seen - before):
                         yield module
+
+    def _imported_by_call(self, path: str, function: str) -> Iterator[str]:
+        """Sentry's `init` imports each installed library that it knows, which takes seconds."""
+        for _, helper in self._helpers_behind(path, function)[-1:]:
+            if not self._is_installed(helper):
+                function = self._facts_of(helper).first_calls.get(function.rpartition(".")[2], "")
+        if function != "sentry_sdk.init":
+            return
+        for _, listing in list(self._files_of("sentry_sdk.integrations"))[1:]:
+            for integration in _read(_automatic_integrations, listing) or ():
+                for _, file in list(self._files_of(integration))[2:3]:
+                    for name in _read(_optional_imports, file) or ():
+                        yield from self._modules_behind(name)
 
     def _helpers_behind(self, path: str, name: str) -> list[tuple[str, str]]:
         """A team's modules on `PYTHONPATH` count too, and only those come with their names."""
@@ -206,10 +229,23 @@ def _opening_imports(file: str, text: str) -> list[str]:
     return list(itertools.takewhile(lambda name: name not in (DOUBT, STOP), names))
 
 
+def _automatic_integrations(file: str, text: str) -> list[str]:
+    listed = text.partition("_AUTO_ENABLING_INTEGRATIONS = [")[2].partition("]")[0]
+    return re.findall(r"sentry_sdk[\w.]+", listed)
+
+
+def _optional_imports(file: str, text: str) -> list[str]:
+    """Of the first `try`, since an integration goes no further if that fails."""
+    tries = [statement for statement in ast.parse(text).body if isinstance(statement, ast.Try)]
+    names = names_in(tries[0].body[0]) if tries else []
+    return [name for name in names if not name.startswith("sentry_sdk.")]  # Those may refuse.
+
+
 def _facts_in(file: str, text: str) -> Facts:
     tree = ast.parse(text)
     return Facts(
         top_imports=top_imports(tree),
+        first_calls=first_calls(tree),
         sets_environment=sets_environment(text),
         may_patch=may_patch(tree),
     )

@@ -44,6 +44,7 @@ __all__ = ["ORDERS", "serve", "warm_up"]
 
 _MOST_WARNINGS = 20
 _MOST_OUTPUT = 4000
+_MISSING = ModuleNotFoundError, AirflowNotFoundException, FileNotFoundError, ConnectionError
 
 
 def serve(connection: ChildSocket, kill_grace: float) -> NoReturn:
@@ -116,7 +117,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     except BaseException as error:
         result = Parsed(error=describe_failure(error, source.path, source.root))
         result.missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        result.lacks_input = isinstance(error, ModuleNotFoundError | AirflowNotFoundException)
+        result.lacks_input = isinstance(error, _MISSING)
     result.warnings = [mask(text) for text in warned]
     if result.error:
         result.error.message = mask(result.error.message)

@@ -6,9 +6,11 @@ import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 _PACKAGE = 200_000  # Added for each, since even a small one imports others.
 _COMPILED = 20  # Machine code is so many times quicker to import.
+_MODEL = 60_000  # Pydantic builds a validator for each, which outweighs the text of many a client.
 
 
 def most_shared(
@@ -60,7 +62,10 @@ def _bytes_below(package: str, modified: int) -> int:
         is_code = "__init__.py" in names
         below[:] = [name for name in below if is_code and name not in ("tests", "__pycache__")]
         for name in names:
-            if name.endswith((".py", ".so")):
-                size = os.path.getsize(f"{folder}/{name}")
-                total += size // _COMPILED if name.endswith(".so") else size
+            if name.endswith(".so"):
+                total += os.path.getsize(f"{folder}/{name}") // _COMPILED
+            elif name.endswith(".py"):
+                text = Path(folder, name).read_bytes()
+                models = text.count(b"BaseModel)") + text.count(b"@validate_call")
+                total += len(text) + _MODEL * models
     return total

@@ -37,6 +37,7 @@ def facts_of(path: str) -> Facts | None:
         named=_IMPORT_BY_NAME.findall(text),
         needs=sorted({n for n in _imports(tree, optional=False) if n.startswith("airflow.")}),
         top_imports=import_order.top_imports(tree),
+        first_calls=import_order.first_calls(tree),
         task_imports=import_order.task_imports(tree),
         sets_environment=import_order.sets_environment(text),
         signs=signs_in(tree),

@@ -196,9 +196,12 @@ class WarmTree:
             if not (added := most_shared(lacking, below, self._weigh, _LITTLE * has_many)):
                 break
             goal = server.names.union(added)
-            if not (further := [s for s in fitting if s.names >= goal]):
+            if further := [s for s in fitting if s.names >= goal]:
+                server = min(further, key=_WEIGHT)
+            elif partway := [s for s in fitting if server.names < s.names < goal]:
+                server = max(partway, key=_WEIGHT)
+            else:
                 return self._start(server, folder, added, [])
-            server = min(further, key=_WEIGHT)
         if server.loading:
             return server
         if is_kept and not (best.loading or has_many):
@@ -236,6 +239,9 @@ class WarmTree:
             blamed = [order.names[reply.unshareable or 0]] if reply else order.names
             self._unshareable.update(map(_library_of, blamed))
             log.debug("Each file imports %s itself: it cannot be shared.", ", ".join(blamed))
+            if reply and reply.unshareable:
+                # Those that follow may fail too, and each failure would cost these again.
+                self._start(parent, order.source, order.names[: reply.unshareable], [])
 
     def _check(self, trusted: float) -> None:
         """Stop using what was imported from files, or in an environment, that has changed since."""

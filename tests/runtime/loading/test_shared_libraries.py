@@ -33,7 +33,7 @@ class Site:
         write(self.path / f"{name}.py", counting(self._tally(name)) + text)
 
     def imports_of(self, name):
-        return len(self._tally(name).read_text())
+        return len(tally.read_text()) if (tally := self._tally(name)).exists() else 0
 
     def flows(self, names, top="", body="return 1"):
         for name in names:
@@ -85,6 +85,37 @@ async def test_a_helper_that_changes_only_its_own_things_is_no_obstacle(site, op
     site.flows("ab", "import common, frames")
     assert ids(await scan(site.dags, airflow=3)) == ["a", "b"]
     assert site.imports_of("frames") == 1
+
+
+@pytest.mark.parametrize(
+    ("start", "importers"),
+    [
+        ("import sentry_sdk\nsentry_sdk.init()", 1),
+        ("from alerts import always\nalways()", 1),
+        ("from alerts import never\nnever()", 0),
+        ("import sentry_sdk\nsentry_sdk.init(auto_enabling_integrations=False)", 0),
+    ],
+)
+async def test_what_starting_sentry_imports_is_shared(site, start, importers):
+    site.install("web")
+    init = "def init(**off):\n    if not off:\n        import sentry_sdk.integrations.web"
+    site.install("sentry_sdk/__init__", init)
+    listed = "_AUTO_ENABLING_INTEGRATIONS = ['sentry_sdk.integrations.web.Web']"
+    site.install("sentry_sdk/integrations/__init__", listed)
+    site.install("sentry_sdk/integrations/web", "try:\n    import web\nfinally:\n    pass")
+    alerts = """
+from sentry_sdk import init
+def always():
+    init()
+def never():
+    if True:
+        return
+    init()
+"""
+    write(site.dags / "alerts.py", alerts)
+    site.flows("abc", start)
+    assert ids(await scan(site.dags, airflow=3)) == [*"abc"]
+    assert site.imports_of("web") == importers
 
 
 async def test_a_provider_is_shared_under_the_name_that_it_had_in_airflow(site):
@@ -144,7 +175,7 @@ async def test_a_heavy_library_is_not_imported_again_beside_each_light_one(site)
     assert site.imports_of("frames") == 1
 
 
-@pytest.mark.parametrize("lack", ["import absent", "Variable.get('absent')"])
+@pytest.mark.parametrize("lack", ["import absent", "Variable.get('absent')", "open('absent')"])
 async def test_a_file_that_lacks_something_does_not_import_its_libraries_again(site, lack):
     site.install("frames")
     site.flows("ab", f"import frames\nfrom airflow.sdk import Variable\n{lack}")
@@ -260,6 +291,15 @@ async def test_a_library_that_cannot_be_shared_is_left_to_each_file_or_task(
         pids = await results(rt, "aabb")
     assert len(set(pids)) >= importers and set(pids[:2]).isdisjoint(pids[2:])
     assert site.imports_of("frames") == 2  # Once more, for the attempt that showed this.
+
+
+async def test_libraries_that_cannot_be_shared_cost_the_others_one_import_in_all(site):
+    site.install("frames")
+    for name in ("one", "two"):
+        site.install(name, "import socket\nheld = socket.socketpair()")
+    site.flows("abc", "import frames, one, two")
+    assert ids(await scan(site.dags, airflow=3)) == [*"abc"]
+    assert site.imports_of("frames") == 2
 
 
 async def test_a_library_that_changes_is_imported_again(site):
