@@ -172,6 +172,8 @@ class Settings(Struct, frozen=True, kw_only=True):
 def _check_oidc(settings: Settings) -> None:
     needed = "oidc_issuer", "oidc_client_id", "oidc_roles", "oidc_groups_claim"
     names = [name for name in Settings.__struct_fields__ if name.startswith("oidc_")]
+    # The secret is in the environment, which also reaches programs that read no runtime.toml.
+    names.remove("oidc_client_secret")
     defaults = Settings()
     if all(getattr(settings, name) in ("", getattr(defaults, name)) for name in names):
         return

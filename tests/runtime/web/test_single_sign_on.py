@@ -10,7 +10,7 @@ import time
 import httpx
 import pytest
 
-from runtime import Principal, Runtime
+from runtime import Client, Principal, Runtime
 from runtime.cli.server import serving
 from runtime.errors import InvalidInput
 from runtime.queries import tokens
@@ -268,3 +268,9 @@ async def test_a_provider_that_is_down_or_wrong_stops_nothing_else(tmp_path, pro
 def test_wrong_settings_are_refused_by_name(provider, changes, message):
     with pytest.raises(InvalidInput, match=message):
         Settings.load(provider.settings | changes)
+
+
+async def test_a_program_that_inherits_only_the_secret_works(sqlite_db, monkeypatch):
+    monkeypatch.setenv("RUNTIME_OIDC_CLIENT_SECRET", SECRET)
+    async with Client(sqlite_db) as client:
+        assert await client.list_tokens() == []
