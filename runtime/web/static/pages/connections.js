@@ -25,7 +25,7 @@ const COLUMNS = {
   Connection: (connection) => h("span.name", connection.conn_id),
   Project: ownerTag,
   Type: ({ conn_type }) => conn_type && tag(conn_type),
-  Host: ({ host, port }) => host && (port ? `${host}:${port}` : host),
+  Host: ({ host, port }) => host && clipped(port ? `${host}:${port}` : host),
   Schema: (connection) => connection.schema,
   Login: (connection) => connection.login,
   Password: (connection) => (connection.has_password ? "Set" : null),

@@ -5,6 +5,7 @@ import { h } from "../core/dom.js";
 import { plural, took, words } from "../core/format.js";
 import { may } from "../core/session.js";
 import { clearManyForm, markManyForm, runsOfDag, tickedRuns } from "../forms/many-runs.js";
+import { noteCell } from "../forms/note.js";
 import {
   ago,
   at,
@@ -21,7 +22,6 @@ import {
 } from "../parts/blocks.js";
 import { button, searchFilter, segmentFilter, selectFilter } from "../parts/controls.js";
 import { dagHeader } from "../parts/headers.js";
-import { noteColumn } from "../parts/instances.js";
 import { badge, RUN_STATES, stateName } from "../parts/states.js";
 
 const KINDS = ["manual", "scheduled", "backfill", "asset_triggered"];
@@ -39,6 +39,14 @@ const due = (run) =>
   run.state === "queued" &&
   new Date(run.run_after) > new Date(run.created_at) &&
   h("span.sub", "due ", ago(run.run_after));
+
+const errorLine = ({ error }) => error && h("div.error-text.clip", { title: error }, error);
+
+function periodHeading(runs) {
+  const partitioned = runs.filter((run) => run.partition_key).length;
+  if (!partitioned) return "Logical date";
+  return partitioned === runs.length ? "Partition" : "Partition or logical date";
+}
 
 /** The runs that are ticked, which stay so from page to page, and the buttons that act on them. */
 function ticking(pageState, listed) {
@@ -64,10 +72,12 @@ function ticking(pageState, listed) {
       spacer(),
       runs.length > 0 && h("label.line-up.sub", box(runs), "Select all"),
       ticked.size > 0 && button("Select none", untick),
-      (ticked.size > 0 || dag_id) && [
-        button(`Mark ${what}…`, () => markManyForm(choice())),
-        button(`Clear ${what}…`, () => clearManyForm(choice()), { symbol: "again" }),
-      ],
+      (ticked.size > 0 || dag_id) &&
+        h(
+          "div.line-up",
+          button(`Mark ${what}…`, () => markManyForm(choice())),
+          button(`Clear ${what}…`, () => clearManyForm(choice()), { symbol: "again" }),
+        ),
     ],
   };
 }
@@ -92,15 +102,12 @@ async function runList(pageState, path, columns) {
       {
         State: (run) => h("span.ticked", beside(run), badge(run.state)),
         ...columns,
-        Run: runLink,
+        Run: (run) => [runLink(run), errorLine(run), run.user_note && h("div.sub", noteCell(run))],
         Kind: (run) => words(run.kind),
         ...(page.items.some((run) => run.key) && { Key: keyLink }),
-        ...(page.items.some((run) => run.partition_key) && { Partition: (run) => run.partition_key }),
-        ...(page.items.some((run) => !run.partition_key) && { "Logical date": (run) => at(run.logical_date) }),
+        [periodHeading(page.items)]: (run) => clipped(run.partition_key) || at(run.logical_date),
         Started: (run) => ago(run.started_at) ?? due(run),
         Duration: took,
-        Error: (run) => clipped(run.error),
-        ...noteColumn(page.items),
       },
       empty("No runs", advice),
     ),

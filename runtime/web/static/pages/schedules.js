@@ -18,7 +18,7 @@ export async function schedulesPage(pageState) {
 }
 
 const COLUMNS = {
-  Schedule: (schedule) => h("span.name", clipped(schedule.schedule_id)),
+  Schedule: (schedule) => h("span.name", schedule.schedule_id),
   DAG: dagLink,
   When: (schedule) => [code(schedule.cron), " ", h("span.sub", schedule.timezone)],
   Key: keyLink,

@@ -8,7 +8,7 @@ import { at, clipped, empty, table } from "./blocks.js";
 import { pager } from "./controls.js";
 import { badge, ordered, progress, stateName, total } from "./states.js";
 
-/** The column of notes, if any of these runs or tasks has one. */
+/** The column of notes, if any of these tasks has one. */
 export const noteColumn = (items) => items.some((each) => each.user_note) && { Note: noteCell };
 
 export const TASK_COLUMNS = {

@@ -76,3 +76,29 @@ async def test_runs_are_marked_from_a_list_and_cleared_by_their_state(visit, wor
     await visit.sees("1 run will be cleared", "dialog")
     await visit.confirm("Clear")
     assert (await (await rt.get_run("orders", "c")).wait()).state == "success"
+
+
+async def test_tables_with_long_names_errors_and_notes_fit_a_laptop(visit):
+    page, rt, name = visit.page, visit.rt, "orders_of_all_shops_for_the_daily_report"
+    words = "the supplier sent no prices, and did not answer in time " * 3
+    with DAG(name, tags=["sales", "emea", "daily"], description=words) as dag:
+
+        @task
+        async def load():
+            raise OSError(words)
+
+        load()
+    await rt.deploy(dag)
+    run = await rt.trigger(name, key="customer-4711-north")
+    await run.wait()
+    await rt.set_note(name, run.run_id, text=words)
+    await rt.set_schedule(name, name, "0 0 29 2 *", key=name, timezone="America/Los_Angeles")
+    await rt.set_connection(name, f"postgres://reporting@{name}.internal.example:5432/reporting")
+    await page.set_viewport_size({"width": 1280, "height": 800})
+    await visit.sign_in()
+    for address in "dags", "schedules", "connections", "audit", f"dags/{name}/runs", "runs":
+        await page.goto(f"{visit.url}/{address}")
+        frame = page.locator(".scroll:has(> .table)")
+        assert await frame.evaluate("f => f.scrollWidth <= f.clientWidth"), address
+    await expect(frame.locator(".error-text")).to_be_in_viewport(ratio=1)
+    await expect(frame.locator(".sub .clip")).to_have_text(words)
