@@ -8,3 +8,13 @@ def seconds_kept_waiting(pid: int) -> float:
             return int(counts.read().split()[1]) / 1e9
     except OSError:
         return 0.0
+
+
+def turns_so_far(pid: int) -> bytes | None:
+    """What changes as soon as the process has had a CPU, or None unless it wants one now."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as stat, open(f"/proc/{pid}/schedstat", "rb") as file:
+            is_runnable, counts = stat.read().rpartition(b")")[2].startswith(b" R"), file.read()
+    except OSError:
+        return None
+    return counts if is_runnable and not counts.startswith(b"0 ") else None

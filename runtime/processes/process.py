@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct
 
-from runtime.processes.cpu_wait import seconds_kept_waiting
+from runtime.processes.cpu_wait import seconds_kept_waiting, turns_so_far
 from runtime.processes.fork_server import signal_group
 from runtime.processes.framing import Decoder
 from runtime.processes.messages import Answer, Ask, Exited, Fork, Forked, Now, SleepUntil, Tell
@@ -114,13 +114,17 @@ class Process:
     async def order_within(self, order: Struct, reply_type: type[R], seconds: float) -> R | None:
         """As `order`, or `TimeoutError`. The time that it waits for a busy CPU does not count."""
         reply, began, left = self.order(order, reply_type), time.monotonic(), seconds
-        while left > 0:
+        turns = None
+        while True:
             await asyncio.wait([reply], timeout=max(min(left, seconds), 0.01))
             if reply.done():
                 return reply.result()
             allowed = seconds_kept_waiting(self.pid) if self.pid else START_ALLOWANCE
             left = max(began, self.forked_at) + seconds + allowed - time.monotonic()
-        raise TimeoutError
+            before, turns = turns, turns_so_far(self.pid) if left <= 0 and self.pid else None
+            # A wait is only counted once it ends, so one that is in line may have time left.
+            if left <= 0 and (turns is None or before not in (None, turns)):
+                raise TimeoutError
 
     def release_channel(self) -> None:
         """Send the rest of the output to the channel, and be done with it."""
