@@ -46,6 +46,12 @@ log = logging.getLogger(__name__)
 class Job({base}):
     pass
 """
+ALERTS = """import sentry_sdk
+
+def start():
+    sentry_sdk.init(dsn="")
+    sentry_sdk.set_tag("team", "data")
+"""
 PLUGIN = """from airflow.plugins_manager import AirflowPlugin
 from airflow.providers.postgres.hooks.postgres import PostgresHook
 from jobs import batch
@@ -79,6 +85,17 @@ def pipelines() -> dict[str, str]:
     return files
 
 
+def monitored() -> dict[str, str]:
+    """Each file starts Sentry, which imports whatever it can patch. One in five then fails."""
+    files, choice = {"dags/alerts.py": ALERTS}, random.Random(0)
+    for number in range(PIPELINES):
+        opening = (*some_libraries(choice), "from airflow.sdk import task", "import alerts")
+        imports = "\n".join((*opening, "alerts.start()", STEP.format(number=0)))
+        body = "step_0()" if number % 5 else "raise RuntimeError('There are no credentials.')"
+        files[f"dags/flow_{number}.py"] = FLOW.format(imports=imports, number=number, body=body)
+    return files
+
+
 def team_package() -> dict[str, str]:
     """The libraries are behind a plugin, and behind operators in a package on `PYTHONPATH`."""
     files = {
@@ -99,7 +116,7 @@ def team_package() -> dict[str, str]:
     return files
 
 
-SHAPES = {shape.__name__: shape for shape in (pipelines, team_package)}
+SHAPES = {shape.__name__: shape for shape in (pipelines, monitored, team_package)}
 
 
 def write(shape: str, home: Path) -> Path:

@@ -5,6 +5,7 @@
 #     "apache-airflow-providers-amazon",
 #     "apache-airflow-providers-http",
 #     "pandas",
+#     "sentry-sdk",
 # ]
 #
 # [tool.uv]
