@@ -4,6 +4,7 @@ Run as `python -m tests.runtime.sharing.program URL FOLDER OPTIONS`. SIGTERM sto
 """
 
 import asyncio
+import fcntl
 import json
 import logging
 import os
@@ -141,7 +142,46 @@ def build_dags(folder, edition):
 
         each.expand(n=list(range(600)))
 
-    return [*dags, light]
+    with DAG("spinning") as spinning:
+
+        @task
+        def spin(n):
+            say("spinning")
+            while not gate.exists():
+                for _ in range(20_000):
+                    sum(range(1000))
+
+        spin.expand(n=list(range(8)))
+
+    @step
+    async def part(n, number):
+        burn(0.004)
+        await asyncio.sleep(0.02 * n)
+        return number
+
+    with DAG("crowd") as crowd:
+
+        @task
+        async def numbers():
+            return list(range(6))
+
+        @task(task_id="work", retries=10, retry_delay=0)
+        async def alone(n, run_id, ti):
+            with open(folder / f"{run_id}-{n}", "w") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    note("overlap")
+                note("start")
+                burn(0.01)
+                for number in range(4):
+                    log.info("part %d", await part(n, number))
+                    ti.xcom_push(f"part-{number}", n)
+            return n
+
+        alone.expand(n=numbers())
+
+    return [*dags, light, spinning, crowd]
 
 
 async def around(context, call):

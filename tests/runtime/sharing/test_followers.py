@@ -72,6 +72,20 @@ async def test_a_followers_task_has_its_projects_secrets_and_its_span(machine):
     await eventually(lambda: ["task work", spans[follower.pid]] in leader.said("span"))
 
 
+@pytest.mark.slow
+async def test_eight_threads_that_compute_do_not_cost_the_leader_its_lease(machine):
+    leader = await machine.start(lease_duration=12)
+    await machine.start(run_tasks=False)
+    term = (await machine.client.leader()).term
+    spinning = await machine.client.trigger("spinning")
+    await eventually(lambda: len(leader.said("spinning")) == 8, timeout=90)
+    assert (await (await machine.client.trigger("light")).wait(timeout=150)).state == "success"
+    machine.open_gate()
+    await spinning.wait(timeout=60)
+    assert (await machine.client.leader()).term == term
+    assert {each.try_number for each in await spinning.tasks()} == {1}
+
+
 def test_run_tasks_is_true_or_false():
     with pytest.raises(InvalidInput, match="run_tasks is 'no'"):
         Runtime(run_tasks="no")
