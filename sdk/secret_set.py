@@ -70,6 +70,7 @@ class SecretSet:
         self._words: set[str] = set()
         self._indexes: dict[tuple[int, int], _Index] = {}
         self._lock = threading.RLock()
+        self.added: list[tuple[str, bool]] = []  # In order, each with whether it is a word.
         self.longest = 0  # The length of the longest spelling.
         for secret in secrets:
             self.add(secret)
@@ -88,12 +89,14 @@ class SecretSet:
             for spelling in _spellings(secret):
                 self._index(spelling)
             self._secrets.add(secret)
+            self.added.append((secret, False))
 
     def add_word(self, word: str) -> None:
         """A password that is also an everyday word: found only where it is given as a password."""
         if word not in self._words:
             self._words.add(word)
             self._index(word)
+            self.added.append((word, True))
 
     def spans(self, text: str) -> list[Span]:
         """Where the secrets are. Spans may overlap."""

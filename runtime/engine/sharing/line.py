@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from runtime.executors.remote import local_socket, wire
 from runtime.processes.framing import BrokenStream, Decoder, Frames, frame
+from runtime.sdk import masking
 from runtime.sdk.workloads import Source, StopReason
 from runtime.stores.lease import Mark
 from runtime.stores.tables.workers import Holder
@@ -117,8 +118,14 @@ class TakeOver(Message):
     """The leader has made its last commit, and keeps the lease for this follower to take."""
 
 
-FROM_FOLLOWER = Decoder(Hello | Offer | Asked | Reported)
-FROM_LEADER = Decoder(Welcome | Run | Stop | Answered | Committed | Dismissed | TakeOver)
+class Secrets(Message):
+    """What the sender has come to mask. It goes ahead of any message that could hold one."""
+
+    added: list[tuple[bytes, bool]]  # A secret from the environment may not be UTF-8.
+
+
+FROM_FOLLOWER = Decoder(Secrets | Hello | Offer | Asked | Reported)
+FROM_LEADER = Decoder(Secrets | Welcome | Run | Stop | Answered | Committed | Dismissed | TakeOver)
 
 
 @functools.cache
@@ -143,6 +150,7 @@ class Line(asyncio.Protocol):
     ) -> None:
         self.closed = asyncio.Event()
         self._incoming = incoming
+        self._secrets_sent = 0
         self._on_message, self._on_close = on_message, on_close
 
     @property
@@ -162,7 +170,11 @@ class Line(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         try:
             for message in self._frames.feed(data) if self.is_open else ():
-                if self.is_open:
+                if isinstance(message, Secrets):
+                    for data, is_word in message.added:
+                        add = masking.known.add_word if is_word else masking.known.add
+                        add(data.decode(errors="surrogatepass"))
+                elif self.is_open:
                     self._on_message(self, message)
         except BrokenStream as error:
             log.error("Another process of this runtime cannot be understood: %s", error)
@@ -170,6 +182,10 @@ class Line(asyncio.Protocol):
 
     def send(self, message: Message) -> None:
         if self.is_open and not self.transport.is_closing():
+            if added := masking.known.added[self._secrets_sent :]:
+                self._secrets_sent += len(added)
+                news = [(text.encode(errors="surrogatepass"), is_word) for text, is_word in added]
+                self.transport.write(frame(Secrets(news)))
             self.transport.write(frame(message))
 
     def close(self) -> None:

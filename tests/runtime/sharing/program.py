@@ -15,7 +15,7 @@ from pathlib import Path
 
 from runtime import Runtime
 from runtime.clock import Clock
-from runtime.sdk import DAG, Variable, durable, get_current_context, step, task
+from runtime.sdk import DAG, Variable, durable, get_current_context, mask_secret, step, task
 from tests.support.node import say
 
 log = logging.getLogger("shop")
@@ -124,6 +124,16 @@ def build_dags(folder, edition):
         return [os.getpid(), Variable.get("region"), await Variable.aget("region")]
 
     @twice()
+    async def telling(n, dag_run):
+        if os.getpid() == dag_run.conf["pid"]:
+            return Variable.get("token")
+        mask_secret("known-to-the-leader")
+
+    @twice()
+    async def logging_it(n):
+        log.warning("Process %d has %s.", os.getpid(), "known-to-the-leader")
+
+    @twice()
     async def traced(n):
         from opentelemetry import trace
 
@@ -213,6 +223,7 @@ async def main(url, folder, options):
     middleware = [around] if options.pop("middleware", True) else []
     resources = {"shop": os.getpid()}
     async with Runtime(url, dags, resources=resources, middleware=middleware, **options):
+        os.environ["RUNTIME_VAR_TOKEN"] = f"only-in-{os.getpid()}"
         say("ready")
         await stop.wait()
 

@@ -1,8 +1,10 @@
 """A follower on the leader's machine takes tasks, and no fault of either runs one twice at once."""
 
 import asyncio
+import contextlib
 import os
 import signal
+import sqlite3
 
 import pytest
 
@@ -84,6 +86,18 @@ async def test_eight_threads_that_compute_do_not_cost_the_leader_its_lease(machi
     await spinning.wait(timeout=60)
     assert (await machine.client.leader()).term == term
     assert {each.try_number for each in await spinning.tasks()} == {1}
+
+
+@pytest.mark.slow
+@on_sqlite
+async def test_a_secret_that_one_process_has_met_is_hidden_by_the_other(machine):
+    _, follower = await machine.pair()
+    run = await machine.client.trigger("telling", conf={"pid": follower.pid})
+    await run.wait(timeout=60)
+    with contextlib.closing(sqlite3.connect(machine.url.removeprefix("sqlite:///"))) as raw:
+        assert f"only-in-{follower.pid}" in str(raw.execute("SELECT * FROM hidden_text").fetchall())
+    await machine.client.trigger("logging_it")
+    await eventually(lambda: f"Process {follower.pid} has ***." in follower.log)
 
 
 def test_run_tasks_is_true_or_false():
