@@ -28,6 +28,8 @@ class Client(Operations):
     and the work that they ask for waits for one. Without `create`, the store must exist.
     """
 
+    _migrates = True
+
     def __init__(
         self,
         db: str | None = None,
@@ -60,7 +62,8 @@ class Client(Operations):
         if self._session and not self._session.closed:
             self._session.require_own_loop()
             raise Conflict(f"This {type(self).__name__} is started already. Stop it first.")
-        db = await connect(self.settings.db, self.settings.db_schema, create=self._create)
+        url, schema = self.settings.db, self.settings.db_schema
+        db = await connect(url, schema, create=self._create, upgrade=self._migrates)
         self._session = Session(db, self.settings, self.clock, _serve_commands_only)
 
     async def stop(self) -> None:

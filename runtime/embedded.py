@@ -164,6 +164,7 @@ class SoloRuntime(Runtime):
     """Runs only what it triggers itself, and refuses a database that has a leader."""
 
     _role = SOLO
+    _migrates = False  # That would depose the leader first.
     _patience = float("inf")
 
 

@@ -9,6 +9,10 @@ class NoStore(StoreError):
     """There is no store at the URL, and none was to be made."""
 
 
+class OlderStore(StoreError):
+    """The store is in an older format, and was not to be migrated."""
+
+
 class StoreUnavailable(StoreError):
     """The database is away, locked or full. Trying again may help."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 
 from runtime.stores.dialect import Dialect
-from runtime.stores.errors import NoStore, StoreError
+from runtime.stores.errors import NoStore, OlderStore, StoreError
 from runtime.stores.format_2 import from_format_1
 from runtime.stores.tables import TABLES
 
@@ -49,9 +49,9 @@ def upgrade(dialect: Dialect, name: str, found: int, *, allowed: bool = True) ->
     if found == current_format():
         return []
     if not allowed:
-        raise StoreError(
-            f"{name} has the older format {found}, and this command changes no database. "
-            "Use the version of runtime that is deployed, or migrate a copy."
+        raise OlderStore(
+            f"{name} has the older format {found}. Use the version of runtime that is deployed. "
+            "To upgrade, stop that version, take a backup with it, and run `runtime db migrate`."
         )
     return [
         # No process of the older version may keep the lease, or take it after a look from before.

@@ -22,7 +22,7 @@ from runtime.adoption.report import Adoption
 from runtime.adoption.transfer import Transfer
 from runtime.cli import adopt_report, hosting, output
 from runtime.cli.check import scan
-from runtime.cli.options import Db, DryRun, Json, load_settings
+from runtime.cli.options import CommandClient, Db, DryRun, Json, load_settings
 from runtime.client import Client
 from runtime.commands.load_report import LoadReport
 from runtime.errors import InvalidInput, NotFound
@@ -107,7 +107,7 @@ class _Job:
 
     async def _adopt(self, airflow: AirflowDatabase, logs: Path | None) -> Adoption:
         secrets = await configuration.read_secrets(airflow)
-        async with Client(settings=self._settings) as client:
+        async with CommandClient(settings=self._settings) as client:
             transfer = Transfer(airflow, client.session, self._progress.show, dry_run=False)
             await transfer.begin(self._dag_ids)
             found = await self._load(transfer, secrets)
@@ -123,7 +123,7 @@ class _Job:
             found = await self._load(transfer, secrets)
         async with contextlib.AsyncExitStack() as stack:
             try:
-                client = Client(settings=self._settings, create=False)
+                client = CommandClient(settings=self._settings, create=False)
                 await stack.enter_async_context(client)
             except NoStore:
                 client = await stack.enter_async_context(self._throwaway())
@@ -189,7 +189,7 @@ class _Job:
                 db_schema=None,
                 secret_key=base64.urlsafe_b64encode(os.urandom(32)).decode(),
             )
-            async with Client(settings=settings) as client:
+            async with CommandClient(settings=settings) as client:
                 yield client
 
 

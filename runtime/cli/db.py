@@ -11,7 +11,16 @@ from msgspec.structs import replace
 
 from runtime.cli import output
 from runtime.cli.listing import FIRST_PAGE, Listing, Paging
-from runtime.cli.options import Db, DryRun, Json, Search, Yes, connected, load_settings
+from runtime.cli.options import (
+    CommandClient,
+    Db,
+    DryRun,
+    Json,
+    Search,
+    Yes,
+    connected,
+    load_settings,
+)
 from runtime.cli.reading import confirm
 from runtime.client import Client
 from runtime.errors import InvalidInput
@@ -119,8 +128,8 @@ async def copy(
     settings = load_settings(db=db, db_schema=schema)
     if target.startswith("sqlite:"):
         raise InvalidInput("Copying goes to PostgreSQL. For a SQLite file use `runtime db backup`.")
-    source = Client(settings=replace(settings, db_schema=None), create=False)
-    async with source, Client(target, settings=settings) as new:
+    source = CommandClient(settings=replace(settings, db_schema=None), create=False)
+    async with source, CommandClient(target, settings=settings) as new:
         _print_counts(await care.copy(source.session.db, new.session.db), "Copied", as_json)
         _note_key(source, "Give it to the copy in RUNTIME_SECRET_KEY.")
 

@@ -9,7 +9,7 @@ from cyclopts import App, Parameter
 
 from runtime.cli import output, repair, tables
 from runtime.cli.check import scan
-from runtime.cli.options import Airflow, Db, Json, connected, load_settings
+from runtime.cli.options import Airflow, CommandClient, Db, Json, connected, load_settings
 from runtime.client import Client
 from runtime.commands import Deploy
 from runtime.commands.load_report import LoadError, LoadReport
@@ -140,7 +140,9 @@ async def diff(
 
     Exits 1 if it would break something, and 2 if a file does not load.
     """
-    async with Client(settings=load_settings(db=db, airflow=airflow), create=False) as client:
+    async with CommandClient(
+        settings=load_settings(db=db, airflow=airflow), create=False
+    ) as client:
         found = await client.lineage_diff(await _load(path, client))
     if as_json:
         output.print_json(found)
@@ -170,7 +172,7 @@ async def rebuild(
         A folder or file whose DAGs are stored first, but for those that a scheduler has loaded.
     """
     settings = load_settings(db=db, airflow=airflow)
-    async with Client(settings=settings, create=path is not None) as client:
+    async with CommandClient(settings=settings, create=path is not None) as client:
         if path is not None:
             found = await _load(path, client)
             await read_ahead(client.session.db, found)

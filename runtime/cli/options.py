@@ -64,9 +64,15 @@ def load_settings(**flags: Any) -> Settings:
         raise InvalidInput(f"{SETTINGS_FILE} cannot be read: {error.strerror}.") from None
 
 
+class CommandClient(Client):
+    """Refuses an older store: a passing command must not stop the scheduler that runs on it."""
+
+    _migrates = False
+
+
 def connected(db: str | None, *, create: bool = False) -> Client:
     """For `async with`. Unless `create` is set, a mistyped URL makes no store."""
-    return Client(settings=load_settings(db=db), create=create)
+    return CommandClient(settings=load_settings(db=db), create=create)
 
 
 @asynccontextmanager

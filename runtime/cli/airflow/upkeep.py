@@ -17,7 +17,7 @@ from runtime.operations import Operations
 from runtime.operations.as_airflow import calls
 from runtime.operations.as_airflow.values import VERSIONS
 from runtime.processes.child_socket import is_child_of_task
-from runtime.stores.errors import NoStore, StoreError
+from runtime.stores.errors import NoStore, OlderStore, StoreError
 from runtime.stores.tables.commands import AUDIT
 from runtime.stores.tables.dags import VERSION
 from runtime.stores.tables.events import ASSET_EVENT
@@ -72,7 +72,7 @@ def check(given: Namespace) -> None:
 
 @command("db check-migrations", argument("-t --migration-wait-timeout", type=int, default=60))
 def check_migrations(given: Namespace) -> None:
-    """Wait until the database has been made."""
+    """Wait until the database has been made and migrated."""
     _reach(given, given.migration_wait_timeout, 1, must_exist=True)
 
 
@@ -85,7 +85,7 @@ def _reach(given: Namespace, retries: int, delay: int, must_exist: bool = False)
         try:
             return asyncio.run(attempt())
         except StoreError as error:
-            if isinstance(error, NoStore) and not must_exist:
+            if isinstance(error, NoStore | OlderStore) and not must_exist:
                 return None  # Scripts check before they migrate.
             if not left:
                 raise

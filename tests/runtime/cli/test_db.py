@@ -6,6 +6,8 @@ import pytest
 from runtime import Runtime
 from runtime.sdk import DAG, task
 from runtime.testing import VirtualClock
+from tests.released.stores import restore
+from tests.runtime.cli.conftest import PATIENCE, Child
 
 
 @pytest.fixture
@@ -87,3 +89,22 @@ def test_secrets_move_to_a_new_key(cli, monkeypatch):
     assert "1 secret" in cli("db", "rotate-key").out
     monkeypatch.setenv("RUNTIME_SECRET_KEY", new)
     assert cli("variables", "get", "region").out == "north\n"
+
+
+def test_only_a_command_that_is_meant_to_migrates_an_older_store(cli, sqlite_db, tmp_path):
+    restore(1, sqlite_db)
+    (file := tmp_path / "empty.py").touch()
+    for words in (
+        ("runs", "list"),
+        ("variables", "set", "a", "b"),
+        ("db", "backup", str(tmp_path / "backup.db")),
+        ("lineage", "rebuild"),
+    ):
+        assert "run `runtime db migrate`" in cli(*words, "--db", sqlite_db, code=2).err
+    for command in "check", "run":
+        with Child(tmp_path, command, file, "--db", sqlite_db) as child:
+            assert child.process.wait(PATIENCE) == 2
+            assert "run `runtime db migrate`" in child.said
+    cli("airflow", "db", "check", "--db", sqlite_db)
+    assert "from format 1" in cli("db", "migrate", "--db", sqlite_db).out
+    assert cli("runs", "list", "--json", "--db", sqlite_db).json

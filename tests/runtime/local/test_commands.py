@@ -222,7 +222,7 @@ async def test_a_store_of_an_older_format_is_not_migrated_by_a_reader(tmp_path):
         pass
     with closing(sqlite3.connect(tmp_path / "state.db")) as raw, raw:
         raw.execute("UPDATE runtime_format SET format = 1")
-    with pytest.raises(StoreError, match="changes no database"):
+    with pytest.raises(StoreError, match="has the older format 1"):
         await connect(url, create=False, upgrade=False)
 
 
