@@ -197,9 +197,13 @@ class Placer:
 
     def set_pool(self, name: str, row: PoolRow | None) -> None:
         pool = self._pool(name)
+        owner = pool.project
         pool.configure(row)
-        self._core.admission.reconsider(pool.slots)
-        self._core.admission.reconsider(pool.rate)
+        for limit in pool.slots, pool.rate:
+            if pool.project == owner:
+                self._core.admission.reconsider(limit)
+            else:  # Other projects' tasks leave its queue, which its new owner is shown.
+                self._core.admission.dissolve(limit)
         self._core.admission.dissolve(pool.outsiders)
         for dag in self._core.dags.values():
             dag.placements.clear()

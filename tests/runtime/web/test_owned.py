@@ -203,6 +203,19 @@ async def test_a_task_waits_at_another_projects_pool_and_says_why(sqlite_db):
             await rt.set_pool("gpu", 1, project="two words")
 
 
+async def test_a_pool_that_becomes_a_projects_counts_no_others_tasks(sqlite_db):
+    async with Runtime(sqlite_db, [reader(name, pool="gpu") for name in ("sales", "ml")]) as rt:
+
+        async def queues(count):
+            return [pool.queued for pool in await rt.pool_usage()] == [count]
+
+        for name in "sales", "ml":
+            await rt.trigger(name)
+        await eventually(lambda: queues(2))
+        await rt.set_pool("gpu", 0, project="ml")
+        await eventually(lambda: queues(1))
+
+
 def test_the_command_exports_and_imports_by_project(sqlite_db, tmp_path, capsys):
     def said(*words):
         assert main([*map(str, words), "--db", sqlite_db]) in (0, None)
