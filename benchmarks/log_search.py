@@ -83,13 +83,15 @@ def dags():
 
 
 async def measure(rt, text, dag_id):
-    began = time.perf_counter()
+    began, used = time.perf_counter(), time.process_time()
     page = await rt.search_logs(text, dag_id)
+    cpu = time.process_time() - used
     whole, began, after = time.perf_counter() - began, time.perf_counter(), None
     while not (part := await rt.search_logs(text, dag_id, after=after, patience=0.1)):
         if (after := part.next) is None:
             break
-    return {"lines": len(page), "first_s": time.perf_counter() - began, "whole_s": whole}
+    first = time.perf_counter() - began
+    return {"lines": len(page), "first_s": first, "whole_s": whole, "cpu_s": cpu}
 
 
 async def slowest_run(rt, seconds=2.0):

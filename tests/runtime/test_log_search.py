@@ -114,6 +114,13 @@ async def test_it_finds_what_a_reader_would_wherever_logs_are_cut(db, clock):
         assert "4711" in await words_kept(rt)
 
 
+async def test_a_text_without_letters_is_found_across_colour_codes(sqlite_db, clock):
+    async with Runtime(sqlite_db, [logger()], clock=clock) as rt:
+        pieces = ["7 8\n", "7 \x1b[31m7\n", "8 7\n", "17 ", "71\n"]
+        await store(rt, await logged(rt), pieces, int(START.timestamp() * 1e6) + 1000)
+        assert [hit.text for hit in await every(rt, "7 7")] == ["17 71", "7 7"]
+
+
 async def test_by_dag_time_and_project(db, clock):
     async with Runtime(db, [logger("d", project="ours"), logger("e")], clock=clock) as rt:
         for day, dag_id in enumerate("dede"):
