@@ -44,7 +44,7 @@ Rights = Annotated[
 
 @app.command
 async def create(
-    name: Annotated[str, Parameter(help="Its actions are audited under this name.")],
+    name: Annotated[str, Parameter(help="It is audited as token:NAME.")],
     *,
     role: Rights = "viewer",
     project: Annotated[

@@ -15,7 +15,7 @@ export function createTokenForm() {
     title: "Create a token",
     verb: "Create",
     fields: [
-      input("name", "Name", { required: true, pattern: ".*\\S.*", hint: "Its actions are audited under this name." }),
+      input("name", "Name", { required: true, pattern: ".*\\S.*", hint: "It is audited as token:NAME." }),
       row(
         select("role", "Role", roles),
         input("days", "Expires in days", { type: "number", min: 0, step: "any", placeholder: "Never" }),
