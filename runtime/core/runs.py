@@ -210,8 +210,9 @@ class Runs:
         row.state, row.ended_at = _final_state(run), _kept_end(run) or core.now
         if row.state == SUCCESS and run.detail:
             run.detail.error = run.detail.failed_task_id = None
-            if row.backfill and run.detail.earlier_ends:
-                core.consumption.repaired(run.key)
+        was_redone = row.backfill and run.detail and run.detail.earlier_ends
+        if row.state == SUCCESS and (was_redone or row.partition_key is not None):
+            core.consumption.repaired(run.key)
         core.changes.runs[run.key] = run
         if run.dag_index.spec.callbacks:
             core.callbacks.for_run(run)

@@ -9,13 +9,15 @@ from msgspec.structs import replace
 
 from runtime.core.changes import Changes
 from runtime.sdk.support.uris import normal_uri
+from runtime.states import SUCCESS
 from runtime.stores.dialect import storable_text
 from runtime.stores.queries import consumed as stored
 from runtime.stores.queries.reader import rows_among
 from runtime.stores.queries.runs import runs_of_partitions
-from runtime.stores.tables.consumed import CONSUMED, PARTITION, ConsumedRow
+from runtime.stores.tables.consumed import CONSUMED, OWED, PARTITION, ConsumedRow
 from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow
 from runtime.stores.tables.partitions import PARTITION_USE, PartitionUseRow
+from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -27,17 +29,27 @@ async def record_partitions(engine: Engine, changes: Changes) -> None:
         return
     rows = await rows_among(engine.db, ASSET_EVENT, "id", list({use.event for use in uses}))
     events, runs = {row.id: row for row in rows}, {use.run for use in uses}
-    keys = defaultdict(list)
+    newest: dict[str, dict[str, RunRow]] = defaultdict(dict)
     for run in filter(None, map(changes.runs.get, runs)):
-        keys[run.row.dag_id].append(run.row.partition_key or "")
+        newest[run.row.dag_id][run.row.partition_key or ""] = run.row
     for key in runs:
         changes.batch.delete(CONSUMED, run=key, how=PARTITION)
-    for dag_id in keys:  # The newest run of a key counts, so the others can be stale no more.
-        for key in {r.id for r in await runs_of_partitions(engine.db, dag_id, keys[dag_id])} - runs:
-            changes.batch.delete(CONSUMED, run=key)
+    for dag_id, by_key in newest.items():
+        others = await runs_of_partitions(engine.db, dag_id, list(by_key))
+        heirs = {run.id: by_key[run.partition_key or ""] for run in others if run.id not in runs}
+        await _hand_over(engine, changes, heirs)
     for use in uses:
         if event := events.get(use.event):
             changes.put(CONSUMED, _row_of(use.run, event))
+
+
+async def _hand_over(engine: Engine, changes: Changes, heirs: dict[int, RunRow]) -> None:
+    """Only one run of a key can be stale. It owes what the others missed, until it succeeds."""
+    for key in heirs:
+        changes.batch.delete(CONSUMED, run=key)
+    for row in await stored.outdated_of(engine.db, list(heirs)):
+        if not row.task_id and (heir := heirs[row.run]).state != SUCCESS:
+            changes.put(CONSUMED, replace(row, run=heir.id, how=OWED))
 
 
 async def corrected_partitions(engine: Engine, changes: Changes) -> list[ConsumedRow]:

@@ -91,7 +91,8 @@ class Report:
             news = "is being done again"
         else:
             news = "has been marked since" if row.is_marked else "has been done again since"
-        repair = " A repair of this run did not succeed." if row.how == OWED else ""
+        attempt = "A repair of this run" if stale.row.backfill else "This run for the correction"
+        repair = f" {attempt} did not succeed." if row.how == OWED else ""
         return f"It consumed {self._name(row)}, which {news}.{repair}"
 
     def _obstacle(self, obstacle: Obstacle) -> str:

@@ -9,7 +9,12 @@ from msgspec import Struct
 
 from runtime.queries.records import when
 from runtime.sdk.masking import mask
-from runtime.stores.queries.partitions import IS_BEING_REMADE, IS_IN_REPAIR, IS_RUNNING
+from runtime.stores.queries.partitions import (
+    IS_BEING_REMADE,
+    IS_HALF_WRITTEN,
+    IS_IN_REPAIR,
+    IS_RUNNING,
+)
 from runtime.stores.queries.reader import Reader, Where
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.partitions import UNMAPPED
@@ -18,6 +23,7 @@ _HOLDS = {
     "running": "It runs again, with its new inputs, once the run for this key has ended.",
     "repair": "A repair will run it again, with its new inputs.",
     "remade": "It runs again once its other inputs, which are being made again, have come.",
+    "mapped": "It runs once all instances of the mapped task that writes its input have ended.",
 }
 
 
@@ -39,7 +45,8 @@ async def pending_keys(
         where.add(f"key IN ({', '.join('?' * len(among))})", *among)
     hold = (
         f"CASE WHEN awaits IS NOT NULL THEN NULL WHEN {IS_RUNNING} THEN 'running' "
-        f"WHEN {IS_IN_REPAIR} THEN 'repair' WHEN {IS_BEING_REMADE} THEN 'remade' END"
+        f"WHEN {IS_IN_REPAIR} THEN 'repair' WHEN {IS_BEING_REMADE} THEN 'remade' "
+        f"WHEN {IS_HALF_WRITTEN} THEN 'mapped' END"
     )
     query = f"SELECT key, date, awaits, {hold} FROM pending_key {where} ORDER BY key LIMIT ?"
     return [

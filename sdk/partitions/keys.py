@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Set
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 from runtime.sdk.assets import checked_key, shown_uri
 from runtime.sdk.partitions import temporal
-from runtime.sdk.partitions.mappers import ChainMapper, PartitionMapper, is_rollup, keys_from
+from runtime.sdk.partitions.mappers import (
+    ChainMapper,
+    PartitionMapper,
+    RollupMapper,
+    is_rollup,
+    keys_from,
+)
 from runtime.sdk.partitions.stored import from_data
+from runtime.sdk.partitions.windows import DayWindow, HourWindow
 from runtime.sdk.spec import AssetCondition, PartitionSpec, ScheduleSpec
 from runtime.sdk.timetables.cron import Cron
 
@@ -169,7 +177,7 @@ class MappedKeys(Keys):
         mapper, name = self.mappers[uri], shown_uri(uri)
         if not is_rollup(mapper):
             return None if arrived else name
-        expected = mapper.to_upstream(key)
+        expected, arrived = _members(mapper, key, arrived)
         verdict = mapper.wait_policy.is_satisfied_by_keys(matched=arrived, expected=expected)
         if verdict.unreachable:
             return f"{name}, in vain: {verdict.unreachable_reason}"
@@ -198,6 +206,23 @@ def keys_of(schedule: ScheduleSpec, timetable: Any = None) -> Keys | None:
 def zone_of_keys(mappers: Iterable[PartitionMapper]) -> str:
     """That of the mappers, if they make keys that are times."""
     return next((namer.timezone for namer in map(_namer, mappers) if namer), "")
+
+
+def _members(mapper: RollupMapper, key: str, arrived: Set[str]) -> tuple[Set[str], Set[str]]:
+    """Those of a key's window, and those that have come, spelled alike.
+
+    Keys with an offset are moments: any zone may write them, and a repeated hour has two.
+    """
+    expected, times = mapper.to_upstream(key), getattr(mapper, "upstream_mapper", None)
+    if not (isinstance(times, temporal.TemporalMapper) and "%z" in times.input_format):
+        return expected, arrived
+    if isinstance(mapper.window, HourWindow | DayWindow):
+        expected |= {times.respelled(each, as_first=True) for each in expected}
+    spelled = set(arrived)
+    for each in arrived - expected:
+        with suppress(ValueError):  # An earlier version of the DAG took it in another format.
+            spelled.add(times.respelled(each))
+    return expected, spelled
 
 
 def _the_one(dates: Set[float]) -> float | None:

@@ -27,8 +27,10 @@ def in_zone(moment: datetime, zone: str) -> datetime:
     """A wall time that comes twice is the later moment, and one that is skipped moves on."""
     here = ZoneInfo(zone)
     if moment.tzinfo is None:
-        readings = (moment.replace(tzinfo=here, fold=fold).astimezone(UTC) for fold in (0, 1))
-        moment = max(readings)
+        first, second = moment.replace(tzinfo=here, fold=0), moment.replace(tzinfo=here, fold=1)
+        if first.utcoffset() == second.utcoffset():
+            return first
+        moment = max(first.astimezone(UTC), second.astimezone(UTC))
     return moment.astimezone(here)
 
 
@@ -66,8 +68,13 @@ class TemporalMapper(PartitionMapper):
         return datetime.strptime(downstream_key, self.output_format)
 
     def encode_upstream(self, decoded: datetime) -> str:
-        wall = in_zone(decoded, self.timezone).replace(tzinfo=None)
+        wall = in_zone(decoded, self.timezone).replace(tzinfo=None) if decoded.tzinfo else decoded
         return in_zone(wall, self.timezone).strftime(self.input_format)
+
+    def respelled(self, key: str, *, as_first: bool = False) -> str:
+        """An event's key in this zone. With `as_first`, a time that comes twice is the earlier."""
+        moment = in_zone(datetime.strptime(key, self.input_format), self.timezone)
+        return (moment.replace(fold=0) if as_first else moment).strftime(self.input_format)
 
     def to_partition_date(self, downstream_key: str) -> datetime:
         return in_zone(self.normalize(self.decode_downstream(downstream_key)), self.timezone)

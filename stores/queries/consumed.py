@@ -66,13 +66,18 @@ async def outdated(db: Reader) -> list[ConsumedRow]:
 
 
 async def above(db: Reader, key: int) -> list[int]:
-    """The run, those that it consumed, and so on up. Nothing if no input at all is outdated."""
+    """The run, those that it consumed with all others of their partitions, and so on up.
+
+    Nothing if no input at all is outdated.
+    """
     if not await db.fetch(f"SELECT 1 FROM consumed WHERE {OUTDATED} ORDER BY outdated LIMIT 1"):
         return []
     rows = await db.fetch(
         "WITH RECURSIVE above(id) AS (SELECT id FROM dag_run WHERE id = ? UNION "
-        "SELECT r.id FROM above JOIN consumed c ON c.run = above.id "
-        "JOIN dag_run r ON r.dag_id = c.up_dag AND r.run_id = c.up_run_id) SELECT id FROM above",
+        "SELECT coalesce(alike.id, r.id) FROM above JOIN consumed c ON c.run = above.id "
+        "JOIN dag_run r ON r.dag_id = c.up_dag AND r.run_id = c.up_run_id LEFT JOIN dag_run alike "
+        "ON alike.dag_id = r.dag_id AND alike.partition_key = r.partition_key) "
+        "SELECT id FROM above",
         key,
     )
     return [run for (run,) in rows]

@@ -42,7 +42,17 @@ IS_BEING_REMADE = (
 )
 """Another input of the key is about to be corrected too."""
 
-_MUST_WAIT = f"({IS_RUNNING} OR {IS_BEING_REMADE} OR {IS_IN_REPAIR})"
+IS_HALF_WRITTEN = (
+    f"EXISTS (SELECT 1 FROM partition_input i JOIN asset_event e ON e.id = i.event WHERE {_OF_KEY} "
+    "AND e.map_index >= 0 AND e.dag_id <> i.dag_id AND EXISTS (SELECT 1 FROM dag_run r "
+    "JOIN expansion x ON x.run = r.id WHERE r.dag_id = e.dag_id AND r.run_id = e.run_id "
+    f"AND r.partition_key = i.source_key AND r.{LIVE} AND x.task_id = e.task_id AND x.length > "
+    "(SELECT count(*) FROM task_instance t WHERE t.run = r.id AND t.task_id = e.task_id "
+    "AND t.state IN ('success', 'skipped', 'failed', 'upstream_failed', 'cancelled'))))"
+)
+"""A mapped task writes an input of the key, and some of its instances have yet to end."""
+
+_MUST_WAIT = f"({IS_RUNNING} OR {IS_BEING_REMADE} OR {IS_HALF_WRITTEN} OR {IS_IN_REPAIR})"
 
 
 async def unmapped_events(db: Reader, dag_id: str, limit: int) -> Rows:

@@ -13,7 +13,7 @@ MARKER = "marker"
 PARTITION = "partition"
 """The run was made for it."""
 OWED = "owed"
-"""A copy of an outdated row that a repair has cleared. It stays until the repair has succeeded."""
+"""A copy of an outdated row that a repair or a key's new run has taken on, until that succeeds."""
 
 
 class ConsumedRow(Row):

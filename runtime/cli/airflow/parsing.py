@@ -17,6 +17,7 @@ INSTEAD = {
     "celery": "Use `runtime worker`.",
     "users": "Use `runtime tokens`.",
     "assets": "Use `runtime assets`.",
+    "partitions": "A run keeps its key. To run it again, use `dags clear --partition-key`.",
     "rotate-fernet-key": "Use `runtime db rotate-key`.",
     "dags reserialize": "`runtime serve` stores each file as it changes.",
     "dags report": "Use `runtime check`.",

@@ -2,7 +2,8 @@
 
 import asyncio
 import random
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -27,6 +28,7 @@ from runtime.sdk import (
     StartOfDayMapper,
     StartOfWeekMapper,
     WeekWindow,
+    durable,
     task,
 )
 
@@ -345,6 +347,41 @@ async def test_a_reference_by_name_is_the_asset_wherever_one_may_stand(start, cl
         await clock.advance()
         run = await rt.find_run("reads")
         assert await run.xcom("read") == [[rates.uri], [rates.uri]]
+
+
+@pytest.mark.parametrize(("day", "hours"), [("2029-10-28", 25), ("2029-03-25", 23)])
+async def test_a_local_day_waits_for_all_its_hours_whatever_their_offset(start, clock, day, hours):
+    seen, berlin = [], ZoneInfo("Europe/Berlin")
+    days = StartOfDayMapper(timezone=berlin, input_format="%Y-%m-%dT%H:%M:%S%z")
+    mapper = RollupMapper(upstream_mapper=days, window=DayWindow())
+    midnight = datetime.fromisoformat(day).replace(tzinfo=berlin).astimezone(UTC)
+    keys = [(midnight + timedelta(hours=n)).isoformat() for n in range(hours)]
+    late = keys.pop(2)  # In October, the first time that it is two o'clock.
+    async with start(consumer(seen, rates, mapper)) as rt:
+        for key in keys:
+            await rt.emit_asset_event(rates.uri, {"n": 1}, partition_key=key)
+        await clock.advance()
+        assert f"{hours - 1} of {hours} have come" in await rt.why_partition("report", day)
+        await emit(rt, clock, rates, late)
+        assert seen == [(day, hours)]
+
+
+async def test_a_partition_that_a_mapped_task_writes_is_consumed_once_whole(start, clock):
+    seen = []
+    with DAG("shards", schedule=PartitionedAtRuntime()) as shards:
+
+        @task(outlets=[rates])
+        async def write(minutes):
+            await durable.sleep(60 * minutes)
+
+        write.expand(minutes=[1, 2, 3])
+    async with start(shards, consumer(seen, rates)) as rt:
+        for runs in (1, 2):
+            await rt.trigger("shards", partition_key="a")
+            await clock.advance(150)
+            assert "mapped task" in await rt.why_partition("report", "a")
+            await clock.advance(60)
+            assert len(seen) == runs
 
 
 async def test_cleaning_keeps_what_waits_and_deleting_the_dag_does_not(start, clock):

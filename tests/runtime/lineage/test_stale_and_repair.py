@@ -366,7 +366,8 @@ async def test_a_partition_that_is_written_while_the_scheduler_stops_is_consumed
         assert await stale(rt) == []
 
 
-async def test_a_repair_reaches_what_consumed_an_earlier_run_of_a_partition(shop):
+@pytest.mark.parametrize("comes_again", [False, True])
+async def test_a_correction_whose_run_fails_leaves_all_below_stale(db, shop, comes_again):
     raw, clean, tries = Asset("raw"), Asset("clean"), count(1)
 
     async def write():
@@ -377,14 +378,34 @@ async def test_a_repair_reaches_what_consumed_an_earlier_run_of_a_partition(shop
         PythonOperator(task_id="write", python_callable=write, outlets=[clean])
     with DAG("report", schedule=PartitionedAssetTimetable(clean)) as second:
         shop.work()
-    async with sandbox(first, second, clock=VirtualClock()) as rt:
+    async with sandbox(first, second, clock=VirtualClock(), db=db) as rt:
         for _ in range(2):
             await rt.emit_asset_event("raw", partition_key=DAY)
             await shop.since(rt)
-        await rt.pause("*")
-        await rt.emit_asset_event("raw", partition_key=DAY)
+        if comes_again:
+            await rt.pause("*")
+            await rt.emit_asset_event("raw", partition_key=DAY)
+        found = (await rt.stale()).runs
+        assert [run.state for run in found] == ["failed", "success"]
+        for run in found:
+            assert (await rt.why_stale(run.dag_id, run.run_id)).runs == [run]
         assert len(await shop.repair(rt)) == 1
         assert [run.dag_id for run in shop.plan.runs] == ["clean", "report"]
+        assert await stale(rt) == []
+
+
+async def test_a_failed_correction_that_is_cleared_by_hand_is_stale_no_more(shop):
+    with DAG("clean", schedule=PartitionedAssetTimetable(Asset("raw"))) as dag:
+        SignalSensor(task_id="gate", name="go", timeout=60)
+    async with sandbox(dag, clock=VirtualClock()) as rt:
+        for _ in range(2):
+            await rt.emit_asset_event("raw", partition_key=DAY)
+            await rt.clock.advance(100)
+        (run,) = (await rt.stale()).runs
+        assert "This run for the correction did not succeed." in run.reasons[0]
+        await rt.clear("clean", run.run_id)
+        await rt.signal("go", dag_id="clean", run_id=run.run_id)
+        await rt.clock.advance()
         assert await stale(rt) == []
 
 

@@ -72,6 +72,7 @@ def test_it_prints_and_exits_as_airflow_did(major, sqlite_db, monkeypatch, capfd
     ("words", "named"),
     [
         ("webserver", "`airflow webserver` is not supported. `runtime serve`"),
+        ("partitions clear -d d", "`airflow partitions` is not supported. A run keeps its key."),
         ("dags show d", "`airflow dags show` is not supported. These are: list,"),
         ("dags backfill d -s 2025-01-01 --mark-success", "does not support --mark-success"),
         ("db clean --clean-before-timestamp 2025-01-01 --dag-ids d", "does not support --dag-ids"),
