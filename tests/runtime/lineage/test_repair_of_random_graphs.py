@@ -1,7 +1,8 @@
 """After a repair, random graphs hold what a rebuild from nothing gives, and nothing else has run.
 
 The model below knows only which slots of which DAGs each slot reads. `REPAIR_SEEDS=100-200` in the
-environment plays those seeds in place of the usual ones.
+environment plays those seeds in place of the usual ones. In the last phase the seed decides what
+overtakes what, on the virtual clock. With `REPAIR_RACES=1` the machine's timing decides instead.
 """
 
 import asyncio
@@ -30,6 +31,7 @@ from runtime.sdk import (
     StartOfDayMapper,
     StartOfMonthMapper,
     Upstream,
+    durable,
 )
 from runtime.testing import VirtualClock
 
@@ -42,6 +44,7 @@ TICKS = {
     "monthly": [FIRST, LAST],
 }
 PERIODS = list(TICKS)
+RACES = bool(os.environ.get("REPAIR_RACES"))
 
 
 def day_of(moment):
@@ -140,8 +143,8 @@ class World:
             if (node.name, tick) in self.missing:
                 raise FileNotFoundError("It is late.")
             self.write((node.name, tick))
-            for _ in range(self.chance.choice([0, 5, 200]) if self.is_slow else 0):
-                await asyncio.sleep(0)
+            if self.is_slow:
+                await self.linger((node.name, tick))
             outlet_events[node.asset].add_partitions(f"{tick:{KEY}}")
 
         options = {"schedule": f"@{node.period}", "catchup": True, "end_date": LAST}
@@ -154,6 +157,15 @@ class World:
             for number, (sensor, arguments) in enumerate(node.sensors):
                 sensor(task_id=f"wait_{number}", timeout=100 * DAY, **arguments) >> last
         return dag
+
+    async def linger(self, slot):
+        """It draws from no shared generator, or the order of tasks would change the story."""
+        turns = random.Random(f"{slot} {self.raw[slot]}").choice([0, 5, 200])
+        if RACES:
+            for _ in range(turns):
+                await asyncio.sleep(0)
+        elif turns:
+            await durable.sleep(turns / 1000)
 
     def reads(self, slot):
         return self.nodes[slot[0]].reads[slot[1]]
@@ -208,7 +220,10 @@ class Story:
         return Runtime(self.db, dags, clock=self.clock, **settings)
 
     async def let_it_run_a_little(self, rt):
-        for _ in range(self.chance.randint(1, 30)):
+        turns = self.chance.randint(1, 30)
+        if self.world.is_slow and not RACES:
+            return await self.clock.advance(turns / 200)
+        for _ in range(turns):
             await rt.list_backfills()
 
     async def repair(self):
@@ -273,6 +288,7 @@ class Story:
             world.missing = {slot for slot in world.slots if chance.random() < 0.05}
             async with self.life(shutdown_grace=chance.choice([0, 30])) as rt:
                 await rt.loaded()
+                await self.let_it_run_a_little(rt)
                 for _ in range(chance.randint(4, 10)):
                     await self.meddle(rt, chance.choice(hot))
                     await self.let_it_run_a_little(rt)
