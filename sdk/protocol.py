@@ -438,10 +438,22 @@ class StepEnded(Struct, tag=True):
     error: str | None
 
 
+class SeenPartition(Struct, array_like=True):
+    """The newest event that a sensor saw of a partition. Its maker's ids may be empty."""
+
+    uri: str
+    key: str
+    at: float
+    dag_id: str
+    task_id: str
+    run_id: str
+
+
 class Consumed(Struct, tag=True):
-    """What a sensor's own check of other DAGs rested on."""
+    """What a sensor's own check of other DAGs, or of an asset, rested on."""
 
     inputs: list[Input]
+    partitions: list[SeenPartition] = []
 
 
 class AssetChanged(Struct, tag=True):

@@ -8,8 +8,10 @@ from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 
 from runtime.core.model import Dispatch, Instance, InstanceKey, LiveDag, LiveRun, TaskInRun
+from runtime.sdk.protocol import SeenPartition
 from runtime.sdk.workloads import Error, RunInfo
 from runtime.stores.table import Batch, R, Table, Values
+from runtime.stores.tables.consumed import ConsumedRow
 from runtime.stores.tables.dags import DAG
 from runtime.stores.tables.runs import RUN, TASK, XCOM
 from runtime.stores.tables.steps import STEP
@@ -42,6 +44,7 @@ class Changes:
         "past",
         "rows",
         "runs",
+        "sensed",
         "starts",
         "stops",
         "xcoms",
@@ -59,6 +62,7 @@ class Changes:
         self.failures: list[Failure] = []
         self.past: list[TaskInRun] = []  # Tasks that now wait only for the previous run.
         self.awaited: list[tuple[str, str, str]] = []  # What durable waits now listen for.
+        self.sensed: list[tuple[ConsumedRow, SeenPartition]] = []  # It may be outdated by now.
 
     def put(self, table: Table[R], row: R) -> None:
         self.rows[table, tuple([getattr(row, name) for name in table.key])] = astuple(row)

@@ -10,7 +10,9 @@ import msgspec
 
 from runtime.core.model import Instance, InstanceKey, LiveDag, TaskInRun
 from runtime.sdk import codec
+from runtime.sdk.protocol import SeenPartition
 from runtime.sdk.spec import TriggerSpec
+from runtime.sdk.support.uris import normal_uri
 from runtime.states import SKIPPED, SUCCESS
 from runtime.stores.tables.consumed import CONSUMED, MARKER, OWED, PAST, WAIT, ConsumedRow
 from runtime.stores.tables.runs import RunRow, TaskDetail
@@ -34,15 +36,15 @@ class Consumption:
     def __init__(self, core: Core) -> None:
         self._core = core
         self.latest: dict[str, float] = {}  # Logical dates, or -inf if runs were only named.
-        self.has_partitions = False  # Some DAG is, or has been, scheduled on them.
+        self.has_partitions = False  # Some DAG is scheduled on them, or has consumed one.
         self.automatic: set[str] = set()  # The DAGs that repair themselves.
         self.markers: dict[Task, list[Task]] = {}  # By the task that they mark.
         self._marked_by: dict[str, list[Task]] = {}
 
-    def recover(self, latest: dict[str, float]) -> None:
+    def recover(self, latest: dict[str, float], *, has_partitions: bool) -> None:
         """Call it once the stored DAGs are in the core."""
         self.latest = latest
-        self.has_partitions = any(
+        self.has_partitions = has_partitions or any(
             dag.row.partitions == "assets" for dag in self._core.dags.values()
         )
 
@@ -70,9 +72,19 @@ class Consumption:
 
     def record(self, instance: Instance, inputs: Iterable[Input]) -> None:
         for each in inputs:
-            instance.ensure_detail().has_inputs = True
-            self._core.changes.instances[instance.key] = instance
-            self._core.changes.put(CONSUMED, self.row_of(instance.key, WAIT, each))
+            self._store(instance, self.row_of(instance.key, WAIT, each))
+
+    def record_partitions(self, instance: Instance, partitions: Iterable[SeenPartition]) -> None:
+        for seen in partitions:
+            self.has_partitions = True
+            row = partition_row(instance.key, WAIT, seen)
+            self._store(instance, row)
+            self._core.changes.sensed.append((row, seen))
+
+    def _store(self, instance: Instance, row: ConsumedRow) -> None:
+        instance.ensure_detail().has_inputs = True
+        self._core.changes.instances[instance.key] = instance
+        self._core.changes.put(CONSUMED, row)
 
     def past_met(self, task: TaskInRun, previous: RunRow) -> None:
         task_id, accepts = task.indexed.task_id, (SUCCESS, SKIPPED)
@@ -111,6 +123,12 @@ class Consumption:
             seen.until,
             accepts=" ".join(seen.accepts),
         )
+
+
+def partition_row(consumer: InstanceKey, how: str, seen: SeenPartition) -> ConsumedRow:
+    uri, maker = normal_uri(seen.uri), (seen.dag_id, seen.task_id)
+    item = f"{uri}\n{seen.key}"
+    return ConsumedRow(*consumer, how, *maker, item, seen.run_id, uri=uri, partition_key=seen.key)
 
 
 def item_of(run_id: str, date: float | None, until: float | None = None) -> str:

@@ -208,6 +208,7 @@ class Notices:
         elif isinstance(notice, Consumed):
             if isinstance(workload, ExecuteTask):
                 core.consumption.record(dispatch.instance, notice.inputs)
+                core.consumption.record_partitions(dispatch.instance, notice.partitions)
         elif isinstance(workload, ExecuteCallback) and isinstance(notice, Push):
             core.callbacks.push(workload, notice.xcom)
         elif isinstance(workload, ExecuteTask) and isinstance(notice, Push):

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from runtime.core.changes import Changes
+from runtime.core.consumption import partition_row
+from runtime.sdk.protocol import SeenPartition
 from runtime.sdk.support.uris import normal_uri
 from runtime.states import SUCCESS
 from runtime.stores.dialect import storable_text
@@ -54,12 +56,8 @@ async def _hand_over(engine: Engine, changes: Changes, heirs: dict[int, RunRow])
 
 async def corrected_partitions(engine: Engine, changes: Changes) -> list[ConsumedRow]:
     """The stored rows of the partitions that these changes bring again."""
-    events: dict[str, dict[str, AssetEventRow]] = defaultdict(dict)
-    for (table, _), values in changes.rows.items():
-        if table is ASSET_EVENT and (event := AssetEventRow(*values)).partition_key:
-            events[normal_uri(event.uri)][event.partition_key] = event
     found = []
-    for uri, by_key in events.items():
+    for uri, by_key in _new_events(changes).items():
         if storable_text(uri) != uri:
             continue  # The commit will refuse the event, and lay that at its maker.
         for row in await stored.of_partitions(engine.db, uri, list(by_key)):
@@ -70,10 +68,32 @@ async def corrected_partitions(engine: Engine, changes: Changes) -> list[Consume
     return found
 
 
+async def mark_overtaken(engine: Engine, changes: Changes) -> bool:
+    """Outdate what sensors saw if it was corrected before this commit. Return whether any was."""
+    keys, events = defaultdict(list), _new_events(changes)
+    for _, seen in changes.sensed:
+        keys[seen.uri].append(seen.key)
+    last = {uri: await stored.last_updates(engine.db, uri, keys[uri]) for uri in keys}
+    overtaken = [
+        row
+        for row, seen in changes.sensed
+        if seen.key in events[normal_uri(seen.uri)] or last[seen.uri].get(seen.key, 0) > seen.at
+    ]
+    for row in overtaken:
+        changes.put(CONSUMED, replace(row, outdated=engine.core.new_id()))
+    return bool(overtaken)
+
+
+def _new_events(changes: Changes) -> defaultdict[str, dict[str, AssetEventRow]]:
+    """By normal URI and key."""
+    events = defaultdict[str, dict[str, AssetEventRow]](dict)
+    for (table, _), values in changes.rows.items():
+        if table is ASSET_EVENT and (event := AssetEventRow(*values)).partition_key:
+            events[normal_uri(event.uri)][event.partition_key] = event
+    return events
+
+
 def _row_of(run: int, event: AssetEventRow) -> ConsumedRow:
-    uri, key = normal_uri(event.uri), event.partition_key
-    maker = event.dag_id or "", event.task_id or ""
-    item = f"{uri}\n{key}"
-    return ConsumedRow(
-        run, "", -1, PARTITION, *maker, item, event.run_id or "", uri=uri, partition_key=key
-    )
+    maker = event.dag_id or "", event.task_id or "", event.run_id or ""
+    seen = SeenPartition(event.uri, event.partition_key or "", event.at, *maker)
+    return partition_row((run, "", -1), PARTITION, seen)

@@ -15,7 +15,11 @@ from msgspec.structs import replace
 from runtime.core.changes import Changes
 from runtime.core.consumption import item_of
 from runtime.core.model import LiveRun
-from runtime.engine.consumed_partitions import corrected_partitions, record_partitions
+from runtime.engine.consumed_partitions import (
+    corrected_partitions,
+    mark_overtaken,
+    record_partitions,
+)
 from runtime.states import RUNNING, SUCCESS
 from runtime.stores.queries import consumed as stored
 from runtime.stores.queries.runs import runs_between, statuses
@@ -44,7 +48,8 @@ async def outdate(engine: Engine, changes: Changes) -> bool:
         key = engine.core.new_id()
         for row in rows:
             changes.put(CONSUMED, replace(row, outdated=key))
-    return bool(rows)
+    is_overtaken = bool(changes.sensed) and await mark_overtaken(engine, changes)
+    return is_overtaken or bool(rows)
 
 
 async def _record_markers(engine: Engine, changes: Changes) -> None:

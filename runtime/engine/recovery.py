@@ -11,7 +11,7 @@ from msgspec import DecodeError, msgpack
 from runtime.core.model import LiveDag
 from runtime.engine.rebuilding import load_runs
 from runtime.sdk.workloads import ExecuteCallback
-from runtime.stores.queries.consumed import latest_dates
+from runtime.stores.queries.consumed import has_partitions, latest_dates
 from runtime.stores.queries.leader import (
     backfilled_ahead,
     dates_taken,
@@ -42,7 +42,7 @@ async def recover(engine: Engine) -> None:
         core.assets.subscribe(dag, row.assets)
     await _recover_pools(engine)
     await engine.lapses.recover()
-    core.consumption.recover(await latest_dates(db))
+    core.consumption.recover(await latest_dates(db), has_partitions=await has_partitions(db))
     if not engine.role.schedules:
         engine.pacer.may_tick = True
         return

@@ -16,6 +16,7 @@ from runtime.lineage.records import (
     LineageEdge,
     LineageNode,
 )
+from runtime.queries.asset_events import as_declared
 from runtime.queries.records import when
 from runtime.stores.queries import lineage as stored
 from runtime.stores.queries.dags import all_dag_ids, all_projects, dags_by_id
@@ -71,7 +72,7 @@ def readings(target: str) -> Iterator[Node]:
 
 async def resolve(graph: LineageGraph, target: str) -> list[Node]:
     """The target, and after it the tasks that it stands for."""
-    meanings = [node for node in readings(target) if any(node)]
+    meanings = [node for node in readings(await as_declared(graph.db, target)) if any(node)]
     await graph.read_dags(dag_id for dag_id, _ in meanings)
     for dag_id, name in meanings:
         if (inside := graph.dags[dag_id]) and name in inside:

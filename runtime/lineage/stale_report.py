@@ -11,6 +11,7 @@ from runtime.lineage.records import StaleRun
 from runtime.lineage.staleness import Obstacle, Stale, key_of
 from runtime.principal import Scope
 from runtime.queries.records import when
+from runtime.sdk.support.uris import normal_uri
 from runtime.stores.tables.consumed import OWED, ConsumedRow
 from runtime.stores.tables.dags import DagRow
 
@@ -28,6 +29,7 @@ OBSTACLES = {
 def about(runs: list[Stale], nodes: Collection[Node], run_id: str | None) -> list[Stale]:
     """The target's own, those that are stale because of it, and all that these need first."""
     dag_ids = {dag_id for dag_id, _ in nodes if dag_id}
+    uris = {normal_uri(name) for dag_id, name in nodes if not dag_id}
 
     def is_meant(dag_id: str, of_run: str, task_id: str) -> bool:
         is_whole = (dag_id, "") in nodes or (not task_id and dag_id in dag_ids)
@@ -38,7 +40,7 @@ def about(runs: list[Stale], nodes: Collection[Node], run_id: str | None) -> lis
         for stale in runs
         if any(is_meant(stale.row.dag_id, stale.row.run_id, task) for task in stale.tasks)
         or any(
-            is_meant(row.up_dag, row.up_run_id, row.up_task) or ("", row.uri) in nodes
+            is_meant(row.up_dag, row.up_run_id, row.up_task) or row.uri in uris
             for row in stale.causes
         )
     ]
@@ -106,7 +108,7 @@ class Report:
 
     def _name(self, row: ConsumedRow) -> str:
         if row.uri is not None:
-            return f"the partition {row.partition_key} of {row.uri}"
+            return f"the partition {row.partition_key} of {row.uri.removesuffix('/')}"
         if self._is_hidden(row):
             return "a run of a hidden DAG"
         if row.up_task:

@@ -39,6 +39,7 @@ ALL = 2**31 - 1
 @operation(role=VIEWER, about=their_dags)
 async def get_asset(self: Operations, uri: str) -> AssetDetails:
     """An asset's last update and freshness, and the tasks and DAGs that make and use it."""
+    uri = await asset_events.as_declared(self.session.db, uri)
     db, graph = self.session.db, await present_graph(self, uri)
     producers, hidden = await _beside(graph, uri, "upstream")
     consumers, also_hidden = await _beside(graph, uri, "downstream")
@@ -76,6 +77,7 @@ async def list_partitions(
 
     size = require_count("limit", limit, most=LONGEST_PAGE)
     require_choice("state", state, get_args(PartitionState))
+    uri = await asset_events.as_declared(self.session.db, uri)
     session, graph = self.session, await present_graph(self, uri)
     producers, _ = await _beside(graph, uri, "upstream")
     is_named = bool(producers or (await _beside(graph, uri, "downstream"))[0])

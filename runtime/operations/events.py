@@ -96,6 +96,7 @@ async def emit_asset_event(
             "Give an asset's `uri`."
         )
     encoded = self.session.encode("extra data", dict(extra or {}))
+    uri = await asset_events.as_declared(self.session.db, uri)
     command = EmitAssetEvent(uri, encoded, actor=self._actor)
     if partition_key is not None:
         command.partition_key = require_key(partition_key)
@@ -112,6 +113,7 @@ async def list_asset_events(
     self: Operations, uri: str | None = None, *, limit: int = PAGE, after: str | None = None
 ) -> Page[AssetEventView]:
     """Changes to assets, newest first."""
+    uri = uri and await asset_events.as_declared(self.session.db, uri)
     return await _events(self, limit, after, uri=uri)
 
 

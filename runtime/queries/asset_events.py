@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from runtime.principal import Scope
 from runtime.queries.hidden import hidden_among
 from runtime.queries.records import AssetEventView, RunName, shown, when
+from runtime.sdk.support.uris import normal_uri
 from runtime.stores.queries.leader import USES
 from runtime.stores.queries.lineage import OPEN
 from runtime.stores.queries.reader import Reader, Where, fetch_in
@@ -31,6 +32,13 @@ async def naming_dags(db: Reader, uri: str) -> list[tuple[str, str]]:
         f"{own} AND up_dag = '' AND up_name = ? UNION {own} AND down_dag = '' AND down_name = ?",
         *(uri, uri),
     )
+
+
+async def as_declared(db: Reader, uri: str) -> str:
+    """A URI as it is written in an Airflow file stands for the normal form that it was given."""
+    if not (isinstance(uri, str) and uri.isprintable()) or (normal := normal_uri(uri)) == uri:
+        return uri
+    return normal if await naming_dags(db, normal) and not await naming_dags(db, uri) else uri
 
 
 async def newest(

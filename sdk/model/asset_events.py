@@ -27,7 +27,7 @@ class AssetEvent:
         self.asset = Asset(uri)
         self.extra = extra
         self.alias_uri = None if uri == data.uri else data.uri
-        self.timestamp = date_in(runtime, data.at)
+        self.at, self.timestamp = data.at, date_in(runtime, data.at)
         self.source_dag_id = data.dag_id
         self.source_run_id = data.run_id
         self.source_task_id = data.task_id

@@ -12,7 +12,7 @@ from runtime.sdk.exceptions import ArgumentError, DagDefinitionError
 from runtime.sdk.model.asset_events import AssetEvent, events_of
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.sensor import BaseSensorOperator, PokeReturnValue
-from runtime.sdk.protocol import GetAssetEvents
+from runtime.sdk.protocol import Consumed, GetAssetEvents, SeenPartition
 from runtime.sdk.support.calling import context_keywords
 from runtime.sdk.support.dates import to_moment
 
@@ -132,16 +132,19 @@ class AssetEventSensor(BaseSensorOperator):
             self.inlets = [*self.inlets, asset]
 
     def poke(self, context: Context) -> PokeReturnValue:
-        span = (self._moment(bound, context) for bound in (self.after, self.before))
+        since, until = (self._moment(bound, context) for bound in (self.after, self.before))
         key = None if self.partition_key is None else str(self.partition_key)
-        asked = GetAssetEvents(self.asset.uri, key, *span)
-        events = list(filter(self._passes, events_of(context.session, asked)))
-        found: list[Any] = (events if self.ascending else events[::-1])[: self.limit]
-        if self.process_result:
-            found = self.process_result(found)
+        every = events_of(context.session, GetAssetEvents(self.asset.uri, key, since, until))
+        events = list(filter(self._passes, every))
+        kept = (events if self.ascending else events[::-1])[: self.limit]
+        keys = {event.partition_key for event in kept}
+        found: list[Any] = self.process_result(kept) if self.process_result else kept
         surplus = len(found) - self.expected_count
         if surplus < 0 or (surplus and self.count_policy == "exact"):
             return PokeReturnValue(False)
+        # With `before` a correction is no input, and with an exact count it would never pass again.
+        if until is None and self.count_policy != "exact" and (seen := _newest(every, keys)):
+            context.session.channel.tell(Consumed([], seen))
         return PokeReturnValue(
             True, [_as_value(e) if isinstance(e, AssetEvent) else e for e in found]
         )
@@ -159,6 +162,17 @@ class AssetEventSensor(BaseSensorOperator):
             return False
         wanted = (self.extra or {}).items()
         return all(name in event.extra and str(event.extra[name]) == str(v) for name, v in wanted)
+
+
+def _newest(events: list[AssetEvent], keys: set[str | None]) -> list[SeenPartition]:
+    newest = {e.partition_key: e for e in events if e.partition_key in keys}
+    return [
+        SeenPartition(
+            e.uri, key, e.at, e.source_dag_id or "", e.source_task_id or "", e.source_run_id or ""
+        )
+        for key, e in newest.items()
+        if key is not None
+    ]
 
 
 def _as_value(event: AssetEvent) -> dict[str, Any]:

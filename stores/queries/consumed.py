@@ -55,6 +55,19 @@ async def of_partitions(db: Reader, uri: str, keys: Sequence[str]) -> list[Consu
     return await select_in(db, CONSUMED, clause, keys, uri)
 
 
+async def has_partitions(db: Reader) -> bool:
+    return bool(await db.fetch(f"SELECT 1 FROM consumed WHERE {OF_AN_ASSET} ORDER BY uri LIMIT 1"))
+
+
+async def last_updates(db: Reader, uri: str, keys: Sequence[str]) -> dict[str, float]:
+    """When each of these partitions had its newest event."""
+    query = (
+        "SELECT partition_key, max(at) FROM asset_event WHERE partition_key IS NOT NULL "
+        "AND uri = ? AND partition_key IN ... GROUP BY 1"
+    )
+    return dict(await fetch_in(db, query, keys, uri))
+
+
 async def of_runs(db: Reader, keys: Sequence[int]) -> list[ConsumedRow]:
     """What others consumed of these runs."""
     clause = f"WHERE (up_dag, up_run_id) IN (SELECT dag_id, run_id {_OF_RUNS})"

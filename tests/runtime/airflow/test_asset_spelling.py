@@ -71,3 +71,14 @@ async def test_an_alias_keeps_its_name_as_written(sqlite_db, tmp_path):
         await rt.loaded()
         await (await rt.trigger("producer")).result()
         assert len(await eventually(lambda: rt.list_runs("consumer"))) == 1
+
+
+async def test_an_asset_is_found_as_its_airflow_file_wrote_it(sqlite_db, tmp_path):
+    async with Runtime(sqlite_db, write(tmp_path / "producer.py", PRODUCER)) as rt:
+        await rt.loaded()
+        await rt.emit_asset_event("s3://b/k/", partition_key="eu")
+        for uri in ("s3://b/k/", "s3://b/k"):
+            assert (await rt.get_asset(uri)).producers
+            assert len((await rt.list_asset_events(uri)).items) == 1
+            assert [each.key for each in (await rt.list_partitions(uri)).items] == ["eu"]
+            assert (await rt.stale(uri)).runs == []

@@ -12,6 +12,7 @@ from runtime.errors import Changed, InvalidInput, NotAllowed, NotFound
 from runtime.sdk import (
     DAG,
     Asset,
+    AssetEventSensor,
     DependentSensor,
     EmptyOperator,
     ExternalTaskMarker,
@@ -407,6 +408,39 @@ async def test_a_failed_correction_that_is_cleared_by_hand_is_stale_no_more(shop
         await rt.signal("go", dag_id="clean", run_id=run.run_id)
         await rt.clock.advance()
         assert await stale(rt) == []
+
+
+async def test_a_partition_that_a_sensor_waited_for_is_consumed(db, shop):
+    with DAG("b") as b:
+        wait = AssetEventSensor(task_id="wait", asset=Asset("bank://rates"), partition_key=DAY)
+        wait >> shop.work()
+    async with sandbox(b, clock=VirtualClock(), db=db) as rt:
+        await rt.emit_asset_event("bank://rates", partition_key=DAY)
+        await shop.run(rt, "b")
+    async with sandbox(b, clock=VirtualClock("2030-01-02"), db=db) as rt:
+        await rt.emit_asset_event("bank://rates", partition_key=NEXT)
+        assert await stale(rt) == []
+        await rt.emit_asset_event("bank://rates", partition_key=DAY)
+        (run,) = (await rt.stale("bank://rates")).runs
+        assert f"the partition {DAY} of bank://rates, which" in run.reasons[0]
+        assert await shop.repair(rt) == [f"b {DAY}"]
+        assert await stale(rt) == []
+
+
+async def test_a_correction_that_overtakes_a_sensor_is_not_missed(shop):
+    def correct(events):
+        emit = rt.emit_asset_event("rates", partition_key=DAY)
+        asyncio.run_coroutine_threadsafe(emit, loop).result()
+        return events
+
+    loop, options = asyncio.get_running_loop(), {"partition_key": DAY, "process_result": correct}
+    with DAG("b") as b:
+        AssetEventSensor(task_id="wait", asset=Asset("rates"), **options)
+    async with sandbox(b, clock=VirtualClock(patience=120)) as rt:
+        await rt.emit_asset_event("rates", partition_key=DAY)
+        await rt.clock.advance(1)
+        await shop.run(rt, "b")
+        assert await stale(rt) == [f"b {DAY}"]
 
 
 async def has_ended(client, plan):
