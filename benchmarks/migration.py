@@ -25,7 +25,6 @@ from tests.released.stores import restore
 from tests.support.postgres import execute
 
 TASKS = 10
-FIRST_RUN = 1000  # After those of the released store.
 FIRST = 1767225600  # 2026-01-01
 COUNTED = "runtime_format WHERE format = 1", "dag_run", "task_instance", "xcom", "task_log"
 
@@ -50,17 +49,18 @@ def fill(url, instances):
         return f"'\\x{data.hex()}'::bytea" if url.startswith("postgresql") else f"x'{data.hex()}'"
 
     restore(1, url)
+    runs = instances // TASKS  # The ids of the released runs are far above these.
     at, conf = f"{FIRST} + 3 * i", blob(b"\x80")
     log = blob(b"2026-01-01 00:00:00 INFO Loaded 1200 rows into the table of orders\n" * 3)
     value = blob(b"\xb4s3://orders/part.csv")
     name = "id, 't' || i, -1"
-    each = f"FROM dag_run CROSS JOIN {numbers(0, TASKS)} n WHERE id >= {FIRST_RUN}"
+    each = f"FROM dag_run CROSS JOIN {numbers(0, TASKS)} n WHERE id <= {runs}"
     sql(
         url,
         "INSERT INTO dag_run (id, dag_id, run_id, version, kind, state, conf, created_at, "
         "run_after, logical_date, started_at, ended_at) "
         f"SELECT i, 'everything', 'r' || i, 1, 'manual', 'success', {conf}, {at}, {at}, {at}, "
-        f"{at}, {at} + {TASKS} FROM {numbers(FIRST_RUN, instances // TASKS)} n",
+        f"{at}, {at} + {TASKS} FROM {numbers(1, runs)} n",
         f"INSERT INTO task_instance SELECT {name}, 'success', 1, started_at + i, "
         f"started_at + i + 1, NULL {each}",
         f"INSERT INTO xcom SELECT {name}, 'return_value', {value} {each}",
