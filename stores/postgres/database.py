@@ -33,6 +33,7 @@ SLOWEST_BYTES_A_SECOND = 5e6
 SLOW_POLL = 5.0
 POOLED_POLL = 0.2  # A pooler in transaction mode delivers no notifications.
 RECONNECT_PAUSE = 0.15
+LOCK_TURN = 0.5  # A migration that waits for a lock holds others up, so it waits only in turns.
 
 _MIGRATION_LOCK = int.from_bytes(b"runtime")
 # A migration outlasts the server's limits, but not its client. Not every server has each setting.
@@ -103,10 +104,14 @@ class Postgres(Database):
         await connection.execute("SAVEPOINT unlocked")
         while True:
             try:
-                await connection.execute(f"LOCK TABLE {LEASE.name}, {tables}")
+                await connection.execute(
+                    f"SET LOCAL lock_timeout = {LOCK_TURN * 1000:.0f}; "
+                    f"LOCK TABLE {LEASE.name}, {tables}; SET LOCAL lock_timeout = 0"
+                )
                 return
-            except asyncpg.DeadlockDetectedError:
+            except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
                 await connection.execute("ROLLBACK TO unlocked")
+            await asyncio.sleep(LOCK_TURN)
 
     async def _relations(self, connection: Connection) -> set[str | None]:
         """Empty if there is no schema. An empty schema gives None."""
