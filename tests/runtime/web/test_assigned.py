@@ -9,9 +9,9 @@ from runtime.sdk.exceptions import ArgumentError
 from tests.runtime.web.support import PATIENCE, connect, open_site
 
 
-def assigned():
+def assigned(*others):
     with DAG("release") as dag:
-        users = ["Ann@example.com", {"id": "bob@example.com", "name": "Bob"}, "token:ci"]
+        users = ["Ann@example.com", {"id": "bob@example.com", "name": "Bob"}, *others]
         ApprovalOperator(task_id="ask", subject="Go?", assigned_users=users, assigned_groups="qa")
     return dag
 
@@ -26,9 +26,7 @@ async def test_only_those_who_are_assigned_answer_by_any_way(sqlite_db, name, gr
         run = await rt.trigger("release", run_id="r")
         (wait,) = (await site.until("/waiting", lambda page: page["items"]))["items"]
         assert wait["question"]["assigned_groups"] == ["qa"]
-        assert "Ann@example.com or Bob or token:ci or the group qa to answer" in await run.why(
-            "ask"
-        )
+        assert "Ann@example.com or Bob or the group qa to answer" in await run.why("ask")
 
         path = "/dags/release/runs/r/tasks/ask"
         assert (
@@ -53,7 +51,7 @@ async def test_only_those_who_are_assigned_answer_by_any_way(sqlite_db, name, gr
 
 
 async def test_a_token_does_not_pass_for_the_person_whose_name_it_has(sqlite_db):
-    async with open_site(sqlite_db, [assigned()]) as site:
+    async with open_site(sqlite_db, [assigned("token:ci")]) as site:
         run, path = await site.rt.trigger("release", run_id="r"), "/api/v1/dags/release/runs/r"
         await site.until("/waiting", lambda page: page["items"])
         for name, status in ("bob@example.com", 403), ("ci", 204):
