@@ -77,6 +77,9 @@ class Partitions:
         if run.partition_key is not None and self._core.dags[run.dag_id].row.partitions == "assets":
             inputs = await stored.inputs_of(self._engine.db, run.dag_id, [run.partition_key])
             if found := inputs[run.partition_key]:
+                # Since a deploy, the mappers may send a correction to another key.
+                newer = await stored.newer_events(self._engine.db, run.dag_id, run.partition_key)
+                found = [replace(row, event=newer.get(row.event, row.event)) for row in found]
                 await self._engine.catalog.newest(self._core.dags[run.dag_id])
                 self._core.changes.batch.delete(PARTITION_USE, run=run.id)
                 self.take(run, found)

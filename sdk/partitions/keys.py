@@ -79,8 +79,11 @@ class CronKeys(Keys):
         return self._shifted(date, -self._spec.run_offset)
 
     def date_of(self, key: str) -> float:
+        """A key may leave out the time of its match, as a day's does."""
         moment = datetime.strptime(key, self._spec.key_format)
-        return temporal.in_zone(moment, self._spec.timezone).timestamp()
+        date = temporal.in_zone(moment, self._spec.timezone).timestamp()
+        match = self._points.ceiling(date)
+        return match if match is not None and self._at(match).key == key else date
 
     def between(self, since: float, until: float) -> Iterator[Partition]:
         date = self._points.ceiling(since)

@@ -76,6 +76,16 @@ async def inputs_of(
     return found
 
 
+async def newer_events(db: Reader, dag_id: str, key: str) -> dict[int, int]:
+    """By the event of a key's input, the newest of its partition, if that is another."""
+    query = (
+        "SELECT e.id, max(n.id) FROM partition_input i JOIN asset_event e ON e.id = i.event "
+        "JOIN asset_event n ON n.uri = e.uri AND n.partition_key = e.partition_key AND n.id > e.id "
+        "WHERE i.dag_id = ? AND i.key = ? GROUP BY 1"
+    )
+    return dict(await db.fetch(query, dag_id, key))
+
+
 async def unnoted_inputs(db: Reader, dag_id: str) -> Rows:
     """The rows of `partition_input` that are missing for what a DAG's runs have consumed."""
     return await db.fetch(

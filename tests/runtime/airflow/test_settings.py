@@ -215,3 +215,15 @@ async def test_an_exit_with_zero_updates_the_tasks_outlets(home, sqlite_db):
     async with Runtime(sqlite_db, [write(home / "dags/both.py", EXITS)], airflow=2) as rt:
         await (await rt.trigger("exits")).wait()
         assert [event.uri for event in await rt.list_asset_events()] == ["x://out/0"]
+
+
+async def test_an_assets_teams_are_warned_of_and_refused_where_airflow_heeds_them(home):
+    teams = (
+        "from airflow.sdk import *\nasset = Asset('a', access_control=AssetAccessControl(['b']))"
+    )
+    write(home / "dags/both.py", f"{teams}\ndag = DAG('d', schedule=asset)")
+    (file,) = (await scan(home / "dags", airflow=3)).migration.files
+    assert file.loads and "access_control of asset 'a' has no effect" in str(file.warnings)
+    write(home / "airflow.cfg", "[core]\nmulti_team = True")
+    found = await scan(home / "dags", airflow=3)
+    assert not found.dags and "multi_team" in found.errors[0].message

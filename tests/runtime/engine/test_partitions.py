@@ -384,6 +384,25 @@ async def test_a_partition_that_a_mapped_task_writes_is_consumed_once_whole(star
             assert len(seen) == runs
 
 
+async def test_a_repair_has_the_correction_that_a_new_mapper_sends_elsewhere(start, clock):
+    seen = []
+    async with start(consumer(seen, rates)) as rt:
+        await emit(rt, clock, rates, HOURS[5], 1)
+        await rt.deploy(consumer(seen, rates, StartOfDayMapper()))
+        await emit(rt, clock, rates, HOURS[5], 2)
+        await rt.repair()
+        await clock.advance()
+        assert seen == [(HOURS[5], 1), ("2029-12-01", 2), (HOURS[5], 2)]
+        assert (await rt.stale()).runs == []
+
+
+async def test_a_triggered_key_has_the_date_that_its_schedule_gives_it(start):
+    async with start(producer(rates, "30 6 * * *", key_format="%Y-%m-%d")) as rt:
+        await rt.trigger("rates", partition_key="2029-12-01")
+        (run,) = await rt.list_runs("rates", partition_key="2029-12-01")
+        assert run.partition_date == datetime(2029, 12, 1, 6, 30, tzinfo=UTC)
+
+
 async def test_cleaning_keeps_what_waits_and_deleting_the_dag_does_not(start, clock):
     seen = []
     async with start(consumer(seen)) as rt:

@@ -83,5 +83,7 @@ async def test_keys_are_posted_found_backfilled_and_cleared(
                 await ended(key)
             assert f"Cleared {count}" in await command(f"airflow {choice} -y")
         assert "Give one of" in await command("airflow dags clear report", code=1)
+        refused = await site.http.post("/dags/report/clearPartitions", json={})
+        assert "clearPartitions is not supported" in refused.text
         coming = await command("airflow dags next-execution nightly --field partition_key -n 2")
         assert "2100-01-01\n2100-01-02" in coming
