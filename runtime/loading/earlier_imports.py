@@ -20,6 +20,7 @@ from runtime.sdk.protocol import GetConnection, GetVariable
 from runtime.sdk.spec import DagSpec
 from runtime.settings import PREFIX
 from runtime.stores.errors import StoreError
+from runtime.stores.queries.imports import forget_imports
 from runtime.stores.queries.reader import PatientReader, rows_with
 from runtime.stores.table import Batch
 from runtime.stores.tables.dags import IMPORT, ImportRow
@@ -90,8 +91,7 @@ class EarlierImports:
         with contextlib.suppress(StoreError):
             await self._db.write(batch)
             if was_empty:  # A new origin may have taken the place of another.
-                too_old = "DELETE FROM dag_import WHERE at < ?", (now - FORGOTTEN_AFTER,)
-                await self._db.transact([too_old])
+                await forget_imports(self._db, before=now - FORGOTTEN_AFTER)
 
 
 def installation_digest() -> str:

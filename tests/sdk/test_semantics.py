@@ -32,6 +32,6 @@ def test_only_what_a_team_sets_is_the_same_for_every_kind_of_file():
         if len({repr(getattr(kind, flag)) for kind in kinds}) == 1
     }
     from_settings = {"timezone", "sensor_timeout", "max_failed_runs", "task_arguments"}
-    from_settings |= {"conf_overrides_params"}
+    from_settings |= {"conf_overrides_params", "max_downstream_keys"}
     from_the_loader = {"airflow_folder", "not_followed", "modernise", "child_path", "link_program"}
     assert same == from_settings | from_the_loader

@@ -10,8 +10,7 @@ import threading
 import traceback
 from typing import NoReturn
 
-from runtime import airflow
-from runtime.airflow import children
+from runtime.airflow import children, warm
 from runtime.executors.logs import fail, fail_to_load
 from runtime.executors.pool import messages
 from runtime.executors.pool.interruption import Interruption
@@ -143,7 +142,7 @@ class Worker:
                 watch = library.load_watched(source, dag_id, channel)
             dag = library.load_blocking(source, dag_id, channel)
             with importing(source, channel):
-                airflow.warm(dag)
+                warm(dag)
             count = len(sys.modules)
             warm_for_dag(dag)
             if any(watch.doubts()):

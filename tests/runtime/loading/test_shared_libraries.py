@@ -334,19 +334,20 @@ async def test_libraries_stay_warm_while_nothing_runs(sqlite_db, site):
     assert site.imports_of("frames") == 1
 
 
+@pytest.mark.slow
 async def test_waiting_for_a_busy_cpu_does_not_count_towards_the_timeout(tmp_path):
     core = min(os.sched_getaffinity(0))
     pin = f"import os, time\nos.sched_setaffinity(0, [{core}])\n"
     # The parser has a small share of a core that another process wants all of.
     starved = """
 import subprocess, sys
-spin = "import time\\nwhile time.process_time() < 2: pass"
+spin = "import time\\nwhile time.process_time() < 6: pass"
 rival = subprocess.Popen([sys.executable, "-c", spin])
 os.nice(19)
-end = time.monotonic() + 1.5
+end = time.monotonic() + 5
 while time.monotonic() < end:
     pass
 rival.kill()
 """
     write(tmp_path / "a.py", dag_file("a", pin + starved))
-    assert ids(await scan(tmp_path, import_timeout=1)) == ["a"]
+    assert ids(await scan(tmp_path, import_timeout=4)) == ["a"]
