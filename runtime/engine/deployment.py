@@ -28,6 +28,7 @@ from runtime.errors import Conflict, InvalidInput, OperationError
 from runtime.lineage.sql_prefetch import read_ahead
 from runtime.loading.git import commit_of
 from runtime.loading.objects import describe
+from runtime.loading.program import program_stamps
 from runtime.queries.adopted import with_adopted_version
 from runtime.sdk.decorators.dags import DAG
 from runtime.sdk.spec import DagSpec
@@ -68,6 +69,10 @@ class Deployment:
         self._loading = bool(self._paths)
         self.places = [os.path.abspath(path) for path in self._paths]
         self.objects: dict[str, Source] = {}  # The sources of the DAG objects, by id.
+        self._arguments: dict[str, str] | None = None
+        services.arguments = self._digest_arguments
+        if services.can_share:  # Now, before a deploy replaces the files that were imported.
+            services.program = program_stamps(self.places)
         self._news = asyncio.Condition()
         self._reports: dict[str, LoadReport] = {}  # The latest of each origin, without its DAGs.
         self._dags: dict[str, dict[str, FoundDag]] = {}
@@ -170,6 +175,15 @@ class Deployment:
             for found in described:
                 await self.await_dag(found.spec.dag_id)
 
+    def _digest_arguments(self) -> dict[str, str]:
+        if self._arguments is None:
+            from runtime.loading.arguments import given_digest
+
+            cache = self._services.code_cache
+            dags = (cache.get(source, dag_id) for dag_id, source in self.objects.items())
+            self._arguments = {dag.dag_id: given_digest(dag) for dag in dags if dag is not None}
+        return self._arguments
+
     def _check_added(self, found: FoundDag) -> None:
         dag_id = found.spec.dag_id
         check_executors(found.spec, self._session.settings)
@@ -250,6 +264,7 @@ class Deployment:
         dags |= {each.spec.dag_id: each for each in found.dags}
         if found.origin == PROGRAM:
             self.objects = {dag_id: each.source for dag_id, each in dags.items()}
+            self._arguments = None
         if earlier := self._reports.get(found.origin):
             loaded |= set(earlier.loaded) & set(found.files or ())
         broken = {error.file for error in found.errors}

@@ -53,6 +53,9 @@ class ProcessServices:
         self.follower: Follower | None = None
         self.follow: Callable[[], Follower | None] = lambda: None
         """Makes the `follower` at its first use, if this process can have one."""
+        self.program: dict[str, str] = {}
+        self.arguments: Callable[[], dict[str, str]] = dict
+        """With `program`, what a follower must have in common with its leader. See `Offer`."""
         self.engine: Engine | None = None  # Set while this process leads.
         self._warned = ""
         self.observers = observers

@@ -34,6 +34,15 @@ def arguments_digest(dags: Iterable[BaseDAG], modules: Collection[ModuleType], r
     return digest(ascii(values.found).replace(ascii(root)[1:-1], "").encode())
 
 
+def given_digest(dag: BaseDAG) -> str:
+    """The same for a DAG object. Running its tasks does not change it, so it can be taken late."""
+    values = _Given(())
+    for task in dag.tasks:
+        names = *task.template_fields, "python_callable", "partial_kwargs", "expansion"
+        values.add([vars(task).get(name) for name in names], 0)
+    return digest(ascii(values.found).encode())
+
+
 class _Values:
     """Owns a list of the plain values that can be reached from others, in a steady order."""
 
@@ -84,6 +93,13 @@ class _Values:
         names = sorted(set(_names_in(function.__code__)))
         holders = self._modules.values()  # Any of them, for `helper.VALUE`.
         yield from (holder[name] for holder in holders for name in names if name in holder)
+
+
+class _Given(_Values):
+    """Of what a function closes over, only plain values count: the rest is a process's state."""
+
+    def _used_by(self, function: FunctionType) -> Iterator[Any]:
+        return (value for value in super()._used_by(function) if type(value) in _PLAIN)
 
 
 def _public(attributes: Any) -> list[Any]:

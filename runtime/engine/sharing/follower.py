@@ -226,6 +226,8 @@ class Follower:
         return says.Offer(
             slots={name: executor.parallelism for name, executor in takes_tasks.items()},
             objects=self._deployment.objects,
+            arguments=self.services.arguments(),
+            program=self.services.program,
             paths=self._deployment.places,
             hosting=self.hosting.names,
             can_lead=self._leads,

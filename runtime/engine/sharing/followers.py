@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 from typing import TYPE_CHECKING, Any
 
 from runtime.engine.sharing import line as says
@@ -12,6 +13,7 @@ from runtime.engine.sharing.strain import Strain
 from runtime.executors.loop import LoopExecutor
 from runtime.executors.remote import local_socket
 from runtime.executors.thread import ThreadExecutor
+from runtime.loading.program import first_difference
 from runtime.sdk.workloads import ExecuteTask, Outcome, Workload
 from runtime.stores.background import wait_at_most
 from runtime.stores.tables.workers import Holder, Lent
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 
 TURNS_TO_REPORT = 4  # Of the loop, from bytes on a line to an event of the tick.
 TAKEOVER_PATIENCE = 3.0
+
+log = logging.getLogger("runtime")
 
 
 def is_shared(executor: Executor) -> bool:
@@ -151,11 +155,14 @@ class Followers:
             return None
         if dispatch.instance.task.indexed.spec.sensor or workload.executor_config:
             return None
+        dag_id = workload.run.dag_id
+        arguments = self._engine.services.arguments().get(dag_id)
         able = (
             follower
             for follower in self.helpers
             if len(follower.load[name]) < follower.offer.slots.get(name, 0)
-            and follower.offer.has_code(workload.source, workload.run.dag_id)
+            and follower.offer.has_code(workload.source, dag_id)
+            and follower.offer.arguments.get(dag_id) == arguments
         )
         best = min(able, key=lambda follower: len(follower.load[name]), default=None)
         if best is None or not is_shared(self._engine.dispatcher.executors[name]):
@@ -166,13 +173,23 @@ class Followers:
 
     def _receive(self, line: says.Line, message: Any) -> None:
         if follower := self._lines.get(line):
+            is_first = not follower.offer.program
             follower.receive(line, message)
             if isinstance(message, says.Offer):
+                if is_first and message.slots:
+                    self._tell_of_other_code(follower)
                 self._count_helpers()
         elif isinstance(message, says.Hello) and self._lends and self._engine.dispatcher.is_leading:
             self._greet(line, message)
         else:
             line.close()
+
+    def _tell_of_other_code(self, follower: RemoteFollower) -> None:
+        services, offer, pid = self._engine.services, follower.offer, follower.holder.pid
+        if where := first_difference(services.program, offer.program):
+            log.info("Process %d gets no tasks, since it has other code in %s.", pid, where)
+        elif dag_id := first_difference(services.arguments(), offer.arguments):
+            log.info("Process %d gets no tasks of %r, which has other values there.", pid, dag_id)
 
     def _is_own(self, holder: Holder) -> bool:
         own = self._engine.services.follower
@@ -205,4 +222,5 @@ class Followers:
             if self._lends and follower.offer.slots
             if follower.holder.pid != services.session.pid
             if follower.offer.hosting == services.hosting.names
+            if not first_difference(services.program, follower.offer.program)
         ]

@@ -37,6 +37,8 @@ class Offer(Message):
 
     slots: dict[str, int] = {}  # By the name of each executor that takes tasks.
     objects: dict[str, Source] = {}  # Its DAG objects, by id.
+    arguments: dict[str, str] = {}  # A digest of what each of those gives its tasks.
+    program: dict[str, str] = {}  # The stamps of its own modules and of its packages.
     paths: list[str] = []  # Its DAG files and folders. It fetches any version of those.
     hosting: list[str] = []  # The names of its resources and middleware.
     can_lead: bool = False

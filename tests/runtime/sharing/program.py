@@ -33,7 +33,7 @@ def note(event):
     say(event, context["run_id"], ti.map_index, ti.try_number, time.monotonic())
 
 
-def build_dags(folder, edition):
+def build_dags(folder, edition, first):
     dags, gate = [], folder / "gate"
 
     def twice(dag_id=None, project="default", **options):
@@ -47,7 +47,7 @@ def build_dags(folder, edition):
                     burn(0.05)
 
                 hog()
-                task(task_id="work", **options)(body).expand(n=[0, 1])
+                task(task_id="work", **options)(body).expand(n=[first, 1])
             dags.append(dag)
             return body
 
@@ -215,7 +215,10 @@ async def main(url, folder, options):
     loop, stop, options = asyncio.get_running_loop(), asyncio.Event(), json.loads(options)
     loop.add_signal_handler(signal.SIGTERM, stop.set)
     loop.add_reader(0, os._exit, 1)  # The test is gone.
-    dags = build_dags(Path(folder), options.pop("edition", 1))
+    dags = build_dags(Path(folder), options.pop("edition", 1), options.pop("first", 0))
+    if Path(folder, "shop").exists():
+        sys.path.append(folder)
+        __import__("shop")
     if options.pop("is_far", False):  # With a clock of its own, it has no socket for followers.
         options["clock"] = type("OwnClock", (Clock,), {})()
     if options.pop("spans", False):

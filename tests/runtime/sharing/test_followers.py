@@ -53,13 +53,34 @@ async def test_light_work_stays_with_the_leader(machine):
 
 @pytest.mark.slow
 @on_sqlite
-@pytest.mark.parametrize("other", [{"edition": 2}, {"middleware": False}, {"run_tasks": False}])
+@pytest.mark.parametrize(
+    "other", [{"edition": 2}, {"first": 7}, {"middleware": False}, {"run_tasks": False}]
+)
 async def test_a_follower_with_other_code_or_that_opts_out_gets_nothing(machine, other):
     leader, unfit = await machine.start(), await machine.start(**other)
     await machine.helped_by(fit := await machine.start())
     for _ in range(5):
         assert await machine.pids() == {leader.pid, fit.pid}
     assert not unfit.said("around")
+
+
+@pytest.mark.slow
+@on_sqlite
+async def test_a_process_from_before_a_module_was_edited_gets_nothing(machine):
+    prices = machine.folder / "shop" / "imported_in_tasks" / "__init__.py"
+    prices.parent.mkdir(parents=True)
+    (machine.folder / "shop" / "__init__.py").touch()
+    prices.write_text("TEA = 3")
+    first, _old = await machine.pair()
+    prices.write_text("TEA = 40")
+    new = await machine.start()
+    assert new.pid not in await machine.pids()
+    first.process.terminate()
+    await machine.led_by(new)
+    (machine.folder / "another_link").hardlink_to(prices)
+    await machine.helped_by(fit := await machine.start())
+    for _ in range(5):
+        assert await machine.pids() == {new.pid, fit.pid}
 
 
 @pytest.mark.slow
