@@ -13,7 +13,7 @@ class Role(NamedTuple):
     schedules: bool
     """It also recovers and runs every other run, follows timetables, and cleans up."""
     leads: bool = True
-    """Otherwise it never takes the lease."""
+    """Otherwise it takes the lease only as it stops, if nobody else would record its tasks."""
 
 
 LEADER = Role(executes=True, schedules=True)

@@ -163,7 +163,7 @@ class Supervisor:
 
     async def _lead_to_record(self, follower: Follower) -> None:
         lease = None
-        if self._role.leads and follower.attempts:
+        if follower.attempts:
             with anyio.move_on_after(HANDOVER):
                 lease = await self._acquire()
         if lease:

@@ -69,13 +69,20 @@ def test_a_worker_is_replaced_and_finishes_its_tasks_at_a_stop(cli, child, tmp_p
 
 
 @pytest.mark.slow
-def test_a_worker_of_a_linked_folder_ends_when_its_server_is_killed(child, tmp_path, write):
+def test_a_worker_whose_server_is_killed_records_its_tasks_and_ends(cli, child, tmp_path, write):
     write("release/busy.py", BUSY)
     Path("dags").symlink_to("release")
-    env = {"RUNTIME_SHUTDOWN_GRACE": "1"}
+    env = {"RUNTIME_SHUTDOWN_GRACE": "600"}
     with child(tmp_path, "serve", "--port", 0, "--workers", 2, env=env) as server:
         worker = working(server, 1)
-    asyncio.run(eventually(lambda: has_ended(worker), timeout=60))
+        Path("hold").touch()
+        server.until(lambda: any(Path().glob(f"holds-*-{worker}")))
+        server.signal(signal.SIGKILL)
+        Path("hold").unlink()
+        asyncio.run(eventually(lambda: has_ended(worker), timeout=120))
+    held = {int(path.name.split("-")[1]) for path in Path().glob(f"holds-*-{worker}")}
+    tasks = cli("tasks", "list", "busy", "--json").json
+    assert held <= {task["map_index"] for task in tasks if task["state"] == "success"}
 
 
 def test_fewer_than_one_process_is_refused(cli):
