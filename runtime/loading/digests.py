@@ -29,6 +29,14 @@ def stamp_of(path: str) -> Stamp | None:
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
 
 
+def kind_of(path: str) -> int:
+    """Whether it is a file, a folder or the like. Nothing is 0."""
+    try:
+        return stat.S_IFMT(os.stat(path).st_mode)
+    except (OSError, ValueError):
+        return 0
+
+
 def content_of(path: str) -> str:
     """A digest of a file's bytes or of the visible names in a folder."""
     try:

@@ -13,6 +13,7 @@ from msgspec import DecodeError, Struct, msgpack
 
 from runtime.commands.versions import digest
 from runtime.loading.digests import content_of
+from runtime.loading.failures import is_inside
 from runtime.loading.messages import Parsed
 from runtime.sdk import codec
 from runtime.sdk.masking import mask_value
@@ -94,14 +95,32 @@ class EarlierImports:
                 await forget_imports(self._db, before=now - FORGOTTEN_AFTER)
 
 
-def installation_digest() -> str:
+def installation_digest(root: str) -> str:
     """Stands for what any import may rest on unseen: Python, its packages and the environment."""
     environment = sorted(
         (name, value)
         for name, value in os.environ.items()
         if name not in _OF_THE_PROCESS and not name.startswith(PREFIX)
     )
-    return digest(ascii([sys.version, sys.path, environment, *_package_folders()]).encode())
+    surroundings = sys.version, sys.path, environment, _working_directory()
+    return digest(ascii([*surroundings, *_package_folders(), *_other_modules(root)]).encode())
+
+
+def _working_directory() -> str:
+    """A relative path means another file from another one."""
+    try:
+        return os.getcwd()
+    except OSError:
+        return ""
+
+
+def _other_modules(root: str) -> Iterator[list[str]]:
+    """The names on the rest of the path, as an import may have looked for one in vain."""
+    for folder in map(os.path.abspath, sys.path if _working_directory() else ()):
+        if not (folder.endswith("-packages") or is_inside(os.path.join(folder, ""), root)):
+            with contextlib.suppress(OSError):
+                names = (name.removesuffix(".py") for name in os.listdir(folder))
+                yield sorted(name for name in names if name.isidentifier() and name[:2] != "__")
 
 
 def _package_folders() -> Iterator[tuple[str, int]]:

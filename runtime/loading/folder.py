@@ -82,7 +82,7 @@ class Folder:
         async with contextlib.aclosing(self._loader()) as loader:
             self._watched = loader
             if self._earlier:
-                await loader.begin_from(self._earlier)
+                await loader.begin_from(self._earlier, self.origin)
             await loader.look()
             loader.follow()
             unreported, last = loader.waiting(), None
@@ -169,9 +169,9 @@ class _Loader:
         empty = await asyncio.to_thread(without_dags, self._snapshot, self._imports)
         return Scanned(**asdict(found), migration=migration, without_dags=empty)
 
-    async def begin_from(self, earlier: EarlierImports) -> None:
+    async def begin_from(self, earlier: EarlierImports, origin: str) -> None:
         self._earlier, self._to_recall = earlier, await earlier.read()
-        self._installation = await asyncio.to_thread(installation_digest)
+        self._installation = await asyncio.to_thread(installation_digest, origin)
 
     async def save(self) -> None:
         if self._earlier:

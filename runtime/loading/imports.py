@@ -19,7 +19,7 @@ from runtime.commands.load_report import FoundDag, LoadError
 from runtime.loading.archives import archive_of
 from runtime.loading.capture import Captured, Capturer
 from runtime.loading.dag_owners import Result
-from runtime.loading.digests import content_of, digest, revision_of
+from runtime.loading.digests import content_of, digest, kind_of, revision_of
 from runtime.loading.earlier_imports import EarlierImport
 from runtime.loading.failures import describe_failure, is_inside, locate
 from runtime.loading.messages import Parse, Parsed
@@ -137,6 +137,8 @@ class Import:
         parsed = replace(earlier.parsed, text=text, reads=dict(self.files))
         if self._basis(parsed, installation) != earlier.basis:
             return None
+        if parsed.probed != await asyncio.to_thread(lambda: {p: kind_of(p) for p in parsed.probed}):
+            return None
         if not (captured := await self._capture(parsed, capturer)).is_whole:
             return None
         self.libraries, self._seconds = earlier.libraries, parsed.seconds
@@ -146,7 +148,9 @@ class Import:
     def take_record(self, installation: str) -> EarlierImport | None:
         """What `recall` needs after a restart, if it could do without `run`."""
         parsed, self._parsed = self._parsed, None
-        if not (parsed and self._is_repeatable) or self.may_pass_next_time:
+        if not parsed or parsed.has_asked_outside:
+            return None
+        if not self._is_repeatable or self.may_pass_next_time:
             return None
         return EarlierImport(
             self._basis(parsed, installation),

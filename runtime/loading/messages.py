@@ -81,6 +81,8 @@ class Parsed(Struct, tag=True, array_like=True):
     is_airflow: bool = False  # The answer to `may_be_airflow`.
     may_sway_libraries: bool = False  # It changed what they read, or where they are found.
     stays: bool = False  # The parser is as it was, and waits for another job.
+    probed: dict[str, int] = {}  # The kind of each path that it asked about, as with `exists`.
+    has_asked_outside: bool = False  # A server, a database or a program.
 
 
 class Preload(Struct, tag=True, array_like=True):

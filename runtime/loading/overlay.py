@@ -30,19 +30,19 @@ _originals: list[tuple[object, str, Any]] = []
 _read_by_dag: dict[int, set[str]] = {}  # By the DAG's id().
 
 
-class _Wrapped:
+class Wrapped:
     """Like the built-in that it stands for, it does not become a method in a class that has it."""
 
     def __init__(self, wrapper: Any, original: Any) -> None:
+        functools.update_wrapper(self, original)  # First, as the original may be one of these.
         self._call, self._original = functools.partial(wrapper, original), original
-        functools.update_wrapper(self, original)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)
 
     def __eq__(self, other: object) -> bool:
         """`shutil` looks for it in `os.supports_follow_symlinks` and the like."""
-        return (other._original if isinstance(other, _Wrapped) else other) is self._original
+        return bool(self._original == (other._original if isinstance(other, Wrapped) else other))
 
     def __hash__(self) -> int:
         return hash(self._original)
@@ -71,7 +71,7 @@ def install() -> None:
     ):
         original = getattr(owner, name)
         _originals.append((owner, name, original))
-        setattr(owner, name, _Wrapped(wrapper, original))
+        setattr(owner, name, Wrapped(wrapper, original))
     _originals.append((SourceFileLoader, "get_code", SourceFileLoader.get_code))
     SourceFileLoader.get_code = functools.partialmethod(_get_code, SourceFileLoader.get_code)  # type: ignore[assignment,method-assign]
 

@@ -60,6 +60,7 @@ def serve(connection: ChildSocket, kill_grace: float) -> NoReturn:
         _finish(connection, Surveyed([survey.facts_of(path) for path in job.paths]))
     add_environment(os.environ)
     reads, state = Reads.for_folder(job.source.root), ParserState() if job.may_share else None
+    os.stat = overlay.Wrapped(reads.probe, os.stat)
     while True:
         result = _parse(job, connection, reads)
         if state is None or result.error or not state.restore():
@@ -123,6 +124,8 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
         result.error.message = mask(result.error.message)
     result.seconds = _own_time() - began
     result.reads = reads.finish() | seen
+    result.probed = {path: kind for path, kind in reads.probed.items() if path not in result.reads}
+    result.has_asked_outside = reads.has_asked_outside
     result.opened = sorted(opened.intersection(result.reads) - {source.path, *result.modules})
     result.may_sway_libraries = before.have_changed()
     if job.may_share:

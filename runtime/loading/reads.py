@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+import stat
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from runtime.loading.digests import MISSING, content_of
@@ -13,6 +15,9 @@ from runtime.loading.failures import is_inside
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/usr/lib", "/usr/share")
 _WRITING = os.O_WRONLY | os.O_RDWR
+_OUTSIDE = frozenset(
+    {"socket.connect", "sqlite3.connect", "subprocess.Popen", "os.system", "os.posix_spawn"}
+)
 
 
 class Reads:
@@ -27,6 +32,8 @@ class Reads:
         self._root = root
         self._digests: dict[str, str] = {}
         self._written: set[str] = set()
+        self.probed: dict[str, int] = {}  # The kind of each path that was only asked about.
+        self.has_asked_outside = False  # A server, a database or a program.
         self._is_on = False
         self._busy = threading.local()
         package = os.path.dirname(os.path.dirname(__file__))
@@ -36,6 +43,8 @@ class Reads:
         sys.addaudithook(self._hear)
 
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if self._is_on and event in _OUTSIDE:
+            self.has_asked_outside = True
         if not self._is_on or event not in ("open", "os.listdir", "os.scandir"):
             return
         if getattr(self._busy, "on", False) or isinstance(arguments[0], int):
@@ -52,6 +61,20 @@ class Reads:
             pass  # The call itself will refuse such a path, in its own words.
         finally:
             self._busy.on = False
+
+    def probe(self, original: Callable[..., os.stat_result], path: Any, **kw: Any) -> Any:
+        """In place of `os.stat`, which has no audit event and is behind every `exists`."""
+        kind = 0
+        try:
+            status = original(path, **kw)
+            kind = stat.S_IFMT(status.st_mode)
+            return status
+        finally:
+            is_plain = kw.get("dir_fd") is None and kw.get("follow_symlinks", True)
+            if self._is_on and is_plain and isinstance(path, str | bytes | os.PathLike):
+                whole = os.path.abspath(os.fsdecode(path))
+                if whole.isprintable() and not self._is_fixed(whole):
+                    self.probed.setdefault(whole, kind)
 
     def _is_fixed(self, path: str) -> bool:
         if is_inside(path, self._root):
@@ -70,6 +93,7 @@ class Reads:
 
     def start(self) -> None:
         self._digests, self._written, self._is_on = {}, set(), True
+        self.probed, self.has_asked_outside = {}, False
 
     def so_far(self) -> set[str]:
         return set(self._digests.copy())

@@ -1,6 +1,10 @@
 """A restart goes on from the stored imports of the files that have not changed."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
+
+import pytest
 
 from runtime import Runtime
 from runtime.embedded import SoloRuntime
@@ -15,13 +19,14 @@ parts = [helper.WORD, open({outside!r}).read(), Variable.get("word", "a")]
 parts += [os.environ.get("TEST_WORD", "a"), "a"]
 """
 
+# A restart would notice a change in what `os.path.exists` says, and does not in `os.access`.
 WAITS = """
 import os, time
 from runtime.sdk import DAG, SignalSensor
 
-while os.path.exists({gate!r}):
+while os.access({gate!r}, os.F_OK):
     time.sleep(0.01)
-with DAG("d", description=str(os.path.exists({flag!r}))):
+with DAG("d", description=str(os.access({flag!r}, os.F_OK))):
     SignalSensor(task_id="wait", name="go")
 """
 
@@ -62,6 +67,36 @@ async def test_only_a_change_to_what_a_file_rests_on_has_it_imported(
     assert await restart() == ("bbbbb", True)
     monkeypatch.setenv("INVOCATION_ID", "another")
     assert await restart() == ("bbbbb", False)
+
+
+@pytest.mark.parametrize("what", ["relative", "probed", "optional", "queried"])
+async def test_a_restart_sees_what_no_event_tells_of(sqlite_db, tmp_path, monkeypatch, what):
+    dags, flag, data = tmp_path / "dags", tmp_path / "flag.yaml", tmp_path / "data.db"
+    word = {
+        "relative": "open('word.txt').read()",
+        "probed": f"'new' if pathlib.Path({str(flag)!r}).exists() else 'old'",
+        "optional": "'new' if importlib.util.find_spec('local_settings') else 'old'",
+        "queried": f"['old', 'new'][len([*sqlite3.connect({str(data)!r}).iterdump()]) > 2]",
+    }[what]
+    write(dags / "d.py", dag_file("d", "import importlib.util, pathlib, sqlite3", word))
+    for name in ("old", "new", "lib"):
+        write(tmp_path / name / "word.txt", name)
+    monkeypatch.syspath_prepend(tmp_path / "lib")
+    monkeypatch.chdir(tmp_path / "old")
+    async with Runtime(sqlite_db, dags) as rt:
+        assert await description(rt) == "old"
+    match what:
+        case "relative":
+            monkeypatch.chdir(tmp_path / "new")
+        case "probed":
+            flag.touch()
+        case "optional":
+            write(tmp_path / "lib" / "local_settings.py", "")
+        case "queried":
+            with closing(sqlite3.connect(data)) as connection:
+                connection.execute("CREATE TABLE customer (name)")
+    async with Runtime(sqlite_db, dags) as rt:
+        assert await description(rt) == "new"
 
 
 async def test_a_rescan_that_is_overdue_follows_at_once_and_holds_nothing_up(db, tmp_path):
