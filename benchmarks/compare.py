@@ -66,9 +66,6 @@ def rows():
     yield Row("idle memory, MB", start, "dbos", start, 2 / 3, "idle_pss_mb", True)
     waiters = "waiters --idle 3"
     yield Row("a waiting sensor, kB", waiters, "dbos", waiters, None, less_is_better=True)
-    for workload, size in ("chain", 50), ("fanout", 100):
-        ours = f"{workload} --tasks airflow --store postgres --size {size}"
-        yield Row(f"{workload}, an Airflow file", ours, "airflow", f"{workload} --size {size}", 40)
     for peer in OTHERS:
         for workload in THROUGHPUT:
             yield Row(workload, f"{workload} --store sqlite", peer, workload, None)
