@@ -37,10 +37,10 @@ def _role(dag: BaseDAG, name: object, rights: Any) -> Role | None:
         raise _unusable(dag, rights)
     by_resource = rights if isinstance(rights, Mapping) else {"DAGs": rights}
     held = {resource: _actions(dag, resource, each) for resource, each in by_resource.items()}
-    actions = held.get("DAGs", set())
-    if "can_edit" in actions:
-        return "admin" if "can_delete" in actions else "operator"
-    return "viewer" if "can_read" in actions else None
+    actions, on_runs = held.get("DAGs", set()), held.get(RUNS, _ACTIONS[RUNS])
+    if "can_edit" in actions and "can_create" in on_runs:
+        return "admin" if "can_delete" in actions & on_runs else "operator"
+    return "viewer" if actions & {"can_read", "can_edit"} else None
 
 
 def _actions(dag: BaseDAG, resource: str, given: Any) -> set[str]:
