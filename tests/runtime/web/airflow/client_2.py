@@ -78,6 +78,11 @@ marking = models.UpdateTaskInstancesState(
 assert len(dags.post_set_task_instances_state("orders", marking).task_instances) == 1
 assert ended(*RUN) == "success"  # Both were dry runs.
 
+assert runs.set_dag_run_note(*RUN, models.SetDagRunNote(note="late")).note == "late"
+note = models.SetTaskInstanceNote("checked")
+assert tasks.set_task_instance_note(*RUN, "shops", note).note == "checked"
+assert tasks.set_mapped_task_instance_note(*FETCH, 2, note).note == "checked"
+
 datasets = apis.DatasetApi(line)
 [dataset] = datasets.get_datasets(uri_pattern="lake").datasets
 assert datasets.get_dataset(dataset.uri).consuming_dags[0].dag_id == "report"
