@@ -79,11 +79,11 @@ class Core:
         self.timers.fire(self.now, BUDGET)
         self.queue.call(BUDGET)
 
-    def start_work(self) -> None:
+    def start_work(self, most: int = BUDGET) -> None:
         if self.queue.called:
             self.queue.begin_called()
         self.flow.drain(2 * BUDGET)
-        self.admission.admit(BUDGET)
+        self.admission.admit(most)
         self.runs.yield_to_earlier()  # Last, as admission may be what leaves a run idle.
 
     @property

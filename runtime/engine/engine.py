@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, TypeVar
 
 from runtime.core.changes import Changes
-from runtime.core.core import Core
+from runtime.core.core import BUDGET, Core
 from runtime.engine.catalog import Catalog
 from runtime.engine.clock_steps import ClockSteps
 from runtime.engine.dispatcher import Dispatcher
@@ -46,6 +46,12 @@ if TYPE_CHECKING:
     from runtime.stores.lease import Lease
 
 T = TypeVar("T")
+
+PORTION = 128
+"""Tasks that one tick starts, so that half the loop's slots run while the others are committed."""
+
+SLOW_COMMIT = 0.015
+"""Seconds from which a second commit would cost more than that overlap saves."""
 
 
 class Engine:
@@ -85,6 +91,7 @@ class Engine:
         self.tallier = Tallier(services.db)
         self.statistics = Statistics(self.core, self.dispatcher.executors)
         self._commit_seconds = 0.0  # How long the latest commit took.
+        self._commits_ahead = False  # The next tick's commit goes out before new tasks begin.
 
     def submit(self, command: Command[T], command_id: str | None = None) -> asyncio.Future[T]:
         return self.inbox.submit(command, command_id)
@@ -118,6 +125,8 @@ class Engine:
         try:
             while True:
                 await self.run_tick()
+                if self._commits_ahead:
+                    continue
                 await self.tick.rest(has_commands=bool(self.inbox.waiting))
                 if self.followers.helpers:
                     await self.followers.catch_up()
@@ -145,8 +154,13 @@ class Engine:
         self.core.call_runs()
         if queue.called:
             await reload(self, [place.run for place, _ in queue.called])
-        self.core.start_work()
+        self.core.start_work(PORTION if self._can_overlap else BUDGET)
         await self.tick.flush()
+
+    @property
+    def _can_overlap(self) -> bool:
+        """Followers get tasks by how late the loop is with a whole batch."""
+        return self._commit_seconds < SLOW_COMMIT and not self.followers.helpers
 
     async def _commit_and_act(self, changes: Changes) -> None:
         has_outdated = await outdate(self, changes)
@@ -166,6 +180,7 @@ class Engine:
             self.services.committed(changes, at=self.core.now, seconds=self._commit_seconds)
             self.tick.attempt(self.subscriptions.publish, changes)
         self.dispatcher.act(changes)
+        self._commits_ahead = bool(batch) and len(changes.starts) == PORTION and self._can_overlap
         self.subscriptions.watch_past(changes.past)
         self.steps.waits.committed(changes)
         self.repairs.committed(changes, has_outdated=has_outdated)
