@@ -7,11 +7,12 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from runtime.airflow.orm.model import Model
-from runtime.airflow.orm.reading import moment, rows, xcom_at
+from runtime.airflow.orm.reading import moment, own_push, rows, xcom_at
 from runtime.airflow.orm.rows import Names, RunMethods, StoredRun, TaskInstanceKey
 from runtime.airflow.orm.session import Session
 from runtime.airflow.refused import Unsupported
 from runtime.airflow.unsupported import READ_ONLY, LeavesOut, refusal
+from runtime.sdk.model.context import current_context
 from runtime.sdk.spec import RETURN_KEY
 
 
@@ -47,6 +48,8 @@ class XCom(LeavesOut, metaclass=Model):
         map_index: int | None = None,
     ) -> Any:
         """The latest value that fits."""
+        if data := own_push(dag_id, run_id, task_id, map_index, key):
+            return current_context.get().session.decode(data)
         among: dict[str, Any] = {"dag_id": dag_id, "task_id": task_id, "key": key or None}
         among["map_index"], until = map_index, None
         if include_prior_dates:

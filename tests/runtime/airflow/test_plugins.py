@@ -48,6 +48,21 @@ class Team(AirflowPlugin):
     global_operator_extra_links = [Link("Wiki", "http://wiki.example")]
     operator_extra_links = [Link("Shell", "https://shell.example")]
 """
+OWN_READS = """
+from airflow import DAG
+from airflow.decorators import task
+from airflow.models import XCom
+
+@task
+def reads(ti=None):
+    ti.xcom_push("large", "x" * 200_000)  # Such a value is sent only when the task ends.
+    place = {"dag_id": ti.dag_id, "run_id": ti.run_id, "task_id": ti.task_id}
+    found = XCom.get_value(ti_key=ti.key, key="large"), XCom.get_one(key="large", **place)
+    return [*map(len, found), XCom.get_one(key="large", map_index=3, **place)]
+
+with DAG("own", schedule=None):
+    reads()
+"""
 LINKED = """
 from airflow import DAG
 from airflow.operators.bash import BashOperator
@@ -56,6 +71,13 @@ from team import Job
 with DAG("linked", schedule=None):
     Job(task_id="job"), BashOperator(task_id="shell", bash_command="true")
 """
+
+
+async def test_a_task_reads_what_it_has_just_pushed_as_its_links_do(home, sqlite_db):
+    write(home / "dags/own.py", OWN_READS)
+    async with Runtime(sqlite_db, [home / "dags"], airflow=2) as rt:
+        run = await (await rt.trigger("own")).wait(60)
+        assert await run.xcom("reads") == [200_000, 200_000, None]
 
 
 async def test_a_task_has_the_web_links_of_its_operator_and_of_plugins(home, sqlite_db):
