@@ -1,6 +1,7 @@
 """`tasks test`, `tasks render` and `dags test`: in the caller's process, and writing nothing."""
 
 import json
+import secrets
 import sqlite3
 from contextlib import closing
 from urllib.parse import urlsplit
@@ -155,7 +156,7 @@ async def for_a_reader(url):
     if url.startswith("sqlite"):
         return url
     parts, db = urlsplit(url), await connect(url)
-    role = f"reader_{parts.path[1:]}"
+    role = f"reader_{secrets.token_hex(6)}"  # Roles outlast a test, and databases are reused.
     await db.transact([(f"CREATE ROLE {role} LOGIN PASSWORD 'r' IN ROLE pg_read_all_data", ())])
     await db.close()
     return parts._replace(netloc=f"{role}:r@{parts.netloc.rpartition('@')[2]}").geturl()
