@@ -86,9 +86,11 @@ def part(name):
     return quote(name, safe="")
 
 
-def connect(url, token=None):
+def connect(url, token=None, **options):
     headers = {"authorization": f"Bearer {token}"} if token else {}
-    return httpx.AsyncClient(base_url=url, headers=headers, trust_env=False, timeout=PATIENCE)
+    return httpx.AsyncClient(
+        base_url=url, headers=headers, trust_env=False, timeout=PATIENCE, **options
+    )
 
 
 @dataclass

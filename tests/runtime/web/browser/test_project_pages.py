@@ -51,7 +51,8 @@ async def test_a_projects_admin_creates_and_revokes_a_token(visit):
     await visit.press("Create", "dialog")
     token = await visit.page.get_by_label("Token", exact=True).input_value()
     await visit.confirm("Done")
-    async with connect(f"{visit.url}/api/v1", token) as http:
+    # Behind the proxy, the certificate is one that the test has made.
+    async with connect(f"{visit.url}/api/v1", token, verify=False) as http:
         assert (await http.get("/me")).json()["projects"] == {"sales": "viewer"}
         await visit.press("Revoke ci")
         await visit.confirm("Revoke")
