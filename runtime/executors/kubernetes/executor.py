@@ -38,16 +38,15 @@ class Watched:
         self.exists = assignment.claimed.is_set()  # Or did, so that its absence means something.
         self.delay: Trouble | None = None
         self.is_rejected = False  # By its node, before it began. It is to be replaced.
-        self._rejected_ids: set[str] = set()
 
     def update(self, pod: Pod | None) -> None:
         """None if the pod is missing."""
-        if self.is_rejected or (pod and pod["metadata"]["uid"] in self._rejected_ids):
+        if self.is_rejected:
+            self.exists = pod is not None
             return
         self.pod, self.exists = pod or self.pod, True
         if not self.assignment.claimed.is_set() and (rejection := troubles.rejection(self.pod)):
-            self._rejected_ids.add(self.pod["metadata"]["uid"])
-            self.is_rejected = True
+            self.is_rejected, self.exists = True, pod is not None
             return self._wait_out(rejection)
         trouble = troubles.fatal(self.pod)
         if trouble is None and pod is None:
@@ -58,7 +57,7 @@ class Watched:
             self._wait_out(troubles.delay(self.pod, self.delay))
 
     def forget_pod(self) -> None:
-        self.pod, self.exists, self.is_rejected = {}, False, False
+        self.pod, self.is_rejected = {}, False
 
     def end(self, trouble: Trouble) -> None:
         is_blameless = trouble.kind in ("PodEvicted", "PodDeleted", "PodRejected")
@@ -176,22 +175,23 @@ class KubernetesExecutor(RemoteExecutor):
                 self.host.keep_waiting(assignment.workload)
             elif waited >= self._pending_timeout:
                 return False
+            elif watched.is_rejected and watched.exists:
+                # The next has the same name, so it waits until the watch has seen this one go.
+                await self._make_way(watched)
             elif watched.is_rejected and waited >= replace_at:
                 pause = min(2 * pause, LONGEST_PAUSE)
                 replace_at = waited + pause
-                await self._replace(watched)
+                watched.forget_pod()
+                await self._create(watched)
         return True
 
-    async def _replace(self, watched: Watched) -> None:
+    async def _make_way(self, watched: Watched) -> None:
         try:
             async with self._turn:
                 await self._cluster.delete(watched.name)
         except ClusterError as error:
             if not error.may_pass:
                 raise
-        else:
-            watched.forget_pod()
-            await self._create(watched)
 
     async def _create(self, watched: Watched) -> None:
         assignment, workload = watched.assignment, watched.assignment.workload

@@ -110,14 +110,6 @@ class TestKubernetes(ExecutorContract):
         assert cause in await run.log("hold")
         await eventually(lambda: are_gone(kubelet, run))
 
-    async def test_pods_that_nodes_turn_away_cost_no_try(self, rt, kubelet, tmp_path, monkeypatch):
-        monkeypatch.setattr("runtime.executors.kubernetes.executor.RETRY", 0.02)
-        reasons = "OutOfcpu", "NodeAffinity", "UnexpectedAdmissionError", "Evicted", "Terminated"
-        kubelet.setbacks += [{"phase": "Failed", "reason": reason} for reason in reasons]
-        task = await released(run := await start(rt, "holds", tmp_path), tmp_path)
-        assert (task.state, task.try_number, kubelet.setbacks) == ("success", 1, [])
-        assert "was turned away by its node: OutOfcpu" in await run.log("hold")
-
     async def test_an_evicted_pod_says_so(self, rt, kubelet, tmp_path):
         run = await held(rt, tmp_path)
         await kubelet.evict(*kubelet.of(run))
@@ -136,6 +128,26 @@ async def test_an_unschedulable_pod_fails_when_its_time_is_up(server, kubelet, t
         run = await start(rt, "no_node", tmp_path)
         assert "cannot be scheduled: 0/3 nodes are available" in (await only_task(run)).error
         await eventually(lambda: are_gone(kubelet, run))
+
+
+async def test_pods_that_nodes_turn_away_cost_no_try(server, kubelet, tmp_path, monkeypatch):
+    watch = Cluster.watch
+
+    async def lagging_watch(*arguments):
+        async with contextlib.aclosing(watch(*arguments)) as events:
+            async for kind, pod in events:
+                await asyncio.sleep(0.2 if kind == "DELETED" else 0)
+                yield kind, pod
+
+    monkeypatch.setattr(Cluster, "watch", lagging_watch)
+    monkeypatch.setattr("runtime.executors.kubernetes.executor.RETRY", 0.02)
+    reasons = "OutOfcpu", "NodeAffinity", "UnexpectedAdmissionError", "Evicted", "Terminated"
+    kubelet.setbacks += [{"phase": "Failed", "reason": reason} for reason in reasons]
+    async with scheduler_on(server, tmp_path, free_port()) as rt:
+        task = await released(run := await start(rt, "holds", tmp_path), tmp_path)
+        assert (task.state, task.try_number, kubelet.setbacks) == ("success", 1, [])
+        assert "was turned away by its node: OutOfcpu" in await run.log("hold")
+        assert len(kubelet.of(run)) == 1
 
 
 async def test_a_rate_limit_on_pulls_is_waited_out_past_every_timeout(server, kubelet, tmp_path):
