@@ -22,7 +22,8 @@ from typing import Any
 from runtime.processes.lines import LineBuffer
 from runtime.sdk.protocol import Channel, Log, current_channel
 
-STREAMS = {"stdout": 5, "stderr": 6}  # With their places among the arguments of `Popen.__init__`.
+STREAMS = {"stdout": 4, "stderr": 5}  # With their places among the arguments of `Popen`.
+OUTPUT = "_runtime_output"  # Where a `Popen` keeps its `_Output`.
 PIPE_SIZE = 64 * 1024  # What a pipe holds, so that one read empties it.
 
 _outputs: dict[int, list[_Output]] = {}  # By the channel's id, which the values pin.
@@ -36,19 +37,25 @@ def capture() -> None:
     os.register_at_fork(after_in_child=_outputs.clear)  # Or a fork would read our pipes.
 
     @functools.wraps(start)
-    def start_with_log(*arguments: Any, **options: Any) -> None:
+    def start_with_log(self: subprocess.Popen[Any], /, *arguments: Any, **options: Any) -> None:
         names = [name for name, place in STREAMS.items() if len(arguments) <= place]
-        with _piped([name for name in names if options.get(name) is None], pid) as streams:
-            start(*arguments, **options | streams)
+        with _piped([name for name in names if options.get(name) is None], pid) as (
+            streams,
+            output,
+        ):
+            vars(self)[OUTPUT] = output
+            start(self, *arguments, **options | streams)
 
     @functools.wraps(wait)
     def wait_and_log(self: subprocess.Popen[Any], timeout: float | None = None) -> int:
         code = wait(self, timeout)
+        if (output := vars(self).get(OUTPUT)) and os.getpid() == pid:
+            output.finish_line()
         if channel := current_channel.get(None):
             catch_up(channel)  # Its last words belong before the traceback that they explain.
         return code
 
-    subprocess.Popen.__init__ = start_with_log  # type: ignore[method-assign]
+    subprocess.Popen.__init__ = start_with_log  # type: ignore[method-assign, assignment]
     subprocess.Popen.wait = wait_and_log  # type: ignore[method-assign]
     if uvloop := sys.modules.get("uvloop"):
         for name in ("subprocess_exec", "subprocess_shell"):
@@ -60,24 +67,25 @@ def _with_log(start: Callable[..., Awaitable[Any]], pid: int) -> Callable[..., A
     async def start_with_log(*arguments: Any, **options: Any) -> Any:
         # Here a stream that is not mentioned is a pipe to the caller.
         unset = [name for name in STREAMS if options.get(name, subprocess.PIPE) is None]
-        with _piped(unset, pid) as streams:
+        with _piped(unset, pid) as (streams, _):
             return await start(*arguments, **options | streams)
 
     return start_with_log
 
 
 @contextlib.contextmanager
-def _piped(streams: list[str], pid: int) -> Iterator[dict[str, int]]:
+def _piped(streams: list[str], pid: int) -> Iterator[tuple[dict[str, int], _Output | None]]:
     """A pipe to the current task's log for these streams. A fork of ours has no such log."""
     channel = current_channel.get(None)
     if channel is None or not streams or os.getpid() != pid:
-        yield {}
+        yield {}, None
         return
     catch_up(channel)
     readable, writable = os.pipe()
     try:
-        _Output(channel, readable).follow()
-        yield dict.fromkeys(streams, writable)
+        output = _Output(channel, readable)
+        output.follow()
+        yield dict.fromkeys(streams, writable), output
     finally:
         os.close(writable)
 
@@ -116,6 +124,13 @@ class _Output:
                 self._has_ended = not data
                 if text := self._lines.feed(data) if data else self._lines.finish():
                     self._untold.append(text)
+
+    def finish_line(self) -> None:
+        """The program has ended. Its pipe may not have: any fork holds a copy, if only briefly."""
+        with self._lock:
+            self.read()
+            if text := self._lines.finish():
+                self._untold.append(text)
 
     def tell(self) -> None:
         with self._lock:

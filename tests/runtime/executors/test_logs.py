@@ -151,7 +151,8 @@ from runtime.sdk import DAG, mask_secret, task
 
 def blocking(name):
     mask_secret("correct-horse")
-    subprocess.run(f"echo {name} correct-horse; printf unfinished >&2", shell=True)
+    # The sleep keeps the pipe open, as another thread's fork may.
+    subprocess.run(f"echo {name} correct-horse; printf unfinished >&2; sleep 2 &", shell=True)
     logging.getLogger("shop").info("between")
     assert subprocess.check_output("echo kept; echo {} >&2".format(name), shell=True) == b"kept\\n"
     subprocess.run(["echo", "dropped"], stdout=subprocess.DEVNULL)
