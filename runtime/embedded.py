@@ -88,12 +88,15 @@ class Runtime(Client):
         return engine.dispatcher if engine else None
 
     async def start(self) -> None:
-        create_executors(self.settings)  # A follower, too, should hear of a wrong setting now.
+        # A follower, too, should hear of a wrong setting now.
+        executors = create_executors(self.settings).values()
         await super().start()
         self._stopping = None
         self.session.call_operation = self._call_for_task
         try:
             await self.session.vault.check()
+            if self._role.schedules and any(each.capabilities.remote for each in executors):
+                self.session.vault.require_key("Storing what signs the tokens of workers")
             self._send_openlineage()
             services = ProcessServices(self.session, self.observers, self._hosting)
             deployment = Deployment(

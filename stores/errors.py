@@ -13,6 +13,10 @@ class OlderStore(StoreError):
     """The store is in an older format, and was not to be migrated."""
 
 
+class NoSecretKey(StoreError):
+    """Something must be encrypted, and there is no key. Nothing was written."""
+
+
 class StoreUnavailable(StoreError):
     """The database is away, locked or full. Trying again may help."""
 

@@ -8,7 +8,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from runtime.stores.errors import StoreError
+from runtime.stores.errors import NoSecretKey, StoreError
 from runtime.stores.files import create_private, sync
 
 HOW_TO_MAKE = "Make one with `openssl rand -base64 32`."
@@ -40,6 +40,13 @@ class Key:
             return Fernet(self._encoded).decrypt(token)
         except InvalidToken:
             return None
+
+
+def key_needed(purpose: str, database: str) -> NoSecretKey:
+    return NoSecretKey(
+        f"{purpose} in {database} needs a key that all its processes share. "
+        f"Set RUNTIME_SECRET_KEY. {HOW_TO_MAKE}"
+    )
 
 
 def parse_keys(text: str, source: str) -> dict[str, Key]:

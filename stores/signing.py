@@ -7,22 +7,22 @@ import os
 
 from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
-from runtime.stores.keys import Key, keys_in_file, parse_keys
+from runtime.stores.keys import Key, key_needed, keys_in_file, parse_keys
 from runtime.stores.table import Batch
 from runtime.stores.tables.workers import SIGNING_KEY, SigningKeyRow
 
 
 async def signing_key(db: Database, secret_key: str | None) -> bytes:
-    """For the leader. It is made on first use, and encrypted wherever secrets can be."""
+    """For the leader. It is made on first use, and stored encrypted. Raises `NoSecretKey`."""
     keys = await _secret_keys(db, secret_key)
-    first = next(iter(keys.values()), None)
-    fingerprint = first.fingerprint if first else ""
+    if (first := next(iter(keys.values()), None)) is None:
+        raise key_needed("Storing arguments that hold a secret", db.name)
     row = await db.one(SIGNING_KEY, "")
     found = _opened(row, keys) if row else None
-    if row and found and row.fingerprint == fingerprint:
+    if row and found and row.fingerprint == first.fingerprint:
         return found
     found, batch = found or os.urandom(32), Batch()
-    batch.put(SIGNING_KEY, SigningKeyRow(1, fingerprint, first.encrypt(found) if first else found))
+    batch.put(SIGNING_KEY, SigningKeyRow(1, first.fingerprint, first.encrypt(found)))
     await db.write(batch)
     return found
 
@@ -44,6 +44,6 @@ async def _secret_keys(
 
 
 def _opened(row: SigningKeyRow, keys: dict[str, Key]) -> bytes | None:
-    if not row.fingerprint:
+    if not row.fingerprint:  # Format 1 kept it in clear where there was no key.
         return row.secret
     return keys[row.fingerprint].decrypt(row.secret) if row.fingerprint in keys else None

@@ -16,7 +16,7 @@ from runtime.sdk.protocol import SHARED
 from runtime.sdk.spec import DEFAULT_PROJECT
 from runtime.stores.database import Database, Statement
 from runtime.stores.errors import BatchRefused, StoreError
-from runtime.stores.keys import HOW_TO_MAKE, Key, keys_in_file, parse_keys
+from runtime.stores.keys import Key, key_needed, keys_in_file, parse_keys
 from runtime.stores.queries.reader import in_lists
 from runtime.stores.signing import signing_key
 from runtime.stores.table import Batch, Table
@@ -232,11 +232,10 @@ class Vault:
         data = msgpack.encode([text.encode(errors="replace").decode() for text in texts])
         return HiddenRow(run, os.urandom(16).hex(), key.encrypt(data), key.fingerprint)
 
-    async def can_encrypt(self) -> bool:
-        """A key file is made if there may be one."""
-        if not self._keys:
-            await self._read_key_file(create=False)
-        return bool(self._keys or (self._db.key_file and await self._writing_key()))
+    def require_key(self, purpose: str) -> None:
+        """Raise `NoSecretKey` if none is supplied, and none can be made in a file."""
+        if not (self._supplied or self._db.key_file):
+            raise key_needed(purpose, self._db.name)
 
     async def file_row(self, digest: str, data: bytes, now: float) -> FileRow:
         """Encrypted. Raises `StoreError` if there is no key."""
@@ -286,7 +285,7 @@ class Vault:
                     place = [getattr(row, column) for column in table.key]
                     statements.append((sql, (token, key.fingerprint, *place, row.token)))
         await self._db.transact(updates[HIDDEN] + updates[FILE])
-        if await self._db.one(SIGNING_KEY, ""):
+        if self._keys and await self._db.one(SIGNING_KEY, ""):
             await signing_key(self._db, self._secret_key)  # Which encrypts it anew.
         return sum(await self._db.transact(updates[VARIABLE] + updates[CONNECTION]))
 
@@ -359,10 +358,7 @@ class Vault:
         if not self._keys:
             await self._read_key_file(create=True)
         if not self._keys:
-            raise StoreError(
-                f"Storing a secret in {self._db.name} needs a key that all its processes share. "
-                f"Set RUNTIME_SECRET_KEY. {HOW_TO_MAKE}"
-            )
+            raise key_needed("Storing a secret", self._db.name)
         return next(iter(self._keys.values()))
 
     async def _require(self, fingerprints: str) -> None:

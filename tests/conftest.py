@@ -1,7 +1,10 @@
 """Fixtures for every test: a fresh database of each kind, and faults around commits."""
 
+import os
+
 import pytest
 
+from tests.support import KEY
 from tests.support.faults import Faults
 from tests.support.postgres import PgBouncer, PostgresServer
 
@@ -24,13 +27,19 @@ def sqlite_db(tmp_path):
 
 
 @pytest.fixture
-def postgres_db(postgres_server):
+def shared_key(monkeypatch):
+    """On PostgreSQL, the setting does what the key file does on SQLite."""
+    monkeypatch.setenv("RUNTIME_SECRET_KEY", os.environ.get("RUNTIME_SECRET_KEY", KEY))
+
+
+@pytest.fixture
+def postgres_db(postgres_server, shared_key):
     with postgres_server.database() as name:
         yield postgres_server.url(name)
 
 
 @pytest.fixture
-def pgbouncer_db(postgres_server):
+def pgbouncer_db(postgres_server, shared_key):
     with postgres_server.database() as name, PgBouncer(postgres_server) as bouncer:
         yield bouncer.url(name)
 

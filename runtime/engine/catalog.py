@@ -34,6 +34,7 @@ from runtime.principal import grants_column
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.stores.dialect import storable_text
+from runtime.stores.errors import NoSecretKey
 from runtime.stores.queries.dags import find_version, source_of, spec_of
 from runtime.stores.queries.leader import unconsumed_events
 from runtime.stores.tables.dags import (
@@ -139,7 +140,7 @@ class Catalog:
             self._undo[dag_id] = _Undo(each.source.path, copy(dag), copy(dag.row) if dag else None)
             try:
                 await self._store(found.origin, each, is_here)
-            except OperationError as refusal:
+            except (OperationError, NoSecretKey) as refusal:
                 self.take_back(dag_id, str(refusal))
             except Exception as error:
                 if engine.tick.is_fatal(error):

@@ -22,7 +22,7 @@ from runtime.sdk.workloads import (
     RunTrigger,
     Workload,
 )
-from runtime.stores.errors import StoreError
+from runtime.stores.errors import NoSecretKey, StoreError
 
 if TYPE_CHECKING:
     from cryptography.hazmat.primitives.ciphers.aead import AESSIV
@@ -60,7 +60,7 @@ class Sealer:
     async def seal_outcome(self, outcome: Outcome, workload: Workload) -> Outcome:
         conf = secrets_of(workload.run.conf) if workload.run else None
         if isinstance(outcome, Fired):
-            return Fired(await self._seal(outcome.event, conf))
+            return Fired(await self._seal_result(outcome.event, conf))
         if isinstance(outcome, Deferred):
             resume = await _changed(outcome.resume, lambda data: self._seal(data, conf))
             trigger = await self._seal_trigger(outcome.trigger, conf)
@@ -68,7 +68,7 @@ class Sealer:
         return outcome
 
     async def seal_event(self, event: bytes, conf: bytes) -> bytes:
-        return await self._seal(event, secrets_of(conf))
+        return await self._seal_result(event, secrets_of(conf))
 
     async def open(self, workload: Workload) -> Workload:
         """The workload as an executor needs it. The one that is given stays sealed."""
@@ -84,7 +84,10 @@ class Sealer:
 
     async def seal_value(self, data: bytes) -> bytes:
         """For a value that may hold secrets of which nothing is known."""
-        return SEALED + (await self._get_cipher()).encrypt(data, None)
+        try:
+            return SEALED + (await self._get_cipher()).encrypt(data, None)
+        except NoSecretKey:  # Then it is stored as the step's result would have been.
+            return data
 
     async def open_value(self, data: bytes) -> bytes:
         return await self._open(data)
@@ -95,6 +98,12 @@ class Sealer:
         if trigger.classpath.startswith(_READ_BY_OTHERS):
             return trigger
         return replace(trigger, kwargs=await self._seal(trigger.kwargs, conf))
+
+    async def _seal_result(self, event: bytes, conf: SecretSet | None) -> bytes:
+        try:
+            return await self._seal(event, conf)
+        except NoSecretKey:  # Then it is stored as the XCom is that comes of it.
+            return event
 
     async def _seal(self, data: bytes, conf: SecretSet | None = None) -> bytes:
         value = codec.readable(data)

@@ -11,9 +11,11 @@ import pytest
 
 from runtime import Client, Runtime
 from runtime.operations.declaring import VIEWER
-from runtime.sdk import DAG, FileSensor, masking, task
+from runtime.sdk import DAG, FileSensor, SignalSensor, masking, step, task
+from runtime.stores.errors import StoreError
 from runtime.stores.tables import TABLES
 from runtime.web.api import ROUTES
+from tests.runtime.executors.remote.test_api import Handover
 from tests.runtime.web.support import KEY, PATIENCE
 
 PLANTED = re.compile(r"HUSH\w+")
@@ -201,6 +203,7 @@ async def test_no_table_route_or_command_shows_a_planted_secret(planted, monkeyp
 
 
 async def test_a_secret_stays_hidden_with_no_key_and_leaves_with_its_run(db, monkeypatch):
+    monkeypatch.delenv("RUNTIME_SECRET_KEY", raising=False)
     forget(monkeypatch)
     with DAG("login") as dag:
 
@@ -225,6 +228,7 @@ async def test_a_secret_stays_hidden_with_no_key_and_leaves_with_its_run(db, mon
 
 
 async def test_a_value_that_a_later_task_calls_secret_is_hidden_with_no_key(db, monkeypatch):
+    monkeypatch.delenv("RUNTIME_SECRET_KEY", raising=False)
     forget(monkeypatch)
     with DAG("login") as dag:
 
@@ -244,6 +248,44 @@ async def test_a_value_that_a_later_task_calls_secret_is_hidden_with_no_key(db, 
     async with Client(db) as client:
         run = await client.get_run("login", "r")
         assert [xcom.value for xcom in await run.list_xcoms()] == ["***", "***"]
+
+
+async def test_with_no_key_postgres_is_given_no_secret_argument_and_no_signing_key(
+    postgres_db, monkeypatch
+):
+    forget(monkeypatch)
+    monkeypatch.delenv("RUNTIME_SECRET_KEY")
+    monkeypatch.setenv("RUNTIME_VAR_DROP_TOKEN", "HUSHpath")
+
+    @step
+    async def refuse():
+        raise ValueError("no")
+
+    with DAG("waits") as dag:
+        FileSensor(task_id="file", filepath="/{{ var.value.drop_token }}", deferrable=True)
+        SignalSensor(task_id="go", name="go")
+
+        @task
+        async def catches():
+            try:
+                await refuse()
+            except ValueError as error:
+                return str(error)
+
+        catches()
+
+    with pytest.raises(StoreError, match=r"tokens of workers .* Set RUNTIME_SECRET_KEY"):
+        await Runtime(
+            postgres_db, [dag], executors={"far": {"class": Handover, "tokens": None}}
+        ).start()
+    async with Runtime(postgres_db, [dag]) as rt:
+        run = await rt.trigger("waits")
+        await rt.signal("go", {"token": "given"}, dag_id="waits", run_id=run.run_id)
+        await run.wait(PATIENCE)
+        assert "Set RUNTIME_SECRET_KEY" in (await run.task("file")).error
+        assert (await run.xcom("go"), await run.xcom("catches")) == ({"token": "given"}, "no")
+        assert not await rt.session.db.fetch("SELECT * FROM signing_key")
+        assert "HUSH" not in repr(await rt.session.db.fetch("SELECT * FROM task_instance"))
 
 
 async def test_a_sealed_path_and_an_old_secret_outlive_a_change_of_key(db, tmp_path, monkeypatch):

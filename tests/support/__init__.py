@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+KEY = "dGhpcy1rZXktaXMtb25seS1mb3ItdGhlLXRlc3RzISE="
+
 
 def require(program, *folders):
     """The path of a program. Without it the test is skipped, or in CI fails."""

@@ -12,9 +12,9 @@ import httpx
 from runtime import Runtime
 from runtime.cli.server import running, serving
 from runtime.sdk import DAG, ApprovalOperator, Asset, Param, TaskGroup, task
+from tests.support import KEY
 
 PATIENCE = 30
-KEY = "dGhpcy1rZXktaXMtb25seS1mb3ItdGhlLXRlc3RzISE="
 SETTINGS = {"port": 0, "shutdown_grace": 0, "secret_key": KEY}
 
 
