@@ -50,6 +50,7 @@ class Survey:
         self.timers: dict[Future, Timer] = {}
         """The earliest timeout around each task that is in a durable call, if it has one."""
         self.seen: dict[Future, Timer] = {}
+        self.finished: set[Future] = set()
         self._in_calls = in_calls
         self._agenda = [(task, NO_TIMER) for task in tasks]
         self._joins: dict[object, list[Future]] = {}  # Each `gather` or task group that is awaited.
@@ -75,7 +76,10 @@ class Survey:
     def _walk(self) -> bool:
         while self._agenda:
             future, timer = self._agenda.pop()
-            if future.done() or (future in self.seen and self.seen[future].when <= timer.when):
+            if future.done():
+                self.finished.add(future)
+                continue
+            if future in self.seen and self.seen[future].when <= timer.when:
                 continue
             self.seen[future] = timer
             if isinstance(future, asyncio.Task):

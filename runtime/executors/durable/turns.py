@@ -50,6 +50,7 @@ class Turns:
         self._must_check = self._has_news = self._is_writing = False
         self._has_new_wait = self._has_put_off_waits = False
         self._idle: list[Future] = []  # The tasks of a body that is put aside.
+        self._finished: set[Future] = set()  # Those that the last survey at rest met.
         self._direct = 0
         self._progress_at = self.loop.time()
         self._attendant: asyncio.Task[None] | None = None
@@ -207,7 +208,8 @@ class Turns:
             self._keep_watch()
             await self._write()
         elif not self._put_aside():
-            self._keep_watch()
+            if not self._has_news:
+                self._keep_watch()
             return False
         return True
 
@@ -257,6 +259,9 @@ class Turns:
                     "whose timer would be lost when the task is put aside or restarted. Use "
                     "`async with durable.timeout(seconds)` instead."
                 )
+        if body.is_at_rest and not body.finished <= self._finished:
+            # One that has only just ended wakes its waiter through callbacks, some turns later.
+            self._finished, self._has_news, body.is_at_rest = body.finished, True, False
         return body
 
     async def _write(self) -> None:

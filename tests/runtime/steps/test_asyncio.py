@@ -294,6 +294,31 @@ async def test_a_branch_that_awaits_something_outside_keeps_the_body_here(branch
         await run.result(30)
 
 
+async def test_a_body_stays_while_the_end_of_a_branch_is_on_its_way_to_it(monkeypatch):
+    monkeypatch.setattr("runtime.executors.durable.turns.LONGEST_LOOK", 0)  # Look at every chance.
+    gate, told = asyncio.Event(), []
+
+    async def work(turns):
+        await gate.wait()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+
+    async def body():
+        waiting = asyncio.create_task(go())
+        for turns in range(20):
+            branch = asyncio.create_task(work(turns + 30))
+            await asyncio.wait([waiting, branch], return_when=asyncio.FIRST_COMPLETED)
+        told.append(1)
+        await waiting
+
+    async with sandbox(dag_of(body)) as rt:
+        run = await rt.trigger("d")
+        await eventually(lambda: any("_watch_waits" in repr(task) for task in others()))
+        gate.set()
+        await until_deferred(run)
+        assert told
+
+
 async def test_a_body_that_awaits_its_branch_as_it_unwinds_is_put_aside():
     async def body():
         other = asyncio.create_task(durable.receive("other"))
