@@ -201,6 +201,8 @@ def _from_file(file: Path) -> dict[str, Any]:
 
 
 def _from_environment() -> dict[str, Any]:
+    if not any(name.startswith(PREFIX) for name in os.environ):
+        return {}  # Listing the fields evaluates all their annotations.
     fields = {PREFIX + field.name.upper(): field for field in msgspec.structs.fields(Settings)}
     values: dict[str, Any] = {}
     for name, text in os.environ.items():

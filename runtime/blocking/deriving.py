@@ -28,13 +28,9 @@ class Blocking:
 def members_of(cls: type) -> dict[str, Any]:
     """Its public async methods and properties, but for those that belong to a loop."""
     kinds = inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isdatadescriptor
-    return {
-        name: member
-        for name, member in vars(cls).items()
-        if not name.startswith("_")
-        and name not in _OF_THE_LOOP
-        and any(kind(member) for kind in kinds)
-    }
+    public = [name for name in vars(cls) if not name.startswith("_") and name not in _OF_THE_LOOP]
+    members = {name: getattr(cls, name) for name in public}  # The look-up imports an operation.
+    return {name: each for name, each in members.items() if any(kind(each) for kind in kinds)}
 
 
 def derive(cls: type, name: str) -> type:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from typing import TYPE_CHECKING
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import (
@@ -13,9 +14,11 @@ from runtime.executors.logs import (
 )
 from runtime.executors.runner import Attempt, describe
 from runtime.executors.surroundings import current_workload, prepare_libraries
-from runtime.executors.trigger_runner import TriggerRunner
 from runtime.loading.code_cache import LoadFailed
 from runtime.sdk.workloads import Error, ExecuteTask, Outcome, RunTrigger, Workload
+
+if TYPE_CHECKING:
+    from runtime.executors.trigger_runner import TriggerRunner
 
 
 class LoopExecutor(Executor):
@@ -29,7 +32,7 @@ class LoopExecutor(Executor):
 
     async def start(self, host: ExecutorHost) -> None:
         await super().start(host)
-        self._triggers = TriggerRunner(host)
+        self._triggers: TriggerRunner | None = None
         logging_capture.hold()
 
     async def stop(self) -> None:
@@ -38,6 +41,10 @@ class LoopExecutor(Executor):
     async def execute(self, workload: Workload) -> Outcome:
         current_workload.set(workload)
         if isinstance(workload, RunTrigger):
+            if self._triggers is None:
+                from runtime.executors.trigger_runner import TriggerRunner
+
+                self._triggers = TriggerRunner(self.host)
             prepare_libraries(workload)
             return await self._triggers.execute(workload)
         host = self.host

@@ -28,8 +28,6 @@ class AirflowBackends:
         self._made: dict[tuple[Source, str, str], _Backend] = {}
 
     def for_file(self, semantics: Semantics) -> SecretsBackend | None:
-        if not semantics.airflow_folder:
-            return None
         source = Source("", semantics.airflow_folder, airflow=semantics.airflow)
         cfg = Cfg(source)
         if not (path := cfg.get("secrets", "backend")):

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from runtime.commands.versions import digest
+
+if TYPE_CHECKING:
+    import zipfile
 
 SUFFIX = ".zip"
 _LARGEST = 256 * 1024 * 1024
@@ -116,6 +117,9 @@ def _members(opened: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 
 @contextmanager
 def _opened(archive: str) -> Iterator[zipfile.ZipFile]:
+    import zipfile
+    import zlib
+
     try:
         with zipfile.ZipFile(archive) as opened:
             yield opened

@@ -5,41 +5,32 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import itertools
-import sys
 import threading
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from contextlib import nullcontext
-from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
-from weakref import WeakSet
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from runtime import airflow
-from runtime.airflow import children, finder
 from runtime.commands.load_report import FoundDag
 from runtime.errors import suggestion
-from runtime.loading import isolation, module_set, modules, objects, overlay, spawned
-from runtime.loading.airflow_home import AirflowHome, plugin_modules
+from runtime.loading import objects
 from runtime.loading.failures import DagMissing, LoadFailed, describe_failure
-from runtime.loading.module_set import ModuleSet
-from runtime.loading.scope import importing
-from runtime.loading.steadiness import ImportWatch, Libraries, import_libraries
-from runtime.loading.stored_files import Ask, StoredFiles, fetch
 from runtime.sdk.protocol import Channel, GetFiles
 from runtime.sdk.workloads import Source
 
 if TYPE_CHECKING:
+    from runtime.loading.importer import Importer
+    from runtime.loading.module_set import ModuleSet
+    from runtime.loading.stored_files import Ask
     from runtime.sdk.decorators.dags import DAG
 
 __all__ = ["DagCodeCache", "LoadFailed"]
 
-_libraries: WeakSet[DagCodeCache] = WeakSet()  # Several runtimes in one process may share a folder.
 
-
-@dataclass
-class _Entry:
+class Imported(Struct):
     """The DAGs of one imported source."""
 
     dags: dict[str, DAG]
@@ -62,15 +53,21 @@ class DagCodeCache:
         self._previous: dict[tuple[Source, str], DAG] = {}
         self._replaced: dict[str, tuple[Source, DAG]] = {}
         self._serial = itertools.count()
-        self._entries: dict[Source, _Entry] = {}
+        self._entries: dict[Source, Imported] = {}
         self._by_path: dict[str, list[Source]] = {}
         self._asked_last: dict[str, Source] = {}  # By path. An earlier import may end later.
-        self._pending: dict[Source, Future[_Entry]] = {}
-        self._prepared: dict[Source, StoredFiles] = {}
-        self._watch: ImportWatch | None = None
-        self._folders: set[str] = set()
+        self._pending: dict[Source, Future[Imported]] = {}
+        self._importer: Importer | None = None
         self._lock = threading.Lock()
-        _libraries.add(self)
+
+    @property
+    def importer(self) -> Importer:
+        """Made at its first use: a program that has only its own DAG objects needs none."""
+        from runtime.loading.importer import Importer
+
+        with self._lock:
+            self._importer = self._importer or Importer(owns_process=self._owns_process)
+            return self._importer
 
     def add(self, dag: DAG) -> None:
         """Keep a DAG that the program built itself."""
@@ -111,34 +108,11 @@ class DagCodeCache:
         """The DAG, imported on this thread if need be. Raises `LoadFailed`."""
         if (dag := self.get(source, dag_id)) is not None:
             return dag
+        run = partial(self.importer.run, source, dag_id, channel, lambda r: channel.ask_blocking(r))
         future, is_ours = self._claim(source)
         if is_ours:
-            self._fulfil(future, source, dag_id, channel, lambda ask: channel.ask_blocking(ask))
+            self._fulfil(future, source, run)
         return _pick(future.result(), source, dag_id)
-
-    def load_watched(self, source: Source, dag_id: str, channel: Channel) -> ImportWatch:
-        """As `load_blocking`, in a process that it owns. The result says what the import did."""
-        self._watch = watch = ImportWatch()
-        try:
-            self.load_blocking(source, dag_id, channel)
-        finally:
-            self._watch = None
-        return watch
-
-    def prepare(self, source: Source, libraries: Libraries, channel: Channel) -> bool:
-        """Do all of an import but run the folder's code, so that each fork has only that to do.
-
-        False if the libraries themselves ran such code, or made a DAG. Raises `LoadFailed`.
-        """
-        from runtime.sdk.decorators.dags import collect
-
-        self._prepared[source] = files = fetch(source, channel.ask_blocking)
-        files.compile_ahead()
-        with importing(source, channel), collect() as made:
-            import_libraries(libraries)
-            airflow.warm_providers()
-        paths = (getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.values())
-        return not (made or any(map(modules.is_in_folder, filter(None, list(paths)))))
 
     async def load(self, source: Source, dag_id: str, channel: Channel) -> DAG:
         """As `load_blocking`, in a thread that is abandoned after the import timeout."""
@@ -156,26 +130,19 @@ class DagCodeCache:
 
     def close(self) -> None:
         """Undo what imports did to `sys.path`, `sys.modules` and `sys.meta_path`."""
-        finder.release(self)
-        ours, self._folders = self._folders, set()
-        folders = ours.difference(*(other._folders for other in list(_libraries)))
-        for folder in folders:
-            modules.release_folder(folder)
-        isolation.release_folders(folders)
-        if not modules.has_folders():
-            children.remove_from_path()
-            spawned.remove_from_path()
-            overlay.uninstall()
-            module_set.remove_finder()
+        if self._importer:
+            self._importer.close()
 
     async def _load(self, source: Source, dag_id: str, channel: Channel, ask: Ask) -> DAG:
         if (dag := self.get(source, dag_id)) is not None:
             return dag
+        # Our own modules are imported here, since two threads that began that could deadlock.
+        run = partial(self.importer.run, source, dag_id, channel, ask)
         future, is_ours = self._claim(source)
         if is_ours:
             threading.Thread(
                 target=contextvars.copy_context().run,
-                args=(self._fulfil, future, source, dag_id, channel, ask),
+                args=(self._fulfil, future, source, run),
                 name="runtime-import",
                 daemon=True,
             ).start()
@@ -189,7 +156,7 @@ class DagCodeCache:
             ) from None
         return _pick(entry, source, dag_id)
 
-    def _claim(self, source: Source) -> tuple[Future[_Entry], bool]:
+    def _claim(self, source: Source) -> tuple[Future[Imported], bool]:
         with self._lock:
             if future := self._pending.get(source):
                 return future, False
@@ -199,19 +166,11 @@ class DagCodeCache:
             return future, True
 
     def _fulfil(
-        self, future: Future[_Entry], source: Source, dag_id: str, channel: Channel, ask: Ask
+        self, future: Future[Imported], source: Source, run: Callable[[], Imported]
     ) -> None:
-        result: _Entry | LoadFailed
+        result: Imported | LoadFailed
         try:
-            self._folders.update(modules.folders_of(source))
-            if source.airflow:
-                finder.install_for(self)
-            with importing(source, channel):
-                if source.module is None:
-                    result = self._import(source, self._prepared.get(source) or fetch(source, ask))
-                else:
-                    result = _Entry({dag_id: objects.rebuild(source, dag_id)})
-            self._keep(source, result)
+            self._keep(source, result := run())
         except BaseException as error:
             # An earlier import of the same files is better than none.
             result = self._entries.get(source) or _failure(error, source)
@@ -222,29 +181,7 @@ class DagCodeCache:
         else:
             future.set_result(result)
 
-    def _import(self, source: Source, files: StoredFiles) -> _Entry:
-        if files.read or files.listings:
-            overlay.install()
-        spawned.add_to_path()
-        owner = ModuleSet(files) if self._owns_process else isolation.set_for(source, files)
-        with self._watch.following(owner) if self._watch else nullcontext():
-            plugins = plugin_modules(source, files) if source.airflow else []
-            home = AirflowHome(source, owner, files, plugins) if source.airflow else None
-            record = owner.import_file(source)
-            own = [other for other in owner.finished if files.module_at(other.path) is not None]
-            # Where no helper is stored, the set is this file's alone.
-            holders = [*(own if len(files.modules) > 1 else owner.finished), record]
-            dags = {dag.dag_id: dag for holder in holders for dag in holder.dags}
-            if home:
-                kept, refusals = home.admit(list(dags.values()))
-                dags = {dag.dag_id: dag for dag in kept if dag.dag_id not in refusals}
-        overlay.assign(files, dags.values())
-        for dag_id, templates in files.templates.items():
-            if dag_id in dags:
-                dags[dag_id].stored_templates = templates
-        return _Entry(dags, owner)
-
-    def _keep(self, source: Source, entry: _Entry) -> None:
+    def _keep(self, source: Source, entry: Imported) -> None:
         """Of the file's other imports, the latest of each version that is in use stays."""
         with self._lock:
             self._entries[source] = entry
@@ -261,7 +198,7 @@ class DagCodeCache:
                 del self._entries[dropped]
 
 
-def _pick(entry: _Entry, source: Source, dag_id: str) -> DAG:
+def _pick(entry: Imported, source: Source, dag_id: str) -> DAG:
     if dag_id in entry.dags:
         return entry.dags[dag_id]
     remedy = suggestion(dag_id, entry.dags, "It must define the same DAGs in every process.")

@@ -6,7 +6,6 @@ import os
 import traceback
 from collections.abc import Sequence
 
-from runtime.airflow.needs import how_to_get
 from runtime.commands.load_report import LoadError
 from runtime.sdk.exceptions import DagDefinitionError
 
@@ -31,8 +30,11 @@ def describe_failure(error: BaseException, path: str, root: str) -> LoadError:
     elif isinstance(error, DagDefinitionError):
         message = error.message
         frames += [(error.file, error.line)] if error.file and error.line else []
-    elif isinstance(error, ImportError) and (remedy := how_to_get(error.name or "")):
-        message += f". {remedy}"
+    elif isinstance(error, ImportError):
+        from runtime.airflow.needs import how_to_get
+
+        if remedy := how_to_get(error.name or ""):
+            message += f". {remedy}"
     elif isinstance(error, SystemExit):
         message = (
             f"The file called sys.exit({error.code!r}) while it was imported. "

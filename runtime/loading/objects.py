@@ -14,7 +14,7 @@ from runtime.commands import versions
 from runtime.commands.load_report import FoundDag
 from runtime.loading.digests import digest
 from runtime.loading.failures import LoadFailed
-from runtime.loading.scope import semantics_of
+from runtime.loading.semantics import semantics_of
 from runtime.sdk.compile.public import without_secrets
 from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source

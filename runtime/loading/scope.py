@@ -8,21 +8,9 @@ from contextlib import contextmanager
 from runtime import airflow
 from runtime.airflow import children
 from runtime.loading import modules
+from runtime.loading.semantics import semantics_of
 from runtime.sdk.protocol import SHARED, Channel, asking_for, current_channel
-from runtime.sdk.support.semantics import Semantics, current_semantics
 from runtime.sdk.workloads import Source
-
-
-@contextmanager
-def semantics_of(source: Source) -> Iterator[None]:
-    semantics = (
-        airflow.semantics_for(source) if source.airflow else Semantics(timezone=source.timezone)
-    )
-    token = current_semantics.set(semantics)
-    try:
-        yield
-    finally:
-        current_semantics.reset(token)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from runtime.loading import archives, modules, tree
 from runtime.loading.airflow_home import AirflowHome, plugin_modules
 from runtime.loading.failures import describe_failure
 from runtime.loading.module_set import Imported, ModuleSet
-from runtime.loading.scope import semantics_of
+from runtime.loading.semantics import semantics_of
 from runtime.loading.stored_files import StoredFiles
 from runtime.local.project import Project, facts_of
 from runtime.sdk.workloads import Source

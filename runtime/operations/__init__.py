@@ -8,31 +8,7 @@ from msgspec.structs import replace
 
 from runtime.commands import Command
 from runtime.errors import InvalidInput, NotRunning, require_name
-from runtime.operations import (
-    approvals,
-    assets,
-    backfills,
-    configuration,
-    dags,
-    edits,
-    events,
-    history,
-    lineage,
-    log_search,
-    notes,
-    partitions,
-    pools,
-    repairs,
-    runs,
-    schedules,
-    search,
-    secrets,
-    summaries,
-    tokens,
-    upkeep,
-    versions,
-    waiting,
-)
+from runtime.operations import topics
 from runtime.operations.base import EARLIEST, LATEST, When
 from runtime.principal import Principal, Scope
 from runtime.sdk.support.dates import to_moment
@@ -48,7 +24,7 @@ T = TypeVar("T")
 
 
 class Operations:
-    """Owns the session and who is asking. Each operation is in a topic module.
+    """Owns the session and who is asking. Each operation is in a module of `topics`.
 
     Reads go to the store. Changes go to the leader, and return once they are committed.
     """
@@ -62,126 +38,126 @@ class Operations:
     observers: list[Observer]
     """Called on the loop after each commit that this process makes. They must be quick."""
 
-    list_dags = dags.list_dags
-    get_dag = dags.get_dag
-    dag_roles = dags.dag_roles
-    get_spec = dags.get_spec
-    list_load_errors = dags.list_load_errors
-    pause = dags.pause
-    unpause = dags.unpause
-    delete_dag = dags.delete_dag
+    list_dags = topics.dags.list_dags
+    get_dag = topics.dags.get_dag
+    dag_roles = topics.dags.dag_roles
+    get_spec = topics.dags.get_spec
+    list_load_errors = topics.dags.list_load_errors
+    pause = topics.dags.pause
+    unpause = topics.dags.unpause
+    delete_dag = topics.dags.delete_dag
 
-    list_versions = versions.list_versions
-    get_version = versions.get_version
-    get_source = versions.get_source
-    compare_versions = versions.compare_versions
-    compare_versions_in_full = versions.compare_versions_in_full
+    list_versions = topics.versions.list_versions
+    get_version = topics.versions.get_version
+    get_source = topics.versions.get_source
+    compare_versions = topics.versions.compare_versions
+    compare_versions_in_full = topics.versions.compare_versions_in_full
 
-    trigger = runs.trigger
-    get_run = runs.get_run
-    find_run = runs.find_run
-    list_runs = runs.list_runs
-    cancel = runs.cancel
-    preview_cancel = runs.preview_cancel
-    clear = edits.clear
-    upgrade = runs.upgrade
-    mark = edits.mark
-    set_note = notes.set_note
-    delete_run = runs.delete_run
+    trigger = topics.runs.trigger
+    get_run = topics.runs.get_run
+    find_run = topics.runs.find_run
+    list_runs = topics.runs.list_runs
+    cancel = topics.runs.cancel
+    preview_cancel = topics.runs.preview_cancel
+    clear = topics.edits.clear
+    upgrade = topics.runs.upgrade
+    mark = topics.edits.mark
+    set_note = topics.notes.set_note
+    delete_run = topics.runs.delete_run
 
-    search_logs = log_search.search_logs
-    search_runs = search.search_runs
-    search_tasks = search.search_tasks
-    search_asset_events = search.search_asset_events
-    every_pool = search.every_pool
-    airflow_version = search.airflow_version
+    search_logs = topics.log_search.search_logs
+    search_runs = topics.search.search_runs
+    search_tasks = topics.search.search_tasks
+    search_asset_events = topics.search.search_asset_events
+    every_pool = topics.search.every_pool
+    airflow_version = topics.search.airflow_version
 
-    set_schedule = schedules.set_schedule
-    delete_schedule = schedules.delete_schedule
-    get_schedule = schedules.get_schedule
-    list_schedules = schedules.list_schedules
+    set_schedule = topics.schedules.set_schedule
+    delete_schedule = topics.schedules.delete_schedule
+    get_schedule = topics.schedules.get_schedule
+    list_schedules = topics.schedules.list_schedules
 
-    backfill = backfills.backfill
-    get_backfill = backfills.get_backfill
-    list_backfills = backfills.list_backfills
-    cancel_backfill = backfills.cancel_backfill
+    backfill = topics.backfills.backfill
+    get_backfill = topics.backfills.get_backfill
+    list_backfills = topics.backfills.list_backfills
+    cancel_backfill = topics.backfills.cancel_backfill
 
-    signal = events.signal
-    list_signals = events.list_signals
-    emit_asset_event = events.emit_asset_event
-    list_asset_events = events.list_asset_events
-    list_starting_events = events.list_starting_events
+    signal = topics.events.signal
+    list_signals = topics.events.list_signals
+    emit_asset_event = topics.events.emit_asset_event
+    list_asset_events = topics.events.list_asset_events
+    list_starting_events = topics.events.list_starting_events
 
-    list_pending_keys = partitions.list_pending_keys
-    why_partition = partitions.why_partition
+    list_pending_keys = topics.partitions.list_pending_keys
+    why_partition = topics.partitions.why_partition
 
-    get_asset = assets.get_asset
-    list_partitions = assets.list_partitions
-    list_freshness = assets.list_freshness
+    get_asset = topics.assets.get_asset
+    list_partitions = topics.assets.list_partitions
+    list_freshness = topics.assets.list_freshness
 
-    list_waiting = waiting.list_waiting
-    get_approval = approvals.get_approval
-    decide = approvals.decide
+    list_waiting = topics.waiting.list_waiting
+    get_approval = topics.approvals.get_approval
+    decide = topics.approvals.decide
 
-    upstream = lineage.upstream
-    downstream = lineage.downstream
-    impact = lineage.impact
-    cause = lineage.cause
-    stale = repairs.stale
-    why_stale = repairs.why_stale
-    repair = repairs.repair
-    lineage_diff = lineage.lineage_diff
-    rebuild_lineage = lineage.rebuild_lineage
+    upstream = topics.lineage.upstream
+    downstream = topics.lineage.downstream
+    impact = topics.lineage.impact
+    cause = topics.lineage.cause
+    stale = topics.repairs.stale
+    why_stale = topics.repairs.why_stale
+    repair = topics.repairs.repair
+    lineage_diff = topics.lineage.lineage_diff
+    rebuild_lineage = topics.lineage.rebuild_lineage
 
-    overview = summaries.overview
-    dag_board = summaries.dag_board
-    grid = summaries.grid
-    run_summary = summaries.run_summary
-    run_stretches = summaries.run_stretches
-    graph = summaries.graph
-    params_schema = summaries.params_schema
-    pool_usage = summaries.pool_usage
-    list_assets = summaries.list_assets
+    overview = topics.summaries.overview
+    dag_board = topics.summaries.dag_board
+    grid = topics.summaries.grid
+    run_summary = topics.summaries.run_summary
+    run_stretches = topics.summaries.run_stretches
+    graph = topics.summaries.graph
+    params_schema = topics.summaries.params_schema
+    pool_usage = topics.summaries.pool_usage
+    list_assets = topics.summaries.list_assets
 
-    task_history = history.task_history
-    slowest_tasks = history.slowest_tasks
-    most_retried_tasks = history.most_retried_tasks
-    newly_slower_tasks = history.newly_slower_tasks
-    failure_groups = history.failure_groups
-    critical_path = history.critical_path
-    run_calendar = history.run_calendar
-    runs_on_day = history.runs_on_day
+    task_history = topics.history.task_history
+    slowest_tasks = topics.history.slowest_tasks
+    most_retried_tasks = topics.history.most_retried_tasks
+    newly_slower_tasks = topics.history.newly_slower_tasks
+    failure_groups = topics.history.failure_groups
+    critical_path = topics.history.critical_path
+    run_calendar = topics.history.run_calendar
+    runs_on_day = topics.history.runs_on_day
 
-    set_pool = pools.set_pool
-    update_pool = pools.update_pool
-    delete_pool = pools.delete_pool
-    list_pools = pools.list_pools
+    set_pool = topics.pools.set_pool
+    update_pool = topics.pools.update_pool
+    delete_pool = topics.pools.delete_pool
+    list_pools = topics.pools.list_pools
 
-    get_variable = configuration.get_variable
-    set_variable = configuration.set_variable
-    delete_variable = configuration.delete_variable
-    list_variables = configuration.list_variables
-    get_connection = configuration.get_connection
-    set_connection = configuration.set_connection
-    delete_connection = configuration.delete_connection
-    list_connections = configuration.list_connections
-    store_secrets = configuration.store_secrets
+    get_variable = topics.configuration.get_variable
+    set_variable = topics.configuration.set_variable
+    delete_variable = topics.configuration.delete_variable
+    list_variables = topics.configuration.list_variables
+    get_connection = topics.configuration.get_connection
+    set_connection = topics.configuration.set_connection
+    delete_connection = topics.configuration.delete_connection
+    list_connections = topics.configuration.list_connections
+    store_secrets = topics.configuration.store_secrets
 
-    list_masked_variables = secrets.list_masked_variables
-    get_masked_variable = secrets.get_masked_variable
-    update_variable = secrets.update_variable
-    list_masked_connections = secrets.list_masked_connections
-    get_masked_connection = secrets.get_masked_connection
-    update_connection = secrets.update_connection
+    list_masked_variables = topics.secrets.list_masked_variables
+    get_masked_variable = topics.secrets.get_masked_variable
+    update_variable = topics.secrets.update_variable
+    list_masked_connections = topics.secrets.list_masked_connections
+    get_masked_connection = topics.secrets.get_masked_connection
+    update_connection = topics.secrets.update_connection
 
-    create_token = tokens.create_token
-    create_sign_in_link = tokens.create_sign_in_link
-    list_tokens = tokens.list_tokens
-    revoke_token = tokens.revoke_token
+    create_token = topics.tokens.create_token
+    create_sign_in_link = topics.tokens.create_sign_in_link
+    list_tokens = topics.tokens.list_tokens
+    revoke_token = topics.tokens.revoke_token
 
-    leader = upkeep.leader
-    list_audit = upkeep.list_audit
-    clean = upkeep.clean
+    leader = topics.upkeep.leader
+    list_audit = topics.upkeep.list_audit
+    clean = topics.upkeep.clean
 
     @property
     def session(self) -> Session:

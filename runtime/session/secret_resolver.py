@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Iterator
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
-from runtime.loading.airflow_secrets import AirflowBackends
 from runtime.sdk import masking, secrets
 from runtime.sdk.connection import from_environment_connection
 from runtime.sdk.protocol import RequestFailed
@@ -14,6 +13,9 @@ from runtime.sdk.support.semantics import Semantics
 from runtime.sdk.variable import from_environment_variable
 from runtime.stores.vault import Vault
 from runtime.triggers.host import ConnectionData
+
+if TYPE_CHECKING:
+    from runtime.loading.airflow_secrets import AirflowBackends
 
 T = TypeVar("T")
 
@@ -28,7 +30,6 @@ class SecretResolver:
 
     def __init__(self, backend_path: str | None, vault: Vault | None) -> None:
         self._backend_path, self._vault = backend_path, vault
-        self._airflows = AirflowBackends()
         self.unsaved: dict[str, str | None] = {}
         """Variables that stand in for the store's, for a caller that must not write to it."""
 
@@ -37,8 +38,15 @@ class SecretResolver:
         """Raises `ValueError` if the setting names no backend."""
         return secrets.load_backend(self._backend_path) if self._backend_path else None
 
+    @cached_property
+    def _airflows(self) -> AirflowBackends:
+        from runtime.loading.airflow_secrets import AirflowBackends
+
+        return AirflowBackends()
+
     def _backends(self, semantics: Semantics) -> Iterator[secrets.SecretsBackend]:
-        return filter(None, (self.backend, self._airflows.for_file(semantics)))
+        airflows = self._airflows.for_file(semantics) if semantics.airflow_folder else None
+        return filter(None, (self.backend, airflows))
 
     async def variable(
         self, key: str, semantics: Semantics, project: str | None = None

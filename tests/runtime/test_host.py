@@ -195,3 +195,40 @@ async def test_the_last_runtime_to_stop_undoes_every_patch(tmp_path):
     (tmp_path / "dags").mkdir()
     (tmp_path / "dags" / "flow.py").write_text(FLOW)
     assert (await output_of(tmp_path, PATCHES)).split() == ["success"] * 7
+
+
+PLAIN = """
+import asyncio, sys
+from runtime import Runtime
+from runtime.sdk import DAG, task
+
+@task
+async def answer():
+    return 42
+
+with DAG("plain") as plain:
+    answer()
+
+async def main():
+    async with Runtime("sqlite:///plain.db", plain) as rt:
+        run = await rt.trigger("plain")
+        await run.result()
+        assert await run.xcom("answer") == 42
+    print(*sys.modules)
+
+asyncio.run(main())
+"""
+
+NOT_FOR_A_PLAIN_RUN = """
+runtime.airflow runtime.cli runtime.web runtime.local runtime.adoption runtime.stores.postgres
+runtime.executors.pool runtime.executors.trigger_runner runtime.processes.process
+runtime.loading.importer runtime.loading.folder runtime.loading.module_set runtime.loading.warm_tree
+runtime.operations.history runtime.operations.search runtime.operations.lineage
+asyncpg jinja2 jsonschema pendulum psutil sqlglot starlette
+"""
+
+
+async def test_a_plain_run_does_not_import_what_it_does_not_use(tmp_path):
+    imported = set((await output_of(tmp_path, PLAIN)).split())
+    assert "runtime.engine.engine" in imported
+    assert not imported.intersection(NOT_FOR_A_PLAIN_RUN.split())

@@ -26,6 +26,7 @@ from runtime.executors.runner import Attempt, describe
 from runtime.executors.surroundings import current_workload, prepare_libraries
 from runtime.loading.code_cache import DagCodeCache, LoadFailed
 from runtime.loading.forking import ForkableState, noting_generators, reseed
+from runtime.loading.importer import Importer
 from runtime.loading.needs import imported_since
 from runtime.loading.scope import importing
 from runtime.processes.child_socket import ChildChannel, ChildSocket
@@ -70,6 +71,7 @@ class Worker:
         self._connection = connection
         self._output = output
         self._library = library
+        self._importer: Importer = library.importer
         self._channel: ChildChannel | None = None
         self._attempt: Attempt | None = None
         self._workload: Workload | None = None
@@ -121,7 +123,7 @@ class Worker:
             else:
                 before = ForkableState()
                 with noting_generators():
-                    is_apart = self._library.prepare(order.source, order.libraries, channel)
+                    is_apart = self._importer.prepare(order.source, order.libraries, channel)
                 loaded = messages.Loaded(can_fork=is_apart and before.holds())
         except LoadFailed as error:
             return messages.Loaded(describe(error))
@@ -138,9 +140,8 @@ class Worker:
             return messages.Loaded()
         before = ForkableState()
         if source.semantics.process_per_task:
-            with noting_generators():
-                watch = library.load_watched(source, dag_id, channel)
-            dag = library.load_blocking(source, dag_id, channel)
+            with noting_generators(), self._importer.watching() as watch:
+                dag = library.load_blocking(source, dag_id, channel)
             with importing(source, channel):
                 warm(dag)
             count = len(sys.modules)

@@ -69,7 +69,8 @@ class WorkerGroup:
     def __init__(self, source: Source, origin: Origin, import_timeout: float) -> None:
         self.last_used = time.monotonic()
         self.idle: list[Process] = []  # The one that has been idle longest comes first.
-        self._source = source
+        self.source = source
+        self.is_outgrown = False  # Its fork server lacks libraries that its tasks use.
         self._process_per_task = source.semantics.process_per_task
         self._origin = origin
         self._taken = 0
@@ -92,7 +93,7 @@ class WorkerGroup:
     async def take(self, dag_id: str, channel: Channel) -> Process | Refusal:
         """A worker that has the DAG, to be given back. `channel` answers the import's requests."""
         self._taken += 1
-        want = self._origin.tree.want_of(self._source) if self._taken <= FIRST_TASKS else None
+        want = self._origin.tree.want_of(self.source) if self._taken <= FIRST_TASKS else None
         is_direct = want and want.is_quick and self._process_per_task
         worker = await (self._fork_directly() if is_direct else self._take(dag_id, channel))
         if not isinstance(worker, Process):
@@ -101,7 +102,7 @@ class WorkerGroup:
             return worker
         loaded = None
         try:
-            order = Load(self._source, dag_id, for_one_task=True)
+            order = Load(self.source, dag_id, for_one_task=True)
             loaded = await self._load(worker, order, channel)
         finally:
             if not isinstance(loaded, Loaded):
@@ -112,7 +113,7 @@ class WorkerGroup:
         self._busy += 1
         worker = None
         try:
-            return (worker := await self._origin.fork(self._source))
+            return (worker := await self._origin.fork(self.source))
         except OSError as error:
             return NotStarted(f"no process could be started: {error!r}")
         finally:
@@ -224,10 +225,10 @@ class WorkerGroup:
             if self._process_per_task:
                 return process  # It has the file already, and its task can wait in the socket.
         else:
-            process = await self._origin.fork(self._source)
+            process = await self._origin.fork(self.source)
         if self._prepare and not self._can_prepare:
             return process
-        order = self._prepare or Load(self._source, dag_id)
+        order = self._prepare or Load(self.source, dag_id)
         loaded = await self._load(process, order, channel)
         if not isinstance(loaded, Loaded):
             return loaded
@@ -237,7 +238,7 @@ class WorkerGroup:
                 process.kill()
                 return await self._new_worker(dag_id, channel)
         elif loaded.libraries is not None:
-            self._prepare = Prepare(self._source, loaded.libraries)
+            self._prepare = Prepare(self.source, loaded.libraries)
             self._with_file.add(process)
         if loaded.can_fork and not self._fork_server:
             self._fork_server = process
@@ -254,7 +255,7 @@ class WorkerGroup:
         except TimeoutError:
             return Error(
                 "LoadFailed",
-                f"Importing {self._source.path} in a worker took more than "
+                f"Importing {self.source.path} in a worker took more than "
                 f"{self._import_timeout:g} s. Move slow work into a task, or raise import_timeout.",
             )
         finally:
@@ -265,5 +266,5 @@ class WorkerGroup:
             return reply.error or reply
         if process.pid is None or process.is_orphan or process.missed_order:
             return NotStarted(f"the worker process {process.fate}")
-        message = f"The process that imported {self._source.path} {process.fate}."
+        message = f"The process that imported {self.source.path} {process.fate}."
         return Error("LoadFailed", f"{message}\n{process.last_output}".rstrip())

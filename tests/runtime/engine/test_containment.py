@@ -5,12 +5,10 @@ import logging
 import os
 from contextlib import aclosing
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 
 from runtime import InvalidInput, NotFound, OperationError, RunFailed
-from runtime.clock import Clock
 from runtime.commands import DeleteDag
 from runtime.core.attempts import Attempts
 from runtime.core.flow import Flow
@@ -19,12 +17,10 @@ from runtime.core.schedules import Schedules
 from runtime.engine import subscriptions
 from runtime.engine.catalog import Catalog
 from runtime.engine.dispatcher import Dispatcher
-from runtime.executors.process import ProcessExecutor
 from runtime.loading.warm_tree import WarmTree
 from runtime.processes.process import RootForkServer
 from runtime.sdk import DAG, Asset, EmptyOperator, SignalSensor, task
 from runtime.sdk.workloads import Succeeded
-from runtime.settings import Settings
 from runtime.stores.hints import Hints
 from runtime.testing import sandbox
 from tests.runtime.engine.helpers import Gate, reaches, states
@@ -349,10 +345,9 @@ async def test_a_fork_server_that_fails_to_close_is_logged(monkeypatch, caplog):
         raise OSError("It is stuck.")
 
     monkeypatch.setattr(RootForkServer, "close", close)
-    executor = ProcessExecutor()
     tree = WarmTree()
-    await executor.start(SimpleNamespace(settings=Settings(), clock=Clock(), warm_tree=tree))
+    tree.join()
     await tree.server(None, (), patience=60)
-    await executor.stop()
+    await tree.leave()
     assert "closing a fork server" in caplog.text
     assert "It is stuck." in caplog.text
