@@ -16,6 +16,7 @@ from runtime.triggers.postgres import Connection as Connection
 
 T = TypeVar("T")
 
+OLDEST_VERSION = 11
 CONNECT_TIMEOUT = 5.0
 IDLE_IN_TRANSACTION = 5.0
 
@@ -101,11 +102,18 @@ class Server:
             raise self.translated(error) from None
 
     async def _dial(self) -> Connection:
-        return await self._connector.connect(
+        connection = await self._connector.connect(
             statement_cache_size=0 if self.is_pooled else 256,
             max_cached_statement_lifetime=0,
             max_cacheable_statement_size=0,
         )
+        if (version := connection.get_server_version().major) < OLDEST_VERSION:
+            connection.terminate()
+            raise StoreError(
+                f"{self.name} is PostgreSQL {version}, which is too old for the store. "
+                f"Upgrade it to {OLDEST_VERSION} or later."
+            )
+        return connection
 
     async def _configure(self, connection: Connection, settings: Mapping[str, str]) -> bool:
         """Apply settings if the session is our own, else close it. A pooler makes up its pid."""

@@ -62,6 +62,12 @@ async def test_a_failure_to_connect_shows_no_password(postgres_server, url):
     assert isinstance(refusal.value, StoreUnavailable) == ("{closed}" in url)
 
 
+async def test_a_server_that_is_too_old_is_refused_by_its_version(postgres_db, monkeypatch):
+    monkeypatch.setattr("runtime.stores.postgres.connections.OLDEST_VERSION", 99)
+    with pytest.raises(StoreError, match=r"is PostgreSQL \d+, .* Upgrade it to 99 or later"):
+        await connect(postgres_db)
+
+
 @pytest.mark.parametrize("way", ["postgres_db", "pgbouncer_db"])
 def test_schemas_keep_stores_and_an_application_apart(request, way):
     url = request.getfixturevalue(way)
