@@ -6,6 +6,9 @@ EXTRAS := $(VENV)/.extras
 PYTEST := PATH="$(abspath $(BIN)):$(abspath .tools/bin):$$PATH" $(BIN)/pytest -n 3 --dist loadgroup
 BIOME := npx --yes @biomejs/biome@2.6.12
 
+# Many images set this. Each of the thousand processes that the tests start would compile us anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo docs test test-slow test-standby lint format soak simulate kill-steps bench surface dbt floors
 
 demo: $(VENV)/.base

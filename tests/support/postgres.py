@@ -17,6 +17,9 @@ from tests.support import free_port, require
 
 
 def program(name):
+    """From the folder that POSTGRES_BIN names, or else the newest of Debian's."""
+    if folder := os.environ.get("POSTGRES_BIN"):
+        return Path(folder, name)
     return require(name, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
 
 
