@@ -8,6 +8,9 @@ from tests.support import KEY
 from tests.support.faults import Faults
 from tests.support.postgres import PgBouncer, PostgresServer
 
+# A crowded machine must not write a warning into a task's log, or make the health "degraded".
+os.environ["RUNTIME_BLOCKED_LOOP_WARNING"] = "120"
+
 
 @pytest.fixture
 def anyio_backend():

@@ -16,6 +16,7 @@ from types import FrameType
 from typing import Any
 
 from runtime.executors.logs import note
+from runtime.processes.cpu_wait import seconds_kept_waiting
 from runtime.sdk.protocol import Channel, current_channel
 from runtime.sdk.workloads import ExecuteCallback, RunTrigger, Workload
 from runtime.settings import Settings
@@ -39,6 +40,7 @@ class Watchdog:
     def start(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
+        self._native_id = threading.get_native_id()
         self._stopped = threading.Event()
         self._due = time.monotonic()
         self._beat()
@@ -63,12 +65,15 @@ class Watchdog:
         # see for the whole span, which is also so when it held the GIL and we could not look.
         suspect: tuple[float, int] | None = None
         since = looked = time.monotonic()
+        kept = seconds_kept_waiting(self._native_id)
         warned = False
         while not stopped.wait(self._interval) and not self._loop.is_closed():
             now, due = time.monotonic(), self._due
+            kept_before, kept = kept, seconds_kept_waiting(self._native_id)
             if now > due and (task := asyncio.current_task(self._loop)):
                 if suspect != (due, id(task)):
                     suspect, since, warned = (due, id(task)), max(looked, due), False
+                since += kept - kept_before  # A busy machine is not the task's fault.
                 if not warned and now - since >= self._limit - self._interval:
                     warned = True
                     self._warn(task, now - since)

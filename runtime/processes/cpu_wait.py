@@ -2,7 +2,7 @@
 
 
 def seconds_kept_waiting(pid: int) -> float:
-    """For a CPU, since the process began. Only Linux tells."""
+    """For a CPU, since the process or thread began. Only Linux tells."""
     try:
         with open(f"/proc/{pid}/schedstat", "rb") as counts:
             return int(counts.read().split()[1]) / 1e9
