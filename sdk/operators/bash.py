@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 import tempfile
 from collections.abc import Callable, Collection, Container, Mapping, Sequence
@@ -132,22 +131,27 @@ class _BashFunction(CallsFunction, BashOperator):
         if not isinstance(command, str) or not command.strip():
             given = masked_repr(command)
             raise TypeError(f"A @task.bash function must return a command, not {given}.")
-        self._refuse_pasted_arguments(command, context)
+        self._refuse_pasted_text(command, context)
         self.bash_command = self._render_command(command, context)
         session_of(self, context).channel.tell(
             Rendered({"bash_command": readable_field(self.bash_command)})
         )
         return super().execute(context)
 
-    def _refuse_pasted_arguments(self, command: str, context: Context) -> None:
-        passed_on = templating.trigger_text_in([self.op_args, self.op_kwargs], context, "shell")
-        for text in (*self._unsafe_arguments, *passed_on):
-            if text and text in command.replace(shlex.quote(text), ""):
-                raise templating.UnsafeTemplateError(
-                    "An argument holds text that came with the trigger and is not a plain token, "
-                    "and the function put it into the command as it is. Wrap it in shlex.quote(), "
-                    'or pass it with env={"NAME": "{{ ... }}"} and write "$NAME".'
-                )
+    def _refuse_pasted_text(self, command: str, context: Context) -> None:
+        from runtime.sdk.templating.pasting import pastes_trigger_text
+
+        arguments = list(templating.strings_in([self.op_args, self.op_kwargs], set()))
+        unsafe = [*self._unsafe_arguments, *templating.trigger_text_in(arguments, context, "shell")]
+        if pastes_trigger_text(
+            command, self.python_callable, unsafe=unsafe, arguments=arguments, context=context
+        ):
+            raise templating.UnsafeTemplateError(
+                "The function put text that came with the trigger, and is not a plain token, into "
+                "the command without quotes that protect it. Wrap it in shlex.quote(), or pass it "
+                'with env={"NAME": "{{ ... }}"} and write "$NAME". To run it on purpose, return '
+                '"{{ ... | safe }}".'
+            )
 
     def _render_command(self, command: str, context: Context) -> Any:
         if not templating.needs_rendering(command, _SCRIPT_ENDINGS, self.dag):

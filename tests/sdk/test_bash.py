@@ -99,6 +99,37 @@ async def test_trigger_text_is_never_run(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+COUNT = "echo {} | wc -c; true"
+
+
+@pytest.mark.parametrize(
+    "text", ["a; touch ran", "$(touch ran)", "a | touch ran", "a ran", "it's a|b"]
+)
+async def test_a_function_may_not_paste_what_it_reads_or_changes(text, tmp_path):
+    refused = {
+        "params": lambda word, params: f"touch {params['x']}",
+        "conf": lambda word, dag_run: f"touch {dag_run.conf['x']} | cat",
+        "context": lambda word, **context: "touch " + context["params"]["x"].upper(),
+        "cut": lambda word: f"touch {(word + '!')[:-1].title()}",
+        "requoted": lambda word: "touch " + word.replace("a", "A"),
+    }
+    allowed = {
+        "quoted": lambda word, params: f"echo {shlex.quote(params['x'])} | cat; true",
+        "changed": lambda word: shlex.join(["echo", word.upper().lower()]) + " $(true)",
+        "unread": lambda word, params: COUNT.format(len(params)),
+    }
+
+    @dag(default_args={"cwd": tmp_path})
+    def d(x="true"):
+        for name, function in (refused | allowed).items():
+            task.bash(task_id=name)(function)(x)
+
+    found = await outcomes(d(), conf={"x": text})
+    assert [found.pop(name).strip() for name in allowed] == [text, text, "2"]
+    assert {name: error for name, error in found.items() if "the trigger" not in error} == {}
+    assert not list(tmp_path.iterdir())
+
+
 async def test_a_run_id_is_never_run(tmp_path):
     with DAG("d") as built:
         for number, name in enumerate(["run_id", "ti.run_id", "dag_run", "ti", "dag_run.info"]):
