@@ -8,9 +8,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
+from kombu import Connection
 
 from runtime.errors import InvalidInput
 
@@ -42,10 +43,19 @@ def _checking(url: str) -> str:
     return f"{place}?{urlencode(options)}"
 
 
-def tls_options(broker: str) -> dict[str, Any] | bool:
-    """py-amqp checks the host's name only if it is given one, and it takes one for all URLs."""
-    is_single_amqps = broker.startswith("amqps:") and ";" not in broker
-    return is_single_amqps and {"server_hostname": urlsplit(broker).hostname}
+class AmqpConnection(Connection):  # type: ignore[misc]
+    """py-amqp checks the host's name only if it is given one, and kombu keeps one for all URLs."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.ssl: dict[str, Any] | bool = self.ssl or self._tls_options()  # A clone has its own.
+
+    def switch(self, conn_str: str) -> None:
+        super().switch(conn_str)
+        self.ssl = self._tls_options()
+
+    def _tls_options(self) -> dict[str, Any] | bool:
+        return self.transport_cls == "amqps" and {"server_hostname": self.hostname}
 
 
 class Broker:

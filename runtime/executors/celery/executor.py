@@ -11,7 +11,7 @@ from celery import Celery
 from msgspec import Meta
 
 from runtime.executors.base import BrokerStatus, ExecutorHost, QueueStatus
-from runtime.executors.celery.broker import BROKER_TIMEOUT, Broker, tls_options, verified
+from runtime.executors.celery.broker import BROKER_TIMEOUT, AmqpConnection, Broker, verified
 from runtime.executors.remote.assignment import Assignment
 from runtime.executors.remote.executor import RemoteExecutor, checked
 from runtime.settings import Seconds
@@ -53,12 +53,13 @@ class CeleryExecutor(RemoteExecutor):
             # Unlike `broker_url`, these two do not yield to a CELERY_BROKER_URL meant for the host.
             broker_read_url=self._url,
             broker_write_url=self._url,
-            broker_use_ssl=tls_options(self._url),
             # Work is published until it is claimed, so Redis need not track who has a message.
             broker_transport_options=timeouts | {"ack_emulation": False} | self._options,
             task_default_queue=self.queue,
             task_ignore_result=True,
         )
+        if self._url.startswith("amqp"):
+            app.amqp.Connection = AmqpConnection
         return app
 
     async def start(self, host: ExecutorHost) -> None:

@@ -48,6 +48,15 @@ async def test_amqps_checks_the_name(tls, monkeypatch):
     monkeypatch.setenv("SSL_CERT_FILE", str(authority))
     with pytest.raises(OperationalError, match="mismatch"):
         await count(f"amqps://localhost:{port}")
+    urls = f"amqps://localhost:{port};amqps://127.0.0.1:{free_port()}"
+    with pytest.raises(OperationalError, match="mismatch"):
+        await count(urls)
+    # A worker's connection goes on to the next URL by itself.
+    app = CeleryExecutor(";".join(reversed(urls.split(";")))).create_app()
+    with app.connection_for_read().clone() as connection:
+        connection.maybe_switch_next()
+        with pytest.raises(OperationalError, match="mismatch"):
+            connection.clone().ensure_connection(max_retries=0)
 
 
 async def test_the_next_url_is_tried_when_one_is_down(tmp_path):
