@@ -90,6 +90,7 @@ class BlockingOperations(Blocking):
     run_calendar = blocks(Operations.run_calendar)
     runs_on_day = blocks(Operations.runs_on_day)
     set_pool = blocks(Operations.set_pool)
+    set_pools = blocks(Operations.set_pools)
     update_pool = blocks(Operations.update_pool)
     delete_pool = blocks(Operations.delete_pool)
     list_pools = blocks(Operations.list_pools)

@@ -137,8 +137,7 @@ async def import_pools(
     }
     async with connected(db, create=True) as client:
         pools = exchange.to_store(given, await _stored(client), existing)
-        for pool in pools:
-            await client.set_pool(**asdict(pool))
+        await client.set_pools(pools)
     output.say(f"Imported {output.counted(len(pools), 'pool')}.")
 
 

@@ -237,6 +237,12 @@ class SetPool(Command[None]):
     revision: str | None = None
 
 
+class SetPools(Command[None]):
+    """Several changes of pools, all or none."""
+
+    changes: list[SetPool]
+
+
 class SendSignal(Command[int | None]):
     """The answer is how many waits it ends, which only a leader that schedules knows."""
 

@@ -18,6 +18,7 @@ from runtime.commands import (
     SendSignal,
     SetPaused,
     SetPool,
+    SetPools,
 )
 from runtime.commands.conf import ConvertConf, Converted
 from runtime.commands.revisions import (
@@ -133,25 +134,31 @@ async def _retire_or_remove(engine: Engine, command: DeleteDag) -> None:
         await engine.tick.flush()
 
 
-@handles(
-    SetPool,
-    reads_store=True,
-    audit=lambda c: Audit("set pool" if c.pool else "delete pool", detail=c.name),
-)
-async def set_pool(engine: Engine, command: SetPool) -> None:
-    if command.revision is not None:
-        stored = await row_with(engine.db, POOL, name=command.name)
-        require_revision(command.revision, revision_of(stored), f"The pool {command.name!r}")
-    changes = engine.core.changes
-    if command.pool:
-        changes.put(POOL, command.pool)
-    else:
+@handles(SetPool, reads_store=True)
+@handles(SetPools, reads_store=True)
+async def set_pools(engine: Engine, command: SetPool | SetPools) -> None:
+    wanted = command.changes if isinstance(command, SetPools) else [command]
+    for each in wanted:
+        await _check_pool_change(engine, each)
+    for each in wanted:
+        if each.pool:
+            engine.core.changes.put(POOL, each.pool)
+        else:
+            engine.core.changes.batch.delete(POOL, name=each.name)
+        engine.core.placer.set_pool(each.name, each.pool)
+        action = "set pool" if each.pool else "delete pool"
+        engine.inbox.audit(command, Audit(action, detail=each.name))
+
+
+async def _check_pool_change(engine: Engine, change: SetPool) -> None:
+    if change.revision is not None:
+        stored = await row_with(engine.db, POOL, name=change.name)
+        require_revision(change.revision, revision_of(stored), f"The pool {change.name!r}")
+    if not change.pool:
         names = [pool.name for pool in await engine.db.select(POOL)]
-        if command.name not in names:
-            remedy = suggestion(command.name, names, "See `runtime pools list`.")
-            raise NotFound(f"There is no pool {command.name!r}. {remedy}")
-        changes.batch.delete(POOL, name=command.name)
-    engine.core.placer.set_pool(command.name, command.pool)
+        if change.name not in names:
+            remedy = suggestion(change.name, names, "See `runtime pools list`.")
+            raise NotFound(f"There is no pool {change.name!r}. {remedy}")
 
 
 @handles(SendSignal, audit=lambda c: Audit("signal", c.dag_id or None, c.run_id or None, c.name))

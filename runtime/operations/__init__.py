@@ -129,6 +129,7 @@ class Operations:
     runs_on_day = topics.history.runs_on_day
 
     set_pool = topics.pools.set_pool
+    set_pools = topics.pools.set_pools
     update_pool = topics.pools.update_pool
     delete_pool = topics.pools.delete_pool
     list_pools = topics.pools.list_pools

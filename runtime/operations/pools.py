@@ -7,9 +7,9 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET, UnsetType
-from msgspec.structs import asdict, astuple
+from msgspec.structs import asdict, astuple, replace
 
-from runtime.commands import SetPool
+from runtime.commands import SetPool, SetPools
 from runtime.commands.revisions import require_revision, revision_of
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name
 from runtime.operations.about import an_owner, no_project, require_manager
@@ -43,25 +43,16 @@ async def set_pool(
 
     With a `project` it is only for that one's tasks, and with null for all. Left out, that stays.
     """
-    from runtime.core.placement import DEFAULT_POOL
+    pool = PoolRow(name, slots, include_deferred, rate, per, description)
+    await self._submit(await _checked(self, pool, project, revision))
 
-    require_count("slots", slots, least=-1)
-    if rate is not None:
-        require_count("rate", rate)
-    if not 0 < per < inf:
-        raise InvalidInput(f"per is {per!r}. Give a number of seconds above zero.")
-    if description is not None and CONTROL.search(description):
-        raise InvalidInput("The pool's description has control characters. Remove them.")
-    stored = await row_with(self.session.db, POOL, name=require_name("pool", name))
-    seen = stored if stored and _is_seen(self, stored) else None
-    owner = (seen.project if seen else None) if project is UNSET else require_project(project)
-    if owner and name == DEFAULT_POOL:
-        raise InvalidInput(f"{name} takes every task that names no pool, so it has no project.")
-    require_manager(self._principal, owner)
-    if stored and not seen:
-        raise Conflict(f"The name {name!r} is taken by another project's pool. Choose another.")
-    row = PoolRow(name, slots, include_deferred, rate, per, description, owner)
-    await _replace(self, name, stored, row, revision)
+
+@operation(role=ADMIN, about=an_owner)
+async def set_pools(self: Operations, pools: list[PoolView]) -> None:
+    """Create or replace several pools, all or none."""
+    changes = [await _checked(self, PoolRow(*astuple(each)), each.project) for each in pools]
+    if changes:
+        await self._submit(SetPools(changes))
 
 
 @operation(role=ADMIN, about=an_owner)
@@ -84,7 +75,7 @@ async def delete_pool(self: Operations, name: str, *, revision: str | None = Non
     if not (self._scope.is_everything or (stored and _is_seen(self, stored))):
         raise NotFound(f"There is no pool {name!r}. See `runtime pools list`.")
     require_manager(self._principal, stored.project if stored else None)
-    await _replace(self, name, stored, None, revision)
+    await self._submit(_change(self, name, stored, None, revision))
 
 
 @operation(role=VIEWER, about=no_project)
@@ -97,12 +88,36 @@ def _is_seen(self: Operations, pool: PoolRow) -> bool:
     return pool.project is None or self._scope.has_project(pool.project)
 
 
-async def _replace(
+async def _checked(
+    self: Operations, pool: PoolRow, project: str | UnsetType | None, revision: str | None = None
+) -> SetPool:
+    from runtime.core.placement import DEFAULT_POOL
+
+    name = require_name("pool", pool.name)
+    require_count("slots", pool.slots, least=-1)
+    if pool.rate is not None:
+        require_count("rate", pool.rate)
+    if not 0 < pool.per < inf:
+        raise InvalidInput(f"per is {pool.per!r}. Give a number of seconds above zero.")
+    if pool.description is not None and CONTROL.search(pool.description):
+        raise InvalidInput(f"The description of {name!r} has control characters. Remove them.")
+    stored = await row_with(self.session.db, POOL, name=name)
+    seen = stored if stored and _is_seen(self, stored) else None
+    owner = (seen.project if seen else None) if project is UNSET else require_project(project)
+    if owner and name == DEFAULT_POOL:
+        raise InvalidInput(f"{name} takes every task that names no pool, so it has no project.")
+    require_manager(self._principal, owner)
+    if stored and not seen:
+        raise Conflict(f"The name {name!r} is taken by another project's pool. Choose another.")
+    return _change(self, name, stored, replace(pool, project=owner), revision)
+
+
+def _change(
     self: Operations, name: str, stored: PoolRow | None, new: PoolRow | None, revision: str | None
-) -> None:
+) -> SetPool:
     if not covers(self._principal.role, ADMIN):
         if stored:
             require_manager(self._principal, stored.project)
         # The leader refuses it if the pool has gone to someone else since this check.
         require_revision(revision, revision := revision_of(stored), f"The pool {name!r}")
-    await self._submit(SetPool(name, new, revision))
+    return SetPool(name, new, revision)

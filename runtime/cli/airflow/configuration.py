@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict
-
 from runtime.cli import exchange, output
 from runtime.cli.airflow.line import Line
 from runtime.cli.airflow.parsing import OUTPUT, argument, command, flag
@@ -288,12 +286,12 @@ async def _pools(line: Line) -> dict[str, PoolView]:
 
 
 async def _store_pools(line: Line, entries: Json) -> None:
-    stored = await _pools(line)
-    for pool in [pool_from(name, entry) for name, entry in entries.items()]:
+    stored, pools = await _pools(line), [pool_from(name, entry) for name, entry in entries.items()]
+    for pool in pools:
         if (before := stored.get(pool.name)) and pool.rate is None:  # Airflow knows of no rate.
             pool.rate, pool.per = before.rate, before.per
         pool.project = pool.project or (before.project if before else None)
-        await line.call(Operations.set_pool, **asdict(pool))
+    await line.call(Operations.set_pools, pools=pools)
 
 
 def _pool(line: Line, pool: PoolView) -> Json:

@@ -115,7 +115,7 @@ _FUNCTIONS: tuple[Callable[..., Awaitable[Any]], ...] = (
     *(secrets.connection_types, secrets.connections, secrets.delete_connection),
     *(Operations.airflow_version, Operations.leader, Operations.list_load_errors),
     *(Operations.pause, Operations.unpause, Operations.delete_dag),
-    *(Operations.every_pool, Operations.set_pool, Operations.delete_pool),
+    *(Operations.every_pool, Operations.set_pools, Operations.delete_pool),
     clean,
 )
 

@@ -164,6 +164,16 @@ def test_a_number_that_differs_from_itself_is_no_duplicate(cli, write):
     assert cli("variables", "get", "ratio").out == "NaN\n"
 
 
+@pytest.mark.parametrize("command", [["pools"], ["airflow", "pools"]])
+def test_pools_are_imported_all_or_none(cli, tmp_path, command):
+    cli("pools", "set", "old", 1)
+    entries = {"first": {"slots": 2}, "second": {"slots": 3, "description": "a\x07"}}
+    (tmp_path / "pools.json").write_text(json.dumps(entries))
+    code = 1 if "airflow" in command else 2
+    assert "control characters" in cli(*command, "import", "pools.json", code=code).err
+    assert [pool["name"] for pool in cli("pools", "list", "--json").json] == ["old"]
+
+
 def test_changing_a_pool_keeps_what_is_not_given(cli):
     cli("pools", "set", "api", 2, "The shop", "--rate", 5)
     cli("pools", "set", "api", 4)
