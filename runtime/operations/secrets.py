@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from runtime.operations import Operations
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
+S = TypeVar("S", VariableData, ConnectionData)
 V = TypeVar("V", VariableView, ConnectionView)
 
 
@@ -45,12 +46,9 @@ async def list_masked_variables(
     project: str | None = None,
 ) -> Page[VariableView]:
     """Variables by key: one project's, or all. Secret values are masked, as are secrets in one."""
-    vault, views = self.session.vault, {}
-    for owner in await _listed_owners(self, VARIABLE, project):
-        stamps = await vault.stamps(VARIABLE, owner)  # First: a revision may be too old, not new.
-        for each in await vault.list_variables(owner):
-            revision = revision_of(stamps.get(each.key, 0))
-            views[each.key, owner or ""] = partial(VariableView.of, each, revision, owner)
+    views = await _views(
+        self, VARIABLE, self.session.vault.list_variables, VariableView.of, project
+    )
     return _page(views, limit, after, search)
 
 
@@ -102,12 +100,8 @@ async def list_masked_connections(
     project: str | None = None,
 ) -> Page[ConnectionView]:
     """Connections by id: one project's, or all. Without passwords and the values of extras."""
-    vault, views = self.session.vault, {}
-    for owner in await _listed_owners(self, CONNECTION, project):
-        stamps = await vault.stamps(CONNECTION, owner)
-        for each in await vault.list_connections(owner):
-            revision = revision_of(stamps.get(each.conn_id, 0))
-            views[each.conn_id, owner or ""] = partial(ConnectionView.of, each, revision, owner)
+    stored = self.session.vault.list_connections
+    views = await _views(self, CONNECTION, stored, ConnectionView.of, project)
     return _page(views, limit, after, search)
 
 
@@ -166,13 +160,24 @@ async def update_connection(
     await store_shown(self, after, project, revision)
 
 
-async def _listed_owners(
-    self: Operations, table: Table[SecretRow], project: str | None
-) -> list[str | None]:
-    if require_project(project) is None:
-        return await seen_owners(self, table)
-    self._principal.require(OPERATOR, project)
-    return [project]
+async def _views(
+    self: Operations,
+    table: Table[SecretRow],
+    stored: Callable[[str | None], Awaitable[list[S]]],
+    view: Callable[[S, str, str | None], V],
+    project: str | None,
+) -> dict[tuple[str, str], Callable[[], V]]:
+    """By name and project, what makes the view of each that is listed."""
+    if require_project(project) is not None:
+        self._principal.require(OPERATOR, project)
+    views: dict[tuple[str, str], Callable[[], V]] = {}
+    for owner in await seen_owners(self, table) if project is None else [project]:
+        # First: a revision may be too old, not new.
+        stamps = await self.session.vault.stamps(table, owner)
+        for each in await stored(owner):
+            name = each.key if isinstance(each, VariableData) else each.conn_id
+            views[name, owner or ""] = partial(view, each, revision_of(stamps.get(name, 0)), owner)
+    return views
 
 
 def _page(
