@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from agent import support
 from fastapi import Body, FastAPI, Header, Request
 from fastapi.responses import FileResponse, JSONResponse, StreamingResponse
 
-from runtime import Changed, Conflict, InvalidInput, NotFound, OperationError, Runtime
+from runtime import Changed, Conflict, InvalidInput, NotFound, OperationError, RunFailed, Runtime
 
 STATUS = {InvalidInput: 400, NotFound: 404, Conflict: 409, Changed: 409}
 
@@ -55,8 +55,9 @@ async def stream(chat_id: str, last_event_id: Annotated[str | None, Header()] = 
 
     async def events():
         yield "retry: 500\n\n"
-        async for event in run.stream_events("agent", after=last_event_id):
-            yield f"id: {event.id}\ndata: {json.dumps(event.value)}\n\n"
+        with suppress(RunFailed):  # The last event tells the page how it ended.
+            async for event in run.stream_events("agent", after=last_event_id):
+                yield f"id: {event.id}\ndata: {json.dumps(event.value)}\n\n"
         yield f"event: end\ndata: {(await run.task('agent')).state}\n\n"
 
     return StreamingResponse(events(), media_type="text/event-stream")

@@ -25,6 +25,7 @@ from runtime.operations.base import (
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries import steps
 from runtime.queries.records import Page, RunView, when
+from runtime.queries.results import require_whole_stream
 from runtime.queries.steps import ChildView, EmittedView, ReceiveView, StepView
 from runtime.sdk import codec
 from runtime.sdk.masking import mask_value
@@ -143,11 +144,13 @@ async def answer(
 async def stream(
     self: Run, task_id: str, map_index: int = -1, *, after: int = 0
 ) -> AsyncIterator[Any]:
-    """What a task emits, in order and once, until it has ended. `after` values are left out."""
+    """What a task emits, in order and once, until it has ended. `after` values are left out.
+
+    After the last value, raises `RunFailed` if the task failed, was cancelled or could not run.
+    """
     left_out = require_count("after", after, least=0)
-    await self.task(task_id, map_index)
-    async with aclosing(follow(self, task_id, map_index, 0, asyncio.Event())) as parts:
-        async for rows, _ in parts:
+    async with aclosing(_to_the_end(self, task_id, map_index, 0)) as parts:
+        async for rows in parts:
             for row in rows[left_out:]:
                 yield codec.decode(row.value)
             left_out = max(left_out - len(rows), 0)
@@ -159,11 +162,21 @@ async def stream_events(
 ) -> AsyncIterator[EmittedView]:
     """As `stream`, but masked, as JSON can hold them, and with ids that outlast a clear."""
     position = number_after(after) or 0
-    await self.task(task_id, map_index)
-    async with aclosing(follow(self, task_id, map_index, position, asyncio.Event())) as parts:
-        async for rows, _ in parts:
+    async with aclosing(_to_the_end(self, task_id, map_index, position)) as parts:
+        async for rows in parts:
             for event in await events_of(self, rows):
                 yield event
+
+
+async def _to_the_end(
+    run: Run, task_id: str, map_index: int, after: int
+) -> AsyncGenerator[list[StepRow]]:
+    await run.task(task_id, map_index)
+    async with aclosing(follow(run, task_id, map_index, after, asyncio.Event())) as parts:
+        async for rows, ended_as in parts:
+            yield rows
+            if ended_as:
+                require_whole_stream(run._row, await run.task(task_id, map_index), ended_as)
 
 
 async def events_of(run: Run, rows: list[StepRow]) -> list[EmittedView]:

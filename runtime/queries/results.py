@@ -19,6 +19,8 @@ from runtime.stores.tables.runs import RunDetail, RunRow
 if TYPE_CHECKING:
     from runtime.session.session import Session
 
+_ENDINGS = {FAILED: "failed", CANCELLED: "was cancelled", UPSTREAM_FAILED: "could not run"}
+
 
 async def encoded_result(session: Session, row: RunRow) -> bytes:
     """The DAG's declared result, or None. No class is looked up, as only tasks may have it."""
@@ -65,10 +67,20 @@ async def require_no_failure(db: Reader, row: RunRow, spec: DagSpec, task_id: st
             seen.add(parent)
             if cause.state == UPSTREAM_FAILED and (found := await _unsuccessful(db, row, parent)):
                 blocked.append(cause := found)
-    how = {FAILED: "failed", CANCELLED: "was cancelled"}.get(cause.state, "could not run")
+    how = _ENDINGS.get(cause.state, "could not run")
     error = cause.error or cause.note
     message = f"Run {row.run_id!r} of {row.dag_id!r} has no result: task {cause.task_id!r}"
     raise _failure(row, f"{message} {how}. {error or ''}", cause.task_id, error, cause.state)
+
+
+def require_whole_stream(row: RunRow, task: TaskView, ended_as: str) -> None:
+    """`ended_as` is the run's state if the task never began."""
+    if how := _ENDINGS.get(ended_as):
+        error = task.error or task.note
+        message = (
+            f"The stream of {task.task_id!r} in run {row.run_id!r} is cut short: the task {how}."
+        )
+        raise _failure(row, f"{message} {error or ''}", task.task_id, error, ended_as)
 
 
 def _failure(
