@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import re
 import threading
@@ -14,6 +15,7 @@ SHORT = 5
 """A shorter secret is found only as a whole word, or it would shred every text."""
 
 _FEW = 48  # Up to here, a search for each text is quicker than one pass in Python.
+_SHORTEST_ENCODED = 6  # In bytes. Less would be met by chance in any large encoded text.
 _NOT_SECRETS = frozenset({"", MASK, "true", "false", "none", "null"})
 _BEFORE_A_PASSWORD = re.compile(
     r"""(?i)(?:pass(?:word|wd)?|pwd)\\?['"]?\s?[=:]\s?\\?['"]?$|://[^\s/:@]*:$"""
@@ -136,10 +138,21 @@ def _spellings(secret: str) -> set[str]:
     if secret.strip().lower() in _NOT_SECRETS:
         return set()
     if secret.isascii() and secret.isalnum():
-        return {secret}
+        return {secret, *_in_base64(secret)}
     lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= SHORT]
     once = _escaped(secret)
-    return once.union(lines, [secret.strip()], *map(_escaped, once))
+    return once.union(lines, [secret.strip()], _in_base64(secret), *map(_escaped, once))
+
+
+def _in_base64(secret: str) -> Iterator[str]:
+    """Alone, and at each of three offsets in a longer text, as after the name in Basic auth."""
+    raw = secret.encode("utf-8", "surrogatepass")
+    for offset in range(3) if len(raw) >= _SHORTEST_ENCODED else ():
+        whole = base64.b64encode(bytes(offset) + raw).decode()
+        # The characters at each end also hold bits of what stands beside the secret.
+        inner = whole[(8 * offset + 5) // 6 : 8 * (offset + len(raw)) // 6]
+        for text in (inner,) if offset else (inner, whole):
+            yield from (text, text.replace("+", "-").replace("/", "_"))
 
 
 def _escaped(text: str) -> set[str]:

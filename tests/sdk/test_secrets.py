@@ -1,5 +1,6 @@
 """Variables, connections and masking."""
 
+import base64
 import json
 import random
 import re
@@ -31,6 +32,17 @@ def test_a_secret_is_hidden_however_it_was_escaped(spell):
     add_secret("left'\"\\ é/right")
     masked = mask(f"a {spell('left' + chr(39) + chr(34) + chr(92) + ' é/right')} z")
     assert "***" in masked and "left" not in masked and "right" not in masked
+
+
+@pytest.mark.parametrize("before", ["", "a:", "me:", "you:"])
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.urlsafe_b64encode])
+def test_a_secret_is_hidden_in_base64_wherever_it_begins(encode, before):
+    add_secret(secret := "p???>>>~~~é-word")
+    for after in ("", "&", "&x"):
+        masked = mask(encode(f"{before}{secret}{after}".encode()).decode())
+        left, right = masked.split("***")
+        assert len(left) <= 4 * len(before) / 3 + 1
+        assert len(right.rstrip("=")) <= 4 * len(after) / 3 + 2
 
 
 def test_overlapping_short_and_multi_line_secrets():
