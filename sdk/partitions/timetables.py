@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import partial
+from itertools import pairwise
 from typing import Any
+from zoneinfo import ZoneInfo
 
 from runtime.sdk.assets import AssetAlias, BaseAsset
 from runtime.sdk.exceptions import DagDefinitionError
@@ -20,6 +22,9 @@ from runtime.sdk.timetables.builtin import (
     CronTriggerTimetable,
     NullTimetable,
 )
+from runtime.sdk.timetables.cron import Cron
+
+_SOME_YEAR = datetime(2035, 1, 1)  # Not this one: a file that reads the clock is imported anew.
 
 
 class CronPartitionTimetable(CronTriggerTimetable):
@@ -45,12 +50,38 @@ class CronPartitionTimetable(CronTriggerTimetable):
         if not (isinstance(key_format, str) and key_format.strip()):
             raise DagDefinitionError(f"key_format is a format for strftime, not {key_format!r}.")
         self.run_offset, self.key_format = run_offset or 0, key_format
+        self._refuses_repeats = current_semantics.get().refuse_repeated_keys
 
     def partitions(self) -> PartitionSpec:
         points = self._points()
+        if self._refuses_repeats and _repeats_a_key(points, self.key_format):
+            raise DagDefinitionError(
+                f"When the clocks of {points.timezone} go back, this timetable gives two hours "
+                "the same key, and the second would replace the first. Use timezone='UTC', or add "
+                "%z to key_format and to the input_format of the mappers that read the keys."
+            )
         return PartitionSpec(
             "cron", points.expressions, points.timezone, self.run_offset, self.key_format
         )
+
+
+def _repeats_a_key(points: Cron, key_format: str) -> bool:
+    """Whether two matches have one wall time and one key, under the zone's present rules."""
+    zone = ZoneInfo(points.timezone)
+    if points.timezone == "UTC" or "%z" in key_format:
+        return False
+    days = [_SOME_YEAR.replace(tzinfo=zone) + timedelta(days=day) for day in range(366)]
+    longest = max(pairwise(days), key=lambda pair: pair[1].timestamp() - pair[0].timestamp())[0]
+    for hour in range(24):
+        wall = longest + timedelta(hours=hour, minutes=59)
+        first, second = (wall.replace(fold=fold).timestamp() for fold in (0, 1))
+        if first < second:
+            match = points.preceding(first + 60) or 0
+            again = match + second - first
+            earlier, later = (datetime.fromtimestamp(each, zone) for each in (match, again))
+            is_twice = later.fold and points.ceiling(again) == again
+            return bool(is_twice) and earlier.strftime(key_format) == later.strftime(key_format)
+    return False
 
 
 class PartitionedAtRuntime(NullTimetable):

@@ -47,6 +47,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     refuse_testing_outputs: bool = True  # `if output:` would be true in every run.
     refuse_unknown_schema_keywords: bool = True  # A misspelt one in a `Param` checks nothing.
     refuse_missing_output_keys: bool = True  # None would hide a misspelt key.
+    refuse_repeated_keys: bool = True  # An hour that comes twice would overwrite its partition.
     annotations_bind_conf: bool = True  # A `@dag` function's parameters say what a run takes.
     refuse_unused_op_kwargs: bool = True  # A key that the function lacks is most likely misspelt.
     check_templates_at_load: bool = True  # A bad template is better found before a run.
@@ -111,6 +112,7 @@ _AIRFLOW = Semantics(
     refuse_unknown_schema_keywords=False,
     refuse_missing_output_keys=False,
     refuse_unused_op_kwargs=False,
+    refuse_repeated_keys=False,
     annotations_bind_conf=False,
     check_templates_at_load=False,
     queue="default",

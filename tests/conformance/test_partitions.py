@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from runtime import Runtime, sdk
+from runtime.sdk.exceptions import DagDefinitionError
 from runtime.sdk.partitions.stored import from_data, to_data
 from runtime.testing import VirtualClock, sandbox
 from tests.conformance.partitions import cases
 from tests.support import eventually
+from tests.support.semantics import semantics
 
 FOLDER = Path(cases.__file__).parent
 KEYS = json.loads((FOLDER / "keys.json").read_text())
@@ -45,7 +47,9 @@ async def test_cron_timetables_run_the_partitions_that_airflows_do():
     dags = {}
     for number, (text, start, end) in enumerate(cases.timetables()):
         dates = {"start_date": start, "end_date": end, "catchup": True}
-        with sdk.DAG(f"d{number}", schedule=eval(text, NAMES), **dates) as dag:
+        with semantics(refuse_repeated_keys=False):
+            timetable = eval(text, NAMES)
+        with sdk.DAG(f"d{number}", schedule=timetable, **dates) as dag:
             sdk.EmptyOperator(task_id="write")
         dags[f"{text} from {start:%F}"] = dag
     clock = VirtualClock("2026-01-01T00:00:00Z")
@@ -63,6 +67,18 @@ async def test_cron_timetables_run_the_partitions_that_airflows_do():
                     *expected[1:],
                 ]
             assert seen == expected, name
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/Santiago", "Australia/Sydney"])
+def test_our_own_dags_may_not_give_the_repeated_hour_one_key(zone):
+    def partitions(cron, timezone=zone, **options):
+        return sdk.CronPartitionTimetable(cron, timezone=timezone, **options).partitions()
+
+    for cron in "0 * * * *", "*/10 * * * *", "30 * * * *":
+        with pytest.raises(DagDefinitionError, match="same key"):
+            partitions(cron)
+        assert partitions(cron, key_format="%Y-%m-%dT%H:%M%z") and partitions(cron, "Asia/Tokyo")
+    assert partitions("30 2 * * *") and partitions("0 23 * * *")
 
 
 async def test_the_scenarios_make_the_runs_that_airflows_scheduler_made(db, tmp_path):

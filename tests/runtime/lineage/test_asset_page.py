@@ -15,6 +15,7 @@ from runtime.sdk import (
     task,
 )
 from runtime.testing import VirtualClock, sandbox
+from tests.support.semantics import semantics
 
 DAY = timedelta(days=1)
 raw, clean, report = (Asset(f"s3://lake/{name}") for name in ("raw", "clean", "report"))
@@ -99,7 +100,8 @@ async def test_a_key_that_fails_when_it_is_run_again_is_failed():
 
 async def test_hours_are_counted_by_the_day_of_their_zone_and_paged_by_months():
     clock = VirtualClock("2030-03-30T22:30:00Z")
-    hourly = CronPartitionTimetable("0 * * * *", timezone="Europe/Berlin", run_offset=-1)
+    with semantics(refuse_repeated_keys=False):
+        hourly = CronPartitionTimetable("0 * * * *", timezone="Europe/Berlin", run_offset=-1)
     async with sandbox(producer(raw, hourly), clock=clock) as rt:
         await rt.emit_asset_event(raw.uri, partition_key="2029-12-31T23:00:00")
         await clock.advance(timedelta(hours=2))
