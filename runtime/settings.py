@@ -114,7 +114,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     oidc_name_claim: str | None = None
     """Names the person; by default `email`, else `preferred_username`, else `sub`"""
     oidc_scopes: str | None = None
-    """By default `openid email profile`, and `groups` if the provider offers it"""
+    """By default `openid email profile`, and `groups` and `offline_access` where offered"""
     oidc_session_life: Annotated[float, Meta(gt=0, le=30 * 24 * 3600)] = 8 * 3600.0
     """How long a sign-in lasts, at most 30 days"""
 

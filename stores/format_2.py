@@ -79,6 +79,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # Roles by project, and those that a DAG grants to groups.
         dialect.add_column(TOKEN, "projects"),
         dialect.add_column(TOKEN, "member_of"),
+        dialect.add_column(TOKEN, "refresh_token"),
+        dialect.add_column(TOKEN, "renewed_at"),
         dialect.add_column(DAG, "grants"),
         *(dialect.create_index(DAG, index) for index in SCOPE_INDEXES),
         # What runs consume from now on, and the repairs of those that are stale.

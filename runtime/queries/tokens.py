@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 import secrets
 import time
 from typing import cast
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from runtime.errors import Conflict
 from runtime.principal import LINK_NAME, Principal, Role
 from runtime.stores.database import Database
 from runtime.stores.dialect import marks
+from runtime.stores.keys import Key
 from runtime.stores.tables.tokens import TOKEN, TokenRow
 
 SESSION_LIFE = 30 * 24 * 3600
@@ -50,7 +52,8 @@ async def open_session(db: Database, token: TokenRow) -> str | None:
     if token.kind == "token":
         ends = min(ends, token.expires_at or ends)
         change = (
-            "INSERT INTO access_token SELECT ?, name, role, 'session', ?, ?, projects, member_of "
+            "INSERT INTO access_token "
+            "SELECT ?, name, role, 'session', ?, ?, projects, member_of, refresh_token, renewed_at "
             "FROM access_token WHERE digest = ?"
         )
     else:
@@ -67,12 +70,37 @@ async def close_session(db: Database, secret: str) -> None:
     await db.transact([(removal, [_digest(secret), PERSON])])
 
 
-async def issue(db: Database, principal: Principal, kind: str, life: float | None) -> str:
+async def claim_renewal(db: Database, secret: str, session: TokenRow) -> str | None:
+    """Its refresh token, unless another process has taken this turn."""
+    claim = "UPDATE access_token SET renewed_at = ? WHERE digest = ? AND renewed_at = ?"
+    [is_ours] = await db.transact([(claim, [time.time(), session.digest, session.renewed_at])])
+    found = _key_of(secret).decrypt(session.refresh_token or b"") if is_ours else None
+    return found.decode() if found else None
+
+
+async def renew_session(
+    db: Database, secret: str, refresh_token: str, person: Principal | None
+) -> None:
+    """With no `person`, the provider has said nothing new of them."""
+    changes: dict[str, object] = {"refresh_token": _key_of(secret).encrypt(refresh_token.encode())}
+    changes |= _grants(person) if person else {}
+    change = f"UPDATE access_token SET {', '.join(f'{name} = ?' for name in changes)}"
+    await db.transact([(f"{change} WHERE digest = ?", [*changes.values(), _digest(secret)])])
+
+
+async def issue(
+    db: Database,
+    principal: Principal,
+    kind: str,
+    life: float | None,
+    refresh_token: str | None = None,
+) -> str:
     secret, now = _new_secret(), time.time()
     name = principal.name
-    row = TokenRow(_digest(secret), name, principal.role or "", kind, now, life and now + life)
-    row.projects = json.dumps(dict(principal.projects)) if principal.projects else None
-    row.member_of = json.dumps(list(principal.groups)) if principal.groups else None
+    row = TokenRow(_digest(secret), name, "", kind, now, life and now + life)
+    row = replace(row, **_grants(principal))
+    if refresh_token:
+        row.refresh_token, row.renewed_at = _key_of(secret).encrypt(refresh_token.encode()), now
     _, added = await db.transact(
         [
             ("DELETE FROM access_token WHERE expires_at <= ?", [now]),
@@ -86,6 +114,20 @@ async def issue(db: Database, principal: Principal, kind: str, life: float | Non
     if not added:
         raise Conflict(f"There is a token {name!r} already. Revoke it, or choose another name.")
     return secret
+
+
+def _grants(principal: Principal) -> dict[str, str | None]:
+    return {
+        "role": principal.role or "",
+        "projects": json.dumps(dict(principal.projects)) if principal.projects else None,
+        "member_of": json.dumps(list(principal.groups)) if principal.groups else None,
+    }
+
+
+def _key_of(secret: str) -> Key:
+    """Only the browser has the secret, so the database alone opens nothing."""
+    raw = hashlib.sha256(b"refresh token " + secret.encode()).digest()
+    return Key(base64.b64encode(raw).decode(), "A session's key")
 
 
 def _new_secret() -> str:

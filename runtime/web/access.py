@@ -45,6 +45,8 @@ class Access:
         self._identify = auth if callable(auth) else None
         self._base = urlsplit(operations.settings.base_url or "")
         self._lookups: Shared[TokenRow | None] = Shared()
+        self.renew: Callable[[str, TokenRow], Awaitable[TokenRow | None]] | None = None
+        """With single sign-on, gives a session as the provider now has it."""
 
     @property
     def uses_tokens(self) -> bool:
@@ -113,12 +115,15 @@ class Access:
             secret = _password_in(bearer)
         if not secret:
             return None
-        db = self._operations.session.db
-        token = await self._lookups.read(secret, lambda: find_token(db, secret))
+        token = await self._lookups.read(secret, lambda: self._find(secret))
         user = principal_of(token) if token else None
         if user and token and token.kind == PERSON:  # A change of the settings counts at once.
             return with_roles(user.name, user.groups, self._operations.settings)
         return user
+
+    async def _find(self, secret: str) -> TokenRow | None:
+        token = await find_token(self._operations.session.db, secret)
+        return await self.renew(secret, token) if token and self.renew else token
 
     def _is_from_another_site(self, request: Request) -> bool:
         """Browsers set these headers themselves. A request with neither is not from a page."""

@@ -16,6 +16,8 @@ class TokenRow(Row):
     expires_at: float | None = None
     projects: str | None = None  # A JSON object, with the role in each.
     member_of: str | None = None  # A JSON array of groups.
+    refresh_token: bytes | None = None  # The provider's, encrypted under the session's secret.
+    renewed_at: float | None = None  # When the provider was last asked about the person.
 
 
 TOKEN = Table(

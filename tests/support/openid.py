@@ -40,8 +40,15 @@ class OpenIdProvider(Listener):
             "client_secret": SECRET,
             "redirect_uris": [f"{url}/sign-in/callback"],
             "token_endpoint_auth_method": proof,
+            "grant_types": ["authorization_code", "refresh_token"],
         }
         given = {"client": client, "people": PEOPLE, "group_claims": ["groups"]} | changes
+        await self._post("control", given)
+
+    async def set_people(self, people):
+        await self._post("people", people)
+
+    async def _post(self, path, given):
         async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
-            answer = await http.post(f"http://127.0.0.1:{self.port}/control", json=given)
+            answer = await http.post(f"http://127.0.0.1:{self.port}/{path}", json=given)
         answer.raise_for_status()

@@ -1,5 +1,6 @@
 // A real OpenID provider on loopback. Arguments: the folder of its package, and a port.
 // POST /control sets its people and its client, changes its key, or has it falsify its answers.
+// POST /people changes only its people, so that the tokens that it has issued stay.
 
 const { generateKeyPairSync, randomUUID, sign } = require("node:crypto");
 const { createServer } = require("node:http");
@@ -33,7 +34,10 @@ async function configure() {
     conformIdTokenClaims: !given.in_id_token, // If it conforms, only the user info has them.
     claims: { email: ["email", "email_verified"], profile: ["preferred_username"], groups: given.group_claims },
     features: { devInteractions: { enabled: false } },
-    findAccount: (_, accountId) => ({ accountId, claims: () => ({ sub: accountId, ...given.people[accountId] }) }),
+    issueRefreshToken: (_, client) => client.grantTypeAllowed("refresh_token"),
+    rotateRefreshToken: true,
+    findAccount: (_, accountId) =>
+      given.people[accountId] && { accountId, claims: () => ({ sub: accountId, ...given.people[accountId] }) },
   });
   provider.use(async (context, next) => {
     await next();
@@ -60,6 +64,10 @@ async function interact(request, response, accountId) {
 
 createServer(async (request, response) => {
   const { pathname, searchParams } = new URL(request.url, "http://localhost");
+  if (pathname === "/people") {
+    given.people = await json(request);
+    return response.end();
+  }
   if (pathname === "/control") {
     given = await json(request);
     await configure();

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote, urlsplit
@@ -19,6 +20,7 @@ from runtime.settings import Settings
 from runtime.web.access import Access
 from runtime.web.oidc.attempt import Attempt
 from runtime.web.oidc.people import person_from
+from runtime.web.oidc.renewal import renewed
 from runtime.web.pages import prefix_of, shell
 from runtime.web.responses import Refusal, problem_of
 
@@ -41,6 +43,7 @@ class SignInFlow:
         self._settings = operations.settings
         self._base_url = (self._settings.base_url or "").rstrip("/")
         self._loaded: Provider | None = None
+        access.renew = partial(renewed, operations, self._provider)
         masking.add_secret(self._settings.oidc_client_secret or "")
 
     def offer(self, request: Request) -> dict[str, str]:
@@ -85,9 +88,10 @@ class SignInFlow:
             cause = query.get("error_description") or query.get("error", "it sent no code")
             raise Refusal(403, f"The provider did not sign you in: {cause.rstrip('.'):.300}.")
         callback, life = self._callback(request), self._settings.oidc_session_life
-        claims = await provider.claims_for(attempt, callback, query["code"], query.get("iss"))
+        code, issuer = query["code"], query.get("iss")
+        claims, refresh_token = await provider.claims_for(attempt, callback, code, issuer)
         person = person_from(claims, self._settings)
-        secret = await issue(self._operations.session.db, person, PERSON, life)
+        secret = await issue(self._operations.session.db, person, PERSON, life, refresh_token)
         await self._operations.acting_as(person)._audit("sign in", f"subject {claims['sub']!r}")
         response = RedirectResponse(_page_address(prefix_of(request.scope), attempt.page), 303)
         self._access.keep_session(request, response, secret)

@@ -25,6 +25,8 @@ from runtime.web.responses import Refusal
 PATIENCE = 20  # Seconds, for all requests of one step.
 CLOCK_SKEW = 60
 USUAL_SCOPES = "openid email profile"
+# Some providers send groups or a refresh token only for these scopes, and others refuse them.
+IF_OFFERED = ("groups", "offline_access")
 
 log = logging.getLogger("runtime")
 
@@ -45,9 +47,9 @@ class Provider:
     async def address_for(self, attempt: Attempt, callback: str, *, afresh: bool) -> str:
         """Where the person signs in. With `afresh`, even if the provider still knows them."""
         async with self._client() as client:
-            # Dex and Okta send groups only for this scope, and Entra and Google refuse it.
-            has_groups = "groups" in client.server_metadata.get("scopes_supported", ())
-            scopes = self._settings.oidc_scopes or USUAL_SCOPES + " groups" * has_groups
+            offered = client.server_metadata.get("scopes_supported", ())
+            usual = " ".join([USUAL_SCOPES, *(each for each in IF_OFFERED if each in offered)])
+            scopes = self._settings.oidc_scopes or usual
             found = await client.create_authorization_url(
                 callback,
                 scope=" ".join(dict.fromkeys(["openid", *scopes.split()])),
@@ -60,22 +62,37 @@ class Provider:
 
     async def claims_for(
         self, attempt: Attempt, callback: str, code: str, issuer: str | None
-    ) -> Claims:
-        """What the provider says of the person. `issuer` is who the callback says it is from."""
+    ) -> tuple[Claims, str | None]:
+        """What the provider says of the person, and the refresh token if it gives one.
+
+        `issuer` is who the callback says it is from.
+        """
         async with self._client() as client:
             if issuer not in (None, client.server_metadata["issuer"]):
                 raise _refused("it is from another issuer")
             token = await client.fetch_access_token(
                 callback, code=code, code_verifier=attempt.verifier
             )
-            claims = await client.parse_id_token(token, attempt.nonce, leeway=CLOCK_SKEW)
-            if claims is None:
+            if (claims := await self._claims(client, token, attempt.nonce)) is None:
                 raise _refused("it has no ID token")
-            has_more = "userinfo_endpoint" in client.server_metadata
-            if not (has_more and lacks_something(claims, self._settings)):
-                return claims
-            more = await client.userinfo(token={**token, "userinfo": claims})
-            return {**more, **claims}
+            return claims, token.get("refresh_token")
+
+    async def renew(self, refresh_token: str) -> tuple[Claims | None, str]:
+        """What the provider now says of the person, if anything, and the next refresh token."""
+        async with self._client() as client:
+            token = await client.fetch_access_token(
+                grant_type="refresh_token", refresh_token=refresh_token
+            )
+            claims = await self._claims(client, token, None)
+            return claims, token.get("refresh_token") or refresh_token
+
+    async def _claims(self, client: _Client, token: Claims, nonce: str | None) -> Claims | None:
+        claims = await client.parse_id_token(token, nonce, leeway=CLOCK_SKEW)
+        has_more = "userinfo_endpoint" in client.server_metadata
+        if claims is None or not (has_more and lacks_something(claims, self._settings)):
+            return claims
+        more = await client.userinfo(token={**token, "userinfo": claims})
+        return {**more, **claims}
 
     @asynccontextmanager
     async def _client(self) -> AsyncIterator[_Client]:

@@ -16,6 +16,7 @@ from runtime.errors import InvalidInput
 from runtime.queries import tokens
 from runtime.settings import Settings
 from runtime.web import event_stream
+from runtime.web.oidc import renewal
 from tests.runtime.web.support import PATIENCE, SETTINGS, connect, open_site
 from tests.support import free_port
 from tests.support.openid import PEOPLE, SECRET, OpenIdProvider
@@ -87,6 +88,28 @@ async def test_a_person_and_a_token_of_one_name_stay_apart(site, provider):
             async with connect(site.url, token) as program:
                 assert (await program.get("/api/v1/me")).status_code == 401
             assert (await bob.get("/api/v1/me")).status_code == 200
+
+
+async def test_a_session_follows_what_the_provider_now_says_of_its_person(
+    site, provider, monkeypatch
+):
+    async def role(http):
+        me = await http.get("/api/v1/me")
+        return me.json()["role"] if me.is_success else me.status_code
+
+    async with connect(site.url) as ann, connect(site.url) as bob:
+        await sign_in(ann, "ann"), await sign_in(bob, "bob")
+        await provider.set_people({"bob": PEOPLE["bob"] | {"groups": ["platform"]}})
+        assert (await role(ann), await role(bob)) == ("admin", None)
+        monkeypatch.setattr(renewal, "ASK_EVERY", 0)
+        assert await role(ann) == 401
+        for _ in range(2):  # Each refresh token is good for one use.
+            assert await asyncio.gather(role(bob), role(bob)) == ["admin", "admin"]
+        with monkeypatch.context() as patch:
+            patch.setattr("runtime.web.oidc.provider.PATIENCE", 0)
+            assert await role(bob) == "admin"
+        await provider.set_people({"bob": PEOPLE["bob"] | {"groups": ["chess"]}})
+        assert await role(bob) == 401
 
 
 async def test_an_id_token_that_is_wrong_in_any_way_is_refused(site, provider):
