@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlencode
 
 from celery import Celery
-from kombu import Connection
+from kombu.connection import Connection
 
 from runtime.errors import InvalidInput
 
@@ -43,15 +43,15 @@ def _checking(url: str) -> str:
     return f"{place}?{urlencode(options)}"
 
 
-class AmqpConnection(Connection):  # type: ignore[misc]
+class AmqpConnection(Connection):
     """py-amqp checks the host's name only if it is given one, and kombu keeps one for all URLs."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+        super().__init__(*arguments, **options)  # type: ignore[no-untyped-call]
         self.ssl: dict[str, Any] | bool = self.ssl or self._tls_options()  # A clone has its own.
 
     def switch(self, conn_str: str) -> None:
-        super().switch(conn_str)
+        super().switch(conn_str)  # type: ignore[no-untyped-call]
         self.ssl = self._tls_options()
 
     def _tls_options(self) -> dict[str, Any] | bool:
