@@ -1,15 +1,24 @@
 """Fixtures for every test: a fresh database of each kind, and faults around commits."""
 
 import os
+from unittest.mock import patch
 
 import pytest
 
+from runtime.sdk import masking
 from tests.support import KEY
+from tests.support.environment import PATIENT
 from tests.support.faults import Faults
 from tests.support.postgres import PgBouncer, PostgresServer
 
-# A crowded machine must not write a warning into a task's log, or make the health "degraded".
-os.environ["RUNTIME_BLOCKED_LOOP_WARNING"] = "120"
+os.environ.update(PATIENT)
+
+
+@pytest.fixture(autouse=True)
+def own_secrets():
+    """What one test stores as a secret must not be masked in the next."""
+    with patch.object(masking, "known", masking.SecretSet()):
+        yield
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from runtime import Runtime
-from runtime.sdk import DAG, Variable, masking, task
+from runtime.sdk import DAG, Variable, task
 from runtime.sdk.notify import senders
 from runtime.sdk.notify.senders import AppriseNotifier, WebhookNotifier
 from tests.runtime.web.support import PATIENCE, hosted
@@ -26,9 +26,8 @@ RUN = f"{BASE_URL}/dags/orders/runs/a%2Fb"
 
 
 @pytest.fixture(autouse=True)
-def quick_and_forgetful(monkeypatch):
+def no_pauses(monkeypatch):
     monkeypatch.setattr(senders, "PAUSES", (0, 0))
-    monkeypatch.setattr(masking, "known", masking.SecretSet())
 
 
 class Receiver:

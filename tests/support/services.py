@@ -12,6 +12,7 @@ import time
 
 from tests.support import free_port, require
 from tests.support.certificates import certificates
+from tests.support.environment import clean_environment
 
 
 class Program:
@@ -132,8 +133,7 @@ class TlsProxy(Listener):
 
 
 def runtime_command(*arguments, cwd, **environment):
-    """It sees no RUNTIME_* variable but those given."""
-    inherited = {name: text for name, text in os.environ.items() if not name.startswith("RUNTIME_")}
+    """It inherits no setting from whoever runs the tests."""
     return Program(
-        sys.executable, "-m", "runtime", *arguments, cwd=cwd, env=inherited | environment
+        sys.executable, "-m", "runtime", *arguments, cwd=cwd, env=clean_environment() | environment
     )

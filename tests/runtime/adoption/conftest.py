@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import textwrap
 
 import pytest
@@ -12,6 +11,7 @@ from runtime.cli import hosting, main
 from tests.runtime.adoption.real_airflow import FERNET_KEY
 from tests.runtime.adoption.written import WrittenAirflow
 from tests.runtime.cli.conftest import Result
+from tests.support.environment import foreign_variables
 
 HEAD = """
 from datetime import datetime
@@ -61,7 +61,7 @@ class Team:
 @pytest.fixture
 def team(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith(("RUNTIME_", "AIRFLOW"))]:
+    for name in foreign_variables("AIRFLOW"):
         monkeypatch.delenv(name)
     monkeypatch.setenv("RUNTIME_SECRET_KEY", FERNET_KEY)
     # In this process, which must keep its standard output and its logging.

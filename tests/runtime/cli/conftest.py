@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from runtime.cli import main
+from tests.support.environment import clean_environment, foreign_variables
 
 PATIENCE = 60
 
@@ -34,12 +35,11 @@ class Child:
     def __init__(self, folder, *words, env=None, program=("-m", "runtime")):
         name = os.urandom(4).hex()
         self._out, self._err = folder / f".{name}.out", folder / f".{name}.err"
-        ours = {key: value for key, value in os.environ.items() if not key.startswith("RUNTIME_")}
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
                 [sys.executable, *program, *map(str, words)],
                 cwd=folder,
-                env=ours | (env or {}),
+                env=clean_environment() | (env or {}),
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
@@ -82,7 +82,7 @@ class Child:
 @pytest.fixture(autouse=True)
 def empty_surroundings(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in [name for name in os.environ if name.startswith("RUNTIME_")]:
+    for name in foreign_variables():
         monkeypatch.delenv(name)
 
 

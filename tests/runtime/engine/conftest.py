@@ -1,7 +1,24 @@
 import pytest
 
 from runtime import Runtime
+from runtime.engine.blocking_requests import BlockingRequestLoop
 from runtime.testing import VirtualClock
+
+
+@pytest.fixture(autouse=True)
+def answers_take_no_time(monkeypatch):
+    """However short its patience, a clock does not leave a task that is waiting for the store."""
+    under_way, ask, is_working = set(), BlockingRequestLoop.ask, VirtualClock._is_working
+
+    async def noted(*arguments):
+        under_way.add(call := object())
+        try:
+            return await ask(*arguments)
+        finally:
+            under_way.remove(call)
+
+    monkeypatch.setattr(BlockingRequestLoop, "ask", noted)
+    monkeypatch.setattr(VirtualClock, "_is_working", lambda *a: is_working(*a) or bool(under_way))
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from runtime.sdk import DAG, masking, task
+from runtime.sdk import DAG, task
 from runtime.testing import sandbox
 
 pytestmark = pytest.mark.anyio
@@ -21,11 +21,6 @@ ALIKE = {
     "No column 'price'": ["No column 'price'"],
     "No column 'name'": ["No column 'name'"],
 }
-
-
-@pytest.fixture(autouse=True)
-def own_secrets(monkeypatch):
-    monkeypatch.setattr(masking, "known", masking.SecretSet())
 
 
 def failing(messages):

@@ -7,11 +7,11 @@ import sys
 import textwrap
 from contextlib import suppress
 
+from tests.support.environment import clean_environment
+
 
 def surroundings(**more):
-    dropped = ("RUNTIME_", "AIRFLOW", "PYTEST_", "PYTHONBREAKPOINT")
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
-    return kept | more
+    return clean_environment("AIRFLOW", "PYTEST_", "PYTHONBREAKPOINT") | more
 
 
 def python(folder, *words, code=0, program=sys.executable, **environment):

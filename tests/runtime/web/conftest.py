@@ -1,13 +1,6 @@
 import pytest
 
-from runtime.sdk import masking
 from tests.runtime.web.support import open_site
-
-
-@pytest.fixture(autouse=True)
-def own_secrets(monkeypatch):
-    """What one test stores as a secret must not be masked in the next."""
-    monkeypatch.setattr(masking, "known", masking.SecretSet())
 
 
 @pytest.fixture

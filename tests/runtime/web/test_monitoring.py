@@ -121,9 +121,8 @@ async def health(http):
 
 
 async def test_health_knows_whether_anyone_leads(db):
-    patient = {"blocked_loop_warning": 60}  # A loaded machine must not make it "degraded".
     async with (
-        Client(db, **patient) as client,
+        Client(db) as client,
         hosted(client.asgi(auth="tokens")) as url,
         connect(url) as http,
     ):
@@ -136,7 +135,7 @@ async def test_health_knows_whether_anyone_leads(db):
 async def test_health_says_when_the_clock_has_jumped(sqlite_db):
     clock = SettableClock()
     async with (
-        open_site(sqlite_db, [], clock=clock, blocked_loop_warning=60) as site,
+        open_site(sqlite_db, [], clock=clock) as site,
         connect(site.url) as http,
     ):
         for clock.wrong_by, status in ((3600, "degraded"), (0, "ok")):
@@ -144,7 +143,7 @@ async def test_health_says_when_the_clock_has_jumped(sqlite_db):
 
 
 async def test_health_and_the_api_say_when_the_database_is_away(postgres_server, postgres_db):
-    async with open_site(postgres_db, blocked_loop_warning=60) as site, connect(site.url) as http:
+    async with open_site(postgres_db) as site, connect(site.url) as http:
         assert await health(http) == (200, "ok", "ok", "here")
         await asyncio.to_thread(postgres_server.stop)
         try:
