@@ -23,7 +23,10 @@ async def test_an_import_goes_on_from_its_page_after_a_kill(sqlite_db, tmp_path)
         Uvicorn("source:app", EXAMPLE, PAGE_SECONDS="0.1") as source,
         runtime_command(*serve, cwd=tmp_path, SOURCE_URL=source.url) as server,
     ):
-        async with Client(sqlite_db) as client, httpx.AsyncClient(trust_env=False) as http:
+        async with (
+            Client(sqlite_db) as client,
+            httpx.AsyncClient(trust_env=False, timeout=60) as http,
+        ):
             await eventually(client.list_dags, 120, 0.1)
             run, copied = await client.trigger("customers"), []
             async for progress in run.stream("copy"):

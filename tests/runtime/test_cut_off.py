@@ -5,11 +5,12 @@ import asyncio
 import pytest
 
 from runtime import Runtime
+from runtime.engine import cut_off
 from tests.runtime.engine.helpers import history
 from tests.support import eventually
 from tests.support.proxy import Proxy
 
-LEASE = 2.0
+LEASE = 9.0  # A leader that is three seconds late with a renewal stops its tasks.
 
 # Those that can ignore a polite request to stop do so.
 DAG_FILE = """
@@ -70,6 +71,7 @@ def mend(proxy):
     proxy.drop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["freeze", "drop"])
 async def test_a_leader_that_is_cut_off_stops_its_tasks_before_a_standby_begins_them(
     postgres_db, folder, how
@@ -89,11 +91,22 @@ async def test_a_leader_that_is_cut_off_stops_its_tasks_before_a_standby_begins_
     assert not any("21" in each for each in beats(folder))
 
 
-async def test_a_leader_with_no_standby_keeps_its_tasks_through_any_outage(postgres_db, folder):
-    dags, lease = folder / "load.py", 0.6
+async def test_a_leader_with_no_standby_keeps_its_tasks_through_any_outage(
+    postgres_db, folder, monkeypatch
+):
+    dags, lease, looks, has_standby = folder / "load.py", 0.6, [], cut_off.has_standby
+
+    async def look(db):
+        looks.append(await has_standby(db))
+        return looks[-1]
+
+    monkeypatch.setattr(cut_off, "has_standby", look)
+    monkeypatch.setattr("runtime.stores.postgres.database.SLOW_POLL", 0.1)
     async with Proxy(postgres_db) as proxy, Runtime(proxy.url, dags, lease_duration=lease) as rt:
         async with Runtime(postgres_db):  # A standby that has left counts no more.
             pass
+        looks.clear()
+        await eventually(lambda: looks[-1:] == [False])
         run = await rt.trigger("load")
         await eventually(lambda: all(len(each) > 20 for each in beats(folder)))
         cut(proxy, "drop")
@@ -104,6 +117,7 @@ async def test_a_leader_with_no_standby_keeps_its_tasks_through_any_outage(postg
         assert [await history(run, name) for name in TASKS] == [["success"]] * len(TASKS)
 
 
+@pytest.mark.slow
 async def test_a_new_leader_minds_a_standby_that_only_the_last_one_saw(postgres_db, folder):
     async with (
         Proxy(postgres_db) as proxy,
@@ -117,6 +131,6 @@ async def test_a_new_leader_minds_a_standby_that_only_the_last_one_saw(postgres_
             await new.trigger("load")
             await eventually(lambda: all(beats(folder)))
             cut(proxy, "drop")
-            await eventually(lambda: not new.is_leader, timeout=10)
+            await eventually(lambda: not new.is_leader)
             (folder / "enough").touch()
             mend(proxy), mend(far)

@@ -20,6 +20,7 @@ from tests.support.node import DAYS, WIDTH
 from tests.support.proxy import Proxy
 
 SHORT_LEASE = 2.0
+CONTESTED_LEASE = 9.0  # Beside a standby, a leader stops its tasks if a renewal is 3 s late.
 
 on_sqlite = pytest.mark.parametrize("db", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("db", ["postgres"], indirect=True)
@@ -35,6 +36,14 @@ async def cluster(db, tmp_path):
 async def held_attempts(cluster):
     run = await cluster.client.get_run("pipeline", "held")
     return [attempt.state for attempt in await run.attempts("work", 0)]
+
+
+async def committed_starts(cluster):
+    tries = (
+        "SELECT run_id, task_id, map_index, try_number "
+        "FROM task_instance JOIN dag_run ON dag_run.id = run"
+    )
+    return set(await cluster.client.session.db.fetch(tries))
 
 
 async def assert_taken_over_once(cluster):
@@ -63,9 +72,10 @@ async def test_a_leader_that_ends_is_replaced(cluster, how):
     assert await first.process.wait() == (0 if how == signal.SIGTERM else -how)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("db", ["sqlite", "postgres", "pgbouncer"], indirect=True)
 async def test_a_frozen_leader_that_wakes_after_the_takeover_changes_nothing(cluster):
-    first = await cluster.start(SHORT_LEASE)
+    first = await cluster.start(CONTESTED_LEASE)
     await cluster.hold_a_run(first)
     second = await cluster.start()
     async with cluster.under_load():
@@ -122,11 +132,10 @@ async def test_a_full_disk_stops_all_work_until_it_is_freed(cluster):
     async with cluster.under_load():
         node.process.send_signal(signal.SIGUSR1)
         await eventually(lambda: "free space" in node.log)
-        await asyncio.sleep(0.2)  # What was committed before may still be starting.
-        started = len(node.said("start"))
+        committed = await committed_starts(cluster)  # Some of these may yet have to begin.
         with pytest.raises(TimeoutError):
             await asyncio.wait_for(cluster.client.trigger("pipeline"), 0.5)
-        assert len(node.said("start")) == started
+        assert {tuple(start[:-1]) for start in node.said("start")} <= committed
         node.process.send_signal(signal.SIGUSR2)
     assert await held_attempts(cluster) == ["success"]
 

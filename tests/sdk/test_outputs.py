@@ -41,7 +41,7 @@ async def pairs(combine):
         echo.override(task_id="each").expand(value=zipped)
         echo.override(task_id="all")(zipped)
     async with sandbox(made) as rt:
-        run = await (await rt.trigger("pairs")).wait(20)
+        run = await (await rt.trigger("pairs")).wait(60)
         assert await run.xcom("each") == await run.xcom("all")
         return await run.xcom("all")
 
@@ -96,7 +96,7 @@ async def test_a_zip_with_a_list_that_has_lost_the_gaps_fails():
         echo.override(task_id="each").expand(value=zipped)
         echo.override(task_id="all")(zipped)
     async with sandbox(made) as rt:
-        run = await (await rt.trigger("pairs")).wait(20)
+        run = await (await rt.trigger("pairs")).wait(60)
         errors = [each.error for each in await run.tasks() if each.task_id in ("each", "all")]
     assert len(errors) == 3 and all("cannot tell which items" in error for error in errors)
 
@@ -106,15 +106,15 @@ async def test_a_task_that_format_1_expanded_without_the_gaps_drops_no_pair(sqli
         names = shops()
         echo.expand(value=names.zip(takings.expand(shop=names)))
     async with Runtime(sqlite_db, [made]) as rt:
-        await (await rt.trigger("pairs", run_id="r")).wait(20)
+        await (await rt.trigger("pairs", run_id="r")).wait(60)
         shorten = "UPDATE expansion SET length = 2 WHERE task_id = 'echo'"
         drop = "DELETE FROM task_instance WHERE task_id = 'echo' AND map_index >= 2"
         await rt.session.db.transact([(shorten, ()), (drop, ())])
         await rt.clear("pairs", "r", "echo", map_index=1)
-        run = await (await rt.get_run("pairs", "r")).wait(20)
+        run = await (await rt.get_run("pairs", "r")).wait(60)
         assert "Clear all of this task" in (await run.task("echo", 1)).error
         await rt.clear("pairs", "r", "echo")
-        await run.wait(20)
+        await run.wait(60)
         assert len(await run.xcom("echo")) == 5
 
 

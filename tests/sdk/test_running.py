@@ -192,13 +192,16 @@ async def test_a_failure_sends_email_by_the_default_connection(monkeypatch):
     received = asyncio.Queue()
 
     async def serve(reader, writer):
+        sent = []
         writer.write(b"220 ready\r\n")
         while line := (await reader.readline()).upper():
             if line.startswith(b"DATA"):
                 writer.write(b"354 go on\r\n")
-                await received.put(email.message_from_bytes(await reader.readuntil(b"\r\n.\r\n")))
+                sent.append(email.message_from_bytes(await reader.readuntil(b"\r\n.\r\n")))
             writer.write(b"221 bye\r\n" if line.startswith(b"QUIT") else b"250 ok\r\n")
         writer.close()
+        await writer.wait_closed()
+        await received.put(sent)
 
     with DAG("mails") as mails:
         task(lambda: 1 / 0, task_id="divide", email="a@example.invalid; b@example.invalid")()
@@ -209,7 +212,7 @@ async def test_a_failure_sends_email_by_the_default_connection(monkeypatch):
         monkeypatch.setenv("RUNTIME_CONN_SMTP_DEFAULT", json.dumps(address | {"extra": extra}))
         async with sandbox(mails) as runtime:
             await runtime.trigger("mails")
-            message = await asyncio.wait_for(received.get(), 60)
+            (message,) = await asyncio.wait_for(received.get(), 60)
     assert message["To"] == "a@example.invalid, b@example.invalid"
     assert message["Subject"] == "Task mails.divide failed"
     assert b"division by zero" in message.get_payload(decode=True)

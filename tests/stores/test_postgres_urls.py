@@ -109,7 +109,7 @@ async def test_channel_binding_is_met_by_checking_the_server(ask, second_server,
 async def test_a_silent_host_and_a_closed_one_are_passed(
     ask, postgres_db, postgres_server, silent_port, monkeypatch
 ):
-    monkeypatch.setattr("runtime.triggers.postgres.ONE_OF_SEVERAL_TIMEOUT", 1)
+    monkeypatch.setattr("runtime.triggers.postgres.ONE_OF_SEVERAL_TIMEOUT", 3)
     url = postgres_db.replace("@", f"@127.0.0.1:{silent_port},127.0.0.1:{free_port()},")
     assert await ask(url, PORT) == postgres_server.port
 

@@ -284,7 +284,7 @@ async def test_an_sla_counts_from_when_a_scheduled_run_was_due(home, sqlite_db):
         await clock.advance(29 * 60)
         assert not missed.exists()
         await clock.advance(2 * 60)
-        await until(lambda: missed.read_text().endswith(" 3\n"))
+        await until(lambda: missed.exists() and missed.read_text().endswith(" 3\n"))
     listed = "".join(f"\n{name} on 2030-01-01T00:00:00+00:00" for name in ("late", "wired"))
     assert missed.read_text() == f"{listed.strip()} ['late', 'wired'] 3\n"
 

@@ -16,6 +16,7 @@ from starlette.responses import JSONResponse, PlainTextResponse
 from tests.runtime.airflow.running import Mailbox, environment, execute, results, run_folder_in
 from tests.runtime.loading.support import until, write
 from tests.runtime.web.support import hosted
+from tests.support import free_port
 
 FILES = Path(__file__).parent / "providers"
 DAY = "2024-03-15"
@@ -43,8 +44,7 @@ class Site:
 
 @pytest.fixture
 async def s3():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     command = environment("beside") / "moto_server", "-H", "127.0.0.1", "-p", str(port)
 
     def is_listening():

@@ -70,7 +70,7 @@ def served(child, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def server(served, cli, empty_surroundings, monkeypatch):
     monkeypatch.setenv("RUNTIME_DB", served.db)
-    served.until(lambda: cli("dags", "list", "--json").json and cli("dags", "errors").out)
+    served.until(lambda: all(cli("dags", word, "--json").json for word in ("list", "errors")))
     return served
 
 

@@ -21,10 +21,14 @@ GATED = """
 """
 
 
+def get(server, path):
+    return httpx.get(server.address + path, trust_env=False, timeout=60)
+
+
 def test_http_answers_while_a_file_is_still_loading(child, tmp_path, write):
     write("dags/stuck.py", "import time\nfrom runtime.sdk import DAG\ntime.sleep(600)\n")
     with child(tmp_path, "serve", "--port", 0, env={"RUNTIME_IMPORT_TIMEOUT": "600"}) as server:
-        assert httpx.get(f"{server.address}/api/v1/dags", trust_env=False).status_code == 401
+        assert get(server, "/api/v1/dags").status_code == 401
         server.signal(signal.SIGINT)
         assert server.result().code == 0
 
@@ -36,7 +40,7 @@ def test_a_signal_drains_and_a_second_one_hurries(cli, child, tmp_path, write, i
         server.until(Path("began").exists)
         server.signal()
         server.until_said("Stopping")
-        assert httpx.get(f"{server.address}/health", trust_env=False).json()["leader"] == "here"
+        assert get(server, "/health").json()["leader"] == "here"
         server.signal() if is_hurried else Path("go").touch()
         assert server.result().code == 0
     (task,) = cli("tasks", "list", "gated", "--json").json

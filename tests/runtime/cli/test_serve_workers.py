@@ -77,11 +77,12 @@ def test_a_worker_whose_server_is_killed_records_its_tasks_and_ends(cli, child, 
         worker = working(server, 1)
         Path("hold").touch()
         server.until(lambda: any(Path().glob(f"holds-*-{worker}")))
+        run_id = cli("runs", "list", "busy", "--json").json[0]["run_id"]  # Another may follow it.
         server.signal(signal.SIGKILL)
         Path("hold").unlink()
         asyncio.run(eventually(lambda: has_ended(worker), timeout=120))
     held = {int(path.name.split("-")[1]) for path in Path().glob(f"holds-*-{worker}")}
-    tasks = cli("tasks", "list", "busy", "--json").json
+    tasks = cli("tasks", "list", "busy", run_id, "--json").json
     assert held <= {task["map_index"] for task in tasks if task["state"] == "success"}
 
 

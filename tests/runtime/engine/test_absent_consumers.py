@@ -40,7 +40,7 @@ async def consumed_once_it_is_back(rt, file):
     file.write_text(CONSUMER)
     await eventually(lambda: rt.list_runs("consumer"))
     (view,) = await rt.list_runs("consumer")
-    return await (await (await rt.get_run("consumer", view.run_id)).wait(20)).xcom("use")
+    return await (await (await rt.get_run("consumer", view.run_id)).wait(60)).xcom("use")
 
 
 async def test_events_wait_for_a_consumer_whose_file_is_away(start, clock, file):

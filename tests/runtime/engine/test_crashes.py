@@ -10,15 +10,16 @@ from tests.runtime.engine.helpers import history
 from tests.support import eventually
 
 PROGRAM = """
-import asyncio, os, random, signal, sys
+import asyncio, itertools, os, random, signal, sys
 from runtime import Runtime
 from runtime.sdk import dag, task
 
 journal = os.open("journal", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+allowed = itertools.count(int(sys.argv[3]), -1)
 
 async def work(ti):
     os.write(journal, f"{ti.run_id} {ti.task_id} {ti.map_index} {ti.try_number}\\n".encode())
-    await asyncio.sleep(random.random() / 100)
+    await asyncio.sleep(random.random() / 100 if next(allowed) > 0 else 600)
 
 @dag(max_active_runs=4)
 def sums():
@@ -60,9 +61,11 @@ asyncio.run(main())
 """
 
 
-async def launch(folder, db, what):
+async def launch(folder, db, what, most=10_000):
+    """After `most` tasks, the others hang. So work is left however late a kill comes."""
     (folder / "program.py").write_text(PROGRAM)
-    return await asyncio.create_subprocess_exec(sys.executable, "program.py", db, what, cwd=folder)
+    command = sys.executable, "program.py", db, what, str(most)
+    return await asyncio.create_subprocess_exec(*command, cwd=folder)
 
 
 async def test_sigkill_at_random_moments_loses_nothing_and_repeats_nothing_finished(db, tmp_path):
@@ -72,7 +75,7 @@ async def test_sigkill_at_random_moments_loses_nothing_and_repeats_nothing_finis
         for _ in range(8):
             # Far enough for what was cut off last time to end: a fourth crash would fail it.
             goal = len(journal.read_text().splitlines()) + rng.randint(80, 160)
-            process = await launch(tmp_path, db, "sums")
+            process = await launch(tmp_path, db, "sums", most=200)
             await eventually(lambda goal=goal: len(journal.read_text().splitlines()) >= goal)
             await asyncio.sleep(rng.random() / 100)
             process.kill()

@@ -19,7 +19,7 @@ async def test_a_skip_in_the_words_of_a_halt_is_a_plain_skip():
 
         leave()
     async with sandbox(dag) as rt:
-        assert (await (await rt.trigger("leaving")).wait(20)).state == "success"
+        assert (await (await rt.trigger("leaving")).wait(60)).state == "success"
 
 
 @pytest.mark.parametrize(

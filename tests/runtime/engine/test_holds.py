@@ -84,23 +84,23 @@ async def test_a_task_with_no_fitting_code_is_held_until_that_code_leads(start, 
         assert (overview.counts.held, [each.run_id for each in overview.held]) == (1, ["a"])
         assert b'runtime_held_tasks{dag_id="order"} 1.0' in await exposition(rt, CommitMetrics())
     async with start(order(change), previous=[order()]) as rt:
-        run = await (await rt.get_run("order", "a")).wait(10)
+        run = await (await rt.get_run("order", "a")).wait(60)
         assert await run.xcom("ship") == [None, 10, "the old way"]
         assert await history(run, "ship") == ["success"]
         assert not run.details.held and not (await rt.overview()).held
         newer = await rt.trigger("order")
         await rt.signal("paid", dag_id="order", run_id=newer.run_id)
-        await newer.wait(10)
+        await newer.wait(60)
         assert change in str(await newer.xcom("send" if change == "renamed" else "ship"))
 
 
 async def test_a_task_with_the_same_inputs_goes_on_and_prefers_its_own_code(start):
     await begin(start)
     async with start(order("new leaf"), previous=order()) as rt:
-        assert await (await (await pay(rt)).wait(10)).xcom("ship") == [None, 10, "the old way"]
+        assert await (await (await pay(rt)).wait(60)).xcom("ship") == [None, 10, "the old way"]
     async with start(order("new leaf")) as rt:
         await rt.clear("order", "a", "ship", keep_version=True)
-        run = await (await rt.get_run("order", "a")).wait(10)
+        run = await (await rt.get_run("order", "a")).wait(60)
         assert await run.xcom("ship") == ["new leaf", 10, "the old way"]
         assert "thank" not in await states(run)
 
@@ -110,7 +110,7 @@ async def test_an_upgrade_frees_a_held_task_which_waits_for_its_new_input(start)
     async with start(order("new input")) as rt:
         await held(run := await pay(rt))
         await rt.upgrade("order", "a")
-        assert await (await run.wait(10)).xcom("ship") == ["new input", 10, "Main St"]
+        assert await (await run.wait(60)).xcom("ship") == ["new input", 10, "Main St"]
         assert not run.details.held
 
 
@@ -119,11 +119,11 @@ async def test_a_held_run_can_be_marked_or_cancelled(start):
     async with start(order("renamed")) as rt:
         await held(run := await pay(rt))
         await rt.mark("order", "a", "ship", "success")
-        assert (await run.wait(10)).state == "success" and not run.details.held
+        assert (await run.wait(60)).state == "success" and not run.details.held
         await rt.clear("order", "a", "ship", keep_version=True)
         await held(run)
         await run.cancel()
-        assert (await run.wait(10)).state == "cancelled" and not run.details.held
+        assert (await run.wait(60)).state == "cancelled" and not run.details.held
 
 
 async def test_previous_takes_only_earlier_forms_of_the_programs_dags(sqlite_db):

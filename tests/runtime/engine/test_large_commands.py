@@ -48,17 +48,15 @@ def chain():
 
 
 async def test_other_runs_begin_and_end_during_a_mark_and_its_own_loses_no_outcome(start, faults):
-    calls, gate, sizes, others = Counter(), Gate(), [], []
+    calls, gate, sizes, others, marked_by_then = Counter(), Gate(), [], [], []
 
     def watch(batch):
         sizes.append(len(batch.puts.get(TASK, ())))
         if sizes[-1] >= SLICE and not others:
             gate.open()
-            others.append(asyncio.create_task(other()))
-
-    async def other():
-        await (await rt.trigger("chain")).wait()
-        return sum(sizes)
+            others.append(asyncio.create_task(rt.trigger("chain")))
+        if any("chain" in row and "success" in row for row in batch.puts.get(RUN, ())):
+            marked_by_then.append(sum(sizes))
 
     async with start(wide(calls, gate, pool="closed"), chain()) as rt:
         run = await rt.trigger("wide")
@@ -68,7 +66,8 @@ async def test_other_runs_begin_and_end_during_a_mark_and_its_own_loses_no_outco
         await run.wait()
         assert (len(marked), run.state, calls) == (LENGTH, "success", {"last": 1})
         assert len(gate.entered) == 1
-        assert await others[0] < LENGTH
+        await (await others[0]).result()
+        assert marked_by_then[0] < LENGTH
         assert max(sizes) < 2 * SLICE
 
 
@@ -136,7 +135,7 @@ async def test_a_backfill_that_a_crash_cuts_short_goes_on_as_the_same_one(start,
     async with start(daily) as rt, Client(db, clock=clock) as client:
         faults.before = crash
         await client.backfill("daily", first, first + timedelta(19))
-        assert rt.supervisor.ended.is_set()
+        await eventually(rt.supervisor.ended.is_set)
         assert len(await client.list_backfills()) == 1
         assert len(await client.list_runs(limit=100)) == 20
 
@@ -164,7 +163,8 @@ async def test_a_huge_run_is_cancelled_in_small_commits_and_once(start, faults, 
             faults.before = watch
             await client.cancel("waits", "r")
             faults.clear()
-            assert max(sizes) <= SLICE + 1 and rt.supervisor.ended.is_set() == crashes
+            assert max(sizes) <= SLICE + 1
+            await eventually(lambda: rt.supervisor.ended.is_set() == crashes)
             gate.open()
         async with start(made) as rt:
             run = await (await rt.get_run("waits", "r")).wait()

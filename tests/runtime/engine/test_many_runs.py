@@ -95,6 +95,7 @@ async def test_they_are_cleared_in_slices_and_each_once_across_a_crash(
         shown = await client.clear("d", run_state="failed", dry_run=True)
         faults.before = crash
         await client.clear("d", run_state="failed", revision=shown.revision)
-        assert rt.supervisor.ended.is_set() and max(sizes) <= 6
+        await eventually(rt.supervisor.ended.is_set)
+        assert max(sizes) <= 6
         cleared = [e.run_id for e in await client.list_audit() if e.action == "clear"]
         assert sorted(cleared) == sorted(names)

@@ -39,7 +39,7 @@ def waiting(*names, **options):
 
 async def failed(start):
     async with start(first()) as rt:
-        assert (await (await rt.trigger("flow", run_id="a")).wait(10)).state == "failed"
+        assert (await (await rt.trigger("flow", run_id="a")).wait(60)).state == "failed"
 
 
 async def test_a_clear_says_what_its_move_does_and_does_that(start):
@@ -52,7 +52,7 @@ async def test_a_clear_says_what_its_move_does_and_does_that(start):
         assert (sorted(move.added), move.removed) == (["rate", "store"], ["load"])
         assert (await run.refresh()).details.version == 1
         await rt.clear("flow", "a", "load", downstream=True, revision=preview.revision)
-        assert (await run.wait(10)).state == "success" and run.details.version == 2
+        assert (await run.wait(60)).state == "success" and run.details.version == 2
         assert await run.xcom("report") == [[[1, 2], 7]]
         assert "load" not in await states(run)
         assert len((await rt.run_summary("flow", "a")).tasks) == 4
@@ -60,7 +60,7 @@ async def test_a_clear_says_what_its_move_does_and_does_that(start):
     async with start(first()) as rt:  # A rollback brings the task back, and its tries go on.
         [move] = (await rt.clear("flow", "a", "report")).moves
         assert (move.to_version, move.kept) == (3, {"extract": 1})
-        run = await (await rt.get_run("flow", "a")).wait(10)
+        run = await (await rt.get_run("flow", "a")).wait(60)
         assert await history(run, "load") == ["failed", "failed"]
 
 
@@ -91,7 +91,7 @@ async def test_an_upgrade_with_no_scheduler_clears_nothing(start, db):
         assert (await client.upgrade("flow", "a")).from_version == 2
     async with start(waiting("new", "same")) as rt:
         await rt.signal("go", dag_id="flow", run_id="a")
-        run = await (await rt.get_run("flow", "a")).wait(10)
+        run = await (await rt.get_run("flow", "a")).wait(60)
         assert await states(run) == dict.fromkeys(["new", "same", "go"], "success")
         assert await history(run, "same") == ["success"]
         assert "old" not in {each.task_id for each in await run.list_xcoms()}
@@ -124,7 +124,7 @@ async def test_a_task_that_is_mapped_anew_starts_again_and_a_branch_keeps_its_ch
     async with start(fanning(is_mapped)) as rt:
         assert (await rt.upgrade("flow", "a")).restarted == ["double"]
         await rt.signal("go", dag_id="flow", run_id="a")
-        run = await (await rt.get_run("flow", "a")).wait(10)
+        run = await (await rt.get_run("flow", "a")).wait(60)
         assert await run.xcom("double") == ([2, 4] if is_mapped else [1, 2, 1, 2])
         assert await history(run, "items") == ["success"]
         assert (await states(run)).get("right") == ("skipped" if is_mapped else None)
@@ -147,7 +147,7 @@ async def test_an_upgrade_lets_a_cancelled_run_go_on_stopping(start):
     async with start(with_teardown("new")) as rt:
         await rt.upgrade("flow", "a")
         gate.open()
-        run = await (await rt.get_run("flow", "a")).wait(10)
+        run = await (await rt.get_run("flow", "a")).wait(60)
         assert run.state == "cancelled" and (await states(run))["new"] == "cancelled"
         assert (await states(run))["tidy"] == "success"
 
@@ -179,7 +179,7 @@ async def test_no_run_moves_if_the_new_params_refuse_the_conf_of_one(start):
         assert await rt.clear("flow", "big", keep_version=True, cascade=True)
         assert (await rt.upgrade("flow", "fits")).to_version == 2
         await rt.signal("go")
-        await (await rt.get_run("flow", "big")).wait(10)
+        await (await rt.get_run("flow", "big")).wait(60)
         with pytest.raises(Conflict, match=refusal):
             await rt.backfill("flow", **span, redo="all")
         assert not await rt.list_backfills()

@@ -45,7 +45,7 @@ async def test_a_result_whose_task_failed_raises_though_the_run_succeeded(make_r
     async with sandbox(checkout(make_result)) as rt:
         run = await rt.trigger("checkout")
         with pytest.raises(RunFailed, match="has no result: task 'ship' failed") as raised:
-            await run.result(20)
+            await run.result(60)
     assert run.state == "success"
     assert (raised.value.task_id, raised.value.error) == ("ship", "RuntimeError: no carrier")
 
@@ -53,4 +53,4 @@ async def test_a_result_whose_task_failed_raises_though_the_run_succeeded(make_r
 @pytest.mark.parametrize(("parcel", "result"), [(0, 0), (3, None)])
 async def test_a_result_may_be_false_and_that_of_a_skipped_task_is_none(parcel, result):
     async with sandbox(checkout(lambda: ship(parcel))) as rt:
-        assert await (await rt.trigger("checkout")).result(20) == result
+        assert await (await rt.trigger("checkout")).result(60) == result

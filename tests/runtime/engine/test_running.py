@@ -336,7 +336,10 @@ async def test_a_stop_lets_running_tasks_finish_and_starts_no_more(start):
     async with start(pipeline, shutdown_grace=60) as rt:
         await rt.trigger("d", run_id="r")
         await gate.holds(1)
-        asyncio.get_running_loop().call_later(0.2, gate.open)
+        dispatcher, stopping = rt.local_dispatcher(), asyncio.create_task(rt.stop())
+        await eventually(lambda: dispatcher.is_stopping)
+        gate.open()
+        await stopping
     assert len(gate.entered) == 1
     async with start(pipeline) as rt:
         run = await (await rt.get_run("d", "r")).wait()

@@ -214,12 +214,13 @@ async def test_work_that_never_starts_fails_and_frees_its_slot(db, kind, reason)
         assert [reason in each.error for each in await run.tasks()] == [True, True]
 
 
-def block_until_named():
+async def block_until_named():
     """Hold the loop until the watchdog has spoken, which takes no guess at how long that is."""
     named = threading.Event()
     handler = logging.Handler()
-    handler.emit = lambda record: "blocked the event loop" in record.getMessage() and named.set()
+    handler.emit = lambda record: blocking_place() in record.getMessage() and named.set()
     logging.getLogger("runtime").addHandler(handler)
+    await asyncio.sleep(0.2)  # A block is named once, so a slow start must not be part of this one.
     named.wait(30)  # The line to be named.
     logging.getLogger("runtime").removeHandler(handler)
 
@@ -234,7 +235,7 @@ class BlockingTrigger(BaseTrigger):
         return f"{__name__}.BlockingTrigger", {}
 
     async def run(self):
-        block_until_named()
+        await block_until_named()
         yield TriggerEvent(None)
 
 
@@ -255,12 +256,12 @@ async def test_a_blocking_trigger_is_named_and_the_other_waits_complete(db, capl
     async with Runtime(db, dags=[dag], blocked_loop_warning=0.4) as rt:
         run = await finished(rt, "waits")
         assert {(each.state, each.try_number) for each in await run.tasks()} == {("success", 1)}
-        assert blocking_place() in await logged(run, "blocker", "blocked the event loop")
+        assert "blocked the event loop" in await logged(run, "blocker", blocking_place())
     assert "BlockingTrigger of task 'blocker' in DAG 'waits' has blocked" in caplog.text
 
 
 async def blocks():
-    block_until_named()
+    await block_until_named()
 
 
 async def has_a_child_that_blocks():
@@ -270,9 +271,9 @@ async def has_a_child_that_blocks():
 @pytest.mark.parametrize("body", [blocks, has_a_child_that_blocks])
 async def test_a_blocking_task_is_named_with_its_line(sqlite_db, body, caplog):
     async with Runtime(sqlite_db, dags=[one_task(body)], blocked_loop_warning=0.3) as rt:
-        log = await logged(await finished(rt, "one"), "it", "blocked the event loop")
+        log = await logged(await finished(rt, "one"), "it", blocking_place())
     for text in (log, caplog.text):
-        assert "Task 'it' in DAG 'one'" in text
+        assert "Task 'it' in DAG 'one' (run" in text and "blocked the event loop" in text
         assert blocking_place() in text
 
 

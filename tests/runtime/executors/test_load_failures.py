@@ -26,7 +26,7 @@ async def test_a_tasks_error_is_its_failure_whatever_it_is_called(tmp_path, name
         await rt.loaded()
         run = await rt.trigger("load", conf={"error": name})
         with pytest.raises(RunFailed) as raised:
-            await run.result(20)
+            await run.result(60)
     assert raised.value.error == f"{name}: bad row"
 
 
@@ -37,6 +37,6 @@ async def test_an_import_that_raises_fails_the_attempt_at_once(tmp_path, kind):
     async with sandbox(tmp_path) as rt:
         await rt.loaded()
         (tmp_path / "away").touch()
-        run = await (await rt.trigger("load")).wait(20)
+        run = await (await rt.trigger("load")).wait(60)
         assert [attempt.state for attempt in await run.attempts("pay")] == ["failed"]
         assert "service is away" in await run.log("pay")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from runtime import Runtime
+from runtime.testing import VirtualClock
 from tests.runtime.executors.support import POOLED_DAGS, finished, is_alive, logged, pids_in, states
 from tests.support import eventually
 
@@ -23,7 +24,8 @@ async def rt(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RUNTIME_VAR_TOKEN", "not for workers")
         patch.setenv("ORDINARY", "for everyone")
-        async with Runtime(db, dags=[POOLED_DAGS], kill_grace=1.5, shutdown_grace=0) as rt:
+        clock = VirtualClock(patience=0)
+        async with Runtime(db, [POOLED_DAGS], clock=clock, kill_grace=4, shutdown_grace=0) as rt:
             yield rt
 
 
@@ -31,6 +33,14 @@ async def value_of(rt, dag_id):
     run = await finished(rt, dag_id)
     assert run.state == "success", await run.log("it")
     return await run.xcom("it")
+
+
+async def timed_out(rt, dag_id, said):
+    """A run whose task's time ran out after it had printed that."""
+    run = await rt.trigger(dag_id)
+    await logged(run, "it", said)
+    await rt.session.clock.advance(60)
+    return await run.wait(timeout=60)
 
 
 async def error_of(run):
@@ -133,8 +143,7 @@ async def test_an_error_that_is_not_valid_text_is_still_reported(rt):
 
 
 async def test_a_task_that_will_not_stop_is_killed_with_its_child(rt):
-    await value_of(rt, "describes_itself")  # A warm worker, so that the task begins in time.
-    run = await finished(rt, "will_not_stop")
+    run = await timed_out(rt, "will_not_stop", "pids")
     assert "timeout" in (await error_of(run)).lower()
     pids = pids_in(await logged(run, "it", "pids"))
     await eventually(lambda: not any(map(is_alive, pids)))
@@ -164,8 +173,7 @@ async def test_a_task_with_a_sigterm_handler_ends_in_its_own_way(rt):
 
 
 async def test_a_timeout_is_raised_in_the_task(rt):
-    await value_of(rt, "describes_itself")  # A warm worker, so that the task begins in time.
-    run = await finished(rt, "tidies_up_in_time")
+    run = await timed_out(rt, "tidies_up_in_time", "ready")
     assert "tidied after AirflowTaskTimeout" in await logged(run, "it", "tidied")
 
 

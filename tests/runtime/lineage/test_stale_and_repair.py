@@ -361,7 +361,10 @@ async def test_a_partition_that_is_written_while_the_scheduler_stops_is_consumed
         await rt.emit_asset_event("raw", partition_key=DAY)
         await rt.repair()
         await eventually(lambda: shop.ran == ["clean"])
-        asyncio.get_running_loop().call_later(0.1, may_end.set)  # Once the stop has begun.
+        dispatcher, stopping = rt.local_dispatcher(), asyncio.create_task(rt.stop())
+        await eventually(lambda: dispatcher.is_stopping)
+        may_end.set()
+        await stopping
     async with Runtime(db, [first, second], clock=clock) as rt:
         assert await shop.since(rt) == ["clean", report]
         assert await stale(rt) == []

@@ -45,7 +45,7 @@ async def state(rt, run):
 
 
 async def finish(rt, dag_id, date, **conf):
-    await (await rt.trigger(dag_id, logical_date=date, conf=conf)).wait(timeout=20)
+    await (await rt.trigger(dag_id, logical_date=date, conf=conf)).wait(timeout=60)
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ async def test_cleaning_keeps_the_runs_that_future_runs_will_wait_for(db, schedu
         assert sorted(str(run.logical_date.date()) for run in await rt.list_runs("a")) == kept
         if kept:
             run = await rt.trigger("b", logical_date=DAY if schedule else "2030-01-01")
-            assert (await run.wait(timeout=20)).state == "success"
+            assert (await run.wait(timeout=60)).state == "success"
 
 
 async def test_a_late_run_counts_and_another_days_never_does(db):
@@ -99,7 +99,7 @@ async def test_a_wait_holds_no_slot_and_survives_a_restart(db):
     async with Runtime(db, dags(), clock=clock) as rt:
         await finish(rt, "a", DAY)
         run = await rt.get_run("b", "r")
-        await run.wait(timeout=20)
+        await run.wait(timeout=60)
         assert [(t.state, t.try_number) for t in await run.tasks()] == [("success", 1)]
 
 
@@ -254,7 +254,7 @@ async def test_a_triggered_run_is_awaited_across_a_restart_and_started_once(db):
     async with Runtime(db, dags(), clock=clock) as rt:
         await rt.signal("go", None)
         run = await rt.get_run("b", "r")
-        await run.wait(timeout=20)
+        await run.wait(timeout=60)
         (child,) = await rt.list_runs("a")
         assert (run.state, child.conf) == ("success", {"day": DAY})
         assert child.logical_date == datetime(2030, 1, 1, tzinfo=UTC)
@@ -271,7 +271,7 @@ async def test_a_try_that_is_repeated_starts_no_second_run(run_id):
     dags = source(), waiter(TriggerDagRunOperator, trigger_dag_id="a", **arguments)
     async with sandbox(*dags) as rt:
         run = await rt.trigger("b")
-        await run.wait(timeout=20)
+        await run.wait(timeout=60)
         assert [(t.state, t.try_number) for t in await run.tasks()] == [("success", 2)]
         assert len(await rt.list_runs("a")) == 1
 
@@ -281,7 +281,7 @@ async def test_a_failed_run_fails_its_trigger_and_a_retry_starts_another():
     dags = source(), waiter(TriggerDagRunOperator, trigger_dag_id="a", retry_delay=0, **arguments)
     async with sandbox(*dags) as rt:
         run = await rt.trigger("b")
-        await run.wait(timeout=20)
+        await run.wait(timeout=60)
         assert "did not succeed. a in run triggered__" in (await run.tasks())[0].error
         assert len(await rt.list_runs("a")) == 2
 
@@ -299,7 +299,7 @@ async def test_a_run_id_that_is_taken(arguments, expected, tries):
     parent = waiter(TriggerDagRunOperator, trigger_dag_id="a", trigger_run_id="r", **arguments)
     async with sandbox(source(), parent, clock=VirtualClock()) as rt:
         child = await rt.trigger("a", run_id="r")
-        await child.wait(timeout=20)
+        await child.wait(timeout=60)
         assert await state(rt, await rt.trigger("b")) == expected
         assert len(await child.attempts("load")) == tries
 

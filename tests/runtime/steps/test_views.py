@@ -15,11 +15,6 @@ from tests.support import eventually
 TASK = "/dags/chat/runs/r/tasks/t"
 
 
-@pytest.fixture(autouse=True)
-def own_secrets(monkeypatch):
-    monkeypatch.setattr(masking, "known", masking.SecretSet())
-
-
 def dag_of(body, dag_id="chat", **options):
     with DAG(dag_id) as dag:
         task(body, task_id="t", **options)()
@@ -226,15 +221,19 @@ async def test_idle_readers_share_one_reading_of_the_store(sqlite_db, monkeypatc
         await asked(await rt.trigger("chat", run_id="r"), "Where from?")
         run = await client.get_run("chat", "r")
         streams = [run.stream("t", after=1) for _ in range(20)]
-        queries, fetch = [], client.session.db.fetch
+        queries, under_way, fetch = [], set(), client.session.db.fetch
 
         async def counted(sql, *args):
             queries.append(asyncio.current_task().get_name())
-            return await fetch(sql, *args)
+            under_way.add(call := object())
+            try:
+                return await fetch(sql, *args)
+            finally:
+                under_way.remove(call)
 
         monkeypatch.setattr(client.session.db, "fetch", counted)
         readers = [asyncio.create_task(anext(each), name="reader") for each in streams]
-        await eventually(lambda: queries.count("runtime streams") >= 3)
+        await eventually(lambda: queries.count("runtime streams") >= 3 and not under_way)
         assert queries.count("reader") <= 8 * len(readers)
         settled, seen = queries.count("reader"), queries.count("runtime streams")
         await eventually(lambda: queries.count("runtime streams") > seen)

@@ -14,6 +14,7 @@ from runtime.principal import ROLES
 from runtime.queries import tokens
 from runtime.web.api import ROUTES
 from tests.runtime.web.support import changes, connect, daily, hosted, open_site
+from tests.support import free_port
 
 OPEN = {("GET", "/health"), ("POST", "/api/v1/session")}
 ADMINS_ONLY = re.compile(
@@ -185,8 +186,7 @@ async def test_a_function_that_trusts_everyone_is_not_reached_by_a_foreign_name(
 
 
 async def test_behind_a_proxy_the_prefix_may_be_kept_or_stripped(sqlite_db):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     async with open_site(sqlite_db, port=port, base_url="https://example.com/flows") as site:
         assert site.link.startswith("https://example.com/flows/#token=")
         async with connect(f"http://127.0.0.1:{port}") as http:

@@ -78,11 +78,12 @@ async def test_the_leader_tells_of_variables_that_any_process_changes(db):
 async def test_every_process_tells_the_queues_of_pools_and_names_a_missing_one(db):
     async with open_site(db, [held(asyncio.Event(), pool="gpu")]) as site, Client(db) as client:
 
-        async def loads():
+        async def both_tell(load):
             here, there = await site.rt.pool_usage(), await client.pool_usage()
-            return here == there and [(p.name, p.is_missing, p.used, p.queued) for p in there]
+            loads = [(p.name, p.is_missing, p.used, p.queued) for p in there]
+            return here == there and loads == [load]
 
         await site.rt.trigger("held")
-        assert await eventually(loads) == [("gpu", True, 0, 3)]
+        await eventually(lambda: both_tell(("gpu", True, 0, 3)))
         await site.rt.set_pool("gpu", 1)
-        assert await eventually(loads) == [("gpu", False, 1, 2)]
+        await eventually(lambda: both_tell(("gpu", False, 1, 2)))

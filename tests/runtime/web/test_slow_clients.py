@@ -30,15 +30,15 @@ async def echo(scope, receive, send):
 
 
 async def hung_up_on(url, data):
-    """Send the bytes, and return a task that ends when the server closes the connection."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(url).port)
-    writer.write(data)
-    return asyncio.create_task(closed(reader, writer))
+    """Send the bytes, and return a task that has the answer once the server hangs up."""
+    ours = socket.create_connection(("127.0.0.1", urlsplit(url).port))
+    ours.sendall(data)  # Before the server, which is on this loop, can begin to wait for them.
+    return asyncio.create_task(closed(*await asyncio.open_connection(sock=ours)))
 
 
 async def closed(reader, writer):
     with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-        await reader.read()
+        return await reader.read()
 
 
 @pytest.fixture
@@ -48,9 +48,10 @@ def few_descriptors(monkeypatch):
 
 async def test_a_half_sent_request_is_given_up_and_a_slow_answer_is_not(monkeypatch):
     monkeypatch.setattr(open_connections, "LOOK_EVERY", 0.03)
-    async with hosted(echo) as url, connect(url) as http, asyncio.timeout(20):
+    async with hosted(echo) as url, asyncio.timeout(60):
         clients = [await hung_up_on(url, data) for data in HALF_SENT]
-        assert (await http.post("/", content=b"slow")).content == b"slow"
+        whole = b"POST / HTTP/1.1\r\nHost: x\r\nContent-Length: 4\r\n\r\nslow"
+        assert (await (await hung_up_on(url, whole))).endswith(b"\r\n\r\nslow")
         await asyncio.gather(*clients)
 
 

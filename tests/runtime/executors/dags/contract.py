@@ -142,7 +142,7 @@ class LastWords(Hang):
 
 
 with DAG("pushes_when_stopped", default_args=TESTED):
-    LastWords(task_id="hang", execution_timeout=0.5)
+    LastWords(task_id="hang", execution_timeout=3)  # Its first push must come in time.
 
 
 class Pause(BaseOperator):

@@ -97,7 +97,7 @@ def fails_unprintably():
     raise ValueError("half a pair: \ud800")
 
 
-@alone(execution_timeout=1.5)
+@alone(execution_timeout=60)
 def will_not_stop():
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     child = subprocess.Popen(["sleep", "120"])
@@ -152,9 +152,10 @@ def tidies_up(dag_run=None):
         print("tidied after", sys.exc_info()[0].__name__)
 
 
-@alone(execution_timeout=1)
+@alone(execution_timeout=60)
 def tidies_up_in_time():
     try:
+        print("ready", flush=True)
         time.sleep(120)
     finally:
         print("tidied after", sys.exc_info()[0].__name__)

@@ -79,12 +79,12 @@ class Site:
         return run, token
 
     @contextlib.asynccontextmanager
-    async def worker(self, *other_urls, patience=60):
+    async def worker(self, *other_urls):
         async def serve():
             while True:
                 jobs.append(asyncio.create_task(worker.run(await self.tokens.get())))
 
-        schedulers = Schedulers([*other_urls, self.url], patience)
+        schedulers = Schedulers([*other_urls, self.url], 60)
         async with Worker(schedulers, None, Settings(), 4) as worker:
             jobs = [asyncio.create_task(serve())]
             yield worker
@@ -210,7 +210,10 @@ async def test_a_worker_cannot_store_a_reference_or_exceed_the_limit(site, value
 
 async def test_a_silent_worker_is_lost_once_and_its_late_result_is_refused(site):
     async with site.scheduler(heartbeat_timeout=0.2) as rt:
+        executor = rt.session.leader.dispatcher.executors["tested"]
+        executor.heartbeat_timeout = 600  # Until the claim has had its answer.
         run, token = await site.claimed(rt)
+        executor.heartbeat_timeout = 0.2
         assert "The worker ann was silent for 0.2 s" in (await only_task(run)).error
         assert await site.status(token, "report", result(codec.encode(1))) == 410
         assert [attempt.state for attempt in await run.attempts("work")] == ["failed"]
@@ -328,9 +331,10 @@ async def test_a_worker_stops_a_task_that_was_cancelled_while_no_one_led(site, t
 
 
 async def test_a_worker_that_finds_no_leader_for_too_long_stops_its_task(site, tmp_path):
-    async with site.worker(patience=0.3):
+    async with site.worker() as worker:
         async with site.scheduler(FAR, heartbeat_timeout=6) as rt:
             await held(rt, tmp_path)
+            worker._schedulers.lose_patience(0.3)
         await eventually(lambda: not is_alive(starts(tmp_path)[0].pid))
 
 

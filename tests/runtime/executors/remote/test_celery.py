@@ -48,7 +48,7 @@ class Site:
         return runtime_command("worker", self.far_dags, *where, *arguments, cwd=self.folder)
 
     async def health(self):
-        async with httpx.AsyncClient(trust_env=False) as http:
+        async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
             return (await http.get(f"http://127.0.0.1:{self.port}/health")).json()
 
     async def broker_is(self, up, **default_queue):
@@ -149,7 +149,7 @@ async def test_health_and_metrics_show_the_broker_its_workers_and_the_backlog(si
     async def metrics():
         return (await exposition(rt, CommitMetrics.of(rt))).decode()
 
-    async with site.scheduler({"blocked_loop_warning": 60}) as rt:
+    async with site.scheduler() as rt:
         assert await site.broker_is(True, backlog=0, workers=0) == "ok"
         site.broker.kill()
         assert await site.broker_is(False, backlog=0, workers=0) == "degraded"

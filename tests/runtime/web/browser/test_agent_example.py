@@ -26,7 +26,7 @@ async def test_a_chat_goes_on_across_kills_and_pays_once(browser, sqlite_db):
     ):
         async with (
             await browser.new_context() as context,
-            httpx.AsyncClient(base_url=services.url, trust_env=False) as http,
+            httpx.AsyncClient(base_url=services.url, trust_env=False, timeout=60) as http,
             Client(sqlite_db) as client,
         ):
 

@@ -34,7 +34,6 @@ async def test_keys_go_from_the_forms_to_their_runs(visit):
     await visit.press("Backfill")
     await page.get_by_label("Or these partitions").fill("us\napac")
     await visit.sees("2 to create", "dialog")
-    visit.forgive(400)  # The first preview was of a span, and these keys are not times.
     await visit.confirm("Start the backfill")
     await visit.press("Trigger")
     await page.get_by_label("Partition", exact=True).fill("<b>eu</b>")
@@ -43,3 +42,4 @@ async def test_keys_go_from_the_forms_to_their_runs(visit):
     await visit.sees("apac")
     assert [run.partition_key for run in await rt.list_runs()] == ["<b>eu</b>", "apac", "us"]
     assert not await rt.list_pending_keys("revenue")
+    visit.forgive(400)  # The backfill's first preview was of a span, and these keys are not times.
