@@ -25,6 +25,7 @@ _TWO_WORDS = re.compile(r"(?<!\S)(?=(\S+)[ \t]+(\S+))")
 _APOSTROPHE = re.compile(r"\w'\w")
 _PLACEHOLDER = re.compile(r"\{[^{}]*\}|%(?:\(\w+\))?[sdr]")
 _HELPERS_DEEP = 2
+_NEIGHBOURS = 2
 
 
 def pastes_trigger_text(
@@ -43,23 +44,34 @@ def pastes_trigger_text(
         return False
     written = set(_written_in(inspect.unwrap(function), _HELPERS_DEEP))
     texts = {*unsafe, *(given if written & _WAYS_TO_THE_TRIGGER else ())}
-    # What the trigger has too may have come from there, unless it is known to be in quotes.
-    loose = [text.casefold() for text in texts if shlex.quote(text) not in command]
     own = {
         _QUOTED_QUOTE,
         *(part for each in {*written, *arguments} - texts for part in _parts(each)),
     }
-    rest = list(command)
-    for part in own:
-        if part in command and not any(part.casefold() in text for text in loose):
-            for found in re.finditer(re.escape(part), command):
-                rest[found.start() : found.end()] = "\0" * len(part)
-    return _has_syntax_of(texts, command, rest)
-
-
-def _has_syntax_of(texts: Collection[str], command: str, rest: list[str]) -> bool:
-    """`rest` is the command, with NUL for each character that its author wrote."""
     places = shell_places(command.replace(_QUOTED_QUOTE, "_" * len(_QUOTED_QUOTE)))
+    rest, folded = list(command), [text.casefold() for text in texts]
+    for part in own:
+        sharers = [text for text in folded if part.casefold() in text]
+        for found in re.finditer(re.escape(part), command) if part in command else ():
+            is_quoted = all(place == SINGLE for place in places[found.start() : found.end()])
+            if not is_quoted and not any(_stands_as_in(text, found) for text in sharers):
+                rest[found.start() : found.end()] = "\0" * len(part)
+    return _has_syntax_of(texts, command, rest, places)
+
+
+def _stands_as_in(text: str, found: re.Match[str]) -> bool:
+    """Both the author and the trigger's text have it. What is beside it tells whose this one is."""
+    command, (start, end) = found.string, found.span()
+    size = end - start + _NEIGHBOURS
+    sides = command[max(start - _NEIGHBOURS, 0) : end], command[start : end + _NEIGHBOURS]
+    is_nearly_all = len(text) < size + _NEIGHBOURS
+    return is_nearly_all or any(len(side) == size and side.casefold() in text for side in sides)
+
+
+def _has_syntax_of(
+    texts: Collection[str], command: str, rest: list[str], places: list[str]
+) -> bool:
+    """`rest` is the command, with NUL for each character that its author wrote."""
     syntax = _SYNTAX.intersection("".join(texts))
     if any(each in syntax and place != SINGLE for each, place in zip(rest, places, strict=True)):
         return True

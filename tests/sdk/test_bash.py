@@ -117,6 +117,7 @@ async def test_a_function_may_not_paste_what_it_reads_or_changes(text, tmp_path)
         "quoted": lambda word, params: f"echo {shlex.quote(params['x'])} | cat; true",
         "changed": lambda word: shlex.join(["echo", word.upper().lower()]) + " $(true)",
         "unread": lambda word, params: COUNT.format(len(params)),
+        "joined": lambda word, params: " | ".join([f"echo {shlex.quote(word.upper())}", "wc -l"]),
     }
 
     @dag(default_args={"cwd": tmp_path})
@@ -125,7 +126,7 @@ async def test_a_function_may_not_paste_what_it_reads_or_changes(text, tmp_path)
             task.bash(task_id=name)(function)(x)
 
     found = await outcomes(d(), conf={"x": text})
-    assert [found.pop(name).strip() for name in allowed] == [text, text, "2"]
+    assert [found.pop(name).strip() for name in allowed] == [text, text, "2", "1"]
     assert {name: error for name, error in found.items() if "the trigger" not in error} == {}
     assert not list(tmp_path.iterdir())
 
