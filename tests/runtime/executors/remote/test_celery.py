@@ -16,6 +16,7 @@ from runtime.executors.celery.broker import TASK
 from runtime.web.exposition import exposition
 from runtime.web.metrics import CommitMetrics
 from tests.runtime.executors.contract import ExecutorContract
+from tests.runtime.executors.remote.deploy import check_that_steps_keep_their_version
 from tests.runtime.executors.remote.support import (
     FAR,
     copy_dags,
@@ -104,6 +105,9 @@ class TestCelery(ExecutorContract):
         await deliver_again()
         assert (len(starts(tmp_path)), len(await run.attempts("hold"))) == (1, 1)
         assert await run.xcom("hold") == str(site.far_dags / FAR.name)
+
+    async def test_steps_keep_their_version(self, rt, site, tmp_path):
+        await check_that_steps_keep_their_version(rt, site.dags, tmp_path)
 
     async def test_a_task_waits_for_a_worker_of_its_queue(self, rt, site, tmp_path):
         run = await start(rt, "elsewhere", tmp_path)

@@ -17,6 +17,7 @@ from runtime.executors.kubernetes.cluster import Cluster, ClusterError
 from runtime.executors.registry import create_executor
 from runtime.settings import Settings
 from tests.runtime.executors.contract import ExecutorContract
+from tests.runtime.executors.remote.deploy import check_that_steps_keep_their_version
 from tests.runtime.executors.remote.support import (
     FAR,
     copy_dags,
@@ -44,7 +45,7 @@ def server(tmp_path_factory):
         yield server
 
 
-def scheduler_on(server, folder, port, dags=FAR, **options):
+def scheduler_on(server, folder, port, dags=FAR, /, **options):
     (folder / "pod.yaml").write_text(FILES["pod.yaml"])
     deployed = Settings.load(tomllib.loads(FILES["runtime.toml"])).executors["default"]
     here = {
@@ -128,6 +129,13 @@ async def test_an_unschedulable_pod_fails_when_its_time_is_up(server, kubelet, t
         run = await start(rt, "no_node", tmp_path)
         assert "cannot be scheduled: 0/3 nodes are available" in (await only_task(run)).error
         await eventually(lambda: are_gone(kubelet, run))
+
+
+async def test_steps_keep_their_version(server, kubelet, tmp_path):
+    (dags := tmp_path / "dags").mkdir()
+    (empty := tmp_path / "in the image").mkdir()
+    async with scheduler_on(server, tmp_path, free_port(), dags, dags=str(empty)) as rt:
+        await check_that_steps_keep_their_version(rt, dags, tmp_path)
 
 
 async def test_pods_that_nodes_turn_away_cost_no_try(server, kubelet, tmp_path, monkeypatch):
