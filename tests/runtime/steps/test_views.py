@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from runtime import Changed, Client, Conflict, InvalidInput, NotFound, Runtime
+from runtime import Changed, Client, Conflict, InvalidInput, NotFound, RunFailed, Runtime
 from runtime.cli import main
 from runtime.sdk import DAG, durable, mask_secret, masking, step, task
 from runtime.testing import sandbox
@@ -214,6 +214,21 @@ async def test_a_stream_is_in_order_and_once_across_a_retry_and_a_failover(db):
             assert second.observers == []
             with pytest.raises(NotFound):
                 await anext(runs[1].stream("typo"))
+
+
+async def test_a_stream_raises_after_its_last_value_if_its_task_fails(sqlite_db):
+    async def body():
+        await durable.emit("half")
+        raise ValueError("the model is away")
+
+    async with Runtime(sqlite_db, [dag_of(body)]) as rt:
+        run = await rt.trigger("chat")
+        for stream in (run.stream("t"), run.stream_events("t")):
+            first = await anext(stream)
+            assert getattr(first, "value", first) == "half"
+            with pytest.raises(RunFailed, match="the model is away") as failure:
+                await anext(stream)
+            assert (failure.value.task_id, failure.value.error_type) == ("t", "ValueError")
 
 
 async def test_idle_readers_share_one_reading_of_the_store(sqlite_db, monkeypatch):
