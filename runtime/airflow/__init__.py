@@ -6,8 +6,6 @@ import functools
 import os
 import re
 import sys
-from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from runtime.airflow import finder
 from runtime.airflow.cfg import home_of
@@ -15,9 +13,6 @@ from runtime.airflow.defaults import semantics_for
 from runtime.airflow.providers import ProvidersManager, package_of
 from runtime.airflow.versions import Version
 from runtime.sdk.workloads import Source
-
-if TYPE_CHECKING:
-    from runtime.sdk.decorators.dags import DAG
 
 __all__ = [
     "Version",
@@ -27,7 +22,7 @@ __all__ = [
     "last_source",
     "plugins_folder",
     "semantics_for",
-    "warm",
+    "warm_providers",
 ]
 
 _OF_NO_USE = re.compile(r"cosmos\.|dagfactory\.|airflow\.providers\.(?!apache\.hive\.)")
@@ -58,14 +53,6 @@ def warm_providers() -> None:
         installed_plugins()
     if any(map(package_of, sys.modules.copy())):
         ProvidersManager().hooks  # noqa: B018
-
-
-def warm(dag: DAG) -> None:
-    """Do once what each task would otherwise do again in its own fork."""
-    warm_providers()
-    if dag.semantics.airflow == 2 and dag.schedule is not None:
-        with suppress(Exception):  # A task that needs it will say what is wrong.
-            dag.ticks().following(0.0)
 
 
 def config_folder(root: str) -> str:

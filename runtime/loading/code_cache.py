@@ -104,11 +104,20 @@ class DagCodeCache:
             return None
         return entry.dags.get(dag_id)
 
-    def load_blocking(self, source: Source, dag_id: str, channel: Channel) -> DAG:
-        """The DAG, imported on this thread if need be. Raises `LoadFailed`."""
+    def load_blocking(
+        self, source: Source, dag_id: str, channel: Channel, files: dict[str, bytes] | None = None
+    ) -> DAG:
+        """The DAG, imported on this thread if need be. Raises `LoadFailed`.
+
+        Unless the version's `files` are given, by digest, the channel is asked for them.
+        """
+
+        def ask(request: GetFiles) -> dict[str, bytes]:
+            return channel.ask_blocking(request) if files is None else files
+
         if (dag := self.get(source, dag_id)) is not None:
             return dag
-        run = partial(self.importer.run, source, dag_id, channel, lambda r: channel.ask_blocking(r))
+        run = partial(self.importer.run, source, dag_id, channel, ask)
         future, is_ours = self._claim(source)
         if is_ours:
             self._fulfil(future, source, run)

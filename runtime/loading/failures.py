@@ -55,6 +55,6 @@ def locate(message: str, frames: Sequence[tuple[str, int]], path: str, root: str
 
 def is_inside(path: str, folder: str) -> bool:
     """Whether the path is the folder's own, which an environment kept inside it is not."""
-    if not folder or not path.startswith(os.path.join(folder, "")):
+    if not (folder and path.startswith(folder) and path.startswith(os.path.join(folder, ""))):
         return False
     return "site-packages" not in path[len(folder) :].split(os.sep)

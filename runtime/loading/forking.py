@@ -15,6 +15,8 @@ from weakref import WeakSet
 _MENDED_BY_FORK = frozenset({"jemalloc_bg_thd"})
 """Threads that their library does without in a fork."""
 
+_TWISTER = 624  # The words in the state of a Mersenne Twister.
+
 _generators: WeakSet[random.Random] = WeakSet()
 
 
@@ -101,6 +103,10 @@ def reseed() -> None:
     for generator in _generators:
         generator.seed(int.from_bytes(os.urandom(16)))
     if numpy := sys.modules.get("numpy.random"):
-        numpy.seed(memoryview(os.urandom(16)).cast("I").tolist())
+        words = memoryview(os.urandom(4 * _TWISTER)).cast("I")
+        try:  # A third of the pages that `seed` would have a fork copy.
+            numpy.set_state(("MT19937", words, _TWISTER))
+        except ValueError:  # Another algorithm has been put in its place.
+            numpy.seed(words[:4].tolist())
     if torch := sys.modules.get("torch"):
         torch.default_generator.seed()

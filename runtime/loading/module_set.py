@@ -77,11 +77,13 @@ class ModuleSet:
         if _Finder not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
 
-    def import_file(self, source: Source, *, afresh: bool = False) -> Imported:
-        """Import a DAG file once. `afresh` runs it without looking for it first."""
+    def import_file(self, source: Source) -> Imported:
+        """Import a DAG file once."""
         self.enter()
         name, is_importable = modules.module_name(source, self.files.has_file)
-        if is_importable and not afresh and not is_hosts(name):
+        # With no package to import first and no other thread to share it with, it needs no search.
+        is_direct = ModuleSet.sole is self and os.path.dirname(source.path) == source.root
+        if is_importable and not is_direct and not is_hosts(name):
             self.import_module(name)
         if (record := self.modules.get(name)) and record.path == source.path:
             return record
@@ -94,13 +96,15 @@ class ModuleSet:
     def find(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         """Python's search of a path, with the stored files in the place of the folder's."""
         entries, leaf = list(sys.path if path is None else path), name.rpartition(".")[2]
-        portions = []
-        for position, entry in enumerate(entries if leaf in self.files.names else ()):
-            base = os.path.abspath(os.path.join(entry, leaf))
+        searched, portions = entries if leaf in self.files.names else [], []
+        bases = [os.path.abspath(os.path.join(entry, leaf)) for entry in searched]
+        paths = [base + end for base in bases for end in ("/__init__.py", ".py", "")]
+        stored = dict(zip(paths, self.files.places(paths), strict=True))
+        for position, base in enumerate(bases):
             for file in (f"{base}/__init__.py", f"{base}.py"):
-                if self.files.module_at(file) is not None:
+                if stored[file] in self.files.modules:
                     return _outside(name, entries[:position], path) or self._spec(name, file)
-            if self.files.place(base) in self.files.folders:
+            if stored[base] in self.files.folders:
                 portions.append(base)
         spec = PathFinder.find_spec(name, entries)
         places = [] if spec is None else _places(spec)

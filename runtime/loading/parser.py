@@ -100,9 +100,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
             overlay.install()
         with importing(source, channel):
             home = AirflowHome(source, modules, modules.files, plugins) if source.airflow else None
-            # With no package to import first, this saves listing a folder of thousands of files.
-            is_top = os.path.dirname(source.path) == source.root
-            record = modules.import_file(source, afresh=is_top)
+            record = modules.import_file(source)
             dags = _dags(record, _helpers(modules, record), job.max_tasks)
             dags, refusals = home.admit(dags) if home else (dags, {})
             opened, helpers = reads.so_far(), _helpers(modules, record)

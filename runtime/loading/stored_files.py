@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from types import CodeType
 
@@ -12,7 +12,7 @@ from msgspec import msgpack
 from runtime import airflow
 from runtime.loading import archives
 from runtime.loading.failures import LoadFailed
-from runtime.sdk.protocol import GetFiles, RequestFailed
+from runtime.sdk.protocol import Channel, GetFiles, RequestFailed
 from runtime.sdk.workloads import Manifest, Source
 
 Ask = Callable[[GetFiles], Mapping[str, bytes]]
@@ -36,6 +36,8 @@ def spellings(root: str) -> dict[str, str]:
 def relative_to(folders: Mapping[str, str], path: str) -> str | None:
     """The name that a manifest has for an absolute path. `folders` are the `spellings`."""
     for folder, name in folders.items():
+        if not path.startswith(folder):
+            continue
         if path == folder:
             return name
         if path.startswith(inside := os.path.join(folder, "")):
@@ -63,12 +65,18 @@ class StoredFiles:
 
     def place(self, path: str) -> str | None:
         """The relative path, if it may be that of a stored file or folder."""
-        path = os.path.abspath(path)
-        if place := relative_to(self._spellings, path):
-            return place
-        if os.path.basename(path) not in self.names:
-            return None
-        return relative_to(spellings(self.root), path)  # A link may have been swapped since.
+        return self.places([path])[0]
+
+    def places(self, paths: Iterable[str]) -> list[str | None]:
+        """As `place` for each, with one look at the links."""
+        found, now = [], None
+        for path in map(os.path.abspath, paths):
+            place = relative_to(self._spellings, path)
+            if not place and os.path.basename(path) in self.names:
+                now = now or spellings(self.root)  # A link may have been swapped since.
+                place = relative_to(now, path)
+            found.append(place)
+        return found
 
     def module_at(self, path: str) -> bytes | None:
         return self.modules.get(self.place(path) or "")
@@ -118,11 +126,10 @@ def fetch(source: Source, ask: Ask) -> StoredFiles:
     files = StoredFiles(source.folder)
     if not source.text_digest:
         return files
-    contents = _contents(source, ask, {source.text_digest, source.manifest} - {""})
-    manifest = Manifest()
-    if source.manifest in contents:
-        manifest = msgpack.decode(contents[source.manifest], type=Manifest)
-        contents |= _contents(source, ask, manifest.digests())
+    contents = _contents(source, ask, _first_digests(source))
+    manifest = _manifest_among(contents, source)
+    if lacking := manifest.digests() - contents.keys():
+        contents |= _contents(source, ask, lacking)
     if manifest.code_digests().union([source.text_digest, source.manifest]) - {"", *contents}:
         raise LoadFailed(
             f"This version of {source.path} is no longer stored whole, or was encrypted under a "
@@ -142,6 +149,23 @@ def fetch(source: Source, ask: Ask) -> StoredFiles:
     files.add(filled(manifest.modules | own), read, listings)
     files.templates = {dag_id: filled(named) for dag_id, named in manifest.templates.items()}
     return files
+
+
+async def contents_for(source: Source, channel: Channel) -> dict[str, bytes]:
+    """All that `fetch` will ask for, to be sent to a process along with its order."""
+    contents = await channel.ask(GetFiles(sorted(_first_digests(source))))
+    if lacking := _manifest_among(contents, source).digests() - contents.keys():
+        return contents | await channel.ask(GetFiles(sorted(lacking)))
+    return contents
+
+
+def _first_digests(source: Source) -> set[str]:
+    return {source.text_digest, source.manifest} - {""}
+
+
+def _manifest_among(contents: Mapping[str, bytes], source: Source) -> Manifest:
+    data = contents.get(source.manifest)
+    return Manifest() if data is None else msgpack.decode(data, type=Manifest)
 
 
 def _contents(source: Source, ask: Ask, digests: set[str]) -> dict[str, bytes]:

@@ -219,6 +219,8 @@ _NAMES = {
 def _returns_mapping(function: Callable[..., Any]) -> bool:
     """Whether the return annotation is a kind of dict whose keys can be text."""
     annotation = parameters_of(function).signature.return_annotation
+    if annotation is inspect.Signature.empty:
+        return False
     if isinstance(annotation, str):
         names = getattr(inspect.unwrap(function), "__globals__", {})
         try:

@@ -14,6 +14,7 @@ class Load(Message):
     source: Source
     dag_id: str
     for_one_task: bool = False  # It will not be asked to fork.
+    files: dict[str, bytes] | None = None  # By digest, so that it need not ask for them.
 
 
 class Prepare(Message):

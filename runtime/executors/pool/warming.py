@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 
+from runtime import airflow
+from runtime.airflow import not_followed, unsupported
+from runtime.airflow.cfg import Cfg
 from runtime.airflow.keywords import modernise
 from runtime.executors.runner import Attempt
 from runtime.sdk import codec
@@ -44,9 +47,14 @@ def warm_up() -> None:
 
 
 def warm_for_dag(dag: DAG) -> None:
-    """Typed params need jsonschema, which takes as long to import as twenty tasks to run."""
-    with contextlib.suppress(Exception):  # A task that reads them will be told what is wrong.
-        compile_params(dag.params)
+    """Do once what each task of the DAG would otherwise do again in its own fork."""
+    airflow.warm_providers()
+    # A task that needs one of these will be told what is wrong with it.
+    with contextlib.suppress(Exception):
+        compile_params(dag.params)  # jsonschema takes as long to import as twenty tasks to run.
+    if dag.semantics.airflow == 2 and dag.schedule is not None:
+        with contextlib.suppress(Exception):
+            dag.ticks().following(0.0)
 
 
 def _rehearse() -> None:
@@ -54,6 +62,7 @@ def _rehearse() -> None:
     from runtime.airflow.dag import DAG
     from runtime.airflow.decorators import task
     from runtime.airflow.links import Links
+    from runtime.airflow.policies import Policies
 
     def step(text: str, ti: Any = None) -> str:
         return text
@@ -66,6 +75,8 @@ def _rehearse() -> None:
     run = RunInfo(0, dag.dag_id, "", "manual", 0.0, 0.0, 0.0, 0.0, 0.0, codec.encode({}))
     workload = ExecuteTask(0, run, source, "step", -1, 1, 0, 0.0, 0.0)
     Attempt(workload, dag, cast(Channel, _Unheard())).run_blocking()
+    unsupported.members()
+    list(not_followed.refusals(Cfg(source), Policies(None)))
 
 
 class _Unheard:

@@ -8,9 +8,11 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import nullcontext
+from functools import partial
 from typing import NoReturn
 
-from runtime.airflow import children, warm
+from runtime.airflow import children
 from runtime.executors.logs import fail, fail_to_load
 from runtime.executors.pool import messages
 from runtime.executors.pool.interruption import Interruption
@@ -135,27 +137,27 @@ class Worker:
 
     def _import(self, order: messages.Load, channel: ChildChannel) -> messages.Loaded:
         source, dag_id, library = order.source, order.dag_id, self._library
+        load = partial(library.load_blocking, source, dag_id, channel, order.files)
         if order.for_one_task or library.get(source, dag_id):
-            library.load_blocking(source, dag_id, channel)
+            load()
             return messages.Loaded()
-        before = ForkableState()
-        if source.semantics.process_per_task:
-            with noting_generators(), self._importer.watching() as watch:
-                dag = library.load_blocking(source, dag_id, channel)
-            with importing(source, channel):
-                warm(dag)
+        before, is_reused = ForkableState(), not source.semantics.process_per_task
+        with (
+            noting_generators(),
+            nullcontext() if is_reused else self._importer.watching() as watch,
+        ):
+            dag = load()
+        if watch:
             count = len(sys.modules)
-            warm_for_dag(dag)
+            with importing(source, channel):
+                warm_for_dag(dag)
             if any(watch.doubts()):
                 for name in list(sys.modules)[count:]:
                     watch.note(name)
                 return messages.Loaded(libraries=watch.libraries)
-        else:
-            with noting_generators():
-                library.load_blocking(source, dag_id, channel)
-            if "numpy.random" in sys.modules:  # The file may hold a generator anywhere.
-                return messages.Loaded()
-        return messages.Loaded(can_fork=before.holds())
+        # A file that is not watched may hold a generator of numpy's anywhere.
+        may_hold_generator = is_reused and "numpy.random" in sys.modules
+        return messages.Loaded(can_fork=not may_hold_generator and before.holds())
 
     def _run(self, order: messages.Execute) -> messages.Done:
         channel = ChildChannel(self._connection, self._output, order.settings)

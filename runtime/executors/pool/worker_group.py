@@ -5,10 +5,12 @@ from __future__ import annotations
 import asyncio
 import time
 from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 from weakref import WeakSet
 
 from runtime.executors.pool.messages import Load, Loaded, Prepare
+from runtime.loading.stored_files import contents_for
 from runtime.loading.warm_tree import WarmTree
 from runtime.processes.process import EXIT_NOTICE, Process, Program
 from runtime.sdk.protocol import Channel
@@ -102,7 +104,11 @@ class WorkerGroup:
             return worker
         loaded = None
         try:
-            order = Load(self.source, dag_id, for_one_task=True)
+            files = None
+            if is_direct:
+                with suppress(Exception):  # Then the worker asks, and reports what is wrong.
+                    files = await contents_for(self.source, channel)
+            order = Load(self.source, dag_id, for_one_task=True, files=files)
             loaded = await self._load(worker, order, channel)
         finally:
             if not isinstance(loaded, Loaded):
