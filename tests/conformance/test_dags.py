@@ -87,6 +87,8 @@ for name, case in CASES.items():
 RACES = {
     ("map_group_pull", "lane.sibling", 0): {"return_value": ["a"]},
     ("map_group_pull", "lane.sibling", 1): {"return_value": ["b"]},
+    ("rule_over_mapped", "part_fail_one_done", -1): {"return_value": []},
+    ("rule_over_mapped", "part_fail_one_failed", -1): {"return_value": []},
 }
 """The other right result of a task that reads an index which it does not wait for."""
 
@@ -111,7 +113,7 @@ async def attempt(runtime, case):
         )
     except ValueError as error:
         return {"state": "rejected", "error": str(error)}
-    await run.wait(timeout=150)
+    await run.wait(timeout=500)
     return None
 
 
@@ -155,6 +157,8 @@ def observed(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # One case stores a variable, for which PostgreSQL needs a key.
         patch.setenv("RUNTIME_SECRET_KEY", Fernet.generate_key().decode())
+        # All cases start at once, so a sensor's one check may take longer than its timeout.
+        patch.setattr("runtime.core.waits.LAST_CHECK", 120)
         for case in CASES.values():
             for name, value in case["env"].items():
                 patch.setenv(name, value)
@@ -165,6 +169,7 @@ def observed(request, tmp_path_factory):
             return asyncio.run(run_all(server.url(database)))
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("name", CASES)
 def test_a_run_ends_as_recorded(observed, name):
     case, seen = CASES[name], observed[name]

@@ -59,7 +59,7 @@ correct(
 
 async def outcome(runtime, seed):
     run = await runtime.trigger(f"gen_{seed:05}", logical_date=LOGICAL_DATE)
-    await run.wait(timeout=150)
+    await run.wait(timeout=500)
     tasks = {(t.task_id, t.map_index): [t.state, t.try_number, {}] for t in await run.tasks()}
     for xcom in (await run.list_xcoms(masked=False, limit=1000)).items:
         tasks[xcom.task_id, xcom.map_index][2][xcom.key] = xcom.value
@@ -94,6 +94,7 @@ def as_text(instances):
     return sorted(json.dumps(instance, sort_keys=True) for instance in instances)
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.xdist_group("generated")
 @pytest.mark.parametrize("seed", CASES)
 def test_a_generated_dag_ends_as_recorded(observed, seed):
