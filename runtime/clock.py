@@ -19,6 +19,9 @@ STEP = 5.0
 DOUBT = 120.0
 """How long such a step must last before we follow it."""
 
+TRUSTED = 0.01
+"""For this long after a reading that was right, the wall clock is not held against another."""
+
 # Unlike `time.monotonic`, these go on while the machine sleeps.
 _STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 _judging = threading.Lock()
@@ -45,7 +48,7 @@ class Clock:
     """When the last one was, by `steady`."""
     is_in_doubt = False
     _offset = 0.0
-    _agreed_at = -inf
+    _agreed_at = _agreed_wall = -inf
 
     def wall(self) -> float:
         return time.time()
@@ -55,10 +58,14 @@ class Clock:
         return time.clock_gettime(_STEADY)
 
     def now(self) -> float:
-        wall, steady = self.wall(), self.steady()
+        wall = self.wall()
+        if 0.0 < wall - self._agreed_wall < TRUSTED:
+            return wall
+        steady = self.steady()
         if self.is_in_doubt or not -STEP < wall - steady - self._offset < STEP:
+            self._agreed_wall = -inf
             return self._judge()
-        self._offset, self._agreed_at = wall - steady, steady
+        self._offset, self._agreed_at, self._agreed_wall = wall - steady, steady, wall
         return wall
 
     def _judge(self) -> float:

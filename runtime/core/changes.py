@@ -17,7 +17,7 @@ from runtime.stores.tables.runs import RUN, TASK, XCOM
 from runtime.stores.tables.steps import STEP
 from runtime.stores.tables.tallies import UNTALLIED
 
-encode = msgpack.Encoder().encode
+pack = msgpack.Encoder().encode
 _KIND = STEP.columns.index("kind")
 
 
@@ -79,7 +79,7 @@ class Changes:
         batch.deletes, batch.notify = self.batch.deletes, self.batch.notify
         if self.instances:
             batch.puts[TASK] = [
-                (*key, i.state, i.try_number, i.started_at, i.ended_at, _encoded(i.detail))
+                (*key, i.state, i.try_number, i.started_at, i.ended_at, i.detail and pack(i.detail))
                 for key, i in self.instances.items()
             ]
         if self.xcoms:
@@ -89,7 +89,7 @@ class Changes:
                 for key, value in values.items()
             ]
         for run in self.runs.values():
-            run.row.detail = _encoded(run.detail)
+            run.row.detail = None if run.detail is None else pack(run.detail)
             batch.put(RUN, run.row)
             if run.row.ended_at is not None:
                 batch.notify = True
@@ -106,7 +106,3 @@ class Changes:
         if STEP in batch.puts and any(row[_KIND] == "emit" for row in batch.puts[STEP]):
             batch.notify = True  # The readers of a stream may be in other processes.
         return batch
-
-
-def _encoded(detail: object) -> bytes | None:
-    return None if detail is None else encode(detail)

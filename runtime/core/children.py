@@ -61,7 +61,8 @@ class Children:
 
     def review(self) -> None:
         """Call it before each commit, so that a parent's fate and its children's share one."""
-        agenda, self._put_off, seen = self._put_off, [], set[Instance]()
+        agenda, self._put_off = self._put_off, []
+        seen: set[Instance] = set()
         while self._bound:
             changed = self._core.changes.instances
             agenda += [i for key, i in changed.items() if key in self._bound and i not in seen]

@@ -85,6 +85,11 @@ class Dispatcher:
         self.executors = create_executors(self.settings if engine.role.executes else Settings())
         if not engine.role.schedules:
             self._use_local_pool()
+        self._apart = {  # Those that begin work at once, but not in this process.
+            name
+            for name, executor in self.executors.items()
+            if executor.capabilities.immediate and name not in (LOOP, THREAD)
+        }
         self.term = engine.lease.term
         self.tasks: dict[int, asyncio.Task[None]] = {}
         self.uploading: set[int] = set()  # Workloads whose large results are being stored.
@@ -267,32 +272,27 @@ class Dispatcher:
         return row == ClaimRow(*key, workload.id, claimant)
 
     async def _execute(self, dispatch: Dispatch) -> None:
-        executor, workload = self.executors[dispatch.executor], dispatch.workload
+        workload, followers = dispatch.workload, self._engine.followers
         outcome: Outcome | None = None
-        is_apart = dispatch.executor not in (LOOP, THREAD) and executor.capabilities.immediate
-        if is_traced := self._engine.spans.tracer is not None:
+        if tracer := self._engine.spans.tracer:
             self._engine.spans.begin(workload)
-        followers = self._engine.followers
         try:
             if followers.helpers and dispatch.holder is None:
                 await followers.share_if_late(dispatch)
-            if (is_apart or dispatch.holder) and isinstance(workload, ExecuteTask):
-                upstream = dispatch.instance.task.indexed.spec.upstream
-                workload.inputs = self._engine.services.xcom_cache.inputs(workload, upstream)
-            sealed = (
-                type(workload) is not ExecuteTask or workload.resume or workload.executor_config
-            )
-            if sealed and not (dispatch.holder and dispatch.adopted):
-                workload = await self.sealer.open(workload)
+            if dispatch.holder or dispatch.executor in self._apart:
+                self._add_inputs(dispatch)
+            if type(workload) is not ExecuteTask or workload.resume or workload.executor_config:
+                workload = await self._opened(dispatch)
             if dispatch.holder:
                 ended = await followers.run(dispatch, workload)
             elif dispatch.adopted:
-                ended = await executor.adopt(workload, dispatch.began)
+                ended = await self.executors[dispatch.executor].adopt(workload, dispatch.began)
             else:
-                ended = await executor.execute(workload)
+                ended = await self.executors[dispatch.executor].execute(workload)
             ended = sanitize_outcome(ended, workload)
-            is_done = type(ended) is Succeeded
-            outcome = ended if is_done else await self.sealer.seal_outcome(ended, workload)
+            if type(ended) is not Succeeded:
+                ended = await self.sealer.seal_outcome(ended, workload)
+            outcome = ended
         except CutShort as cut:
             self._engine.tick.post(self._interrupt, dispatch, cut.crashed)
         except asyncio.CancelledError:
@@ -302,15 +302,15 @@ class Dispatcher:
             log.exception("The executor %r failed.", dispatch.executor)
             outcome = sanitize_outcome(self._blame(dispatch, error), workload)
         try:
-            if is_traced:
+            if tracer:
                 self._engine.spans.end(workload, outcome, self._reasons.get(workload.id))
-            if (large := self.notices.large.pop(workload.id, None)) and dispatch.stopped:
-                outcome = Failed(Error("Stopped", "The attempt was stopped."), xcoms=tuple(large))
-            elif isinstance(outcome, Failed) and isinstance(workload, ExecuteCallback):
+            if self.notices.large:
+                outcome = self._with_late_pushes(dispatch, outcome)
+            if type(workload) is ExecuteCallback and isinstance(outcome, Failed):
                 log_callback_failure(workload, outcome.error)
             if self.moved and workload.id in self.moved:
                 self.moved.pop(workload.id).end(outcome)
-            elif outcome and self._offloader and self._offloader.has_large(outcome):
+            elif self._offloader and outcome and self._offloader.has_large(outcome):
                 await self._report_large(self._offloader, dispatch, outcome)
             else:
                 self._report(dispatch, outcome)
@@ -319,9 +319,26 @@ class Dispatcher:
             self._report(dispatch, Failed(Error("ExecutorError", describe(error))))
         finally:
             del self.tasks[workload.id]
-            self._reasons.pop(workload.id, None)
+            if self._reasons:
+                self._reasons.pop(workload.id, None)
             if dispatch.holder:
                 followers.release(dispatch)
+
+    def _add_inputs(self, dispatch: Dispatch) -> None:
+        """Spare a task in another process its first requests."""
+        if isinstance(workload := dispatch.workload, ExecuteTask):
+            upstream = dispatch.instance.task.indexed.spec.upstream
+            workload.inputs = self._engine.services.xcom_cache.inputs(workload, upstream)
+
+    async def _opened(self, dispatch: Dispatch) -> Workload:
+        """A follower that had the work before this term has it open already."""
+        is_open = dispatch.holder and dispatch.adopted
+        return dispatch.workload if is_open else await self.sealer.open(dispatch.workload)
+
+    def _with_late_pushes(self, dispatch: Dispatch, outcome: Outcome | None) -> Outcome | None:
+        if (large := self.notices.large.pop(dispatch.workload.id, None)) and dispatch.stopped:
+            return Failed(Error("Stopped", "The attempt was stopped."), xcoms=tuple(large))
+        return outcome
 
     def _interrupt(self, dispatch: Dispatch, crashed: bool) -> None:
         if not dispatch.stopped and self.is_active(dispatch.workload.id):
@@ -362,9 +379,8 @@ class Dispatcher:
         return Failed(Error("ExecutorError", f"The executor {dispatch.executor!r} raised {reason}"))
 
     def _report(self, dispatch: Dispatch, outcome: Outcome | None) -> None:
-        self._engine.tick.post(
-            self._engine.core.dispatches.ended, dispatch, outcome, self.clock.now()
-        )
+        engine = self._engine
+        engine.tick.post(engine.core.dispatches.ended, dispatch, outcome, self.clock.now())
 
     def _cancel(self, workload_id: int, reason: StopReason) -> None:
         if task := self.tasks.get(workload_id):

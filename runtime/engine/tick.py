@@ -46,7 +46,8 @@ class Tick:
     def post(self, action: Callable[[*Ts], object], *arguments: *Ts) -> None:
         """Have the next tick call a function of the core, with the arguments that follow it."""
         self._events.append((action, arguments))
-        self.wake()
+        if not self._woken:
+            self.wake()
 
     def after_commit(self, action: Callable[[], object]) -> None:
         self._after.append(action)
@@ -58,11 +59,10 @@ class Tick:
         await done.wait()
 
     def wake(self) -> None:
-        if not self._woken:
-            self._woken = True
-            self.resting.clear()
-            if self._sleeper and not self._sleeper.done():
-                self._sleeper.set_result(None)
+        self._woken = True
+        self.resting.clear()
+        if self._sleeper and not self._sleeper.done():
+            self._sleeper.set_result(None)
 
     def begin(self) -> None:
         """From here on, any news asks for another tick."""
@@ -120,11 +120,13 @@ class Tick:
 
     async def rest(self, *, has_commands: bool) -> None:
         """Wait until there is something to do."""
+        # The host gets its turn, and new tasks their first step. A short one has then reported,
+        # which spares the loop the round that it would take to wake us.
+        await asyncio.sleep(0)
+        if self._woken or self._events or self._put_off or has_commands or self._core.has_work:
+            return
         due = self._core.timers.next_due()
-        is_due = due is not None and due <= self._clock.now()
-        has_events = self._events or self._put_off
-        if self._woken or is_due or has_events or has_commands or self._core.has_work:
-            await asyncio.sleep(0)  # New tasks get their first step, and the host gets its turn.
+        if due is not None and due <= self._clock.now():
             return
         if due is not None and (self._alarm is None or due < self._alarm[0]):
             if self._alarm:

@@ -23,9 +23,9 @@ def storable(text: str, workload: Workload, head: int = sys.maxsize, tail: int =
 
 def sanitize_outcome(outcome: Outcome, workload: Workload, margin: int = 0) -> Outcome:
     """A worker leaves a `margin` beyond each limit: the leader knows more, and cuts last."""
-    if type(outcome) is Rescheduled:
-        return outcome
     if type(outcome) is Succeeded and not (outcome.skip or outcome.assets or outcome.label):
+        return outcome
+    if type(outcome) is Rescheduled:
         return outcome
     if isinstance(outcome, Failed):
         error = outcome.error

@@ -36,7 +36,7 @@ from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator, as_list
 from runtime.sdk.model.preparing import RenderPlan
 from runtime.sdk.model.sensor import BaseSensorOperator
-from runtime.sdk.model.task_runtime import TaskRuntime
+from runtime.sdk.model.task_runtime import TaskRuntime, require_key
 from runtime.sdk.notify.callbacks import callbacks_of
 from runtime.sdk.protocol import Began, Channel, Log, current_channel
 from runtime.sdk.spec import RETURN_KEY, CallbackKind
@@ -67,6 +67,7 @@ if TYPE_CHECKING:
 __all__ = ["Attempt", "describe"]
 
 _NOT_RETRIED = (AirflowFailException, AirflowSensorTimeout, AirflowTaskTerminated)
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 
 class Attempt:
@@ -211,7 +212,18 @@ class Attempt:
         self._root = None if self._is_blocking else asyncio.current_task()
         runtime.journal = self._open_journal
         try:
-            result = await self._run_body(workload, task, context, has_hooks=render_plan.has_hooks)
+            if render_plan.has_hooks:
+                await self._before(task, context)
+            if workload.resume is None or workload.resume.method == REPLAY:
+                result = task.execute(context)
+            else:
+                result = _resume(task, workload.resume, context)
+            if is_pending(result):
+                result = run_to_end(result) if self._is_blocking else await result
+            if type(result) in _GENERATORS:
+                result = await self._drain(result, context["outlet_events"])
+            if render_plan.has_hooks:
+                await self._after(task, context, result)
         except BaseException as error:
             if self._journal and not isinstance(error, GeneratorExit):
                 await self._journal.finish(error)
@@ -220,9 +232,7 @@ class Attempt:
             if self._journal:
                 await self._journal.finish(None)
         finally:
-            if (
-                self._journal is None
-            ):  # Otherwise it refuses the calls of what the body left behind.
+            if self._journal is None:  # One that exists refuses the calls of what the body left.
                 runtime.journal = self._root = None
         return self._succeeded(workload, context, result)
 
@@ -238,24 +248,6 @@ class Attempt:
             self.stop_reason and self.stop_reason(self._runtime.workload)
         )
 
-    async def _run_body(
-        self, workload: ExecuteTask, task: BaseOperator, context: Context, *, has_hooks: bool
-    ) -> Any:
-        if has_hooks:
-            await self._before(task, context)
-        if workload.resume is None or workload.resume.method == REPLAY:
-            result = task.execute(context)
-        else:
-            result = _resume(task, workload.resume, context)
-        if is_pending(result):
-            result = run_to_end(result) if self._is_blocking else await result
-        if isinstance(result, (GeneratorType, AsyncGeneratorType)):
-            result = await self._drain(result, context["outlet_events"])
-        if has_hooks:
-            for hook in (*as_list(task.post_execute_hook), task.post_execute):
-                await self._finish(hook(context, result))
-        return result
-
     async def _finish(self, result: Any) -> Any:
         """The result of a call of the author's, which may have been async."""
         if not is_pending(result):
@@ -267,6 +259,10 @@ class Attempt:
         for hook in (*as_list(task.pre_execute_hook), task.pre_execute):
             await self._finish(hook(context))
         await self._call_each(as_list(task.on_execute_callback), context)
+
+    async def _after(self, task: BaseOperator, context: Context, result: Any) -> None:
+        for hook in (*as_list(task.post_execute_hook), task.post_execute):
+            await self._finish(hook(context, result))
 
     async def _drain(self, generator: Any, events: OutletEvents) -> Any:
         """Take the `Metadata` that a task yields, and give what it returns."""
@@ -447,7 +443,7 @@ def _keep_each(runtime: TaskRuntime, result: object) -> None:
             f"Got: {masked_repr(result)}"
         )
     for key, value in result.items():
-        runtime.keep(key, value)
+        runtime.keep(require_key(key), value)
 
 
 def _check_mappable(runtime: TaskRuntime, keys: tuple[str, ...]) -> None:

@@ -7,6 +7,7 @@ from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from runtime.sdk import codec
@@ -32,6 +33,8 @@ RECENT_COUNT, RECENT_SIZE = 4096, 1024
 MOST_INPUTS = 8
 PAGE, PAGES_KEPT = 256, 8
 
+_task_of = itemgetter(0, 1)  # Of an instance's key.
+
 MappedInputCache = dict[Any, Any]
 """What was read of one task for mapping. By key: its items, or for a mapped task its indexes and
 pages. A change to the task drops all this, so a read that was under way lands on the old one."""
@@ -56,18 +59,20 @@ class XComCache:
     def note(self, changes: Changes) -> None:
         """Keep up with what the leader has just committed."""
         recent, mapped_inputs = self._recent, self._mapped_inputs
-        for key in (*changes.batch.deletes.get((XCOM, INSTANCE), ()), *changes.xcoms):
-            if key in recent:
-                del recent[key]
-            if key[0] in mapped_inputs:
-                mapped_inputs[key[0]].pop(key[1], None)
+        changed = [*changes.batch.deletes.get((XCOM, INSTANCE), ()), *changes.xcoms]
+        for key in filter(recent.__contains__, changed):
+            del recent[key]
+        for run_key, task_id in set(map(_task_of, changed)) if mapped_inputs else ():
+            if run_key in mapped_inputs:
+                mapped_inputs[run_key].pop(task_id, None)
         for key, values in changes.xcoms.items():
             instance = changes.instances.get(key)
             is_read_alone = instance and (key[2] < 0 or instance.task.indexed.same_index_children)
-            if instance and is_read_alone and instance.state == SUCCESS:
-                recent[key] = {
-                    k: v for k, v in values.items() if len(v) <= RECENT_SIZE and v[:1] != MARK
-                }
+            if is_read_alone and instance and instance.state == SUCCESS:
+                recent[key] = small = {}
+                for name, value in values.items():
+                    if len(value) <= RECENT_SIZE and not value.startswith(MARK):
+                        small[name] = value
         while len(recent) > RECENT_COUNT:
             recent.popitem(last=False)
         for run in changes.runs.values():
@@ -81,12 +86,14 @@ class XComCache:
     def recall(self, request: Request[T], run: int) -> T | None:
         """The answer to a request, if it takes no reading."""
         known: Any = None
-        if type(request) is GetItem:
-            items = self._mapped_inputs.get(run, {}).get(request.task_id, {}).get(request.key)
-            if items and request.position < len(items):
-                known = items[request.position]
-        elif type(request) is GetXCom and request.dag_id is None and request.run_id is None:
-            known = self._recent.get((run, request.task_id, request.map_index), {}).get(request.key)
+        try:
+            if type(request) is GetItem:
+                items = self._mapped_inputs[run][request.task_id][request.key]
+                known = items[request.position] if items else None
+            elif type(request) is GetXCom and request.dag_id is None and request.run_id is None:
+                known = self._recent[run, request.task_id, request.map_index][request.key]
+        except LookupError:
+            return None
         answer: T | None = known
         return answer
 

@@ -164,9 +164,11 @@ class ArgumentCopier:
             return _refill(value, [])
         if not isinstance(value, tuple | set | frozenset):
             return None
-        parts = self._parts(enumerate(value))
+        first, parts = len(self.references), self._parts(enumerate(value))
         if not parts and not isinstance(value, set):
             return None
+        if type(value) is tuple and all(isinstance(part, Reference) for part in value):
+            return partial(_sliced, slice(first, len(self.references)))  # A usual call's arguments.
         return partial(_rebuilt, getattr(value, "_make", type(value)), _refill(list(value), parts))
 
     def _record_maker(self, value: Any) -> Maker | None:
@@ -189,7 +191,13 @@ class ArgumentCopier:
 
 
 def _refill(value: Any, parts: list[tuple[Any, Maker]]) -> Maker:
+    if type(value) is dict and not value:
+        return _empty_dict
     return partial(_refilled, value, tuple(parts))
+
+
+def _empty_dict(values: Sequence[Any]) -> dict[Any, Any]:
+    return {}
 
 
 def _refilled(value: Any, parts: Iterable[tuple[Any, Maker]], values: Sequence[Any]) -> Any:
@@ -197,6 +205,10 @@ def _refilled(value: Any, parts: Iterable[tuple[Any, Maker]], values: Sequence[A
     for key, maker in parts:
         fresh[key] = maker(values)
     return fresh
+
+
+def _sliced(part: slice, values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(values[part])
 
 
 def _rebuilt(build: Callable[[Any], Any], items: Maker, values: Sequence[Any]) -> Any:

@@ -103,6 +103,10 @@ class Product(Expansion):
             raise ArgumentError("expand() needs at least one argument to map over.")
         self.names = list(arguments)
         super().__init__([_source(f"{k} in expand()", v) for k, v in arguments.items()])
+        self._places = {  # Each one's source, those that vary faster, and whether it starts over.
+            name: (self.sources[place], self.sources[place + 1 :], place > 0)
+            for place, name in enumerate(self.names)
+        }
 
     @property
     def written(self) -> Iterator[tuple[str, Any]]:
@@ -115,11 +119,10 @@ class Product(Expansion):
         return {k: v for k, (v, _) in found.items()}, {k for k in found if found[k][1]}
 
     async def argument(self, runtime: TaskRuntime, name: str) -> tuple[Any, bool]:
-        place, position = self.names.index(name), runtime.workload.map_index
-        source = self.sources[place]
-        for faster in self.sources[place + 1 :]:
-            position //= faster.count(runtime)
-        if place:
+        position, (source, faster, wraps) = runtime.workload.map_index, self._places[name]
+        for each in faster:
+            position //= each.count(runtime)
+        if wraps:
             position %= source.count(runtime)
         return await source.item(runtime, position), type(source) is Literal
 

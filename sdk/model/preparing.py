@@ -45,7 +45,7 @@ _SHARED = accepted_arguments(BaseOperator).keys() | {
 class RenderPlan:
     """What every try of one operator needs, so that a try pays only for what the task uses."""
 
-    __slots__ = ("copies", "fields", "has_hooks", "prepares", "renders", "templates")
+    __slots__ = ("copies", "fields", "has_hooks", "is_async", "prepares", "renders", "templates")
 
     def __init__(self, task: BaseOperator, fetched: Mapping[str, Any] | None = None) -> None:
         """`fetched` are arguments that came from other tasks, and so are never rendered."""
@@ -69,6 +69,7 @@ class RenderPlan:
                 copier = ArgumentCopier(state[name])
                 if not copier.is_constant:
                     self.copies.append((name, copier.make, copier.references))
+        self.is_async: bool | None = None  # Kept here by an operator that has to work it out.
         self.prepares = kind.prepare_template is not BaseOperator.prepare_template
         self.renders = bool(self.templates or self.prepares) or (
             kind.render_template_fields is not BaseOperator.render_template_fields

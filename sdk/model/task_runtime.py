@@ -26,6 +26,14 @@ KEY_LIMIT = 512
 _MAPPABLE = (list, tuple, dict)
 
 
+def require_key(key: str) -> str:
+    if not isinstance(key, str) or not 0 < len(key) <= KEY_LIMIT or not key.isprintable():
+        raise ValueError(
+            f"An XCom's key must be 1 to {KEY_LIMIT} printable characters, not {key!r}."
+        )
+    return key
+
+
 class XComBackend(Protocol):
     """Stands between a DAG's tasks and the store, as to keep values elsewhere."""
 
@@ -100,7 +108,7 @@ class TaskRuntime:
 
     def push(self, key: str, value: Any) -> None:
         """Send a small value at once. Any other goes with the outcome."""
-        xcom = self.keep(key, value)
+        xcom = self.keep(require_key(key), value)
         if len(xcom.value) <= PUSH_LIMIT and not self.holds_pushes:
             self._held.pop(key, None)
             self.channel.tell(Push(self.unsent.pop(key)))
@@ -119,11 +127,7 @@ class TaskRuntime:
         return backend.from_stored(codec.decode(data)) if backend else codec.decode(data)
 
     def keep(self, key: str, value: Any) -> XCom:
-        """Encode a value now, to go with the outcome."""
-        if not isinstance(key, str) or not 0 < len(key) <= KEY_LIMIT or not key.isprintable():
-            raise ValueError(
-                f"An XCom's key must be 1 to {KEY_LIMIT} printable characters, not {key!r}."
-            )
+        """Encode a value now, to go with the outcome. An author's key needs `require_key`."""
         backend = self.dag.xcom_backend
         data = codec.encode(backend.to_stored(self, key, value) if backend else value)
         if len(data) > self.channel.xcom_limit:

@@ -116,6 +116,13 @@ class PythonOperator(CallsFunction):
 
     @property
     def is_async(self) -> bool:
+        if (plan := self.run_plan) is None:
+            return self._is_async()
+        if plan.is_async is None:
+            plan.is_async = self._is_async()
+        return plan.is_async
+
+    def _is_async(self) -> bool:
         # A plain `execute` of a subclass expects ours to block, so it must be off the loop.
         for name in self._steps:
             if (step := getattr(type(self), name)) not in _OWN_STEPS:
