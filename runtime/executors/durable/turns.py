@@ -23,6 +23,9 @@ if TYPE_CHECKING:
 QUIET_TURNS = 10
 """Turns of the loop for an end to reach those who wait for it. Each level of tasks takes two."""
 
+DIRECT_IN_A_ROW = 256
+"""Calls that a replay answers before the loop's other work gets a turn."""
+
 LONGEST_LOOK = 0.25
 PATIENCE = 600.0
 """How long a replay waits for a body that does something else in place of its next call."""
@@ -51,7 +54,6 @@ class Turns:
         self._has_new_wait = self._has_put_off_waits = False
         self._idle: list[Future] = []  # The tasks of a body that is put aside.
         self._finished: set[Future] = set()  # Those that the last survey at rest met.
-        self._direct = 0
         self._progress_at = self.loop.time()
         self._attendant: asyncio.Task[None] | None = None
         self._watch: asyncio.Task[None] | None = None
@@ -65,10 +67,11 @@ class Turns:
         if row.position and row.mark != DROPPED:
             owed = record.next_owed()
             is_next = owed is None or row.position < owed
-            self._direct += 1  # Now and then the loop's other work must get a turn.
-            if not (is_alone and is_next and row.is_alone and self._direct % 1024):
+            if not (is_alone and is_next and row.is_alone):
                 heappush(self._ended, (row.position, call.number, call))
                 await self._suspend(call)
+            elif call.number % DIRECT_IN_A_ROW == DIRECT_IN_A_ROW - 1:
+                await self._yield(call)
             return True
         if self._ended or self._held or record.next_owed() is not None or row.mark == DROPPED:
             self._held.append(call)
@@ -131,6 +134,13 @@ class Turns:
                 if task and task is not self._root:
                     task.cancel()
         return [call.row for call in self._unwritten if call.row.kind in ("step", "emit")]
+
+    async def _yield(self, call: Call) -> None:
+        """For one turn, and with no attendant, which would stay for all the calls that follow."""
+        heappush(self._ended, (call.row.position, call.number, call))  # It holds back new calls.
+        await asyncio.sleep(0)
+        if self._attendant is None:
+            self._ended.clear()
 
     async def _suspend(self, call: Call) -> None:
         call.woken = self.loop.create_future()

@@ -10,6 +10,7 @@ import pytest
 
 from runtime import Runtime
 from runtime.errors import RunFailed
+from runtime.executors.durable.turns import DIRECT_IN_A_ROW
 from runtime.sdk import durable, step
 from runtime.testing import VirtualClock, sandbox
 from tests.runtime.steps.bodies import dag_of, send, until_deferred
@@ -436,3 +437,33 @@ async def test_a_failure_that_was_handled_stays_one_when_a_replay_fails_before_i
         await send(rt, run, None)
         await run.result(30)
     assert len(began) == 3 and set(ran.values()) == {1}
+
+
+@pytest.mark.parametrize("has_newcomer", [False, True])
+async def test_a_long_replay_lets_the_loop_turn_seldom_and_keeps_its_order(has_newcomer):
+    order, turns = [], []
+
+    @step
+    async def work(name):
+        order.append(name)
+
+    def count_turn():
+        if "replayed" not in order:
+            turns.append(asyncio.get_running_loop().call_soon(count_turn))
+
+    async def body(ti=None):
+        await work(0)
+        if is_replay := ti.try_number == 2:
+            order.clear()
+            asyncio.get_running_loop().call_soon(count_turn)
+        beside = [asyncio.create_task(work("new"))] if is_replay and has_newcomer else []
+        for number in range(1, DIRECT_IN_A_ROW + (0 if has_newcomer else 10)):
+            await work(number)
+        assert is_replay
+        order.append("replayed")
+        await asyncio.gather(*beside)
+
+    async with sandbox(dag_of(body, retries=1)) as rt:
+        await (await rt.trigger("d")).result(120)
+    assert order == ["replayed", "new"][: 1 + has_newcomer]
+    assert len(turns) == 1
