@@ -152,10 +152,11 @@ class Admission:
 
     def _wake(self, limit: Limit) -> None:
         """Let the best work that fits compete again. It wakes the next when its turn is over."""
-        room = limit.capacity - limit.used
-        fitting = [(queue[0][:2], units) for units, queue in limit.parked.items() if units <= room]
-        if fitting:
-            units = min(fitting)[1]
-            heappush(self.ready, heappop(limit.parked[units]))
-            if not limit.parked[units]:
-                del limit.parked[units]
+        room, parked, best = limit.capacity - limit.used, limit.parked, None
+        for units, queue in parked.items():
+            if units <= room and (best is None or queue[0][:2] < parked[best][0][:2]):
+                best = units
+        if best is not None:
+            heappush(self.ready, heappop(parked[best]))
+            if not parked[best]:
+                del parked[best]

@@ -46,9 +46,12 @@ class Flow:
 
     def review(self, run: LiveRun) -> None:
         """Look at every task of the run that may be able to go on."""
-        for indexed in run.dag_index.tasks.values() if run.detail else run.dag_index.roots:
-            run.task(indexed)
-        self._agenda.extend(run.tasks.values())
+        if len(run.tasks) < len(run.dag_index.tasks):
+            for indexed in run.dag_index.tasks.values() if run.detail else run.dag_index.roots:
+                run.task(indexed)
+        for task in run.tasks.values():
+            if task.verdict != RUN:  # Admission has what is left of the others.
+                self._agenda.append(task)
 
     def past_met(self, task: TaskInRun) -> None:
         task.past_met = True

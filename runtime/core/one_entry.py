@@ -44,7 +44,7 @@ class _OneEntry(MutableMapping[K, V]):
         return iter(self._entries())
 
     def __len__(self) -> int:
-        return len(self._entries())
+        return 1 if self._changed is None else len(self._changed)
 
     def values(self) -> ValuesView[V]:
         return self._entries().values()

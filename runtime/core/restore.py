@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from runtime.core.dag_index import IndexedTask
 from runtime.core.flow import was_halted
-from runtime.core.model import Instance, LiveRun
+from runtime.core.model import Instance, InstanceKey, LiveRun
 from runtime.core.rules import RUN
 from runtime.sdk import codec
 from runtime.sdk.workloads import Error, Resume
@@ -61,9 +61,11 @@ class Rebuild:
         self.instances: dict[IndexedTask, dict[int, Instance]] = {}
         self._cleared: dict[IndexedTask, set[int]] = {}
         self._stored: list[Instance] = []  # Those that nothing in memory is looking after yet.
-        self._live = {instance.key: instance for instance in run.live_instances()}
-        for task in run.tasks.values():
-            task.ticket = 0
+        self._live: dict[InstanceKey, Instance] = {}
+        if run.tasks:
+            self._live = {instance.key: instance for instance in run.live_instances()}
+            for task in run.tasks.values():
+                task.ticket = 0
         core.runs.blocked.pop(run, None)
         core.holds.lift(run)
         run.tasks, run.open, run.failed = {}, len(run.dag_index.tasks), False
@@ -204,8 +206,8 @@ class Rebuild:
         for task in run.tasks.values():
             if task.verdict and task.indexed.spec.expand:  # It ended without expanding.
                 core.flow.drop_leftovers(task)
-        finished = [instance for instance in instances if instance.state in FINISHED]
-        yield from _in_slices(size, finished, core.flow.recount)
+        if finished := [instance for instance in instances if instance.state in FINISHED]:
+            yield from _in_slices(size, finished, core.flow.recount)
         yield from _in_slices(size, self._stored, self._resume_all)
         if run.row.ended_at is not None:
             return
@@ -217,7 +219,7 @@ class Rebuild:
     def _all(self) -> list[Instance]:
         return [instance for of_task in self.instances.values() for instance in of_task.values()]
 
-    def _load(self, row: TaskRow, live: dict[tuple[int, str, int], Instance]) -> None:
+    def _load(self, row: TaskRow, live: dict[InstanceKey, Instance]) -> None:
         run = self._run
         indexed = run.dag_index.tasks[row.task_id]
         # Each row has its own copies of these names, and instances may be kept for months.
@@ -304,7 +306,7 @@ def _will_replay(instance: Instance) -> bool:
 def _in_slices(
     size: int, instances: list[Instance], do: Callable[[list[Instance]], None]
 ) -> Iterator[None]:
-    for start in range(0, len(instances), size):
-        if start:
-            yield
+    do(instances[:size])
+    for start in range(size, len(instances), size):
+        yield
         do(instances[start : start + size])

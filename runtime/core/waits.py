@@ -95,16 +95,17 @@ class Waits:
 
     def wait(self, instance: Instance, needs: Needs) -> None:
         """Begin the wait that the instance's detail describes. It keeps some of `needs`."""
-        core, wake_at = self._core, instance.ensure_detail().wake_at
+        core, detail = self._core, instance.ensure_detail()
+        wake_at = detail.wake_at
         if len(needs) > 1:
             instance.held = tuple(need for need in needs if need[0].keeps_waiting)
             core.admission.take(instance.held)
         if instance.state == DEFERRED:
             instance.task.run.slim()
-        if is_put_aside(instance):
+        if is_listening := is_put_aside(instance):
             self._listen(instance)
         if wake_at is None:
-            if not (is_put_aside(instance) or self._await_signal(instance)):
+            if not (is_listening or self._await_signal(instance)):
                 core.admission.offer(instance, self, 0)
         elif instance.state == UP_FOR_RESCHEDULE:
             if wake_at <= _attempt_deadline(instance):
@@ -114,9 +115,9 @@ class Waits:
             instance.timer = core.timers.add(wake_at, self._on_wake, instance)
             return
         # A trigger whose time ran out while nobody was watching gets one look, as a check does.
-        began, deadline = instance.ensure_detail().deferred_at or inf, _wait_deadline(instance)
-        is_overdue = wake_at is None and began < deadline <= core.now
-        instance.timer = self.bound(instance, working=is_overdue)
+        deadline = _wait_deadline(instance)
+        is_overdue = wake_at is None and (detail.deferred_at or inf) < deadline <= core.now
+        instance.timer = self._bound(instance, deadline, is_overdue)
 
     def _listen(self, instance: Instance) -> None:
         addresses = _addresses(instance)
@@ -192,8 +193,10 @@ class Waits:
 
     def bound(self, instance: Instance, *, working: bool) -> Timer | None:
         """Set a timer for the earliest deadline that applies, if there is one."""
-        core = self._core
-        attempt, wait = _attempt_deadline(instance), _wait_deadline(instance)
+        return self._bound(instance, _wait_deadline(instance), working)
+
+    def _bound(self, instance: Instance, wait: float, working: bool) -> Timer | None:
+        core, attempt = self._core, _attempt_deadline(instance)
         if working:
             wait = max(wait, core.now) + LAST_CHECK
         if attempt < wait:
@@ -320,7 +323,7 @@ def _wait_deadline(instance: Instance) -> float:
         deadline = (
             (detail and detail.first_started_at) or instance.started_at or 0
         ) + sensor.timeout
-    if instance.state == DEFERRED and detail and detail.deferred:
-        seconds = detail.deferred.timeout
-        deadline = min(deadline, inf if seconds is None else (detail.deferred_at or 0) + seconds)
+    seconds = detail.deferred.timeout if detail and detail.deferred else None
+    if detail and seconds is not None and instance.state == DEFERRED:
+        deadline = min(deadline, (detail.deferred_at or 0) + seconds)
     return deadline

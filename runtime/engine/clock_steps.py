@@ -96,10 +96,13 @@ class ClockSteps:
         began = None
         if isinstance(about, LiveRun):
             began = about.timed_from
-        elif isinstance(about, Instance) and not _is_a_date(moment, about):
+        elif isinstance(about, Instance):
             deferred_at = about.detail and about.detail.deferred_at
             began = max(about.started_at or 0, about.ended_at or 0, deferred_at or 0)
-        return self._core.now - began if began and self._is_ahead(began) else 0.0
+        if not (began and self._is_ahead(began)):
+            return 0.0
+        is_fixed = isinstance(about, Instance) and _is_a_date(moment, about)
+        return 0.0 if is_fixed else self._core.now - began
 
     async def _rewind(self, dag: LiveDag) -> None:
         """Go on from the last run that was really due. Those made early stand for their dates."""

@@ -8,13 +8,13 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
-from copy import copy
 from functools import cache, partial
 from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any, TypeVar, Union
 
 import msgspec
 from msgspec import Struct, msgpack
+from msgspec.structs import replace
 
 from runtime.commands import Command, Deploy, Deposed, Query, Reply, Trigger
 from runtime.core.changes import Changes
@@ -70,6 +70,7 @@ class CommandInbox:
         self.command_id: str | None = None  # Of the one being applied, if it may come again.
         self._closed = self._is_deploying = False
         self._collecting = asyncio.Lock()
+        self._has_transactions = engine.settings.db.startswith("postgres")  # Those of callers.
         self._may_overtake: Pending | None = None  # The first that `_catch_up` has yet to see.
 
     def submit(self, command: Command[T], command_id: str | None = None) -> asyncio.Future[T]:
@@ -84,7 +85,7 @@ class CommandInbox:
         pending = Pending(command, caller, id=command_id)
         self._unanswered.add(pending)
         self.waiting.append(pending)
-        if self._engine.settings.db.startswith("postgres") and _needs_order(command):
+        if self._has_transactions and _needs_order(command):
             self._may_overtake = self._may_overtake or pending
         self._engine.tick.wake()
         return caller
@@ -270,7 +271,7 @@ class CommandInbox:
         if isinstance(answer, Exception):
             pending.caller.set_exception(answer)
         elif isinstance(answer, RunRow):  # The core goes on changing its own.
-            pending.caller.set_result(copy(answer))
+            pending.caller.set_result(replace(answer))
         else:
             pending.caller.set_result(answer)
 

@@ -7,9 +7,10 @@ import contextvars
 import logging
 import os
 from collections.abc import Callable
-from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from runtime.clock import Clock
 from runtime.engine.blocking_requests import BlockingRequestLoop
@@ -103,7 +104,7 @@ class ProcessServices:
             )
         for run in changes.runs.values():
             if run.row.ended_at is not None:
-                self.session.run_waiters.announce(copy(run.row))
+                self.session.run_waiters.announce(replace(run.row))
 
     def _tell_observers(self, commit: Commit) -> None:
         for observer in tuple(self.observers):

@@ -98,7 +98,8 @@ async def rebuild(
             await _carry_out(engine, run, rebuilt, run.detail.edit, len(tasks))
         for _ in rebuilt.finish_in_slices(pacer.size):
             await pacer.pause()
-        await finish_halting(engine, run)
+        if run.detail:
+            await finish_halting(engine, run)
     finally:
         core.frozen.thaw(run.key)
 

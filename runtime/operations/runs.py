@@ -111,7 +111,8 @@ async def trigger_command(
     if partition_key is not None:
         await checked_partition(self, dag_id, partition_key)
         logical_date = None if logical_date is ... else logical_date
-    session, now = self.session, round(self.session.clock.now(), 6)
+    session = self.session
+    now = round(session.clock.now(), 6)
     start = None if run_after is None else _start(self, run_after, now)
     if isinstance(logical_date, EllipsisType):
         date: float | None = now if start is None else max(now, start)

@@ -8,7 +8,7 @@ import os
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from msgspec import ValidationError, msgpack
@@ -52,6 +52,11 @@ def local_actor() -> str:
     except (KeyError, OSError):  # A container's user may have no name.
         user = str(os.getuid())
     return f"{user}@{os.uname().nodename}"
+
+
+@lru_cache(maxsize=1)
+def _in_iso(second: float) -> str:
+    return datetime.fromtimestamp(second, UTC).isoformat()
 
 
 def _require_typed(command: Command[Any]) -> None:
@@ -211,8 +216,7 @@ class Session:
         """The command that starts such a run, checked and ready to submit."""
         encoded = await encode_conf(self, await self.spec(dag_id), conf, run_id)
         if run_id is None:
-            moment = datetime.fromtimestamp(self.clock.now(), UTC)
-            name = f"manual__{moment.isoformat(timespec='seconds')}_{os.urandom(6).hex()}"
+            name = f"manual__{_in_iso(self.clock.now() // 1)}_{os.urandom(6).hex()}"
         elif (name := require_name("run id", run_id)).startswith(RESERVED):
             raise InvalidInput(f"The run id {name!r} begins as the scheduler's do. Choose another.")
         return Trigger(

@@ -75,7 +75,7 @@ class XComCache:
                         small[name] = value
         while len(recent) > RECENT_COUNT:
             recent.popitem(last=False)
-        for run in changes.runs.values():
+        for run in changes.runs.values() if mapped_inputs else ():
             if run.row.ended_at is not None:
                 mapped_inputs.pop(run.key, None)
 

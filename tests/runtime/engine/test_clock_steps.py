@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from runtime.clock import DOUBT
+from runtime.clock import DOUBT, TRUSTED
 from runtime.sdk import DAG, EmptyOperator, TriggerDagRunOperator, task
 from tests.runtime.engine.helpers import Gate, history, reaches
 from tests.support.clocks import SettableClock
@@ -204,3 +204,16 @@ async def test_a_retry_knows_the_run_that_it_started_before_a_step(start, clock)
         clock.wrong_by = YEAR
         await clock.advance(610)
         assert await history(run, "go") == ["failed", "success"]
+
+
+@pytest.mark.parametrize("jump", [HOUR, -HOUR])
+async def test_a_jump_just_after_a_reading_is_noticed(clock, jump):
+    for _ in range(3):
+        await clock.advance(TRUSTED / 4)
+        right = clock.now()
+    clock.wrong_by = jump
+    assert clock.now() == pytest.approx(right, abs=0.001)
+    assert clock.is_in_doubt
+    clock.wrong_by = 0
+    assert clock.now() == right
+    assert not clock.is_in_doubt
