@@ -10,7 +10,7 @@ from runtime.core.admission import Needs
 from runtime.core.changes import Failure
 from runtime.core.expansion import source_lengths
 from runtime.core.model import Dispatch, Instance, TaskInRun
-from runtime.core.placement import LOOP, Placement
+from runtime.core.placement import Placement
 from runtime.sdk.spec import TaskSpec
 from runtime.sdk.workloads import (
     AsRan,
@@ -135,7 +135,6 @@ class Attempts:
     ) -> Dispatch:
         core, task, executor = self._core, instance.task, placement.executor
         spec, detail = task.indexed.spec, instance.detail or UNTOUCHED
-        timed = spec.execution_timeout is not None or (spec.sensor and executor.name != LOOP)
         if task.sources is None and task.indexed.sources:
             task.sources = source_lengths(task)
         started_at = instance.started_at or core.now
@@ -154,7 +153,7 @@ class Attempts:
             task.sources,
             task.indexed.mapped_keys,
             detail.deferred.resume if detail.deferred else detail.entry,
-            bool(timed) or not executor.immediate,
+            placement.announces,
             spec.queue,
             spec.executor_config or None,
             None,
@@ -166,7 +165,7 @@ class Attempts:
         core.dispatches.start(dispatch)
         if not executor.immediate:
             core.dispatches.expect_start(dispatch)
-        elif spec.sensor and not timed:
+        elif spec.sensor and not placement.announces:
             self.began(dispatch)
         return dispatch
 

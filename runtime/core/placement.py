@@ -114,6 +114,7 @@ class Placement(Struct):
     hold: str | None  # Why that code must not start it.
     inputs_digest: str | None  # For a worker to check its import by.
     pool_waits: Histogram | None  # If its pool has a limit.
+    announces: bool  # Its code says when it begins, as a deadline or its state depends on that.
 
 
 class Placer:
@@ -315,4 +316,6 @@ class Placer:
         is_checked = source.module is None and (code.reads is not None or not code.upstream)
         digest = inputs_digest(code.reads or (), code.expand) if is_checked else None
         waits = pool.waits if pool.is_limited else None
-        return Placement(executor, source, tuple(needs), hold, digest, waits)
+        is_timed = task.execution_timeout is not None or (task.sensor and executor.name != LOOP)
+        announces = bool(is_timed) or not executor.immediate
+        return Placement(executor, source, tuple(needs), hold, digest, waits, announces)

@@ -13,6 +13,7 @@ from runtime.core.changes import Changes
 from runtime.core.containment import describe
 from runtime.core.model import Dispatch
 from runtime.core.placement import LOOP, PROCESS, THREAD, ExecutorLimits, shared_executors
+from runtime.engine import claims
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.failure_log import log_callback_failure, log_task_failure
 from runtime.engine.sealing import Sealer
@@ -35,11 +36,9 @@ from runtime.sdk.workloads import (
     Workload,
 )
 from runtime.settings import Settings
-from runtime.states import QUEUED
 from runtime.stores.background import keep_running
-from runtime.stores.queries.reader import patiently, row_with
+from runtime.stores.queries.reader import patiently
 from runtime.stores.signing import signing_key
-from runtime.stores.tables.workers import CLAIM, ClaimRow
 from runtime.triggers.host import Host
 
 if TYPE_CHECKING:
@@ -218,18 +217,10 @@ class Dispatcher:
         return await patiently(signing_key, self._engine.services.db, self.settings.secret_key)
 
     async def claim(self, workload: Workload, claimant: str = "") -> bool:
-        dispatch = self._engine.core.dispatches.active.get(workload.id)
-        if dispatch is None or dispatch.stopped:
-            return False
-        if dispatch.began or dispatch.announced:
-            return bool(claimant) and await self._has_claimed(workload, claimant)
-        dispatch.announced = True
-        self._engine.tick.post(self._begin, dispatch, claimant)
-        await self._engine.tick.settled()
-        return not dispatch.stopped
+        return await claims.claim(self._engine, workload, claimant)
 
     def keep_waiting(self, workload: Workload) -> None:
-        self._engine.tick.post(self._expect_later, workload)
+        self._engine.tick.post(claims.expect_later, self._engine, workload)
 
     async def record(self, workload: Workload, outcome: Outcome) -> None:
         if dispatch := self._engine.core.dispatches.active.get(workload.id):
@@ -246,30 +237,6 @@ class Dispatcher:
             if executor.capabilities.remote:
                 log.warning("No worker can reach a single run: local processes do %r's work.", name)
                 self.executors[name] = create_executor(PROCESS, {}, self.settings)
-
-    def _expect_later(self, workload: Workload) -> None:
-        core = self._engine.core
-        dispatch = core.dispatches.active.get(workload.id)
-        is_waiting = dispatch and not dispatch.began and not dispatch.stopped
-        if dispatch and is_waiting and isinstance(workload, ExecuteTask):
-            core.timers.cancel(dispatch.timer)
-            core.dispatches.expect_start(dispatch)
-
-    def _begin(self, dispatch: Dispatch, claimant: str) -> None:
-        workload = dispatch.workload
-        is_task = claimant and isinstance(workload, ExecuteTask) and not dispatch.stopped
-        if is_task and dispatch.instance.state == QUEUED:  # A sensor's later checks write nothing.
-            key = dispatch.instance.key
-            self._engine.core.changes.put(CLAIM, ClaimRow(*key, workload.id, claimant))
-        self.notices.began(workload)
-
-    async def _has_claimed(self, workload: Workload, claimant: str) -> bool:
-        if not isinstance(workload, ExecuteTask):
-            return False
-        await self._engine.tick.settled()
-        key = workload.run.key, workload.task_id, workload.map_index
-        row = await row_with(self._engine.db, CLAIM, run=key[0], task_id=key[1], map_index=key[2])
-        return row == ClaimRow(*key, workload.id, claimant)
 
     async def _execute(self, dispatch: Dispatch) -> None:
         workload, followers = dispatch.workload, self._engine.followers
