@@ -287,6 +287,8 @@ class ReadTables(ProjectRequest[bytes]):
     sql: str
     args: list[bool | int | float | str | None] = []
     scopes: dict[str, Scope] = {}
+    pushed: list[tuple[int, str, int, str]] = []
+    """The run, task, index and key of each XCom of the caller's, which may not be stored yet."""
 
 
 class GetFreeTries(Request[int]):

@@ -264,9 +264,9 @@ class _Pull:
         return [await self._one(task_id, -1)], False
 
     async def _one(self, task_id: str, index: int) -> Any:
-        own = self._is_own(task_id) and index == self.ti.map_index
-        if own and self.key in self.runtime.pushed:
-            return self.runtime.decode(self.runtime.pushed[self.key].value)
+        run = self.dag_id or self.ti.dag_id, self.run_id or self.ti.run_id
+        if pushed := self.runtime.own_push(*run, task_id, index, self.key):
+            return self.runtime.decode(pushed)
         request = GetXCom(
             task_id,
             self.key,

@@ -115,6 +115,22 @@ class TaskRuntime:
         else:
             self._held[key] = xcom
 
+    def own_push(
+        self,
+        dag_id: str | None,
+        run_id: str | None,
+        task_id: str | None,
+        index: int | None,
+        key: str,
+    ) -> bytes | None:
+        """What this try has pushed there, which may not be stored yet. None is any index."""
+        own = self.workload
+        # A callback of the DAG has the failed task, which its workload does not name.
+        acts_as = self.task.task_id if self.task else own.task_id
+        is_own = (dag_id, run_id, task_id) == (own.run.dag_id, own.run.run_id, acts_as)
+        is_pushed = is_own and index in (None, own.map_index) and key in self.pushed
+        return self.pushed[key].value if is_pushed else None
+
     def send_held(self) -> None:
         """Send the pushes that waited for the outcome, since a stopped task has none."""
         with suppress(KeyError):  # The task and its `on_kill` may both be at it.

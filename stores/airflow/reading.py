@@ -54,7 +54,7 @@ class AirflowTables:
                 }
                 rows = await asyncio.to_thread(_in_memory, statement, tables)
             else:
-                query = _Query(self._db, ask.scopes, semantics.asset_run_type)
+                query = _Query(self._db, ask, semantics.asset_run_type)
                 rows = await patiently(query.fetch, statement)
         except TooSlow:
             raise RequestFailed(
@@ -103,8 +103,9 @@ def _in_memory(statement: Statement, tables: dict[str, Rows]) -> Rows:
 class _Query:
     """Puts the views that one statement names before it."""
 
-    def __init__(self, db: Database, scopes: dict[str, Scope], by_assets: str) -> None:
-        self._db, self._scopes, self._by_assets = db, scopes, by_assets
+    def __init__(self, db: Database, ask: ReadTables, by_assets: str) -> None:
+        self._db, self._by_assets = db, by_assets
+        self._scopes, self._pushed = ask.scopes, ask.pushed
 
     async def fetch(self, statement: Statement) -> Rows:
         views, args = [], []
@@ -144,10 +145,21 @@ class _Query:
             return [(f"({runs}) r", where.args)]
         if table == "xcom":
             owner = "t.run = x.run AND t.task_id = x.task_id AND t.map_index = x.map_index"
-            joined = f"CROSS JOIN xcom x LEFT JOIN task_instance t ON {owner} WHERE x.run = r.id"
-            return [(f"({runs}) r {joined}", where.args)]
+            joined = f"LEFT JOIN task_instance t ON {owner} WHERE x.run = r.id"
+            stored_xcoms = f"({runs}) r CROSS JOIN xcom x {joined}", where.args
+            return [stored_xcoms, *self._not_yet_stored(joined)]
         with_rows = f"({runs}) r CROSS JOIN task_instance t WHERE t.run = r.id", where.args
         return [with_rows, *([] if scope.state else await self._unstarted(scope))]
+
+    def _not_yet_stored(self, joined: str) -> list[_Part]:
+        """The caller's own XComs are on their way, or go with its outcome."""
+        if not self._pushed:
+            return []
+        types = {"run": "bigint", "task_id": "text", "map_index": "bigint", "key": "text"}
+        given, args = self._given(self._pushed, **types)
+        same = " AND ".join(f's."{name}" = x."{name}"' for name in types)
+        unstored = f"NOT EXISTS (SELECT 1 FROM xcom s WHERE {same})"
+        return [(f"{given} x CROSS JOIN dag_run r {joined} AND {unstored}", args)]
 
     async def _unstarted(self, scope: Scope) -> list[_Part]:
         """Instances that nothing has happened to have no rows. Their versions' specs name them."""

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, TypeVar
 
 from msgspec import msgpack
+from msgspec.structs import replace
 
 from runtime.sdk import codec, masking
 from runtime.sdk.connection import Connection
@@ -35,6 +36,10 @@ def ask(request: Request[T]) -> T:
 
 
 def fetch(request: ReadTables) -> list[tuple[Any, ...]]:
+    if (context := current_context.get(None)) is not None and context.session.workload.task_id:
+        own = context.session.workload
+        place = own.run.key, own.task_id or "", own.map_index
+        request = replace(request, pushed=[(*place, key) for key in list(context.session.pushed)])
     return msgpack.decode(ask(request), type=list[tuple[Any, ...]])
 
 
@@ -61,21 +66,11 @@ def moment(value: date | str | None) -> float | None:
     return found
 
 
-def own_push(
-    dag_id: str | None, run_id: str | None, task_id: str | None, index: int | None, key: str | None
-) -> bytes | None:
-    """What the calling try has pushed there, which may not be stored yet. None is any index."""
-    if (context := current_context.get(None)) is None or key not in context.session.pushed:
-        return None
-    own = context.session.workload
-    is_own = (dag_id, run_id, task_id) == (own.run.dag_id, own.run.run_id, own.task_id)
-    return context.session.pushed[key].value if is_own and index in (None, own.map_index) else None
-
-
 def xcom_at(dag_id: str, run_id: str, task_id: str, map_index: int | str, key: str) -> Any:
-    data = own_push(dag_id, run_id, task_id, int(map_index), key)
-    data = data or ask(GetXCom(task_id, key, int(map_index), dag_id, run_id))
-    context = current_context.get(None)
+    context, index, data = current_context.get(None), int(map_index), None
+    if context is not None:
+        data = context.session.own_push(dag_id, run_id, task_id, index, key)
+    data = data or ask(GetXCom(task_id, key, index, dag_id, run_id))
     return data and (context.session.decode(data) if context is not None else codec.decode(data))
 
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any, NoReturn
 
 from runtime.airflow.orm.model import Model
-from runtime.airflow.orm.reading import moment, own_push, rows, xcom_at
+from runtime.airflow.orm.reading import moment, rows, xcom_at
 from runtime.airflow.orm.rows import Names, RunMethods, StoredRun, TaskInstanceKey
 from runtime.airflow.orm.session import Session
 from runtime.airflow.refused import Unsupported
@@ -48,8 +48,9 @@ class XCom(LeavesOut, metaclass=Model):
         map_index: int | None = None,
     ) -> Any:
         """The latest value that fits."""
-        if data := own_push(dag_id, run_id, task_id, map_index, key):
-            return current_context.get().session.decode(data)
+        own = None if (context := current_context.get(None)) is None else context.session
+        if own and key and (data := own.own_push(dag_id, run_id, task_id, map_index, key)):
+            return own.decode(data)
         among: dict[str, Any] = {"dag_id": dag_id, "task_id": task_id, "key": key or None}
         among["map_index"], until = map_index, None
         if include_prior_dates:

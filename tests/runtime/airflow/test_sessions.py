@@ -245,3 +245,27 @@ async def test_mapped_instances_are_listed_before_they_start_and_cleared_singly(
         ended = results(await outcome(await runtime.get_run("d", run.run_id)))
         assert [tries for tries, _ in ended.values()] == [1, 2, 2]
         assert not (await runtime.session.dag("d")).paused
+
+
+OWN_PUSHES = """
+with DAG("d", schedule=None):
+    @task
+    def push(ti, run_id):
+        def stored():
+            with create_session() as session:
+                return session.query(XCom).filter(XCom.run_id == run_id).count()
+
+        ti.xcom_push("small", 1)
+        ti.xcom_push("large", "x" * 100_000)  # It goes with the outcome.
+        many = XCom.get_many(run_id=run_id, dag_ids="d", task_ids="push")
+        return sorted((each.key, len(str(each.value))) for each in many), stored()
+
+    push()
+"""
+
+
+async def test_a_query_finds_what_its_task_has_just_pushed(tmp_path, db):
+    dags = write(tmp_path / "dags/d.py", HEAD + OWN_PUSHES).parent
+    async with Runtime(db, [dags], airflow=2) as runtime:
+        run = await (await runtime.trigger("d")).wait(timeout=120)
+        assert await run.xcom("push") == ([("large", 100_000), ("small", 1)], 2)
