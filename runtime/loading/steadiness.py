@@ -121,7 +121,8 @@ class ImportWatch:
         seen = set(ran)
         for code in ran:
             if packages.get(getattr(code, "co_filename", "")) not in _READERS:
-                new = {call.code for call in calls[code]} - seen
+                # From Python 3.12 other threads are seen too, whose calls may not have ended.
+                new = {call.code for call in calls.get(code, ())} - seen
                 seen |= new
                 ran += new
         return ran
@@ -160,9 +161,11 @@ class ImportWatch:
         return any(f"{name}.".startswith(f"{module}.") for name in known)
 
     def _switch(self, is_on: bool) -> bool:
-        was_on, self._is_on = self._is_on, is_on
+        was_on = self._is_on
         if is_on != was_on:
+            self._is_on = False  # From Python 3.12, the profiler imports a module as it switches.
             self._profile.enable() if is_on else self._profile.disable()
+            self._is_on = is_on
         return was_on
 
     def _unwatched(self, load: Callable[..., ModuleType]) -> Callable[..., ModuleType]:

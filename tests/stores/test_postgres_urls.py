@@ -35,7 +35,7 @@ both = pytest.mark.parametrize("ask", [ask_store, ask_task])
 
 @pytest.fixture(scope="module")
 def tls(tmp_path_factory):
-    return certificates(tmp_path_factory.mktemp("tls"))
+    return certificates(tmp_path_factory.mktemp("tls"), is_dated=True)
 
 
 @pytest.fixture(scope="module")

@@ -107,8 +107,10 @@ class Worker:
                 _interruption.wait_for_task()
         self._connection.send(messages.Killed())
 
-    def _join_task(self, *_: object) -> None:
+    def _join_task(self, frame: object, event: str, argument: object) -> None:
         """Runs first in each new thread, which inherits no context but belongs to the task."""
+        if event != "call":  # Python 3.14 first enters the thread's context, with a call in C.
+            return
         sys.setprofile(None)
         if self._channel:
             current_channel.set(self._channel)

@@ -33,7 +33,8 @@ class Pods(http.server.BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(tmp_path):
-    made, context = certificates(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    made = certificates(tmp_path, is_dated=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(made.server, made.key)
     with http.server.HTTPServer(("127.0.0.1", 0), Pods) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
