@@ -83,6 +83,7 @@ class _Watcher:
         self._stopped = self._is_renewing = False
         self._notifier: Notifier | None = None  # It belongs to the thread.
         self._watched: set[str] = set()  # The folders that it is known to cover.
+        self._deleted: set[str] = set()  # Since the last renewal began, which may have missed it.
         threading.Thread(target=self._watch, name="runtime-file-events").start()
 
     def add(self, place: Place, wait: asyncio.Event) -> None:
@@ -115,6 +116,7 @@ class _Watcher:
                 continue
             self._watched.discard(path)  # A folder made in its place is not watched yet.
             if folder := self._folders.get(path):
+                self._deleted.add(path)
                 folder.wake_all()
                 self._outdated.set()
 
@@ -123,7 +125,7 @@ class _Watcher:
         for path in paths ^ self._watched:
             if folder := self._folders.get(path):
                 folder.wake_all()
-        self._watched = paths
+        self._watched = paths - self._deleted
 
     def _watch(self) -> None:
         """The thread. A notifier's folders are fixed, so it is replaced when they change."""
@@ -140,6 +142,7 @@ class _Watcher:
 
     def _renew(self) -> None:
         self._outdated.clear()
+        self._on_loop(set.clear, self._deleted)
         wanted = set(self._folders.copy())
         present = {path for path in wanted if os.path.isdir(path)}
         if present != wanted:
