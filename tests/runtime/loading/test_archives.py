@@ -61,10 +61,8 @@ async def test_each_run_has_the_archive_that_it_began_with(db, tmp_path, sdk, ki
         for label, run in runs.items():
             await run.wait(timeout=60)
             assert run.state == "success", await run.log("script") + await run.log("read")
-            # PostgreSQL has no key here, so data files are not stored, and come from the archive.
-            data = label if db.startswith("sqlite") else label.replace("north", "newer")
             assert await run.xcom("script") == label
-            assert await run.xcom("read") == [label, label, data, data]
+            assert await run.xcom("read") == [label] * 4
 
 
 async def test_a_half_written_archive_keeps_its_dags_and_a_deleted_one_does_not(tmp_path):
