@@ -8,12 +8,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from runtime.syntax import parse_python
+
 
 def lazy_exports(package: str) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
     """The package's `__all__`, `__getattr__` and `__dir__`."""
     module = sys.modules[package]
     with open(f"{module.__path__[0]}/__init__.pyi", "rb") as stub:
-        imports = [node for node in ast.parse(stub.read()).body if isinstance(node, ast.ImportFrom)]
+        tree = parse_python(stub.read())
+    imports = [node for node in tree.body if isinstance(node, ast.ImportFrom)]
     homes = {alias.name: node.module for node in imports for alias in node.names}
 
     def load(name: str) -> Any:

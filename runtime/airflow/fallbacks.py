@@ -12,6 +12,7 @@ from types import FrameType
 
 from runtime.airflow import index, lookup
 from runtime.sdk.support.semantics import current_semantics
+from runtime.syntax import parse_python
 
 _CATCH_IMPORTS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 
@@ -41,7 +42,7 @@ def _has_fallback(frame: FrameType) -> bool:
     source = "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
     return any(
         isinstance(statement, ast.ImportFrom) and statement.lineno == frame.f_lineno
-        for node in ast.walk(ast.parse(source))
+        for node in ast.walk(parse_python(source))
         if isinstance(node, ast.Try) and _goes_on(node)
         for child in node.body
         for statement in ast.walk(child)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import importlib.util
 import os
 from collections.abc import Collection, Mapping
@@ -17,6 +16,7 @@ from runtime.loading.messages import Parsed
 from runtime.loading.stored_files import CONFIG, relative_to, spellings
 from runtime.sdk.workloads import Manifest, Source
 from runtime.stores.dialect import storable_text
+from runtime.syntax import parse_python
 
 
 class Captured(NamedTuple):
@@ -90,7 +90,7 @@ class Capturer:
         """A run would keep a half-written helper, and fail, long after the file was whole."""
         if self._sound.get(file) != key:
             try:
-                ast.parse(text.decode(), file)
+                parse_python(text.decode(), file)
             except (SyntaxError, ValueError) as error:
                 return error
             self._sound[file] = key

@@ -14,6 +14,7 @@ from runtime.loading import import_order
 from runtime.loading.messages import Facts
 from runtime.loading.modules import read_source
 from runtime.loading.traces import may_patch
+from runtime.syntax import parse_python
 
 _RUNS_OTHER_CODE = re.compile(r"runtime\.sdk|\b(exec|__import__|import_module|run_path)\(")
 _NAMES_A_DAG = re.compile(r"@dag\b|(DAG|Dag|\bdag|_dag)s?\(")
@@ -26,7 +27,7 @@ _IMPORTS_AN_SDK = re.compile(
 def facts_of(path: str) -> Facts | None:
     try:
         text = read_source(path)
-        tree = ast.parse(text)
+        tree = parse_python(text)
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     lowered = text.lower()

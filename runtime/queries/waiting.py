@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import re
 from datetime import datetime
@@ -19,6 +18,7 @@ from runtime.sdk.questions import Form
 from runtime.sdk.steps import WAITS
 from runtime.states import DEFERRED
 from runtime.stores.tables.runs import RunRow, TaskRow
+from runtime.syntax import parse_literal
 from runtime.triggers.descriptions import describe
 from runtime.triggers.signal import ApprovalTrigger, SignalTrigger
 
@@ -109,7 +109,7 @@ def _with_form(arguments: dict[str, Any]) -> dict[str, Any]:
     if not found:
         return arguments
     with contextlib.suppress(ValueError, SyntaxError):
-        form = Form(tuple(map(str, ast.literal_eval(found[2]))), multiple=found[1] == "some")
+        form = Form(tuple(map(str, parse_literal(found[2]))), multiple=found[1] == "some")
         is_partial = found[3] != "{}" or MASK in found[2]
         return arguments | {"form": form.stored(), "is_partial": is_partial}
     return arguments | {"is_partial": True}

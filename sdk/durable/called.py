@@ -7,6 +7,7 @@ import inspect
 from typing import Any
 
 from runtime.sdk.spec import LinkSpec
+from runtime.syntax import parse_python
 
 _CALLS = ("durable.call", "durable.blocking.call")
 
@@ -15,7 +16,7 @@ def links_of(function: Any, own_dag: str) -> tuple[LinkSpec, ...]:
     """Those that it names by a text or by a global. A DAG that calls itself has no link."""
     try:
         source = inspect.getsource(function)
-        tree = ast.parse(f"if 1:\n{source}" if source[0].isspace() else source)
+        tree = parse_python(f"if 1:\n{source}" if source[0].isspace() else source)
     except (OSError, SyntaxError):  # It has no file, or is a lambda in a longer statement.
         return ()
     code, names = function.__code__, set()

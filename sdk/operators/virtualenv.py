@@ -34,6 +34,7 @@ from runtime.sdk.support.calling import context_keywords, parameters_of
 from runtime.sdk.support.checks import no_effect
 from runtime.sdk.support.dates import to_standard
 from runtime.sdk.templating import render
+from runtime.syntax import parse_python
 
 _SCRIPT = Path(__file__).with_name("foreign_call.py")
 _SERIALIZERS = ("pickle", "cloudpickle", "dill")
@@ -288,7 +289,7 @@ def definition_of(function: Callable[..., Any]) -> dict[str, Any]:
             f"{function.__name__}() cannot run in another Python: {error}. Define it in a file."
         ) from None
     opening = "if True:\n" if lines[0][0].isspace() else "\n"
-    tree = ast.parse(opening + "".join(lines))
+    tree = parse_python(opening + "".join(lines))
     node = next(n for n in ast.walk(tree) if isinstance(n, ast.FunctionDef | ast.AsyncFunctionDef))
     skipped = node.lineno - 2
     padding = (opening + "\n" * (first + skipped - 2)) if first + skipped > 1 else ""
