@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import typing
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
@@ -20,9 +21,17 @@ class Column(NamedTuple):
 
 @functools.cache
 def columns_of(table: Table[Any]) -> tuple[Column, ...]:
-    hints = typing.get_type_hints(table.row)
-    options = {name: typing.get_args(hints[name]) or (hints[name],) for name in table.columns}
-    return tuple(Column(name, kinds[0], type(None) in kinds) for name, kinds in options.items())
+    hints: dict[str, Any] = {}
+    for cls in reversed(table.row.__mro__):
+        hints |= inspect.get_annotations(cls)
+    return tuple(Column(name, *_kind_of(hints[name])) for name in table.columns)
+
+
+@functools.cache  # Hundreds of columns have ten annotations between them, all of built-in types.
+def _kind_of(annotation: Any) -> tuple[type, bool]:
+    hint = eval(annotation, {}) if isinstance(annotation, str) else annotation
+    kinds = typing.get_args(hint) or (hint,)
+    return kinds[0], type(None) in kinds
 
 
 def quoted(name: str) -> str:

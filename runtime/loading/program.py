@@ -11,6 +11,8 @@ from runtime.loading.digests import digest, stamp_of
 
 PACKAGES = "the installed packages"
 
+_CODE = ".py", ".dist-info"
+
 
 def program_stamps(dag_places: Collection[str]) -> dict[str, str]:
     """A digest for each folder of the program's own modules, and one for what is installed.
@@ -21,13 +23,13 @@ def program_stamps(dag_places: Collection[str]) -> dict[str, str]:
     installed = [folder for folder in sys.path if folder.endswith("-packages")]
     places = tuple(os.path.join(place, "") for place in dag_places)
     not_own = *places, *installed, os.path.join(os.path.dirname(os.__file__), "")
-    stamps = {PACKAGES: "".join(_look_into(folder)[0] for folder in installed)}
+    stamps = {PACKAGES: "".join(_digest_of(folder) for folder in installed)}
     waiting = set(_module_folders(not_own))
     while waiting:
         folder = waiting.pop()
         if folder not in stamps and not os.path.join(folder, "").startswith(not_own):
-            stamps[folder], packages = _look_into(folder, places)
-            waiting.update(packages)
+            stamps[folder] = _digest_of(folder, places)
+            waiting.update(_packages_in(folder))
     return stamps
 
 
@@ -48,17 +50,26 @@ def _module_folders(not_own: tuple[str, ...]) -> Iterator[str]:
 
 
 @functools.cache  # As the modules stay what they were, whatever becomes of their files.
-def _look_into(folder: str, but: tuple[str, ...] = ()) -> tuple[str, list[str]]:
-    """The digest of its modules and distributions, and the packages in it."""
-    try:
-        paths = sorted(os.path.join(folder, name) for name in os.listdir(folder))
-    except OSError:
-        return "", []
-    code = [p for p in paths if p.endswith((".py", ".dist-info")) and p + os.sep not in but]
-    packages = [p for p in paths if "." not in os.path.basename(p) and _is_package(p)]
+def _digest_of(folder: str, but: tuple[str, ...] = ()) -> str:
+    """That of its modules and distributions."""
+    paths = (os.path.join(folder, name) for name in _names_in(folder) if name.endswith(_CODE))
+    code = [path for path in paths if path + os.sep not in but]
     # Not the change time: uv links one file into many environments, and each link moves that.
     stamps = [stamp[1:] for stamp in map(stamp_of, code) if stamp]
-    return digest(ascii(stamps).encode()), packages
+    return digest(ascii(stamps).encode())
+
+
+@functools.cache
+def _packages_in(folder: str) -> list[str]:
+    paths = (os.path.join(folder, name) for name in _names_in(folder) if "." not in name)
+    return list(filter(_is_package, paths))
+
+
+def _names_in(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
 
 
 def _is_package(path: str) -> bool:
