@@ -135,6 +135,7 @@ class _Loader:
         self._queue: OrderedDict[str, None] = OrderedDict()
         self._many: set[str] = set()  # Those in the queue that were outdated together.
         self._running: dict[str, asyncio.Task[None]] = {}
+        self._awaited: dict[str, asyncio.Event] = {}  # Set when that file's import ends.
         self._tasks: set[asyncio.Task[None]] = set()
         self._has_work = asyncio.Event()
         self._has_news = asyncio.Event()
@@ -253,13 +254,26 @@ class _Loader:
             (*needs.likely, *(needs.in_tasks or ())),
             self._keeps_warm and bool(version),
         )
-        if path not in self._tree.wants:
+        if path not in self._tree.wants and not plan.importer:
             self._tree.wants[path] = Want(source, names, is_kept=is_kept)
 
     def _abandon(self, path: str) -> None:
         self._queue.pop(path, None)
         if task := self._running.pop(path, None):
             task.cancel()
+        self._wake_helpers(path)
+
+    def _wake_helpers(self, path: str) -> None:
+        if ended := self._awaited.pop(path, None):
+            ended.set()
+
+    async def _shown_by_importer(self, latest: Import) -> Result | None:
+        """An importer has no importer of its own, so no two wait for each other."""
+        if (path := latest.plan.importer) is None:
+            return None
+        while path in self._queue or path in self._running:
+            await self._awaited.setdefault(path, asyncio.Event()).wait()
+        return latest.follow(self._imports[path]) if path in self._imports else None
 
     def _hurry(self, path: str) -> None:
         self._abandon(path)
@@ -330,7 +344,8 @@ class _Loader:
     async def _import(self, latest: Import, before: Import | None) -> None:
         path, target = latest.source.path, self._snapshot.target
         try:
-            result = await latest.run(self._parsers, self._capturer)
+            shown = await self._shown_by_importer(latest)
+            result = shown or await latest.run(self._parsers, self._capturer)
         except Exception as error:
             log.exception("Loading %s failed.", path)
             result = Result(error=LoadError(path, f"The loader failed on this file: {error!r}"))
@@ -352,6 +367,7 @@ class _Loader:
             # This process may hold helper modules that read what has just changed.
             isolation.outdate(latest.files.keys() - {path})
         del self._running[path]
+        self._wake_helpers(path)
         if target != self._snapshot.root:
             self._links.note(path, target, latest.files, result)
         self._owners.record(path, result)

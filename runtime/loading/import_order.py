@@ -140,7 +140,8 @@ def _mark_of(statement: ast.stmt, made: _Made) -> str:
             change = ast.unparse(node)
             if not (_is_seen(change) or _SILENCING.match(change) or made.has_target_of(change)):
                 return STOP
-        if is_store or isinstance(node, ast.Call):
+        may_see_imports = isinstance(node, ast.Attribute) and node.attr == "modules"
+        if is_store or may_see_imports or isinstance(node, ast.Call):
             mark = DOUBT
         pending += (
             node.decorator_list if isinstance(node, _FUNCTIONS) else ast.iter_child_nodes(node)

@@ -74,6 +74,7 @@ class Import:
         self.output = ""
         """With `keeps_output`, what it printed if it made no DAG."""
         self._keeps_output = keeps_output
+        self._plain_helpers: frozenset[str] = frozenset()  # It ran them, and they have no DAG.
         self.source = Source(path, snapshot.root, timezone=settings.default_timezone)
         self._may_share = is_one_of_many and not any(
             snapshot.graph.facts(file).may_patch or archive_of(file) for file in self.files
@@ -118,6 +119,18 @@ class Import:
             self.may_pass_next_time = True
             return Result(error=LoadError(path, f"The file could not be parsed: {error}."))
         return await self._conclude(parsed, captured)
+
+    def follow(self, importer: Import) -> Result | None:
+        """In place of `run`, if the import of another file has shown that this one has no DAG."""
+        is_current = self.files.items() <= importer.files.items()
+        if not (is_current and self.source.path in importer._plain_helpers):
+            return None
+        self.files |= {f: seen for f, seen in importer.files.items() if f != importer.source.path}
+        self.values, self._queried = importer.values, importer._queried
+        self._written = importer._written
+        version = self.plan.version if self.plan.is_airflow else None
+        self.source = replace(self.source, airflow=version)
+        return Result()
 
     async def recall(
         self, earlier: EarlierImport, snapshot: Snapshot, installation: str, capturer: Capturer
@@ -185,6 +198,7 @@ class Import:
         if parsed.error:
             return Result(error=parsed.error)
         self._parsed = parsed if captured.is_whole else None
+        self._plain_helpers = frozenset(parsed.modules if parsed.helpers_are_plain else ())
         return self._result(parsed, captured)
 
     def _is_in_folders(self, file: str) -> bool:
@@ -238,7 +252,8 @@ class Import:
 
     def _may_be_to_blame(self, server: Server, parsed: Parsed) -> bool:
         """Whether what the parser shared with others may have caused its error."""
-        is_unrelated = parsed.lacks_input and not parsed.may_sway_libraries
+        is_deliberate = parsed.has_raised and self._needs.is_unprepared
+        is_unrelated = (parsed.lacks_input or is_deliberate) and not parsed.may_sway_libraries
         return self._may_share or bool(server.names and not is_unrelated)
 
     def want(self, *, is_kept: bool) -> Want:

@@ -83,6 +83,8 @@ class Parsed(Struct, tag=True, array_like=True):
     stays: bool = False  # The parser is as it was, and waits for another job.
     probed: dict[str, int] = {}  # The kind of each path that it asked about, as with `exists`.
     has_asked_outside: bool = False  # A server, a database or a program.
+    has_raised: bool = False  # The error is a `raise` in the folder's code, with no other cause.
+    helpers_are_plain: bool = False  # None of its `modules` made or holds a DAG.
 
 
 class Preload(Struct, tag=True, array_like=True):

@@ -6,7 +6,6 @@ that they might read. So it cannot tell that they were there already.
 
 from __future__ import annotations
 
-import ast
 import functools
 import glob
 import itertools
@@ -20,7 +19,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 from runtime.airflow.cfg import LOCAL_SETTINGS
 from runtime.airflow.lookup import target_of
 from runtime.airflow.providers import package_of
-from runtime.loading import airflow_home, modules
+from runtime.loading import airflow_home, modules, sentry
 from runtime.loading.import_order import (
     CALL,
     DOUBT,
@@ -34,6 +33,7 @@ from runtime.loading.messages import Facts
 from runtime.loading.sharing import weight_of
 from runtime.loading.traces import may_patch
 from runtime.sdk.workloads import Source
+from runtime.syntax import parse_python
 
 if TYPE_CHECKING:
     from runtime.loading.plans import ImportGraph, ImportPlan
@@ -50,6 +50,7 @@ class Needs(NamedTuple):
     sure: tuple[str, ...] = ()  # Imported before any of the folder's code has done anything.
     likely: tuple[str, ...] = ()  # These too, if the import leaves the process as it found it.
     in_tasks: tuple[str, ...] | None = None  # None if a task may have to prepare for its imports.
+    is_unprepared: bool = False  # All that it imports by name is among the `sure`.
 
 
 class Installed:
@@ -65,17 +66,20 @@ class Installed:
         self._behind: dict[str, dict[str, None]] = {}
         self._targets = tuple(f"{each}/" for each in self._path if _has_packages(each))
         self._helpers: dict[tuple[str, str], list[tuple[str, str]]] = {}
+        self._integrations: dict[str, tuple[list[str], bool]] = {}
         self._homes: dict[str, list[str]] = {}
 
     def needs_of(self, path: str, plan: ImportPlan) -> Needs:
         found: dict[str, None] = {}
-        sure, seen = None, {path}
+        sure, named, seen = None, None, {path}
         for name in itertools.chain(
             self._before_airflow_files if plan.is_airflow else (), self._in_order(path, seen)
         ):
             if name == STOP:
                 break
-            if name != DOUBT:
+            if name == CALL:
+                named = tuple(found)
+            elif name != DOUBT:
                 found[name] = None
             elif sure is None:
                 sure = tuple(found)
@@ -83,7 +87,8 @@ class Installed:
         if not self._may_prepare(seen | plan.helpers):
             names = self._graph.facts(path).task_imports
             in_tasks = tuple({each: None for name in names for each in self._modules_behind(name)})
-        return Needs(likely if sure is None else sure, likely, in_tasks)
+        sure = likely if sure is None else sure
+        return Needs(sure, likely, in_tasks, sure == (likely if named is None else named))
 
     @functools.cached_property
     def _before_airflow_files(self) -> list[str]:
@@ -94,6 +99,7 @@ class Installed:
             names = list(self._order_behind(settings, name.partition(":")[0], seen))
             if name != LOCAL_SETTINGS:  # Airflow loads plugins late, so no file can rely on one.
                 names = list(itertools.takewhile(lambda name: name != STOP, names))
+                names = [name for name in names if name != CALL]  # The file's own follow.
             found += [name for name in names if name != DOUBT or self._may_prepare(seen)]
         return found
 
@@ -108,6 +114,7 @@ class Installed:
         if name in (DOUBT, STOP):
             yield name
         elif name.startswith(CALL):
+            yield CALL
             yield from self._imported_by_call(path, name.removeprefix(CALL))
         elif installed := self._modules_behind(name):
             yield from installed
@@ -125,13 +132,43 @@ class Installed:
         for _, helper in self._helpers_behind(path, function)[-1:]:
             if not self._is_installed(helper):
                 function = self._facts_of(helper).first_calls.get(function.rpartition(".")[2], "")
-        if function != "sentry_sdk.init":
+        if function != sentry.INIT:
             return
-        for _, listing in list(self._files_of("sentry_sdk.integrations"))[1:]:
-            for integration in _read(_automatic_integrations, listing) or ():
-                for _, file in list(self._files_of(integration))[2:3]:
-                    for name in _read(_optional_imports, file) or ():
-                        yield from self._modules_behind(name)
+        for _, listing in list(self._files_of(sentry.INTEGRATIONS))[1:]:
+            for integration in _read(sentry.automatic_integrations, listing) or ():
+                names, _ = self._behind_integration(integration)
+                yield from names
+
+    def _behind_integration(self, name: str) -> tuple[list[str], bool]:
+        """The libraries that it imports, and whether it gets to its end.
+
+        Its own modules are left out, since they refuse to be imported if they cannot work.
+        """
+        found = []
+        for _, file in list(self._files_of(name))[2:]:
+            if file not in self._integrations:
+                self._integrations[file] = [], True  # For one that is imported in a circle.
+                self._integrations[file] = self._follow_integration(file)
+            names, is_whole = self._integrations[file]
+            found += names
+            if not is_whole:
+                return found, False
+        return found, True
+
+    def _follow_integration(self, file: str) -> tuple[list[str], bool]:
+        found = []
+        for name, is_needed in _read(sentry.integration_imports, file) or ():
+            top = name.partition(".")[0]
+            if top == "sentry_sdk":
+                is_one = name.startswith(sentry.INTEGRATIONS)
+                names, is_there = self._behind_integration(name) if is_one else ([], True)
+            else:
+                names = list(self._modules_behind(name))
+                is_there = bool(names) or top in sys.stdlib_module_names
+            found += names
+            if is_needed and not is_there:
+                return found, False
+        return found, True
 
     def _helpers_behind(self, path: str, name: str) -> list[tuple[str, str]]:
         """A team's modules on `PYTHONPATH` count too, and only those come with their names."""
@@ -224,25 +261,13 @@ def _read_once(reader: Callable[[str, str], object], file: str, modified: int) -
 def _opening_imports(file: str, text: str) -> list[str]:
     opening = _FIRST_DEFINITION.split(text, 1)[0]
     if "/airflow/providers/" in file:
-        return [name for statement in ast.parse(opening).body for name in names_in(statement)]
-    names = top_imports(ast.parse(opening)) if _IMPORTS_AIRFLOW.search(opening) else []
+        return [name for statement in parse_python(opening).body for name in names_in(statement)]
+    names = top_imports(parse_python(opening)) if _IMPORTS_AIRFLOW.search(opening) else []
     return list(itertools.takewhile(lambda name: name not in (DOUBT, STOP), names))
 
 
-def _automatic_integrations(file: str, text: str) -> list[str]:
-    listed = text.partition("_AUTO_ENABLING_INTEGRATIONS = [")[2].partition("]")[0]
-    return re.findall(r"sentry_sdk[\w.]+", listed)
-
-
-def _optional_imports(file: str, text: str) -> list[str]:
-    """Of the first `try`, since an integration goes no further if that fails."""
-    tries = [statement for statement in ast.parse(text).body if isinstance(statement, ast.Try)]
-    names = names_in(tries[0].body[0]) if tries else []
-    return [name for name in names if not name.startswith("sentry_sdk.")]  # Those may refuse.
-
-
 def _facts_in(file: str, text: str) -> Facts:
-    tree = ast.parse(text)
+    tree = parse_python(text)
     return Facts(
         top_imports=top_imports(tree),
         first_calls=first_calls(tree),

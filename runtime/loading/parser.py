@@ -11,8 +11,9 @@ import tempfile
 import time
 import warnings
 from collections.abc import Sequence
+from dis import opname
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import IO, TYPE_CHECKING, NoReturn
 
 from runtime.loading import airflow_home, archives, overlay, survey
@@ -111,12 +112,17 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
         if output and not dags:
             result.output = _end_of(output)
         result.modules = [helper.path for helper in helpers]
+        result.helpers_are_plain = not any(helper.dags for helper in helpers)
         result.text = record.text
         frame(result)  # A value that cannot be sent is the file's error, not a crash.
     except BaseException as error:
         result = Parsed(error=describe_failure(error, source.path, source.root))
         result.missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        result.lacks_input = isinstance(error, _MISSING)
+        raiser = _raiser_of(error)
+        lacks_variable = isinstance(error, KeyError) and raiser is os.environ.__getitem__.__code__
+        result.lacks_input = isinstance(error, _MISSING) or lacks_variable
+        is_folders = raiser is not None and is_inside(raiser.co_filename, source.root)
+        result.has_raised = is_folders and not (error.__cause__ or error.__context__)
     result.warnings = [mask(text) for text in warned]
     if result.error:
         result.error.message = mask(result.error.message)
@@ -129,6 +135,16 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     if job.may_share:
         modules.release()
     return result
+
+
+def _raiser_of(error: BaseException) -> CodeType | None:
+    """The code whose `raise` it comes from, unless it comes from a call or an operator."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last and opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS":
+        return last.tb_frame.f_code
+    return None
 
 
 def _own_time() -> float:

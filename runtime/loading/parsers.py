@@ -109,8 +109,12 @@ class Parsers:
                 server = await self.tree.server(source, libraries, patience=_IDLE, is_exact=True)
                 if self._has_room():
                     return server
-                async with self._next_in_line:  # Only one looks for room, however many wait.
-                    await self.room(is_new=False)
+                server.claims += 1
+                try:
+                    async with self._next_in_line:  # Only one looks for room, however many wait.
+                        await self.room(is_new=False)
+                finally:
+                    server.claims -= 1
         finally:
             self._waiting -= 1
 

@@ -23,6 +23,7 @@ class ImportPlan(NamedTuple):
     version: Version  # Should it be an Airflow file.
     undecided: Verdict | None  # Set if `version` is good only for DAGs with no time schedule.
     only_through: tuple[str, ...] | None  # As in `Parse`.
+    importer: str | None = None  # A DAG file whose import may show that this one has no DAG.
 
 
 class _Node(NamedTuple):
@@ -141,7 +142,21 @@ def make_plans(
             if is_airflow is False:
                 version, undecided = 3, None  # So that a change of verdict leaves its plan alone.
             plans[path] = ImportPlan(frozenset(reach[1:]), is_airflow, version, undecided, packages)
-    return plans, verdict
+    return _with_importers(plans, graph), verdict
+
+
+def _with_importers(plans: dict[str, ImportPlan], graph: ImportGraph) -> dict[str, ImportPlan]:
+    """A helper whose text shows no DAG need not be run alone, if a DAG file runs it anyway."""
+    flows = {
+        path
+        for path, plan in plans.items()
+        if any(graph.facts(file).names_a_dag for file in (path, *plan.helpers))
+    }
+    for path in sorted(flows):
+        for helper in plans[path].helpers - flows:
+            if helper in plans and plans[helper].importer is None:
+                plans[helper] = plans[helper]._replace(importer=path)
+    return plans
 
 
 def _has(names: Iterable[str], package: str) -> bool:

@@ -61,6 +61,7 @@ class Server:
     stamps: dict[str, Stamp | None] = field(default_factory=dict)  # Of the files that it rests on.
     loading: asyncio.Task[None] | None = None
     needed_until: float = 0.0
+    claims: int = 0  # Jobs that will be forked from it as soon as there is room for them.
     checked_at: float = 0.0
     is_outdated: bool = False
 
@@ -267,7 +268,8 @@ class WarmTree:
         for server in reversed(self._servers.copy()):
             process = server.process
             is_kept = any(server.names <= each for each in kept.get(server.folder, ()))
-            is_needed = server.is_current and (server.loading or server.needed_until > now)
+            is_awaited = server.loading or server.claims or server.needed_until > now
+            is_needed = server.is_current and is_awaited
             if (server.is_current and is_kept) or lasting.intersection(process.children):
                 lasting.add(process)
             elif not (process.is_usable and (process.children or is_needed)):

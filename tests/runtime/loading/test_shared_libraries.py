@@ -118,6 +118,37 @@ def never():
     assert site.imports_of("web") == importers
 
 
+async def test_sentry_is_followed_as_far_as_each_integration_gets(site):
+    def needs(*names):
+        imports = "".join(f"    import {name}\n" for name in names)
+        return f"try:\n{imports}except ImportError:\n    raise LookupError\n"
+
+    integrations = {
+        "base": needs("asyncio", "core"),
+        "web": needs("sentry_sdk.integrations.base") + needs("web"),
+        "half": needs("absent") + needs("unreached"),
+        "upon": needs("sentry_sdk.integrations.half", "unreached"),
+    }
+    for name, text in integrations.items():
+        site.install(f"sentry_sdk/integrations/{name}", text)
+    for name in ("core", "web", "unreached"):
+        site.install(name)
+    listed = [f"sentry_sdk.integrations.{name}" for name in ("half", "upon", "web")]
+    site.install("sentry_sdk/integrations/__init__", f"_AUTO_ENABLING_INTEGRATIONS = {listed}")
+    init = f"""
+import contextlib
+def init():
+    for name in {listed}:
+        with contextlib.suppress(LookupError):
+            __import__(name)
+"""
+    site.install("sentry_sdk/__init__", init)
+    site.flows("ab", "import sentry_sdk\nsentry_sdk.init()")
+    site.flows("c", "import sentry_sdk\nsentry_sdk.init()\nraise RuntimeError('No key.')")
+    assert ids(await scan(site.dags, airflow=3)) == [*"ab"]
+    assert [*map(site.imports_of, ("core", "web", "unreached"))] == [1, 1, 0]
+
+
 async def test_a_provider_is_shared_under_the_name_that_it_had_in_airflow(site):
     site.install("engine")
     operator = "import engine\nclass DockerOperator: pass"
@@ -175,13 +206,64 @@ async def test_a_heavy_library_is_not_imported_again_beside_each_light_one(site)
     assert site.imports_of("frames") == 1
 
 
-@pytest.mark.parametrize("lack", ["import absent", "Variable.get('absent')", "open('absent')"])
+@pytest.mark.parametrize(
+    "lack",
+    [
+        "import absent",
+        "Variable.get('absent')",
+        "open('absent')",
+        "import os\nos.environ['absent']",
+        "raise RuntimeError('The key is absent.')",
+    ],
+)
 async def test_a_file_that_lacks_something_does_not_import_its_libraries_again(site, lack):
     site.install("frames")
     site.flows("ab", f"import frames\nfrom airflow.sdk import Variable\n{lack}")
     found = await scan(site.dags, airflow=3)
     assert ["absent" in error.message for error in found.errors] == [True, True]
     assert site.imports_of("frames") == 1
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "import sys\nassert 'frames' not in sys.modules\nimport frames",
+        "import switch\n_ = switch.choose('own')\nimport frames\nassert frames.MODE == 'own'",
+    ],
+)
+async def test_a_file_that_raises_because_a_library_was_there_is_tried_without(site, top):
+    site.install("switch", "MODE = 'usual'\ndef choose(mode):\n    globals()['MODE'] = mode")
+    site.install("frames", "from switch import MODE")
+    site.flows("abc", top)
+    assert ids(await scan(site.dags, airflow=3)) == [*"abc"]
+
+
+async def test_a_helper_is_run_alone_only_if_no_import_has_shown_that_it_has_no_dag(site):
+    site.install("factory", "from airflow.sdk import DAG\ndef build(name):\n    return DAG(name)")
+    helpers = {"plain": "", "late": "", "maker": "import factory\nflow = factory.build('made')"}
+    for name, text in helpers.items():
+        tally = counting(site.path.parent / f"{name}.tally")
+        write(site.dags / f"{name}.py", f"import airflow\n{tally}{text}")
+    site.flows("a", "import plain", "import late")
+    site.flows("b", "import maker")
+    found = await scan(site.dags, airflow=3)
+    paths = {each.spec.dag_id: os.path.basename(each.source.path) for each in found.dags}
+    assert paths == {"a": "a.py", "b": "b.py", "made": "maker.py"}
+    assert [*map(site.imports_of, helpers)] == [1, 1, 2]
+
+
+async def test_a_helper_that_comes_to_make_a_dag_owns_it(site):
+    site.install("factory", "from airflow.sdk import DAG\ndef build(name):\n    return DAG(name)")
+    write(site.dags / "names.txt", "")
+    names = f"open({str(site.dags / 'names.txt')!r}).read().split()"
+    maker = f"import airflow, factory\nfor name in {names}:\n    flow = factory.build(name)"
+    write(site.dags / "maker.py", maker)
+    site.flows("a", "import maker")
+    async with watching(site.dags, airflow=3) as view:
+        assert list(view.dags) == ["a"]
+        write(site.dags / "names.txt", "made")
+        await until(lambda: "made" in view.dags)
+        assert view.dags["made"].source.path.endswith("maker.py")
 
 
 async def test_what_a_task_imports_unforeseen_is_there_for_later_tasks(sqlite_db, site):
