@@ -60,7 +60,7 @@ class SignalSensors:
             part = waits[start : start + BUDGET]
             try:
                 payloads = sent or await self._stored([address for address, _, _ in part])
-                for address, instance, deferred in part:
+                for address, instance, deferred in part if payloads else ():
                     if payload := payloads.get(address) or payloads.get(to_all(address)):
                         event = await self._event(instance, payload)
                         engine.tick.post(self._waits.hear, instance, deferred, event)

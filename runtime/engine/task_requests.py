@@ -288,7 +288,10 @@ def _rests_on_absence(request: Request[Any], answer: Any) -> bool:
     """Whether the answer would be wrong, and look right, if the database had lost XComs."""
     if isinstance(request, protocol.GetXCom):
         return answer is None
-    return isinstance(request, protocol.ListXComs | protocol.CountXComs | protocol.GetXComs)
+    if isinstance(request, protocol.GetXComs):  # Unless the page is full, and has no gap.
+        wanted = range(request.first_index, request.first_index + request.limit)
+        return len(answer) < len(wanted) or any(index not in wanted for index, _ in answer[-1:])
+    return isinstance(request, protocol.ListXComs | protocol.CountXComs)
 
 
 def _event_data(spelled: str, event: AssetEventRow) -> AssetEventData:

@@ -151,6 +151,8 @@ class XComCache:
 
     async def item(self, run: int, task_id: str, key: str, position: int) -> bytes:
         cache = self._mapped_inputs.setdefault(run, {}).setdefault(task_id, {})
+        if key not in cache and (whole := self._recent.get((run, task_id, -1), {}).get(key)):
+            cache[key] = _items_of(task_id, whole)  # At once, so that no other instance waits.
         items = await self._once(cache, key, partial(self._split, run, task_id, key))
         if items is None:
             return await self._nth_value(cache, run, task_id, key, position)
@@ -167,12 +169,7 @@ class XComCache:
 
     async def _split(self, run: int, task_id: str, key: str) -> list[bytes] | None:
         whole = await self.get(run, task_id, -1, key)
-        try:
-            return None if whole is None else codec.split(whole)
-        except codec.CodecError as error:
-            raise RequestFailed(
-                f"The value of {task_id!r} cannot be mapped over: {error}"
-            ) from None
+        return None if whole is None else _items_of(task_id, whole)
 
     async def _nth_value(
         self, cache: MappedInputCache, run: int, task: str, key: str, position: int
@@ -210,6 +207,13 @@ class XComCache:
             self._reading[id(cache), name] = asyncio.create_task(fill())
         reading: asyncio.Task[T] = self._reading[id(cache), name]
         return await asyncio.shield(reading)
+
+
+def _items_of(task_id: str, whole: bytes) -> list[bytes]:
+    try:
+        return codec.split(whole)
+    except codec.CodecError as error:
+        raise RequestFailed(f"The value of {task_id!r} cannot be mapped over: {error}") from None
 
 
 def _gone(task_id: str, position: int) -> RequestFailed:

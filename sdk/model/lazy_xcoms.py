@@ -98,7 +98,8 @@ class LazyXComSequence(LazySequence):
 
     def _page_from(self, position: int) -> GetXComs:
         of, first = self._request, self.indexes[position]
-        return GetXComs(of.task_id, of.key, first, self._page_size, of.dag_id, of.run_id)
+        limit = min(self._page_size, len(self.indexes) - position)
+        return GetXComs(of.task_id, of.key, first, limit, of.dag_id, of.run_id)
 
     def _keep(self, page: list[tuple[int, bytes]]) -> None:
         self._page = dict(page)
