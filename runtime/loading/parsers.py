@@ -39,7 +39,7 @@ class ParserLost(Exception):
 
     def __init__(self, crash_output: str, exit_code: int, timeout: float | None = None) -> None:
         self.has_timed_out = timeout is not None
-        stacks = re.split("(?=Current thread|Thread 0x)", crash_output)
+        stacks = re.split("(?=Current thread 0x|Thread 0x)", crash_output)
         # A crash marks its thread. The main one, which imports, is listed last.
         crashed = [stack for stack in stacks if stack.startswith("Current") and timeout is None]
         found = re.findall(r'File "(.*)", line (\d+)', (crashed or stacks)[-1])
