@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 
-from runtime import airflow
-from runtime.airflow import not_followed, unsupported
+from runtime.airflow import not_followed, unsupported, warm_providers
 from runtime.airflow.cfg import Cfg
 from runtime.airflow.keywords import modernise
 from runtime.executors.runner import Attempt
@@ -48,11 +47,11 @@ def warm_up() -> None:
 
 def warm_for_dag(dag: DAG) -> None:
     """Do once what each task of the DAG would otherwise do again in its own fork."""
-    airflow.warm_providers()
+    warm_providers()
     # A task that needs one of these will be told what is wrong with it.
     with contextlib.suppress(Exception):
         compile_params(dag.params)  # jsonschema takes as long to import as twenty tasks to run.
-    if dag.semantics.airflow == 2 and dag.schedule is not None:
+    if "next_execution_date" in dag.context_keys and dag.schedule is not None:
         with contextlib.suppress(Exception):
             dag.ticks().following(0.0)
 
