@@ -136,6 +136,9 @@ async def test_a_refusal_is_logged_once_and_without_the_address(sqlite_db):
 
 
 async def test_apprise_reaches_each_url_and_names_one_that_it_cannot_use(sqlite_db):
+    import apprise
+
+    apprise.Apprise().add("nosuch://")  # Imports every plugin, which can outlast the waits below.
     receiver = Receiver()
     async with hosted(receiver) as url:
         notifier = AppriseNotifier(["nosuch://private-part", url.replace("http", "json")])

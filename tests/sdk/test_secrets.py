@@ -22,11 +22,6 @@ from runtime.testing import sandbox
 from runtime.triggers.host import ConnectionData
 
 
-@pytest.fixture(autouse=True)
-def no_known_secrets(monkeypatch):
-    monkeypatch.setattr(masking, "known", masking.SecretSet())
-
-
 @pytest.mark.parametrize("spell", [str, repr, json.dumps, quote, shlex.quote, str.encode])
 def test_a_secret_is_hidden_however_it_was_escaped(spell):
     add_secret("left'\"\\ é/right")
