@@ -6,6 +6,7 @@ that they might read. So it cannot tell that they were there already.
 
 from __future__ import annotations
 
+import ast
 import functools
 import glob
 import itertools
@@ -261,9 +262,16 @@ def _read_once(reader: Callable[[str, str], object], file: str, modified: int) -
 def _opening_imports(file: str, text: str) -> list[str]:
     opening = _FIRST_DEFINITION.split(text, 1)[0]
     if "/airflow/providers/" in file:
-        return [name for statement in parse_python(opening).body for name in names_in(statement)]
+        return [name for each in parse_python(opening).body for name in _tried_by_provider(each)]
     names = top_imports(parse_python(opening)) if _IMPORTS_AIRFLOW.search(opening) else []
     return list(itertools.takewhile(lambda name: name not in (DOUBT, STOP), names))
+
+
+def _tried_by_provider(statement: ast.stmt) -> list[str]:
+    """Its heaviest libraries are often in a `try`. So are names that only some Airflows have."""
+    if not isinstance(statement, ast.Try):
+        return names_in(statement)
+    return [name for name in names_in(statement.body[0]) if not name.startswith(("airflow", "."))]
 
 
 def _facts_in(file: str, text: str) -> Facts:

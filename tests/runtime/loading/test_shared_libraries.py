@@ -149,6 +149,16 @@ def init():
     assert [*map(site.imports_of, ("core", "web", "unreached"))] == [1, 1, 0]
 
 
+async def test_providers_share_a_library_that_each_only_tries_to_import(site):
+    site.install("engine")
+    for name, provider in (("a", "mysql"), ("b", "oracle")):
+        hook = "try:\n    import engine\nexcept ImportError:\n    engine = None"
+        write(site.path / f"airflow/providers/{provider}/hooks/{provider}.py", hook)
+        site.flows(name, f"import airflow.providers.{provider}.hooks.{provider}")
+    assert ids(await scan(site.dags, airflow=3)) == ["a", "b"]
+    assert site.imports_of("engine") == 1
+
+
 async def test_a_provider_is_shared_under_the_name_that_it_had_in_airflow(site):
     site.install("engine")
     operator = "import engine\nclass DockerOperator: pass"
