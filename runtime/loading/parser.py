@@ -11,7 +11,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Sequence
-from dis import opname
+from dis import opmap
 from importlib.machinery import ModuleSpec
 from types import CodeType, ModuleType
 from typing import IO, TYPE_CHECKING, NoReturn
@@ -46,6 +46,7 @@ __all__ = ["ORDERS", "serve", "warm_up"]
 _MOST_WARNINGS = 20
 _MOST_OUTPUT = 4000
 _MISSING = ModuleNotFoundError, AirflowNotFoundException, FileNotFoundError, ConnectionError
+_READS_ENVIRONMENT = os._Environ.__getitem__.__code__
 
 
 def serve(connection: ChildSocket, kill_grace: float) -> NoReturn:
@@ -119,7 +120,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
         result = Parsed(error=describe_failure(error, source.path, source.root))
         result.missing = error.name if isinstance(error, ModuleNotFoundError) else None
         raiser = _raiser_of(error)
-        lacks_variable = isinstance(error, KeyError) and raiser is os.environ.__getitem__.__code__
+        lacks_variable = raiser is _READS_ENVIRONMENT
         result.lacks_input = isinstance(error, _MISSING) or lacks_variable
         is_folders = raiser is not None and is_inside(raiser.co_filename, source.root)
         result.has_raised = is_folders and not (error.__cause__ or error.__context__)
@@ -142,9 +143,10 @@ def _raiser_of(error: BaseException) -> CodeType | None:
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    if last and opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS":
-        return last.tb_frame.f_code
-    return None
+    if last is None:
+        return None
+    code, at = last.tb_frame.f_code, last.tb_lasti  # A frame of compiled code may be empty.
+    return code if opmap["RAISE_VARARGS"] in code.co_code[at : at + 1] else None
 
 
 def _own_time() -> float:

@@ -415,6 +415,12 @@ async def test_a_broken_library_is_the_error_of_the_files_that_import_it(site):
     ] * 2
 
 
+async def test_an_error_from_compiled_code_is_the_error_of_its_line(site):
+    site.flows("a", "import numpy.random; numpy.random.seed(-1)")
+    [error] = (await scan(site.dags, airflow=3)).errors
+    assert (error.message.startswith("ValueError"), error.line) == (True, 2)
+
+
 async def test_libraries_stay_warm_while_nothing_runs(sqlite_db, site):
     site.install("frames")
     site.flows("a", "import os, frames", "return os.getpid()")
