@@ -67,7 +67,7 @@ def test_a_project_without_airflow_loads_nothing_and_sees_no_change(tmp_path):
         def test():
             importlib.util.find_spec("airflow")
             ours = {name for name in sys.modules if name.startswith(("runtime", "airflow"))}
-            assert ours == {"runtime", "runtime.exports", "runtime.pytest_plugin"}
+            assert ours == {"runtime", "runtime.exports", "runtime.syntax", "runtime.pytest_plugin"}
             assert logging.getLogger().level == logging.WARNING
         """,
     )
