@@ -16,7 +16,7 @@ from runtime.triggers.postgres import Connection as Connection
 
 T = TypeVar("T")
 
-OLDEST_VERSION = 11
+OLDEST_VERSION = 12
 CONNECT_TIMEOUT = 5.0
 IDLE_IN_TRANSACTION = 5.0
 
