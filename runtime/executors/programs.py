@@ -39,10 +39,8 @@ def capture() -> None:
     @functools.wraps(start)
     def start_with_log(self: subprocess.Popen[Any], /, *arguments: Any, **options: Any) -> None:
         names = [name for name, place in STREAMS.items() if len(arguments) <= place]
-        with _piped([name for name in names if options.get(name) is None], pid) as (
-            streams,
-            output,
-        ):
+        unset = [name for name in names if options.get(name) is None]
+        with _piped(unset, pid) as (streams, output):
             vars(self)[OUTPUT] = output
             start(self, *arguments, **options | streams)
 
