@@ -95,8 +95,10 @@ class Runtime(Client):
         self.session.call_operation = self._call_for_task
         try:
             await self.session.vault.check()
-            if self._role.schedules and any(each.capabilities.remote for each in executors):
-                self.session.vault.require_key("Storing what signs the tokens of workers")
+            if self._role.schedules:
+                await self.session.vault.check_not_forgotten()
+                if any(each.capabilities.remote for each in executors):
+                    self.session.vault.require_key("Storing what signs the tokens of workers")
             self._send_openlineage()
             services = ProcessServices(self.session, self.observers, self._hosting)
             deployment = Deployment(

@@ -27,6 +27,12 @@ async def signing_key(db: Database, secret_key: str | None) -> bytes:
     return found
 
 
+async def note_key(db: Database, key: Key) -> None:
+    """Leave the sign that this database has a key. A leader's own signing key is never replaced."""
+    sql = f"INSERT INTO {SIGNING_KEY.name} VALUES (1, ?, ?) ON CONFLICT DO NOTHING"
+    await db.transact([(sql, (key.fingerprint, key.encrypt(os.urandom(32))))])
+
+
 async def stored_signing_key(db: Database, secret_key: str | None) -> bytes:
     """For a process that must change nothing."""
     row, keys = await db.one(SIGNING_KEY, ""), await _secret_keys(db, secret_key, create=False)

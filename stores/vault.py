@@ -78,6 +78,17 @@ class Vault:
             "SELECT fingerprint FROM variable UNION SELECT fingerprint FROM connection"
         )
 
+    async def check_not_forgotten(self) -> None:
+        """Raise `StoreError` if the database has had a key, and this process is given none.
+
+        Another key will do, since one that is lost must be replaceable.
+        """
+        if not (self._supplied or self._db.key_file):
+            for table in (SIGNING_KEY, FILE):
+                await self._require(
+                    f"SELECT fingerprint FROM {table.name} WHERE fingerprint <> '' LIMIT 1"
+                )
+
     async def get_variable(self, key: str) -> str | None:
         found = await self.find_variable(key)
         return found.value if found else None

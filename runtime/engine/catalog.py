@@ -278,9 +278,12 @@ class Catalog:
             if not version and source.semantics.may_have_run_elsewhere and core.schedules_runs:
                 core.schedules.warn_of_replay(dag)
 
+    def _check_placement(self, spec: DagSpec, source: Source) -> None:
+        check_executors(spec, self._engine.settings)
+        self._engine.core.placer.check_resources(spec, source)
+
     def _check(self, origin: str, found: FoundDag, dag: LiveDag | None) -> None:
-        check_executors(found.spec, self._engine.settings)
-        self._engine.core.placer.check_resources(found.spec, found.source)
+        self._check_placement(found.spec, found.source)
         if dag and dag.source and not dag.row.retired and dag.row.origin != origin:
             raise Conflict(
                 f"The DAG id {dag.row.dag_id!r} is used by both {dag.row.file} and "
@@ -370,13 +373,23 @@ class Catalog:
                 core.assets.refresh(dag)
             has_work = dag.runs or dag.unloaded or dag in with_callbacks
             is_needed = has_work if row.retired else row.file in errors
-            if is_needed and row.dag_id not in defined:
+            if is_needed and (row.dag_id not in defined or dag.source is None):
                 try:
-                    await self.use_stored_code(dag)
+                    if row.dag_id not in defined or await self._accepts_stored(dag):
+                        await self.use_stored_code(dag)
                 except Exception as error:
                     if self._engine.tick.is_fatal(error):
                         raise
                     contain(core, error, dag)
+
+    async def _accepts_stored(self, dag: LiveDag) -> bool:
+        """For a DAG that was refused: whether the version before it can run here."""
+        stored = await self.newest(dag)
+        try:
+            self._check_placement(stored.spec, stored.source)
+        except OperationError:
+            return False
+        return True
 
 
 def _describe(row: DagRow, spec: DagSpec) -> None:

@@ -6,11 +6,14 @@ from datetime import timedelta
 import pytest
 
 from runtime import Client, Runtime
+from runtime.stores.care import migrate
+from runtime.stores.errors import StoreError
 from runtime.testing import VirtualClock
 from tests.released import stores
 from tests.released.contents import SECRET_KEY, START, VALUES, dags
 from tests.runtime.engine.helpers import history, states
 from tests.support import eventually
+from tests.support.postgres import execute
 
 
 @pytest.fixture(params=stores.FORMATS)
@@ -63,6 +66,22 @@ async def test_a_released_store_opens_whole_and_resumes(restored):
         assert await live.xcom("values", "reported")
         assert [run.state for run in await rt.list_runs("hourly")] == ["success"] * 4
         assert [run.state for run in await rt.list_runs("consumer")] == ["success"]
+
+
+async def test_postgres_is_upgraded_only_with_a_key_and_then_no_scheduler_starts_without(
+    postgres_db, monkeypatch
+):
+    monkeypatch.delenv("RUNTIME_SECRET_KEY")
+    stores.restore(1, postgres_db)
+    execute(postgres_db, "TRUNCATE variable, connection, signing_key")
+    for start in (Runtime(postgres_db).start, lambda: migrate(postgres_db, secret_key=None)):
+        with pytest.raises(StoreError, match=r"left as it is.*set RUNTIME_SECRET_KEY"):
+            await start()
+    assert (await migrate(postgres_db, secret_key=SECRET_KEY))[0] == 1
+    with pytest.raises(StoreError, match=r"no secret key .* Set RUNTIME_SECRET_KEY"):
+        await Runtime(postgres_db).start()
+    async with Client(postgres_db) as client:
+        assert await client.list_dags()
 
 
 async def test_the_runs_of_a_released_store_count_in_the_answers_about_the_past(restored):

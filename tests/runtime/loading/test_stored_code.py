@@ -10,6 +10,7 @@ from msgspec import msgpack
 
 from runtime import Runtime
 from runtime.sdk.workloads import Source
+from runtime.stores.errors import StoreError
 from tests.runtime.engine.helpers import reaches
 from tests.runtime.loading.support import until, write
 
@@ -294,6 +295,20 @@ async def test_without_a_key_helpers_are_refused_and_a_lost_key_spares_the_newes
             assert len(tokens := await stored_files(rt)) == 3
             assert b"hush" not in b"".join(tokens)
             assert await finished(rt, run) == {"codehush"}
+    with pytest.raises(StoreError, match="no secret key"):
+        await Runtime(postgres_db, dags).start()
+
+
+async def test_after_a_restart_a_dag_whose_edit_is_refused_goes_on_as_it_was(sqlite_db, dags):
+    flow(dags, "return 'before'")
+    async with Runtime(sqlite_db, dags, shutdown_grace=0) as rt:
+        run = await waiting(rt)
+    flow(dags, "return 'after'", arguments="executor='nowhere'")
+    async with Runtime(sqlite_db, dags) as rt:
+        assert await finished(rt, await rt.get_run("flow", run.run_id)) == {"before"}
+        assert await finished(rt, await waiting(rt)) == {"before"}
+        [error] = await rt.list_load_errors()
+        assert "'nowhere'" in error.message
 
 
 async def test_a_version_of_format_1_runs_its_own_file_with_the_live_helpers(sqlite_db, dags):
