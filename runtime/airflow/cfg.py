@@ -33,7 +33,7 @@ class Cfg:
         names = options.spellings(section, key)
         values = [os.environ.get(_prefix(section) + key.upper()) for section, key in names]
         if self._file:
-            values += [self._file.get(section, key, fallback=None) for section, key in names]
+            values += [_option(self._file, section, key) for section, key in names]
         value = next((value for value in values if value is not None), None)
         return expanded(value)
 
@@ -103,8 +103,29 @@ def _zone(name: str) -> str:
 
 @functools.lru_cache(maxsize=8)
 def _parse(path: str, modified: int) -> ConfigParser:
-    from configparser import ConfigParser
+    """Its errors give a line's number and never its text, which may be a secret."""
+    from configparser import ConfigParser, ParsingError
 
     parser = ConfigParser()
-    parser.read(path, encoding="utf-8-sig")
+    try:
+        parser.read(path, encoding="utf-8-sig")
+    except UnicodeError:
+        raise AirflowConfigException(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ParsingError as error:
+        line = getattr(error, "lineno", None) or error.errors[0][0]
+        raise AirflowConfigException(
+            f"Line {line} of {path} is not `key = value` under a [section]. Mend or remove it."
+        ) from None
     return parser
+
+
+def _option(file: ConfigParser, section: str, key: str) -> str | None:
+    from configparser import InterpolationError
+
+    try:
+        return file.get(section, key, fallback=None)
+    except InterpolationError:  # Its own text quotes the value.
+        raise AirflowConfigException(
+            f"The setting [{section}] {key} in airflow.cfg has a % that refers to nothing. "
+            "Write it as %%."
+        ) from None

@@ -217,8 +217,11 @@ class DAG(LeavesOut, RunsOfDAG, TestableDAG):
     def get_doc_md(doc_md: str | None) -> str | None:
         """The text of the file that it names, if there is one."""
         if isinstance(doc_md, str) and doc_md.endswith(".md") and os.path.isfile(doc_md):
-            with open(doc_md, encoding="utf-8-sig") as file:
-                return file.read()
+            try:
+                with open(doc_md, encoding="utf-8-sig") as file:
+                    return file.read()
+            except UnicodeError:
+                raise ValueError(f"{doc_md} is not UTF-8 text. Save it as UTF-8.") from None
         return doc_md
 
     def get_template_env(self) -> Environment:

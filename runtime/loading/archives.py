@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     import zipfile
 
 SUFFIX = ".zip"
+_INTO_ARCHIVE = re.compile(r"(.*\.zip)/", re.IGNORECASE | re.DOTALL)
 _LARGEST = 256 * 1024 * 1024
 
 
@@ -30,10 +32,14 @@ class Unpacked(NamedTuple):
     listings: dict[str, list[str]]
 
 
+def is_archive(path: str) -> bool:
+    return path.lower().endswith(SUFFIX)
+
+
 def archive_of(path: str) -> str | None:
     """The archive that a path leads into. It need not exist any more."""
-    head, inside, _ = path.rpartition(f"{SUFFIX}/")
-    return head + SUFFIX if inside and not os.path.isdir(head + SUFFIX) else None
+    found = _INTO_ARCHIVE.match(path)
+    return found[1] if found and not os.path.isdir(found[1]) else None
 
 
 def python_files(archive: str) -> list[str]:
@@ -112,6 +118,8 @@ def _contents(archive: str, stamp: object) -> dict[str, bytes]:
 def _members(opened: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     """Without folders, what macOS and Python add, and names that lead out of the archive."""
     skipped = {"", ".", "..", "__MACOSX", "__pycache__"}
+    for each in opened.infolist():
+        each.filename = each.filename.replace("\\", "/")  # Windows PowerShell writes these.
     return [each for each in opened.infolist() if skipped.isdisjoint(each.filename.split("/"))]
 
 

@@ -30,7 +30,10 @@ class IgnoreFile:
 
     def __init__(self, path: str, root: str) -> None:
         """Raises `OSError` or `ValueError` for a file that cannot be understood."""
-        text = Path(path).read_text(encoding="utf-8-sig")
+        try:
+            text = Path(path).read_text(encoding="utf-8-sig")
+        except UnicodeError:
+            raise ValueError(f"save {os.path.basename(path)} as UTF-8") from None
         below = os.path.relpath(os.path.dirname(path), root)
         self._skip = 0 if below == "." else len(below) + 1
         self._rules: dict[Reading, list[Rule]] = {reading: [] for reading in READINGS}

@@ -43,7 +43,11 @@ def is_parser() -> bool:
 
 
 def read_source(path: str) -> str:
-    return importlib.util.decode_source(archives.read(path))
+    try:
+        return importlib.util.decode_source(archives.read(path))
+    except (SyntaxError, UnicodeError) as error:
+        name = os.path.basename(path)
+        raise SyntaxError(f"{name} cannot be decoded: {error}. Save it as UTF-8.") from None
 
 
 def folders_of(source: Source) -> list[str]:

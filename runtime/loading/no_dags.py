@@ -41,7 +41,7 @@ def without_dags(snapshot: Snapshot, imports: Mapping[str, Import]) -> list[With
 
 
 def _suspicions(path: str) -> Iterator[str]:
-    if path.endswith(archives.SUFFIX):
+    if archives.is_archive(path):
         for name in archives.python_files(path):
             if _mentions_dags(archives.read(f"{path}/{name}")):
                 yield f"Only the files at the top of an archive are imported, and not {name}."

@@ -32,7 +32,7 @@ class Listing:
 
     def add_file(self, path: str, readings: frozenset[Reading]) -> None:
         """For an archive, add the Python files at its top, as Airflow does."""
-        if not path.endswith(archives.SUFFIX):
+        if not archives.is_archive(path):
             self.files[path] = readings
             return
         self.others.append(path)
@@ -77,7 +77,7 @@ def list_folder(root: str) -> Listing:
             continue
         for name, entry in sorted(entries.items()):
             is_folder = os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
-            is_code = name.lower().endswith(".py") or name.endswith(archives.SUFFIX)
+            is_code = name.lower().endswith(".py") or archives.is_archive(name)
             if _is_skipped(name) or not (is_folder or is_code or name.endswith(_OTHER_KINDS)):
                 continue
             relative = entry.path[len(root) :].lstrip("/") + "/" * is_folder

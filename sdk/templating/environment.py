@@ -57,9 +57,12 @@ class VersionLoader(jinja2.FileSystemLoader):
     def get_source(
         self, environment: jinja2.Environment, template: str
     ) -> tuple[str, str, Callable[[], bool]]:
-        if template not in self._stored:
-            return super().get_source(environment, template)
-        text = io.TextIOWrapper(io.BytesIO(self._stored[template]), self.encoding).read()
+        try:
+            if template not in self._stored:
+                return super().get_source(environment, template)
+            text = io.TextIOWrapper(io.BytesIO(self._stored[template]), self.encoding).read()
+        except UnicodeDecodeError as error:
+            raise TemplateError(f"The template file {template!r} must be UTF-8: {error}.") from None
         return text, os.path.join(self.searchpath[0], template), lambda: True
 
 
@@ -125,8 +128,6 @@ def load(environment: jinja2.Environment, text: str, from_file: bool) -> jinja2.
         return environment.get_template(text)
     except jinja2.TemplateNotFound:
         raise TemplateError(_no_such_file(environment, text)) from None
-    except UnicodeDecodeError as error:
-        raise TemplateError(f"The template file {text!r} must be UTF-8: {error}.") from None
 
 
 def describe(text: str, from_file: bool, line: int | None) -> str:

@@ -273,7 +273,8 @@ def _read(template: str | Pod) -> Pod:
     if not isinstance(template, str):
         return template
     try:
-        found: Pod = yaml.safe_load(Path(template).read_bytes())
+        with Path(template).open("rb") as stream:  # Then an error quotes no line of it.
+            found: Pod = yaml.safe_load(stream)
     except (OSError, yaml.YAMLError) as error:
         raise InvalidInput(f"The pod template {template} cannot be read: {error}") from None
     return found

@@ -110,6 +110,8 @@ def client_for(paths: str | None, context: str | None) -> tuple[httpx2.AsyncClie
         cluster = document["cluster"][config.context.cluster]
         if "as" in user:
             raise ValueError("its user has `as`, and impersonation is not supported")
+        if (token := user.get("tokenFile")) and not Path(token).read_bytes().isascii():
+            raise ValueError(f"its tokenFile {token} must be ASCII, with no byte-order mark")
         if proxy := cluster.get("proxy-url"):
             if not proxy.startswith(("http://", "https://")):
                 raise ValueError("its proxy-url is not an http:// or https:// address")
@@ -139,7 +141,8 @@ def _find(paths: str | None) -> tuple[KubeConfig, dict[str, dict[Any, Any]]]:
     entries: dict[str, dict[Any, Any]] = {kind: {} for kind in _PATHS}
     current = None
     for file in files:
-        document = yaml.safe_load(file.read_bytes()) or {}
+        with file.open("rb") as stream:  # Then an error names the file, and quotes no line of it.
+            document = yaml.safe_load(stream) or {}
         current = current or document.get("current-context")
         for kind, named in entries.items():
             for entry in document.get(f"{kind}s") or ():

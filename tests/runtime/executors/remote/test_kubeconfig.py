@@ -147,3 +147,17 @@ async def test_calls_go_through_proxy_url(server, tmp_path):
     assert asked == [[b"CONNECT", b"127.0.0.1:%d" % server.server_port]]
     with pytest.raises(InvalidInput, match="proxy-url"):
         Cluster(write(path, server, user, more={"proxy-url": "socks5://127.0.0.1"}), None, None)
+
+
+def test_a_broken_kubeconfig_is_named_and_its_token_is_not_shown(tmp_path):
+    (path := tmp_path / "config").write_text("users:\n- user:\n    token: HUSH: x\n")
+    with pytest.raises(InvalidInput, match='config", line 3') as raised:
+        Cluster(str(path), None, None)
+    assert "HUSH" not in str(raised.value)
+
+
+def test_a_token_file_with_a_byte_order_mark_is_named(tmp_path, server):
+    (tmp_path / "token").write_text("first", "utf-8-sig")
+    write(tmp_path / "config", server, {"tokenFile": "token"})
+    with pytest.raises(InvalidInput, match="token must be ASCII, with no byte-order mark"):
+        Cluster(str(tmp_path / "config"), None, None)
