@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import codecs
 import importlib.util
 import os
 import re
@@ -86,5 +87,5 @@ def may_make_dags(name: str) -> bool:
 def _imports_an_sdk(file: Path) -> bool:
     if file.suffix != ".py" or not file.is_file():
         return False
-    data = file.read_bytes()
+    data = file.read_bytes().removeprefix(codecs.BOM_UTF8)
     return (b"airflow" in data or b"runtime" in data) and bool(_IMPORTS_AN_SDK.search(data))

@@ -6,6 +6,7 @@ import pytest
 
 from runtime import Runtime
 from runtime.airflow.cfg import Cfg
+from runtime.loading.survey import may_make_dags
 from runtime.sdk import DAG
 from runtime.sdk.exceptions import AirflowConfigException
 from runtime.sdk.templating import TemplateError, render
@@ -57,6 +58,12 @@ async def test_an_archive_from_powershell_runs(sqlite_db, tmp_path):
         run = await rt.trigger("zipped")
         await run.result(60)
         assert await run.xcom("read") == "found"
+
+
+def test_an_installed_factory_with_a_byte_order_mark_is_seen_to_make_dags(tmp_path, monkeypatch):
+    (tmp_path / "marked_factory.py").write_text("from airflow import DAG\n", "utf-8-sig")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert may_make_dags("marked_factory")
 
 
 def test_an_included_template_in_another_encoding_is_named(tmp_path):
