@@ -8,7 +8,7 @@ import os
 import secrets
 from pathlib import Path
 
-from runtime.stores.database import Database, connect
+from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
 from runtime.stores.files import create_private, sync
 from runtime.stores.lease import Lease, leader
