@@ -123,11 +123,13 @@ def _other_modules(root: str) -> Iterator[list[str]]:
                 yield sorted(name for name in names if name.isidentifier() and name[:2] != "__")
 
 
-def _package_folders() -> Iterator[tuple[str, int]]:
+def _package_folders() -> Iterator[tuple[str, list[int]]]:
+    """With the times of what an installer writes. The folder's own changes with `__pycache__`."""
     for folder in sys.path:
         if folder.endswith("-packages"):
-            with contextlib.suppress(OSError):
-                yield content_of(folder), os.stat(folder).st_mtime_ns
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                written = (e for e in entries if e.name.endswith("-info") or e.is_file())
+                yield content_of(folder), sorted(entry.stat().st_mtime_ns for entry in written)
 
 
 def _has_secret(spec: DagSpec) -> bool:

@@ -1,6 +1,7 @@
 """A restart goes on from the stored imports of the files that have not changed."""
 
 import asyncio
+import os
 import sqlite3
 from contextlib import closing
 
@@ -9,6 +10,7 @@ import pytest
 from runtime import Runtime
 from runtime.embedded import SoloRuntime
 from runtime.engine import deployment
+from runtime.loading.earlier_imports import installation_digest
 from runtime.sdk import DAG, EmptyOperator
 from tests.runtime.loading.support import counting, dag_file, until, write
 
@@ -67,6 +69,18 @@ async def test_only_a_change_to_what_a_file_rests_on_has_it_imported(
     assert await restart() == ("bbbbb", True)
     monkeypatch.setenv("INVOCATION_ID", "another")
     assert await restart() == ("bbbbb", False)
+
+
+def test_a_reinstall_changes_the_installation_and_bytecode_does_not(tmp_path, monkeypatch):
+    (record := tmp_path / "site-packages/tool-1.0.dist-info").mkdir(parents=True)
+    for path in (record, record.parent):
+        os.utime(path, (1, 1))
+    monkeypatch.setattr("sys.path", [str(record.parent)])
+    before = installation_digest(str(tmp_path / "dags"))
+    (record.parent / "__pycache__").mkdir()
+    assert installation_digest(str(tmp_path / "dags")) == before
+    os.utime(record, (2, 2))
+    assert installation_digest(str(tmp_path / "dags")) != before
 
 
 @pytest.mark.parametrize("what", ["relative", "probed", "optional", "queried"])
