@@ -73,6 +73,7 @@ class Database(ABC):
     may_upgrade = True
     key_file: Path | None = None  # Where a secret key is kept if none is supplied.
     time_to_return = 0.0  # How long a healthy leader may be without its sign of life.
+    commits_apart = True  # A commit gets on while this process runs Python.
 
     def __init__(self) -> None:
         self._hints = Hints(self._watch)

@@ -160,7 +160,8 @@ class Engine:
     @property
     def _can_overlap(self) -> bool:
         """Followers get tasks by how late the loop is with a whole batch."""
-        return self._commit_seconds < SLOW_COMMIT and not self.followers.helpers
+        is_quick = self._commit_seconds < SLOW_COMMIT
+        return self.services.session.db.commits_apart and is_quick and not self.followers.helpers
 
     async def _commit_and_act(self, changes: Changes) -> None:
         has_outdated = await outdate(self, changes)

@@ -50,6 +50,7 @@ class SQLite(Database):
     """Owns the connections to a SQLite file."""
 
     dialect = SQLiteDialect()
+    commits_apart = False  # The writer's thread needs the GIL between statements.
 
     def __init__(self, location: str, schema: str | None) -> None:
         super().__init__()
