@@ -13,7 +13,6 @@ from runtime.principal import Principal
 from runtime.session.session import Session, local_actor
 from runtime.settings import Settings
 from runtime.stores.database import connect
-from runtime.stores.upgrading import connect_upgraded
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
@@ -64,10 +63,7 @@ class Client(Operations):
             self._session.require_own_loop()
             raise Conflict(f"This {type(self).__name__} is started already. Stop it first.")
         url, schema = self.settings.db, self.settings.db_schema
-        if self._migrates:
-            db = await connect_upgraded(url, schema, self.settings.secret_key, create=self._create)
-        else:
-            db = await connect(url, schema, create=self._create, upgrade=False)
+        db = await connect(url, schema, create=self._create, upgrade=self._migrates)
         self._session = Session(db, self.settings, self.clock, _serve_commands_only)
 
     async def stop(self) -> None:

@@ -96,9 +96,8 @@ class Runtime(Client):
         try:
             await self.session.vault.check()
             if self._role.schedules:
-                await self.session.vault.check_not_forgotten()
-                if any(each.capabilities.remote for each in executors):
-                    self.session.vault.require_key("Storing what signs the tokens of workers")
+                is_remote = any(each.capabilities.remote for each in executors)
+                await self.session.vault.check_for_scheduler(signs_tokens=is_remote)
             self._send_openlineage()
             services = ProcessServices(self.session, self.observers, self._hosting)
             deployment = Deployment(

@@ -15,22 +15,18 @@ from runtime.stores.tables.workers import SIGNING_KEY, SigningKeyRow
 async def signing_key(db: Database, secret_key: str | None) -> bytes:
     """For the leader. It is made on first use, and stored encrypted. Raises `NoSecretKey`."""
     keys = await _secret_keys(db, secret_key)
-    if (first := next(iter(keys.values()), None)) is None:
-        raise key_needed("Storing arguments that hold a secret", db.name)
     row = await db.one(SIGNING_KEY, "")
     found = _opened(row, keys) if row else None
+    if (first := next(iter(keys.values()), None)) is None:
+        if found:  # What format 1 sealed or signed with it must still open.
+            return found
+        raise key_needed("Storing arguments that hold a secret", db.name)
     if row and found and row.fingerprint == first.fingerprint:
         return found
     found, batch = found or os.urandom(32), Batch()
     batch.put(SIGNING_KEY, SigningKeyRow(1, first.fingerprint, first.encrypt(found)))
     await db.write(batch)
     return found
-
-
-async def note_key(db: Database, key: Key) -> None:
-    """Leave the sign that this database has a key. A leader's own signing key is never replaced."""
-    sql = f"INSERT INTO {SIGNING_KEY.name} VALUES (1, ?, ?) ON CONFLICT DO NOTHING"
-    await db.transact([(sql, (key.fingerprint, key.encrypt(os.urandom(32))))])
 
 
 async def stored_signing_key(db: Database, secret_key: str | None) -> bytes:

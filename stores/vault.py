@@ -78,16 +78,19 @@ class Vault:
             "SELECT fingerprint FROM variable UNION SELECT fingerprint FROM connection"
         )
 
-    async def check_not_forgotten(self) -> None:
-        """Raise `StoreError` if the database has had a key, and this process is given none.
+    async def check_for_scheduler(self, *, signs_tokens: bool) -> None:
+        """Raise `StoreError` if it has no key, though the database has had one or tokens need one.
 
         Another key will do, since one that is lost must be replaceable.
         """
-        if not (self._supplied or self._db.key_file):
-            for table in (SIGNING_KEY, FILE):
-                await self._require(
-                    f"SELECT fingerprint FROM {table.name} WHERE fingerprint <> '' LIMIT 1"
-                )
+        if self._supplied or self._db.key_file:
+            return
+        for table in (SIGNING_KEY, FILE):
+            await self._require(
+                f"SELECT fingerprint FROM {table.name} WHERE fingerprint <> '' LIMIT 1"
+            )
+        if signs_tokens and not await self._db.one(SIGNING_KEY, ""):
+            raise key_needed("Storing what signs the tokens of workers", self._db.name)
 
     async def get_variable(self, key: str) -> str | None:
         found = await self.find_variable(key)
@@ -243,10 +246,11 @@ class Vault:
         data = msgpack.encode([text.encode(errors="replace").decode() for text in texts])
         return HiddenRow(run, os.urandom(16).hex(), key.encrypt(data), key.fingerprint)
 
-    def require_key(self, purpose: str) -> None:
-        """Raise `NoSecretKey` if none is supplied, and none can be made in a file."""
-        if not (self._supplied or self._db.key_file):
-            raise key_needed(purpose, self._db.name)
+    async def can_encrypt(self) -> bool:
+        """A key file is made if there may be one."""
+        if not self._keys:
+            await self._read_key_file(create=False)
+        return bool(self._keys or (self._db.key_file and await self._writing_key()))
 
     async def file_row(self, digest: str, data: bytes, now: float) -> FileRow:
         """Encrypted. Raises `StoreError` if there is no key."""

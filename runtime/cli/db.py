@@ -138,9 +138,7 @@ async def copy(
 async def migrate(*, db: Db = None) -> None:
     """Make the database, or bring it to this version's format."""
     settings = load_settings(db=db)
-    before, after = await care.migrate(
-        settings.db, settings.db_schema, secret_key=settings.secret_key
-    )
+    before, after = await care.migrate(settings.db, settings.db_schema)
     if before is None:
         output.say(f"Made a database in format {after}.")
     elif before == after:

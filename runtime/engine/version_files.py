@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from msgspec import msgpack
+
 from runtime.commands.load_report import FoundDag
+from runtime.sdk.workloads import Manifest
 from runtime.stores.queries.reader import patiently
 from runtime.stores.table import Batch
 from runtime.stores.tables.dags import FILE, FileRow
@@ -29,7 +32,7 @@ class FileKeeper:
         """What to commit with a version.
 
         A new one stores again what only older ones have, as a cleaning may be about to delete it.
-        One that is stored already may lack files if the secret key was lost.
+        One that is stored already may lack files if the secret key was lost, or has just been set.
         """
         dag_id = found.spec.dag_id
         safe = self._newest.get(dag_id, ())
@@ -70,6 +73,7 @@ async def _rows(
     own, files = found.source.manifest, found.files
     rows = [FileRow(own, files[own], "", now)] if own in digests else []  # Cleaning has no key.
     others = [key for key in digests if key != own]
-    if others:
-        vault.require_key("Storing the modules, templates and other files that a DAG file uses")
-    return rows + [await patiently(vault.file_row, key, files[key], now) for key in others]
+    if others and not await patiently(vault.can_encrypt):
+        code = msgpack.decode(files[own], type=Manifest).code_digests()
+        return rows + [FileRow(key, files[key], "", now) for key in others if key in code]
+    return rows + [await vault.file_row(key, files[key], now) for key in others]

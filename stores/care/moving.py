@@ -8,22 +8,19 @@ import os
 import secrets
 from pathlib import Path
 
-from runtime.stores.database import Database
+from runtime.stores.database import Database, connect
 from runtime.stores.errors import StoreError
 from runtime.stores.files import create_private, sync
 from runtime.stores.lease import Lease, leader
 from runtime.stores.migrations import current_format
 from runtime.stores.tables import TABLES, system
-from runtime.stores.upgrading import connect_upgraded
 
 COPY_LEASE = 24 * 3600.0  # Never renewed. If the copy dies, its file lock tells.
 
 
-async def migrate(
-    url: str, schema: str | None = None, *, secret_key: str | None
-) -> tuple[int | None, int]:
+async def migrate(url: str, schema: str | None = None) -> tuple[int | None, int]:
     """Make or upgrade a database. Returns its format before, None if it was new, and after."""
-    db = await connect_upgraded(url, schema, secret_key)
+    db = await connect(url, schema)
     await db.close()
     return db.found_format, current_format()
 

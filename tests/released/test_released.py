@@ -6,8 +6,7 @@ from datetime import timedelta
 import pytest
 
 from runtime import Client, Runtime
-from runtime.stores.care import migrate
-from runtime.stores.errors import StoreError
+from runtime.stores.signing import signing_key
 from runtime.testing import VirtualClock
 from tests.released import stores
 from tests.released.contents import SECRET_KEY, START, VALUES, dags
@@ -68,20 +67,20 @@ async def test_a_released_store_opens_whole_and_resumes(restored):
         assert [run.state for run in await rt.list_runs("consumer")] == ["success"]
 
 
-async def test_postgres_is_upgraded_only_with_a_key_and_then_no_scheduler_starts_without(
-    postgres_db, monkeypatch
+@pytest.mark.parametrize("signed", [False, True])
+async def test_postgres_that_never_had_a_key_opens_and_goes_on_without(
+    postgres_db, monkeypatch, signed
 ):
     monkeypatch.delenv("RUNTIME_SECRET_KEY")
     stores.restore(1, postgres_db)
     execute(postgres_db, "TRUNCATE variable, connection, signing_key")
-    for start in (Runtime(postgres_db).start, lambda: migrate(postgres_db, secret_key=None)):
-        with pytest.raises(StoreError, match=r"left as it is.*set RUNTIME_SECRET_KEY"):
-            await start()
-    assert (await migrate(postgres_db, secret_key=SECRET_KEY))[0] == 1
-    with pytest.raises(StoreError, match=r"no secret key .* Set RUNTIME_SECRET_KEY"):
-        await Runtime(postgres_db).start()
-    async with Client(postgres_db) as client:
-        assert await client.list_dags()
+    if signed:
+        execute(postgres_db, "INSERT INTO signing_key VALUES (1, '', 'in clear')")
+    async with Runtime(postgres_db, dags(is_resumed=True), clock=VirtualClock(START)) as rt:
+        await rt.loaded()
+        assert (await rt.get_run("everything", "finished")).state == "success"
+        if signed:
+            assert await signing_key(rt.session.db, None) == b"in clear"
 
 
 async def test_the_runs_of_a_released_store_count_in_the_answers_about_the_past(restored):

@@ -211,7 +211,7 @@ class World(logging.Handler):
             patch.setattr(secrets, "token_bytes", chance)
             if not on_file:
                 patch.setattr(socket, "gethostname", lambda: self.true.running.name)
-            patch.setattr("runtime.client.connect_upgraded", self._connect)
+            patch.setattr("runtime.client.connect", self._connect)
             patch.setattr(Watchdog, "start", lambda _: None)
             patch.setattr(threading.Thread, "start", self._refuse_thread)
             patch.setattr(Engine, "run_tick", self._watched(Engine.run_tick))

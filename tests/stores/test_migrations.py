@@ -1,22 +1,20 @@
 """Formats: a migrated database is the same as a fresh one, and a newer one is refused."""
 
 import asyncio
-from functools import partial
 
 import pytest
 
-from runtime.stores import care, migration_progress, migrations
+from runtime.stores import migration_progress, migrations
 from runtime.stores.candidate import Candidate
+from runtime.stores.care import migrate
 from runtime.stores.errors import LeaseLost, StoreError
 from runtime.stores.lease import Lease, standing
 from runtime.stores.sqlite import connections
 from runtime.stores.table import Index, Row, Table
 from tests.released import stores
 from tests.stores.rows import batch_of, xcom, xcoms
-from tests.support import KEY, eventually
+from tests.support import eventually
 from tests.support.postgres import execute
-
-migrate = partial(care.migrate, secret_key=KEY)
 
 SHAPES = {
     "sqlite": [

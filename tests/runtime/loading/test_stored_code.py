@@ -275,24 +275,17 @@ async def test_files_are_stored_once_and_encrypted_and_go_with_their_last_run(db
         assert await finished(rt, await waiting(rt, "b")) == {"first-hushread-hush"}
 
 
-async def test_without_a_key_helpers_are_refused_and_a_lost_key_spares_the_newest(
+async def test_without_a_key_read_files_are_not_stored_and_a_lost_key_spares_the_newest(
     postgres_db, dags, monkeypatch
 ):
     monkeypatch.delenv("RUNTIME_SECRET_KEY")
-    flow(dags / "plain", "return 1", dag_id="alone")
     write(dags / "helper.py", "WORD = 'code'")
     write(dags / "word.txt", "hush")
     flow(dags, "return helper.WORD + READ", "import helper\nREAD = (HERE / 'word.txt').read_text()")
-    async with Runtime(postgres_db, dags) as rt:
-        await rt.loaded()
-        assert [dag.dag_id for dag in await rt.list_dags()] == ["alone"]
-        [error] = await rt.list_load_errors()
-        assert "Set RUNTIME_SECRET_KEY" in error.message
-        assert not await stored_files(rt)
-    for key in (Fernet.generate_key().decode(), Fernet.generate_key().decode()):
+    for key in (None, Fernet.generate_key().decode(), Fernet.generate_key().decode()):
         async with Runtime(postgres_db, dags, secret_key=key) as rt:
             run = await waiting(rt)
-            assert len(tokens := await stored_files(rt)) == 3
+            assert len(tokens := await stored_files(rt)) == (3 if key else 2)
             assert b"hush" not in b"".join(tokens)
             assert await finished(rt, run) == {"codehush"}
     with pytest.raises(StoreError, match="no secret key"):
