@@ -17,8 +17,8 @@ from tests.support import free_port, require
 
 
 def program(name):
-    """From the folder that POSTGRES_BIN names, or else the newest of Debian's."""
-    if folder := os.environ.get("POSTGRES_BIN"):
+    """The newest of Debian's, but the server's from the folder that POSTGRES_BIN names."""
+    if (folder := os.environ.get("POSTGRES_BIN")) and name in ("initdb", "postgres"):
         return Path(folder, name)
     return require(name, *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
 
