@@ -1,9 +1,14 @@
-"""Names classes for storage, and finds them again among those already loaded. Imports nothing."""
+"""Names classes for storage, and finds them again among those already loaded.
+
+A stored name never has anything imported, but for the modules of our own answers.
+"""
 
 from __future__ import annotations
 
+import importlib
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from runtime.sdk.codec.form import CodecError
@@ -27,11 +32,15 @@ _MOVED = {
     "runtime.sdk.notifiers": "runtime.sdk.notify.senders",
 }
 _RENAMED = {"runtime.operations.outline:Graph": "runtime.queries.outline:DagOutline"}
+_ANSWERS = "runtime.queries.", "runtime.lineage."  # A client loads each only when it is used.
 
 
 def loaded(name: str) -> object:
     """What a loaded module holds under a stored name, or None."""
     module, _, path = _RENAMED.get(name, name).partition(":")
+    if (home := _MOVED.get(module, module)).startswith(_ANSWERS):
+        with suppress(ImportError):
+            importlib.import_module(home)
     found = _listed(f"{module}:{path}")
     return _listed(f"{_MOVED[module]}:{path}") if found is None and module in _MOVED else found
 

@@ -1,13 +1,11 @@
 """Values and errors that name our own classes by their paths in format 1 are still read."""
 
-import importlib
-
-import pytest
+import subprocess
+import sys
 
 from runtime.executors.runner_errors import rebuild
 from runtime.queries.records import PoolView
 from runtime.sdk import DeadlineReference, codec
-from runtime.sdk.codec.names import loaded
 from runtime.sdk.notify.senders import Alert, NotificationFailed
 from runtime.sdk.workloads import Error
 
@@ -56,8 +54,11 @@ def test_a_stored_error_of_a_moved_class_comes_back_as_that_class():
     assert (type(error), str(error)) == (NotificationFailed, "no")
 
 
-@pytest.mark.parametrize("module", CLASSES)
-def test_every_class_that_a_task_could_store_is_found(module):
-    for user in "runtime.client", "runtime.lineage.records", "runtime.sdk.operators.bash":
-        importlib.import_module(user)
-    assert [name for name in CLASSES[module].split() if not loaded(f"{module}:{name}")] == []
+def test_a_new_process_finds_every_class_that_a_task_could_store():
+    names = [f"{module}:{name}" for module, held in CLASSES.items() for name in held.split()]
+    script = f"""
+import runtime.sdk.model.deadlines, runtime.sdk.notify.senders, runtime.sdk.operators.bash
+from runtime.sdk.codec.names import loaded
+print([name for name in {[*names, "runtime.queries.summaries:Grid"]} if not loaded(name)])
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"
