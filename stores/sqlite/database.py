@@ -226,7 +226,10 @@ class SQLite(Database):
         finally:
             with stop, stopper:
                 stopper.send(b".")
-                await connection.close()
+                closing = connection.close()
+                while not closing.done():  # A loop that is ending cancels us once more.
+                    with contextlib.suppress(asyncio.CancelledError):
+                        await asyncio.wait([closing])
 
 
 class SQLiteSeat(Seat):
