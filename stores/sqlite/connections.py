@@ -7,6 +7,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -88,7 +89,7 @@ class Connection:
         self.waiting += 1
         try:
             if self._driver is None and not self._closed:
-                self._starting = self._starting or asyncio.ensure_future(_daemonic(self._file))
+                self._starting = self._starting or asyncio.ensure_future(_start(self._file))
                 self._driver = await asyncio.shield(self._starting)
             if self._driver is None or self._closed:
                 raise StoreError(f"{self._path} was closed. Connect again.")
@@ -116,22 +117,28 @@ class Connection:
             await (await self._starting).close()
 
 
-def _daemonic(file: _File) -> aiosqlite.Connection:
+async def _start(file: _File) -> aiosqlite.Connection:
     """A driver whose thread does not block the interpreter's exit if nobody closes it.
 
     aiosqlite has no option for that, but a thread is a daemon if the one that made it is.
     """
     made: list[aiosqlite.Connection] = []
+    thread: Future[threading.Thread] = Future()
 
     def connect() -> sqlite3.Connection:
         threading.current_thread().name = "runtime-sqlite"
+        thread.set_result(threading.current_thread())
         return cast(sqlite3.Connection, file)
 
     maker = threading.Thread(target=lambda: made.append(aiosqlite.Connection(connect, 0)))
     maker.daemon = True
     maker.start()
     maker.join()
-    return made[0]
+    try:
+        return await made[0]
+    except asyncio.CancelledError:
+        thread.result().join(1)  # Only an ending loop cancels this. The thread still reports to it.
+        raise
 
 
 class _File:

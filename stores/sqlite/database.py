@@ -226,10 +226,7 @@ class SQLite(Database):
         finally:
             with stop, stopper:
                 stopper.send(b".")
-                closing = connection.close()
-                while not closing.done():  # A loop that is ending cancels us once more.
-                    with contextlib.suppress(asyncio.CancelledError):
-                        await asyncio.wait([closing])
+                await connection.close()
 
 
 class SQLiteSeat(Seat):
