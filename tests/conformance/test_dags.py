@@ -134,8 +134,8 @@ async def recording_of(run):
 
 # One worker takes each store, or every worker would run all the cases again.
 STORES = [
-    pytest.param(store, marks=pytest.mark.xdist_group(f"conformance-{store}"))
-    for store in ("sqlite", "postgres")
+    pytest.param(store, marks=[pytest.mark.xdist_group(f"conformance-{store}"), *marks])
+    for store, marks in [("sqlite", []), ("postgres", [pytest.mark.slow])]
 ]
 
 

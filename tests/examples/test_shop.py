@@ -7,10 +7,13 @@ from pathlib import Path
 
 import asyncpg
 import httpx
+import pytest
 
 from runtime import Client
 from tests.support import eventually, free_port
 from tests.support.services import Listener, runtime_command
+
+pytestmark = pytest.mark.slow
 
 SHOP = Path(__file__).parents[2] / "examples" / "shop"
 SCHEMA = "workflows"

@@ -19,6 +19,8 @@ from tests.support.cluster import Cluster
 from tests.support.node import DAYS, WIDTH
 from tests.support.proxy import Proxy
 
+pytestmark = pytest.mark.slow
+
 SHORT_LEASE = 2.0
 CONTESTED_LEASE = 9.0  # Beside a standby, a leader stops its tasks if a renewal is 3 s late.
 
@@ -72,7 +74,6 @@ async def test_a_leader_that_ends_is_replaced(cluster, how):
     assert await first.process.wait() == (0 if how == signal.SIGTERM else -how)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("db", ["sqlite", "postgres", "pgbouncer"], indirect=True)
 async def test_a_frozen_leader_that_wakes_after_the_takeover_changes_nothing(cluster):
     first = await cluster.start(CONTESTED_LEASE)

@@ -12,7 +12,9 @@ from tests.simulation.scenario import Scenario, account, simulate
 SEEDS = 200
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, 50))
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(first, marks=pytest.mark.slow) for first in range(50, SEEDS, 50))]
+)
 def test_the_promises_hold_in_simulated_histories(first):
     for seed in range(first, first + 50):
         world = simulate(seed).world

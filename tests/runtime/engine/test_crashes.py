@@ -5,9 +5,13 @@ import random
 import signal
 import sys
 
+import pytest
+
 from runtime import Client
 from tests.runtime.engine.helpers import history
 from tests.support import eventually
+
+pytestmark = pytest.mark.slow
 
 PROGRAM = """
 import asyncio, itertools, os, random, signal, sys

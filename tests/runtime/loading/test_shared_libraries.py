@@ -7,6 +7,8 @@ import pytest
 from runtime import Runtime
 from tests.runtime.loading.support import counting, dag_file, ids, scan, until, watching, write
 
+pytestmark = pytest.mark.slow
+
 FLOW = """
 {top}
 from airflow.sdk import DAG, task
@@ -432,7 +434,6 @@ async def test_libraries_stay_warm_while_nothing_runs(sqlite_db, site):
     assert site.imports_of("frames") == 1
 
 
-@pytest.mark.slow
 async def test_waiting_for_a_busy_cpu_does_not_count_towards_the_timeout(tmp_path):
     core = min(os.sched_getaffinity(0))
     pin = f"import os, time\nos.sched_setaffinity(0, [{core}])\n"

@@ -31,6 +31,8 @@ from tests.runtime.executors.support import is_alive, logged
 from tests.support import eventually, free_port
 from tests.support.services import Redis, runtime_command
 
+pytestmark = pytest.mark.slow
+
 
 class Site:
     """The workers have the DAGs under another path than the scheduler."""
@@ -199,7 +201,6 @@ async def test_a_backlog_behind_busy_workers_outlasts_the_start_timeout(site, tm
             assert (await only_task(second)).state == "success"
 
 
-@pytest.mark.slow
 async def test_a_thousand_tasks_survive_the_loss_of_a_worker_the_broker_and_the_leader(
     site, tmp_path, postgres_db
 ):

@@ -32,7 +32,7 @@ from tests.runtime.executors.support import logged
 from tests.support import eventually, free_port
 from tests.support.kubernetes import PODS, ApiServer, Kubelet, failed_pull, manifests
 
-pytestmark = pytest.mark.xdist_group("kubernetes")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("kubernetes")]
 
 (FILES,) = (each["data"] for each in manifests() if each["kind"] == "ConfigMap")
 
