@@ -6,6 +6,7 @@ import copy
 import logging
 import sys
 import time
+from itertools import filterfalse
 from typing import Any
 
 from runtime.executors.surroundings import current_workload, fields_of
@@ -13,7 +14,7 @@ from runtime.sdk.masking import mask, mask_value, secrets_of
 from runtime.sdk.secret_set import SecretSet
 
 _NOT_EXTRA = frozenset(vars(logging.LogRecord("", 0, "", 0, "", None, None)))
-_SET_BY_FORMATTERS = frozenset({"message", "asctime"})
+_NOT_FIELDS = _NOT_EXTRA | {"message", "asctime"}  # Formatters set these two.
 _SAID_BY_THE_LINE = frozenset({"event", "exc_info", "level", "logger", "timestamp"})  # structlog's.
 
 
@@ -33,11 +34,8 @@ class TaskLineFormat(LineFormat):
 
     def format(self, record: logging.LogRecord) -> str:
         record = copy.copy(record)
-        fields = {
-            name: value
-            for name, value in vars(record).items()
-            if name not in _NOT_EXTRA and name not in _SET_BY_FORMATTERS and name[:1] != "_"
-        }
+        extra = filterfalse(_NOT_FIELDS.__contains__, vars(record))
+        fields = {name: vars(record)[name] for name in extra if name[:1] != "_"}
         if event := _event_of(record):
             record.msg, record.args = event.get("event", ""), None
             record.exc_info = record.exc_info or _exception_in(event)
@@ -66,7 +64,7 @@ def mask_record(record: logging.LogRecord) -> None:
         text = record.exc_text or _traceback(record.exc_info)
         if (masked := mask(text, conf)) != text:
             record.exc_info, record.exc_text = None, masked
-    for name in ("stack_info", *(vars(record).keys() - _NOT_EXTRA)):
+    for name in ["stack_info", *filterfalse(_NOT_EXTRA.__contains__, vars(record))]:
         setattr(record, name, _masked(getattr(record, name), conf))
 
 

@@ -89,12 +89,13 @@ def _wrap_logger() -> Callable[[], None]:
         if not is_on or (channel := current_channel.get(None)) is None:
             return call_handlers(self, record)
         mask_record(record)
-        name_record(record)
         if self.name == OWN_LOGGER:
+            name_record(record)
             return call_handlers(self, record)
         programs.catch_up(channel)
         channel.tell(Log(_format(record).encode(errors="backslashreplace").decode() + "\n"))
         if is_enabled(self, record.levelno):
+            name_record(record)
             (_call_own_handlers if _console else call_handlers)(self, record)
 
     def unwrap() -> None:
