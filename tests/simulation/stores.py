@@ -291,7 +291,7 @@ class File:
         self._root = Path(tempfile.mkdtemp(dir=memory if memory.is_dir() else None))
         self._path = self._root / "store" / "state.db"
         self._clients, self._drivers = [], []
-        patch.setattr(connections, "_daemonic", self._new_driver)
+        patch.setattr(connections, "_start", self._new_driver)
         patch.setattr(SQLite, "_watch", lambda _: asyncio.Event().wait())
 
     async def connect(self, node):
