@@ -12,6 +12,8 @@ from runtime.sdk.codec import CodecError
 from tests.runtime.adoption import written
 from tests.runtime.adoption.written import day, run_id
 
+pytestmark = pytest.mark.slow
+
 SALES = """
 with daily("sales", 2):
     @task(retries=2)
@@ -70,7 +72,6 @@ async def test_every_version_of_airflow_gives_the_same_history(team, change):
         assert await run.rendered("extract") == {"op_args": "['x']"}
 
 
-@pytest.mark.slow
 async def test_an_adopted_run_is_cleared_rerun_and_cleaned_and_stays_so(team, db):
     team.db = db
     sales(team, 1, 2)
@@ -113,7 +114,6 @@ async def test_adopted_runs_count_once_in_the_answers_about_the_past(team):
     assert await figures() == (slowest, [("extract", 2)], [{"success": 1}] * 2)
 
 
-@pytest.mark.slow
 async def test_a_repeat_brings_only_the_news(team, db):
     team.db = db
     sales(team, 1)
@@ -131,7 +131,6 @@ async def test_a_repeat_brings_only_the_news(team, db):
         assert await run.log("extract", try_number=1) == "no such file\n"
 
 
-@pytest.mark.slow
 async def test_an_interrupted_adoption_shows_no_part_of_a_run_and_is_finished_by_a_repeat(
     team, monkeypatch
 ):
@@ -192,7 +191,6 @@ async def test_values_keep_their_types(team):
     assert value[0].timezone_name == "Europe/Berlin"
 
 
-@pytest.mark.slow
 async def test_a_task_that_a_branch_skipped_stays_skipped_and_a_removed_one_is_named(team):
     team.write("""
         with daily("fork", 1):
@@ -208,7 +206,6 @@ async def test_a_task_that_a_branch_skipped_stays_skipped_and_a_removed_one_is_n
         assert [task.state for task in await run.tasks()] == ["success", "success", "skipped"]
 
 
-@pytest.mark.slow
 async def test_secrets_need_the_key_and_what_was_set_here_stays(team, monkeypatch):
     key = Fernet.generate_key()
     sales(team)
@@ -242,7 +239,6 @@ async def test_secrets_need_the_key_and_what_was_set_here_stays(team, monkeypatc
         assert values == {"mark": "2", "region": "west"}
 
 
-@pytest.mark.slow
 async def test_logs_of_airflow_3_become_text_without_secrets(team):
     sales(team, 1)
     team.airflow.put("variable", "api_key", "correct-horse-battery", 0, None)
@@ -257,7 +253,6 @@ async def test_logs_of_airflow_3_become_text_without_secrets(team):
         assert await run.log("load", 1) == "[noon] INFO - key ***\nplain\n"
 
 
-@pytest.mark.slow
 async def test_a_dry_run_tells_the_same_and_stores_nothing(team):
     sales(team, 1, 2)
     team.airflow.put("variable", "region", "north", 0, None)

@@ -5,6 +5,8 @@ import pytest
 from runtime import Changed, Conflict, InvalidInput, NotAllowed, Runtime
 from tests.runtime.loading.support import until, write
 
+pytestmark = pytest.mark.slow
+
 FILE = """
 from airflow.providers.standard.operators.hitl import ApprovalOperator, HITLOperator, request_input
 from airflow.sdk import DAG, Param, task

@@ -13,6 +13,8 @@ from tests.runtime.loading.support import ids, scan, until, write
 from tests.support import free_port
 from tests.support.services import Redis, runtime_command
 
+pytestmark = pytest.mark.slow
+
 HEAD = """
 from airflow import DAG, settings
 from airflow.decorators import task
@@ -107,7 +109,6 @@ async def test_tasks_and_callbacks_query_and_make_changes(tmp_path, sqlite_db, e
         await check_anywhere(runtime)
 
 
-@pytest.mark.slow
 async def test_a_remote_worker_does_so_with_no_way_to_the_database(tmp_path, sqlite_db):
     dags, port = write(tmp_path / "dags/asks.py", HEAD + ANYWHERE).parent, free_port()
     with Redis(tmp_path) as broker:

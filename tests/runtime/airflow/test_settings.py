@@ -7,6 +7,8 @@ from runtime.sdk.timetables.schedule import Schedule
 from tests.runtime.airflow.running import results, run_folder
 from tests.runtime.loading.support import scan, write
 
+pytestmark = pytest.mark.slow
+
 DAGS = """
 from datetime import datetime, timedelta
 from airflow import DAG

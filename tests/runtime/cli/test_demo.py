@@ -1,5 +1,9 @@
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 DEMO = [Path(__file__).parents[3] / "examples/demo/demo.py"]
 
 

@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.postgres import PostgresServer
 
+pytestmark = pytest.mark.slow
+
 GATED = """
     import asyncio, pathlib
     from runtime.sdk import DAG, task

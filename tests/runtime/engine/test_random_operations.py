@@ -16,6 +16,8 @@ from runtime.testing import VirtualClock
 from tests.runtime.engine.helpers import states
 from tests.runtime.engine.random_dags import Builder, World
 
+pytestmark = pytest.mark.slow
+
 # For a longer search, set RANDOM_SEEDS to a range such as 100:500.
 SEEDS = range(*map(int, os.environ.get("RANDOM_SEEDS", "0:6").split(":")))
 

@@ -14,6 +14,8 @@ from runtime.loading.earlier_imports import installation_digest
 from runtime.sdk import DAG, EmptyOperator
 from tests.runtime.loading.support import counting, dag_file, until, write
 
+pytestmark = pytest.mark.slow
+
 READS = """
 import os, helper
 from runtime.sdk import Variable

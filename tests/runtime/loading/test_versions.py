@@ -10,6 +10,8 @@ from runtime.errors import Conflict
 from runtime.testing import VirtualClock
 from tests.runtime.loading.support import counting, dag_file, until, write
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["def", "async def"])
 def flow(request, tmp_path):

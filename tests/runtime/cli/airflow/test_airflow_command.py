@@ -16,6 +16,8 @@ from tests.runtime.executors.remote.support import scheduler
 from tests.support import free_port
 from tests.support.services import Redis, runtime_command
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 RECORDER = runpy.run_path(HERE / "record.py")
 PATIENCE = 120
@@ -94,7 +96,6 @@ def test_a_deployment_script_checks_migrates_and_finds_broken_files(cli, write):
     assert [dag["dag_id"] for dag in cli("airflow", "dags", "list", "-o", "json").json] == ["fine"]
 
 
-@pytest.mark.slow
 def test_tests_and_renders_run_in_this_process(command, write):
     write("dags/d.py", SCRIPTED.replace("set -e; {{ var.value.script }}", "echo {{ ds }}") % "")
     two = {"env": {"RUNTIME_AIRFLOW": "2"}}
@@ -112,7 +113,6 @@ async def scripted(rt, script):
     return run.state, await run.log("run")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "executor='thread'", "env={'A': 'b'}"])
 async def test_a_task_backfills_and_clears_without_the_database(sqlite_db, write, options):
     folder = write("dags/d.py", SCRIPTED % options).parent
@@ -132,7 +132,6 @@ async def test_a_task_backfills_and_clears_without_the_database(sqlite_db, write
         assert {entry.actor.split()[0] for entry in await rt.list_audit("daily")} == {"script"}
 
 
-@pytest.mark.slow
 async def test_a_remote_workers_task_has_the_command_too(sqlite_db, write, tmp_path):
     folder = write(tmp_path / "dags/d.py", SCRIPTED % "executor='tested'").parent
     port = free_port()
@@ -148,7 +147,6 @@ async def test_a_remote_workers_task_has_the_command_too(sqlite_db, write, tmp_p
                 await (await rt.get_run("daily", "asked")).wait(PATIENCE)
 
 
-@pytest.mark.slow
 async def test_a_task_has_the_role_that_the_setting_gives(sqlite_db, write):
     folder = write("dags/d.py", SCRIPTED % "").parent
     script = "airflow variables set a b; python -m airflow pools set few 2 Few"
@@ -160,7 +158,6 @@ async def test_a_task_has_the_role_that_the_setting_gives(sqlite_db, write):
             assert ("task_role" in log) == (await rt.list_pools() == []) == (role == "operator")
 
 
-@pytest.mark.slow
 async def test_a_backfill_that_waits_fails_until_its_failed_tasks_are_rerun(sqlite_db, write):
     def airflow(*words):
         return asyncio.to_thread(main, ["airflow", *words, "--db", sqlite_db])

@@ -38,6 +38,8 @@ from tests.runtime.loading.support import write
 from tests.support import eventually, free_port, require
 from tests.support.services import runtime_command
 
+pytestmark = pytest.mark.slow
+
 with DAG("plain") as PLAIN:
     task(lambda: None, task_id="work", executor="tested")()
 
