@@ -22,6 +22,11 @@ export function openForm(form, earlier) {
   const state = { outlook: null, problem: null, warning: earlier?.warning, isReady: !preview, isBusy: false };
   let edits = 0;
 
+  function close() {
+    dialog.close();
+    dialog.remove(); // Its event may come after the next dialog has opened.
+  }
+
   function draw(changes) {
     const { outlook, problem, warning, isReady, isBusy } = Object.assign(state, changes);
     const send = { class: isDangerous ? "danger" : "primary", disabled: !isReady, "aria-disabled": isBusy };
@@ -44,7 +49,7 @@ export function openForm(form, earlier) {
         ),
         h(
           "footer",
-          h("button.button", { type: "button", onclick: () => dialog.close() }, "Close"),
+          h("button.button", { type: "button", onclick: close }, "Close"),
           h("button.button", send, verb),
         ),
       ),
@@ -78,7 +83,7 @@ export function openForm(form, earlier) {
       return look(++edits);
     }
     const next = await reload();
-    dialog.close();
+    close();
     openForm(next, { warning, initial, edited: next.startsAfresh ? {} : edited });
   }
 
@@ -87,7 +92,7 @@ export function openForm(form, earlier) {
     const edited = differing(values, initial);
     try {
       const message = await submit(values, { revision: state.revision, edited });
-      dialog.close();
+      close();
       if (message) toast(message);
     } catch (error) {
       if (!error.isChanged || !(preview || reload)) throw error;
