@@ -28,7 +28,7 @@ from tests.runtime.executors.remote.support import (
     starts,
 )
 from tests.runtime.executors.support import is_alive, logged
-from tests.support import eventually, free_port
+from tests.support import KEY, eventually, free_port
 from tests.support.services import Redis, runtime_command
 
 pytestmark = pytest.mark.slow
@@ -206,6 +206,7 @@ async def test_a_thousand_tasks_survive_the_loss_of_a_worker_the_broker_and_the_
 ):
     options = site.options | {"heartbeat_timeout": 8, "resend_after": 2, "parallelism": 32}
     environment = {"RUNTIME_DB": postgres_db, "RUNTIME_EXECUTORS": json.dumps({"tested": options})}
+    environment["RUNTIME_SECRET_KEY"] = KEY
     standby_port = free_port()
 
     def serve(port):
