@@ -47,11 +47,7 @@ export function openForm(form, earlier) {
           { role: "alert" },
           problem ? notice("error", problem) : warning && notice("warning", warning),
         ),
-        h(
-          "footer",
-          h("button.button", { type: "button", onclick: close }, "Close"),
-          h("button.button", send, verb),
-        ),
+        h("footer", h("button.button", { type: "button", onclick: close }, "Close"), h("button.button", send, verb)),
       ),
     );
   }
