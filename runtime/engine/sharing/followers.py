@@ -47,7 +47,7 @@ class Followers:
         self._lines: dict[says.Line, RemoteFollower] = {}
         self._server: asyncio.Server | None = None
         self._strain = Strain()
-        self._lends = True
+        self._lends = self._hears_attempts = True
 
     async def listen(self) -> None:
         """Only once all that was recovered has been adopted, as a follower drops the rest."""
@@ -88,12 +88,16 @@ class Followers:
         return not ends_with_us or self.heir() is not None
 
     def stop_lending(self) -> None:
-        """Before the last commit. This process's follower must not tell us of what it keeps."""
+        """Before the last commit. What attempts say from now on, they say again to the heir.
+
+        All that was heard gets its receipt, or the heir would be sent it too, and log it twice.
+        """
         self._lends, self.helpers = False, []
         if self.heir():
-            for line, follower in list(self._lines.items()):
+            self._hears_attempts, tick = False, self._engine.tick
+            for line, follower in self._lines.items():
                 if self._is_own(follower.holder):
-                    line.close()
+                    tick.post(tick.after_commit, line.close)
 
     async def bequeath(self) -> None:
         """Hold the lease until the heir has it: a standby elsewhere could not adopt our tasks."""
@@ -174,7 +178,8 @@ class Followers:
     def _receive(self, line: says.Line, message: Any) -> None:
         if follower := self._lines.get(line):
             is_first = not follower.offer.program
-            follower.receive(line, message)
+            if self._hears_attempts or isinstance(message, says.Offer):
+                follower.receive(line, message)
             if isinstance(message, says.Offer):
                 if is_first and message.slots:
                     self._tell_of_other_code(follower)
