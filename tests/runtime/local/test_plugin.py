@@ -11,7 +11,7 @@ from tests.runtime.airflow.running import environment
 from tests.runtime.local.support import pytest_in, python, write
 
 HERE = Path(__file__).parent
-MANUAL = HERE.parents[2] / "docs/testing-airflow.md"
+MANUAL = HERE.parents[2] / "docs/testing.md"
 NOTICE = "gave runtime's names, and not the Apache Airflow in"
 
 
