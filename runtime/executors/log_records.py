@@ -55,7 +55,7 @@ def name_record(record: logging.LogRecord) -> None:
 
 def mask_record(record: logging.LogRecord) -> None:
     """Replace each part that shows a secret by its masked text, and leave the others be."""
-    conf = _secrets_of_conf()
+    conf = secrets_of_conf()
     if event := _event_of(record):
         record.msg = _masked_event(event, conf)
     else:
@@ -104,7 +104,7 @@ def _exception_in(event: dict[str, Any]) -> Any:
 
 def _listed(fields: dict[str, Any]) -> str:
     """Without those that name the task, whose log this is."""
-    conf, own = _secrets_of_conf(), fields_of(current_workload.get(None))
+    conf, own = secrets_of_conf(), fields_of(current_workload.get(None))
     return " ".join(
         f"{name}={_quoted(name, value, conf)}"
         for name, value in fields.items()
@@ -119,7 +119,7 @@ def _quoted(name: str, value: object, conf: SecretSet | None) -> str:
         return object.__repr__(value)
 
 
-def _secrets_of_conf() -> SecretSet | None:
+def secrets_of_conf() -> SecretSet | None:
     workload = current_workload.get(None)
     return secrets_of(workload.run.conf) if workload and workload.run else None
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from runtime.executors import programs
+from runtime.executors.host_streams import MaskedStream, mask_standard_streams
 from runtime.executors.log_records import TaskLineFormat, mask_record, name_record
 from runtime.loading.failures import DagMissing
 from runtime.processes.lines import LineBuffer, write_all
@@ -46,7 +47,7 @@ def fail_to_load(channel: Channel, error: Error) -> Failed | NotStarted:
 class LoggingCapture:
     """Copies task code's records, from INFO up, to its log, for as long as anyone holds it.
 
-    Other code sees no change, and handlers see a task's records with its secrets masked.
+    Other code sees no change, and the host gets a task's records and prints with secrets masked.
 
     This wraps two methods of `Logger`. A handler on the root logger would turn the host's later
     `basicConfig` into a no-op, and lowering the root's level would change what the host prints.
@@ -55,18 +56,23 @@ class LoggingCapture:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
+        self.streams: list[MaskedStream] = []
 
     def hold(self) -> None:
         with self._lock:
             self._holders += 1
             if self._holders == 1:
                 self._unwrap = _wrap_logger()
+                self.streams = [] if _console else mask_standard_streams()
 
     def release(self) -> None:
         with self._lock:
             self._holders -= 1
             if not self._holders:
                 self._unwrap()
+                streams, self.streams = self.streams, []
+                for stream in streams:
+                    stream.unwrap()
 
 
 logging_capture = LoggingCapture()
@@ -211,5 +217,7 @@ def capture_prints() -> None:
 def finish_prints(channel: Channel) -> None:
     """Pass on what a task's programs have written, and a last print that had no newline."""
     programs.catch_up(channel)
+    for stream in logging_capture.streams:
+        stream.finish(channel)
     if _unfinished and (entry := _unfinished.pop(id(channel), None)):
         channel.tell(Log(entry[1].finish()))

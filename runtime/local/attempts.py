@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from runtime.executors.logs import logging_capture
+from runtime.executors.logs import finish_prints, logging_capture
 from runtime.executors.runner import Attempt
 from runtime.executors.surroundings import current_workload
 from runtime.local.store import Work
@@ -65,6 +65,7 @@ class LocalAttempt(Attempt):
             contextvars.copy_context().run(self.kill)
             raise
         finally:
+            finish_prints(self._runtime.channel)
             logging_capture.release()
         if isinstance(self.raised, AirflowTaskTimeout):
             contextvars.copy_context().run(self.kill)

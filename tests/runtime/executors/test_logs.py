@@ -92,6 +92,46 @@ async def test_in_our_own_process_no_task_reaches_standard_output(tmp_path):
     assert {"system", "stray"} <= set(stderr.split())
 
 
+PRINTS_SECRETS = """
+import asyncio, contextlib, io, sys
+from runtime import Runtime
+from runtime.sdk import DAG, mask_secret, task
+
+def speak(dag_run):
+    mask_secret("correct-horse")
+    print("whole", "correct-horse", dag_run.conf["api_token"])
+    sys.stderr.writelines(["in parts correct", "-horse\\n"])
+    print("unfinished correct-horse;", end="")
+
+with DAG("speaks") as dag:
+    @task
+    async def on_loop(dag_run=None):
+        speak(dag_run)
+        with contextlib.redirect_stdout(io.StringIO()) as captured:
+            print("correct-horse", end="")
+        assert captured.getvalue() == "correct-horse"
+
+    on_loop() >> task(speak)()
+
+async def main():
+    before = sys.stdout, dict(vars(sys.stdout))
+    async with Runtime("sqlite:///state.db", dags=[dag]) as rt:
+        await (await rt.trigger("speaks", conf={"api_token": "battery-staple"})).result()
+        print("the host's own correct-horse")
+    assert (sys.stdout, vars(sys.stdout)) == before
+
+asyncio.run(main())
+"""
+
+
+async def test_what_an_embedded_task_prints_reaches_the_host_masked(tmp_path):
+    program = await start_script(tmp_path, PRINTS_SECRETS, stderr=asyncio.subprocess.PIPE)
+    stdout, stderr = (data.decode() for data in await program.communicate())
+    assert program.returncode == 0, stderr
+    assert stdout == 2 * "whole *** ***\nunfinished ***;" + "the host's own correct-horse\n"
+    assert stderr.count("in parts ***\n") == 2
+
+
 TELLS_SECRETS = """
 import asyncio, logging
 from runtime import Runtime
