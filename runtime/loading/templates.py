@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runtime.sdk.model.mapped_operator import MappedOperator
-from runtime.sdk.templating import is_file, strings_in
-from runtime.sdk.templating.files import path_of
+from runtime.sdk.support.checks import warn
+from runtime.sdk.templating import TemplateError, is_file, strings_in
+from runtime.sdk.templating.files import decode, path_of, search_folders
 
 if TYPE_CHECKING:
     from runtime.sdk.decorators.dags import DAG
@@ -30,9 +31,12 @@ def template_files(dag: DAG) -> dict[str, str]:
             names += _named_by(task)
     names = list(dict.fromkeys(names))
     for name in names:
-        if name not in found and (path := path_of(name, dag)):
+        if name not in found and (path := path_of(name, search_folders(dag))):
             found[name] = os.path.abspath(path)
-            names += _included_by(Path(path).read_bytes().decode(errors="replace"))
+            try:
+                names += _included_by(decode(name, Path(path).read_bytes()))
+            except TemplateError as error:  # The tasks that do not read it can still run.
+                warn(str(error), dag.location)
     return found
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -17,7 +17,7 @@ from jinja2.utils import missing
 from runtime.sdk.masking import mask_and_cut
 from runtime.sdk.support.checks import suggest
 from runtime.sdk.templating import TemplateError
-from runtime.sdk.templating.files import search_folders
+from runtime.sdk.templating.files import decode, path_of, search_folders
 from runtime.sdk.templating.guarded import GuardedEnvironment
 from runtime.sdk.templating.quoting import shell_words
 
@@ -51,19 +51,20 @@ class VersionLoader(jinja2.FileSystemLoader):
     """Gives the template files that the DAG's version has stored, and others from the disk."""
 
     def __init__(self, folders: tuple[str, ...], stored: Mapping[str, bytes]) -> None:
-        super().__init__(folders, encoding="utf-8-sig")
+        super().__init__(folders)
         self._stored = stored
 
     def get_source(
         self, environment: jinja2.Environment, template: str
     ) -> tuple[str, str, Callable[[], bool]]:
-        try:
-            if template not in self._stored:
-                return super().get_source(environment, template)
-            text = io.TextIOWrapper(io.BytesIO(self._stored[template]), self.encoding).read()
-        except UnicodeDecodeError as error:
-            raise TemplateError(f"The template file {template!r} must be UTF-8: {error}.") from None
-        return text, os.path.join(self.searchpath[0], template), lambda: True
+        if template in self._stored:
+            text = decode(template, self._stored[template])
+            return text, os.path.join(self.searchpath[0], template), lambda: True
+        if not (path := path_of(template, self.searchpath)):
+            raise jinja2.TemplateNotFound(template)
+        changed_at = os.path.getmtime(path)
+        text = decode(template, Path(path).read_bytes())
+        return text, path, lambda: os.path.isfile(path) and os.path.getmtime(path) == changed_at
 
 
 def _date_filter(write: Callable[[Any], str]) -> Callable[[Any], str | None]:

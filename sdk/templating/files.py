@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import codecs
+import io
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from runtime.sdk.templating import TemplateError
 
 
 def search_folders(dag: Any) -> tuple[str, ...]:
@@ -15,16 +20,30 @@ def search_folders(dag: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys([home, *(os.path.join(home, path) for path in paths)]))
 
 
-def path_of(name: str, dag: Any) -> str | None:
-    """Where Jinja would find a template file."""
+def path_of(name: str, folders: Iterable[str]) -> str | None:
+    """Where a template file is. No name leads out of the folders."""
     parts = name.split("/")
-    paths = () if ".." in parts else (os.path.join(f, *parts) for f in search_folders(dag))
+    paths = () if ".." in parts else (os.path.join(folder, *parts) for folder in folders)
     return next(filter(os.path.isfile, paths), None)
+
+
+def decode(name: str, data: bytes) -> str:
+    """A template file's text. PowerShell and SQL editors on Windows save UTF-16, with its mark."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = io.TextIOWrapper(io.BytesIO(data), "utf-16" if is_wide else "utf-8-sig").read()
+    except UnicodeDecodeError as error:
+        cause = str(error)
+    else:
+        if "\0" not in text:
+            return text
+        cause = "it holds NUL, as UTF-32 and UTF-16 without a byte order mark do"
+    raise TemplateError(f"The template file {name!r} cannot be read: {cause}. Save it as UTF-8.")
 
 
 def text_of(name: str, dag: Any) -> str:
     """A template file's text or, if Jinja could not load it either, its name."""
-    with suppress(OSError, ValueError):
-        if path := path_of(name, dag):
-            return Path(path).read_text("utf-8-sig")
+    with suppress(OSError, ValueError, TemplateError):
+        if path := path_of(name, search_folders(dag)):
+            return decode(name, Path(path).read_bytes())
     return name

@@ -1,5 +1,6 @@
 """Files as Windows saves them load as clean ones do, or the error names the file and the remedy."""
 
+import re
 import zipfile
 
 import pytest
@@ -21,6 +22,12 @@ with DAG("zipped"):
         from lib.words import WORD
         return WORD
     read()
+"""
+SCRIPTED = """
+from airflow.providers.standard.operators.bash import BashOperator
+from airflow.sdk import DAG
+with DAG("scripted"):
+    BashOperator(task_id="run", bash_command="run.sh")
 """
 
 
@@ -66,10 +73,29 @@ def test_an_installed_factory_with_a_byte_order_mark_is_seen_to_make_dags(tmp_pa
     assert may_make_dags("marked_factory")
 
 
-def test_an_included_template_in_another_encoding_is_named(tmp_path):
-    (tmp_path / "part.sql").write_text("SELECT 1", "utf-16")
-    with pytest.raises(TemplateError, match=r"'part\.sql' must be UTF-8"):
-        render("{% include 'part.sql' %}", {}, dag=DAG("d", template_searchpath=str(tmp_path)))
+async def test_templates_in_utf_16_are_read_and_stored_with_what_they_include(tmp_path, sqlite_db):
+    write((dags := tmp_path / "dags") / "flow.py", SCRIPTED)
+    (dags / "run.sh").write_text("true\n{% include 'part.sh' %}", "utf-16", newline="\r\n")
+    (dags / "part.sh").write_text("\ufeffecho café", "utf-16-be")
+    async with Runtime(sqlite_db, dags) as rt:
+        await rt.loaded()
+        run = await rt.trigger("scripted")
+        await run.result(60)
+        assert await run.xcom("run") == "café"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+async def test_a_template_that_cannot_be_read_is_named_at_the_load_and_at_use(tmp_path, encoding):
+    write(tmp_path / "flow.py", SCRIPTED)
+    (tmp_path / "run.sh").write_text("{% include 'part.sh' %}", "utf-16")
+    (tmp_path / "part.sh").write_text("echo café" if encoding == "cp1252" else "true", encoding)
+    said = r"'part\.sh' cannot be read: .* Save it as UTF-8"
+    found = await scan(tmp_path)
+    assert ids(found) == ["scripted"]
+    [[warning]] = [file.warnings for file in found.migration.files]
+    assert re.search(said, warning)
+    with pytest.raises(TemplateError, match=said):
+        render("{% include 'part.sh' %}", {}, dag=DAG("d", template_searchpath=str(tmp_path)))
 
 
 @pytest.mark.parametrize(
