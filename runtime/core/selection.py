@@ -81,12 +81,12 @@ def fails_run(selection: Selection, state: str) -> bool:
 def to_mark(stored: StoredRun, selection: Selection, state: str) -> list[Target]:
     """The selected instances in another state, with those that nothing has happened to yet.
 
-    To fail a whole run is to stop it: what has finished stays so, and its teardowns still run.
+    To fail a whole run is to stop it, so what has finished stays so. In a run under way, teardowns
+    that are not named still run, or what their setups made would be left behind.
     """
     named, chosen = _tasks(stored.dag_index, selection)
     kept = FINISHED if fails_run(selection, state) else {state}
-    if fails_run(selection, state) and stored.row.state == RUNNING:
-        chosen = {task for task in chosen if not task.spec.is_teardown}
+    due = _due_teardowns(stored, chosen, state) - named if stored.row.state == RUNNING else set()
     states, lengths = stored.states(), {row.task_id: row.length for row in stored.expansions}
     return [
         (task, index)
@@ -94,7 +94,20 @@ def to_mark(stored: StoredRun, selection: Selection, state: str) -> list[Target]
         if task in chosen
         for index in (range(lengths[task.task_id]) if task.task_id in lengths else (-1,))
         if _wants(named, selection, task, index) and states.get((task, index)) not in kept
+        if task not in due or states.get((task, index)) in FINISHED
     ]
+
+
+def _due_teardowns(stored: StoredRun, chosen: set[IndexedTask], state: str) -> set[IndexedTask]:
+    """All but those whose setups become a success without having begun, and so made nothing."""
+    begun = {row.task_id for row in stored.tasks if row.started_at is not None}
+    idle = {task for task in chosen if state == SUCCESS and task.task_id not in begun}
+    setups = {
+        task: {parent for parent in stored.dag_index.parents(task) if parent.spec.is_setup}
+        for task in chosen
+        if task.spec.is_teardown
+    }
+    return {task for task, own in setups.items() if not own or own - idle}
 
 
 def freed_by_success(stored: StoredRun, marked: list[Target]) -> list[Target]:

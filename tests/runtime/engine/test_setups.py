@@ -121,3 +121,29 @@ async def test_a_cleared_index_stays_short_circuited(start):
         gate.open()
         await run.wait()
         assert (await states(run))["group.last"] == ["skipped", "success"]
+
+
+@pytest.mark.parametrize("state", ["success", "failed"])
+@pytest.mark.parametrize("marked", [None, "shop.stage"])
+async def test_a_mark_that_does_not_name_a_teardown_lets_it_run(start, marked, state):
+    shops = Shops(mapped=False)
+    shops.hold("stage south")
+    async with start(shops.dag) as rt:
+        run = await rt.trigger("d")
+        await reaches(run, "shop.stage", "running")
+        await rt.mark("d", run.run_id, marked, state, downstream=bool(marked))
+        assert (await run.wait()).state == state
+    assert shops.ended == ["create south", "remove south"]
+
+
+async def test_nothing_is_torn_down_for_a_setup_that_was_only_marked(start):
+    with DAG("d") as dag:
+        gate, idle = Gate(), Gate()
+        create = gate.task("first") >> idle.task("create")
+        create >> idle.task("work") >> idle.task("remove").as_teardown(setups=create)
+    async with start(dag) as rt:
+        run = await rt.trigger("d")
+        await reaches(run, "first", "running")
+        await rt.mark("d", run.run_id, None, "success")
+        assert (await run.wait(60)).state == "success"
+        assert (await run.task("remove")).try_number == 0
