@@ -411,6 +411,7 @@ class Log(Struct, tag=True):
     """Text for the log of the workload that sends it."""
 
     text: str  # Whole lines, each with its newline.
+    number: int = 0  # Its place among the notices of a worker that repeats them to a new leader.
 
 
 class Rendered(Struct, tag=True):

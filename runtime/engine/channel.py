@@ -171,7 +171,7 @@ class Notices:
             if not self.loop.is_closed():  # A thread that we gave up on may outlive the loop.
                 self.loop.call_soon_threadsafe(self.receive, workload, notice)
         elif isinstance(notice, Log):
-            engine.logs.write(workload, notice.text)
+            engine.logs.write(workload, notice.text, notice.number)
         elif isinstance(notice, Stepping):
             if dispatch := self._wanted(workload):
                 dispatch.step = notice.name

@@ -31,11 +31,17 @@ class Logs:
         self._engine = engine
         self._pending: dict[Place, list[bytes]] = {}
         self._airflows: dict[Place, Source] = {}  # Those of `_pending` that may be copied.
+        self._numbers: dict[int, int] = {}  # By workload, of its last notice in `_pending`.
         self.copier = LogCopier(engine)
         self.indexer = LogIndexer(engine)
         self._sizes: dict[int, dict[Place, int]] = {}  # By run, for as long as it is live.
 
-    def write(self, workload: Workload, text: str) -> None:
+    def write(self, workload: Workload, text: str, number: int = 0) -> None:
+        """The `number` is committed with the text, so that the next leader knows a repeat."""
+        if number and (instance := self._adoptable(workload.id)):
+            if (workload.id, number) <= (instance.ensure_detail().logged or ()):
+                return
+            self._numbers[workload.id] = number
         if workload.run is None:
             log.info("Watcher of %s: %s", getattr(workload, "asset", ""), mask(text).rstrip())
             return
@@ -65,6 +71,11 @@ class Logs:
                 self.write(stopped.workload, f"Stopped: {STOPPED[stopped.stopped]}.\n")
         if not self._pending:
             return
+        for workload_id, number in self._numbers.items():
+            if instance := self._adoptable(workload_id):
+                instance.ensure_detail().logged = workload_id, number
+                core.changes.instances[instance.key] = instance
+        self._numbers.clear()
         for place, parts in self._pending.items():
             core.changes.put(LOG, row := LogRow(*place, core.new_id(), b"".join(parts)))
             self.indexer.count(len(row.text))
@@ -75,3 +86,13 @@ class Logs:
             self._sizes = {
                 run: sizes for run, sizes in self._sizes.items() if run in core.runs.live
             }
+
+    def _adoptable(self, workload_id: int) -> Instance | None:
+        """The workload's instance, if the next leader would take the workload over."""
+        dispatch = self._engine.core.dispatches.active.get(workload_id)
+        owner = dispatch.owner if dispatch and not dispatch.stopped else None
+        return (
+            owner
+            if isinstance(owner, Instance) and owner.detail and owner.detail.dispatch
+            else None
+        )

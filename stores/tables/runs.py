@@ -152,6 +152,7 @@ class TaskDetail(Struct, omit_defaults=True, gc=False):
     deferred_at: float | None = None
     resuming: bool = False  # The wait is over, and the same try goes on.
     dispatch: int | Lent | None = None  # The workload, if a durable executor or a follower has it.
+    logged: tuple[int, int] | None = None  # That workload's id, and the last notice in its log.
     unstarted: int = 0  # How often in a row an executor failed to begin it.
     lengths: dict[str, int] | None = None  # Of keys that others map over; -1 if it has none.
     skip: tuple[str, ...] = ()

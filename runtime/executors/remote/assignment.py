@@ -73,8 +73,12 @@ class Assignment:
 
     def receive(self, report: wire.Report) -> None:
         """A report that is sent again adds nothing."""
-        for notice in report.notices[max(self._notices - report.first, 0) :]:
-            if not isinstance(notice, Push) or self._is_storable(notice.xcom):
+        for number, notice in enumerate(report.notices, report.first + 1):
+            if number <= self._notices:
+                continue
+            if isinstance(notice, Log):
+                self.channel.tell(Log(notice.text, number))
+            elif not isinstance(notice, Push) or self._is_storable(notice.xcom):
                 self.channel.tell(notice)
         self._notices = max(self._notices, report.first + len(report.notices))
         if report.is_last and all(map(self._is_storable, getattr(report.outcome, "xcoms", ()))):

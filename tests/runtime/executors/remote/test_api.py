@@ -200,6 +200,16 @@ async def test_a_report_sent_twice_counts_once_and_a_heartbeat_commits_nothing(s
         assert await rt.session.db.fetch("SELECT tick FROM lease") == ticks
 
 
+async def test_lines_that_are_repeated_to_the_next_leader_are_logged_once(site):
+    lines = [Log("same\n"), Log("same\n")]
+    async with site.scheduler() as rt:
+        run, token = await site.claimed(rt)
+        assert await site.status(token, "report", wire.Report(0, lines)) == 200
+    async with site.scheduler() as rt:  # As if the receipt had not reached the worker.
+        assert await site.status(token, "report", wire.Report(0, [*lines, Log("same\n")])) == 200
+        assert await (await rt.get_run("plain", run.run_id)).log("work") == 3 * "same\n"
+
+
 @pytest.mark.parametrize("value", [b"\xc1../secret", b"", codec.encode("x" * 200)])
 async def test_a_worker_cannot_store_a_reference_or_exceed_the_limit(site, value):
     async with site.scheduler(max_xcom_size=100) as rt:
