@@ -19,6 +19,8 @@ DROPPED = "dropped"
 """Marks a call that the body cancelled before it had seen the end."""
 OPTIONAL = "optional"
 """Marks a call that a replay need not make, such as one that followed the failure of a try."""
+UNCANCELLED = "uncancelled"
+"""As the `target` of a step: it caught its cancellation, and came to an end of its own."""
 
 REPLAY = "runtime:replay"
 """In place of the method that a deferred task resumes with: run the body again from the top."""

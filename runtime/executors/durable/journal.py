@@ -15,7 +15,16 @@ from runtime.sdk.durable.decorator import StepSpec
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.sensor import BaseSensorOperator
 from runtime.sdk.protocol import ReadSteps, Request, RequestFailed, Stepping
-from runtime.sdk.steps import DROPPED, REPLAY, RETRYING, WAITING, PutAside, ReplayError, Step
+from runtime.sdk.steps import (
+    DROPPED,
+    REPLAY,
+    RETRYING,
+    UNCANCELLED,
+    WAITING,
+    PutAside,
+    ReplayError,
+    Step,
+)
 from runtime.sdk.workloads import Deferred, ExecuteTask
 
 T = TypeVar("T")
@@ -46,6 +55,11 @@ class TaskJournal:
         self._ending: BaseException | None = None  # Takes the place of whatever the body does.
         self.is_closed = self._has_cancelled = False
 
+    @property
+    def is_ending(self) -> bool:
+        """Then a cancellation is not the body's own."""
+        return bool(self.is_closed or self._is_stopped())
+
     async def step(self, spec: StepSpec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         record, turns = await self._enter()
         call = self._checked(record.begin_step, spec, args, kwargs, asyncio.current_task())
@@ -69,17 +83,20 @@ class TaskJournal:
                 await turns.wait(call, is_written=is_written)
             self.channel.tell(Stepping(spec.name))
             token, turns.running[call] = current_step.set(record.running(call)), None
+            cancels = call.task.cancelling() if call.task else 0
             try:
                 with step_span(spec.name, self._workload, self.channel):
                     record.returned(call, await spec.call(args, kwargs))
             except Exception as error:
-                if self.is_closed or self._is_stopped():  # Being cut off is not its failure.
+                if self.is_ending:  # Being cut off is not its failure.
                     raise asyncio.CancelledError from error
                 record.raised(call, error, spec)
             finally:
                 current_step.reset(token)
                 del turns.running[call]
             is_written = False
+            if call.task and call.task.cancelling() > cancels:
+                call.row.target = UNCANCELLED
 
     async def wait(self, wait: Wait) -> Any:
         record, turns = await self._enter()
@@ -112,7 +129,7 @@ class TaskJournal:
             turns.leave(call)
 
     async def _enter(self) -> tuple[Record, Turns]:
-        if self.is_closed or self._is_stopped():
+        if self.is_ending:
             raise asyncio.CancelledError
         turns = self._turns
         if turns and self._record and turns.loop is asyncio.get_running_loop():
@@ -147,9 +164,7 @@ class TaskJournal:
     def _interrupted(self, record: Record, call: Call, error: BaseException) -> NoReturn:
         if isinstance(error, Exception):  # The record failed, which the body cannot make up for.
             self._fail(error)
-        elif isinstance(error, asyncio.CancelledError) and not (
-            self.is_closed or self._is_stopped()
-        ):
+        elif isinstance(error, asyncio.CancelledError) and not self.is_ending:
             record.drop(call, error)  # It is the body itself that cancels the call.
         raise error
 
@@ -185,7 +200,7 @@ class TaskJournal:
                     with step_span(spec.name, self._workload, self.channel):
                         record.returned(call, spec.function(*args, **kwargs))
                 except Exception as error:
-                    if self.is_closed or self._is_stopped():
+                    if self.is_ending:
                         raise
                     record.raised(call, error, spec)
                 finally:
@@ -212,7 +227,7 @@ class TaskJournal:
     def _enter_blocking(self, what: str) -> Record:
         if self._root or asyncio._get_running_loop():
             raise ReplayError(f"{what} cannot be used in async code. Use its async form.")
-        if self.is_closed or self._is_stopped():
+        if self.is_ending:
             raise self._ending or asyncio.CancelledError
         self._require_own_thread()
         if self._record is None:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from runtime.executors.durable.record import Call, Record, Task, deferral
 from runtime.executors.durable.resting import Future, Survey
 from runtime.sdk.protocol import Stepping, WatchSteps
-from runtime.sdk.steps import DROPPED, FEW_WAITS, RETRYING, ReplayError, Step
+from runtime.sdk.steps import DROPPED, FEW_WAITS, RETRYING, UNCANCELLED, ReplayError, Step
 
 if TYPE_CHECKING:
     from runtime.executors.durable.journal import TaskJournal
@@ -68,8 +68,7 @@ class Turns:
             owed = record.next_owed()
             is_next = owed is None or row.position < owed
             if not (is_alone and is_next and row.is_alone):
-                heappush(self._ended, (row.position, call.number, call))
-                await self._suspend(call)
+                await self._await_recorded(call)
             elif call.number % DIRECT_IN_A_ROW == DIRECT_IN_A_ROW - 1:
                 await self._yield(call)
             return True
@@ -84,7 +83,7 @@ class Turns:
     async def commit(self, call: Call) -> None:
         """Return once the row is committed and, if it has ended, its turn has come."""
         row = call.row
-        row.is_alone = row.is_alone and call.number == len(self._record.calls) - 1
+        row.is_alone = self._is_still_alone(call)
         if not row.is_alone or self._attendant or self._is_writing:
             self._unwritten.append(call)
             return await self._suspend(call)
@@ -135,6 +134,18 @@ class Turns:
                     task.cancel()
         return [call.row for call in self._unwritten if call.row.kind in ("step", "emit")]
 
+    async def _await_recorded(self, call: Call) -> None:
+        while True:
+            heappush(self._ended, (call.row.position, call.number, call))
+            try:
+                return await self._suspend(call)
+            except asyncio.CancelledError:
+                if call.row.target != UNCANCELLED or self._journal.is_ending:
+                    raise
+
+    def _is_still_alone(self, call: Call) -> bool:
+        return call.row.is_alone and call.number == len(self._record.calls) - 1
+
     async def _yield(self, call: Call) -> None:
         """For one turn, and with no attendant, which would stay for all the calls that follow."""
         heappush(self._ended, (call.row.position, call.number, call))  # It holds back new calls.
@@ -169,6 +180,8 @@ class Turns:
                     self._nap = self.loop.create_future()
                     pause = min(0.001 + self.loop.time() - self._progress_at, LONGEST_LOOK)
                     await asyncio.wait([self._nap], timeout=pause)
+                elif self._has_handed_last():
+                    break  # Before the body makes its next call, which can then be direct.
         except Exception as error:
             self._journal.abort(error)
         except asyncio.CancelledError:
@@ -179,6 +192,14 @@ class Turns:
             self._held.clear()
         finally:
             self._attendant = None
+
+    def _has_handed_last(self) -> bool:
+        """Whether the one open call was alone, has got its end, and leaves nothing to write."""
+        if len(self.open) != 1 or self._unwritten or self._record.has_dropped:
+            return False
+        (call,) = self.open
+        has_end = call.row.position and call.row.mark != DROPPED
+        return bool(has_end and call.woken and call.woken.done()) and self._is_still_alone(call)
 
     async def _let_body_run(self) -> None:
         quiet = 0
@@ -284,6 +305,8 @@ class Turns:
         if waits and self._watch:
             self._watch.cancel()
             self._watch = None
+        for call in calls:  # Others have had their turns since, and must have them on a replay.
+            call.row.is_alone = self._is_still_alone(call)
         # Waits are asked about only when no other end comes first, and might cancel a `receive`.
         request = self._record.request([c.row for c in calls], [c.row for c in waits])
         done = [call for call in calls if call.row.position]

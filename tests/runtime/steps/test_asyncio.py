@@ -467,3 +467,52 @@ async def test_a_long_replay_lets_the_loop_turn_seldom_and_keeps_its_order(has_n
         await (await rt.trigger("d")).result(120)
     assert order == ["replayed", "new"][: 1 + has_newcomer]
     assert len(turns) == 1
+
+
+async def test_steps_that_follow_overlapping_ones_are_replayed_without_turns_of_the_loop():
+    turned = []
+
+    @step
+    async def work(name):
+        return name
+
+    async def body(ti=None):
+        await asyncio.gather(work("a"), work("b"))
+        await work("alone")
+        turn = asyncio.get_running_loop().call_soon(turned.append, ti.try_number)
+        for number in range(5):
+            await work(number)
+        turn.cancel()
+        assert ti.try_number == 2
+
+    async with sandbox(dag_of(body, retries=1)) as rt:
+        await (await rt.trigger("d")).result(30)
+    assert turned == [1]
+
+
+@pytest.mark.parametrize("executor", ["loop", "thread"])
+async def test_a_step_that_caught_its_cancellation_gives_its_result_on_a_replay_too(executor):
+    seen, began = [], []
+
+    @step
+    async def collect():
+        began.append(1)
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(HOUR)
+        return "partial"
+
+    async def body():
+        collecting = asyncio.create_task(collect())
+        await durable.receive("stop")
+        collecting.cancel()
+        seen.append(await collecting)
+        await go()
+
+    async with sandbox(dag_of(body, executor=executor)) as rt:
+        run = await rt.trigger("d")
+        await eventually(lambda: began)
+        await send(rt, run, None, "stop")
+        await until_deferred(run, "go")
+        await send(rt, run, None)
+        await run.result(30)
+    assert seen == ["partial", "partial"] and began == [1]
