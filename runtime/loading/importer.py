@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from runtime import airflow
 from runtime.airflow import children, finder
-from runtime.loading import isolation, module_set, modules, objects, overlay, spawned
+from runtime.loading import isolation, module_set, modules, objects, overlay, pools, spawned
 from runtime.loading.airflow_home import AirflowHome, plugin_modules
 from runtime.loading.code_cache import Imported
 from runtime.loading.module_set import ModuleSet
@@ -80,12 +80,15 @@ class Importer:
             children.remove_from_path()
             spawned.remove_from_path()
             overlay.uninstall()
+            pools.uninstall()
             module_set.remove_finder()
 
     def _import(self, source: Source, files: StoredFiles) -> Imported:
         if files.read or files.listings:
             overlay.install()
         spawned.add_to_path()
+        if not self._owns_process:
+            pools.install()
         owner = ModuleSet(files) if self._owns_process else isolation.set_for(source, files)
         with self._watch.following(owner) if self._watch else nullcontext():
             plugins = plugin_modules(source, files) if source.airflow else []

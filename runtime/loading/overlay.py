@@ -1,8 +1,8 @@
 """Gives a version's code the files that its import read, at their live paths.
 
-Python has no hook for this, so its functions for files are wrapped, from when the first version
-with such files is loaded. They act as ever for any other caller and any other path. A file that a
-task changes is data from then on, and tasks get the live one (`written.py`).
+Python has no hook for this, so its functions for files and programs are wrapped, from when the
+first version with such files is loaded. They act as ever for any other caller and any other path.
+A file that a task changes is data from then on, and tasks get the live one (`written.py`).
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import io
 import os
 import pkgutil
 import stat
+import subprocess
 import sys
 import tempfile
 import weakref
@@ -23,6 +24,7 @@ from typing import Any
 
 from runtime.loading import written
 from runtime.loading.module_set import ModuleSet, is_importing, running_set, set_of
+from runtime.loading.program_writes import ProgramWrites
 from runtime.loading.stored_files import StoredFiles
 from runtime.sdk.model.context import current_context
 
@@ -67,13 +69,28 @@ def install() -> None:
         (os, "lstat", _stat_of_live),
         (os, "listdir", _listdir),
         (os, "scandir", _scandir),
+        (os, "system", _system),
         *((os, name, _change) for name in ("remove", "unlink", "rmdir", "rename", "replace")),
     ):
         original = getattr(owner, name)
         _originals.append((owner, name, original))
         setattr(owner, name, Wrapped(wrapper, original))
-    _originals.append((SourceFileLoader, "get_code", SourceFileLoader.get_code))
-    SourceFileLoader.get_code = functools.partialmethod(_get_code, SourceFileLoader.get_code)  # type: ignore[assignment,method-assign]
+    for cls, name, method in (
+        (SourceFileLoader, "get_code", _get_code),
+        (subprocess.Popen, "__init__", _start_program),
+        (subprocess.Popen, "wait", _ask_for_end),
+        (subprocess.Popen, "poll", _ask_for_end),
+    ):
+        _originals.append((cls, name, getattr(cls, name)))
+        setattr(cls, name, _as_method(method, getattr(cls, name)))
+
+
+def _as_method(wrapper: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(original)
+    def method(self: object, /, *args: Any, **kw: Any) -> Any:
+        return wrapper(original, self, *args, **kw)
+
+    return method
 
 
 def uninstall() -> None:
@@ -166,6 +183,36 @@ def _change(original: Callable[..., None], /, *args: Any, **kw: Any) -> None:
             _note_change(path, may_be_folder=True)
 
 
+def _writes_of(command: Any, cwd: Any = None, env: Any = None) -> ProgramWrites | None:
+    owner = None if is_importing.get() else running_set()
+    places = read_by_caller(owner) if owner else ()
+    return ProgramWrites(owner.files, places, command, cwd, env) if owner and places else None
+
+
+def _system(original: Callable[..., int], command: Any) -> int:
+    writes = _writes_of(command)
+    try:
+        return original(command)
+    finally:
+        if writes:
+            writes.note()
+
+
+def _start_program(
+    original: Callable[..., None], program: Any, args: Any, *a: Any, **kw: Any
+) -> None:
+    if writes := _writes_of(args, kw.get("cwd"), kw.get("env")):
+        program._runtime_writes = writes
+    original(program, args, *a, **kw)
+
+
+def _ask_for_end(original: Callable[..., Any], program: Any, /, *args: Any, **kw: Any) -> Any:
+    code = original(program, *args, **kw)
+    if code is not None and (writes := getattr(program, "_runtime_writes", None)):
+        writes.note()
+    return code
+
+
 def _stat_of_stored(data: bytes) -> os.stat_result:
     with io.FileIO(_descriptor(data)) as file:
         return os.fstat(file.fileno())
@@ -203,7 +250,7 @@ def _scandir(original: Callable[..., Any], path: Any = None) -> Any:
     return original(path) if names is None else _Entries([_Entry(path, name) for name in names])
 
 
-def _get_code(loader: SourceFileLoader, original: Callable[..., Any], name: str) -> Any:
+def _get_code(original: Callable[..., Any], loader: SourceFileLoader, name: str) -> Any:
     """For a module that is loaded by its path, which Python would take from a live `.pyc`."""
     data = _stored(loader.path)
     return original(loader, name) if data is None else loader.source_to_code(data, loader.path)

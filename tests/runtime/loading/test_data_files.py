@@ -9,6 +9,7 @@ import pytest
 from runtime import Runtime
 from tests.runtime.loading.support import until, write
 from tests.runtime.loading.test_stored_code import deployed, finished, flow, waiting
+from tests.support import eventually
 
 CHANGES = """
 import os, pathlib, shutil
@@ -52,6 +53,46 @@ async def test_a_task_sees_what_an_earlier_one_did_to_a_stored_file(
         await rt.signal("go", dag_id="flow", run_id=run.run_id)
         run = await (await rt.get_run("flow", run.run_id)).wait(60)
         assert await run.xcom("look") == [["12", "3"], ["appended", "done", "replaced"]]
+
+
+PROGRAMS = """
+import os, pathlib, subprocess
+from runtime.sdk import DAG, BashOperator, task
+HERE = pathlib.Path(__file__).parent
+NAMES = "named", "scripted", "out/built", "ran", "system", "deployed", "only_read"
+SEEN = [(HERE / name).read_text() for name in NAMES]
+with DAG("flow", default_args={{"executor": {executor!r}}}):
+    shell = BashOperator(task_id="shell", bash_command=f'''
+        cd {{HERE}} && echo -n 2 > named && sh refresh && touch only_read
+        for file in out/*; do echo -n 2 > $file; done
+        touch ../began; until [ -e ../go ]; do sleep 0.05; done
+    ''')
+    @task
+    def look():
+        subprocess.run("echo -n 2 > $FILE", shell=True, env={{"FILE": str(HERE / "ran")}})
+        os.system(f"echo -n 2 > {{HERE}}/system")
+        return "".join((HERE / name).read_text() for name in NAMES)
+    shell >> look()
+"""
+
+
+@pytest.mark.parametrize("executor", ["thread", "process"])
+async def test_a_programs_change_to_a_stored_file_is_told_from_a_deploy(
+    sqlite_db, tmp_path, executor
+):
+    dags = tmp_path / "dags"
+    for name in ("named", "scripted", "out/built", "ran", "system", "deployed", "only_read"):
+        write(dags / name, "1")
+    write(dags / "refresh", "echo -n 2 > scripted")
+    write(dags / "flow.py", PROGRAMS.format(executor=executor))
+    async with Runtime(sqlite_db, dags) as rt:
+        await rt.loaded()
+        run = await rt.trigger("flow")
+        await eventually((tmp_path / "began").exists)
+        write(dags / "deployed", "3")
+        (tmp_path / "go").touch()
+        await run.wait(60)
+        assert await run.xcom("look") == "2222211"
 
 
 async def test_a_stored_file_has_the_size_of_its_contents(sqlite_db, tmp_path):
@@ -109,6 +150,35 @@ async def test_a_python_that_a_task_spawns_has_the_runs_version(sqlite_db, tmp_p
         release("new")
         await deployed(rt, 2)
         assert await finished(rt, run) == {"old old old"}
+
+
+JOBS = """
+import helper
+from runtime.sdk import DAG, task
+with DAG("flow") as flow:
+    @task(executor="thread")
+    def ask():
+        from joblib import Parallel, delayed
+        return Parallel(2)(delayed(helper.word)() for _ in range(2))
+    flow.add_result(ask())
+"""
+
+
+@pytest.mark.slow
+async def test_joblib_gives_no_task_the_workers_of_an_earlier_version(sqlite_db, tmp_path):
+    helper = write(tmp_path / "dags/helper.py", "def word(): return 'old'")
+    write(tmp_path / "dags/flow.py", JOBS)
+    async with Runtime(sqlite_db, helper.parent) as rt:
+        await rt.loaded()
+        try:
+            assert await (await rt.trigger("flow")).result(120) == ["old", "old"]
+            write(helper, "def word(): return 'new'")
+            await deployed(rt, 2)
+            assert await (await rt.trigger("flow")).result(120) == ["new", "new"]
+        finally:
+            from joblib.externals.loky import get_reusable_executor
+
+            get_reusable_executor().shutdown()
 
 
 async def test_a_swapped_link_reaches_files_that_resolve_their_path(sqlite_db, tmp_path):
