@@ -7,7 +7,7 @@ from runtime.stores.table import Table
 from runtime.stores.tables import tallies
 from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.consumed import CONSUMED, REPAIR_RUN, UNRECORDED
-from runtime.stores.tables.dags import DAG, FILE, IMPORT, POOL, SCOPE_INDEXES, VERSION
+from runtime.stores.tables.dags import DAG, FILE, IMPORT, POOL, RATE_USE, SCOPE_INDEXES, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, BACKFILL, EVENT_PARTITION_INDEX, REDONE
 from runtime.stores.tables.freshness import AGE, BOUND
 from runtime.stores.tables.lineage import OWED
@@ -46,6 +46,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         dialect.add_column(POOL, "project"),
         *_keyed_by_project(dialect, VARIABLE),
         *_keyed_by_project(dialect, CONNECTION),
+        # A pool's rate holds across a restart.
+        *dialect.create_table(RATE_USE),
         # The helpers, templates and read files of versions.
         *dialect.create_table(FILE),
         # A restart does not import unchanged files.

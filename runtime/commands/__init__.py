@@ -50,6 +50,7 @@ class Trigger(Command[RunRow]):
     trace: tuple[str, str] | None = None  # The caller's span, as W3C headers.
     note: str | None = None
     partition_key: str | None = None
+    must_be_new: bool = False  # A run with its id is a conflict, whatever its inputs.
 
 
 class Cancel(Command[None]):

@@ -25,6 +25,13 @@ def require_same(row: RunRow, command: Trigger) -> None:
     )
 
 
+def run_exists(dag_id: str, run_id: str, state: str) -> Conflict:
+    return Conflict(
+        f"DAG {dag_id!r} already has a run {run_id!r} ({state}). None was started. "
+        "Choose another run id."
+    )
+
+
 def start_of(command: Trigger, now: float) -> float:
     asked = command.run_after
     if asked is None and command.date_is_given:

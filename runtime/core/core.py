@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
-from runtime.core.admission import Admission, Limit
+from runtime.core.admission import Admission
 from runtime.core.assets import Assets
 from runtime.core.attempts import Attempts
 from runtime.core.callbacks import Callbacks
@@ -21,6 +21,7 @@ from runtime.core.frozen import FrozenRuns
 from runtime.core.holds import Holds
 from runtime.core.model import LiveDag
 from runtime.core.placement import ExecutorLimits, Placer
+from runtime.core.rates import Rates
 from runtime.core.run_queue import RunQueue
 from runtime.core.runs import Runs
 from runtime.core.schedules import Schedules
@@ -52,7 +53,8 @@ class Core:
         self.contain = partial(contain, self)
         self.frozen = FrozenRuns(self)
         self.timers = Timers(self.frozen, self.contain)
-        self.admission = Admission(self._rate_used, self.frozen, self.contain)
+        self.rates = Rates(self)
+        self.admission = Admission(self.rates.used, self.frozen, self.contain)
         self.placer = Placer(self, executors)
         self.holds = Holds(self)
         self.dispatches = Dispatches(self, term)
@@ -119,10 +121,3 @@ class Core:
         self.consumption.refresh(dag)
         self.schedules.arm(dag)
         self.assets.refresh(dag)
-
-    def _rate_used(self, limit: Limit) -> None:
-        self.timers.add(self.now + (limit.window or 0), self._rate_returned, limit)
-
-    def _rate_returned(self, limit: Limit) -> None:
-        limit.used -= 1
-        self.admission.reconsider(limit)

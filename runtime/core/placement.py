@@ -281,7 +281,8 @@ class Placer:
 
     def _pool(self, name: str) -> Pool:
         if name not in self.pools:
-            self.pools[name] = Pool(name)
+            self.pools[name] = pool = Pool(name)
+            self._core.rates.pools[pool.rate] = name
         return self.pools[name]
 
     def _place(self, dag: LiveDag, dag_index: DagIndex, task: TaskSpec) -> Placement:

@@ -224,7 +224,7 @@ class CommandInbox:
             for pending in group if len(group) > 1 else ():  # To find whose fault it is.
                 await self._trigger([pending])
             return
-        for pending, command in zip(group, asked, strict=True):
+        for place, (pending, command) in enumerate(zip(group, asked, strict=True)):
             role = self._engine.role
             is_ours = role.schedules or (role.executes and pending.row is None)
             try:
@@ -232,6 +232,9 @@ class CommandInbox:
                 row = await start_run.trigger(self._engine, command, known, is_ours)
                 pending.rows = {(RUN, (row.id,)), *self._put_since(*since)}
                 self._reply(pending, row)
+            except start_run.RivalIsFrozen:  # It waits for that command, as a cancel would.
+                self.waiting.extendleft(reversed(group[place:]))
+                return
             except Exception as error:
                 if command.is_promised and isinstance(error, OperationError):
                     log.error("A trigger that a transaction committed starts no run. %s", error)

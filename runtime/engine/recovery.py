@@ -23,7 +23,7 @@ from runtime.stores.queries.leader import (
 )
 from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import runs_by_key
-from runtime.stores.tables.dags import DAG, POOL, PoolRow
+from runtime.stores.tables.dags import DAG, POOL, RATE_USE, PoolRow
 from runtime.stores.tables.runs import CALLBACK, RunRow
 from runtime.stores.tables.steps import NO_RUN
 
@@ -55,7 +55,10 @@ async def recover(engine: Engine) -> None:
     await engine.repairs.recover()
     core.schedules.latest_run_ids = await latest_run_ids(db)
     engine.pacer.may_tick = True
+    core.frozen.freeze(row.id for row in half_edited)  # Also those that have yet to be loaded.
     await load_runs(engine, half_edited)  # Last, since finishing an edit takes ticks.
+    for edited in half_edited:
+        core.frozen.thaw(edited.id)
 
 
 async def _recover_runs(engine: Engine) -> list[RunRow]:
@@ -92,6 +95,8 @@ async def _recover_pools(engine: Engine) -> None:
         engine.core.changes.put(POOL, pools[name])
     for name, row in pools.items():
         engine.core.placer.set_pool(name, row)
+    if engine.role.executes:
+        engine.core.rates.recover(await rows_with(engine.db, RATE_USE, "id"))
 
 
 async def _recover_callbacks(engine: Engine) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from runtime.commands import Trigger
 from runtime.commands.partitions import date_of_key
-from runtime.commands.triggers import require_same, start_of
+from runtime.commands.triggers import require_same, run_exists, start_of
 from runtime.core.core import Core
 from runtime.core.model import LiveDag, LiveRun
 from runtime.core.new_run import new_run
@@ -25,6 +25,10 @@ from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
+
+
+class RivalIsFrozen(Exception):
+    """A large command is editing the run to replace. Nothing was changed, so try again later."""
 
 
 class Known:
@@ -74,6 +78,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
     core, name = engine.core, (command.dag_id, command.run_id)
     named = known.by_name.get(name)
     open_run = _open_for_debounce(engine, command, known) if command.debounce else None
+    if named and command.must_be_new:
+        raise run_exists(command.dag_id, command.run_id, named.state)
     if named and not (open_run and open_run.id == named.id):
         require_same(named, command)
         is_left_over = named.ended_at is None and not engine.is_live(named.id)
@@ -177,10 +183,11 @@ async def _make_room(engine: Engine, command: Trigger, spec: DagSpec, known: Kno
         return
     if spec.on_key_conflict == "replace":
         reason = f"Replaced by the run {command.run_id!r}, which has the same key."
-        for run in await _in_memory(engine, rivals[: len(rivals) - most + 1], known):
-            later = partial(engine.tick.post, _cancel, engine.core, run, reason)
-            if not engine.core.frozen.put_off(run, later):
-                engine.tick.attempt(_cancel, engine.core, run, reason)
+        replaced = rivals[: len(rivals) - most + 1]
+        if any(row.id in engine.core.frozen.keys for row in replaced):
+            raise RivalIsFrozen  # Its cancel and the new run must share a commit.
+        for run in await _in_memory(engine, replaced, known):
+            engine.tick.attempt(_cancel, engine.core, run, reason)
             engine.inbox.audit(command, Audit("cancel", command.dag_id, run.row.run_id, reason))
     elif not command.is_promised:  # That was checked by a version of the DAG that would queue it.
         raise Conflict(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,8 @@ from runtime.core.containment import describe
 from runtime.core.core import BUDGET
 from runtime.engine import start_run
 from runtime.engine.handlers import Audit, handles
-from runtime.errors import OperationError, unknown_schedule
+from runtime.errors import InvalidInput, OperationError, unknown_schedule
+from runtime.session.conf import convert
 from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.runs import find_run
 from runtime.stores.queries.schedules import (
@@ -91,6 +93,7 @@ class StoredSchedules:
 
     async def _trigger(self, rows: list[ScheduleRow]) -> None:
         engine, asked = self._engine, list[tuple[ScheduleRow, Trigger]]()
+        still_due = set()
         for row in rows:
             try:
                 asked.append((row, _trigger_of(row, self._core.now)))
@@ -100,12 +103,26 @@ class StoredSchedules:
         for row, command in asked:
             try:
                 await self._require_wanted(row)
+                command.conf = self._converted(row)
                 run = await start_run.trigger(engine, command, known, is_ours=True)
                 row.last_run_id, row.skipped = run.run_id, None
+            except start_run.RivalIsFrozen:
+                still_due.add(row.id)
+                self._ring()
             except Exception as error:
                 self._skip(row, error)
         for row in rows:
-            self._count_from_now(row)
+            if row.id not in still_due:
+                self._count_from_now(row)
+
+    def _converted(self, row: ScheduleRow) -> bytes:
+        """At each tick, as a default may be a new id or the present. Else its tasks convert it."""
+        spec = self._engine.live_spec(row.dag_id, None)
+        if spec and any(param.needs_code for param in spec.params.values()):
+            with suppress(InvalidInput):
+                if dag := self._engine.services.session.own_code(spec):
+                    return convert(dag, row.conf)
+        return row.conf
 
     async def _require_wanted(self, row: ScheduleRow) -> None:
         """One run may wait for a DAG that the leader lacks, as in a rolling deploy. More would all

@@ -16,6 +16,7 @@ from runtime.commands import (
     Upgrade,
 )
 from runtime.commands.partitions import require_key
+from runtime.commands.triggers import run_exists
 from runtime.errors import Conflict, InvalidInput, NotFound, require_name, unknown_run
 from runtime.operations.about import a_dag, their_dags
 from runtime.operations.base import LATEST as LAST_DATE
@@ -118,16 +119,15 @@ async def trigger_command(
         date: float | None = now if start is None else max(now, start)
     else:
         date = self._moment("logical_date", logical_date)
-    if run_id is not None and not exist_ok:
+    if run_id is not None and not exist_ok:  # A caller's transaction would hear no later refusal.
         with suppress(NotFound):
-            run = await self.get_run(dag_id, run_id)
-            problem = f"already has a run {run_id!r} ({run.state}). None was started."
-            raise Conflict(f"DAG {dag_id!r} {problem} Choose another run id.")
+            raise run_exists(dag_id, run_id, (await self.get_run(dag_id, run_id)).state)
     is_given = logical_date is not ...
     command = await session.new_trigger(
         dag_id, conf, run_id, date, self._actor, date_is_given=is_given
     )
     command.run_after, command.partition_key = start, partition_key
+    command.must_be_new = run_id is not None and not exist_ok
     return command
 
 

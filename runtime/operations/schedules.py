@@ -52,12 +52,13 @@ async def set_schedule(
             raise Conflict(f"The schedule id {schedule_id!r} is another project's. Choose another.")
         # Or it could replace one that another project sets meanwhile.
         revision = schedule_revision(old) if revision is None else revision
+    await encode_conf(self.session, spec, conf)  # Only to check it: each tick converts it anew.
     row = ScheduleRow(
         id=schedule_id,
         dag_id=dag_id,
         cron=_expression(cron),
         timezone=_zone(spec.schedule.timezone if timezone is None else timezone),
-        conf=await encode_conf(self.session, spec, conf),
+        conf=self.session.encode("conf", dict(conf or {})),
         user_key=None if key is None else require_name("key", key),
     )
     return (await _views(self, [await self._submit(SetSchedule(row, revision))]))[schedule_id]

@@ -70,7 +70,7 @@ def _require_typed(command: Command[Any]) -> None:
 def _identify(command: Command[Any]) -> str | None:
     """An id, unless a repeat does no harm. A trigger has its run id, if it makes a run."""
     if isinstance(command, Trigger):
-        return new_command_id() if command.debounce else None
+        return new_command_id() if command.debounce or command.must_be_new else None
     if isinstance(command, Deploy | Query) or getattr(command, "dry_run", False):
         return None
     return new_command_id()

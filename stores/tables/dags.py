@@ -105,6 +105,14 @@ class PoolRow(Row):
     project: str | None = None  # Only its tasks get slots.
 
 
+class RateUseRow(Row):
+    """A start that still counts toward its pool's rate."""
+
+    id: int
+    pool: str
+    at: float
+
+
 SCOPE_INDEXES = (
     Index("dag_project", ("project", "dag_id")),
     Index("dag_grants", ("grants", "dag_id"), "grants IS NOT NULL"),
@@ -118,5 +126,6 @@ FILE = Table("dag_file", FileRow, ("digest",))
 IMPORT = Table("dag_import", ImportRow, ("origin", "file"))
 LOAD_ERROR = Table("load_error", LoadErrorRow, ("origin", "file"))
 POOL = Table("pool", PoolRow, ("name",))
+RATE_USE = Table("rate_use", RateUseRow, ("id",))
 
-TABLES = (DAG, VERSION, SOURCE, FILE, IMPORT, LOAD_ERROR, POOL)
+TABLES = (DAG, VERSION, SOURCE, FILE, IMPORT, LOAD_ERROR, POOL, RATE_USE)

@@ -289,3 +289,11 @@ async def test_unusable_arguments_are_refused_by_name(start):
             await rt.trigger("d", run_id="r", key="b")
     with pytest.raises(DagDefinitionError, match="Did you mean 'replace'"):
         recording([], on_key_conflict="replaces").compile()
+
+
+async def test_of_triggers_that_race_for_a_new_run_id_one_gets_it(start):
+    async with start(recording([])) as rt:
+        [made] = await rt.list_dags()
+        asked = (rt.trigger(made.dag_id, run_id="r", exist_ok=False) for _ in range(4))
+        answers = await asyncio.gather(*asked, return_exceptions=True)
+        assert sorted(type(each).__name__ for each in answers) == [*["Conflict"] * 3, "Run"]

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -94,6 +95,43 @@ async def test_a_clear_that_a_crash_cuts_short_is_finished_by_the_next_leader(
         await (run := await rt.get_run("wide", "r")).wait()
         assert await states(run) == {"each": ["success"] * LENGTH, "last": "success"}
         assert set(calls.values()) == {2}
+
+
+@pytest.mark.parametrize("by", ["trigger", "schedule"])
+async def test_a_run_is_replaced_though_the_leader_dies_while_it_clears_it(
+    start, faults, clock, monkeypatch, by
+):
+    with DAG("keyed", on_key_conflict="replace") as made:
+        SignalSensor.partial(task_id="wait").expand(name=[*map(str, range(5 * SLICE))])
+    asked = []
+
+    async def replace_and_crash(batch):
+        if any("old" not in row for row in batch.puts.get(RUN, ())):
+            faults.clear()
+            raise ZeroDivisionError
+        if by == "schedule":
+            monkeypatch.setattr(clock, "now", lambda: began + 60)
+        elif not asked:
+            asked.append(asyncio.create_task(rt.trigger("keyed", key="k")))
+            await eventually(lambda: engine.inbox.waiting)
+
+    async def all_wait():
+        return len(await rt.list_waiting(limit=1000)) == 5 * SLICE
+
+    async with start(made) as rt:
+        await rt.trigger("keyed", run_id="old", key="k")
+        if by == "schedule":
+            await rt.set_schedule("each minute", "keyed", "* * * * *", key="k")
+        await eventually(all_wait)
+        await clock.advance()
+        engine, began, faults.after = rt.session.leader, clock.now(), replace_and_crash
+        with suppress(NotRunning):
+            await rt.clear("keyed", run_id="old")
+        await asyncio.gather(*asked, return_exceptions=True)
+        await eventually(rt.supervisor.ended.is_set)
+    async with start(made) as rt:
+        assert len(await rt.list_runs(key="k")) == 2
+        assert (await (await rt.get_run("keyed", "old")).wait(30)).state == "cancelled"
 
 
 async def test_a_backfill_is_made_and_redone_in_small_commits(start, faults):

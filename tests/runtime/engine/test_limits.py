@@ -83,6 +83,25 @@ async def test_a_rate_limit_spreads_starts(start, clock):
     assert [moment - started[0] for moment in started] == [0, 0, 60, 60, 120]
 
 
+async def test_a_rate_limit_holds_across_restarts(start, clock):
+    started = []
+
+    @task(pool="api")
+    async def call(x):
+        started.append(clock.now())
+
+    with DAG("d") as pipeline:
+        call.expand(x=list(range(5)))
+    async with start(pipeline) as rt:
+        await rt.set_pool("api", 10, rate=2, per=60)
+        await rt.trigger("d")
+        await clock.advance(10)
+    for _ in range(3):
+        async with start(pipeline):
+            await clock.advance(40)
+    assert [moment - started[0] for moment in started] == [0, 0, 60, 60, 120]
+
+
 class Naps(BaseOperator):
     async def execute(self, context):
         self.defer(trigger=TimeDeltaTrigger(timedelta(hours=1)), method_name="woke")

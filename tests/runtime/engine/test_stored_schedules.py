@@ -1,6 +1,8 @@
 """Schedules that are stored as rows."""
 
 import asyncio
+from dataclasses import dataclass, field
+from uuid import UUID, uuid4
 
 import pytest
 
@@ -190,3 +192,25 @@ async def test_what_cannot_be_a_schedule_is_refused_and_changes_nothing(start):
         with pytest.raises(NotFound, match="no schedule 't'"):
             await rt.delete_schedule("t")
         assert (await rt.list_schedules()).items == [kept]
+
+
+@dataclass
+class Batch:
+    id: UUID = field(default_factory=uuid4)
+
+
+async def test_each_run_has_its_own_defaults_which_its_tasks_share(start, clock):
+    seen = []
+
+    @task
+    async def note(batch):
+        seen.append(batch.id)
+
+    @dag
+    def export(batch: Batch):
+        note(batch) >> note(batch)
+
+    async with start(export()) as rt:
+        await rt.set_schedule("hourly", "export", "@hourly", conf={"batch": {}})
+        await clock.advance(2 * HOUR)
+    assert seen[0] == seen[1] != seen[2] == seen[3]
