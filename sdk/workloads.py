@@ -124,6 +124,10 @@ class AssetUpdate(Struct, array_like=True):
     partition_key: str | None = None  # Without one, the event has that of the task's run.
 
 
+ADOPTED_WAIT = "adopted wait"
+"""In place of a method: the `kwargs` tell how the task had deferred itself in Airflow."""
+
+
 class Resume(Struct, omit_defaults=True):
     """How a deferred task goes on."""
 

@@ -13,7 +13,7 @@ from runtime.stores.tables.workers import SIGNING_KEY, SigningKeyRow
 
 
 async def signing_key(db: Database, secret_key: str | None) -> bytes:
-    """For the leader. It is made on first use, and stored encrypted. Raises `NoSecretKey`."""
+    """It is made on first use, and stored encrypted. Raises `NoSecretKey`."""
     keys = await _secret_keys(db, secret_key)
     row = await db.one(SIGNING_KEY, "")
     found = _opened(row, keys) if row else None
@@ -21,7 +21,11 @@ async def signing_key(db: Database, secret_key: str | None) -> bytes:
         if found:  # What format 1 sealed or signed with it must still open.
             return found
         raise key_needed("Storing arguments that hold a secret", db.name)
-    if row and found and row.fingerprint == first.fingerprint:
+    if row is None:  # An adoption and the leader may both be here. The first to write wins.
+        insert = f"INSERT INTO {SIGNING_KEY.name} VALUES (1, ?, ?) ON CONFLICT DO NOTHING"
+        await db.transact([(insert, [first.fingerprint, first.encrypt(os.urandom(32))])])
+        return await signing_key(db, secret_key)
+    if found and row.fingerprint == first.fingerprint:
         return found
     found, batch = found or os.urandom(32), Batch()
     batch.put(SIGNING_KEY, SigningKeyRow(1, first.fingerprint, first.encrypt(found)))

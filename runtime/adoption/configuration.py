@@ -31,22 +31,22 @@ async def read_secrets(airflow: AirflowDatabase) -> Secrets:
     """All are masked from now on. Without the key it raises, as a DAG would run without them."""
     found: Secrets = {VARIABLE: {}, CONNECTION: {}}
     for key, stored, is_encrypted, description in await state.variables(airflow):
-        value = _decrypted(stored, f"variable {key!r}") if is_encrypted else stored
+        value = decrypted(stored, f"variable {key!r}") if is_encrypted else stored
         found[VARIABLE][key] = variable = VariableData(key, value or "", description)
         masking.add_secret(variable.secrets())
     for conn_id, *fields, hides_password, hides_extra in await state.connections(airflow):
         connection = ConnectionData(conn_id, *(field or None for field in fields))
         name = f"connection {connection.conn_id!r}"
         if hides_password:
-            connection.password = _decrypted(connection.password, name)
+            connection.password = decrypted(connection.password, name)
         if hides_extra:
-            connection.extra = _decrypted(connection.extra, name)
+            connection.extra = decrypted(connection.extra, name)
         found[CONNECTION][connection.conn_id] = connection
         masking.add_connection(connection)
     return found
 
 
-def _decrypted(token: str | None, name: str) -> str | None:
+def decrypted(token: str | None, name: str) -> str | None:
     from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
     if not token:

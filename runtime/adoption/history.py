@@ -138,6 +138,8 @@ class History:
                     batch, size = Batch(), 0
         for row in await contents.earlier_tries():
             runs[row[0]].add_try(row)
+        for row in await contents.waits():
+            await runs[row[0]].add_wait(row, transfer.seal)
         early = airflow.numbers_tries_early
         for row in (instances := await contents.instances()):
             runs[row[0]].add_instance(batch, row, numbered_early=early)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from msgspec import msgpack
 
+from runtime.adoption.configuration import decrypted
 from runtime.adoption.report import Adoption, UnderWay
-from runtime.adoption.values import NotAdoptable, conf_value, json_value
+from runtime.adoption.values import NotAdoptable, arguments_value, conf_value, json_value
 from runtime.core.dag_index import DagIndex, IndexedTask
 from runtime.core.restore import REJOIN
 from runtime.sdk import codec
@@ -17,7 +18,7 @@ from runtime.sdk.masking import mask
 from runtime.sdk.model.preparing import readable_field
 from runtime.sdk.operators.external import RUN_ID_KEY
 from runtime.sdk.spec import EVERY_INSTANCE
-from runtime.sdk.workloads import Error, Resume
+from runtime.sdk.workloads import ADOPTED_WAIT, Error, Resume
 from runtime.states import CANCELLED, FAILED, FINISHED, INTERRUPTED, NONE, QUEUED, SUCCESS
 from runtime.stores.airflow_history.runs import AirflowRun
 from runtime.stores.airflow_history.schema import moment
@@ -60,7 +61,7 @@ def label(task_id: str, index: int) -> str:
 class RunRows:
     """Owns what is known of one run until its rows are made.
 
-    Give it the XComs, tries and notes first, then the instances, and then call `finish`.
+    Give it the XComs, tries, waits and notes first, then the instances, and then call `finish`.
     """
 
     def __init__(self, run: AirflowRun, key: int, version: DagIndex, report: Adoption) -> None:
@@ -71,6 +72,7 @@ class RunRows:
         self._tries: dict[Name, dict[int, AttemptRow]] = {}
         self._lengths: dict[str, int] = {}
         self._started: dict[Name, bytes] = {}  # The encoded id of the run that it has triggered.
+        self._waits: dict[Name, Resume | None] = {}  # None for one that cannot be read.
         self._is_live = run.is_live
         self.progress = UnderWay(self._dag_id, run.run_id, 0, [])
         try:
@@ -130,6 +132,27 @@ class RunRows:
             times = moment(began), moment(ended)
             tries[number] = AttemptRow(self.key, task_id, index, number, state, *times, None)
 
+    async def add_wait(self, row: Sequence[Any], seal: Callable[[bytes], Awaitable[bytes]]) -> None:
+        _, task_id, index, method, kwargs, deadline, classpath, arguments = row
+        name = task_id, index
+        if not self._is_live:
+            return
+        try:
+            if classpath and not arguments.startswith("{"):
+                arguments = decrypted(arguments, f"trigger of {self._dag_id}.{label(*name)}")
+            wait = {
+                "method": method or "",
+                "kwargs": arguments_value(kwargs),
+                "trigger": classpath and (classpath, arguments_value(arguments)),
+                "deadline": moment(deadline),
+            }
+            self._waits[name] = Resume(ADOPTED_WAIT, await seal(codec.encode(wait)))
+        except (NotAdoptable, codec.CodecError) as kind:
+            self._waits[name] = None
+            self._leave(
+                f"Waits with an argument that is {kind}", f"{self.run.run_id} {label(*name)}"
+            )
+
     def add_note(self, task_id: str, index: int, text: str, author: str | None, at: float) -> None:
         detail = self._details[task_id, index] if task_id else self._detail
         detail.user_note = UserNote(mask(text), author, at)
@@ -145,10 +168,13 @@ class RunRows:
             detail.label = index_label and mask(index_label)
             detail.error = FAILED_THERE if state == FAILED else None
         has_place = task and state != "removed" and (index < 0 or task.spec.expand)
+        if name in self._waits and state != "running":
+            state = "deferred"  # Its trigger may have fired, but its try has begun all the same.
+        entry = self._entry(name, state)
         if state not in FINISHED or not has_place:
             tries = tries or {}
             number = _tries_begun(state, number, tries, numbered_early=numbered_early)
-            if number and began is not None and number not in tries:
+            if number and began is not None and number not in tries and not entry:
                 end = state if state in FINISHED else FAILED if state == "up_for_retry" else None
                 attempt = AttemptRow(
                     self.key, *name, number, end or INTERRUPTED, began, ended, None
@@ -175,15 +201,18 @@ class RunRows:
         else:
             assert detail
             was_cut_off = state not in _NOT_BEGUN
-            if was_cut_off and self._is_live and name in self._started:
-                detail.entry = Resume(REJOIN, event=self._started[name])
-            elif was_cut_off:
+            if was_cut_off and not entry:
                 self.progress.restarted.append(label(*name))
             # What Airflow allows beyond `retries` are the tries from before a clear.
             cleared = min(max((max_tries or 0) - task.spec.retries, 0), number)
-            detail.free_tries, detail.archived = min(cleared + was_cut_off, number), True
-            detail.lengths, detail.skip = None, ()
-            if was_cut_off and not self._is_live:
+            if entry:  # The same try goes on, with its XComs, once the run does.
+                detail.entry, detail.resuming, detail.free_tries = entry, True, cleared
+            else:
+                detail.free_tries, detail.archived = min(cleared + was_cut_off, number), True
+                detail.lengths, detail.skip = None, ()
+            if entry:
+                state, ended = NONE, None
+            elif was_cut_off and not self._is_live:
                 state, ended = CANCELLED, ended or self.run.ended_at
             elif number or detail.user_note:
                 state, began, ended = NONE, None, None
@@ -191,6 +220,14 @@ class RunRows:
                 return
         data = detail and msgpack.encode(detail)
         batch.puts.setdefault(TASK, []).append((self.key, *name, state, number, began, ended, data))
+
+    def _entry(self, name: Name, state: str | None) -> Resume | None:
+        """Where a try goes on that has started something which it must not start again."""
+        if not self._is_live or state in FINISHED or state in _NOT_BEGUN:
+            return None
+        if name in self._started:
+            return Resume(REJOIN, event=self._started[name])
+        return self._waits.get(name)
 
     def finish(self, batch: Batch, interval: tuple[float | None, float | None]) -> RunRow:
         run, detail, created_at = self.run, self._detail, self.key / 1e6

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from runtime.commands.adoption import BeginAdoption, FinishAdoption
 from runtime.commands.load_report import FoundDag, LoadReport
 from runtime.core.assets import uris
 from runtime.core.dag_index import DagIndex
+from runtime.engine.sealing import Sealer
 from runtime.engine.secret_recorder import SecretRecorder
 from runtime.engine.version_files import save_files
 from runtime.errors import Conflict, NotFound, suggestion
@@ -32,6 +34,7 @@ from runtime.stores.airflow_history.schema import AirflowDatabase
 from runtime.stores.queries.adoption import adopted_one, new_uses, takes_paused_flag
 from runtime.stores.queries.dags import find_dag, find_version, source_of, spec_of
 from runtime.stores.queries.reader import patiently
+from runtime.stores.signing import signing_key
 from runtime.stores.table import Batch
 from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
 
@@ -58,6 +61,7 @@ class Transfer:
         self.began_at = session.clock.now()
         self.users: dict[str, str] = {}
         self._secrets = SecretRecorder(session.db, session.vault)
+        self._sealer = Sealer(partial(patiently, signing_key, self.db, session.settings.secret_key))
         self._progress, self._subject, self._done, self._total = progress, "", 0, 0
         self._actor = local_actor()
         self._last_dates: dict[str, float] = {}
@@ -68,6 +72,10 @@ class Transfer:
             if masking.known:
                 await self._secrets.add_to(batch)
             await patiently(self.db.write, batch)
+
+    async def seal(self, data: bytes) -> bytes:
+        """Airflow encrypts the arguments of every trigger, so any may be a secret."""
+        return data if self.report.dry_run else await self._sealer.seal_value(data)
 
     async def submit(self, command: Command[T]) -> T:
         command.actor = self._actor

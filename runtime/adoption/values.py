@@ -19,7 +19,7 @@ class NotAdoptable(Exception):
     """Its text says what the value is, as in "a pickle"."""
 
 
-def json_value(stored: Any) -> Any:
+def json_value(stored: Any, decode: Callable[[str], Any] | None = None) -> Any:
     """The value in a column of JSON, with the types that Airflow gives back."""
     if isinstance(stored, memoryview):
         stored = bytes(stored)
@@ -28,9 +28,17 @@ def json_value(stored: Any) -> Any:
     if stored[:1] == PICKLE:
         raise NotAdoptable("a pickle")
     try:
-        return _decode(stored if isinstance(stored, str) else stored.decode())
+        return (decode or _decode)(stored if isinstance(stored, str) else stored.decode())
     except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError):
         raise NotAdoptable("not valid JSON") from None
+
+
+def arguments_value(stored: Any) -> dict[str, Any]:
+    """Those of a trigger or of a next method. Airflow 3 wraps one encoding in the other."""
+    arguments = json_value(stored, _decode_arguments) or {}
+    if not isinstance(arguments, dict):
+        raise NotAdoptable("not a dict")
+    return arguments
 
 
 def conf_value(stored: Any) -> dict[str, Any]:
@@ -52,11 +60,20 @@ def _typed(value: dict[str, Any]) -> Any:
     return value
 
 
+def _typed_argument(value: dict[str, Any]) -> Any:
+    if value.keys() != {"__type", "__var"}:
+        return _typed(value)
+    if (build := _ARGUMENTS.get(value["__type"])) is None:
+        raise NotAdoptable(f"an object of the type {value['__type']}")
+    return build(value["__var"])
+
+
 def _zone(stored: Any) -> tzinfo | None:
+    """Airflow stores a plain offset with an empty name. The moment is all that is left of it."""
     name = stored[0] if isinstance(stored, tuple | list) else stored
     if isinstance(name, int):
         return timezone(timedelta(seconds=name))
-    return None if not name else UTC if name == "UTC" else ZoneInfo(name)
+    return None if name is None else UTC if name in ("UTC", "") else ZoneInfo(name)
 
 
 def _datetime(data: dict[str, Any]) -> datetime:
@@ -94,7 +111,16 @@ _BUILDERS: dict[str, Callable[[Any], Any]] = {
     **{f"numpy.{kind}{bits}": int for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     **{f"numpy.float{bits}": float for bits in (16, 32, 64)},
 }
+_ARGUMENTS: dict[str, Callable[[Any], Any]] = {
+    "dict": lambda value: value,
+    "tuple": tuple,
+    "set": set,
+    "datetime": lambda timestamp: _pendulum({"timestamp": timestamp, "tz": "UTC"}),
+    "timedelta": _BUILDERS["datetime.timedelta"],
+    "timezone": _zone,
+}
 _decode = json.JSONDecoder(object_hook=_typed).decode
+_decode_arguments = json.JSONDecoder(object_hook=_typed_argument).decode
 
 _SCALARS = {"BININT", "BININT1", "BININT2", "LONG1", "LONG4", "BINFLOAT", "NONE"}
 _SCALARS |= {"BINUNICODE", "BINUNICODE8", "SHORT_BINUNICODE"}

@@ -304,7 +304,7 @@ class Attempts:
             message = f"{cause}, and restart_if_interrupted is off."
             self.fail(instance, Error("Interrupted", message), core.now)
         else:
-            detail.resuming = bool(spec.sensor or detail.deferred)
+            detail.resuming = bool(spec.sensor or detail.deferred or detail.entry)
             if not detail.resuming:
                 detail.error = Error("Interrupted", f"{cause}.")
                 self.archive(instance, INTERRUPTED, core.now)

@@ -45,6 +45,7 @@ from runtime.sdk.support.awaiting import drive, is_pending, run_to_end
 from runtime.sdk.support.dates import to_moment, to_seconds
 from runtime.sdk.support.semantics import current_semantics
 from runtime.sdk.workloads import (
+    ADOPTED_WAIT,
     AsRan,
     Deferred,
     Error,
@@ -431,6 +432,10 @@ def _resume(task: BaseOperator, resume: Resume, context: Context) -> Any:
     if not resume.method:
         return None
     arguments = codec.decode(resume.kwargs) if resume.kwargs else {}
+    if resume.method == ADOPTED_WAIT:
+        from runtime.executors.adopted_wait import take_up
+
+        return take_up(task, context, **arguments)
     arguments["event"] = codec.decode(resume.event) if resume.event else None
     return task.resume_execution(resume.method, arguments, context)
 

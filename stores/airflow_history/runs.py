@@ -119,6 +119,7 @@ class RunContents:
     def __init__(self, db: AirflowDatabase, dag_id: str, runs: Sequence[AirflowRun]) -> None:
         self._db = db
         self._args = dag_id, *(run.run_id for run in runs)
+        self._has_live = any(run.is_live for run in runs)
         self._ids = ", ".join(str(run.id) for run in runs)
         self._any_try = f"t.dag_id = ? AND t.run_id IN ({marks(len(runs))})"
         self._latest_try = f"{self._any_try} AND {db.is_latest_try}"
@@ -142,6 +143,20 @@ class RunContents:
         return await self._db.fetch(
             f"SELECT {self._name}, t.state, t.try_number, t.max_tries, t.start_date, t.end_date, "
             f"{label} FROM task_instance t WHERE {self._latest_try}",
+            *self._args,
+        )
+
+    async def waits(self) -> Rows:
+        """Of those that have deferred themselves in a run that goes on: task id, map index, the
+        next method and its arguments, the deadline, and the trigger's class and arguments.
+        """
+        if not (self._has_live and self._db.has("task_instance", "next_method")):
+            return []
+        return await self._db.fetch(
+            f"SELECT {self._name}, t.next_method, t.next_kwargs, t.trigger_timeout, x.classpath, "
+            'x.kwargs FROM task_instance t LEFT JOIN "trigger" x ON x.id = t.trigger_id '
+            f"WHERE {self._latest_try} AND (t.state = 'deferred' AND x.id IS NOT NULL OR "
+            "t.state IN ('scheduled', 'queued', 'running') AND t.next_method IS NOT NULL)",
             *self._args,
         )
 

@@ -1,9 +1,12 @@
 """After `runtime adopt`, schedules, runs under way and asset events go on where Airflow stopped."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
+from cryptography.fernet import Fernet
 
+from tests.runtime.adoption.real_airflow import FERNET_KEY
 from tests.runtime.adoption.written import day, run_id
 from tests.support import eventually
 
@@ -168,6 +171,72 @@ async def test_a_task_that_waits_for_a_run_it_triggered_starts_no_second_one(tea
     async with team.serving() as runtime:
         assert [run.state for run in await ended(runtime, "parent", 1)] == ["success"]
         assert [run.run_id for run in await runtime.list_runs("child")] == [run_id(1)]
+
+
+JOBS = """
+from airflow.models import BaseOperator
+from airflow.triggers.base import BaseTrigger, TriggerEvent
+
+class Poll(BaseTrigger):
+    def __init__(self, token, every):
+        self.token, self.every = token, every
+    def serialize(self):
+        return "jobs.Poll", vars(self)
+    async def run(self):
+        yield TriggerEvent([len(self.token), self.every.seconds])
+
+class Job(BaseOperator):
+    def execute(self, context):
+        return "submitted again"
+    def done(self, context, since, event):
+        return [context["ti"].xcom_pull(self.task_id, key="job"), since.year, event]
+"""
+
+
+def typed(kind, value):
+    return {"__type": kind, "__var": value}
+
+
+@pytest.mark.slow
+async def test_a_deferred_task_goes_on_from_its_trigger_and_submits_nothing_again(
+    team, monkeypatch
+):
+    (team.home / "dags/jobs.py").write_text(JOBS)
+    team.write("""
+        from jobs import Job
+        with daily("jobs", 1):
+            for name in "waits", "fired", "broke", "opaque":
+                Job(task_id=name)
+            ExternalTaskSensor(task_id="sensor", external_dag_id="jobs", external_task_id="waits",
+                               deferrable=True, timeout=1e9)
+    """)
+    monkeypatch.setenv("AIRFLOW__CORE__FERNET_KEY", FERNET_KEY)
+    airflow, since = team.airflow, {"since": typed("datetime", day(1).timestamp())}
+    airflow.dag("jobs", paused=True)
+    states = dict.fromkeys(("waits", "opaque", "sensor"), "deferred")
+    airflow.run("jobs", 1, "running", fired="scheduled", broke="queued", **states)
+    poll = json.dumps(typed("dict", {"token": "opensesame", "every": typed("timedelta", 7.0)}))
+    poll = Fernet(FERNET_KEY).encrypt(poll.encode()).decode()
+    airflow.defer("waits", "done", typed("dict", since), ("jobs.Poll", poll))
+    airflow.defer("fired", "done", typed("dict", since | {"event": "over"}))
+    airflow.defer("broke", "__fail__", typed("dict", {"error": "Trigger timeout"}))
+    airflow.defer("opaque", "done", typed("k8s.V1Pod", {}), ("jobs.Poll", poll))
+    theirs = "airflow.triggers.external_task.WorkflowTrigger", "{}"
+    airflow.defer("sensor", "execute_complete", {}, theirs)
+    for name in "waits", "fired":
+        airflow.xcom("jobs", 1, name, f"job of {name}", key="job")
+    said = (await team.adopt()).out
+    assert "starting again: opaque;" in said and "object of the type k8s.V1Pod" in said
+    assert not any(b"opensesame" in file.read_bytes() for file in team.home.glob("state.db*"))
+    async with team.serving() as runtime:
+        await runtime.unpause("jobs")
+        [run] = await ended(runtime, "jobs", 1)
+        run = await runtime.get_run("jobs", run.run_id)
+        assert await run.xcom("waits") == ["job of waits", 2024, [10, 7]]
+        assert await run.xcom("fired") == ["job of fired", 2024, "over"]
+        assert [each.state for each in await run.attempts("waits")] == ["success"]
+        assert "Trigger timeout in Airflow" in (await run.task("broke")).error
+        assert (await run.task("sensor")).state == "success"
 
 
 @pytest.mark.slow

@@ -13,7 +13,8 @@ CREATE TABLE dag_run (id INTEGER PRIMARY KEY, dag_id, run_id, run_type, state, c
   log_template_id, execution_date, data_interval_start, data_interval_end, queued_at, start_date,
   end_date, UNIQUE (dag_id, run_id));
 CREATE TABLE task_instance ({NAME}, state, try_number, max_tries, start_date, end_date, updated_at,
-  rendered_map_index, PRIMARY KEY ({NAME}));
+  rendered_map_index, next_method, next_kwargs, trigger_id, trigger_timeout, PRIMARY KEY ({NAME}));
+CREATE TABLE trigger (id INTEGER PRIMARY KEY, classpath, kwargs);
 CREATE INDEX ti_dag_run ON task_instance (dag_id, run_id);
 CREATE TABLE task_instance_history ({NAME}, try_number, state, start_date, end_date,
   UNIQUE ({NAME}, try_number));
@@ -136,11 +137,18 @@ class WrittenAirflow:
         name, began = (dag_id, task_id, run_id(number), index), day(number + 1)
         tries = tries if state not in (None, "skipped", "upstream_failed") else 0
         ended = began + timedelta(minutes=1) if state not in (None, "running") else None
-        self.put(
-            "task_instance", *name, state, tries, max_tries, state and began, ended, None, None
-        )
+        times = state and began, ended, None
+        self.put("task_instance", *name, state, tries, max_tries, *times, *[None] * 5)
         for earlier in range(1, tries):
             self.put("task_instance_history", *name, earlier, "failed", began, began)
+
+    def defer(self, task_id, method, kwargs, trigger=None):
+        """`trigger` is a class and its stored arguments, unless it has fired."""
+        self.db.execute(
+            "UPDATE task_instance SET next_method = ?, next_kwargs = ?, trigger_id = ?, "
+            "end_date = NULL WHERE task_id = ?",
+            (method, json.dumps(kwargs), trigger and self.put("trigger", None, *trigger), task_id),
+        )
 
     def xcom(self, dag_id, number, task_id, value, *, key="return_value", index=-1):
         data = value if isinstance(value, bytes) else json.dumps(value).encode()
