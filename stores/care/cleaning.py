@@ -32,6 +32,7 @@ from runtime.stores.tallies import forget_runs
 ROWS_AT_ONCE = 1000  # Of each table that belongs to runs, in one transaction.
 
 _OF_RUNS = [table for table in TABLES if "run" in table.columns and table is not CALLBACK]
+_OF_RUNS.remove(PARTITION_INPUT)  # They are the key's, and a correction needs the others.
 _DISPENSABLE = (LOG, RENDERED, ATTEMPT)  # Not XComs: a cleared task would read None for them.
 _PENDING = (ASSET_USE, PARTITION_INPUT, PENDING_KEY)  # What awaits a run.
 
@@ -142,13 +143,14 @@ class _Cleaning:
             f"AND EXISTS ({run} id = p.run))",
             ASSET_USE: f"run IS NULL AND dag_id NOT IN ({may_run}) AND NOT EXISTS "
             f"(SELECT 1 FROM asset_event WHERE id = asset_use.event AND at >= {before})",
-            PARTITION_INPUT: f"run IS NULL AND NOT ({is_awaited}) AND NOT EXISTS ({is_recent})",
+            PARTITION_INPUT: f"NOT ({is_awaited}) AND NOT EXISTS ({is_recent}) "
+            f"AND NOT EXISTS ({run} id = partition_input.run)",
             PENDING_KEY: f"NOT ({is_awaited}) AND NOT EXISTS ({is_recent})",
             ASSET_EVENT: f"at < {before} AND NOT EXISTS (SELECT 1 FROM asset_use u "
             f"WHERE u.event = asset_event.id AND ((u.run IS NULL AND u.dag_id IN ({may_run})) "
             f"OR EXISTS ({run} id = u.run))) "
             "AND NOT EXISTS (SELECT 1 FROM partition_input "
-            f"WHERE event = asset_event.id AND run IS NULL AND {is_awaited}) "
+            f"WHERE event = asset_event.id AND {is_awaited}) "
             "AND NOT EXISTS (SELECT 1 FROM partition_use u "
             f"WHERE u.event = asset_event.id AND EXISTS ({run} id = u.run))",
             SIGNAL: f"sent_at < {before} "

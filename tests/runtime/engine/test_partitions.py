@@ -419,6 +419,22 @@ async def test_cleaning_keeps_what_waits_and_deleting_the_dag_does_not(start, cl
         assert seen == [("a", 2)]
 
 
+async def test_a_correction_finds_the_other_inputs_after_its_run_was_cleaned(start, clock):
+    seen = []
+    async with start(consumer(seen)) as rt:
+        await emit(rt, clock, rates, "a", 1)
+        await emit(rt, clock, rates, "a", 2)
+        await emit(rt, clock, orders, "a", 10)
+        await clock.advance(86_400)
+        gone = await rt.clean("2030-01-01T12:00:00Z")
+        assert (gone["dag_run"], gone["asset_event"]) == (1, 1)
+        await emit(rt, clock, orders, "a", 20)
+        assert seen == [("a", 12), ("a", 22)]
+        await rt.delete_dag("report")
+        await clock.advance(86_400)
+        assert (await rt.clean("2030-01-02T12:00:00Z"))["asset_event"] == 3
+
+
 def test_a_schedule_that_could_never_run_is_refused():
     for options, words in (
         ({"partition_mapper_config": {orders: BY_DAY}}, "not among `assets`"),
