@@ -12,9 +12,10 @@ from runtime.core.model import Instance, InstanceKey, LiveDag, TaskInRun
 from runtime.sdk import codec
 from runtime.sdk.protocol import SeenPartition
 from runtime.sdk.spec import TriggerSpec
+from runtime.sdk.steps import Step
 from runtime.sdk.support.uris import normal_uri
 from runtime.states import SKIPPED, SUCCESS
-from runtime.stores.tables.consumed import CONSUMED, MARKER, OWED, PAST, WAIT, ConsumedRow
+from runtime.stores.tables.consumed import CALL, CONSUMED, MARKER, OWED, PAST, WAIT, ConsumedRow
 from runtime.stores.tables.runs import RunRow, TaskDetail
 from runtime.triggers.host import Input
 
@@ -85,6 +86,15 @@ class Consumption:
         instance.ensure_detail().has_inputs = True
         self._core.changes.instances[instance.key] = instance
         self._core.changes.put(CONSUMED, row)
+
+    def record_call(self, instance: Instance, step: Step) -> None:
+        row = self.row_of(instance.key, CALL, Input(step.name, step.target or "", "", None, ()))
+        row.item = step.key  # So the child of a later try takes the place of one that failed.
+        self._core.changes.put(CONSUMED, row)
+
+    def forget_calls(self, key: InstanceKey, **which: str) -> None:
+        place = {"run": key[0], "task_id": key[1], "map_index": key[2]}
+        self._core.changes.batch.delete(CONSUMED, **place, how=CALL, **which)
 
     def past_met(self, task: TaskInRun, previous: RunRow) -> None:
         task_id, accepts = task.indexed.task_id, (SUCCESS, SKIPPED)

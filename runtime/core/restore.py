@@ -105,6 +105,7 @@ class Rebuild:
             instance.detail.has_steps = old.has_steps
         elif old.has_steps:
             core.changes.batch.delete(STEP, **place, space=CALLS)
+            core.consumption.forget_calls(instance.key)
 
     def rejoin(self, instance: Instance, run_id: str) -> None:
         """Have a cleared instance wait for the run that it had triggered, and start no other."""

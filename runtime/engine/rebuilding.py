@@ -157,6 +157,8 @@ async def _shorten_record(engine: Engine, key: InstanceKey, before: int) -> None
     for row in await record_of(engine.db, key):
         if not 0 < row.position < before or row.ended_try is not None or row.mark == DROPPED:
             engine.core.changes.batch.delete(STEP, **place, key=row.key)
+            if row.kind == "call":
+                engine.core.consumption.forget_calls(key, item=row.key)
 
 
 async def _withdraw_decisions(engine: Engine, row: RunRow, edit: Edit) -> None:

@@ -261,6 +261,8 @@ class Steps:
         for step in steps:
             if step.kind == "receive" and step.mark == DROPPED and step.state == SUCCEEDED:
                 step = self._give_back(dispatch, step)
+            elif step.kind == "call" and _has_just_ended(step):
+                core.consumption.record_call(instance, step)
             rows[STEP, (*place, step.key)] = (*place, *astuple(step))
         if taken:
             queue = {"dag_id": taken.dag_id, "run_id": taken.run_id, "name": taken.name}
@@ -291,6 +293,11 @@ class Steps:
 
 def _needs_more(step: Step) -> bool:
     return step.state == FAILED or step.mark == DROPPED
+
+
+def _has_just_ended(step: Step) -> bool:
+    """One that is written again later has a mark, or names the try that it ended."""
+    return step.state != WAITING and not step.mark and step.ended_try is None
 
 
 def _is_due(step: Step, now: float) -> bool:

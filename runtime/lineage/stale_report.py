@@ -22,6 +22,7 @@ OBSTACLES = {
     "forbidden": "You may not clear the runs of its DAG.",
     "cleaned": "It would wait for {input}, which has been deleted. Run that again first.",
     "failed": "It would wait for {input}, which has ended as {state}. Clear that first.",
+    "added": "Its DAG now also needs {state}. The key runs again once that has come.",
     "above": "It needs {input}, which is stale and cannot be repaired now.",
 }
 

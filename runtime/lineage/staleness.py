@@ -17,14 +17,18 @@ from msgspec.structs import replace
 
 from runtime.commands import Selection
 from runtime.commands.repairs import PlannedRun
+from runtime.core.assets import uris
 from runtime.lineage.ordering import cycles, post_order
 from runtime.lineage.waits import date_of
 from runtime.principal import EVERY_DAG, Scope
+from runtime.sdk.assets import shown_uri
 from runtime.sdk.operators.external import ExternalDependency
 from runtime.sdk.spec import DagSpec
+from runtime.sdk.support.uris import normal_uri
 from runtime.states import FINISHED, NONE, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries import consumed as stored
-from runtime.stores.queries.dags import dags_by_id, spec_of
+from runtime.stores.queries.dags import dags_by_id, find_version, spec_of
+from runtime.stores.queries.partitions import incomplete_keys
 from runtime.stores.queries.reader import Reader, rows_among
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.consumed import CONSUMED, OWED, WAIT, ConsumedRow
@@ -36,9 +40,9 @@ from runtime.triggers.external import ABSENT, Need
 class Obstacle(NamedTuple):
     """Why a stale run cannot be repaired now."""
 
-    kind: Literal["retired", "forbidden", "cleaned", "failed", "above"]
+    kind: Literal["retired", "forbidden", "cleaned", "failed", "above", "added"]
     input: ConsumedRow | None = None
-    state: str = ""  # Of an input that failed.
+    state: str = ""  # Of an input that failed, or the name of one that was added.
 
 
 class Stale(Struct, eq=False):
@@ -46,12 +50,14 @@ class Stale(Struct, eq=False):
 
     row: RunRow
     spec: DagSpec
+    newest: DagSpec  # What a repair moves it to.
     causes: list[ConsumedRow] = []  # Its inputs that are outdated, or stale themselves.
     tasks: set[str] = field(default_factory=set)
     after: dict[int, ConsumedRow] = {}  # The stale runs that it consumed, each with one such input.
     awaits: dict[ConsumedKey, int] = {}  # Its inputs that are being done again, with their runs.
     obstacle: Obstacle | None = None
     cycle: int | None = None
+    removed: Collection[str] = ()  # The tasks that only its own version has.
 
     def selections(self) -> list[Selection]:
         """What to clear. A task that triggered a run waits for it again, and starts no other."""
@@ -60,7 +66,7 @@ class Stale(Struct, eq=False):
             return [Selection(*name)]
         lower = _below(self.spec, firsts)
         wanted = {
-            (row.task_id, row.map_index): row.up_run_id if _is_of_child(row) else None
+            (row.task_id, row.map_index): row.up_run_id if _is_triggered(row) else None
             for row in self.causes
             if row.task_id not in lower
         }
@@ -97,11 +103,15 @@ async def survey(
     found = await _Spread(db, admits).from_rows(outdated)
     if not found:
         return [], {}
+    own = await dags_by_id(db, list({stale.row.dag_id for stale in found.values()}))
+    dags = {dag.dag_id: dag for dag in own}
+    await _read_newest(db, found.values(), dags)
     await _judge_inputs(db, found)
+    await _judge_added_assets(db, found.values())
     _add_makers(found)
     _add_declared_waits(found)
     names = {name for stale in found.values() for name in _dag_ids(stale)}
-    dags = {dag.dag_id: dag for dag in await dags_by_id(db, list(names))}
+    dags |= {dag.dag_id: dag for dag in await dags_by_id(db, list(names - dags.keys()))}
     for stale in found.values():
         dag = dags.get(stale.row.dag_id)
         if dag is None or dag.retired:
@@ -178,7 +188,7 @@ class _Spread:
         for run in runs:
             spec = self._specs.get((run.dag_id, run.version))
             if spec and newest[_work_of(run)] <= run.id:
-                self._runs[run.id] = Stale(run, spec)
+                self._runs[run.id] = Stale(run, spec, spec)
 
 
 def _work_of(run: RunRow) -> tuple[object, ...]:
@@ -206,12 +216,47 @@ def _below(spec: DagSpec, firsts: Collection[str]) -> set[str]:
     return found
 
 
+def _ids(spec: DagSpec) -> set[str]:
+    return {task.task_id for task in spec.tasks}
+
+
 def _takes_from(row: ConsumedRow, source: Stale) -> bool:
     return not row.up_task or row.up_task in source.tasks
 
 
 def _is_of_child(row: ConsumedRow) -> bool:
     return row.up_date is None and row.uri is None
+
+
+def _is_triggered(row: ConsumedRow) -> bool:
+    """The other children are those of `durable.call`, whose cleared task starts new ones."""
+    return _is_of_child(row) and row.item == row.up_run_id
+
+
+async def _read_newest(db: Reader, found: Iterable[Stale], dags: dict[str, DagRow]) -> None:
+    specs: dict[str, DagSpec | None] = {}
+    for stale in found:
+        if (dag := dags.get(stale.row.dag_id)) and dag.version != stale.row.version:
+            if dag.dag_id not in specs:
+                version = await find_version(db, dag.dag_id, dag.version)
+                specs[dag.dag_id] = version and spec_of(version)
+            stale.newest = specs[dag.dag_id] or stale.spec
+            stale.removed = _ids(stale.spec) - _ids(stale.newest)
+
+
+async def _judge_added_assets(db: Reader, found: Iterable[Stale]) -> None:
+    """A key is not made again without an input that a deploy has added to its schedule."""
+    added = defaultdict[tuple[str, str], dict[str, Stale]](dict)
+    for stale in found:
+        old, new, key = stale.spec.schedule, stale.newest.schedule, stale.row.partition_key
+        if key is not None and new is not old and new.partitions:
+            for uri in set(uris(new.assets)).difference(uris(old.assets)):
+                added[stale.row.dag_id, uri][key] = stale
+    for (dag_id, uri), by_key in added.items():
+        # An event from before the deploy has come to no key of this DAG, but its data is there.
+        there = await stored.last_updates(db, normal_uri(uri), list(by_key))
+        for key in await incomplete_keys(db, dag_id, list(by_key.keys() - there.keys())):
+            by_key[key].obstacle = Obstacle("added", state=shown_uri(uri))
 
 
 async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
@@ -226,7 +271,8 @@ async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
         if row.up_run_id and (not row.task_id or row.task_id in stale.tasks):
             consumed = named.get((row.up_dag, row.up_run_id))
             source = consumed if row.up_date is None else dated.get((row.up_dag, row.up_date))
-            inputs.append((stale, row, source))
+            if row.task_id not in stale.removed:
+                inputs.append((stale, row, source))
             if consumed and (above := found.get(consumed.id)) and _takes_from(row, above):
                 stale.after[consumed.id] = row
     states = await stored.task_states(db, list({s.id for _, r, s in inputs if s and r.up_task}))
@@ -234,7 +280,7 @@ async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
         if _is_of_child(row) and row not in stale.causes:
             continue  # The task will trigger a new one.
         if source is None:
-            if row.how in (WAIT, OWED) and row.uri is None:
+            if row.how in (WAIT, OWED) and (row.up_date is not None or _is_triggered(row)):
                 stale.obstacle = Obstacle("cleaned", row)
             continue
         rowless = {NONE if source.ended_at is None else ABSENT}
@@ -257,14 +303,14 @@ def _add_makers(found: dict[int, Stale]) -> None:
 
 
 def _add_declared_waits(found: dict[int, Stale]) -> None:
-    """A run that has not succeeded may be short of waits that its repair will come to."""
+    """A repair may come to waits that a run did not reach, or that its version did not have."""
     dated = defaultdict(list)
     for stale in found.values():
         if stale.row.logical_date is not None:
             dated[stale.row.dag_id].append((stale.row.logical_date, stale.row.id))
     for runs in dated.values():
         runs.sort()
-    for stale in (each for each in found.values() if each.row.state != SUCCESS):
+    for stale in (s for s in found.values() if s.row.state != SUCCESS or s.newest is not s.spec):
         for task_id, need in _declared_needs(stale):
             (since, until), runs = need.span or (inf, inf), dated[need.dag_id]
             for _, key in runs[bisect_left(runs, (since,)) : bisect_left(runs, (until, inf))]:
@@ -275,8 +321,9 @@ def _add_declared_waits(found: dict[int, Stale]) -> None:
 
 
 def _declared_needs(stale: Stale) -> Iterator[tuple[str, Need]]:
-    for task in stale.spec.tasks:
-        for link in task.links if task.task_id in stale.tasks else ():
+    kept = _ids(stale.spec) - stale.tasks - _below(stale.newest, stale.tasks)
+    for task in stale.newest.tasks:
+        for link in task.links if task.task_id not in kept else ():
             if link.kind in ("sensor", "dependent"):
                 dependency = convert(link.detail, ExternalDependency)
                 if dependency.need and not dependency.match.is_computed:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
-from runtime.stores.queries.reader import Reader, Rows, select_in
+from runtime.stores.queries.reader import Reader, Rows, fetch_in, select_in
 from runtime.stores.tables.partitions import (
     HELD,
     PARTITION_INPUT,
@@ -106,6 +106,12 @@ async def due_keys(db: Reader, dag_id: str, limit: int) -> list[tuple[PendingKey
         f"WHERE dag_id = ? AND is_due = ? ORDER BY event, key LIMIT {limit}"
     )
     return [(PendingKeyRow(*row), is_held) for *row, is_held in await db.fetch(query, dag_id, True)]
+
+
+async def incomplete_keys(db: Reader, dag_id: str, keys: Sequence[str]) -> list[str]:
+    """Those that have news, and await more."""
+    query = "SELECT key FROM pending_key WHERE dag_id = ? AND awaits IS NOT NULL AND key IN ..."
+    return [key for (key,) in await fetch_in(db, query, keys, dag_id)]
 
 
 async def count_held(db: Reader, dag_id: str) -> int:

@@ -6,6 +6,8 @@ from runtime.stores.table import Index, Row, Table
 
 WAIT = "wait"
 """A sensor, or a task that triggered a run, waited for it."""
+CALL = "call"
+"""A `durable.call`, whose key is the `item`, got its end. Like the record, it outlasts a try."""
 PAST = "past"
 """`depends_on_past` waited for it."""
 MARKER = "marker"

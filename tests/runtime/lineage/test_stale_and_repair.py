@@ -22,6 +22,7 @@ from runtime.sdk import (
     SignalSensor,
     TriggerDagRunOperator,
     Upstream,
+    durable,
 )
 from runtime.stores.tables.consumed import REPAIR_RUN
 from runtime.stores.tables.runs import RUN, TASK
@@ -532,6 +533,68 @@ async def test_a_parent_waits_again_for_its_child_and_starts_no_other(shop):
         assert await shop.repair(rt) == [f"b {DAY}", f"parent {DAY}"]
         await shop.redo(rt, "b")
         assert await shop.repair(rt) == [f"parent {DAY}"]
+        assert await stale(rt) == []
+
+
+async def test_a_task_that_called_a_dag_is_stale_with_the_child_whose_result_it_has(db, shop):
+    price, tries = [1], count(1)
+
+    async def quote():
+        return price[0]
+
+    async def call():
+        quoted = await durable.call("child")
+        if next(tries) == 1:
+            raise ConnectionError("The next try has the call from the record.")
+        shop.ran.append(quoted)
+
+    with DAG("child") as child:
+        child.add_result(PythonOperator(task_id="quote", python_callable=quote).output)
+    with DAG("parent") as parent:
+        PythonOperator(task_id="call", python_callable=call, retries=1, retry_delay=0)
+    async with Runtime(db, [child, parent], clock=VirtualClock()) as rt:
+        await rt.trigger("parent", run_id=DAY)
+        assert await shop.since(rt) == [1]
+        (first,), price[0] = await rt.list_runs("child"), 2
+        await shop.redo(rt, "child", first.run_id)
+        assert await stale(rt) == [f"parent {DAY}"]
+        assert await shop.repair(rt) == [2]
+        await shop.redo(rt, "child", first.run_id)  # It has another child now.
+        assert await stale(rt) == []
+
+
+async def test_a_repair_follows_the_waits_that_a_deploy_has_added_and_removed(db, shop):
+    clock, others = VirtualClock(), [shop.dag("a"), shop.dag("gone"), shop.dag("c", "a")]
+    async with Runtime(db, [*others, shop.dag("b", "a", "gone")], clock=clock) as rt:
+        await shop.run(rt, ["a", "gone", "b", "c"])
+    async with Runtime(db, [*others, shop.dag("b", "a", "c")], clock=clock) as rt:
+        shop.broken.add(f"gone {DAY}")
+        await shop.redo(rt, "gone")
+        await shop.redo(rt, "a")
+        assert await shop.repair(rt) == [f"c {DAY}", f"b {DAY}"]
+        assert await stale(rt) == []
+
+
+async def test_a_key_is_not_repaired_without_an_asset_that_a_deploy_has_added(db, shop):
+    def report(assets):
+        with DAG("report", schedule=PartitionedAssetTimetable(assets)) as dag:
+            shop.work()
+        return dag
+
+    clock = VirtualClock()
+    async with Runtime(db, [report(Asset("orders"))], clock=clock) as rt:
+        for uri, key in ("orders", DAY), ("orders", NEXT), ("rates", NEXT):
+            await rt.emit_asset_event(uri, partition_key=key)
+        await shop.since(rt)
+    async with Runtime(db, [report(Asset("orders") & Asset("rates"))], clock=clock) as rt:
+        for key in DAY, NEXT:
+            await rt.emit_asset_event("orders", partition_key=key)
+        assert await shop.since(rt) == []
+        assert len(await shop.repair(rt)) == 1
+        (left,) = (await rt.stale()).runs
+        assert left.partition_key == DAY and "now also needs rates" in left.blocked
+        await rt.emit_asset_event("rates", partition_key=DAY)
+        assert len(await shop.since(rt)) == 1
         assert await stale(rt) == []
 
 
