@@ -181,13 +181,15 @@ async def test_values_keep_their_types(team):
     zone = typed("builtins.tuple", ["Europe/Berlin", "pendulum.tz.timezone.Timezone", 1, True])
     moment = typed("pendulum.datetime.DateTime", {"timestamp": day(1).timestamp(), "tz": zone})
     parts = [moment, typed("decimal.Decimal", 1.5), typed("builtins.set", [1])]
+    offset = {"timestamp": day(2).timestamp(), "tz": typed("builtins.tuple", ["", "", 0, False])}
+    parts.append(typed("datetime.datetime", offset))
     sales(team, 1)
     team.airflow.xcom("sales", 1, "extract", typed("builtins.tuple", parts), key="typed")
     team.airflow.xcom("sales", 1, "extract", typed("shop.Order", {}), key="own")
     assert "XComs that are an object of the class shop.Order" in (await team.adopt()).out
     async with team.client() as client:
         value = await (await client.get_run("sales", run_id(1))).xcom("extract", "typed")
-    assert value == (day(1), Decimal("1.5"), {1})
+    assert value == (day(1), Decimal("1.5"), {1}, day(2))
     assert value[0].timezone_name == "Europe/Berlin"
 
 
