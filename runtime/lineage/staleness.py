@@ -239,7 +239,7 @@ async def _read_newest(db: Reader, found: Iterable[Stale], dags: dict[str, DagRo
         if (dag := dags.get(stale.row.dag_id)) and dag.version != stale.row.version:
             if dag.dag_id not in specs:
                 version = await find_version(db, dag.dag_id, dag.version)
-                specs[dag.dag_id] = version and spec_of(version)
+                specs[dag.dag_id] = spec_of(version) if version else None
             stale.newest = specs[dag.dag_id] or stale.spec
             stale.removed = _ids(stale.spec) - _ids(stale.newest)
 

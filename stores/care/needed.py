@@ -7,6 +7,8 @@ from msgspec import Struct, field, msgpack
 from runtime.stores.database import Database
 from runtime.triggers.external_dates import Match
 
+_IN_REPAIR = "SELECT run FROM repair_run WHERE ended IS NULL"
+
 
 class _Dependency(Struct):
     """As much of a link's detail as tells which of the other DAG's runs it means."""
@@ -68,6 +70,7 @@ async def needed_runs(db: Database, horizon: float) -> set[int]:
     needed += await db.fetch(  # A parent may have yet to read its child's result.
         "SELECT child FROM child_run WHERE run IN (SELECT id FROM dag_run WHERE ended_at IS NULL)"
     )
+    needed += await db.fetch(_IN_REPAIR)
     return {run for (run,) in needed if run is not None}
 
 
@@ -86,10 +89,11 @@ async def _awaited(
     dates = await db.fetch(
         "SELECT min(coalesce(logical_date, run_after)) FROM dag_run "
         "WHERE dag_id = ? AND ended_at IS NULL UNION ALL "
+        "SELECT min(coalesce(logical_date, run_after)) FROM dag_run "
+        f"WHERE dag_id || '' = ? AND id IN ({_IN_REPAIR}) UNION ALL "
         "SELECT coalesce(next_logical_date, CASE WHEN retired THEN last_start END) FROM dag "
         "WHERE dag_id = ?",
-        dag_id,
-        dag_id,
+        *[dag_id] * 3,
     )
     first = min([horizon, *(date for (date,) in dates if date is not None)])
     runs, found = "SELECT id FROM dag_run WHERE dag_id = ?", []

@@ -675,6 +675,20 @@ async def test_a_run_whose_input_was_cleaned_is_not_left_waiting_for_it(db, shop
             assert await rt.session.db.fetch(f"SELECT * FROM {table}") == []
 
 
+async def test_cleaning_spares_what_a_repair_has_yet_to_run_and_to_wait_for(db, shop):
+    dags = shop.dag("a"), shop.dag("old"), shop.dag("b", "a"), shop.dag("c", "b", "old")
+    clock = VirtualClock()
+    async with Runtime(db, dags, clock=clock) as rt:
+        await shop.run(rt, ["a", "old", "b", "c"])
+        await shop.redo(rt, "a")
+    await clock.advance(86_400)
+    async with Client(db, clock=clock) as client:
+        await client.repair()
+        await client.clean("2030-01-01T12:00:00Z")
+    async with Runtime(db, dags, clock=clock) as rt:
+        assert await shop.since(rt) == [f"b {DAY}", f"c {DAY}"]
+
+
 async def test_people_see_and_repair_only_their_own(shop):
     async with sandbox(*shop.chain(), clock=VirtualClock()) as rt:
         await shop.run(rt, "abc")
