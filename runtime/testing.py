@@ -122,7 +122,7 @@ class VirtualClock(Clock):
         ]
         self._first_seen = {key: self._first_seen.get(key, now) for key in working}
         is_awaited = any(now - since < self.patience for since in self._first_seen.values())
-        return is_awaited or engine.subscriptions.looking > 0 or engine.core.freshness.is_reporting
+        return is_awaited or engine.subscriptions.is_looking or engine.core.freshness.is_reporting
 
     async def _briefly(self, engine: Engine) -> None:
         """Let quick tasks end without a real sleep; give slow ones the processor."""

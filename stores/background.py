@@ -40,6 +40,21 @@ def in_background(
     return task
 
 
+class Background(set[asyncio.Task[None]]):
+    """The tasks that one owner has in the background. Each leaves the set when it ends."""
+
+    def start(
+        self,
+        work: Coroutine[Any, Any, None],
+        name: str,
+        on_error: Callable[[Exception], object] | None = None,
+    ) -> asyncio.Task[None]:
+        task = in_background(work, name, on_error)
+        self.add(task)
+        task.add_done_callback(self.discard)
+        return task
+
+
 async def keep_running(name: str, first: Service, *others: Service) -> None:
     """Run services together until they return. If one fails, log that and start them again."""
     pause = FIRST_PAUSE

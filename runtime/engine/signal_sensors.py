@@ -11,7 +11,6 @@ from runtime.core.core import BUDGET
 from runtime.core.listeners import Address, to_all
 from runtime.core.model import Instance
 from runtime.sdk.workloads import Deferred
-from runtime.stores.background import cancel_and_wait, in_background
 from runtime.stores.queries.signals import signals_to_all, signals_to_runs
 from runtime.stores.tables.events import SignalRow
 
@@ -23,11 +22,10 @@ Wait = tuple[Address, Instance, Deferred]
 
 
 class SignalSensors:
-    """Owns the deliveries under way. A wait is registered before the store is read for it."""
+    """Owns their deliveries. A wait is registered with the core before the store is read for it."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._waits = engine, engine.core.waits
-        self._deliveries: set[asyncio.Task[None]] = set()
         engine.tick.before_commit.append(self._look_after_commit)
 
     def deliver(self, signal: SignalRow) -> None:
@@ -35,23 +33,13 @@ class SignalSensors:
         if waits := _waits_of((address, each) for each in self._waits.sensors.at(address)):
             self._start(self._hand_over(waits, {address: signal.payload}))
 
-    async def close(self) -> None:
-        await cancel_and_wait(self._deliveries)
-
     def _look_after_commit(self) -> None:
         if self._waits.new_sensors:
             waits, self._waits.new_sensors = _waits_of(self._waits.new_sensors), []
             self._engine.tick.after_commit(lambda: self._start(self._hand_over(waits)))
 
     def _start(self, delivery: Coroutine[Any, Any, None]) -> None:
-        self._engine.subscriptions.looking += 1
-        task = in_background(delivery, "runtime signals")
-        self._deliveries.add(task)
-        task.add_done_callback(self._ended)
-
-    def _ended(self, task: asyncio.Task[None]) -> None:
-        self._deliveries.discard(task)
-        self._engine.subscriptions.looking -= 1
+        self._engine.subscriptions.looks.start(delivery, "runtime signals")
 
     async def _hand_over(self, waits: list[Wait], sent: dict[Address, bytes] | None = None) -> None:
         """What cannot be done here is left to the triggers, which tell their tasks of an error."""

@@ -13,9 +13,10 @@ from runtime.core.waits import END_OF_RUN
 from runtime.sdk.steps import Step
 from runtime.sdk.workloads import RunInfo
 from runtime.states import SUCCESS
-from runtime.stores.background import cancel_and_wait, in_background, wait_at_most
+from runtime.stores.background import wait_at_most
 from runtime.stores.queries.runs import runs_by_name
 from runtime.stores.queries.steps import queued_signals
+from runtime.stores.waiters import Waiters
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
@@ -42,22 +43,20 @@ class StepWaits:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._watchers: dict[Address, set[asyncio.Event]] = {}
-        self._looks: set[asyncio.Task[None]] = set()
+        self._watchers = Waiters[Address, asyncio.Event]()
 
     async def close(self) -> None:
         for watchers in self._watchers.values():  # A body that goes on asks the next leader.
             for watcher in watchers:
                 watcher.set()
-        await cancel_and_wait(self._looks)
 
     def count(self, address: Address) -> int:
         aside = self._engine.core.waits.listeners.at(address)
-        return len(aside) + len(self._watchers.get(address, ()))
+        return len(aside) + len(self._watchers.of(address))
 
     def wake(self, address: Address, has_succeeded: bool = False) -> None:
         waits = self._engine.core.waits
-        for watcher in self._watchers.get(address, ()):
+        for watcher in self._watchers.of(address):
             watcher.set()
         for instance in waits.listeners.at(address):
             self._engine.tick.post(waits.wake, instance, address, has_succeeded)
@@ -71,14 +70,7 @@ class StepWaits:
                         (END_OF_RUN, run.row.dag_id, run.row.run_id), run.row.state == SUCCESS
                     )
         if changes.awaited and engine.role.executes:
-            engine.subscriptions.looking += 1
-            look = in_background(self._look(changes.awaited), "runtime durable waits")
-            self._looks.add(look)
-            look.add_done_callback(self._looked)
-
-    def _looked(self, look: asyncio.Task[None]) -> None:
-        self._looks.discard(look)
-        self._engine.subscriptions.looking -= 1
+            engine.subscriptions.looks.start(self._look(changes.awaited), "runtime durable waits")
 
     async def watch(self, addresses: set[Address], due_at: float | None) -> bool:
         """Whether one of the waits may be over. False if none is after a while."""
@@ -86,20 +78,15 @@ class StepWaits:
         if due_at is not None and due_at <= clock.now():
             return True
         alarm = None if due_at is None else clock.alarm(due_at, news.set)
-        for address in addresses:
-            self._watchers.setdefault(address, set()).add(news)
         try:
-            if await self._arrived(addresses):
-                return True
-            await wait_at_most(LONGEST_WATCH, news)
-            return news.is_set()
+            with self._watchers.waiting(news, *addresses):
+                if await self._arrived(addresses):
+                    return True
+                await wait_at_most(LONGEST_WATCH, news)
+                return news.is_set()
         finally:
             if alarm:
                 alarm.cancel()
-            for address in addresses:
-                self._watchers[address].remove(news)
-                if not self._watchers[address]:
-                    del self._watchers[address]
 
     async def _look(self, addresses: Collection[Address]) -> None:
         arrived = dict.fromkeys(addresses, False)

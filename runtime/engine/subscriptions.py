@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Collection
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, Callable, Collection, Iterator
+from contextlib import aclosing, contextmanager
 from functools import partial
 from math import inf
 from typing import TYPE_CHECKING
@@ -17,12 +17,13 @@ from runtime.core.past import awaited_tasks, follows_manual_runs, left_work_undo
 from runtime.engine.signal_sensors import SignalSensors
 from runtime.engine.watchers import Watcher, Watchers
 from runtime.states import SKIPPED
-from runtime.stores.background import cancel_and_wait, in_background
-from runtime.stores.queries.leader import signals_for
+from runtime.stores.background import Background, cancel_and_wait
 from runtime.stores.queries.reader import rows_with
 from runtime.stores.queries.runs import previous_run, statuses
+from runtime.stores.queries.signals import signals_for
 from runtime.stores.tables.events import SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
+from runtime.stores.waiters import Waiters
 from runtime.triggers.host import Span
 
 if TYPE_CHECKING:
@@ -35,10 +36,16 @@ class Subscriptions:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._watchers: dict[str, Watchers] = {}
-        self._listeners: dict[Address, set[asyncio.Future[bytes]]] = {}
-        self._past: set[asyncio.Task[None]] = set()
+        self._listeners: Waiters[Address, asyncio.Future[bytes]] = Waiters()
+        self._past = Background()
         self._sensors = SignalSensors(engine)
-        self.looking = 0  # How many subscribers are reading the store just now.
+        self._readers = 0
+        self.looks = Background()  # They read the store for waits that have no code running.
+
+    @property
+    def is_looking(self) -> bool:
+        """Whether the store is being read for any wait just now."""
+        return bool(self._readers or self.looks)
 
     def publish(self, changes: Changes) -> None:
         if not self._watchers:
@@ -72,11 +79,8 @@ class Subscriptions:
         watchers.aim(watcher, spans, run_ids)
         try:
             while True:
-                self.looking += 1
-                try:
+                with self._reading():
                     yield partial(watchers.aim, watcher)
-                finally:
-                    self.looking -= 1
                 await watcher.news.wait()
                 watcher.news.clear()
         finally:
@@ -92,48 +96,39 @@ class Subscriptions:
     def count_listeners(self, signal: SignalRow) -> int:
         address = signal.name, signal.dag_id, signal.run_id
         sensors = self._engine.core.waits.sensors.at(address)
-        return len(sensors) + len(self._listeners.get(address, ()))
+        return len(sensors) + len(self._listeners.of(address))
 
     def deliver(self, signal: SignalRow) -> None:
         self._sensors.deliver(signal)
-        for listener in self._listeners.get((signal.name, signal.dag_id, signal.run_id), ()):
+        for listener in self._listeners.of((signal.name, signal.dag_id, signal.run_id)):
             if not listener.done():
                 listener.set_result(signal.payload)
 
     async def signal(self, name: str, dag_id: str, run_id: str) -> bytes:
         listener: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        addresses = {(name, dag_id, run_id), (name, "", "")}
-        for address in addresses:
-            self._listeners.setdefault(address, set()).add(listener)
-        try:
-            return await self._stored_signal(name, dag_id, run_id) or await listener
-        finally:
-            for address in addresses:
-                self._listeners[address].remove(listener)
-                if not self._listeners[address]:
-                    del self._listeners[address]
+        with self._listeners.waiting(listener, *{(name, dag_id, run_id), (name, "", "")}):
+            with self._reading():
+                stored = await signals_for(self._engine.db, name, dag_id, run_id)
+            return stored[0].payload if stored else await listener
 
     def watch_past(self, tasks: list[TaskInRun]) -> None:
         for task in tasks:
             blame = partial(self._blame, task)
-            waiter = in_background(self._await_past(task), "runtime depends_on_past", blame)
-            self._past.add(waiter)
-            waiter.add_done_callback(self._past.discard)
+            self._past.start(self._await_past(task), "runtime depends_on_past", blame)
 
     async def close(self) -> None:
-        await cancel_and_wait(self._past)
-        await self._sensors.close()
+        await cancel_and_wait(self._past | self.looks)
 
     def _blame(self, task: TaskInRun, error: Exception) -> None:
         self._engine.tick.post(contain, self._engine.core, error, task)
 
-    async def _stored_signal(self, name: str, dag_id: str, run_id: str) -> bytes | None:
-        self.looking += 1
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        self._readers += 1
         try:
-            rows = await signals_for(self._engine.db, name, dag_id, run_id)
+            yield
         finally:
-            self.looking -= 1
-        return rows[0].payload if rows else None
+            self._readers -= 1
 
     async def _await_past(self, task: TaskInRun) -> None:
         """Only runs from the previous one on are watched, or n waiting runs would cost n²."""

@@ -23,7 +23,7 @@ from runtime.loading.sharing import most_shared
 from runtime.processes.process import Process, Program, RootForkServer
 from runtime.sdk.operators.child_process import RAW_ENVIRONMENT
 from runtime.sdk.workloads import Source
-from runtime.stores.background import in_background
+from runtime.stores.background import Background
 
 _PROGRAM = Program(module="runtime.loading.library_server", reports=LIBRARY_REPORTS)
 _MOST = 32  # Servers. What they lack, each file's own processes import.
@@ -88,8 +88,7 @@ class WarmTree:
         self._unshareable: set[str] = set()
         self._users = 0
         self._timer: asyncio.TimerHandle | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._closing: set[asyncio.Task[None]] = set()
+        self._tasks, self._closing = Background(), Background()
 
     def join(self) -> None:
         self._users += 1
@@ -280,17 +279,12 @@ class WarmTree:
 
     def _end(self, server: Server) -> None:
         if isinstance(server.process, RootForkServer):
-            task = in_background(server.process.close(), "runtime closing a fork server")
-            self._closing.add(task)
-            task.add_done_callback(self._closing.discard)
+            self._closing.start(server.process.close(), "runtime closing a fork server")
         else:
             server.process.kill()
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = in_background(work, "runtime importing libraries")
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
+        return self._tasks.start(work, "runtime importing libraries")
 
 
 def _kept(wants: Mapping[str, Want]) -> dict[Source | None, set[frozenset[str]]]:

@@ -10,6 +10,7 @@ from runtime.stores.background import start_service
 from runtime.stores.queries.reader import PatientReader
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.runs import RunRow
+from runtime.stores.waiters import Waiters
 
 if TYPE_CHECKING:
     from runtime.session.session import Session
@@ -20,26 +21,20 @@ class RunWaiters:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._waiters: dict[int, list[asyncio.Future[RunRow]]] = {}
+        self._waiters: Waiters[int, asyncio.Future[RunRow]] = Waiters()
         self._look = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     async def wait(self, key: int) -> RunRow:
         waiter: asyncio.Future[RunRow] = asyncio.get_running_loop().create_future()
-        waiters = self._waiters.setdefault(key, [])
-        waiters.append(waiter)
-        leader = self._session.leader
-        if leader is None or not leader.is_live(key):
-            self.look()
-        try:
+        with self._waiters.waiting(waiter, key):
+            leader = self._session.leader
+            if leader is None or not leader.is_live(key):
+                self.look()
             return await waiter
-        finally:
-            waiters.remove(waiter)
-            if not waiters:
-                del self._waiters[key]
 
     def announce(self, row: RunRow) -> None:
-        for waiter in self._waiters.get(row.id, ()):
+        for waiter in self._waiters.of(row.id):
             if not waiter.done():
                 waiter.set_result(row)
 
@@ -50,8 +45,8 @@ class RunWaiters:
             self._task = self._task or start_service("runtime waiters", self._read, self._listen)
 
     def fail(self, failure: Exception, key: int | None = None) -> None:
-        for waiters in self._waiters.values() if key is None else [self._waiters.get(key, [])]:
-            for waiter in waiters:
+        for each in self._waiters if key is None else [key]:
+            for waiter in self._waiters.of(each):
                 if not waiter.done():
                     waiter.set_exception(failure)
 

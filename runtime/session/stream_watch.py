@@ -12,6 +12,7 @@ from runtime.stores.background import start_service, wait_at_most
 from runtime.stores.queries.reader import PatientReader
 from runtime.stores.queries.steps import Instance, Progress, progress
 from runtime.stores.tables.steps import STEP
+from runtime.stores.waiters import Waiters
 
 if TYPE_CHECKING:
     from runtime.session.commit import Commit, Observer
@@ -26,7 +27,7 @@ class StreamWatch:
 
     def __init__(self, session: Session, observers: list[Observer]) -> None:
         self.session, self._observers = session, observers
-        self._readers: dict[Instance, set[asyncio.Event]] = {}
+        self._readers = Waiters[Instance, asyncio.Event]()
         self._known: dict[Instance, Progress | None] = {}
         self._look = asyncio.Event()
 
@@ -36,20 +37,18 @@ class StreamWatch:
         if not self._readers:
             self._observers.append(self._committed)
             self._task = start_service("runtime streams", self._read, self._listen)
-        self._readers.setdefault(instance, set()).add(news)
         try:
-            yield
+            with self._readers.waiting(news, instance):
+                yield
         finally:
-            self._readers[instance].remove(news)
-            if not self._readers[instance]:
-                del self._readers[instance]
+            if instance not in self._readers:
                 self._known.pop(instance, None)
             if not self._readers:
                 self._observers.remove(self._committed)
                 self._task.cancel()
 
     def _wake(self, instance: Any) -> None:
-        for news in self._readers.get(instance, ()):
+        for news in self._readers.of(instance):
             news.set()
 
     def _committed(self, commit: Commit) -> None:

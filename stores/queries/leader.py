@@ -10,10 +10,8 @@ from runtime.stores.tables.commands import COMMAND, CommandRow
 from runtime.stores.tables.events import (
     ASSET_EVENT,
     ASSET_USE,
-    SIGNAL,
     AssetEventRow,
     AssetUseRow,
-    SignalRow,
 )
 from runtime.stores.tables.runs import CALLBACK, LIVE, OF_A_TICK, RUN, CallbackRow, RunRow
 
@@ -126,12 +124,6 @@ async def consumed_events(db: Reader, run: int) -> list[tuple[str, AssetEventRow
     uses = f"{USES} u JOIN asset_event e ON e.id = u.event WHERE u.run = ? ORDER BY e.id"
     rows = await db.fetch(f"SELECT u.uri, {columns} FROM {uses}", run)
     return [(uri, AssetEventRow(*row)) for uri, *row in rows]
-
-
-async def signals_for(db: Reader, name: str, dag_id: str, run_id: str) -> list[SignalRow]:
-    """One sent to the run comes before one sent to all."""
-    clause = "WHERE name = ? AND dag_id IN (?, '') AND run_id IN (?, '') ORDER BY run_id DESC"
-    return await db.select(SIGNAL, clause, name, dag_id, run_id)
 
 
 async def unanswered_commands(db: Reader) -> list[CommandRow]:

@@ -15,7 +15,7 @@ from runtime.engine.sharing.sign import Life, between_looks, look_at
 from runtime.executors.remote import wire
 from runtime.executors.remote.assignment import Assignment, grant
 from runtime.sdk.workloads import ExecuteTask, NotStarted, Outcome, StopReason
-from runtime.stores.background import cancel_and_wait, in_background
+from runtime.stores.background import Background, cancel_and_wait
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
@@ -51,7 +51,7 @@ class RemoteFollower:
         self._stops: dict[int, StopReason] = {}
         self._lost: set[int] = set()
         self._receipt: says.Committed | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = Background()
         self._is_watched = False
 
     @property
@@ -197,6 +197,4 @@ class RemoteFollower:
             assignment.end(None)
 
     def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = in_background(work, "runtime followers")
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._tasks.start(work, "runtime followers")
