@@ -10,7 +10,8 @@ from runtime.core.gates import RunGate
 from runtime.core.new_run import EMPTY_CONF, new_run
 from runtime.engine.backfill_slots import runs_in, slots_of
 from runtime.engine.controls import cancel_runs
-from runtime.engine.edits import read_runs, redo, require_movable
+from runtime.engine.edited_runs import read_runs
+from runtime.engine.edits import redo, require_movable
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.errors import NotFound

@@ -28,8 +28,8 @@ from runtime.commands.revisions import (
     run_revision,
     signal_revision,
 )
+from runtime.core.model import LiveDag
 from runtime.core.why import NO_SCHEDULER, why_run, why_task
-from runtime.engine.edits import waive_callbacks
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.pacing import RUN_WORK
 from runtime.engine.queued_runs import bring_in, reload
@@ -39,12 +39,12 @@ from runtime.queries.usage import loads_of
 from runtime.sdk.workloads import AssetUpdate
 from runtime.session.conf import convert
 from runtime.states import CANCELLED, DEFERRED
-from runtime.stores.queries.leader import any_live_run
+from runtime.stores.queries.leader import any_live_run, callbacks_of
 from runtime.stores.queries.reader import patiently, row_with
 from runtime.stores.queries.runs import find_run, runs_by_key
 from runtime.stores.tables.dags import DAG, POOL
 from runtime.stores.tables.events import SIGNAL, AssetEventRow, SignalRow
-from runtime.stores.tables.runs import TASK, RunRow
+from runtime.stores.tables.runs import CALLBACK, TASK, RunRow
 from runtime.stores.tables.schedules import SCHEDULE
 from runtime.stores.tables.steps import SIGNAL_QUEUE, QueuedSignalRow
 
@@ -122,7 +122,7 @@ async def _retire_or_remove(engine: Engine, command: DeleteDag) -> None:
     core.assets.subscribe(dag, "")
     core.freshness.declare(command.dag_id, [])
     core.freshness.forget_unbounded()
-    await waive_callbacks(engine, dag)
+    await _waive_callbacks(engine, dag)
     core.changes.dags[command.dag_id] = dag
     await engine.tick.flush()
     if command.is_emptied:
@@ -265,3 +265,10 @@ async def is_cleaning_up(engine: Engine, query: IsCleaningUp) -> bool:
 @handles(CountPools)
 async def count_pools(engine: Engine, query: CountPools) -> dict[str, PoolLoad] | None:
     return loads_of(engine.statistics) if engine.role.schedules else None
+
+
+async def _waive_callbacks(engine: Engine, dag: LiveDag) -> None:
+    """Give up the callbacks that a DAG owes, which would keep their runs from being deleted."""
+    engine.core.callbacks.waive(dag)
+    for row in await callbacks_of(engine.db, dag.row.dag_id):
+        engine.core.changes.batch.delete(CALLBACK, id=row.id)

@@ -1,14 +1,9 @@
-"""Clears and marks task instances, in live runs and in finished ones, and upgrades live runs.
-
-The runs that a command has read stay frozen until it is done with them, as others tick meanwhile.
-"""
+"""Clears and marks task instances, in live runs and finished ones, and upgrades live runs."""
 
 from __future__ import annotations
 
-import contextlib
 import sys
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -27,38 +22,30 @@ from runtime.commands import (
 )
 from runtime.commands.revisions import edit_revision, note_revision, require_revision, revision_of
 from runtime.core.dag_index import DagIndex
-from runtime.core.model import LiveDag
-from runtime.core.moving import as_version, describe_move, older_results, to_restart
+from runtime.core.edit_plans import plan_clear, plan_mark, plan_move
+from runtime.core.moving import describe_move, older_results
 from runtime.core.selection import (
     StoredRun,
-    Target,
-    check_selection,
-    fails_run,
-    freed_by_success,
-    to_clear,
-    to_mark,
 )
+from runtime.engine.edited_runs import select_runs, thawing
 from runtime.engine.handlers import Audit, handles
 from runtime.engine.moves import adapt_results, move
 from runtime.engine.notes import new_note
 from runtime.engine.pacing import RUN_WORK
-from runtime.engine.rebuilding import abandon, add_run, load_runs, rebuild
+from runtime.engine.rebuilding import abandon, add_run, rebuild
 from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown_run
 from runtime.sdk import codec
 from runtime.session.conf import require_conf
-from runtime.states import NONE, QUEUED, SUCCESS, UNSUCCESSFUL
-from runtime.stores.queries.leader import callbacks_of
-from runtime.stores.queries.runs import contents, runs_between, runs_by_name
+from runtime.states import QUEUED, UNSUCCESSFUL
 from runtime.stores.queries.steps import record_of
 from runtime.stores.tables.events import REDONE, RedoneRow
-from runtime.stores.tables.runs import CALLBACK, EarlierEnd, Edit, RunRow, TaskRow, UserNote
+from runtime.stores.tables.runs import EarlierEnd, Edit, RunRow, TaskRow, UserNote
 
 if TYPE_CHECKING:
     from runtime.engine.engine import Engine
 
 Planner = Callable[[StoredRun, list[Selection]], Awaitable[tuple[Edit, list[Touched]]]]
 
-RUNS_AT_ONCE = 500
 EDIT_WORK = 5 * RUN_WORK  # Bringing a run back takes a few queries.
 REFUSALS_NAMED = 5
 
@@ -93,12 +80,12 @@ class Plan(Struct):
 async def clear(engine: Engine, command: Clear) -> EditPlan:
     async def plan(stored: StoredRun, wanted: list[Selection]) -> tuple[Edit, list[Touched]]:
         version = stored.dag_index if command.keep_version else await _newest(engine, stored)
-        planner = partial(_plan_clear, stored, wanted, version)
+        planner = partial(plan_clear, stored, wanted, version)
         edit, cleared = await engine.pacer.compute(_size(stored), planner)
         await _keep_steps(engine, stored.row, edit, wanted)
         return edit, cleared
 
-    with _thawing(engine):
+    with thawing(engine):
         plans, answer = await _plan_all(engine, command, plan)
         for each in plans:
             row, detail = each.stored.row, f"{len(each.touched)} task(s)"
@@ -156,9 +143,9 @@ async def _why_unmovable(engine: Engine, row: RunRow, conf: bytes | None) -> str
 
 @handles(Upgrade)
 async def upgrade(engine: Engine, command: Upgrade) -> Move:
-    with _thawing(engine):
+    with thawing(engine):
         selection = Selection(command.dag_id, command.run_id)
-        [stored] = await _select_runs(engine, selection, freeze=not command.dry_run)
+        [stored] = await select_runs(engine, selection, freeze=not command.dry_run)
         row, version, edit = stored.row, await _newest(engine, stored), Edit(is_upgrade=True)
         is_resent = (
             engine.inbox.command_id and row.decode_detail().edited_by == engine.inbox.command_id
@@ -170,7 +157,7 @@ async def upgrade(engine: Engine, command: Upgrade) -> Move:
             )
         if not is_resent:
             await require_movable(engine, row)
-        await engine.pacer.compute(_size(stored), partial(_plan_move, stored, version, edit))
+        await engine.pacer.compute(_size(stored), partial(plan_move, stored, version, edit))
         described = await _describe(engine, stored, edit)
         shown = None if is_resent else command.revision
         require_revision(shown, revision_of(described), "What the upgrade does")
@@ -200,7 +187,7 @@ async def redo(
 ) -> None:
     """Clear a finished run, which a backfill or a repair thereby takes over."""
     row = stored.row
-    plan = partial(_plan_clear, stored, selections, await _newest(engine, stored))
+    plan = partial(plan_clear, stored, selections, await _newest(engine, stored))
     edit, cleared = await engine.pacer.compute(_size(stored), plan)
     if row.backfill:
         engine.core.changes.put(REDONE, RedoneRow(row.id, row.backfill, row.state))
@@ -213,10 +200,10 @@ async def redo(
 async def mark(engine: Engine, command: Mark) -> EditPlan:
     async def plan(stored: StoredRun, wanted: list[Selection]) -> tuple[Edit, list[Touched]]:
         [selection] = wanted
-        planner = partial(_plan_mark, stored, selection, command)
+        planner = partial(plan_mark, stored, selection, command)
         return await engine.pacer.compute(_size(stored), planner)
 
-    with _thawing(engine):
+    with thawing(engine):
         plans, answer = await _plan_all(engine, command, plan)
         for each in plans:
             row, count = each.stored.row, len(each.touched)
@@ -280,7 +267,7 @@ async def _choose(
     """Each run with the selections that name it. Those that are missing go into `refused`."""
     chosen: dict[int, tuple[StoredRun, list[Selection]]] = {}
     for selection in command.selections:
-        runs = await _select_runs(engine, selection, freeze=not command.dry_run)
+        runs = await select_runs(engine, selection, freeze=not command.dry_run)
         for stored in runs:
             chosen.setdefault(stored.row.id, (stored, []))[1].append(selection)
         for run_id in sorted(set(selection.run_ids or ()) - {each.row.run_id for each in runs}):
@@ -311,130 +298,8 @@ def _some_refused(plan: EditPlan) -> Conflict:
     )
 
 
-async def waive_callbacks(engine: Engine, dag: LiveDag) -> None:
-    """Give up the callbacks that a DAG owes, which would keep their runs from being deleted."""
-    engine.core.callbacks.waive(dag)
-    for row in await callbacks_of(engine.db, dag.row.dag_id):
-        engine.core.changes.batch.delete(CALLBACK, id=row.id)
-
-
-async def read_runs(engine: Engine, rows: list[RunRow]) -> list[StoredRun]:
-    stored = await engine.pacer.meanwhile(contents(engine.db, [row.id for row in rows]))
-    dags, catalog = engine.core.dags, engine.catalog
-    dag_indexes = {
-        key: await catalog.dag_index(dags[key[0]], key[1]) for key in set(map(_version, rows))
-    }
-    return [StoredRun(row, dag_indexes[_version(row)], *stored[row.id]) for row in rows]
-
-
-def _version(row: RunRow) -> tuple[str, int]:
-    return row.dag_id, row.version
-
-
-@contextlib.contextmanager
-def _thawing(engine: Engine) -> Iterator[None]:
-    try:
-        yield
-    finally:
-        for key in list(engine.core.frozen.keys):
-            engine.core.frozen.thaw(key)
-
-
-async def _select_runs(engine: Engine, selection: Selection, *, freeze: bool) -> list[StoredRun]:
-    dag, run_id, db = engine.catalog.stored(selection.dag_id).row, selection.run_id, engine.db
-    dag_id, span = dag.dag_id, (selection.since, selection.until)
-    if (names := selection.run_ids) is None:
-        read = partial(runs_between, db, dag_id, *span, run_id, by=dag.date_column)
-        runs = await _take_runs(engine, read, freeze=freeze)
-    else:
-        runs = []
-        for start in range(0, len(names), RUNS_AT_ONCE):
-            read = partial(runs_by_name, db, dag_id, names[start : start + RUNS_AT_ONCE])
-            runs += (part := await _take_runs(engine, read, freeze=freeze))
-            await engine.pacer.spend(RUN_WORK * len(part))
-        runs.sort(key=lambda stored: stored.row.id)
-    if run_id is not None and not runs:
-        raise unknown_run(dag_id, run_id)
-    check_selection(runs, selection)
-    return runs
-
-
-async def _take_runs(
-    engine: Engine, read: Callable[[], Awaitable[list[RunRow]]], *, freeze: bool
-) -> list[StoredRun]:
-    await engine.tick.flush()
-    rows = await read()
-    unloaded = (row for row in rows if row.ended_at is None and row.id not in engine.core.runs.live)
-    if half_edited := [row for row in unloaded if _is_half_changed(row)]:
-        await load_runs(engine, half_edited)
-        return await _take_runs(engine, read, freeze=freeze)
-    engine.core.frozen.freeze(row.id for row in rows if freeze)
-    return await read_runs(engine, rows)
-
-
-def _is_half_changed(row: RunRow) -> bool:
-    detail = row.decode_detail()
-    return bool(detail.edit or detail.half_halted)
-
-
 def _size(stored: StoredRun) -> int:
     return len(stored.tasks) + sum(expansion.length for expansion in stored.expansions)
-
-
-def _plan_clear(
-    stored: StoredRun, selections: list[Selection], version: DagIndex
-) -> tuple[Edit, list[Touched]]:
-    """In a run that moves, a task's relatives are those of either version."""
-    views = [stored] if version is stored.dag_index else [stored, as_version(stored, version)]
-    chosen = (t for view in views for selection in selections for t in to_clear(view, selection))
-    targets = list({(task.task_id, index): (task, index) for task, index in chosen}.values())
-    edit = Edit(cleared=_by_task(targets))
-    _plan_move(stored, version, edit)
-    for each in selections:
-        if each.rejoins and each.task_ids:
-            task_id, index = each.task_ids[0], -1 if each.map_index is None else each.map_index
-            if index in edit.cleared.get(task_id, ()):
-                edit.rejoined.setdefault(task_id, {})[index] = each.rejoins
-    return edit, _touched(stored, targets, edit.to_version)
-
-
-def _plan_move(stored: StoredRun, version: DagIndex, edit: Edit) -> None:
-    """Make the edit one of the other version, if that is another."""
-    if version is stored.dag_index:
-        return
-    wanted = {(task_id, index) for task_id, indexes in edit.cleared.items() for index in indexes}
-    wanted.update((task.task_id, index) for task, index in to_restart(stored, version))
-    staying = as_version(stored, version).states()
-    edit.cleared = _by_task([each for each in staying if (each[0].task_id, each[1]) in wanted])
-    edit.to_version = version.version
-
-
-def _plan_mark(
-    stored: StoredRun, selection: Selection, command: Mark
-) -> tuple[Edit, list[Touched]]:
-    targets = to_mark(stored, selection, command.state)
-    freed = freed_by_success(stored, targets) if command.state == SUCCESS else []
-    edit = Edit(
-        cleared=_by_task(freed),
-        marked=_by_task(targets),
-        state=command.state,
-        actor=command.actor,
-        fails_run=fails_run(selection, command.state),
-    )
-    return edit, _touched(stored, targets)
-
-
-def _by_task(targets: list[Target]) -> dict[str, list[int]]:
-    indexes = defaultdict(list)
-    for task, index in targets:
-        indexes[task.task_id].append(index)
-    return dict(indexes)
-
-
-def _touched(stored: StoredRun, targets: list[Target], version: int | None = None) -> list[Touched]:
-    rows = {(row.task_id, row.map_index): (row.state, row.try_number) for row in stored.tasks}
-    name, keys = (stored.row.dag_id, stored.row.run_id), ((t.task_id, i) for t, i in targets)
-    return [Touched(*name, *key, *rows.get(key, (NONE, 0)), version) for key in keys]
 
 
 async def _apply(

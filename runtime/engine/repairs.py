@@ -21,7 +21,8 @@ from msgspec.structs import replace
 from runtime.commands.repairs import AdvanceRepairs, StartRepair
 from runtime.core.changes import Changes
 from runtime.core.model import LiveDag
-from runtime.engine.edits import read_runs, redo, require_movable
+from runtime.engine.edited_runs import read_runs
+from runtime.engine.edits import redo, require_movable
 from runtime.engine.handlers import Audit, handles
 from runtime.errors import Conflict
 from runtime.lineage.staleness import Stale, as_plan, survey

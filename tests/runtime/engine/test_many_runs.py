@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from runtime import Changed, Client, Conflict, InvalidInput, NotAllowed, NotFound, Principal
-from runtime.engine import edits, pacing
+from runtime.engine import edited_runs, edits, pacing
 from runtime.sdk import DAG, task
 from runtime.stores.tables.runs import RUN
 from tests.support import eventually
@@ -81,7 +81,7 @@ async def test_they_are_cleared_in_slices_and_each_once_across_a_crash(
     start, faults, db, clock, monkeypatch
 ):
     monkeypatch.setattr(pacing, "SLICE", 2 * edits.EDIT_WORK)
-    monkeypatch.setattr(edits, "RUNS_AT_ONCE", 5)
+    monkeypatch.setattr(edited_runs, "RUNS_AT_ONCE", 5)
     sizes, names = [], [f"bad{number}" for number in range(12)]
 
     def crash(batch):
