@@ -257,7 +257,8 @@ class Flow:
             return None
         date = run.row.logical_date
         if date is not None:
-            if not (spec.start_date or date) <= date <= (spec.end_date or date):
+            is_early = date < (spec.start_date or date) and not run.starts_afresh
+            if is_early or date > (spec.end_date or date):
                 return SKIPPED
             if (spec.depends_on_past or spec.wait_for_downstream) and not (task.past_met or halt):
                 self._core.runs.block(task)

@@ -177,6 +177,14 @@ class LiveRun:
         return self.row.kind in AUTOMATIC and not self.row.backfill
 
     @property
+    def starts_afresh(self) -> bool:
+        """Whether it is in a backfill that heeds no task's start date, and no earlier run."""
+        return (
+            self.gate is not self.dag.gate
+            and self.dag_index.source.semantics.backfills_start_afresh
+        )
+
+    @property
     def timed_from(self) -> float | None:
         """The moment from which `dagrun_timeout` counts."""
         return (self.detail and self.detail.resumed_at) or self.row.started_at

@@ -119,9 +119,18 @@ class TriggerDagRunOperator(BaseOperator):
             request.own_since = runtime.workload.first_started_at
         if not await runtime.ask(request) and not is_own:
             self._give_up(f"DAG {dag_id!r} already has a run {run_id!r}.")
-        runtime.push(external.RUN_ID_KEY, run_id)
+        await self._record(context, run_id)
         self.log.info("Triggered run %s of DAG %s.", run_id, dag_id)
         self._wait_for(run_id)
+
+    async def _record(self, context: Context, run_id: str) -> None:
+        """The date is asked of the run, which an earlier try may have made."""
+        runtime, keys = context.session, self.dag_semantics.triggered_date_keys
+        runtime.push(external.RUN_ID_KEY, run_id)
+        runs = await runtime.ask(GetRuns(self.trigger_dag_id, run_id=run_id)) if keys else []
+        if runs and (date := runs[0].logical_date) is not None:
+            for key in keys:
+                runtime.push(key, datetime.fromtimestamp(date, UTC).isoformat())
 
     def _as_parent(self, context: Context) -> Parent:
         workload = context.session.workload
@@ -148,7 +157,7 @@ class TriggerDagRunOperator(BaseOperator):
 
     async def rejoin(self, context: Context, event: str) -> None:
         """Takes the place of `execute` when a clear of the run `event` has cascaded to here."""
-        context.session.push(external.RUN_ID_KEY, event)
+        await self._record(context, event)
         self.log.info("Run %s of DAG %s was cleared.", event, self.trigger_dag_id)
         self._wait_for(event)
 

@@ -65,6 +65,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     asset_run_type: str = "asset_triggered"  # As it is stored. Only a query of runs may differ.
     chosen_date_starts_interval: bool = True  # A run by hand for a date is that date's run.
     halted_past_blocks: bool = True  # Work that a halt skipped is undone, for `depends_on_past`.
+    backfills_start_afresh: bool = False  # A task's start date and its past hold in every run.
     reset_run_takes_new_conf: bool = True  # Or the caller's conf would be dropped in silence.
     cancels_awaited_runs: bool = True  # Nobody wants a run whose waiting task was stopped.
     one_run_per_date: bool = False  # A task may start many runs for a date, each with its conf.
@@ -77,6 +78,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     conf_overrides_params: bool = True  # That is how a run is given its params.
     normalises_asset_uris: bool = False  # Only its owner knows which spellings are the same.
     sensors_push_run_ids: bool = False  # The lineage has them, at no cost to the sensor.
+    triggered_date_keys: tuple[str, ...] = ()  # A triggered run's id is enough to find it.
     result_from_any_return: bool = True  # What a `@dag` function returns is meant as its result.
     formatted_outputs_are_wired: bool = True  # An output in an f-string is as one that is passed.
     zip_by_index: bool = True  # Passing over an instance without a value would shift the pairs.
@@ -125,6 +127,7 @@ _AIRFLOW = Semantics(
     sensor_times_in_dag_timezone=False,
     chosen_date_starts_interval=False,
     halted_past_blocks=False,
+    backfills_start_afresh=True,
     teardowns_hide_failures=True,
     reset_run_takes_new_conf=False,
     result_from_any_return=False,
@@ -147,6 +150,7 @@ BY_AIRFLOW_VERSION = {
         catchup=True,
         asset_run_type="dataset_triggered",
         follows_slas=True,
+        triggered_date_keys=("trigger_logical_date_iso", "trigger_execution_date_iso"),
         exit_zero_succeeds=True,
         skipping_ends_task=False,
     ),

@@ -17,9 +17,9 @@ TRIGGERED = [name for name in RECORDED["runs"] if name.startswith("manual_") and
 
 
 def comparable(dag_id, runs):
-    """A SubDAG's run has another id here, which its operator leaves as an XCom."""
+    """A SubDAG's run has another id here, which its operator leaves as XComs, with the date."""
     for task in (task for run in runs.values() for task in run["tasks"].values()):
-        task["xcom"].pop("trigger_run_id", None)
+        task["xcom"] = {k: v for k, v in task["xcom"].items() if not k.startswith("trigger_")}
     return list(runs.values()) if "." in dag_id else runs
 
 
@@ -35,3 +35,23 @@ async def test_runs_that_use_the_database_end_as_in_airflow_2(db, monkeypatch):
             ended = {name: await outcome(await runtime.get_run(dag_id, name)) for name in names}
             logs = [run.pop("logs") for run in ended.values()]
             assert comparable(dag_id, ended) == comparable(dag_id, expected), (dag_id, logs)
+
+
+CALLING = """
+from airflow.models import DAG
+from airflow.operators.trigger_dagrun import TriggerDagRunOperator
+
+child = DAG("child", schedule=None)
+with DAG("parent", schedule=None):
+    TriggerDagRunOperator(task_id="call", trigger_dag_id="child")
+"""
+
+
+async def test_airflow_2_leaves_the_date_of_a_triggered_run_for_later_tasks(tmp_path, sqlite_db):
+    (tmp_path / "calling.py").write_text(CALLING)
+    async with Runtime(sqlite_db, tmp_path / "calling.py", airflow=2) as runtime:
+        await runtime.loaded()
+        run = await (await runtime.trigger("parent")).wait(60)
+        [child] = await runtime.list_runs("child")
+        for key in ("trigger_logical_date_iso", "trigger_execution_date_iso"):
+            assert await run.xcom("call", key) == child.logical_date.isoformat()

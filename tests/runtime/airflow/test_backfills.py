@@ -1,0 +1,40 @@
+"""A backfill of an Airflow file needs nothing of the time before it."""
+
+import pytest
+
+from runtime import Runtime
+from tests.runtime.engine.helpers import reaches
+from tests.runtime.loading.support import write
+
+HISTORY = """
+from datetime import datetime
+from airflow.decorators import task
+from airflow.models import DAG
+
+with DAG("d", schedule="@daily", start_date=datetime(2024, 1, 1)):
+    @task(depends_on_past=True)
+    def load(ds=None):
+        assert ds not in ("2024-01-01", "2024-01-03")
+
+    @task(start_date=datetime(2025, 1, 1))
+    def added():
+        pass
+
+    load(), added()
+"""
+
+
+@pytest.fixture
+async def rt(tmp_path, sqlite_db):
+    write(tmp_path / "dags/d.py", HISTORY)
+    async with Runtime(sqlite_db, tmp_path / "dags", airflow=3) as runtime:
+        await runtime.loaded()
+        yield runtime
+
+
+async def test_a_task_is_backfilled_before_its_own_start_date(rt):
+    run = await (await rt.trigger("d", logical_date="2024-01-02")).wait(60)
+    assert (await run.task("added")).state == "skipped"
+    await rt.backfill("d", "2024-01-02", "2024-01-02", redo="all")
+    await run.wait(60)
+    assert (await run.task("added")).state == "success"
