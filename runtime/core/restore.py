@@ -38,7 +38,7 @@ from runtime.stores.tables.runs import (
     TaskDetail,
     TaskRow,
 )
-from runtime.stores.tables.steps import CALLS, STEP, UNTIL_SUCCESS
+from runtime.stores.tables.steps import CALLS, STATE, STEP, UNTIL_SUCCESS
 from runtime.stores.tables.workers import Lent
 
 if TYPE_CHECKING:
@@ -91,6 +91,8 @@ class Rebuild:
         if instance.state == SUCCESS:  # Only now could a try read it, so success pays nothing.
             core.changes.batch.delete(STEP, **place, mark=UNTIL_SUCCESS)
         self._unstart(instance)
+        if instance.task.indexed not in self._cleared:
+            self._forget_state_of_items(instance.task.indexed)
         self._cleared.setdefault(instance.task.indexed, set()).add(instance.index)
         instance.detail = TaskDetail(
             free_tries=instance.try_number, clears=old.clears + 1, user_note=old.user_note
@@ -237,6 +239,13 @@ class Rebuild:
             if row.state not in FINISHED:
                 self._stored.append(instance)
         self.instances.setdefault(indexed, {})[row.map_index] = instance
+
+    def _forget_state_of_items(self, feeder: IndexedTask) -> None:
+        """State is kept by map index, and a new list may put another item at that index."""
+        for task in feeder.dependents:
+            if any(source.task_id == feeder.task_id for source in task.sources):
+                place = {"run": self._run.key, "task_id": task.task_id, "space": STATE}
+                self._core.changes.batch.delete(STEP, **place)
 
     def _unstart(self, instance: Instance) -> None:
         self._close_attempt(instance)

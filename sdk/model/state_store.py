@@ -68,7 +68,7 @@ class StateStore:
 
 
 class TaskStateStore(StateStore):
-    """Of one task instance. It outlasts retries and clears, and goes with the run."""
+    """Of one task instance. It outlasts retries and clears, but not a new list to map over."""
 
     def __init__(self, runtime: TaskRuntime) -> None:
         work = runtime.workload

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from runtime import Client, Runtime
-from runtime.sdk import DAG, Asset, AssetAlias, AssetWatcher, task
+from runtime.sdk import DAG, Asset, AssetAlias, AssetWatcher, task, task_group
 from runtime.testing import sandbox
 from runtime.triggers import BaseEventTrigger, TriggerEvent
 
@@ -39,6 +39,38 @@ async def test_state_outlasts_retries_and_clears_and_is_each_instances_own(db):
         assert await result(rt, "r") == [[1], [2]]
         assert await again(rt, "r") == [[1, 1], [2, 2]]
         assert await result(rt, "other") == [[1], [2]]
+
+
+@pytest.mark.parametrize("in_group", [False, True])
+async def test_an_item_of_a_new_list_does_not_get_the_state_of_another(sqlite_db, in_group):
+    files = ["a", "b"]
+
+    @task
+    async def listed():
+        return files
+
+    @task
+    async def job(file, task_state_store):
+        if await task_state_store.aget("job") is None:
+            await task_state_store.aset("job", f"{file} of {len(files)}")
+        return await task_state_store.aget("job")
+
+    @task
+    async def t(jobs):
+        return list(jobs)
+
+    @task_group
+    def each(file):
+        return job(file)
+
+    with DAG("d") as dag:
+        t((each if in_group else job).expand(file=listed()))
+    async with Runtime(sqlite_db, [dag]) as rt:
+        assert await result(rt, "r") == ["a of 2", "b of 2"]
+        files.insert(0, "new")
+        await rt.clear("d", "r", "each.job" if in_group else "job", downstream=True)
+        assert await result(rt, "r") == ["a of 2", "b of 2"]
+        assert await again(rt, "r") == ["new of 3", "a of 3", "b of 3"]
 
 
 async def test_keys_are_deleted_and_bad_ones_are_refused():

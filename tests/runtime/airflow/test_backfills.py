@@ -3,7 +3,6 @@
 import pytest
 
 from runtime import Runtime
-from tests.runtime.engine.helpers import reaches
 from tests.runtime.loading.support import write
 
 HISTORY = """
