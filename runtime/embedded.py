@@ -98,7 +98,10 @@ class Runtime(Client):
             if self._role.schedules:
                 is_remote = any(each.capabilities.remote for each in executors)
                 await self.session.vault.check_for_scheduler(signs_tokens=is_remote)
-            self._send_openlineage()
+            if self.settings.openlineage_url:
+                from runtime.engine.openlineage import endpoint
+
+                endpoint(self.settings.openlineage_url)  # A follower refuses a bad one too.
             services = ProcessServices(self.session, self.observers, self._hosting)
             deployment = Deployment(
                 services, self._dags, self._previous, imports_all=not self._role.schedules
@@ -142,15 +145,6 @@ class Runtime(Client):
         from runtime.operations.as_airflow.calls import answer
 
         return await answer(self, actor, ask)
-
-    def _send_openlineage(self) -> None:
-        if self.settings.openlineage_url:
-            from runtime.engine.openlineage import Emitter
-
-            emitter = Emitter(self.session)
-            self._closing.push_async_callback(emitter.close)
-            self.observers.append(emitter.observe)
-            self._closing.callback(self.observers.remove, emitter.observe)
 
     async def _stop(self) -> None:
         supervisor = self._supervisor

@@ -10,7 +10,7 @@ from runtime.stores.tables.consumed import CONSUMED, REPAIR_RUN, UNRECORDED
 from runtime.stores.tables.dags import DAG, FILE, IMPORT, POOL, RATE_USE, SCOPE_INDEXES, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, BACKFILL, EVENT_PARTITION_INDEX, REDONE
 from runtime.stores.tables.freshness import AGE, BOUND
-from runtime.stores.tables.lineage import OWED
+from runtime.stores.tables.lineage import OWED, SENT
 from runtime.stores.tables.log_index import LOG_BLOCK
 from runtime.stores.tables.objects import UNCOPIED
 from runtime.stores.tables.partitions import PARTITION_INPUT, PARTITION_USE, PENDING_KEY
@@ -112,6 +112,8 @@ def from_format_1(dialect: Dialect) -> list[str]:
         # Logs are searched by time, and by the summaries of their blocks.
         dialect.create_index(LOG, LOG_ORDER_INDEX),
         *dialect.create_table(LOG_BLOCK),
+        # OpenLineage events outlast a leader.
+        *dialect.create_table(SENT),
         # Lineage rows are derived otherwise now, so the first leader derives the stored ones again.
         f"INSERT INTO lineage_rebuild (id, at) SELECT {OWED}, 0 "
         "WHERE EXISTS (SELECT 1 FROM lineage)",

@@ -91,7 +91,7 @@ class Dispatcher:
         }
         self.term = engine.lease.term
         self.tasks: dict[int, asyncio.Task[None]] = {}
-        self.uploading: set[int] = set()  # Workloads whose large results are being stored.
+        self.uploading: dict[int, float] = {}  # When those ended whose results are being stored.
         self.moved: dict[int, HeldAttempt] = {}  # Those that go on here, for the next leader.
         self.is_stopping = not engine.role.schedules
         self.has_stepped_down = False  # The last commit is made, and names those that have moved.
@@ -199,7 +199,7 @@ class Dispatcher:
                 if dispatch.stopped:
                     self._cancel(dispatch.workload.id, dispatch.stopped)
         for failure in changes.failures:
-            log_task_failure(failure)
+            self._engine.tick.attempt(log_task_failure, failure)  # It calls the host's code.
         if self._offloader:
             self._offloader.note(changes)
         if self._is_recovering:
@@ -321,9 +321,9 @@ class Dispatcher:
                 workload.run.key if workload.run else 0, xcom.value
             )
         moving = asyncio.create_task(objects.move(workload, outcome))
-        self.uploading.add(workload.id)
+        self.uploading[workload.id] = at
         moving.add_done_callback(
-            lambda _: self._loop.call_soon(self.uploading.discard, workload.id)
+            lambda _: self._loop.call_soon(self.uploading.pop, workload.id, None)
         )
         while not moving.done():
             try:

@@ -40,6 +40,7 @@ from runtime.stores.tables.tallies import UNTALLIED
 
 if TYPE_CHECKING:
     from runtime.commands import Command
+    from runtime.engine.openlineage import Emitter
     from runtime.engine.process_services import ProcessServices
     from runtime.sdk.spec import DagSpec
     from runtime.sdk.timetables.schedule import Schedule
@@ -89,6 +90,11 @@ class Engine:
         self.partitions = Partitions(self)
         self.stored_schedules = StoredSchedules(self)
         self.tallier = Tallier(services.db)
+        self.emitter: Emitter | None = None
+        if role.executes and self.settings.openlineage_url:
+            from runtime.engine import openlineage
+
+            self.emitter = openlineage.Emitter(self)
         self.statistics = Statistics(self.core, self.dispatcher.executors)
         self._commit_seconds = 0.0  # How long the latest commit took.
         self._commits_ahead = False  # The next tick's commit goes out before new tasks begin.
@@ -119,6 +125,8 @@ class Engine:
             await self.dispatcher.start()
         with suppress(StoreError):  # A damaged secret fails only the tasks that read it.
             await self.services.session.vault.mask_all()
+        if self.emitter:
+            await self.emitter.recover()
         await recover(self)
 
     async def run(self) -> None:
@@ -178,6 +186,8 @@ class Engine:
                 self.tallier.has_news.set()
             if self.spans.tracer:
                 self.spans.committed(changes)
+            if self.emitter:
+                self.emitter.committed(changes)
             self.services.committed(changes, at=self.core.now, seconds=self._commit_seconds)
             self.tick.attempt(self.subscriptions.publish, changes)
         self.dispatcher.act(changes)

@@ -1,4 +1,8 @@
-"""Sends OpenLineage run events for runs and tasks. A slow or dead endpoint only loses events."""
+"""Sends OpenLineage run events for runs and tasks, each at least once.
+
+They are read from the runs' own rows, beside the tick. All that is stored for them is the time up
+to which they have been sent, from which the next leader goes on.
+"""
 
 from __future__ import annotations
 
@@ -6,169 +10,217 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
+from math import inf
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from msgspec import msgpack
-
+from runtime.core.dag_index import DagIndex
+from runtime.engine import stretches
 from runtime.engine.run_events import Connections, Happening, encode
 from runtime.engine.task_requests import TaskRequests
 from runtime.errors import InvalidInput
 from runtime.lineage.sql_prefetch import read_texts
 from runtime.sdk.connection import Connection
 from runtime.sdk.protocol import GetConnection
-from runtime.states import (
-    CANCELLED,
-    FAILED,
-    QUEUED,
-    RUNNING,
-    SKIPPED,
-    SUCCESS,
-    UP_FOR_RETRY,
-    WAITING,
-)
-from runtime.stores.background import start_service
-from runtime.stores.tables.runs import ATTEMPT, AttemptRow
+from runtime.stores.queries import since as stored
+from runtime.stores.queries.dags import find_version, source_of, spec_of
+from runtime.stores.queries.reader import patiently, row_with
+from runtime.stores.queries.runs import runs_by_key
+from runtime.stores.tables.lineage import SENT, SentRow
+from runtime.stores.tables.runs import AttemptRow, RunRow, TaskRow
 
 if TYPE_CHECKING:
     import httpx
 
-    from runtime.core.model import Instance, LiveRun
-    from runtime.session.commit import Commit
-    from runtime.session.session import Session
+    from runtime.core.changes import Changes
+    from runtime.engine.engine import Engine
 
-QUEUE = 10_000
+PAGE = 100  # Runs that are read together.
+GATHER = 0.5  # Seconds between rounds.
 TIMEOUT = 10.0
-PAUSES = (0.0, 0.5, 2.0)
-"""Before each try to send an event."""
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 30.0
 GRACE = 2.0
-
-TYPES = {
-    **dict.fromkeys((RUNNING, *WAITING), "START"),
-    **dict.fromkeys((SUCCESS, SKIPPED), "COMPLETE"),
-    **dict.fromkeys((FAILED, UP_FOR_RETRY), "FAIL"),
-    CANCELLED: "ABORT",
-}
+UNACCEPTABLE = 400, 413, 422  # Answers about the event itself, which no repeat would change.
 
 log = logging.getLogger("runtime")
 
 
 class Emitter:
-    """Owns the queue of unsent events, and remembers what it has said of each live run."""
+    """Owns the time up to which events are sent, and the runs that may have later ones."""
 
-    def __init__(self, session: Session) -> None:
-        self._url, self._auth = _endpoint(session.settings.openlineage_url or "")
-        self._clock = session.clock
+    def __init__(self, engine: Engine) -> None:
+        self._engine, session = engine, engine.services.session
+        self._url, self._auth = endpoint(engine.settings.openlineage_url or "")
         self._requests = TaskRequests(session.db, session.values, session)
-        self._queue: asyncio.Queue[Happening] = asyncio.Queue(QUEUE)
-        self._said: dict[int, dict[tuple[str, int, int] | None, str]] = defaultdict(dict)
-        self._has_warned = False
-        self._sender = start_service("runtime OpenLineage", self._send_all)
+        self._since = self._stored = 0.0
+        self._touched: set[int] = set()
+        self._earliest = inf  # Of the ticks that touched them. The clock may have been set back.
+        self._knows_all = False  # `_touched` lacks no run: it has since a round that was finished.
+        self._begun: set[stretches.Key] = set()  # Whose start is sent, and whose end is not.
+        self._ended: set[tuple[stretches.Key, float]] = set()  # Ends sent that a round may meet.
+        self._has_news = asyncio.Event()
+        self._one_round = asyncio.Lock()
+        self._client: httpx.AsyncClient | None = None
 
-    def observe(self, commit: Commit) -> None:
-        for run in commit.runs:
-            if run.row.started_at is not None:
-                self._note(run, None, "START")
-        for attempt in commit.rows(ATTEMPT):
-            if instance := commit.instances.get((attempt.run, attempt.task_id, attempt.map_index)):
-                self._note_replaced(instance.task.run, attempt)
-        for instance in commit.instances.values():
-            self._note_latest(instance)
-        for run in commit.runs:
-            if run.row.ended_at is not None:
-                if run.row.started_at is not None:
-                    self._note(run, None, TYPES[run.row.state])
-                self._said.pop(run.key, None)
+    async def recover(self) -> None:
+        """Before the first commit. History from before there was an endpoint is not sent."""
+        core, row = self._engine.core, await row_with(self._engine.db, SENT, id=0)
+        self._since = self._stored = min(row.until, core.now) if row else core.now
+        if row is None or row.until > core.now:
+            core.changes.put(SENT, SentRow(0, self._since))
+
+    def committed(self, changes: Changes) -> None:
+        if changes.runs or changes.instances:
+            self._touched.update(changes.runs, (key[0] for key in changes.instances))
+            self._earliest = min(self._earliest, self._engine.core.now)
+            self._has_news.set()
+
+    async def keep_sending(self) -> None:
+        while True:
+            await self._round()
+            await asyncio.sleep(GATHER)
+            await self._has_news.wait()
+
+    async def finish(self) -> None:
+        """A last round, as the leader stops."""
+        try:
+            async with asyncio.timeout(GRACE):
+                await self._round()
+        except TimeoutError:
+            log.warning("Stopping with OpenLineage events unsent. The next leader sends them.")
 
     async def close(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._queue.join(), GRACE)
-        self._sender.cancel()
-        await asyncio.wait([self._sender])
-        if left := self._queue.qsize():
-            log.warning("Stopping with %d OpenLineage events unsent.", left)
+        if self._client:
+            await self._client.aclose()
 
-    def _note_latest(self, instance: Instance) -> None:
-        run, state = instance.task.run, instance.state
-        if state == QUEUED:
-            self._said[run.key].setdefault((*instance.key[1:], instance.try_number), "")
-        elif state in TYPES and (instance.started_at is not None or state == SUCCESS):
-            error = instance.detail.error if instance.detail else None
-            marked_at = instance.detail.marked_at if instance.detail else None
-            times = instance.started_at, marked_at or instance.ended_at
-            encoded = msgpack.encode(error) if error else None
-            attempt = AttemptRow(*instance.key, instance.try_number, state, *times, encoded)
-            self._note(run, attempt, TYPES[state])
+    async def _round(self) -> None:
+        engine = self._engine
+        async with self._one_round:
+            self._has_news.clear()
+            # A large result, or a large mark, is committed some ticks after the time that it bears.
+            until = min([engine.clock.now(), *engine.dispatcher.uploading.values()])
+            until = min(until, self._since) if engine.core.frozen.keys else until
+            await engine.tick.settled()
+            self._since, self._earliest = min(self._since, self._earliest), inf
+            keys, self._touched = self._touched, set()
+            knew_all, self._knows_all = self._knows_all, False
+            if not knew_all:
+                keys |= await stored.runs_under_way(engine.db, self._since)
+            marked = await stored.marked_runs(engine.db, self._since)
+            in_order = sorted(keys | marked)
+            for start in range(0, len(in_order), PAGE):
+                runs = await runs_by_key(engine.db, in_order[start : start + PAGE])
+                if start and runs:  # No later run is older, so a stop loses little of a long round.
+                    await self._store(
+                        min(until, max(self._since, min(run.created_at for run in runs)))
+                    )
+                await self._send_runs(runs, marked)
+            if in_order:
+                await self._store(until)
+            self._since, self._knows_all = until, True
+            self._ended = {each for each in self._ended if each[1] >= until}
 
-    def _note_replaced(self, run: LiveRun, attempt: AttemptRow) -> None:
-        """A try can end and be replaced in one commit, by a prompt retry or by a clear."""
-        if (attempt.task_id, attempt.map_index, attempt.try_number) in self._said[run.key]:
-            kind = TYPES.get(attempt.state, "ABORT")
-            self._note(run, attempt, "ABORT" if kind == "START" else kind)
+    async def _store(self, until: float) -> None:
+        core, tick = self._engine.core, self._engine.tick
+        if until != self._stored:
+            self._stored = until
+            tick.post(lambda: core.changes.put(SENT, SentRow(0, until)))
+            await tick.settled()
 
-    def _note(self, run: LiveRun, attempt: AttemptRow | None, kind: str) -> None:
-        """A row can be written many times, but it starts once and ends once."""
-        key = (attempt.task_id, attempt.map_index, attempt.try_number) if attempt else None
-        said = self._said[run.key]
-        if kind != "START":
-            self._note(run, attempt, "START")
-        if said.get(key, "") != ("" if kind == "START" else "START"):
+    async def _send_runs(self, runs: list[RunRow], marked: set[int]) -> None:
+        rows = defaultdict[int, list[TaskRow | AttemptRow]](list)
+        keys = {run.id for run in runs if run.started_at is not None}
+        for some, since in ((keys - marked, self._since), (keys & marked, 0.0)):
+            latest, earlier = await stored.tries(self._engine.db, list(some), since)
+            for attempt in earlier:
+                rows[attempt.run].append(attempt)
+            for task in latest:
+                rows[task.run].append(task)
+        versions: dict[tuple[str, int], DagIndex | None] = {}
+        for run in sorted(runs, key=lambda run: run.id):
+            try:
+                if (version := (run.dag_id, run.version)) not in versions:
+                    versions[version] = await self._dag_index(*version)
+                if dag_index := versions[version]:
+                    for happening in self._unsent(run, dag_index, rows.pop(run.id, [])):
+                        await self._send(happening, dag_index)
+            except Exception as error:
+                if self._engine.tick.is_fatal(error):
+                    raise
+                log.exception(
+                    "Run %r of DAG %r gets no OpenLineage events.", run.run_id, run.dag_id
+                )
+
+    async def _dag_index(self, dag_id: str, version: int) -> DagIndex | None:
+        dag = self._engine.core.dags.get(dag_id)
+        if dag and dag.dag_index and dag.dag_index.version == version:
+            return dag.dag_index
+        row = await find_version(self._engine.db, dag_id, version)
+        return DagIndex(spec_of(row), version, source_of(row)) if row else None
+
+    def _unsent(
+        self, run: RunRow, dag_index: DagIndex, rows: list[TaskRow | AttemptRow]
+    ) -> list[Happening]:
+        """By time. Where that is equal, a run's start comes first and its end last."""
+        found, own = [], list(stretches.of_run(run))
+        for stretch in (*own, *stretches.of_tasks(run, dag_index, rows)):
+            if (stretch.ended_at or stretch.started_at) >= self._since:
+                found.append(Happening("START", stretch.started_at, stretch))
+                if stretch.ended_at is not None:
+                    found.append(Happening(stretch.ending, stretch.ended_at, stretch))
+        return sorted(found, key=lambda e: (e.at, e.stretch is own[-1] and e.kind != "START"))
+
+    async def _send(self, happening: Happening, dag_index: DagIndex) -> None:
+        stretch, is_start = happening.stretch, happening.kind == "START"
+        key, task = stretch.key, stretch.task
+        if (key, stretch.ended_at) in self._ended or (is_start and key in self._begun):
             return
-        said[key] = kind
-        if self._queue.full():
-            self._warn(f"over {QUEUE:,} are waiting")
+        tables = await read_texts({sql.text for sql in task.sql} if task else set())
+        connections = await self._connections(happening, dag_index)
+        await self._post(encode(happening, dag_index.spec.project, tables, connections))
+        if is_start:
+            self._begun.add(key)
         else:
-            self._queue.put_nowait(Happening.of(kind, run, attempt, self._clock.now()))
+            self._begun.discard(key)
+            self._ended.add((key, happening.at))
 
-    async def _send_all(self) -> None:
-        async with await asyncio.to_thread(_client, self._auth) as client:
-            while True:
-                happening = await self._queue.get()
-                try:
-                    sql = happening.task.sql if happening.task else ()
-                    tables = await read_texts({each.text for each in sql})
-                    body = encode(happening, tables, await self._connections(happening))
-                    await self._post(client, body)
-                except Exception as error:
-                    self._warn(type(error).__name__)
-                finally:
-                    self._queue.task_done()
-
-    async def _connections(self, happening: Happening) -> Connections:
+    async def _connections(self, happening: Happening, dag_index: DagIndex) -> Connections:
         """Those of a task's SQL, looked up as the task would. They say where its tables are."""
         found: Connections = {}
-        for name in {sql.conn_id for sql in happening.task.sql} if happening.task else ():
-            ask = GetConnection(name, project=happening.project) if name else None
-            if ask and (data := await self._requests.answer(ask, None, happening.semantics)):
-                found[name] = Connection.from_data(data)
+        task, semantics = happening.stretch.task, dag_index.source.semantics
+        for name in {sql.conn_id for sql in task.sql if sql.conn_id} if task else ():
+            ask = GetConnection(name, project=dag_index.spec.project)
+            with contextlib.suppress(Exception):  # One that is broken must not hold up all events.
+                if data := await patiently(self._requests.answer, ask, None, semantics):
+                    found[name] = Connection.from_data(data)
         return found
 
-    async def _post(self, client: httpx.AsyncClient, body: bytes) -> None:
+    async def _post(self, body: bytes) -> None:
+        """Until the endpoint has taken the event, or has said that it never will."""
+        self._client = self._client or await asyncio.to_thread(_client, self._auth)
         import httpx
 
-        for pause in PAUSES:
-            await asyncio.sleep(pause)
+        pause = FIRST_PAUSE
+        while True:
             try:
-                status = (await client.post(self._url, content=body)).status_code
-            except httpx.TransportError as error:
-                problem = f"the endpoint gave {type(error).__name__}"
-                continue
-            if status < 300:
-                self._has_warned = self._has_warned and not self._queue.empty()
-                return
-            problem = f"the endpoint answered {status}"
-            if status < 500 and status != 429:
-                break
-        self._warn(problem)
-
-    def _warn(self, cause: str) -> None:
-        """Once, until the endpoint has caught up."""
-        if not self._has_warned:
-            self._has_warned = True
-            log.warning("OpenLineage events are being dropped: %s. Check openlineage_url.", cause)
+                status = (await self._client.post(self._url, content=body)).status_code
+            except httpx.RequestError as error:
+                problem = f"gave {type(error).__name__}"
+            else:
+                if status in UNACCEPTABLE:
+                    log.warning("The OpenLineage endpoint refused an event with %d.", status)
+                if status < 300 or status in UNACCEPTABLE:
+                    return
+                problem = f"answered {status}"
+            if pause == FIRST_PAUSE:
+                log.warning(
+                    "OpenLineage events wait: the endpoint %s. Check openlineage_url.", problem
+                )
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, LONGEST_PAUSE)
 
 
-def _endpoint(url: str) -> tuple[str, tuple[str, str] | None]:
+def endpoint(url: str) -> tuple[str, tuple[str, str] | None]:
     """The address without its password, which httpx would log."""
     try:
         parts = urlsplit(url)

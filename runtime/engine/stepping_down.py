@@ -40,6 +40,8 @@ async def step_down(engine: Engine) -> None:
     with anyio.move_on_after(HANDOVER):  # Those that ended here while nobody led.
         while services.follower and services.follower.has_news:
             await asyncio.sleep(0.01)
+    if engine.emitter:
+        await engine.emitter.finish()
     with anyio.move_on_after(HANDOVER) as last_commit:
         await _commit_last(engine)
     if last_commit.cancelled_caught:

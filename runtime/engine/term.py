@@ -48,6 +48,8 @@ async def serve(
                 tasks.start_soon(keep_running, "runtime history", engine.tallier.keep_counting)
                 tasks.start_soon(keep_running, "runtime freshness", engine.lapses.keep_explaining)
                 tasks.start_soon(keep_running, "runtime index", engine.logs.indexer.keep_indexing)
+                if engine.emitter:
+                    tasks.start_soon(keep_running, "runtime lineage", engine.emitter.keep_sending)
                 tasks.start_soon(guard.look_for_standbys)
                 tasks.start_soon(guard.watch)
                 await stop.wait()
@@ -116,6 +118,8 @@ async def _hand_over(engine: Engine) -> None:
         await engine.dispatcher.stop()
         if engine.dispatcher.has_stepped_down:
             await engine.followers.bequeath()
+        if engine.emitter:
+            await engine.emitter.close()
     finally:
         await engine.followers.close()
         engine.services.xcom_cache.clear()

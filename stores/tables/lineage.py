@@ -72,6 +72,13 @@ class RebuildRow(Row):
     at: float
 
 
+class SentRow(Row):
+    """How far into the stored history OpenLineage events have been sent."""
+
+    id: int  # There is one row, once a leader has had `openlineage_url`.
+    until: float  # All before this time.
+
+
 OWED = 0
 """The id of a `RebuildRow` that a migration leaves, until a whole rebuild has followed it."""
 
@@ -91,5 +98,6 @@ EDGE = Table(
     ),
 )
 REBUILD = Table("lineage_rebuild", RebuildRow, ("id",))
+SENT = Table("lineage_sent", SentRow, ("id",))
 
-TABLES = (ERA, EDGE, REBUILD)
+TABLES = (ERA, EDGE, REBUILD, SENT)

@@ -178,6 +178,12 @@ async def test_a_schedule_that_raises_shows_at_its_dag_and_is_tried_again(clock,
             assert {run.dag_id for run in await rt.list_runs()} == {"good", "bad"}
 
 
+async def test_a_failure_that_cannot_be_logged_stops_nothing(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("runtime.failures"), "filters", [lambda _: 1 / 0])
+    async with sandbox(pipeline("d")) as rt:
+        assert await succeeds(rt, "d")
+
+
 async def test_a_command_or_an_observer_that_raises_stops_nothing(monkeypatch):
     async with sandbox(pipeline("good"), pipeline("bad")) as rt:
         rt.observers.append(lambda changes: 1 / 0)

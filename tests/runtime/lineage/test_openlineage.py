@@ -13,9 +13,11 @@ from openlineage.client.generated.nominal_time_run import NominalTimeRunFacet
 from openlineage.client.generated.parent_run import ParentRunFacet
 from openlineage.client.naming import dataset as naming
 
+from runtime import Client, Runtime
 from runtime.engine import openlineage
 from runtime.errors import InvalidInput
 from runtime.lineage.dataset_names import of_asset, of_table
+from runtime.queries.history.counting import catch_up
 from runtime.sdk import DAG, Asset, Connection, EmptyOperator, SQLOperator, mask_secret, task
 from runtime.testing import sandbox
 
@@ -147,19 +149,69 @@ def test_datasets_have_the_names_that_openlineages_own_client_gives_them():
     assert ours == [(each.get_namespace(), each.get_name()) for each in theirs]
 
 
-async def test_an_endpoint_that_never_answers_holds_up_no_task(monkeypatch, caplog):
-    monkeypatch.setattr(openlineage, "QUEUE", 3)
-    monkeypatch.setattr(openlineage, "GRACE", 0.01)
-    monkeypatch.setattr(openlineage, "TIMEOUT", 3600)
+async def events_until_end(received, ends=1):
+    """Each as its job and type, up to the end of so many runs."""
+    events = []
+    while sum(name == "shop" and kind != "START" for name, kind in events) < ends:
+        event = (await received.get())[1]
+        events.append((event["job"]["name"], event["eventType"]))
+    return events
+
+
+ONE_RUN = [
+    ("shop", "START"),
+    *(("shop.fetch", kind) for kind in ("START", "FAIL", "START", "COMPLETE")),
+    *(("shop.load", kind) for kind in ("START", "FAIL")),
+    ("shop", "FAIL"),
+]
+
+
+async def test_events_outlast_an_outage_and_one_that_is_refused_holds_up_no_other(monkeypatch):
+    monkeypatch.setattr(openlineage, "FIRST_PAUSE", 0.001)
     async with (
-        endpoint(answers=False) as (address, received),
-        sandbox(shop(), openlineage_url=f"http://{address}/in") as rt,
+        endpoint([503, 401, 404, 429, 500, 400]) as (address, received),
+        sandbox(shop(), openlineage_url=f"http://{address}") as rt,
     ):
         await rt.trigger("shop")
-        await received.get()
-        await (await rt.trigger("shop")).wait(timeout=30)
-    assert received.empty()
-    assert caplog.text.count("being dropped") == 1
+        assert await events_until_end(received) == ONE_RUN[1:]
+
+
+async def test_a_dead_endpoint_holds_up_no_task_and_the_next_leader_sends_what_was_not(
+    db, monkeypatch
+):
+    def leader(address):
+        return Runtime(db, dags=[shop()], openlineage_url=address and f"http://{address}")
+
+    monkeypatch.setattr(openlineage, "PAGE", 1)
+    async with leader(None) as rt:
+        await (await rt.trigger("shop", run_id="before")).wait()
+    with monkeypatch.context() as patch:
+        patch.setattr(openlineage, "GRACE", 0.01)
+        async with endpoint(answers=False) as (address, _), leader(address) as rt:
+            await (await rt.trigger("shop")).wait()
+            await catch_up(rt.session.db)  # Runs are found before and after they are tallied.
+            await (await rt.trigger("shop")).wait()
+    monkeypatch.setattr(openlineage, "GRACE", 60)
+    async with endpoint() as (address, received):
+        async with leader(address):
+            assert await events_until_end(received, 2) == 2 * ONE_RUN
+        async with Client(db) as client:
+            await client.mark("shop", "before", state="success")
+        async with leader(address):
+            events = await events_until_end(received)
+        assert {("shop.load", "COMPLETE"), ("shop", "COMPLETE")} <= set(events)
+        assert "shop.fetch" not in dict(events) and received.empty()
+
+
+async def test_a_cleared_run_starts_and_ends_again(sqlite_db):
+    async with (
+        endpoint() as (address, received),
+        Runtime(sqlite_db, dags=[shop()], openlineage_url=f"http://{address}") as rt,
+    ):
+        run = await rt.trigger("shop")
+        assert await events_until_end(received) == ONE_RUN
+        await rt.clear("shop", run.run_id, task_ids=["load"])
+        assert await events_until_end(received) == ONE_RUN[:1] + ONE_RUN[5:]
 
 
 async def test_an_address_that_is_not_http_is_refused():
