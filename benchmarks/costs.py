@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from harness import database, in_own_process, memory_mb, report
+from harness import database, in_own_process, memory_mb, new_parser, report
 from runtime import Runtime
 from runtime.sdk import DAG, task
 
@@ -119,9 +119,8 @@ async def child(name, store, scale, variant):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = new_parser(__doc__)
     parser.add_argument("cases", nargs="*", default=list(BY_NAME), help=", ".join(BY_NAME))
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the full size")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--variant", help=argparse.SUPPRESS)

@@ -1,5 +1,6 @@
 """What the benchmarks of runtime alone share: a store, readings, and a process for each case."""
 
+import argparse
 import asyncio
 import contextlib
 import json
@@ -13,6 +14,13 @@ sys.path.insert(0, str(Path(__file__).parent / "peers"))
 import common
 
 
+def new_parser(usage, store="sqlite"):
+    """A parser for a script's docstring, which takes `--store`."""
+    parser = argparse.ArgumentParser(description=usage.splitlines()[0])
+    parser.add_argument("--store", choices=["sqlite", "postgres"], default=store)
+    return parser
+
+
 @contextlib.asynccontextmanager
 async def database(store):
     """The URL of an empty store, with the working directory beside it."""
@@ -21,6 +29,28 @@ async def database(store):
         yield await lab.postgres() if store == "postgres" else f"sqlite:///{lab.dir}/state.db"
     finally:
         lab.close()
+
+
+@contextlib.asynccontextmanager
+async def serving(url, dags):
+    """`runtime serve` on a file with this text. Gives a client, the port and an admin's token."""
+    from runtime import Client
+
+    Path("dags").mkdir()
+    Path("dags/all.py").write_text(dags)
+    port, quiet = common.free_port(), subprocess.DEVNULL
+    command = [sys.executable, "-m", "runtime", "serve", "--db", url, "--port", str(port)]
+    async with Client(url) as client:
+        token = await client.create_token("benchmark", "admin")
+        server = await asyncio.create_subprocess_exec(*command, stdout=quiet, stderr=quiet)
+        try:
+            while not await client.list_dags():
+                assert server.returncode is None
+                await asyncio.sleep(0.2)
+            yield client, port, token
+        finally:
+            server.terminate()
+            await server.wait()
 
 
 def memory_mb(field="VmRSS"):

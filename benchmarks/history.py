@@ -3,7 +3,6 @@
 python benchmarks/history.py [--store postgres] [--shape many_dags] [--instances 100000]
 """
 
-import argparse
 import asyncio
 import gc
 import statistics
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from harness import database, report
+from harness import database, new_parser, report
 from runtime import Client, Runtime
 from runtime.queries.history.counting import catch_up
 from runtime.sdk import DAG, task
@@ -158,8 +157,7 @@ async def measure(url, instances, clock):
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    parser = new_parser(__doc__)
     parser.add_argument("--shape", choices=SHAPES, action="append")
     parser.add_argument("--instances", type=int, default=1_000_000)
     parser.add_argument("--cpu", action="store_true", help="this process's time, on a busy machine")

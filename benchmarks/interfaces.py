@@ -3,16 +3,13 @@
 python benchmarks/interfaces.py [--store postgres] [--size N]
 """
 
-import argparse
 import asyncio
 import statistics
 import sys
 from datetime import date, timedelta
-from pathlib import Path
 from subprocess import DEVNULL
 
-from harness import common, database, timed, until
-from runtime import Client
+from harness import database, new_parser, serving, timed
 from web import Connection
 
 DAGS = """
@@ -31,7 +28,7 @@ async def long(params):
         await durable.call("child", conf={"n": n})
 
 @task
-async def work(params):
+async def load(params):
     logging.getLogger("shop").info("Order %s is paid.", params.get("n"))
     if params.get("fails"):
         raise ValueError(f"Order {params['n']} is unknown.")
@@ -40,12 +37,12 @@ async def work(params):
 async def ask():
     return await durable.receive("answer")
 
-for name, body in {"steps": long, "child": work, "orders": work, "asks": ask}.items():
+for name, body in {"steps": long, "child": load, "orders": load, "asks": ask}.items():
     with DAG(name):
         body()
 
 with DAG("report", schedule=PartitionedAssetTimetable(Asset("sales") & Asset("rates"))):
-    work()
+    load()
 """
 
 TASK = "/dags/steps/runs/r/tasks/long"
@@ -104,9 +101,9 @@ CASES = {  # The call in Python, the path with its body, and the command.
         "history failures",
     ),
     "A task's durations": (
-        lambda c, run: c.task_history("orders", "work"),
-        ("/dags/orders/tasks/work/history",),
-        "history task orders work",
+        lambda c, run: c.task_history("orders", "load"),
+        ("/dags/orders/tasks/load/history",),
+        "history task orders load",
     ),
 }
 
@@ -143,32 +140,21 @@ async def milliseconds(rounds, call, *arguments):
 
 
 async def measure(url, size):
-    Path("dags").mkdir()
-    Path("dags/all.py").write_text(DAGS)
-    port, figures = common.free_port(), {}
-    serve = [sys.executable, "-m", "runtime", "serve", "--db", url, "--port", str(port)]
-    async with Client(url) as client:
-        token = await client.create_token("benchmark", "admin")
-        server = await asyncio.create_subprocess_exec(*serve, stdout=DEVNULL, stderr=DEVNULL)
-        try:
-            await until(client.list_dags, 0.2)
-            run = await fill(client, size)
-            connection = await Connection.open(port, token)
-            for name, (call, request, text) in CASES.items():
-                figures[name] = (
-                    await milliseconds(9, call, client, run),
-                    await milliseconds(9, connection.ask, *request),
-                    await milliseconds(3, command, text, url),
-                )
-        finally:
-            server.terminate()
-            await server.wait()
+    figures = {}
+    async with serving(url, DAGS) as (client, port, token):
+        run = await fill(client, size)
+        for name, (call, request, text) in CASES.items():
+            connection = await Connection.open(port, token)  # The server closes an idle one.
+            figures[name] = (
+                await milliseconds(9, call, client, run),
+                await milliseconds(9, connection.ask, *request),
+                await milliseconds(3, command, text, url),
+            )
     return figures
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    parser = new_parser(__doc__)
     parser.add_argument("--size", type=int, default=300)
     options, found = parser.parse_args(), []
     for size in (options.size, 10 * options.size):

@@ -5,7 +5,6 @@ python benchmarks/migration.py [--store postgres] [--instances 10000000]
 Each task instance has a log and an XCom. Ten million need about 8 GB of disk.
 """
 
-import argparse
 import asyncio
 import contextlib
 import os
@@ -16,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-from harness import database, report
+from harness import database, new_parser, report
 from runtime import Client
 from runtime.queries.history.counting import catch_up
 
@@ -111,8 +110,7 @@ def server_seconds(url):
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    parser = new_parser(__doc__)
     parser.add_argument("--instances", type=int, default=1_000_000)
     parser.add_argument("--uninterrupted", action="store_true", help="for a small store")
     given = parser.parse_args()

@@ -3,13 +3,12 @@
 python benchmarks/projects.py [--store postgres] [--dags 1000]
 """
 
-import argparse
 import asyncio
 import statistics
 import time
 from contextlib import suppress
 
-from harness import database, report
+from harness import database, new_parser, report
 from runtime import Client, NotFound, Principal, Runtime
 from runtime.sdk import DAG, Asset, EmptyOperator
 from runtime.stores.table import Batch
@@ -90,8 +89,7 @@ async def measure_all(url, clock):
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    parser = new_parser(__doc__)
     parser.add_argument("--dags", type=int, default=10_000)
     parser.add_argument("--cpu", action="store_true", help="this process's time, on a busy machine")
     given = parser.parse_args()

@@ -13,7 +13,7 @@ import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from harness import common, database, in_own_process, memory_mb, report, timed, until
+from harness import common, database, in_own_process, memory_mb, new_parser, report, timed, until
 from runtime import Runtime
 from runtime.sdk import DAG, FileSensor, SignalSensor, task
 from runtime.sdk.timetables import EventsTimetable
@@ -312,9 +312,8 @@ async def child(name, store):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = new_parser(__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:

@@ -11,7 +11,7 @@ import gc
 import statistics
 import time
 
-from harness import database, in_own_process, memory_mb, report
+from harness import database, in_own_process, memory_mb, new_parser, report
 from runtime import Client, Runtime
 from runtime.core.core import Core
 from runtime.core.dag_index import DagIndex
@@ -235,9 +235,8 @@ async def child(name, store, scale):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = new_parser(__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the full size")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--url", help=argparse.SUPPRESS)

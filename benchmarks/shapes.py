@@ -18,7 +18,7 @@ from pathlib import Path
 import anyio
 import httpx
 
-from harness import database, in_own_process, memory_mb, report, timed
+from harness import database, in_own_process, memory_mb, new_parser, report, timed
 from runtime import Runtime
 from runtime.cli.server import serving
 from runtime.sdk import (
@@ -277,9 +277,8 @@ def measure(name, size, flags, rounds):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = new_parser(__doc__)
     parser.add_argument("shapes", nargs="*", default=list(SHAPES))
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--executor", choices=["loop", "thread", "process"], default="loop")
     parser.add_argument("--via", choices=["leader", "follower", "cli", "http"], default="leader")
     parser.add_argument("--rounds", type=int, default=3)

@@ -3,17 +3,12 @@
 python benchmarks/web.py [--store postgres]
 """
 
-import argparse
 import asyncio
 import json
 import statistics
-import sys
 import time
-from pathlib import Path
-from subprocess import DEVNULL
 
-from harness import common, database, report
-from runtime import Client
+from harness import common, database, new_parser, report, serving
 from runtime.stores.database import connect
 
 DAGS = """
@@ -119,20 +114,16 @@ async def open_page(stream, connection, path):
 
 
 async def measure(url):
-    Path("dags").mkdir()
-    Path("dags/all.py").write_text(DAGS)
-    port, figures = common.free_port(), {}
-    command = [sys.executable, "-m", "runtime", "serve", "--db", url, "--port", str(port)]
-    async with Client(url) as client:
-        token = await client.create_token("benchmark", "admin")
-        server = await asyncio.create_subprocess_exec(*command, stdout=DEVNULL, stderr=DEVNULL)
-        while not await client.list_dags(search="large"):
-            assert server.returncode is None
-            await asyncio.sleep(0.2)
+    async with serving(url, DAGS) as (client, port, token):
         names = ["large", "wide", *(f"d{number}" for number in range(1000))]
         for run in await asyncio.gather(*(client.trigger(name, run_id="r") for name in names)):
             await run.result()
-    await add_history(url)
+        await add_history(url)
+        return await measure_pages(port, token)
+
+
+async def measure_pages(port, token):
+    figures = {}
     connection = await Connection.open(port, token)
     for name, path in PAGES.items():
         samples = []
@@ -157,14 +148,11 @@ async def measure(url):
     figures["ten_pages_cost_pct"] = 100 * (
         1 - statistics.median(rates[10]) / figures["triggers_per_s"]
     )
-    server.terminate()
-    await server.wait()
     return figures
 
 
 async def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    parser = new_parser(__doc__)
     async with database(parser.parse_args().store) as url:
         report(await measure(url))
 
