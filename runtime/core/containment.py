@@ -68,23 +68,39 @@ def contain(core: Core, error: Exception, *subjects: object) -> None:
         log.error("A step of the scheduler failed.", exc_info=error)
 
 
-def set_aside(core: Core, run: LiveRun, reason: str, others: Iterable[Instance] = ()) -> None:
-    """Fail a run at once. A clear rebuilds it from its rows.
+def set_aside(
+    core: Core, run: LiveRun, reason: str, others: Iterable[Instance] = (), *, at_once: bool = False
+) -> None:
+    """Fail a run and its work. Its counters may be half updated, so nothing is derived from them.
 
-    Its counters may be half updated, so nothing is derived from them, and no teardown runs.
-    `others` are instances of the run that its tasks may not hold.
+    For its teardowns it is rebuilt from its rows, as a halted run is after a restart. That is tried
+    once. `others` are instances of the run that its tasks may not hold.
     """
     detail = run.ensure_detail()
+    is_live = core.runs.live.get(run.key) is run
+    goes_on = is_live and run.is_active and not (at_once or detail.is_set_aside)
+    goes_on = goes_on and any(task.is_teardown for task in run.dag_index.spec.tasks)
     detail.verdict, detail.error = FAILED, reason
+    detail.half_halted = None
+    core.changes.runs[run.key] = run
     for task in run.tasks.values():
         task.ticket = 0
     for instance in [*run.live_instances(), *others]:
         core.attempts.detach(instance, "user")
-        if instance.state not in FINISHED:
+        if instance.state in FINISHED:
+            continue
+        if goes_on and instance.task.indexed.spec.is_teardown:
+            instance.ensure_detail().dispatch = None  # So it starts again, and is not adopted.
+        else:
             instance.state, instance.ended_at = FAILED, core.now
             instance.ensure_detail().error = Error("SetAside", reason)
-            core.changes.instances[instance.key] = instance
-    if core.runs.live.get(run.key) is run:
+        core.changes.instances[instance.key] = instance
+    if goes_on:
+        detail.is_set_aside = True
+        run.tasks, core.runs.to_rebuild[run.key] = {}, run
+        core.runs.blocked.pop(run, None)
+        return
+    if is_live:
         try:
             core.runs.end(run)
         except Exception:
@@ -92,4 +108,3 @@ def set_aside(core: Core, run: LiveRun, reason: str, others: Iterable[Instance] 
             if run.key in core.runs.live:
                 core.runs.forget(run)
     run.row.state, run.row.ended_at = FAILED, run.row.ended_at or core.now
-    core.changes.runs[run.key] = run

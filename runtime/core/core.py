@@ -91,7 +91,7 @@ class Core:
     @property
     def has_work(self) -> bool:
         """Whether `advance` stopped short, or has been given more to do."""
-        has_news = bool(self.assets.with_news)
+        has_news = bool(self.assets.with_news or self.runs.to_rebuild)
         return self.flow.has_work or self.admission.has_work or self.queue.has_work or has_news
 
     def take_changes(self) -> Changes:

@@ -46,6 +46,8 @@ class Flow:
 
     def review(self, run: LiveRun) -> None:
         """Look at every task of the run that may be able to go on."""
+        if run.key in self._core.runs.to_rebuild:
+            return
         if len(run.tasks) < len(run.dag_index.tasks):
             for indexed in run.dag_index.tasks.values() if run.detail else run.dag_index.roots:
                 run.task(indexed)

@@ -30,7 +30,8 @@ def validate(core: Core) -> None:
     """Raise `AssertionError`, naming the first invariant that does not hold."""
     _check_runs(core)
     # A frozen run may be half rebuilt, and its timers and queue entries are put aside.
-    runs = [run for run in core.runs.live.values() if run.key not in core.frozen.keys]
+    unsound = core.frozen.keys.keys() | core.runs.to_rebuild.keys()
+    runs = [run for run in core.runs.live.values() if run.key not in unsound]
     for run in runs:
         _check_run(run)
     instances = [each for run in runs for each in run.live_instances()]

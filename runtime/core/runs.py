@@ -26,6 +26,7 @@ class Runs:
         self.live: dict[int, LiveRun] = {}
         self.backfills: dict[int, RunGate] = {}
         self.blocked: dict[LiveRun, set[TaskInRun]] = {}  # Tasks that wait for the previous run.
+        self.to_rebuild: dict[int, LiveRun] = {}  # Those set aside, whose teardowns are to run.
 
     def add(
         self, dag: LiveDag, row: RunRow, dag_index: DagIndex, *, is_ours: bool = True
@@ -232,6 +233,7 @@ class Runs:
         for timer in run.timers:
             self._core.timers.cancel(timer)
         self.blocked.pop(run, None)
+        self.to_rebuild.pop(run.key, None)
         if run.holds:
             self._core.holds.lift(run)
         run.tasks = {}

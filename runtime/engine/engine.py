@@ -20,6 +20,7 @@ from runtime.engine.outdating import outdate
 from runtime.engine.pacing import Pacer
 from runtime.engine.partitions import Partitions
 from runtime.engine.queued_runs import reload
+from runtime.engine.rebuilding import resume_teardowns
 from runtime.engine.recovery import recover
 from runtime.engine.repairs import Repairs
 from runtime.engine.role import Role
@@ -152,6 +153,8 @@ class Engine:
         self.tick.apply_events()
         if self.core.assets.observed:
             await record_observed(self)
+        if self.core.runs.to_rebuild and not within_command:
+            await resume_teardowns(self)
         if self.inbox.waiting:
             await (self.inbox.serve_triggers() if within_command else self.inbox.serve())
         if self.core.assets.with_news and not within_command:

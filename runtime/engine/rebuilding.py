@@ -66,6 +66,24 @@ async def load_runs(engine: Engine, rows: list[RunRow], *, to_run: bool = False)
             await load_runs(engine, absent, to_run=to_run)
 
 
+async def resume_teardowns(engine: Engine) -> None:
+    """Rebuild the runs that were set aside."""
+    waiting = engine.core.runs.to_rebuild
+    while waiting:
+        key, run = next(iter(waiting.items()))
+        await engine.tick.flush()
+        tasks, expansions = (await contents(engine.db, [key]))[key]
+        try:
+            if waiting.pop(key, None):  # Unless that commit has ended it.
+                await rebuild(engine, run, tasks, expansions)
+            if run.row.ended_at is None and run.ensure_detail().is_set_aside:
+                engine.core.runs.halt_further(run, sys.maxsize)  # Work that memory had lost.
+        except Exception as error:
+            if engine.tick.is_fatal(error):
+                raise
+            abandon(engine, run.row, tasks, error)
+
+
 def _is_bound(row: RunRow) -> bool:
     parent = row.decode_detail().parent
     return parent is not None and parent.is_bound
@@ -149,6 +167,7 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
     rebuilt.forget_map_lengths(each for each in dropped if has_place(run.dag_index, *each[:2]))
     if not (edit.is_upgrade and run.is_halted):
         rebuilt.reopen(edit)
+        run.ensure_detail().is_set_aside = False
     run.ensure_detail().edit = None
 
 
@@ -190,6 +209,9 @@ def abandon(
         row.detail = msgpack.encode(RunDetail(verdict=FAILED, error=reason))
         core.changes.put(RUN, row)
         core.changes.batch.notify = True
+    if run and row.id in core.runs.to_rebuild:
+        teardowns = {task.task_id for task in run.dag_index.spec.tasks if task.is_teardown}
+        tasks = [task for task in tasks if task.task_id not in teardowns]
     detail = msgpack.encode(TaskDetail(error=Error("SetAside", reason)))
     for task in tasks:
         is_written = (row.id, task.task_id, task.map_index) in core.changes.instances

@@ -160,7 +160,7 @@ class Salvage:
                 instance.state = FAILED
                 instance.ensure_detail().error = Error("BatchRefused", reason)
         if table in (RUN, TASK) or key not in core.runs.live:
-            set_aside(core, run, reason)
+            set_aside(core, run, reason, at_once=table is RUN)
         else:
             try:
                 core.runs.halt(run, FAILED, reason)

@@ -108,6 +108,7 @@ class RunDetail(Struct, omit_defaults=True):
     held: dict[str, str] | None = None  # Why, by the id of each task that is held.
     made_by: dict[str, int] | None = None  # By task, the earlier version whose result it keeps.
     half_halted: Literal["work", "all"] | None = None  # What a large cancel has yet to stop.
+    is_set_aside: bool = False  # The scheduler failed on it, and it goes on only for its teardowns.
     edit: Edit | None = None  # One that is only partly committed.
     started_by: str | None = None  # The idempotency key of the task that triggered it.
     parent: Parent | None = None

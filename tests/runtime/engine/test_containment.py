@@ -19,7 +19,7 @@ from runtime.engine.catalog import Catalog
 from runtime.engine.dispatcher import Dispatcher
 from runtime.loading.warm_tree import WarmTree
 from runtime.processes.process import RootForkServer
-from runtime.sdk import DAG, Asset, EmptyOperator, SignalSensor, task
+from runtime.sdk import DAG, Asset, EmptyOperator, SignalSensor, setup, task, teardown
 from runtime.sdk.workloads import Succeeded
 from runtime.stores.hints import Hints
 from runtime.testing import sandbox
@@ -162,6 +162,79 @@ async def test_a_step_that_raises_fails_its_run_which_a_clear_resumes(monkeypatc
         await bad.wait()
         assert bad.state == "success"
         assert await succeeds(rt, "bad")
+
+
+def with_cluster(done, work):
+    with DAG("bad") as made:
+
+        @setup
+        async def up():
+            done.append("up")
+
+        @teardown
+        async def down():
+            done.append("down")
+
+        up() >> work() >> EmptyOperator(task_id="after") >> down()
+        made.get_task("up") >> made.get_task("down")
+    return made
+
+
+@task(task_id="work", retries=1, retry_delay=0)
+async def fails_once(ti=None):
+    assert ti.try_number > 1
+
+
+async def test_a_run_that_is_set_aside_runs_its_teardowns_and_a_clear_resumes_it(
+    start, monkeypatch
+):
+    done = []
+    async with start(with_cluster(done, fails_once)) as rt:
+        with monkeypatch.context() as patch:
+            break_for_bad(patch, Attempts, "fail")
+            for rounds in (1, 2):
+                run = await rt.trigger("bad")
+                with pytest.raises(RunFailed, match="ZeroDivisionError: unforeseen"):
+                    await run.result()
+                assert done == ["up", "down"] * rounds
+        ends = {"up": "success", "work": "failed", "after": "skipped", "down": "success"}
+        assert await states(run) == ends
+        await rt.clear("bad", run_id=run.run_id)
+        await run.wait()
+        assert (run.state, done) == ("success", ["up", "down"] * 3)
+
+
+async def test_teardowns_run_though_the_database_refuses_a_tasks_row(start):
+    done = []
+    async with start(with_cluster(done, fails_once)) as rt:
+        await forbid(rt, "task_instance", "try_number = 2")
+        with pytest.raises(RunFailed, match="refuses a row of task_instance"):
+            await (await rt.trigger("bad")).result()
+    assert done == ["up", "down"]
+
+
+async def test_teardowns_run_though_recovery_finds_a_damaged_task(start):
+    done, gate = [], Gate()
+    async with start(made := with_cluster(done, lambda: gate.task("work"))) as rt:
+        await reaches(await rt.trigger("bad", run_id="r"), "work", "running")
+        await rt.supervisor.drain()
+        damage = "UPDATE task_instance SET detail = ? WHERE task_id = 'work'"
+        await rt.session.db.transact([(damage, (b"\x01",))])
+    async with start(made) as rt:
+        with pytest.raises(RunFailed, match="cannot rebuild this run"):
+            await (await rt.get_run("bad", "r")).result()
+    assert done == ["up", "down"]
+
+
+async def test_a_run_ends_though_the_scheduler_fails_on_its_teardown_too(start, monkeypatch):
+    done, gate = [], Gate()
+    async with start(with_cluster(done, lambda: gate.task("work"))) as rt:
+        await reaches(run := await rt.trigger("bad"), "work", "running")
+        break_for_bad(monkeypatch, Attempts, "succeed")
+        gate.open()
+        with pytest.raises(RunFailed, match="ZeroDivisionError: unforeseen"):
+            await run.result()
+        assert done == ["up", "down"] and (await states(run))["down"] == "failed"
 
 
 async def test_a_schedule_that_raises_shows_at_its_dag_and_is_tried_again(clock, monkeypatch):
