@@ -68,8 +68,6 @@ def to_clear(stored: StoredRun, selection: Selection) -> list[Target]:
         if task in chosen and state != NONE and _wants(named, selection, task, index)
         if not selection.only_failed or state in UNSUCCESSFUL or (task, index) in halted
     ]
-    if all(task.spec.is_teardown for task, _ in targets):
-        return targets
     decided = _by_task(target for target, state in states.items() if state != NONE)
     return targets + _setups_to_redo(stored.dag_index, targets, decided)
 
@@ -183,11 +181,12 @@ def _setups_to_redo(dag_index: DagIndex, work: list[Target], among: Indexes) -> 
     """The setups that work needs again, as a teardown undoes them, together with the teardowns.
 
     A setup that is done again needs its own setups. In a mapped group, each index has its own.
+    A teardown needs none: it is to undo what was made before, not something new.
     """
     teardowns = {task: found for task in dag_index.tasks.values() if (found := _teardowns(task))}
     if not teardowns:
         return []
-    again, last = _by_task(work), list[Target]()
+    again, last = _by_task(t for t in work if not t[0].spec.is_teardown), list[Target]()
     for task in reversed(dag_index.tasks.values()):  # So that a task comes before its setups.
         if own := again.get(task):
             for setup in (

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from runtime.sdk import DAG, task, task_group
+from runtime.sdk import DAG, EmptyOperator, task, task_group
 from tests.runtime.engine.helpers import Gate, reaches, states
 
 SHOPS = ["north", "south"]
@@ -147,3 +147,17 @@ async def test_nothing_is_torn_down_for_a_setup_that_was_only_marked(start):
         await rt.mark("d", run.run_id, None, "success")
         assert (await run.wait(60)).state == "success"
         assert (await run.task("remove")).try_number == 0
+
+
+async def test_a_failed_teardown_is_tried_again_on_what_its_setup_had_made(start):
+    shops = Shops(mapped=False)
+    shops.broken.add("remove south")
+    with shops.dag:
+        shops.dag.get_task("shop.remove") >> EmptyOperator(task_id="report")
+    async with start(shops.dag) as rt:
+        run = await (await rt.trigger("d")).wait()
+        shops.ended.clear()
+        shops.broken.clear()
+        await rt.clear("d", run.run_id, only_failed=True)
+        assert (await run.wait()).state == "success"
+    assert shops.ended == ["remove south"]
