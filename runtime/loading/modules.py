@@ -146,7 +146,8 @@ def _is_free(parts: list[str], source: Source, is_file: Callable[[str], bool]) -
     if top in RESERVED or find_after_path(top):
         return False
     outside = PathFinder.find_spec(top, host_path())
-    if outside and outside.origin and not is_inside(os.path.abspath(outside.origin), place):
+    own = f"{place}/{top}/__init__.py", f"{place}/{top}.py"
+    if outside and outside.origin and os.path.abspath(outside.origin) not in own:
         return False
     if parts[1:] and not is_file(f"{place}/{top}/__init__.py"):
         # A folder without `__init__.py` gives way to a package or a module later on the path.

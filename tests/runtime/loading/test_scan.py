@@ -66,6 +66,13 @@ async def test_a_dag_imported_from_an_ignored_file_belongs_to_the_importer(tmp_p
         assert [dag.source.path for dag in (await scan(path)).dags] == [str(entry)]
 
 
+async def test_a_subfolder_may_have_the_name_by_which_the_folder_is_imported(tmp_path, monkeypatch):
+    write(tmp_path / "flows/__init__.py", "")
+    write(tmp_path / "flows/flows/daily.py", dag_file("daily"))
+    monkeypatch.syspath_prepend(tmp_path)
+    assert ids(await scan(tmp_path / "flows")) == ["daily"]
+
+
 async def test_only_files_that_can_hold_a_dag_are_run(tmp_path, monkeypatch):
     dags, tally = tmp_path / "dags", tmp_path / "tally"
     write(tmp_path / "installed/company/making.py", FACTORY)
