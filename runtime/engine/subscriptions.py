@@ -18,10 +18,10 @@ from runtime.engine.signal_sensors import SignalSensors
 from runtime.engine.watchers import Watcher, Watchers
 from runtime.states import SKIPPED
 from runtime.stores.background import Background, cancel_and_wait
-from runtime.stores.queries.reader import rows_with
+from runtime.stores.queries.reader import row_with, rows_with
 from runtime.stores.queries.runs import previous_run, statuses
 from runtime.stores.queries.signals import signals_for
-from runtime.stores.tables.events import SignalRow
+from runtime.stores.tables.events import BACKFILL, SignalRow
 from runtime.stores.tables.runs import TASK, RunRow
 from runtime.stores.waiters import Waiters
 from runtime.triggers.host import Span
@@ -149,12 +149,15 @@ class Subscriptions:
                     return
 
     async def _is_met(self, task: TaskInRun, previous: RunRow) -> bool:
-        db = self._engine.db
+        db, run = self._engine.db, task.run
+        backfill = await row_with(db, BACKFILL, id=run.row.backfill) if run.starts_afresh else None
+        if backfill and (previous.logical_date or 0) < backfill.first_date:
+            return True
         (status,) = await statuses(db, [previous], awaited_tasks(task.indexed))
         if not went_well(task.indexed, previous, status.tasks):
             return False
         for task_id in (name for name, states in status.tasks.items() if SKIPPED in states):
             skipped = await rows_with(db, TASK, run=previous.id, task_id=task_id, state=SKIPPED)
-            if left_work_undone(task.run, skipped):
+            if left_work_undone(run, skipped):
                 return False
         return True

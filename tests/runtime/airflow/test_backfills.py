@@ -37,3 +37,12 @@ async def test_a_task_is_backfilled_before_its_own_start_date(rt):
     await rt.backfill("d", "2024-01-02", "2024-01-02", redo="all")
     await run.wait(60)
     assert (await run.task("added")).state == "success"
+
+
+async def test_only_the_first_run_of_a_backfill_ignores_a_failed_past(rt):
+    assert (await (await rt.trigger("d", logical_date="2024-01-01")).wait(60)).state == "failed"
+    plan = await rt.backfill("d", "2024-01-02", "2024-01-04")
+    listed = sorted(await rt.list_runs("d", backfill_id=plan.id), key=lambda run: run.logical_date)
+    first, second, third = [await rt.get_run("d", run.run_id) for run in listed]
+    assert [(await run.wait(60)).state for run in (first, second)] == ["success", "failed"]
+    assert (await third.task("load")).state == "none"
