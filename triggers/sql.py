@@ -78,7 +78,7 @@ class PostgresNotifyTrigger(BaseEventTrigger):
         )
         host, was_away = current_host.get(), False
         while True:
-            connection = await host.connection(self.conn_id)
+            connection, tried_at = await host.connection(self.conn_id), host.now()
             try:
                 db = await connect_postgres(connection)
                 was_away = False
@@ -89,7 +89,7 @@ class PostgresNotifyTrigger(BaseEventTrigger):
                 if not was_away:
                     self.log.warning("Not listening, until %r is back: %r", self.conn_id, error)
                 was_away = True
-            await host.sleep(RECONNECT_DELAY)
+            await host.sleep_until(tried_at + RECONNECT_DELAY)  # So at once, if it had lasted.
 
     async def _listen(
         self, db: asyncpg.Connection[Any], connection: ConnectionData

@@ -17,13 +17,12 @@ from runtime.engine import claims
 from runtime.engine.channel import DirectChannel, Notices
 from runtime.engine.failure_log import log_callback_failure, log_task_failure
 from runtime.engine.sealing import Sealer
-from runtime.engine.sharing.remote_follower import CutShort
 from runtime.engine.trigger_host import TriggerHost
 from runtime.errors import InvalidInput
 from runtime.executors.base import Executor
 from runtime.executors.outcomes import sanitize_outcome
 from runtime.executors.registry import create_executor
-from runtime.executors.remote.assignment import grant
+from runtime.executors.remote.assignment import CutShort, grant
 from runtime.sdk.workloads import (
     Error,
     ExecuteCallback,

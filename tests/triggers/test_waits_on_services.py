@@ -212,6 +212,25 @@ async def test_notify_gives_the_matching_payload(shop, postgres_db):
         assert await run.xcom("wait") == "mon"
 
 
+async def test_notify_listens_again_at_once_when_its_connection_is_cut(shop, postgres_db):
+    clock = VirtualClock()
+    async with sandbox(
+        dag_of(PostgresNotifySensor, conn_id="shop", channel="new"), clock=clock
+    ) as rt:
+        await rt.set_connection("shop", postgres_db)
+        run = await rt.trigger("waits")
+        first = await listener(shop)
+        await clock.advance(60)
+        await shop.execute("SELECT pg_terminate_backend($1)", first)
+
+        async def is_back():
+            return (await run.log("wait")).count("Listening on") == 2
+
+        await eventually(is_back)
+        await shop.execute("NOTIFY new")
+        assert await ended(run) == {"wait": "success"}
+
+
 async def test_notify_reconnects_and_its_query_finds_what_it_missed(shop, postgres_db):
     clock = VirtualClock()
     dag = dag_of(PostgresNotifySensor, conn_id="shop", channel="new", sql="SELECT id FROM orders")

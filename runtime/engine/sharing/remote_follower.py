@@ -13,7 +13,7 @@ from msgspec import msgpack
 from runtime.engine.sharing import line as says
 from runtime.engine.sharing.sign import Life, between_looks, look_at
 from runtime.executors.remote import wire
-from runtime.executors.remote.assignment import Assignment, grant
+from runtime.executors.remote.assignment import Assignment, CutShort, grant
 from runtime.sdk.workloads import ExecuteTask, NotStarted, Outcome, StopReason
 from runtime.stores.background import Background, cancel_and_wait
 
@@ -28,13 +28,6 @@ UNREADABLE = msgspec.DecodeError, ValueError, RecursionError
 NEVER_ARRIVED = "it did not reach the follower that it was meant for"
 
 log = logging.getLogger("runtime")
-
-
-class CutShort(Exception):
-    """An attempt has no outcome, since its follower stopped or, if it `crashed`, was lost."""
-
-    def __init__(self, *, crashed: bool) -> None:
-        self.crashed = crashed
 
 
 class RemoteFollower:

@@ -1,7 +1,7 @@
 """The execution API: what a worker may do for the one attempt whose token it holds.
 
 401: not our token. 409: another worker has the attempt. 410: the attempt is over.
-503: ask again, here or elsewhere.
+202 and 503: ask again, here or elsewhere.
 """
 
 from __future__ import annotations
@@ -169,7 +169,8 @@ async def _body(request: Request, assignment: Assignment, kind: type[T]) -> T:
 async def _claim(executor: RemoteExecutor, assignment: Assignment, claim: wire.Claim) -> wire.Grant:
     if not await assignment.claim(claim.claimant):
         raise Refusal(409, "The attempt has been claimed, or is no longer wanted.")
-    return grant(executor.host, assignment.workload, executor.heartbeat)
+    workload = assignment.workload
+    return grant(executor.host, workload, executor.heartbeat, executor.stop_after(workload))
 
 
 async def _report(
@@ -192,4 +193,4 @@ async def _within(seconds: float | None, committed: Awaitable[object]) -> None:
     try:
         await asyncio.wait_for(committed, seconds)
     except TimeoutError:
-        raise Refusal(503, "The report is not committed yet.") from None
+        raise Refusal(wire.HEARD, "The report is not committed yet.") from None

@@ -15,9 +15,20 @@ from runtime.stores.background import wait_at_most
 from runtime.stores.tables.objects import MARK
 
 
-def grant(host: ExecutorHost, workload: wire.Work, heartbeat: float = 0.0) -> wire.Grant:
+class CutShort(Exception):
+    """An attempt has no outcome, since its process stopped it or, if it `crashed`, was lost."""
+
+    def __init__(self, *, crashed: bool) -> None:
+        self.crashed = crashed
+
+
+def grant(
+    host: ExecutorHost, workload: wire.Work, heartbeat: float = 0.0, stop_after: float | None = None
+) -> wire.Grant:
     channel, log_limit = host.channel(workload), host.settings.max_log_size
-    return wire.Grant(workload, heartbeat, channel.xcom_limit, log_limit, channel.base_url)
+    return wire.Grant(
+        workload, heartbeat, channel.xcom_limit, log_limit, channel.base_url, stop_after
+    )
 
 
 class Assignment:
@@ -32,6 +43,7 @@ class Assignment:
         self.claimant = ""  # Unknown for work that was adopted.
         self.was_heard = False  # Since the executor last looked.
         self.must_stop = False
+        self.was_cut_off = False
         self.ended: asyncio.Future[Outcome | None] = asyncio.get_running_loop().create_future()
         """The outcome, or None if the worker stopped the task."""
         self.closed = asyncio.Event()
@@ -82,6 +94,7 @@ class Assignment:
                 self.channel.tell(notice)
         self._notices = max(self._notices, report.first + len(report.notices))
         if report.is_last and all(map(self._is_storable, getattr(report.outcome, "xcoms", ()))):
+            self.was_cut_off = report.was_cut_off
             self.end(report.outcome)
 
     def end(self, outcome: Outcome | None) -> None:

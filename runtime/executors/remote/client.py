@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from msgspec import DecodeError, Struct, msgpack
 
 from runtime.executors.remote.address import Address
-from runtime.executors.remote.wire import LARGE
+from runtime.executors.remote.wire import HEARD, LARGE
 
 T = TypeVar("T")
 
@@ -47,16 +47,26 @@ class Schedulers:
     def lose_patience(self, seconds: float) -> None:
         self._patience = min(self._patience, seconds)
 
-    async def call(self, name: str, token: str, message: Struct, answer: type[T]) -> T:
+    async def call(
+        self,
+        name: str,
+        token: str,
+        message: Struct,
+        answer: type[T],
+        heard: Callable[[float], object] | None = None,
+    ) -> T:
+        """Whenever a leader has had the message, `heard` gets the loop's time of its sending."""
         loop, body = asyncio.get_running_loop(), msgpack.encode(message)
         began, timeout, failures, count = loop.time(), FIRST_TIMEOUT, 0, len(self._addresses)
         position = self._leader
         timeout += len(body) / SLOW_LINK
         while True:
-            address = self._addresses[position]
+            address, sent_at = self._addresses[position], loop.time()
             try:
                 async with asyncio.timeout(timeout):
                     status, data = await address.post(name, token, body)
+                if heard and status in (200, HEARD):
+                    heard(sent_at)
                 if status == 200:
                     self._leader, self._is_away = position, False
                     return msgpack.decode(data, type=answer)

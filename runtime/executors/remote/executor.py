@@ -11,9 +11,9 @@ import msgspec
 
 from runtime.errors import InvalidInput
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
-from runtime.executors.remote.assignment import Assignment
+from runtime.executors.remote.assignment import Assignment, CutShort
 from runtime.executors.remote.tokens import Named, Signer
-from runtime.sdk.workloads import Failed, NotStarted, Outcome, RunTrigger, Workload
+from runtime.sdk.workloads import ExecuteTask, Failed, NotStarted, Outcome, RunTrigger, Workload
 from runtime.settings import Seconds
 
 LONGEST_HEARTBEAT = 5.0  # It is also how long a worker may take to hear of a cancel.
@@ -42,6 +42,11 @@ class RemoteExecutor(Executor):
     async def start(self, host: ExecutorHost) -> None:
         await super().start(host)
         self.signer = Signer(await host.signing_key())
+
+    def stop_after(self, workload: Workload) -> float | None:
+        """Soon enough to have stopped when it is lost. A task that gets no retry may go on."""
+        has_retry = isinstance(workload, ExecuteTask) and workload.try_number <= workload.max_tries
+        return self.heartbeat_timeout * 2 / 3 if has_retry else None
 
     async def execute(self, workload: Workload) -> Outcome:
         return await self.adopt(workload, began=False)
@@ -78,7 +83,12 @@ class RemoteExecutor(Executor):
 
     async def _conclude(self, assignment: Assignment) -> Outcome:
         try:
-            outcome = await self._hear_out(assignment) or await self.why_stopped(assignment)
+            outcome = await self._hear_out(assignment)
+            if outcome is None and assignment.was_cut_off:
+                assignment.log("Stopped: its worker could not reach a scheduler that leads.")
+                assignment.is_safe = True
+                raise CutShort(crashed=False)
+            outcome = outcome or await self.why_stopped(assignment)
             await self.host.record(assignment.workload, outcome)
         except asyncio.CancelledError:
             if self.host.stop_reason(assignment.workload) not in (None, "shutdown"):

@@ -30,6 +30,7 @@ from runtime.sdk.workloads import (
 
 MOUNT = "/execution"
 TOKEN_VARIABLE = "RUNTIME_ATTEMPT_TOKEN"
+HEARD = 202  # The status of a report that the leader has, but has not committed yet.
 LARGE = 1024 * 1024  # Bytes of a body that is not sent again lightly.
 
 Work = ExecuteTask | ExecuteCallback
@@ -51,6 +52,7 @@ class Grant(Struct):
     xcom_limit: int
     log_limit: int
     base_url: str
+    stop_after: float | None = None  # Seconds without a leader, after which it is to be stopped.
 
 
 class Ask(Struct):
@@ -77,6 +79,7 @@ class Report(Struct, omit_defaults=True):
     notices: list[Told] = []
     is_last: bool = False
     outcome: Ending | None = None  # The last has none if the worker stopped the task.
+    was_cut_off: bool = False  # It did so because of `Grant.stop_after`.
 
 
 class Receipt(Struct):

@@ -130,6 +130,9 @@ class HttpChannel:
         self._sent = 0
         self._outbound = Outbound(grant)
         self._told = asyncio.Event()
+        self._running: asyncio.Task[Any] | None = None
+        self._deadline: asyncio.TimerHandle | None = None
+        self._was_cut_off = False
 
     async def ask(self, request: Request[T]) -> T:
         if issubclass(type(request), GetFiles):
@@ -152,6 +155,8 @@ class HttpChannel:
 
     async def report_until_end(self, running: asyncio.Task[Any]) -> None:
         running.add_done_callback(lambda _: self._told.set())
+        self._running = running
+        self._heard(asyncio.get_running_loop().time())
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._grant.heartbeat):
@@ -163,6 +168,21 @@ class HttpChannel:
             if (await self._report()).stop:
                 _stop(running)
 
+    def _heard(self, at: float) -> None:
+        """Stop the task before a leader that hears no more could begin its retry."""
+        if self._deadline:
+            self._deadline.cancel()
+        if self._grant.stop_after and self._running and not self._running.done():
+            moment = at + self._grant.stop_after
+            self._deadline = self._running.get_loop().call_at(moment, self._cut_off, self._running)
+
+    def _cut_off(self, running: asyncio.Task[Any]) -> None:
+        if not (running.done() or running.cancelling()):
+            task_id, seconds = self._grant.workload.task_id, self._grant.stop_after
+            log.warning("Stopping task %r. No leader has answered for %g s.", task_id, seconds)
+            self._was_cut_off = True
+            running.cancel()
+
     async def _report_end(self, running: asyncio.Task[Any]) -> None:
         outcome: Any = None
         if not running.cancelled():
@@ -170,7 +190,7 @@ class HttpChannel:
             outcome = Failed(Error("ExecutorError", repr(error))) if error else running.result()
             outcome = sanitize_outcome(outcome, self._grant.workload, masking.MARGIN)
         try:
-            await self._report(is_last=True, outcome=outcome)
+            await self._report(is_last=True, outcome=outcome, was_cut_off=self._was_cut_off)
         except Refused as refusal:
             if refusal.status not in UNREADABLE:
                 raise
@@ -181,7 +201,7 @@ class HttpChannel:
         report = wire.Report(self._sent, self._notices, **ending)
         self._sent, self._notices = self._sent + len(self._notices), []
         self._told.clear()
-        return await self._schedulers.call("report", self._token, report, wire.Receipt)
+        return await self._schedulers.call("report", self._token, report, wire.Receipt, self._heard)
 
 
 def _stop(running: asyncio.Task[Any]) -> None:

@@ -108,9 +108,9 @@ async def test_a_worker_without_the_folder_fetches_each_file_of_a_runs_version_o
     asked, dags = [], tmp_path / "dags"
 
     class Counting(Schedulers):
-        async def call(self, name, token, message, answer):
+        async def call(self, name, token, message, *rest):
             asked.extend(getattr(getattr(message, "request", None), "digests", ()))
-            return await super().call(name, token, message, answer)
+            return await super().call(name, token, message, *rest)
 
     text = """
         import helper
@@ -242,7 +242,7 @@ async def test_nothing_is_acknowledged_and_no_worker_is_lost_while_commits_hang(
         monkeypatch.setattr(Lease, "commit", commit_later)
         for _ in range(14):  # Each takes a heartbeat, and twelve are the timeout.
             answer = await site.post(token, "report", wire.Report(0, [Log("once\n")]))
-            assert answer.status_code == 503
+            assert answer.status_code == wire.HEARD
         is_back.set()
         assert await site.status(token, "report", result(codec.encode(1))) == 200
         assert ((await only_task(run)).state, await run.log("work")) == ("success", "once\n")
@@ -348,6 +348,46 @@ async def test_a_worker_that_finds_no_leader_for_too_long_stops_its_task(site, t
             await held(rt, tmp_path)
             worker._schedulers.lose_patience(0.3)
         await eventually(lambda: not is_alive(starts(tmp_path)[0].pid))
+
+
+async def test_a_worker_that_is_cut_off_stops_only_a_task_that_a_retry_could_overlap(
+    site, tmp_path
+):
+    last, retried = tmp_path / "last", tmp_path / "retried"
+    last.mkdir(), retried.mkdir()
+    async with site.worker():
+        async with site.scheduler(FAR, heartbeat_timeout=15) as rt:
+            runs = [await held(rt, last), await held(rt, retried, "holds_twice")]
+        await eventually(lambda: not is_alive(starts(retried)[0].pid))
+        async with site.scheduler(FAR) as rt:
+            tries = []
+            for run, folder in zip(runs, (last, retried), strict=True):
+                await released(run := await rt.get_run(run.dag_id, run.run_id), folder)
+                tries.append([attempt.state for attempt in await run.attempts("hold")])
+    assert tries == [["success"], ["interrupted", "success"]]
+
+
+async def test_a_worker_that_is_heard_keeps_its_task_while_commits_hang(
+    site, tmp_path, monkeypatch
+):
+    async def commit_later(lease, batch):
+        await is_back.wait()
+        await commit(lease, batch)
+
+    async def post(address, *arguments):
+        statuses.append((answer := await send(address, *arguments))[0])
+        return answer
+
+    commit, send, is_back, statuses = Lease.commit, Address.post, asyncio.Event(), []
+    async with site.scheduler(FAR, heartbeat_timeout=12) as rt, site.worker() as worker:
+        run = await held(rt, tmp_path, "holds_twice")
+        monkeypatch.setattr(Lease, "commit", commit_later)
+        monkeypatch.setattr(Address, "post", post)
+        for channel in worker._channels.values():
+            channel.tell(Log("waits for a commit\n"))
+        await eventually(lambda: statuses.count(wire.HEARD) > 8)  # A second each.
+        is_back.set()
+        assert (await released(run, tmp_path)).try_number == 1
 
 
 async def test_a_cleared_task_starts_again_only_when_its_worker_has_stopped_it(site, tmp_path):
