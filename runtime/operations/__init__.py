@@ -116,6 +116,7 @@ class Operations:
     run_stretches = topics.summaries.run_stretches
     graph = topics.summaries.graph
     params_schema = topics.summaries.params_schema
+    conf_to_repeat = topics.summaries.conf_to_repeat
     pool_usage = topics.summaries.pool_usage
     list_assets = topics.summaries.list_assets
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
@@ -13,10 +16,12 @@ from runtime.operations.base import PAGE, one_more, page_of
 from runtime.operations.declaring import OPERATOR, VIEWER, operation
 from runtime.queries.hidden import hidden_among
 from runtime.queries.instances import marker, unmark
-from runtime.queries.records import Page
+from runtime.queries.records import Page, shown
 from runtime.queries.schedules import ScheduleView, schedule_views
 from runtime.sdk.exceptions import DagDefinitionError
-from runtime.session.conf import encode_conf
+from runtime.sdk.spec import DagSpec
+from runtime.sdk.support.value_types import as_json
+from runtime.session.conf import decode_conf, encode_conf
 from runtime.stores.queries.reader import row_with
 from runtime.stores.queries.schedules import schedule_page
 from runtime.stores.tables.schedules import SCHEDULE, ScheduleRow
@@ -41,13 +46,18 @@ async def set_schedule(
 ) -> ScheduleView:
     """Trigger a DAG at each moment of a cron expression, by default in the DAG's time zone.
 
-    It replaces any schedule with that id. Setting the same again loses and repeats no tick.
+    It replaces any schedule with that id. Setting the same again loses and repeats no tick. With a
+    `revision`, a value of the conf that comes back as it was shown stays as it is stored.
     """
     if len(require_name("schedule id", schedule_id).encode()) > LONGEST_ID:
         raise InvalidInput(f"The schedule id {schedule_id!r:.80} is over {LONGEST_ID} bytes long.")
     spec = await self.session.spec(require_name("DAG id", dag_id))
-    if not (scope := self._principal.scope(OPERATOR)).is_everything:
-        old = await row_with(self.session.db, SCHEDULE, id=schedule_id)
+    scope, is_edit = self._principal.scope(OPERATOR), revision is not None
+    is_read = is_edit or not scope.is_everything
+    old = await row_with(self.session.db, SCHEDULE, id=schedule_id) if is_read else None
+    if is_edit and old and old.dag_id == dag_id and isinstance(conf, Mapping):
+        conf = await _keeping_untouched(self, spec, old, conf)
+    if not scope.is_everything:
         if old and await hidden_among(self.session.db, scope, [old.dag_id]):
             raise Conflict(f"The schedule id {schedule_id!r} is another project's. Choose another.")
         # Or it could replace one that another project sets meanwhile.
@@ -103,6 +113,21 @@ async def list_schedules(
     )
     views = await _views(self, rows)
     return page_of(rows, limit, lambda row: views[row.id], lambda row: marker(row.id))
+
+
+async def _keeping_untouched(
+    self: Operations, spec: DagSpec, old: ScheduleRow, conf: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What is shown has lost its types and its secrets."""
+    await self.session.vault.mask_readable()
+    if any(param.needs_code for param in spec.params.values()):
+        self.session.own_code(spec)  # It loads the classes of the stored values.
+    stored, seen, kept = decode_conf(old.conf), as_json(shown(old.conf)), dict(conf)
+    spelled = partial(json.dumps, sort_keys=True)  # To Python, 1 is also 1.0 and True.
+    for key in conf.keys() & seen.keys() & stored.keys():
+        with suppress(TypeError, ValueError):  # JSON has no such value, so it is a new one.
+            kept[key] = stored[key] if spelled(conf[key]) == spelled(seen[key]) else conf[key]
+    return kept
 
 
 async def _views(self: Operations, rows: list[ScheduleRow]) -> dict[str, ScheduleView]:

@@ -10,6 +10,7 @@ from runtime.operations.base import PAGE, number_after, page_of, require_count
 from runtime.operations.declaring import VIEWER, operation
 from runtime.principal import EVERY_DAG
 from runtime.queries import listings, outline, summaries, usage
+from runtime.queries.form_values import as_inputs
 from runtime.queries.freshness import freshness
 from runtime.queries.outline import DagOutline
 from runtime.queries.overview import (
@@ -24,6 +25,7 @@ from runtime.queries.overview import (
 from runtime.queries.records import Page
 from runtime.queries.summaries import Grid, RunSummary, Stretch
 from runtime.queries.usage import PoolUsage
+from runtime.sdk.masking import MASK
 from runtime.stores.queries.runs import find_run
 
 if TYPE_CHECKING:
@@ -117,7 +119,20 @@ async def graph(self: Operations, dag_id: str, version: int | None = None) -> Da
 async def params_schema(self: Operations, dag_id: str) -> dict[str, Any]:
     """What a run's conf may hold, as JSON Schema. A secret default is left out."""
     spec = await self.session.spec(dag_id)
-    return outline.params_schema(spec.params, spec.task_params)
+    schema = outline.params_schema(spec.params, spec.task_params)
+    fields = schema["properties"]
+    defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+    for name, default in as_inputs(self.session, spec, defaults).items():
+        if default != MASK:
+            fields[name]["default"] = default
+    return schema
+
+
+@operation(role=VIEWER, about=a_dag)
+async def conf_to_repeat(self: Operations, dag_id: str, run_id: str) -> dict[str, Any]:
+    """A run's conf as the DAG takes it again. Secrets and what JSON cannot hold are masked."""
+    run, spec = await self.get_run(dag_id, run_id), await self.session.spec(dag_id)
+    return as_inputs(self.session, spec, run.details.conf, lambda: run.conf)
 
 
 @operation(role=VIEWER, about=no_project)

@@ -31,6 +31,8 @@ async def encode_conf(
     if spec.refuses_other_keys:
         _require_known(spec, conf, refusal)
     needs_code = any(param.needs_code for name, param in spec.params.items() if name in conf)
+    if needs_code:
+        _require_masked(spec, conf, refusal)
     converted = await _converted(session, spec, given) if needs_code else None
     require_conf(spec, conf, refusal, is_converted=converted is not None)
     if converted is None:
@@ -115,6 +117,18 @@ def _require_known(spec: DagSpec, conf: Mapping[str, Any], refusal: str) -> None
     }
     if problems:
         raise InvalidInput(" ".join([refusal, *problems.values()]), problems)
+
+
+def _require_masked(spec: DagSpec, conf: Mapping[str, Any], refusal: str) -> None:
+    from runtime.sdk.model.typed_params import unmasked_secret
+
+    for name, param in spec.params.items():
+        if secret := unmasked_secret(param.annotation, conf.get(name), name):
+            problem = (
+                f"{secret!r:.80} is a secret by its type, but a conf is masked by name, so every "
+                "viewer would see it. Put `secret` in its name, or use a variable."
+            )
+            raise InvalidInput(f"{refusal} {problem}", {name: problem})
 
 
 def _agree(stored: Any, once: Any, again: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from runtime.sdk.codec import CodecError, encode
+from runtime.sdk.codec import CodecError, encode, readable
 from runtime.sdk.masking import MASK, looks_secret, mask
 from runtime.sdk.params import Param, ParamsDict, ParamValidationError, compile_params
 from runtime.sdk.spec import ParamSpec
@@ -32,6 +32,29 @@ class TypedParam(Param):
             if looks_secret(label) and isinstance(value, str) and value:
                 cause = cause.replace(value, MASK)
             raise ParamValidationError(mask(f"Invalid input for {label}: {cause}.")) from None
+
+    def takes_as(self, given: Any, value: Any) -> bool:
+        """Whether what is given is converted to that value."""
+        try:
+            converted = self.annotation.convert(given)
+            return converted is value or bool(converted == value)
+        except Exception:  # A validator's, or that of a class which cannot be compared.
+            return False
+
+    def as_input(self, stored: Any) -> Any:
+        """JSON that means a default or a stored value. Raises `ValueError` if none does.
+
+        How a value is shown may not: it has no aliases and no tags.
+        """
+        if stored is None:
+            return None
+        with suppress(ParamValidationError, TypeError, CodecError):
+            value = self.converted("the param", stored)
+            if self.takes_as(shown := readable(encode(stored)), value):
+                return shown
+            if self.takes_as(written := as_json(stored), value):
+                return written
+        raise ValueError("JSON cannot give this value.")
 
     def _take(self, label: str, value: Any, suppress_exception: bool = False) -> Any:
         given = value if value is ... else self.converted(label, value)
@@ -58,12 +81,29 @@ def convert_conf(params: ParamsDict, conf: Mapping[str, Any]) -> dict[str, Any]:
                 messages.append(str(error))
                 problems[name] = str(error).removeprefix(f"Invalid input for {label}: ")
                 continue
-            with suppress(CodecError):  # Then each task converts what was given.
-                encode(value)
-                converted[name] = value
+            # Each task converts what is stored, so a value that would change again stays as given.
+            if param.takes_as(value, value):
+                with suppress(CodecError):  # So does one that cannot be stored.
+                    encode(value)
+                    converted[name] = value
     if problems:
         raise ParamValidationError(" ".join(messages), problems)
     return converted
+
+
+def unmasked_secret(schema: Any, value: Any, name: str) -> str | None:
+    """The name of a value that its annotation calls secret, while masking would pass it over."""
+    if not isinstance(schema, dict) or not value or looks_secret(name):
+        return None
+    if schema.get("format") == "password" and isinstance(value, str):
+        return name
+    parts = [(each, value, name) for each in (*schema.get("anyOf", ()), *schema.get("oneOf", ()))]
+    if isinstance(value, list):
+        parts += [(schema.get("items"), item, name) for item in value]
+    elif isinstance(value, dict):
+        fields, others = schema.get("properties", {}), schema.get("additionalProperties")
+        parts += [(fields.get(key, others), item, key) for key, item in value.items()]
+    return next(filter(None, (unmasked_secret(*part) for part in parts)), None)
 
 
 def by_schema(

@@ -63,7 +63,7 @@ def as_json(value: Any) -> Any:
 
 def _dumped(value: Any) -> Any:
     if hasattr(value, "model_dump"):
-        return value.model_dump(mode="json", by_alias=True)
+        return value.model_dump(mode="json", by_alias=True, round_trip=True)
     if isinstance(value, PurePath):
         return str(value)
     raise TypeError(f"JSON has no {type(value).__name__}")

@@ -40,6 +40,7 @@ SECTIONS: dict[str, list[Route]] = {
         Route("GET", RUN, Ops.get_run, via=runs.get_run),
         Route("DELETE", RUN, Ops.delete_run),
         Route("GET", RUN + "/summary", Ops.run_summary),
+        Route("GET", RUN + "/conf", Ops.conf_to_repeat, answer=runs.conf),
         Route("GET", RUN + "/stretches", Ops.run_stretches),
         Route("GET", RUN + "/asset-events", Ops.list_starting_events),
         Route("GET", RUN + "/children", Run.list_children),

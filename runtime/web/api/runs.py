@@ -30,6 +30,12 @@ class Source(Struct):
     text: str | None
 
 
+class Conf(Struct):
+    """A run's conf, to start another from."""
+
+    conf: dict[str, Any]
+
+
 class Effect(Struct):
     """How many task instances and runs are touched or refused, and the first 1,000 of each."""
 
@@ -200,6 +206,10 @@ async def cancel(
     if not dry_run:
         await operations.cancel(dag_id, run_id, revision=revision)
     return stopped
+
+
+def conf(values: dict[str, Any]) -> Conf:
+    return Conf(values)
 
 
 def source(text: str | None) -> Source:

@@ -51,6 +51,7 @@ function read(params, values) {
 function typeOf(param, value) {
   const types = [param.type ?? param["x-kind"] ?? []].flat().filter((type) => type !== "null");
   if (types.length) return types.length === 1 ? types[0] : "any";
+  if (!param.writeOnly && value === undefined && (param.anyOf || param.oneOf)) return "any";
   if (value === undefined || param.writeOnly) return "string";
   if (value === null) return "any";
   return isSpelled(value) ? "number" : typeof value;

@@ -34,8 +34,10 @@ function form(schedule) {
     async submit(values, { edited }) {
       const id = schedule?.schedule_id ?? values.schedule_id.trim();
       const given = parseObject("conf", values.conf);
-      // The API masks secrets, and a mask must not be sent back as the value.
-      if (schedule && isMasked(schedule.conf) && isMasked(given)) {
+      // The API keeps a value that comes back untouched. In any other, a mask would be saved.
+      const isSameDag = values.dag_id.trim() === schedule?.dag_id;
+      const isLost = ([key, value]) => isMasked(value) && !(isSameDag && pretty(value) === pretty(schedule.conf[key]));
+      if (schedule && isMasked(schedule.conf) && Object.entries(given).some(isLost)) {
         throw new FieldError({ conf: "Secrets are shown as ***. Enter them again." });
       }
       await put(addressOf(id), {

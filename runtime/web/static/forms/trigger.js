@@ -20,10 +20,12 @@ function joined(params, more) {
   return { ...params, ...more };
 }
 
-/** `earlier` is the conf of a run to start from. `dag` may be that run, whose key is then offered too. */
-export async function triggerForm(dag, earlier = {}) {
-  const schema = await get(dagPath(dag, "params")).catch((error) => toast(error.message));
-  if (!schema) return;
+/** `dag` may be a run, whose conf and key the form then starts from. */
+export async function triggerForm(dag) {
+  const reads = [get(dagPath(dag, "params")), dag.run_id ? get(runPath(dag, "conf")) : { conf: {} }];
+  const answers = await Promise.all(reads).catch((error) => toast(error.message));
+  if (!answers) return;
+  const [schema, { conf: earlier }] = answers;
   // The API masks secrets, and a mask must not be sent back as the value.
   const masked = Object.keys(earlier).filter((key) => isMasked(earlier[key]));
   const usable = Object.entries(earlier).filter(([key]) => !masked.includes(key));
@@ -36,7 +38,7 @@ export async function triggerForm(dag, earlier = {}) {
     about: dag.paused ? "The DAG is paused, but a run that you trigger still runs." : dag.description,
     verb: "Trigger",
     fields: [
-      masked.length > 0 && notice("warning", `Secrets are not copied. Enter again: ${masked.join(", ")}.`),
+      masked.length > 0 && notice("warning", `Secrets are not copied, nor what JSON cannot hold. Enter again: ${masked.join(", ")}.`),
       (dag.partitions || dag.partition_key) &&
         input("partition_key", "Partition", { value: dag.partition_key, hint: "The key that the run is for." }),
       params.fields,

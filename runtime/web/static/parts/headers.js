@@ -75,7 +75,7 @@ export function runHeader(pageState, run, current) {
     noteButton(run),
     action("Mark run…", () => markForm(run)),
     action("Clear run", () => clearForm(run), { symbol: "again" }),
-    action("Trigger again", () => triggerForm(run, run.conf), { symbol: "play" }),
+    action("Trigger again", () => triggerForm(run), { symbol: "play" }),
   ];
   const hasChildren =
     current === "Children" || pageState.peek(runPath(run, "children"), { limit: 1 })?.items.length > 0;

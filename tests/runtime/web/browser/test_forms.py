@@ -1,10 +1,12 @@
 """Forms send what was typed, and act only on what they showed."""
 
+from datetime import timedelta
+
 import pytest
 from playwright.async_api import expect
 
 from runtime.airflow.hitl import HITLOperator
-from runtime.sdk import DAG, EmptyOperator, Param, SignalSensor
+from runtime.sdk import DAG, EmptyOperator, Param, SignalSensor, dag
 from tests.runtime.web.browser.support import World
 from tests.runtime.web.support import PATIENCE
 
@@ -30,7 +32,12 @@ class Forms(World):
                 params={"days": Param(7, type="integer", title="Days to keep")},
             )
             SignalSensor(task_id="paid", name="paid")
-        return [typed, asks]
+
+        @dag
+        def either(rows: int | list[int], within: timedelta = timedelta(hours=1)):
+            EmptyOperator(task_id="only")
+
+        return [typed, asks, either()]
 
 
 @pytest.fixture
@@ -99,6 +106,18 @@ async def test_a_trigger_sends_what_was_typed_and_starts_one_run(visit):
     await visit.sees("already has a run", "dialog")
     for status in (400, 409, 412, 504):
         visit.forgive(status)
+
+
+async def test_an_annotated_conf_is_given_and_given_again(visit):
+    await visit.sign_in("dags/either")
+    await visit.press("Trigger")
+    await visit.page.get_by_label("rows").fill("[1, 2]")
+    await visit.page.get_by_label("within").fill("PT2H")
+    await visit.confirm("Trigger")
+    await visit.press("Trigger again")
+    await visit.confirm("Trigger")
+    runs = [await visit.rt.get_run("either", each.run_id) for each in await visit.rt.list_runs()]
+    assert [run.conf for run in runs] == [{"rows": [1, 2], "within": timedelta(hours=2)}] * 2
 
 
 async def test_a_changed_question_is_shown_and_a_wrong_signal_is_replaced(visit):
