@@ -79,6 +79,7 @@ class BlockingOperations(Blocking):
     run_stretches = blocks(Operations.run_stretches)
     graph = blocks(Operations.graph)
     params_schema = blocks(Operations.params_schema)
+    conf_to_repeat = blocks(Operations.conf_to_repeat)
     pool_usage = blocks(Operations.pool_usage)
     list_assets = blocks(Operations.list_assets)
     task_history = blocks(Operations.task_history)
