@@ -38,7 +38,8 @@ export async function triggerForm(dag) {
     about: dag.paused ? "The DAG is paused, but a run that you trigger still runs." : dag.description,
     verb: "Trigger",
     fields: [
-      masked.length > 0 && notice("warning", `Secrets are not copied, nor what JSON cannot hold. Enter again: ${masked.join(", ")}.`),
+      masked.length > 0 &&
+        notice("warning", `Secrets are not copied, nor what JSON cannot hold. Enter again: ${masked.join(", ")}.`),
       (dag.partitions || dag.partition_key) &&
         input("partition_key", "Partition", { value: dag.partition_key, hint: "The key that the run is for." }),
       params.fields,
