@@ -21,7 +21,9 @@ from runtime.stores.table import Values
 from runtime.stores.tables.commands import COMMAND, CommandRow
 
 # Any user may ask this, and no two databases answer alike, whatever route leads to them.
-_IDENTITY = "current_database() || ' ' || date_part('epoch', pg_postmaster_start_time())"
+# A float would be written with as many digits as each connection's settings say.
+_STARTED = "to_char(pg_postmaster_start_time() AT TIME ZONE 'UTC', 'YYYYMMDDHH24MISSUS')"
+_IDENTITY = f"current_database() || ' ' || {_STARTED}"
 
 Fetcher = Callable[[Any, str, Values], Awaitable[Values]]
 """Runs SQL on a connection of one library, and gives its one row."""

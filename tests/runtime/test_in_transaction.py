@@ -181,6 +181,14 @@ async def test_what_could_be_refused_later_is_refused_before_it_is_written(
         assert await connection.fetchval("SELECT count(*) FROM command WHERE reply IS NULL") == 0
 
 
+async def test_a_connection_that_writes_numbers_and_times_otherwise_is_recognised(postgres_db):
+    async with Runtime(postgres_db, [checkout([])]) as rt:
+        async with with_asyncpg(postgres_db) as connection:
+            await connection.execute("SET extra_float_digits = -3; SET TimeZone = 'Asia/Tokyo'")
+            run = await rt.trigger("checkout", connection=connection)
+        assert (await run.wait(60)).state == "success"
+
+
 async def test_a_committed_trigger_is_kept_though_its_dag_now_rejects(postgres_db):
     started = []
     async with Runtime(postgres_db, [checkout(started)]) as rt:
