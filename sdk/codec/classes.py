@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import inspect
 import sys
 from collections.abc import Callable, Collection, Iterable
 from functools import cached_property, lru_cache
@@ -69,8 +70,16 @@ def _is_url(cls: type) -> bool:
     return any(_inherits(cls, "pydantic.networks", base) for base in ("AnyUrl", "_BaseUrl"))
 
 
-def _is_self_serializing(cls: type) -> bool:
-    return all(callable(getattr(cls, name, None)) for name in ("serialize", "deserialize"))
+@lru_cache(maxsize=1024)
+def _is_self_serializing(cls: Any) -> bool:
+    """Other libraries have methods of these names too, which could not read what we would store."""
+    try:
+        inspect.signature(cls.deserialize).bind("data", "version")
+    except (AttributeError, TypeError):
+        return False
+    except ValueError:
+        pass  # It is not written in Python, and shows no signature.
+    return callable(getattr(cls, "serialize", None))
 
 
 def _build_namedtuple(parts: Parts) -> Any:

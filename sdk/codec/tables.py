@@ -89,45 +89,69 @@ def _build_polars(parts: Parts) -> Any:
 
 
 def _columns_parts(frame: Any) -> Parts:
-    """Arrow would guess one type for a column of Python objects, so the codec takes those."""
     frame = frame.set_axis(list(map(str, range(frame.shape[1]))), axis=1)
-    objects = {
-        name: frame[name].tolist() for name, kind in frame.dtypes.items() if kind == "object"
-    }
-    typed = frame.drop(columns=list(objects)).reset_index(drop=True)
+    apart = {name: _column_parts(frame[name]) for name, t in frame.dtypes.items() if _is_apart(t)}
+    typed = frame.drop(columns=list(apart)).reset_index(drop=True)
     typed.attrs = {}
-    return [_stream(_library("pyarrow").Table.from_pandas(typed)), objects, len(frame)]
+    return [_stream(_library("pyarrow").Table.from_pandas(typed)), apart, len(frame)]
 
 
 def _build_columns(parts: Parts) -> Any:
-    pandas, (data, objects, length) = _library("pandas"), parts
+    pandas, (data, apart, length) = _library("pandas"), parts
     # As split blocks, most columns are views of `data` until the one copy below.
     columns = dict(_read_stream(data).read_all().to_pandas(split_blocks=True).items())
-    columns |= {name: pandas.Series(values, dtype=object) for name, values in objects.items()}
+    columns |= {name: _build_column(column) for name, column in apart.items()}
     ordered = {name: columns[name] for name in sorted(columns, key=int)}
     return pandas.DataFrame(ordered, index=pandas.RangeIndex(length), copy=True)
 
 
+def _is_apart(dtype: Any) -> bool:
+    """Arrow would guess one type for Python objects, and gives the others back changed."""
+    return dtype == "object" or type(dtype).__name__ in ("CategoricalDtype", "ArrowDtype")
+
+
+def _column_parts(column: Any) -> Parts:
+    if column.dtype == "object":
+        return ["objects", column.tolist()]
+    if column.dtype == "category":
+        of = column.array
+        return ["category", _array_parts(of.codes), _index_parts(of.categories), bool(of.ordered)]
+    pyarrow = _library("pyarrow")
+    return ["arrow", _stream(pyarrow.table({"": pyarrow.array(column)}))]
+
+
+def _build_column(parts: Parts) -> Any:
+    pandas, (kind, values, *more) = _library("pandas"), parts
+    if kind == "objects":
+        return pandas.Series(values, dtype=object)
+    if kind == "category":
+        return pandas.Categorical.from_codes(_build_array(values), _build_index(more[0]), more[1])
+    return pandas.arrays.ArrowExtensionArray(_read_stream(values).read_all()[0])
+
+
 def _index_parts(index: Any) -> Parts:
-    if type(index).__name__ == "RangeIndex":
-        return [list(index.names), range(index.start, index.stop, index.step), None]
-    levels = index.set_names([None] * index.nlevels).to_frame(index=False)
-    step = index.freqstr if type(index).__name__ in ("DatetimeIndex", "TimedeltaIndex") else None
-    return [list(index.names), _columns_parts(levels), step]
+    kind, names = type(index).__name__, list(index.names)
+    if kind == "RangeIndex":
+        return [names, range(index.start, index.stop, index.step), None]
+    if kind == "MultiIndex":
+        return [names, list(map(_index_parts, index.levels)), list(map(_array_parts, index.codes))]
+    step = index.freqstr if kind in ("DatetimeIndex", "TimedeltaIndex") else None
+    return [names, _columns_parts(index.to_frame(index=False)), step]
 
 
 def _build_index(parts: Parts) -> Any:
-    pandas, (names, values, step) = _library("pandas"), parts
+    pandas, (names, values, more) = _library("pandas"), parts
     if isinstance(values, range):
         return pandas.RangeIndex.from_range(values, name=names[0])
-    levels = _build_columns(values)
-    if len(names) > 1:
-        return pandas.MultiIndex.from_frame(levels, names=names)
-    index = pandas.Index(levels["0"], dtype=levels["0"].dtype, tupleize_cols=False)
+    if isinstance(more, list):
+        levels, codes = list(map(_build_index, values)), list(map(_build_array, more))
+        return pandas.MultiIndex(levels, codes, names=names)
+    column = _build_columns(values)["0"]
+    index = pandas.Index(column.array, dtype=column.dtype, tupleize_cols=False)
     index.name = names[0]
-    if step:
+    if more:
         with suppress(ValueError):  # The name of a custom offset leaves out its holidays.
-            index.freq = step
+            index.freq = more
     return index
 
 

@@ -45,6 +45,15 @@ TYPED = pandas.DataFrame(
         TYPED[[]],
         TYPED.groupby("text").agg({"int": ["min", "max"]}),
         pandas.DataFrame(),
+        TYPED.iloc[:0],
+        TYPED.assign(band=pandas.cut([1, 5, 9], 3), day=pandas.Categorical(DAYS)),
+        TYPED.assign(odd=pandas.Categorical([1, "a", None])).set_index("odd"),
+        TYPED.set_index(pandas.interval_range(0, 3)),
+        TYPED.set_index(pandas.MultiIndex.from_tuples([("a", None), (None, 2), ("a", 3)])),
+        TYPED.set_index(pandas.MultiIndex.from_arrays([DAYS])),
+        pyarrow.table({"l": [[1], None], "s": ["a", None]}).to_pandas(
+            types_mapper=pandas.ArrowDtype
+        ),
         pandas.DataFrame([[1, 2, 3]], columns=["a", "a", 0]),
     ],
 )
@@ -73,6 +82,8 @@ def test_polars_and_arrow_come_back_the_same():
         assert getattr(copy, types) == getattr(value, types)
     with pytest.raises(CodecError, match="Object"):
         encode(polars.Series([object()]))
+    with pytest.raises(CodecError, match="LazyFrame cannot be stored"):
+        encode(frame.lazy())
 
 
 @pytest.mark.parametrize(
