@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
 from collections.abc import Iterable
@@ -28,17 +27,11 @@ def path_of(name: str, folders: Iterable[str]) -> str | None:
 
 
 def decode(name: str, data: bytes) -> str:
-    """A template file's text. PowerShell and SQL editors on Windows save UTF-16, with its mark."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = io.TextIOWrapper(io.BytesIO(data), "utf-16" if is_wide else "utf-8-sig").read()
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
-        cause = str(error)
-    else:
-        if "\0" not in text:
-            return text
-        cause = "it holds NUL, as UTF-32 and UTF-16 without a byte order mark do"
-    raise TemplateError(f"The template file {name!r} cannot be read: {cause}. Save it as UTF-8.")
+        problem = f"The template file {name!r} cannot be read: {error}."
+        raise TemplateError(f"{problem} Save it as UTF-8.") from None
 
 
 def text_of(name: str, dag: Any) -> str:

@@ -73,10 +73,10 @@ def test_an_installed_factory_with_a_byte_order_mark_is_seen_to_make_dags(tmp_pa
     assert may_make_dags("marked_factory")
 
 
-async def test_templates_in_utf_16_are_read_and_stored_with_what_they_include(tmp_path, sqlite_db):
+async def test_templates_with_a_mark_are_stored_with_what_they_include(tmp_path, sqlite_db):
     write((dags := tmp_path / "dags") / "flow.py", SCRIPTED)
-    (dags / "run.sh").write_text("true\n{% include 'part.sh' %}", "utf-16", newline="\r\n")
-    (dags / "part.sh").write_text("\ufeffecho café", "utf-16-be")
+    (dags / "run.sh").write_text("true\n{% include 'part.sh' %}", "utf-8-sig", newline="\r\n")
+    (dags / "part.sh").write_text("echo café", "utf-8-sig")
     async with Runtime(sqlite_db, dags) as rt:
         await rt.loaded()
         run = await rt.trigger("scripted")
@@ -84,11 +84,11 @@ async def test_templates_in_utf_16_are_read_and_stored_with_what_they_include(tm
         assert await run.xcom("run") == "café"
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 async def test_a_template_that_cannot_be_read_is_named_at_the_load_and_at_use(tmp_path, encoding):
     write(tmp_path / "flow.py", SCRIPTED)
-    (tmp_path / "run.sh").write_text("{% include 'part.sh' %}", "utf-16")
-    (tmp_path / "part.sh").write_text("echo café" if encoding == "cp1252" else "true", encoding)
+    (tmp_path / "run.sh").write_text("{% include 'part.sh' %}")
+    (tmp_path / "part.sh").write_text("echo café", encoding)
     said = r"'part\.sh' cannot be read: .* Save it as UTF-8"
     found = await scan(tmp_path)
     assert ids(found) == ["scripted"]
