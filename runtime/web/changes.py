@@ -19,12 +19,13 @@ from starlette.responses import Response
 
 from runtime.errors import OperationError
 from runtime.operations.about import their_dags
-from runtime.operations.declaring import VIEWER, operation
-from runtime.queries.hidden import hidden_among
+from runtime.operations.declaring import ADMIN, VIEWER, operation
+from runtime.principal import Role
 from runtime.states import QUEUED, RUNNING
 from runtime.stores.background import start_service, wait_at_most
 from runtime.stores.database import Database
 from runtime.stores.errors import StoreError
+from runtime.stores.queries.dags import all_dag_ids, dags_by_id
 from runtime.stores.queries.overview import milestones, run_progress, side_entries
 from runtime.stores.queries.runs import runs_by_key
 from runtime.stores.tables.commands import COMMAND
@@ -225,19 +226,35 @@ async def _events(call: Call) -> AsyncIterator[bytes]:
     with feed.reader() as pending, contextlib.suppress(HTTPException, OperationError, StoreError):
         pending.everything = True
         pending.has_news.set()
+        roles: dict[str, Role | None] = {}
         while not feed.is_closed:
             change = pending.take() if pending.has_news.is_set() else None
-            change = change and await _as_seen_by(operations, change)
+            change = change and await _as_seen_by(operations, change, roles)
             yield b"data: %b\n\n" % encode(change) if change else b":\n\n"
             await wait_at_most(HEARTBEAT, pending.has_news)
             operations = await call.readmitted()
 
 
-async def _as_seen_by(operations: Operations, change: Change) -> Change | None:
-    """None if it was all about hidden DAGs."""
-    hidden = await hidden_among(operations.session.db, operations._scope, change.dags)
-    if not hidden:
+async def _as_seen_by(
+    operations: Operations, change: Change, roles: dict[str, Role | None]
+) -> Change | None:
+    """None if it was all about hidden DAGs. `roles` are the reader's, as they were last told.
+
+    When one changes, as when a DAG is taken from them, any page of theirs may be out of date.
+    """
+    principal, db = operations._principal, operations.session.db
+    if principal.role == ADMIN or (principal.role and not (principal.projects or principal.groups)):
         return change
-    dags = [dag_id for dag_id in change.dags if dag_id not in hidden]
-    runs = [run for run in change.runs if run.dag_id not in hidden]
-    return Change(runs, dags, change.everything) if dags or change.everything else None
+    if change.everything:
+        roles.clear()
+        roles |= dict.fromkeys(await all_dag_ids(db, operations._scope), principal.role or VIEWER)
+        roles |= await operations.dag_roles()
+    now: dict[str, Role | None] = dict.fromkeys(change.dags, principal.role)
+    for row in await dags_by_id(db, change.dags):
+        now[row.dag_id] = principal.role_on(row.project, row.grants)
+    changed = {dag_id: role for dag_id, role in now.items() if role != roles.get(dag_id)}
+    roles |= changed
+    dags = [dag_id for dag_id in change.dags if now[dag_id]]
+    runs = [run for run in change.runs if now[run.dag_id]]
+    everything = change.everything or bool(changed)
+    return Change(runs, dags, everything) if dags or everything or not change.dags else None

@@ -11,7 +11,6 @@ export const SOMEWHERE = Symbol("somewhere");
 
 let dagRoles = new Map();
 let pageIds = {};
-const askedAbout = new Set();
 
 const covers = (held, role) => ROLES.indexOf(held) >= ROLES.indexOf(role);
 
@@ -28,12 +27,11 @@ export function enterPage(ids) {
   pageIds = ids;
 }
 
-/** Reads their roles on DAGs again if the change may have brought a new DAG. It tells whether it did. */
-export async function learnRoles({ everything, dags = [] }) {
+/** Reads their roles on DAGs again if the change may have altered one. It tells whether it did. */
+export async function learnRoles({ everything }) {
   const isByDag = !mayEverywhere("admin") && (me.groups.length > 0 || Object.keys(me.projects).length > 0);
-  if (!isByDag || !(everything || dags.some((dag) => !askedAbout.has(dag)))) return false;
+  if (!isByDag || !everything) return false;
   dagRoles = new Map(Object.entries(await get("me/dags")));
-  for (const dag of dags) askedAbout.add(dag);
   return true;
 }
 

@@ -4,6 +4,7 @@ import { withQuery } from "../core/address.js";
 import { remove } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { pretty } from "../core/json.js";
+import { SOMEWHERE } from "../core/session.js";
 import { button } from "../parts/controls.js";
 import { openForm } from "./dialog.js";
 import { mayManage, mayManageAny } from "./owner.js";
@@ -16,13 +17,13 @@ export const isMasked = (value) => pretty(value).includes("***");
 /**
  * A kind has its `noun`, the `consequence` of deleting one, `nameOf(thing)`, `addressOf(name)`,
  * `load(name, query)`, and `form(thing)` for the fields and `submit`. A form that adds gets no thing.
- * It is managed by its `role` or, with none, by its project's operators. With `isNamedByProject`,
+ * It is managed by its `role` on its DAG or, with none, by its project's operators. With `isNamedByProject`,
  * the name alone does not say which one is meant.
  */
 export function addButton(kind) {
   const add = () => openForm({ title: `Add a ${kind.noun}`, verb: "Save", ...kind.form() });
   if (!kind.role && !mayManageAny()) return null;
-  return button(`Add ${kind.noun}`, add, { role: kind.role, kind: "primary", symbol: "plus" });
+  return button(`Add ${kind.noun}`, add, { role: kind.role, on: SOMEWHERE, kind: "primary", symbol: "plus" });
 }
 
 /** For a thing that is needed and does not exist. `draft` fills the form in. */
@@ -52,11 +53,9 @@ export function editButtons(kind, shown) {
     reload: () => kind.load(id, { project }).then(deleting),
     submit: () => remove(withQuery(kind.addressOf(id), { project, revision })).then(() => `Deleted ${name}.`),
   });
-  return h(
-    "div.actions",
-    button("Edit", () => openForm(editing(shown)), { role: kind.role, kind: "small", name: `Edit ${name}` }),
-    button("Delete", () => openForm(deleting(shown)), { role: kind.role, kind: "small", name: `Delete ${name}` }),
-  );
+  const small = (verb, form) =>
+    button(verb, () => openForm(form(shown)), { role: kind.role, on: shown, kind: "small", name: `${verb} ${name}` });
+  return h("div.actions", small("Edit", editing), small("Delete", deleting));
 }
 
 /** Of the named fields, those that were edited. An empty one is null. */

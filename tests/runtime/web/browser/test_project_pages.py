@@ -17,11 +17,9 @@ def button(visit, name):
 
 
 async def test_the_pages_offer_what_the_role_on_each_dag_allows(visit):
-    with DAG("lent", project="hr", access_control={"sales": "viewer"}) as lent:
-        EmptyOperator(task_id="a")
     with DAG("fresh", project="sales") as fresh:
         EmptyOperator(task_id="a")
-    await visit.rt.deploy(lent)
+    await visit.rt.deploy(lending(sales="viewer"))
     await sign_in_to_sales(visit, "operator", "dags")
     await expect(button(visit, "Trigger orders")).to_be_visible()
     await expect(visit.page.locator("main tbody tr")).to_have_count(2)
@@ -42,6 +40,38 @@ async def test_the_pages_offer_what_the_role_on_each_dag_allows(visit):
     await expect(visit.page.get_by_text("A DAG hidden from you")).to_be_in_viewport(ratio=1)
     await visit.sees("It also affects 1 hidden DAG")
     await expect(visit.page.locator("main")).not_to_contain_text("report")
+
+
+def lending(**access):
+    with DAG("lent", project="hr", access_control=access) as lent:
+        EmptyOperator(task_id="a")
+    return lent
+
+
+async def test_an_open_page_follows_what_a_dag_grants(visit):
+    await visit.rt.deploy(lending(sales="viewer"))
+    await sign_in_to_sales(visit, "operator", "dags/lent")
+    await visit.sees("No runs")
+    for role, buttons in ("operator", 1), ("viewer", 0), ("operator", 1):
+        await visit.rt.deploy(lending(sales=role))
+        await expect(button(visit, "Trigger")).to_have_count(buttons)
+    await visit.rt.deploy(lending())
+    await visit.sees("There is no DAG 'lent'")
+    await visit.page.goto("about:blank")
+    visit.forgive(404)
+
+
+async def test_a_projects_operator_manages_the_schedules_of_its_dags(visit):
+    await visit.rt.deploy(lending(sales="viewer"))
+    for dag_id in ("orders", "lent"):
+        await visit.rt.set_schedule(f"of {dag_id}", dag_id, "0 0 29 2 *")
+    await sign_in_to_sales(visit, "operator", "schedules")
+    await expect(button(visit, "Add schedule")).to_be_visible()
+    await visit.press("Delete of orders")
+    await visit.confirm("Delete")
+    await visit.sees("of lent")
+    await expect(button(visit, "Edit of lent")).to_have_count(0)
+    assert len(await visit.rt.list_schedules()) == 1
 
 
 async def test_a_projects_admin_creates_and_revokes_a_token(visit):
