@@ -15,6 +15,7 @@ from runtime.executors.host_streams import MaskedStream, mask_standard_streams
 from runtime.executors.log_records import TaskLineFormat, mask_record, name_record
 from runtime.loading.failures import DagMissing
 from runtime.processes.lines import LineBuffer, write_all
+from runtime.sdk.masking import mask
 from runtime.sdk.protocol import Channel, Log, current_channel
 from runtime.sdk.workloads import Error, Failed, NotStarted
 
@@ -176,7 +177,7 @@ class _Router(io.RawIOBase):
 
     def write(self, data: bytes) -> int:  # type: ignore[override]
         if (channel := current_channel.get(None)) is None:
-            write_all(self.fileno(), data)
+            write_all(self.fileno(), data if self._is_console() else _masked(data))
             return len(data)
         programs.catch_up(channel)
         # Taken out while in use, so that two threads of one task cannot feed it at once.
@@ -191,6 +192,10 @@ class _Router(io.RawIOBase):
         # A thread that a task started has no channel, and must not write into `--json` output.
         is_main = threading.current_thread() is threading.main_thread()
         return is_main and current_channel.get(None) is None
+
+
+def _masked(data: bytes) -> bytes:
+    return mask(bytes(data).decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def capture_prints() -> None:

@@ -14,7 +14,7 @@ PROGRAM = """
 import asyncio, json, logging, os, pathlib, subprocess, sys, threading
 from runtime import Runtime
 from runtime.executors.logs import capture_prints
-from runtime.sdk import DAG, task
+from runtime.sdk import DAG, mask_secret, task
 
 log = logging.getLogger("shop")
 logging.getLogger("quiet").setLevel(logging.ERROR)
@@ -38,7 +38,8 @@ with DAG("speaks") as dag:
         speak("thread")
         subprocess.run(["echo", "subprocess"])
         os.system("echo system")
-        stray = threading.Thread(target=print, args=["stray"])
+        mask_secret("correct-horse")
+        stray = threading.Thread(target=print, args=["stray", "correct-horse"])
         stray.start()
         stray.join()
 
@@ -89,7 +90,7 @@ async def test_in_our_own_process_no_task_reaches_standard_output(tmp_path):
         "INFO shop: thread info\nWARNING shop: thread warning\nsubprocess\nthread print\n",
     ]
     assert seen_by_host == ["outside warning"]
-    assert {"system", "stray"} <= set(stderr.split())
+    assert {"system", "stray", "***"} <= set(stderr.split()) and "horse" not in stderr
 
 
 PRINTS_SECRETS = """
