@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import ssl
 import subprocess
 import sys
+import time
 
 import httpx
 import pytest
@@ -350,15 +352,21 @@ async def test_a_worker_that_finds_no_leader_for_too_long_stops_its_task(site, t
         await eventually(lambda: not is_alive(starts(tmp_path)[0].pid))
 
 
+@pytest.mark.slow
 async def test_a_worker_that_is_cut_off_stops_only_a_task_that_a_retry_could_overlap(
-    site, tmp_path
+    site, tmp_path, monkeypatch
 ):
+    async def post(address, *arguments):
+        raise OSError(errno.EHOSTUNREACH, "No route to host")
+
     last, retried = tmp_path / "last", tmp_path / "retried"
     last.mkdir(), retried.mkdir()
     async with site.worker():
         async with site.scheduler(FAR, heartbeat_timeout=15) as rt:
             runs = [await held(rt, last), await held(rt, retried, "holds_twice")]
-        await eventually(lambda: not is_alive(starts(retried)[0].pid))
+        with monkeypatch.context() as patch:
+            patch.setattr(Address, "post", post)
+            await eventually(lambda: not is_alive(starts(retried)[0].pid))
         async with site.scheduler(FAR) as rt:
             tries = []
             for run, folder in zip(runs, (last, retried), strict=True):
@@ -367,6 +375,26 @@ async def test_a_worker_that_is_cut_off_stops_only_a_task_that_a_retry_could_ove
     assert tries == [["success"], ["interrupted", "success"]]
 
 
+@pytest.mark.slow
+async def test_a_task_with_a_retry_outlasts_a_scheduler_that_is_down_for_long(
+    site, tmp_path, monkeypatch
+):
+    async def post(address, *arguments):
+        times.append(time.monotonic())
+        return await send(address, *arguments)
+
+    send, times = Address.post, []
+    async with site.worker():
+        async with site.scheduler(FAR, heartbeat_timeout=12) as rt:
+            run = await held(rt, tmp_path, "holds_twice")
+        monkeypatch.setattr(Address, "post", post)
+        await eventually(lambda: times and times[-1] - times[0] > 12, 60)  # On the worker's clock.
+        async with site.scheduler(FAR) as rt:
+            await released(run := await rt.get_run(run.dag_id, run.run_id), tmp_path)
+            assert [attempt.state for attempt in await run.attempts("hold")] == ["success"]
+
+
+@pytest.mark.slow
 async def test_a_worker_that_is_heard_keeps_its_task_while_commits_hang(
     site, tmp_path, monkeypatch
 ):
