@@ -16,6 +16,7 @@ from runtime.states import (
     FINISHED,
     NONE,
     RUNNING,
+    SCHEDULED,
     SKIPPED,
     SUCCESS,
     UNSUCCESSFUL,
@@ -68,7 +69,11 @@ def to_clear(stored: StoredRun, selection: Selection) -> list[Target]:
         if task in chosen and state != NONE and _wants(named, selection, task, index)
         if not selection.only_failed or state in UNSUCCESSFUL or (task, index) in halted
     ]
+    made = _by_task(t for t, state in states.items() if t[0].spec.is_setup and state == SUCCESS)
+    undone = _undone(stored.dag_index, _by_task(_begun_teardowns(stored)), made)
     decided = _by_task(target for target, state in states.items() if state != NONE)
+    for setup, indexes in made.items():
+        decided[setup] -= indexes - undone[setup]
     return targets + _setups_to_redo(stored.dag_index, targets, decided)
 
 
@@ -130,11 +135,35 @@ def freed_by_success(stored: StoredRun, marked: list[Target]) -> list[Target]:
     tried = ((stored.dag_index.tasks[t.task_id], t.map_index) for t in stored.tasks if t.try_number)
     begun = _by_task(t for t in tried if t[0].spec.is_teardown and t not in spared)
     made = _by_task(t for t, state in states.items() if state == SUCCESS and t not in spared)
+    return freed + _setups_to_redo(stored.dag_index, freed, _undone(stored.dag_index, begun, made))
+
+
+def _undone(dag_index: DagIndex, begun: Indexes, made: Indexes) -> Indexes:
+    """Those teardowns, and their setups. To do another setup again would leave its first result."""
     undone = begun.copy()
-    for setup in stored.dag_index.tasks.values():
+    for setup in dag_index.tasks.values():
         for teardown in (each for each in _teardowns(setup) if begun[each]):
             undone[setup] |= _matching(teardown, begun[teardown], setup, made)
-    return freed + _setups_to_redo(stored.dag_index, freed, undone)
+    return undone
+
+
+def _begun_teardowns(stored: StoredRun) -> Iterator[Target]:
+    """Those that have begun since their setups, also if they were then cleared without them."""
+    tasks = stored.dag_index.tasks
+    clears = {
+        (row.task_id, row.map_index): row.decode_detail().clears
+        for row in stored.tasks
+        if tasks[row.task_id].spec.is_setup
+    }
+    for row in (row for row in stored.tasks if tasks[row.task_id].spec.is_teardown):
+        task, index = tasks[row.task_id], row.map_index
+        setups = (name for name in task.spec.upstream if tasks[name].spec.is_setup)
+        counts = (clears.get((name, index), clears.get((name, -1), 0)) for name in setups)
+        is_waiting = row.state in (NONE, SCHEDULED) and row.started_at is None
+        if not is_waiting or (
+            row.try_number and row.decode_detail().clears > min(counts, default=0)
+        ):
+            yield task, index
 
 
 def _names(dag_index: DagIndex) -> Iterator[str]:

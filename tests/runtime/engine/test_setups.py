@@ -161,3 +161,35 @@ async def test_a_failed_teardown_is_tried_again_on_what_its_setup_had_made(start
         await rt.clear("d", run.run_id, only_failed=True)
         assert (await run.wait()).state == "success"
     assert shops.ended == ["remove south"]
+
+
+@pytest.mark.parametrize("index", [-1, 1])
+async def test_a_setup_that_still_stands_is_not_made_a_second_time(start, index):
+    shops, place = Shops(mapped=index >= 0), {"map_index": index} if index >= 0 else {}
+    async with start(shops.dag) as rt:
+        load = shops.hold("load south")
+        run = await rt.trigger("d")
+        for _ in range(2):  # The second time, the teardown has a past.
+            await reaches(run, "shop.load", "running", index)
+            await rt.clear("d", run.run_id, "shop.load", **place)
+            load()
+            assert (await run.wait()).state == "success"
+            load = shops.hold("load south")
+            await rt.clear("d", run.run_id, "shop.load", **place)
+        load()
+        await run.wait()
+    ended = [name.split()[0] for name in shops.ended if name.endswith("south")]
+    assert [name for name in ended if name in ("create", "remove")] == ["create", "remove"] * 3
+
+
+async def test_a_teardown_that_was_cleared_alone_has_still_undone_its_setup(start):
+    shops = Shops(mapped=False)
+    shops.dag.max_active_runs = 1
+    async with start(shops.dag) as rt:
+        run = await (await rt.trigger("d")).wait()
+        shops.hold("create south")
+        await reaches(await rt.trigger("d"), "shop.create", "running")  # So the first stays queued.
+        await rt.clear("d", run.run_id, "shop.remove")
+        cleared = await rt.clear("d", run.run_id, "shop.load")
+        assert {each.task_id for each in cleared} == {"shop.create", "shop.load"}
+        shops.held["create south"].set()
