@@ -144,6 +144,8 @@ class Raised(Struct, array_like=True):
     objects: dict[str, dict[str, bytes]]  # Attributes that the codec refuses, by their own.
     frames: tuple[tuple[str, int, str], ...]  # File, line and function.
     has_cause: bool
+    bases: tuple[str, ...] = ()  # For a process that has not loaded its class.
+    members: tuple[Raised, ...] = ()  # Of a group.
 
 
 class AsRan(Struct, array_like=True):

@@ -1,4 +1,4 @@
-"""Carries a try's operator and exception to its callbacks, which may run in another process.
+"""Carries a try's operator and exception to its callbacks, and a step's exception to its replays.
 
 Values go through the codec and never through pickle: a callback may run in the scheduler.
 """
@@ -8,12 +8,14 @@ from __future__ import annotations
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from types import SimpleNamespace, TracebackType
+from functools import partial
+from types import TracebackType
 from typing import Any
 
 from msgspec.structs import replace
 
-from runtime.executors.runner_errors import authors_frames, name_and_text, rebuild
+from runtime.executors import error_parts
+from runtime.executors.runner_errors import authors_frames, class_path, name_and_text, rebuild
 from runtime.sdk import codec
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
@@ -23,6 +25,8 @@ SIZE_LIMIT = 256 * 1024
 """Of the operator's values, and of the exceptions'. The leader holds them while callbacks wait."""
 
 CHAIN_LIMIT = 10
+GROUP_LIMIT = 1000
+"""Of the members of all the groups in one error. Each group keeps its first beyond that."""
 
 _RAISE = compile("raise LookupError", "", "exec")
 
@@ -32,6 +36,7 @@ class _Packer:
 
     def __init__(self) -> None:
         self._room = SIZE_LIMIT
+        self.members = 0
 
     def pack(self, values: Mapping[str, Any]) -> dict[str, bytes]:
         encoded = {}
@@ -83,12 +88,22 @@ def _raised(error: BaseException, packer: _Packer) -> Raised:
     attributes, objects = packer.pack(values), {}
     for name in values.keys() - attributes.keys():
         with suppress(Exception):
-            objects[name] = packer.pack(vars(values[name]))
+            for path, parts in error_parts.of_attribute(name, values[name]):
+                objects[path] = packer.pack(parts)
+    if lines := error_parts.validation_lines(error):
+        attributes |= packer.pack({error_parts.LINES: lines})
+    members: list[Raised] = []
+    for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        if packer.members < GROUP_LIMIT or not members:
+            packer.members += 1
+            members.append(_raised(member, packer))
     frames = tuple(
         (frame.f_code.co_filename, line or 1, frame.f_code.co_name)
         for frame, line in traceback.walk_tb(authors_frames(error))
     )
-    return Raised(name_and_text(error), attributes, objects, frames, error.__cause__ is not None)
+    bases = tuple(class_path(b) for b in type(error).__mro__[1:] if issubclass(b, BaseException))
+    has_cause = error.__cause__ is not None
+    return Raised(name_and_text(error), attributes, objects, frames, has_cause, bases, (*members,))
 
 
 def operator_of(declared: BaseOperator, as_ran: AsRan) -> BaseOperator:
@@ -101,14 +116,29 @@ def exception_of(as_ran: AsRan, stored: Error) -> BaseException | None:
     """Its text is the `stored` one, in which the leader has masked the secrets that it knows."""
     earlier = None
     for raised in reversed(as_ran.exceptions):
-        values = {name: SimpleNamespace(**_unpack(own)) for name, own in raised.objects.items()}
         described = (
             replace(stored, traceback="") if raised is as_ran.exceptions[0] else raised.error
         )
-        error = rebuild(described, values | _unpack(raised.attributes))
+        error = _exception(raised, described)
         setattr(error, "__cause__" if raised.has_cause else "__context__", earlier)
-        earlier = error.with_traceback(_traceback(raised.frames))
+        earlier = error
     return earlier
+
+
+def _exception(raised: Raised, described: Error) -> BaseException:
+    objects = {path: _unpack(parts) for path, parts in raised.objects.items()}
+    values, make = error_parts.attributes(objects) | _unpack(raised.attributes), None
+    if members := [_exception(member, member.error) for member in raised.members]:
+        make = partial(_group, values.get("message", ""), members)
+    elif lines := values.pop(error_parts.LINES, None):
+        make = partial(error_parts.validation_error, values.get("title", ""), lines)
+    error = rebuild(described, values, raised.bases, make)
+    return error.with_traceback(_traceback(raised.frames))
+
+
+def _group(message: str, members: list[BaseException], kind: Any) -> BaseException:
+    group: BaseException = BaseExceptionGroup.__new__(kind, message, members)
+    return group
 
 
 def _traceback(frames: tuple[tuple[str, int, str], ...]) -> TracebackType | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import threading
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import TracebackType
 from typing import Any
@@ -39,8 +39,11 @@ def name_and_text(error: BaseException) -> Error:
         message = str(error)
     except Exception:
         message = "(the exception cannot be printed)"
-    kind = type(error)
-    return Error(f"{kind.__module__}.{kind.__qualname__}", _storable(message))
+    return Error(class_path(type(error)), _storable(message))
+
+
+def class_path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
 
 
 def _format(error: BaseException, frames: TracebackType | None) -> str:
@@ -70,19 +73,26 @@ def _storable(text: str) -> str:
     return mask_and_cut(storable_text(mask(text)), LONGEST_LINE, LONGEST_LINE)
 
 
-def rebuild(error: Error, attributes: Mapping[str, Any] | None = None) -> BaseException:
-    """An exception of the recorded class, if that is loaded, whose text is the recorded one."""
-    known = _loaded_class(error.type)
-    for kind in (known, _lookalike(error, known), _lookalike(error, Exception)):
+def rebuild(
+    error: Error,
+    attributes: Mapping[str, Any] | None = None,
+    bases: Sequence[str] = (),
+    make: Callable[[Any], BaseException] | None = None,
+) -> BaseException:
+    """An exception with the recorded text, of the recorded class or of its bases that are loaded.
+
+    `make` gives an instance of a class that cannot have an empty one.
+    """
+    for kind in _classes_for(error, bases):
         try:
-            exception = kind.__new__(kind)
+            exception = _instance(kind, make)
             exception.args = (error.message,)
             for name, value in (attributes or {}).items():
                 # A property may be read-only, and OSError prints a None that it is given.
                 with suppress(Exception):
                     if value is not None or not hasattr(exception, name):
                         setattr(exception, name, value)
-            if str(exception) == error.message and kind is not _Unknown:
+            if str(exception) == error.message:
                 break
         except Exception:
             continue  # The class cannot do without its own arguments.
@@ -91,24 +101,39 @@ def rebuild(error: Error, attributes: Mapping[str, Any] | None = None) -> BaseEx
     return exception
 
 
-class _Unknown(Exception):
-    """The base of a stand-in for a class that this process has not loaded."""
+def _instance(kind: Any, make: Callable[[Any], BaseException] | None) -> BaseException:
+    if make:
+        with suppress(Exception):
+            return make(kind)
+    empty: BaseException = kind.__new__(kind)
+    return empty
 
 
-def _lookalike(error: Error, base: type[BaseException]) -> type[BaseException]:
+def _classes_for(error: Error, bases: Sequence[str]) -> Iterator[type[BaseException]]:
+    """The best first. A stand-in has the name and the text, where the class itself has not."""
+    if known := _loaded_class(error.type):
+        yield known
+    line = [kind for kind in (known, *map(_loaded_class, bases)) if kind]
+    for start in range(len(line)):
+        with suppress(Exception):  # A class may refuse subclasses.
+            yield _lookalike(error, *line[start:])
+    yield _lookalike(error, Exception)
+
+
+def _lookalike(error: Error, *bases: type[BaseException]) -> type[BaseException]:
     module, _, name = error.type.rpartition(".")
     members = {"__module__": module, "__str__": lambda _: error.message, "_is_lookalike": True}
-    return type(name, (base,), members)
+    return type(name, bases, members)
 
 
-def _loaded_class(path: str) -> type[BaseException]:
+def _loaded_class(path: str) -> type[BaseException] | None:
     module, _, name = path.rpartition(".")
     found = loaded(f"{module}:{name}")
     if isinstance(found, type) and issubclass(found, BaseException):
         return found
-    classes, latest = [BaseException], _Unknown  # It may be defined in a class or a function.
+    classes, latest = [BaseException], None  # It may be defined in a class or a function.
     for kind in classes:
         classes += type.__subclasses__(kind)
-        if f"{kind.__module__}.{kind.__qualname__}" == path and not hasattr(kind, "_is_lookalike"):
-            latest = kind  # type: ignore[assignment]
+        if class_path(kind) == path and not hasattr(kind, "_is_lookalike"):
+            latest = kind
     return latest
