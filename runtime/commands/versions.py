@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hashlib import blake2b
+from operator import attrgetter
 
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -19,13 +20,23 @@ def digest(data: bytes) -> str:
 
 
 def version_digest(spec: DagSpec, source: Source) -> str:
-    """Start and end dates are left out, as many files compute them from the time of import."""
+    """Start and end dates are left out, as many files compute them from the time of import.
+
+    So is the order in which tasks were made: a loop over a set has another in each process.
+    """
     tasks = tuple(
         replace(task, start_date=None, end_date=None) if task.start_date or task.end_date else task
-        for task in spec.tasks
+        for task in sorted(spec.tasks, key=attrgetter("task_id"))
     )
+    groups = tuple(
+        replace(group, children=tuple(sorted(group.children)))
+        for group in sorted(spec.groups, key=attrgetter("group_id"))
+    )
+    labels, assets = sorted(spec.labels), sorted(spec.assets, key=attrgetter("uri"))
     schedule = replace(spec.schedule, start_date=None, end_date=None)
-    timeless = replace(spec, tasks=tasks, schedule=schedule)
+    timeless = replace(
+        spec, tasks=tasks, groups=groups, labels=(*labels,), assets=(*assets,), schedule=schedule
+    )
     files = source.text_digest + source.manifest or None
     return digest(msgpack.encode((timeless, files), order="deterministic"))
 

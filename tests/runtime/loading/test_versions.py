@@ -7,6 +7,7 @@ from cryptography.fernet import Fernet
 
 from runtime import Runtime
 from runtime.errors import Conflict
+from runtime.sdk import DAG, Asset, EmptyOperator, Label, TaskGroup
 from runtime.testing import VirtualClock
 from tests.runtime.loading.support import counting, dag_file, until, write
 
@@ -205,3 +206,15 @@ async def test_an_airflow_file_imports_airflow_and_plugins_inside_a_task(sqlite_
         run = await rt.trigger("flow")
         await run.result(timeout=60)
         assert await run.xcom("unpack") == [True, "runtime.sdk.exceptions"]
+
+
+async def test_the_order_in_which_tasks_are_made_is_no_part_of_a_version(sqlite_db):
+    for names in ("abc", "cab"):
+        with DAG("flow") as dag:
+            end = EmptyOperator(task_id="end")
+            for name in names:
+                with TaskGroup(name):
+                    EmptyOperator(task_id="make", outlets=[Asset(name)]) >> Label(name) >> end
+        async with Runtime(sqlite_db, [dag]) as rt:
+            await rt.loaded()
+            assert (await rt.get_dag("flow")).version == 1
