@@ -56,7 +56,10 @@ def older_results(stored: StoredRun, version: DagIndex, edit: Edit) -> dict[str,
     earlier, kept = stored.row.decode_detail().made_by or {}, dict[str, int]()
     cleared = {task_id: set(indexes) for task_id, indexes in edit.cleared.items()}
     for row in as_version(stored, version).tasks:
-        if row.state in (SUCCESS, RUNNING) and row.map_index not in cleared.get(row.task_id, ()):
+        has_result = row.state in (SUCCESS, RUNNING) or (
+            row.state not in FINISHED and row.decode_detail().has_steps
+        )
+        if has_result and row.map_index not in cleared.get(row.task_id, ()):
             kept[row.task_id] = earlier.get(row.task_id, stored.dag_index.version)
     return {
         task_id: kept[task_id]

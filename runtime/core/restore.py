@@ -15,6 +15,7 @@ from runtime.core.dag_index import IndexedTask
 from runtime.core.flow import was_halted
 from runtime.core.model import Instance, InstanceKey, LiveRun
 from runtime.core.rules import RUN
+from runtime.core.waits import is_put_aside
 from runtime.sdk import codec
 from runtime.sdk.workloads import Error, Resume
 from runtime.states import (
@@ -62,6 +63,7 @@ class Rebuild:
         self._cleared: dict[IndexedTask, set[int]] = {}
         self._stored: list[Instance] = []  # Those that nothing in memory is looking after yet.
         self._live: dict[InstanceKey, Instance] = {}
+        self._has_moved = False
         if run.tasks:
             self._live = {instance.key: instance for instance in run.live_instances()}
             for task in run.tasks.values():
@@ -173,7 +175,7 @@ class Rebuild:
 
     def reopen(self, edit: Edit) -> None:
         """Forget what was concluded about the run from the instances as they were."""
-        run = self._run
+        run, self._has_moved = self._run, bool(edit.to_version)
         run.detail = replace(run.ensure_detail(), verdict=None, error=None, failed_task_id=None)
         instances = self._all()
         run.detail.has_cancelled = any(instance.state == CANCELLED for instance in instances)
@@ -212,6 +214,8 @@ class Rebuild:
         if finished := [instance for instance in instances if instance.state in FINISHED]:
             yield from _in_slices(size, finished, core.flow.recount)
         yield from _in_slices(size, self._stored, self._resume_all)
+        if self._has_moved:
+            yield from _in_slices(size, instances, self._replay_all)
         if run.row.ended_at is not None:
             return
         if not run.open:
@@ -268,6 +272,11 @@ class Rebuild:
         for instance in instances:
             if instance.state not in FINISHED and instance.state != NONE:
                 self._resume(instance)
+
+    def _replay_all(self, instances: list[Instance]) -> None:
+        """The new code may wait for something else than the old did."""
+        for instance in filter(is_put_aside, instances):
+            self._core.waits.replay(instance)
 
     def _attach(self, instance: Instance) -> None:
         task = instance.task

@@ -174,7 +174,7 @@ class Waits:
             return
         core, brood = self._core, self._broods.get(instance)
         if brood is None or address[0] != END_OF_RUN:
-            return self._replay(instance)
+            return self.replay(instance)
         # A replay costs as much as the body has children, so their ends share one.
         brood.live.discard(address)
         pause = brood.size * PAUSE_PER_CHILD if brood.size > FEW_WAITS else 0.0
@@ -182,12 +182,13 @@ class Waits:
             # Such a child can still lack its result. The task's age doubles between these looks.
             pause = max(core.now - (instance.started_at or 0), pause, 1.0)
         if not pause or len(brood.live) <= (0 if brood.is_gathered else brood.size // 2):
-            self._replay(instance)
+            self.replay(instance)
         elif brood.timer is None or core.now + pause < brood.timer[0]:
             core.timers.cancel(brood.timer)
-            brood.timer = core.timers.add(core.now + pause, self._replay, instance)
+            brood.timer = core.timers.add(core.now + pause, self.replay, instance)
 
-    def _replay(self, instance: Instance) -> None:
+    def replay(self, instance: Instance) -> None:
+        """Run a body that was put aside."""
         self._core.timers.cancel(instance.timer)
         self._go_on(instance)
 

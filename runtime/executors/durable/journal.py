@@ -250,6 +250,7 @@ class TaskJournal:
         return True
 
     def _wait_blocking(self, record: Record, call: Call) -> None:
+        record.drop_unasked([call.row])
         if ended := self._ask_blocking(record.request([call.row], [call.row])):
             call.row = ended[0]
         else:

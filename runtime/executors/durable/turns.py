@@ -249,7 +249,7 @@ class Turns:
             self._watch = self.loop.create_task(self._watch_waits())
 
     def _put_aside(self) -> bool:
-        """False if the body has more to do than to wait."""
+        """False if the body has more to do than to wait. What it has dropped is written first."""
         if not self._waits or self.running:
             return False
         calls, idle = len(self._record.calls), self.loop.time() - self._progress_at
@@ -258,6 +258,8 @@ class Turns:
         body, waits = self._survey(), self._waits.values()
         if not body.is_at_rest or body.timers:
             return False
+        if self._record.drop_unasked(call.row for call in waits):
+            return True
         children = [call.task for call in waits if call.row.kind == "call"]
         is_gathered = len(children) > 1 and body.needs_all(children)
         self._idle = [task for task in body.seen if isinstance(task, asyncio.Task)]

@@ -57,6 +57,30 @@ async def test_a_record_is_replayed_under_another_executor(sqlite_db):
         assert await run.result(30) == (1, "a", 2)
 
 
+@pytest.mark.parametrize("is_async", [True, False])
+async def test_an_upgraded_body_gives_up_the_waits_that_its_new_code_lacks(sqlite_db, is_async):
+    async def old():
+        await asyncio.gather(durable.receive("typo"), durable.call("c", {"waits": True}))
+
+    async def new():
+        return await durable.receive("go")
+
+    def plain():
+        return durable.blocking.receive("go")
+
+    child = dag_of(echo, "c")
+    async with Runtime(sqlite_db, [dag_of(old), child]) as rt:
+        await until_deferred(await rt.trigger("d", run_id="r"))
+    async with Runtime(sqlite_db, [dag_of(new if is_async else plain), child]) as rt:
+        await rt.loaded()
+        assert (await rt.upgrade("d", "r")).kept == {"t": 1}
+        await until_deferred(run := await rt.get_run("d", "r"), "'go'")
+        assert [each.name for each in await run.list_questions("t")] == ["go"]
+        assert [each.run.state for each in await run.list_children("t")] == ["cancelled"]
+        await run.answer("t", "a")
+        assert await run.result(30) == "a"
+
+
 async def test_each_index_of_a_mapped_task_has_its_own_record_and_its_own_signal():
     keys = []
 
