@@ -70,7 +70,7 @@ def _is_response(kind: object) -> bool:
 
 def validation_lines(error: Any) -> list[Parts] | None:
     """Those of pydantic's `ValidationError`, which cannot be made without them."""
-    if not isinstance(error, getattr(sys.modules.get("pydantic_core"), "ValidationError", ())):
+    if getattr(sys.modules.get("pydantic_core"), "ValidationError", None) not in type(error).mro():
         return None
     with suppress(Exception):
         return [

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
@@ -14,7 +16,7 @@ from runtime.sdk.durable.calls import Wait, current_step
 from runtime.sdk.durable.decorator import StepSpec
 from runtime.sdk.model.context import Context
 from runtime.sdk.model.sensor import BaseSensorOperator
-from runtime.sdk.protocol import ReadSteps, Request, RequestFailed, Stepping
+from runtime.sdk.protocol import Log, ReadSteps, Request, RequestFailed, Stepping
 from runtime.sdk.steps import (
     DROPPED,
     REPLAY,
@@ -28,6 +30,9 @@ from runtime.sdk.steps import (
 from runtime.sdk.workloads import Deferred, ExecuteTask
 
 T = TypeVar("T")
+
+MOST_REFUSALS, OBSTINATE_PAUSE = 1000, 1.0
+"""A loop around a bare `except:` is refused for ever, and must not take the CPU or the loop."""
 
 
 class TaskJournal:
@@ -54,6 +59,7 @@ class TaskJournal:
         self._thread = threading.get_ident()
         self._ending: BaseException | None = None  # Takes the place of whatever the body does.
         self.is_closed = self._has_cancelled = False
+        self._refusals = Counter[object]()  # By asyncio task.
 
     @property
     def is_ending(self) -> bool:
@@ -130,6 +136,8 @@ class TaskJournal:
 
     async def _enter(self) -> tuple[Record, Turns]:
         if self.is_ending:
+            if self._is_obstinate():
+                await asyncio.sleep(OBSTINATE_PAUSE)
             raise asyncio.CancelledError
         turns = self._turns
         if turns and self._record and turns.loop is asyncio.get_running_loop():
@@ -149,6 +157,18 @@ class TaskJournal:
             self._turns = Turns(self, self._record, self._root)
         assert self._turns
         return self._record, self._turns
+
+    def _is_obstinate(self) -> bool:
+        """Whether the caller has gone on after very many refused calls."""
+        caller = asyncio.current_task() if asyncio._get_running_loop() else None
+        self._refusals[caller] += 1
+        if self._refusals[caller] == MOST_REFUSALS:
+            note = (
+                "The task cannot be put aside or stopped: it catches its cancellation and makes "
+                "further durable calls. Write `except Exception:` in place of a bare `except:`.\n"
+            )
+            self.channel.tell(Log(note))
+        return self._refusals[caller] > MOST_REFUSALS
 
     async def _be_cancelled(self) -> NoReturn:
         await asyncio.sleep(0)
@@ -228,6 +248,8 @@ class TaskJournal:
         if self._root or asyncio._get_running_loop():
             raise ReplayError(f"{what} cannot be used in async code. Use its async form.")
         if self.is_ending:
+            if self._is_obstinate():
+                time.sleep(OBSTINATE_PAUSE)
             raise self._ending or asyncio.CancelledError
         self._require_own_thread()
         if self._record is None:

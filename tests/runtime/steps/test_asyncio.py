@@ -516,3 +516,21 @@ async def test_a_step_that_caught_its_cancellation_gives_its_result_on_a_replay_
         await send(rt, run, None)
         await run.result(30)
     assert seen == ["partial", "partial"] and began == [1]
+
+
+async def test_a_body_that_swallows_every_cancellation_leaves_the_loop_free():
+    told = []
+
+    async def body():
+        while not told:
+            with contextlib.suppress(BaseException):
+                return await go()
+
+    async def is_explained():
+        return "bare `except:`" in await run.log("t")
+
+    async with sandbox(dag_of(body)) as rt:
+        run = await rt.trigger("d")
+        await eventually(is_explained)
+        told.append(1)
+        await until_deferred(run)
