@@ -55,6 +55,7 @@ class TaskJournal:
         is_first = workload.try_number == 1 and not (workload.resume or workload.checks)
         self._record = Record(context, [], root) if is_first else None
         self._reading: asyncio.Lock | None = None
+        self._queued = 0  # Calls that wait for the record to be read.
         self._turns: Turns | None = None
         self._thread = threading.get_ident()
         self._ending: BaseException | None = None  # Takes the place of whatever the body does.
@@ -140,23 +141,28 @@ class TaskJournal:
                 await asyncio.sleep(OBSTINATE_PAUSE)
             raise asyncio.CancelledError
         turns = self._turns
-        if turns and self._record and turns.loop is asyncio.get_running_loop():
+        if turns and self._record and turns.loop is asyncio.get_running_loop() and not self._queued:
             return self._record, turns
         self._require_own_thread()
-        if self._record is None or self._reading:
-            self._reading = self._reading or asyncio.Lock()
-            async with self._reading:  # It also keeps the first calls in their order.
+        record = await self._read() if self._record is None or self._queued else self._record
+        if self._turns is None or self._turns.loop is not asyncio.get_running_loop():
+            self._turns = Turns(self, record, self._root)
+        return record, self._turns
+
+    async def _read(self) -> Record:
+        """Calls pass in the order in which they came, until the last that had to wait has."""
+        self._reading = self._reading or asyncio.Lock()
+        self._queued += 1
+        try:
+            async with self._reading:
                 if self._record is None:
-                    try:
-                        rows = await self.ask(ReadSteps())
-                    except RequestFailed as error:
-                        self.abort(error)
-                        await self._be_cancelled()
-                    self._record = Record(self._context, rows, self._root)
-        if self._turns is turns:
-            self._turns = Turns(self, self._record, self._root)
-        assert self._turns
-        return self._record, self._turns
+                    self._record = Record(self._context, await self.ask(ReadSteps()), self._root)
+                return self._record
+        except RequestFailed as error:
+            self.abort(error)
+            await self._be_cancelled()
+        finally:
+            self._queued -= 1
 
     def _is_obstinate(self) -> bool:
         """Whether the caller has gone on after very many refused calls."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections import Counter
 
 import anyio
@@ -534,3 +535,25 @@ async def test_a_body_that_swallows_every_cancellation_leaves_the_loop_free():
         await eventually(is_explained)
         told.append(1)
         await until_deferred(run)
+
+
+async def test_no_call_overtakes_those_that_waited_for_the_record_to_be_read():
+    """Branches that begin alike are told apart by their order. One begins in each turn."""
+    seen = []
+
+    @step
+    async def draw():
+        return durable.idempotency_key()
+
+    async def body(ti=None):
+        drawing = []
+        for _ in range(200):
+            drawing.append(asyncio.create_task(draw()))
+            await asyncio.sleep(0)
+            time.sleep(0.001 if ti.try_number == 2 else 0)  # So the reading ends among them.
+        seen.append(await asyncio.gather(*drawing))
+        assert ti.try_number == 2
+
+    async with sandbox(dag_of(body, retries=1)) as rt:
+        await (await rt.trigger("d")).result(60)
+    assert seen[0] == seen[1]
