@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from msgspec import DecodeError, Struct, msgpack
 
 from runtime.commands import Command, Reply, Trigger
+from runtime.commands.triggers import require_same
 from runtime.errors import InvalidInput, NotFound, NotRunning
 from runtime.session.sender import answer_of, new_command_id
 from runtime.stores.queries.reader import patiently
@@ -69,6 +70,7 @@ class Promise(Struct):
         if is_stored or not is_over:
             return None
         if row := await find_run(self.db, trigger.dag_id, trigger.run_id):  # Old replies go.
+            require_same(row, trigger)  # Or it was rolled back, and another took the id.
             return row
         raise NotFound(
             f"DAG {trigger.dag_id!r} has no run {trigger.run_id!r}, as the transaction that "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import json
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -17,6 +18,7 @@ Schema = dict[str, Any]
 
 _UNIONS = (Union, UnionType)
 _PLAIN = (str, int, float, bool, NoneType, Any, list, dict)
+_MARKS_OF_FIELDS = ("__dataclass_fields__", "__struct_fields__", "__attrs_attrs__")
 
 
 class ValueType:
@@ -77,6 +79,8 @@ def _by_pydantic(annotation: Any) -> tuple[Schema, Callable[[Any], Any]]:
         try:
             return adapter.validate_python(value, from_attributes=True)
         except pydantic.ValidationError as error:  # Its own text quotes the input, secret or not.
+            with suppress(TypeError, ValueError):  # A strict model takes text for a date in JSON.
+                return adapter.validate_json(json.dumps(value))
             faults = (_at(each["msg"], each["loc"]) for each in error.errors()[:5])
             raise ValueError("; ".join(faults)) from None
 
@@ -93,10 +97,8 @@ def _at(message: str, place: tuple[object, ...]) -> str:
 def _by_msgspec(annotation: Any) -> tuple[Schema, Callable[[Any], Any]]:
     try:
         schema = msgspec.json.schema(annotation, schema_hook=_schema_of_class)
-    except TypeError:
-        if get_origin(annotation) not in _UNIONS:
-            raise
-        return _by_member([ValueType(member) for member in get_args(annotation)])
+    except TypeError as error:
+        return _in_parts(annotation, error)
     if datetime in (annotation, *get_args(annotation)) and get_origin(annotation) in (
         None,
         *_UNIONS,
@@ -107,21 +109,64 @@ def _by_msgspec(annotation: Any) -> tuple[Schema, Callable[[Any], Any]]:
         if annotation not in _PLAIN and annotation in type(value).__mro__:
             return value
         try:
-            return msgspec.convert(
+            made = msgspec.convert(
                 value, annotation, from_attributes=True, str_keys=True, dec_hook=_instance
             )
         except msgspec.ValidationError as error:
             raise ValueError(str(error)) from None
+        return made if is_plain else _with_subclasses(value, made)
 
+    is_plain = _is_plain(annotation)
     return schema, convert
 
 
+def _with_subclasses(given: Any, made: Any) -> Any:
+    """msgspec turns an instance of a subclass into the annotated class, and loses fields."""
+    kind = type(made)
+    if kind in (list, tuple) and isinstance(given, list | tuple):
+        return kind(map(_with_subclasses, given, made))
+    if kind is dict and isinstance(given, Mapping):
+        return {key: _with_subclasses(given.get(key), item) for key, item in made.items()}
+    return given if isinstance(given, kind) and kind.__module__ != "builtins" else made
+
+
+def _in_parts(annotation: Any, refusal: TypeError) -> tuple[Schema, Callable[[Any], Any]]:
+    """For an annotation with a union in it that msgspec cannot tell apart."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in _UNIONS:
+        return _by_member([ValueType(member) for member in arguments])
+    if origin is list:
+        item, outer = ValueType(arguments[0]), ValueType(list)
+        schema = {"type": "array", "items": item.schema}
+        return schema, lambda value: [item.convert(each) for each in outer.convert(value)]
+    if origin is dict and arguments[0] is str:
+        item, outer = ValueType(arguments[1]), ValueType(dict)
+        schema = {"type": "object", "additionalProperties": item.schema}
+        return schema, lambda value: {k: item.convert(v) for k, v in outer.convert(value).items()}
+    if not any(hasattr(annotation, mark) for mark in _MARKS_OF_FIELDS) or origin:
+        raise refusal
+    problem = f"Give an instance, as msgspec cannot make a {annotation.__name__}: {refusal}"
+
+    def only_instance(value: Any) -> Any:
+        if not isinstance(value, annotation):
+            raise ValueError(problem)
+        return value
+
+    return {"description": annotation.__name__}, only_instance
+
+
 def _by_member(members: list[ValueType]) -> tuple[Schema, Callable[[Any], Any]]:
-    """For a union that msgspec cannot tell apart, as of two dataclasses: the first that fits."""
+    """For a union that msgspec cannot tell apart, as of two dataclasses.
+
+    It gives the first that fits, of those that leave out the fewest keys.
+    """
 
     def convert(value: Any) -> Any:
         faults, fitting = [], []
-        for member in members:
+        keys = set(value) if isinstance(value, Mapping) else set()
+        for member in sorted(
+            members, key=lambda m: len(keys - set(m.schema.get("properties", keys)))
+        ):
             try:
                 fitting.append(member.convert(value))
             except ValueError as error:

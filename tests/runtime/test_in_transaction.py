@@ -102,12 +102,17 @@ async def test_a_savepoint_that_is_rolled_back_takes_its_trigger_along(postgres_
         async with with_session(postgres_db) as session:
             savepoint = await session.begin_nested()
             undone = await rt.trigger("checkout", conf={"order": 1}, connection=session)
+            other = await rt.trigger(
+                "checkout", conf={"order": 3}, run_id="twice", connection=session
+            )
             await savepoint.rollback()
             asked = {"conf": {"order": 2}, "run_id": "twice", "connection": session}
             runs = [await rt.trigger("checkout", **asked) for _ in range(2)]
         assert [await run.result(60) for run in runs] == [2, 2]
         with pytest.raises(NotFound, match="rolled back"):
             await undone.refresh()
+        with pytest.raises(Conflict, match="another conf"):
+            await other.refresh()
     assert started == [2]
 
 

@@ -54,6 +54,25 @@ class Point(msgspec.Struct):
     x: int
 
 
+@dataclass
+class Pickup:
+    shop: str
+
+
+@dataclass
+class Express(Pickup):
+    hour: int
+
+
+@dataclass
+class Either:
+    way: Pickup | Gift
+
+
+class Exact(BaseModel, strict=True):
+    day: date
+
+
 class Size(enum.Enum):
     SMALL = "s"
 
@@ -94,6 +113,12 @@ CASES = [
     (Parcel, {"day": "2030-01-02", "id": str(ID)}, Parcel(DAY, ID), [{"day": 1}, Point(1)]),
     (Gift, {"order": {"cents": 2}}, Gift(Order(cents=2)), [{"order": {}}]),
     (Gift | Parcel, Parcel(DAY, ID), Parcel(DAY, ID), [{}]),
+    (Pickup | Express, {"shop": "a", "hour": 9}, Express("a", 9), [{}]),
+    (Pickup | None, Express("a", 9), Express("a", 9), [{}]),
+    (list[Pickup], [Express("a", 9)], [Express("a", 9)], [[{}]]),
+    (list[Gift | Pickup], [{"shop": "a"}], [Pickup("a")], [[{}], "junk"]),
+    (dict[str, Gift | Pickup], {"k": {"shop": "a"}}, {"k": Pickup("a")}, [{"k": {}}]),
+    (Exact, {"day": "2030-01-02"}, Exact(day=DAY), [{"day": 1}]),
     (list[Order], [{"cents": 2}], [Order(cents=2)], [[{"cents": "x"}]]),
     (Order, Order(cents=2, card="4242"), Order(cents=2, card="4242"), ["junk"]),
 ]
@@ -119,6 +144,14 @@ async def test_each_kind_of_annotation_converts_or_refuses(sqlite_db, has_leader
         for each, (_, _, expected, _) in zip(dags, CASES, strict=True):
             result = await (await rt.get_run(each.dag_id, "r")).result(30)
             assert (result, isinstance(result, type(expected))) == (expected, True)
+
+
+async def test_a_class_that_msgspec_cannot_make_takes_only_an_instance():
+    async with sandbox(taking(Either)) as rt:
+        with pytest.raises(InvalidInput, match="Give an instance, as msgspec cannot make"):
+            await rt.trigger("d", conf={"value": {"way": {"shop": "a"}}})
+        run = await rt.trigger("d", conf={"value": Either(Pickup("a"))})
+        assert await run.result(30) == Either(Pickup("a"))
 
 
 async def test_a_misspelt_or_missing_key_is_refused_unless_the_function_takes_any():
