@@ -1,20 +1,23 @@
-"""Copies variables, connections and pools. One that was set or deleted here stays as it is."""
+"""Copies variables, connections, pools and assets' state. What was set or deleted here stays."""
 
 from __future__ import annotations
 
+import json
 import os
 from typing import TYPE_CHECKING, Any
 
 from runtime.commands import SetPool
 from runtime.errors import InvalidInput
-from runtime.sdk import masking
+from runtime.sdk import codec, masking
+from runtime.sdk.support.uris import normal_uri
 from runtime.stores.airflow_history import state
-from runtime.stores.airflow_history.schema import AirflowDatabase
+from runtime.stores.airflow_history.schema import AirflowDatabase, moment
 from runtime.stores.queries import adoption
 from runtime.stores.table import Batch, Table
 from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
 from runtime.stores.tables.dags import POOL, PoolRow
 from runtime.stores.tables.secrets import CONNECTION, VARIABLE, SecretRow
+from runtime.stores.tables.steps import NO_RUN, STATE, STEP, StepRow
 from runtime.stores.vault import Stored, VariableData
 from runtime.triggers.host import ConnectionData
 
@@ -87,6 +90,30 @@ async def copy_pools(transfer: Transfer) -> None:
             await _record(transfer, POOL.name, {pool.name: adoption.stamp(pool)})
 
 
+async def copy_asset_states(transfer: Transfer) -> None:
+    kind, stored = "state value", await state.asset_states(transfer.airflow)
+    rows = (state_row(NO_RUN, normal_uri(uri), -1, *entry) for uri, *entry in stored)
+    theirs = {_name(row): row for row in rows}
+    ours = {_name(row): row for row in await transfer.db.select(STEP, "WHERE run = ?", NO_RUN)}
+    marks, batch = {name: adoption.stamp(row) for name, row in ours.items()}, Batch()
+    for row in await _news(transfer, kind, theirs, ours, marks):
+        batch.put(STEP, row)
+        batch.put(ADOPTED, AdoptedRow("", kind, _name(row), ours=adoption.stamp(row)))
+    await transfer.write(batch)
+
+
+def state_row(
+    run: int, owner: str, index: int, key: str, stored: str, at: Any, expiry: Any = None
+) -> StepRow:
+    row = StepRow(run, owner, index, STATE, key, STATE, "", "", ended_at=moment(at))
+    row.value, row.due_at = codec.encode(json.loads(stored)), moment(expiry)
+    return row
+
+
+def _name(row: StepRow) -> str:
+    return f"{row.key} of {row.task_id}"
+
+
 async def _news(
     transfer: Transfer,
     kind: str,
@@ -102,7 +129,7 @@ async def _news(
         if marks.get(name) == (adopted[name].ours if name in adopted else None):
             news.append(value)
         else:
-            reason = f"{kind.title()}s that were set or deleted here, and stay as they are"
+            reason = f"{kind.capitalize()}s that were set or deleted here, and stay as they are"
             transfer.report.leave(reason, name)
     transfer.report.copied[kind] += len(news)
     return news

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from runtime.adoption.assets import asset_uses
+from runtime.adoption.assets import aliases_for, asset_uses
 from runtime.adoption.rows import KINDS, RunRows
 from runtime.commands.adoption import AdoptRuns, Arrival
 from runtime.stores.airflow_history.runs import AirflowRun, RunContents, pages_of_runs
@@ -129,6 +129,7 @@ class History:
         for read, add in (
             (contents.xcoms, RunRows.add_xcom),
             (contents.rendered, RunRows.add_rendered),
+            (contents.states, RunRows.add_state),
         ):
             async for rows in read():
                 for row in rows:
@@ -147,8 +148,10 @@ class History:
             n.run.run_id: Arrival(runs[n.run.run_id].finish(batch, self._interval(n.run)), n.theirs)
             for n in news
         }
-        for run_id, *event in await contents.consumed_events():
-            uses = asset_uses(self._version.spec, [event], run=runs[run_id].key)
+        spec, consumed = self._version.spec, await contents.consumed_events()
+        aliases = await aliases_for(transfer, spec, [row[1] for row in consumed])
+        for run_id, *event in consumed:
+            uses = asset_uses(spec, [event], aliases, run=runs[run_id].key)
             if runs[run_id].run.partition_key is None:
                 arrivals[run_id].uses += uses
             else:

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import msgpack
 
-from runtime.adoption.configuration import decrypted
+from runtime.adoption.configuration import decrypted, state_row
 from runtime.adoption.report import Adoption, UnderWay
 from runtime.adoption.values import NotAdoptable, arguments_value, conf_value, json_value
 from runtime.core.dag_index import DagIndex, IndexedTask
@@ -36,6 +36,7 @@ from runtime.stores.tables.runs import (
     TaskDetail,
     UserNote,
 )
+from runtime.stores.tables.steps import STEP
 
 KINDS = {
     "scheduled": "scheduled",
@@ -122,6 +123,13 @@ class RunRows:
         if shown:
             batch.puts.setdefault(RENDERED, []).append((self.key, task_id, index, data))
         return len(data)
+
+    def add_state(self, batch: Batch, task_id: str, index: int, *entry: Any) -> int:
+        """Returns its size. It may be the id of a job that the next try must not start again."""
+        row = state_row(self.key, task_id, index, *entry)
+        batch.put(STEP, row)
+        self._report.copied["state value"] += 1
+        return len(row.value)
 
     def add_try(self, row: Sequence[Any]) -> None:
         _, task_id, index, number, state, began, ended = row

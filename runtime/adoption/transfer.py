@@ -128,6 +128,7 @@ class Transfer:
         versions = await self._deploy(origin, dags)
         self._total = sum(counts.get(dag_id, 0) for dag_id in versions)
         await configuration.copy_pools(self)
+        await configuration.copy_asset_states(self)
         await assets.copy_events(self)
         for dag_id, version in versions.items():
             self._subject = dag_id
@@ -224,7 +225,8 @@ class Transfer:
         if spec.schedule.partitions:
             await assets.note_inputs(self, dag.dag_id)
         events = () if dag.held_because else await state.pending_events(self.airflow, dag.dag_id)
-        pending = await new_uses(self.db, dag.dag_id, assets.asset_uses(spec, events))
+        aliases = await assets.aliases_for(self, spec, [event[0] for event in events])
+        pending = await new_uses(self.db, dag.dag_id, assets.asset_uses(spec, events, aliases))
         self.report.copied["unconsumed event"] += len(pending)
         if self.report.dry_run:
             if row := await find_dag(self.db, dag.dag_id):

@@ -17,7 +17,7 @@ from runtime.cli.output import counted, say
 
 COPIED = (
     *("run", "task instance", "XCom", "note", "log", "asset event", "unconsumed event"),
-    *("variable", "connection", "pool"),
+    *("variable", "connection", "pool", "state value"),
 )
 COMPARED = ("run", "run date", "next run", "task", "edge", "field")
 LINE = 140

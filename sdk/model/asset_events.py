@@ -16,7 +16,7 @@ from runtime.sdk.workloads import AssetUpdate
 if TYPE_CHECKING:
     from runtime.sdk.model.task_runtime import TaskRuntime
 
-_ADDED = "added_assets"
+ADDED = "added_assets"
 
 
 class AssetEvent:
@@ -44,7 +44,7 @@ def events_of(runtime: TaskRuntime, asked: GetAssetEvents) -> list[AssetEvent]:
     events = []
     for data in runtime.channel.ask_blocking(asked):
         extra = codec.decode(data.extra)
-        added = extra.get(_ADDED) if data.uri.startswith("alias:") else None
+        added = extra.get(ADDED) if data.uri.startswith("alias:") else None
         events += [AssetEvent(runtime, data, *each) for each in added or [(data.uri, extra)]]
     return events
 
@@ -167,7 +167,7 @@ class OutletEvents:
             keys.setdefault(uri, set()).update(event.partition_keys)
         for uri, assets in added.items():
             if assets and isinstance(declared[uri], AssetAlias):
-                extras[uri] |= {_ADDED: assets}
+                extras[uri] |= {ADDED: assets}
         others = [each for assets in added.values() for each in assets]
         replaced = {uri for uri, _ in others}
         updates = [*(each for each in extras.items() if each[0] not in replaced), *others]

@@ -192,6 +192,16 @@ class RunContents:
         query = self._joined("x.rendered_fields", "rendered_task_instance_fields")
         return self._db.chunks(query, *self._args)
 
+    async def states(self) -> AsyncGenerator[Rows]:
+        """Of the tasks' state stores: task id, map index, key, value, its time and its expiry."""
+        if self._db.has("task_state_store", "dag_run_id"):
+            index = self._db.first_of("task_state_store", "map_index", "region_index")
+            async for rows in self._db.chunks(
+                f'SELECT run_id, task_id, {index}, "key", value, updated_at, expires_at '
+                f"FROM task_state_store WHERE dag_run_id IN ({self._ids})"
+            ):
+                yield rows
+
     async def notes(self) -> Rows:
         """Task id, map index, text, the user's id and the time. A run's note has no task id."""
         columns = "x.content, x.user_id, x.updated_at"

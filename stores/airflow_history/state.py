@@ -14,6 +14,9 @@ from runtime.stores.airflow_history.schema import AirflowDatabase, moment
 
 EVENTS_AT_ONCE = 2000
 
+Aliases = dict[int, list[tuple[int, str]]]
+"""By an event's id, the id and name of each alias that it was added to."""
+
 
 class AirflowDag(Struct):
     """A row of `dag`."""
@@ -106,6 +109,30 @@ async def asset_events(db: AirflowDatabase, *, after: int) -> AsyncIterator[Rows
     while rows := await db.fetch(query, after):
         yield rows
         after = rows[-1][0]
+
+
+async def aliases_of(db: AirflowDatabase, events: Sequence[int]) -> Aliases:
+    found: Aliases = {}
+    links = f"{db.asset}_alias_{db.asset}_event"
+    if events and db.has(links):
+        for event, key, name in await db.fetch(
+            f"SELECT l.event_id, a.id, a.name FROM {links} l JOIN {db.asset}_alias a "
+            "ON a.id = l.alias_id WHERE l.event_id BETWEEN ? AND ?",
+            min(events),
+            max(events),
+        ):
+            found.setdefault(event, []).append((key, name))
+    return found
+
+
+async def asset_states(db: AirflowDatabase) -> Rows:
+    """URI, key, value as JSON, and when it was set."""
+    if not db.has("asset_state_store"):
+        return []
+    return await db.fetch(
+        'SELECT a.uri, s."key", s.value, s.updated_at FROM asset_state_store s '
+        "JOIN asset a ON a.id = s.asset_id ORDER BY s.updated_at"
+    )
 
 
 async def pending_events(db: AirflowDatabase, dag_id: str) -> Rows:
