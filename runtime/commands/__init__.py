@@ -51,6 +51,7 @@ class Trigger(Command[RunRow]):
     note: str | None = None
     partition_key: str | None = None
     must_be_new: bool = False  # A run with its id is a conflict, whatever its inputs.
+    must_have_new_date: bool = False  # So is one with its logical date, as in Airflow.
 
 
 class Cancel(Command[None]):

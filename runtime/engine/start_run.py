@@ -20,7 +20,7 @@ from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict, InvalidInput
 from runtime.sdk.spec import DagSpec
 from runtime.states import CANCELLED, FAILED
-from runtime.stores.queries.runs import live_runs_of_keys, runs_by_name
+from runtime.stores.queries.runs import live_runs_of_keys, runs_between, runs_by_name
 from runtime.stores.tables.runs import RunRow
 
 if TYPE_CHECKING:
@@ -86,6 +86,8 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         if is_ours and is_left_over and not engine.role.schedules:  # Nobody else would finish it.
             await load_runs(engine, [named], to_run=True)
         return named
+    if command.must_have_new_date:
+        await _require_new_date(engine, command, known)
     find = engine.catalog.stored if command.is_promised else engine.catalog.deployed
     dag = find(command.dag_id)
     spec = (dag.dag_index or await engine.catalog.newest(dag)).spec
@@ -133,6 +135,16 @@ async def trigger(engine: Engine, command: Trigger, known: Known, is_ours: bool)
         core.runs.halt(run, FAILED, reason)
     known.add(run.row)
     return run.row
+
+
+async def _require_new_date(engine: Engine, command: Trigger, known: Known) -> None:
+    dag_id, date = command.dag_id, command.logical_date or 0
+    for row in (*await runs_between(engine.db, dag_id, date, date), *known.by_name.values()):
+        if (row.dag_id, row.logical_date) == (dag_id, date):
+            raise Conflict(
+                f"DAG {dag_id!r} already has the run {row.run_id!r} for that logical date. None "
+                "was started. Clear that run, or choose another date."
+            )
 
 
 def _partition_of(

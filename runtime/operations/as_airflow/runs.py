@@ -191,7 +191,7 @@ async def trigger(
         run_after=moment(operations, "run_after", run_after),
         partition_key=partition_key,
     )
-    command.note = note_text(note)
+    command.note, command.must_have_new_date = note_text(note), logical_date is not None
     command.interval = _own_interval(operations, *interval)
     if command.interval and date is None:
         raise InvalidInput("A run with no logical date has no data interval. Give a logical_date.")

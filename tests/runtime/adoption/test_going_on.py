@@ -7,7 +7,7 @@ import pytest
 from cryptography.fernet import Fernet
 
 from tests.runtime.adoption.real_airflow import FERNET_KEY
-from tests.runtime.adoption.written import day, run_id
+from tests.runtime.adoption.written import UP_TO_3_3, day, run_id
 from tests.support import eventually
 
 CHAIN = """
@@ -237,6 +237,55 @@ async def test_a_deferred_task_goes_on_from_its_trigger_and_submits_nothing_agai
         assert [each.state for each in await run.attempts("waits")] == ["success"]
         assert "Trigger timeout in Airflow" in (await run.task("broke")).error
         assert (await run.task("sensor")).state == "success"
+
+
+@pytest.mark.slow
+async def test_a_dag_on_an_alias_keeps_its_pending_event(team):
+    team.write("""
+        from airflow.datasets import DatasetAlias
+        with DAG("report", schedule=(alias := DatasetAlias("any")), start_date=datetime(2024, 1, 1)):
+            @task(inlets=[alias])
+            def read(triggering_dataset_events, inlet_events):
+                return [list(map(str, triggering_dataset_events)), inlet_events[alias][0].extra]
+            read()
+    """)
+    airflow = team.airflow
+    airflow.dag("report")
+    airflow.put("dataset", 1, "s3://lake/orders")
+    airflow.put("dataset_event", 7, 1, day(1), '{"rows": 5}', None, None, None, None)
+    airflow.put("dataset_alias_dataset_event", airflow.put("dataset_alias", None, "any"), 7)
+    airflow.put("dataset_dag_run_queue", 1, "report")
+    await team.adopt()
+    async with team.serving() as runtime:
+        [run] = await ended(runtime, "report", 1)
+        [uri], extra = await (await runtime.get_run("report", run.run_id)).xcom("read")
+        assert "s3://lake/orders" in uri and extra == {"rows": 5}
+        assert "nothing, as there is no news" in (await team.adopt()).out
+
+
+@pytest.mark.slow
+async def test_state_stores_come_along_and_what_was_set_here_stays(team):
+    team.write("""
+        with daily("load", 1):
+            @task(inlets=[Dataset("s3://lake/orders")], retries=1)
+            def work(task_state_store, asset_state_store):
+                asset_state_store.set("mark", asset_state_store.get("mark") + 1)
+                return [task_state_store.get("job"), asset_state_store.get("mark")]
+            work()
+    """)
+    airflow = team.airflow
+    airflow.dag("load")
+    airflow.run("load", 1, "running", work="up_for_retry")
+    airflow.put("dataset", 1, "s3://lake/orders")
+    airflow.db.executescript(UP_TO_3_3)
+    airflow.put("asset_state_store", 1, "mark", "41", day(1))
+    place = airflow.key("load", 1), run_id(1), "work", -1
+    airflow.put("task_state_store", *place, "job", '"spark-17"', day(1), None)
+    assert "2 state values" in (await team.adopt()).out
+    async with team.serving() as runtime:
+        run = await (await runtime.get_run("load", run_id(1))).wait(90)
+        assert await run.xcom("work") == ["spark-17", 42]
+    assert "mark of s3://lake/orders" in (await team.adopt()).out
 
 
 @pytest.mark.slow

@@ -30,6 +30,8 @@ CREATE TABLE dataset_event (id INTEGER PRIMARY KEY, dataset_id, timestamp, extra
 CREATE TABLE dagrun_dataset_event (dag_run_id INTEGER, event_id,
   PRIMARY KEY (dag_run_id, event_id));
 CREATE TABLE dataset_dag_run_queue (dataset_id, target_dag_id);
+CREATE TABLE dataset_alias (id INTEGER PRIMARY KEY, name);
+CREATE TABLE dataset_alias_dataset_event (alias_id, event_id);
 CREATE TABLE variable (key PRIMARY KEY, val, is_encrypted, description);
 CREATE TABLE connection (conn_id PRIMARY KEY, conn_type, host, schema, login, password, port, extra,
   description, is_encrypted, is_extra_encrypted);
@@ -63,6 +65,11 @@ UPDATE xcom SET value = CAST(value AS TEXT);
 ALTER TABLE dataset RENAME TO asset;
 ALTER TABLE dataset_event RENAME TO asset_event;
 ALTER TABLE asset_event RENAME COLUMN dataset_id TO asset_id;
+ALTER TABLE dataset_alias RENAME TO asset_alias;
+ALTER TABLE dataset_alias_dataset_event RENAME TO asset_alias_asset_event;
+CREATE TABLE asset_state_store (asset_id, key, value, updated_at, PRIMARY KEY (asset_id, key));
+CREATE TABLE task_state_store (dag_run_id INTEGER, run_id, task_id, map_index, key, value,
+  updated_at, expires_at);
 ALTER TABLE dagrun_dataset_event RENAME TO dagrun_asset_event;
 ALTER TABLE dataset_dag_run_queue RENAME TO asset_dag_run_queue;
 ALTER TABLE asset_dag_run_queue RENAME COLUMN dataset_id TO asset_id;

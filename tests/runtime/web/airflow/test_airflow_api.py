@@ -206,6 +206,14 @@ async def test_errors_have_each_versions_form(site):
         assert statuses[0] in (200, 201) and statuses[1] == 409, path
 
 
+@pytest.mark.parametrize("prefix", [V1, V2])
+async def test_a_date_that_has_a_run_gets_no_other_under_another_id(site, prefix):
+    bodies = [{"dag_run_id": name, "logical_date": "2024-01-02T00:00:00Z"} for name in "abc"]
+    api = under(site, prefix)
+    answers = await asyncio.gather(*(api.http.post("/dags/orders/dagRuns", json=b) for b in bodies))
+    assert sorted(answer.status_code for answer in answers) == [200, 409, 409]
+
+
 async def test_what_is_not_supported_is_refused_by_name(site):
     api, run = under(site, V2), "/dags/orders/dagRuns/r"
     await site.rt.trigger("orders", run_id="r")
