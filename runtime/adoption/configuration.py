@@ -60,6 +60,7 @@ def decrypted(token: str | None, name: str) -> str | None:
     try:
         return MultiFernet([Fernet(key.strip()) for key in keys.split(",")]).decrypt(token).decode()
     except (InvalidToken, ValueError):
+        remedy += " If Airflow cannot read it either, delete it there."
         raise InvalidInput(f"{KEY} does not decrypt Airflow's {name}. {remedy}") from None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import TYPE_CHECKING
 
 from runtime.core.dag_index import DagIndex
@@ -29,8 +29,8 @@ def uris(condition: AssetCondition | None) -> Iterator[str]:
         yield from (part,) if isinstance(part, str) else uris(part)
 
 
-def _holds(condition: AssetCondition, updated: dict[str, list[int]]) -> bool:
-    parts = (p in updated if isinstance(p, str) else _holds(p, updated) for p in condition.parts)
+def holds(condition: AssetCondition, updated: Container[str]) -> bool:
+    parts = (p in updated if isinstance(p, str) else holds(p, updated) for p in condition.parts)
     return all(parts) if condition.how == "all" else any(parts)
 
 
@@ -187,7 +187,7 @@ class Assets:
             dag.asset_events = {}
             self.look_at(dag)
             return
-        if not (condition and _holds(condition, dag.asset_events) and self.may_start(dag)):
+        if not (condition and holds(condition, dag.asset_events) and self.may_start(dag)):
             return
         date = core.now if dag.source and dag.source.semantics.asset_runs_have_dates else None
         key = new_run(

@@ -184,11 +184,22 @@ async def redo(
     backfill: int,
     selections: list[Selection],
     conf: bytes | None = None,
+    *,
+    calls: dict[tuple[str, int], set[str]] | None = None,
 ) -> None:
-    """Clear a finished run, which a backfill or a repair thereby takes over."""
+    """Clear a finished run, which a backfill or a repair thereby takes over.
+
+    An instance among `calls` keeps its record up to the first of those children, and waits for
+    them again.
+    """
     row = stored.row
     plan = partial(plan_clear, stored, selections, await _newest(engine, stored))
     edit, cleared = await engine.pacer.compute(_size(stored), plan)
+    for (task_id, index), children in calls.items() if calls and not edit.to_version else ():
+        steps = await record_of(engine.db, (row.id, task_id, index), kind="call")
+        if ends := [step.position or sys.maxsize for step in steps if step.target in children]:
+            edit.kept_before.setdefault(task_id, {})[index] = min(ends)
+            edit.recalled += children
     if row.backfill:
         engine.core.changes.put(REDONE, RedoneRow(row.id, row.backfill, row.state))
     row.backfill = backfill

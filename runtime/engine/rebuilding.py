@@ -19,7 +19,7 @@ from runtime.core.gates import RunGate
 from runtime.core.model import Instance, InstanceKey, LiveRun
 from runtime.core.moving import has_place
 from runtime.core.restore import Rebuild
-from runtime.sdk.steps import DROPPED
+from runtime.sdk.steps import DROPPED, WAITING
 from runtime.sdk.workloads import Error
 from runtime.states import FAILED, FINISHED, NONE, QUEUED
 from runtime.stores.queries.leader import dropped_tries
@@ -137,9 +137,10 @@ async def finish_halting(engine: Engine, run: LiveRun) -> None:
 
 async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit, rows: int) -> None:
     pacer, tasks, done = engine.pacer, run.dag_index.tasks, 0
+    recalled = set(edit.recalled)
     for task_id, positions in edit.kept_before.items():
         for index, position in positions.items():
-            await _shorten_record(engine, (run.key, task_id, index), position)
+            await _shorten_record(engine, (run.key, task_id, index), position, recalled)
     for state, targets in ((edit.state, edit.marked), (None, edit.cleared)):
         for task_id, all_indexes in targets.items():
             async for indexes in pacer.slices(all_indexes):
@@ -171,13 +172,21 @@ async def _carry_out(engine: Engine, run: LiveRun, rebuilt: Rebuild, edit: Edit,
     run.ensure_detail().edit = None
 
 
-async def _shorten_record(engine: Engine, key: InstanceKey, before: int) -> None:
+async def _shorten_record(
+    engine: Engine, key: InstanceKey, before: int, recalled: set[str]
+) -> None:
     place = {"run": key[0], "task_id": key[1], "map_index": key[2], "space": CALLS}
     for row in await record_of(engine.db, key):
-        if not 0 < row.position < before or row.ended_try is not None or row.mark == DROPPED:
+        if 0 < row.position < before and row.ended_try is None and row.mark != DROPPED:
+            continue
+        if row.kind == "call":
+            engine.core.consumption.forget_calls(key, item=row.key)
+        if row.target in recalled:
+            waiting = replace(row, state=WAITING, position=0, value=b"", mark="")
+            waiting.ended_at = waiting.ended_try = waiting.error = None
+            engine.core.changes.put(STEP, waiting)
+        else:
             engine.core.changes.batch.delete(STEP, **place, key=row.key)
-            if row.kind == "call":
-                engine.core.consumption.forget_calls(key, item=row.key)
 
 
 async def _withdraw_decisions(engine: Engine, row: RunRow, edit: Edit) -> None:

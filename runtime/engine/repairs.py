@@ -346,7 +346,7 @@ class Repairs:
                 core.changes.put(CONSUMED, replace(row, how=OWED, outdated=outdated))
             if any(row.uri and not row.task_id for row in stale.causes):
                 await engine.partitions.renew(run.row)
-            await redo(engine, run, entry.row.backfill, stale.selections())
+            await redo(engine, run, entry.row.backfill, stale.selections(), calls=stale.calls())
 
 
 def _is_active(dag: LiveDag | None) -> bool:

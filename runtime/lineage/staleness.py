@@ -17,7 +17,7 @@ from msgspec.structs import replace
 
 from runtime.commands import Selection
 from runtime.commands.repairs import PlannedRun
-from runtime.core.assets import uris
+from runtime.core.assets import holds, uris
 from runtime.lineage.ordering import cycles, post_order
 from runtime.lineage.waits import date_of
 from runtime.principal import EVERY_DAG, Scope
@@ -28,10 +28,10 @@ from runtime.sdk.support.uris import normal_uri
 from runtime.states import FINISHED, NONE, SUCCESS, UNSUCCESSFUL
 from runtime.stores.queries import consumed as stored
 from runtime.stores.queries.dags import dags_by_id, find_version, spec_of
-from runtime.stores.queries.partitions import incomplete_keys
+from runtime.stores.queries.partitions import incomplete_keys, inputs_of
 from runtime.stores.queries.reader import Reader, rows_among
 from runtime.stores.queries.runs import runs_by_key
-from runtime.stores.tables.consumed import CONSUMED, OWED, WAIT, ConsumedRow
+from runtime.stores.tables.consumed import CALL, CONSUMED, OWED, WAIT, ConsumedRow
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import ABSENT, Need
@@ -66,7 +66,9 @@ class Stale(Struct, eq=False):
             return [Selection(*name)]
         lower = _below(self.spec, firsts)
         wanted = {
-            (row.task_id, row.map_index): row.up_run_id if _is_triggered(row) else None
+            (row.task_id, row.map_index): row.up_run_id
+            if _is_of_child(row) and not _is_of_call(row)
+            else None
             for row in self.causes
             if row.task_id not in lower
         }
@@ -80,6 +82,15 @@ class Stale(Struct, eq=False):
             )
             for (task_id, index), child in wanted.items()
         ] + [Selection(*name, task_ids=(task,), downstream=True) for task in firsts & lower]
+
+    def calls(self) -> dict[tuple[str, int], set[str]]:
+        """By each instance that is stale only through `durable.call`, the children at fault."""
+        firsts, found = {row.task_id for row in self.causes}, defaultdict(set)
+        whole = _below(self.spec, firsts) | {r.task_id for r in self.causes if not _is_of_call(r)}
+        for row in self.causes:
+            if row.task_id not in whole and "" not in whole:
+                found[row.task_id, row.map_index].add(row.up_run_id)
+        return found
 
 
 ConsumedKey = tuple[str, str, str]
@@ -205,6 +216,13 @@ def _grow(stale: Stale, firsts: set[str]) -> bool:
     spec, before = stale.spec, len(stale.tasks)
     stale.tasks.update(t.task_id for t in spec.tasks if "" in firsts or t.task_id in firsts)
     stale.tasks |= _below(spec, firsts)
+    if teardowns := [task for task in spec.tasks if task.is_teardown]:
+        # A clear also does again the setups that these tasks need, and that were undone.
+        undone = {t.task_id for t in spec.tasks if t.is_setup}
+        undone &= {name for task in teardowns for name in task.upstream}
+        for task in reversed(spec.tasks):
+            if task.task_id in stale.tasks and not task.is_teardown:
+                stale.tasks |= undone.intersection((*task.upstream, *task.setups))
     return len(stale.tasks) > before
 
 
@@ -228,9 +246,9 @@ def _is_of_child(row: ConsumedRow) -> bool:
     return row.up_date is None and row.uri is None
 
 
-def _is_triggered(row: ConsumedRow) -> bool:
-    """The other children are those of `durable.call`, whose cleared task starts new ones."""
-    return _is_of_child(row) and row.item == row.up_run_id
+def _is_of_call(row: ConsumedRow) -> bool:
+    """By its item, since a row that is owed no longer says how it was consumed."""
+    return _is_of_child(row) and row.item != row.up_run_id
 
 
 async def _read_newest(db: Reader, found: Iterable[Stale], dags: dict[str, DagRow]) -> None:
@@ -246,17 +264,24 @@ async def _read_newest(db: Reader, found: Iterable[Stale], dags: dict[str, DagRo
 
 async def _judge_added_assets(db: Reader, found: Iterable[Stale]) -> None:
     """A key is not made again without an input that a deploy has added to its schedule."""
-    added = defaultdict[tuple[str, str], dict[str, Stale]](dict)
+    by_dag = defaultdict[str, dict[str, Stale]](dict)
     for stale in found:
         old, new, key = stale.spec.schedule, stale.newest.schedule, stale.row.partition_key
-        if key is not None and new is not old and new.partitions:
-            for uri in set(uris(new.assets)).difference(uris(old.assets)):
-                added[stale.row.dag_id, uri][key] = stale
-    for (dag_id, uri), by_key in added.items():
+        if key is not None and new.partitions and new.assets != old.assets:
+            by_dag[stale.row.dag_id][key] = stale
+    for dag_id, by_key in by_dag.items():
+        keys, needs = list(by_key), next(iter(by_key.values())).newest.schedule.assets
+        inputs, incomplete = (
+            await inputs_of(db, dag_id, keys),
+            await incomplete_keys(db, dag_id, keys),
+        )
         # An event from before the deploy has come to no key of this DAG, but its data is there.
-        there = await stored.last_updates(db, normal_uri(uri), list(by_key))
-        for key in await incomplete_keys(db, dag_id, list(by_key.keys() - there.keys())):
-            by_key[key].obstacle = Obstacle("added", state=shown_uri(uri))
+        there = {uri: await stored.last_updates(db, normal_uri(uri), keys) for uri in uris(needs)}
+        for key, stale in by_key.items():
+            have = {*uris(stale.spec.schedule.assets), *(uri for uri in there if key in there[uri])}
+            have.update(row.uri for row in inputs[key] if key not in incomplete)
+            if needs and not holds(needs, have):
+                stale.obstacle = Obstacle("added", state=shown_uri(min(there.keys() - have)))
 
 
 async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
@@ -280,7 +305,7 @@ async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
         if _is_of_child(row) and row not in stale.causes:
             continue  # The task will trigger a new one.
         if source is None:
-            if row.how in (WAIT, OWED) and (row.up_date is not None or _is_triggered(row)):
+            if row.how in (WAIT, CALL, OWED) and row.uri is None:
                 stale.obstacle = Obstacle("cleaned", row)
             continue
         rowless = {NONE if source.ended_at is None else ABSENT}

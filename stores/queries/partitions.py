@@ -108,10 +108,10 @@ async def due_keys(db: Reader, dag_id: str, limit: int) -> list[tuple[PendingKey
     return [(PendingKeyRow(*row), is_held) for *row, is_held in await db.fetch(query, dag_id, True)]
 
 
-async def incomplete_keys(db: Reader, dag_id: str, keys: Sequence[str]) -> list[str]:
+async def incomplete_keys(db: Reader, dag_id: str, keys: Sequence[str]) -> set[str]:
     """Those that have news, and await more."""
     query = "SELECT key FROM pending_key WHERE dag_id = ? AND awaits IS NOT NULL AND key IN ..."
-    return [key for (key,) in await fetch_in(db, query, keys, dag_id)]
+    return {key for (key,) in await fetch_in(db, query, keys, dag_id)}
 
 
 async def count_held(db: Reader, dag_id: str) -> int:

@@ -92,6 +92,7 @@ class Edit(Struct, omit_defaults=True):
     fails_run: bool = False  # The run is marked failed, whatever became of its tasks.
     kept_before: dict[str, dict[int, int]] = {}  # The position up to which a record stays.
     rejoined: dict[str, dict[int, str]] = {}  # The run that a cleared instance waits for again.
+    recalled: list[str] = []  # The children whose calls stay in a shortened record, to wait again.
     note: UserNote | None = None  # For each instance that it marks or, in a clear, clears.
 
 

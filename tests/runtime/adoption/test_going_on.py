@@ -243,7 +243,8 @@ async def test_a_deferred_task_goes_on_from_its_trigger_and_submits_nothing_agai
 async def test_a_dag_on_an_alias_keeps_its_pending_event(team):
     team.write("""
         from airflow.datasets import DatasetAlias
-        with DAG("report", schedule=(alias := DatasetAlias("any")), start_date=datetime(2024, 1, 1)):
+        alias = DatasetAlias("any")
+        with DAG("report", schedule=alias, start_date=datetime(2024, 1, 1)):
             @task(inlets=[alias])
             def read(triggering_dataset_events, inlet_events):
                 return [list(map(str, triggering_dataset_events)), inlet_events[alias][0].extra]

@@ -23,6 +23,7 @@ from runtime.sdk import (
     TriggerDagRunOperator,
     Upstream,
     durable,
+    step,
 )
 from runtime.stores.tables.consumed import REPAIR_RUN
 from runtime.stores.tables.runs import RUN, TASK
@@ -542,11 +543,16 @@ async def test_a_task_that_called_a_dag_is_stale_with_the_child_whose_result_it_
     async def quote():
         return price[0]
 
+    @step
+    async def write_down(what):
+        shop.ran.append(what)
+
     async def call():
+        await write_down("before")
         quoted = await durable.call("child")
         if next(tries) == 1:
             raise ConnectionError("The next try has the call from the record.")
-        shop.ran.append(quoted)
+        await write_down(quoted)
 
     with DAG("child") as child:
         child.add_result(PythonOperator(task_id="quote", python_callable=quote).output)
@@ -554,11 +560,13 @@ async def test_a_task_that_called_a_dag_is_stale_with_the_child_whose_result_it_
         PythonOperator(task_id="call", python_callable=call, retries=1, retry_delay=0)
     async with Runtime(db, [child, parent], clock=VirtualClock()) as rt:
         await rt.trigger("parent", run_id=DAY)
-        assert await shop.since(rt) == [1]
-        (first,), price[0] = await rt.list_runs("child"), 2
-        await shop.redo(rt, "child", first.run_id)
-        assert await stale(rt) == [f"parent {DAY}"]
-        assert await shop.repair(rt) == [2]
+        assert await shop.since(rt) == ["before", 1]
+        for price[0] in 2, 3:
+            (first,) = await rt.list_runs("child")
+            await shop.redo(rt, "child", first.run_id)
+            assert await stale(rt) == [f"parent {DAY}"]
+            assert await shop.repair(rt) == price
+        await shop.redo(rt, "parent")
         await shop.redo(rt, "child", first.run_id)  # It has another child now.
         assert await stale(rt) == []
 
@@ -595,6 +603,38 @@ async def test_a_key_is_not_repaired_without_an_asset_that_a_deploy_has_added(db
         assert left.partition_key == DAY and "now also needs rates" in left.blocked
         await rt.emit_asset_event("rates", partition_key=DAY)
         assert len(await shop.since(rt)) == 1
+        assert await stale(rt) == []
+
+
+async def test_a_key_is_not_repaired_before_a_new_stage_above_it_has_run(shop, sqlite_db):
+    def on(dag_id, uri):
+        with DAG(dag_id, schedule=PartitionedAssetTimetable(Asset(uri))) as dag:
+            shop.work(outlets=[Asset(dag_id)])
+        return dag
+
+    clock = VirtualClock()
+    async with Runtime(sqlite_db, [on("report", "raw")], clock=clock) as rt:
+        await rt.emit_asset_event("raw", partition_key=DAY)
+        await shop.since(rt)
+    async with Runtime(sqlite_db, [on("clean", "raw"), on("report", "clean")], clock=clock) as rt:
+        await rt.pause("clean")
+        await rt.emit_asset_event("raw", partition_key=DAY)
+        assert await shop.repair(rt) == []
+        await rt.unpause("clean")
+        assert [line.split()[0] for line in await shop.since(rt)] == ["clean", "report"]
+        assert await stale(rt) == []
+
+
+async def test_what_waited_for_a_setup_that_a_repair_does_again_is_repaired_too(shop):
+    with DAG("b", **DAILY) as b:
+        up, wait = shop.work("up"), ExternalTaskSensor(task_id="wait", external_dag_id="a")
+        [up, wait] >> shop.work() >> shop.work("down").as_teardown(setups=up)
+    with DAG("c", **DAILY) as c:
+        ExternalTaskSensor(task_id="up", external_dag_id="b", external_task_id="up") >> shop.work()
+    async with sandbox(shop.dag("a"), b, c, clock=VirtualClock()) as rt:
+        await shop.run(rt, "abc")
+        await shop.redo(rt, "a")
+        assert f"c {DAY}" in await shop.repair(rt)
         assert await stale(rt) == []
 
 
