@@ -125,6 +125,9 @@ class History:
                 if text:
                     author = None if user is None else transfer.users.get(str(user), str(user))
                     runs[each.run.run_id].add_note(task_id, index, text, author, moment(at) or 0)
+        for run_id, task_id, index, state, *_ in (instances := await contents.instances()):
+            if state == "removed" and index >= 0:
+                runs[run_id].removed.add((task_id, index))
         size = 0
         for read, add in (
             (contents.xcoms, RunRows.add_xcom),
@@ -142,7 +145,7 @@ class History:
         for row in await contents.waits():
             await runs[row[0]].add_wait(row, transfer.seal)
         early = airflow.numbers_tries_early
-        for row in (instances := await contents.instances()):
+        for row in instances:
             runs[row[0]].add_instance(batch, row, numbered_early=early)
         arrivals = {
             n.run.run_id: Arrival(runs[n.run.run_id].finish(batch, self._interval(n.run)), n.theirs)

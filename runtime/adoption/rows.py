@@ -74,6 +74,7 @@ class RunRows:
         self._lengths: dict[str, int] = {}
         self._started: dict[Name, bytes] = {}  # The encoded id of the run that it has triggered.
         self._waits: dict[Name, Resume | None] = {}  # None for one that cannot be read.
+        self.removed: set[Name] = set()  # Indexes that a shorter list left. None may read them.
         self._is_live = run.is_live
         self.progress = UnderWay(self._dag_id, run.run_id, 0, [])
         try:
@@ -86,7 +87,7 @@ class RunRows:
 
     def add_xcom(self, batch: Batch, task_id: str, index: int, key: str, stored: Any) -> int:
         """Returns its size."""
-        if key in BOOKKEEPING:
+        if key in BOOKKEEPING or (task_id, index) in self.removed:
             return 0
         value = None
         try:

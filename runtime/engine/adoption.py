@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from runtime.commands.adoption import AdoptRuns, BeginAdoption, FinishAdoption
 from runtime.core.model import LiveDag
 from runtime.engine.handlers import Audit, handles
+from runtime.engine.outdating import outdate_replaced
 from runtime.engine.rebuilding import load_runs
 from runtime.errors import Conflict
 from runtime.stores.queries import adoption
@@ -52,6 +53,10 @@ async def adopt_runs(engine: Engine, command: AdoptRuns) -> list[str]:
     arrivals = [each for each in command.arrivals if each.row.id not in taken]
     if any(row.id in taken and not standings[row.run_id].stored for row in rows):
         raise Conflict("Another `runtime adopt` is at work on this store. Repeat it afterwards.")
+    found = [(standings[each.row.run_id], each.row) for each in arrivals]
+    await outdate_replaced(
+        engine, [(s.stored, row) for s, row in found if s.stored and not s.is_ours]
+    )
     changes, ours, live = core.changes, [], []
     for arrival in arrivals:
         row, standing = arrival.row, standings[arrival.row.run_id]

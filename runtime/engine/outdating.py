@@ -24,6 +24,7 @@ from runtime.states import RUNNING, SUCCESS
 from runtime.stores.queries import consumed as stored
 from runtime.stores.queries.runs import runs_between, statuses
 from runtime.stores.tables.consumed import CONSUMED, MARKER, ConsumedRow
+from runtime.stores.tables.runs import RunRow
 from runtime.triggers.host import Input
 
 if TYPE_CHECKING:
@@ -50,6 +51,21 @@ async def outdate(engine: Engine, changes: Changes) -> bool:
             changes.put(CONSUMED, replace(row, outdated=key))
     is_overtaken = bool(changes.sensed) and await mark_overtaken(engine, changes)
     return is_overtaken or bool(rows)
+
+
+async def outdate_replaced(engine: Engine, replaced: list[tuple[RunRow, RunRow]]) -> None:
+    """Mark what was consumed here of adopted runs, if Airflow has since ended it anew."""
+    pairs = {old.run_id: (old, new) for old, new in replaced}
+    if not (rows := await stored.of_runs(engine.db, [old.id for old, _ in replaced])):
+        return
+    runs = [run for name in {row.up_run_id for row in rows} for run in pairs[name]]
+    ends = await stored.task_ends(engine.db, [run.id for run in runs])
+    ends |= {(run.id, ""): (run.state, run.ended_at) for run in runs}
+    for row in rows:
+        before, after = (ends.get((run.id, row.up_task)) for run in pairs[row.up_run_id])
+        if before != after:
+            engine.core.changes.put(CONSUMED, replace(row, outdated=engine.core.new_id()))
+    engine.tick.after_commit(engine.repairs.look_again)
 
 
 async def _record_markers(engine: Engine, changes: Changes) -> None:

@@ -100,6 +100,12 @@ class Repairs:
             self._must_look |= has_outdated or bool((automatic & concerned) - self._fresh)
         self._ask()
 
+    def look_again(self) -> None:
+        """At the DAGs that repair themselves, since rows were outdated outside the tick."""
+        if self._engine.core.consumption.automatic:
+            self._fresh, self._must_look = set(), True
+            self._ask()
+
     async def start(self, command: StartRepair) -> int | None:
         engine, core = self._engine, self._engine.core
         taken = await stored.repairs_of(engine.db, [each.run for each in command.runs])

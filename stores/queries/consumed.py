@@ -138,6 +138,12 @@ async def task_states(db: Reader, keys: Sequence[int]) -> dict[tuple[int, str], 
     return dict(found)
 
 
+async def task_ends(db: Reader, keys: Sequence[int]) -> dict[tuple[int, str], object]:
+    """For each task of these runs, figures that change when it ends again."""
+    query = "SELECT run, task_id, min(state), max(ended_at) FROM task_instance WHERE run IN ..."
+    return {row[:2]: row[2:] for row in await fetch_in(db, f"{query} GROUP BY 1, 2", keys)}
+
+
 async def unrecorded_until(db: Reader) -> float | None:
     [(until,)] = await db.fetch("SELECT max(until) FROM unrecorded")
     return None if until is None else float(until)

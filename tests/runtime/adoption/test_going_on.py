@@ -290,6 +290,46 @@ async def test_state_stores_come_along_and_what_was_set_here_stays(team):
 
 
 @pytest.mark.slow
+async def test_what_consumed_a_run_here_is_stale_once_airflow_has_done_that_again(team):
+    team.write("""
+        with daily("source", 1):
+            EmptyOperator(task_id="work")
+        with daily("waiter", 1, schedule=None):
+            ExternalTaskSensor(task_id="wait", external_dag_id="source", external_task_id="work")
+    """)
+    airflow = team.airflow
+    airflow.dag("source", paused=True)
+    airflow.run("source", 1, work="success")
+    await team.adopt()
+    async with team.serving() as runtime:
+        await (await runtime.trigger("waiter", logical_date=day(1))).wait(60)
+        airflow.put("dag_run_note", airflow.key("source", 1), "Only a note.", None, day(3))
+        await team.adopt()
+        assert not (await runtime.stale()).runs
+        airflow.db.execute("UPDATE task_instance SET end_date = '2024-02-02 00:00:00'")
+        await team.adopt()
+        assert [run.dag_id for run in (await runtime.stale()).runs] == ["waiter"]
+
+
+@pytest.mark.slow
+async def test_the_results_of_indexes_that_a_shorter_list_removed_are_not_gathered(team):
+    team.write("""
+        with daily("sums", 1):
+            each = task(lambda x: x, task_id="each").expand(x=[10, 11])
+            task(lambda found: list(found), task_id="gather")(each)
+    """)
+    team.airflow.dag("sums")
+    team.airflow.run("sums", 1, "running")
+    for index, state in enumerate(("success", "success", "removed")):
+        team.airflow.task("sums", 1, "each", state, index=index)
+        team.airflow.xcom("sums", 1, "each", 10 + index, index=index)
+    await team.adopt()
+    async with team.serving() as runtime:
+        run = await (await runtime.get_run("sums", run_id(1))).wait(90)
+        assert await run.xcom("gather") == [10, 11]
+
+
+@pytest.mark.slow
 async def test_moving_one_of_two_joined_dags_warns(team):
     team.write("""
         with daily("source", 1):
