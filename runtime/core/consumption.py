@@ -88,7 +88,10 @@ class Consumption:
         self._core.changes.put(CONSUMED, row)
 
     def record_call(self, instance: Instance, step: Step) -> None:
-        row = self.row_of(instance.key, CALL, Input(step.name, step.target or "", "", None, ()))
+        accepts = () if step.error else (SUCCESS,)
+        row = self.row_of(
+            instance.key, CALL, Input(step.name, step.target or "", "", None, accepts)
+        )
         row.item = step.key  # So the child of a later try takes the place of one that failed.
         self._core.changes.put(CONSUMED, row)
 

@@ -37,6 +37,7 @@ from runtime.errors import Conflict, InvalidInput, NotFound, suggestion, unknown
 from runtime.sdk import codec
 from runtime.session.conf import require_conf
 from runtime.states import QUEUED, UNSUCCESSFUL
+from runtime.stores.queries.runs import runs_by_name
 from runtime.stores.queries.steps import record_of
 from runtime.stores.tables.events import REDONE, RedoneRow
 from runtime.stores.tables.runs import EarlierEnd, Edit, RunRow, TaskRow, UserNote
@@ -196,15 +197,28 @@ async def redo(
     plan = partial(plan_clear, stored, selections, await _newest(engine, stored))
     edit, cleared = await engine.pacer.compute(_size(stored), plan)
     for (task_id, index), children in calls.items() if calls and not edit.to_version else ():
-        steps = await record_of(engine.db, (row.id, task_id, index), kind="call")
-        if ends := [step.position or sys.maxsize for step in steps if step.target in children]:
-            edit.kept_before.setdefault(task_id, {})[index] = min(ends)
-            edit.recalled += children
+        await _recall(engine, edit, (row.id, task_id, index), children)
     if row.backfill:
         engine.core.changes.put(REDONE, RedoneRow(row.id, row.backfill, row.state))
     row.backfill = backfill
     await _apply(engine, stored, edit, conf)
     await engine.pacer.spend(RUN_WORK + len(cleared))
+
+
+async def _recall(
+    engine: Engine, edit: Edit, key: tuple[int, str, int], children: set[str]
+) -> None:
+    """Other children that began before the first of these ended owe it nothing, and stay too."""
+    steps = await record_of(engine.db, key, kind="call")
+    if not (corrected := [step for step in steps if step.target in children]):
+        return
+    first = min(corrected, key=lambda step: step.position or sys.maxsize)
+    edit.kept_before.setdefault(key[1], {})[key[2]] = first.position or sys.maxsize
+    edit.recalled += children
+    for dag_id in {step.name for step in steps}:
+        names = [step.target or "" for step in steps if step.name == dag_id and not step.error]
+        others = await runs_by_name(engine.db, dag_id, names)
+        edit.recalled += [run.run_id for run in others if run.created_at < (first.ended_at or 0)]
 
 
 @handles(Mark, revives_runs=True)

@@ -571,6 +571,34 @@ async def test_a_task_that_called_a_dag_is_stale_with_the_child_whose_result_it_
         assert await stale(rt) == []
 
 
+async def test_a_caller_is_repaired_once_its_child_is_well_and_keeps_the_others_of_a_gather(shop):
+    async def quote(dag_run):
+        await durable.sleep(dag_run.conf["n"])
+        shop.ran.append(dag_run.conf["n"])
+        assert not shop.broken
+
+    async def call():
+        await asyncio.gather(*(durable.call("child", conf={"n": n}) for n in (1, 2)))
+        await durable.call("child", conf={"n": 3})
+
+    with DAG("child") as child:
+        PythonOperator(task_id="quote", python_callable=quote)
+    with DAG("parent") as parent:
+        PythonOperator(task_id="call", python_callable=call)
+    async with sandbox(child, parent, clock=VirtualClock()) as rt:
+        await rt.trigger("parent")
+        await rt.clock.advance(60)
+        [first] = [run for run in await rt.list_runs("child") if run.conf["n"] == 1]
+        for shop.broken in {"down"}, set():
+            await rt.clear("child", first.run_id)
+            await rt.clock.advance(60)
+            assert [bool(run.blocked) for run in (await rt.stale()).runs] == [bool(shop.broken)]
+        await rt.repair()
+        await rt.clock.advance(60)
+        assert shop.ran == [1, 2, 3, 1, 1, 3]
+        assert await stale(rt) == []
+
+
 async def test_a_repair_follows_the_waits_that_a_deploy_has_added_and_removed(db, shop):
     clock, others = VirtualClock(), [shop.dag("a"), shop.dag("gone"), shop.dag("c", "a")]
     async with Runtime(db, [*others, shop.dag("b", "a", "gone")], clock=clock) as rt:
