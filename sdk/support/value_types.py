@@ -5,12 +5,24 @@ from __future__ import annotations
 import inspect
 import json
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
 from pathlib import PurePath
 from types import NoneType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NotRequired,
+    Required,
+    TypedDict,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 import msgspec
 
@@ -18,6 +30,7 @@ Schema = dict[str, Any]
 
 _UNIONS = (Union, UnionType)
 _PLAIN = (str, int, float, bool, NoneType, Any, list, dict)
+_CONTAINERS = (list, tuple, set, frozenset, dict, Sequence, Mapping)
 _MARKS_OF_FIELDS = ("__dataclass_fields__", "__struct_fields__", "__attrs_attrs__")
 
 
@@ -52,7 +65,7 @@ def type_of(
         return None
     holder = SimpleNamespace(__annotations__={"value": annotation})
     scope = getattr(inspect.unwrap(function), "__globals__", {})
-    with suppress(NameError, TypeError, AttributeError, SyntaxError):
+    with suppress(NameError, TypeError, AttributeError, SyntaxError, RecursionError):
         found = get_type_hints(holder, scope, dict(names), include_extras=True)["value"]
         return None if found in (Any, object) else ValueType(found)
     return None
@@ -135,14 +148,12 @@ def _in_parts(annotation: Any, refusal: TypeError) -> tuple[Schema, Callable[[An
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin in _UNIONS:
         return _by_member([ValueType(member) for member in arguments])
-    if origin is list:
-        item, outer = ValueType(arguments[0]), ValueType(list)
-        schema = {"type": "array", "items": item.schema}
-        return schema, lambda value: [item.convert(each) for each in outer.convert(value)]
-    if origin is dict and arguments[0] is str:
-        item, outer = ValueType(arguments[1]), ValueType(dict)
-        schema = {"type": "object", "additionalProperties": item.schema}
-        return schema, lambda value: {k: item.convert(v) for k, v in outer.convert(value).items()}
+    if origin is Annotated or hasattr(annotation, "__value__"):  # The latter is an alias.
+        return _by_msgspec(arguments[0] if origin is Annotated else annotation.__value__)
+    if hasattr(annotation, "__optional_keys__"):
+        return _by_msgspec(_dict_of_parts(annotation))
+    if origin in _CONTAINERS and (parts := tuple(map(_followable, arguments))) != arguments:
+        return _by_msgspec(origin[parts])
     if not any(hasattr(annotation, mark) for mark in _MARKS_OF_FIELDS) or origin:
         raise refusal
     problem = f"Give an instance, as msgspec cannot make a {annotation.__name__}: {refusal}"
@@ -153,6 +164,34 @@ def _in_parts(annotation: Any, refusal: TypeError) -> tuple[Schema, Callable[[An
         return value
 
     return {"description": annotation.__name__}, only_instance
+
+
+class _Part(type):
+    """A class that stands for a part which msgspec cannot follow, so that it calls our hooks."""
+
+    value_type: ValueType
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return True
+
+
+def _followable(annotation: Any) -> Any:
+    try:
+        if annotation is not ...:
+            msgspec.json.schema(annotation, schema_hook=_schema_of_class)
+    except TypeError:
+        return _Part("Part", (), {"value_type": ValueType(annotation)})
+    return annotation
+
+
+def _dict_of_parts(annotation: Any) -> Any:
+    fields: dict[str, Any] = {}
+    for name, hint in get_type_hints(annotation, include_extras=True).items():
+        mark: Any = NotRequired if name in annotation.__optional_keys__ else Required
+        if get_origin(hint) in (Required, NotRequired):  # The keys miss one that was text.
+            mark, hint = get_origin(hint), get_args(hint)[0]
+        fields[name] = mark[_followable(hint)]
+    return cast(Any, TypedDict)(annotation.__name__, fields)
 
 
 def _by_member(members: list[ValueType]) -> tuple[Schema, Callable[[Any], Any]]:
@@ -179,6 +218,8 @@ def _by_member(members: list[ValueType]) -> tuple[Schema, Callable[[Any], Any]]:
 
 
 def _schema_of_class(cls: type) -> Schema:
+    if isinstance(cls, _Part):
+        return cls.value_type.schema
     if _is_of_pydantic(cls):
         return ValueType(cls).schema
     return {"type": "string"} if issubclass(cls, PurePath) else {"description": cls.__name__}
@@ -186,6 +227,8 @@ def _schema_of_class(cls: type) -> Schema:
 
 def _instance(cls: type, value: Any) -> Any:
     """For a class that msgspec does not know. It goes on to check what this gives."""
+    if isinstance(cls, _Part):
+        return cls.value_type.convert(value)
     if _is_of_pydantic(cls):
         return _by_pydantic(cls)[1](value)
     return cls(value) if issubclass(cls, PurePath) and isinstance(value, str) else value

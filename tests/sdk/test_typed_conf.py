@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NotRequired, TypedDict
 from uuid import UUID, uuid4
 
 import asyncpg
@@ -69,6 +69,11 @@ class Either:
     way: Pickup | Gift
 
 
+class Choice(TypedDict):
+    way: Pickup | Gift
+    day: NotRequired[date]
+
+
 class Exact(BaseModel, strict=True):
     day: date
 
@@ -118,6 +123,9 @@ CASES = [
     (list[Pickup], [Express("a", 9)], [Express("a", 9)], [[{}]]),
     (list[Gift | Pickup], [{"shop": "a"}], [Pickup("a")], [[{}], "junk"]),
     (dict[str, Gift | Pickup], {"k": {"shop": "a"}}, {"k": Pickup("a")}, [{"k": {}}]),
+    (tuple[Gift | Pickup, ...], [{"shop": "a"}], (Pickup("a"),), [[{}]]),
+    (Annotated[Gift | Pickup, "The way"], {"shop": "a"}, Pickup("a"), [{}]),
+    (Choice, {"way": {"shop": "a"}}, {"way": Pickup("a")}, [{"way": {}}, {}]),
     (Exact, {"day": "2030-01-02"}, Exact(day=DAY), [{"day": 1}]),
     (list[Order], [{"cents": 2}], [Order(cents=2)], [[{"cents": "x"}]]),
     (Order, Order(cents=2, card="4242"), Order(cents=2, card="4242"), ["junk"]),
