@@ -31,7 +31,6 @@ Schema = dict[str, Any]
 _UNIONS = (Union, UnionType)
 _PLAIN = (str, int, float, bool, NoneType, Any, list, dict)
 _CONTAINERS = (list, tuple, set, frozenset, dict, Sequence, Mapping)
-_MARKS_OF_FIELDS = ("__dataclass_fields__", "__struct_fields__", "__attrs_attrs__")
 
 
 class ValueType:
@@ -136,11 +135,23 @@ def _by_msgspec(annotation: Any) -> tuple[Schema, Callable[[Any], Any]]:
 def _with_subclasses(given: Any, made: Any) -> Any:
     """msgspec turns an instance of a subclass into the annotated class, and loses fields."""
     kind = type(made)
-    if kind in (list, tuple) and isinstance(given, list | tuple):
+    if kind in (list, tuple) and isinstance(given, list | tuple) and len(given) == len(made):
         return kind(map(_with_subclasses, given, made))
     if kind is dict and isinstance(given, Mapping):
         return {key: _with_subclasses(given.get(key), item) for key, item in made.items()}
-    return given if isinstance(given, kind) and kind.__module__ != "builtins" else made
+    if not _has_fields(kind):
+        return made
+    for name, item in given.items() if isinstance(given, Mapping) else ():
+        field = getattr(made, str(name), None)
+        if (kept := _with_subclasses(item, field)) is not field and kept != field:
+            is_struct = isinstance(made, msgspec.Struct)  # Either kind may be frozen.
+            (msgspec.structs.force_setattr if is_struct else object.__setattr__)(made, name, kept)
+    return given if isinstance(given, kind) and type(given) is not kind else made
+
+
+def _has_fields(cls: object) -> bool:
+    marks = "__dataclass_fields__", "__struct_fields__", "__attrs_attrs__"
+    return any(hasattr(cls, mark) for mark in marks)
 
 
 def _in_parts(annotation: Any, refusal: TypeError) -> tuple[Schema, Callable[[Any], Any]]:
@@ -154,7 +165,7 @@ def _in_parts(annotation: Any, refusal: TypeError) -> tuple[Schema, Callable[[An
         return _by_msgspec(_dict_of_parts(annotation))
     if origin in _CONTAINERS and (parts := tuple(map(_followable, arguments))) != arguments:
         return _by_msgspec(origin[parts])
-    if not any(hasattr(annotation, mark) for mark in _MARKS_OF_FIELDS) or origin:
+    if origin or not _has_fields(annotation):
         raise refusal
     problem = f"Give an instance, as msgspec cannot make a {annotation.__name__}: {refusal}"
 

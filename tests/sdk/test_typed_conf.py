@@ -69,6 +69,10 @@ class Either:
     way: Pickup | Gift
 
 
+class Tour(msgspec.Struct, frozen=True):
+    stops: list[Pickup]
+
+
 class Choice(TypedDict):
     way: Pickup | Gift
     day: NotRequired[date]
@@ -126,6 +130,7 @@ CASES = [
     (tuple[Gift | Pickup, ...], [{"shop": "a"}], (Pickup("a"),), [[{}]]),
     (Annotated[Gift | Pickup, "The way"], {"shop": "a"}, Pickup("a"), [{}]),
     (Choice, {"way": {"shop": "a"}}, {"way": Pickup("a")}, [{"way": {}}, {}]),
+    (Tour, {"stops": [Express("a", 9)]}, Tour([Express("a", 9)]), [{}]),
     (Exact, {"day": "2030-01-02"}, Exact(day=DAY), [{"day": 1}]),
     (list[Order], [{"cents": 2}], [Order(cents=2)], [[{"cents": "x"}]]),
     (Order, Order(cents=2, card="4242"), Order(cents=2, card="4242"), ["junk"]),
