@@ -32,6 +32,7 @@ class Facts(Struct, omit_defaults=True):
     signs: dict[Version, str] = {}
     may_patch: bool = False  # It may change a module that it imports.
     names_a_dag: bool = False  # It calls, or decorates with, something named as DAGs are.
+    is_marked: bool = False  # It has the words by which Airflow picks the files that it runs.
     must_run: bool = False  # Its imports do not settle whether it holds a DAG.
 
 

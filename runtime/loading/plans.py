@@ -130,10 +130,11 @@ def make_plans(
             False if _has(imports[path], "runtime.sdk") else None
         )
         packages = None
-        if is_airflow is None and not any(graph.facts(file).must_run for file in reach):
-            packages = tuple(sorted(n for n in imports[path] if not _has([n], "runtime")))
+        if not _shows_a_dag([graph.facts(file) for file in reach], is_airflow):
+            ours = ("airflow", "runtime")
+            packages = tuple(sorted(n for n in imports[path] if n.partition(".")[0] not in ours))
             # Many an archive holds code for another machine, such as a Spark job.
-            if not packages or path in helpers or archives.archive_of(path):
+            if not packages or (path in helpers and not is_airflow) or archives.archive_of(path):
                 continue
         if verdict.version in listing.files[path]:
             shown = {version for file in reach for version in graph.facts(file).signs}
@@ -143,6 +144,20 @@ def make_plans(
                 version, undecided = 3, None  # So that a change of verdict leaves its plan alone.
             plans[path] = ImportPlan(frozenset(reach[1:]), is_airflow, version, undecided, packages)
     return _with_importers(plans, graph), verdict
+
+
+def _shows_a_dag(reach: list[Facts], is_airflow: bool | None) -> bool:
+    """Whether a file's text, or its helpers', is reason enough to run it.
+
+    An import of Airflow is not: a script that shares a helper with DAGs may do harm when it is run.
+    """
+    if is_airflow is False or reach[0].is_marked:
+        return True
+    return any(facts.must_run or (is_airflow and _can_build(facts)) for facts in reach)
+
+
+def _can_build(facts: Facts) -> bool:
+    return facts.names_a_dag or any(n.endswith((".DAG", ".dag", ".asset")) for n in facts.imports)
 
 
 def _with_importers(plans: dict[str, ImportPlan], graph: ImportGraph) -> dict[str, ImportPlan]:

@@ -32,8 +32,6 @@ def facts_of(path: str) -> Facts | None:
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     lowered = text.lower()
-    # Airflow runs any file with both words, and its users write them in a comment to that end.
-    is_marked = "airflow" in lowered and "dag" in lowered
     return Facts(
         imports=sorted(set(_imports(tree))),
         named=_IMPORT_BY_NAME.findall(text),
@@ -45,7 +43,8 @@ def facts_of(path: str) -> Facts | None:
         signs=signs_in(tree),
         may_patch=may_patch(tree),
         names_a_dag=bool(_NAMES_A_DAG.search(text)),
-        must_run=is_marked or bool(_RUNS_OTHER_CODE.search(text)),
+        is_marked="airflow" in lowered and ("dag" in lowered or "asset" in lowered),
+        must_run=bool(_RUNS_OTHER_CODE.search(text)),
     )
 
 

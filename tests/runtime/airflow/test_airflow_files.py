@@ -123,9 +123,9 @@ async def test_airflowignore_is_read_as_the_version_reads_it(tmp_path, header, p
 
 
 async def test_an_unknown_name_fails_by_name(tmp_path):
-    write(tmp_path / "a.py", "from airflow.sdk import Varable")
-    write(tmp_path / "b.py", "import airflow.nonsense")
-    write(tmp_path / "c.py", "from airflow.providers.absent.hooks import Hook")
+    write(tmp_path / "a.py", "from airflow.sdk import Varable  # A DAG file.")
+    write(tmp_path / "b.py", "import airflow.nonsense  # A DAG file.")
+    write(tmp_path / "c.py", "from airflow.providers.absent.hooks import Hook  # A DAG file.")
     a, b, c = (error.message for error in (await scan(tmp_path)).errors)
     assert "airflow.sdk.Varable" in a and "Did you mean 'Variable'?" in a
     assert "airflow.nonsense" in b

@@ -227,7 +227,7 @@ async def test_check_reports_all_that_a_folder_needs(tmp_path):
         """
         from airflow.hooks.postgres_hook import PostgresHook
         from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
-        from airflow.models import SlaMiss
+        from airflow.models import DAG, SlaMiss
         try:
             from airflow.providers.slack.hooks.slack import SlackHook
         except ImportError:

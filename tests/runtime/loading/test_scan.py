@@ -73,6 +73,19 @@ async def test_a_subfolder_may_have_the_name_by_which_the_folder_is_imported(tmp
     assert ids(await scan(tmp_path / "flows")) == ["daily"]
 
 
+async def test_a_script_that_shares_helpers_with_airflow_files_is_not_run(tmp_path):
+    dags, tally = tmp_path / "dags", tmp_path / "tally"
+    write(dags / "tokens.py", "from airflow.models import Variable")
+    write(dags / "places.py", "HOME = '/opt/airflow/dags'")
+    write(dags / "making.py", "from airflow import DAG\ndef build(name): return DAG(name)")
+    write(dags / "entry.py", "import places, tokens, making\nmade = making.build('made')")
+    write(dags / "purge.py", "import tokens\n" + counting(tally))
+    write(dags / "tidy.py", "import places\n" + counting(tally))
+    write(dags / "rotate.py", "from airflow.models import Variable\n" + counting(tally))
+    found = await scan(dags)
+    assert (ids(found), errors_of(found), tally.exists()) == (["made"], {}, False)
+
+
 async def test_only_files_that_can_hold_a_dag_are_run(tmp_path, monkeypatch):
     dags, tally = tmp_path / "dags", tmp_path / "tally"
     write(tmp_path / "installed/company/making.py", FACTORY)

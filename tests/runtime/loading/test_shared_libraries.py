@@ -255,7 +255,7 @@ async def test_a_helper_is_run_alone_only_if_no_import_has_shown_that_it_has_no_
     helpers = {"plain": "", "late": "", "maker": "import factory\nflow = factory.build('made')"}
     for name, text in helpers.items():
         tally = counting(site.path.parent / f"{name}.tally")
-        write(site.dags / f"{name}.py", f"import airflow\n{tally}{text}")
+        write(site.dags / f"{name}.py", f"import airflow  # For a DAG.\n{tally}{text}")
     site.flows("a", "import plain", "import late")
     site.flows("b", "import maker")
     found = await scan(site.dags, airflow=3)
