@@ -68,6 +68,8 @@ class Manifest(Struct, omit_defaults=True):
     read: dict[str, str] = {}  # What the import opened.
     listings: dict[str, list[str]] = {}  # What it listed. The name of a folder ends in a slash.
     templates: dict[str, dict[str, str]] = {}  # By DAG id, and the name that Jinja is asked for.
+    absent: list[str] = []  # What the import looked for in vain, such as an optional module.
+    links: list[str] = []  # The links to folders on the way to the DAG's file.
 
     def code_digests(self) -> set[str]:
         """Those that are stored even where nothing can be encrypted."""

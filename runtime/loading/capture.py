@@ -13,7 +13,7 @@ from runtime.commands.versions import digest
 from runtime.loading import archives
 from runtime.loading.digests import LARGEST_READ, MISSING, content_of
 from runtime.loading.messages import Parsed
-from runtime.loading.stored_files import CONFIG, relative_to, spellings
+from runtime.loading.stored_files import CONFIG, links_to, relative_to, spellings
 from runtime.sdk.workloads import Manifest, Source
 from runtime.stores.dialect import storable_text
 from runtime.syntax import parse_python
@@ -45,7 +45,8 @@ class Capturer:
         """`helpers` are the modules that its text imports, and `seen` the digests at the import."""
         manifest, contents, changed = Manifest(), dict[str, bytes](), list[str]()
         path, root = source.path, source.root
-        folders = spellings(root)
+        links = [] if archives.archive_of(path) else links_to(path, root)
+        folders = spellings(root, links)
 
         def take(file: str, into: dict[str, str], name: str, *, is_module: bool = False) -> None:
             now, key, data = self._read(file, seen.get(file, MISSING), is_module)
@@ -68,6 +69,9 @@ class Capturer:
             assert place
             if place.startswith(CONFIG) and not (source.airflow and file.endswith(".py")):
                 continue  # Of that folder, only the code of Airflow's policies is the version's.
+            if parsed.reads.get(file) == MISSING and not os.path.exists(file):
+                manifest.absent.append(place)
+                continue
             if os.path.isdir(file):
                 manifest.listings[place] = _listing(file)
                 continue
@@ -83,6 +87,7 @@ class Capturer:
                 take(file, manifest.templates.setdefault(dag_id, {}), name)
         if manifest == Manifest():
             return Captured("", {}, not changed)
+        manifest.links = links
         encoded = msgpack.encode(manifest, order="deterministic")
         return Captured(digest(encoded), contents | {digest(encoded): encoded}, not changed)
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from runtime.commands.load_report import LoadError
 from runtime.sdk.exceptions import DagDefinitionError
@@ -58,3 +59,13 @@ def is_inside(path: str, folder: str) -> bool:
     if not (folder and path.startswith(folder) and path.startswith(os.path.join(folder, ""))):
         return False
     return "site-packages" not in path[len(folder) :].split(os.sep)
+
+
+def is_called_by_folder(is_between: Callable[[str], bool]) -> bool:
+    """Whether a folder's module is next on the stack, after those with such names."""
+    frame = sys._getframe(1)
+    while OWN_LINES not in frame.f_globals:
+        if not (frame.f_back and is_between(str(frame.f_globals.get("__name__")))):
+            return False
+        frame = frame.f_back
+    return True

@@ -84,7 +84,7 @@ class Importer:
             module_set.remove_finder()
 
     def _import(self, source: Source, files: StoredFiles) -> Imported:
-        if files.read or files.listings:
+        if files.needs_overlay:
             overlay.install()
         spawned.add_to_path()
         if not self._owns_process:

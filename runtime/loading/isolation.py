@@ -62,7 +62,7 @@ class IsolatedSet(ModuleSet):
     def take(self, source: Source, files: StoredFiles, meanings: Mapping[str, str]) -> None:
         self._revisions[source.path] = source.revision
         self._meanings.update(meanings)
-        self.files.add(files.modules, files.read, files.listings)
+        self.files.add(files.modules, files.read, files.listings, files.absent, files.links)
         self._builtins.update(vars(builtins), __import__=self._import_statement)
         for name in [name for name in published if name.rpartition(".")[2] in files.names]:
             if name not in self.modules:

@@ -22,7 +22,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakValueDictionary
 
 from runtime.loading import modules
-from runtime.loading.failures import OWN_LINES
+from runtime.loading.failures import OWN_LINES, is_called_by_folder
 from runtime.loading.stored_files import StoredFiles, compile_module
 from runtime.sdk.model.context import current_context
 from runtime.sdk.protocol import current_channel
@@ -38,6 +38,9 @@ is_importing: ContextVar[bool] = ContextVar("is_importing", default=False)
 
 published: dict[str, ModuleType] = {}
 """What we have put into `sys.modules`. All else there is the host's, and is left alone."""
+
+_ENDINGS = "/__init__.py", ".py"
+_MACHINERY = "importlib", "importlib._bootstrap", "_frozen_importlib", __name__
 
 _by_dag: WeakValueDictionary[int, ModuleSet] = WeakValueDictionary()  # By the DAG's id().
 
@@ -69,6 +72,8 @@ class ModuleSet:
         self.execute: Callable[[CodeType, dict[str, Any]], object] = exec
         self.modules: dict[str, Imported] = {}
         self.finished: list[Imported] = []  # In the order of their ends.
+        self.missed: dict[str, list[str]] = {}
+        """In a parser, the modules that the folder's code sought in vain, and their places."""
         self.is_current = True
 
     def enter(self) -> None:
@@ -98,7 +103,7 @@ class ModuleSet:
         entries, leaf = list(sys.path if path is None else path), name.rpartition(".")[2]
         searched, portions = entries if leaf in self.files.names else [], []
         bases = [os.path.abspath(os.path.join(entry, leaf)) for entry in searched]
-        paths = [base + end for base in bases for end in ("/__init__.py", ".py", "")]
+        paths = [base + end for base in bases for end in (*_ENDINGS, "")]
         stored = dict(zip(paths, self.files.places(paths), strict=True))
         for position, base in enumerate(bases):
             for file in (f"{base}/__init__.py", f"{base}.py"):
@@ -108,6 +113,11 @@ class ModuleSet:
                 portions.append(base)
         spec = PathFinder.find_spec(name, entries)
         places = [] if spec is None else _places(spec)
+        if spec is None and modules.is_parser() and is_called_by_folder(_MACHINERY.__contains__):
+            inside = [os.path.abspath(entry) for entry in entries if os.path.isdir(entry)]
+            self.missed[name] = [f"{folder}/{leaf}{end}" for folder in inside for end in _ENDINGS]
+        elif places and is_importing.get() and self.files.is_absent(stored.get(places[0])):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         if not (portions or (places and self._may_take(places[0]))):
             return spec
         if other := _outside(name, entries if portions else [], path):

@@ -8,6 +8,7 @@ A file that a task changes is data from then on, and tasks get the live one (`wr
 from __future__ import annotations
 
 import builtins
+import errno
 import functools
 import glob
 import io
@@ -27,6 +28,8 @@ from runtime.loading.module_set import ModuleSet, is_importing, running_set, set
 from runtime.loading.program_writes import ProgramWrites
 from runtime.loading.stored_files import StoredFiles
 from runtime.sdk.model.context import current_context
+
+_READING = frozenset("rbt")
 
 _originals: list[tuple[object, str, Any]] = []
 _read_by_dag: dict[int, set[str]] = {}  # By the DAG's id().
@@ -115,7 +118,7 @@ def read_by_caller(owner: ModuleSet) -> Collection[str]:
 
 def _locate(path: object) -> tuple[ModuleSet, str] | None:
     owner = running_set()
-    if owner is None or not (owner.files.read or owner.files.listings):
+    if owner is None or not owner.files.needs_overlay:
         return None
     if not isinstance(path, str | os.PathLike):
         return None
@@ -138,11 +141,13 @@ def _note_change(path: object, *, may_be_folder: bool = False) -> None:
         return
     files, changed = found[0].files, found[1]
     places = [changed] if changed in files.read else []
+    places += (place for place in files.absent.copy() if f"{changed}/".startswith(f"{place}/"))
     if may_be_folder and changed in files.folders:
         places += [place for place in files.read.copy() if place.startswith(f"{changed}/")]
     for place in places:
         if is_importing.get():
             files.read.pop(place, None)
+            files.absent.discard(place)
         else:
             written.note(files.root, place)
 
@@ -151,6 +156,13 @@ def _listed(path: object) -> list[str] | None:
     """A task that lists a folder wants what is there now, so only an import gets the old list."""
     found = _locate(path) if is_importing.get() else None
     return found[0].files.listings.get(found[1]) if found else None
+
+
+def _require_present(path: Any) -> None:
+    """An import does not find what its version did not have."""
+    found = _locate(path) if is_importing.get() else None
+    if found and found[0].files.is_absent(found[1]):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
 
 
 def _descriptor(data: bytes) -> int:
@@ -166,13 +178,13 @@ def _descriptor(data: bytes) -> int:
 
 
 def _open(original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, **kw: Any) -> Any:
-    if (data := _stored(file)) is not None:
-        if not set(mode) <= set("rbt"):
-            opened = original(file, mode, *args, **kw)
-            _note_change(file)
-            return opened
-        if len(args) < 6 and not kw.get("opener"):
-            kw["opener"] = lambda *_: _descriptor(data)
+    if not _READING.issuperset(mode):
+        opened = original(file, mode, *args, **kw)
+        _note_change(file)
+        return opened
+    _require_present(file)
+    if (data := _stored(file)) is not None and len(args) < 6 and not kw.get("opener"):
+        kw["opener"] = lambda *_: _descriptor(data)
     return original(file, mode, *args, **kw)
 
 
@@ -185,7 +197,7 @@ def _change(original: Callable[..., None], /, *args: Any, **kw: Any) -> None:
 
 def _writes_of(command: Any, cwd: Any = None, env: Any = None) -> ProgramWrites | None:
     owner = None if is_importing.get() else running_set()
-    places = read_by_caller(owner) if owner else ()
+    places = [*read_by_caller(owner), *owner.files.absent] if owner else []
     return ProgramWrites(owner.files, places, command, cwd, env) if owner and places else None
 
 
@@ -226,6 +238,8 @@ def _stat_of_live(original: Callable[..., os.stat_result], path: Any, **kw: Any)
 
 
 def _stat(original: Callable[..., os.stat_result], path: Any, **kw: Any) -> os.stat_result:
+    if kw.get("dir_fd") is None:
+        _require_present(path)
     try:
         return _stat_of_live(original, path, **kw)
     except (FileNotFoundError, NotADirectoryError):
@@ -241,11 +255,13 @@ def _stat(original: Callable[..., os.stat_result], path: Any, **kw: Any) -> os.s
 
 
 def _listdir(original: Callable[..., list[str]], path: Any = None) -> list[str]:
+    _require_present(path)
     names = _listed(path)
     return original(path) if names is None else [name.rstrip("/") for name in names]
 
 
 def _scandir(original: Callable[..., Any], path: Any = None) -> Any:
+    _require_present(path)
     names = _listed(path)
     return original(path) if names is None else _Entries([_Entry(path, name) for name in names])
 

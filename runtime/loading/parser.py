@@ -19,11 +19,11 @@ from typing import IO, TYPE_CHECKING, NoReturn
 from runtime.loading import airflow_home, archives, overlay, survey
 from runtime.loading.airflow_home import AirflowHome
 from runtime.loading.arguments import arguments_digest
-from runtime.loading.digests import content_of
+from runtime.loading.digests import MISSING, content_of
 from runtime.loading.failures import describe_failure, is_inside
 from runtime.loading.messages import ORDERS, Parse, Parsed, ParsedDag, Survey, Surveyed
 from runtime.loading.module_set import Imported, ModuleSet
-from runtime.loading.modules import mark_as_parser
+from runtime.loading.modules import is_in_folder, mark_as_parser
 from runtime.loading.parser_warming import warm_up
 from runtime.loading.reads import Reads
 from runtime.loading.scope import importing
@@ -129,6 +129,10 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
         result.error.message = mask(result.error.message)
     result.seconds = _own_time() - began
     result.reads = reads.finish() | seen
+    if not result.error:
+        absent = _still_absent(reads, modules)
+        result.reads |= dict.fromkeys(absent, MISSING)
+        opened |= absent
     result.probed = {path: kind for path, kind in reads.probed.items() if path not in result.reads}
     result.has_asked_outside = reads.has_asked_outside
     result.opened = sorted(opened.intersection(result.reads) - {source.path, *result.modules})
@@ -136,6 +140,13 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     if job.may_share:
         modules.release()
     return result
+
+
+def _still_absent(reads: Reads, modules: ModuleSet) -> set[str]:
+    """Where in the folder its code looked in vain. What appears there makes another version."""
+    unfound = (paths for name, paths in modules.missed.items() if name not in sys.modules)
+    sought = reads.missed.union(*unfound)
+    return {path for path in sought if is_in_folder(path) and not os.path.lexists(path)}
 
 
 def _raiser_of(error: BaseException) -> CodeType | None:

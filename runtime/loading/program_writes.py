@@ -41,7 +41,7 @@ class ProgramWrites:
         self._root = files.root
         self._before = {
             place: self._state(place)
-            for place in list(places)
+            for place in places
             if os.path.basename(place) in text or place.startswith(inside)
         }
 

@@ -11,13 +11,18 @@ from collections.abc import Callable
 from typing import Any
 
 from runtime.loading.digests import MISSING, content_of
-from runtime.loading.failures import is_inside
+from runtime.loading.failures import is_called_by_folder, is_inside
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/usr/lib", "/usr/share")
 _WRITING = os.O_WRONLY | os.O_RDWR
 _OUTSIDE = frozenset(
     {"socket.connect", "sqlite3.connect", "subprocess.Popen", "os.system", "os.posix_spawn"}
 )
+
+
+def _only_passes_on(module: str) -> bool:
+    is_wrapper = module in (__name__, "runtime.loading.overlay")
+    return is_wrapper or module.partition(".")[0] in ("os", "genericpath", "pathlib", "glob")
 
 
 class Reads:
@@ -33,6 +38,7 @@ class Reads:
         self._digests: dict[str, str] = {}
         self._written: set[str] = set()
         self.probed: dict[str, int] = {}  # The kind of each path that was only asked about.
+        self.missed: set[str] = set()  # Those that the folder's own code did not find.
         self.has_asked_outside = False  # A server, a database or a program.
         self._is_on = False
         self._busy = threading.local()
@@ -75,6 +81,8 @@ class Reads:
                 whole = os.path.abspath(os.fsdecode(path))
                 if whole.isprintable() and not self._is_fixed(whole):
                     self.probed.setdefault(whole, kind)
+                    if not kind and is_called_by_folder(_only_passes_on):
+                        self.missed.add(whole)
 
     def _is_fixed(self, path: str) -> bool:
         if is_inside(path, self._root):
@@ -93,7 +101,7 @@ class Reads:
 
     def start(self) -> None:
         self._digests, self._written, self._is_on = {}, set(), True
-        self.probed, self.has_asked_outside = {}, False
+        self.probed, self.missed, self.has_asked_outside = {}, set(), False
 
     def so_far(self) -> set[str]:
         return set(self._digests.copy())

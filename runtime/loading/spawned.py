@@ -40,7 +40,7 @@ class _Carrier(str):
             return str, (str(self),)
         files = owner.files
         read = {place: files.read[place] for place in overlay.read_by_caller(owner)}
-        parts = files.modules.copy(), read, files.listings.copy()
+        parts = files.modules.copy(), read, files.listings.copy(), [*files.absent], [*files.links]
         # The child may need our path to find this very package.
         its_path, ours = _Call(pkgutil.resolve_name, "sys:path"), list(map(str, sys.path))
         steps = [
@@ -60,12 +60,12 @@ def remove_from_path() -> None:
         sys.path.remove(modules.VERSION_ENTRY)
 
 
-def _join(folders: list[str], root: str, parts: tuple[Any, Any, Any]) -> str:
+def _join(folders: list[str], root: str, parts: tuple[Any, ...]) -> str:
     """In the child. The result is the entry again, for its own children."""
     files = StoredFiles(root)
     files.add(*parts)
     modules.use_folders(folders)
-    if files.read or files.listings:
+    if files.needs_overlay:
         overlay.install()
     ModuleSet(files).enter()
     return _Carrier(modules.VERSION_ENTRY)

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from types import CodeType
 
 from msgspec import msgpack
 
 from runtime import airflow
-from runtime.loading import archives
+from runtime.loading import archives, written
 from runtime.loading.failures import LoadFailed
 from runtime.sdk.protocol import Channel, GetFiles, RequestFailed
 from runtime.sdk.workloads import Manifest, Source
@@ -20,17 +21,32 @@ Ask = Callable[[GetFiles], Mapping[str, bytes]]
 CONFIG = "../config"
 
 
-def spellings(root: str) -> dict[str, str]:
+def spellings(root: str, links: Iterable[str] = ()) -> dict[str, str]:
     """The ways to write the DAG folder, `plugins` and `config`, each with its name in a manifest.
 
     Files often resolve `__file__`, and a folder that is deployed by a link then has another path.
+    So has what lies behind one of the `links` inside it, which come first.
     """
     plugins, real = airflow.plugins_folder(root), os.path.realpath(root)
     beside = plugins, os.path.realpath(plugins), airflow.plugins_folder(real)
-    found = dict.fromkeys((root, real), ".")
+    found = {os.path.realpath(f"{root}/{link}"): link for link in sorted(links, reverse=True)}
+    found |= dict.fromkeys((root, real), ".")
     found |= {folder: "../plugins" for folder in beside if folder not in found}
     found.setdefault(airflow.config_folder(root), CONFIG)
     return found
+
+
+def links_to(path: str, root: str) -> list[str]:
+    """The links to folders that lead to a file, as git-sync and a ConfigMap's volume swap them."""
+    ways, real = [path], os.path.realpath(root)
+    with suppress(OSError):
+        ways.append(os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path))))
+    inside = {str(folder) for way in ways for folder in PurePath(way).parents}
+    links = (each for each in inside if each.startswith(f"{root}/") and os.path.islink(each))
+    targets = {link: os.path.relpath(os.path.realpath(link), real) for link in links}
+    # What lies in plain view in the folder, or holds it, has a name of its own.
+    hidden = (link for link, to in targets.items() if to.startswith(".") and to.strip("./"))
+    return sorted(os.path.relpath(link, root) for link in hidden)
 
 
 def relative_to(folders: Mapping[str, str], path: str) -> str | None:
@@ -57,11 +73,17 @@ class StoredFiles:
         self.modules: dict[str, bytes] = {}
         self.read: dict[str, bytes] = {}
         self.listings: dict[str, list[str]] = {}
+        self.absent: set[str] = set()
+        self.links: set[str] = set()
         self.templates: dict[str, dict[str, bytes]] = {}
         self.compiled: dict[str, CodeType] = {}  # By absolute path.
         self.folders = {"."}
         self.names = {os.path.basename(root)}  # Of its files and folders, also without `.py`.
         self._spellings = spellings(root)
+
+    @property
+    def needs_overlay(self) -> bool:
+        return bool(self.read or self.listings or self.absent)
 
     def place(self, path: str) -> str | None:
         """The relative path, if it may be that of a stored file or folder."""
@@ -72,11 +94,17 @@ class StoredFiles:
         found, now = [], None
         for path in map(os.path.abspath, paths):
             place = relative_to(self._spellings, path)
-            if not place and os.path.basename(path) in self.names:
-                now = now or spellings(self.root)  # A link may have been swapped since.
-                place = relative_to(now, path)
+            # A link may have been swapped since.
+            may_have_moved = not place or (self.links and not self._has_contents(place))
+            if may_have_moved and os.path.basename(path) in self.names:
+                now = now or spellings(self.root, self.links.copy())
+                place = relative_to(now, path) or place
             found.append(place)
         return found
+
+    def is_absent(self, place: str | None) -> bool:
+        """Whether the version did not have it, and no task has made it since."""
+        return bool(place and place in self.absent and not written.is_noted(self.root, place))
 
     def module_at(self, path: str) -> bytes | None:
         return self.modules.get(self.place(path) or "")
@@ -103,14 +131,27 @@ class StoredFiles:
             and all(
                 other.listings.get(place, seen) == seen for place, seen in self.listings.items()
             )
+            and not any(map(other._has_contents, self.absent))
+            and not any(map(self._has_contents, other.absent.copy()))
         )
+
+    def _has_contents(self, place: str) -> bool:
+        return place in self.modules or place in self.read or place in self.folders
 
     def add(
         self,
         modules: Mapping[str, bytes],
         read: Mapping[str, bytes],
         listings: Mapping[str, list[str]],
+        absent: Collection[str] = (),
+        links: Collection[str] = (),
     ) -> None:
+        self.absent.update(absent)
+        self.names.update(part.removesuffix(".py") for place in absent for part in place.split("/"))
+        self.names.update(map(os.path.basename, absent))
+        if links:
+            self.links.update(links)
+            self._spellings = spellings(self.root, self.links.copy()) | self._spellings
         self.modules.update(modules)
         self.read.update(read)
         self.listings.update(listings)
@@ -146,7 +187,7 @@ def fetch(source: Source, ask: Ask) -> StoredFiles:
             read = archives.unpack(archive, source.folder).others | read
     # Where read files are not stored they come from the live folder, which must then be listed.
     listings = manifest.listings if read.keys() >= manifest.read.keys() else {}
-    files.add(filled(manifest.modules | own), read, listings)
+    files.add(filled(manifest.modules | own), read, listings, manifest.absent, manifest.links)
     files.templates = {dag_id: filled(named) for dag_id, named in manifest.templates.items()}
     return files
 

@@ -3,6 +3,7 @@
 import os
 import pickle
 import shutil
+import sys
 
 import pytest
 
@@ -203,3 +204,70 @@ async def test_a_swapped_link_reaches_files_that_resolve_their_path(sqlite_db, t
             return await finished(rt, await waiting(rt, "in_task")) == {"new"}
 
         await until(reads_the_new_release)
+
+
+async def test_what_a_version_did_not_find_stays_absent_for_its_runs(sqlite_db, tmp_path):
+    top = """
+try: from local_settings import A
+except ImportError: A = "-"
+try: B = (HERE / "opened").read_text()
+except OSError: B = "-"
+C = "c" if (HERE / "asked").exists() else "-"
+"""
+    dags = flow(tmp_path / "dags", "return A + B + C", top).parent
+    async with Runtime(sqlite_db, dags) as rt:
+        runs = []
+        for name, text in (("local_settings.py", "A = 'a'"), ("opened", "b"), ("asked", "")):
+            runs.append(await waiting(rt))
+            write(tmp_path / "draft", text).replace(dags / name)
+            await deployed(rt, len(runs) + 1)
+        runs.append(await waiting(rt))
+        assert [await finished(rt, run) for run in runs] == [{"---"}, {"a--"}, {"ab-"}, {"abc"}]
+
+
+async def test_an_import_finds_what_a_task_has_made(sqlite_db, tmp_path):
+    text = """
+        import pathlib
+        from runtime.sdk import DAG, task
+        MODEL = pathlib.Path(__file__).with_name("model")
+        LOADED = MODEL.read_text() if MODEL.exists() else None
+        with DAG("flow") as flow:
+            train = task(lambda: MODEL.write_text("fitted"), task_id="train", executor="thread")
+            use = task(lambda _: LOADED, task_id="use", executor="process")
+            flow.add_result(use(train()))
+    """
+    async with Runtime(sqlite_db, write(tmp_path / "dags/flow.py", text).parent) as rt:
+        await rt.loaded()
+        assert await (await rt.trigger("flow")).result(60) == "fitted"
+
+
+@pytest.mark.parametrize("is_config_map", [False, True])
+async def test_a_run_keeps_what_it_found_behind_a_link_inside_the_folder(
+    sqlite_db, tmp_path, monkeypatch, is_config_map
+):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    dags, link = tmp_path / "dags", "..data" if is_config_map else "repo"
+    top = "HERE = HERE.joinpath('flow.py').resolve().parent\nsys.path.insert(0, str(HERE))\n"
+    top += "import helper\nREAD = (HERE / 'word.txt').read_text()"
+
+    def release(word):
+        write(dags / f"..{word}/helper.py", f"WORD = {word!r}")
+        write(dags / f"..{word}/word.txt", word)
+        flow(dags / f"..{word}", "return helper.WORD + READ", top)
+        (dags / "..next").symlink_to(f"..{word}")
+        (dags / "..next").replace(dags / link)
+
+    release("old")
+    for name in ("flow.py", "helper.py", "word.txt") if is_config_map else ():
+        (dags / name).symlink_to(f"{link}/{name}")
+    async with Runtime(sqlite_db, dags) as rt:
+        run = await waiting(rt)
+        release("new")
+        await deployed(rt, 2)
+        shutil.rmtree(dags / "..old")
+        assert await finished(rt, run) == {"oldold"}
+
+        async def has_the_new_release():
+            return await finished(rt, await waiting(rt)) == {"newnew"}
+
+        await until(has_the_new_release)
