@@ -198,8 +198,11 @@ class Placer:
 
     def set_pool(self, name: str, row: PoolRow | None) -> None:
         pool = self._pool(name)
-        owner = pool.project
+        owner, window = pool.project, pool.rate.window
         pool.configure(row)
+        if window and (longer := (pool.rate.window or window) - window):
+            # Earlier starts count for the new span, as they would after a restart.
+            self._core.timers.move(lambda _, about: longer if about is pool.rate else 0.0)
         for limit in pool.slots, pool.rate:
             if pool.project == owner:
                 self._core.admission.reconsider(limit)

@@ -102,6 +102,28 @@ async def test_a_rate_limit_holds_across_restarts(start, clock):
     assert [moment - started[0] for moment in started] == [0, 0, 60, 60, 120]
 
 
+@pytest.mark.parametrize("per", [20, 90])
+@pytest.mark.parametrize("is_deleted", [False, True])
+async def test_a_changed_rate_applies_to_earlier_starts(start, clock, per, is_deleted):
+    started = []
+
+    @task(pool="api")
+    async def call(x):
+        started.append(clock.now())
+
+    with DAG("d") as pipeline:
+        call.expand(x=[1, 2, 3])
+    async with start(pipeline) as rt:
+        await rt.set_pool("api", 10, rate=1, per=60)
+        await rt.trigger("d")
+        await clock.advance(10)
+        if is_deleted:
+            await rt.delete_pool("api")
+        await rt.set_pool("api", 10, rate=1, per=per)
+        await clock.advance(200)
+    assert [moment - started[0] for moment in started] == [0, per, 2 * per]
+
+
 class Naps(BaseOperator):
     async def execute(self, context):
         self.defer(trigger=TimeDeltaTrigger(timedelta(hours=1)), method_name="woke")
