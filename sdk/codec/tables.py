@@ -135,8 +135,16 @@ def _index_parts(index: Any) -> Parts:
         return [names, range(index.start, index.stop, index.step), None]
     if kind == "MultiIndex":
         return [names, list(map(_index_parts, index.levels)), list(map(_array_parts, index.codes))]
-    step = index.freqstr if kind in ("DatetimeIndex", "TimedeltaIndex") else None
+    step = _step_of(index) if kind in ("DatetimeIndex", "TimedeltaIndex") else None
     return [names, _columns_parts(index.to_frame(index=False)), step]
+
+
+def _step_of(index: Any) -> str | None:
+    """None where its name would mean another step: that of a custom one leaves out holidays."""
+    with suppress(ValueError):
+        if _library("pandas.tseries.frequencies").to_offset(index.freqstr) == index.freq:
+            return index.freqstr  # type: ignore[no-any-return]
+    return None
 
 
 def _build_index(parts: Parts) -> Any:
@@ -150,7 +158,7 @@ def _build_index(parts: Parts) -> Any:
     index = pandas.Index(column.array, dtype=column.dtype, tupleize_cols=False)
     index.name = names[0]
     if more:
-        with suppress(ValueError):  # The name of a custom offset leaves out its holidays.
+        with suppress(ValueError):  # Another version of pandas may not know the name.
             index.freq = more
     return index
 

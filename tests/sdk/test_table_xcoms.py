@@ -71,6 +71,12 @@ def test_series_and_scalars_come_back_the_same_and_can_be_changed():
     assert copy["int"].tolist() == [9, 2, 3]
 
 
+def test_an_index_never_comes_back_with_another_step():
+    days = pandas.bdate_range("2024-01-01", periods=2, freq="C", holidays=["2024-01-03"])
+    copy = decode(encode(pandas.Series(1, days))).index
+    assert copy.equals(days) and copy.freq is None
+
+
 def test_polars_and_arrow_come_back_the_same():
     frame = polars.DataFrame({"a": [1, None], "d": [date(2024, 1, 1), None], "l": [["x"], []]})
     frame = frame.with_columns(e=polars.Series(["b", "a"], dtype=polars.Enum(["b", "a"])))
