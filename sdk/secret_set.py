@@ -6,6 +6,7 @@ import base64
 import json
 import re
 import threading
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
@@ -13,6 +14,9 @@ MASK = "***"
 
 SHORT = 5
 """A shorter secret is found only as a whole word, or it would shred every text."""
+
+CONTEXT = 100
+"""So many characters before a word decide whether it is given as a password."""
 
 _FEW = 48  # Up to here, a search for each text is quicker than one pass in Python.
 _SHORTEST_ENCODED = 6  # In bytes. Less would be met by chance in any large encoded text.
@@ -32,7 +36,7 @@ class _Index:
 
     def __init__(self, width: int, stride: int) -> None:
         self._width, self._stride = width, stride
-        self._texts: set[str] = set()
+        self.texts: set[str] = set()
         # For each piece, its offset in a text and that text's length. Tokens that all begin
         # alike have few lengths, so they share an entry.
         self._places: dict[str, tuple[tuple[int, int], ...]] = {}
@@ -42,10 +46,10 @@ class _Index:
             piece, place = text[offset : offset + self._width], (offset, len(text))
             if place not in (places := self._places.get(piece, ())):
                 self._places[piece] = (*places, place)
-        self._texts.add(text)
+        self.texts.add(text)
 
     def find(self, text: str) -> list[Span]:
-        texts, places, width = self._texts, self._places, self._width
+        texts, places, width = self.texts, self._places, self._width
         if len(texts) <= _FEW:  # A copy, since another thread may add a text meanwhile.
             return [span for each in tuple(texts) if each in text for span in _spans(each, text)]
         return [
@@ -71,6 +75,7 @@ class SecretSet:
         self._secrets: set[str] = set()
         self._words: set[str] = set()
         self._indexes: dict[tuple[int, int], _Index] = {}
+        self._in_order: list[str] | None = None  # The spellings. Sorted when first needed.
         self._lock = threading.RLock()
         self.added: list[tuple[str, bool]] = []  # In order, each with whether it is a word.
         self.longest = 0  # The length of the longest spelling.
@@ -108,6 +113,18 @@ class SecretSet:
         """As `spans`, whatever stands around them."""
         return [span for index in self._indexes.values() for span in index.find(text)]
 
+    def opening(self, text: str, first: int) -> int:
+        """The first place from which more text could make a secret, or else the text's end."""
+        with self._lock:
+            if self._in_order is None:
+                self._in_order = sorted(t for each in self._indexes.values() for t in each.texts)
+            in_order = self._in_order
+        for start in range(max(first, len(text) - self.longest), len(text)):
+            place = bisect_right(in_order, rest := text[start:])
+            if place < len(in_order) and in_order[place].startswith(rest):
+                return start
+        return len(text)
+
     def found_in(self, text: str) -> set[str]:
         """The secrets, as they are spelled there."""
         found = {text[start:end] for start, end in self.spans(text)}
@@ -118,7 +135,7 @@ class SecretSet:
 
     def _counts(self, text: str, start: int, end: int) -> bool:
         is_word = self.is_word(text[start:end])
-        if is_word and not _BEFORE_A_PASSWORD.search(text, max(start - 100, 0), start):
+        if is_word and not _BEFORE_A_PASSWORD.search(text, max(start - CONTEXT, 0), start):
             return False
         if is_word or end - start < SHORT:
             return not (text[start - 1 : start].isalnum() or text[end : end + 1].isalnum())
@@ -131,6 +148,7 @@ class SecretSet:
             if shape not in self._indexes:  # Replaced, since another thread may be reading it.
                 self._indexes = self._indexes | {shape: _Index(*shape)}
             self._indexes[shape].add(text)
+            self._in_order = None
 
 
 def _spellings(secret: str) -> set[str]:

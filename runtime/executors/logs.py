@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from runtime.executors import programs
-from runtime.executors.host_streams import MaskedStream, mask_standard_streams
+from runtime.executors.host_streams import HostStreams
 from runtime.executors.log_records import TaskLineFormat, mask_record, name_record
 from runtime.loading.failures import DagMissing
 from runtime.processes.lines import LineBuffer, write_all
@@ -57,23 +57,22 @@ class LoggingCapture:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._holders = 0
-        self.streams: list[MaskedStream] = []
+        self.streams = HostStreams()
 
     def hold(self) -> None:
         with self._lock:
             self._holders += 1
             if self._holders == 1:
                 self._unwrap = _wrap_logger()
-                self.streams = [] if _console else mask_standard_streams()
+                if not _console:
+                    self.streams.wrap()
 
     def release(self) -> None:
         with self._lock:
             self._holders -= 1
             if not self._holders:
                 self._unwrap()
-                streams, self.streams = self.streams, []
-                for stream in streams:
-                    stream.unwrap()
+                self.streams.unwrap()
 
 
 logging_capture = LoggingCapture()
@@ -219,10 +218,14 @@ def capture_prints() -> None:
     )
 
 
+def begin_prints(channel: Channel) -> None:
+    """The host may have redirected its output since the start. `finish_prints` must follow."""
+    logging_capture.streams.begin(channel)
+
+
 def finish_prints(channel: Channel) -> None:
     """Pass on what a task's programs have written, and a last print that had no newline."""
     programs.catch_up(channel)
-    for stream in logging_capture.streams:
-        stream.finish(channel)
+    logging_capture.streams.finish(channel)
     if _unfinished and (entry := _unfinished.pop(id(channel), None)):
         channel.tell(Log(entry[1].finish()))

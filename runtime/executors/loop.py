@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.logs import (
+    begin_prints,
     fail,
     fail_to_load,
     finish_prints,
@@ -63,6 +64,7 @@ class LoopExecutor(Executor):
         prepare_libraries(workload)
         attempt = Attempt(workload, dag, channel)
         attempt.stop_reason = host.stop_reason
+        begin_prints(channel)
         try:
             # Only the host knows whether it cancelled: the task's code can raise a cancellation
             # of its own, or swallow the host's.

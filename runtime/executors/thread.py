@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from runtime.executors.base import Capabilities, Executor, ExecutorHost
 from runtime.executors.kept_loop import KeptLoop
 from runtime.executors.logs import (
+    begin_prints,
     fail,
     fail_to_load,
     finish_prints,
@@ -105,6 +106,7 @@ class ThreadExecutor(Executor):
 
 def _run(attempt: Attempt, channel: Channel, stop: ThreadStop) -> Outcome:
     logging_capture.hold()  # A thread may outlive the runtime, and its records must stay masked.
+    begin_prints(channel)
     try:
         with stop:
             return attempt.run_blocking()

@@ -11,7 +11,7 @@ from typing import Any
 import anyio.to_thread
 
 from runtime.executors.base import ExecutorHost
-from runtime.executors.logs import fail, finish_prints, note
+from runtime.executors.logs import begin_prints, fail, finish_prints, note
 from runtime.executors.runner import describe
 from runtime.loading.code_cache import LoadFailed
 from runtime.loading.module_set import current_set, is_hosts, set_of
@@ -224,6 +224,7 @@ async def _watch(
 ) -> Outcome:
     """Only the caller knows if it cancelled: a trigger can raise a cancellation, or swallow one."""
     close = None
+    begin_prints(channel)
     try:
         events = trigger.run()
         if asyncio.iscoroutine(events):

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from runtime.executors.logs import finish_prints, logging_capture
+from runtime.executors.logs import begin_prints, finish_prints, logging_capture
 from runtime.executors.runner import Attempt
 from runtime.executors.surroundings import current_workload
 from runtime.local.store import Work
@@ -58,6 +58,7 @@ class LocalAttempt(Attempt):
     def run_here(self) -> Outcome:
         limit = self._task and self._task.execution_timeout
         logging_capture.hold()
+        begin_prints(self._runtime.channel)
         try:
             with _environment_kept(), _time_limit(limit.total_seconds() if limit else 0):
                 outcome = contextvars.copy_context().run(self._run_as_current)

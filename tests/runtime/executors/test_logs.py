@@ -133,6 +133,79 @@ async def test_what_an_embedded_task_prints_reaches_the_host_masked(tmp_path):
     assert stderr.count("in parts ***\n") == 2
 
 
+REDIRECTS = """
+import asyncio, io, json
+from contextlib import redirect_stdout
+from runtime.sdk import DAG, task
+from runtime.testing import sandbox
+
+is_capturing, has_spoken, seen = asyncio.Event(), asyncio.Event(), {}
+at_start, later = io.StringIO(), io.StringIO()
+
+def speak(dag_run):
+    print(dag_run.conf["api_token"])
+
+with DAG("asks") as asks:
+    @task
+    async def ask(dag_run=None):
+        print("Go on? ", end="", flush=True)
+        seen["prompt"] = at_start.getvalue()
+        for character in f"[{dag_run.conf['api_token']}] battery":
+            print(character, end="", flush=True)
+
+    ask()
+
+with DAG("speaks") as speaks:
+    @task
+    async def on_loop(dag_run=None):
+        speak(dag_run)
+
+    on_loop() >> task(speak)()
+
+with DAG("captures") as captures:
+    @task
+    async def capture(dag_run=None):
+        with redirect_stdout(io.StringIO()) as captured:
+            is_capturing.set()
+            await has_spoken.wait()
+            speak(dag_run)
+        seen["captured"] = captured.getvalue()
+
+    capture()
+
+async def main():
+    async with sandbox(asks, speaks, captures) as rt:
+        async def run(dag_id):
+            await (await rt.trigger(dag_id, conf={"api_token": "battery-staple"})).result()
+
+        await run("asks")
+        with redirect_stdout(later):
+            await run("speaks")
+        assert not vars(later)
+        capturing = asyncio.create_task(run("captures"))
+        await is_capturing.wait()
+        await run("speaks")
+        has_spoken.set()
+        await capturing
+
+with redirect_stdout(at_start):
+    asyncio.run(main())
+print(json.dumps(seen | {"at start": at_start.getvalue(), "later": later.getvalue()}))
+"""
+
+
+async def test_prints_are_masked_through_flushes_and_redirects_and_a_prompt_shows(tmp_path):
+    program = await start_script(tmp_path, REDIRECTS, stderr=asyncio.subprocess.PIPE)
+    stdout, stderr = await program.communicate()
+    assert program.returncode == 0, stderr
+    assert json.loads(stdout) == {
+        "prompt": "Go on? ",
+        "at start": "Go on? [***] battery",
+        "later": "***\n***\n",
+        "captured": "***\n***\nbattery-staple\n",  # Only the task's own text is its value.
+    }
+
+
 TELLS_SECRETS = """
 import asyncio, logging
 from runtime import Runtime
