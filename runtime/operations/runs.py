@@ -277,8 +277,17 @@ async def upgrade(
 async def delete_run(self: Operations, dag_id: str, run_id: str) -> None:
     """Delete a run that has ended, with its tasks, values and logs. No schedule repeats it."""
     from runtime.stores.care import delete_run_history
+    from runtime.stores.queries.steps import is_awaited
 
     session, run = self.session, await self.get_run(dag_id, run_id)
+    parent = run._row.decode_detail().parent
+    if parent and await is_awaited(
+        session.db, parent.run, parent.task_id, parent.map_index, run_id
+    ):
+        raise Conflict(
+            f"The task {parent.task_id!r} of the run {parent.run_id!r} has yet to read the end of "
+            f"{run_id!r}, and would start it again. Wait for that task, or cancel its run."
+        )
     if not await delete_run_history(session.db, run._row.id):
         raise Conflict(
             f"The run {run_id!r} of {dag_id!r} is under way, or its callbacks are. "

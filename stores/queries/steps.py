@@ -48,6 +48,14 @@ async def open_receives(db: Reader, run: int, **equal: Any) -> list[StepRow]:
     return await db.select(STEP, f"{where} ORDER BY started_at, key", *where.args)
 
 
+async def is_awaited(db: Reader, parent: int, task_id: str, map_index: int, child: str) -> bool:
+    """Whether a task of a live run has yet to record the end of that child."""
+    where = Where(run=parent, task_id=task_id, map_index=map_index, space=CALLS, kind="call")
+    where.add("target = ?", child).add("state = ?", WAITING).add("mark <> ?", DROPPED)
+    where.add("EXISTS (SELECT 1 FROM dag_run WHERE id = step.run AND dag_run.ended_at IS NULL)")
+    return bool(await db.fetch(f"SELECT 1 FROM step {where}", *where.args))
+
+
 async def queued_signals(db: Reader, dag_id: str, run_ids: Sequence[str]) -> Rows:
     """The name, DAG id and run id of each queue of these runs that is not empty."""
     query = (

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from runtime import Runtime
-from runtime.errors import RunFailed
+from runtime import Client, Runtime
+from runtime.errors import Conflict, RunFailed
 from runtime.sdk import DAG, durable, result, step, task
 from runtime.stores.care import clean
 from runtime.stores.database import connect
@@ -172,6 +172,23 @@ async def test_a_receive_counts_as_waiting_and_a_parent_learns_how_its_child_end
         assert (await rt.overview()).counts.waiting == 2
         await rt.cancel("child", wait.run_id)
         assert await run.result(30) == "cancelled"
+
+
+async def test_a_child_cannot_be_deleted_until_its_parent_has_seen_its_end(db):
+    async def body():
+        await durable.call("child", {"n": 1, "waits": True})
+
+    dags = [dag_of(body), dag_of(echo, "child")]
+    async with Runtime(db, dags) as rt:
+        await until_deferred(run := await rt.trigger("d"))
+        child = (await run.list_children("t"))[0].run.run_id
+    async with Client(db) as client:
+        await client.cancel("child", child)
+        with pytest.raises(Conflict, match="would start it again"):
+            await client.delete_run("child", child)
+    async with Runtime(db, dags) as rt:
+        await (await rt.get_run("d", run.run_id)).wait(30)
+        await rt.delete_run("child", child)
 
 
 async def test_cleaning_takes_a_record_with_its_run_and_spares_what_a_live_run_needs(db):
