@@ -118,6 +118,16 @@ class Asset(BaseAsset):
             asset.uri = BY_NAME + name
         return asset
 
+    def serialize(self) -> dict[str, Any]:
+        """What an XCom keeps of it. Watchers and callbacks belong to the DAG file."""
+        return {"name": self.name, "uri": self.uri, "group": self.group, "extra": self.extra}
+
+    @classmethod
+    def deserialize(cls, data: Mapping[str, Any], version: int) -> Asset:
+        asset = cls.__new__(cls)  # Subclasses take other arguments.
+        vars(asset).update(data, watchers=[], fresh_within=None, on_stale_callback=[])
+        return asset
+
     def is_meant_by(self, other: Asset) -> bool:
         """Whether the two are one asset, also where either is a reference by name."""
         return self == other or BY_NAME + self.name == other.uri or BY_NAME + other.name == self.uri

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from runtime.executors import as_ran
 from runtime.executors.runner_errors import describe, rebuild
 from runtime.sdk import codec
-from runtime.sdk.assets import trigger_spec
+from runtime.sdk.assets import Asset, trigger_spec
 from runtime.sdk.compile.inputs import has_inputs
 from runtime.sdk.exceptions import (
     AirflowFailException,
@@ -293,7 +293,11 @@ class Attempt:
         if workload.mapped_keys and workload.map_index < 0:
             _check_mappable(runtime, workload.mapped_keys)
         events = context.computed("outlet_events")
-        assets = (events or OutletEvents()).updates(task.outlets) if task.outlets or events else ()
+        outlets = task.outlets
+        if task.is_decorated and task.dag_semantics.returned_assets_are_outlets:
+            returned = result if isinstance(result, list) else [result]
+            outlets = [*outlets, *(each for each in returned if isinstance(each, Asset))]
+        assets = (events or OutletEvents()).updates(outlets) if outlets or events else ()
         label = _label(task, context) if task.map_index_template else None
         left = self._left_for("success") if task.on_success_callback else None
         outcome = Succeeded(self._unsent(), runtime.skip, assets, label, left)

@@ -77,6 +77,7 @@ class Semantics(Struct, frozen=True, kw_only=True):
     # Values that pass between tasks.
     conf_overrides_params: bool = True  # That is how a run is given its params.
     normalises_asset_uris: bool = False  # Only its owner knows which spellings are the same.
+    returned_assets_are_outlets: bool = False  # The lineage knows only those that are declared.
     sensors_push_run_ids: bool = False  # The lineage has them, at no cost to the sensor.
     triggered_date_keys: tuple[str, ...] = ()  # A triggered run's id is enough to find it.
     result_from_any_return: bool = True  # What a `@dag` function returns is meant as its result.
@@ -122,6 +123,7 @@ _AIRFLOW = Semantics(
     one_run_per_date=True,
     may_have_run_elsewhere=True,
     normalises_asset_uris=True,
+    returned_assets_are_outlets=True,
     waits_for_first_tick=False,
     dates_in_dag_timezone=False,
     sensor_times_in_dag_timezone=False,

@@ -82,3 +82,25 @@ async def test_an_asset_is_found_as_its_airflow_file_wrote_it(sqlite_db, tmp_pat
             assert len((await rt.list_asset_events(uri)).items) == 1
             assert [each.key for each in (await rt.list_partitions(uri)).items] == ["eu"]
             assert (await rt.stale(uri)).runs == []
+
+
+RETURNING = """
+from airflow import DAG, Dataset
+from airflow.decorators import task
+from airflow.operators.python import PythonOperator
+
+with DAG("producer", schedule=None):
+    written = task(lambda: [Dataset("s3://b/k/", {"rows": 2})], task_id="write")()
+    task(lambda found: [found[0].uri, found[0].extra], task_id="read")(written)
+    PythonOperator(task_id="name", python_callable=lambda: Dataset("s3://b/other"))
+"""
+
+
+async def test_a_dataset_that_a_decorated_task_returns_is_passed_on_and_updated(
+    sqlite_db, tmp_path
+):
+    async with Runtime(sqlite_db, write(tmp_path / "producer.py", RETURNING), airflow=2) as rt:
+        await rt.loaded()
+        run = await (await rt.trigger("producer")).wait(60)
+        assert (run.state, await run.xcom("read")) == ("success", ["s3://b/k", {"rows": 2}])
+        assert [event.uri for event in await rt.list_asset_events()] == ["s3://b/k"]
