@@ -120,7 +120,7 @@ def exception_of(as_ran: AsRan, stored: Error) -> BaseException | None:
             replace(stored, traceback="") if raised is as_ran.exceptions[0] else raised.error
         )
         error = _exception(raised, described)
-        setattr(error, "__cause__" if raised.has_cause else "__context__", earlier)
+        object.__setattr__(error, "__cause__" if raised.has_cause else "__context__", earlier)
         earlier = error
     return earlier
 

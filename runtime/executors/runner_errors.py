@@ -7,6 +7,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from inspect import isbuiltin
 from types import TracebackType
 from typing import Any
 
@@ -86,18 +87,18 @@ def rebuild(
     for kind in _classes_for(error, bases):
         try:
             exception = _instance(kind, make)
-            exception.args = (error.message,)
+            object.__setattr__(exception, "args", (error.message,))  # Its class may be frozen.
             for name, value in (attributes or {}).items():
                 # A property may be read-only, and OSError prints a None that it is given.
                 with suppress(Exception):
                     if value is not None or not hasattr(exception, name):
-                        setattr(exception, name, value)
+                        object.__setattr__(exception, name, value)
             if str(exception) == error.message:
                 break
         except Exception:
             continue  # The class cannot do without its own arguments.
     if error.traceback:
-        exception.add_note(error.traceback)
+        vars(exception).setdefault("__notes__", []).append(error.traceback)
     return exception
 
 
@@ -105,7 +106,9 @@ def _instance(kind: Any, make: Callable[[Any], BaseException] | None) -> BaseExc
     if make:
         with suppress(Exception):
             return make(kind)
-    empty: BaseException = kind.__new__(kind)
+    # A class's own `__new__` may want arguments.
+    new = next(base.__new__ for base in kind.__mro__ if isbuiltin(base.__new__))
+    empty: BaseException = new(kind)
     return empty
 
 

@@ -1,6 +1,7 @@
 """A step's error that the body caught leads it down the same path on a replay."""
 
 import asyncio
+import dataclasses
 import sys
 import types
 
@@ -52,6 +53,26 @@ async def test_a_group_keeps_its_members():
         return key, inner.message, inner.exceptions[0].errno
 
     assert await seen_twice(fail, handle) == (("k",), "inner", 2)
+
+
+async def test_an_error_keeps_a_class_that_is_frozen_and_has_its_own_new():
+    @dataclasses.dataclass(frozen=True)
+    class Declined(Exception):
+        code: int
+
+        def __new__(cls, code):
+            return super().__new__(cls, code)
+
+    async def fail():
+        raise Declined(51)
+
+    async def handle(act):
+        try:
+            await act()
+        except Declined as error:
+            return error.code
+
+    assert await seen_twice(fail, handle) == 51
 
 
 async def test_an_http_error_keeps_its_response():
