@@ -13,6 +13,7 @@ from runtime.sdk.support.uris import normal_uri
 from runtime.stores.airflow_history import state
 from runtime.stores.airflow_history.schema import AirflowDatabase, moment
 from runtime.stores.queries import adoption
+from runtime.stores.queries.reader import rows_with
 from runtime.stores.table import Batch, Table
 from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
 from runtime.stores.tables.dags import POOL, PoolRow
@@ -95,7 +96,7 @@ async def copy_asset_states(transfer: Transfer) -> None:
     kind, stored = "state value", await state.asset_states(transfer.airflow)
     rows = (state_row(NO_RUN, normal_uri(uri), -1, *entry) for uri, *entry in stored)
     theirs = {_name(row): row for row in rows}
-    ours = {_name(row): row for row in await transfer.db.select(STEP, "WHERE run = ?", NO_RUN)}
+    ours = {_name(row): row for row in await rows_with(transfer.db, STEP, run=NO_RUN)}
     marks, batch = {name: adoption.stamp(row) for name, row in ours.items()}, Batch()
     for row in await _news(transfer, kind, theirs, ours, marks):
         batch.put(STEP, row)
