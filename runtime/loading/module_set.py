@@ -39,7 +39,7 @@ is_importing: ContextVar[bool] = ContextVar("is_importing", default=False)
 published: dict[str, ModuleType] = {}
 """What we have put into `sys.modules`. All else there is the host's, and is left alone."""
 
-_ENDINGS = "/__init__.py", ".py"
+_ENDINGS = "/__init__.py", ".py", ""
 _MACHINERY = "importlib", "importlib._bootstrap", "_frozen_importlib", __name__
 
 _by_dag: WeakValueDictionary[int, ModuleSet] = WeakValueDictionary()  # By the DAG's id().
@@ -103,7 +103,7 @@ class ModuleSet:
         entries, leaf = list(sys.path if path is None else path), name.rpartition(".")[2]
         searched, portions = entries if leaf in self.files.names else [], []
         bases = [os.path.abspath(os.path.join(entry, leaf)) for entry in searched]
-        paths = [base + end for base in bases for end in (*_ENDINGS, "")]
+        paths = [base + end for base in bases for end in _ENDINGS]
         stored = dict(zip(paths, self.files.places(paths), strict=True))
         for position, base in enumerate(bases):
             for file in (f"{base}/__init__.py", f"{base}.py"):

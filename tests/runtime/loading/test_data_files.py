@@ -208,7 +208,7 @@ async def test_a_swapped_link_reaches_files_that_resolve_their_path(sqlite_db, t
 
 async def test_what_a_version_did_not_find_stays_absent_for_its_runs(sqlite_db, tmp_path):
     top = """
-try: from local_settings import A
+try: from local.settings import A
 except ImportError: A = "-"
 try: B = (HERE / "opened").read_text()
 except OSError: B = "-"
@@ -217,9 +217,10 @@ C = "c" if (HERE / "asked").exists() else "-"
     dags = flow(tmp_path / "dags", "return A + B + C", top).parent
     async with Runtime(sqlite_db, dags) as rt:
         runs = []
-        for name, text in (("local_settings.py", "A = 'a'"), ("opened", "b"), ("asked", "")):
+        for name, text in (("local/settings.py", "A = 'a'"), ("opened", "b"), ("asked", "")):
             runs.append(await waiting(rt))
-            write(tmp_path / "draft", text).replace(dags / name)
+            write(tmp_path / name, text)
+            (tmp_path / (whole := name.partition("/")[0])).replace(dags / whole)
             await deployed(rt, len(runs) + 1)
         runs.append(await waiting(rt))
         assert [await finished(rt, run) for run in runs] == [{"---"}, {"a--"}, {"ab-"}, {"abc"}]
