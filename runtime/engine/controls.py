@@ -97,13 +97,15 @@ async def run_deleted(engine: Engine, command: RunDeleted) -> None:
 @handles(DeleteDag, reads_store=True)
 async def delete_dag(engine: Engine, command: DeleteDag) -> None:
     """Remove the DAG and its history. One that is still deployed comes back when next loaded."""
+    from runtime.lineage.staleness import built_on_stale
     from runtime.stores.care import delete_dag_history
 
     # A leader may have died between the commit below and that of its answer.
     if not command.is_emptied or command.dag_id in engine.core.dags:
         await _retire_or_remove(engine, command)
     if command.is_emptied:
-        await patiently(delete_dag_history, engine.services.db, command.dag_id)
+        built_on = await patiently(built_on_stale, engine.services.db)
+        await patiently(delete_dag_history, engine.services.db, command.dag_id, built_on)
 
 
 async def _retire_or_remove(engine: Engine, command: DeleteDag) -> None:

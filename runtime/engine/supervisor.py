@@ -238,9 +238,10 @@ class Supervisor:
             return
         await forget_replies(db, before=time.time() - REPLY_LIFE)
         if days is not None:
+            from runtime.lineage.staleness import built_on_stale
             from runtime.stores.care import clean
 
-            await clean(db, before)
+            await clean(db, before, built_on=await built_on_stale(db))
 
 
 def _report(loss: LeaseLost) -> None:

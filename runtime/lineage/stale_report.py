@@ -12,7 +12,7 @@ from runtime.lineage.staleness import Obstacle, Stale, key_of
 from runtime.principal import Scope
 from runtime.queries.records import when
 from runtime.sdk.support.uris import normal_uri
-from runtime.stores.tables.consumed import OWED, ConsumedRow
+from runtime.stores.tables.consumed import DELETED, OWED, ConsumedRow
 from runtime.stores.tables.dags import DagRow
 
 NAMED = 5
@@ -90,6 +90,8 @@ class Report:
             news = "is out of date"
         elif row.outdated is None:
             news = "is stale"
+        elif row.outdated == DELETED:
+            news = "was stale when its run was deleted"
         elif key_of(row) in stale.awaits:
             news = "is being done again"
         else:

@@ -31,7 +31,7 @@ from runtime.stores.queries.dags import dags_by_id, find_version, spec_of
 from runtime.stores.queries.partitions import incomplete_keys, inputs_of
 from runtime.stores.queries.reader import Reader, rows_among
 from runtime.stores.queries.runs import runs_by_key
-from runtime.stores.tables.consumed import CALL, CONSUMED, OWED, WAIT, ConsumedRow
+from runtime.stores.tables.consumed import CALL, CONSUMED, DELETED, OWED, WAIT, ConsumedRow
 from runtime.stores.tables.dags import DagRow
 from runtime.stores.tables.runs import RunRow
 from runtime.triggers.external import ABSENT, Need
@@ -131,6 +131,25 @@ async def survey(
             stale.obstacle = Obstacle("forbidden")
     _hand_down_obstacles(found)
     return _in_order(found), dags
+
+
+async def built_on_stale(db: Reader, run: int | None = None) -> dict[int, list[ConsumedRow]]:
+    """By each stale run, the rows of others that are stale only as long as it is there.
+
+    If only one `run` matters, it starts from what that was built on.
+    """
+    if run is None:
+        outdated = await stored.outdated(db)
+    else:
+        outdated = await stored.outdated_of(db, await stored.above(db, run))
+    found = await _Spread(db, lambda _: True).from_rows(outdated)
+    keys = {(stale.row.dag_id, stale.row.run_id): key for key, stale in found.items()}
+    rows = defaultdict(list)
+    for stale in found.values():
+        for row in stale.causes:
+            if row.outdated is None:
+                rows[keys[row.up_dag, row.up_run_id]].append(row)
+    return dict(rows)
 
 
 def as_plan(runs: Iterable[Stale]) -> list[PlannedRun]:
@@ -304,8 +323,8 @@ async def _judge_inputs(db: Reader, found: dict[int, Stale]) -> None:
     for stale, row, source in inputs:
         if _is_of_child(row) and row not in stale.causes:
             continue  # The task will trigger a new one.
-        if source is None:
-            if row.how in (WAIT, CALL, OWED) and row.uri is None:
+        if source is None or row.outdated == DELETED:
+            if row.outdated == DELETED or (row.how in (WAIT, CALL, OWED) and row.uri is None):
                 stale.obstacle = Obstacle("cleaned", row)
             continue
         rowless = {NONE if source.ended_at is None else ABSENT}

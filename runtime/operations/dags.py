@@ -153,6 +153,7 @@ async def delete_dag(self: Operations, dag_id: str, *, force: bool = False) -> N
     """
     from runtime.lineage.edges import name_of
     from runtime.lineage.problems import listed
+    from runtime.lineage.staleness import built_on_stale
     from runtime.stores.care import delete_dag_history
     from runtime.stores.queries.lineage import dependents
 
@@ -166,6 +167,6 @@ async def delete_dag(self: Operations, dag_id: str, *, force: bool = False) -> N
             "dependencies first, or delete it with force."
         )
     await self._submit(DeleteDag(dag_id))
-    await delete_dag_history(self.session.db, dag_id)
+    await delete_dag_history(self.session.db, dag_id, await built_on_stale(self.session.db))
     await self._submit(DeleteDag(dag_id, is_emptied=True))
     await self.session.values.sweep(self.session.db)

@@ -276,6 +276,7 @@ async def upgrade(
 @operation(role=ADMIN, about=a_dag)
 async def delete_run(self: Operations, dag_id: str, run_id: str) -> None:
     """Delete a run that has ended, with its tasks, values and logs. No schedule repeats it."""
+    from runtime.lineage.staleness import built_on_stale
     from runtime.stores.care import delete_run_history
     from runtime.stores.queries.steps import is_awaited
 
@@ -288,7 +289,8 @@ async def delete_run(self: Operations, dag_id: str, run_id: str) -> None:
             f"The task {parent.task_id!r} of the run {parent.run_id!r} has yet to read the end of "
             f"{run_id!r}, and would start it again. Wait for that task, or cancel its run."
         )
-    if not await delete_run_history(session.db, run._row.id):
+    built_on = await built_on_stale(session.db, run._row.id)
+    if not await delete_run_history(session.db, run._row.id, built_on):
         raise Conflict(
             f"The run {run_id!r} of {dag_id!r} is under way, or its callbacks are. "
             "Cancel it or wait for it, and then delete it."

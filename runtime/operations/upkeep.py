@@ -49,10 +49,13 @@ async def clean(
     self: Operations, before: When, *, tables: Sequence[str] | None = None, dry_run: bool = False
 ) -> dict[str, int]:
     """Delete history from before a moment, and return how many rows that is in each table."""
+    from runtime.lineage.staleness import built_on_stale
     from runtime.stores.care import clean
 
     moment = self._given_moment("before", before)
-    counts = await clean(self.session.db, moment, tables, dry_run, now=self.session.clock.now())
+    db, now = self.session.db, self.session.clock.now()
+    built_on = None if dry_run else await built_on_stale(db)
+    counts = await clean(db, moment, tables, dry_run, now=now, built_on=built_on)
     if not dry_run:
         await self.session.values.sweep(self.session.db)
         await self._audit("clean", f"before {when(moment).isoformat()}")

@@ -6,7 +6,7 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from runtime.stores.care.hidden import forget_unheld
@@ -22,6 +22,7 @@ from runtime.stores.table import Table, Values
 from runtime.stores.tables import TABLES
 from runtime.stores.tables.adoption import ADOPTED
 from runtime.stores.tables.commands import AUDIT, COMMAND, REPLY_LIFE
+from runtime.stores.tables.consumed import CONSUMED, DELETED, ConsumedRow
 from runtime.stores.tables.dags import FILE, SOURCE, VERSION
 from runtime.stores.tables.events import ASSET_EVENT, ASSET_USE, BACKFILL, SIGNAL
 from runtime.stores.tables.partitions import PARTITION_INPUT, PENDING_KEY, UNMAPPED
@@ -39,6 +40,9 @@ _PENDING = (ASSET_USE, PARTITION_INPUT, PENDING_KEY)  # What awaits a run.
 _ALONE = (RUN, *_DISPENSABLE, VERSION, BACKFILL, ASSET_EVENT, SIGNAL, AUDIT, COMMAND)
 CLEANABLE = (*(table.name for table in _ALONE), STATE)
 
+BuiltOn = Mapping[int, Sequence[ConsumedRow]]
+"""By each stale run, what others consumed of it. Those stay stale if it is deleted."""
+
 
 async def clean(
     db: Database,
@@ -47,6 +51,7 @@ async def clean(
     dry_run: bool = False,
     *,
     now: float | None = None,
+    built_on: BuiltOn | None = None,
 ) -> dict[str, int]:
     """Delete what ended before a moment. Returns the rows of each table that lost any.
 
@@ -67,20 +72,24 @@ async def clean(
     if chosen & {SIGNAL.name, RUN.name}:
         chosen.add(SIGNAL_QUEUE.name)
     needed = await needed_runs(db, max(0.0, min(before, time.time() if now is None else now)))
-    return await _Cleaning(db, before, chosen, needed, dry_run).run()
+    return await _Cleaning(db, before, chosen, needed, dry_run, built_on).run()
 
 
-async def delete_dag_history(db: Database, dag_id: str) -> dict[str, int]:
+async def delete_dag_history(
+    db: Database, dag_id: str, built_on: BuiltOn | None = None
+) -> dict[str, int]:
     """Delete a DAG's finished runs and, if its row in `dag` is gone, all else that it left."""
     chosen = {
         table.name for table in (RUN, VERSION, BACKFILL, SIGNAL, SIGNAL_QUEUE, *_PENDING, ADOPTED)
     }
-    return await _Cleaning(db, math.inf, chosen, set(), False, ("dag_id = ?", [dag_id])).run()
+    scope = "dag_id = ?", [dag_id]
+    return await _Cleaning(db, math.inf, chosen, set(), False, built_on, scope).run()
 
 
-async def delete_run_history(db: Database, run: int) -> bool:
+async def delete_run_history(db: Database, run: int, built_on: BuiltOn) -> bool:
     """Delete one run. False if it has not ended, or is still owed a callback."""
-    counts = await _Cleaning(db, math.inf, {RUN.name}, set(), False, ("id = ?", [run])).run()
+    scope = "id = ?", [run]
+    counts = await _Cleaning(db, math.inf, {RUN.name}, set(), False, built_on, scope).run()
     return RUN.name in counts
 
 
@@ -94,6 +103,7 @@ class _Cleaning:
         chosen: Collection[str],
         needed: set[int],
         dry_run: bool,
+        built_on: BuiltOn | None,
         scope: tuple[str, list[Any]] | None = None,
     ) -> None:
         self._db = db
@@ -101,6 +111,7 @@ class _Cleaning:
         self._chosen = chosen
         self._needed = needed
         self._dry_run = dry_run
+        self._built_on = built_on or {}
         self._scope, self._scope_args = scope or ("TRUE", [])
         self._counts = Counter[str]()
         self._is_old = (
@@ -183,22 +194,36 @@ class _Cleaning:
                     count = f"SELECT count(*) FROM {table.name} WHERE run IN ({_numbers(runs)})"
                     self._counts[table.name] += (await self._db.fetch(count))[0][0]
             elif whole:
-                await self._doom(still_old)
+                await self._doom(still_old, self._marks(runs))
                 await self._finish_doomed()
             else:
                 await self._delete_of_runs(tables, still_old)
 
-    async def _doom(self, runs: str) -> None:
+    def _marks(self, runs: list[int]) -> list[Statement]:
+        """Keep stale what was built on those of these runs that are doomed."""
+        mark = (
+            f"UPDATE consumed SET outdated = {DELETED} WHERE outdated + 0 IS NULL "
+            f"AND ({listed(CONSUMED.key)}) = ({marks(len(CONSUMED.key))}) "
+            "AND EXISTS (SELECT 1 FROM doomed_run WHERE id = ?)"
+        )
+        return [
+            (mark, [*(getattr(row, name) for name in CONSUMED.key), run])
+            for run in runs
+            for row in self._built_on.get(run, ())
+        ]
+
+    async def _doom(self, runs: str, marking: list[Statement]) -> None:
         """Make runs vanish at once, however large. Their rows can then go a few at a time."""
         held = is_held(self._db)
         while True:
             if not await self._db.fetch(f"SELECT 1 WHERE {held}"):
-                *_, doomed, gone = await self._commit(
+                _, _, doomed, gone, *_ = await self._commit(
                     TAKE_TURN,
                     # Locked first, so that the next two statements see these rows alike.
                     (f"UPDATE dag_run SET version = version WHERE id IN ({runs})", ()),
                     (f"INSERT INTO doomed_run {runs} AND NOT {held}", ()),
                     ("DELETE FROM dag_run WHERE id IN (SELECT id FROM doomed_run)", ()),
+                    *marking,
                 )
                 self._counts[RUN.name] += gone
                 if doomed or not await self._db.fetch(runs):

@@ -17,6 +17,9 @@ PARTITION = "partition"
 OWED = "owed"
 """A copy of an outdated row that a repair or a key's new run has taken on, until that succeeds."""
 
+DELETED = -1
+"""As `outdated`: the input was stale when its run was deleted, and has not been made since."""
+
 
 class ConsumedRow(Row):
     """One input of a task instance: another run, a task of it, or a partition that it made."""

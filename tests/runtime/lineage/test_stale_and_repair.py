@@ -743,6 +743,49 @@ async def test_a_run_whose_input_was_cleaned_is_not_left_waiting_for_it(db, shop
             assert await rt.session.db.fetch(f"SELECT * FROM {table}") == []
 
 
+@pytest.mark.parametrize("how", ["clean", "delete_run", "delete_dag"])
+async def test_what_was_built_on_a_stale_run_stays_stale_once_that_is_deleted(db, shop, how):
+    dags, clock = [*shop.chain(), shop.dag("d", "c")], VirtualClock()
+    async with Runtime(db, dags, clock=clock) as rt:
+        await shop.run(rt, "ab", [DAY, NEXT])
+        await clock.advance(86_400)
+        await shop.run(rt, "cd", [DAY, NEXT])
+        await shop.redo(rt, "a")
+    async with Client(db, clock=clock) as client:
+        if how == "clean":
+            await client.clean("2030-01-01T12:00:00Z")
+        elif how == "delete_run":
+            await client.delete_run("b", DAY)
+        else:
+            await client.delete_dag("b", force=True)
+    async with Runtime(db, dags, clock=clock) as rt:
+        found = (await rt.stale()).runs
+        assert names(found) == [f"c {DAY}", f"d {DAY}"]
+        assert "of b, which was stale when its run was deleted" in found[0].reasons[0]
+        assert await shop.repair(rt) == []
+        await shop.run(rt, "b")
+        assert await shop.repair(rt) == [f"c {DAY}", f"d {DAY}"]
+        assert await stale(rt) == []
+
+
+async def test_a_partition_of_a_deleted_stale_run_is_stale_until_it_is_written_again(db, shop):
+    with DAG("clean", schedule=PartitionedAssetTimetable(Asset("raw"))) as first:
+        shop.work(outlets=[Asset("clean")])
+    with DAG("report", schedule=PartitionedAssetTimetable(Asset("clean"))) as second:
+        shop.work()
+    async with Runtime(db, [first, second], clock=VirtualClock()) as rt:
+        await rt.emit_asset_event("raw", partition_key=DAY)
+        made, report = await shop.since(rt)
+        await rt.pause("clean")
+        await rt.emit_asset_event("raw", partition_key=DAY)
+        await rt.delete_run(*made.split())
+        assert await shop.repair(rt) == []
+        assert await stale(rt) == [report]
+        await rt.unpause("clean")
+        assert [name.split()[0] for name in await shop.since(rt)] == ["clean", "report"]
+        assert await stale(rt) == []
+
+
 async def test_cleaning_spares_what_a_repair_has_yet_to_run_and_to_wait_for(db, shop):
     dags = shop.dag("a"), shop.dag("old"), shop.dag("b", "a"), shop.dag("c", "b", "old")
     clock = VirtualClock()
