@@ -154,7 +154,7 @@ class History:
         spec, consumed = self._version.spec, await contents.consumed_events()
         aliases = await aliases_for(transfer, spec, [row[1] for row in consumed])
         for run_id, *event in consumed:
-            uses = asset_uses(spec, [event], aliases, run=runs[run_id].key)
+            uses = asset_uses(transfer.event_keys, spec, [event], aliases, run=runs[run_id].key)
             if runs[run_id].run.partition_key is None:
                 arrivals[run_id].uses += uses
             else:

@@ -60,6 +60,7 @@ class Transfer:
         self.report = Adoption(airflow.major, dry_run)
         self.began_at = session.clock.now()
         self.users: dict[str, str] = {}
+        self.event_keys = assets.EventKeys()
         self._secrets = SecretRecorder(session.db, session.vault)
         self._sealer = Sealer(partial(patiently, signing_key, self.db, session.settings.secret_key))
         self._progress, self._subject, self._done, self._total = progress, "", 0, 0
@@ -226,7 +227,8 @@ class Transfer:
             await assets.note_inputs(self, dag.dag_id)
         events = () if dag.held_because else await state.pending_events(self.airflow, dag.dag_id)
         aliases = await assets.aliases_for(self, spec, [event[0] for event in events])
-        pending = await new_uses(self.db, dag.dag_id, assets.asset_uses(spec, events, aliases))
+        uses = assets.asset_uses(self.event_keys, spec, events, aliases)
+        pending = await new_uses(self.db, dag.dag_id, uses)
         self.report.copied["unconsumed event"] += len(pending)
         if self.report.dry_run:
             if row := await find_dag(self.db, dag.dag_id):

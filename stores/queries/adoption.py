@@ -69,6 +69,12 @@ async def adopted_version(db: Reader) -> Literal[2, 3] | None:
     return None if row is None else 2 if row.theirs == "2" else 3
 
 
+async def last_event(db: Reader) -> int:
+    """Airflow's id of the last event that has come. Each page leaves a row, so it never falls."""
+    pages = "SELECT max(CAST(theirs AS BIGINT)) FROM adopted WHERE dag_id = '' AND kind = 'events'"
+    return (await db.fetch(pages))[0][0] or 0
+
+
 async def takes_paused_flag(db: Reader, dag: DagRow) -> bool:
     """Once a DAG has run here, or was paused or unpaused here, Airflow's flag means nothing."""
     before = await adopted_one(db, "dag", dag.dag_id)

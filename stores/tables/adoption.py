@@ -9,7 +9,7 @@ class AdoptedRow(Row):
     """One thing that was adopted. It outlasts a cleaning, so that what was cleaned stays away."""
 
     dag_id: str  # Empty for what belongs to no DAG.
-    kind: str  # run, dag, use (of an event), variable, connection, pool, events or version
+    kind: str  # run, dag, use (of an event), variable, connection, pool, event, events or version
     name: str
     theirs: str = ""  # How it stood in Airflow.
     ours: str = ""  # How we stored it. If it stands otherwise now, it is ours.
