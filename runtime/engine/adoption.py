@@ -82,7 +82,7 @@ async def adopt_runs(engine: Engine, command: AdoptRuns) -> list[str]:
             live.append(row)
         else:
             changes.put(UNTALLIED, UntalliedRow(row.id))
-    await _catch_up(engine, dag)
+    await _catch_up(engine, dag, with_dates=not dag.row.is_being_adopted)  # Or `finish` reads them.
     if engine.role.schedules:
         await load_runs(engine, live)
     return ours
@@ -114,14 +114,15 @@ async def finish(engine: Engine, command: FinishAdoption) -> bool:
     return row.paused
 
 
-async def _catch_up(engine: Engine, dag: LiveDag) -> None:
+async def _catch_up(engine: Engine, dag: LiveDag, *, with_dates: bool = True) -> None:
     """Commit, and read again what the core keeps of the DAG's history."""
     dag_id = dag.row.dag_id
     engine.core.changes.dags[dag_id] = dag
     engine.tick.after_commit(partial(engine.subscriptions.wake, dag_id))
     await engine.tick.flush()
     if engine.role.schedules:
-        dag.backfilled = await dates_taken(engine.db, dag_id, after=dag.row.last_start)
+        if with_dates:
+            dag.backfilled = await dates_taken(engine.db, dag_id, after=dag.row.last_start)
         uses, dag.asset_events = await unconsumed_events(engine.db, dag_id), {}
         for use in uses:
             dag.asset_events.setdefault(use.uri, []).append(use.event)

@@ -29,6 +29,12 @@ KEYS = (
 USES = "(SELECT run, event, uri FROM asset_use UNION ALL SELECT run, event, uri FROM partition_use)"
 """Which run consumed which event, with or without partitions."""
 
+# Airflow has one run for a logical date, so any of its runs takes the tick of its date.
+_ADOPTED = (
+    "EXISTS (SELECT 1 FROM adopted a "
+    "WHERE a.dag_id = r.dag_id AND a.kind = 'run' AND a.name = r.run_id)"
+)
+
 
 async def highest_key(db: Reader) -> int:
     [keys] = await db.fetch("SELECT " + ", ".join(f"({query})" for query in KEYS))
@@ -69,7 +75,12 @@ async def backfilled_ahead(db: Reader) -> Rows:
     """Id and latest tick of each DAG that has a run for a later tick."""
     latest = f"SELECT max(logical_date) FROM dag_run r WHERE r.dag_id = d.dag_id AND {OF_A_TICK}"
     ahead = f"coalesce(last_start, -1e18) < ({latest})"
-    return await db.fetch(f"SELECT dag_id, last_start FROM dag d WHERE {ahead}")
+    from_airflow = (
+        "next_run_after IS NOT NULL AND EXISTS (SELECT 1 FROM adopted a "
+        "WHERE a.dag_id = d.dag_id AND a.kind = 'dag') AND EXISTS (SELECT 1 FROM dag_run r "
+        f"WHERE r.dag_id = d.dag_id AND logical_date > coalesce(last_start, -1e18) AND {_ADOPTED})"
+    )
+    return await db.fetch(f"SELECT dag_id, last_start FROM dag d WHERE {ahead} OR ({from_airflow})")
 
 
 async def partitions_ahead(db: Reader) -> Rows:
@@ -83,9 +94,8 @@ async def partitions_ahead(db: Reader) -> Rows:
 
 async def dates_taken(db: Reader, dag_id: str, *, after: float | None) -> set[float]:
     """The later dates of a DAG's schedule that have their runs already."""
-    dates = (
-        f"SELECT logical_date FROM dag_run WHERE dag_id = ? AND logical_date > ? AND {OF_A_TICK}"
-    )
+    later = "SELECT logical_date FROM dag_run r WHERE dag_id = ? AND logical_date > ?"
+    dates = f"{later} AND ({OF_A_TICK} OR {_ADOPTED})"
     return {date for (date,) in await db.fetch(dates, dag_id, -1e18 if after is None else after)}
 
 

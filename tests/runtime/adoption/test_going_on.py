@@ -132,6 +132,45 @@ async def test_a_run_by_hand_for_a_tick_takes_it_as_in_airflow(team):
     assert dag["next_logical_date"] == day(3).isoformat()
 
 
+async def test_a_run_by_hand_takes_a_later_tick_too(team):
+    team.write(CHAIN.replace('"chain", 3', '"chain", 4'))
+    team.airflow.dag("chain")
+    team.airflow.run("chain", 1)
+    team.airflow.run("chain", 3, kind="manual")
+    await team.adopt()
+    async with team.serving() as runtime:
+        await eventually(lambda: runtime.list_runs("chain", since=day(4)), 90)
+        runs = await ended(runtime, "chain", 4)
+    assert sorted(run.logical_date for run in runs) == [day(n) for n in (1, 2, 3, 4)]
+
+
+async def test_events_of_one_moment_all_come_once_and_in_order(team):
+    team.write("""
+        from airflow.datasets import DatasetAlias
+        with DAG("report", schedule=DatasetAlias("any"), start_date=datetime(2024, 1, 1)):
+            @task
+            def read(triggering_dataset_events):
+                return [e.extra["n"] for each in triggering_dataset_events.values() for e in each]
+            read()
+    """)
+    airflow = team.airflow
+    airflow.dag("report")
+    airflow.put("dataset", 1, "s3://lake/orders")
+    alias = airflow.put("dataset_alias", None, "any")
+    airflow.put("dataset_dag_run_queue", 1, "report")
+    for numbers in (range(1, 1003), range(1003, 1006)):
+        for n in numbers:
+            airflow.put("dataset_event", n, 1, day(1), json.dumps({"n": n}), *[None] * 4)
+            airflow.put("dataset_alias_dataset_event", alias, n)
+        await team.adopt()
+    async with team.serving() as runtime:
+        [run] = await ended(runtime, "report", 1)
+        read = await (await runtime.get_run("report", run.run_id)).xcom("read")
+        counts = "SELECT count(*) FROM asset_event GROUP BY uri"
+        assert [count for (count,) in await runtime.session.db.fetch(counts)] == [1005, 1005]
+    assert read == list(range(1, 1006))
+
+
 @pytest.mark.slow
 async def test_a_waiting_sensor_sees_a_run_that_is_adopted(team):
     team.write("""
