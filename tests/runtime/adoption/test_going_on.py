@@ -137,6 +137,7 @@ async def test_a_run_by_hand_takes_a_later_tick_too(team):
     team.airflow.dag("chain")
     team.airflow.run("chain", 1)
     team.airflow.run("chain", 3, kind="manual")
+    team.airflow.db.execute("UPDATE dag_run SET run_id = 'mine' WHERE run_type = 'manual'")
     await team.adopt()
     async with team.serving() as runtime:
         await eventually(lambda: runtime.list_runs("chain", since=day(4)), 90)
