@@ -78,6 +78,7 @@ class Waits:
     def reschedule(self, instance: Instance, wake_at: float, ended: Dispatch) -> None:
         detail = instance.ensure_detail()
         detail.wake_at, detail.resuming, detail.unstarted = wake_at, False, 0
+        detail.deferred = detail.deferred_at = detail.entry = None  # A check begins at `execute`.
         detail.checks += 1
         if instance.state != UP_FOR_RESCHEDULE:
             instance.state, detail.dispatch = UP_FOR_RESCHEDULE, None

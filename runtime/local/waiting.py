@@ -54,7 +54,7 @@ def run_to_its_end(
         store.push(work, getattr(outcome, "xcoms", ()))
         if isinstance(outcome, Rescheduled):
             _sleep_until(outcome.wake_at, channel)
-            work = replace(work, checks=work.checks + 1)
+            work = replace(work, checks=work.checks + 1, resume=None)
             continue
         if not isinstance(outcome, Deferred):
             return outcome, attempt

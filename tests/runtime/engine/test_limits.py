@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 
 from runtime.sdk import DAG, BaseOperator, task, task_group
+from runtime.sdk.exceptions import AirflowRescheduleException
 from runtime.triggers import TimeDeltaTrigger
 from tests.runtime.engine.helpers import Gate, reaches
 
@@ -196,6 +197,28 @@ async def test_waiting_sensors_hold_no_slot_and_a_false_check_writes_nothing(sta
         is_ready.append(True)
         await clock.advance(10)
         assert (await run.refresh()).state == "success"
+
+
+async def test_a_task_that_reschedules_after_a_deferral_begins_again(start, clock):
+    calls = []
+
+    class NapsTwice(Naps):
+        async def execute(self, context):
+            calls.append("execute")
+            await super().execute(context)
+
+        async def woke(self, context, event):
+            calls.append("woke")
+            if calls.count("woke") == 1:
+                raise AirflowRescheduleException(clock.now() + 60)
+
+    with DAG("d") as pipeline:
+        NapsTwice(task_id="nap")
+    async with start(pipeline) as rt:
+        run = await rt.trigger("d")
+        await clock.advance(3 * 3600)
+        assert (await run.refresh()).state == "success"
+    assert calls == ["execute", "woke", "execute", "woke"]
 
 
 async def test_a_hung_check_holds_up_no_other_and_times_out(start, clock):

@@ -96,6 +96,35 @@ def test_a_deferred_task_is_taken_to_its_end(project):
 
 
 @pytest.mark.slow
+def test_a_task_that_reschedules_after_a_deferral_begins_again(project):
+    write(
+        project / "dags/waits.py",
+        """
+        from runtime.sdk import DAG, BaseOperator
+        from runtime.sdk.exceptions import AirflowRescheduleException
+        from runtime.triggers.file import FileTrigger
+
+        calls = []
+
+        class Waits(BaseOperator):
+            def execute(self, context):
+                calls.append("execute")
+                self.defer(trigger=FileTrigger(__file__), method_name="finish")
+
+            def finish(self, context, event):
+                calls.append("finish")
+                if calls.count("finish") == 1:
+                    raise AirflowRescheduleException(0)
+                return " ".join(calls)
+
+        Waits(task_id="a", dag=(dag := DAG("waits")))
+        """,
+    )
+    said = python(project, *RUNTIME, "tasks", "test", "dags", "waits", "a")
+    assert "execute finish execute finish" in said
+
+
+@pytest.mark.slow
 def test_fields_are_rendered(project):
     words = *RUNTIME, "tasks", "render", "dags", "orders", "say", "--logical-date", "2024-03-01"
     fields = json.loads(python(project, *words, "--json"))
