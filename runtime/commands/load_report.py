@@ -18,6 +18,7 @@ class FoundDag(Struct):
     tables: dict[str, SqlTables] | None = None  # What each text of SQL reads and writes.
     files: dict[str, bytes] = {}  # The manifest of the source and all that it names, by digest.
     commit: str | None = None  # Of the git checkout that it was loaded from.
+    built_at: float | None = None  # Long ago, for a stored import or a standby's DAG.
 
 
 class LoadError(Struct, omit_defaults=True):

@@ -12,7 +12,7 @@ from runtime.sdk.spec import DagSpec
 from runtime.sdk.workloads import Source
 from runtime.stores.tables.dags import DagRow
 
-DAY = 24 * 3600.0
+_LONGEST_DAY = 25 * 3600.0  # A date that is rounded to midnight keeps pace only so closely.
 
 
 def digest(data: bytes) -> str:
@@ -41,7 +41,7 @@ def version_digest(spec: DagSpec, source: Source) -> str:
     return digest(msgpack.encode((timeless, files), order="deterministic"))
 
 
-def steady_start(spec: DagSpec, row: DagRow, now: float) -> DagSpec:
+def steady_start(spec: DagSpec, row: DagRow, built_at: float) -> DagSpec:
     """Keep the first start date of an unchanged DAG, if it has only moved as the clock has.
 
     Otherwise `start_date=now() - 1 day` would keep running away from its own first interval.
@@ -49,6 +49,7 @@ def steady_start(spec: DagSpec, row: DagRow, now: float) -> DagSpec:
     start = spec.schedule.start_date
     if start is None or row.start_date is None:
         return spec
-    if not 0 < start - row.start_date <= now - row.start_seen_at + DAY:
+    moved, passed = start - row.start_date, built_at - row.start_seen_at
+    if moved <= 0 or abs(moved - passed) > _LONGEST_DAY:
         return spec
     return replace(spec, schedule=replace(spec.schedule, start_date=row.start_date))

@@ -294,8 +294,9 @@ class Catalog:
         """Store a new version if the DAG has changed, and return the spec to go by."""
         core, spec = self._engine.core, found.spec
         new_digest, text_digest = version_digest(spec, found.source), found.source.text_digest
+        built_at = found.built_at or core.now
         if new_digest == row.digest:
-            spec = steady_start(spec, row, core.now)
+            spec = steady_start(spec, row, built_at)
         else:
             row.version, row.digest = row.version + 1, new_digest
             version = VersionRow(
@@ -311,8 +312,9 @@ class Catalog:
             core.changes.put(VERSION, version)
             if text_digest and (SOURCE, (text_digest,)) not in core.changes.rows:
                 core.changes.put(SOURCE, SourceRow(text_digest, (found.text or "").encode()))
-        if row.start_date != spec.schedule.start_date:
-            row.start_date, row.start_seen_at = spec.schedule.start_date, core.now
+        row.start_date = spec.schedule.start_date
+        if row.start_date is not None and row.start_date == found.spec.schedule.start_date:
+            row.start_seen_at = built_at
         return spec
 
     def _safe_schedule(self, dag: LiveDag, spec: DagSpec, source: Source) -> Schedule | None:

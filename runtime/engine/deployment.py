@@ -228,6 +228,7 @@ class Deployment:
             if dag.dag_id in found:
                 raise InvalidInput(f"Two DAGs in `dags` have the id {dag.dag_id!r}. Rename one.")
             found[dag.dag_id] = describe(dag, settings.default_timezone)
+            found[dag.dag_id].built_at = self._session.clock.now()
             check_resources(found[dag.dag_id].spec, self._services.hosting.resources)
             if (count := len(found[dag.dag_id].spec.tasks)) > settings.max_tasks:
                 raise InvalidInput(

@@ -317,7 +317,12 @@ class Import:
             if dag.refusal:
                 result.refused[dag_id] = dag.refusal
             result.dags[dag_id] = FoundDag(
-                dag.spec, self.source, parsed.text, parsed.seconds, files=captured.contents
+                dag.spec,
+                self.source,
+                parsed.text,
+                parsed.seconds,
+                files=captured.contents,
+                built_at=parsed.began_at,
             )
         return result
 

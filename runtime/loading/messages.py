@@ -86,6 +86,7 @@ class Parsed(Struct, tag=True, array_like=True):
     has_asked_outside: bool = False  # A server, a database or a program.
     has_raised: bool = False  # The error is a `raise` in the folder's code, with no other cause.
     helpers_are_plain: bool = False  # None of its `modules` made or holds a DAG.
+    began_at: float | None = None
 
 
 class Preload(Struct, tag=True, array_like=True):

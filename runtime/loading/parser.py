@@ -127,7 +127,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
     result.warnings = [mask(text) for text in warned]
     if result.error:
         result.error.message = mask(result.error.message)
-    result.seconds = _own_time() - began
+    result.began_at, result.seconds = job.now, _own_time() - began
     result.reads = reads.finish() | seen
     if not result.error:
         absent = _still_absent(reads, modules)

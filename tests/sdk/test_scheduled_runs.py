@@ -84,6 +84,23 @@ async def test_a_moving_start_date_loses_and_repeats_no_run(tmp_path, schedule, 
     assert len(runs) >= 3
 
 
+@pytest.mark.parametrize(("seen", "edited"), [("2030-01-01", 5), ("2030-01-09", 9)])
+async def test_catchup_leaves_out_the_dates_before_a_later_start_date(db, seen, edited):
+    def starting(day):
+        start = datetime(2030, 1, day, tzinfo=UTC)
+        return scheduled("@daily", start_date=start, catchup=True, is_paused_upon_creation=True)
+
+    for today in ("2030-01-01", seen):
+        async with running(db, VirtualClock(today), starting(1)):
+            pass
+    clock = VirtualClock("2030-01-10")
+    async with running(db, clock, starting(edited)) as rt:
+        await rt.unpause("ticks")
+        await clock.advance(3600)
+        runs = await rt.list_runs("ticks")
+        assert min(run.logical_date for run in runs).day == edited
+
+
 @pytest.mark.parametrize(("catchup", "days"), [(False, "02 05"), (True, "02 03 04 05")])
 async def test_catchup_says_what_becomes_of_ticks_missed_while_down(db, catchup, days):
     clock, dag = VirtualClock("2030-01-01T12:00"), scheduled("@daily", catchup=catchup)
