@@ -53,8 +53,8 @@ class Wrapped:
         return hash(self._original)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        name = self._original.__name__
-        return pkgutil.resolve_name, ("io:open" if name == "open" else f"os:{name}",)
+        module = "os" if self._original.__module__ == os.name else "io"
+        return pkgutil.resolve_name, (f"{module}:{self._original.__name__}",)
 
 
 def install() -> None:
@@ -73,6 +73,9 @@ def install() -> None:
         (os, "listdir", _listdir),
         (os, "scandir", _scandir),
         (os, "system", _system),
+        (os, "open", _open_descriptor),
+        (os, "mkdir", _make_folder),
+        *((os, name, _make_link) for name in ("link", "symlink")),
         *((os, name, _change) for name in ("remove", "unlink", "rmdir", "rename", "replace")),
     ):
         original = getattr(owner, name)
@@ -141,7 +144,10 @@ def _note_change(path: object, *, may_be_folder: bool = False) -> None:
         return
     files, changed = found[0].files, found[1]
     places = [changed] if changed in files.read else []
-    places += (place for place in files.absent.copy() if f"{changed}/".startswith(f"{place}/"))
+    for place in files.absent.copy():
+        is_inside = may_be_folder and place.startswith(f"{changed}/")
+        if (is_inside or f"{changed}/".startswith(f"{place}/")) and files.is_absent(place):
+            places.append(place)
     if may_be_folder and changed in files.folders:
         places += [place for place in files.read.copy() if place.startswith(f"{changed}/")]
     for place in places:
@@ -186,6 +192,27 @@ def _open(original: Callable[..., Any], file: Any, mode: str = "r", *args: Any, 
     if (data := _stored(file)) is not None and len(args) < 6 and not kw.get("opener"):
         kw["opener"] = lambda *_: _descriptor(data)
     return original(file, mode, *args, **kw)
+
+
+def _open_descriptor(
+    original: Callable[..., int], path: Any, flags: int, *args: Any, **kw: Any
+) -> int:
+    descriptor = original(path, flags, *args, **kw)
+    if flags & os.O_CREAT and kw.get("dir_fd") is None:
+        _note_change(path)
+    return descriptor
+
+
+def _make_folder(original: Callable[..., None], path: Any, *args: Any, **kw: Any) -> None:
+    original(path, *args, **kw)
+    if kw.get("dir_fd") is None:
+        _note_change(path)
+
+
+def _make_link(original: Callable[..., None], src: Any, dst: Any, *args: Any, **kw: Any) -> None:
+    original(src, dst, *args, **kw)
+    if kw.get("dir_fd") is None and kw.get("dst_dir_fd") is None:
+        _note_change(dst, may_be_folder=True)
 
 
 def _change(original: Callable[..., None], /, *args: Any, **kw: Any) -> None:

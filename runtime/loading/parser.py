@@ -145,7 +145,7 @@ def _parse(job: Parse, connection: ChildSocket, reads: Reads) -> Parsed:
 def _still_absent(reads: Reads, modules: ModuleSet) -> set[str]:
     """Where in the folder its code looked in vain. What appears there makes another version."""
     unfound = (paths for name, paths in modules.missed.items() if name not in sys.modules)
-    sought = reads.missed.union(*unfound)
+    sought = (path for path in reads.missed.union(*unfound) if not reads.is_scratch(path))
     return {path for path in sought if is_in_folder(path) and not os.path.lexists(path)}
 
 

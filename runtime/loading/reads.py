@@ -8,6 +8,8 @@ import stat
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import PurePath
 from typing import Any
 
 from runtime.loading.digests import MISSING, content_of
@@ -15,6 +17,7 @@ from runtime.loading.failures import is_called_by_folder, is_inside
 
 _SYSTEM = ("/proc", "/sys", "/dev", "/usr/lib", "/usr/share")
 _WRITING = os.O_WRONLY | os.O_RDWR
+_REMOVING = frozenset({"os.remove", "os.rmdir", "os.rename", "shutil.rmtree"})
 _OUTSIDE = frozenset(
     {"socket.connect", "sqlite3.connect", "subprocess.Popen", "os.system", "os.posix_spawn"}
 )
@@ -37,6 +40,7 @@ class Reads:
         self._root = root
         self._digests: dict[str, str] = {}
         self._written: set[str] = set()
+        self._removed: set[str] = set()
         self.probed: dict[str, int] = {}  # The kind of each path that was only asked about.
         self.missed: set[str] = set()  # Those that the folder's own code did not find.
         self.has_asked_outside = False  # A server, a database or a program.
@@ -51,6 +55,9 @@ class Reads:
     def _hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         if self._is_on and event in _OUTSIDE:
             self.has_asked_outside = True
+        if self._is_on and event in _REMOVING and arguments[-1] in (None, -1):  # No `dir_fd`.
+            with suppress(OSError, TypeError):
+                self._removed.add(os.path.abspath(os.fsdecode(arguments[0])))
         if not self._is_on or event not in ("open", "os.listdir", "os.scandir"):
             return
         if getattr(self._busy, "on", False) or isinstance(arguments[0], int):
@@ -102,6 +109,13 @@ class Reads:
     def start(self) -> None:
         self._digests, self._written, self._is_on = {}, set(), True
         self.probed, self.missed, self.has_asked_outside = {}, set(), False
+        self._removed = set()
+
+    def is_scratch(self, path: str) -> bool:
+        """Whether the import wrote or removed it, as it does a lock or a temporary folder."""
+        return path in self._written or not self._removed.isdisjoint(
+            map(str, (path, *PurePath(path).parents))
+        )
 
     def so_far(self) -> set[str]:
         return set(self._digests.copy())
@@ -112,5 +126,6 @@ class Reads:
         return {
             path: digest
             for path, digest in self._digests.copy().items()
-            if path not in self._written and (digest == MISSING or os.path.exists(path))
+            if path not in self._written
+            and (not self.is_scratch(path) if digest == MISSING else os.path.exists(path))
         }

@@ -242,6 +242,44 @@ async def test_an_import_finds_what_a_task_has_made(sqlite_db, tmp_path):
         assert await (await rt.trigger("flow")).result(60) == "fitted"
 
 
+async def test_an_import_finds_what_a_task_has_made_without_open(sqlite_db, tmp_path):
+    text = """
+        import pathlib
+        from runtime.sdk import DAG, task
+        HERE = pathlib.Path(__file__).parent
+        LACKING = [n for n in ("flag", "out", "link", "moved/part") if not (HERE / n).exists()]
+
+        def make():
+            (HERE / "flag").touch()
+            (HERE / "out").mkdir()
+            (HERE / "link").symlink_to("flag")
+            (HERE / "draft/part").mkdir(parents=True)
+            (HERE / "draft").rename(HERE / "moved")
+
+        with DAG("flow") as flow:
+            use = task(lambda _: LACKING, task_id="use", executor="process")
+            flow.add_result(use(task(make, executor="thread")()))
+    """
+    async with Runtime(sqlite_db, write(tmp_path / "dags/flow.py", text).parent) as rt:
+        await rt.loaded()
+        assert await (await rt.trigger("flow")).result(60) == []
+
+
+async def test_an_import_finds_the_scratch_files_that_it_makes(sqlite_db, tmp_path):
+    top = """
+import fcntl, os, shutil
+with open(HERE.parent / "turn", "w") as turn:
+    fcntl.flock(turn, fcntl.LOCK_EX)
+    work = HERE / "work"
+    if not (work.exists() or (work / "made").exists()):
+        os.system(f"mkdir '{work}' && echo made > '{work}/made'")
+    FOUND = (work / "made").read_text().strip() + str(work.is_dir())
+    shutil.rmtree(work)
+"""
+    async with Runtime(sqlite_db, flow(tmp_path / "dags", "return FOUND", top).parent) as rt:
+        assert await finished(rt, await waiting(rt)) == {"madeTrue"}
+
+
 @pytest.mark.parametrize("is_config_map", [False, True])
 async def test_a_run_keeps_what_it_found_behind_a_link_inside_the_folder(
     sqlite_db, tmp_path, monkeypatch, is_config_map
