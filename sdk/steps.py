@@ -51,7 +51,7 @@ class Step(Struct, array_like=True, gc=False):
     due_at: float | None = None  # The deadline of a wait, or the time of a step's next try.
     value: bytes = b""  # The result or the exception. Until a child has ended, its conf.
     error: str | None = None
-    target: str | None = None  # The child's run id, or the id of the signal that was taken.
+    target: str | None = None  # The child's run id, the taken signal's id, or a step's function.
     mark: str = ""
     is_alone: bool = False  # No other call was open beside it.
     ended_try: int | None = None  # Set if it ended a try: minus the retries that were then left.

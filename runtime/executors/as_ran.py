@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from runtime.executors import error_parts
 from runtime.executors.runner_errors import authors_frames, class_path, name_and_text, rebuild
-from runtime.sdk import codec
+from runtime.sdk import codec, masking
 from runtime.sdk.model.mapped_operator import MappedOperator
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.workloads import AsRan, Error, Raised
@@ -28,14 +28,17 @@ CHAIN_LIMIT = 10
 GROUP_LIMIT = 1000
 """Of the members of all the groups in one error. Each group keeps its first beyond that."""
 
+_TEXT = "__text__"
+"""Among the attributes of a step's error: its text before masking, and the secrets in that."""
+
 _RAISE = compile("raise LookupError", "", "exec")
 
 
 class _Packer:
     """Encodes what it can of some values, until they have taken the room that there is."""
 
-    def __init__(self) -> None:
-        self._room = SIZE_LIMIT
+    def __init__(self, *, keeps_text: bool = False) -> None:
+        self._room, self.keeps_text = SIZE_LIMIT, keeps_text
         self.members = 0
 
     def pack(self, values: Mapping[str, Any]) -> dict[str, bytes]:
@@ -67,7 +70,7 @@ def capture(declared: BaseOperator, ran: BaseOperator, error: BaseException | No
 
 
 def capture_exception(error: BaseException) -> AsRan:
-    packer = _Packer()
+    packer = _Packer(keeps_text=True)  # The body may pass the text to a later step.
     return AsRan({}, tuple(_raised(each, packer) for each in _chain(error)))
 
 
@@ -92,6 +95,11 @@ def _raised(error: BaseException, packer: _Packer) -> Raised:
                 objects[path] = packer.pack(parts)
     if lines := error_parts.validation_lines(error):
         attributes |= packer.pack({error_parts.LINES: lines})
+    described = name_and_text(error)
+    with suppress(Exception):  # It may be one that cannot be printed.
+        if packer.keeps_text and (text := str(error)) != described.message:
+            secrets = masking.stored_in(text.encode(errors="replace"), masking.known)
+            attributes |= packer.pack({_TEXT: [text, *secrets]})
     members: list[Raised] = []
     for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
         if packer.members < GROUP_LIMIT or not members:
@@ -103,7 +111,7 @@ def _raised(error: BaseException, packer: _Packer) -> Raised:
     )
     bases = tuple(class_path(b) for b in type(error).__mro__[1:] if issubclass(b, BaseException))
     has_cause = error.__cause__ is not None
-    return Raised(name_and_text(error), attributes, objects, frames, has_cause, bases, (*members,))
+    return Raised(described, attributes, objects, frames, has_cause, bases, (*members,))
 
 
 def operator_of(declared: BaseOperator, as_ran: AsRan) -> BaseOperator:
@@ -128,7 +136,11 @@ def exception_of(as_ran: AsRan, stored: Error) -> BaseException | None:
 def _exception(raised: Raised, described: Error) -> BaseException:
     objects = {path: _unpack(parts) for path, parts in raised.objects.items()}
     values, make = error_parts.attributes(objects) | _unpack(raised.attributes), None
+    if exact := values.pop(_TEXT, None):
+        described = replace(described, message=exact[0])
+        masking.mask_secret(exact[1:])  # The step that came to know them is not run again.
     if members := [_exception(member, member.error) for member in raised.members]:
+        values.setdefault("args", (values.get("message", ""), members))
         make = partial(_group, values.get("message", ""), members)
     elif lines := values.pop(error_parts.LINES, None):
         make = partial(error_parts.validation_error, values.get("title", ""), lines)

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import Any, TypeVar, cast, overload
 from weakref import WeakSet
 
+from runtime.sdk.codec.names import loaded
 from runtime.sdk.durable.calls import RunningStep, current_step, journal_if_any
 from runtime.sdk.exceptions import ArgumentError
 from runtime.sdk.support.awaiting import is_async_callable, is_pending
@@ -35,7 +36,9 @@ class StepSpec:
         ignore: frozenset[str],
     ) -> None:
         self.function = function  # A test may put another here.
-        self.name: str = name or getattr(function, "__name__", type(function).__name__)
+        inner = function.func if isinstance(function, functools.partial) else function
+        self.name: str = name or getattr(inner, "__name__", type(inner).__name__)
+        self.origin = None if name else _origin_of(inner)  # A given name says which it is.
         self.retries, self._delays, self._ignore = retries, delays, ignore
         self._signature = inspect.signature(function) if ignore else None
         if self._signature and (unknown := sorted(ignore - self._signature.parameters.keys())):
@@ -43,6 +46,14 @@ class StepSpec:
                 f"The step {self.name!r} has no parameter {unknown[0]!r} to ignore."
             )
         defined.add(self)
+
+    def is_namesake_of(self, origin: str | None) -> bool:
+        """Whether another function is there, and not this one before a deploy moved it."""
+        if not origin or not self.origin or origin == self.origin:
+            return False
+        if "<locals>" in origin:
+            return any(other.origin == origin for other in list(defined))
+        return _origin_of(loaded(origin)) == origin
 
     def delay_after(self, failures: int) -> float:
         first, factor, longest = self._delays
@@ -61,6 +72,11 @@ class StepSpec:
     async def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = self.function(*args, **kwargs)
         return await result if is_pending(result) else result
+
+
+def _origin_of(function: Any) -> str | None:
+    path = getattr(function, "__qualname__", None)
+    return path and f"{getattr(function, '__module__', None)}:{path}"
 
 
 @overload

@@ -34,6 +34,11 @@ T = TypeVar("T")
 MOST_REFUSALS, OBSTINATE_PAUSE = 1000, 1.0
 """A loop around a bare `except:` is refused for ever, and must not take the CPU or the loop."""
 
+_MAKE_IT_ASYNC = (
+    "Make it an `async def`. If it is one under a decorator whose wrapper is a plain `def`, "
+    "put @step below that decorator."
+)
+
 
 class TaskJournal:
     """Owns the record of one try, and whether its body may still go on.
@@ -89,11 +94,11 @@ class TaskJournal:
             if call.row.state == RETRYING:
                 await turns.wait(call, is_written=is_written)
             self.channel.tell(Stepping(spec.name))
-            token, turns.running[call] = current_step.set(record.running(call)), None
+            token, turns.running[call] = current_step.set(record.running(call, spec)), None
             cancels = call.task.cancelling() if call.task else 0
             try:
                 with step_span(spec.name, self._workload, self.channel):
-                    record.returned(call, await spec.call(args, kwargs))
+                    record.returned(call, await self._run(call, spec, args, kwargs))
             except Exception as error:
                 if self.is_ending:  # Being cut off is not its failure.
                     raise asyncio.CancelledError from error
@@ -104,6 +109,17 @@ class TaskJournal:
             is_written = False
             if call.task and call.task.cancelling() > cancels:
                 call.row.target = UNCANCELLED
+
+    async def _run(self, call: Call, spec: StepSpec, args: Any, kwargs: Any) -> Any:
+        try:
+            return await spec.call(args, kwargs)
+        except asyncio.CancelledError as error:
+            if self.is_ending or call.task is None or call.task.cancelling():
+                raise
+            raise RuntimeError(  # Nobody cancelled the call, so it is a failure to be recorded.
+                f"The step {spec.name!r} raised CancelledError, though it was not cancelled. "
+                "If it awaits a task that is cancelled, catch the error inside the step."
+            ) from error
 
     async def wait(self, wait: Wait) -> Any:
         record, turns = await self._enter()
@@ -214,14 +230,14 @@ class TaskJournal:
                 self._turns.stop_body(spared)
 
     def step_blocking(self, spec: StepSpec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        record = self._enter_blocking(f"The plain `def` step {spec.name!r}")
+        record = self._enter_blocking(f"The plain `def` step {spec.name!r}", _MAKE_IT_ASYNC)
         call = self._checked(record.begin_step, spec, args, kwargs, None)
         if self._is_new(record, call):
             if call.row.state == RETRYING:
                 self._wait_blocking(record, call)
             while call.row.state in (WAITING, RETRYING):
                 self.channel.tell(Stepping(spec.name))
-                token = current_step.set(record.running(call))
+                token = current_step.set(record.running(call, spec))
                 try:
                     with step_span(spec.name, self._workload, self.channel):
                         record.returned(call, spec.function(*args, **kwargs))
@@ -250,9 +266,9 @@ class TaskJournal:
         if self._is_new(record, call):
             self._ask_blocking(record.request([call.row], []))
 
-    def _enter_blocking(self, what: str) -> Record:
+    def _enter_blocking(self, what: str, remedy: str = "Use its async form.") -> Record:
         if self._root or asyncio._get_running_loop():
-            raise ReplayError(f"{what} cannot be used in async code. Use its async form.")
+            raise ReplayError(f"{what} cannot be used in async code. {remedy}")
         if self.is_ending:
             if self._is_obstinate():
                 time.sleep(OBSTINATE_PAUSE)

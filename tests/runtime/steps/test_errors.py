@@ -9,7 +9,7 @@ import httpx
 import pydantic
 import pytest
 
-from runtime.sdk import step
+from runtime.sdk import masking, step
 from runtime.testing import sandbox
 from tests.runtime.steps.bodies import dag_of
 
@@ -50,9 +50,9 @@ async def test_a_group_keeps_its_members():
             key = group.exceptions[0].args
         except* FileNotFoundError as group:
             inner = group.exceptions[0]
-        return key, inner.message, inner.exceptions[0].errno
+        return key, inner.message, inner.exceptions[0].errno, repr(inner)[:24]
 
-    assert await seen_twice(fail, handle) == (("k",), "inner", 2)
+    assert await seen_twice(fail, handle) == (("k",), "inner", 2, "ExceptionGroup('inner', ")
 
 
 async def test_an_error_keeps_a_class_that_is_frozen_and_has_its_own_new():
@@ -125,3 +125,30 @@ async def test_an_error_whose_class_only_the_step_imported_keeps_its_bases():
         return name, isinstance(raised.value, ValueError), str(raised.value)
 
     assert await seen_twice(fail, handle) == ("Away", True, "down")
+
+
+async def test_an_error_keeps_its_exact_text_and_its_secrets_stay_hidden(monkeypatch):
+    async def fail():
+        masking.mask_secret("only-the-step-knew")
+        raise ValueError("a\0b\ud800 only-the-step-knew")
+
+    async def handle(act):
+        monkeypatch.setattr(masking, "known", masking.SecretSet())  # As in a new process.
+        with pytest.raises(ValueError) as raised:
+            await act()
+        return str(raised.value), masking.mask(str(raised.value))
+
+    assert await seen_twice(fail, handle) == ("a\0b\ud800 only-the-step-knew", "a\0b\ud800 ***")
+
+
+async def test_a_cancellation_from_inside_a_step_is_its_failure():
+    async def fail():
+        inner = asyncio.create_task(asyncio.Event().wait())
+        inner.cancel()
+        await inner
+
+    async def handle(act):
+        (error,) = await asyncio.gather(act(), return_exceptions=True)
+        return type(error), type(error.__cause__)
+
+    assert await seen_twice(fail, handle) == (RuntimeError, asyncio.CancelledError)
