@@ -29,7 +29,7 @@ GROUP_LIMIT = 1000
 """Of the members of all the groups in one error. Each group keeps its first beyond that."""
 
 _TEXT = "__text__"
-"""Among the attributes of a step's error: its text before masking, and the secrets in that."""
+"""Among the attributes of a step's error: its unmasked text and notes, and the secrets in them."""
 
 _RAISE = compile("raise LookupError", "", "exec")
 
@@ -97,9 +97,10 @@ def _raised(error: BaseException, packer: _Packer) -> Raised:
         attributes |= packer.pack({error_parts.LINES: lines})
     described = name_and_text(error)
     with suppress(Exception):  # It may be one that cannot be printed.
-        if packer.keeps_text and (text := str(error)) != described.message:
-            secrets = masking.stored_in(text.encode(errors="replace"), masking.known)
-            attributes |= packer.pack({_TEXT: [text, *secrets]})
+        texts = [str(error), *getattr(error, "__notes__", ())] if packer.keeps_text else None
+        if texts and texts != [described.message]:
+            secrets = masking.stored_in("\n".join(texts).encode(errors="replace"), masking.known)
+            attributes |= packer.pack({_TEXT: [texts, list(secrets)]})
     members: list[Raised] = []
     for member in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
         if packer.members < GROUP_LIMIT or not members:
@@ -137,8 +138,10 @@ def _exception(raised: Raised, described: Error) -> BaseException:
     objects = {path: _unpack(parts) for path, parts in raised.objects.items()}
     values, make = error_parts.attributes(objects) | _unpack(raised.attributes), None
     if exact := values.pop(_TEXT, None):
-        described = replace(described, message=exact[0])
-        masking.mask_secret(exact[1:])  # The step that came to know them is not run again.
+        (text, *notes), secrets = exact
+        described = replace(described, message=text)
+        values |= {"__notes__": notes} if notes else {}
+        masking.mask_secret(secrets)  # The step that came to know them is not run again.
     if members := [_exception(member, member.error) for member in raised.members]:
         values.setdefault("args", (values.get("message", ""), members))
         make = partial(_group, values.get("message", ""), members)

@@ -152,3 +152,17 @@ async def test_a_cancellation_from_inside_a_step_is_its_failure():
         return type(error), type(error.__cause__)
 
     assert await seen_twice(fail, handle) == (RuntimeError, asyncio.CancelledError)
+
+
+async def test_an_error_keeps_its_notes():
+    async def fail():
+        error = ValueError("Declined")
+        error.add_note("Order 7")
+        raise error
+
+    async def handle(act):
+        with pytest.raises(ValueError) as raised:
+            await act()
+        return list(raised.value.__notes__)
+
+    assert await seen_twice(fail, handle) == ["Order 7"]
