@@ -189,7 +189,7 @@ def large_xcom(size):
 def waking_sensors(n):
     @task.sensor(poke_interval=0.01)
     async def second_time(x):
-        return get_current_context().session.workload.checks > 0
+        return get_current_context().runtime.workload.checks > 0
 
     last = step("last")
     second_time.expand(x=numbers(n)) >> last

@@ -25,7 +25,7 @@ from runtime.sdk.protocol import current_channel
 
 def _cfg() -> Cfg:
     context = current_context.get(None)
-    return Cfg(context.session.workload.source if context else airflow.last_source)
+    return Cfg(context.runtime.workload.source if context else airflow.last_source)
 
 
 def default_timezone() -> str:
@@ -128,7 +128,7 @@ def get_airflow_home() -> str:
 def pod_mutation_hook(pod: object) -> None:
     """Shows a pod to the policy of the running task's deployment, if that has one."""
     context = current_context.get(None)
-    policies = None if context is None else vars(context.session.dag).get("policies")
+    policies = None if context is None else vars(context.runtime.dag).get("policies")
     if policies and (hook := policies.get("pod_mutation_hook")):
         hook(pod)
 

@@ -32,7 +32,7 @@ def _day(offset: int, pattern: str) -> Key:
 
 def _dataset_events(context: Context) -> dict[str, list[Any]]:
     found: dict[str, list[Any]] = {}
-    if context.session.workload.run.kind == "asset_triggered":
+    if context.runtime.workload.run.kind == "asset_triggered":
         for asset, events in context["triggering_asset_events"].items():
             for event in events:
                 source = event.source_dag_id, event.source_run_id
@@ -65,7 +65,7 @@ def _connections(context: Context) -> Any:
 _OF_BOTH: dict[str, Key] = KEYS | {
     "var": Key(_variables),
     "conn": Key(_connections),
-    "task_state_store": Key(lambda context: TaskStateStore(context.session), has_task),
+    "task_state_store": Key(lambda context: TaskStateStore(context.runtime), has_task),
 }
 
 KEYS_OF_3: dict[str, Key] = _OF_BOTH | PARTITION_KEYS

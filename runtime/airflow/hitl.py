@@ -74,12 +74,12 @@ class HITLOperator(BaseOperator):
         self.defer(trigger=trigger, method_name="execute_complete")
 
     def execute_complete(self, context: Context, event: Any = None) -> Any:
-        return _response(self._form(), self.own_params, event, context.session.channel.now())
+        return _response(self._form(), self.own_params, event, context.runtime.channel.now())
 
     @staticmethod
     def generate_link_to_ui_from_context(*, context: Context, base_url: str | None = None) -> str:
         """The task's page, where it can be answered."""
-        own = context.session.channel.base_url.rstrip("/")
+        own = context.runtime.channel.base_url.rstrip("/")
         return (base_url or own).rstrip("/") + str(context["ti"].log_url).removeprefix(own)
 
 
@@ -202,7 +202,7 @@ def _trigger(
     form: Form,
     span: timedelta | None,
 ) -> ApprovalTrigger:
-    runtime, run = context.session, context.session.workload.run
+    runtime, run = context.runtime, context.runtime.workload.run
     return ApprovalTrigger(
         signal,
         run.dag_id,

@@ -37,9 +37,9 @@ class _BranchOnDate(BaseBranchOperator):
         raise NotImplementedError
 
     def choose_branch(self, context: Context) -> Any:
-        run = context.session.workload.run
+        run = context.runtime.workload.run
         moment = run.run_after if run.logical_date is None else run.logical_date
-        if self.holds_at(moment if self.use_task_logical_date else context.session.channel.now()):
+        if self.holds_at(moment if self.use_task_logical_date else context.runtime.channel.now()):
             return self.follow_task_ids_if_true
         return self.follow_task_ids_if_false
 

@@ -80,7 +80,7 @@ class SubDagOperator(sdk.TriggerDagRunOperator, SkipMixin):
         child = await asyncio.to_thread(self._child, context)
         is_first_try = ti.try_number - 1 == ti.max_tries - self.retries  # Since any clear.
         if child is None or (is_first_try and child.end_date):
-            await context.session.ask(self._start(context))
+            await context.runtime.ask(self._start(context))
         elif child.state == State.FAILED:
             await asyncio.to_thread(_clear_failures, child)
         ti.xcom_push(external.RUN_ID_KEY, run_id)

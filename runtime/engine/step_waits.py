@@ -45,7 +45,7 @@ class StepWaits:
         self._engine = engine
         self._watchers = Waiters[Address, asyncio.Event]()
 
-    async def close(self) -> None:
+    def close(self) -> None:
         for watchers in self._watchers.values():  # A body that goes on asks the next leader.
             for watcher in watchers:
                 watcher.set()

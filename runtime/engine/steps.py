@@ -54,7 +54,7 @@ class Steps:
             if not done.done():
                 done.set_exception(RequestFailed(STOPPED))
         await cancel_and_wait(self._working)
-        await self.waits.close()
+        self.waits.close()
 
     async def answer(self, request: Any, workload: object) -> Any:
         active = self._engine.core.dispatches.active

@@ -40,7 +40,7 @@ def take_up(
         return task.resume_execution(method, kwargs, context)
     classpath, arguments = trigger
     cls = defined_trigger(classpath) or pkgutil.resolve_name(classpath)
-    timeout = deadline and max(deadline - context.session.channel.now(), LAST_LOOK)
+    timeout = deadline and max(deadline - context.runtime.channel.now(), LAST_LOOK)
     task.defer(trigger=cls(**arguments), method_name=method, kwargs=kwargs, timeout=timeout)
 
 

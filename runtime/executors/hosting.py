@@ -71,7 +71,7 @@ class Hosting:
                 return outcome
             if isinstance(error, asyncio.CancelledError):
                 raise
-            context.session.unsent.pop(RETURN_KEY, None)
+            context.runtime.unsent.pop(RETURN_KEY, None)
             return attempt.ended_by(error, context)
         finally:
             attempt.raised = None  # Its traceback holds the attempt.

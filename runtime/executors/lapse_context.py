@@ -14,7 +14,7 @@ WITHOUT_A_RUN = ("dag", "params", "var", "conn", "macros")
 
 def callbacks_for(lapse: Lapse, context: Context) -> list[Any]:
     """Fill in the context. There are none if a deploy has taken them away since the lapse."""
-    runtime = context.session
+    runtime = context.runtime
     if (asset := bounded_assets(runtime.dag).get(lapse.uri)) is None:
         return []
     kept = {name: context[name] for name in WITHOUT_A_RUN}

@@ -472,7 +472,7 @@ def _check_mappable(runtime: TaskRuntime, keys: tuple[str, ...]) -> None:
 
 
 def _label(task: BaseOperator, context: Context) -> str | None:
-    if context.session.workload.map_index < 0:
+    if context.runtime.workload.map_index < 0:
         return None
     arguments = getattr(task, "op_kwargs", None)
     context.arguments = arguments if isinstance(arguments, dict) else {}

@@ -210,7 +210,7 @@ def running_set() -> ModuleSet | None:
     if found := ModuleSet.sole or current_set.get():
         return found
     context = current_context.get(None)
-    return None if context is None else set_of(context.session.dag)
+    return None if context is None else set_of(context.runtime.dag)
 
 
 def set_of(dag: object) -> ModuleSet | None:

@@ -114,9 +114,9 @@ def assign(files: StoredFiles, dags: Iterable[object]) -> None:
 
 def read_by_caller(owner: ModuleSet) -> Collection[str]:
     context = None if owner is ModuleSet.sole else current_context.get(None)
-    if context is None or set_of(context.session.dag) is not owner:
+    if context is None or set_of(context.runtime.dag) is not owner:
         return owner.files.read
-    return _read_by_dag.get(id(context.session.dag), ())
+    return _read_by_dag.get(id(context.runtime.dag), ())
 
 
 def _locate(path: object) -> tuple[ModuleSet, str] | None:

@@ -87,7 +87,7 @@ def render(task: BaseOperator, context: Context) -> BaseOperator:
     """Render the task in place, as a try does its copy. A mapped one gives its index's operator."""
 
     async def fill(task: BaseOperator) -> BaseOperator:
-        runtime, fetched = context.session, None
+        runtime, fetched = context.runtime, None
         current_channel.set(runtime.channel)
         current_context.set(context)
         runtime.task, blocking = task, runtime.blocking()
@@ -95,7 +95,7 @@ def render(task: BaseOperator, context: Context) -> BaseOperator:
             task, fetched = await task.unmap(blocking)
         runtime.task = blocking.task = task
         own = context.copy()
-        own.session = blocking
+        own.runtime = blocking
         await RenderPlan(task, fetched).fill(task, own)
         return task
 

@@ -90,7 +90,7 @@ class Access:
             samesite="strict",
         )
 
-    def session_of(self, request: Request) -> str | None:
+    def runtime_of(self, request: Request) -> str | None:
         return request.cookies.get(self._cookie_name(request))
 
     def is_secure(self, request: Request) -> bool:
@@ -110,7 +110,7 @@ class Access:
             answer = self._identify(request)
             return _as_user(await answer if inspect.isawaitable(answer) else answer)
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        secret = bearer.strip() if scheme.lower() == "bearer" else self.session_of(request)
+        secret = bearer.strip() if scheme.lower() == "bearer" else self.runtime_of(request)
         if takes_basic and scheme.lower() == "basic":
             secret = _password_in(bearer)
         if not secret:

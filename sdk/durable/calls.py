@@ -79,7 +79,7 @@ class Journal(Protocol):
 
 
 def journal_if_any() -> Journal | None:
-    runtime = getattr(current_context.get(None), "session", None)
+    runtime = getattr(current_context.get(None), "runtime", None)
     if runtime is None or runtime.journal is None or type(runtime.workload) is not ExecuteTask:
         return None
     found: Journal = runtime.journal()

@@ -30,31 +30,31 @@ _REMOVED: Any = object()
 class Context(MutableMapping[str, Any]):
     """Holds the keys in the DAG's `context_keys`, and whatever a task adds."""
 
-    __slots__ = ("_values", "arguments", "session")
+    __slots__ = ("_values", "arguments", "runtime")
 
     def __init__(self, runtime: TaskRuntime) -> None:
-        self.session = runtime
+        self.runtime = runtime
         self._values: dict[str, Any] = {}
         self.arguments: Mapping[str, Any] = {}
         """The keywords of the task's function, once it is called. They hide no other key."""
 
     def __getitem__(self, name: str) -> Any:
-        key = self.session.dag.context_keys.get(name)
+        key = self.runtime.dag.context_keys.get(name)
         if name not in self:
             error = KeyError(name)
-            if key is not None and self.session.workload.run.logical_date is None:
+            if key is not None and self.runtime.workload.run.logical_date is None:
                 error.add_note("This run has no logical date. Trigger it with one.")
             raise error
         if name not in self._values:
-            is_computed = key is not None and key.exists(self.session)
+            is_computed = key is not None and key.exists(self.runtime)
             self._values[name] = key.compute(self) if key and is_computed else self.arguments[name]
         return self._values[name]
 
     def __contains__(self, name: object) -> bool:
         if name in self._values:
             return self._values[name] is not _REMOVED
-        key = self.session.dag.context_keys.get(name) if isinstance(name, str) else None
-        return (key is not None and key.exists(self.session)) or name in self.arguments
+        key = self.runtime.dag.context_keys.get(name) if isinstance(name, str) else None
+        return (key is not None and key.exists(self.runtime)) or name in self.arguments
 
     def __setitem__(self, name: str, value: Any) -> None:
         self._values[name] = value
@@ -65,7 +65,7 @@ class Context(MutableMapping[str, Any]):
         self._values[name] = _REMOVED
 
     def __iter__(self) -> Iterator[str]:
-        names = {**self.session.dag.context_keys, **self.arguments, **self._values}
+        names = {**self.runtime.dag.context_keys, **self.arguments, **self._values}
         return filter(self.__contains__, names)
 
     def __len__(self) -> int:
@@ -75,7 +75,7 @@ class Context(MutableMapping[str, Any]):
         return f"<Context: {', '.join(self)}>"
 
     def copy(self) -> Context:
-        duplicate = Context(self.session)
+        duplicate = Context(self.runtime)
         duplicate._values, duplicate.arguments = self._values.copy(), self.arguments
         return duplicate
 
@@ -99,10 +99,10 @@ def get_current_context() -> Context:
         ) from None
 
 
-def session_of(task: BaseOperator, context: object) -> TaskRuntime:
+def runtime_of(task: BaseOperator, context: object) -> TaskRuntime:
     """The state of the running try, or one made up for a test that passes a dict or a mock."""
     own = context if type(context) is Context else current_context.get(None)
     if own is not None:
-        return own.session
+        return own.runtime
     made_up: TaskRuntime = outside.local("instances:runtime_around")(task, context)
     return made_up

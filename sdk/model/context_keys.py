@@ -24,7 +24,7 @@ def has_task(runtime: TaskRuntime) -> bool:
 
 
 def _of_task(name: str) -> Key:
-    return Key(lambda context: getattr(context.session.task, name, None), has_task)
+    return Key(lambda context: getattr(context.runtime.task, name, None), has_task)
 
 
 def _of_run(name: str) -> Key:
@@ -37,13 +37,13 @@ def formatted(source: str, pattern: str) -> Key:
 
 
 def _instance(context: Context) -> Any:
-    runtime = context.session
+    runtime = context.runtime
     assert runtime.task is not None
     return runtime.dag.task_instance_class(runtime, runtime.task.task_id)
 
 
 def _dag_run(context: Context) -> Any:
-    runtime, workload = context.session, context.session.workload
+    runtime, workload = context.runtime, context.runtime.workload
     if isinstance(workload, ExecuteCallback) and workload.task_id is None:
         return runtime.dag.dag_run_class(runtime, workload.run, workload.state, workload.ended_at)
     return runtime.dag.dag_run_class(runtime, workload.run)
@@ -51,7 +51,7 @@ def _dag_run(context: Context) -> Any:
 
 def _params(context: Context) -> dict[str, Any]:
     """The run's conf over the task's params over the DAG's."""
-    runtime = context.session
+    runtime = context.runtime
     declared = runtime.task.params if runtime.task else copy.deepcopy(runtime.dag.params)
     if runtime.dag.semantics.conf_overrides_params:
         declared.update(context["dag_run"].conf)
@@ -80,34 +80,34 @@ def _of_last_success(name: str) -> Callable[[Context], Any]:
 
 def _neighbour(direction: str) -> Key:
     def compute(context: Context) -> Any:
-        step = getattr(context.session.dag.ticks(), direction)
-        return date_in(context.session, step(context.session.workload.run.logical_date))
+        step = getattr(context.runtime.dag.ticks(), direction)
+        return date_in(context.runtime, step(context.runtime.workload.run.logical_date))
 
     return Key(compute, is_dated)
 
 
 KEYS: dict[str, Key] = {
-    "dag": Key(lambda context: context.session.dag),
+    "dag": Key(lambda context: context.runtime.dag),
     "dag_run": Key(_dag_run),
-    "run_id": Key(lambda context: context.session.workload.run.run_id),
+    "run_id": Key(lambda context: context.runtime.workload.run.run_id),
     "params": Key(_params),
     "var": _accessor("var"),
     "conn": _accessor("conn"),
     "macros": _accessor("macros"),
-    "task": Key(lambda context: context.session.task, has_task),
+    "task": Key(lambda context: context.runtime.task, has_task),
     "ti": Key(_instance, has_task),
     "task_instance": Key(lambda context: context["ti"], has_task),
     "task_instance_key_str": Key(_key_text, has_task),
-    "task_reschedule_count": Key(lambda context: getattr(context.session.workload, "checks", 0)),
+    "task_reschedule_count": Key(lambda context: getattr(context.runtime.workload, "checks", 0)),
     "map_index_template": _of_task("map_index_template"),
     "templates_dict": _of_task("templates_dict"),
     "inlets": _of_task("inlets"),
     "outlets": _of_task("outlets"),
     "outlet_events": Key(lambda context: OutletEvents()),
-    "inlet_events": Key(lambda context: InletEvents(context.session)),
-    "triggering_asset_events": Key(lambda context: TriggeringEvents(context.session)),
-    "task_state_store": Key(lambda context: TaskStateStore(context.session), has_task),
-    "asset_state_store": Key(lambda context: AssetStateStores.of_task(context.session), has_assets),
+    "inlet_events": Key(lambda context: InletEvents(context.runtime)),
+    "triggering_asset_events": Key(lambda context: TriggeringEvents(context.runtime)),
+    "task_state_store": Key(lambda context: TaskStateStore(context.runtime), has_task),
+    "asset_state_store": Key(lambda context: AssetStateStores.of_task(context.runtime), has_assets),
     "logical_date": _of_run("logical_date"),
     "data_interval_start": _of_run("data_interval_start"),
     "data_interval_end": _of_run("data_interval_end"),
@@ -116,7 +116,7 @@ KEYS: dict[str, Key] = {
     "ts": Key(lambda context: context["logical_date"].isoformat(), is_dated),
     "ts_nodash": formatted("logical_date", "%Y%m%dT%H%M%S"),
     "ts_nodash_with_tz": formatted("logical_date", "%Y%m%dT%H%M%S%z"),
-    "prev_dag_run_success": Key(lambda context: previous_run(context.session, "success")),
+    "prev_dag_run_success": Key(lambda context: previous_run(context.runtime, "success")),
     "prev_start_date_success": Key(_of_last_success("start_date")),
     "prev_end_date_success": Key(_of_last_success("end_date")),
     "prev_data_interval_start_success": Key(_of_last_success("data_interval_start"), is_dated),

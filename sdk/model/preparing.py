@@ -84,7 +84,7 @@ class RenderPlan:
 
     async def fill(self, task: BaseOperator, context: Context) -> None:
         """Turn a shallow copy of the operator into the one that this try runs."""
-        runtime, state = context.session, task.__dict__
+        runtime, state = context.runtime, task.__dict__
         task.inlets, task.outlets = task.inlets.copy(), task.outlets.copy()
         for name, make, references in self.copies:
             state[name] = make(references)

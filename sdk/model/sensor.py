@@ -15,7 +15,7 @@ from runtime.sdk.exceptions import (
     AirflowTaskTimeout,
     ArgumentError,
 )
-from runtime.sdk.model.context import Context, session_of
+from runtime.sdk.model.context import Context, runtime_of
 from runtime.sdk.model.operator import BaseOperator, as_span
 from runtime.sdk.spec import SensorSpec
 from runtime.sdk.support.awaiting import drive, is_async_callable, is_pending, run_to_end
@@ -109,7 +109,7 @@ class BaseSensorOperator(BaseOperator):
         return drive(self._wait(context, is_async=False))
 
     async def _wait(self, context: Context, is_async: bool) -> Any:
-        runtime = session_of(self, context)
+        runtime = runtime_of(self, context)
         workload, channel = runtime.workload, runtime.channel
         assert isinstance(workload, ExecuteTask)
         deadline, checks = workload.first_started_at + self.timeout, workload.checks

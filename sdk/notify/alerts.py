@@ -24,7 +24,7 @@ def send_task_email(context: Context, kind: str) -> None:
     message["Subject"] = alert.title
     message["X-Runtime-Event"] = kind
     message.set_content(alert.message)
-    (context.session.dag.send_alert or send)(message)
+    (context.runtime.dag.send_alert or send)(message)
 
 
 def send(message: EmailMessage, conn_id: str = CONN_ID, sender: str | None = None) -> None:

@@ -61,7 +61,7 @@ class Alert(Struct):
 
     @classmethod
     def of(cls, context: Context) -> Alert:
-        workload, base_url = context.session.workload, context.session.channel.base_url
+        workload, base_url = context.runtime.workload, context.runtime.channel.base_url
         run, date = workload.run, workload.run.logical_date
         call = workload if isinstance(workload, ExecuteCallback) else None
         if call and call.lapse:
@@ -220,5 +220,5 @@ class AppriseNotifier(BaseNotifier):
 def _alert(context: Context, message: str | None) -> Alert:
     alert = Alert.of(context)
     if message is not None:
-        alert.message = context.session.masked(message)
+        alert.message = context.runtime.masked(message)
     return alert

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 from runtime.sdk import templating
 from runtime.sdk.exceptions import AirflowException
 from runtime.sdk.masking import masked_repr
-from runtime.sdk.model.context import Context, session_of
+from runtime.sdk.model.context import Context, runtime_of
 from runtime.sdk.model.operator import BaseOperator
 from runtime.sdk.model.preparing import readable_field
 from runtime.sdk.operators.child_process import Ended, RunsPrograms, inherited_environment
@@ -57,7 +57,7 @@ class RunsBash(RunsPrograms, BaseOperator):
                 raise AirflowException(f"{name!r} in env is None. Give text, or leave it out.")
         inherited = inherited_environment() if self._inherits else {}
         exports = self.dag_semantics.exports_run_to_environment
-        about_run = session_of(self, context).airflow_environment() if exports else {}
+        about_run = runtime_of(self, context).airflow_environment() if exports else {}
         return {**inherited, **(self.env or {}), **about_run}
 
     def run_command(self, context: Context) -> Ended:
@@ -133,7 +133,7 @@ class _BashFunction(CallsFunction, BashOperator):
             raise TypeError(f"A @task.bash function must return a command, not {given}.")
         self._refuse_pasted_text(command, context)
         self.bash_command = self._render_command(command, context)
-        session_of(self, context).channel.tell(
+        runtime_of(self, context).channel.tell(
             Rendered({"bash_command": readable_field(self.bash_command)})
         )
         return super().execute(context)

@@ -86,7 +86,7 @@ class AskedDags:
     """Other DAGs as a task sees them, off the loop. It knows nothing of their timetables."""
 
     def __init__(self, context: Context) -> None:
-        self._ask = context.session.channel.ask_blocking
+        self._ask = context.runtime.channel.ask_blocking
 
     async def runs(
         self,
@@ -112,7 +112,7 @@ class AskedDags:
 
 
 def record(context: Context, condition: Condition) -> None:
-    context.session.push(CONDITION_KEY, msgspec.to_builtins(condition))
+    context.runtime.push(CONDITION_KEY, msgspec.to_builtins(condition))
 
 
 def wait_for(operator: BaseOperator, condition: Condition) -> NoReturn:

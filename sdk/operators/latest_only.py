@@ -19,7 +19,7 @@ class LatestOnlyOperator(BaseBranchOperator):
 
 
 def _is_superseded(context: Context) -> bool:
-    runtime = context.session
+    runtime = context.runtime
     run, timetable = runtime.workload.run, runtime.dag.timetable
     if run.kind not in ("scheduled", "backfill") or isinstance(timetable, ContinuousTimetable):
         return False

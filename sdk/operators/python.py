@@ -157,7 +157,7 @@ class PythonOperator(CallsFunction):
         self, context: Context, event: Any, key: str, earlier: Mapping[str, tuple[Any, float]]
     ) -> Any:
         """Run the function again from its start, after it deferred to ask a question."""
-        self.answers = {**earlier, key: (event, context.session.channel.now())}
+        self.answers = {**earlier, key: (event, context.runtime.channel.now())}
         return self.execute(context)
 
     async def _conclude_later(self, result: Awaitable[Any], context: Context) -> Any:

@@ -101,7 +101,7 @@ class TriggerDagRunOperator(BaseOperator):
         return (LinkSpec("trigger", self.trigger_dag_id, detail=detail),)
 
     async def execute(self, context: Context) -> None:
-        runtime, dag_id = context.session, self.trigger_dag_id
+        runtime, dag_id = context.runtime, self.trigger_dag_id
         date, (run_id, is_own) = self._date(context), self._run_id(context)
         if self.dag_semantics.one_run_per_date and (other := await self._holder(context, run_id)):
             if not self.reset_dag_run:
@@ -125,7 +125,7 @@ class TriggerDagRunOperator(BaseOperator):
 
     async def _record(self, context: Context, run_id: str) -> None:
         """The date is asked of the run, which an earlier try may have made."""
-        runtime, keys = context.session, self.dag_semantics.triggered_date_keys
+        runtime, keys = context.runtime, self.dag_semantics.triggered_date_keys
         runtime.push(external.RUN_ID_KEY, run_id)
         runs = await runtime.ask(GetRuns(self.trigger_dag_id, run_id=run_id)) if keys else []
         if runs and (date := runs[0].logical_date) is not None:
@@ -133,7 +133,7 @@ class TriggerDagRunOperator(BaseOperator):
                 runtime.push(key, datetime.fromtimestamp(date, UTC).isoformat())
 
     def _as_parent(self, context: Context) -> Parent:
-        workload = context.session.workload
+        workload = context.runtime.workload
         run, clears = workload.run, getattr(workload, "clears", 0)
         is_bound = self.wait_for_completion and self.dag_semantics.cancels_awaited_runs
         place = self.task_id, workload.map_index, clears
@@ -144,7 +144,7 @@ class TriggerDagRunOperator(BaseOperator):
         if self.logical_date in (None, ...):
             return None
         date = self._date(context)
-        runs = await context.session.ask(GetRuns(self.trigger_dag_id, date, date))
+        runs = await context.runtime.ask(GetRuns(self.trigger_dag_id, date, date))
         own = f"triggered__{context['ti'].idempotency_key}"
         if not runs or any(run.run_id == run_id or run.run_id.startswith(own) for run in runs):
             return None
@@ -166,7 +166,7 @@ class TriggerDagRunOperator(BaseOperator):
             raise AirflowException(f"The triggered run did not succeed. {event['reason']}.")
         if not self.return_result:
             return None
-        runtime = context.session
+        runtime = context.runtime
         pushed = GetXCom(self.task_id, external.RUN_ID_KEY, runtime.workload.map_index)
         run_id = runtime.decode(await runtime.ask(pushed))
         return codec.decode(await runtime.ask(GetResult(self.trigger_dag_id, run_id)))
@@ -189,7 +189,7 @@ class TriggerDagRunOperator(BaseOperator):
         expects_taken = self.reset_dag_run or self.skip_when_already_exists
         if expects_taken and self.logical_date not in (None, ...):
             date = datetime.fromtimestamp(self._date(context) or 0, UTC)
-            index = context.session.workload.map_index
+            index = context.runtime.workload.map_index
             return f"manual__{date.isoformat()}" + (f"_{index}" if index >= 0 else ""), False
         key, retry = context["ti"].idempotency_key, self._retry_after_wait(context)
         return f"triggered__{key}_{retry}" if retry else f"triggered__{key}", True
@@ -202,14 +202,14 @@ class TriggerDagRunOperator(BaseOperator):
 
     def _date(self, context: Context) -> float | None:
         if isinstance(self.logical_date, EllipsisType):
-            return round(context.session.channel.now(), 6)
+            return round(context.runtime.channel.now(), 6)
         if self.logical_date is None:
             return None
         return to_moment(self.logical_date, self.dag.timezone_name)
 
     def _due_at(self, context: Context) -> float | None:
         if isinstance(self.run_after, timedelta):
-            return round(context.session.channel.now() + self.run_after.total_seconds(), 6)
+            return round(context.runtime.channel.now() + self.run_after.total_seconds(), 6)
         return None if self.run_after is None else to_moment(self.run_after, self.dag.timezone_name)
 
     def _conf(self) -> bytes:

@@ -44,8 +44,8 @@ class ApprovalOperator(EventSensor):
 
     def trigger(self, context: Context) -> ApprovalTrigger:
         form = Form.for_people(self.assigned_users, self.assigned_groups)
-        name, run = signal_for(context, form), context.session.workload.run
-        subject, body = map(context.session.masked, (self.subject, self.body or ""))
+        name, run = signal_for(context, form), context.runtime.workload.run
+        subject, body = map(context.runtime.masked, (self.subject, self.body or ""))
         return ApprovalTrigger(
             name, run.dag_id, run.run_id, subject, body, form=form.stored() or None
         )
@@ -68,7 +68,7 @@ class ApprovalOperator(EventSensor):
                 raise AirflowFailException(summary)
             everything = self.ignore_downstream_trigger_rules
             below = self.get_flat_relatives() if everything else self.downstream_list
-            context.session.skip += tuple(task.task_id for task in below if not task.is_teardown)
+            context.runtime.skip += tuple(task.task_id for task in below if not task.is_teardown)
         return decision
 
 

@@ -134,7 +134,7 @@ class AssetEventSensor(BaseSensorOperator):
     def poke(self, context: Context) -> PokeReturnValue:
         since, until = (self._moment(bound, context) for bound in (self.after, self.before))
         key = None if self.partition_key is None else str(self.partition_key)
-        every = events_of(context.session, GetAssetEvents(self.asset.uri, key, since, until))
+        every = events_of(context.runtime, GetAssetEvents(self.asset.uri, key, since, until))
         events = list(filter(self._passes, every))
         kept = (events if self.ascending else events[::-1])[: self.limit]
         keys = {event.partition_key for event in kept}
@@ -144,7 +144,7 @@ class AssetEventSensor(BaseSensorOperator):
             return PokeReturnValue(False)
         # With `before` a correction is no input, and with an exact count it would never pass again.
         if until is None and self.count_policy != "exact" and (seen := _newest(every, keys)):
-            context.session.channel.tell(Consumed([], seen))
+            context.runtime.channel.tell(Consumed([], seen))
         return PokeReturnValue(
             True, [_as_value(e) if isinstance(e, AssetEvent) else e for e in found]
         )
@@ -154,7 +154,7 @@ class AssetEventSensor(BaseSensorOperator):
             bound = bound.resolve(context)
         elif callable(bound):
             bound = bound(**context_keywords(bound, (), {"context": context}, {}))
-        return None if bound is None else to_moment(bound, context.session.dag.timezone_name)
+        return None if bound is None else to_moment(bound, context.runtime.dag.timezone_name)
 
     def _passes(self, event: AssetEvent) -> bool:
         pattern, key = self.partition_key_regexp_pattern, event.partition_key

@@ -111,7 +111,7 @@ class DependentSensor(ExternalWait):
         )
 
     def condition(self, context: Context) -> Condition:
-        run = context.session.workload.run
+        run = context.runtime.workload.run
         date = run.run_after if run.logical_date is None else run.logical_date
 
         def resolve(whole: Dependency) -> Condition:

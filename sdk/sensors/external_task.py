@@ -63,7 +63,7 @@ class ExternalWait(BaseSensorOperator):
         if self._makes_checks:
             return super().execute(context)
         condition, links = self.condition(context), self.links()
-        as_written = context.session.dag.get_task(self.task_id).links()
+        as_written = context.runtime.dag.get_task(self.task_id).links()
         is_computed = any(link.detail["match"].get("is_computed") for link in links)
         if is_computed or links != as_written or condition.has_choice:
             external.record(context, condition)
@@ -152,7 +152,7 @@ class ExternalTaskSensor(ExternalWait):
         judgement = decide(condition, judged)
         if judgement.verdict == "waiting" or not (judged or self.dag_semantics.no_dates_are_met):
             return False
-        context.session.channel.tell(Consumed(judgement.seen))
+        context.runtime.channel.tell(Consumed(judgement.seen))
         self._conclude(context, judgement.event(), condition)
         return True
 
@@ -163,12 +163,12 @@ class ExternalTaskSensor(ExternalWait):
         if self.dag_semantics.sensors_push_run_ids:
             needs = (condition or self.condition(context)).needs()
             asks = [GetRuns(need.dag_id, *need.span) for need in needs if need.span]
-            runs = [run for ask in asks for run in context.session.channel.ask_blocking(ask)]
-            context.session.push("external_run_ids", sorted(run.run_id for run in runs))
+            runs = [run for ask in asks for run in context.runtime.channel.ask_blocking(ask)]
+            context.runtime.push("external_run_ids", sorted(run.run_id for run in runs))
         super().execute_complete(context, event)
 
     def condition(self, context: Context) -> Condition:
-        need, run = self._need(), context.session.workload.run
+        need, run = self._need(), context.runtime.workload.run
         if self.execution_date_fn is not None:
             spans = [(date, date) for date in self._computed_dates(self.execution_date_fn, context)]
         elif run.logical_date is None:
@@ -181,9 +181,9 @@ class ExternalTaskSensor(ExternalWait):
         return Condition("all", tuple(replace(need, span=span) for span in spans))
 
     def _computed_dates(self, function: Callable[..., Any], context: Context) -> list[float]:
-        run = context.session.workload.run
+        run = context.runtime.workload.run
         own = run.run_after if run.logical_date is None else run.logical_date
-        args = [date_in(context.session, own)] if parameters_of(function).positional else []
+        args = [date_in(context.runtime, own)] if parameters_of(function).positional else []
         dates = call_with_context(function, args, {}, context)
         dates = run_to_end(dates) if is_pending(dates) else dates
         if dates is None:

@@ -20,5 +20,5 @@ class SignalSensor(EventSensor):
         self.name = name
 
     def trigger(self, context: Context) -> SignalTrigger:
-        run = context.session.workload.run
+        run = context.runtime.workload.run
         return SignalTrigger(str(self.name), run.dag_id, run.run_id)

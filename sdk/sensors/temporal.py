@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from runtime.sdk.exceptions import ArgumentError
-from runtime.sdk.model.context import Context, session_of
+from runtime.sdk.model.context import Context, runtime_of
 from runtime.sdk.sensors.base import DeferrableSensor
 from runtime.sdk.support.checks import suggest
 from runtime.sdk.support.dates import to_moment
@@ -41,7 +41,7 @@ class MomentSensor(DeferrableSensor):
 
     async def check(self, context: Context) -> bool:
         moment = self.moment(context)
-        return moment is not None and session_of(self, context).channel.now() >= moment
+        return moment is not None and runtime_of(self, context).channel.now() >= moment
 
     async def trigger(self, context: Context) -> BaseTrigger | None:
         if (moment := self.moment(context)) is None:
@@ -62,7 +62,7 @@ class DateTimeSensor(MomentSensor):
 
     def moment(self, context: Context) -> float:
         zone = (
-            session_of(self, context).dag.timezone_name
+            runtime_of(self, context).dag.timezone_name
             if self.dag_semantics.sensor_times_in_dag_timezone
             else self.dag_semantics.timezone
         )
@@ -79,7 +79,7 @@ class TimeSensor(MomentSensor):
         self.target_time = target_time
 
     def moment(self, context: Context) -> float:
-        zone = self.target_time.tzinfo or ZoneInfo(session_of(self, context).dag.timezone_name)
+        zone = self.target_time.tzinfo or ZoneInfo(runtime_of(self, context).dag.timezone_name)
         today = datetime.fromtimestamp(_first_started(self, context), zone).date()
         return datetime.combine(today, self.target_time, zone).timestamp()
 
@@ -94,7 +94,7 @@ class TimeDeltaSensor(MomentSensor):
         self.delta = delta
 
     def moment(self, context: Context) -> float:
-        run = session_of(self, context).workload.run
+        run = runtime_of(self, context).workload.run
         base = run.run_after if run.interval_end is None else run.interval_end
         return base + _seconds(self.delta)
 
@@ -147,7 +147,7 @@ class DayOfWeekSensor(MomentSensor):
         self._days = week_days(week_day)
 
     def moment(self, context: Context) -> float | None:
-        runtime = session_of(self, context)
+        runtime = runtime_of(self, context)
         zone = runtime.dag.timezone_name if self.dag_semantics.dates_in_dag_timezone else "UTC"
 
         def day_of(moment: float) -> date:
@@ -182,7 +182,7 @@ class TimeDeltaSensorAsync(_AlwaysDefers, TimeDeltaSensor):
 
 
 def _first_started(task: MomentSensor, context: Context) -> float:
-    workload = session_of(task, context).workload
+    workload = runtime_of(task, context).workload
     assert isinstance(workload, ExecuteTask)
     return workload.first_started_at
 

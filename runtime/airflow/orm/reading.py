@@ -36,10 +36,10 @@ def ask(request: Request[T]) -> T:
 
 
 def fetch(request: ReadTables) -> list[tuple[Any, ...]]:
-    if (context := current_context.get(None)) is not None and context.session.workload.task_id:
-        own = context.session.workload
+    if (context := current_context.get(None)) is not None and context.runtime.workload.task_id:
+        own = context.runtime.workload
         place = own.run.key, own.task_id or "", own.map_index
-        request = replace(request, pushed=[(*place, key) for key in list(context.session.pushed)])
+        request = replace(request, pushed=[(*place, key) for key in list(context.runtime.pushed)])
     return msgpack.decode(ask(request), type=list[tuple[Any, ...]])
 
 
@@ -69,9 +69,9 @@ def moment(value: date | str | None) -> float | None:
 def xcom_at(dag_id: str, run_id: str, task_id: str, map_index: int | str, key: str) -> Any:
     context, index, data = current_context.get(None), int(map_index), None
     if context is not None:
-        data = context.session.own_push(dag_id, run_id, task_id, index, key)
+        data = context.runtime.own_push(dag_id, run_id, task_id, index, key)
     data = data or ask(GetXCom(task_id, key, index, dag_id, run_id))
-    return data and (context.session.decode(data) if context is not None else codec.decode(data))
+    return data and (context.runtime.decode(data) if context is not None else codec.decode(data))
 
 
 def _secret(address: str) -> str | None:

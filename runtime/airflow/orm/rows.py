@@ -44,10 +44,10 @@ class TaskInstanceKey(NamedTuple):
 
 def _own_dag(dag_id: str) -> Any:
     context = current_context.get(None)
-    if context is None or context.session.dag.dag_id != dag_id:
+    if context is None or context.runtime.dag.dag_id != dag_id:
         what = f"Reaching the code of DAG {dag_id!r} from outside it"
         raise AttributeError(refusal(what, "Use the columns of its rows."))
-    return context.session.dag
+    return context.runtime.dag
 
 
 def _show(row: object, **values: Any) -> None:
@@ -327,7 +327,7 @@ class StoredTask(TaskMethods):
         self, task_ids: Names = None, dag_id: str | None = None, key: str = RETURN_KEY, **how: Any
     ) -> Any:
         """From this instance's run. With no task named, it gives this task's value."""
-        runtime = get_current_context().session
+        runtime = get_current_context().runtime
         ti = runtime.dag.task_instance_class(runtime, runtime.workload.task_id or "")
         how.setdefault("run_id", self.run_id)
         if task_ids is None:
@@ -349,7 +349,7 @@ def named_instance(
             raise value_of("airflow.exceptions", "DagRunNotFound")(
                 f"DAG {task.dag_id!r} has no run for the date {execution_date}. Give a run_id."
             )
-        own = getattr(current_context.get(None), "session", None)
+        own = getattr(current_context.get(None), "runtime", None)
         # Here several runs may share a date, and then the caller's own is meant.
         run_id = next((r for r in runs if own and r.id == own.workload.run.key), runs[-1]).run_id
     row = StoredTask()

@@ -48,7 +48,7 @@ class XCom(LeavesOut, metaclass=Model):
         map_index: int | None = None,
     ) -> Any:
         """The latest value that fits."""
-        own = None if (context := current_context.get(None)) is None else context.session
+        own = None if (context := current_context.get(None)) is None else context.runtime
         if own and key and (data := own.own_push(dag_id, run_id, task_id, map_index, key)):
             return own.decode(data)
         among: dict[str, Any] = {"dag_id": dag_id, "task_id": task_id, "key": key or None}

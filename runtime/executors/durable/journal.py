@@ -47,7 +47,7 @@ class TaskJournal:
     """
 
     def __init__(self, context: Context, root: Task | None, is_stopped: Callable[[], Any]) -> None:
-        runtime, workload = context.session, context.session.workload
+        runtime, workload = context.runtime, context.runtime.workload
         assert isinstance(workload, ExecuteTask)
         is_resumed = workload.resume and workload.resume.method != REPLAY
         if is_resumed or isinstance(runtime.task, BaseSensorOperator):
@@ -321,6 +321,6 @@ class TaskJournal:
                 for call in turns.open if turns else ():
                     record.drop(call)
             if rows or (record.has_dropped and isinstance(error, Exception | None)):
-                await self._context.session.ask(record.request(rows, []))
+                await self._context.runtime.ask(record.request(rows, []))
         if self._ending and not self._is_stopped():
             raise self._ending from None

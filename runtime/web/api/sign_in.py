@@ -62,7 +62,7 @@ async def sign_in(call: Call, token: str) -> Annotated[Response, Me]:
 @operation(role=VIEWER, about=no_project)
 async def sign_out(call: Call) -> Annotated[Response, None]:
     """End this browser's session."""
-    if secret := call.app.access.session_of(call.request):
+    if secret := call.app.access.runtime_of(call.request):
         await close_session(call.operations.session.db, secret)
     response = Response(status_code=204)
     call.app.access.keep_session(call.request, response, None)

@@ -55,7 +55,7 @@ class World:
 
 
 async def nap(seconds):
-    channel = get_current_context().session.channel
+    channel = get_current_context().runtime.channel
     await channel.sleep_until(channel.now() + seconds)
 
 
@@ -163,7 +163,7 @@ class Builder:
             await world.work(ti, is_once=False)
             return (
                 world.is_calm
-                or world.dice(ti, get_current_context().session.channel.now()).random() < 0.4
+                or world.dice(ti, get_current_context().runtime.channel.now()).random() < 0.4
             )
 
         options = some(self.rng, 0.3, mode=["poke"], soft_fail=[True]) | self.options()
