@@ -19,7 +19,7 @@ from runtime.stores.airflow_history.schema import moment
 from runtime.stores.airflow_history.state import Aliases, aliases_of, asset_events
 from runtime.stores.queries import adoption
 from runtime.stores.queries.partitions import unnoted_inputs
-from runtime.stores.queries.reader import Reader
+from runtime.stores.queries.reader import Reader, rows_with
 from runtime.stores.table import Batch
 from runtime.stores.tables.adoption import ADOPTED, AdoptedRow
 from runtime.stores.tables.events import ASSET_EVENT, AssetEventRow, AssetUseRow
@@ -46,7 +46,7 @@ class EventKeys:
         return self._moved.get(f"{airflow_id} {alias_id}") or _usual_key(at, alias_id)
 
     async def load(self, db: Reader) -> None:
-        rows = await db.select(ADOPTED, "WHERE dag_id = '' AND kind = 'event'")
+        rows = await rows_with(db, ADOPTED, dag_id="", kind="event")
         self._moved |= {row.name: int(row.ours) for row in rows}
 
     async def draw(self, db: Reader, batch: Batch, events: list[tuple[int, Any, int]]) -> None:
