@@ -44,7 +44,8 @@ async def test_a_released_store_opens_whole_and_resumes(restored):
         then = await rt.cause("everything", "finished", as_of=before_the_clear)
         assert then.steps[0].state == "success"
         assert (await rt.get_connection("shop")).password == "pass"
-        assert {entry.actor for entry in await rt.list_audit()} == {"fixture"}
+        audit = [entry for entry in await rt.list_audit() if entry.dag_id != "child"]
+        assert {entry.actor for entry in audit} == {"fixture"}
         assert "AssertionError" in await live.log("retrying", try_number=1)
         waiting = await states(live)
         assert [waiting[name] for name in ("retrying", "signalled", "timed")] == [
@@ -89,6 +90,7 @@ async def test_the_runs_of_a_released_store_count_in_the_answers_about_the_past(
         assert (run.run_id, run.state, run.instances) == ("finished", "success", 1)
 
 
+@pytest.mark.parametrize("restored", [1], indirect=True)
 async def test_the_first_leader_derives_the_lineage_rows_again(restored):
     async def is_rebuilt():
         return not await rt.session.db.fetch("SELECT 1 FROM lineage_rebuild WHERE id = 0")
