@@ -107,7 +107,12 @@ class PostgresServer(_Server):
         self.command = [postgres, "-D", data, "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
         # Tests crash the server but never the machine, so nothing needs to reach the disk.
         self.command += ["-c", "fsync=off", "-c", "shared_buffers=32MB"]
-        self._spare = []
+        self._spare, self._is_shared = [], False
+
+    def stop(self):
+        if self._is_shared and self.process.poll() is None:
+            execute(self.url(), "CHECKPOINT")  # Or a start replays all earlier tests, for minutes.
+        super().stop()
 
     def use_tls(self, certificate, key):
         """Before `start`. The server takes only a key that is its own."""
@@ -121,6 +126,7 @@ class PostgresServer(_Server):
     @contextlib.contextmanager
     def database(self):
         """The name of an empty database. Emptying a used one is quicker than making another."""
+        self._is_shared = True
         if self._spare:
             name = self._spare.pop()
             schemas = execute(

@@ -33,8 +33,9 @@ async def test_a_tasks_error_is_its_failure_whatever_it_is_called(tmp_path, name
 @pytest.mark.parametrize("kind", ["def", "async def"])
 async def test_an_import_that_raises_fails_the_attempt_at_once(tmp_path, kind):
     guard = f"import os\nassert not os.path.exists({str(tmp_path / 'away')!r}), 'service is away'"
-    (tmp_path / "load.py").write_text(guard + FILE.replace("async def", kind))
-    async with sandbox(tmp_path) as rt:
+    (dags := tmp_path / "dags").mkdir()  # A version would not see a file that is added inside.
+    (dags / "load.py").write_text(guard + FILE.replace("async def", kind))
+    async with sandbox(dags) as rt:
         await rt.loaded()
         (tmp_path / "away").touch()
         run = await (await rt.trigger("load")).wait(60)
