@@ -45,7 +45,7 @@ def plan_move(stored: StoredRun, version: DagIndex, edit: Edit) -> None:
     if version is stored.dag_index:
         return
     wanted = {(task_id, index) for task_id, indexes in edit.cleared.items() for index in indexes}
-    wanted.update((task.task_id, index) for task, index in to_restart(stored, version))
+    wanted.update((task.task_id, index) for task, index in to_restart(stored, version, edit))
     staying = as_version(stored, version).states()
     edit.cleared = _by_task([each for each in staying if (each[0].task_id, each[1]) in wanted])
     edit.to_version = version.version

@@ -8,7 +8,7 @@ from runtime.commands import Move
 from runtime.core.code_choice import has_same_inputs
 from runtime.core.dag_index import DagIndex, IndexedTask, closure
 from runtime.core.selection import StoredRun, Target
-from runtime.states import FINISHED, NONE, RUNNING, SUCCESS, UPSTREAM_FAILED
+from runtime.states import FINISHED, NONE, RUNNING, SKIPPED, SUCCESS, UPSTREAM_FAILED
 from runtime.stores.tables.runs import Edit
 
 
@@ -25,14 +25,14 @@ def as_version(stored: StoredRun, version: DagIndex) -> StoredRun:
     return StoredRun(stored.row, version, tasks, expansions)
 
 
-def to_restart(stored: StoredRun, version: DagIndex) -> list[Target]:
+def to_restart(stored: StoredRun, version: DagIndex, edit: Edit) -> list[Target]:
     """The instances that cannot be carried over as they are.
 
     A task that is mapped in another way starts afresh, as its indexes would mean something else.
     One that has not finished starts again if its inputs or its operator differ, so that it waits
     for what it now needs. And what a failure had blocked below those is judged again.
     """
-    remapped = _remapped(stored, version)
+    remapped = _remapped(stored, version, edit)
     changed = set(remapped)
     for task_id, task in version.tasks.items():
         old = stored.dag_index.tasks.get(task_id)
@@ -70,7 +70,7 @@ def older_results(stored: StoredRun, version: DagIndex, edit: Edit) -> dict[str,
 
 def describe_move(stored: StoredRun, version: DagIndex, edit: Edit) -> Move:
     old, new = stored.dag_index.tasks, version.tasks
-    restarted = {task for task, _ in to_restart(stored, version)}
+    restarted = {task for task, _ in to_restart(stored, version, edit)}
     restarted |= {new[row.task_id] for row in stored.expansions if _is_unmapped(row.task_id, new)}
     return Move(
         dag_id=stored.row.dag_id,
@@ -88,14 +88,27 @@ def _is_unmapped(task_id: str, tasks: dict[str, IndexedTask]) -> bool:
     return task_id in tasks and tasks[task_id].spec.expand is None
 
 
-def _remapped(stored: StoredRun, version: DagIndex) -> set[IndexedTask]:
-    """A task that has finished keeps its instances if only what it is mapped over is new."""
-    ended = Counter(row.task_id for row in stored.tasks if row.state in FINISHED)
+def _remapped(stored: StoredRun, version: DagIndex, edit: Edit) -> set[IndexedTask]:
+    """If only what it is mapped over is new, a task or group with no work left keeps its instances.
+
+    An index that is cleared, now or after its failure, would get another item than it had.
+    """
+    cleared = {task_id: set(indexes) for task_id, indexes in edit.cleared.items()}
+    done = Counter(
+        row.task_id
+        for row in stored.tasks
+        if row.state in (SUCCESS, SKIPPED) and row.map_index not in cleared.get(row.task_id, ())
+    )
     lengths = {row.task_id: row.length for row in stored.expansions}
+    with_work = {
+        task.spec.mapped_group or task_id
+        for task_id, task in version.tasks.items()
+        if done[task_id] < lengths.get(task_id, 1)
+    }
     found = set()
     for task_id in stored.dag_index.tasks.keys() & version.tasks.keys():
         old, new = stored.dag_index.tasks[task_id].spec, version.tasks[task_id].spec
         is_reshaped = (bool(old.expand), old.mapped_group) != (bool(new.expand), new.mapped_group)
-        if is_reshaped or (old.expand != new.expand and ended[task_id] < lengths.get(task_id, 1)):
+        if is_reshaped or (old.expand != new.expand and (new.mapped_group or task_id) in with_work):
             found.add(version.tasks[task_id])
     return found

@@ -5,7 +5,7 @@ import pytest
 from runtime import Client
 from runtime.commands.revisions import revision_of
 from runtime.errors import Changed, Conflict
-from runtime.sdk import DAG, Param, SignalSensor, task
+from runtime.sdk import DAG, Param, SignalSensor, task, task_group
 from tests.runtime.engine.helpers import Gate, history, reaches, states
 
 
@@ -185,3 +185,65 @@ async def test_no_run_moves_if_the_new_params_refuse_the_conf_of_one(start):
         assert not await rt.list_backfills()
         await rt.backfill("flow", **span, redo="all", conf={"size": 3})
         assert (await rt.get_run("flow", "big")).details.version == 2
+
+
+def over(items):
+    with DAG("flow") as dag:
+
+        @task
+        async def load(item):
+            assert item != "broken"
+            return item
+
+        SignalSensor(task_id="go", name="go")
+        load.expand(item=items) >> step("report")()
+    return dag
+
+
+@pytest.mark.parametrize("items", [["a", "c"], ["a", "b", "c", "d"]])
+@pytest.mark.parametrize("upgrades", [True, False])
+async def test_failed_indexes_are_not_redone_with_the_items_of_another_list(start, items, upgrades):
+    async with start(over(["a", "broken", "c"])) as rt:
+        await reaches(await rt.trigger("flow", run_id="a"), "report", "upstream_failed")
+    async with start(over(items)) as rt:
+        if upgrades:
+            await rt.upgrade("flow", "a")
+        await rt.clear("flow", "a", only_failed=True)
+        await rt.signal("go", dag_id="flow", run_id="a")
+        run = await (await rt.get_run("flow", "a")).wait(60)
+        assert await run.xcom("load") == items
+
+
+async def test_a_finished_task_follows_another_list_only_once_an_index_is_cleared(start):
+    async with start(over(["a", "b", "c"])) as rt:
+        await reaches(await rt.trigger("flow", run_id="a"), "report", "success")
+    async with start(over(["b", "c"])) as rt:
+        assert (await rt.upgrade("flow", "a", dry_run=True)).restarted == []
+        [move] = (await rt.clear("flow", "a", "load", map_index=0)).moves
+        assert move.restarted == ["load"]
+        await rt.signal("go", dag_id="flow", run_id="a")
+        run = await (await rt.get_run("flow", "a")).wait(60)
+        assert await run.xcom("load") == ["b", "c"]
+
+
+def grouped(items):
+    with DAG("flow") as dag:
+        go = SignalSensor(task_id="go", name="go")
+
+        @task_group
+        def each(item):
+            read = step("read")(item)
+            read >> go >> step("pair")(item, read)
+
+        each.expand(item=items)
+    return dag
+
+
+async def test_a_mapped_group_that_is_half_done_follows_another_list_as_a_whole(start):
+    async with start(grouped(["a"])) as rt:
+        await reaches(await rt.trigger("flow", run_id="a"), "go", "deferred")
+    async with start(grouped(["b", "a"])) as rt:
+        await rt.upgrade("flow", "a")
+        await rt.signal("go", dag_id="flow", run_id="a")
+        run = await (await rt.get_run("flow", "a")).wait(60)
+        assert await run.xcom("each.pair") == [["b", ["b"]], ["a", ["a"]]]
